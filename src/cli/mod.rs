@@ -1,0 +1,228 @@
+//! Arguments in, text out. Only this module prints, or reads the caller's `IXBUILD_*` variables.
+
+mod cache;
+mod graph;
+mod log;
+mod matrix;
+mod output;
+mod plan;
+mod run;
+mod why;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::error::{Context, Error, Problem};
+use crate::job::Env;
+use crate::limits;
+use crate::plan::{Selection, Span};
+use crate::rule::Severity;
+use crate::snapshot::Workspace;
+use crate::store::{Scope, Store};
+
+const EXAMPLES: &str = "Examples:
+  ixbuild plan                what would run, and why
+  ixbuild run                 run that, and reuse the rest
+  ixbuild check --base main   does the changelog match the change?
+
+Environment:
+  IXBUILD_REMOTE   a shared store: a folder, or s3://bucket/prefix
+  IXBUILD_SCOPE    whose results to read and write: trusted, or a name such as pr-7
+  IXBUILD_RUN_ID   the id under which a run's results are recorded
+
+Exit codes: 0 done; 1 a job failed or could not run, or a check failed; 2 bad usage or input.";
+
+/// Runs only the benchmark jobs whose inputs have changed, and reuses every other result.
+#[derive(Parser)]
+#[command(name = "ixbuild", version, after_help = EXAMPLES, max_term_width = 100)]
+struct Cli {
+    /// Look for the workspace from DIR upward
+    #[arg(short = 'C', value_name = "DIR", global = true)]
+    folder: Option<PathBuf>,
+    /// Let the settings' `generator` run the repository's code
+    #[arg(long, global = true, env = "IXBUILD_ALLOW_GENERATOR", hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
+    allow_generator: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Plan(plan::Plan),
+    Why(why::Why),
+    Graph(graph::Graph),
+    Run(run::Run),
+    Log(log::Log),
+    Cache(cache::Cache),
+    Matrix(matrix::Matrix),
+}
+
+impl Command {
+    fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        match self {
+            Self::Plan(command) => command.run(session, out),
+            Self::Why(command) => command.run(session, out),
+            Self::Graph(command) => command.run(session, out),
+            Self::Run(command) => command.run(session, out),
+            Self::Log(command) => command.run(session, out),
+            Self::Cache(command) => command.run(session, out),
+            Self::Matrix(command) => command.run(session, out),
+        }
+    }
+}
+
+enum Failure {
+    Product(Error),
+    /// Standard output could not be written.
+    Output(io::Error),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Product(error)
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Output(error)
+    }
+}
+
+/// A command's exit code.
+type Done = Result<u8, Failure>;
+
+/// What the caller has chosen, for every command.
+struct Session {
+    folder: PathBuf,
+    allow_generator: bool,
+    env: Env,
+}
+
+impl Session {
+    fn variable(&self, name: &str) -> Option<&str> {
+        self.env.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    /// It lasts as long as the process, which saves taking it apart piece by piece.
+    fn workspace(&self) -> Result<&'static Workspace, Error> {
+        Ok(Box::leak(Box::new(Workspace::find(&self.folder, self.allow_generator)?)))
+    }
+
+    fn span(&self, base: Option<&str>, head: Option<&str>) -> Result<&'static Span<'static>, Error> {
+        Ok(Box::leak(Box::new(Span::open(self.workspace()?, base, head)?)))
+    }
+
+    fn store(&self, workspace: &Workspace) -> Result<Store, Error> {
+        let scope = Scope::named(self.variable("IXBUILD_SCOPE").unwrap_or_default())?;
+        Store::open(workspace.tree.folder(), scope, self.variable("IXBUILD_REMOTE"), &self.env)
+    }
+
+    fn run_id(&self) -> String {
+        let given = self.variable("IXBUILD_RUN_ID").or(self.variable("GITHUB_RUN_ID")).map(str::to_owned);
+        given.unwrap_or_else(|| {
+            format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"), std::process::id())
+        })
+    }
+}
+
+/// Which jobs a command is about.
+#[derive(Args)]
+struct Pick {
+    /// Keys, job ids, or globs over either; all jobs by default
+    #[arg(value_name = "KEY|JOB|GLOB")]
+    names: Vec<String>,
+    /// Look at one change: from the merge base with REV to the head
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Take this commit in place of the work tree
+    #[arg(long, value_name = "REV")]
+    head: Option<String>,
+    /// Run new and changed jobs that no changelog entry declares
+    #[arg(long, requires = "base")]
+    undeclared: bool,
+    /// Keep only the lowest concurrency of each configuration
+    #[arg(long)]
+    trim_conc: bool,
+    /// Evaluate every point that can be, not only the usual few
+    #[arg(long)]
+    all_evals: bool,
+    /// Leave out the throughput jobs
+    #[arg(long)]
+    evals_only: bool,
+}
+
+impl Pick {
+    fn open(&self, session: &Session) -> Result<(&'static Span<'static>, Store, Selection), Error> {
+        let span = session.span(self.base.as_deref(), self.head.as_deref())?;
+        let Self { undeclared, trim_conc, all_evals, evals_only, .. } = *self;
+        let selection = Selection {
+            names: self.names.clone(),
+            undeclared,
+            trim_conc,
+            all_evals,
+            evals_only,
+            ..Selection::default()
+        };
+        Ok((span, session.store(span.head.workspace)?, selection))
+    }
+}
+
+fn warn(severity: Severity, problem: &Problem) {
+    output::say(output::problem(severity, "", problem).trim_end());
+}
+
+fn report(error: &Error) {
+    match error {
+        Error::Input(problem) => warn(Severity::Error, problem),
+        Error::System { .. } => warn(Severity::Error, &Problem::new(error.to_string())),
+    }
+}
+
+fn start(cli: Cli) -> Done {
+    let folder = cli.folder.unwrap_or_else(|| ".".into());
+    let folder = folder.canonicalize().context(|| format!("cannot open {}", folder.display()))?;
+    let env = std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect();
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let code = cli.command.run(&Session { folder, allow_generator: cli.allow_generator, env }, &mut out)?;
+    match out.flush() {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(code),
+    }
+}
+
+pub fn main() -> ExitCode {
+    if std::env::args_os().nth(1).is_some_and(|first| first == crate::run::local::SUPERVISE) {
+        return crate::run::supervisor::supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
+    let cli = Cli::parse();
+    let hook = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        // A script that trips the shell parser is hashed whole, and that is all there is to say.
+        if !panic.location().is_some_and(|place| place.file().contains("brush-parser")) {
+            hook(panic);
+            output::say("This is a bug in ixbuild. Please report it, with the command that you ran.");
+        }
+    }));
+    // Deeply nested scripts recurse as deep as they nest, on whichever thread reads them.
+    _ = rayon::ThreadPoolBuilder::new().stack_size(limits::STACK_BYTES).build_global();
+    let main = std::thread::Builder::new().stack_size(limits::STACK_BYTES).spawn(|| start(cli));
+    ExitCode::from(match main.map(|main| main.join()) {
+        Ok(Ok(Ok(code))) => code,
+        Ok(Ok(Err(Failure::Output(error)))) if error.kind() == io::ErrorKind::BrokenPipe => 0,
+        Ok(Ok(Err(Failure::Output(error)))) | Err(error) => {
+            warn(Severity::Error, &Problem::new(format!("cannot go on: {error}")));
+            2
+        }
+        Ok(Ok(Err(Failure::Product(error)))) => {
+            report(&error);
+            2
+        }
+        Ok(Err(_)) => 101,
+    })
+}

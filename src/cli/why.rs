@@ -1,0 +1,161 @@
+//! `ixbuild why`.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use clap::Args;
+use console::style;
+use indexmap::IndexMap;
+
+use super::output::{self, cell, plain};
+use super::{Done, Pick, Session};
+use crate::deps::NoteKind;
+use crate::explain::{self, Author, Explainer, Explanation};
+use crate::plan::ledger::Origin;
+use crate::plan::verdict::Stale;
+use crate::plan::{Item, Plan};
+use crate::text::{count, some_of};
+
+/// Lines of one file's diff that are shown.
+const MOST_DIFF_LINES: usize = 60;
+
+/// Explain why a job runs or is reused
+#[derive(Args)]
+#[command(mut_arg("names", |names| names.required(true).help("Keys, job ids, or globs over either")), after_help = "Examples:
+  ixbuild why gzip-text
+  ixbuild why gzip-text/conc1-level9 --base main")]
+pub struct Why {
+    #[command(flatten)]
+    pick: Pick,
+}
+
+impl Why {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let (span, store, selection) = self.pick.open(session)?;
+        let plan = Plan::new(span, &store, &selection)?;
+        let mut groups: IndexMap<_, Vec<&Item>> = IndexMap::new();
+        for item in &plan.items {
+            let declared = item.effect.as_ref().map(|effect| (effect.status.to_string(), effect.declared));
+            groups.entry((&item.job.key, item.action, plan.reasons(item), declared)).or_default().push(item);
+        }
+        let mut explainer = Explainer::new(&plan);
+        let mut noted = BTreeSet::new();
+        for ((key, action, reasons, declared), items) in groups {
+            let names = match items[..] {
+                [only] => only.job.id.to_string(),
+                _ => format!(
+                    "{} of {} ({})",
+                    count(items.len(), "job"),
+                    cell(key),
+                    some_of(items.iter().map(|item| item.job.id.point()), 3)
+                ),
+            };
+            writeln!(out, "{}: {}", style(names).bold(), style(action).bold())?;
+            if let Some((status, declared)) = declared {
+                writeln!(
+                    out,
+                    "  {status} since the base, and {}",
+                    if declared { "declared by a new entry" } else { "not declared by a new entry" }
+                )?;
+            }
+            let explanation = explainer.explain(items[0])?;
+            let detailed: Vec<_> =
+                explanation.causes.iter().map(|cause| cause.difference.to_string()).collect();
+            reasons
+                .iter()
+                .filter(|reason| !detailed.contains(reason))
+                .try_for_each(|reason| writeln!(out, "  {}", cell(reason)))?;
+            for hint in items[0].resolved.blockers.iter().filter_map(|fault| fault.problem.hint.as_ref()) {
+                writeln!(out, "  hint: {}", cell(hint))?;
+            }
+            if let Err(Stale::Refreshed { entry, .. }) = &items[0].verdict {
+                match plan.judge.ledger.origin(*entry)? {
+                    Origin::Landed(commit) => writeln!(out, "    added by {}", cell(commit))?,
+                    Origin::Pending(_) => writeln!(out, "    added since the base branch")?,
+                    Origin::Unknown => writeln!(
+                        out,
+                        "    added after the result; outside git, every such entry is a refresh"
+                    )?,
+                }
+            }
+            causes(out, &explanation)?;
+            items.iter().try_for_each(|item| provenance(out, item, items.len() > 1))?;
+            for item in &items {
+                let notes = item
+                    .resolved
+                    .reach
+                    .notes
+                    .iter()
+                    .filter(|note| note.kind != NoteKind::Unpinned)
+                    .map(|note| (note.kind, note.to_string()));
+                let unpinned = explain::unpinned(&span.head, &item.job, &item.resolved)
+                    .into_iter()
+                    .map(|what| (NoteKind::Unpinned, what));
+                for (kind, what) in notes.chain(unpinned).filter(|note| noted.insert((key, note.clone()))) {
+                    writeln!(out, "  {}", style(format!("{kind}: {}", cell(what))).dim())?;
+                }
+            }
+            writeln!(out)?;
+        }
+        Ok(0)
+    }
+}
+
+fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
+    for cause in &explanation.causes {
+        writeln!(out, "  {}", cell(&cause.difference))?;
+        match &cause.author {
+            Author::Commit(commit) => writeln!(out, "    by {}", cell(commit))?,
+            Author::Uncommitted => writeln!(out, "    not committed yet")?,
+            Author::Unknown => {}
+        }
+    }
+    for (path, hunks) in &explanation.diffs {
+        let mut left = MOST_DIFF_LINES;
+        for hunk in hunks {
+            let within: String = hunk.within.iter().map(|region| format!(", in `{region}`")).collect();
+            writeln!(out, "  {}", style(cell(format_args!("{path}{within}"))).bold())?;
+            for line in output::quoted(&plain(&hunk.text), "").lines().take(left) {
+                let colour = if line.starts_with("| +") {
+                    console::Style::new().green()
+                } else if line.starts_with("| -") {
+                    console::Style::new().red()
+                } else {
+                    console::Style::new()
+                };
+                writeln!(out, "    {}", colour.apply_to(crate::text::clip(line, 240)))?;
+            }
+            left = left.saturating_sub(hunk.text.lines().count());
+            if left == 0 {
+                writeln!(out, "    (the rest of the diff is left out)")?;
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn provenance(out: &mut dyn Write, item: &Item, named: bool) -> io::Result<()> {
+    let (what, stored) =
+        match &item.verdict {
+            Ok(valid) => ("measured", &valid.stored),
+            Err(
+                Stale::InputsChanged { last, .. } | Stale::Refreshed { last, .. } | Stale::Expired { last },
+            ) if !named => ("last measured", last),
+            Err(_) => return Ok(()),
+        };
+    let name = if named { format!("{}: ", item.job.id.point()) } else { String::new() };
+    match stored.record() {
+        Ok(record) => {
+            let other_name =
+                if record.job == item.job.id { String::new() } else { format!(", as {}", record.job) };
+            let scope = if stored.shelf.scope == crate::store::Scope::Unscoped {
+                String::new()
+            } else {
+                format!(", in scope {}", record.scope)
+            };
+            writeln!(out, "  {name}{what} {}", cell(format_args!("{}{other_name}{scope}", record.provenance)))
+        }
+        Err(unreadable) => writeln!(out, "  {name}{}", cell(crate::error::Error::from(unreadable))),
+    }
+}

@@ -1,0 +1,263 @@
+//! Everything that a tree says about its sweep: settings, runners, keys, image pins and the changelog.
+//!
+//! Loading is lenient. A fault in one key blocks that key alone, and history, which nobody can mend, is
+//! read as far as it makes sense.
+
+pub mod changelog;
+pub mod fields;
+pub mod generator;
+pub mod keys;
+pub mod pins;
+pub mod runners;
+pub mod settings;
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use rayon::prelude::*;
+use strum::VariantNames;
+
+use self::changelog::Changelog;
+use self::fields::Checker;
+use self::keys::Key;
+use self::pins::Pins;
+use self::runners::Runners;
+use self::settings::{Settings, WorkflowEnv};
+use crate::digest::Digest;
+use crate::error::{Error, Place, Problem, Result};
+use crate::inferencex;
+use crate::job::{Env, Scenario};
+use crate::tree::{Tree, path};
+use crate::yaml::{Document, Node};
+
+/// Where master configs lie, newest layout first.
+const FOLDERS: [&str; 2] = ["configs", ".github/configs"];
+const MASTER_SUFFIX: &str = "-master.yaml";
+
+#[derive(Debug)]
+pub struct Config {
+    pub settings: Settings,
+    pub runners: Runners,
+    pub keys: Vec<Key>,
+    pub pins: Pins,
+    /// The folder of the master configs.
+    pub folder: &'static str,
+    /// The files read, which reach jobs through their parameters and not as inputs.
+    pub files: Vec<String>,
+    /// Why a past tree's keys could not all be read.
+    pub unreadable: Option<Error>,
+}
+
+/// What loading may do, and the files that it has parsed for other trees.
+#[derive(Default)]
+pub struct Loader {
+    pub allow_generator: bool,
+    parsed: Mutex<HashMap<String, (Digest, Arc<Document>)>>,
+}
+
+/// The nearest folder, from `start` upward, that holds a sweep.
+pub fn find_workspace(start: &Path) -> Result<PathBuf> {
+    let holds_sweep = |folder: &Path| {
+        let has_masters =
+            |configs: &&str| inferencex::MASTERS.iter().any(|name| folder.join(configs).join(name).exists());
+        folder.join(settings::PATH).exists() || FOLDERS.iter().any(has_masters)
+    };
+    let nested = || Some(start.join(inferencex::SUBFOLDER)).filter(|folder| holds_sweep(folder));
+    start.ancestors().find(|folder| holds_sweep(folder)).map(Path::to_owned).or_else(nested).ok_or_else(
+        || {
+            let message = format!(
+                "no workspace: neither {} nor a folder above it has {}",
+                start.display(),
+                settings::PATH
+            );
+            Error::input(message, "pick one with `-C DIR`, or start one with `ixbuild init`")
+        },
+    )
+}
+
+/// The paths of a folder's master configs.
+pub fn masters_in(tree: &Tree, folder: &str) -> Vec<String> {
+    let names = tree.resolve(folder).node.into_iter().flat_map(|node| tree.children(node).keys());
+    names
+        .filter(|name| name.ends_with(MASTER_SUFFIX) && !name.starts_with('.'))
+        .map(|name| path::join(folder, name))
+        .collect()
+}
+
+impl Loader {
+    pub fn new(allow_generator: bool) -> Self {
+        Self { allow_generator, ..Self::default() }
+    }
+
+    /// Neighbouring commits mostly share a file, so the last version of each is kept.
+    pub fn document(&self, path: &str, bytes: Option<Vec<u8>>) -> Result<Option<Arc<Document>>> {
+        let Some(bytes) = bytes else { return Ok(None) };
+        let parsed = || self.parsed.lock().expect("no thread panics while it holds the cache");
+        let digest = Digest::of(&bytes);
+        if let Some((_, document)) = parsed().get(path).filter(|(known, _)| *known == digest) {
+            return Ok(Some(document.clone()));
+        }
+        let document = Arc::new(Document::parse(path, &bytes)?);
+        parsed().insert(path.to_owned(), (digest, document.clone()));
+        Ok(Some(document))
+    }
+
+    /// Reads a tree's configs. With `present`, the tree is a past one: its faults are survived, and
+    /// `present` stands in for settings that it lacks or garbles.
+    pub fn load(&self, tree: &Tree, present: Option<&Settings>) -> Result<Config> {
+        let folder = configs_folder(tree);
+        let masters = masters_in(tree, folder);
+        let runners_path = path::join(folder, "runners.yaml");
+        let unreadable = Mutex::new(None);
+        let survive = |error: Error| match error {
+            Error::Input(_) if present.is_some() => {
+                *unreadable.lock().expect("nothing panics under this lock") = Some(error);
+                Ok(())
+            }
+            error => Err(error),
+        };
+        let document = |path: &str| tree.read(path).and_then(|bytes| self.document(path, bytes));
+
+        let settings = match (Settings::of(tree, folder), present) {
+            (Err(Error::Input(_)), Some(present)) => present.clone(),
+            (settings, _) => settings?,
+        };
+        let runners =
+            document(&runners_path).and_then(|file| Ok(file.map(|file| Runners::read(&file)).transpose()?));
+        let runners = runners.or_else(|error| survive(error).map(|()| None))?.unwrap_or_default();
+        let pins =
+            document(pins::PATH).and_then(|file| Ok(file.map(|file| Pins::read(&file)).transpose()?));
+        let pins = pins.or_else(|error| survive(error).map(|()| None))?.unwrap_or_default();
+        let documents =
+            masters.par_iter().map(|path| document(path).or_else(|error| survive(error).map(|()| None)));
+        let documents: Vec<_> = documents.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+        let keys = match &settings.generator {
+            Some(command) if !self.allow_generator => return Err(generator::needs_consent(command)),
+            Some(command) => generator::keys(tree, command),
+            None => keys::read(&documents, &settings, &runners).map_err(Error::from),
+        };
+        let keys = keys.or_else(|error| survive(error).map(|()| Vec::new()))?;
+        tree.verify()?;
+
+        let mut files =
+            vec![settings::PATH.to_owned(), pins::PATH.to_owned(), changelog::PATH.to_owned(), runners_path];
+        files.extend(masters);
+        let unreadable = unreadable.into_inner().expect("nothing panics under this lock");
+        Ok(Config { settings, runners, keys, pins, folder, files, unreadable })
+    }
+
+    /// The variables to which a GitHub workflow gives literal values.
+    pub fn workflow_env(&self, tree: &Tree, source: &WorkflowEnv) -> Result<Env> {
+        let Some(workflow) = self.document(&source.file, tree.read_from_repo_root(&source.file)?)? else {
+            return Ok(Env::new());
+        };
+        let jobs = || workflow.root.get("jobs").into_iter().flat_map(Node::fields).map(|job| &job.value);
+        let launches = |step: &&Node| {
+            let run = step.get("run").and_then(Node::text).unwrap_or_default();
+            source.step.as_ref().is_some_and(|text| run.contains(text))
+        };
+        let steps = jobs().filter_map(|job| job.get("steps")).flat_map(Node::items).filter(launches);
+        let mut env = Env::new();
+        for field in [&workflow.root]
+            .into_iter()
+            .chain(jobs())
+            .chain(steps)
+            .filter_map(|level| level.get("env"))
+            .flat_map(Node::fields)
+        {
+            match field.value.text().unwrap_or_default() {
+                text if text.contains("${{") => env.remove(&field.name),
+                text => env.insert(field.name.clone(), text.to_owned()),
+            };
+        }
+        Ok(env)
+    }
+}
+
+impl Settings {
+    /// The settings of the workspace that `folder` lies in, and the defaults outside any.
+    pub fn around(folder: &Path) -> Result<Self> {
+        let Ok(workspace) = find_workspace(folder) else { return Ok(Self::default()) };
+        let tree = Tree::open(&workspace)?;
+        Self::of(&tree, configs_folder(&tree))
+    }
+
+    fn of(tree: &Tree, folder: &str) -> Result<Self> {
+        let file =
+            tree.read(settings::PATH)?.map(|bytes| Document::parse(settings::PATH, &bytes)).transpose()?;
+        Ok(Self::read(file, inferencex::preset(tree, folder))?)
+    }
+}
+
+pub fn configs_folder(tree: &Tree) -> &'static str {
+    FOLDERS.into_iter().find(|folder| !masters_in(tree, folder).is_empty()).unwrap_or(FOLDERS[0])
+}
+
+pub fn load_changelog(tree: &Tree, past: bool) -> Result<Changelog> {
+    match tree.read(changelog::PATH)? {
+        None => Ok(Changelog::default()),
+        Some(bytes) if past => Ok(Changelog::salvage(changelog::PATH, &bytes)),
+        Some(bytes) => Ok(Changelog::parse(changelog::PATH, &bytes)?),
+    }
+}
+
+impl Config {
+    pub fn key(&self, name: &str) -> Option<&Key> {
+        self.keys.iter().find(|key| &*key.name == name)
+    }
+
+    pub fn key_names(&self) -> impl Iterator<Item = &str> {
+        self.keys.iter().map(|key| &*key.name)
+    }
+
+    /// The node families that can serve a label. For a label that `runners.yaml` lacks, they follow from
+    /// the launchers whose names start with it.
+    pub fn families(&self, tree: &Tree, label: &str) -> Vec<Option<String>> {
+        let mut families: BTreeSet<_> =
+            self.runners.families(label).into_iter().map(|family| family.map(str::to_owned)).collect();
+        if let (true, Some((before, after))) =
+            (families.is_empty(), self.settings.launchers.as_ref().and_then(|glob| glob.split_once('*')))
+        {
+            let wanted = label.rsplit(':').next().unwrap_or(label);
+            let launchers =
+                tree.node(path::parent(before)).into_iter().flat_map(|folder| tree.children(folder).values());
+            let all: Vec<_> =
+                launchers.filter_map(|node| node.path.strip_prefix(before)?.strip_suffix(after)).collect();
+            let longer = |family: &&&str| {
+                !all.contains(&wanted)
+                    && family.strip_prefix(wanted).is_some_and(|rest| rest.starts_with('-'))
+            };
+            families.extend(all.iter().filter(longer).map(|family| Some(family.to_string())));
+            if families.is_empty() {
+                families.insert(Some(wanted.to_owned()));
+            }
+        }
+        if families.is_empty() { vec![None] } else { families.into_iter().collect() }
+    }
+}
+
+fn unknown_scenario(checker: &Checker, name: &str, place: Place) -> Problem {
+    let known = format!("use `{}`", Scenario::VARIANTS.join("`, `"));
+    checker.problem(place, &format!("unknown scenario `{name}`")).suggest(
+        name,
+        Scenario::VARIANTS.iter().copied(),
+        &known,
+    )
+}
+
+/// Replaces `$NAME` and `${NAME}` in a pattern of the settings. An unknown name stands for nothing.
+pub fn substitute(pattern: &str, mut value_of: impl FnMut(&str) -> Option<String>) -> String {
+    let mut pieces = pattern.split('$');
+    let mut text = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let end =
+            piece.find(|char: char| !char.is_ascii_alphanumeric() && char != '_').unwrap_or(piece.len());
+        match piece.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or(piece.split_at(end))
+        {
+            ("", _) => text.extend(["$", piece]),
+            (name, rest) => text.extend([&value_of(name).unwrap_or_default(), rest]),
+        }
+    }
+    text
+}

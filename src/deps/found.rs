@@ -1,0 +1,259 @@
+//! What analysis has found so far: manifest entries, the files behind them, and notes for `why`.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
+use serde::Serialize;
+
+use super::shell::symbols::is_symbol;
+use super::shell::syntax::Lines;
+use super::{Analyzer, unpinned};
+use crate::error::Error;
+use crate::manifest::{Entry, Section};
+use crate::tree::{Content, Kind, Node, Tree, path};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum NoteKind {
+    /// More counts than the job may need, because something could not be followed.
+    Widened,
+    /// The settings vouch for something that analysis cannot see.
+    Assumed,
+    /// An input that can move outside git.
+    Unpinned,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Note {
+    pub kind: NoteKind,
+    pub what: String,
+    /// The file and line.
+    pub at: Option<(Arc<str>, u32)>,
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.what)?;
+        self.at.as_ref().map_or(Ok(()), |(file, line)| write!(out, " ({file}:{line})"))
+    }
+}
+
+/// A script that the job needs and the workspace lacks.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Missing {
+    pub path: String,
+    /// It lies outside the workspace, so a scratch folder cannot hold it.
+    pub escapes: bool,
+    pub at: Option<(Arc<str>, u32)>,
+}
+
+/// How a file counts.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum How {
+    /// By its bytes; a folder, by all of its files'.
+    Bytes,
+    /// Python and YAML by what they mean, anything else by its bytes.
+    Meaning,
+    /// As [`How::Meaning`], unless it is followed as a script or counts in some other way.
+    IfUnused,
+    /// By its bytes, as one file of a folder that counts whole. Only the code that it brings in is followed.
+    Member,
+    /// A folder that was copied: all of its files but the recipes.
+    Copied,
+    /// As Python, with these folders to import from.
+    Python(Vec<Arc<str>>),
+    Recipe {
+        selector: Option<String>,
+        commands_followed: bool,
+    },
+}
+
+/// Something that counts together with all that it leads to. Many jobs make the same request.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Request {
+    pub what: Wanted,
+    /// The folder that relative paths in it start from.
+    pub folder: Arc<str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Wanted {
+    File(Arc<str>, How),
+    Module(String, Vec<Arc<str>>),
+    /// Whatever some shell code names.
+    Named(String),
+}
+
+/// What analysis asked of the tree. If a change touches none of it, the answers still hold.
+#[derive(Debug, Default, Clone)]
+pub struct Probes {
+    paths: FxHashSet<u64>,
+    /// Hashes of a folder and the start of a name in it.
+    starts: FxHashSet<u64>,
+    /// Every path with this start, and this text in it.
+    ranges: FxHashSet<(Box<str>, Box<str>)>,
+}
+
+impl Probes {
+    pub fn ask(&mut self, path: &str) {
+        self.paths.insert(FxBuildHasher.hash_one(path));
+    }
+
+    /// Asks after a name in any folder.
+    pub fn ask_name(&mut self, name: &str) {
+        self.paths.insert(FxBuildHasher.hash_one(name.as_bytes()));
+    }
+
+    /// Watches the names in a folder that start so, or with a digit if `start` is empty.
+    pub fn watch_start(&mut self, folder: &str, start: &str) {
+        self.starts.insert(FxBuildHasher.hash_one((folder, start)));
+    }
+
+    pub fn watch(&mut self, start: &str, end: &str) {
+        self.ranges.insert((start.into(), end.into()));
+    }
+
+    pub fn asked(&self, path: &str) -> bool {
+        self.paths.contains(&FxBuildHasher.hash_one(path))
+    }
+
+    pub fn touch(&self, path: &str) -> bool {
+        let in_range =
+            |(start, end): &(Box<str>, Box<str>)| path.starts_with(&**start) && path.contains(&**end);
+        let (folder, name) = (path::parent(path), path::name(path));
+        let first = usize::from(!name.starts_with(|char: char| char.is_ascii_digit()));
+        let starts = (first..=name.len())
+            .filter_map(|end| name.get(..end))
+            .any(|start| self.starts.contains(&FxBuildHasher.hash_one((folder, start))));
+        starts
+            || self.asked(path)
+            || self.paths.contains(&FxBuildHasher.hash_one(path::name(path).as_bytes()))
+            || self.ranges.iter().any(in_range)
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.paths.extend(&other.paths);
+        self.starts.extend(&other.starts);
+        self.ranges.extend(other.ranges.iter().cloned());
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Found {
+    pub entries: Vec<Entry>,
+    /// What a scratch folder must hold.
+    pub paths: Vec<Arc<str>>,
+    pub notes: Vec<Note>,
+    pub missing: Vec<Missing>,
+    pub requests: indexmap::IndexSet<Request, FxBuildHasher>,
+    pub probes: Probes,
+    /// The commands reached, when they are asked for.
+    pub lines: BTreeSet<(Arc<str>, Lines)>,
+    /// A file that could not be read.
+    pub failure: Option<Error>,
+}
+
+impl Found {
+    /// Looks a path up. The links on the way to something count.
+    pub fn find<'t>(&mut self, tree: &'t Tree, path: &str) -> Option<&'t Arc<Node>> {
+        let resolved = tree.resolve(path);
+        if let Some((folder, name)) = &resolved.missing {
+            self.probes.ask(&path::join(&folder.path, name));
+        }
+        resolved.node.iter().chain(&resolved.through).for_each(|node| self.probes.ask(&node.path));
+        for node in resolved.through.iter().filter(|_| resolved.node.is_some() || resolved.escapes) {
+            self.paths.push(node.path.clone());
+            if node.kind == Kind::Link {
+                self.entries.push(Entry::new(Section::Link, node.path.clone(), tree.link_target(node)));
+                if resolved.escapes {
+                    self.note(Note {
+                        kind: NoteKind::Unpinned,
+                        what: format!("{} leads out of the workspace", node.path),
+                        at: None,
+                    });
+                }
+            }
+        }
+        resolved.node
+    }
+
+    /// The files and folders that a path with holes can be, git-ignored ones aside.
+    pub fn matching(&mut self, analyzer: &Analyzer, vague: &str) -> Arc<[Arc<Node>]> {
+        let (start, end) = (
+            vague.split(is_symbol).next().unwrap_or_default(),
+            vague.rsplit(is_symbol).next().unwrap_or_default(),
+        );
+        let longest = vague
+            .split(is_symbol)
+            .map(|piece| piece.trim_matches('/'))
+            .max_by_key(|piece| piece.len())
+            .unwrap_or(end);
+        if start.is_empty()
+            && longest.is_empty()
+            && !vague.contains(['/', super::shell::symbols::HOST, super::shell::symbols::COMPUTED])
+        {
+            // Only a name of digits could match, at the top of the workspace.
+            return analyzer.matching(vague);
+        }
+        self.probes.watch(start, longest);
+        analyzer.matching(vague)
+    }
+
+    /// Puts a file in the scratch folder, and gives its content.
+    pub fn keep<'t>(&mut self, tree: &Tree, node: &'t Node) -> Option<&'t Content> {
+        self.paths.push(node.path.clone());
+        self.probes.ask(&node.path);
+        tree.content(node).map_err(|error| self.failure = Some(error)).ok()
+    }
+
+    pub fn keep_folder(&mut self, tree: &Tree, path: &str) {
+        if let Some(folder) = self.find(tree, path).filter(|node| node.kind == Kind::Folder) {
+            self.paths.push(folder.path.clone());
+        }
+    }
+
+    /// Something that must exist, whatever it holds.
+    pub fn present(&mut self, node: &Node) {
+        if !node.path.is_empty() {
+            self.paths.push(node.path.clone());
+            self.entries.push(Entry::new(Section::Present, node.path.clone(), ""));
+        }
+    }
+
+    pub fn request(&mut self, node: &Node, how: How, folder: Arc<str>) {
+        self.requests.insert(Request { what: Wanted::File(node.path.clone(), how), folder });
+    }
+
+    pub fn request_module(&mut self, module: String, roots: Vec<Arc<str>>, folder: Arc<str>) {
+        self.requests.insert(Request { what: Wanted::Module(module, roots), folder });
+    }
+
+    pub fn request_text(&mut self, code: &str, folder: Arc<str>) {
+        self.requests.insert(Request { what: Wanted::Named(code.to_owned()), folder });
+    }
+
+    pub fn note(&mut self, note: Note) {
+        if !self.notes.iter().any(|known| known.what == note.what) {
+            self.notes.push(note);
+        }
+    }
+
+    pub fn assume(&mut self, what: String) {
+        self.note(Note { kind: NoteKind::Assumed, what, at: None });
+    }
+
+    /// `git checkout` moves the last clone to a revision, which pins it if that is a commit.
+    pub fn repin(&mut self, is_commit: bool, revision: &str) {
+        let Some(index) = self.notes.iter().rposition(|note| note.what.starts_with(unpinned::CLONE)) else {
+            return;
+        };
+        let clone = self.notes.remove(index);
+        if let Some((source, _)) = clone.what.split_once(" at ").filter(|_| !is_commit) {
+            self.note(Note { what: format!("{source} at {}", revision.replace(is_symbol, "*")), ..clone });
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The words in some text that could be paths.
+
+use super::shell::symbols::HOST;
+
+pub fn is_separator(char: char) -> bool {
+    char.is_ascii_whitespace()
+        || matches!(
+            char,
+            '=' | ','
+                | ':'
+                | ';'
+                | '|'
+                | '&'
+                | '<'
+                | '>'
+                | '('
+                | ')'
+                | '['
+                | ']'
+                | '{'
+                | '}'
+                | '`'
+                | '"'
+                | '\''
+                | '@'
+                | '\\'
+        )
+}
+
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(is_separator).filter(|word| !word.is_empty())
+}
+
+/// The words of an argument that look like files, with any `:selector[i]` kept on.
+pub fn file_words(argument: &str) -> impl Iterator<Item = &str> {
+    argument
+        .split(|char| is_separator(char) && !matches!(char, ':' | '[' | ']'))
+        .filter(|word| word.contains(['.', '/']))
+}
+
+pub fn is_shell_name(path: &str) -> bool {
+    [".sh", ".bash", ".slurm", ".sbatch"].iter().any(|extension| path.ends_with(extension))
+}
+
+/// Shell-like text with comment lines and quotes dropped, and a hole for each expansion and wildcard.
+pub fn blur_expansions(text: &str) -> String {
+    let mut blurred = String::with_capacity(text.len());
+    let mut inner = String::new();
+    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+        let mut chars = line.chars().peekable();
+        // Expansions being read, each with its closing bracket. What they hold is scanned on its own.
+        let mut open: Vec<char> = Vec::new();
+        while let Some(char) = chars.next() {
+            let into = if open.is_empty() { &mut blurred } else { &mut inner };
+            match (char, chars.peek()) {
+                ('"' | '\'', _) => {}
+                ('*', _) => into.push(super::shell::symbols::WORD),
+                ('$', Some(&bracket @ ('(' | '{'))) => {
+                    into.push(HOST);
+                    inner.push(' ');
+                    open.push(if bracket == '(' { ')' } else { '}' });
+                    chars.next();
+                }
+                ('$', _) => {
+                    into.push(HOST);
+                    while chars.next_if(|char| char.is_ascii_alphanumeric() || *char == '_').is_some() {}
+                }
+                // `${name:-default}`
+                (':', Some('-' | '=')) if open.last() == Some(&'}') => {
+                    into.push(' ');
+                    chars.next();
+                }
+                _ if open.last() == Some(&char) => {
+                    open.pop();
+                    inner.push(' ');
+                }
+                _ => into.push(char),
+            }
+        }
+        blurred.extend(["\n", &std::mem::take(&mut inner), "\n"]);
+    }
+    blurred
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn expansions_become_holes_and_their_insides_are_kept() {
+        let blurred =
+            blur_expansions("# old.sh\n. \"$(dirname x/y)/lib.sh\" ${A:-data/a.txt}").replace(HOST, "?");
+        assert_eq!(
+            words(&blurred).collect::<Vec<_>>(),
+            [".", "?/lib.sh", "?", "dirname", "x/y", "A", "data/a.txt"]
+        );
+    }
+}

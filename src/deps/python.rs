@@ -1,0 +1,233 @@
+//! Python source: its digest without comments and blank lines, its imports, and its string literals.
+
+use ruff_python_ast::token::TokenKind;
+use ruff_python_ast::visitor::{self, Visitor};
+use ruff_python_ast::{Expr, InterpolatedStringElement, Operator, Stmt};
+use ruff_text_size::Ranged;
+
+use super::shell::symbols::{HOST, WORD};
+use crate::digest::Digest;
+
+#[derive(Debug, Default)]
+pub struct Module {
+    pub digest: Digest,
+    pub imports: Vec<Import>,
+    /// With a hole for each interpolation and wildcard. Docstrings are left out.
+    pub literals: Vec<String>,
+    /// It imports by a name that is only known at run time.
+    pub dynamic: bool,
+    /// It changes `sys.path`.
+    pub edits_path: bool,
+    /// It asks where it lies itself.
+    pub finds_itself: bool,
+    /// Where the strings stand that cannot be paths.
+    labels: std::collections::HashSet<usize>,
+}
+
+/// `from ..a.b import c` has level 2, the module `a.b` and the name `c`.
+#[derive(Debug)]
+pub struct Import {
+    pub level: u32,
+    pub module: String,
+    pub names: Vec<String>,
+}
+
+impl Module {
+    pub fn parse(source: &str) -> Option<Self> {
+        let parsed = ruff_python_parser::parse_module(source).ok()?;
+        let tokens = parsed.tokens().iter().filter_map(|token| match token.kind() {
+            TokenKind::Comment | TokenKind::NonLogicalNewline => None,
+            TokenKind::Newline => Some("\n"),
+            TokenKind::Indent => Some("\n>"),
+            TokenKind::Dedent => Some("\n<"),
+            _ => source.get(token.start().to_usize()..token.end().to_usize()),
+        });
+        // The first lines can name the interpreter and the encoding.
+        let header = source
+            .lines()
+            .take(2)
+            .filter(|line| line.starts_with("#!") || line.starts_with('#') && line.contains("coding"));
+        let mut module = Self { digest: Digest::of_parts(header.chain(tokens)), ..Self::default() };
+        module.visit_body(parsed.suite());
+        module.literals.sort();
+        module.literals.dedup();
+        Some(module)
+    }
+
+    /// Every module that an absolute import may load.
+    pub fn modules(&self) -> impl Iterator<Item = String> {
+        self.imports.iter().flat_map(|import| {
+            import.names.iter().map(|name| format!("{}.{name}", import.module)).chain([import.module.clone()])
+        })
+    }
+
+    fn literal(&mut self, text: &str) {
+        if text.len() <= 1024 && !text.is_empty() {
+            let blurred = text
+                .replace("{}", &HOST.to_string())
+                .replace("%s", &HOST.to_string())
+                .replace("**", &HOST.to_string());
+            self.literals.push(blurred.replace('*', &WORD.to_string()));
+        }
+    }
+}
+
+/// For code that does not parse, as when the shell fills part of it in.
+pub fn guess_imports(source: &str) -> impl Iterator<Item = &str> {
+    let statements = source
+        .split(['\n', ';'])
+        .map(str::trim)
+        .filter(|line| line.starts_with("import ") || line.starts_with("from "));
+    statements
+        .flat_map(|line| line.split([' ', ',']))
+        .filter(|word| !matches!(*word, "" | "import" | "from" | "as"))
+}
+
+/// A string's text, with a hole for each interpolation.
+fn text_of(expression: &Expr) -> Option<String> {
+    let piece = |element: &InterpolatedStringElement| {
+        element.as_literal().map_or_else(|| HOST.to_string(), |literal| literal.value.to_string())
+    };
+    match expression {
+        Expr::StringLiteral(literal) => Some(literal.value.to_str().to_owned()),
+        Expr::FString(string) => Some(string.value.elements().map(piece).collect()),
+        _ => None,
+    }
+}
+
+/// The parts of `a / b`, `os.path.join(a, b)` and `Path(a, b)`, which name one path between them.
+fn path_parts(expression: &Expr) -> Vec<&Expr> {
+    let joins = |called: &Expr| match called {
+        Expr::Name(name) => name.id == "Path",
+        Expr::Attribute(attribute) => {
+            attribute.attr.as_str() == "join"
+                && attribute.value.as_attribute_expr().is_some_and(|owner| owner.attr.as_str() == "path")
+        }
+        _ => false,
+    };
+    match expression {
+        Expr::BinOp(operation) if operation.op == Operator::Div => {
+            [path_parts(&operation.left), path_parts(&operation.right)].concat()
+        }
+        Expr::Call(call) if joins(&call.func) && !call.arguments.args.is_empty() => {
+            call.arguments.args.iter().flat_map(path_parts).collect()
+        }
+        _ => vec![expression],
+    }
+}
+
+impl<'a> Visitor<'a> for Module {
+    fn visit_stmt(&mut self, statement: &'a Stmt) {
+        match statement {
+            Stmt::Import(import) => {
+                self.imports.extend(import.names.iter().map(|alias| Import {
+                    level: 0,
+                    module: alias.name.to_string(),
+                    names: Vec::new(),
+                }));
+            }
+            Stmt::ImportFrom(import) => {
+                let module = import.module.as_ref().map(ToString::to_string).unwrap_or_default();
+                let names: Vec<_> = import.names.iter().map(|alias| alias.name.to_string()).collect();
+                self.edits_path |= module == "sys" && names.iter().any(|name| name == "path");
+                self.imports.push(Import { level: import.level, module, names });
+            }
+            Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {}
+            _ => visitor::walk_stmt(self, statement),
+        }
+    }
+
+    fn visit_expr(&mut self, expression: &'a Expr) {
+        // A key of a mapping, or a text that is compared, is no path.
+        let labels: Vec<&Expr> = match expression {
+            Expr::Subscript(subscript) => vec![&subscript.slice],
+            Expr::Dict(mapping) => mapping.iter_keys().flatten().collect(),
+            Expr::Compare(comparison) => comparison.comparators.iter().chain([&*comparison.left]).collect(),
+            Expr::Call(call)
+                if call.func.as_attribute_expr().is_some_and(|method| method.attr.as_str() == "get") =>
+            {
+                call.arguments.args.iter().take(1).collect()
+            }
+            _ => Vec::new(),
+        };
+        let is_word = |label: &&Expr| text_of(label).is_some_and(|text| !text.contains(['/', '.']));
+        self.labels.extend(labels.into_iter().filter(is_word).map(|label| label.start().to_usize()));
+        let parts = path_parts(expression);
+        if parts.len() > 1 && parts.iter().any(|part| text_of(part).is_some()) {
+            let names: Vec<_> = parts
+                .iter()
+                .map(|part| text_of(part))
+                .skip_while(Option::is_none)
+                .map(|text| text.unwrap_or_else(|| HOST.to_string()))
+                .collect();
+            self.literal(&names.join("/"));
+            return parts
+                .into_iter()
+                .filter(|part| text_of(part).is_none())
+                .for_each(|part| self.visit_expr(part));
+        }
+        match expression {
+            Expr::StringLiteral(_) if self.labels.contains(&expression.start().to_usize()) => {}
+            Expr::StringLiteral(_) | Expr::FString(_) => {
+                self.literal(&text_of(expression).unwrap_or_default())
+            }
+            Expr::Name(name) => self.finds_itself |= name.id == "__file__",
+            Expr::Attribute(attribute) => {
+                self.edits_path |= attribute.attr.as_str() == "path"
+                    && attribute.value.as_name_expr().is_some_and(|name| name.id == "sys");
+            }
+            Expr::Call(call) => {
+                let called = match &*call.func {
+                    Expr::Name(name) => name.id.as_str(),
+                    Expr::Attribute(attribute) => attribute.attr.as_str(),
+                    _ => "",
+                };
+                let first = call
+                    .arguments
+                    .args
+                    .first()
+                    .and_then(Expr::as_string_literal_expr)
+                    .map(|literal| literal.value.to_str());
+                match (called, first) {
+                    ("import_module" | "__import__" | "run_module", Some(module))
+                        if !module.starts_with('.') =>
+                    {
+                        self.imports.push(Import { level: 0, module: module.to_owned(), names: Vec::new() });
+                    }
+                    (
+                        "import_module"
+                        | "__import__"
+                        | "run_module"
+                        | "run_path"
+                        | "spec_from_file_location"
+                        | "iter_modules"
+                        | "walk_packages",
+                        _,
+                    ) => self.dynamic = true,
+                    ("exec", _) if call.func.is_name_expr() => self.dynamic = true,
+                    ("addsitedir", _) => self.edits_path = true,
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+        visitor::walk_expr(self, expression);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn digest(source: &str) -> Digest {
+        Module::parse(source).unwrap().digest
+    }
+
+    #[test]
+    fn comments_and_blank_lines_do_not_count_but_indentation_and_strings_do() {
+        let plain = digest("if a:\n    b()\nc('x')\n");
+        assert_eq!(plain, digest("# note\nif a:  # why\n\n  b()\nc( 'x' )"));
+        assert_ne!(plain, digest("if a:\n    b()\n    c('x')\n"));
+        assert_ne!(digest("s = '''\n# a\n'''"), digest("s = '''\n# b\n'''"));
+    }
+}

@@ -1,0 +1,115 @@
+//! YAML files by value. With `file:selector`, only the shared part and that variant count.
+
+use serde_json::Value;
+
+use super::mentions;
+use crate::digest::Digest;
+use crate::yaml::Document;
+
+#[derive(Debug)]
+pub struct Recipe {
+    pub value: Value,
+    pub digest: Digest,
+    /// Texts that start a shell script.
+    pub commands: Vec<String>,
+    /// Other texts that could name a file.
+    pub texts: Vec<String>,
+    /// The variables that it sets in any `env` or `environment` mapping.
+    pub env: Vec<(String, String)>,
+}
+
+pub fn is_yaml(path: &str) -> bool {
+    path.ends_with(".yaml") || path.ends_with(".yml")
+}
+
+/// Splits `file.yaml:selector`.
+pub fn split(text: &str) -> (&str, Option<&str>) {
+    match text.rsplit_once(':') {
+        Some((file, selector)) if is_yaml(file) && !selector.is_empty() => (file, Some(selector)),
+        _ => (text, None),
+    }
+}
+
+fn is_variant(name: &str) -> bool {
+    name.starts_with("override_") || name.starts_with("zip_override_")
+}
+
+/// Whether a selector picks something in this document.
+pub fn has_variant(document: &Document, selector: &str) -> bool {
+    document.root.get(selector.split('[').next().unwrap_or(selector)).is_some()
+}
+
+impl Recipe {
+    /// A selector that picks nothing leaves the whole file.
+    pub fn new(document: &Document, selector: Option<&str>) -> Self {
+        let mut value = document.root.value_exactly();
+        if let (Some(selector), Value::Object(fields)) =
+            (selector.filter(|selector| has_variant(document, selector)), &mut value)
+        {
+            let (name, index) =
+                selector.strip_suffix(']').and_then(|rest| rest.split_once('[')).unwrap_or((selector, ""));
+            fields.retain(|own, _| own == name || !is_variant(own));
+            if let (Ok(index), true) = (index.parse(), name.starts_with("zip_override_")) {
+                slice(&mut fields[name], index);
+            }
+        }
+        value.sort_all_objects();
+        let mut recipe = Self {
+            digest: Digest::of(value.to_string()),
+            value: Value::Null,
+            commands: Vec::new(),
+            texts: Vec::new(),
+            env: Vec::new(),
+        };
+        recipe.collect(&value);
+        Self { value, ..recipe }
+    }
+
+    fn collect(&mut self, value: &Value) {
+        match value {
+            Value::String(text) => {
+                let list = if mentions::words(text).any(mentions::is_shell_name) {
+                    &mut self.commands
+                } else {
+                    &mut self.texts
+                };
+                if text.contains(char::is_alphabetic) && !list.contains(text) {
+                    list.push(text.clone());
+                }
+            }
+            Value::Array(items) => items.iter().for_each(|item| self.collect(item)),
+            Value::Object(fields) => {
+                for (name, value) in fields {
+                    let variables = value
+                        .as_object()
+                        .filter(|_| name == "env" || name == "environment")
+                        .into_iter()
+                        .flatten();
+                    for (name, value) in variables {
+                        // Python prints its booleans with a capital.
+                        let capital =
+                            value.as_bool().map(|truth| if truth { "True" } else { "False" }.to_owned());
+                        self.env.extend(
+                            [crate::job::text_of(value).into_owned()]
+                                .into_iter()
+                                .chain(capital)
+                                .map(|text| (name.clone(), text)),
+                        );
+                    }
+                    self.collect(value);
+                }
+            }
+            _ => {}
+        }
+    }
+}
+
+/// In a zipped variant every list is an axis, and a list of one stands for every index.
+fn slice(value: &mut Value, index: usize) {
+    match value {
+        Value::Array(items) if items.len() == 1 => *value = items.swap_remove(0),
+        Value::Array(items) if index < items.len() => *value = items.swap_remove(index),
+        Value::Object(fields) => fields.values_mut().for_each(|field| slice(field, index)),
+        _ => {}
+    }
+}

@@ -1,0 +1,431 @@
+//! Bash's builtins. To add one, give it a line in [`find`].
+
+use super::Machine;
+use super::command::Lookup;
+use super::files::Usage;
+use super::state::{Status, Value};
+use super::symbols::{self, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
+use super::trace::Mark;
+use super::variables::Setting;
+
+pub(super) struct Call<'a> {
+    pub name: &'a str,
+    pub arguments: &'a [Text],
+    /// The assignments among the arguments of `export` and its kin.
+    pub declared: Vec<Setting>,
+}
+
+type Builtin = fn(&mut Machine, Call) -> Status;
+
+pub(super) fn find(name: &str) -> Option<Builtin> {
+    Some(match name {
+        ":" | "true" => |_, _| Status::Code(0),
+        "false" => |_, _| Status::Code(1),
+        "[" | "test" => |machine, call| {
+            Status::of(machine.test_arguments(
+                &call.arguments[..call.arguments.len().saturating_sub(usize::from(call.name == "["))],
+            ))
+            .join(Status::UNKNOWN)
+        },
+        "echo" => |machine, call| machine.echo(call),
+        "printf" => |machine, call| machine.printf(call),
+        "pwd" => |machine, _| machine.printed(&format!("{}\n", machine.state.folder)),
+        "cd" | "pushd" | "popd" => |machine, call| machine.cd(call),
+        "export" | "local" | "declare" | "typeset" | "readonly" => |machine, call| machine.declare(call),
+        "unset" => |machine, call| machine.unset(call),
+        "read" | "mapfile" | "readarray" => |machine, call| machine.read(call),
+        "getopts" => |machine, call| machine.getopts(call),
+        "set" => |machine, call| machine.set_options(call),
+        "shopt" => |machine, call| machine.shopt(call),
+        "shift" => |machine, call| machine.shift(call),
+        "exit" | "logout" | "return" => |machine, call| machine.leave(call),
+        "break" | "continue" => |machine, call| machine.jump(call),
+        "source" | "." => |machine, call| machine.source(call.arguments),
+        "eval" => |machine, call| machine.eval(call.arguments),
+        "trap" => |machine, call| machine.trap(call),
+        "exec" => |machine, call| machine.exec(call),
+        "command" | "builtin" | "type" | "hash" => |machine, call| machine.command(call),
+        "let" => |machine, _| machine.assigns_anything(),
+        "wait" => |machine, call| {
+            if call.arguments.iter().any(|argument| argument.starts_with('-') && argument.contains('p')) {
+                machine.assigns_anything()
+            } else {
+                Status::UNKNOWN
+            }
+        },
+        "kill" | "ulimit" | "umask" | "jobs" | "disown" | "times" | "dirs" | "caller" | "bg" | "fg" => {
+            |machine, _| machine.printed_unknown()
+        }
+        "compgen" => |machine, _| {
+            machine.take_functions("`compgen` lists names");
+            machine.printed_unknown()
+        },
+        "alias" | "enable" | "fc" => |machine, call| {
+            call.arguments.iter().for_each(|argument| machine.scan_code(argument));
+            machine.unknown_code(&format!("`{}` changes what commands mean", call.name));
+            machine.state.doubt_for_good();
+            machine.state.options.odd_tests = true;
+            Status::UNKNOWN
+        },
+        _ => return None,
+    })
+}
+
+/// Whether a builtin does more than print.
+pub(super) fn changes_shell(name: &str) -> bool {
+    !matches!(name, "echo" | "printf" | ":" | "true" | "exec")
+        && (find(name).is_some() || !symbols::is_plain(name))
+}
+
+/// Splits leading options from operands. An option that ends in a letter of `valued` takes the next field.
+pub(super) fn split_options<'a>(arguments: &'a [Text], valued: &str) -> (&'a [Text], &'a [Text]) {
+    let mut end = 0;
+    while let Some(option) =
+        arguments.get(end).filter(|option| option.len() > 1 && option.starts_with(['-', '+']))
+    {
+        if &**option == "--" {
+            return (&arguments[..end], &arguments[end + 1..]);
+        }
+        let takes_next = option[1..].find(|letter| valued.contains(letter)) == Some(option.len() - 2)
+            && !option.starts_with("--");
+        end = arguments.len().min(end + 1 + usize::from(takes_next));
+    }
+    arguments.split_at(end)
+}
+
+impl Machine<'_> {
+    pub(super) fn printed(&mut self, text: &str) -> Status {
+        self.print(text);
+        Status::Code(0)
+    }
+
+    pub(super) fn printed_unknown(&mut self) -> Status {
+        self.print(&hole(HOST));
+        Status::UNKNOWN
+    }
+
+    fn assigns_anything(&mut self) -> Status {
+        self.memory.doubt(&mut self.state);
+        Status::UNKNOWN
+    }
+
+    /// Text that has gone through a step that is not modelled. It is kept as an option for the files it names.
+    fn altered(&mut self, text: Text) -> Text {
+        let unknown = hole(self.memory.symbols.derived(&text));
+        self.memory.symbols.one_of([text, unknown])
+    }
+
+    fn echo(&mut self, call: Call) -> Status {
+        if !self.process.capturing {
+            return Status::Code(0);
+        }
+        let is_option = |field: &&Text| {
+            field.len() > 1
+                && field
+                    .strip_prefix('-')
+                    .is_some_and(|letters| letters.chars().all(|letter| "neE".contains(letter)))
+        };
+        let (options, words) = call.arguments.split_at(call.arguments.iter().take_while(is_option).count());
+        let ending = if options.iter().any(|option| option.contains('n')) { "" } else { "\n" };
+        let text: Text = [&self.join_list(words, " "), ending].concat().into();
+        let may_escape = (!options.is_empty() || self.state.options.odd_tests)
+            && self.memory.symbols.any(&text, &|char| char == '\\');
+        let may_be_option = words.first().is_some_and(|first| {
+            self.memory.symbols.has_choice(first) && self.memory.symbols.any(first, &|char| char == '-')
+        });
+        let text = if may_escape || may_be_option { self.altered(text) } else { text };
+        self.printed(&text)
+    }
+
+    fn printf(&mut self, call: Call) -> Status {
+        let (options, operands) = split_options(call.arguments, "v");
+        let Some((format, values)) =
+            operands.split_first().filter(|_| self.process.capturing || !options.is_empty())
+        else {
+            return if operands.first().is_some_and(|format| is_simple_format(format)) {
+                Status::Code(0)
+            } else {
+                Status::UNKNOWN
+            };
+        };
+        let simple = is_simple_format(format) && !values.iter().any(|value| is_many(value));
+        let text = if simple {
+            let pieces: Vec<_> = format.split("%s").map(|piece| piece.replace("\\n", "\n")).collect();
+            let rounds: Vec<&[Text]> = if pieces.len() == 1 || values.is_empty() {
+                vec![&[]]
+            } else {
+                values.chunks(pieces.len() - 1).collect()
+            };
+            let filled = |values: &[Text]| {
+                pieces
+                    .iter()
+                    .enumerate()
+                    .map(|(index, piece)| {
+                        [piece.as_str(), values.get(index).map_or("", |value| value)].concat()
+                    })
+                    .collect::<String>()
+            };
+            rounds.into_iter().map(filled).collect::<String>().into()
+        } else {
+            let all = self.join_list(operands, " ");
+            self.altered(all)
+        };
+        match options {
+            [] => self.print(&text),
+            [_, name] => self.set_named(name, Value::Scalar(text)),
+            _ => self.memory.doubt(&mut self.state),
+        }
+        if simple { Status::Code(0) } else { Status::UNKNOWN }
+    }
+
+    fn cd(&mut self, call: Call) -> Status {
+        let target = match (call.name, split_options(call.arguments, "").1) {
+            ("cd", []) => OUTSIDE.into(),
+            ("cd" | "pushd", [target]) if &**target != "-" => self.memory.symbols.any_field(target),
+            // Back to somewhere that the shell has been.
+            _ => self.memory.symbols.one_of(self.disk.visited.clone()),
+        };
+        if call.name != "cd" || call.arguments.iter().any(|argument| &**argument == "-") {
+            self.print(&hole(HOST));
+        }
+        let from = self.state.folder.clone();
+        self.disk.visited.extend((!self.disk.visited.contains(&from)).then(|| from.clone()));
+        let (to, exists) = self.folder_at(&target);
+        match exists {
+            Truth::Yes => self.state.folder = to,
+            Truth::No => {}
+            Truth::Maybe => {
+                self.state.folder = self.memory.symbols.one_of([to.clone(), from]);
+                self.entered = Some(to);
+            }
+        }
+        Status::of(exists)
+    }
+
+    fn getopts(&mut self, call: Call) -> Status {
+        let arguments = [&self.state.arguments, call.arguments].concat();
+        let any = self.memory.symbols.many_of(&[&arguments[..], &[hole(HOST)]].concat());
+        let value = self.memory.symbols.any_field(&any);
+        self.assign("OPTARG", value);
+        self.assign("OPTIND", hole(WORD));
+        call.arguments
+            .iter()
+            .skip(1)
+            .take(1)
+            .for_each(|name| self.set_named(name, Value::Scalar(hole(WORD))));
+        Status::UNKNOWN
+    }
+
+    /// Options only ever turn on here: one that may be on is handled as if it might not be.
+    pub(super) fn turn_on(&mut self, option: &str) {
+        let options = &mut self.state.options;
+        match option {
+            "e" | "errexit" => options.errexit = true,
+            "u" | "nounset" => options.nounset = true,
+            "a" | "allexport" => options.allexport = true,
+            "pipefail" => options.pipefail = true,
+            "f" | "noglob" | "nullglob" | "dotglob" | "globstar" | "failglob" | "nocaseglob" | "extglob" => {
+                options.odd_globs = true
+            }
+            "x" | "xtrace" | "v" | "verbose" | "E" | "errtrace" | "T" | "functrace" | "m" | "monitor"
+            | "h" | "hashall" | "l" | "c" | "s" | "C" | "noclobber" | "H" | "inherit_errexit" | "o" | "B" => {
+            }
+            _ => {
+                (options.errexit, options.nounset, options.pipefail, options.odd_globs, options.odd_tests) =
+                    (true, true, true, true, true);
+                self.state.doubt_for_good();
+            }
+        }
+    }
+
+    pub(super) fn apply_options(&mut self, options: &[Text]) {
+        for (index, option) in options.iter().enumerate() {
+            let named = index > 0
+                && options[index - 1].ends_with(['o', 'O'])
+                && options[index - 1].starts_with(['-', '+']);
+            let on = options[index - usize::from(named)].starts_with('-');
+            match (named, on) {
+                (true, true) => self.turn_on(option),
+                (false, true) if !option.starts_with("--") => option
+                    .chars()
+                    .skip(1)
+                    .filter(|&letter| letter != 'O')
+                    .for_each(|letter| self.turn_on(&letter.to_string())),
+                (false, false) if option.contains('B') => self.turn_on("no braces"),
+                _ => {}
+            }
+        }
+    }
+
+    fn set_options(&mut self, call: Call) -> Status {
+        if call.arguments.is_empty() {
+            self.take_functions("`set` prints them");
+            return self.printed_unknown();
+        }
+        let (options, operands) = split_options(call.arguments, "o");
+        self.apply_options(options);
+        if options.len() < call.arguments.len() {
+            let certain = options.len() + operands.len() < call.arguments.len()
+                || operands.iter().all(|operand| symbols::is_plain(operand));
+            self.state.arguments = if certain {
+                operands.into()
+            } else {
+                self.memory.symbols.join_fields(operands, &self.state.arguments, Join::Arms).into()
+            };
+        }
+        if options.last().is_some_and(|last| last.len() == 2 && last.ends_with('o')) {
+            self.print(&hole(HOST));
+        }
+        Status::Code(0)
+    }
+
+    fn shopt(&mut self, call: Call) -> Status {
+        let (options, names) = split_options(call.arguments, "");
+        match options.iter().find(|option| option.contains(['s', 'u'])) {
+            Some(option) if option.contains('s') => names.iter().for_each(|name| self.turn_on(name)),
+            Some(_) => {}
+            None => return self.printed_unknown(),
+        }
+        Status::Code(0)
+    }
+
+    /// The count that `shift`, `break` and their kin are given, if it is known.
+    fn count(&mut self, arguments: &[Text], default: usize) -> Option<usize> {
+        arguments.first().map_or(Some(default), |count| self.memory.symbols.known(count)?.parse().ok())
+    }
+
+    fn shift(&mut self, call: Call) -> Status {
+        let arguments = self.state.arguments.clone();
+        let certain = arguments.iter().take_while(|argument| !is_many(argument)).count();
+        match self.count(call.arguments, 1) {
+            Some(count) if count <= certain => self.state.arguments = arguments[count..].into(),
+            Some(_) if certain == arguments.len() => return Status::Code(1),
+            _ => {
+                self.state.arguments = [self.memory.symbols.many_of(&*arguments)].into();
+                return Status::UNKNOWN;
+            }
+        }
+        Status::Code(0)
+    }
+
+    fn leave(&mut self, call: Call) -> Status {
+        if call.arguments.is_empty() {
+            self.trace_status();
+        } else {
+            self.state.status =
+                self.count(call.arguments, 0).map_or(Status::UNKNOWN, |code| Status::Code(code as u8));
+        }
+        let frames = self.process.frames.len();
+        let frame = self.process.frames.last_mut().filter(|_| call.name == "return");
+        match frame {
+            // Outside a function or a sourced script, `return` only complains.
+            Some(frame) if frames == 1 && frame.function.is_none() => self.may_abort(),
+            Some(frame) if !frame.inherited => {
+                self.memory.join(&mut frame.returned, self.state.clone(), Join::Arms);
+                self.state.live = false;
+            }
+            _ => self.end_process(),
+        }
+        if self.state.live { Status::UNKNOWN } else { self.state.status }
+    }
+
+    fn end_process(&mut self) {
+        if self.guesses == 0 && self.state.status.succeeded() == Truth::No {
+            self.disk.fail();
+        }
+        self.memory.join(&mut self.process.exited, self.state.clone(), Join::Arms);
+        self.state.live = false;
+    }
+
+    fn jump(&mut self, call: Call) -> Status {
+        self.state.status = Status::Code(0);
+        let open = self.process.loops.len();
+        let levels = self.count(call.arguments, 1).filter(|&level| level > 0).map_or(0..open, |level| {
+            open.saturating_sub(level)..open.saturating_sub(level - 1).max(1).min(open)
+        });
+        for exits in &mut self.process.loops[levels] {
+            let target = if call.name == "break" { &mut exits.broken } else { &mut exits.continued };
+            self.memory.join(target, self.state.clone(), Join::Arms);
+        }
+        // With no loop of its own, it does nothing in some subshells and ends others.
+        if open == 0 {
+            self.may_abort();
+        }
+        self.state.live = open == 0;
+        Status::Code(0)
+    }
+
+    fn trap(&mut self, call: Call) -> Status {
+        let (options, operands) = split_options(call.arguments, "");
+        let [code, signals @ ..] = operands else { return self.printed_unknown() };
+        if !options.is_empty() || signals.is_empty() || matches!(&**code, "" | "-") {
+            return Status::Code(0);
+        }
+        if !self.state.traps.contains(code) {
+            self.state.traps.push(code.clone());
+        }
+        if signals.iter().any(|signal| !matches!(&**signal, "EXIT" | "exit" | "0")) {
+            self.state.options.errexit = true;
+            self.state.options.odd_tests |=
+                signals.iter().any(|signal| matches!(&**signal, "DEBUG" | "RETURN"));
+            self.signal_trap(code);
+        }
+        Status::Code(0)
+    }
+
+    fn exec(&mut self, call: Call) -> Status {
+        let (options, command) = split_options(call.arguments, "a");
+        if command.is_empty() {
+            return Status::Code(0);
+        }
+        if !options.is_empty() {
+            self.memory.doubt(&mut self.state);
+        }
+        self.run(command, Vec::new(), Lookup::Programs);
+        // A command that may be no fields at all leaves the shell running.
+        if command.iter().all(|field| is_many(field)) {
+            self.may_abort();
+        } else {
+            self.end_process();
+        }
+        self.state.status
+    }
+
+    /// `command` and `builtin`, and the builtins that say what a name is.
+    fn command(&mut self, call: Call) -> Status {
+        let (options, operands) = split_options(call.arguments, "");
+        if matches!(call.name, "command" | "builtin")
+            && !options.iter().any(|option| option.contains(['v', 'V']))
+        {
+            self.run(operands, Vec::new(), Lookup::NoFunctions);
+            return self.state.status;
+        }
+        for name in operands {
+            if self.state.functions.contains_key(&**name)
+                || !symbols::is_plain(name) && !self.state.functions.is_empty()
+            {
+                self.trace.mark(Mark::Define);
+                self.take_functions("a function is asked about");
+            }
+            if name.contains('/') {
+                self.mention(name, Usage::Tested);
+            }
+            let found = self.memory.symbols.one_of([format!("{OUTSIDE}/{name}\n").into(), "".into()]);
+            let is_program = call.name == "command"
+                && !name.contains('/')
+                && find(name).is_none()
+                && !self.state.functions.contains_key(&**name);
+            self.print(&if is_program && options.iter().all(|option| !option.contains('V')) {
+                found
+            } else {
+                hole(HOST)
+            });
+        }
+        Status::UNKNOWN
+    }
+}
+
+/// A format of plain text, `%s` and `\n`.
+fn is_simple_format(format: &str) -> bool {
+    symbols::is_plain(format) && !format.replace("%s", "").replace("\\n", "").contains(['%', '\\'])
+}

@@ -1,0 +1,261 @@
+//! Words to text and to fields: substitution, splitting and globbing.
+
+use super::pattern;
+use super::symbols::{self, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_many, is_symbol};
+use super::syntax::{Piece, Statement, Word};
+use super::{Machine, Shell};
+
+/// More fields than this in one list are not told apart.
+const MOST_FIELDS: usize = 4096;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    Fields,
+    Text,
+    /// Text in which what was quoted is escaped.
+    Pattern,
+}
+
+pub(super) struct Builder {
+    mode: Mode,
+    fields: Vec<Text>,
+    current: String,
+    /// The current field exists even if it is empty, because it has quotes.
+    started: bool,
+    /// The current field may be none, or several.
+    many: bool,
+    /// Where the current field has unquoted glob characters.
+    wild: Vec<usize>,
+}
+
+impl Builder {
+    fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            fields: Vec::new(),
+            current: String::new(),
+            started: false,
+            many: false,
+            wild: Vec::new(),
+        }
+    }
+}
+
+fn is_wild(char: char) -> bool {
+    matches!(char, '*' | '?' | '[' | ']' | '(')
+}
+
+fn is_blank(char: char) -> bool {
+    matches!(char, ' ' | '\t' | '\n')
+}
+
+impl Machine<'_> {
+    pub(super) fn fields(&mut self, words: &[Word]) -> Vec<Text> {
+        let mut builder = Builder::new(Mode::Fields);
+        builder.fields.reserve(words.len());
+        for word in words {
+            self.add_word(&mut builder, word, false, false);
+            self.end_field(&mut builder);
+        }
+        if builder.fields.len() > MOST_FIELDS {
+            let rest = builder.fields.split_off(MOST_FIELDS);
+            builder.fields.push(self.memory.symbols.many_of(&rest));
+        }
+        builder.fields
+    }
+
+    pub(super) fn text(&mut self, word: &Word) -> Text {
+        self.single(word, Mode::Text)
+    }
+
+    pub(super) fn single(&mut self, word: &Word, mode: Mode) -> Text {
+        let mut builder = Builder::new(mode);
+        self.add_word(&mut builder, word, false, false);
+        self.memory.symbols.bounded(builder.current)
+    }
+
+    /// `nested` is for the word in `${name:-word}`, whose plain text splits like any expansion.
+    pub(super) fn add_word(&mut self, builder: &mut Builder, word: &Word, quoted: bool, nested: bool) {
+        for part in &word.0 {
+            let quoted = quoted || part.quoted;
+            match &part.piece {
+                Piece::Text(text) if nested || !symbols::is_plain(text) => {
+                    self.add_value(builder, text, quoted)
+                }
+                Piece::Text(text) => self.add_text(builder, text, quoted),
+                Piece::Parameter(parameter) => self.add_parameter(builder, parameter, quoted),
+                Piece::Output(block) => {
+                    let printed = self.substitute(block);
+                    self.add_value(builder, &printed, quoted);
+                }
+                Piece::Process(block) => {
+                    self.disk.stir();
+                    let (status, substituted) = (self.state.status, self.substituted);
+                    let outer = std::mem::replace(&mut self.process.input, hole(HOST));
+                    let printed = self.substitute(block);
+                    self.scan(&printed);
+                    (self.state.status, self.substituted, self.process.input) = (status, substituted, outer);
+                    self.process.muddled = true;
+                    // What is read from this path is what the commands printed.
+                    let kind = self.memory.symbols.derived(&printed);
+                    self.add_text(builder, &format!("{OUTSIDE}/fd/{kind}"), true);
+                }
+                Piece::Arithmetic(arithmetic) => {
+                    let number = self.arithmetic_text(arithmetic);
+                    self.add_value(builder, &number, quoted);
+                }
+                Piece::Opaque(code) => {
+                    self.effects = true;
+                    self.scan_code(code);
+                    self.unknown_code("a word is not modelled");
+                    self.add_value(builder, &hole(COMPUTED), quoted);
+                }
+            }
+        }
+    }
+
+    fn substitute(&mut self, block: &[Statement]) -> Text {
+        let printed = self.subshell(Shell::Captured, |this| match block {
+            // `$(<file)` prints the file.
+            [Statement::Simple(only)] if only.words.is_empty() && !only.redirects.is_empty() => {
+                this.trace.push(only.token);
+                this.redirected(&only.redirects, false, |this| this.print(&this.process.input.clone()));
+            }
+            _ => this.block(block),
+        });
+        (self.effects, self.substituted) = (true, Some(self.state.status));
+        self.map_options(&printed, |_, option| option.trim_end_matches('\n').into())
+    }
+
+    /// Applies a function of known text to each text that this one can be.
+    pub(super) fn map_options(&mut self, text: &Text, mut map: impl FnMut(&mut Self, &Text) -> Text) -> Text {
+        if !self.memory.symbols.has_choice(text) {
+            return map(self, text);
+        }
+        let mapped: Vec<_> =
+            self.memory.symbols.options(text).iter().map(|option| map(self, option)).collect();
+        self.memory.symbols.one_of(mapped)
+    }
+
+    fn add_text(&mut self, builder: &mut Builder, text: &str, quoted: bool) {
+        match builder.mode {
+            Mode::Pattern if quoted => return pattern::escape(text, &mut builder.current),
+            Mode::Fields if !quoted => {
+                builder.wild.extend(text.match_indices(is_wild).map(|(at, _)| builder.current.len() + at))
+            }
+            _ => {}
+        }
+        builder.started |= quoted;
+        builder.current += text;
+    }
+
+    /// Adds the result of an expansion, which splits unless it is quoted.
+    pub(super) fn add_value(&mut self, builder: &mut Builder, text: &str, quoted: bool) {
+        if builder.mode == Mode::Pattern && quoted && self.memory.symbols.has_choice(text) {
+            return builder.current.push(COMPUTED);
+        }
+        if quoted || builder.mode != Mode::Fields {
+            return self.add_text(builder, text, quoted);
+        }
+        let separators = self.separators();
+        if &*separators != " \t\n" {
+            return self.add_oddly_split(builder, text, &separators);
+        }
+        for (index, piece) in text.split(is_blank).enumerate() {
+            if index > 0 {
+                self.end_field(builder);
+            }
+            if !symbols::is_plain(piece) {
+                let symbols = &self.memory.symbols;
+                let unsteady = |char| is_blank(char) || is_wild(char) || matches!(char, HOST | COMPUTED);
+                let mut unknown = piece.match_indices(is_symbol).map(|(_, symbol)| symbol);
+                let may_vanish =
+                    builder.current.is_empty() && !builder.started && symbols.is_empty(piece) != Truth::No;
+                builder.many |= may_vanish || unknown.any(|symbol| symbols.any(symbol, &unsteady));
+            }
+            self.add_text(builder, piece, false);
+        }
+    }
+
+    /// With another `IFS`, the pieces are known but not their number.
+    fn add_oddly_split(&mut self, builder: &mut Builder, text: &str, separators: &str) {
+        let known = self.memory.symbols.known(text).filter(|_| symbols::is_plain(separators)).map(Text::from);
+        match known {
+            Some(text) if !text.contains(|char| separators.contains(char)) => {
+                return self.add_text(builder, &text, false);
+            }
+            Some(text) => {
+                let pieces = text.split(|char| separators.contains(char)).map(Text::from).chain([hole(HOST)]);
+                builder.current += &self.memory.symbols.one_of(pieces.collect::<Vec<_>>());
+            }
+            None => {
+                let unknown = hole(self.memory.symbols.derived(text));
+                builder.current += &self.memory.symbols.one_of([text.into(), unknown]);
+            }
+        }
+        builder.many = true;
+    }
+
+    fn separators(&mut self) -> Text {
+        let slot = self.memory.slot("IFS");
+        match self.memory.stored(&self.state, slot).set {
+            Truth::No => " \t\n".into(),
+            Truth::Maybe => hole(COMPUTED),
+            Truth::Yes => {
+                self.memory.get(&self.state, slot).value.items().first().cloned().unwrap_or_default()
+            }
+        }
+    }
+
+    /// Adds `$@` or `${array[@]}`; `joined` is for the forms with a star.
+    pub(super) fn add_list(&mut self, builder: &mut Builder, items: &[Text], quoted: bool, joined: bool) {
+        if builder.mode != Mode::Fields || (quoted && joined) {
+            let separators = if joined { self.separators() } else { " ".into() };
+            let text = self.join_list(items, &separators.chars().take(1).collect::<String>());
+            return self.add_value(builder, &text, quoted);
+        }
+        for (index, item) in items.iter().enumerate() {
+            if index > 0 {
+                self.end_field(builder);
+            }
+            builder.many |= is_many(item);
+            self.add_value(builder, bare(item), quoted);
+        }
+    }
+
+    pub(super) fn join_list(&mut self, items: &[Text], separator: &str) -> Text {
+        let spelt = |item: &Text| match item.strip_prefix(MANY) {
+            Some(any) => {
+                let unknown = hole(self.memory.symbols.derived(any));
+                self.memory.symbols.one_of([any.into(), unknown])
+            }
+            None => item.clone(),
+        };
+        items.iter().map(spelt).collect::<Vec<_>>().join(separator).into()
+    }
+
+    fn end_field(&mut self, builder: &mut Builder) {
+        let field = &builder.current;
+        let opens = |wanted| builder.wild.iter().any(|&at| field[at..].starts_with(wanted));
+        if opens('*')
+            || opens('?')
+            || (opens('[') && opens(']'))
+            || (opens('(') && field.contains(['@', '!', '+']))
+        {
+            let mut glob = String::new();
+            for (at, char) in field.char_indices() {
+                glob.extend((char == '\\' || is_wild(char) && !builder.wild.contains(&at)).then_some('\\'));
+                glob.push(char);
+            }
+            let matches = self.glob(&glob, field, builder.many);
+            builder.fields.extend(matches);
+        } else if builder.many {
+            builder.fields.push(format!("{MANY}{field}").into());
+        } else if builder.started || !field.is_empty() {
+            builder.fields.push(field.as_str().into());
+        }
+        builder.current.clear();
+        builder.wild.clear();
+        (builder.started, builder.many) = (false, false);
+    }
+}

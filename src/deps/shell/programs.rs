@@ -1,0 +1,543 @@
+//! Programs, and what each does with the workspace. To add one, give it a line in [`Machine::known_program`].
+//!
+//! A program with no line may read any file that its arguments, input or environment name, and may run any
+//! script among them.
+
+use std::sync::Arc;
+
+use super::Machine;
+use super::builtins::split_options;
+use super::command::Lookup;
+use super::files::{Target, Usage};
+use super::state::{Status, Variable};
+use super::symbols::{
+    self, COMPUTED, HOST, Join, OUTSIDE, Text, Truth, WORD, WORKSPACE, bare, hole, is_many,
+};
+use crate::deps::found::{How, NoteKind};
+use crate::deps::{mentions, python, recipe, unpinned};
+use crate::tree::{Kind, Node, path};
+
+fn is_shell(name: &str) -> bool {
+    matches!(name, "bash" | "sh" | "dash")
+}
+
+fn is_python(name: &str) -> bool {
+    name.strip_prefix("python")
+        .is_some_and(|version| version.chars().all(|char| char.is_ascii_digit() || char == '.'))
+}
+
+fn operands(arguments: &[Text]) -> impl Iterator<Item = &Text> {
+    arguments.iter().filter(|argument| !bare(argument).starts_with('-'))
+}
+
+fn has_flag(arguments: &[Text], letter: char) -> bool {
+    arguments
+        .iter()
+        .any(|argument| argument.starts_with('-') && !argument.starts_with("--") && argument.contains(letter))
+}
+
+impl Machine<'_> {
+    /// Runs a program that is named by a path, or found through `PATH`.
+    pub(super) fn run_program(&mut self, name: &Text, arguments: &[Text]) {
+        if !name.contains('/') {
+            return self.known_program(name, arguments);
+        }
+        let targets = self.targets(name, false);
+        self.for_any(&targets, &mut |this, target| match target {
+            Target::File { node, name, .. } => match this.interpreter(node).as_deref() {
+                Some(shell) if is_shell(shell) => {
+                    this.run_target(target, &this.shebang_options(node), arguments, shell != "bash")
+                }
+                Some(interpreter) if is_python(interpreter) => {
+                    this.python(&[std::slice::from_ref(name), arguments].concat())
+                }
+                _ => {
+                    this.request(node, How::Bytes);
+                    this.unknown_program(name, arguments);
+                }
+            },
+            Target::Missing => this.state.status = Status::Code(127),
+            Target::Unknown(name) => this.known_program(&path::name(name).into(), arguments),
+        });
+    }
+
+    fn shebang(&self, node: &Node) -> Option<Vec<Text>> {
+        let bytes =
+            self.analyzer.tree.content(node).ok()?.bytes.as_ref().filter(|bytes| !bytes.contains(&0))?;
+        let line = String::from_utf8_lossy(bytes.split(|&byte| byte == b'\n').next()?).into_owned();
+        let words = line.strip_prefix("#!").unwrap_or("bash").split_ascii_whitespace().map(path::name);
+        Some(words.skip_while(|word| matches!(*word, "env" | "-S")).map(Text::from).collect())
+    }
+
+    /// What runs a file. Bash runs text with no `#!` line itself.
+    fn interpreter(&self, node: &Node) -> Option<Text> {
+        self.shebang(node)?.into_iter().next()
+    }
+
+    fn shebang_options(&self, node: &Node) -> Vec<Text> {
+        self.shebang(node).into_iter().flatten().skip(1).collect()
+    }
+
+    fn is_shell_script(&self, node: &Node) -> bool {
+        let says_so = || {
+            self.analyzer
+                .tree
+                .content(node)
+                .ok()
+                .and_then(|content| content.bytes.as_ref())
+                .is_some_and(|bytes| bytes.starts_with(b"#!"))
+        };
+        node.kind == Kind::File
+            && (mentions::is_shell_name(&node.path)
+                || says_so() && self.interpreter(node).is_some_and(|name| is_shell(&name)))
+    }
+
+    fn known_program(&mut self, name: &Text, arguments: &[Text]) {
+        if let Some(what) = unpinned::of(name, arguments) {
+            self.note(NoteKind::Unpinned, what);
+        }
+        let status = match &**name {
+            name if is_shell(name) => return self.shell(name, arguments),
+            name if is_python(name) => return self.python(arguments),
+            "env" | "sudo" | "nohup" | "setsid" | "nice" | "time" | "timeout" | "stdbuf" => {
+                return self.wrapper(name, arguments);
+            }
+            "srun" | "sbatch" => return self.slurm(name, arguments),
+            "docker" | "podman" => return self.docker(name, arguments),
+
+            // These leave the workspace alone.
+            "sleep" | "sync" | "scancel" | "pkill" => Status::UNKNOWN,
+            "nproc" | "whoami" | "hostname" | "id" | "uname"
+                if !has_flag(arguments, 'a')
+                    && !has_flag(arguments, 'I')
+                    && (&**name != "id" || has_flag(arguments, 'u'))
+                    && arguments.len() <= 1 =>
+            {
+                self.printed(&format!("{WORD}\n")).join(Status::UNKNOWN)
+            }
+            "nproc" | "whoami" | "hostname" | "id" | "uname" | "date" | "seq" | "ps" | "pgrep" | "free"
+            | "df" | "squeue" | "sinfo" | "sacct" | "scontrol" | "findmnt" | "which" => {
+                self.printed_unknown()
+            }
+            "echo" | "printf" | "true" | "false" | "test" | "[" | "pwd" | "kill" => {
+                self.subshell(super::Shell::Same, |this| {
+                    this.run(
+                        &[std::slice::from_ref(name), arguments].concat(),
+                        Vec::new(),
+                        Lookup::NoFunctions,
+                    )
+                });
+                self.state.status
+            }
+            "dirname" | "basename" | "realpath" | "readlink" => self.path_tool(name, arguments),
+            "mktemp" => {
+                let outside = operands(arguments)
+                    .all(|template| template.starts_with('/') && !template.starts_with(WORKSPACE))
+                    && !has_flag(arguments, 'p');
+                if !outside {
+                    self.disk.stir();
+                }
+                self.printed(&if outside { format!("{OUTSIDE}\n") } else { format!("{HOST}\n") })
+                    .join(Status::UNKNOWN)
+            }
+
+            // These change files without reading them.
+            "mkdir" | "touch" | "rm" | "rmdir" | "chmod" | "chown" | "tee" => {
+                self.change_files(name, arguments)
+            }
+            "cp" | "mv" | "rsync" | "ln" | "install" => self.copy_files(name, arguments),
+
+            // These read the files that they are given, as text.
+            "tr" | "expr" => self.filter(name, &[], arguments),
+            "cat" | "head" | "tail" | "wc" | "cut" | "sort" | "uniq" | "paste" | "rev" | "tac" | "base64"
+            | "od" | "cmp" | "md5sum" | "sha1sum" | "sha256sum" => self.filter(name, arguments, &[]),
+            "grep" | "sed" | "awk" | "jq" => {
+                let program = arguments
+                    .iter()
+                    .position(|argument| !bare(argument).starts_with('-'))
+                    .filter(|_| !has_flag(arguments, 'f') && !has_flag(arguments, 'e'));
+                let (program, files) = arguments.split_at(program.map_or(0, |at| at + 1));
+                self.filter(name, files, program)
+            }
+            "ls" | "stat" | "du" if !self.process.capturing => {
+                operands(arguments).for_each(|path| _ = self.test_file("-e", path));
+                Status::UNKNOWN
+            }
+
+            // These read their folder without being told to.
+            "make" | "cmake" | "ninja" | "cargo" | "go" | "npm" | "npx" | "yarn" | "mvn" | "gradle"
+            | "bazel" | "just" | "pytest" | "tox" => {
+                return self.unknown_program(name, &[arguments, &[".".into()]].concat());
+            }
+            "ls" | "find" | "du" | "tree" | "rg"
+                if operands(arguments).next().is_none()
+                    || (&**name == "find" && arguments[0].starts_with('-'))
+                    || (&**name == "rg" && operands(arguments).count() == 1) =>
+            {
+                return self.unknown_program(name, &[arguments, &[".".into()]].concat());
+            }
+            "git" => {
+                // A checkout of a commit pins the clone before it.
+                if let [command, .., revision] = arguments
+                    && &**command == "checkout"
+                {
+                    self.found.repin(
+                        revision.len() == 40 && revision.chars().all(|char| char.is_ascii_hexdigit()),
+                        revision,
+                    );
+                }
+                return self.unknown_program(name, arguments);
+            }
+            _ if self.state.options.tainted => {
+                self.unknown_program(name, arguments);
+                return self.unknown_code("");
+            }
+            _ => return self.unknown_program(name, arguments),
+        };
+        self.state.status = status;
+    }
+
+    fn path_tool(&mut self, name: &str, arguments: &[Text]) -> Status {
+        let (options, [path]) = split_options(arguments, "") else {
+            let all = self.join_list(arguments, " ");
+            self.print(&hole(self.memory.symbols.derived(&all)));
+            return Status::UNKNOWN;
+        };
+        let resolves = name == "realpath" && options.is_empty()
+            || name == "readlink" && options.len() == 1 && has_flag(options, 'f');
+        let path = self.memory.symbols.any_field(path);
+        let result = self.map_options(&path, |this, text| {
+            let trimmed = text.trim_end_matches('/');
+            let (folder, last) = trimmed.rsplit_once('/').unwrap_or((".", trimmed));
+            let unknown = hole(this.memory.symbols.derived(text));
+            match name {
+                _ if resolves => {
+                    let nodes = this.nodes(text, Usage::Tested);
+                    nodes.iter().for_each(|node| this.count_node(node, text, Usage::Tested));
+                    let found: Vec<Text> = nodes
+                        .iter()
+                        .map(|node| format!("{WORKSPACE}/{}", node.path).trim_end_matches('/').into())
+                        .collect();
+                    let others = (found.is_empty() || !symbols::is_plain(text.trim_start_matches(WORKSPACE)))
+                        .then(|| hole(HOST));
+                    this.memory.symbols.one_of(found.into_iter().chain(others))
+                }
+                _ if !options.is_empty()
+                    || trimmed.is_empty()
+                    || last.contains([HOST, COMPUTED, symbols::ROOT])
+                    || folder.is_empty() =>
+                {
+                    unknown
+                }
+                "dirname" => folder.into(),
+                "basename" => last.into(),
+                _ => unknown,
+            }
+        });
+        self.print(&[&result, "\n"].concat());
+        if resolves || name == "readlink" { Status::UNKNOWN } else { Status::Code(0) }
+    }
+
+    fn change_files(&mut self, name: &str, arguments: &[Text]) -> Status {
+        for path in operands(arguments).skip(usize::from(name.starts_with("ch"))) {
+            // A file that is there must be in the scratch folder too, or the command would fail.
+            for version in self.versions(&bare(path).into()) {
+                self.mention(&version, Usage::Tested);
+            }
+            let exists = name == "mkdir"
+                && self
+                    .versions(&bare(path).into())
+                    .iter()
+                    .all(|version| !self.nodes(version, Usage::Tested).is_empty());
+            if name.starts_with("ch") {
+                self.disk.stir();
+            } else if !exists {
+                self.write_file(path);
+            }
+        }
+        if name == "tee" {
+            let input = self.process.input.clone();
+            self.scan_code(&input);
+            self.print(&input);
+        }
+        self.process.muddled |= has_flag(arguments, 'v');
+        Status::UNKNOWN
+    }
+
+    fn copy_files(&mut self, name: &str, arguments: &[Text]) -> Status {
+        let paths: Vec<_> = operands(arguments).cloned().collect();
+        let plain = |option: &Text| {
+            option.starts_with("--")
+                && !option.starts_with("--t")
+                && (!option.contains('=') || option.starts_with("--exclude"))
+                || !option.starts_with("--") && !option.contains(['t', 'm', 'e', 'o', 'g', 'S'])
+        };
+        let Some((to, sources)) = paths.split_last().filter(|(_, sources)| {
+            !sources.is_empty() && arguments.iter().filter(|argument| argument.starts_with('-')).all(plain)
+        }) else {
+            self.unknown_program(&name.into(), arguments);
+            return Status::UNKNOWN;
+        };
+        let destinations = self.versions(&bare(to).into());
+        for source in sources {
+            for version in self.versions(&bare(source).into()) {
+                let into = !has_flag(arguments, 'T')
+                    && !version.ends_with("/.")
+                    && !(name == "rsync" && version.ends_with('/'));
+                for node in self.nodes(&version, Usage::Searched) {
+                    destinations.iter().for_each(|to| self.copy(&node, to, into));
+                }
+            }
+            if name == "mv" {
+                self.write_file(source);
+            }
+            // A file that it lands on in a folder is replaced.
+            self.write_file(&format!("{}/{}", bare(to), path::name(bare(source))).into());
+        }
+        let into_folder = destinations
+            .iter()
+            .all(|to| self.nodes(to, Usage::Tested).iter().any(|node| node.kind == Kind::Folder));
+        destinations.iter().for_each(|to| _ = self.mention(to, Usage::Tested));
+        if !into_folder
+            || has_flag(arguments, 'T')
+            || sources.iter().any(|source| source.ends_with(['/', '.']))
+                && paths.len() == 2
+                && !destinations
+                    .iter()
+                    .all(|to| self.nodes(to, Usage::Tested).iter().all(|node| node.path.is_empty()))
+        {
+            self.write_file(to);
+        }
+        self.disk.stir();
+        self.printed_unknown()
+    }
+
+    /// A text tool: it reads `files`, or else its input. `program` holds its patterns or its script.
+    fn filter(&mut self, name: &str, files: &[Text], program: &[Text]) -> Status {
+        let all = [program, files].concat();
+        let recursive = name == "grep"
+            && (has_flag(&all, 'r')
+                || has_flag(&all, 'R')
+                || all.iter().any(|option| option.contains("recursive")));
+        let mut made_from = String::new();
+        for file in operands(files) {
+            made_from += &self.read_file(file, if recursive { Usage::Searched } else { Usage::Read });
+            if name == "sed"
+                && (has_flag(&all, 'i') || all.iter().any(|option| option.starts_with("--in-place")))
+            {
+                self.write_file(file);
+            }
+        }
+        if recursive && operands(files).count() <= usize::from(program.is_empty()) {
+            self.mention(".", Usage::Searched);
+        }
+        all.iter()
+            .filter(|argument| argument.starts_with('-') && argument.contains(['/', '.']))
+            .chain(operands(program))
+            .for_each(|text| self.scan(text));
+        if matches!(name, "awk" | "sort" | "uniq") {
+            self.disk.stir();
+        }
+        let input = self.process.input.clone();
+        if name == "cat" && files.is_empty() {
+            return self.printed(&input).join(Status::UNKNOWN);
+        }
+        // Whatever is made from the repository's own text could name any of its files.
+        let own_words = name == "expr" && self.memory.symbols.derived(&all.concat()) == COMPUTED;
+        let own_input = !input.is_empty() && self.memory.symbols.derived(&input) == COMPUTED;
+        let counts = name == "wc" || name.ends_with("sum");
+        self.print(&hole(if (own_words || own_input || made_from.contains(COMPUTED)) && !counts {
+            COMPUTED
+        } else {
+            HOST
+        }));
+        Status::UNKNOWN
+    }
+
+    fn python_roots(&mut self, first: Option<Arc<str>>) -> Vec<Arc<str>> {
+        let mut roots = Vec::from_iter(first);
+        let slot = self.memory.slot("PYTHONPATH");
+        for value in self.memory.peek(&self.state, slot).items() {
+            for entry in self
+                .versions(value)
+                .iter()
+                .flat_map(|version| version.split(':').map(String::from).collect::<Vec<_>>())
+            {
+                roots.extend(
+                    self.nodes(&entry, Usage::Tested)
+                        .iter()
+                        .filter(|node| node.kind != Kind::File)
+                        .map(|node| node.path.clone()),
+                );
+            }
+        }
+        roots
+    }
+
+    pub(super) fn python_module(&mut self, module: &str) {
+        let here = self.home_folder();
+        let roots = self.python_roots(Some(here.clone()));
+        let module = self.memory.symbols.spell(module).into_owned();
+        self.found.request_module(module, roots, here);
+    }
+
+    fn python(&mut self, arguments: &[Text]) {
+        let at = arguments.iter().position(|argument| {
+            matches!(&**argument, "-m" | "-c") || !argument.starts_with('-') || &**argument == "-"
+        });
+        let (_, rest) = split_options(&arguments[..], "WXmc");
+        let mode = at.map(|at| &*arguments[at]).filter(|mode| matches!(*mode, "-m" | "-c"));
+        let (subject, rest) = match (mode, at) {
+            (Some(_), Some(at)) => (arguments.get(at + 1), arguments.get(at + 2..).unwrap_or_default()),
+            _ => (rest.first().filter(|script| &***script != "-"), rest.get(1..).unwrap_or_default()),
+        };
+        match (mode, subject) {
+            (Some("-m"), Some(module)) => {
+                self.versions(&bare(module).into()).iter().for_each(|module| self.python_module(module));
+                return self.known_program(&format!("python -m {module}").into(), rest);
+            }
+            (Some(_), Some(code)) => self.python_code(code),
+            (None, Some(script)) => {
+                let script = self.memory.symbols.any_field(script);
+                for target in self.targets(&script, true) {
+                    if let Target::File { node, altered, .. } = target {
+                        let roots = self.python_roots(Some(path::parent(&node.path).into()));
+                        self.request(&node, How::Python(roots));
+                        altered.then(|| self.request(&node, How::Bytes));
+                    }
+                }
+                self.argument(&script, Usage::Environment);
+            }
+            _ => self.python_code(&self.process.input.clone()),
+        }
+        if subject.is_some() {
+            self.scan(&self.process.input.clone());
+        }
+        self.pass_arguments(rest, true);
+        self.scan_environment();
+        self.state.status = self.outside_effects();
+    }
+
+    fn python_code(&mut self, code: &Text) {
+        for version in self.versions(code) {
+            let Some(parsed) = self.analyzer.inline_python(&version) else {
+                self.scan(&version);
+                python::guess_imports(&version).for_each(|module| self.python_module(module));
+                continue;
+            };
+            parsed.modules().for_each(|module| self.python_module(&module));
+            for literal in &parsed.literals {
+                self.argument(
+                    literal,
+                    if literal.contains(char::is_alphanumeric) { Usage::Argument } else { Usage::Named },
+                );
+            }
+        }
+    }
+
+    /// A program that is not modelled.
+    pub(super) fn unknown_program(&mut self, name: &Text, arguments: &[Text]) {
+        // It may be a wrapper, as `mpirun` and `numactl` are, around a command that is.
+        let wrapped = arguments
+            .iter()
+            .position(|argument| is_shell(path::name(argument)) || is_python(path::name(argument)))
+            .filter(|&at| at + 1 < arguments.len() && self.depth < 16);
+        if let Some(at) = wrapped {
+            self.depth += 1;
+            self.maybe(|this| {
+                this.subshell_in_doubt(|this| this.run(&arguments[at..], Vec::new(), Lookup::Programs))
+            });
+            self.depth -= 1;
+        }
+        self.pass_arguments(&arguments[..wrapped.unwrap_or(arguments.len())], false);
+        self.scan_code(&self.process.input.clone());
+        self.scan_environment();
+        for root in self.python_roots(None) {
+            self.mention(&format!("{WORKSPACE}/{root}"), Usage::Argument);
+        }
+        if let Some(code) = self.analyzer.assumed.calls.get(&**name) {
+            self.maybe(|this| this.shell_of_code(&super::literal(code).as_ref().into(), &[], false));
+        }
+        self.state.status = self.outside_effects();
+    }
+
+    /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
+    fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
+        for (index, argument) in arguments.iter().enumerate() {
+            let any = if is_many(argument) { bare(argument).into() } else { argument.clone() };
+            self.may_make(&any);
+            if index > 0 && &*arguments[index - 1] == "-m" {
+                self.versions(&any).iter().for_each(|module| self.python_module(module));
+            }
+            for version in self.versions(&any) {
+                let mut special = false;
+                for word in mentions::file_words(&version) {
+                    let (file, selector) = recipe::split(word);
+                    for node in
+                        self.nodes(file, Usage::Argument).into_iter().filter(|node| node.kind == Kind::File)
+                    {
+                        if recipe::is_yaml(&node.path) {
+                            special |= selector.is_some() || word == &*version;
+                            self.pass_recipe(&node, selector, followed);
+                        } else if self.is_shell_script(&node) {
+                            self.run_blindly(&node, &file.into());
+                        }
+                    }
+                }
+                if !special {
+                    self.argument(&version, Usage::Argument);
+                }
+            }
+        }
+    }
+
+    /// A program is given a YAML file, and may run the commands in it, with the variables that it sets.
+    fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) {
+        let selector = selector.and_then(|selector| self.memory.symbols.known(selector)).map(String::from);
+        self.request(node, How::Recipe { selector: selector.clone(), commands_followed: true });
+        let Some(recipe) = self
+            .analyzer
+            .recipe(node, selector.as_deref())
+            .filter(|_| !(followed && self.analyzer.is_recipe(node)))
+        else {
+            return;
+        };
+        for command in &recipe.commands {
+            let run = |this: &mut Self| {
+                for (name, value) in &recipe.env {
+                    let slot = this.memory.slot(name);
+                    let old = this.memory.get(&this.state, slot);
+                    let either = this.memory.join_variables(
+                        &Variable::exported(super::literal(value).as_ref().into()),
+                        &old,
+                        Join::Arms,
+                    );
+                    this.memory.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
+                }
+                // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
+                let folders = [
+                    WORKSPACE.into(),
+                    format!("{WORKSPACE}/{}", path::parent(&node.path)).into(),
+                    this.state.folder.clone(),
+                ];
+                if !command
+                    .split_whitespace()
+                    .any(|word| word.starts_with('/') && mentions::is_shell_name(word))
+                {
+                    this.state.folder = this.memory.symbols.one_of(folders);
+                }
+                let lone = !command.contains(char::is_whitespace);
+                this.shell_of_code(
+                    &super::literal(&if lone { format!("bash {command}") } else { command.clone() })
+                        .as_ref()
+                        .into(),
+                    &[],
+                    false,
+                );
+            };
+            if self.depth < 16 {
+                self.maybe(|this| this.spawn(run));
+            }
+        }
+    }
+}

@@ -1,0 +1,466 @@
+//! Text that is known only in part.
+//!
+//! A value is an ordinary string in which some private-use characters stand for what is not known. That
+//! way known parts survive concatenation, and code with unknown parts can still be parsed. There are
+//! three kinds:
+//!
+//! - A *hole* stands for unknown text. Its character says where the text comes from.
+//! - A *choice* stands for one of a few texts, as left by the arms of an unknown condition.
+//! - A *number* stands for a numeric parameter. It is known, but looking at it is recorded, so that jobs
+//!   which differ only in numbers that nothing looked at can share one analysis.
+
+use std::borrow::Cow;
+use std::cell::{Cell, OnceCell};
+use std::rc::Rc;
+
+pub type Text = Rc<str>;
+
+/// Text from outside the repository: a host's variable or a program's output.
+pub const HOST: char = '\u{10FF00}';
+/// Text made from the repository's own by a step that is not modelled. It could name any file.
+pub const COMPUTED: char = '\u{10FF01}';
+/// A number, an id or a file name: not empty, and free of spaces and slashes.
+pub const WORD: char = '\u{10FF02}';
+/// The workspace's absolute path, after its first slash.
+pub const ROOT: char = '\u{10FF03}';
+/// Opens a field that stands for any number of fields, none included.
+pub const MANY: char = '\u{10FF04}';
+/// The workspace's absolute path.
+pub const WORKSPACE: &str = "/\u{10FF03}";
+/// Some absolute path outside the workspace.
+pub const OUTSIDE: &str = "/outside/\u{10FF02}";
+
+const FIRST_ENTRY: u32 = 0xF0000;
+const MOST_ENTRIES: usize = 0xFF00;
+/// More alternatives than this are not told apart.
+const MOST_OPTIONS: usize = 32;
+const LONGEST: usize = 64 << 10;
+
+pub fn is_symbol(char: char) -> bool {
+    char as u32 >= FIRST_ENTRY
+}
+
+pub fn is_plain(text: &str) -> bool {
+    text.is_ascii() || !text.contains(is_symbol)
+}
+
+/// A field without its [`MANY`].
+pub fn bare(field: &str) -> &str {
+    field.strip_prefix(MANY).unwrap_or(field)
+}
+
+pub fn is_many(field: &str) -> bool {
+    field.starts_with(MANY)
+}
+
+fn only_char(text: &str) -> Option<char> {
+    text.chars().next().filter(|char| char.len_utf8() == text.len())
+}
+
+pub fn hole(kind: char) -> Text {
+    (&*kind.encode_utf8(&mut [0; 4])).into()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Truth {
+    No,
+    Maybe,
+    Yes,
+}
+
+impl From<bool> for Truth {
+    fn from(value: bool) -> Self {
+        if value { Self::Yes } else { Self::No }
+    }
+}
+
+impl std::ops::Not for Truth {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        match self {
+            Self::No => Self::Yes,
+            Self::Maybe => Self::Maybe,
+            Self::Yes => Self::No,
+        }
+    }
+}
+
+impl Truth {
+    /// What holds if either may be the case.
+    pub fn join(self, other: Self) -> Self {
+        if self == other { self } else { Self::Maybe }
+    }
+
+    pub fn of_all(cases: impl IntoIterator<Item = Self>) -> Self {
+        cases.into_iter().reduce(Self::join).unwrap_or(Self::Maybe)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Join {
+    Arms,
+    /// Between a loop's rounds: a value that covers the new one already stays as it is, so that the loop settles.
+    Rounds,
+    /// As [`Join::Rounds`], and what still differs becomes a hole.
+    Widen,
+}
+
+/// A bit for each parameter that a number follows from.
+pub type Sources = u128;
+
+enum Entry {
+    /// Its options, and the same with the choices inside them spelt out.
+    Choice(Vec<Text>, OnceCell<Option<Vec<Text>>>),
+    Number(i64, Sources),
+}
+
+#[derive(Default)]
+pub struct Symbols {
+    entries: Vec<Entry>,
+    /// The parameters whose values have been looked at.
+    looked_at: Cell<Sources>,
+    /// Values that gave way to a hole. The files that they name must still count.
+    pub forgotten: Vec<Text>,
+}
+
+impl Symbols {
+    fn add(&mut self, entry: Entry) -> char {
+        if self.entries.len() == MOST_ENTRIES {
+            return COMPUTED;
+        }
+        self.entries.push(entry);
+        char::from_u32(FIRST_ENTRY + self.entries.len() as u32 - 1).expect("plane 15 holds characters")
+    }
+
+    fn entry(&self, char: char) -> Option<&Entry> {
+        self.entries.get((char as u32).checked_sub(FIRST_ENTRY)? as usize)
+    }
+
+    pub fn number(&mut self, value: i64, sources: Sources) -> Text {
+        if sources == 0 { value.to_string().into() } else { hole(self.add(Entry::Number(value, sources))) }
+    }
+
+    /// The number that is the whole of `text`, without looking at it.
+    pub fn as_number(&self, text: &str) -> Option<(i64, Sources)> {
+        if let &Entry::Number(value, sources) = self.entry(only_char(text)?)? {
+            Some((value, sources))
+        } else {
+            None
+        }
+    }
+
+    pub fn is_number(&self, char: char) -> bool {
+        matches!(self.entry(char), Some(Entry::Number(..)))
+    }
+
+    pub fn look_at(&self, sources: Sources) {
+        self.looked_at.set(self.looked_at.get() | sources);
+    }
+
+    pub fn looked_at(&self) -> Sources {
+        self.looked_at.get()
+    }
+
+    /// The text, unless a loop has grown it past any real use.
+    pub fn bounded(&mut self, text: String) -> Text {
+        if text.len() <= LONGEST {
+            return text.into();
+        }
+        self.forgotten.push(text.into());
+        hole(COMPUTED)
+    }
+
+    /// Writes the numbers out.
+    pub fn spell<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        if is_plain(text) {
+            return text.into();
+        }
+        let mut spelt = String::new();
+        for char in text.chars() {
+            match self.entry(char) {
+                Some(&Entry::Number(value, sources)) => {
+                    self.look_at(sources);
+                    spelt += &value.to_string();
+                }
+                _ => spelt.push(char),
+            }
+        }
+        spelt.into()
+    }
+
+    /// The text, if all of it is known.
+    pub fn known<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+        (is_plain(text) || text.chars().all(|char| !is_symbol(char) || self.is_number(char)))
+            .then(|| self.spell(text))
+    }
+
+    fn choices(&self, char: char) -> Option<&[Text]> {
+        if let Some(Entry::Choice(options, _)) = self.entry(char) { Some(options) } else { None }
+    }
+
+    pub fn has_choice(&self, text: &str) -> bool {
+        !is_plain(text) && text.chars().any(|char| self.choices(char).is_some())
+    }
+
+    /// Whether `test` holds for any character that the text can hold, holes and numbers included.
+    pub fn any(&self, text: &str, test: &impl Fn(char) -> bool) -> bool {
+        if is_plain(text) {
+            return text.contains(test);
+        }
+        let mut pending = vec![text];
+        let mut seen = Vec::new();
+        while let Some(text) = pending.pop() {
+            for char in text.chars() {
+                match self.choices(char) {
+                    Some(_) if seen.contains(&char) => {}
+                    Some(options) => {
+                        seen.push(char);
+                        pending.extend(options.iter().map(|option| &**option));
+                    }
+                    None if test(char) => return true,
+                    None => {}
+                }
+            }
+        }
+        false
+    }
+
+    /// The hole for something made from `text`. What is made from the host's text is the host's.
+    pub fn derived(&self, text: &str) -> char {
+        if self.any(text, &|char| char == HOST) && !self.any(text, &|char| char == COMPUTED) {
+            HOST
+        } else {
+            COMPUTED
+        }
+    }
+
+    /// Every text that this one can be, with no choices left, unless they are too many.
+    pub fn try_options(&self, text: &str) -> Option<Vec<Text>> {
+        if let Some(options) = only_char(text).and_then(|char| self.flat(char)) {
+            return options.map(<[Text]>::to_vec);
+        }
+        let choices: Vec<_> =
+            text.char_indices().filter_map(|(at, char)| Some((at, char, self.flat(char)?))).collect();
+        let count = choices.iter().try_fold(1, |count, (.., options)| {
+            Some(count * (*options)?.len()).filter(|&count| count <= MOST_OPTIONS)
+        })?;
+        let mut spelt = String::with_capacity(text.len() + 64);
+        let version = |mut index: usize| {
+            let mut done = 0;
+            spelt.clear();
+            for &(at, char, options) in &choices {
+                let options = options.unwrap_or_default();
+                spelt.extend([&text[done..at], &options[index % options.len()]]);
+                (done, index) = (at + char.len_utf8(), index / options.len());
+            }
+            spelt += &text[done..];
+            Text::from(spelt.as_str())
+        };
+        Some((0..count).map(version).collect())
+    }
+
+    /// For a choice: all of its texts with no choices left in them, unless they are too many.
+    fn flat(&self, char: char) -> Option<Option<&[Text]>> {
+        let Entry::Choice(options, flat) = self.entry(char)? else { return None };
+        let flatten = || {
+            let mut all: Vec<Text> = Vec::new();
+            for option in options {
+                let versions =
+                    if self.has_choice(option) { self.try_options(option)? } else { vec![option.clone()] };
+                versions
+                    .into_iter()
+                    .for_each(|version| all.extend((!all.contains(&version)).then_some(version)));
+            }
+            (all.len() <= MOST_OPTIONS).then_some(all)
+        };
+        Some(flat.get_or_init(flatten).as_deref())
+    }
+
+    /// As [`Symbols::try_options`], but choices that are too many become holes.
+    pub fn options(&mut self, text: &Text) -> Vec<Text> {
+        if !self.has_choice(text) {
+            return vec![text.clone()];
+        }
+        self.try_options(text).unwrap_or_else(|| {
+            let mut blurred = String::new();
+            for char in text.chars() {
+                let options = self.choices(char).map(<[Text]>::to_vec);
+                blurred.push(options.map_or(char, |options| self.forget(options)));
+            }
+            vec![blurred.into()]
+        })
+    }
+
+    /// The hole that covers all of these texts.
+    fn forget(&mut self, texts: Vec<Text>) -> char {
+        let holds = |test: &dyn Fn(char) -> bool| texts.iter().any(|text| self.any(text, &test));
+        let numeric = |char: char| char.is_ascii_digit() || char == WORD || self.is_number(char);
+        let kind =
+            if !holds(&|char| !numeric(char)) && texts.iter().all(|text| self.is_empty(text) == Truth::No) {
+                WORD
+            } else if holds(&|char| char.is_alphabetic() || char == COMPUTED || char == ROOT) {
+                COMPUTED
+            } else {
+                HOST
+            };
+        if kind == COMPUTED {
+            self.forgotten.extend(texts);
+        }
+        kind
+    }
+
+    /// Every literal piece of a text and of its choices, however many they are.
+    pub fn fragments(&self, text: &Text) -> Vec<Text> {
+        let mut fragments = vec![text.clone()];
+        let mut seen = Vec::new();
+        let mut next = 0;
+        while let Some(fragment) = fragments.get(next).cloned() {
+            for char in fragment.chars().filter(|&char| is_symbol(char)) {
+                if let Some(options) = self.choices(char).filter(|_| !seen.contains(&char)) {
+                    seen.push(char);
+                    fragments.extend_from_slice(options);
+                }
+            }
+            next += 1;
+        }
+        fragments
+            .iter()
+            .map(|fragment| fragment.replace(|char| self.choices(char).is_some(), " ").into())
+            .collect()
+    }
+
+    pub fn is_empty(&self, text: &str) -> Truth {
+        let mut empty = Truth::Yes;
+        for char in text.chars() {
+            match self
+                .choices(char)
+                .map(|options| Truth::of_all(options.iter().map(|option| self.is_empty_shallow(option))))
+            {
+                Some(Truth::No) => return Truth::No,
+                Some(_) => empty = Truth::Maybe,
+                None if matches!(char, HOST | COMPUTED | MANY) => empty = Truth::Maybe,
+                None => return Truth::No,
+            }
+        }
+        empty
+    }
+
+    fn is_empty_shallow(&self, text: &str) -> Truth {
+        let certain = |char| self.choices(char).is_none() && !matches!(char, HOST | COMPUTED | MANY);
+        if text.contains(certain) { Truth::No } else { Truth::Maybe }
+    }
+
+    /// A text that is any one of these.
+    pub fn one_of(&mut self, texts: impl IntoIterator<Item = Text>) -> Text {
+        let mut options: Vec<Text> = Vec::new();
+        for text in texts {
+            let nested = only_char(&text).and_then(|char| self.choices(char));
+            for option in nested.unwrap_or(std::slice::from_ref(&text)) {
+                if options.len() > MOST_OPTIONS || !options.contains(option) {
+                    options.push(option.clone());
+                }
+            }
+        }
+        match options.len() {
+            0 => "".into(),
+            1 => options.remove(0),
+            2..=MOST_OPTIONS => hole(self.add(Entry::Choice(options, OnceCell::new()))),
+            _ => hole(self.forget(options)),
+        }
+    }
+
+    /// A text that is either of two.
+    pub fn join(&mut self, one: &Text, other: &Text, how: Join) -> Text {
+        if one == other {
+            return one.clone();
+        }
+        if how != Join::Arms && self.covers(one, other) {
+            self.forgotten.extend(one.ends_with(COMPUTED).then(|| other.clone()));
+            return one.clone();
+        }
+        let same = |pair: &(char, char)| pair.0 == pair.1;
+        let start: usize =
+            one.chars().zip(other.chars()).take_while(same).map(|(char, _)| char.len_utf8()).sum();
+        let (left, right) = (&one[start..], &other[start..]);
+        if how == Join::Widen {
+            let kind = self.forget(vec![one.clone(), other.clone()]);
+            let kept = if kind == WORD { "" } else { one[..start].trim_end_matches([HOST, COMPUTED, WORD]) };
+            return format!("{kept}{kind}").into();
+        }
+        let end: usize = left
+            .chars()
+            .rev()
+            .zip(right.chars().rev())
+            .take_while(same)
+            .map(|(char, _)| char.len_utf8())
+            .sum();
+        let (ours, theirs) = (&left[..left.len() - end], &right[..right.len() - end]);
+        if only_char(ours)
+            .and_then(|char| self.choices(char))
+            .is_some_and(|options| options.iter().any(|option| **option == *theirs))
+        {
+            return one.clone();
+        }
+        let middle = self.one_of([ours.into(), theirs.into()]);
+        [&one[..start], &middle, &left[left.len() - end..]].concat().into()
+    }
+
+    fn covers(&self, wide: &str, narrow: &str) -> bool {
+        if is_plain(wide) {
+            return false;
+        }
+        let absorbs = |kind: char, allowed: &dyn Fn(char) -> bool| {
+            let rest = wide.strip_suffix(kind).and_then(|start| narrow.strip_prefix(start));
+            rest.is_some_and(|rest| {
+                !self.any(rest, &|char| !allowed(char)) && (kind != WORD || self.is_empty(rest) == Truth::No)
+            })
+        };
+        absorbs(COMPUTED, &|_| true)
+            || absorbs(HOST, &|char| !char.is_alphabetic() && char != COMPUTED && char != ROOT)
+            || absorbs(WORD, &|char| char.is_ascii_digit() || char == WORD || self.is_number(char))
+            || self.has_choice(wide)
+                && self
+                    .try_options(wide)
+                    .zip(self.try_options(narrow))
+                    .is_some_and(|(wide, narrow)| narrow.iter().all(|option| wide.contains(option)))
+    }
+
+    /// Any one field of those that a [`MANY`] field stands for.
+    pub fn any_field(&mut self, field: &Text) -> Text {
+        let Some(text) = field.strip_prefix(MANY) else { return field.clone() };
+        let mut pieces: Vec<Text> = Vec::new();
+        for option in self.options(&text.into()) {
+            pieces.extend(option.split_ascii_whitespace().map(Text::from));
+            // A hole may split into fields of its own, but the matches of a glob do not.
+            pieces.extend(
+                [HOST, COMPUTED]
+                    .into_iter()
+                    .filter(|&kind| option.contains(kind) && !option.contains(WORD))
+                    .map(hole),
+            );
+            pieces.push(option);
+        }
+        self.one_of(pieces)
+    }
+
+    /// One field that stands for any number of these.
+    pub fn many_of<'a>(&mut self, fields: impl IntoIterator<Item = &'a Text>) -> Text {
+        format!("{MANY}{}", self.one_of(fields.into_iter().map(|field| bare(field).into()))).into()
+    }
+
+    /// A list of fields that is either of two.
+    pub fn join_fields(&mut self, one: &[Text], other: &[Text], how: Join) -> Vec<Text> {
+        let aligned = one.len() == other.len()
+            && one.iter().zip(other).all(|(one, other)| is_many(one) == is_many(other));
+        if aligned {
+            return one.iter().zip(other).map(|(one, other)| self.join(one, other, how)).collect();
+        }
+        let start = one.iter().zip(other).take_while(|(one, other)| one == other && !is_many(one)).count();
+        let mut rest =
+            one[start..].iter().chain(&other[start..]).map(|field| format!("{MANY}{}", bare(field)).into());
+        let first: Text = rest.next().expect("lists that are not aligned differ");
+        let any = rest.fold(first, |any, field| self.join(&any, &field, how));
+        one[..start].iter().cloned().chain([any]).collect()
+    }
+}

@@ -1,0 +1,82 @@
+//! BLAKE3 digests, and the one way in which several values are hashed together.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+pub struct Digest([u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
+        blake3::hash(bytes.as_ref()).into()
+    }
+
+    /// Hashes each part behind its length, so that no two lists of parts share a digest.
+    pub fn of_parts<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Self {
+        let mut bytes = Vec::with_capacity(1024);
+        for part in parts {
+            bytes.extend((part.as_ref().len() as u64).to_le_bytes());
+            bytes.extend(part.as_ref());
+        }
+        Self::of(bytes)
+    }
+
+    pub fn of_reader(reader: impl std::io::Read) -> std::io::Result<Self> {
+        Ok(blake3::Hasher::new().update_reader(reader)?.finalize().into())
+    }
+
+    /// The first `digits` hexadecimal digits, for names and messages.
+    pub fn short(&self, digits: usize) -> String {
+        blake3::Hash::from(self.0).to_hex()[..digits].to_owned()
+    }
+
+    pub fn as_u128(&self) -> u128 {
+        u128::from_le_bytes(std::array::from_fn(|index| self.0[index]))
+    }
+}
+
+impl From<blake3::Hash> for Digest {
+    fn from(hash: blake3::Hash) -> Self {
+        Self(hash.into())
+    }
+}
+
+impl AsRef<[u8]> for Digest {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&blake3::Hash::from(self.0).to_hex())
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.short(12))
+    }
+}
+
+impl FromStr for Digest {
+    type Err = blake3::HexError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        blake3::Hash::from_hex(text).map(Self::from)
+    }
+}
+
+impl Serialize for Digest {
+    fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        out.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Digest {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+    }
+}

@@ -1,0 +1,24 @@
+//! Bounds on input, each far above real use. Input past one is refused before it costs time or memory.
+
+/// Bytes in a master config, the runners file, the settings or the changelog.
+pub const CONFIG_BYTES: usize = 16 << 20;
+/// Levels of nesting in a YAML file.
+pub const YAML_DEPTH: usize = 64;
+/// Values in a YAML file, with every alias counted as the copy it stands for.
+pub const YAML_NODES: usize = 2_000_000;
+/// Bytes of text that the aliases of a YAML file may copy.
+pub const YAML_ALIAS_BYTES: usize = 64 << 20;
+/// Jobs in a workspace.
+pub const JOBS: usize = 200_000;
+/// A file up to this size is held in memory, analysed, and kept with results. Larger ones are only hashed.
+pub const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// Symbolic links followed in one path, as in Linux.
+pub const LINKS: usize = 40;
+/// Levels of nesting in a shell script that analysis follows; a deeper script is hashed whole.
+pub const SHELL_DEPTH: usize = 100;
+/// Commands that analysis evaluates for one job before it takes the whole workspace instead.
+pub const SHELL_STEPS: usize = 200_000;
+/// Stack size of the threads that parse and evaluate, which recurse as deep as their input nests.
+pub const STACK_BYTES: usize = 256 << 20;
+/// Open brackets in a shell script that analysis follows; a script with more is hashed whole.
+pub const SHELL_BRACKETS: usize = 12;

@@ -1,0 +1,154 @@
+//! One change: the jobs before and after it, and what its changelog entries make of them.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::config::changelog::Entry;
+use crate::error::Result;
+use crate::job::{Job, JobKind};
+use crate::manifest::{Difference, Fingerprint};
+use crate::snapshot::{JobRef, Resolved, Snapshot};
+use crate::text::wildcard;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Status {
+    New,
+    Changed,
+    Unchanged,
+}
+
+/// What a change does to one job.
+#[derive(Debug, Clone)]
+pub struct Effect {
+    pub status: Status,
+    /// The same job before the change.
+    pub before: Option<Arc<Resolved>>,
+    pub differences: Vec<Difference>,
+    /// An entry asks for it to be measured.
+    pub declared: bool,
+    /// A `perf-neutral` entry covers its change.
+    pub waived: bool,
+    /// An entry speaks for its key and scenario, though perhaps not to run this eval.
+    pub accounted: bool,
+}
+
+pub struct Change<'a> {
+    pub before: &'a Snapshot<'a>,
+    pub after: &'a Snapshot<'a>,
+    pub entries: Vec<&'a Entry>,
+}
+
+impl Change<'_> {
+    /// Whether the entries ask for all evals of this job's key and scenario.
+    pub fn wants_all_evals(&self, job: &Job) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| entry.all_evals && entry.covers_scenario(job.scenario) && entry.names_key(&job.key))
+    }
+
+    /// Resolves these jobs of `after`, and every job of their keys that `before` could match them with.
+    fn resolve(&self, jobs: &[JobRef]) -> Result<HashMap<(Arc<str>, Fingerprint), JobRef>> {
+        self.after.resolve(jobs, None)?;
+        let keys: HashSet<&str> = jobs.iter().map(|&job| &*self.after.job(job).key).collect();
+        let twins: HashSet<_> =
+            jobs.iter().filter_map(|&job| self.before.counterpart(self.after.job(job))).collect();
+        // A job's id changes when a row that shares its name comes or goes, and its parameters then find it.
+        let orphans =
+            jobs.iter().map(|&job| self.after.job(job)).filter(|job| self.before.counterpart(job).is_none());
+        let identities: HashSet<_> = orphans.map(Job::identity).collect();
+        let mut earlier = self.before.jobs_of(|key| keys.contains(key));
+        earlier.retain(|job| {
+            twins.contains(job)
+                || !identities.is_empty() && identities.contains(&self.before.job(*job).identity())
+        });
+        self.before.resolve(&earlier, Some(&self.before.neighbour(self.after)?))?;
+        Ok(earlier
+            .into_iter()
+            .map(|job| ((self.before.job(job).key.clone(), self.before.resolved(job).fingerprint), job))
+            .collect())
+    }
+
+    /// The effect on each of these jobs of `after`. `all_evals` widens every entry's evals.
+    pub fn effects(&self, jobs: &[JobRef], all_evals: bool) -> Result<Vec<Effect>> {
+        let earlier = self.resolve(jobs)?;
+        let effect = |&reference: &JobRef| {
+            let (job, now) = (self.after.job(reference), self.after.resolved(reference));
+            let same = earlier.get(&(job.key.clone(), now.fingerprint)).copied();
+            let before =
+                same.or_else(|| self.before.counterpart(job)).map(|twin| self.before.resolved(twin).clone());
+            let status = if same.is_some() {
+                Status::Unchanged
+            } else if before.is_some() {
+                Status::Changed
+            } else {
+                Status::New
+            };
+            let differences =
+                before.as_ref().map(|before| now.manifest.since(&before.manifest)).unwrap_or_default();
+            let wide = all_evals || self.wants_all_evals(job);
+            let covering = || self.entries.iter().filter(|entry| entry.covers(job, wide));
+            let declared =
+                covering().any(|entry| !entry.perf_neutral && (!entry.append_only || status == Status::New));
+            let edits_only = status == Status::Changed
+                && differences.iter().all(|difference| difference.entry.section.is_file());
+            // An entry that says the change matters outweighs one that says it does not.
+            let matters = |entry: &&Entry| {
+                !entry.perf_neutral && entry.covers_scenario(job.scenario) && entry.names_key(&job.key)
+            };
+            let spoken_for = job.kind == JobKind::Eval && self.entries.iter().any(matters);
+            let contradicted = job.kind == JobKind::Eval
+                && self.entries.iter().any(|entry| matters(entry) && !entry.append_only);
+            let waived =
+                edits_only && !declared && !contradicted && covering().any(|entry| entry.perf_neutral);
+            Effect {
+                status,
+                before,
+                differences,
+                declared,
+                waived,
+                accounted: declared || waived || spoken_for,
+            }
+        };
+        Ok(jobs.iter().map(effect).collect())
+    }
+
+    /// The jobs of a snapshot that an entry speaks of.
+    pub fn covered(snapshot: &Snapshot, entry: &Entry) -> Vec<JobRef> {
+        let mut jobs = snapshot.jobs_of(|key| entry.names_key(key));
+        jobs.retain(|&job| entry.covers(snapshot.job(job), false));
+        jobs
+    }
+
+    /// Whether an entry's cause lies outside git: it says so, or one of its names stands for jobs that the
+    /// change leaves exactly as they were.
+    pub fn is_refresh(&self, entry: &Entry) -> Result<bool> {
+        if entry.append_only || entry.perf_neutral {
+            return Ok(false);
+        }
+        if entry.rerun || self.before.config.unreadable.is_some() || self.after.config.unreadable.is_some() {
+            return Ok(true);
+        }
+        let covered = [self.before, self.after].map(|snapshot| (snapshot, Self::covered(snapshot, entry)));
+        for (name, _) in &entry.names {
+            let [before, after] = covered.each_ref().map(|(snapshot, jobs)| {
+                jobs.iter().copied().filter(|&job| wildcard(name, &snapshot.job(job).key)).collect::<Vec<_>>()
+            });
+            let identities = |snapshot: &Snapshot, jobs: &[JobRef]| {
+                jobs.iter()
+                    .map(|&job| (snapshot.job(job).key.clone(), snapshot.job(job).identity()))
+                    .collect::<HashSet<_>>()
+            };
+            if after.is_empty() || identities(self.before, &before) != identities(self.after, &after) {
+                continue;
+            }
+            if self.effects(&after, false)?.iter().all(|effect| effect.status == Status::Unchanged) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,466 @@
+//! Which jobs run, which are reused, and why.
+//!
+//! Fingerprints decide what is true ([`verdict`]), and the changelog decides what is spent ([`change`]).
+
+pub mod change;
+pub mod keep;
+pub mod ledger;
+pub mod verdict;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::change::{Change, Effect, Status};
+use self::ledger::Ledger;
+use self::verdict::{Judge, Scrutiny, Stale, Valid};
+use crate::config::changelog::{Changelog, Entry};
+use crate::config::load_changelog;
+use crate::error::{Error, Problem, Result};
+use crate::inferencex;
+use crate::job::{self, Job, JobKind, LOCAL, Scenario};
+use crate::rule::{Fault, Rule};
+use crate::snapshot::{JobRef, Resolved, Snapshot, Workspace};
+use crate::store::{Index, Store};
+use crate::text::wildcard;
+
+/// The trees that a command looks at.
+pub struct Span<'w> {
+    pub head: Snapshot<'w>,
+    pub changelog: Changelog,
+    pub base: Option<Base<'w>>,
+}
+
+/// The merge base of the head with the revision that the caller named.
+pub struct Base<'w> {
+    pub revision: String,
+    pub snapshot: Snapshot<'w>,
+    pub changelog: Changelog,
+    /// The indexes of the head's entries that it lacks.
+    pub new_entries: Vec<usize>,
+}
+
+impl<'w> Span<'w> {
+    pub fn open(workspace: &'w Workspace, base: Option<&str>, head: Option<&str>) -> Result<Self> {
+        let head_commit = head.map(|revision| workspace.repo("--head")?.resolve(revision)).transpose()?;
+        let merge_base = |revision: &str| {
+            let repo = workspace.repo("--base")?;
+            let (base, head) =
+                (repo.resolve(revision)?, head_commit.map_or_else(|| repo.resolve("HEAD"), Ok)?);
+            repo.merge_base(base, head)?.ok_or_else(|| {
+                Error::input(
+                    format!("`{revision}` shares no history with the head"),
+                    "name a branch that this one started from",
+                )
+            })
+        };
+        let base_commit = base.map(merge_base).transpose()?;
+        let tree = head_commit
+            .map_or_else(|| Ok(workspace.tree.clone()), |commit| workspace.tree.at(commit).map(Arc::new))?;
+        let (head, changelog) =
+            rayon::join(|| workspace.present(head_commit), || load_changelog(&tree, false));
+        let (head, changelog) = (head?, changelog?);
+        let base = base.zip(base_commit).map(|(revision, commit)| {
+            let snapshot = workspace.past(commit, &head.config.settings)?;
+            let earlier = load_changelog(&snapshot.tree, true)?;
+            Ok::<_, Error>(Base {
+                revision: revision.to_owned(),
+                new_entries: changelog.added_since(&earlier.marks()),
+                changelog: earlier,
+                snapshot,
+            })
+        });
+        Ok(Self { base: base.transpose()?, head, changelog })
+    }
+
+    pub fn new_entries(&self) -> Vec<&Entry> {
+        self.base
+            .iter()
+            .flat_map(|base| &base.new_entries)
+            .map(|&index| &self.changelog.entries[index])
+            .collect()
+    }
+
+    pub fn change(&self) -> Option<Change<'_>> {
+        self.base.as_ref().map(|base| Change {
+            before: &base.snapshot,
+            after: &self.head,
+            entries: self.new_entries(),
+        })
+    }
+
+    /// What is wrong with these entries, a name that stands for no key included.
+    pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Fault> {
+        let mut faults: Vec<_> = entries.iter().flat_map(|entry| &entry.faults).cloned().collect();
+        let known = || self.head.config.key_names();
+        for (name, place) in entries
+            .iter()
+            .flat_map(|entry| &entry.names)
+            .filter(|(name, _)| !known().any(|key| wildcard(name, key)))
+        {
+            let removed = self
+                .base
+                .as_ref()
+                .is_some_and(|base| base.snapshot.config.key_names().any(|key| wildcard(name, key)));
+            let problem = match removed {
+                true => Problem::new(format!("a new entry names `{name}`, which this change removed"))
+                    .hint("drop it from the entry: a removed key has nothing to run"),
+                false => Problem::new(format!("a new entry names `{name}`, which is no key")).suggest(
+                    name,
+                    known(),
+                    "`ixbuild plan` lists the keys",
+                ),
+            };
+            faults.push(Rule::UnknownKey.broken(problem.at(place.clone())));
+        }
+        faults
+    }
+
+    pub fn judge(&self, index: Index, scrutiny: Scrutiny) -> Judge<'_> {
+        let ledger = Ledger::new(&self.head, &self.changelog, self.base.as_ref().map(|base| &base.snapshot));
+        Judge::new(ledger, index, self.head.config.settings.max_age(), scrutiny)
+    }
+
+    /// The jobs that keys, job ids and globs stand for, of both eval tiers; all of them if there are no names.
+    pub fn named(&self, names: &[String]) -> Result<Vec<JobRef>> {
+        let head = &self.head;
+        if names.is_empty() {
+            return Ok(head.jobs_of(|_| true));
+        }
+        let mut jobs = std::collections::BTreeSet::new();
+        for name in names.iter().map(|name| name.trim_end_matches('/')) {
+            let key_part = name.split('/').next().unwrap_or(name);
+            let may_hold =
+                |key: &str| name.contains(['*', '?']) || key == name || crate::text::slug(key) == key_part;
+            let candidates = head.jobs_of(may_hold);
+            let is_named = |&job: &JobRef| {
+                wildcard(name, &head.job(job).key) || wildcard(name, head.job(job).id.as_str())
+            };
+            let found: Vec<_> = candidates.iter().copied().filter(is_named).collect();
+            if found.is_empty() {
+                let known =
+                    head.config.key_names().chain(candidates.iter().map(|&job| head.job(job).id.as_str()));
+                return Err(Problem::new(format!("no key or job matches `{name}`"))
+                    .suggest(name, known, "`ixbuild plan --each` lists them")
+                    .into());
+            }
+            jobs.extend(found);
+        }
+        Ok(jobs.into_iter().collect())
+    }
+}
+
+/// Which jobs a plan is about.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// Keys, job ids and globs.
+    pub names: Vec<String>,
+    /// Run new and changed jobs that no entry declares.
+    pub undeclared: bool,
+    pub trim_conc: bool,
+    pub all_evals: bool,
+    pub evals_only: bool,
+    /// Run jobs that have a valid result too.
+    pub force: bool,
+    /// Take exactly the named jobs, though the settings keep curves whole.
+    pub exactly: bool,
+    pub scrutiny: Scrutiny,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Run,
+    Reuse,
+    Hold,
+    Blocked,
+}
+
+pub struct Item<'a> {
+    pub job: Cow<'a, Job>,
+    pub resolved: Arc<Resolved>,
+    /// What the change does to it, if there is a base.
+    pub effect: Option<Effect>,
+    pub verdict: Result<Valid, Stale>,
+    pub action: Action,
+    /// How long it took last time.
+    pub seconds: Option<f64>,
+}
+
+impl Item<'_> {
+    /// The GPUs that it holds while it runs.
+    pub fn gpus(&self) -> i64 {
+        gpus(&self.job)
+    }
+
+    pub fn gpu_hours(&self) -> Option<f64> {
+        self.seconds.map(|seconds| seconds * self.gpus() as f64 / 3600.0)
+    }
+}
+
+/// From `gpus` or, on a GPU runner, from the job's parallelism.
+pub fn gpus(job: &Job) -> i64 {
+    let parallel =
+        job.runner() != LOCAL && (job.scenario != Scenario::Matrix || job.params.contains_key("tp"));
+    job::integer(&job.params, "gpus").unwrap_or(if parallel {
+        inferencex::resources(&job.params).0
+    } else {
+        0
+    })
+}
+
+pub struct Plan<'a> {
+    pub span: &'a Span<'a>,
+    pub judge: Judge<'a>,
+    pub items: Vec<Item<'a>>,
+    /// Faults of the new changelog entries. They may make the plan other than its author meant.
+    pub faults: Vec<Fault>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(span: &'a Span<'a>, store: &Store, selection: &Selection) -> Result<Self> {
+        let entries =
+            if span.base.is_some() { span.new_entries() } else { span.changelog.entries.iter().collect() };
+        // Two entries that have run together declare neither one's jobs.
+        if let Some(fused) =
+            entries.iter().flat_map(|entry| &entry.faults).find(|fault| fault.rule == Rule::DuplicateKey)
+        {
+            return Err(fused.problem.clone().into());
+        }
+        let faults = span.faults_of(&span.new_entries());
+        let (head, change) = (&span.head, span.change());
+        let exact: HashSet<_> = selection.names.iter().map(String::as_str).collect();
+        let mut jobs = span.named(&selection.names)?;
+        jobs.retain(|&reference| {
+            let job = head.job(reference);
+            let wide =
+                selection.all_evals || change.as_ref().is_some_and(|change| change.wants_all_evals(job));
+            (job.is_selected(wide) || exact.contains(job.id.as_str()))
+                && (job.kind == JobKind::Eval || !selection.evals_only)
+        });
+        let (index, resolved) = rayon::join(|| store.index(), || head.resolve(&jobs, None));
+        let mut plan =
+            Self { span, judge: span.judge(index?, selection.scrutiny), items: Vec::new(), faults };
+        resolved?;
+        let mut effects =
+            change.map(|change| change.effects(&jobs, selection.all_evals)).transpose()?.map(Vec::into_iter);
+        plan.judge.prepare(jobs.iter().map(|&job| &**head.resolved(job)))?;
+
+        plan.items.reserve(jobs.len());
+        for reference in jobs {
+            let (resolved, effect) = (head.resolved(reference), effects.as_mut().and_then(Iterator::next));
+            let wanted = effect.as_ref().is_none_or(|effect| effect.declared || !selection.names.is_empty());
+            let newly_blocked = |effect: &Effect| {
+                !resolved.blockers.is_empty()
+                    && effect.before.as_ref().is_some_and(|before| before.blockers.is_empty())
+            };
+            if wanted
+                || effect
+                    .as_ref()
+                    .is_some_and(|effect| effect.status != Status::Unchanged || newly_blocked(effect))
+            {
+                let spend =
+                    wanted || (selection.undeclared && effect.as_ref().is_some_and(|effect| !effect.waived));
+                plan.items.push(plan.item(
+                    Cow::Borrowed(head.job(reference)),
+                    resolved.clone(),
+                    effect,
+                    spend,
+                    selection.force,
+                )?);
+            }
+        }
+        if selection.trim_conc {
+            plan.trim(selection)?;
+        } else if head.config.settings.whole_curves.0 && !selection.exactly {
+            plan.complete_curves()?;
+        }
+        Ok(plan)
+    }
+
+    fn item(
+        &self,
+        job: Cow<'a, Job>,
+        resolved: Arc<Resolved>,
+        effect: Option<Effect>,
+        spend: bool,
+        force: bool,
+    ) -> Result<Item<'a>> {
+        let verdict =
+            if force && spend { Err(Stale::Forced) } else { self.judge.verdict(&job, &resolved)? };
+        let action = match &verdict {
+            _ if !resolved.blockers.is_empty() => Action::Blocked,
+            Ok(_) => Action::Reuse,
+            Err(_) if spend => Action::Run,
+            Err(_) => Action::Hold,
+        };
+        let timed = verdict
+            .iter()
+            .map(|valid| &valid.stored)
+            .chain(self.judge.index.of_job(&job.id))
+            .find(|stored| stored.name.duration_ms > 0);
+        Ok(Item {
+            seconds: timed.map(|stored| stored.name.seconds()),
+            job,
+            resolved,
+            effect,
+            verdict,
+            action,
+        })
+    }
+
+    /// Keeps the lowest concurrency of each configuration. Evals stay whole.
+    fn trim(&mut self, selection: &Selection) -> Result<()> {
+        let mut rows: Vec<_> =
+            std::mem::take(&mut self.items).into_iter().map(|item| (item.job.params.clone(), item)).collect();
+        // A held job must not stand in for one that is to run.
+        inferencex::trim(&mut rows, |(row, item)| {
+            let spent = item.action != Action::Hold
+                && item.effect.as_ref().is_none_or(|effect| {
+                    effect.declared || selection.undeclared || !selection.names.is_empty()
+                });
+            (item.job.kind == JobKind::Throughput && spent).then_some(row)
+        });
+        let head = &self.span.head;
+        let analyzer = head.analyzer();
+        for (params, item) in rows {
+            // A result for a whole list of concurrencies answers for its lowest one too.
+            if params == item.job.params || item.action != Action::Run {
+                self.items.push(item);
+                continue;
+            }
+            let job = Job { params, ..item.job.into_owned() };
+            let resolved = head.resolve_other(&analyzer, &job)?;
+            self.items.push(self.item(Cow::Owned(job), resolved, item.effect, true, selection.force)?);
+        }
+        Ok(())
+    }
+
+    /// The throughput jobs that are not listed, on the curves of the listed ones that `picks`.
+    fn rest_of_curves(&self, picks: impl Fn(&Item) -> bool) -> Result<(HashSet<String>, Vec<JobRef>)> {
+        let head = &self.span.head;
+        let measured = || self.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
+        let curves: HashSet<_> =
+            measured().filter(|item| picks(item)).map(|item| head.curve(&item.job)).collect();
+        let listed: HashSet<_> = measured().map(|item| &item.job.id).collect();
+        let mut rest = if curves.is_empty() { Vec::new() } else { head.jobs_of(|_| true) };
+        rest.retain(|&job| {
+            Some(head.job(job)).is_some_and(|job| {
+                job.kind == JobKind::Throughput
+                    && !listed.contains(&job.id)
+                    && curves.contains(&head.curve(job))
+            })
+        });
+        head.resolve(&rest, None)?;
+        Ok((curves, rest))
+    }
+
+    fn complete_curves(&mut self) -> Result<()> {
+        let head = &self.span.head;
+        let (curves, rest) = self.rest_of_curves(|item| item.action == Action::Run)?;
+        let mut effects =
+            self.span.change().map(|change| change.effects(&rest, false)).transpose()?.map(Vec::into_iter);
+        for job in rest {
+            self.items.push(self.item(
+                Cow::Borrowed(head.job(job)),
+                head.resolved(job).clone(),
+                effects.as_mut().and_then(Iterator::next),
+                true,
+                false,
+            )?);
+        }
+        for item in self.items.iter_mut().filter(|item| {
+            item.action != Action::Blocked
+                && item.job.kind == JobKind::Throughput
+                && curves.contains(&head.curve(&item.job))
+        }) {
+            item.action = Action::Run;
+            if item.verdict.is_ok() {
+                item.verdict = Err(Stale::WithCurve);
+            }
+        }
+        Ok(())
+    }
+
+    /// For each curve that the plan adds to, the points that it would still lack afterwards.
+    pub fn gaps(&self) -> Result<BTreeMap<String, Vec<&Job>>> {
+        let head = &self.span.head;
+        let mut gaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        if self.span.base.is_some() {
+            let (curves, rest) = self.rest_of_curves(|item| {
+                item.action == Action::Run || item.effect.as_ref().is_some_and(|effect| effect.declared)
+            })?;
+            let unmeasured = self.items.iter().filter(|item| {
+                item.job.kind == JobKind::Throughput && matches!(item.action, Action::Hold | Action::Blocked)
+            });
+            let mut lacking: Vec<&Job> =
+                unmeasured.map(|item| &*item.job).filter(|job| curves.contains(&head.curve(job))).collect();
+            for job in rest {
+                lacking.extend(
+                    self.judge.verdict(head.job(job), head.resolved(job))?.is_err().then(|| head.job(job)),
+                );
+            }
+            lacking.into_iter().for_each(|job| gaps.entry(head.curve(job)).or_default().push(job));
+        }
+        Ok(gaps)
+    }
+
+    pub fn count(&self, action: Action) -> usize {
+        self.items.iter().filter(|item| item.action == action).count()
+    }
+
+    /// The GPU-hours of the jobs with this action, as far as past durations say, and how many have none.
+    pub fn gpu_hours(&self, action: Action) -> (f64, usize) {
+        let items = || self.items.iter().filter(|item| item.action == action && item.gpus() > 0);
+        (
+            items().filter_map(Item::gpu_hours).fold(0.0, |sum, hours| sum + hours),
+            items().filter(|item| item.seconds.is_none()).count(),
+        )
+    }
+
+    /// Why a job has its action, most telling first.
+    pub fn reasons(&self, item: &Item) -> Vec<String> {
+        let entry = |index: &usize| self.span.changelog.entries[*index].label();
+        let mut reasons: Vec<_> =
+            item.resolved.blockers.iter().map(|fault| fault.problem.to_string()).collect();
+        let changes = item.effect.iter().flat_map(|effect| &effect.differences).map(ToString::to_string);
+        let status = item.effect.as_ref().map(|effect| effect.status);
+        match &item.verdict {
+            Ok(valid) if valid.waivers.is_empty() => {
+                reasons.extend(item.resolved.blockers.is_empty().then(|| "has a valid result".to_owned()))
+            }
+            Ok(valid) => {
+                reasons.extend(valid.waivers.iter().map(|index| format!("waived by {}", entry(index))))
+            }
+            Err(Stale::Refreshed { entry: index, .. }) => {
+                reasons.push(format!("refreshed by {}", entry(index)))
+            }
+            Err(Stale::Expired { .. }) => reasons.push("its result is older than `max-age`".to_owned()),
+            Err(Stale::Damaged(what)) => reasons.push(format!("its stored result is damaged: {what}")),
+            Err(Stale::Forced) => reasons.push("--force".to_owned()),
+            Err(Stale::WithCurve) => reasons.push("another point of its curve runs".to_owned()),
+            Err(_) if status == Some(Status::New) => reasons.push("new".to_owned()),
+            Err(_) if status == Some(Status::Changed) => {}
+            Err(Stale::NeverRun) => reasons.push(
+                if status.is_some() { "unchanged, but has no result" } else { "has no result" }.to_owned(),
+            ),
+            Err(Stale::InputsChanged { differences, .. }) if differences.is_empty() => {
+                reasons.push("its inputs changed since its last result".to_owned())
+            }
+            Err(Stale::InputsChanged { differences, .. }) => {
+                reasons.extend(differences.iter().map(ToString::to_string))
+            }
+        }
+        reasons.extend(changes);
+        if let (Action::Hold, Some(effect)) = (item.action, &item.effect) {
+            reasons.push(
+                if effect.waived { "waived, with no result to carry" } else { "no entry declares it" }
+                    .to_owned(),
+            );
+        }
+        reasons
+    }
+}

@@ -1,0 +1,166 @@
+//! Whether a job has a valid result and, if not, why. Running, planning and explaining all use this one answer.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::ledger::Ledger;
+use crate::digest::Digest;
+use crate::error::Result;
+use crate::job::Job;
+use crate::limits;
+use crate::manifest::{Difference, Manifest};
+use crate::snapshot::Resolved;
+use crate::store::{Index, Loaded, Record, Stored, Unreadable};
+
+#[derive(Clone)]
+pub struct Valid {
+    pub stored: Stored,
+    /// The changelog entries that carried it here, if it was measured at another fingerprint.
+    pub waivers: Vec<usize>,
+}
+
+#[derive(Clone)]
+pub enum Stale {
+    NeverRun,
+    /// Its last result had other inputs. A shared store is not asked how they differ.
+    InputsChanged {
+        last: Stored,
+        differences: Vec<Difference>,
+    },
+    /// By the changelog entry with this index.
+    Refreshed {
+        entry: usize,
+        last: Stored,
+    },
+    Expired {
+        last: Stored,
+    },
+    Damaged(String),
+    Forced,
+    /// Another point of its curve must run, and the settings keep curves whole.
+    WithCurve,
+}
+
+/// How far a result is checked before it counts as valid.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Scrutiny {
+    /// This machine's records and small outputs are read; a shared store is only listed.
+    #[default]
+    Quick,
+    /// This machine's outputs are read whole.
+    Local,
+    /// The shared store's are too.
+    Everything,
+}
+
+pub struct Judge<'a> {
+    pub ledger: Ledger<'a>,
+    pub index: Index,
+    pub max_age: Option<Duration>,
+    pub scrutiny: Scrutiny,
+    /// What each result that has been read turned out to be, by the tag in its name.
+    checked: HashMap<(u64, bool), Option<String>>,
+    manifests: std::cell::RefCell<HashMap<(Digest, Digest), Manifest>>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(ledger: Ledger<'a>, index: Index, max_age: Option<Duration>, scrutiny: Scrutiny) -> Self {
+        Self { ledger, index, max_age, scrutiny, checked: HashMap::new(), manifests: Default::default() }
+    }
+
+    fn damage(stored: &Stored, scrutiny: Scrutiny) -> Result<Option<String>> {
+        if !stored.shelf.is_local && scrutiny != Scrutiny::Everything {
+            return Ok(None);
+        }
+        let hashed_up_to = if scrutiny == Scrutiny::Quick { limits::SMALL_FILE_BYTES } else { u64::MAX };
+        match stored.record().and_then(|record| stored.shelf.check_outputs(&record, hashed_up_to)) {
+            Ok(()) => Ok(None),
+            Err(Unreadable::Damaged(what)) => Ok(Some(what)),
+            Err(Unreadable::Failed(error)) => Err(error),
+        }
+    }
+
+    /// Checks the newest result of each of these jobs ahead of time, in parallel.
+    pub fn prepare<'r>(&mut self, jobs: impl Iterator<Item = &'r Resolved>) -> Result<()> {
+        use rayon::prelude::*;
+        let newest: Vec<_> =
+            jobs.filter_map(|job| self.index.with_fingerprint(job.fingerprint).next()).collect();
+        let scrutiny = self.scrutiny;
+        let check = |stored: &Stored| {
+            Ok(((stored.name.check, stored.shelf.is_local), Self::damage(stored, scrutiny)?))
+        };
+        self.checked = newest.into_par_iter().map(check).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Why a result does not count for a job, if it does not. Its fingerprint is the caller's concern.
+    pub fn fault(&self, job: &Job, stored: &Stored) -> Result<Option<Stale>> {
+        let age = Timestamp::now().as_millisecond().saturating_sub(stored.name.finished_ms);
+        if self.max_age.is_some_and(|limit| i128::from(age) > limit.as_millis() as i128) {
+            return Ok(Some(Stale::Expired { last: stored.clone() }));
+        }
+        match self.ledger.refresh_of(job, stored) {
+            Ok(Some(entry)) => return Ok(Some(Stale::Refreshed { entry, last: stored.clone() })),
+            Err(Unreadable::Damaged(what)) => return Ok(Some(Stale::Damaged(what))),
+            Err(Unreadable::Failed(error)) => return Err(error),
+            Ok(None) => {}
+        }
+        let known = self.checked.get(&(stored.name.check, stored.shelf.is_local)).cloned();
+        let damage = known.map_or_else(|| Self::damage(stored, self.scrutiny), Ok)?;
+        if damage.is_some() && self.scrutiny == Scrutiny::Everything {
+            // Plans that only list the store would go on counting on it. A reader may lack the right to write.
+            _ = stored.shelf.set_aside(&stored.name);
+        }
+        Ok(damage.map(Stale::Damaged))
+    }
+
+    /// The newest valid result: one with the job's own fingerprint, or else one that waivers carry to it.
+    pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
+        let mut first_fault = None;
+        let mut look = |fingerprint, waivers: &[usize]| -> Result<Option<Valid>> {
+            for stored in self.index.with_fingerprint(fingerprint) {
+                match self.fault(job, stored)? {
+                    None => return Ok(Some(Valid { stored: stored.clone(), waivers: waivers.to_vec() })),
+                    fault => first_fault = first_fault.take().or(fault),
+                }
+            }
+            Ok(None)
+        };
+        if let Some(valid) = look(resolved.fingerprint, &[])? {
+            return Ok(Ok(valid));
+        }
+        let mut waivers = Vec::new();
+        for (fingerprint, waiver) in self.ledger.waived_from(job, resolved.fingerprint, &self.index)? {
+            waivers.push(waiver);
+            if let Some(valid) = look(fingerprint, &waivers)? {
+                return Ok(Ok(valid));
+            }
+        }
+        Ok(Err(match (first_fault, self.index.of_job(&job.id).next()) {
+            (Some(fault), _) => fault,
+            (None, None) => Stale::NeverRun,
+            (None, Some(last)) => {
+                let earlier = last
+                    .shelf
+                    .is_local
+                    .then(|| last.record().and_then(|record| self.manifest(last, &record)).ok())
+                    .flatten();
+                Stale::InputsChanged {
+                    last: last.clone(),
+                    differences: earlier.map(|earlier| resolved.manifest.since(&earlier)).unwrap_or_default(),
+                }
+            }
+        }))
+    }
+
+    /// A stored manifest. Many results share its larger parts, which are read once.
+    pub fn manifest(&self, stored: &Stored, record: &Record) -> Loaded<Manifest> {
+        let key = (record.manifest.setup, record.manifest.files);
+        if !self.manifests.borrow().contains_key(&key) {
+            self.manifests.borrow_mut().insert(key, stored.shelf.manifest(record)?);
+        }
+        Ok(Manifest { own: record.manifest.own.clone(), ..self.manifests.borrow()[&key].clone() })
+    }
+}

@@ -1,0 +1,91 @@
+#!/bin/bash
+# Runs one attempt at a job on a Slurm node. ixbuild puts the attempt's data in place of the line below.
+# Secrets are not among it: they arrive in the environment, and are masked before the log is written.
+# shellcheck disable=SC2154  # The data sets the variables whose names start with ix_.
+#@DATA@
+
+ix_cancelled=false
+trap 'ix_cancelled=true; [[ -z $ix_child ]] || kill -TERM -- "-$ix_child" 2>/dev/null' TERM INT HUP
+
+ix_mask() {
+  trap '' TERM INT HUP
+  LC_ALL=C exec awk '
+    BEGIN { count = split(ENVIRON["IXBUILD_MASKED"], secrets, "\n") }
+    {
+      for (each = 1; each <= count; each++) {
+        rest = $0; $0 = ""
+        while (at = index(rest, secrets[each])) {
+          $0 = $0 substr(rest, 1, at - 1) "***"
+          rest = substr(rest, at + length(secrets[each]))
+        }
+        $0 = $0 rest
+      }
+      print; fflush()
+    }'
+}
+if [[ -n $IXBUILD_MASKED ]]; then
+  exec > >(ix_mask >"$ix_folder/log") 2>&1
+  ix_masker=$!
+else
+  exec >"$ix_folder/log" 2>&1
+fi
+
+ix_machine=${SLURMD_NODENAME:-$HOSTNAME}
+ix_runner=$ix_machine
+if [[ -n $ix_family && " ${ix_nodes[*]} " != *" $ix_machine "* ]]; then
+  ix_runner=${ix_family}_$SLURM_JOB_ID
+fi
+
+# Runs some bash in a process group of its own, with the job's environment and no other, and ends the group.
+ix_step() {
+  local code
+  (
+    for ix_name in $(compgen -e); do
+      case $ix_name in
+        SLURM_* | SLURMD_* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HIP_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL) ;;
+        *) [[ " ${ix_passed[*]} " == *" $ix_name "* ]] || export -n "${ix_name?}" ;;
+      esac
+    done
+    cd "$ix_folder/job" || exit 127
+    exec timeout --kill-after=5 "$2" env "RUNNER_NAME=$ix_runner" "${ix_env[@]}" bash -c "$1" </dev/null
+  ) &
+  ix_child=$!
+  while wait "$ix_child"; code=$?; kill -0 "$ix_child" 2>/dev/null; do :; done
+  if kill -TERM -- "-$ix_child" 2>/dev/null; then
+    for _ in {1..50}; do
+      kill -0 -- "-$ix_child" 2>/dev/null || break
+      sleep 0.1
+    done
+    kill -KILL -- "-$ix_child" 2>/dev/null
+  fi
+  ix_child=
+  return "$code"
+}
+
+ix_started=$(date +%s%3N)
+ix_step "$ix_command" "$ix_timeout"
+ix_code=$?
+ix_elapsed=$(($(date +%s%3N) - ix_started))
+ix_timed_out=false ix_refused=false
+if ((ix_code != 0 && ix_timeout > 0 && ix_elapsed >= ix_timeout * 1000)); then
+  ix_timed_out=true
+fi
+if ((ix_code == 0)) && [[ -n $ix_accept && $ix_cancelled == false ]]; then
+  ix_step "$ix_accept" "$ix_timeout" || ix_code=$? ix_refused=true
+fi
+ix_interrupted=$ix_cancelled
+if [[ -n $ix_cleanup ]]; then
+  # Cleaning up may well delete the outputs.
+  ((ix_code != 0)) || cp -al "$ix_folder/job" "$ix_folder/kept" || rm -rf "${ix_folder:?}/kept"
+  ix_step "$ix_cleanup" 600 || echo "ixbuild: \`cleanup\` failed with exit $?"
+fi
+
+exec >/dev/null 2>&1
+for _ in {1..100}; do
+  kill -0 "$ix_masker" || break
+  sleep 0.05
+done
+printf '{"code": %d, "refused": %s, "timed-out": %s, "cancelled": %s, "seconds": %de-3, "machine": "%s"}\n' \
+  "$ix_code" "$ix_refused" "$ix_timed_out" "$ix_interrupted" "$ix_elapsed" "$ix_machine" >"$ix_folder/status.partial"
+mv "$ix_folder/status.partial" "$ix_folder/status.json"
+exit "$ix_code"

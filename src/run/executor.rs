@@ -1,0 +1,105 @@
+//! What the scheduler needs of a place that runs jobs.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::outputs::Outputs;
+use crate::error::Result;
+use crate::job::Env;
+
+/// In an attempt's folder: the scratch folder, the masked log, how it ended, and the outputs as they were
+/// before `cleanup`.
+pub const SCRATCH: &str = "job";
+pub const LOG: &str = "log";
+pub const STATUS: &str = "status.json";
+pub const KEPT: &str = "kept";
+
+/// All that an executor needs to run one attempt.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Launch {
+    pub job: String,
+    /// Tells this attempt from every other.
+    pub token: String,
+    pub folder: PathBuf,
+    /// Where the command runs.
+    pub workspace: PathBuf,
+    pub command: String,
+    pub accept: Option<String>,
+    pub cleanup: Option<String>,
+    pub outputs: Outputs,
+    /// Variables that may be written down.
+    pub env: Env,
+    /// The caller's variables. They may be secret.
+    pub passed: Env,
+    pub masked: Vec<String>,
+    pub timeout: Option<Duration>,
+    /// The nodes that the runner label lists, and the family to take the name of on any other.
+    pub nodes: Vec<String>,
+    pub family: Option<String>,
+    pub slurm_arguments: Vec<String>,
+}
+
+/// What the process that watched a job wrote down when it ended.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Status {
+    /// As bash gives it: 128 and the number for a signal.
+    pub code: i32,
+    /// The code is that of `accept`, not of the command.
+    pub refused: bool,
+    pub timed_out: bool,
+    pub cancelled: bool,
+    pub seconds: f64,
+    pub machine: String,
+}
+
+impl Status {
+    pub fn read(folder: &Path) -> Option<Self> {
+        serde_json::from_slice(&std::fs::read(folder.join(STATUS)).ok()?).ok()
+    }
+
+    pub fn end(&self) -> End {
+        let signal = nix::sys::signal::Signal::try_from(self.code - 128).ok();
+        match (self.code, signal) {
+            _ if self.timed_out => End::Failed("it timed out".to_owned()),
+            _ if self.cancelled => End::Cancelled,
+            (0, _) => End::Passed,
+            (code, _) if self.refused => End::Failed(format!("`accept` refused its outputs (exit {code})")),
+            (code, Some(signal)) => End::Failed(format!("exit {code}, as after {signal}")),
+            (code, None) => End::Failed(format!("exit {code}")),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum End {
+    Passed,
+    Failed(String),
+    Cancelled,
+    /// Its node failed or was taken away, which is no fault of the job's.
+    Lost(String),
+    /// The executor would not take it, and would not a second time.
+    Refused(String),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Update {
+    /// It has left the queue, for the named machine.
+    Running(String),
+    Ended(End),
+}
+
+/// Jobs are known by the scheduler's index for them.
+pub trait Executor {
+    /// Starts or queues an attempt. While `claim` is open, no other run touches the job.
+    fn submit(&mut self, job: usize, launch: Launch, claim: &File) -> Result<()>;
+    /// Watches an attempt that an earlier run submitted.
+    fn adopt(&mut self, job: usize, launch: Launch);
+    /// What has happened since the last call. It does not wait.
+    fn poll(&mut self) -> Vec<(usize, Update)>;
+    /// Asks for these jobs to stop. Each still ends through [`Executor::poll`].
+    fn cancel(&mut self, jobs: &[usize]);
+}

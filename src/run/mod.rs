@@ -1,0 +1,258 @@
+//! Carries out a plan: checks what can be checked before anything is spent, starts jobs as [`queue`] allows,
+//! and stores each one as it ends.
+
+pub mod attempt;
+pub mod executor;
+pub mod history;
+pub mod local;
+mod mask;
+mod outputs;
+pub mod prepare;
+pub mod queue;
+mod scheduler;
+pub mod slurm;
+pub mod supervisor;
+
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use self::executor::Executor;
+use self::history::Summary;
+use self::prepare::{Checkout, Preparer};
+use self::queue::{Lane, Policy};
+use self::scheduler::Scheduler;
+pub use self::scheduler::{Event, collect_finished, cost};
+use crate::error::{Context, Error, Result};
+use crate::job::Env;
+use crate::plan::{Action, Item, Plan};
+use crate::store::{self, Scope, Store, Stored, Unreadable};
+use crate::text::count;
+
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    pub policy: Policy,
+    pub in_place: bool,
+    /// Jobs that are not `local` may run.
+    pub fleet: bool,
+    pub timeout: Option<Duration>,
+    pub max_jobs: Option<usize>,
+    pub max_gpu_hours: Option<f64>,
+    pub run_id: String,
+    /// The caller's environment, from which jobs get what the settings pass on.
+    pub caller: Env,
+}
+
+/// What became of one job of the plan.
+#[derive(Clone)]
+pub enum Outcome {
+    Reused(Stored),
+    Ran {
+        stored: Stored,
+        flaky: bool,
+    },
+    Failed {
+        why: String,
+        tail: String,
+    },
+    /// It was to run, but could not or was stopped.
+    Skipped(String),
+    Held,
+    Blocked,
+}
+
+impl Outcome {
+    pub fn stored(&self) -> Option<&Stored> {
+        if let Self::Reused(stored) | Self::Ran { stored, .. } = self { Some(stored) } else { None }
+    }
+}
+
+pub struct Report {
+    /// One for each item of the plan.
+    pub outcomes: Vec<Outcome>,
+    /// Why results that are stored here could not be sent to the shared store.
+    pub unsent: Vec<Error>,
+    pub summary: Summary,
+}
+
+/// A plan that has passed every check, with the lane of each job that will run.
+pub struct Run<'a> {
+    preparer: Preparer<'a>,
+    outcomes: Vec<Outcome>,
+    lanes: Vec<(usize, Lane)>,
+}
+
+impl<'a> Run<'a> {
+    /// Writes nothing unless there is a job to run.
+    pub fn new(plan: &'a Plan<'a>, store: &'a Store, options: &'a Options) -> Result<Self> {
+        if let Some(fault) = plan.faults.first() {
+            return Err(fault.problem.clone().into());
+        }
+        let head = &plan.span.head;
+        if options.in_place
+            && (head.tree.commit().is_some() || options.policy.limits[Lane::Local as usize] > 1)
+        {
+            return Err(Error::input(
+                "--in-place runs one job at a time, on the work tree",
+                "drop --head and --jobs, or drop --in-place",
+            ));
+        }
+        let (mut outcomes, mut lanes) = (Vec::new(), Vec::new());
+        for (index, item) in plan.items.iter().enumerate() {
+            outcomes.push(match (item.action, &item.verdict) {
+                (Action::Blocked, _) => Outcome::Blocked,
+                (Action::Hold, _) => Outcome::Held,
+                (Action::Reuse, Ok(valid)) => Outcome::Reused(valid.stored.clone()),
+                _ => Outcome::Skipped(
+                    prepare::lane(head, item, options)
+                        .map(|lane| lanes.push((index, lane)))
+                        .err()
+                        .unwrap_or_default(),
+                ),
+            });
+        }
+        let to_run: Vec<_> = lanes.iter().map(|&(index, _)| &plan.items[index]).collect();
+        check_budget(&to_run, options)?;
+        let checkout = if to_run.is_empty() { Checkout::none() } else { Checkout::of(head)? };
+        if let Some(dirt) = to_run
+            .iter()
+            .find_map(|item| checkout.dirt(&item.resolved))
+            .filter(|_| store.scope == Scope::Trusted)
+        {
+            return Err(Error::input(
+                format!("trusted results come from a clean tree only, and {dirt}"),
+                "commit it, or use another IXBUILD_SCOPE",
+            ));
+        }
+        if !to_run.is_empty() {
+            store.prove_writable()?;
+            let work = attempt::work_folder(store);
+            std::fs::create_dir_all(&work).context(|| format!("cannot make {}", work.display()))?;
+        }
+        Ok(Self {
+            preparer: Preparer { plan, store, options, checkout, analyzer: head.analyzer() },
+            outcomes,
+            lanes,
+        })
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.lanes.len()
+    }
+
+    pub fn uses(&self, lane: Lane) -> bool {
+        self.lanes.iter().any(|&(_, own)| own == lane)
+    }
+
+    /// Runs the jobs. `signal` holds the number of a signal that asks for the run to stop, or zero.
+    pub fn execute(
+        self,
+        executors: [&mut dyn Executor; 2],
+        signal: &AtomicUsize,
+        observe: &mut dyn FnMut(Event),
+    ) -> Result<Report> {
+        let (started, clock) = (Timestamp::now(), Instant::now());
+        let Self { preparer, mut outcomes, lanes } = self;
+        let (plan, store) = (preparer.plan, preparer.store);
+        let unsent = Scheduler::new(&preparer, &lanes, executors, observe)?.run(signal, &mut outcomes);
+        let mut summary = Summary {
+            id: preparer.options.run_id.clone(),
+            scope: store.scope.to_string(),
+            started,
+            seconds: clock.elapsed().as_secs_f64(),
+            ..Summary::default()
+        };
+        for (item, outcome) in plan.items.iter().zip(&outcomes) {
+            let seconds = outcome.stored().map_or(0.0, |stored| stored.name.seconds());
+            let gpu_hours = seconds * item.gpus() as f64 / 3600.0;
+            match outcome {
+                Outcome::Reused(_) => {
+                    (summary.reused, summary.gpu_hours_saved, summary.seconds_saved) = (
+                        summary.reused + 1,
+                        summary.gpu_hours_saved + gpu_hours,
+                        summary.seconds_saved + seconds,
+                    )
+                }
+                Outcome::Ran { .. } => {
+                    (summary.ran, summary.gpu_hours_spent) =
+                        (summary.ran + 1, summary.gpu_hours_spent + gpu_hours)
+                }
+                Outcome::Failed { .. } => summary.failed += 1,
+                Outcome::Skipped(_) | Outcome::Blocked => summary.not_run += 1,
+                Outcome::Held => summary.held += 1,
+            }
+        }
+        if summary.ran + summary.reused + summary.failed > 0 {
+            // It is only a convenience, and a store that cannot be written to can still be reused from.
+            _ = store.writing().and_then(|_writing| summary.save(store));
+        }
+        Ok(Report { outcomes, unsent, summary })
+    }
+}
+
+fn check_budget(items: &[&Item], options: &Options) -> Result<()> {
+    if let Some(most) = options.max_jobs.filter(|&most| items.len() > most) {
+        return Err(Error::input(
+            format!("the plan runs {}, above --max-jobs {most}", count(items.len(), "job")),
+            "narrow the selection, or raise the limit",
+        ));
+    }
+    let Some(most) = options.max_gpu_hours else { return Ok(()) };
+    // A job with no past is taken to last as long as it may, or else as long as the longest known one.
+    let assumed = options
+        .timeout
+        .map(|limit| limit.as_secs_f64())
+        .or(items.iter().filter_map(|item| item.seconds).reduce(f64::max));
+    let mut hours = 0.0;
+    for item in items.iter().filter(|item| item.gpus() > 0) {
+        let unknown = || {
+            Error::input(
+                format!("--max-gpu-hours cannot be checked: {} has never run", item.job.id),
+                "bound such jobs with --timeout",
+            )
+        };
+        hours += item.seconds.or(assumed).ok_or_else(unknown)? * item.gpus() as f64 / 3600.0;
+    }
+    if hours > most {
+        return Err(Error::input(
+            format!("the plan takes about {hours:.3} GPU-hours, above --max-gpu-hours {most}"),
+            "narrow the selection, or raise the limit",
+        ));
+    }
+    Ok(())
+}
+
+impl Report {
+    /// Writes each job's outputs to `folder/<job id>`. A job with no result loses any folder that it had there,
+    /// so that old outputs cannot pass for new ones.
+    pub fn deliver(&mut self, plan: &Plan, folder: &Path) -> Result<()> {
+        for (item, outcome) in plan.items.iter().zip(&mut self.outcomes) {
+            let target = folder.join(item.job.id.as_str());
+            if target.is_symlink() || target.parent().is_some_and(Path::is_symlink) {
+                return Err(Error::input(
+                    format!("{} is reached through a symbolic link", target.display()),
+                    "remove the link, or pick another --out",
+                ));
+            }
+            match outcome
+                .stored()
+                .map(|stored| stored.record().and_then(|record| stored.restore(&record, &target)))
+            {
+                Some(Ok(())) => continue,
+                Some(Err(Unreadable::Failed(error))) => return Err(error),
+                Some(Err(Unreadable::Damaged(what))) => {
+                    *outcome = Outcome::Failed {
+                        why: format!("its stored result was damaged during the run: {what}"),
+                        tail: String::new(),
+                    };
+                    self.summary.failed += 1;
+                }
+                None => {}
+            }
+            store::remove_folder(&target)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,323 @@
+//! From a planned job to an attempt: where it may run, its environment, its scratch folder and its record.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::attempt::{Attempt, work_folder};
+use super::executor::{Launch, SCRATCH};
+use super::outputs::Outputs;
+use super::queue::Lane;
+use super::{Options, mask, slurm};
+use crate::config::runners::family;
+use crate::deps::Analyzer;
+use crate::digest::Digest;
+use crate::error::{Context, Error, Result};
+use crate::job::{Env, Job, LOCAL};
+use crate::manifest::{self, Section};
+use crate::plan::ledger::Ledger;
+use crate::plan::{Item, Plan};
+use crate::snapshot::{Resolved, Snapshot, patterns};
+use crate::store::{FORMAT, Provenance, Record, Store, StoredFile, StoredManifest};
+use crate::tree::{Kind, Node, checkout};
+
+/// What every job gets from the caller, beside `pass-env`.
+const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
+
+/// The commit that a snapshot's results are credited to, and the files that differ from it.
+pub struct Checkout {
+    commit: Option<String>,
+    /// Tracked files, and config files, that differ. `None` if there is no commit.
+    edited: Option<Vec<Arc<str>>>,
+    /// Files that the commit lacks. They make a job dirty only if it reads them.
+    added: Vec<Arc<str>>,
+}
+
+impl Checkout {
+    pub fn none() -> Self {
+        Self { commit: None, edited: None, added: Vec::new() }
+    }
+
+    pub fn of(snapshot: &Snapshot) -> Result<Self> {
+        let tree = &snapshot.tree;
+        let Some(commit) = tree
+            .commit()
+            .map_or_else(|| tree.repo().map_or(Ok(None), |repo| repo.head()), |commit| Ok(Some(commit)))?
+        else {
+            return Ok(Self::none());
+        };
+        let changed =
+            if tree.commit().is_some() { Vec::new() } else { tree.changed_paths(&tree.at(commit)?)? };
+        let is_stray = |path: &Arc<str>| {
+            tree.node(path).is_some_and(|node| tree.is_untracked(node))
+                && !snapshot.config.files.iter().any(|file| **file == **path)
+        };
+        let (added, edited) = changed.into_iter().partition(is_stray);
+        Ok(Self { commit: Some(commit.to_string()), edited: Some(edited), added })
+    }
+
+    /// What keeps a job's result from being that of the commit.
+    pub fn dirt(&self, resolved: &Resolved) -> Option<String> {
+        let Some(edited) = &self.edited else { return Some("the workspace has no commit".to_owned()) };
+        let added = self.added.iter().filter(|path| resolved.reach.paths.binary_search(path).is_ok());
+        edited.iter().chain(added).next().map(|path| format!("{path} is not committed"))
+    }
+}
+
+/// A record with all that is known before a job runs. Its blobs are written to the store.
+pub fn draft_record(
+    store: &Store,
+    snapshot: &Snapshot,
+    ledger: &Ledger,
+    job: &Job,
+    resolved: &Resolved,
+    provenance: Provenance,
+) -> Result<Record> {
+    let mut sources = Vec::new();
+    for node in resolved
+        .reach
+        .paths
+        .iter()
+        .filter_map(|path| snapshot.tree.node(path))
+        .filter(|node| node.kind == Kind::File && !node.ignored)
+    {
+        let content = snapshot.tree.content(node)?;
+        if let Some(bytes) = &content.bytes {
+            sources.push(StoredFile {
+                path: node.path.to_string(),
+                blob: store.own.put_bytes(bytes)?,
+                size: bytes.len() as u64,
+                executable: content.executable,
+            });
+        }
+    }
+    let parts = &resolved.manifest;
+    Ok(Record {
+        format: FORMAT,
+        scope: store.scope.to_string(),
+        job: job.id.clone(),
+        key: job.key.to_string(),
+        kind: job.kind,
+        scenario: job.scenario,
+        params: job.params.clone(),
+        fingerprint: resolved.fingerprint,
+        manifest: StoredManifest {
+            version: manifest::VERSION,
+            own: parts.own.clone(),
+            setup: store.own.put_json(&parts.setup)?,
+            files: store.own.put_json(&parts.files)?,
+        },
+        sources: store.own.put_json(&sources)?,
+        seen: store.own.put_json(&ledger.marks())?,
+        outputs: Vec::new(),
+        log: None,
+        failure: None,
+        provenance,
+    })
+}
+
+pub struct Preparer<'a> {
+    pub plan: &'a Plan<'a>,
+    pub store: &'a Store,
+    pub options: &'a Options,
+    pub checkout: Checkout,
+    pub analyzer: Analyzer<'a>,
+}
+
+/// Where a job runs from here, or why it cannot.
+pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, String> {
+    let (config, label) = (&head.config, item.job.runner());
+    let serves = |node: &&String| match config.runners.nodes(label) {
+        [] => family(node).is_some_and(|own| {
+            config.settings.launchers.is_some()
+                && item.resolved.setup.families.iter().flatten().any(|family| family == own)
+        }),
+        nodes => nodes.contains(node),
+    };
+    let lane = match options.caller.get("RUNNER_NAME") {
+        _ if config.settings.slurm.contains_key(label) => Lane::Slurm,
+        node if label == LOCAL || node.filter(serves).is_some() => Lane::Local,
+        _ => {
+            return Err(format!(
+                "this machine does not serve `{label}`: RUNNER_NAME is none of its nodes, and no `slurm` setting maps it"
+            ));
+        }
+    };
+    if (label != LOCAL || lane == Lane::Slurm) && !options.fleet {
+        return Err(format!("jobs on `{label}` only run when they are named, or with --base or --all"));
+    }
+    if lane == Lane::Slurm && options.in_place {
+        return Err("Slurm jobs cannot run --in-place".to_owned());
+    }
+    let submodules =
+        item.resolved.manifest.files.entries().iter().filter(|entry| entry.section == Section::Submodule);
+    match submodules
+        .filter_map(|entry| head.tree.node(&entry.name))
+        .find(|node| !checkout::is_checked_out(&head.tree, node))
+    {
+        Some(node) => Err(format!(
+            "the submodule {0} is not checked out: run `git submodule update --init {0}`",
+            node.path
+        )),
+        None => Ok(lane),
+    }
+}
+
+/// What to mask for an attempt that was given the secrets with these names.
+pub fn masked(caller: &Env, names: &[String]) -> Result<Vec<String>> {
+    let value = |name: &String| {
+        let message =
+            format!("a finished job was given the secret {name}, which is needed to mask its outputs");
+        caller
+            .get(name)
+            .map(String::as_str)
+            .ok_or_else(|| Error::input(message, format!("run again with {name} set")))
+    };
+    Ok(mask::spellings(names.iter().map(value).collect::<Result<Vec<_>>>()?))
+}
+
+impl Preparer<'_> {
+    fn head(&self) -> &Snapshot<'_> {
+        &self.plan.span.head
+    }
+
+    /// The caller's variables that jobs get. Whatever the settings ask for, the store's credentials stay here.
+    fn passed(&self) -> Env {
+        let caller = &self.options.caller;
+        let on_s3 = caller.get("IXBUILD_REMOTE").is_some_and(|remote| remote.starts_with("s3://"));
+        let store_has_its_own = caller.contains_key("IXBUILD_AWS_ACCESS_KEY_ID");
+        let is_the_stores = |name: &str| {
+            name.starts_with("IXBUILD_AWS_")
+                || on_s3
+                    && (name.starts_with("ACTIONS_ID_TOKEN_")
+                        || name.starts_with("AWS_") && !store_has_its_own)
+        };
+        let names =
+            INHERITED.into_iter().chain(self.head().config.settings.pass_env.iter().map(String::as_str));
+        names
+            .filter(|name| !is_the_stores(name))
+            .filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone())))
+            .collect()
+    }
+
+    fn secret_names(&self) -> Vec<String> {
+        let settings = &self.head().config.settings;
+        let is_secret = |name: &&String| {
+            (mask::looks_secret(name) || settings.secrets.matches(name))
+                && self.options.caller.get(*name).is_some_and(|value| !value.is_empty())
+        };
+        settings.pass_env.iter().filter(is_secret).cloned().collect()
+    }
+
+    pub fn nodes<'n>(&'n self, paths: &'n [Arc<str>]) -> impl Iterator<Item = &'n Arc<Node>> {
+        paths.iter().filter_map(|path| self.head().tree.node(path))
+    }
+
+    /// Makes an attempt's folder. The launch that it gives beside the attempt has the caller's variables too.
+    pub fn attempt(&self, item: &Item, lane: Lane, number: u32, flaky: bool) -> Result<(Attempt, Launch)> {
+        let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
+        let (settings, setup) = (&head.config.settings, &resolved.setup);
+        let started = Timestamp::now();
+        let token = Digest::of(format!(
+            "{} {started} {} {}",
+            resolved.fingerprint,
+            crate::machine::name(),
+            std::process::id()
+        ))
+        .short(24);
+        let shared = settings.scratch.as_ref().filter(|_| lane == Lane::Slurm);
+        let folder: PathBuf = shared
+            .map_or_else(|| work_folder(self.store), |shared| head.tree.folder().join(shared))
+            .join(&token);
+        let workspace =
+            if self.options.in_place { head.tree.folder().to_owned() } else { folder.join(SCRATCH) };
+        std::fs::create_dir_all(if self.options.in_place { &folder } else { &workspace })
+            .context(|| format!("cannot make {}", folder.display()))?;
+        let filled = match self.options.in_place {
+            true => checkout::verify_in_place(&head.tree, self.nodes(&resolved.reach.paths)),
+            false => head.cleanup_reach(&self.analyzer, job, setup).and_then(|cleanup| {
+                let paths: std::collections::BTreeSet<_> = resolved
+                    .reach
+                    .paths
+                    .iter()
+                    .cloned()
+                    .chain(cleanup.into_iter().flat_map(|reach| reach.paths))
+                    .collect();
+                checkout::write(&head.tree, self.nodes(&Vec::from_iter(paths)), &workspace)
+            }),
+        };
+        filled.inspect_err(|_| _ = crate::store::remove_folder(&folder))?;
+
+        let mut env = head.env(job, &setup.task);
+        let outputs = Outputs::new(
+            patterns(setup.task.outputs.iter(), &env),
+            patterns(setup.task.optional_outputs.iter(), &env),
+            &workspace,
+        );
+        setup
+            .task
+            .unhashed_env
+            .iter()
+            .for_each(|(name, value)| _ = env.entry(name.clone()).or_insert_with(|| value.clone()));
+        env.insert("GITHUB_WORKSPACE".to_owned(), workspace.to_string_lossy().into_owned());
+        // Analysis took the node's name to be of one of the label's families, so the job must get such a name.
+        let expected = setup
+            .families
+            .iter()
+            .map(Option::as_ref)
+            .collect::<Option<Vec<_>>>()
+            .and_then(|families| families.first().map(|&family| family.clone()));
+        let given =
+            self.options.caller.get("RUNNER_NAME").filter(|node| {
+                expected.is_none() || setup.families.contains(&family(node).map(str::to_owned))
+            });
+        let node = given
+            .cloned()
+            .or(expected.as_ref().map(|family| format!("{family}_0")))
+            .filter(|_| lane == Lane::Local);
+        env.extend(node.map(|node| ("RUNNER_NAME".to_owned(), node)));
+
+        let slurm_arguments = settings
+            .slurm
+            .get(job.runner())
+            .map(|own| slurm::arguments(job, &head.config.runners, own))
+            .unwrap_or_default();
+        let launch = Launch {
+            job: job.id.to_string(),
+            command: setup.task.command.clone(),
+            accept: setup.task.accept.clone(),
+            cleanup: setup.task.cleanup.clone(),
+            passed: Env::new(),
+            masked: Vec::new(),
+            timeout: self.options.timeout,
+            nodes: head.config.runners.nodes(job.runner()).to_vec(),
+            family: expected,
+            token,
+            folder,
+            workspace,
+            outputs,
+            env,
+            slurm_arguments,
+        };
+        let (commit, dirty) = (self.checkout.commit.clone(), self.checkout.dirt(resolved).is_some());
+        let provenance = Provenance {
+            commit,
+            dirty,
+            finished: started,
+            run: self.options.run_id.clone(),
+            attempt: number,
+            flaky,
+            ..Provenance::default()
+        };
+        let record = draft_record(self.store, head, &self.plan.judge.ledger, job, resolved, provenance)?;
+        let secrets = self.secret_names();
+        let full = Launch {
+            passed: self.passed(),
+            masked: masked(&self.options.caller, &secrets)?,
+            ..launch.clone()
+        };
+        let image_digest = launch.env.get("IMAGE_DIGEST").cloned();
+        Ok((Attempt { record, launch, lane, in_place: self.options.in_place, secrets, image_digest }, full))
+    }
+}

@@ -1,0 +1,361 @@
+//! The loop of a run: claim, start, poll, store.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Outcome;
+use super::attempt::{self, Attempt, Claim};
+use super::executor::{End, Executor, Status, Update};
+use super::prepare::{self, Preparer};
+use super::queue::{Lane, Queue, Ticket};
+use crate::error::{Error, Result};
+use crate::inferencex;
+use crate::job::{Env, JobKind};
+use crate::manifest::Fingerprint;
+use crate::plan::Item;
+use crate::store::{Drawer, Name, Shelf, Store, Stored};
+use crate::tree::checkout;
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// What a run tells whoever watches it.
+pub enum Event<'a> {
+    Queued(&'a Item<'a>),
+    Started {
+        item: &'a Item<'a>,
+        machine: &'a str,
+    },
+    /// An earlier run submitted it.
+    Adopted(&'a Item<'a>),
+    /// Another run is at work on it.
+    Waiting(&'a Item<'a>),
+    Retrying {
+        item: &'a Item<'a>,
+        why: &'a str,
+    },
+    Finished {
+        item: &'a Item<'a>,
+        outcome: &'a Outcome,
+    },
+    Stopping(&'a str),
+    /// About how many seconds are left.
+    Estimate(Option<f64>),
+}
+
+/// Stores the jobs that passed while no run was watching, so that the plan can reuse them. Gives how many.
+pub fn collect_finished(store: &Store, caller: &Env) -> Result<usize> {
+    let has_passed = |attempt: &Attempt| {
+        !attempt.in_place
+            && Status::read(&attempt.launch.folder).is_some_and(|status| status.end() == End::Passed)
+    };
+    let mut collected = 0;
+    for seen in attempt::in_flight(store)
+        .into_iter()
+        .filter(|attempt| attempt.record.scope == store.scope.to_string() && has_passed(attempt))
+    {
+        // It is read again under the claim, since another run may have been storing it.
+        let Some(claim) = Claim::take(store, seen.record.fingerprint)? else { continue };
+        if let Some(attempt) = claim.left_over().filter(has_passed) {
+            collected += usize::from(
+                attempt.store(store, &claim, End::Passed, &prepare::masked(caller, &attempt.secrets)?)?.end
+                    == End::Passed,
+            );
+        }
+    }
+    Ok(collected)
+}
+
+struct Flight {
+    attempt: Attempt,
+    claim: Claim,
+    running: Option<Instant>,
+    /// An earlier run started it, before an entry that voids its result. It is stopped and started again.
+    outdated: bool,
+}
+
+pub struct Scheduler<'a, 'e> {
+    preparer: &'a Preparer<'a>,
+    /// For each job of the queue, its index in the plan and its lane.
+    jobs: &'a [(usize, Lane)],
+    queue: Queue,
+    executors: [&'e mut dyn Executor; 2],
+    observe: &'a mut dyn FnMut(Event),
+    flights: HashMap<usize, Flight>,
+    outcomes: HashMap<usize, Outcome>,
+    /// The attempts at each fingerprint that are on record, with the shelves of the failed ones.
+    failures: HashMap<Fingerprint, Vec<(Name, std::sync::Arc<Shelf>)>>,
+    announced: Vec<bool>,
+    /// The seconds and the number of the jobs that have passed.
+    measured: (f64, usize),
+    unsent: Vec<Error>,
+}
+
+impl<'a, 'e> Scheduler<'a, 'e> {
+    pub fn new(
+        preparer: &'a Preparer<'a>,
+        jobs: &'a [(usize, Lane)],
+        executors: [&'e mut dyn Executor; 2],
+        observe: &'a mut dyn FnMut(Event),
+    ) -> Result<Self> {
+        let ticket = |&(index, lane): &(usize, Lane)| {
+            let item = &preparer.plan.items[index];
+            Ticket { lane, seconds: item.seconds, cost: cost(item) }
+        };
+        let mut failures: HashMap<_, Vec<_>> = HashMap::new();
+        for shelf in preparer.store.shelves(&preparer.store.scope).into_iter().filter(|_| !jobs.is_empty()) {
+            for name in shelf.list(Drawer::Failures)? {
+                let known = failures.entry(name.fingerprint).or_default();
+                known.extend((!known.iter().any(|(own, _)| *own == name)).then(|| (name, shelf.clone())));
+            }
+        }
+        Ok(Self {
+            queue: Queue::new(jobs.iter().map(ticket).collect(), preparer.options.policy.clone()),
+            flights: HashMap::new(),
+            outcomes: HashMap::new(),
+            announced: vec![false; jobs.len()],
+            measured: (0.0, 0),
+            unsent: Vec::new(),
+            preparer,
+            jobs,
+            executors,
+            observe,
+            failures,
+        })
+    }
+
+    fn item(&self, job: usize) -> &'a Item<'a> {
+        &self.preparer.plan.items[self.jobs[job].0]
+    }
+
+    pub fn run(mut self, signal: &AtomicUsize, outcomes: &mut [Outcome]) -> Vec<Error> {
+        // Jobs in flight are taken over at once, whatever the order and the limits say.
+        let flying: Vec<_> = attempt::in_flight(self.preparer.store)
+            .into_iter()
+            .filter(|attempt| attempt.lane == Lane::Slurm)
+            .map(|attempt| attempt.record.fingerprint)
+            .collect();
+        for job in 0..self.jobs.len() {
+            if flying.contains(&self.item(job).resolved.fingerprint) {
+                self.queue.adopt(job);
+                self.begin(job);
+            }
+        }
+        let (mut stopping, mut ticked) = (false, Instant::now());
+        while !self.queue.is_over() {
+            if signal.load(Ordering::Relaxed) != 0 {
+                self.queue.stop("the run was interrupted");
+            }
+            if let Some(why) = self.queue.stopped().filter(|_| !std::mem::replace(&mut stopping, true)) {
+                (self.observe)(Event::Stopping(why));
+                [Lane::Local, Lane::Slurm]
+                    .into_iter()
+                    .for_each(|lane| self.executors[lane as usize].cancel(&self.queue.active(lane)));
+            }
+            let next = self.queue.next();
+            next.into_iter().for_each(|job| self.begin(job));
+            let updates: Vec<_> = self.executors.iter_mut().flat_map(|executor| executor.poll()).collect();
+            let idle = next.is_none() && updates.is_empty();
+            updates.into_iter().for_each(|(job, update)| self.update(job, update));
+            if ticked.elapsed() > 3 * TICK {
+                self.queue.unpark();
+                let elapsed = |job| {
+                    self.flights
+                        .get(&job)
+                        .and_then(|flight| flight.running)
+                        .map_or(0.0, |since| since.elapsed().as_secs_f64())
+                };
+                let typical = (self.measured.1 > 0).then(|| self.measured.0 / self.measured.1 as f64);
+                let estimate = self.queue.remaining(elapsed, typical);
+                (self.observe)(Event::Estimate(estimate));
+                ticked = Instant::now();
+            }
+            if idle {
+                std::thread::park_timeout(TICK);
+            }
+        }
+        for (job, &(index, _)) in self.jobs.iter().enumerate() {
+            outcomes[index] = self
+                .outcomes
+                .remove(&job)
+                .unwrap_or_else(|| Outcome::Skipped(self.queue.stopped().unwrap_or_default().to_owned()));
+        }
+        self.unsent
+    }
+
+    fn begin(&mut self, job: usize) {
+        if let Err(error) = self.try_begin(job) {
+            self.finish(
+                job,
+                &End::Refused(error.to_string()),
+                Outcome::Failed { why: error.to_string(), tail: String::new() },
+            );
+        }
+    }
+
+    /// Whether a result that was measured having seen these entries would count for the job.
+    fn counts(&self, job: usize, name: Name) -> Result<Option<Stored>> {
+        let stored = Stored { name, shelf: self.preparer.store.own.clone() };
+        let refresh = self.preparer.plan.judge.ledger.refresh_of(&self.item(job).job, &stored);
+        Ok(matches!(refresh, Ok(None)).then_some(stored))
+    }
+
+    fn try_begin(&mut self, job: usize) -> Result<()> {
+        let (store, item, lane) = (self.preparer.store, self.item(job), self.jobs[job].1);
+        let fingerprint = item.resolved.fingerprint;
+        let Some(claim) = Claim::take(store, fingerprint)? else {
+            let is_twin =
+                self.flights.values().any(|flight| flight.attempt.record.fingerprint == fingerprint);
+            if !std::mem::replace(&mut self.announced[job], true) && !is_twin {
+                (self.observe)(Event::Waiting(item));
+            }
+            self.queue.park(job);
+            return Ok(());
+        };
+        // Another run, or a job with the same fingerprint, may have measured it since the plan was made.
+        let is_new = |name: &Name| {
+            name.fingerprint == fingerprint
+                && !self
+                    .preparer
+                    .plan
+                    .judge
+                    .index
+                    .with_fingerprint(fingerprint)
+                    .any(|known| known.name == *name)
+        };
+        if let Some(stored) =
+            claim.last_result().filter(is_new).map(|name| self.counts(job, name)).transpose()?.flatten()
+            && stored.record().is_ok()
+        {
+            self.finish(job, &End::Passed, Outcome::Reused(stored));
+            return Ok(());
+        }
+        match claim.left_over() {
+            Some(attempt)
+                if attempt.lane == Lane::Slurm
+                    || (!attempt.in_place
+                        && Status::read(&attempt.launch.folder)
+                            .is_some_and(|status| status.end() == End::Passed)) =>
+            {
+                let outdated = self.counts(job, attempt.record.encode().0)?.is_none();
+                let executor = &mut self.executors[attempt.lane as usize];
+                executor.adopt(job, attempt.launch.clone());
+                outdated.then(|| executor.cancel(&[job]));
+                (self.observe)(Event::Adopted(item));
+                self.flights.insert(job, Flight { attempt, claim, running: None, outdated });
+                return Ok(());
+            }
+            Some(attempt) => attempt.discard(&claim)?,
+            None => {}
+        }
+        let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
+        let is_real = |(name, shelf): &(Name, std::sync::Arc<Shelf>)| {
+            shelf.record(Drawer::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
+        };
+        let earlier: std::collections::HashSet<_> = self
+            .preparer
+            .plan
+            .judge
+            .index
+            .with_fingerprint(fingerprint)
+            .map(|stored| stored.name.finished_ms)
+            .collect();
+        let writing = store.writing()?;
+        let (attempt, launch) = self.preparer.attempt(
+            item,
+            lane,
+            (failures.len() + earlier.len()) as u32 + 1,
+            failures.iter().any(is_real),
+        )?;
+        attempt.write_journal(&claim)?;
+        drop(writing);
+        self.executors[lane as usize]
+            .submit(job, launch, &claim.file)
+            .inspect_err(|_| _ = attempt.discard(&claim))?;
+        if lane == Lane::Slurm {
+            (self.observe)(Event::Queued(item));
+        }
+        self.flights.insert(job, Flight { attempt, claim, running: None, outdated: false });
+        Ok(())
+    }
+
+    fn update(&mut self, job: usize, update: Update) {
+        let item = self.item(job);
+        match update {
+            Update::Running(machine) => {
+                self.flights.entry(job).and_modify(|flight| flight.running = Some(Instant::now()));
+                (self.observe)(Event::Started { item, machine: &machine });
+            }
+            Update::Ended(end) => {
+                let flight = self.flights.remove(&job).expect("only jobs in flight end");
+                let (end, outcome) = self.land(item, flight, end).unwrap_or_else(|error| {
+                    // More jobs would only end the same way.
+                    self.queue.stop("a result could not be stored");
+                    let why = format!("{error}; its outputs are kept, and the next run stores them");
+                    (End::Refused(why.clone()), Outcome::Failed { why, tail: String::new() })
+                });
+                self.finish(job, &end, outcome);
+            }
+        }
+    }
+
+    fn land(&mut self, item: &Item, flight: Flight, mut end: End) -> Result<(End, Outcome)> {
+        let (preparer, Flight { attempt, claim, outdated, .. }) = (self.preparer, flight);
+        if attempt.in_place && end == End::Passed {
+            let unchanged = checkout::verify_in_place(
+                &preparer.plan.span.head.tree,
+                preparer.nodes(&item.resolved.reach.paths),
+            );
+            end = unchanged.map_or_else(|error| End::Failed(error.to_string()), |()| end);
+        }
+        let landed = attempt.store(
+            preparer.store,
+            &claim,
+            end,
+            &prepare::masked(&preparer.options.caller, &attempt.secrets)?,
+        )?;
+        drop(claim);
+        if let Err(unreadable) = preparer.store.push(&landed.record) {
+            self.unsent.extend((landed.end == End::Passed).then(|| unreadable.into()));
+        }
+        let shelf = preparer.store.own.clone();
+        if landed.end != End::Passed {
+            self.failures.entry(landed.name.fingerprint).or_default().push((landed.name, shelf.clone()));
+        }
+        let outcome = match (&landed.end, landed.record.failure) {
+            _ if outdated => {
+                return Ok((
+                    End::Lost("a new changelog entry voided it".to_owned()),
+                    Outcome::Skipped("a new changelog entry voided it".to_owned()),
+                ));
+            }
+            (End::Cancelled, _) => Outcome::Skipped(format!(
+                "cancelled: {}",
+                self.queue.stopped().unwrap_or("it was sent a signal")
+            )),
+            (_, Some(why)) => Outcome::Failed { why, tail: landed.tail },
+            (_, None) => {
+                self.measured = (self.measured.0 + landed.name.seconds(), self.measured.1 + 1);
+                Outcome::Ran {
+                    stored: Stored { name: landed.name, shelf },
+                    flaky: landed.record.provenance.flaky,
+                }
+            }
+        };
+        Ok((landed.end, outcome))
+    }
+
+    fn finish(&mut self, job: usize, end: &End, outcome: Outcome) {
+        let item = self.item(job);
+        match (self.queue.ended(job, end), end) {
+            (true, End::Failed(why) | End::Lost(why)) => (self.observe)(Event::Retrying { item, why }),
+            _ => (self.observe)(Event::Finished { item, outcome: &outcome }),
+        }
+        self.outcomes.insert(job, outcome);
+    }
+}
+
+/// Orders jobs by what they cost where no durations are known: evals last, then by GPUs and by load.
+pub fn cost(item: &Item) -> (bool, i64, i64) {
+    (item.job.kind == JobKind::Eval, item.gpus(), inferencex::concurrencies(&item.job.params).iter().sum())
+}

@@ -1,0 +1,497 @@
+//! A workspace at one point of its history: its jobs, and the manifest of each one that is asked for.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use rayon::prelude::*;
+
+use crate::config::keys::Key;
+use crate::config::settings::{Settings, Task};
+use crate::config::{self, Config, Loader};
+use crate::deps::{Analyzer, Missing, Parsed, Reach, Start};
+use crate::error::{Error, Problem, Result, Source};
+use crate::job::{self, Env, Job, JobId, LOCAL, Scenario};
+use crate::manifest::{Entry, Fingerprint, Manifest, Part, Section};
+use crate::rule::{Fault, Rule};
+use crate::tree::{CommitId, Repo, Tree};
+use crate::{inferencex, machine, run};
+
+/// Consecutive jobs that one thread resolves, so that each can take over the analysis of a neighbour.
+const NEIGHBOURS: usize = 128;
+/// How many of those analyses are kept to try.
+const RECENT: usize = 8;
+
+pub struct Workspace {
+    pub tree: Arc<Tree>,
+    loader: Loader,
+    parsed: Parsed,
+}
+
+impl Workspace {
+    /// Opens the nearest workspace from `folder` upward.
+    pub fn find(folder: &Path, allow_generator: bool) -> Result<Self> {
+        let tree = Arc::new(Tree::open(&config::find_workspace(folder)?)?);
+        Ok(Self { tree, loader: Loader::new(allow_generator), parsed: Parsed::default() })
+    }
+
+    /// The repository, for a feature that needs history.
+    pub fn repo(&self, needed_for: &str) -> Result<&Repo> {
+        let outside = || {
+            Error::input(
+                format!(
+                    "{needed_for} needs git history, and {} is not in a git repository",
+                    self.tree.folder().display()
+                ),
+                "run it in a clone",
+            )
+        };
+        self.tree.repo().ok_or_else(outside)
+    }
+
+    /// The work tree, or a commit, with faults that stop a command reported.
+    pub fn present(&self, commit: Option<CommitId>) -> Result<Snapshot<'_>> {
+        let tree =
+            commit.map_or_else(|| Ok(self.tree.clone()), |commit| self.tree.at(commit).map(Arc::new))?;
+        Ok(Snapshot::new(self, self.loader.load(&tree, None)?, tree, false))
+    }
+
+    /// A past commit, read as far as it makes sense.
+    pub fn past(&self, commit: CommitId, present: &Settings) -> Result<Snapshot<'_>> {
+        let tree = Arc::new(self.tree.at(commit)?);
+        Ok(Snapshot::new(self, self.loader.load(&tree, Some(present))?, tree, true))
+    }
+}
+
+/// A job with all that follows from it.
+#[derive(Debug)]
+pub struct Resolved {
+    pub manifest: Manifest,
+    pub fingerprint: Fingerprint,
+    pub setup: Arc<Setup>,
+    pub reach: Arc<Reach>,
+    /// Why it cannot run.
+    pub blockers: Vec<Fault>,
+}
+
+/// What the jobs with the same overrides and runner label share.
+#[derive(Debug, PartialEq)]
+pub struct Setup {
+    pub task: Task,
+    /// The families of the nodes that may run them.
+    pub families: Vec<Option<String>>,
+    /// Variables that jobs get but whose values are not hashed.
+    unknown: Vec<String>,
+    part: Arc<Part>,
+}
+
+pub struct Snapshot<'w> {
+    pub workspace: &'w Workspace,
+    pub tree: Arc<Tree>,
+    pub config: Config,
+    /// Each key's jobs, made when they are first needed.
+    jobs: Vec<OnceLock<KeyJobs>>,
+    key_index: HashMap<Arc<str>, usize>,
+    setups: Mutex<HashMap<(Vec<usize>, String), Arc<Setup>>>,
+    is_past: bool,
+}
+
+struct KeyJobs {
+    jobs: Vec<Job>,
+    resolved: Vec<OnceLock<Arc<Resolved>>>,
+    by_id: OnceLock<HashMap<JobId, usize>>,
+}
+
+/// A job of a snapshot, by its key's index and its own.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct JobRef(usize, usize);
+
+/// A neighbouring snapshot whose analyses hold here too, unless they depend on a path that differs.
+pub struct Neighbour<'a> {
+    snapshot: &'a Snapshot<'a>,
+    changed: Vec<Arc<str>>,
+}
+
+impl<'a> Neighbour<'a> {
+    pub fn changed_paths(&self) -> &[Arc<str>] {
+        &self.changed
+    }
+}
+
+impl<'w> Snapshot<'w> {
+    fn new(workspace: &'w Workspace, config: Config, tree: Arc<Tree>, is_past: bool) -> Self {
+        let jobs = config.keys.iter().map(|_| OnceLock::new()).collect();
+        let key_index =
+            config.keys.iter().enumerate().map(|(index, key)| (key.name.clone(), index)).collect();
+        Self { workspace, tree, config, jobs, key_index, setups: Mutex::default(), is_past }
+    }
+
+    fn key_jobs(&self, key: usize) -> &KeyJobs {
+        self.jobs[key].get_or_init(|| {
+            let jobs = self.config.keys[key].jobs();
+            KeyJobs { resolved: jobs.iter().map(|_| OnceLock::new()).collect(), jobs, by_id: OnceLock::new() }
+        })
+    }
+
+    /// The jobs of the keys that `wanted` picks, of both eval tiers, in the configs' order.
+    pub fn jobs_of(&self, wanted: impl Fn(&str) -> bool + Sync) -> Vec<JobRef> {
+        let keys = (0..self.jobs.len()).into_par_iter().filter(|&key| wanted(&self.config.keys[key].name));
+        let sizes: Vec<(usize, Range<usize>)> =
+            keys.map(|key| (key, 0..self.key_jobs(key).jobs.len())).collect();
+        sizes.into_iter().flat_map(|(key, jobs)| jobs.map(move |job| JobRef(key, job))).collect()
+    }
+
+    /// Every job that a plan lists by default.
+    pub fn default_jobs(&self) -> Vec<JobRef> {
+        self.jobs_of(|_| true).into_iter().filter(|&job| self.job(job).is_selected(false)).collect()
+    }
+
+    pub fn job(&self, job: JobRef) -> &Job {
+        &self.key_jobs(job.0).jobs[job.1]
+    }
+
+    pub fn key_of(&self, job: &Job) -> &Key {
+        &self.config.keys[self.key_index[&job.key]]
+    }
+
+    /// This snapshot's job with the id of one from another.
+    pub fn counterpart(&self, job: &Job) -> Option<JobRef> {
+        let &key = self.key_index.get(&job.key)?;
+        let own = self.key_jobs(key);
+        let by_id = own.by_id.get_or_init(|| {
+            own.jobs.iter().enumerate().map(|(index, job)| (job.id.clone(), index)).collect()
+        });
+        by_id.get(&job.id).map(|&index| JobRef(key, index))
+    }
+
+    /// A job that [`Snapshot::resolve`] has been given.
+    pub fn resolved(&self, job: JobRef) -> &Arc<Resolved> {
+        self.key_jobs(job.0).resolved[job.1].get().expect("jobs are resolved before they are read")
+    }
+
+    /// `other`, as a source of analyses for this snapshot.
+    pub fn neighbour<'a>(&self, other: &'a Snapshot<'a>) -> Result<Neighbour<'a>> {
+        Ok(Neighbour { snapshot: other, changed: self.tree.changed_paths(&other.tree)? })
+    }
+
+    pub fn analyzer(&self) -> Analyzer<'_> {
+        Analyzer::new(&self.tree, &self.config.settings.analysis, &self.config.files, &self.workspace.parsed)
+    }
+
+    /// Works out the manifests of these jobs, in parallel.
+    pub fn resolve(&self, jobs: &[JobRef], neighbour: Option<&Neighbour>) -> Result<()> {
+        let analyzer = self.analyzer();
+        let same_facts = |other: &&Neighbour| {
+            other.snapshot.config.settings.analysis == self.config.settings.analysis
+                && other.snapshot.config.files == self.config.files
+        };
+        let neighbour = neighbour.filter(same_facts);
+        let chunks: Vec<_> =
+            jobs.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS)).collect();
+        chunks.into_par_iter().with_max_len(1).try_for_each(|chunk| {
+            let mut recent = Recent::default();
+            for &job in chunk {
+                let slot = &self.key_jobs(job.0).resolved[job.1];
+                if slot.get().is_none() {
+                    _ = slot.set(self.resolve_with(&analyzer, self.job(job), neighbour, &mut recent)?);
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Resolves a job that is not one of the configs' own, such as a trimmed one.
+    pub fn resolve_other(&self, analyzer: &Analyzer, job: &Job) -> Result<Arc<Resolved>> {
+        self.resolve_with(analyzer, job, None, &mut Recent::default())
+    }
+
+    fn resolve_with(
+        &self,
+        analyzer: &Analyzer,
+        job: &Job,
+        neighbour: Option<&Neighbour>,
+        recent: &mut Recent,
+    ) -> Result<Arc<Resolved>> {
+        let setup = self.setup(job)?;
+        let reach = match neighbour.and_then(|neighbour| self.inherited(job, &setup, neighbour, recent)) {
+            Some(reach) => reach,
+            None => {
+                let env = self.env(job, &setup.task);
+                let start = setup.start(&env, false);
+                let globs = [start.inputs.clone(), start.outputs.clone()];
+                let fits = |known: &&Analysed| {
+                    Arc::ptr_eq(&known.setup, &setup)
+                        && known.globs == globs
+                        && known.reach.holds_for(&known.env, &env)
+                };
+                match recent.analysed.iter().rfind(fits) {
+                    Some(known) => known.reach.clone(),
+                    None => {
+                        let reach = Arc::new(analyzer.reach(&start)?);
+                        recent.analysed.drain(..recent.analysed.len().saturating_sub(RECENT));
+                        recent.analysed.push(Analysed {
+                            setup: setup.clone(),
+                            env,
+                            globs,
+                            reach: reach.clone(),
+                        });
+                        reach
+                    }
+                }
+            }
+        };
+        let manifest = Manifest {
+            own: self.own_part(job, &setup, &reach),
+            setup: setup.part.clone(),
+            files: reach.part.clone(),
+        };
+        let key = self.key_of(job);
+        let missing = reach
+            .missing
+            .iter()
+            .filter(|_| key.faults.is_empty())
+            .map(|missing| self.missing_file(key, missing));
+        let escapes = reach.escaping.as_ref().map(|pattern| {
+            let problem =
+                Problem::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));
+            Rule::Schema.broken(
+                problem
+                    .at(key.place.clone())
+                    .hint("keep `..` and absolute paths out of what `inputs` and `outputs` are made of"),
+            )
+        });
+        let blockers = key.faults.iter().cloned().chain(missing).chain(escapes).collect();
+        Ok(Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, reach, blockers }))
+    }
+
+    fn inherited(
+        &self,
+        job: &Job,
+        setup: &Arc<Setup>,
+        neighbour: &Neighbour,
+        recent: &mut Recent,
+    ) -> Option<Arc<Reach>> {
+        let other = neighbour.snapshot;
+        let twin = other.counterpart(job)?;
+        let known = other.key_jobs(twin.0).resolved[twin.1].get()?;
+        let same_pin =
+            job.image().is_none_or(|image| self.config.pins.digest(image) == other.config.pins.digest(image));
+        if !(same_pin && other.job(twin).params == job.params) {
+            return None;
+        }
+        let pair = (Arc::as_ptr(&known.reach), Arc::as_ptr(setup));
+        let holds = match recent.checked {
+            Some((last, holds)) if last == pair => holds,
+            _ => {
+                *known.setup == **setup && !neighbour.changed.iter().any(|path| known.reach.depends_on(path))
+            }
+        };
+        recent.checked = Some((pair, holds));
+        holds.then(|| known.reach.clone())
+    }
+
+    /// Analyses a job again, recording which lines it reaches.
+    pub fn explain(&self, job: &Job) -> Result<Reach> {
+        let setup = self.setup(job)?;
+        self.analyzer().reach(&setup.start(&self.env(job, &setup.task), true))
+    }
+
+    /// What `cleanup` needs in the scratch folder. It runs after the measurement, so it is not hashed.
+    pub fn cleanup_reach(&self, analyzer: &Analyzer, job: &Job, setup: &Setup) -> Result<Option<Reach>> {
+        let env = self.env(job, &setup.task);
+        let start =
+            |cleanup| Start { commands: vec![cleanup], inputs: Vec::new(), ..setup.start(&env, false) };
+        setup.task.cleanup.as_deref().map(|cleanup| analyzer.reach(&start(cleanup))).transpose()
+    }
+
+    /// The job's hashed variables.
+    pub fn env(&self, job: &Job, task: &Task) -> Env {
+        let mut env = match job.scenario {
+            Scenario::Matrix => {
+                let parameters = job
+                    .params
+                    .iter()
+                    .map(|(name, value)| (job::variable_name(name), job::text_of(value).into_owned()));
+                task.env.clone().into_iter().chain(parameters).collect()
+            }
+            _ => inferencex::environment(job, &task.env),
+        };
+        let digest = job.image().and_then(|image| self.config.pins.digest(image));
+        env.extend(digest.map(|digest| ("IMAGE_DIGEST".to_owned(), digest.to_owned())));
+        env
+    }
+
+    fn own_part(&self, job: &Job, setup: &Setup, reach: &Reach) -> Part {
+        let mut entries = Vec::with_capacity(job.params.len() + 2);
+        for (name, value) in &job.params {
+            match value
+                .as_object()
+                .filter(|_| job.is_multinode() && matches!(name.as_str(), "prefill" | "decode"))
+            {
+                Some(fields) => entries.extend(fields.iter().map(|(field, value)| {
+                    Entry::new(Section::Parameter, format!("{name}.{field}"), job::text_of(value))
+                })),
+                None => entries.push(Entry::new(Section::Parameter, name.as_str(), job::text_of(value))),
+            }
+        }
+        entries.extend(
+            job.image()
+                .and_then(|image| self.config.pins.digest(image))
+                .map(|digest| Entry::new(Section::Image, "digest", digest)),
+        );
+        if reach.varies_by_family {
+            entries.push(Entry::new(
+                Section::Hardware,
+                "launchers",
+                setup.families.iter().flatten().cloned().collect::<Vec<_>>().join(" "),
+            ));
+        }
+        entries.into()
+    }
+
+    fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
+        let settings = &self.config.settings;
+        let picked: Vec<_> = (0..settings.overrides.len())
+            .filter(|&index| settings.overrides[index].when.picks(job))
+            .collect();
+        let (label, is_matrix) = (job.runner(), job.scenario == Scenario::Matrix);
+        let key = (picked, format!("{is_matrix} {label}"));
+        let mut setups = self.setups.lock().expect("no thread panics under this lock");
+        if let Some(setup) = setups.get(&key) {
+            return Ok(setup.clone());
+        }
+        let task =
+            settings.task(&key.0, |source| match self.workspace.loader.workflow_env(&self.tree, source) {
+                Err(Error::Input(_)) if self.is_past => Ok(Env::new()),
+                env => env,
+            })?;
+        let setting = |name: &str, value: &str| Entry::new(Section::Setting, name, value);
+        let sorted = |list: &[String]| {
+            list.iter()
+                .cloned()
+                .collect::<std::collections::BTreeSet<_>>()
+                .into_iter()
+                .collect::<Vec<_>>()
+                .join("\n")
+        };
+        let mut entries =
+            vec![setting("command", task.command.trim()), setting("outputs", &sorted(&task.outputs))];
+        entries.extend(
+            (!task.optional_outputs.is_empty())
+                .then(|| setting("optional-outputs", &sorted(&task.optional_outputs))),
+        );
+        entries.extend(task.accept.as_deref().map(|accept| setting("accept", accept.trim())));
+        entries.push(setting("variables", if is_matrix { "one for each parameter" } else { "InferenceX's" }));
+        entries.extend(
+            task.env.iter().map(|(name, value)| Entry::new(Section::Env, name.as_str(), value.as_str())),
+        );
+        let hardware = |name: &str, value: &str| Entry::new(Section::Hardware, name, value);
+        entries.extend(
+            self.config
+                .runners
+                .hardware
+                .get(label)
+                .into_iter()
+                .flatten()
+                .map(|(name, value)| hardware(name, &job::text_of(value))),
+        );
+        match settings.slurm.get(label) {
+            Some(arguments) => {
+                entries.push(hardware("slurm", &run::slurm::hardware_arguments(arguments).join(" ")))
+            }
+            None if label == LOCAL => entries.extend(
+                machine::facts().iter().map(|(name, value)| hardware(&format!("local {name}"), value)),
+            ),
+            None => {}
+        }
+        let unknown = settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect();
+        let setup = Arc::new(Setup {
+            families: self.config.families(&self.tree, label),
+            unknown,
+            part: Arc::new(entries.into()),
+            task,
+        });
+        Ok(setups.entry(key).or_insert(setup).clone())
+    }
+
+    fn missing_file(&self, key: &Key, missing: &Missing) -> Fault {
+        let text = |file: &str| {
+            String::from_utf8_lossy(&self.tree.read(file).ok().flatten().unwrap_or_default()).into_owned()
+        };
+        let place = missing
+            .at
+            .as_ref()
+            .map_or_else(|| key.place.clone(), |(file, line)| Source::new(&**file, text(file)).at(*line, 0));
+        let problem = match missing.escapes {
+            true => Problem::new(format!("{} lies outside the workspace", missing.path))
+                .hint("move it in, or move the workspace up"),
+            false if missing.path.ends_with('\r') => {
+                Problem::new(format!("{} is named with a carriage return", missing.path.trim_end()))
+                    .hint("save the script with LF line endings")
+            }
+            false => Problem::new(format!("{} does not exist", missing.path))
+                .hint("add the script, or mend the path or the key that selects it"),
+        };
+        Rule::MissingFile.broken(problem.at(place))
+    }
+
+    /// The jobs that are plotted and published together with this one.
+    pub fn curve(&self, job: &Job) -> String {
+        if job.scenario == Scenario::Matrix || job.runner() == LOCAL {
+            job.key.to_string()
+        } else {
+            inferencex::curve(job)
+        }
+    }
+}
+
+impl Setup {
+    fn start<'a>(&'a self, env: &'a Env, explain: bool) -> Start<'a> {
+        let task = &self.task;
+        Start {
+            commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
+            inputs: patterns(&task.inputs, env),
+            outputs: patterns(task.outputs.iter().chain(task.optional_outputs.iter()), env),
+            unknown: &self.unknown,
+            families: &self.families,
+            env,
+            explain,
+        }
+    }
+}
+
+/// The settings' globs with a job's variables filled in, as text.
+pub fn patterns<'a>(globs: impl IntoIterator<Item = &'a String>, env: &Env) -> Vec<String> {
+    let fill = |glob: &String| {
+        // What follows `file.yaml:` is a selector, not a glob.
+        let (path, selector) = crate::deps::recipe::split(glob);
+        let escaped = |name: &str| {
+            env.get(name).map(|value| {
+                value
+                    .chars()
+                    .flat_map(|char| "*?[]{}\\".contains(char).then_some('\\').into_iter().chain([char]))
+                    .collect()
+            })
+        };
+        let path = config::substitute(path, escaped);
+        selector.map_or(path.clone(), |selector| {
+            format!("{path}:{}", config::substitute(selector, |name| env.get(name).cloned()))
+        })
+    };
+    globs.into_iter().map(fill).collect()
+}
+
+struct Analysed {
+    setup: Arc<Setup>,
+    env: Env,
+    globs: [Vec<String>; 2],
+    reach: Arc<Reach>,
+}
+
+#[derive(Default)]
+struct Recent {
+    analysed: Vec<Analysed>,
+    /// The last of a neighbour's analyses that was tried, and whether it held.
+    checked: Option<((*const Reach, *const Setup), bool)>,
+}

@@ -1,0 +1,182 @@
+//! The store's format, version 1: records and their names. Later releases must keep reading both.
+
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::digest::Digest;
+use crate::job::{JobId, JobKind, Params, Scenario};
+use crate::manifest::{Fingerprint, Part};
+
+pub const FORMAT: u32 = 1;
+
+/// One attempt at a job. It never changes once written.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Record {
+    pub format: u32,
+    pub scope: String,
+    pub job: JobId,
+    pub key: String,
+    pub kind: JobKind,
+    pub scenario: Scenario,
+    pub params: Params,
+    pub fingerprint: Fingerprint,
+    pub manifest: StoredManifest,
+    /// A blob that lists the job's small input files, which are blobs too.
+    pub sources: Digest,
+    /// A blob that lists the changelog entries which stood when it was measured.
+    pub seen: Digest,
+    pub outputs: Vec<StoredFile>,
+    pub log: Option<Digest>,
+    /// Why the attempt is no result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    pub provenance: Provenance,
+}
+
+/// The parts that many jobs share are blobs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredManifest {
+    pub version: u32,
+    pub own: Part,
+    pub setup: Digest,
+    pub files: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredFile {
+    pub path: String,
+    pub blob: Digest,
+    pub size: u64,
+    pub executable: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Provenance {
+    pub commit: Option<String>,
+    /// The tree differed from that commit.
+    pub dirty: bool,
+    pub finished: Timestamp,
+    pub seconds: f64,
+    pub machine: String,
+    pub run: String,
+    pub attempt: u32,
+    /// It passed after an earlier attempt had failed.
+    pub flaky: bool,
+    /// It was cancelled or lost its node, which says nothing about the job.
+    pub interrupted: bool,
+    /// It was measured by another tool, and matched to the job afterwards.
+    pub imported: bool,
+    /// The scope that it was copied from.
+    pub promoted_from: Option<String>,
+}
+
+impl fmt::Display for Provenance {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}", self.finished.strftime("%Y-%m-%d %H:%M UTC"))?;
+        if !self.machine.is_empty() {
+            write!(out, " on {}", self.machine)?;
+        }
+        if !self.imported {
+            write!(out, " in {}", crate::text::duration(self.seconds))?;
+        }
+        write!(out, ", run {}, attempt {}", self.run, self.attempt)?;
+        if let Some(commit) = &self.commit {
+            write!(
+                out,
+                ", commit {}{}",
+                commit.get(..9).unwrap_or(commit),
+                if self.dirty { " with uncommitted changes" } else { "" }
+            )?;
+        }
+        let marks = [(self.flaky, "flaky"), (self.imported, "imported")].into_iter().filter(|(is, _)| *is);
+        marks.into_iter().try_for_each(|(_, mark)| write!(out, ", {mark}"))?;
+        self.promoted_from.as_ref().map_or(Ok(()), |scope| write!(out, ", promoted from {scope}"))
+    }
+}
+
+impl Record {
+    /// The blobs that it names itself.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        [self.manifest.setup, self.manifest.files, self.sources, self.seen]
+            .into_iter()
+            .chain(self.log)
+            .chain(self.outputs.iter().map(|file| file.blob))
+    }
+
+    pub fn encode(&self) -> (Name, Vec<u8>) {
+        let bytes = serde_json::to_vec(self).expect("a record serialises");
+        let name = Name {
+            fingerprint: self.fingerprint,
+            job: tag(self.job.as_str()),
+            finished_ms: self.provenance.finished.as_millisecond(),
+            duration_ms: (self.provenance.seconds * 1000.0) as u64,
+            run: tag(&self.provenance.run),
+            seen: self.seen,
+            check: tag(&bytes),
+        };
+        (name, bytes)
+    }
+}
+
+/// A short digest for a name.
+pub fn tag(text: impl AsRef<[u8]>) -> u64 {
+    Digest::of(text).as_u128() as u64
+}
+
+/// A record's file name. It holds all that planning needs, so a plan is made from listings alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub fingerprint: Fingerprint,
+    /// The [`tag`] of the job id.
+    pub job: u64,
+    pub finished_ms: i64,
+    pub duration_ms: u64,
+    /// The [`tag`] of the run id.
+    pub run: u64,
+    pub seen: Digest,
+    /// The [`tag`] of the record's bytes.
+    pub check: u64,
+}
+
+impl Name {
+    pub fn seconds(&self) -> f64 {
+        self.duration_ms as f64 / 1000.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { fingerprint, job, finished_ms, duration_ms, run, seen, check } = self;
+        write!(
+            out,
+            "{fingerprint}_{job:016x}_{finished_ms}_{duration_ms}_{run:016x}_{seen}_{check:016x}.json"
+        )
+    }
+}
+
+impl FromStr for Name {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let parse = || {
+            let mut fields = text.strip_suffix(".json")?.split('_');
+            let hex = |field: Option<&str>| u64::from_str_radix(field?, 16).ok();
+            let name = Self {
+                fingerprint: Fingerprint(fields.next()?.parse().ok()?),
+                job: hex(fields.next())?,
+                finished_ms: fields.next()?.parse().ok()?,
+                duration_ms: fields.next()?.parse().ok()?,
+                run: hex(fields.next())?,
+                seen: fields.next()?.parse().ok()?,
+                check: hex(fields.next())?,
+            };
+            fields.next().is_none().then_some(name)
+        };
+        parse().ok_or(())
+    }
+}

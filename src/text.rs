@@ -1,0 +1,89 @@
+//! Small text helpers that several stages share.
+
+use crate::digest::Digest;
+
+/// Matches a name against a pattern in which `*` is any text and `?` any one character.
+pub fn wildcard(pattern: &str, name: &str) -> bool {
+    if !pattern.contains(['*', '?']) {
+        return pattern == name;
+    }
+    wildmatch::WildMatch::new(pattern).matches(name)
+}
+
+/// "1 job", "2 jobs", "1,820 jobs".
+pub fn count(number: usize, noun: &str) -> String {
+    let plural = match (number, noun.strip_suffix("ry")) {
+        (1, _) => noun.to_owned(),
+        (_, Some(stem)) => format!("{stem}ries"),
+        _ => format!("{noun}s"),
+    };
+    format!("{} {plural}", indicatif::HumanCount(number as u64))
+}
+
+/// "a, b, c and 4 more".
+pub fn some_of<T: AsRef<str>>(items: impl IntoIterator<Item = T>, most: usize) -> String {
+    let items: Vec<T> = items.into_iter().collect();
+    let shown = items.iter().take(most).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");
+    match items.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// One line of at most `width` characters.
+pub fn clip(text: &str, width: usize) -> String {
+    let mut line = text.chars().map(|char| if char.is_control() { ' ' } else { char });
+    let head: String = line.by_ref().take(width).collect();
+    if line.next().is_some() { format!("{head}…") } else { head }
+}
+
+/// A name that is safe as a path component. Texts that lose something on the way stay apart by a hash.
+pub fn slug(text: &str) -> String {
+    const LONGEST: usize = 100;
+    let plain = |char: char| char.is_ascii_alphanumeric() || matches!(char, '-' | '_' | '.');
+    if text.chars().all(plain) && !text.starts_with(['.', '-']) && (1..=LONGEST).contains(&text.len()) {
+        return text.to_owned();
+    }
+    let kept: String =
+        text.chars().take(LONGEST - 10).map(|char| if plain(char) { char } else { '_' }).collect();
+    format!("{}_{}", kept.trim_start_matches(['.', '-']), Digest::of(text).short(8))
+}
+
+/// "45 s", "12 min", "3.5 h".
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..10.0 => format!("{seconds:.1} s"),
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+/// A word as bash needs it typed.
+pub fn shell_word(text: &str) -> String {
+    shlex::Quoter::new().allow_nul(true).quote(text).expect("NUL is allowed").into_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slugs_are_safe_and_distinct() {
+        assert_eq!(slug("qwen3.5-fp8"), "qwen3.5-fp8");
+        let awkward =
+            ["..", "", "a/b", "a_b", "a b", "-rf", "é", &"x".repeat(300), &"x".repeat(301)].map(slug);
+        for (index, name) in awkward.iter().enumerate() {
+            assert!(!name.contains('/') && !name.starts_with(['.', '-']) && name.len() <= 100, "{name}");
+            assert!(!awkward[..index].contains(name), "{name}");
+        }
+    }
+
+    #[test]
+    fn counts_read_as_english() {
+        assert_eq!(
+            [count(1, "job"), count(1820, "job"), count(2, "entry")],
+            ["1 job", "1,820 jobs", "2 entries"]
+        );
+    }
+}

@@ -1,0 +1,278 @@
+//! Git, read in process. No gix type leaves this module.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+
+use gix::ObjectId;
+use gix::bstr::ByteSlice;
+use gix::index::entry::Mode;
+use gix::object::tree::EntryKind;
+
+use super::{Kind, path};
+use crate::error::{Context, Error, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct CommitId(ObjectId);
+
+impl CommitId {
+    pub fn short(&self) -> String {
+        self.0.to_hex_with_len(9).to_string()
+    }
+}
+
+impl fmt::Display for CommitId {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(out)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct Commit {
+    pub id: CommitId,
+    pub parents: Vec<CommitId>,
+    pub time: jiff::Timestamp,
+    pub subject: String,
+}
+
+impl fmt::Display for Commit {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let subject = crate::text::clip(&self.subject, 72);
+        write!(out, "{} {} {subject}", self.id.short(), self.time.strftime("%Y-%m-%d"))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Object {
+    pub id: ObjectId,
+    pub executable: bool,
+}
+
+pub struct Repo {
+    /// One handle, so that all threads share its cache of pack deltas.
+    git: Mutex<gix::Repository>,
+    folder: PathBuf,
+    /// The workspace's path from the top of the repository.
+    prefix: String,
+    index: gix::worktree::Index,
+    excludes: Mutex<gix::worktree::Stack>,
+    shallow: OnceLock<Vec<ObjectId>>,
+}
+
+fn reading() -> String {
+    "cannot read the git repository".to_owned()
+}
+
+impl Repo {
+    /// The repository whose work tree holds `workspace`, if there is one.
+    pub(super) fn around(workspace: &Path) -> Result<Option<Self>> {
+        let Some(folder) = workspace.ancestors().find(|folder| folder.join(".git").exists()) else {
+            return Ok(None);
+        };
+        let mut git = gix::open(folder).context(reading)?;
+        git.object_cache_size_if_unset(8 << 20);
+        let index = git.index_or_empty().context(reading)?;
+        let source = gix::worktree::stack::state::ignore::Source::WorktreeThenIdMappingIfNotSkipped;
+        let excludes = Mutex::new(git.excludes(&index, None, source).context(reading)?.detach());
+        let prefix =
+            workspace.strip_prefix(folder).expect("an ancestor is a prefix").to_string_lossy().into();
+        let (git, shallow) = (Mutex::new(git), OnceLock::new());
+        let repo = Self { git, folder: folder.to_owned(), prefix, index, excludes, shallow };
+        // A workspace in an ignored folder has no history, and its files are not leftovers.
+        let outside_git = !repo.prefix.is_empty() && repo.ignores("", true)?;
+        Ok((!outside_git).then_some(repo))
+    }
+
+    fn git(&self) -> MutexGuard<'_, gix::Repository> {
+        self.git.lock().expect("no thread panics while it reads git")
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn prefix(&self) -> &str {
+        &self.prefix
+    }
+
+    fn full_path(&self, path: &str) -> String {
+        path::join(&self.prefix, path).trim_end_matches('/').to_owned()
+    }
+
+    pub(super) fn gitlink(&self, path: &str) -> Option<CommitId> {
+        let entry = self.index.entry_by_path(self.full_path(path).as_str().into())?;
+        entry.mode.is_submodule().then_some(CommitId(entry.id))
+    }
+
+    pub(super) fn tracks(&self, path: &str) -> bool {
+        let path = self.full_path(path);
+        self.index.entry_index_by_path(path.as_str().into()).is_ok()
+            || self.index.path_is_directory(path.as_str().into())
+    }
+
+    /// Whether git's index vouches that the file on disk is this object, which saves reading both.
+    pub(super) fn is_checked_out(&self, path: &str, object: Object) -> bool {
+        let path = self.full_path(path);
+        let entry = self
+            .index
+            .entry_by_path(path.as_str().into())
+            .filter(|entry| entry.id == object.id && !entry.mode.is_submodule());
+        let on_disk = gix::index::fs::Metadata::from_path_no_follow(&self.folder.join(&path)).ok();
+        entry.zip(on_disk).is_some_and(|(entry, on_disk)| {
+            let options = gix::index::entry::stat::Options { use_nsec: true, ..Default::default() };
+            let same_times = gix::index::entry::Stat::from_fs(&on_disk)
+                .is_ok_and(|stat| stat.matches(&entry.stat, options));
+            same_times
+                && !entry.stat.is_racy(self.index.timestamp(), options)
+                && (entry.mode == Mode::FILE_EXECUTABLE) == object.executable
+        })
+    }
+
+    pub(super) fn ignores(&self, path: &str, is_folder: bool) -> Result<bool> {
+        if self.tracks(path) {
+            return Ok(false);
+        }
+        let mut excludes = self.excludes.lock().expect("no thread panics while it reads ignore rules");
+        let mode = if is_folder { Mode::DIR } else { Mode::FILE };
+        let found = excludes.at_entry(self.full_path(path).as_str(), Some(mode), &self.git().objects);
+        Ok(found.context(|| format!("cannot read the ignore rules for {path}"))?.is_excluded())
+    }
+
+    pub(super) fn workspace_at(&self, commit: CommitId) -> Result<Object> {
+        let found = self.find(commit, "")?.filter(|&(kind, _)| kind == EntryKind::Tree);
+        let id = found.map_or_else(|| ObjectId::empty_tree(commit.0.kind()), |(_, id)| id);
+        Ok(Object { id, executable: false })
+    }
+
+    fn find(&self, commit: CommitId, path: &str) -> Result<Option<(EntryKind, ObjectId)>> {
+        let git = self.git();
+        let tree = git.find_commit(commit.0).context(reading)?.tree().context(reading)?;
+        match self.full_path(path).as_str() {
+            "" => Ok(Some((EntryKind::Tree, tree.id))),
+            path => {
+                let entry = tree.lookup_entry_by_path(path).context(reading)?;
+                Ok(entry.map(|entry| (entry.mode().kind(), entry.object_id())))
+            }
+        }
+    }
+
+    /// Whether a file or folder of the workspace differs between a commit and its first parent.
+    pub fn touches(&self, commit: &Commit, path: &str) -> Result<bool> {
+        let before = commit.parents.first().map(|&parent| self.find(parent, path)).transpose()?.flatten();
+        Ok(before != self.find(commit.id, path)?)
+    }
+
+    pub(super) fn list(&self, folder: Object) -> Result<Vec<(String, Kind, Object)>> {
+        let git = self.git();
+        let tree = git.find_tree(folder.id).context(reading)?;
+        let mut children = Vec::new();
+        for entry in tree.decode().context(reading)?.entries {
+            let kind = match entry.mode.kind() {
+                EntryKind::Tree => Kind::Folder,
+                EntryKind::Blob | EntryKind::BlobExecutable => Kind::File,
+                EntryKind::Link => Kind::Link,
+                EntryKind::Commit => Kind::Submodule,
+            };
+            let name = entry.filename.to_str_lossy().into_owned();
+            // Git's own checkout refuses these names too: they would lead out of a scratch folder.
+            if !name.contains('/') && !matches!(name.as_str(), "" | "." | ".." | ".git") {
+                children.push((
+                    name,
+                    kind,
+                    Object { id: entry.oid.into(), executable: entry.mode.is_executable() },
+                ));
+            }
+        }
+        Ok(children)
+    }
+
+    pub(super) fn blob(&self, file: Object) -> Result<Vec<u8>> {
+        let missing =
+            || format!("cannot read git object {} (a partial clone needs `git fetch --refetch`)", file.id);
+        Ok(self.git().find_blob(file.id).context(missing)?.take_data())
+    }
+
+    /// The commit checked out, unless the repository has none yet.
+    pub fn head(&self) -> Result<Option<CommitId>> {
+        let git = self.git();
+        let id = git.head().context(reading)?.try_into_peeled_id().context(reading)?;
+        Ok(id.map(|id| CommitId(id.detach())))
+    }
+
+    pub fn try_resolve(&self, revision: &str) -> Option<CommitId> {
+        let git = self.git();
+        let commit = git.rev_parse_single(revision).ok()?.object().ok()?.peel_to_commit().ok()?;
+        Some(CommitId(commit.id))
+    }
+
+    pub fn resolve(&self, revision: &str) -> Result<CommitId> {
+        self.try_resolve(revision).ok_or_else(|| {
+            if self.shallow().is_empty() {
+                let hint = "check the spelling, or bring it with `git fetch origin`";
+                Error::input(format!("unknown revision `{revision}`"), hint)
+            } else {
+                self.too_shallow(&format!("the revision `{revision}`"))
+            }
+        })
+    }
+
+    /// Where changes land when the caller names no base.
+    pub fn default_base(&self) -> Option<CommitId> {
+        let names = ["refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master"];
+        let fallbacks = ["refs/remotes/origin/main", "refs/remotes/origin/master", "HEAD"];
+        names.iter().chain(&fallbacks).find_map(|name| self.try_resolve(name))
+    }
+
+    pub fn merge_base(&self, one: CommitId, two: CommitId) -> Result<Option<CommitId>> {
+        if one == two {
+            return Ok(Some(one));
+        }
+        let found = self.git().merge_base(one.0, two.0).map(|id| id.map(|id| CommitId(id.detach())));
+        match found {
+            Ok(None) | Err(_) if !self.shallow().is_empty() => {
+                Err(self.too_shallow(&format!("the merge base of {} and {}", one.short(), two.short())))
+            }
+            found => found.context(reading),
+        }
+    }
+
+    /// Fails at the edge of a shallow clone, where a commit's parents are unknown.
+    pub fn commit(&self, id: CommitId) -> Result<Commit> {
+        if self.shallow().contains(&id.0) {
+            return Err(self.too_shallow(&format!("the history before {}", id.short())));
+        }
+        let git = self.git();
+        let commit = git.find_commit(id.0).context(reading)?;
+        let seconds = commit.time().context(reading)?.seconds;
+        Ok(Commit {
+            id,
+            parents: commit.parent_ids().map(|parent| CommitId(parent.detach())).collect(),
+            time: jiff::Timestamp::from_second(seconds).unwrap_or_default(),
+            subject: commit.message().context(reading)?.summary().to_str_lossy().into_owned(),
+        })
+    }
+
+    /// The first-parent history, from `tip` back.
+    pub fn history(&self, tip: CommitId) -> impl Iterator<Item = Result<Commit>> {
+        let mut next = Some(tip);
+        std::iter::from_fn(move || {
+            let commit = self.commit(next.take()?);
+            next = commit.as_ref().ok().and_then(|commit| commit.parents.first().copied());
+            Some(commit)
+        })
+    }
+
+    fn shallow(&self) -> &[ObjectId] {
+        self.shallow.get_or_init(|| {
+            let commits = self.git().shallow_commits().ok().flatten();
+            commits.map(|commits| commits.iter().copied().collect()).unwrap_or_default()
+        })
+    }
+
+    fn too_shallow(&self, needed: &str) -> Error {
+        Error::input(
+            format!("this clone is shallow, and lacks {needed}"),
+            "run `git fetch --unshallow origin`; in GitHub Actions, check out with `fetch-depth: 0`",
+        )
+    }
+}

@@ -1,0 +1,366 @@
+//! The files of a workspace, in the work tree or at a commit, behind one interface.
+//!
+//! A tree reads each folder and file at most once, so every stage sees the same bytes. It never follows a
+//! link out of the workspace. Git-ignored files belong to no commit, so a commit's tree shows the work
+//! tree's: a model or corpus kept out of git is then the same on both sides of a change.
+
+pub mod checkout;
+mod disk;
+mod git;
+pub mod path;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+pub use git::{Commit, CommitId, Repo};
+
+use crate::digest::Digest;
+use crate::error::{Context, Error, Result};
+use crate::limits;
+
+/// The store's folder, which is no part of any tree.
+pub const STORE_FOLDER: &str = ".ixcache";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    File,
+    Link,
+    Folder,
+    Submodule,
+}
+
+/// A file's content. Only a small file's bytes are held.
+#[derive(Debug)]
+pub struct Content {
+    pub digest: Digest,
+    pub executable: bool,
+    pub bytes: Option<Arc<[u8]>>,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    /// Relative to the workspace, whose own path is empty.
+    pub path: Arc<str>,
+    pub kind: Kind,
+    pub ignored: bool,
+    /// Where a commit keeps it; a node without one is on disk.
+    object: Option<git::Object>,
+    children: OnceLock<Children>,
+    content: OnceLock<Result<Content>>,
+}
+
+type Children = BTreeMap<Box<str>, Arc<Node>>;
+
+impl Node {
+    fn new(path: String, kind: Kind, ignored: bool, object: Option<git::Object>) -> Arc<Self> {
+        let (children, content) = (OnceLock::new(), OnceLock::new());
+        Arc::new(Self { path: path.into(), kind, ignored, object, children, content })
+    }
+}
+
+/// Where a path leads.
+#[derive(Debug, Default)]
+pub struct Resolved<'a> {
+    /// What stands there; for a path into a submodule, the submodule.
+    pub node: Option<&'a Arc<Node>>,
+    /// The links followed and the folders left by `..`, without which the path leads nowhere.
+    pub through: Vec<&'a Arc<Node>>,
+    /// The first name on the way that does not exist, and the folder that lacks it.
+    pub missing: Option<(&'a Arc<Node>, String)>,
+    /// The path leaves the workspace.
+    pub escapes: bool,
+}
+
+pub struct Tree {
+    disk: Arc<disk::Disk>,
+    root: Arc<Node>,
+    commit: Option<CommitId>,
+    /// The work tree's root, for a commit's view of ignored files.
+    work_root: Arc<Node>,
+    files: OnceLock<Vec<Arc<Node>>>,
+    /// The first folder that could not be listed. Lookups carry on without it, and [`Tree::verify`] fails.
+    failure: OnceLock<Error>,
+}
+
+impl Tree {
+    /// The work tree below `folder`.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let disk = Arc::new(disk::Disk::open(folder)?);
+        let root = Node::new(String::new(), Kind::Folder, false, None);
+        let (files, failure) = (OnceLock::new(), OnceLock::new());
+        Ok(Self { disk, work_root: root.clone(), root, commit: None, files, failure })
+    }
+
+    /// The same workspace at a commit. It is empty if the commit lacks the workspace's folder.
+    pub fn at(&self, commit: CommitId) -> Result<Self> {
+        let object = self.repo().expect("a commit id comes from a repository").workspace_at(commit)?;
+        let root = Node::new(String::new(), Kind::Folder, false, Some(object));
+        let (files, failure) = (OnceLock::new(), OnceLock::new());
+        let (disk, work_root) = (self.disk.clone(), self.work_root.clone());
+        Ok(Self { disk, root, commit: Some(commit), work_root, files, failure })
+    }
+
+    pub fn repo(&self) -> Option<&Repo> {
+        self.disk.repo.as_ref()
+    }
+
+    pub fn commit(&self) -> Option<CommitId> {
+        self.commit
+    }
+
+    /// The workspace's folder on disk.
+    pub fn folder(&self) -> &Path {
+        &self.disk.folder
+    }
+
+    pub fn root(&self) -> &Arc<Node> {
+        &self.root
+    }
+
+    /// Fails if an answer given so far rested on a folder that could not be read.
+    pub fn verify(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn children<'a>(&self, folder: &'a Node) -> &'a BTreeMap<Box<str>, Arc<Node>> {
+        folder.children.get_or_init(|| {
+            let listed = match (folder.kind, folder.object, self.repo()) {
+                (Kind::Folder, Some(object), Some(repo)) => self.list_commit(repo, object, &folder.path),
+                (Kind::Folder, ..) => self.disk.list(folder),
+                _ => Ok(Children::new()),
+            };
+            listed.unwrap_or_else(|error| {
+                self.failure.get_or_init(|| error);
+                Children::new()
+            })
+        })
+    }
+
+    fn list_commit(&self, repo: &Repo, object: git::Object, folder: &str) -> Result<Children> {
+        let mut children = Children::new();
+        for (name, kind, object) in repo.list(object)? {
+            if name != STORE_FOLDER {
+                children.insert(
+                    name.as_str().into(),
+                    Node::new(path::join(folder, &name), kind, false, Some(object)),
+                );
+            }
+        }
+        if let Some(on_disk) = self.descend(&self.work_root, folder) {
+            for (name, node) in self.children(on_disk).iter().filter(|(_, node)| node.ignored) {
+                children.entry(name.clone()).or_insert_with(|| node.clone());
+            }
+        }
+        Ok(children)
+    }
+
+    fn descend<'a>(&self, from: &'a Arc<Node>, path: &str) -> Option<&'a Arc<Node>> {
+        path.split('/')
+            .filter(|name| !name.is_empty())
+            .try_fold(from, |node, name| self.children(node).get(name))
+    }
+
+    /// The node with exactly this path, with no link followed.
+    pub fn node(&self, path: &str) -> Option<&Arc<Node>> {
+        self.descend(&self.root, path)
+    }
+
+    /// Walks a relative path as the kernel would, following links and `..`.
+    pub fn resolve(&self, path: &str) -> Resolved<'_> {
+        let mut resolved = Resolved::default();
+        let mut trail = vec![&self.root];
+        if self.walk(path, &mut trail, &mut resolved) {
+            resolved.node = trail.pop();
+        }
+        resolved
+    }
+
+    fn walk<'a>(&'a self, path: &str, trail: &mut Vec<&'a Arc<Node>>, resolved: &mut Resolved<'a>) -> bool {
+        for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
+            let here = trail[trail.len() - 1];
+            if here.kind == Kind::Submodule {
+                return true;
+            }
+            if name == ".." {
+                resolved.escapes = trail.len() == 1;
+                if resolved.escapes || here.kind != Kind::Folder {
+                    return false;
+                }
+                resolved.through.extend(trail.pop());
+                continue;
+            }
+            let Some(child) = self.children(here).get(name) else {
+                resolved.missing = Some((here, name.to_owned()));
+                return false;
+            };
+            if child.kind != Kind::Link {
+                trail.push(child);
+                continue;
+            }
+            resolved.through.push(child);
+            let target = self.link_target(child);
+            resolved.escapes = target.starts_with('/');
+            let links = resolved.through.iter().filter(|node| node.kind == Kind::Link).count();
+            if resolved.escapes || links > limits::LINKS || !self.walk(&target, trail, resolved) {
+                return false;
+            }
+        }
+        true
+    }
+
+    pub fn link_target(&self, link: &Node) -> String {
+        let bytes = self.content(link).ok().and_then(|content| content.bytes.as_deref());
+        String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+    }
+
+    /// A file's bytes, a link's target, or a submodule's commit and uncommitted state.
+    pub fn content<'a>(&self, node: &'a Node) -> Result<&'a Content> {
+        node.content.get_or_init(|| self.load(node)).as_ref().map_err(Error::clone)
+    }
+
+    fn load(&self, node: &Node) -> Result<Content> {
+        let held = |bytes: Vec<u8>, executable| {
+            let small = bytes.len() as u64 <= limits::SMALL_FILE_BYTES;
+            Content { digest: Digest::of(&bytes), executable, bytes: small.then(|| bytes.into()) }
+        };
+        let reading = || format!("cannot read {}", node.path);
+        Ok(match (node.kind, node.object.zip(self.repo())) {
+            (Kind::Submodule, Some((object, _))) => held(object.id.to_string().into(), false),
+            (Kind::Submodule, None) => held(self.disk.submodule_state(&node.path)?.into(), false),
+            (_, Some((object, repo))) => held(repo.blob(object)?, object.executable),
+            (Kind::Link, None) => {
+                let target = std::fs::read_link(self.on_disk(node)).context(reading)?;
+                held(target.into_os_string().into_encoded_bytes(), false)
+            }
+            (_, None) => {
+                let mut file = File::open(self.on_disk(node)).context(reading)?;
+                let metadata = file.metadata().context(reading)?;
+                let executable = metadata.permissions().mode() & 0o100 != 0;
+                if metadata.len() > limits::SMALL_FILE_BYTES {
+                    return Ok(Content {
+                        digest: Digest::of_reader(file).context(reading)?,
+                        executable,
+                        bytes: None,
+                    });
+                }
+                let mut bytes = Vec::new();
+                file.read_to_end(&mut bytes).context(reading)?;
+                held(bytes, executable)
+            }
+        })
+    }
+
+    pub fn on_disk(&self, node: &Node) -> PathBuf {
+        self.disk.folder.join(&*node.path)
+    }
+
+    /// A file's bytes as a stream, whatever its size. A large file on disk is read as it is now.
+    pub fn reader(&self, node: &Node) -> Result<Box<dyn Read>> {
+        Ok(match (node.content.get(), node.object.zip(self.repo())) {
+            (Some(Ok(Content { bytes: Some(bytes), .. })), _) => {
+                Box::new(std::io::Cursor::new(bytes.clone()))
+            }
+            (_, Some((object, repo))) => Box::new(std::io::Cursor::new(repo.blob(object)?)),
+            (_, None) => {
+                Box::new(File::open(self.on_disk(node)).context(|| format!("cannot read {}", node.path))?)
+            }
+        })
+    }
+
+    /// A config file, cut off just past the size limit so that a huge one costs nothing to refuse.
+    pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let resolved = self.resolve(path);
+        if resolved.escapes {
+            return Err(Error::input(format!("{path} is a link out of the workspace"), "copy the file in"));
+        }
+        let Some(node) = resolved.node.filter(|node| node.kind == Kind::File) else {
+            return self.verify().map(|()| None);
+        };
+        let mut bytes = Vec::new();
+        let mut reader = self.reader(node)?.take(limits::CONFIG_BYTES as u64 + 1);
+        reader.read_to_end(&mut bytes).context(|| format!("cannot read {path}"))?;
+        Ok(Some(bytes))
+    }
+
+    /// A file named from the top of the git repository, as GitHub's workflows are.
+    pub fn read_from_repo_root(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        let Some(repo) = self.repo().filter(|repo| !repo.prefix().is_empty()) else { return self.read(path) };
+        let top = Self::open(repo.folder())?;
+        match self.commit {
+            Some(commit) => top.at(commit)?.read(path),
+            None => top.read(path),
+        }
+    }
+
+    /// Every file, link and submodule that git does not ignore.
+    pub fn files(&self) -> &[Arc<Node>] {
+        self.files.get_or_init(|| self.files_under(&self.root, false).into_iter().cloned().collect())
+    }
+
+    pub fn files_under<'a>(&self, folder: &'a Node, ignored_too: bool) -> Vec<&'a Arc<Node>> {
+        let mut files = Vec::new();
+        for child in self.children(folder).values().filter(|child| ignored_too || !child.ignored) {
+            match child.kind {
+                Kind::Folder => files.extend(self.files_under(child, ignored_too)),
+                _ => files.push(child),
+            }
+        }
+        files
+    }
+
+    /// Whether git neither tracks nor could have tracked this node: a leftover, if it looks like an output.
+    pub fn is_untracked(&self, node: &Node) -> bool {
+        node.object.is_none() && self.disk.is_untracked(&node.path)
+    }
+
+    /// The paths at which two trees differ, git-ignored files aside.
+    pub fn changed_paths(&self, other: &Self) -> Result<Vec<Arc<str>>> {
+        let mut paths = Vec::new();
+        self.compare(other, Some(&self.root), Some(&other.root), &mut paths)?;
+        self.verify().and(other.verify()).map(|()| paths)
+    }
+
+    fn compare(
+        &self,
+        other: &Self,
+        ours: Option<&Arc<Node>>,
+        theirs: Option<&Arc<Node>>,
+        paths: &mut Vec<Arc<str>>,
+    ) -> Result<()> {
+        let (ours, theirs) = (ours.filter(|node| !node.ignored), theirs.filter(|node| !node.ignored));
+        let Some(either) = ours.or(theirs) else { return Ok(()) };
+        let same = match ours.zip(theirs) {
+            Some((ours, theirs)) if ours.object.is_some() && ours.object == theirs.object => return Ok(()),
+            Some((ours, theirs)) if ours.kind != theirs.kind => false,
+            Some(_) if either.kind == Kind::Folder => true,
+            Some((ours, theirs))
+                if ours
+                    .object
+                    .xor(theirs.object)
+                    .zip(self.repo())
+                    .is_some_and(|(object, repo)| repo.is_checked_out(&either.path, object)) =>
+            {
+                true
+            }
+            Some((ours, theirs)) if ours.object.is_none() || theirs.object.is_none() => {
+                let (ours, theirs) = (self.content(ours)?, other.content(theirs)?);
+                (ours.digest, ours.executable) == (theirs.digest, theirs.executable)
+            }
+            _ => false,
+        };
+        if !same {
+            paths.push(either.path.clone());
+        }
+        let empty = Children::new();
+        let ours = ours.map_or(&empty, |node| self.children(node));
+        let theirs = theirs.map_or(&empty, |node| other.children(node));
+        for name in ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name))) {
+            self.compare(other, ours.get(name), theirs.get(name), paths)?;
+        }
+        Ok(())
+    }
+}
