@@ -114,6 +114,8 @@ pub struct Analysis {
     pub not_read_whole: List,
     /// For an outside program, bash that stands for its calls back into the workspace.
     pub calls: BTreeMap<String, String>,
+    /// For a script that runs `eval` on a program's output, bash that stands for that output.
+    pub evals: BTreeMap<String, String>,
 }
 
 /// A list of texts, or one text.

@@ -179,7 +179,7 @@ impl Walk<'_> {
         for word in mentions::words(&blurred)
             .chain(text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.')))
         {
-            if previous == "-m" {
+            if mentions::is_module(previous, word) {
                 let roots = [self.folder.into(), "".into()];
                 self.import(word, &roots, &roots);
             }
@@ -191,20 +191,22 @@ impl Walk<'_> {
     }
 
     fn mention(&mut self, word: &str, folders: &[&str], folders_too: bool) {
-        let mounted = self
-            .analyzer
-            .assumed
-            .mounts
-            .iter()
-            .find_map(|mount| path::below(word, mount.trim_end_matches('/')));
+        let mounts = &self.analyzer.assumed.mounts;
+        let inside = |word| mounts.iter().find_map(|mount| path::below(word, mount.trim_end_matches('/')));
         if !word.contains(char::is_alphanumeric)
             || word.len() > 512
-            || (word.starts_with('/') && mounted.is_none())
+            || (word.starts_with('/') && inside(word).is_none())
         {
             return;
         }
         let anywhere = word.starts_with(HOST) && word.contains('/');
-        let (word, folders) = mounted.map_or((word, folders), |inside| (inside, &[""]));
+        // A hole beside other text in a file's own name is part of that name.
+        let narrowed = word
+            .rsplit_once('/')
+            .filter(|(_, name)| name.contains(HOST) && name.contains(char::is_alphanumeric))
+            .map(|(folder, name)| format!("{folder}/{}", name.replace(HOST, &WORD.to_string())));
+        let word = narrowed.as_deref().unwrap_or(word);
+        let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, &[""]));
         for folder in if anywhere { &[""] } else { folders } {
             let joined = path::join(folder, word.trim_start_matches("./"));
             let nodes = if symbols::is_plain(word) {
@@ -233,7 +235,10 @@ impl Walk<'_> {
                 }
                 _ => !self.analyzer.is_config(node) || symbols::is_plain(word),
             };
-            self.queue.extend(nodes.into_iter().filter(counts).map(|node| (node, How::Meaning)));
+            // A name that is all holes stands for its folder's files, and they count as a folder's do.
+            let how =
+                if path::name(word).chars().all(symbols::is_symbol) { How::Member } else { How::Meaning };
+            self.queue.extend(nodes.into_iter().filter(counts).map(|node| (node, how.clone())));
         }
     }
 

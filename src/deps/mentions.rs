@@ -38,6 +38,12 @@ pub fn file_words(argument: &str) -> impl Iterator<Item = &str> {
         .filter(|word| word.contains(['.', '/']))
 }
 
+/// Whether a word may be a Python module for some program to run. Many other programs have a `-m`, so a word
+/// that is all holes does not count.
+pub fn is_module(previous: &str, word: &str) -> bool {
+    previous == "-m" && word.contains(char::is_alphabetic)
+}
+
 pub fn is_shell_name(path: &str) -> bool {
     [".sh", ".bash", ".slurm", ".sbatch"].iter().any(|extension| path.ends_with(extension))
 }

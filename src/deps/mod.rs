@@ -104,13 +104,14 @@ pub struct Start<'a> {
 
 impl Start<'_> {
     fn is_output(&self, file: &str) -> bool {
-        let covers = |glob: &String| match path::is_glob(glob) {
-            true => {
-                (glob.contains(['[', '{', '\\'])
-                    || glob.split(['*', '?', '/']).all(|piece| file.contains(piece.trim_start_matches('.'))))
+        let covers = |glob: &String| match glob.rfind(['*', '?', ']', '}', '\\']) {
+            Some(last) => {
+                let start = glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+                file.ends_with(glob[last + 1..].trim_start_matches('/'))
+                    && file.starts_with(start.trim_start_matches("./"))
                     && path::glob(glob).is_ok_and(|glob| glob.is_match(file))
             }
-            false => path::below(file, glob.trim_end_matches('/')).is_some(),
+            None => path::below(file, glob.trim_end_matches('/')).is_some(),
         };
         self.outputs.iter().any(covers)
     }
@@ -202,6 +203,7 @@ impl<'a> Analyzer<'a> {
         reach.paths.dedup();
         reach.notes.sort();
         reach.notes.dedup_by(|one, other| one.what == other.what);
+
         self.tree.verify().map(|()| reach)
     }
 
@@ -315,11 +317,8 @@ impl<'a> Analyzer<'a> {
 
     /// A result that an earlier run left in the work tree is no input of the next.
     fn is_leftover(&self, start: &Start, path: &str) -> bool {
-        start.is_output(path)
-            && self
-                .tree
-                .node(path)
-                .is_some_and(|node| node.kind == Kind::File && self.tree.is_untracked(node))
+        self.tree.node(path).is_some_and(|node| node.kind == Kind::File && self.tree.is_untracked(node))
+            && start.is_output(path)
     }
 
     fn is_config(&self, node: &Node) -> bool {

@@ -94,7 +94,7 @@ launchers: runners/launch_*.sh
 
 analysis:
   mounts: [/workspace, /infmax-workspace]
-  outside-includes: ["*/bin/activate", "*/bin/env", "*/uv/env"]
+  outside-includes: ["*/bin/activate", "*/bin/env", "*/uv/env", "*/profile.d/conda.sh"]
   recipes: ["benchmarks/multi_node/srt-slurm-recipes/**/*.yaml"]
   not-read-whole: [.]
   calls:
@@ -107,4 +107,7 @@ analysis:
         run_eval --framework lm-eval --port "$SRT_FRONTEND_PORT"
         append_lm_eval_summary
       fi
+  evals:
+    # It turns a recipe into these three variables, and into exports that only the engine reads.
+    benchmarks/multi_node/llm-d/server.sh: read -r ROLE_EXTRA_ARGS TP_SIZE ROLE_ENABLE_EP < <(python3)
   host-env: [SRT_*]

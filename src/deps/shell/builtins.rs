@@ -401,9 +401,11 @@ impl Machine<'_> {
             return self.state.status;
         }
         for name in operands {
-            if self.state.functions.contains_key(&**name)
-                || !symbols::is_plain(name) && !self.state.functions.is_empty()
-            {
+            let functions = &self.state.functions;
+            let may_be_function = |name: &Text| {
+                functions.contains_key(&**name) || !symbols::is_plain(name) && !functions.is_empty()
+            };
+            if self.memory.symbols.options(name).iter().any(may_be_function) {
                 self.trace.mark(Mark::Define);
                 self.take_functions("a function is asked about");
             }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Machine;
 use super::pattern::{self, Pattern};
@@ -63,6 +63,15 @@ struct View {
     copied: Vec<String>,
     /// The first names of the absolute paths that lead into the workspace.
     tops: Vec<String>,
+    /// For each text that has been counted from here, a bit for each usage.
+    counted: FxHashMap<Box<str>, Counted>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Counted {
+    as_path: u8,
+    named_something: u8,
+    as_argument: u8,
 }
 
 /// What the job may have done to its files so far. It only grows.
@@ -73,11 +82,12 @@ pub(super) struct Disk {
     /// A program has run that could have made any file.
     stirred: bool,
     /// Absolute paths that may have been written, or removed.
-    changed: Vec<String>,
+    changed: FxHashSet<String>,
+    /// Those with holes that still single files out, each with the text after its last hole.
+    changed_like: Vec<(String, String)>,
     /// The last names of paths that programs were given, and may have made.
     named: FxHashSet<Box<str>>,
     copies: Vec<Copy>,
-    /// The current one is last.
     views: Vec<View>,
     /// Scripts that are absent, each with whether the job needs it.
     missing: Vec<(Missing, bool)>,
@@ -107,11 +117,11 @@ impl Disk {
     }
 
     fn may_have_changed(&self, absolute: &str) -> bool {
-        let covers = |changed: &String| match symbols::is_plain(inner(changed)) {
-            true => path::below(absolute, changed).is_some(),
-            false => is_distinct(inner(changed)) && pattern::fits(inner(changed), inner(absolute)),
-        };
-        self.changed.iter().any(covers)
+        let name = inner(absolute);
+        let covers = |(vague, end): &(String, String)| name.ends_with(end) && pattern::fits(vague, name);
+        self.changed.contains(absolute)
+            || path::ancestors(absolute).any(|folder| self.changed.contains(folder))
+            || self.changed_like.iter().any(covers)
     }
 }
 
@@ -285,23 +295,8 @@ impl Machine<'_> {
     /// Whether a text is sure to name nothing in the workspace. Most arguments and variables do not, and
     /// their first name is enough to tell.
     fn leads_nowhere(&mut self, text: &str) -> bool {
-        let (folder, mounts) = (&self.state.folder, &self.process.mounts);
-        let is_current = |view: &View| {
-            view.folder == *folder
-                && view.copies == self.disk.copies.len()
-                && std::rc::Rc::ptr_eq(&view.mounts, mounts)
-        };
-        if !self.disk.views.last().is_some_and(is_current) {
-            let view = self
-                .disk
-                .views
-                .iter()
-                .position(is_current)
-                .map(|index| self.disk.views.remove(index))
-                .unwrap_or_else(|| self.view());
-            self.disk.views.push(view);
-        }
-        let view = self.disk.views.last().expect("it was pushed above");
+        let view = self.current_view();
+        let view = &self.disk.views[view];
         let (absolute, rest) = text.strip_prefix('/').map_or((false, text), |rest| (true, rest));
         let first = &rest[..rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())];
         let known = &first[..first.bytes().position(|byte| !byte.is_ascii()).unwrap_or(first.len())];
@@ -336,6 +331,19 @@ impl Machine<'_> {
             false => folders.iter().for_each(|folder| self.found.probes.watch_start(&folder.path, known)),
         }
         true
+    }
+
+    fn current_view(&mut self) -> usize {
+        let is_current = |view: &View| {
+            view.copies == self.disk.copies.len()
+                && std::rc::Rc::ptr_eq(&view.mounts, &self.process.mounts)
+                && view.folder == self.state.folder
+        };
+        self.disk.views.iter().rposition(is_current).unwrap_or_else(|| {
+            let view = self.view();
+            self.disk.views.push(view);
+            self.disk.views.len() - 1
+        })
     }
 
     fn view(&mut self) -> View {
@@ -381,6 +389,7 @@ impl Machine<'_> {
             folders,
             copied,
             tops,
+            counted: FxHashMap::default(),
         }
     }
 
@@ -406,8 +415,20 @@ impl Machine<'_> {
 
     /// Counts whatever a text without choices names, and says whether it names anything.
     pub(super) fn mention(&mut self, text: &str, usage: Usage) -> bool {
+        if text.is_empty() || self.leads_nowhere(text) {
+            return false;
+        }
+        let (view, bit) = (self.current_view(), 1 << usage as u8);
+        if let Some(counted) =
+            self.disk.views[view].counted.get(text).filter(|counted| counted.as_path & bit != 0)
+        {
+            return counted.named_something & bit != 0;
+        }
         let nodes = self.nodes(text, usage);
         nodes.iter().for_each(|node| self.count_node(node, text, usage));
+        let counted = self.disk.views[view].counted.entry(text.into()).or_default();
+        counted.as_path |= bit;
+        counted.named_something |= if nodes.is_empty() { 0 } else { bit };
         !nodes.is_empty()
     }
 
@@ -438,6 +459,12 @@ impl Machine<'_> {
     /// Counts what a field names, whole or in its words.
     pub(super) fn argument(&mut self, field: &str, usage: Usage) {
         if self.memory.symbols.has_choice(field) {
+            let (view, bit) = (self.current_view(), 1 << usage as u8);
+            let counted = self.disk.views[view].counted.entry(field.into()).or_default();
+            if counted.as_argument & bit != 0 {
+                return;
+            }
+            counted.as_argument |= bit;
             return self
                 .versions(&bare(field).into())
                 .iter()
@@ -487,7 +514,12 @@ impl Machine<'_> {
                 }
                 let absolute = tidy(&absolute);
                 if absolute != WORKSPACE && !self.disk.changed.contains(&absolute) {
-                    self.disk.changed.push(absolute);
+                    let vague = inner(&absolute);
+                    if !symbols::is_plain(vague) && is_distinct(vague) {
+                        let end = vague.rsplit(is_symbol).next().unwrap_or_default();
+                        self.disk.changed_like.push((vague.to_owned(), end.to_owned()));
+                    }
+                    self.disk.changed.insert(absolute);
                     self.disk.version += 1;
                 }
             }

@@ -3,12 +3,14 @@
 //! A known condition takes its one arm. An unknown one takes both and joins their states, and a loop whose
 //! end is unknown repeats until its state stops changing.
 
+use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::files::Usage;
 use super::parse::token;
 use super::state::{Origin, Status};
-use super::symbols::{HOST, Join, Text, Truth, hole, is_many};
+use super::symbols::{COMPUTED, HOST, Join, MANY, Text, Truth, hole, is_many};
 use super::syntax::{ArmEnd, CaseArm, Function, Statement, Token, Word};
 use super::trace::Mark;
 use super::{Exits, Machine, Shell};
@@ -464,9 +466,23 @@ impl Machine<'_> {
             .iter()
             .filter(|frame| frame.function.as_ref().is_some_and(|open| Arc::ptr_eq(open, function)))
             .count();
-        if calls >= MOST_RECURSION || self.process.frames.len() > limits::SHELL_DEPTH {
-            return self.recursion(function);
+        if self.process.frames.len() > limits::SHELL_DEPTH {
+            self.take_functions(&format!("calls nest more than {} deep", limits::SHELL_DEPTH));
+            return self.skip_call(arguments);
         }
+        match calls.cmp(&MOST_RECURSION) {
+            Ordering::Less => self.follow_call(function, origin, arguments),
+            // One call with nothing known takes every path that a deeper one can.
+            Ordering::Equal => {
+                self.skip_call(arguments);
+                self.follow_call(function, origin, &[format!("{MANY}{COMPUTED}").into()]);
+                self.skip_call(&[]);
+            }
+            Ordering::Greater => self.skip_call(arguments),
+        }
+    }
+
+    fn follow_call(&mut self, function: &Arc<Function>, origin: &Rc<Origin>, arguments: &[Text]) {
         let outer_arguments = std::mem::replace(&mut self.state.arguments, arguments.into());
         let outer_loops = std::mem::take(&mut self.process.loops);
         let locals = self.state.hidden.len();
@@ -485,9 +501,9 @@ impl Machine<'_> {
         self.state.arguments = outer_arguments;
     }
 
-    /// A call too deep to follow may do whatever any function can.
-    fn recursion(&mut self, function: &Function) {
-        self.take_functions(&format!("`{}` calls itself", function.name));
+    /// A call that is not followed may read its arguments' files, set any variable and print anything.
+    fn skip_call(&mut self, arguments: &[Text]) {
+        arguments.iter().for_each(|argument| self.argument(argument, Usage::Argument));
         self.memory.doubt(&mut self.state);
         self.disk.stir();
         self.print(&hole(HOST));

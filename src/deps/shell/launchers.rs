@@ -293,8 +293,12 @@ impl Machine<'_> {
 
     fn slurm_export(&mut self, flag: &Flag) {
         let items: Vec<_> = flag.value.split(',').collect();
+        let symbols = &self.memory.symbols;
+        let hides_items = |item: &&str| {
+            symbols.any(item, &|char| char == ',') || !item.contains('=') && symbols.has_choice(item)
+        };
         // Without `ALL`, the task gets a login's variables in place of these.
-        if !items.contains(&"ALL") || self.memory.symbols.has_choice(&flag.value) {
+        if !items.contains(&"ALL") || items.iter().any(hides_items) {
             self.memory.doubt(&mut self.state);
         }
         for item in items.into_iter().filter(|item| item.contains('=')) {

@@ -215,6 +215,12 @@ impl Pattern {
 /// Whether a path with holes can be this known path. Only [`WORD`] stays within one name, and like a
 /// glob's `*` it does not start a hidden one.
 pub fn fits(vague: &str, path: &str) -> bool {
+    let mut pieces = vague.split(is_symbol);
+    let after_first = path.strip_prefix(pieces.next().unwrap_or_default());
+    if pieces.try_fold(after_first, |rest, piece| Some(Some(rest?.split_once(piece)?.1))).flatten().is_none()
+    {
+        return false;
+    }
     let mut reached = vec![false; path.len() + 1];
     reached[0] = true;
     let bytes = path.as_bytes();

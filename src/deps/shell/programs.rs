@@ -466,10 +466,10 @@ impl Machine<'_> {
         for (index, argument) in arguments.iter().enumerate() {
             let any = if is_many(argument) { bare(argument).into() } else { argument.clone() };
             self.may_make(&any);
-            if index > 0 && &*arguments[index - 1] == "-m" {
-                self.versions(&any).iter().for_each(|module| self.python_module(module));
-            }
             for version in self.versions(&any) {
+                if index > 0 && mentions::is_module(&arguments[index - 1], &version) {
+                    self.python_module(&version);
+                }
                 let mut special = false;
                 for word in mentions::file_words(&version) {
                     let (file, selector) = recipe::split(word);

@@ -137,7 +137,15 @@ impl Machine<'_> {
     }
 
     pub(super) fn eval(&mut self, arguments: &[Text]) -> Status {
-        let code = self.join_list(arguments, " ");
+        let mut code = self.join_list(arguments, " ");
+        let listed = self.position().and_then(|(file, _)| self.analyzer.assumed.evals.get_key_value(&*file));
+        if let Some((file, stand_in)) = listed.filter(|_| {
+            code.chars().all(symbols::is_symbol)
+                && self.memory.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
+        }) {
+            self.found.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
+            code = super::literal(stand_in).as_ref().into();
+        }
         let before = self.state.clone();
         if !self.run_code(&code) {
             self.memory.join(&mut self.state, before, Join::Arms);

@@ -221,7 +221,7 @@ impl Machine<'_> {
                 _ if functions => {}
                 Some((array, _)) => self.change(array, |variable| variable.odd = true, true),
                 None if is_variable_name(&known) => self.unset_variable(&known),
-                None => self.memory.doubt(&mut self.state),
+                None => self.unset_any(),
             }
         }
         Status::Code(0)
@@ -244,6 +244,18 @@ impl Machine<'_> {
             variable = self.memory.join_variables(&variable, &global, Join::Arms);
         }
         self.memory.put(&mut self.state, slot, variable);
+    }
+
+    /// Any one variable, or one item of an array, may be gone. None gains a value that it never had.
+    pub(super) fn unset_any(&mut self) {
+        for slot in (0..self.state.slots()).filter(|&slot| self.state.id(slot) != 0).collect::<Vec<_>>() {
+            let (name, mut kept) = (self.memory.names[slot].clone(), self.memory.get(&self.state, slot));
+            kept.odd |= kept.value.items().len() > 1;
+            self.unset_variable(&name);
+            let gone = self.memory.get(&self.state, slot);
+            let either = self.memory.join_variables(&kept, &gone, Join::Arms);
+            self.memory.put(&mut self.state, slot, either);
+        }
     }
 
     /// Sets the variable that a field names.

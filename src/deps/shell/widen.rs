@@ -41,6 +41,7 @@ impl Machine<'_> {
     /// changed folder, or left.
     pub(super) fn unknown_code(&mut self, why: &str) {
         self.take_functions(why);
+
         self.scan_variables();
         self.memory.doubt(&mut self.state);
         let symbols = &mut self.memory.symbols;
@@ -134,7 +135,7 @@ impl Machine<'_> {
         for fragment in self.versions(text) {
             let mut previous = "";
             for word in mentions::words(&fragment) {
-                if previous == "-m" {
+                if mentions::is_module(previous, word) {
                     self.python_module(word);
                 }
                 self.mention(word, Usage::Named);
