@@ -1,7 +1,10 @@
+pub mod audit;
+pub mod check;
 pub mod cli;
 pub mod config;
 pub mod deps;
 pub mod digest;
+pub mod edit;
 pub mod error;
 pub mod explain;
 pub mod graph;

@@ -1,6 +1,9 @@
 //! Arguments in, text out. Only this module prints, or reads the caller's `IXBUILD_*` variables.
 
+mod audit;
 mod cache;
+mod changelog;
+mod check;
 mod graph;
 mod log;
 mod matrix;
@@ -54,9 +57,12 @@ enum Command {
     Plan(plan::Plan),
     Why(why::Why),
     Graph(graph::Graph),
+    Audit(audit::Audit),
     Run(run::Run),
     Log(log::Log),
     Cache(cache::Cache),
+    Check(check::Check),
+    Changelog(changelog::Changelog),
     Matrix(matrix::Matrix),
 }
 
@@ -66,6 +72,9 @@ impl Command {
             Self::Plan(command) => command.run(session, out),
             Self::Why(command) => command.run(session, out),
             Self::Graph(command) => command.run(session, out),
+            Self::Audit(command) => command.run(session, out),
+            Self::Check(command) => command.run(session, out),
+            Self::Changelog(command) => command.run(session, out),
             Self::Run(command) => command.run(session, out),
             Self::Log(command) => command.run(session, out),
             Self::Cache(command) => command.run(session, out),

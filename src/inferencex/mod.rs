@@ -27,3 +27,12 @@ pub fn preset(tree: &Tree, folder: &str) -> Option<&'static str> {
         .any(|name| tree.node(&path::join(folder, name)).is_some())
         .then_some(include_str!("preset.yaml"))
 }
+
+/// The script that vets changelog entries in this tree's CI, if it knows no `perf-neutral`.
+pub fn gate_against_waivers(tree: &Tree) -> crate::error::Result<Option<&'static str>> {
+    const GATE: &str = "utils/process_changelog.py";
+    let holds =
+        |bytes: Option<Vec<u8>>, text| String::from_utf8_lossy(&bytes.unwrap_or_default()).contains(text);
+    let is_used = holds(tree.read_from_repo_root(".github/workflows/run-sweep.yml")?, GATE);
+    Ok((is_used && !holds(tree.read("utils/matrix_logic/validation.py")?, "perf-neutral")).then_some(GATE))
+}

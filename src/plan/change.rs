@@ -27,6 +27,8 @@ pub struct Effect {
     pub status: Status,
     /// The same job before the change.
     pub before: Option<Arc<Resolved>>,
+    /// That job, in the earlier snapshot.
+    pub earlier: Option<JobRef>,
     pub differences: Vec<Difference>,
     /// An entry asks for it to be measured.
     pub declared: bool,
@@ -34,6 +36,35 @@ pub struct Effect {
     pub waived: bool,
     /// An entry speaks for its key and scenario, though perhaps not to run this eval.
     pub accounted: bool,
+}
+
+impl Effect {
+    pub fn is_undeclared(&self) -> bool {
+        self.status != Status::Unchanged && !self.accounted
+    }
+
+    /// Whether nothing but files changed.
+    pub fn is_waivable(&self) -> bool {
+        self.status == Status::Changed
+            && self.differences.iter().all(|difference| difference.entry.section.is_file())
+    }
+
+    /// One difference for each parameter or file that changed, less those that only follow from the others.
+    pub fn causes(&self) -> Vec<&Difference> {
+        let is_direct = |difference: &Difference| {
+            !difference.entry.section.is_file() || difference.was.is_some() && difference.now.is_some()
+        };
+        let mut seen = HashSet::new();
+        let causes = self
+            .differences
+            .iter()
+            .enumerate()
+            .filter(|&(index, difference)| index == 0 || is_direct(difference));
+        causes
+            .map(|(_, difference)| difference)
+            .filter(|difference| seen.insert(difference.cause()))
+            .collect()
+    }
 }
 
 pub struct Change<'a> {
@@ -78,8 +109,8 @@ impl Change<'_> {
         let effect = |&reference: &JobRef| {
             let (job, now) = (self.after.job(reference), self.after.resolved(reference));
             let same = earlier.get(&(job.key.clone(), now.fingerprint)).copied();
-            let before =
-                same.or_else(|| self.before.counterpart(job)).map(|twin| self.before.resolved(twin).clone());
+            let twin = same.or_else(|| self.before.counterpart(job));
+            let before = twin.map(|twin| self.before.resolved(twin).clone());
             let status = if same.is_some() {
                 Status::Unchanged
             } else if before.is_some() {
@@ -107,6 +138,7 @@ impl Change<'_> {
             Effect {
                 status,
                 before,
+                earlier: twin,
                 differences,
                 declared,
                 waived,

@@ -1,0 +1,193 @@
+//! `ixbuild changelog`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+
+use super::{Done, Session, output};
+use crate::config::{changelog, load_changelog};
+use crate::edit::{self, add, merge};
+use crate::error::{Error, Result};
+use crate::plan::Span;
+use crate::text::count;
+
+/// Add to perf-changelog.yaml, merge two versions of it, or fill in its links
+#[derive(Args)]
+pub struct Changelog {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    Add(Add),
+    Merge(Merge),
+    Link(Link),
+}
+
+/// Append an entry that names the keys and scenarios which the change reaches
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild changelog add -m 'Raise the batch size' --pr 42
+  ixbuild changelog add -m 'Tidy the logs' --perf-neutral
+  ixbuild changelog add -m 'New driver' --rerun 'dsr1-*-h200-*'")]
+struct Add {
+    /// Name these keys or globs, in place of those that the change reaches
+    #[arg(value_name = "KEY")]
+    keys: Vec<String>,
+    /// A line of the description; repeat it for more
+    #[arg(short, long, required = true, value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    message: Vec<String>,
+    /// The pull request; XXX stands in until it is known
+    #[arg(long, value_name = "NUMBER|URL")]
+    pr: Option<String>,
+    /// The change starts at the merge base with REV [default: origin/HEAD, main or master]
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// The edit cannot move a measurement: carry the results over
+    #[arg(long, conflicts_with_all = ["rerun", "append_only"])]
+    perf_neutral: bool,
+    /// Measure the jobs again, whatever else changed
+    #[arg(long, conflicts_with = "append_only")]
+    rerun: bool,
+    /// Declare only the new points
+    #[arg(long)]
+    append_only: bool,
+    /// Accept the return of a retired key or script
+    #[arg(long)]
+    revive: bool,
+    /// Print the entry, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+/// A git merge driver: keep the base branch's bytes, and append the other branch's entries
+#[derive(Args)]
+#[command(after_help = "Set it up in each clone:
+  git config merge.ixbuild.driver 'ixbuild changelog merge %O %A %B'
+  echo 'perf-changelog.yaml merge=ixbuild' >> .gitattributes")]
+struct Merge {
+    ancestor: PathBuf,
+    /// It receives the result
+    ours: PathBuf,
+    theirs: PathBuf,
+    /// Fill the appended entries' XXX links with this pull request
+    #[arg(long, value_name = "NUMBER|URL", env = "IXBUILD_PR")]
+    pr: Option<String>,
+    /// The base branch [default: origin/HEAD, main or master]
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+}
+
+/// Fill the XXX links of this branch's entries
+#[derive(Args)]
+struct Link {
+    #[arg(value_name = "NUMBER|URL")]
+    pr: String,
+    /// The branch starts at the merge base with REV [default: origin/HEAD, main or master]
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+}
+
+impl Changelog {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        match self.action {
+            Action::Add(command) => command.run(session, out),
+            Action::Merge(command) => command.run(session),
+            Action::Link(command) => command.run(session),
+        }
+    }
+}
+
+fn branch(session: &Session, base: Option<String>) -> Result<&'static Span<'static>> {
+    let default = || {
+        let base = session.workspace()?.repo("finding what a change reaches")?.default_base();
+        base.map(|base| base.to_string())
+            .ok_or_else(|| Error::input("the repository has no commit to compare with", "name the keys"))
+    };
+    session.span(Some(&base.map_or_else(default, Ok)?), None)
+}
+
+impl Add {
+    fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let span =
+            if self.keys.is_empty() { branch(session, self.base)? } else { session.span(None, None)? };
+        let Self { keys, message: description, pr: pull, perf_neutral, rerun, append_only, revive, .. } =
+            self;
+        let request = add::Request { keys, description, pull, perf_neutral, rerun, append_only, revive };
+        let file = span.head.tree.folder().join(changelog::PATH);
+        let Some((whole, added)) = add::add(span, &edit::read(&file)?, &request)? else {
+            if rerun {
+                return Err(Error::input(
+                    "no job has changed, so --rerun needs keys",
+                    "name the keys to measure again",
+                )
+                .into());
+            }
+            output::say(
+                "Nothing to add: every new or changed job is declared. To measure others again, name them with --rerun.",
+            );
+            return Ok(0);
+        };
+        if !self.dry_run {
+            edit::write(&file, &whole)?;
+            output::say(format_args!("Added to {}:", changelog::PATH));
+        }
+        write!(out, "{added}")?;
+        Ok(0)
+    }
+}
+
+impl Merge {
+    fn run(self, session: &Session) -> Done {
+        // The work tree is half merged, so only commits are read.
+        let mut landed = Vec::new();
+        if let Some((tree, repo)) =
+            session.workspace().ok().and_then(|workspace| Some((&workspace.tree, workspace.tree.repo()?)))
+        {
+            let tips = match &self.base {
+                Some(base) => vec![repo.resolve(base)?],
+                None => ["origin/HEAD", "origin/main", "origin/master", "main", "master"]
+                    .iter()
+                    .filter_map(|name| repo.try_resolve(name))
+                    .collect(),
+            };
+            for tip in tips {
+                landed.extend(load_changelog(&tree.at(tip)?, true)?.marks());
+            }
+        }
+        let read = |file: &PathBuf| {
+            crate::error::Context::context(std::fs::read_to_string(file), || {
+                format!("cannot read {}", file.display())
+            })
+        };
+        let texts = [read(&self.ancestor)?, read(&self.ours)?, read(&self.theirs)?];
+        let merged = merge::merge(
+            texts.each_ref().map(String::as_str),
+            &landed,
+            self.pr.as_deref().filter(|pull| !pull.is_empty()),
+        );
+        edit::write(&self.ours, &merged.text)?;
+        if merged.conflicts {
+            output::say(
+                "Both sides edit one changelog entry, or one is not valid YAML. Resolve the marked conflict.",
+            );
+        }
+        Ok(merged.conflicts.into())
+    }
+}
+
+impl Link {
+    fn run(self, session: &Session) -> Done {
+        let span = branch(session, self.base)?;
+        let file = span.head.tree.folder().join(changelog::PATH);
+        let new = span.base.as_ref().map_or(&[][..], |base| &base.new_entries);
+        let (text, filled) = edit::fill_links(&edit::read(&file)?, new, &self.pr)?;
+        if filled > 0 {
+            edit::write(&file, &text)?;
+        }
+        output::say(format_args!("Filled {}.", count(filled, "link")));
+        Ok(0)
+    }
+}
