@@ -350,7 +350,7 @@ impl<'w> Snapshot<'w> {
         entries.into()
     }
 
-    fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
+    pub fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
         let settings = &self.config.settings;
         let picked: Vec<_> = (0..settings.overrides.len())
             .filter(|&index| settings.overrides[index].when.picks(job))

@@ -64,6 +64,13 @@ pub fn shell_word(text: &str) -> String {
     shlex::Quoter::new().allow_nul(true).quote(text).expect("NUL is allowed").into_owned()
 }
 
+/// A measurement to four significant digits, or to whole units if it has more.
+pub fn figure(value: f64) -> String {
+    let decimals = (3.0 - value.abs().log10().floor()).clamp(0.0, 12.0) as usize;
+    let text = format!("{value:.decimals$}");
+    if decimals == 0 { text } else { text.trim_end_matches('0').trim_end_matches('.').to_owned() }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

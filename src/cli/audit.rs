@@ -4,11 +4,11 @@ use std::cmp::Reverse;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
-use clap::{Args, ValueEnum};
+use clap::Args;
 use indexmap::IndexMap;
 use serde_json::json;
 
-use super::output::{self, cell};
+use super::output::{self, Format, cell};
 use super::{Done, Session};
 use crate::audit::{self, Drift, Extent};
 use crate::text::{clip, count, some_of};
@@ -38,14 +38,6 @@ pub struct Audit {
     all: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-enum Format {
-    #[default]
-    Table,
-    Json,
-    Markdown,
 }
 
 impl Audit {

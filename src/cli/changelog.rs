@@ -8,8 +8,7 @@ use clap::{Args, Subcommand};
 use super::{Done, Session, output};
 use crate::config::{changelog, load_changelog};
 use crate::edit::{self, add, merge};
-use crate::error::{Error, Result};
-use crate::plan::Span;
+use crate::error::{Context, Error};
 use crate::text::count;
 
 /// Add to perf-changelog.yaml, merge two versions of it, or fill in its links
@@ -100,19 +99,10 @@ impl Changelog {
     }
 }
 
-fn branch(session: &Session, base: Option<String>) -> Result<&'static Span<'static>> {
-    let default = || {
-        let base = session.workspace()?.repo("finding what a change reaches")?.default_base();
-        base.map(|base| base.to_string())
-            .ok_or_else(|| Error::input("the repository has no commit to compare with", "name the keys"))
-    };
-    session.span(Some(&base.map_or_else(default, Ok)?), None)
-}
-
 impl Add {
     fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let span =
-            if self.keys.is_empty() { branch(session, self.base)? } else { session.span(None, None)? };
+            if self.keys.is_empty() { session.branch(self.base, None)? } else { session.span(None, None)? };
         let Self { keys, message: description, pr: pull, perf_neutral, rerun, append_only, revive, .. } =
             self;
         let request = add::Request { keys, description, pull, perf_neutral, rerun, append_only, revive };
@@ -158,9 +148,7 @@ impl Merge {
             }
         }
         let read = |file: &PathBuf| {
-            crate::error::Context::context(std::fs::read_to_string(file), || {
-                format!("cannot read {}", file.display())
-            })
+            std::fs::read_to_string(file).context(|| format!("cannot read {}", file.display()))
         };
         let texts = [read(&self.ancestor)?, read(&self.ours)?, read(&self.theirs)?];
         let merged = merge::merge(
@@ -180,7 +168,7 @@ impl Merge {
 
 impl Link {
     fn run(self, session: &Session) -> Done {
-        let span = branch(session, self.base)?;
+        let span = session.branch(self.base, None)?;
         let file = span.head.tree.folder().join(changelog::PATH);
         let new = span.base.as_ref().map_or(&[][..], |base| &base.new_entries);
         let (text, filled) = edit::fill_links(&edit::read(&file)?, new, &self.pr)?;

@@ -4,11 +4,18 @@ mod audit;
 mod cache;
 mod changelog;
 mod check;
+mod compare;
+mod export;
+mod github;
 mod graph;
+mod init;
+mod lock;
 mod log;
 mod matrix;
 mod output;
 mod plan;
+mod report;
+mod reuse;
 mod run;
 mod why;
 
@@ -60,10 +67,17 @@ enum Command {
     Audit(audit::Audit),
     Run(run::Run),
     Log(log::Log),
+    ReuseSweepRun(reuse::Reuse),
+    Lock(lock::Lock),
     Cache(cache::Cache),
     Check(check::Check),
     Changelog(changelog::Changelog),
+    Export(export::Export),
+    Compare(compare::Compare),
+    Report(report::Report),
+    Init(init::Init),
     Matrix(matrix::Matrix),
+    Print(init::Print),
 }
 
 impl Command {
@@ -75,6 +89,13 @@ impl Command {
             Self::Audit(command) => command.run(session, out),
             Self::Check(command) => command.run(session, out),
             Self::Changelog(command) => command.run(session, out),
+            Self::ReuseSweepRun(command) => command.run(session, out),
+            Self::Lock(command) => command.run(session, out),
+            Self::Export(command) => command.run(session, out),
+            Self::Compare(command) => command.run(session, out),
+            Self::Report(command) => command.run(session, out),
+            Self::Init(command) => command.run(session, out),
+            Self::Print(command) => command.run(out),
             Self::Run(command) => command.run(session, out),
             Self::Log(command) => command.run(session, out),
             Self::Cache(command) => command.run(session, out),
@@ -125,6 +146,16 @@ impl Session {
         Ok(Box::leak(Box::new(Span::open(self.workspace()?, base, head)?)))
     }
 
+    /// The change since the merge base with `base`, or else with the base branch.
+    fn branch(&self, base: Option<String>, head: Option<&str>) -> Result<&'static Span<'static>, Error> {
+        let default = || {
+            let base = self.workspace()?.repo("finding what has changed")?.default_base();
+            base.map(|base| base.to_string())
+                .ok_or_else(|| Error::input("there is no commit to compare with", "commit first"))
+        };
+        self.span(Some(&base.map_or_else(default, Ok)?), head)
+    }
+
     fn store(&self, workspace: &Workspace) -> Result<Store, Error> {
         let scope = Scope::named(self.variable("IXBUILD_SCOPE").unwrap_or_default())?;
         Store::open(workspace.tree.folder(), scope, self.variable("IXBUILD_REMOTE"), &self.env)
@@ -138,20 +169,41 @@ impl Session {
     }
 }
 
+/// Which trees a command looks at.
+#[derive(Args)]
+struct Range {
+    /// Look at one change: from the merge base with REV to the head
+    #[arg(long, value_name = "REV", group = "start")]
+    base: Option<String>,
+    /// As --base, for commits that have landed on the base branch: each is a change of its own
+    #[arg(long, value_name = "REV", group = "start")]
+    since: Option<String>,
+    /// Take this commit in place of the work tree
+    #[arg(long, value_name = "REV")]
+    head: Option<String>,
+}
+
+impl Range {
+    fn start(&self) -> Option<&str> {
+        self.base.as_deref().or(self.since.as_deref())
+    }
+
+    fn open(&self, session: &Session) -> Result<&'static Span<'static>, Error> {
+        let span = Span::open(session.workspace()?, self.start(), self.head.as_deref())?;
+        Ok(Box::leak(Box::new(Span { has_landed: self.since.is_some(), ..span })))
+    }
+}
+
 /// Which jobs a command is about.
 #[derive(Args)]
 struct Pick {
     /// Keys, job ids, or globs over either; all jobs by default
     #[arg(value_name = "KEY|JOB|GLOB")]
     names: Vec<String>,
-    /// Look at one change: from the merge base with REV to the head
-    #[arg(long, value_name = "REV")]
-    base: Option<String>,
-    /// Take this commit in place of the work tree
-    #[arg(long, value_name = "REV")]
-    head: Option<String>,
+    #[command(flatten)]
+    range: Range,
     /// Run new and changed jobs that no changelog entry declares
-    #[arg(long, requires = "base")]
+    #[arg(long, requires = "start")]
     undeclared: bool,
     /// Keep only the lowest concurrency of each configuration
     #[arg(long)]
@@ -162,18 +214,22 @@ struct Pick {
     /// Leave out the throughput jobs
     #[arg(long)]
     evals_only: bool,
+    /// Leave out the jobs whose runner is not `local`
+    #[arg(long)]
+    local_only: bool,
 }
 
 impl Pick {
     fn open(&self, session: &Session) -> Result<(&'static Span<'static>, Store, Selection), Error> {
-        let span = session.span(self.base.as_deref(), self.head.as_deref())?;
-        let Self { undeclared, trim_conc, all_evals, evals_only, .. } = *self;
+        let span = self.range.open(session)?;
+        let Self { undeclared, trim_conc, all_evals, evals_only, local_only, .. } = *self;
         let selection = Selection {
             names: self.names.clone(),
             undeclared,
             trim_conc,
             all_evals,
             evals_only,
+            local_only,
             ..Selection::default()
         };
         Ok((span, session.store(span.head.workspace)?, selection))

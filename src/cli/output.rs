@@ -9,6 +9,14 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::error::Problem;
 use crate::rule::Severity;
 
+#[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Markdown,
+}
+
 /// Writes a line to standard error. A closed one is no reason to stop a run.
 pub fn say(line: impl Display) {
     _ = writeln!(io::stderr().lock(), "{line}");

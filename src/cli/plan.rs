@@ -42,6 +42,7 @@ enum Format {
     Table,
     Json,
     Markdown,
+    Github,
 }
 
 impl Plan {
@@ -58,6 +59,12 @@ impl Plan {
             Format::Table => table(out, plan, &gaps, self.each)?,
             Format::Json => json(out, plan, &gaps)?,
             Format::Markdown => markdown(out, plan, &gaps)?,
+            Format::Github => {
+                let mut summary = Vec::new();
+                markdown(&mut summary, plan, &gaps)?;
+                super::github::write(session, plan, &String::from_utf8_lossy(&summary))?;
+                table(out, plan, &gaps, self.each)?;
+            }
         }
         Ok(0)
     }
@@ -130,7 +137,7 @@ fn gpu_hours(items: &[&Item]) -> String {
     if known > 0.0 { hours(known) } else { String::new() }
 }
 
-fn title(plan: &plan::Plan) -> Option<String> {
+pub fn title(plan: &plan::Plan) -> Option<String> {
     let base = plan.span.base.as_ref()?;
     let commit = base.snapshot.tree.commit()?.short();
     let head = plan.span.head.tree.commit().map_or("the work tree".to_owned(), |commit| commit.short());

@@ -153,7 +153,7 @@ impl Run {
     }
 
     fn is_bare(&self) -> bool {
-        !self.all && self.pick.base.is_none() && self.pick.names.is_empty()
+        !self.all && self.pick.range.start().is_none() && self.pick.names.is_empty()
     }
 
     fn check(&self, plan: &Plan) -> Result<(), Error> {
@@ -167,7 +167,12 @@ impl Run {
         }
         match (&self.expect, &plan.items[..]) {
             (None, _) => Ok(()),
-            (Some(planned), [item]) if *planned == item.resolved.fingerprint.to_string() => Ok(()),
+            (Some(planned), [item])
+                if planned.len() >= super::github::FINGERPRINT_DIGITS
+                    && item.resolved.fingerprint.to_string().starts_with(planned) =>
+            {
+                Ok(())
+            }
             (Some(planned), [item]) => Err(Error::input(
                 format!(
                     "{} has the fingerprint {}, not the planned {planned}",

@@ -1,6 +1,7 @@
 //! All that is particular to SemiAnalysisAI/InferenceX: its scenarios, eval selection, job environment,
 //! curves and result rows, and the settings that describe its launchers.
 
+pub mod artifacts;
 mod environment;
 mod evals;
 pub mod matrix;
@@ -14,6 +15,8 @@ pub use rows::{
 };
 pub use schema::Era;
 
+use crate::error::Result;
+use crate::job::{Job, Scenario};
 use crate::tree::{Tree, path};
 
 pub const MASTERS: [&str; 2] = ["amd-master.yaml", "nvidia-master.yaml"];
@@ -29,10 +32,23 @@ pub fn preset(tree: &Tree, folder: &str) -> Option<&'static str> {
 }
 
 /// The script that vets changelog entries in this tree's CI, if it knows no `perf-neutral`.
-pub fn gate_against_waivers(tree: &Tree) -> crate::error::Result<Option<&'static str>> {
+pub fn gate_against_waivers(tree: &Tree) -> Result<Option<&'static str>> {
     const GATE: &str = "utils/process_changelog.py";
     let holds =
         |bytes: Option<Vec<u8>>, text| String::from_utf8_lossy(&bytes.unwrap_or_default()).contains(text);
     let is_used = holds(tree.read_from_repo_root(".github/workflows/run-sweep.yml")?, GATE);
     Ok((is_used && !holds(tree.read("utils/matrix_logic/validation.py")?, "perf-neutral")).then_some(GATE))
+}
+
+/// The fields of a job's result rows that the dashboard leads with: interactivity, throughput and first-token time.
+pub fn headline(job: &Job) -> Option<[&'static str; 3]> {
+    match job.scenario {
+        Scenario::FixedSeqLen => Some(["median_intvty", "tput_per_gpu", "median_ttft"]),
+        Scenario::AgenticCoding => Some([
+            "request_metrics.latency.intvty.p90",
+            "request_metrics.throughput.per_gpu.total_tput_tps",
+            "request_metrics.latency.ttft.p90",
+        ]),
+        Scenario::Matrix => None,
+    }
 }

@@ -153,6 +153,19 @@ impl<'a> Ledger<'a> {
         Ok(None)
     }
 
+    /// The entry that voids what was measured for this job when the changelog held only `seen`.
+    pub fn refresh_since(&self, job: &Job, seen: &[Mark]) -> Result<Option<usize>> {
+        let (id, identity) = (tag(job.id.as_str()), job.identity());
+        for index in self.changelog.added_since(seen) {
+            let today = self.today(index);
+            let holds = |jobs: &JobSet| jobs.ids.contains(&id) || jobs.identities.contains(&identity);
+            if (holds(&today.0) || !today.1) && holds(&*self.refreshed(index)?) {
+                return Ok(Some(index));
+            }
+        }
+        Ok(None)
+    }
+
     fn remember<T>(
         &self,
         index: usize,

@@ -31,6 +31,8 @@ pub struct Span<'w> {
     pub head: Snapshot<'w>,
     pub changelog: Changelog,
     pub base: Option<Base<'w>>,
+    /// The head is on the base branch, so each new entry's change is the commit that added it.
+    pub has_landed: bool,
 }
 
 /// The merge base of the head with the revision that the caller named.
@@ -72,7 +74,7 @@ impl<'w> Span<'w> {
                 snapshot,
             })
         });
-        Ok(Self { base: base.transpose()?, head, changelog })
+        Ok(Self { base: base.transpose()?, head, changelog, has_landed: false })
     }
 
     pub fn new_entries(&self) -> Vec<&Entry> {
@@ -119,7 +121,11 @@ impl<'w> Span<'w> {
     }
 
     pub fn judge(&self, index: Index, scrutiny: Scrutiny) -> Judge<'_> {
-        let ledger = Ledger::new(&self.head, &self.changelog, self.base.as_ref().map(|base| &base.snapshot));
+        let ledger = Ledger::new(
+            &self.head,
+            &self.changelog,
+            self.base.as_ref().filter(|_| !self.has_landed).map(|base| &base.snapshot),
+        );
         Judge::new(ledger, index, self.head.config.settings.max_age(), scrutiny)
     }
 
@@ -162,6 +168,7 @@ pub struct Selection {
     pub trim_conc: bool,
     pub all_evals: bool,
     pub evals_only: bool,
+    pub local_only: bool,
     /// Run jobs that have a valid result too.
     pub force: bool,
     /// Take exactly the named jobs, though the settings keep curves whole.
@@ -240,6 +247,7 @@ impl<'a> Plan<'a> {
                 selection.all_evals || change.as_ref().is_some_and(|change| change.wants_all_evals(job));
             (job.is_selected(wide) || exact.contains(job.id.as_str()))
                 && (job.kind == JobKind::Eval || !selection.evals_only)
+                && (job.runner() == LOCAL || !selection.local_only)
         });
         let (index, resolved) = rayon::join(|| store.index(), || head.resolve(&jobs, None));
         let mut plan =
@@ -435,24 +443,14 @@ impl<'a> Plan<'a> {
             Ok(valid) => {
                 reasons.extend(valid.waivers.iter().map(|index| format!("waived by {}", entry(index))))
             }
-            Err(Stale::Refreshed { entry: index, .. }) => {
-                reasons.push(format!("refreshed by {}", entry(index)))
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(Status::New) => {
+                reasons.push("new".to_owned())
             }
-            Err(Stale::Expired { .. }) => reasons.push("its result is older than `max-age`".to_owned()),
-            Err(Stale::Damaged(what)) => reasons.push(format!("its stored result is damaged: {what}")),
-            Err(Stale::Forced) => reasons.push("--force".to_owned()),
-            Err(Stale::WithCurve) => reasons.push("another point of its curve runs".to_owned()),
-            Err(_) if status == Some(Status::New) => reasons.push("new".to_owned()),
-            Err(_) if status == Some(Status::Changed) => {}
-            Err(Stale::NeverRun) => reasons.push(
-                if status.is_some() { "unchanged, but has no result" } else { "has no result" }.to_owned(),
-            ),
-            Err(Stale::InputsChanged { differences, .. }) if differences.is_empty() => {
-                reasons.push("its inputs changed since its last result".to_owned())
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(Status::Changed) => {}
+            Err(Stale::NeverRun) if status.is_some() => {
+                reasons.push("unchanged, but has no result".to_owned())
             }
-            Err(Stale::InputsChanged { differences, .. }) => {
-                reasons.extend(differences.iter().map(ToString::to_string))
-            }
+            Err(stale) => reasons.extend(self.judge.describe(stale)),
         }
         reasons.extend(changes);
         if let (Action::Hold, Some(effect)) = (item.action, &item.effect) {

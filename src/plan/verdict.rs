@@ -155,6 +155,36 @@ impl<'a> Judge<'a> {
         }))
     }
 
+    /// Why a job has no valid result, with the changed inputs even where its last one is in a shared store.
+    pub fn explain(&self, resolved: &Resolved, stale: &Stale) -> Result<String> {
+        let Stale::InputsChanged { last, .. } = stale else { return Ok(self.describe(stale).join(", ")) };
+        let differences = match last.record().and_then(|record| self.manifest(last, &record)) {
+            Ok(earlier) => resolved.manifest.since(&earlier),
+            Err(Unreadable::Damaged(_)) => Vec::new(),
+            Err(Unreadable::Failed(error)) => return Err(error),
+        };
+        Ok(crate::text::some_of(self.describe(&Stale::InputsChanged { last: last.clone(), differences }), 3))
+    }
+
+    pub fn describe(&self, stale: &Stale) -> Vec<String> {
+        vec![match stale {
+            Stale::Refreshed { entry, .. } => {
+                format!("refreshed by {}", self.ledger.changelog.entries[*entry].label())
+            }
+            Stale::Expired { .. } => "its result is older than `max-age`".to_owned(),
+            Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
+            Stale::Forced => "--force".to_owned(),
+            Stale::WithCurve => "another point of its curve runs".to_owned(),
+            Stale::NeverRun => "has no result".to_owned(),
+            Stale::InputsChanged { differences, .. } if differences.is_empty() => {
+                "its inputs changed since its last result".to_owned()
+            }
+            Stale::InputsChanged { differences, .. } => {
+                return differences.iter().map(ToString::to_string).collect();
+            }
+        }]
+    }
+
     /// A stored manifest. Many results share its larger parts, which are read once.
     pub fn manifest(&self, stored: &Stored, record: &Record) -> Loaded<Manifest> {
         let key = (record.manifest.setup, record.manifest.files);

@@ -116,7 +116,7 @@ pub fn remove_folder(folder: &Path) -> Result<()> {
 }
 
 /// The results that a scope can read, newest first.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Index {
     all: Vec<Stored>,
     by_fingerprint: HashMap<Fingerprint, Vec<usize>>,
@@ -131,6 +131,11 @@ impl Index {
                 shelf.list(Drawer::Results)?.into_iter().map(|name| Stored { name, shelf: shelf.clone() }),
             );
         }
+        Ok(index.only(|_| true))
+    }
+
+    pub fn only(self, wanted: impl Fn(&Stored) -> bool) -> Self {
+        let mut index = Self { all: self.all.into_iter().filter(wanted).collect(), ..Self::default() };
         index.all.sort_by_key(|stored| {
             (std::cmp::Reverse(stored.name.finished_ms), !stored.shelf.is_local, stored.name.check)
         });
@@ -138,7 +143,7 @@ impl Index {
             index.by_fingerprint.entry(stored.name.fingerprint).or_default().push(position);
             index.by_job.entry(stored.name.job).or_default().push(position);
         }
-        Ok(index)
+        index
     }
 
     pub fn all(&self) -> &[Stored] {

@@ -1,0 +1,89 @@
+//! `ixbuild compare`.
+
+use std::io::Write;
+
+use clap::Args;
+
+use super::output::{self, Format, cell, heading};
+use super::{Done, Session};
+use crate::error::Error;
+use crate::job::JobKind;
+use crate::results::compare::{self, Comparison, Sample};
+use crate::text::figure;
+
+/// Show stored metrics before and after a change, point by point
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild compare
+  ixbuild compare 'dsr1-*' --base HEAD~1 --metric p99_e2el --format markdown")]
+pub struct Compare {
+    #[arg(value_name = "KEY|JOB|GLOB")]
+    names: Vec<String>,
+    /// The change starts at the merge base with REV [default: origin/HEAD, main or master]
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Take this commit in place of the work tree
+    #[arg(long, value_name = "REV")]
+    head: Option<String>,
+    /// A field of the JSON outputs, with dots between nested names; repeat it for more
+    #[arg(long, value_name = "FIELD")]
+    metric: Vec<String>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+impl Compare {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let span = session.branch(self.base, self.head.as_deref())?;
+        let (head, base) = (&span.head, span.base.as_ref().expect("a branch has a base"));
+        let mut jobs = span.named(&self.names)?;
+        jobs.retain(|&job| head.job(job).kind == JobKind::Throughput);
+        let sides = compare::sides(span, base, &session.store(head.workspace)?.index()?, &jobs)?;
+        let comparisons: Vec<_> = sides.iter().flat_map(|sides| sides.compare(&self.metric)).collect();
+        let has_results = sides.iter().any(|sides| sides.before.len() + sides.after.len() > 0);
+        if let Some(name) = self
+            .metric
+            .iter()
+            .find(|name| has_results && !comparisons.iter().any(|found| found.metric == **name))
+        {
+            return Err(Error::input(
+                format!("no result has a number named `{name}`"),
+                "`ixbuild export` shows the fields",
+            )
+            .into());
+        }
+        let names = ["Job", "Metric", "Before", "After", "Change"];
+        match self.format {
+            Format::Json => output::json(out, &serde_json::json!({ "points": comparisons }))?,
+            _ if comparisons.is_empty() => {
+                writeln!(out, "No job has a stored result that the change replaces or adds.")?
+            }
+            Format::Markdown => output::markdown_table(out, &names, comparisons.iter().map(row))?,
+            Format::Table => output::table(
+                out,
+                [heading(names)]
+                    .into_iter()
+                    .chain(comparisons.iter().map(|found| row(found).iter().map(cell).collect())),
+            )?,
+        }
+        Ok(0)
+    }
+}
+
+fn row(found: &Comparison) -> Vec<String> {
+    let show = |sample: &Option<Sample>| match sample {
+        None => "no result".to_owned(),
+        Some(Sample { value, results: 1, .. }) => figure(*value),
+        Some(Sample { value, least, most, results }) => {
+            format!("{} ({} to {} in {results})", figure(*value), figure(*least), figure(*most))
+        }
+    };
+    let job = found.point.as_ref().map_or(found.job.to_string(), |point| format!("{}, {point}", found.job));
+    vec![
+        job,
+        found.metric.clone(),
+        show(&found.before),
+        show(&found.after),
+        found.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
+    ]
+}

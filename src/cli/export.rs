@@ -1,0 +1,67 @@
+//! `ixbuild export`.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::output::{cell, say};
+use super::{Done, Range, Session};
+use crate::results::export;
+use crate::text::count;
+
+/// Write whole curves, fresh and reused points together, each point with its provenance
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild export gzip-text --out results
+  ixbuild export --base origin/main --out results")]
+pub struct Export {
+    /// Export the curves of these keys; by default all, or those that the change touches
+    #[arg(value_name = "KEY|GLOB")]
+    names: Vec<String>,
+    #[command(flatten)]
+    range: Range,
+    /// Receives results.json, results.csv, outputs/ and, for InferenceX's scenarios, agg_bmk.json
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Write curves that lack points too, though publishing them removes those points
+    #[arg(long)]
+    partial: bool,
+}
+
+impl Export {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let span = self.range.open(session)?;
+        let export =
+            export::Export::gather(span, &session.store(span.head.workspace)?, &self.names, self.partial)?;
+        export.warnings.iter().for_each(|warning| say(format_args!("warning: {}", cell(warning))));
+        for (curve, jobs) in &export.lacking {
+            let (level, fate) =
+                if self.partial { ("warning", "is partial") } else { ("error", "is refused") };
+            say(format_args!(
+                "{level}: the curve {} {fate}, for lack of {}:",
+                cell(curve),
+                count(jobs.len(), "result")
+            ));
+            jobs.iter().for_each(|(job, why)| say(format_args!("  {}: {}", job.id, cell(why))));
+        }
+        let refused = !export.lacking.is_empty() && !self.partial;
+        if refused {
+            say("hint: run those jobs, or pass --partial to drop their points");
+        }
+        // An earlier export must not pass for this one.
+        if !refused || !export.points.is_empty() || self.out.exists() {
+            export.write(&self.out)?;
+        }
+        let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
+        writeln!(
+            out,
+            "Exported {} of {} to {}.",
+            count(export.points.len(), "result"),
+            count(curves.len(), "curve"),
+            self.out.display()
+        )?;
+        Ok(refused.into())
+    }
+}

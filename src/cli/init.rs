@@ -1,0 +1,79 @@
+//! `ixbuild init`, and the commands that print files for other tools.
+
+use std::io::Write;
+
+use clap::{Args, CommandFactory, ValueEnum};
+
+use super::{Cli, Done, Session};
+use crate::config::settings::Settings;
+use crate::init;
+
+/// Write settings for an InferenceX checkout, or a small sweep in a new folder. Nothing is overwritten
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild init
+  ixbuild init --github")]
+pub struct Init {
+    /// Write GitHub Actions workflows for this workspace
+    #[arg(long)]
+    github: bool,
+}
+
+impl Init {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let files = if self.github {
+            init::workflows(&session.workspace()?.tree)?
+        } else {
+            init::workspace(&session.folder)?
+        };
+        for (file, text) in files {
+            let verb = if init::create(&file, &text)? { "wrote" } else { "kept " };
+            writeln!(out, "{verb} {}", file.strip_prefix(&session.folder).unwrap_or(&file).display())?;
+        }
+        writeln!(
+            out,
+            "{}",
+            if self.github {
+                "Next: set the variables and secrets that docs/ci.md lists."
+            } else {
+                "Next: ixbuild plan"
+            }
+        )?;
+        Ok(0)
+    }
+}
+
+/// Print shell completions, the manual page, or the settings' JSON Schema
+#[derive(Args)]
+#[command(after_help = "Examples:
+  source <(ixbuild print bash)
+  ixbuild print man | man -l -
+  ixbuild print schema > ixbuild.schema.json")]
+pub struct Print {
+    what: Printed,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Printed {
+    Bash,
+    Zsh,
+    Fish,
+    Man,
+    Schema,
+}
+
+impl Print {
+    pub fn run(self, out: &mut dyn Write) -> Done {
+        let mut text = Vec::new();
+        let mut complete = |shell| clap_complete::generate(shell, &mut Cli::command(), "ixbuild", &mut text);
+        match self.what {
+            Printed::Bash => complete(clap_complete::Shell::Bash),
+            Printed::Zsh => complete(clap_complete::Shell::Zsh),
+            Printed::Fish => complete(clap_complete::Shell::Fish),
+            Printed::Man => clap_mangen::Man::new(Cli::command()).render(&mut text)?,
+            Printed::Schema => writeln!(text, "{:#}", schemars::schema_for!(Settings).as_value())?,
+        }
+        out.write_all(&text)?;
+        Ok(0)
+    }
+}

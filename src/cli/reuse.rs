@@ -1,0 +1,89 @@
+//! `ixbuild reuse-sweep-run`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::{ArgGroup, Args};
+
+use super::output::{self, cell};
+use super::{Done, Session};
+use crate::results::import::{self, Import};
+use crate::results::promote::{self, Destination};
+use crate::store::Scope;
+
+/// Copy a run's results into this scope, each only if its inputs are still the ones planned
+#[derive(Args)]
+#[command(group = ArgGroup::new("source").args(["run", "pr"]).required(true).multiple(true), after_help = "Examples:
+  IXBUILD_SCOPE=trusted ixbuild reuse-sweep-run --pr 7
+  ixbuild reuse-sweep-run 1234567 --dry-run
+  ixbuild reuse-sweep-run 1234567 --from downloaded --measured 8dc7ef6")]
+pub struct Reuse {
+    #[arg(value_name = "RUN_ID")]
+    run: Option<String>,
+    /// Take from the scope pr-N: with no run id, each job's newest valid result
+    #[arg(long, value_name = "N")]
+    pr: Option<u64>,
+    /// Judge by this commit in place of the work tree
+    #[arg(long, value_name = "REV")]
+    head: Option<String>,
+    /// List what would be taken and refused, and copy nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Import a run of InferenceX's own workflow, from the folder that `gh run download` wrote
+    #[arg(long, value_name = "DIR", requires_all = ["run", "measured"], conflicts_with = "pr")]
+    from: Option<PathBuf>,
+    /// The commit that the imported run measured
+    #[arg(long, value_name = "REV", requires = "from")]
+    measured: Option<String>,
+    /// --measured is a pull request's head, and this was the base branch's tip at the time
+    #[arg(long, value_name = "REV", requires = "from")]
+    merged_into: Option<String>,
+    /// The imported pull request had no `agentx-fast` label
+    #[arg(long, requires = "from")]
+    full_length: bool,
+}
+
+impl Reuse {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let span = session.span(None, self.head.as_deref())?;
+        let store = session.store(span.head.workspace)?;
+        let destination = || Destination::new(span, &store, self.dry_run);
+        let outcome =
+            if let (Some(folder), Some(run), Some(measured)) = (&self.from, &self.run, &self.measured) {
+                let repo = span.head.workspace.repo("--measured")?;
+                let merged_into = self.merged_into.as_deref().map(|tip| repo.resolve(tip)).transpose()?;
+                let import = Import {
+                    folder,
+                    run,
+                    measured: repo.resolve(measured)?,
+                    merged_into,
+                    full_length: self.full_length,
+                };
+                import::import(span, &import, &destination()?)?
+            } else {
+                let offered = promote::offered(
+                    &store,
+                    self.run.as_deref(),
+                    self.pr.map(|number| Scope::Named(format!("pr-{number}"))),
+                )?;
+                promote::promote(span, offered, &destination()?)?
+            };
+        let taken = if self.dry_run { "would take" } else { "took" };
+        let listed = outcome.taken.iter().map(|job| vec![taken.to_owned(), cell(job)]);
+        output::table(
+            out,
+            listed.chain(
+                outcome.refused.iter().map(|(job, why)| vec!["refused".to_owned(), cell(job), cell(why)]),
+            ),
+        )?;
+        writeln!(
+            out,
+            "Into {}: {taken} {}, refused {}, had {} already.",
+            store.scope,
+            outcome.taken.len(),
+            outcome.refused.len(),
+            outcome.present.len()
+        )?;
+        Ok(0)
+    }
+}

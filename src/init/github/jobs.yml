@@ -1,0 +1,60 @@
+name: ixbuild jobs
+
+on:
+  workflow_call:
+    inputs:
+      jobs: { type: string, required: true, description: One matrix of the plan }
+      shard: { type: string, required: true, description: Its name }
+      scope: { type: string, required: true, description: Where the results go }
+      environment: { type: string, required: true, description: The environment whose secrets may write there }
+      arguments: { type: string, default: "", description: The options of the plan that shape its jobs }
+      fail-fast: { type: boolean, default: false, description: Cancel the others when one fails }
+
+permissions:
+  contents: read
+
+env:
+  WORKSPACE_FOLDER: .
+  IXBUILD_GIT: ${{ vars.IXBUILD_GIT }}
+  IXBUILD_REV: ${{ vars.IXBUILD_REV }}
+  AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
+  IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
+  IXBUILD_SCOPE: ${{ inputs.scope }}
+
+jobs:
+  job:
+    name: ${{ matrix.job.id }}
+    strategy:
+      fail-fast: ${{ inputs.fail-fast }}
+      matrix:
+        job: ${{ fromJSON(inputs.jobs) }}
+    runs-on: ${{ matrix.job.runner }}
+    environment: ${{ inputs.environment }}
+    timeout-minutes: 900
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+          persist-credentials: false
+          submodules: true
+      - name: Install ixbuild
+        run: bash .github/ixbuild/install.sh
+      - name: Run
+        env:
+          JOB: ${{ matrix.job.id }}
+          EXPECT: ${{ matrix.job.expect }}
+          ARGUMENTS: ${{ inputs.arguments }}
+          HF_TOKEN: ${{ secrets.HF_TOKEN }}
+          IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
+          IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
+        run: |
+          read -ra arguments <<<"$ARGUMENTS"
+          ixbuild -C "$WORKSPACE_FOLDER" run "$JOB" --expect "$EXPECT" "${arguments[@]}"
+      - name: Keep results that could not be shared
+        if: failure()
+        uses: actions/upload-artifact@v4
+        with:
+          name: ixcache-${{ inputs.shard }}-${{ strategy.job-index }}-${{ github.run_attempt }}
+          path: ${{ env.WORKSPACE_FOLDER }}/.ixcache/v1
+          include-hidden-files: true
+          if-no-files-found: ignore

@@ -1,0 +1,5 @@
+compress:
+  bench: compress
+  scenarios:
+    matrix:
+      - { level: [1, 6, 9] }

@@ -1,0 +1,165 @@
+//! Takes the results of a run that InferenceX's own workflow made, where the measured inputs are today's.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::or_damage;
+use super::promote::{Destination, Outcome};
+use crate::config::load_changelog;
+use crate::error::{Error, Result};
+use crate::inferencex::artifacts::{self, Measured};
+use crate::job::{Job, Scenario};
+use crate::plan::Span;
+use crate::plan::ledger::Ledger;
+use crate::run::prepare::draft_record;
+use crate::snapshot::{JobRef, Snapshot};
+use crate::store::{Provenance, StoredFile};
+use crate::text::some_of;
+use crate::tree::{Commit, CommitId};
+
+pub struct Import<'a> {
+    /// As `gh run download` wrote it.
+    pub folder: &'a Path,
+    pub run: &'a str,
+    /// The commit that ran or, with `merged_into`, the pull request's head.
+    pub measured: CommitId,
+    /// The base branch's tip when GitHub made its trial merge.
+    pub merged_into: Option<CommitId>,
+    /// The caller vouches that a pull request's agentic jobs were not shortened.
+    pub full_length: bool,
+}
+
+/// What the base branch added to a trial merge.
+struct TrialMerge<'a> {
+    fork: Snapshot<'a>,
+    tip: Snapshot<'a>,
+    changed: Vec<Arc<str>>,
+}
+
+impl TrialMerge<'_> {
+    /// Why the merge may have given this job other inputs than the pull request's head did.
+    fn doubt(&self, head: &Snapshot, reference: JobRef) -> Result<Option<String>> {
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        if let Some(path) = self.changed.iter().find(|path| resolved.reach.depends_on(path)) {
+            return Ok(Some(format!("the base branch changed {path}")));
+        }
+        let state = |snapshot: &Snapshot| {
+            let rows: Vec<_> = snapshot
+                .config
+                .key(&job.key)
+                .iter()
+                .flat_map(|key| key.jobs())
+                .map(|job| job.identity())
+                .collect();
+            let pin = job.image().and_then(|image| snapshot.config.pins.digest(image)).map(str::to_owned);
+            Ok::<_, Error>((rows, pin, snapshot.setup(job)?))
+        };
+        Ok((state(&self.fork)? != state(&self.tip)?)
+            .then(|| "the base branch changed its key, runner or workflow".to_owned()))
+    }
+}
+
+fn is_trial_merge(commit: &Commit) -> bool {
+    let sides = commit.subject.strip_prefix("Merge ").and_then(|rest| rest.split_once(" into "));
+    sides.is_some_and(|(head, base)| commit.parents.iter().map(ToString::to_string).eq([base, head]))
+}
+
+pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome> {
+    let (head, workspace) = (&span.head, span.head.workspace);
+    let repo = workspace.repo("importing a run")?;
+    let commit = repo.commit(import.measured)?;
+    let past = |id| workspace.past(id, &head.config.settings);
+    let tip = head.tree.commit().map_or_else(|| repo.resolve("HEAD"), Ok)?;
+    let from_pull = import.merged_into.is_some() || is_trial_merge(&commit);
+    if !from_pull
+        && !repo
+            .history(repo.default_base().unwrap_or(tip))
+            .map_while(Result::ok)
+            .any(|own| own.id == commit.id)
+    {
+        let message = format!(
+            "{} is not on the base branch, and a pull request's run measures GitHub's trial merge, not its head",
+            commit.id.short()
+        );
+        return Err(Error::input(
+            message,
+            "give that merge as --measured, or the base branch's tip at the time as --merged-into",
+        ));
+    }
+    let merge = import.merged_into.map(|tip| {
+        let fork = repo.merge_base(tip, commit.id)?.ok_or_else(|| {
+            Error::input(
+                "--merged-into shares no history with --measured",
+                "name a commit of the base branch",
+            )
+        })?;
+        let (fork, tip) = (past(fork)?, past(tip)?);
+        Ok::<_, Error>(TrialMerge { changed: fork.tree.changed_paths(&tip.tree)?, fork, tip })
+    });
+    let (merge, then) = (merge.transpose()?, past(commit.id)?);
+    let log = load_changelog(&then.tree, true)?;
+    let (seen, today) = (Ledger::new(&then, &log, None), Ledger::new(head, &span.changelog, None));
+
+    let (measured, refused) = artifacts::read(import.folder, &then)?;
+    let mut outcome = Outcome { refused, ..Outcome::default() };
+    then.resolve(&measured.iter().map(|found| found.job).collect::<Vec<_>>(), None)?;
+    let by_row: HashMap<_, _> =
+        head.jobs_of(|_| true).into_iter().map(|job| (head.job(job).identity(), job)).collect();
+    let successor = |job: &Job| head.counterpart(job).or_else(|| by_row.get(&job.identity()).copied());
+    head.resolve(
+        &measured.iter().filter_map(|found| successor(then.job(found.job))).collect::<Vec<_>>(),
+        None,
+    )?;
+
+    for Measured { job: reference, files, machine } in measured {
+        let (job, resolved) = (then.job(reference), then.resolved(reference));
+        let id = job.id.to_string();
+        let objection = match successor(job).map(|now| (head.job(now), head.resolved(now))) {
+            None => Some("there is no such job any more".to_owned()),
+            Some((_, now)) if now.fingerprint != resolved.fingerprint => Some(some_of(now.manifest.since(&resolved.manifest).iter().map(ToString::to_string), 3)),
+            Some(_) if from_pull && job.scenario == Scenario::AgenticCoding && !import.full_length => {
+                Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
+            }
+            Some((job, now)) => match (merge.as_ref().map(|merge| merge.doubt(&then, reference)).transpose()?.flatten(), today.refresh_since(job, seen.marks())?) {
+                (Some(doubt), _) => Some(format!("what the trial merge measured cannot be established: {doubt}")),
+                (_, Some(entry)) => Some(format!("refreshed by {}", span.changelog.entries[entry].label())),
+                _ => to.objection(now),
+            },
+        };
+        if let Some(why) = objection {
+            outcome.refused.push((id, why));
+            continue;
+        }
+        if to.is_dry() {
+            outcome.taken.push(id);
+            continue;
+        }
+        let _writing = to.store.writing()?;
+        // The commit's time is the earliest at which it can have run.
+        let provenance = Provenance {
+            commit: Some(commit.id.to_string()),
+            finished: commit.time,
+            run: import.run.to_owned(),
+            attempt: 1,
+            imported: true,
+            machine,
+            ..Provenance::default()
+        };
+        let mut record = draft_record(to.store, &then, &seen, job, resolved, provenance)?;
+        if to.holds(&record) {
+            outcome.present.push(id);
+            continue;
+        }
+        for (path, content) in files {
+            let (blob, size) = content.store(&to.store.own)?;
+            record.outputs.push(StoredFile { path, blob, size, executable: false });
+        }
+        to.store.own.publish(&record)?;
+        match or_damage(to.store.push(&record))? {
+            Ok(()) => outcome.taken.push(id),
+            Err(damage) => outcome.refused.push((id, damage)),
+        }
+    }
+    Ok(outcome)
+}

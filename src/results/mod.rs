@@ -1,0 +1,130 @@
+//! What is done with stored results: carrying them to another scope, and reading their numbers.
+
+pub mod compare;
+pub mod export;
+pub mod import;
+pub mod promote;
+pub mod report;
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+
+use crate::error::Result;
+use crate::job::{Job, JobKind, Params, Scenario};
+use crate::limits;
+use crate::plan::Span;
+use crate::snapshot::{JobRef, Resolved, Snapshot, patterns};
+use crate::store::{Loaded, Record, Stored, Unreadable};
+use crate::tree::path;
+
+/// A result with the rows of its JSON outputs. A multi-node job has a row for each concurrency.
+pub struct Reading {
+    pub record: Record,
+    pub rows: Vec<Params>,
+    /// Outputs that are no JSON rows, each with why.
+    pub unreadable: Vec<String>,
+}
+
+impl Reading {
+    pub fn of(snapshot: &Snapshot, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Self> {
+        let task = &resolved.setup.task;
+        let required: Vec<_> = patterns(task.outputs.iter(), &snapshot.env(job, task))
+            .iter()
+            .filter_map(|glob| path::glob(glob).ok())
+            .collect();
+        let is_required = |file: &str| {
+            required
+                .iter()
+                .any(|glob| [file].into_iter().chain(path::ancestors(file)).any(|path| glob.is_match(path)))
+        };
+        let record = stored.record()?;
+        let (mut rows, mut unreadable) = (Vec::<Params>::new(), Vec::new());
+        for output in
+            record.outputs.iter().filter(|output| output.path.ends_with(".json") && is_required(&output.path))
+        {
+            if output.size > limits::CONFIG_BYTES as u64 {
+                unreadable.push(format!(
+                    "{} is over the limit of {} MiB",
+                    output.path,
+                    limits::CONFIG_BYTES >> 20
+                ));
+                continue;
+            }
+            match (rows_of(&stored.shelf.blob(output.blob)?), &mut rows[..]) {
+                // The files of a `matrix` job describe one point between them.
+                (Ok(mut more), [only]) if job.scenario == Scenario::Matrix && more.len() == 1 => {
+                    only.append(&mut more[0])
+                }
+                (Ok(more), _) => rows.extend(more),
+                (Err(why), _) => unreadable.push(format!("{} holds no JSON rows: {why}", output.path)),
+            }
+        }
+        Ok(Self { record, rows, unreadable })
+    }
+}
+
+/// An object, or a list of objects.
+pub fn rows_of(bytes: &[u8]) -> serde_json::Result<Vec<Params>> {
+    match serde_json::from_slice(bytes)? {
+        Value::Object(row) => Ok(vec![row]),
+        other => serde_json::from_value(other),
+    }
+}
+
+/// Nested fields under dotted names.
+pub fn flat(fields: &Params) -> Params {
+    let mut flattened = Params::new();
+    for (name, value) in fields {
+        match value {
+            Value::Object(inner) => {
+                flattened.extend(flat(inner).into_iter().map(|(own, value)| (format!("{name}.{own}"), value)))
+            }
+            _ => _ = flattened.insert(name.clone(), value.clone()),
+        }
+    }
+    flattened
+}
+
+/// A point's parameters and measured values together. A measured value wins.
+pub fn fields(job: &Job, row: &Params) -> Params {
+    flat(&job.params).into_iter().chain(flat(row)).collect()
+}
+
+pub fn number(fields: &Params, name: &str) -> Option<f64> {
+    let value = fields.get(name)?;
+    value.as_f64().or_else(|| value.as_str()?.parse().ok()).filter(|number| number.is_finite())
+}
+
+/// The numbers of a row that are not the job's own parameters.
+pub fn metrics(job: &Job, row: &Params) -> Vec<String> {
+    let own = flat(&job.params);
+    flat(row)
+        .into_iter()
+        .filter(|(name, value)| value.is_number() && !own.contains_key(name))
+        .map(|(name, _)| name)
+        .collect()
+}
+
+/// Every throughput job on these curves, resolved.
+pub fn on_curves(head: &Snapshot, curves: &HashSet<String>) -> Result<Vec<JobRef>> {
+    let mut jobs = head.default_jobs();
+    jobs.retain(|&job| {
+        head.job(job).kind == JobKind::Throughput && curves.contains(&head.curve(head.job(job)))
+    });
+    head.resolve(&jobs, None)?;
+    Ok(jobs)
+}
+
+pub fn curves_named(span: &Span, names: &[String]) -> Result<HashSet<String>> {
+    Ok(span.named(names)?.into_iter().map(|job| span.head.curve(span.head.job(job))).collect())
+}
+
+/// Damage as text. A store that does not answer stays an error.
+fn or_damage<T>(loaded: Loaded<T>) -> Result<Result<T, String>> {
+    match loaded {
+        Ok(value) => Ok(Ok(value)),
+        Err(Unreadable::Damaged(what)) => Ok(Err(format!("its stored result is damaged: {what}"))),
+        Err(Unreadable::Failed(error)) => Err(error),
+    }
+}

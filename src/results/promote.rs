@@ -1,0 +1,145 @@
+//! Copies a run's results into the caller's scope, each only if it is still valid for its job.
+
+use std::collections::{BTreeSet, HashSet};
+
+use super::or_damage;
+use crate::error::{Error, Result};
+use crate::plan::Span;
+use crate::plan::verdict::{Scrutiny, Stale};
+use crate::run::prepare::Checkout;
+use crate::snapshot::Resolved;
+use crate::store::{Index, Record, Scope, Store, Stored, tag};
+use crate::text::some_of;
+
+/// What became of each result on offer, by job id or, where there is none, by file.
+#[derive(Debug, Default)]
+pub struct Outcome {
+    pub taken: Vec<String>,
+    /// The caller's scope has these already.
+    pub present: Vec<String>,
+    pub refused: Vec<(String, String)>,
+}
+
+/// The results of a run, of a scope, or of that run in that scope.
+pub fn offered(store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result<Index> {
+    let shelves = match &scope {
+        Some(scope) => store.shelves(scope),
+        None => [store.all_shelves(false)?, store.all_shelves(true)?].concat(),
+    };
+    let shelves: Vec<_> = shelves
+        .into_iter()
+        .filter(|shelf| shelf.scope != store.scope && shelf.scope != Scope::Trusted)
+        .collect();
+    let index = Index::of(&shelves)?.only(|stored| run.is_none_or(|run| stored.name.run == tag(run)));
+    let scopes: BTreeSet<_> = index.all().iter().map(|stored| stored.shelf.scope.to_string()).collect();
+    match (run, scopes.len()) {
+        (Some(run), 0) => Err(Error::input(
+            format!("no other scope holds a result of run `{run}`"),
+            "check the id and IXBUILD_REMOTE; --from imports a downloaded run",
+        )),
+        // Any pull request can write any run id into its own scope.
+        (Some(run), 2..) => Err(Error::input(
+            format!("run `{run}` has results in several scopes: {}", some_of(scopes, 5)),
+            "say whose with --pr",
+        )),
+        _ => Ok(index),
+    }
+}
+
+/// Where taken results go.
+pub struct Destination<'a> {
+    pub store: &'a Store,
+    dry_run: bool,
+    checkout: Checkout,
+    held: Index,
+}
+
+impl<'a> Destination<'a> {
+    pub fn new(span: &Span, store: &'a Store, dry_run: bool) -> Result<Self> {
+        if !dry_run {
+            store.prove_writable()?;
+        }
+        let held = Index::of(&[store.shared_shelf().unwrap_or(&store.own).clone()])?;
+        Ok(Self { store, dry_run, checkout: Checkout::of(&span.head)?, held })
+    }
+
+    pub fn is_dry(&self) -> bool {
+        self.dry_run
+    }
+
+    pub fn holds(&self, record: &Record) -> bool {
+        let (name, _) = record.encode();
+        self.held
+            .with_fingerprint(name.fingerprint)
+            .any(|own| (own.name.run, own.name.finished_ms) == (name.run, name.finished_ms))
+    }
+
+    /// Why this job's result may not be trusted from this tree.
+    pub fn objection(&self, resolved: &Resolved) -> Option<String> {
+        let dirt = self.checkout.dirt(resolved).filter(|_| self.store.scope == Scope::Trusted);
+        let blocker = resolved.blockers.first().map(|fault| fault.problem.to_string());
+        blocker.or(dirt.map(|dirt| format!("trusted results need a clean tree, and {dirt}")))
+    }
+
+    fn copy(&self, stored: &Stored, record: &Record) -> Result<Result<(), String>> {
+        if self.dry_run {
+            return Ok(Ok(()));
+        }
+        let _writing = self.store.writing()?;
+        let shelf = self.store.shared_shelf().unwrap_or(&self.store.own);
+        or_damage(shelf.copy_in(&stored.shelf, record).map(drop))
+    }
+}
+
+pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome> {
+    let (head, mut outcome) = (&span.head, Outcome::default());
+    if offered.all().is_empty() {
+        return Ok(outcome);
+    }
+    let judge = span.judge(offered, Scrutiny::Quick);
+    let mut jobs = head.jobs_of(|_| true);
+    jobs.retain(|&job| {
+        head.job(job).is_selected(false) || judge.index.of_job(&head.job(job).id).next().is_some()
+    });
+    head.resolve(&jobs, None)?;
+    let mut answered = HashSet::new();
+    for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
+        let id = job.id.to_string();
+        answered.insert(tag(&id));
+        let stored = match judge.verdict(job, resolved)? {
+            Ok(valid) => valid.stored,
+            Err(Stale::NeverRun) => continue,
+            Err(stale) => {
+                outcome.refused.push((id, judge.explain(resolved, &stale)?));
+                continue;
+            }
+        };
+        answered.insert(stored.name.job);
+        let taken = match or_damage(stored.record())? {
+            Err(damage) => Err(damage),
+            Ok(record) if to.holds(&record) => {
+                outcome.present.push(id);
+                continue;
+            }
+            Ok(record) if record.provenance.dirty && to.store.scope == Scope::Trusted => {
+                Err("it was measured with uncommitted changes".to_owned())
+            }
+            Ok(mut record) => {
+                record.provenance.promoted_from = Some(stored.shelf.scope.to_string());
+                record.scope = to.store.scope.to_string();
+                to.objection(resolved).map_or_else(|| to.copy(&stored, &record), |why| Ok(Err(why)))?
+            }
+        };
+        match taken {
+            Ok(()) => outcome.taken.push(id),
+            Err(why) => outcome.refused.push((id, why)),
+        }
+    }
+    for stored in judge.index.all().iter().filter(|stored| answered.insert(stored.name.job)) {
+        outcome.refused.push(match or_damage(stored.record())? {
+            Ok(record) => (record.job.to_string(), "there is no such job any more".to_owned()),
+            Err(damage) => (stored.name.fingerprint.to_string(), damage),
+        });
+    }
+    Ok(outcome)
+}
