@@ -110,7 +110,7 @@ pub struct Analysis {
     pub host_env: List,
     /// Globs of YAML files that count, by value, only for a job that names them, though it copies them all.
     pub recipes: List,
-    /// Workspace folders that programs are given to write in, copy or mount, and never read whole.
+    /// Workspace folders and configs, with `*`, that programs name, write in or mount, and never read whole.
     pub not_read_whole: List,
     /// For an outside program, bash that stands for its calls back into the workspace.
     pub calls: BTreeMap<String, String>,

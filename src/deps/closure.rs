@@ -238,7 +238,19 @@ impl Walk<'_> {
             // A name that is all holes stands for its folder's files, and they count as a folder's do.
             let how =
                 if path::name(word).chars().all(symbols::is_symbol) { How::Member } else { How::Meaning };
-            self.queue.extend(nodes.into_iter().filter(counts).map(|node| (node, how.clone())));
+            let assumed = &self.analyzer.assumed.not_read_whole;
+            let is_spared = |node: &Node| {
+                assumed.matches(&node.path)
+                    && (node.kind == Kind::Folder
+                        || !symbols::is_plain(word)
+                        || self.analyzer.is_config(node))
+            };
+            let (spared, nodes): (Vec<_>, Vec<_>) =
+                nodes.into_iter().filter(counts).partition(|node| is_spared(node));
+            if !spared.is_empty() {
+                self.found.assume("no program reads all of what `not-read-whole` lists".to_owned());
+            }
+            self.queue.extend(nodes.into_iter().map(|node| (node, how.clone())));
         }
     }
 

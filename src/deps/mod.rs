@@ -215,7 +215,8 @@ impl<'a> Analyzer<'a> {
                 None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => How::Bytes,
                 None => How::Meaning,
                 Some(selector) => {
-                    How::Recipe { selector: Some(selector.to_owned()), commands_followed: false }
+                    // One that came in a variable is escaped like the glob before it.
+                    How::Recipe { selector: Some(selector.replace('\\', "")), commands_followed: false }
                 }
             };
             let fixed = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");

@@ -25,10 +25,12 @@ pub const SUBFOLDER: &str = "inferencex-e2e";
 
 /// The built-in settings, if the master configs in `folder` are InferenceX's.
 pub fn preset(tree: &Tree, folder: &str) -> Option<&'static str> {
-    MASTERS
-        .iter()
-        .any(|name| tree.node(&path::join(folder, name)).is_some())
-        .then_some(include_str!("preset.yaml"))
+    let is_late = tree.node("infx/launch").is_some();
+    MASTERS.iter().any(|name| tree.node(&path::join(folder, name)).is_some()).then_some(if is_late {
+        include_str!("late-preset.yaml")
+    } else {
+        include_str!("preset.yaml")
+    })
 }
 
 /// The script that vets changelog entries in this tree's CI, if it knows no `perf-neutral`.

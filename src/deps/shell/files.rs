@@ -451,7 +451,13 @@ impl Machine<'_> {
 
     pub(super) fn read_folder(&mut self, folder: &Arc<Node>) {
         let shown = if folder.path.is_empty() { "the workspace" } else { &folder.path };
-        if self.analyzer.assumed.not_read_whole.iter().any(|listed| tidy(listed) == *folder.path) {
+        if self
+            .analyzer
+            .assumed
+            .not_read_whole
+            .iter()
+            .any(|listed| crate::text::wildcard(&tidy(listed), &folder.path))
+        {
             self.found.present(folder);
             return self.found.assume(format!("no program reads all of {shown}"));
         }

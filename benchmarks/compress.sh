@@ -1,0 +1,7 @@
+#!/usr/bin/env bash
+set -euo pipefail
+source benchmarks/lib.sh
+
+make_corpus
+gzip "-$LEVEL" --keep corpus
+measure gzip "-$LEVEL" --stdout corpus

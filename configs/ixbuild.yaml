@@ -1,0 +1,3 @@
+# yaml-language-server: $schema=../docs/settings.schema.json
+command: bash benchmarks/$BENCH.sh
+outputs: [result.json]

@@ -1,0 +1,88 @@
+"""Sends concurrent requests to llama-server, and prints one row in InferenceX's format."""
+
+import json
+import os
+import random
+import statistics
+import sys
+import time
+import urllib.error
+import urllib.request
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+ROUNDS = 3
+ISL, OSL, CONC = (int(os.environ[name]) for name in ("ISL", "OSL", "CONC"))
+# The server is on this machine, whatever proxy the environment names.
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass
+class Timing:
+    first_token: float
+    total: float
+    tokens: int
+
+
+def await_server(url: str, server: int) -> None:
+    deadline = time.monotonic() + 300
+    while time.monotonic() < deadline:
+        try:
+            OPENER.open(f"{url}/health").close()
+            return
+        except urllib.error.URLError:
+            if not os.path.exists(f"/proc/{server}/exe"):
+                sys.exit("llama-server has ended: see server.log")
+            time.sleep(0.1)
+    sys.exit("llama-server was not ready in 5 minutes")
+
+
+def complete(url: str, seed: int) -> Timing:
+    prompt = random.Random(seed).choices(range(100, 1000), k=ISL)
+    body = {"prompt": prompt, "n_predict": OSL, "ignore_eos": True, "cache_prompt": False, "stream": True}
+    start = time.perf_counter()
+    with OPENER.open(f"{url}/completion", json.dumps(body).encode()) as response:
+        events = [(time.perf_counter() - start, line) for line in response if line.startswith(b"data: ")]
+    tokens = json.loads(events[-1][1].removeprefix(b"data: "))["tokens_predicted"]
+    return Timing(first_token=events[0][0], total=events[-1][0], tokens=tokens)
+
+
+def main() -> None:
+    url = f"http://127.0.0.1:{sys.argv[1]}"
+    await_server(url, int(sys.argv[2]))
+    complete(url, seed=-1)
+    start = time.perf_counter()
+    with ThreadPoolExecutor(CONC) as pool:
+        timings = list(pool.map(lambda seed: complete(url, seed), range(CONC * ROUNDS)))
+    seconds = time.perf_counter() - start
+
+    read, written = ISL * len(timings), sum(timing.tokens for timing in timings)
+    per_token = statistics.median((timing.total - timing.first_token) / (timing.tokens - 1) for timing in timings)
+    row = {
+        "hw": os.environ["RUNNER_TYPE"],
+        "model": os.environ["MODEL"],
+        "infmax_model_prefix": os.environ["MODEL_PREFIX"],
+        "framework": os.environ["FRAMEWORK"],
+        "precision": os.environ["PRECISION"],
+        "spec_decoding": os.environ["SPEC_DECODING"],
+        "recipe_fingerprint": os.environ["RECIPE_FINGERPRINT"],
+        "disagg": False,
+        "is_multinode": False,
+        "isl": ISL,
+        "osl": OSL,
+        "conc": CONC,
+        "tp": int(os.environ["TP"]),
+        # The whole CPU counts as one device.
+        "tput_per_gpu": (read + written) / seconds,
+        "input_tput_per_gpu": read / seconds,
+        "output_tput_per_gpu": written / seconds,
+        "median_ttft": statistics.median(timing.first_token for timing in timings),
+        "median_e2el": statistics.median(timing.total for timing in timings),
+        "median_tpot": per_token,
+        "median_intvty": 1 / per_token,
+    }
+    print(json.dumps(row))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,137 @@
+use crate::lab::{Lab, SETTINGS};
+
+/// Whether `teal` goes stale when `old` becomes `new` in `file`.
+#[track_caller]
+fn reaches(script: &str, files: &[(&str, &str)], [file, old, new]: [&str; 3]) -> bool {
+    let lab = Lab::new();
+    lab.write("jobs/teal.sh", script);
+    files.iter().for_each(|(path, text)| lab.write(path, text));
+    let before = lab.planned("teal", "fingerprint");
+    lab.replace(file, old, new);
+    before != lab.planned("teal", "fingerprint")
+}
+
+#[test]
+fn what_a_job_cannot_reach_does_not_count() {
+    let scripts = [
+        "echo a # OLD",
+        "if [[ $SIZE == 2 ]]; then echo OLD; fi",
+        "unused() { echo OLD; }",
+        "case $NAME in red) echo OLD ;; esac",
+        "exit 0\necho OLD",
+        "for size in 2 3; do [ $size = $SIZE ] && echo OLD; done",
+        "down() { [ -z \"$1\" ] || down \"$(pgrep -P $1)\"; }\nunused() { echo OLD; }\ndown $$",
+        "unset \"$(hostname)\"\nif [[ $NAME == red ]]; then echo OLD; fi",
+    ];
+    for script in scripts {
+        assert!(!reaches(script, &[], ["jobs/teal.sh", "OLD", "NEW"]), "{script}");
+    }
+}
+
+#[test]
+fn what_is_unknown_counts() {
+    let scripts = [
+        "if [[ $API_TOKEN == a ]]; then echo OLD; fi",
+        "maybe() { echo OLD; }\neval \"$(hostname)\"",
+        "run_a() { echo OLD; }\n\"run_$API_TOKEN\"",
+        "#!/bin/OLD\necho",
+        "#SBATCH --gres=OLD\necho",
+        "# OLD\ncat \"$0\"",
+        "# OLD\nif (",
+        "down() { if [ $1 = 0 ]; then echo OLD; else down $(($1 - 1)); fi; }\ndown 50",
+        "unset \"$(hostname)\"\nif [[ $NAME != teal ]]; then echo OLD; fi",
+    ];
+    for script in scripts {
+        assert!(reaches(script, &[], ["jobs/teal.sh", "OLD", "NEW"]), "{script}");
+    }
+}
+
+#[test]
+fn files_are_followed_through_folders_launchers_and_mounts() {
+    let scripts = [
+        "cd sub && bash inner.sh",
+        "source \"$(dirname \"$0\")/../sub/inner.sh\"",
+        "srun --export=ALL bash sub/inner.sh",
+        "docker run -v \"$PWD:/w\" -w /w image bash sub/inner.sh",
+        "cp -r sub copy && bash copy/inner.sh",
+        "for file in sub/*.sh; do bash \"$file\"; done",
+    ];
+    for script in scripts {
+        assert!(reaches(script, &[("sub/inner.sh", "echo OLD")], ["sub/inner.sh", "OLD", "NEW"]), "{script}");
+    }
+}
+
+#[test]
+fn python_counts_with_its_imports_and_without_its_comments() {
+    let files =
+        [("py/main.py", "import used\n"), ("py/used.py", "x = 1  # note\n"), ("py/other.py", "x = 1\n")];
+    assert!(reaches("python3 py/main.py", &files, ["py/used.py", "1", "2"]));
+    assert!(!reaches("python3 py/main.py", &files, ["py/used.py", "note", "remark"]));
+    assert!(!reaches("python3 py/main.py", &files, ["py/other.py", "1", "2"]));
+}
+
+#[test]
+fn a_recipe_counts_by_its_shared_part_and_one_variant() {
+    let files = [("r.yaml", "base: {a: 1} # note\noverride_x: {b: 2}\noverride_y: {c: 3}\n")];
+    for (old, counts) in [("1", true), ("2", true), ("3", false), ("note", false)] {
+        assert_eq!(reaches("launch r.yaml:override_x", &files, ["r.yaml", old, "9"]), counts, "{old}");
+    }
+}
+
+#[test]
+fn a_stand_in_for_eval_is_shown_as_an_assumption() {
+    let lab = Lab::new();
+    lab.append(SETTINGS, "analysis:\n  evals: { jobs/teal.sh: 'MODE=$(hostname)' }\n");
+    lab.write("jobs/teal.sh", "unused() { echo A; }\neval \"$(hostname)\"\n[[ $MODE == x ]] && echo B\n");
+    lab.commit();
+    lab.ix("why teal").says("does no more than");
+    lab.replace("jobs/teal.sh", "echo A", "echo C");
+    assert_eq!(lab.planned("--base main", "key"), "");
+    lab.replace("jobs/teal.sh", "echo B", "echo C");
+    assert_eq!(lab.planned("--base main", "key"), "teal");
+}
+
+#[test]
+fn a_preferred_script_that_appears_takes_over_from_the_fallback() {
+    let lab = Lab::new();
+    lab.write(
+        "jobs/teal.sh",
+        "script=jobs/special.sh\n[ -f $script ] || script=jobs/plain.sh\nbash $script\n",
+    );
+    lab.write("jobs/plain.sh", &lab.read("jobs/red.sh"));
+    lab.runs("teal", "teal1");
+    lab.write("jobs/special.sh", &lab.read("jobs/red.sh"));
+    lab.runs("teal", "teal1");
+    lab.commit();
+    lab.append("jobs/plain.sh", "echo\n");
+    lab.runs("teal", "");
+    assert_eq!(lab.findings("--base main", "unused-file")[0]["file"], "jobs/plain.sh");
+}
+
+#[test]
+fn a_moved_script_with_a_broken_include_blocks_its_jobs() {
+    let lab = Lab::new();
+    lab.write("jobs/teal.sh", "bash jobs/one/inner.sh\n");
+    lab.write("jobs/one/inner.sh", "source \"$(dirname \"$0\")/../lib.sh\"\nreport 1\n");
+    lab.runs("teal", "teal1");
+    lab.bash("mkdir jobs/one/two; mv jobs/one/inner.sh jobs/one/two").exits(0);
+    lab.replace("jobs/teal.sh", "one/", "one/two/");
+    assert_eq!(lab.planned("", "action"), "run run blocked");
+    lab.ix("run teal").exits(1).says("jobs/one/lib.sh does not exist");
+    assert_eq!(lab.findings("", "missing-file")[0]["keys"][0], "teal");
+}
+
+#[test]
+fn a_submodule_counts_by_its_commit_whether_or_not_it_is_checked_out() {
+    let lab = Lab::new();
+    lab.append("jobs/teal.sh", "ls vendor >/dev/null; tool vendor/tool\n");
+    lab.git("init -q ../tool && echo 1 >../tool/f && git -C ../tool add f && git -C ../tool commit -qm One");
+    lab.git("-c protocol.file.allow=always submodule add -q ../tool vendor/tool");
+    lab.commit();
+    let clean = lab.planned("", "fingerprint");
+    assert_eq!(lab.cloned("bare").planned("", "fingerprint"), clean);
+    lab.write("vendor/tool/f", "2");
+    assert_eq!(lab.planned("--base main", "key"), "teal");
+    lab.git("-C vendor/tool commit -qam Two");
+    assert_eq!(lab.planned("--base main", "key"), "teal");
+}

@@ -1,0 +1,88 @@
+use serde_json::{Value, json};
+
+use crate::inferencex::{MASTER, checkout};
+use crate::lab::Lab;
+
+fn row(tp: u32, conc: u32) -> Value {
+    json!({ "hw": "cluster:g1-lab", "infmax_model_prefix": "m", "framework": "engine", "precision": "fp8", "isl": 8192, "osl": 1024, "tp": tp, "conc": conc, "tput_per_gpu": 5 })
+}
+
+fn upload(lab: &Lab, name: &str, row: &Value) {
+    lab.write(&format!("../run/bmk_{name}_g1-lab_0/agg_{name}.json"), &row.to_string());
+}
+
+fn import(lab: &Lab, arguments: &str) -> crate::lab::Ran {
+    lab.ix(&format!("reuse-sweep-run 9 --from ../run {arguments}"))
+}
+
+#[test]
+fn rows_are_taken_while_their_inputs_are_todays() {
+    let lab = checkout();
+    let measured = lab.commit();
+    [(4, 4), (4, 16), (8, 4), (8, 16)]
+        .into_iter()
+        .for_each(|(tp, conc)| upload(&lab, &format!("{tp}-{conc}"), &row(tp, conc)));
+    lab.replace(MASTER, "a/b:1", "a/b:2");
+    lab.commit();
+    import(&lab, &format!("--measured {measured}")).exits(0).says("took 2, refused 2").says("a/b:1 -> a/b:2");
+    import(&lab, &format!("--measured {measured}")).exits(0).says("had 2 already");
+    lab.ix("why wide").says("imported").says("g1-lab_0");
+    lab.ix("export wide --partial --out ../export").exits(0);
+    assert_eq!(lab.json("../export/agg_bmk.json")[0]["tput_per_gpu"], 5);
+}
+
+#[test]
+fn rows_are_matched_by_their_recipe_fingerprint_and_evals_by_topology() {
+    let lab = checkout();
+    let environment = "echo \"$RECIPE_FINGERPRINT\" >\"$HOME/fingerprint\"\n";
+    lab.append(
+        "runners/launch_g1-lab.sh",
+        &format!("[[ $EVAL_ONLY == true || $IS_AGENTIC == 1 ]] || {environment}"),
+    );
+    lab.commit();
+    lab.cloned("other").ix("run multi").exits(0);
+    let point = |conc: u32| json!({ "recipe_fingerprint": lab.read("../fingerprint").trim(), "conc": conc });
+    upload(&lab, "first", &point(4));
+    import(&lab, "--measured HEAD").exits(0).says("[4] of [4, 16]");
+    upload(&lab, "second", &point(16));
+    lab.write("../run/eval_x/meta_env.json", &row(8, 16).to_string());
+    lab.write("../run/eval_x/results_task.json", "{}");
+    import(&lab, "--measured HEAD").exits(0).says("took 2, refused 0");
+}
+
+#[test]
+fn ambiguous_rows_and_refreshed_jobs_are_refused() {
+    let lab = checkout();
+    let (mut retried, mut vague) = (row(8, 4), row(4, 4));
+    retried["tput_per_gpu"] = 6.into();
+    vague["tp"] = Value::Null;
+    [("a", row(8, 4)), ("b", retried), ("c", vague), ("d", row(8, 16))]
+        .iter()
+        .for_each(|(name, row)| upload(&lab, name, row));
+    lab.entry("wide", "");
+    lab.commit();
+    import(&lab, "--measured HEAD~1")
+        .exits(0)
+        .says("took 0")
+        .says("several attempts")
+        .says("a row is ambiguous")
+        .says("refreshed by");
+}
+
+#[test]
+fn a_pull_requests_run_needs_its_trial_merge_established() {
+    let lab = checkout();
+    upload(&lab, "a", &row(8, 4));
+    lab.git("switch -qc pull");
+    lab.write("notes", "");
+    lab.commit();
+    lab.git("switch -q main");
+    import(&lab, "--measured pull").exits(2).says("trial merge");
+    lab.replace("benchmarks/lib.sh", "100", "200");
+    lab.commit();
+    lab.git("revert --no-edit HEAD");
+    import(&lab, "--measured pull --merged-into HEAD~1")
+        .exits(0)
+        .says("the base branch changed benchmarks/lib.sh");
+    import(&lab, "--measured pull --merged-into HEAD").exits(0).says("took 1");
+}

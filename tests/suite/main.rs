@@ -1,0 +1,20 @@
+//! Tests of the binary, as users meet it. The ignored ones need servers or tools, which `.ci/run` provides.
+
+mod adopt;
+mod analysis;
+mod audit;
+mod bad_input;
+mod changelog;
+mod check;
+mod fuzz;
+mod github;
+mod import;
+mod inferencex;
+mod lab;
+mod plan;
+mod results;
+mod run;
+mod share;
+mod slurm;
+mod soundness;
+mod store;

@@ -1,0 +1,127 @@
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::lab::{ALL, Lab, MASTER, SETTINGS, files_under, until};
+
+pub const GATE: &str = "touch \"$OUTSIDE/started\"\nuntil [ -e \"$OUTSIDE/gate\" ]; do sleep 0.05; done\n";
+pub const FLAKE: &str = "[ -e \"$OUTSIDE/flaked\" ] || { touch \"$OUTSIDE/flaked\"; exit 1; }\n";
+
+pub fn before_teal(lab: &Lab, code: &str) {
+    lab.replace("jobs/teal.sh", "report", &format!("{code}report"));
+}
+
+#[test]
+fn no_failure_is_stored() {
+    let lab = Lab::new();
+    lab.append(SETTINGS, "accept: \"! grep -q 'successes.: 0' result.json\"\n");
+    for script in
+        ["echo '{\"half' >result.json; kill -KILL $$", "true", "echo '{\"successes\": 0}' >result.json"]
+    {
+        lab.write("jobs/teal.sh", script);
+        lab.ix("run teal").exits(1);
+        assert_eq!(lab.planned("teal", "action"), "run", "{script}");
+    }
+}
+
+#[test]
+fn a_job_has_its_own_folder_and_only_its_own_variables() {
+    let lab = Lab::new();
+    lab.replace(MASTER, "name: teal", "name: teal\n  note: $(touch pasted)");
+    lab.write("jobs/teal.sh", "echo \"$NOTE ${STRAY-withheld}\" >result.json; pwd >\"$OUTSIDE/folder\"");
+    lab.with("STRAY", "leaked").ix("run teal --out out").exits(0);
+    assert_eq!(lab.read("out/teal/size1/result.json"), "$(touch pasted) withheld\n");
+    assert_ne!(lab.read("../folder").trim(), lab.root.to_str().unwrap());
+}
+
+#[test]
+fn secrets_reach_no_log_output_or_record() {
+    let lab = Lab::new().with("API_TOKEN", "very-secret-value");
+    lab.write("jobs/teal.sh", "set -x; echo \"$API_TOKEN\" | tee result.json");
+    lab.ix("run teal").exits(0).omits("very-secret");
+    lab.ix("log teal").exits(0).says("***");
+    for file in files_under(&lab.root.join(".ixcache")) {
+        assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains("very-secret"), "{file:?}");
+    }
+}
+
+#[test]
+fn an_edit_during_a_run_does_not_reach_the_store() {
+    for (flag, code) in [("", 0), ("--in-place", 1)] {
+        let lab = Lab::new();
+        before_teal(&lab, GATE);
+        let mut run = lab.spawn(&format!("run teal {flag}"));
+        until(|| lab.outside("started").exists());
+        lab.replace("jobs/lib.sh", "SIZE *", "9 * SIZE *");
+        lab.write("../gate", "");
+        assert_eq!(run.wait().unwrap().code(), Some(code));
+        assert_eq!(lab.planned("teal", "action"), "run");
+    }
+}
+
+#[test]
+fn a_signal_ends_the_whole_process_tree_and_cleanup_runs() {
+    let lab = Lab::new();
+    lab.append(SETTINGS, "cleanup: touch \"$OUTSIDE/cleaned\"\n");
+    before_teal(&lab, &format!("setsid sleep 600 & echo $! >\"$OUTSIDE/pid\"\n{GATE}"));
+    let mut run = lab.spawn("run teal");
+    until(|| lab.outside("started").exists());
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGTERM).unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(143));
+    assert!(lab.outside("cleaned").exists());
+    assert!(!std::path::Path::new(&format!("/proc/{}/exe", lab.read("../pid").trim())).exists());
+}
+
+#[test]
+fn a_job_that_passes_after_failing_is_flaky() {
+    let lab = Lab::new();
+    before_teal(&lab, FLAKE);
+    lab.runs("teal --retries 1", "teal1").says("flaky");
+    assert_eq!(lab.ix("log teal --attempts").exits(0).out.matches("attempt ").count(), 2);
+}
+
+#[test]
+fn a_timeout_fails_the_job() {
+    let lab = Lab::new();
+    before_teal(&lab, GATE);
+    lab.ix("run teal --timeout 0.3").exits(1).says("teal/size1");
+    assert_eq!(lab.ran(), "");
+}
+
+#[test]
+fn a_failed_canary_or_a_budget_starts_nothing_else() {
+    let lab = Lab::new();
+    lab.ix("run --max-jobs 2").exits(2);
+    lab.replace("jobs/lib.sh", "  echo \"{", "  exit 1\n  echo \"{");
+    lab.ix("run --canary --jobs 3").exits(1);
+    assert_eq!(lab.ran().split(' ').count(), 1);
+}
+
+#[test]
+fn a_job_runs_only_where_its_label_is_served() {
+    let lab = Lab::new();
+    lab.replace(MASTER, "name: teal", "name: teal\n  runner: big");
+    lab.write("configs/runners.yaml", "labels:\n  big: [big_0]\n");
+    lab.ix("run teal").exits(1).says("does not serve `big`");
+    lab.with("RUNNER_NAME", "big_0").ix("run").exits(1);
+    assert_eq!(lab.ran(), "red1 red2");
+    lab.with("RUNNER_NAME", "big_0").runs("teal", "teal1");
+}
+
+#[test]
+fn two_runs_on_one_store_start_each_job_once() {
+    let lab = Lab::new();
+    before_teal(&lab, GATE);
+    let runs = [lab.spawn("run"), lab.spawn("run")];
+    until(|| lab.outside("started").exists());
+    lab.write("../gate", "");
+    runs.into_iter().for_each(|mut run| assert!(run.wait().unwrap().success()));
+    assert_eq!(lab.ran(), ALL);
+}
+
+#[test]
+fn a_matrix_job_refuses_another_fingerprint() {
+    let lab = Lab::new();
+    let planned = lab.planned("teal", "fingerprint");
+    lab.append("jobs/teal.sh", "echo\n");
+    lab.ix(&format!("run teal/size1 --expect {planned}")).exits(2).says("not the planned");
+}

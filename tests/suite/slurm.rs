@@ -1,0 +1,91 @@
+use std::collections::HashSet;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use crate::lab::{ALL, Lab, MASTER, SETTINGS, files_under, key, server, until};
+use crate::run::{FLAKE, GATE, before_teal};
+
+/// `red` runs on the two `alpha` nodes, and `teal` on the `beta` one.
+fn cluster(sizes: [&str; 2]) -> Lab {
+    let lab = Lab::new().with("SLURM_CONF", server("SLURM_CONF"));
+    let on = |name, sizes, label| {
+        key(name, sizes).replace("  scenarios", &format!("  runner: {label}\n  scenarios"))
+    };
+    lab.write(MASTER, &(on("red", sizes[0], "a") + &on("teal", sizes[1], "b")));
+    lab.append(SETTINGS, "slurm:\n  a: [--constraint=alpha]\n  b: [--constraint=beta]\n");
+    lab
+}
+
+fn queue(lab: &Lab) -> String {
+    lab.bash("squeue --noheader --format %i").exits(0).out
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn jobs_run_on_their_labels_nodes_and_no_secret_is_written() {
+    let lab = cluster(["1, 2", "1"]).with("API_TOKEN", "very-secret-value");
+    before_teal(&lab, &format!("{FLAKE}echo \"$SLURMD_NODENAME $API_TOKEN\"\n"));
+    lab.ix("run").exits(2);
+    lab.runs("--all --retries 1", ALL).says("flaky");
+    lab.ix("log teal").says("b1 ***");
+    assert!(
+        files_under(&lab.root)
+            .iter()
+            .all(|file| !String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains("very-secret"))
+    );
+    lab.runs("--all", "");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_refused_submission_fails_its_job_alone() {
+    let lab = cluster(["1", "1"]);
+    lab.replace(SETTINGS, "=beta", "=nowhere");
+    lab.ix("run --all").exits(1).says("feature");
+    assert_eq!(lab.ran(), "red1");
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_signal_cancels_its_own_jobs_and_no_others() {
+    let lab = cluster(["1", "1"]);
+    before_teal(&lab, GATE);
+    let other = lab.bash("sbatch --parsable --output /dev/null --wrap 'sleep 300'").exits(0).out;
+    let mut run = lab.spawn("run teal");
+    until(|| lab.outside("started").exists());
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGINT).unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(130));
+    until(|| queue(&lab) == other);
+    lab.bash(&format!("scancel {other}")).exits(0);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_sweep_survives_a_kill_a_controller_restart_and_a_lost_node() {
+    let sizes = |count: usize| (1..=count).map(|size| size.to_string()).collect::<Vec<_>>().join(", ");
+    let lab = cluster([&sizes(130), &sizes(70)]);
+    lab.replace("jobs/lib.sh", "report() {", "report() {\n  sleep 0.5");
+    let reach = |count| {
+        until(|| std::fs::read_to_string(lab.outside("ran")).unwrap_or_default().lines().count() >= count)
+    };
+
+    let mut first = lab.spawn("run --all");
+    reach(30);
+    first.kill().and_then(|()| first.wait()).unwrap();
+    let mut second = lab.spawn("run --all");
+    reach(70);
+    lab.bash("scontrol shutdown slurmctld").exits(0);
+    reach(110);
+    lab.bash("scontrol update nodename=a2 state=down reason=test").exits(0);
+    let status = second.wait().unwrap();
+    lab.bash("scontrol update nodename=a2 state=resume").exits(0);
+    assert!(status.success());
+
+    let ran = lab.ran();
+    let (executions, distinct) = (ran.split(' ').count(), ran.split(' ').collect::<HashSet<_>>().len());
+    let stored = lab.ix("cache ls --json").exits(0).out.matches("\"provenance\"").count();
+    println!("{executions} executions reached their end, of {distinct} jobs; {stored} results");
+    // The lost node's four jobs may have got that far before they were killed.
+    assert!((distinct, stored) == (200, 200) && executions <= 204);
+}
