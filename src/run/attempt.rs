@@ -145,7 +145,9 @@ impl Attempt {
         // File times are coarse, and a node's clock may be off, so the attempt's own start bounds them.
         provenance.finished =
             written.unwrap_or_else(Timestamp::now).min(Timestamp::now()).max(provenance.finished);
-        (provenance.seconds, provenance.machine) = (status.seconds, status.machine);
+        // A fleet knows its nodes by their runner names.
+let node = self.launch.env.get("RUNNER_NAME").filter(|_| self.record.params.get("runner").is_some_and(|label| label != crate::job::LOCAL));
+(provenance.seconds, provenance.machine) = (status.seconds, node.cloned().unwrap_or(status.machine));
         provenance.flaky &= end == End::Passed;
         provenance.interrupted = !matches!(end, End::Passed | End::Failed(_));
         record.failure = match &end {

@@ -82,7 +82,7 @@ fn a_recipe_counts_by_its_shared_part_and_one_variant() {
 fn a_stand_in_for_eval_is_shown_as_an_assumption() {
     let lab = Lab::new();
     lab.append(SETTINGS, "analysis:\n  evals: { jobs/teal.sh: 'MODE=$(hostname)' }\n");
-    lab.write("jobs/teal.sh", "unused() { echo A; }\neval \"$(hostname)\"\n[[ $MODE == x ]] && echo B\n");
+    lab.write("jobs/teal.sh", "unused() { echo A; }\neval \"$(tool)\"\n[[ $MODE == x ]] && echo B\n");
     lab.commit();
     lab.ix("why teal").says("does no more than");
     lab.replace("jobs/teal.sh", "echo A", "echo C");

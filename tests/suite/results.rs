@@ -78,6 +78,7 @@ fn a_report_tells_points_apart_and_survives_an_unreadable_result() {
             .iter()
             .all(|state| lab.read("page.html").contains(state))
     );
+    lab.commit();
     lab.write("jobs/teal.sh", "echo '<b>oops' >result.json\n");
     lab.ix("run").exits(0);
     lab.ix("report --out page.html").exits(0);

@@ -432,11 +432,12 @@ impl Symbols {
         let mut pieces: Vec<Text> = Vec::new();
         for option in self.options(&text.into()) {
             pieces.extend(option.split_ascii_whitespace().map(Text::from));
-            // A hole may split into fields of its own, but the matches of a glob do not.
+            // A hole may split into fields of its own, but the matches of a glob do not, nor does a host's folder.
+let is_folder = |kind| kind == HOST && option.split(HOST).skip(1).all(|rest| rest.starts_with('/'));
             pieces.extend(
                 [HOST, COMPUTED]
                     .into_iter()
-                    .filter(|&kind| option.contains(kind) && !option.contains(WORD))
+                    .filter(|&kind| option.contains(kind) && !option.contains(WORD) && !is_folder(kind))
                     .map(hole),
             );
             pieces.push(option);
