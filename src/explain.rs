@@ -173,8 +173,8 @@ impl<'a> Explainer<'a> {
     /// The job as a commit has it.
     fn at(&mut self, commit: CommitId, job: &Job) -> Result<Option<Arc<Resolved>>> {
         let head = &self.plan.span.head;
-        if !self.past.contains_key(&commit) {
-            self.past.insert(commit, head.workspace.past(commit, &head.config.settings)?);
+        if let std::collections::hash_map::Entry::Vacant(slot) = self.past.entry(commit) {
+            slot.insert(head.workspace.past(commit, &head.config.settings)?);
         }
         let snapshot = &self.past[&commit];
         snapshot

@@ -93,9 +93,12 @@ pub struct Snapshot<'w> {
     /// Each key's jobs, made when they are first needed.
     jobs: Vec<OnceLock<KeyJobs>>,
     key_index: HashMap<Arc<str>, usize>,
-    setups: Mutex<HashMap<(Vec<usize>, String), Arc<Setup>>>,
+    setups: Mutex<HashMap<SetupKey, Arc<Setup>>>,
     is_past: bool,
 }
+
+/// The overrides that pick a job, and its kind of scenario with its label.
+type SetupKey = (Vec<usize>, String);
 
 struct KeyJobs {
     jobs: Vec<Job>,

@@ -80,9 +80,12 @@ fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Problem {
     problem.at(entry.place.clone())
 }
 
+/// A job with one cause of its change. A new job has none.
+type Undeclared<'a> = (&'a Job, &'a Effect, Option<&'a Difference>);
+
 /// One finding for each cause.
 fn undeclared(head: &Snapshot, effects: &[(&Job, Effect)]) -> Result<Vec<Finding>> {
-    let mut by_cause: IndexMap<Option<String>, Vec<(&Job, &Effect, Option<&Difference>)>> = IndexMap::new();
+    let mut by_cause: IndexMap<Option<String>, Vec<Undeclared>> = IndexMap::new();
     for (job, effect) in effects.iter().filter(|(_, effect)| effect.is_undeclared()) {
         let causes = effect.causes();
         for difference in causes.iter().copied().map(Some).chain(causes.is_empty().then_some(None)) {
@@ -90,7 +93,7 @@ fn undeclared(head: &Snapshot, effects: &[(&Job, Effect)]) -> Result<Vec<Finding
         }
     }
     let gate = inferencex::gate_against_waivers(&head.tree)?;
-    let finding = |jobs: Vec<(&Job, &Effect, Option<&Difference>)>| {
+    let finding = |jobs: Vec<Undeclared>| {
         let (first, _, difference) = jobs[0];
         let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
         let what = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
@@ -130,7 +133,7 @@ fn place_of(head: &Snapshot, difference: &Difference) -> Option<Place> {
 }
 
 /// An `append-only` entry promises that every old point stays as it was.
-pub fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Effect)]) -> Option<Finding> {
+fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Effect)]) -> Option<Finding> {
     let is_kept = |old: &Job| {
         // A multi-node row whose list has grown still has its old points.
         let row = inferencex::without_concurrency(&old.params);

@@ -47,9 +47,9 @@ impl Log {
         };
         let span = session.span(None, None)?;
         let matching = if name.contains('/') && !name.contains('*') {
-            span.named(&[name.clone()]).unwrap_or_default()
+            span.named(std::slice::from_ref(name)).unwrap_or_default()
         } else {
-            span.named(&[name.clone()])?
+            span.named(std::slice::from_ref(name))?
         };
         let ids: Vec<_> = matching.iter().map(|&job| span.head.job(job).id.as_str()).collect();
         let id = match ids[..] {

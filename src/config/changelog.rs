@@ -146,7 +146,8 @@ pub fn split(text: &str) -> (&str, Vec<&str>) {
 /// description was edited. Where that is ambiguous, they stay unpaired and so count as new.
 pub fn pair(earlier: &[Mark], later: &[Mark]) -> Vec<Option<usize>> {
     type Key<'a> = [&'a str; 3];
-    let rounds: [(for<'a> fn(&'a Mark) -> Key<'a>, bool); 4] = [
+    type KeyOf = for<'a> fn(&'a Mark) -> Key<'a>;
+    let rounds: [(KeyOf, bool); 4] = [
         (|mark| [&mark.declares, &mark.says, &mark.link], false),
         (|mark| [&mark.declares, &mark.says, ""], false),
         (|mark| [&mark.declares, "", &mark.link], true),

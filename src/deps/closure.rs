@@ -72,7 +72,7 @@ impl Walk<'_> {
                 self.found.present(node);
                 self.found.probes.watch(&node.path, "");
                 let wanted = |file: &&&Arc<Node>| {
-                    !self.analyzer.is_config(file) && !(how == How::Copied && self.analyzer.is_recipe(file))
+                    !(self.analyzer.is_config(file) || how == How::Copied && self.analyzer.is_recipe(file))
                 };
                 self.queue.extend(
                     tree.files_under(node, false)

@@ -35,8 +35,8 @@ struct Extent {
 
 /// The changelog's text with the entries added, and their text alone. `None` if there is nothing to declare.
 pub fn add(span: &Span, text: &str, request: &Request) -> Result<Option<(String, String)>> {
-    for name in
-        request.keys.iter().filter(|name| !span.head.config.key_names().any(|key| wildcard(name, key)))
+    if let Some(name) =
+        request.keys.iter().find(|name| !span.head.config.key_names().any(|key| wildcard(name, key)))
     {
         let problem = Problem::new(format!("no key matches `{name}`"));
         Err(problem.suggest(name, span.head.config.key_names(), "`ixbuild plan` lists the keys"))?;

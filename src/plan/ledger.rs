@@ -223,7 +223,7 @@ impl<'a> Ledger<'a> {
         let waivers = self.changelog.entries.iter().enumerate().rev().filter(|(_, entry)| entry.perf_neutral);
         for (position, entry) in waivers.filter(|_| !index.all().is_empty()) {
             let today = self.today(position);
-            if !(today.0.ids.contains(&tag(job.id.as_str())) || !today.1) {
+            if today.1 && !today.0.ids.contains(&tag(job.id.as_str())) {
                 continue;
             }
             let work = || {

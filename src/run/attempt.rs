@@ -146,8 +146,12 @@ impl Attempt {
         provenance.finished =
             written.unwrap_or_else(Timestamp::now).min(Timestamp::now()).max(provenance.finished);
         // A fleet knows its nodes by their runner names.
-let node = self.launch.env.get("RUNNER_NAME").filter(|_| self.record.params.get("runner").is_some_and(|label| label != crate::job::LOCAL));
-(provenance.seconds, provenance.machine) = (status.seconds, node.cloned().unwrap_or(status.machine));
+        let node = self
+            .launch
+            .env
+            .get("RUNNER_NAME")
+            .filter(|_| self.record.params.get("runner").is_some_and(|label| label != crate::job::LOCAL));
+        (provenance.seconds, provenance.machine) = (status.seconds, node.cloned().unwrap_or(status.machine));
         provenance.flaky &= end == End::Passed;
         provenance.interrupted = !matches!(end, End::Passed | End::Failed(_));
         record.failure = match &end {

@@ -14,12 +14,14 @@ use crate::error::{Context, Result};
 /// The hidden subcommand that is a supervisor.
 pub const SUPERVISE: &str = "supervise";
 
+type News = (usize, Update);
+
 pub struct Local {
     /// The ixbuild binary.
     program: PathBuf,
     /// A supervisor stops its job when its input closes, so a job cannot outlive a killed ixbuild.
     lifelines: HashMap<usize, ChildStdin>,
-    updates: (Sender<(usize, Update)>, Receiver<(usize, Update)>),
+    updates: (Sender<News>, Receiver<News>),
     scheduler: Thread,
 }
 

@@ -105,7 +105,7 @@ impl Queue {
     }
 
     /// Takes the next job that may start.
-    pub fn next(&mut self) -> Option<usize> {
+    pub fn take(&mut self) -> Option<usize> {
         let job = match (self.stopped, self.canary) {
             (Some(_), _) => None,
             (None, Some(canary)) => Some(canary).filter(|&canary| self.states[canary] == JobState::Waiting),
@@ -216,7 +216,7 @@ mod tests {
     }
 
     fn started(queue: &mut Queue) -> Vec<usize> {
-        std::iter::from_fn(|| queue.next()).collect()
+        std::iter::from_fn(|| queue.take()).collect()
     }
 
     #[test]
@@ -243,7 +243,7 @@ mod tests {
     fn a_lost_node_uses_up_no_retry_but_cannot_loop() {
         let mut queue = queue(&[None], Policy { limits: [1, 0], ..Policy::default() });
         let mut attempts = 0;
-        while queue.next().is_some() {
+        while queue.take().is_some() {
             attempts += 1;
             queue.ended(0, &End::Lost(String::new()));
         }

@@ -152,7 +152,7 @@ impl<'a, 'e> Scheduler<'a, 'e> {
                     .into_iter()
                     .for_each(|lane| self.executors[lane as usize].cancel(&self.queue.active(lane)));
             }
-            let next = self.queue.next();
+            let next = self.queue.take();
             next.into_iter().for_each(|job| self.begin(job));
             let updates: Vec<_> = self.executors.iter_mut().flat_map(|executor| executor.poll()).collect();
             let idle = next.is_none() && updates.is_empty();

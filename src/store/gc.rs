@@ -1,5 +1,6 @@
 //! Frees space. Records go first and blobs last, so that a crash in between leaves no record without its blobs.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -56,11 +57,9 @@ pub fn collect(
     let (mut candidates, mut sizes, mut users) = (Vec::new(), HashMap::new(), HashMap::<_, usize>::new());
     let mut lists: HashMap<Digest, Vec<Digest>> = HashMap::new();
     let mut blobs_of = |shelf: &Shelf, record: &Record| -> Result<HashSet<Digest>> {
-        if !lists.contains_key(&record.sources) {
+        if let Entry::Vacant(slot) = lists.entry(record.sources) {
             match shelf.sources(record) {
-                Ok(files) => {
-                    _ = lists.insert(record.sources, files.into_iter().map(|file| file.blob).collect())
-                }
+                Ok(files) => _ = slot.insert(files.into_iter().map(|file| file.blob).collect()),
                 Err(Unreadable::Damaged(_)) => {}
                 Err(Unreadable::Failed(error)) => return Err(error),
             }

@@ -2,7 +2,7 @@
 
 use super::Machine;
 use super::command::Lookup;
-use super::files::Usage;
+use super::paths::Usage;
 use super::state::{Status, Value};
 use super::symbols::{self, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
 use super::trace::Mark;

@@ -2,7 +2,7 @@
 
 use super::Machine;
 use super::builtins::{self, Call};
-use super::files::Usage;
+use super::paths::Usage;
 use super::state::Status;
 use super::symbols::{self, COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, bare, hole, is_many};
 use super::syntax::{Redirect, Simple};

@@ -7,8 +7,8 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::files::Usage;
 use super::parse::token;
+use super::paths::Usage;
 use super::state::{Origin, Status};
 use super::symbols::{COMPUTED, HOST, Join, MANY, Text, Truth, hole, is_many};
 use super::syntax::{ArmEnd, CaseArm, Function, Statement, Token, Word};

@@ -5,7 +5,7 @@
 
 use super::Machine;
 use super::command::Lookup;
-use super::files::Usage;
+use super::paths::Usage;
 use super::state::{Status, Variable};
 use super::symbols::{self, HOST, Join, OUTSIDE, Text, Truth, WORKSPACE, bare, hole, is_many};
 use crate::tree::Kind;

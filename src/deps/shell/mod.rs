@@ -11,12 +11,15 @@ mod arithmetic;
 mod builtins;
 mod command;
 mod conditions;
+mod disk;
 mod expand;
 mod files;
 mod flow;
+mod globs;
 mod launchers;
 mod parameters;
 pub mod parse;
+mod paths;
 pub mod pattern;
 mod programs;
 mod scripts;
@@ -132,7 +135,7 @@ struct Machine<'a> {
     memory: Memory<'a>,
     state: State,
     process: Process,
-    disk: files::Disk,
+    disk: disk::Disk,
     trace: Trace,
     found: Found,
     line: u32,
@@ -200,7 +203,7 @@ pub fn evaluate(analyzer: &Analyzer, start: &Start, commands: &[&str], family: O
         memory: Memory::new(&analyzer.assumed.host_env),
         state: State::default(),
         process,
-        disk: files::Disk::default(),
+        disk: disk::Disk::default(),
         trace: Trace::default(),
         found: Found::default(),
         line: 0,

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::Machine;
 use super::builtins::split_options;
 use super::command::Lookup;
-use super::files::{Target, Usage};
+use super::files::Target;
+use super::paths::Usage;
 use super::state::{Status, Variable};
 use super::symbols::{
     self, COMPUTED, HOST, Join, OUTSIDE, Text, Truth, WORD, WORKSPACE, bare, hole, is_many,
@@ -281,9 +282,9 @@ impl Machine<'_> {
         let destinations = self.versions(&bare(to).into());
         for source in sources {
             for version in self.versions(&bare(source).into()) {
-                let into = !has_flag(arguments, 'T')
-                    && !version.ends_with("/.")
-                    && !(name == "rsync" && version.ends_with('/'));
+                let into = !(has_flag(arguments, 'T')
+                    || version.ends_with("/.")
+                    || name == "rsync" && version.ends_with('/'));
                 for node in self.nodes(&version, Usage::Searched) {
                     destinations.iter().for_each(|to| self.copy(&node, to, into));
                 }
@@ -385,7 +386,7 @@ impl Machine<'_> {
         let at = arguments.iter().position(|argument| {
             matches!(&**argument, "-m" | "-c") || !argument.starts_with('-') || &**argument == "-"
         });
-        let (_, rest) = split_options(&arguments[..], "WXmc");
+        let (_, rest) = split_options(arguments, "WXmc");
         let mode = at.map(|at| &*arguments[at]).filter(|mode| matches!(*mode, "-m" | "-c"));
         let (subject, rest) = match (mode, at) {
             (Some(_), Some(at)) => (arguments.get(at + 1), arguments.get(at + 2..).unwrap_or_default()),

@@ -4,7 +4,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::builtins::split_options;
-use super::files::{Target, Usage};
+use super::files::Target;
+use super::paths::Usage;
 use super::state::{Options, Origin, Status};
 use super::symbols::{self, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
 use super::syntax::Script;

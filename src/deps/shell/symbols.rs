@@ -433,7 +433,8 @@ impl Symbols {
         for option in self.options(&text.into()) {
             pieces.extend(option.split_ascii_whitespace().map(Text::from));
             // A hole may split into fields of its own, but the matches of a glob do not, nor does a host's folder.
-let is_folder = |kind| kind == HOST && option.split(HOST).skip(1).all(|rest| rest.starts_with('/'));
+            let is_folder =
+                |kind| kind == HOST && option.split(HOST).skip(1).all(|rest| rest.starts_with('/'));
             pieces.extend(
                 [HOST, COMPUTED]
                     .into_iter()

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Machine;
-use super::files::Usage;
 use super::parse::token;
+use super::paths::Usage;
 use super::state::Status;
 use super::symbols::{HOST, Join, Text, Truth, hole};
 use super::syntax::Function;
