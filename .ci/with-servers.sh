@@ -5,14 +5,18 @@ set -euo pipefail
 
 state=$(mktemp -d /tmp/ixbuild.XXXX)
 chmod 755 "$state"
-trap 'jobs -p | xargs -r kill -KILL; wait 2>/dev/null; rm -rf "$state"' EXIT
+servers=()
+trap 'kill -KILL "${servers[@]}"; sleep 1; rm -rf "$state"' EXIT
 
 serve() {
   "${@:2}" >"$state/$1.log" 2>&1 &
+  servers+=($!)
+  disown
 }
 
 await() {
-  for _ in {1..600}; do
+  local deadline=$((SECONDS + 60))
+  while ((SECONDS < deadline)); do
     if "${@:2}" >/dev/null 2>&1; then return; fi
     sleep 0.1
   done
@@ -81,11 +85,9 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,sched_min_interval=0,batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=2
-ReturnToService=2
-NodeName=DEFAULT NodeHostname=$host NodeAddr=127.0.0.1 CPUs=4
-NodeName=a1 Port=21821 Features=alpha
-NodeName=a2 Port=21822 Features=alpha
-NodeName=b1 Port=21823 Features=beta
+NodeName=a1 NodeHostname=$host NodeAddr=127.0.0.1 CPUs=4 Port=21821 Features=alpha
+NodeName=a2 NodeHostname=$host NodeAddr=127.0.0.1 CPUs=4 Port=21822 Features=alpha
+NodeName=b1 NodeHostname=$host NodeAddr=127.0.0.1 CPUs=4 Port=21823 Features=beta
 PartitionName=all Nodes=a1,a2,b1 Default=YES
 CONF
   # A test shuts the controller down, and it then comes back.
