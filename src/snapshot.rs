@@ -286,12 +286,16 @@ impl<'w> Snapshot<'w> {
         let pair = (Arc::as_ptr(&known.reach), Arc::as_ptr(setup));
         let holds = match recent.checked {
             Some((last, holds)) if last == pair => holds,
-            _ => {
-                *known.setup == **setup && !neighbour.changed.iter().any(|path| known.reach.depends_on(path))
-            }
+            _ => *known.setup == **setup && !self.could_alter(&known.reach, &neighbour.changed),
         };
         recent.checked = Some((pair, holds));
         holds.then(|| known.reach.clone())
+    }
+
+    /// Whether a change at any of these paths could alter what a job reaches. No widening takes in a config.
+    pub fn could_alter(&self, reach: &Reach, paths: &[Arc<str>]) -> bool {
+        let is_config = |path: &str| self.config.files.iter().any(|file| file == path);
+        paths.iter().any(|path| if is_config(path) { reach.asks_for(path) } else { reach.depends_on(path) })
     }
 
     /// Analyses a job again, recording which lines it reaches.

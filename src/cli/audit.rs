@@ -33,7 +33,7 @@ pub struct Audit {
     /// Follow evals too
     #[arg(long)]
     evals: bool,
-    /// List each change to shared code, which the table otherwise counts
+    /// Follow every job through every change to shared code, not a sample up to the newest; this takes minutes
     #[arg(long)]
     all: bool,
     #[arg(long, value_enum, default_value_t)]
@@ -48,7 +48,8 @@ impl Audit {
             session.span(None, Some(&self.head))?.named(&self.keys)?;
         }
         let since = self.since.as_deref().map(|since| repo.resolve(since)).transpose()?;
-        let extent = Extent { keys: self.keys.clone(), since, evals: self.evals };
+        let extent =
+            Extent { keys: self.keys.clone(), since, evals: self.evals, exhaustive: self.is_exhaustive() };
         let (spinner, mut said) = (indicatif::ProgressBar::new_spinner(), Instant::now());
         let audit = audit::audit(workspace, repo.resolve(&self.head)?, &extent, |commit, open| {
             let line = format!(
@@ -90,9 +91,14 @@ impl Audit {
                 count(jobs(false), "job")
             ),
             None => format!(
-                "{} of {} changed after they were last declared, {own} in their own row, script or recipe.",
+                "{} of {} changed after they were last declared, {own} in their own row, script or recipe.{}",
                 groups.len(),
-                count(audit.keys, "key")
+                count(audit.keys, "key"),
+                if self.all {
+                    ""
+                } else {
+                    " Shared code is sampled, up to each key's newest change; --all follows all of it."
+                }
             ),
         };
         let declared = |drifts: &[&Drift]| audit.declared.get(&drifts[0].key).filter(|_| since.is_none());
@@ -109,7 +115,7 @@ impl Audit {
                     }
                 }
             };
-            let totals = json!({ "commits": audit.commits, "keys": audit.keys, "own-jobs": jobs(true), "shared-jobs": jobs(false) });
+            let totals = json!({ "exhaustive": self.is_exhaustive(), "commits": audit.commits, "keys": audit.keys, "own-jobs": jobs(true), "shared-jobs": jobs(false) });
             output::json(
                 out,
                 &json!({ if since.is_some() { "commits" } else { "keys" }: groups.values().map(group).collect::<Vec<_>>(), "totals": totals }),
@@ -149,6 +155,10 @@ impl Audit {
         Ok(0)
     }
 
+    fn is_exhaustive(&self) -> bool {
+        self.all || self.since.is_some()
+    }
+
     fn rows(&self, drifts: &[&Drift]) -> Vec<Vec<String>> {
         let name = |drift: &Drift| match self.since {
             Some(_) => drift.key.to_string(),
@@ -159,15 +169,14 @@ impl Audit {
             vec![
                 if drift.own { "own" } else { "shared" }.to_owned(),
                 name(drift),
-                count(drift.jobs, "job"),
+                if drift.own || self.is_exhaustive() {
+                    count(drift.jobs, "job")
+                } else {
+                    "sampled".to_owned()
+                },
                 causes,
             ]
         };
-        let shown = drifts.iter().filter(|drift| drift.own).count() + 3;
-        let (listed, rest) =
-            drifts.split_at(if self.all || drifts.len() <= shown + 1 { drifts.len() } else { shown });
-        let more = format!("{} more", rest.len());
-        let summary = vec!["shared".to_owned(), more, String::new(), "--all lists them".to_owned()];
-        listed.iter().map(row).chain((!rest.is_empty()).then_some(summary)).collect()
+        drifts.iter().map(row).collect()
     }
 }

@@ -70,7 +70,7 @@ impl Walk<'_> {
         match node.kind {
             Kind::Folder => {
                 self.found.present(node);
-                self.found.probes.watch(&node.path, "");
+                self.found.probes.watch(&node.path);
                 let wanted = |file: &&&Arc<Node>| {
                     !(self.analyzer.is_config(file) || how == How::Copied && self.analyzer.is_recipe(file))
                 };

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::Serialize;
 
-use super::shell::symbols::is_symbol;
+use super::shell::pattern;
+use super::shell::symbols::{COMPUTED, HOST, is_symbol};
 use super::shell::syntax::Lines;
 use super::{Analyzer, unpinned};
 use crate::error::Error;
@@ -94,8 +95,8 @@ pub struct Probes {
     paths: FxHashSet<u64>,
     /// Hashes of a folder and the start of a name in it.
     starts: FxHashSet<u64>,
-    /// Every path with this start, and this text in it.
-    ranges: FxHashSet<(Box<str>, Box<str>)>,
+    /// Paths with holes. Each covers what fits it, and all below that.
+    ranges: FxHashSet<Box<str>>,
 }
 
 impl Probes {
@@ -113,8 +114,10 @@ impl Probes {
         self.starts.insert(FxBuildHasher.hash_one((folder, start)));
     }
 
-    pub fn watch(&mut self, start: &str, end: &str) {
-        self.ranges.insert((start.into(), end.into()));
+    pub fn watch(&mut self, vague: &str) {
+        if !self.ranges.contains(vague) {
+            self.ranges.insert(vague.into());
+        }
     }
 
     pub fn asked(&self, path: &str) -> bool {
@@ -122,8 +125,9 @@ impl Probes {
     }
 
     pub fn touch(&self, path: &str) -> bool {
-        let in_range =
-            |(start, end): &(Box<str>, Box<str>)| path.starts_with(&**start) && path.contains(&**end);
+        let in_range = |vague: &str| {
+            [path].into_iter().chain(path::ancestors(path)).any(|path| pattern::fits(vague, path))
+        };
         let (folder, name) = (path::parent(path), path::name(path));
         let first = usize::from(!name.starts_with(|char: char| char.is_ascii_digit()));
         let starts = (first..=name.len())
@@ -132,7 +136,7 @@ impl Probes {
         starts
             || self.asked(path)
             || self.paths.contains(&FxBuildHasher.hash_one(path::name(path).as_bytes()))
-            || self.ranges.iter().any(in_range)
+            || self.ranges.iter().any(|vague| in_range(vague))
     }
 
     pub fn extend(&mut self, other: &Self) {
@@ -183,23 +187,11 @@ impl Found {
 
     /// The files and folders that a path with holes can be, git-ignored ones aside.
     pub fn matching(&mut self, analyzer: &Analyzer, vague: &str) -> Arc<[Arc<Node>]> {
-        let (start, end) = (
-            vague.split(is_symbol).next().unwrap_or_default(),
-            vague.rsplit(is_symbol).next().unwrap_or_default(),
-        );
-        let longest = vague
-            .split(is_symbol)
-            .map(|piece| piece.trim_matches('/'))
-            .max_by_key(|piece| piece.len())
-            .unwrap_or(end);
-        if start.is_empty()
-            && longest.is_empty()
-            && !vague.contains(['/', super::shell::symbols::HOST, super::shell::symbols::COMPUTED])
-        {
-            // Only a name of digits could match, at the top of the workspace.
-            return analyzer.matching(vague);
+        self.probes.watch(vague);
+        // A leading hole and its slash may also stand for the workspace itself.
+        if let Some(rest) = vague.strip_prefix([HOST, COMPUTED]).and_then(|rest| rest.strip_prefix('/')) {
+            self.probes.watch(rest);
         }
-        self.probes.watch(start, longest);
         analyzer.matching(vague)
     }
 

@@ -153,6 +153,11 @@ impl Reach {
         self.probes.touch(path) || self.closures.iter().any(|closure| closure.probes.touch(path))
     }
 
+    /// Whether it looked at this very path, and not only for paths like it.
+    pub fn asks_for(&self, path: &str) -> bool {
+        self.probes.asked(path) || self.closures.iter().any(|closure| closure.probes.asked(path))
+    }
+
     /// The files whose content or presence counts.
     pub fn inputs(&self) -> BTreeSet<&str> {
         let counted = self
@@ -223,7 +228,7 @@ impl<'a> Analyzer<'a> {
             let matcher = path::glob(glob).ok().filter(|_| path::is_glob(glob));
             match found.find(self.tree, &fixed) {
                 Some(folder) if folder.kind == Kind::Folder => {
-                    found.probes.watch(&folder.path, "");
+                    found.probes.watch(&folder.path);
                     let spelt = |file: &Node| {
                         path::join(
                             fixed.trim_start_matches("./"),

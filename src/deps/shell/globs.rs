@@ -80,7 +80,12 @@ impl Machine<'_> {
                 if folder.kind == Kind::Submodule {
                     return None;
                 }
-                self.found.probes.watch(&folder.path, "");
+                let is_special = |char| "*?[]()\\@!+|".contains(char);
+                let (start, end) = (
+                    name.split(is_special).next().unwrap_or(name),
+                    name.rsplit_once(is_special).map_or("", |(_, end)| end),
+                );
+                self.found.probes.watch(&path::join(&folder.path, &format!("{start}{HOST}{end}")));
                 for (child, node) in tree
                     .children(folder)
                     .iter()
