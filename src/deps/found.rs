@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 use serde::Serialize;
 
 use super::shell::pattern;
-use super::shell::symbols::{COMPUTED, HOST, is_symbol};
+use super::shell::symbols::{COMPUTED, HOST, WORD, is_symbol};
 use super::shell::syntax::Lines;
 use super::{Analyzer, unpinned};
 use crate::error::Error;
@@ -187,6 +187,11 @@ impl Found {
 
     /// The files and folders that a path with holes can be, git-ignored ones aside.
     pub fn matching(&mut self, analyzer: &Analyzer, vague: &str) -> Arc<[Arc<Node>]> {
+        // A lone word stands for a number, and `Probes::watch_start` covers the names that it can be.
+        if vague.chars().all(|char| char == WORD) {
+            self.probes.watch_start("", "");
+            return analyzer.matching(vague);
+        }
         self.probes.watch(vague);
         // A leading hole and its slash may also stand for the workspace itself.
         if let Some(rest) = vague.strip_prefix([HOST, COMPUTED]).and_then(|rest| rest.strip_prefix('/')) {

@@ -1,0 +1,2 @@
+command: bash job.sh
+outputs: [result.json]

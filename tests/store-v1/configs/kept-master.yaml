@@ -1,0 +1,5 @@
+kept:
+  runner: lab
+  scenarios:
+    matrix:
+      - { size: [1, 2] }

@@ -1,0 +1,2 @@
+labels:
+  lab: [lab_0]

@@ -1,0 +1,3 @@
+- config-keys: [kept]
+  description: [First]
+  pr-link: XXX
