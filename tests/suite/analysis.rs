@@ -135,3 +135,25 @@ fn a_submodule_counts_by_its_commit_whether_or_not_it_is_checked_out() {
     lab.git("-C vendor/tool commit -qam Two");
     assert_eq!(lab.planned("--base main", "key"), "teal");
 }
+
+#[test]
+fn a_file_that_comes_or_goes_under_a_pattern_is_a_change() {
+    let scripts = [
+        "for file in data/[a-z]*.txt; do cat \"$file\"; done",
+        "for file in d*/*; do echo \"$file\"; done",
+        "cat \"data/$API_TOKEN.txt\"",
+        "cat \"$API_TOKEN/data/new.txt\"",
+        "tool data/",
+    ];
+    for script in scripts {
+        let lab = Lab::new();
+        lab.write("jobs/teal.sh", script);
+        lab.write("data/old.txt", "");
+        lab.commit();
+        lab.write("data/new.txt", "");
+        assert_eq!(lab.planned("--base main", "key"), "teal", "{script}");
+        lab.commit();
+        lab.git("rm -q data/new.txt");
+        assert_eq!(lab.planned("--base main", "key"), "teal", "{script}");
+    }
+}

@@ -2,7 +2,6 @@
 
 import json
 import os
-import random
 import statistics
 import sys
 import time
@@ -37,23 +36,31 @@ def await_server(url: str, server: int) -> None:
     sys.exit("llama-server was not ready in 5 minutes")
 
 
-def complete(url: str, seed: int) -> Timing:
-    prompt = random.Random(seed).choices(range(100, 1000), k=ISL)
-    body = {"prompt": prompt, "n_predict": OSL, "ignore_eos": True, "cache_prompt": False, "stream": True}
+def make_prompt(url: str) -> list[int]:
+    text = " ".join(f"Day {day} was warm and dry." for day in range(ISL))
+    with OPENER.open(f"{url}/tokenize", json.dumps({"content": text}).encode()) as response:
+        return list(json.load(response)["tokens"][:ISL])
+
+
+def complete(url: str, prompt: list[int]) -> Timing:
+    body = {"prompt": prompt, "n_predict": OSL, "temperature": 0, "ignore_eos": True, "cache_prompt": False, "stream": True}
     start = time.perf_counter()
     with OPENER.open(f"{url}/completion", json.dumps(body).encode()) as response:
         events = [(time.perf_counter() - start, line) for line in response if line.startswith(b"data: ")]
-    tokens = json.loads(events[-1][1].removeprefix(b"data: "))["tokens_predicted"]
-    return Timing(first_token=events[0][0], total=events[-1][0], tokens=tokens)
+    last = json.loads(events[-1][1].removeprefix(b"data: "))
+    if "error" in last:
+        sys.exit(f"llama-server failed a request: {last['error']}")
+    return Timing(first_token=events[0][0], total=events[-1][0], tokens=last["tokens_predicted"])
 
 
 def main() -> None:
     url = f"http://127.0.0.1:{sys.argv[1]}"
     await_server(url, int(sys.argv[2]))
-    complete(url, seed=-1)
+    prompt = make_prompt(url)
+    complete(url, prompt)
     start = time.perf_counter()
     with ThreadPoolExecutor(CONC) as pool:
-        timings = list(pool.map(lambda seed: complete(url, seed), range(CONC * ROUNDS)))
+        timings = list(pool.map(lambda _: complete(url, prompt), range(CONC * ROUNDS)))
     seconds = time.perf_counter() - start
 
     read, written = ISL * len(timings), sum(timing.tokens for timing in timings)
