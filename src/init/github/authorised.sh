@@ -4,6 +4,7 @@
 # arguments for `ixbuild reuse-sweep-run`. It prints nothing if there is no such comment.
 set -euo pipefail
 
+# shellcheck disable=SC2016 # The variable is jq's.
 requests=$(gh api --paginate "repos/$GITHUB_REPOSITORY/issues/$1/comments" --jq '
   .[] | select(.user.type == "User") | .user.login as $login | .body | split("\n")[]
   | select(test("^/reuse-sweep-run( +[0-9]+)?\\s*$")) | "\($login) \(gsub("[^0-9]"; ""))"')
