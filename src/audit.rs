@@ -53,7 +53,7 @@ pub struct Extent {
     /// Report every undeclared change after this commit, those that were declared later too.
     pub since: Option<CommitId>,
     pub evals: bool,
-    /// Follow every job through every change to shared code, and not a sample up to the newest.
+    /// Follow every job through every change to shared code, and not a sample.
     pub exhaustive: bool,
 }
 
@@ -79,8 +79,6 @@ struct Walk<'w> {
     open: Vec<Open>,
     /// For each file, the models (or, without one, the keys) that are known to reach it.
     owners: HashMap<String, BTreeSet<String>>,
-    /// Keys for which a change to shared code has been found.
-    settled: HashSet<Arc<str>>,
     audit: Audit,
 }
 
@@ -96,17 +94,17 @@ pub fn audit(
     let stop = extent.since.map(|since| repo.merge_base(since, tip)?.ok_or_else(unrelated)).transpose()?;
     let after = workspace.present(Some(tip))?;
     let (settings, log) = (after.config.settings.clone(), load_changelog(&after.tree, true)?);
-    let mut walk = Walk {
-        extent,
-        after,
-        log,
-        open: Vec::new(),
-        owners: HashMap::new(),
-        settled: HashSet::new(),
-        audit: Audit::default(),
-    };
+    let mut walk =
+        Walk { extent, after, log, open: Vec::new(), owners: HashMap::new(), audit: Audit::default() };
     progress(&repo.commit(tip)?, extent.jobs(&walk.after).len());
     walk.open_all()?;
+    // Keys that are not audited still show which files are shared.
+    let mut others = walk.after.default_jobs();
+    others.dedup_by_key(|job| &walk.after.job(*job).key);
+    walk.after.resolve(&others, None)?;
+    for job in others {
+        learn(&mut walk.owners, walk.after.job(job), &walk.after.resolved(job).reach);
+    }
     walk.audit.keys =
         walk.open.iter().map(|&(job, _)| &walk.after.job(job).key).collect::<HashSet<_>>().len();
 
@@ -183,8 +181,7 @@ impl<'w> Walk<'w> {
                 .counterpart(job)
                 .filter(|&twin| before.job(twin).params == job.params && !self.extent.exhaustive);
             let reaches = |paths: &[Arc<str>]| after.could_alter(&reach, paths);
-            let is_sample =
-                !self.settled.contains(&job.key) && sampled.insert((&job.key, job.scenario, job.kind));
+            let is_sample = sampled.insert((&job.key, job.scenario, job.kind));
             match twin {
                 Some(twin)
                     if !(reaches(&own_paths)
@@ -212,9 +209,7 @@ impl<'w> Walk<'w> {
             }
         }
         for (key, effects) in by_key {
-            let drift = self.drift(commit, key, &effects);
-            self.settled.extend((!drift.own).then(|| key.clone()));
-            self.audit.drifts.push(drift);
+            self.audit.drifts.push(self.drift(commit, key, &effects));
         }
 
         next.sort_by_key(|(job, _)| *job);

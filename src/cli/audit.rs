@@ -33,7 +33,7 @@ pub struct Audit {
     /// Follow evals too
     #[arg(long)]
     evals: bool,
-    /// Follow every job through every change to shared code, not a sample up to the newest; this takes minutes
+    /// Follow every job through every change to shared code, not one for each key and scenario
     #[arg(long)]
     all: bool,
     #[arg(long, value_enum, default_value_t)]
@@ -97,7 +97,7 @@ impl Audit {
                 if self.all {
                     ""
                 } else {
-                    " Shared code is sampled, up to each key's newest change; --all follows all of it."
+                    " One job stood for each key and scenario in shared code; --all follows them all."
                 }
             ),
         };

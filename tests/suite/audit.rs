@@ -31,6 +31,7 @@ fn only_undeclared_changes_after_the_last_declaration_count() {
     );
     assert_eq!((commits(0), commits(1)), (vec![&*own, &shared], vec![&*shared]));
     assert_eq!(lab.ix("audit red --all --format json").exits(0).json()["keys"][0]["changes"][0]["jobs"], 2);
+    assert_eq!(lab.ix("audit red --format json").json()["keys"][0]["changes"][0]["own"], false);
     lab.ix("audit").exits(0).says("jobs/teal.sh changed").omits(&overtaken[..9]);
     lab.ix(&format!("audit --since {start} --format markdown"))
         .exits(0)
