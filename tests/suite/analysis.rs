@@ -157,3 +157,9 @@ fn a_file_that_comes_or_goes_under_a_pattern_is_a_change() {
         assert_eq!(lab.planned("--base main", "key"), "teal", "{script}");
     }
 }
+
+#[test]
+fn a_folder_that_is_copied_from_an_unknown_place_counts() {
+    let files = [("a/b/data/file", "OLD")];
+    assert!(reaches("cp -r \"$(tool)/data\" copy; cat copy/*", &files, ["a/b/data/file", "OLD", "NEW"]));
+}

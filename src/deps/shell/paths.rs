@@ -206,10 +206,7 @@ impl Machine<'_> {
         let mut nodes = self.found.matching(self.analyzer, &pattern).to_vec();
         // Any word of a command or its environment would otherwise find every folder of that name.
         nodes.retain(|node| {
-            let is_singled_out = || pattern.matches('/').count() > 1 || !node.path.contains('/');
-            node.kind != Kind::Folder
-                || !pattern.starts_with(HOST)
-                || usage == Usage::Searched && is_singled_out()
+            node.kind != Kind::Folder || !pattern.starts_with(HOST) || usage == Usage::Searched
         });
         if nodes.is_empty() {
             return Vec::new();
