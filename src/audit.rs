@@ -180,7 +180,7 @@ impl<'w> Walk<'w> {
             let twin = before
                 .counterpart(job)
                 .filter(|&twin| before.job(twin).params == job.params && !self.extent.exhaustive);
-            let reaches = |paths: &[Arc<str>]| after.could_alter(&reach, paths);
+            let reaches = |paths: &[Arc<str>]| reach.is_touched(&mut after.changes(paths));
             let is_sample = sampled.insert((&job.key, job.scenario, job.kind));
             match twin {
                 Some(twin)

@@ -217,7 +217,11 @@ impl<'a> Explainer<'a> {
                     || path.starts_with(".github/")
             };
             let could_matter = |path: &Arc<str>| match difference.entry.section.is_file() {
-                true => later.as_ref().is_some_and(|later| later.reach.depends_on(path)) || is_setup(path),
+                true => {
+                    later.as_ref().is_some_and(|later| {
+                        later.reach.is_touched(&mut head.changes(std::slice::from_ref(path)))
+                    }) || is_setup(path)
+                }
                 false => is_setup(path),
             };
             if changed.iter().any(could_matter) {

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::config::keys::Key;
 use crate::config::settings::{Settings, Task};
 use crate::config::{self, Config, Loader};
-use crate::deps::{Analyzer, Missing, Parsed, Reach, Start};
+use crate::deps::{Analyzer, Changed, Missing, Parsed, Reach, Start, Worker};
 use crate::error::{Error, Problem, Result, Source};
 use crate::job::{self, Env, Job, JobId, LOCAL, Scenario};
 use crate::manifest::{Entry, Fingerprint, Manifest, Part, Section};
@@ -18,10 +18,8 @@ use crate::rule::{Fault, Rule};
 use crate::tree::{CommitId, Repo, Tree};
 use crate::{inferencex, machine, run};
 
-/// Consecutive jobs that one thread resolves, so that each can take over the analysis of a neighbour.
+/// Consecutive jobs that one thread resolves, since neighbours have the most to share.
 const NEIGHBOURS: usize = 128;
-/// How many of those analyses are kept to try.
-const RECENT: usize = 8;
 
 pub struct Workspace {
     pub tree: Arc<Tree>,
@@ -190,60 +188,40 @@ impl<'w> Snapshot<'w> {
                 && other.snapshot.config.files == self.config.files
         };
         let neighbour = neighbour.filter(same_facts);
-        let chunks: Vec<_> =
-            jobs.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS)).collect();
-        chunks.into_par_iter().with_max_len(1).try_for_each(|chunk| {
-            let mut recent = Recent::default();
-            for &job in chunk {
-                let slot = &self.key_jobs(job.0).resolved[job.1];
-                if slot.get().is_none() {
-                    _ = slot.set(self.resolve_with(&analyzer, self.job(job), neighbour, &mut recent)?);
-                }
+        let pending: Vec<_> =
+            jobs.iter().filter(|job| self.key_jobs(job.0).resolved[job.1].get().is_none()).collect();
+        let chunks = pending.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS));
+        let (threads, chunks) =
+            (chunks.clone().count().min(rayon::current_num_threads()), Mutex::new(chunks));
+        let next = || chunks.lock().expect("no thread panics under this lock").next();
+        (0..threads).into_par_iter().try_for_each(|_| {
+            let mut worker = Worker::new(&analyzer);
+            let mut neighbour = neighbour.map(|other| (other.snapshot, self.changes(&other.changed)));
+            for &reference in std::iter::from_fn(next).flatten() {
+                let job = self.job(*reference);
+                let setup = self.setup(job)?;
+                let inherited = neighbour
+                    .as_mut()
+                    .and_then(|(other, changed)| self.inherited(job, &setup, other, changed));
+                let reach = inherited.map_or_else(|| self.reach(&mut worker, job, &setup), Ok)?;
+                _ = self.key_jobs(reference.0).resolved[reference.1].set(self.assemble(job, setup, reach));
             }
             Ok(())
         })
     }
 
     /// Resolves a job that is not one of the configs' own, such as a trimmed one.
-    pub fn resolve_other(&self, analyzer: &Analyzer, job: &Job) -> Result<Arc<Resolved>> {
-        self.resolve_with(analyzer, job, None, &mut Recent::default())
+    pub fn resolve_other(&self, worker: &mut Worker, job: &Job) -> Result<Arc<Resolved>> {
+        let setup = self.setup(job)?;
+        let reach = self.reach(worker, job, &setup)?;
+        Ok(self.assemble(job, setup, reach))
     }
 
-    fn resolve_with(
-        &self,
-        analyzer: &Analyzer,
-        job: &Job,
-        neighbour: Option<&Neighbour>,
-        recent: &mut Recent,
-    ) -> Result<Arc<Resolved>> {
-        let setup = self.setup(job)?;
-        let reach = match neighbour.and_then(|neighbour| self.inherited(job, &setup, neighbour, recent)) {
-            Some(reach) => reach,
-            None => {
-                let env = self.env(job, &setup.task);
-                let start = setup.start(&env, false);
-                let globs = [start.inputs.clone(), start.outputs.clone()];
-                let fits = |known: &&Analysed| {
-                    Arc::ptr_eq(&known.setup, &setup)
-                        && known.globs == globs
-                        && known.reach.holds_for(&known.env, &env)
-                };
-                match recent.analysed.iter().rfind(fits) {
-                    Some(known) => known.reach.clone(),
-                    None => {
-                        let reach = Arc::new(analyzer.reach(&start)?);
-                        recent.analysed.drain(..recent.analysed.len().saturating_sub(RECENT));
-                        recent.analysed.push(Analysed {
-                            setup: setup.clone(),
-                            env,
-                            globs,
-                            reach: reach.clone(),
-                        });
-                        reach
-                    }
-                }
-            }
-        };
+    fn reach(&self, worker: &mut Worker, job: &Job, setup: &Setup) -> Result<Arc<Reach>> {
+        worker.reach(&setup.start(&self.env(job, &setup.task), false))
+    }
+
+    fn assemble(&self, job: &Job, setup: Arc<Setup>, reach: Arc<Reach>) -> Arc<Resolved> {
         let manifest = Manifest {
             own: self.own_part(job, &setup, &reach),
             setup: setup.part.clone(),
@@ -265,51 +243,44 @@ impl<'w> Snapshot<'w> {
             )
         });
         let blockers = key.faults.iter().cloned().chain(missing).chain(escapes).collect();
-        Ok(Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, reach, blockers }))
+        Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, reach, blockers })
     }
 
     fn inherited(
         &self,
         job: &Job,
-        setup: &Arc<Setup>,
-        neighbour: &Neighbour,
-        recent: &mut Recent,
+        setup: &Setup,
+        other: &Snapshot,
+        changed: &mut Changed,
     ) -> Option<Arc<Reach>> {
-        let other = neighbour.snapshot;
         let twin = other.counterpart(job)?;
         let known = other.key_jobs(twin.0).resolved[twin.1].get()?;
         let same_pin =
             job.image().is_none_or(|image| self.config.pins.digest(image) == other.config.pins.digest(image));
-        if !(same_pin && other.job(twin).params == job.params) {
-            return None;
-        }
-        let pair = (Arc::as_ptr(&known.reach), Arc::as_ptr(setup));
-        let holds = match recent.checked {
-            Some((last, holds)) if last == pair => holds,
-            _ => *known.setup == **setup && !self.could_alter(&known.reach, &neighbour.changed),
-        };
-        recent.checked = Some((pair, holds));
+        let holds = same_pin
+            && other.job(twin).params == job.params
+            && *known.setup == *setup
+            && !known.reach.is_touched(changed);
         holds.then(|| known.reach.clone())
     }
 
-    /// Whether a change at any of these paths could alter what a job reaches. No widening takes in a config.
-    pub fn could_alter(&self, reach: &Reach, paths: &[Arc<str>]) -> bool {
-        let is_config = |path: &str| self.config.files.iter().any(|file| file == path);
-        paths.iter().any(|path| if is_config(path) { reach.asks_for(path) } else { reach.depends_on(path) })
+    /// These paths, as a change that could alter what jobs reach.
+    pub fn changes(&self, paths: &[Arc<str>]) -> Changed {
+        Changed::new(paths, &self.config.files)
     }
 
     /// Analyses a job again, recording which lines it reaches.
-    pub fn explain(&self, job: &Job) -> Result<Reach> {
+    pub fn explain(&self, job: &Job) -> Result<Arc<Reach>> {
         let setup = self.setup(job)?;
-        self.analyzer().reach(&setup.start(&self.env(job, &setup.task), true))
+        Worker::new(&self.analyzer()).reach(&setup.start(&self.env(job, &setup.task), true))
     }
 
     /// What `cleanup` needs in the scratch folder. It runs after the measurement, so it is not hashed.
-    pub fn cleanup_reach(&self, analyzer: &Analyzer, job: &Job, setup: &Setup) -> Result<Option<Reach>> {
+    pub fn cleanup_reach(&self, analyzer: &Analyzer, job: &Job, setup: &Setup) -> Result<Option<Arc<Reach>>> {
         let env = self.env(job, &setup.task);
         let start =
             |cleanup| Start { commands: vec![cleanup], inputs: Vec::new(), ..setup.start(&env, false) };
-        setup.task.cleanup.as_deref().map(|cleanup| analyzer.reach(&start(cleanup))).transpose()
+        setup.task.cleanup.as_deref().map(|cleanup| Worker::new(analyzer).reach(&start(cleanup))).transpose()
     }
 
     /// The job's hashed variables.
@@ -487,18 +458,4 @@ pub fn patterns<'a>(globs: impl IntoIterator<Item = &'a String>, env: &Env) -> V
         })
     };
     globs.into_iter().map(fill).collect()
-}
-
-struct Analysed {
-    setup: Arc<Setup>,
-    env: Env,
-    globs: [Vec<String>; 2],
-    reach: Arc<Reach>,
-}
-
-#[derive(Default)]
-struct Recent {
-    analysed: Vec<Analysed>,
-    /// The last of a neighbour's analyses that was tried, and whether it held.
-    checked: Option<((*const Reach, *const Setup), bool)>,
 }

@@ -45,6 +45,7 @@ pub fn of(analyzer: &Analyzer, request: &Request) -> Found {
         }
         walk.queue.retain(|(node, how)| !walk.seen.contains(&(node.path.clone(), how.clone())));
         if walk.queue.is_empty() {
+            walk.found.probes.compact();
             return walk.found;
         }
     }
@@ -98,6 +99,7 @@ impl Walk<'_> {
 
     fn file(&mut self, node: &Arc<Node>, how: How) {
         let Some(content) = self.found.keep(self.analyzer.tree, node) else { return };
+        self.found.has_untracked |= self.analyzer.may_be_leftover(node);
         // A config names the files of every job, not of this one.
         if self.analyzer.is_config(node) {
             return self.found.entries.push(Entry::new(
@@ -200,12 +202,6 @@ impl Walk<'_> {
             return;
         }
         let anywhere = word.starts_with(HOST) && word.contains('/');
-        // A hole beside other text in a file's own name is part of that name.
-        let narrowed = word
-            .rsplit_once('/')
-            .filter(|(_, name)| name.contains(HOST) && name.contains(char::is_alphanumeric))
-            .map(|(folder, name)| format!("{folder}/{}", name.replace(HOST, &WORD.to_string())));
-        let word = narrowed.as_deref().unwrap_or(word);
         let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, &[""]));
         for folder in if anywhere { &[""] } else { folders } {
             let joined = path::join(folder, word.trim_start_matches("./"));
@@ -233,6 +229,8 @@ impl Walk<'_> {
                         && !node.path.is_empty()
                         && !folders.iter().any(|own| path::below(own, &node.path).is_some())
                 }
+                // A recipe counts for a job that names it, and a hole at the end of a word names none.
+                _ if self.analyzer.is_recipe(node) => recipe::is_yaml(word),
                 _ => !self.analyzer.is_config(node) || symbols::is_plain(word),
             };
             // A name that is all holes stands for its folder's files, and they count as a folder's do.

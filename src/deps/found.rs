@@ -2,13 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxBuildHasher;
 use serde::Serialize;
 
-use super::shell::pattern;
+use super::probes::Probes;
 use super::shell::symbols::{COMPUTED, HOST, WORD, is_symbol};
 use super::shell::syntax::Lines;
 use super::{Analyzer, unpinned};
@@ -89,63 +88,6 @@ pub enum Wanted {
     Named(String),
 }
 
-/// What analysis asked of the tree. If a change touches none of it, the answers still hold.
-#[derive(Debug, Default, Clone)]
-pub struct Probes {
-    paths: FxHashSet<u64>,
-    /// Hashes of a folder and the start of a name in it.
-    starts: FxHashSet<u64>,
-    /// Paths with holes. Each covers what fits it, and all below that.
-    ranges: FxHashSet<Box<str>>,
-}
-
-impl Probes {
-    pub fn ask(&mut self, path: &str) {
-        self.paths.insert(FxBuildHasher.hash_one(path));
-    }
-
-    /// Asks after a name in any folder.
-    pub fn ask_name(&mut self, name: &str) {
-        self.paths.insert(FxBuildHasher.hash_one(name.as_bytes()));
-    }
-
-    /// Watches the names in a folder that start so, or with a digit if `start` is empty.
-    pub fn watch_start(&mut self, folder: &str, start: &str) {
-        self.starts.insert(FxBuildHasher.hash_one((folder, start)));
-    }
-
-    pub fn watch(&mut self, vague: &str) {
-        if !self.ranges.contains(vague) {
-            self.ranges.insert(vague.into());
-        }
-    }
-
-    pub fn asked(&self, path: &str) -> bool {
-        self.paths.contains(&FxBuildHasher.hash_one(path))
-    }
-
-    pub fn touch(&self, path: &str) -> bool {
-        let in_range = |vague: &str| {
-            [path].into_iter().chain(path::ancestors(path)).any(|path| pattern::fits(vague, path))
-        };
-        let (folder, name) = (path::parent(path), path::name(path));
-        let first = usize::from(!name.starts_with(|char: char| char.is_ascii_digit()));
-        let starts = (first..=name.len())
-            .filter_map(|end| name.get(..end))
-            .any(|start| self.starts.contains(&FxBuildHasher.hash_one((folder, start))));
-        starts
-            || self.asked(path)
-            || self.paths.contains(&FxBuildHasher.hash_one(path::name(path).as_bytes()))
-            || self.ranges.iter().any(|vague| in_range(vague))
-    }
-
-    pub fn extend(&mut self, other: &Self) {
-        self.paths.extend(&other.paths);
-        self.starts.extend(&other.starts);
-        self.ranges.extend(other.ranges.iter().cloned());
-    }
-}
-
 #[derive(Debug, Default)]
 pub struct Found {
     pub entries: Vec<Entry>,
@@ -157,11 +99,38 @@ pub struct Found {
     pub probes: Probes,
     /// The commands reached, when they are asked for.
     pub lines: BTreeSet<(Arc<str>, Lines)>,
+    /// Some of its files are not in git, and so may be leftovers.
+    pub has_untracked: bool,
     /// A file that could not be read.
     pub failure: Option<Error>,
 }
 
 impl Found {
+    pub fn is_empty(&self) -> bool {
+        self.probes.is_empty()
+            && self.entries.is_empty()
+            && self.paths.is_empty()
+            && self.notes.is_empty()
+            && self.requests.is_empty()
+            && self.failure.is_none()
+    }
+
+    /// Adds what a lookup found. Its notes move to where it is asked for now.
+    pub fn absorb(&mut self, other: &Self, position: impl Fn() -> Option<(Arc<str>, u32)>) {
+        self.probes.extend(&other.probes);
+        self.entries.extend_from_slice(&other.entries);
+        self.paths.extend_from_slice(&other.paths);
+        for request in &other.requests {
+            if !self.requests.contains(request) {
+                self.requests.insert(request.clone());
+            }
+        }
+        for note in &other.notes {
+            self.note(Note { at: note.at.as_ref().and_then(|_| position()), ..note.clone() });
+        }
+        self.failure = self.failure.take().or_else(|| other.failure.clone());
+    }
+
     /// Looks a path up. The links on the way to something count.
     pub fn find<'t>(&mut self, tree: &'t Tree, path: &str) -> Option<&'t Arc<Node>> {
         let resolved = tree.resolve(path);

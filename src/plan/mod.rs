@@ -18,6 +18,7 @@ use self::ledger::Ledger;
 use self::verdict::{Judge, Scrutiny, Stale, Valid};
 use crate::config::changelog::{Changelog, Entry};
 use crate::config::load_changelog;
+use crate::deps::Worker;
 use crate::error::{Error, Problem, Result};
 use crate::inferencex;
 use crate::job::{self, Job, JobKind, LOCAL, Scenario};
@@ -334,6 +335,7 @@ impl<'a> Plan<'a> {
         });
         let head = &self.span.head;
         let analyzer = head.analyzer();
+        let mut worker = Worker::new(&analyzer);
         for (params, item) in rows {
             // A result for a whole list of concurrencies answers for its lowest one too.
             if params == item.job.params || item.action != Action::Run {
@@ -341,7 +343,7 @@ impl<'a> Plan<'a> {
                 continue;
             }
             let job = Job { params, ..item.job.into_owned() };
-            let resolved = head.resolve_other(&analyzer, &job)?;
+            let resolved = head.resolve_other(&mut worker, &job)?;
             self.items.push(self.item(Cow::Owned(job), resolved, item.effect, true, selection.force)?);
         }
         Ok(())

@@ -41,8 +41,10 @@ impl TrialMerge<'_> {
     /// Why the merge may have given this job other inputs than the pull request's head did.
     fn doubt(&self, head: &Snapshot, reference: JobRef) -> Result<Option<String>> {
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        if let Some(path) =
-            self.changed.iter().find(|path| head.could_alter(&resolved.reach, std::slice::from_ref(path)))
+        if let Some(path) = self
+            .changed
+            .iter()
+            .find(|path| resolved.reach.is_touched(&mut head.changes(std::slice::from_ref(path))))
         {
             return Ok(Some(format!("the base branch changed {path}")));
         }

@@ -242,7 +242,7 @@ impl Preparer<'_> {
                     .paths
                     .iter()
                     .cloned()
-                    .chain(cleanup.into_iter().flat_map(|reach| reach.paths))
+                    .chain(cleanup.into_iter().flat_map(|reach| reach.paths.clone()))
                     .collect();
                 checkout::write(&head.tree, self.nodes(&Vec::from_iter(paths)), &workspace)
             }),

@@ -1,12 +1,10 @@
 //! `$((...))` and `((...))`.
 
 use super::Machine;
+use super::numbers::Number;
 use super::state::{Status, Value};
-use super::symbols::{Sources, Text, Truth, WORD, hole};
+use super::symbols::{Text, Truth, WORD, as_number, hole};
 use super::syntax::{Arithmetic, Expression, Lines, Token};
-
-/// A value and the parameters that it follows from, if it is known.
-pub(super) type Number = Option<(i64, Sources)>;
 
 /// A whole number in decimal. With a leading zero it would be octal.
 pub(super) fn decimal(text: &str) -> Option<i64> {
@@ -18,10 +16,8 @@ impl Machine<'_> {
     pub(super) fn arithmetic_command(&mut self, arithmetic: &Arithmetic, token: Token, lines: Lines) {
         self.move_to(lines);
         self.effects = false;
-        let truth = self
-            .index(arithmetic)
-            .filter(|_| !self.state.options.odd_tests)
-            .map_or(Truth::Maybe, |value| (value != 0).into());
+        let number = self.arithmetic(arithmetic).filter(|_| !self.state.options.odd_tests);
+        let truth = number.and_then(|number| self.is_true(number)).map_or(Truth::Maybe, Truth::from);
         if truth == Truth::Maybe || self.effects {
             self.reach(token, lines);
         }
@@ -29,15 +25,14 @@ impl Machine<'_> {
     }
 
     pub(super) fn arithmetic_text(&mut self, arithmetic: &Arithmetic) -> Text {
-        let number = self.arithmetic(arithmetic);
-        self.number_text(number)
+        number_text(self.arithmetic(arithmetic))
     }
 
-    fn number_text(&mut self, number: Number) -> Text {
-        number.map_or_else(|| hole(WORD), |(value, sources)| self.memory.symbols.number(value, sources))
+    fn is_true(&self, number: Number) -> Option<bool> {
+        self.memory.symbols.numbers.holds("!=", number, Number::Fixed(0))
     }
 
-    pub(super) fn arithmetic(&mut self, arithmetic: &Arithmetic) -> Number {
+    pub(super) fn arithmetic(&mut self, arithmetic: &Arithmetic) -> Option<Number> {
         let operands: Vec<_> = arithmetic.operands.iter().map(|word| self.text(word)).collect();
         // An operand is pasted in as text, so one that is empty or a sum changes the expression around it.
         let numbers: Vec<_> =
@@ -50,8 +45,8 @@ impl Machine<'_> {
     }
 
     /// What text means in arithmetic. Text that is itself an assignment puts every variable in doubt.
-    pub(super) fn number_in(&mut self, text: &str) -> Number {
-        if let Some(number) = self.memory.symbols.as_number(text) {
+    pub(super) fn number_in(&mut self, text: &str) -> Option<Number> {
+        if let Some(number) = as_number(text) {
             return Some(number);
         }
         let known = self.memory.symbols.known(text);
@@ -62,21 +57,20 @@ impl Machine<'_> {
             self.memory.doubt(&mut self.state);
             self.effects = true;
         }
-        known.and_then(|text| if text.is_empty() { Some(0) } else { decimal(&text) }).map(|value| (value, 0))
+        known.and_then(|text| if text.is_empty() { Some(0) } else { decimal(&text) }).map(Number::Fixed)
     }
 
-    fn truth_of(&mut self, expression: &Expression, operands: &[Number]) -> Option<bool> {
-        let (value, sources) = self.expression(expression, operands)?;
-        self.memory.symbols.look_at(sources);
-        Some(value != 0)
+    fn truth_of(&mut self, expression: &Expression, operands: &[Option<Number>]) -> Option<bool> {
+        let number = self.expression(expression, operands)?;
+        self.is_true(number)
     }
 
-    fn expression(&mut self, expression: &Expression, operands: &[Number]) -> Number {
+    fn expression(&mut self, expression: &Expression, operands: &[Option<Number>]) -> Option<Number> {
         match expression {
-            Expression::Number(value) => Some((*value, 0)),
+            Expression::Number(value) => Some(Number::Fixed(*value)),
             Expression::Operand(index) => *operands.get(*index)?,
             Expression::Variable(name) => {
-                let variable = self.variable(name);
+                let variable = self.variable(&name.into());
                 self.effects |= self.state.options.nounset && variable.set != Truth::Yes;
                 let Value::Scalar(text) = &variable.value else { return None };
                 self.number_in(text).filter(|_| variable.set == Truth::Yes || !self.state.options.nounset)
@@ -91,8 +85,8 @@ impl Machine<'_> {
             Expression::Assign { name, value, postfix } => {
                 let old = postfix.then(|| self.expression(&Expression::Variable(name.clone()), operands));
                 let new = self.expression(value, operands).filter(|_| operands.iter().all(Option::is_some));
-                let text = self.number_text(new);
-                self.assign(name, text);
+                let text = number_text(new);
+                self.assign(&name.into(), text);
                 self.effects = true;
                 old.unwrap_or(new)
             }
@@ -109,8 +103,8 @@ impl Machine<'_> {
             Expression::Binary(operator, left, right) if operator == "&&" || operator == "||" => {
                 let decides = operator == "||";
                 match self.truth_of(left, operands) {
-                    Some(holds) if holds == decides => Some((holds.into(), 0)),
-                    Some(_) => self.truth_of(right, operands).map(|holds| (holds.into(), 0)),
+                    Some(holds) if holds == decides => Some(Number::Fixed(holds.into())),
+                    Some(_) => self.truth_of(right, operands).map(|holds| Number::Fixed(holds.into())),
                     None => {
                         self.both(|this| _ = this.expression(right, operands), |_| ());
                         None
@@ -119,17 +113,17 @@ impl Machine<'_> {
             }
             Expression::Binary(operator, left, right) => {
                 let (left, right) = (self.expression(left, operands), self.expression(right, operands));
-                let ((left, left_sources), (right, right_sources)) = left.zip(right)?;
-                let value = apply(operator, left, right);
-                let sources = left_sources | right_sources;
-                // A sum or product of numbers is a number whichever they are, so it need not be looked at yet.
-                if matches!(operator.as_str(), "+" | "*") && left >= 0 && right >= 0 && value.is_some() {
-                    return value.map(|value| (value, sources));
-                }
-                self.memory.symbols.look_at(sources);
-                value.map(|value| (value, 0))
+                self.memory.symbols.numbers.apply(operator, left?, right?)
             }
         }
+    }
+}
+
+fn number_text(number: Option<Number>) -> Text {
+    match number {
+        Some(Number::Fixed(value)) => value.to_string().into(),
+        Some(Number::Symbol(symbol)) => hole(symbol),
+        None => hole(WORD),
     }
 }
 

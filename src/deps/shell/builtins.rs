@@ -3,10 +3,11 @@
 use super::Machine;
 use super::command::Lookup;
 use super::paths::Usage;
-use super::state::{Status, Value};
+use super::state::{State, Status, Value};
 use super::symbols::{self, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
 use super::trace::Mark;
 use super::variables::Setting;
+use crate::deps::found::NoteKind;
 
 pub(super) struct Call<'a> {
     pub name: &'a str,
@@ -130,9 +131,9 @@ impl Machine<'_> {
         let text: Text = [&self.join_list(words, " "), ending].concat().into();
         let may_escape = (!options.is_empty() || self.state.options.odd_tests)
             && self.memory.symbols.any(&text, &|char| char == '\\');
-        let may_be_option = words.first().is_some_and(|first| {
-            self.memory.symbols.has_choice(first) && self.memory.symbols.any(first, &|char| char == '-')
-        });
+        let may_be_option = words
+            .first()
+            .is_some_and(|first| first.has_choice() && self.memory.symbols.any(first, &|char| char == '-'));
         let text = if may_escape || may_be_option { self.altered(text) } else { text };
         self.printed(&text)
     }
@@ -206,8 +207,8 @@ impl Machine<'_> {
         let arguments = [&self.state.arguments, call.arguments].concat();
         let any = self.memory.symbols.many_of(&[&arguments[..], &[hole(HOST)]].concat());
         let value = self.memory.symbols.any_field(&any);
-        self.assign("OPTARG", value);
-        self.assign("OPTIND", hole(WORD));
+        self.assign(&"OPTARG".into(), value);
+        self.assign(&"OPTIND".into(), hole(WORD));
         call.arguments
             .iter()
             .skip(1)
@@ -315,25 +316,48 @@ impl Machine<'_> {
             self.state.status =
                 self.count(call.arguments, 0).map_or(Status::UNKNOWN, |code| Status::Code(code as u8));
         }
-        let frames = self.process.frames.len();
-        let frame = self.process.frames.last_mut().filter(|_| call.name == "return");
-        match frame {
+        let going_on = self.always_fails(call.name == "return").then(|| self.state.clone());
+        let is_outermost = matches!(self.frames(), [only] if only.function.is_none());
+        match self.frames[self.process.first_own_frame..].last_mut().filter(|_| call.name == "return") {
             // Outside a function or a sourced script, `return` only complains.
-            Some(frame) if frames == 1 && frame.function.is_none() => self.may_abort(),
-            Some(frame) if !frame.inherited => {
+            _ if is_outermost && call.name == "return" => self.may_abort(),
+            Some(frame) => {
+                frame.may_succeed |= self.state.status.succeeded() != Truth::No;
                 self.memory.join(&mut frame.returned, self.state.clone(), Join::Arms);
                 self.state.live = false;
             }
             _ => self.end_process(),
         }
+        going_on.into_iter().for_each(|state| self.go_on(state));
         if self.state.live { Status::UNKNOWN } else { self.state.status }
+    }
+
+    /// Whether every run of this function, or of this shell, ends here in a failure that nothing tests for.
+    fn always_fails(&self, returns: bool) -> bool {
+        let is_only_end = match self.frames[self.process.first_own_frame..].last().filter(|_| returns) {
+            Some(frame) => !frame.may_succeed && self.guesses == frame.guesses,
+            None => self.guesses == self.process.guesses_at_start,
+        };
+        is_only_end
+            && self.state.status.succeeded() == Truth::No
+            && self.process.conditions == 0
+            && !self.process.tolerated
+    }
+
+    /// A job that has a result may have got past such a failure, as when its image sets a variable that it asks
+    /// for. So what follows counts too.
+    fn go_on(&mut self, state: State) {
+        self.note(NoteKind::Widened, "what follows a failure that the job seems sure to meet");
+        self.disk.has_failed = true;
+        let into = self.process.loops.last_mut().map_or(&mut self.state, |exits| &mut exits.broken);
+        self.memory.join(into, state, Join::Arms);
     }
 
     fn end_process(&mut self) {
         if self.guesses == 0 && self.state.status.succeeded() == Truth::No {
             self.disk.fail();
         }
-        self.memory.join(&mut self.process.exited, self.state.clone(), Join::Arms);
+        self.may_end();
         self.state.live = false;
     }
 
@@ -362,7 +386,7 @@ impl Machine<'_> {
             return Status::Code(0);
         }
         if !self.state.traps.contains(code) {
-            self.state.traps.push(code.clone());
+            std::rc::Rc::make_mut(&mut self.state.traps).push(code.clone());
         }
         if signals.iter().any(|signal| !matches!(&**signal, "EXIT" | "exit" | "0")) {
             self.state.options.errexit = true;
@@ -403,7 +427,7 @@ impl Machine<'_> {
         for name in operands {
             let functions = &self.state.functions;
             let may_be_function = |name: &Text| {
-                functions.contains_key(&**name) || !symbols::is_plain(name) && !functions.is_empty()
+                functions.contains_key(name) || !symbols::is_plain(name) && !functions.is_empty()
             };
             if self.memory.symbols.options(name).iter().any(may_be_function) {
                 self.trace.mark(Mark::Define);
@@ -416,7 +440,7 @@ impl Machine<'_> {
             let is_program = call.name == "command"
                 && !name.contains('/')
                 && find(name).is_none()
-                && !self.state.functions.contains_key(&**name);
+                && !self.state.functions.contains_key(name);
             self.print(&if is_program && options.iter().all(|option| !option.contains('V')) {
                 found
             } else {

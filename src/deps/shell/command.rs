@@ -4,7 +4,7 @@ use super::Machine;
 use super::builtins::{self, Call};
 use super::paths::Usage;
 use super::state::Status;
-use super::symbols::{self, COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, bare, hole, is_many};
+use super::symbols::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, bare, hole, is_many};
 use super::syntax::{Redirect, Simple};
 use super::variables::Setting;
 
@@ -39,25 +39,27 @@ impl Machine<'_> {
         for assignment in &simple.assignments {
             let setting = self.setting(assignment);
             if !fields.is_empty() {
-                let slot = self.memory.slot(&assignment.name);
+                let slot = self.memory.slot(&setting.name);
                 self.memory.hide(&mut self.state, slot);
             }
             self.apply(setting);
             if !fields.is_empty() {
-                self.export(&assignment.name);
+                self.export(&(&assignment.name).into());
             }
         }
         let status = self.substituted.unwrap_or(Status::Code(0));
         let is_exec = fields.first().is_some_and(|name| &**name == "exec");
-        let changes_shell = fields
-            .first()
-            .is_some_and(|name| self.state.functions.contains_key(&**name) || builtins::changes_shell(name));
+        let changes_shell = !simple.redirects.is_empty()
+            && fields
+                .first()
+                .is_some_and(|name| self.state.functions.contains_key(name) || builtins::changes_shell(name));
         self.redirected(&simple.redirects, changes_shell, |this| {
             if is_exec && !simple.redirects.is_empty() {
                 this.disk.opened =
                     this.memory.symbols.one_of([this.disk.opened.clone(), this.process.input.clone()]);
                 this.process.muddled = true;
             }
+            this.has_own_input = matches!(simple.redirects[..], [Redirect::Text { descriptor: 0, .. }]);
             match fields.is_empty() {
                 true => this.state.status = status,
                 false => this.run(&fields, declared, Lookup::Anything),
@@ -81,7 +83,7 @@ impl Machine<'_> {
     /// The answer of a command that only answers: a test, or `true` or `false` as a condition.
     fn guard(&mut self, fields: &[Text]) -> Option<Truth> {
         let (name, arguments) = fields.split_first()?;
-        if !matches!(&**name, "[" | "test" | "true" | "false") || self.state.functions.contains_key(&**name) {
+        if !matches!(&**name, "[" | "test" | "true" | "false") || self.state.functions.contains_key(name) {
             return None;
         }
         match (&**name, arguments) {
@@ -176,10 +178,10 @@ impl Machine<'_> {
             self.state.status = Status::Code(0);
             return;
         };
-        if !symbols::is_plain(name) {
+        if !name.is_plain() {
             return self.run_uncertain(name, arguments, lookup);
         }
-        match self.state.functions.get(&**name).filter(|_| lookup == Lookup::Anything).cloned() {
+        match self.state.functions.get(name).filter(|_| lookup == Lookup::Anything).cloned() {
             Some(definitions) => self.for_any(&definitions, &mut |this, definition| match definition {
                 Some((function, origin)) => this.call(function, origin, arguments),
                 None => this.run(fields, Vec::new(), Lookup::NoFunctions),
@@ -195,7 +197,7 @@ impl Machine<'_> {
     }
 
     fn run_uncertain(&mut self, name: &Text, arguments: &[Text], lookup: Lookup) {
-        let options = self.memory.symbols.options(&bare(name).into());
+        let options = self.memory.symbols.options(&bare(name));
         self.for_any(&options, &mut |this, option| {
             let option: Text = this.memory.symbols.spell(option).into();
             let mut fields: Vec<Text> = match is_many(name) {
@@ -210,7 +212,7 @@ impl Machine<'_> {
             );
             fields.extend_from_slice(arguments);
             match fields.split_first() {
-                Some((name, arguments)) if !symbols::is_plain(name) && !option.trim().is_empty() => {
+                Some((name, arguments)) if !name.is_plain() && !option.trim().is_empty() => {
                     this.run_unnamed(name, arguments, lookup)
                 }
                 _ => this.run(&fields, Vec::new(), lookup),

@@ -1,16 +1,18 @@
 //! `[[ ... ]]`, `[ ... ]` and `case` patterns. A test whose answer is known leaves no token.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::{Arc, LazyLock, RwLock};
 
 use regex::Regex;
 
 use super::Machine;
-use super::arithmetic::{apply, decimal};
+use super::arithmetic::decimal;
 use super::expand::Mode;
+use super::numbers::Number;
 use super::pattern::{self, Pattern};
 use super::state::{Status, Value, mix};
-use super::symbols::{Join, MANY, Text, Truth, is_many, is_plain};
+use super::symbols::{Join, MANY, Text, Truth, as_number, is_known, is_many};
 use super::syntax::{Lines, Piece, Test, Token, Word};
 
 /// A test's answer, and a digest of the parts of it that remain unknown.
@@ -81,12 +83,13 @@ impl Machine<'_> {
     pub(super) fn matches(&mut self, subject: &Text, pattern: &Word) -> Truth {
         if let [part] = &pattern.0[..]
             && let Piece::Text(text) = &part.piece
-            && subject.is_ascii()
-            && text.is_ascii()
+            && let text = Text::from(text)
+            && subject.is_plain()
+            && text.is_plain()
             && !self.state.options.odd_tests
-            && (part.quoted || !text.contains(['*', '?', '[', '(']))
+            && (part.quoted || text.is_one_word())
         {
-            return (**subject == **text).into();
+            return (*subject == text).into();
         }
         let pattern = self.single(pattern, Mode::Pattern);
         let patterns = self.memory.symbols.options(&pattern);
@@ -97,13 +100,13 @@ impl Machine<'_> {
         let symbols = &self.memory.symbols;
         let pattern = symbols.known(pattern).and_then(|pattern| Pattern::new(&pattern));
         let (Some(pattern), false) = (pattern, self.state.options.odd_tests) else { return Truth::Maybe };
-        let is_number = |char| symbols.is_number(char);
-        let one = |option: &str| match pattern.matches(option, &is_number) {
-            Truth::Maybe => pattern.matches(&symbols.spell(option), &is_number),
-            truth => truth,
+        let pattern = Rc::new(pattern);
+        let one = |option: &Text| match (pattern.matches(option), pattern.clone()) {
+            (Truth::Maybe, pattern) => symbols.test(option, move |spelt| pattern.matches(spelt)),
+            (truth, _) => truth,
         };
         match symbols.try_options(subject) {
-            Some(options) => Truth::of_all(options.iter().map(|option| one(option))),
+            Some(options) => Truth::of_all(options.iter().map(one)),
             None => Truth::Maybe,
         }
     }
@@ -114,16 +117,18 @@ impl Machine<'_> {
         // What the groups caught is not worked out, and the test counts wherever they are read.
         self.matched = mix(self.matched, token);
         let caught = format!("{MANY}{}", self.memory.symbols.derived(subject));
-        self.set("BASH_REMATCH", Value::Array([caught.into()].into()), false);
+        self.set(&"BASH_REMATCH".into(), Value::Array([caught.into()].into()), false);
         let symbols = &self.memory.symbols;
         let Some(regex) = symbols.known(&expression).filter(|_| plain).and_then(|text| regex(&text)) else {
             return Truth::Maybe;
         };
         let one = |option: &Text| {
-            symbols
-                .known(option)
-                .filter(|text| text.is_ascii() && !text.contains('\n'))
-                .map_or(Truth::Maybe, |text| regex.is_match(&text).into())
+            let regex = regex.clone();
+            let test = move |text: &str| match text.is_ascii() && !text.contains('\n') {
+                true => regex.is_match(text).into(),
+                false => Truth::Maybe,
+            };
+            if is_known(option) { symbols.test(option, test) } else { Truth::Maybe }
         };
         symbols.try_options(subject).map_or(Truth::Maybe, |options| Truth::of_all(options.iter().map(one)))
     }
@@ -141,7 +146,7 @@ impl Machine<'_> {
         }
     }
 
-    fn is_empty(&self, text: &str) -> Truth {
+    fn is_empty(&self, text: &Text) -> Truth {
         let symbols = &self.memory.symbols;
         match symbols.is_empty(text) {
             Truth::Maybe => symbols.try_options(text).map_or(Truth::Maybe, |options| {
@@ -154,15 +159,15 @@ impl Machine<'_> {
     /// Inside `[[ ]]` the operands of a comparison are arithmetic; inside `[ ]` they must be numbers.
     fn binary(&mut self, operator: &str, left: &Text, right: &Text, arithmetic: bool) -> Truth {
         match operator {
+            "=" | "==" | "!=" if left.is_plain() && right.is_plain() => {
+                ((left == right) != (operator == "!=")).into()
+            }
             "=" | "==" | "!=" => {
-                let (subject, other) = if is_plain(right) { (left, right) } else { (right, left) };
+                let (subject, other) = if right.is_plain() { (left, right) } else { (right, left) };
                 let mut pattern = String::new();
                 pattern::escape(other, &mut pattern);
-                let equal = if self.memory.symbols.has_choice(other) {
-                    Truth::Maybe
-                } else {
-                    self.matches_text(subject, &pattern)
-                };
+                let equal =
+                    if other.has_choice() { Truth::Maybe } else { self.matches_text(subject, &pattern) };
                 if operator == "!=" { !equal } else { equal }
             }
             "-nt" | "-ot" | "-ef" => {
@@ -172,23 +177,19 @@ impl Machine<'_> {
             _ if COMPARISONS.contains(&operator) => {
                 let [left, right] = [left, right].map(|side| {
                     let options = self.memory.symbols.options(side);
-                    let mut number = |option: &Text| {
-                        let spelt = self.memory.symbols.spell(option).into_owned();
-                        if arithmetic {
-                            self.number_in(&spelt).map(|(value, _)| value)
-                        } else {
-                            decimal(&spelt)
-                        }
+                    let mut number = |option: &Text| match as_number(option) {
+                        _ if arithmetic => self.number_in(option),
+                        None => decimal(&self.memory.symbols.known(option)?).map(Number::Fixed),
+                        number => number,
                     };
                     options.iter().map(&mut number).collect::<Vec<_>>()
                 });
-                let compare = |left: &Option<i64>, right: &Option<i64>| {
-                    left.zip(*right).and_then(|(left, right)| apply(operator, left, right))
+                let numbers = &self.memory.symbols.numbers;
+                let compare = |left: &Option<Number>, right: &Option<Number>| {
+                    numbers.holds(operator, (*left)?, (*right)?)
                 };
                 Truth::of_all(left.iter().flat_map(|left| {
-                    right.iter().map(move |right| {
-                        compare(left, right).map_or(Truth::Maybe, |value| (value != 0).into())
-                    })
+                    right.iter().map(move |right| compare(left, right).map_or(Truth::Maybe, Truth::from))
                 }))
             }
             _ => Truth::Maybe,

@@ -5,10 +5,14 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Machine;
-use super::paths::{View, inner, is_distinct, tidy};
-use super::pattern::{self};
-use super::symbols::{self, Text, WORKSPACE, bare, is_symbol};
+use super::paths::{inner, is_distinct, tidy};
+use super::pattern;
+use super::state::mix;
+use super::symbols::{self, MANY, Text, WORKSPACE, bare, is_symbol};
+use super::syntax::Token;
+use super::views::{Answer, Question};
 use crate::deps::found::{How, Missing};
+use crate::digest::Digest;
 use crate::tree::{Kind, Node, path};
 
 pub(super) struct Copy {
@@ -26,15 +30,16 @@ pub(super) struct Disk {
     /// A program has run that could have made any file.
     pub stirred: bool,
     /// Absolute paths that may have been written, or removed.
-    pub changed: FxHashSet<String>,
-    /// Those with holes that still single files out, each with the text after its last hole.
-    changed_like: Vec<(String, String)>,
-    /// The last names of paths that programs were given, and may have made.
-    named: FxHashSet<Box<str>>,
+    pub changed: FxHashSet<Text>,
+    /// The arguments of programs, which may have made files of those names.
+    pub given: FxHashSet<Text>,
     pub copies: Vec<Copy>,
-    pub views: Vec<View>,
+    /// A digest of them.
+    pub copies_token: Token,
     /// Scripts that are absent, each with whether the job needs it.
     missing: Vec<(Missing, bool)>,
+    /// Analysis has gone on past a failure, so a script that is absent may never be needed.
+    pub has_failed: bool,
     /// What descriptors other than 0 may read.
     pub opened: Text,
     /// Folders that the shell has left.
@@ -49,10 +54,6 @@ impl Disk {
         self.stirred = true;
     }
 
-    pub fn copies(&self) -> usize {
-        self.copies.len()
-    }
-
     /// The job is sure to fail here, so the last script that it looked for in vain was needed.
     pub fn fail(&mut self) {
         if let Some((_, needed)) = self.missing.last_mut() {
@@ -62,44 +63,38 @@ impl Disk {
 
     pub(super) fn may_have_changed(&self, absolute: &str) -> bool {
         let name = inner(absolute);
-        let covers = |(vague, end): &(String, String)| name.ends_with(end) && pattern::fits(vague, name);
-        self.changed.contains(absolute)
-            || path::ancestors(absolute).any(|folder| self.changed.contains(folder))
-            || self.changed_like.iter().any(covers)
+        self.changed.iter().any(|changed| {
+            let vague = inner(changed);
+            path::below(absolute, changed).is_some()
+                || !changed.is_plain()
+                    && vague.chars().next_back().is_some_and(|last| is_symbol(last) || name.ends_with(last))
+                    && is_distinct(vague)
+                    && pattern::fits(vague, name)
+        })
     }
 }
 
 impl Machine<'_> {
     /// The job may write or remove this path.
     pub(super) fn write_file(&mut self, field: &Text) {
-        for version in self.versions(&bare(field).into()) {
-            for absolute in self.absolute(&version) {
-                // Its folder must exist in the scratch folder as it does here.
-                if let Some(folder) = path::below(&absolute, WORKSPACE)
-                    .map(path::parent)
-                    .filter(|folder| !folder.is_empty() && symbols::is_plain(folder))
-                {
-                    self.found.keep_folder(self.analyzer.tree, folder);
-                }
-                let absolute = tidy(&absolute);
-                if absolute != WORKSPACE && !self.disk.changed.contains(&absolute) {
-                    let vague = inner(&absolute);
-                    if !symbols::is_plain(vague) && is_distinct(vague) {
-                        let end = vague.rsplit(is_symbol).next().unwrap_or_default();
-                        self.disk.changed_like.push((vague.to_owned(), end.to_owned()));
+        let written = self.ask(Question::Written, field, |this| {
+            let mut texts = Vec::new();
+            for version in this.versions(&bare(field)) {
+                for absolute in this.absolute(&version) {
+                    // Its folder must exist in the scratch folder as it does here.
+                    if let Some(folder) = path::below(&absolute, WORKSPACE)
+                        .map(path::parent)
+                        .filter(|folder| !folder.is_empty() && symbols::is_plain(folder))
+                    {
+                        this.found.keep_folder(this.analyzer.tree, folder);
                     }
-                    self.disk.changed.insert(absolute);
-                    self.disk.version += 1;
+                    texts.extend(Some(tidy(&absolute)).filter(|path| path != WORKSPACE).map(Text::from));
                 }
             }
-        }
-    }
-
-    /// A program was given this, and may make a file of that name.
-    pub(super) fn may_make(&mut self, field: &str) {
-        let name = field.rsplit(['/', '=', ' ']).next().unwrap_or(field);
-        if name.contains('.') && !self.disk.named.contains(name) {
-            self.disk.named.insert(name.into());
+            Answer { texts, ..Answer::default() }
+        });
+        for absolute in &written.texts {
+            self.disk.version += usize::from(self.disk.changed.insert(absolute.clone()));
         }
     }
 
@@ -128,6 +123,8 @@ impl Machine<'_> {
                     taken = true;
                 }
                 if !self.disk.copies.iter().any(|copy| copy.to == to && Arc::ptr_eq(&copy.from, from)) {
+                    let token = Digest::of_parts([&*to, &from.path]).as_u128();
+                    self.disk.copies_token = mix(self.disk.copies_token, token);
                     self.disk.copies.push(Copy { to, from: from.clone(), taken });
                     self.disk.version += 1;
                 }
@@ -152,9 +149,10 @@ impl Machine<'_> {
         let name = path::name(path);
         // A program that has run may have made a folder, or a file whose name it was told.
         let in_new_folder = resolved.missing.as_ref().is_some_and(|(_, missing)| missing != name);
-        let may_be_made =
-            self.disk.stirred && (in_new_folder || self.disk.named.contains(name) || !name.contains('.'));
-        if self.guesses == 0 && !may_be_made {
+        let is_named = |field: &Text| field.rsplit(['/', '=', ' ', MANY]).next() == Some(name);
+        let may_be_made = self.disk.stirred
+            && (in_new_folder || self.disk.given.iter().any(is_named) || !name.contains('.'));
+        if self.guesses == 0 && !may_be_made && !self.disk.has_failed {
             let missing = Missing { path: tidy(path), escapes: resolved.escapes, at: self.position() };
             self.disk.missing.push((missing, needed));
         }

@@ -1,10 +1,13 @@
 //! Words to text and to fields: substitution, splitting and globbing.
 
 use super::pattern;
-use super::symbols::{self, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_many, is_symbol};
+use super::symbols::{
+    self, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol, is_wild, many,
+};
 use super::syntax::{Piece, Statement, Word};
 use super::{Machine, Shell};
 
+const BLANKS: &str = " \t\n";
 /// More fields than this in one list are not told apart.
 const MOST_FIELDS: usize = 4096;
 
@@ -19,6 +22,9 @@ pub(super) enum Mode {
 pub(super) struct Builder {
     mode: Mode,
     fields: Vec<Text>,
+    /// The current field, while it is one text as it was given.
+    whole: Option<Text>,
+    /// The current field, once it has more to it.
     current: String,
     /// The current field exists even if it is empty, because it has quotes.
     started: bool,
@@ -33,20 +39,43 @@ impl Builder {
         Self {
             mode,
             fields: Vec::new(),
+            whole: None,
             current: String::new(),
             started: false,
             many: false,
             wild: Vec::new(),
         }
     }
-}
 
-fn is_wild(char: char) -> bool {
-    matches!(char, '*' | '?' | '[' | ']' | '(')
-}
+    fn push(&mut self, text: &Text) {
+        match self.is_empty() {
+            true => self.whole = Some(text.clone()),
+            false => *self.spelt() += text,
+        }
+    }
 
-fn is_blank(char: char) -> bool {
-    matches!(char, ' ' | '\t' | '\n')
+    fn is_empty(&self) -> bool {
+        self.current.is_empty() && self.whole.as_ref().is_none_or(|whole| whole.is_empty())
+    }
+
+    fn spelt(&mut self) -> &mut String {
+        self.current.reserve(if self.current.is_empty() { 256 } else { 0 });
+        self.current.extend(self.whole.take().as_deref());
+        &mut self.current
+    }
+
+    fn take(&mut self) -> Text {
+        let text = self.whole.take().unwrap_or_else(|| self.current.as_str().into());
+        self.current.clear();
+        text
+    }
+
+    /// Adds text whose wildcards are live.
+    fn push_bare(&mut self, text: &str) {
+        let start = self.spelt().len();
+        self.wild.extend(text.match_indices(is_wild).map(|(at, _)| start + at));
+        self.current += text;
+    }
 }
 
 impl Machine<'_> {
@@ -71,7 +100,7 @@ impl Machine<'_> {
     pub(super) fn single(&mut self, word: &Word, mode: Mode) -> Text {
         let mut builder = Builder::new(mode);
         self.add_word(&mut builder, word, false, false);
-        self.memory.symbols.bounded(builder.current)
+        self.memory.symbols.bounded(builder.take())
     }
 
     /// `nested` is for the word in `${name:-word}`, whose plain text splits like any expansion.
@@ -79,10 +108,10 @@ impl Machine<'_> {
         for part in &word.0 {
             let quoted = quoted || part.quoted;
             match &part.piece {
-                Piece::Text(text) if nested || !symbols::is_plain(text) => {
-                    self.add_value(builder, text, quoted)
-                }
-                Piece::Text(text) => self.add_text(builder, text, quoted),
+                Piece::Text(text) => match Text::from(text) {
+                    text if nested || !text.is_plain() => self.add_value(builder, &text, quoted),
+                    text => self.add_text(builder, &text, quoted),
+                },
                 Piece::Parameter(parameter) => self.add_parameter(builder, parameter, quoted),
                 Piece::Output(block) => {
                     let printed = self.substitute(block);
@@ -98,7 +127,7 @@ impl Machine<'_> {
                     self.process.muddled = true;
                     // What is read from this path is what the commands printed.
                     let kind = self.memory.symbols.derived(&printed);
-                    self.add_text(builder, &format!("{OUTSIDE}/fd/{kind}"), true);
+                    self.add_text(builder, &format!("{OUTSIDE}/fd/{kind}").into(), true);
                 }
                 Piece::Arithmetic(arithmetic) => {
                     let number = self.arithmetic_text(arithmetic);
@@ -106,7 +135,7 @@ impl Machine<'_> {
                 }
                 Piece::Opaque(code) => {
                     self.effects = true;
-                    self.scan_code(code);
+                    self.scan_code(&code.as_str().into());
                     self.unknown_code("a word is not modelled");
                     self.add_value(builder, &hole(COMPUTED), quoted);
                 }
@@ -129,7 +158,7 @@ impl Machine<'_> {
 
     /// Applies a function of known text to each text that this one can be.
     pub(super) fn map_options(&mut self, text: &Text, mut map: impl FnMut(&mut Self, &Text) -> Text) -> Text {
-        if !self.memory.symbols.has_choice(text) {
+        if !text.has_choice() {
             return map(self, text);
         }
         let mapped: Vec<_> =
@@ -137,29 +166,28 @@ impl Machine<'_> {
         self.memory.symbols.one_of(mapped)
     }
 
-    fn add_text(&mut self, builder: &mut Builder, text: &str, quoted: bool) {
-        match builder.mode {
-            Mode::Pattern if quoted => return pattern::escape(text, &mut builder.current),
-            Mode::Fields if !quoted => {
-                builder.wild.extend(text.match_indices(is_wild).map(|(at, _)| builder.current.len() + at))
-            }
-            _ => {}
-        }
+    fn add_text(&mut self, builder: &mut Builder, text: &Text, quoted: bool) {
         builder.started |= quoted;
-        builder.current += text;
+        match builder.mode {
+            Mode::Pattern if quoted => pattern::escape(text, builder.spelt()),
+            Mode::Fields if !quoted && !text.is_one_word() => builder.push_bare(text),
+            _ => builder.push(text),
+        }
     }
 
     /// Adds the result of an expansion, which splits unless it is quoted.
-    pub(super) fn add_value(&mut self, builder: &mut Builder, text: &str, quoted: bool) {
-        if builder.mode == Mode::Pattern && quoted && self.memory.symbols.has_choice(text) {
-            return builder.current.push(COMPUTED);
+    pub(super) fn add_value(&mut self, builder: &mut Builder, text: &Text, quoted: bool) {
+        if builder.mode == Mode::Pattern && quoted && text.has_choice() {
+            return builder.push(&hole(COMPUTED));
         }
         if quoted || builder.mode != Mode::Fields {
             return self.add_text(builder, text, quoted);
         }
-        let separators = self.separators();
-        if &*separators != " \t\n" {
+        if let Some(separators) = self.memory.separators(&self.state).filter(|own| **own != *BLANKS) {
             return self.add_oddly_split(builder, text, &separators);
+        }
+        if text.is_one_word() {
+            return builder.push(text);
         }
         for (index, piece) in text.split(is_blank).enumerate() {
             if index > 0 {
@@ -170,10 +198,10 @@ impl Machine<'_> {
                 let unsteady = |char| is_blank(char) || is_wild(char) || matches!(char, HOST | COMPUTED);
                 let mut unknown = piece.match_indices(is_symbol).map(|(_, symbol)| symbol);
                 let may_vanish =
-                    builder.current.is_empty() && !builder.started && symbols.is_empty(piece) != Truth::No;
+                    builder.is_empty() && !builder.started && symbols.is_empty(piece) != Truth::No;
                 builder.many |= may_vanish || unknown.any(|symbol| symbols.any(symbol, &unsteady));
             }
-            self.add_text(builder, piece, false);
+            builder.push_bare(piece);
         }
     }
 
@@ -186,25 +214,18 @@ impl Machine<'_> {
             }
             Some(text) => {
                 let pieces = text.split(|char| separators.contains(char)).map(Text::from).chain([hole(HOST)]);
-                builder.current += &self.memory.symbols.one_of(pieces.collect::<Vec<_>>());
+                builder.push(&self.memory.symbols.one_of(pieces));
             }
             None => {
                 let unknown = hole(self.memory.symbols.derived(text));
-                builder.current += &self.memory.symbols.one_of([text.into(), unknown]);
+                builder.push(&self.memory.symbols.one_of([text.into(), unknown]));
             }
         }
         builder.many = true;
     }
 
-    fn separators(&mut self) -> Text {
-        let slot = self.memory.slot("IFS");
-        match self.memory.stored(&self.state, slot).set {
-            Truth::No => " \t\n".into(),
-            Truth::Maybe => hole(COMPUTED),
-            Truth::Yes => {
-                self.memory.get(&self.state, slot).value.items().first().cloned().unwrap_or_default()
-            }
-        }
+    pub(super) fn separators(&mut self) -> Text {
+        self.memory.separators(&self.state).unwrap_or_else(|| BLANKS.into())
     }
 
     /// Adds `$@` or `${array[@]}`; `joined` is for the forms with a star.
@@ -219,7 +240,7 @@ impl Machine<'_> {
                 self.end_field(builder);
             }
             builder.many |= is_many(item);
-            self.add_value(builder, bare(item), quoted);
+            self.add_value(builder, &bare(item), quoted);
         }
     }
 
@@ -231,11 +252,23 @@ impl Machine<'_> {
             }
             None => item.clone(),
         };
-        items.iter().map(spelt).collect::<Vec<_>>().join(separator).into()
+        items
+            .iter()
+            .map(spelt)
+            .collect::<Vec<_>>()
+            .iter()
+            .map(|item| &**item)
+            .collect::<Vec<_>>()
+            .join(separator)
+            .into()
     }
 
     fn end_field(&mut self, builder: &mut Builder) {
-        let field = &builder.current;
+        let exists = builder.started || builder.many || !builder.is_empty();
+        if !exists {
+            return;
+        }
+        let field = builder.take();
         let opens = |wanted| builder.wild.iter().any(|&at| field[at..].starts_with(wanted));
         if opens('*')
             || opens('?')
@@ -247,14 +280,13 @@ impl Machine<'_> {
                 glob.extend((char == '\\' || is_wild(char) && !builder.wild.contains(&at)).then_some('\\'));
                 glob.push(char);
             }
-            let matches = self.glob(&glob, field, builder.many);
+            let matches = self.glob(&glob, &field, builder.many);
             builder.fields.extend(matches);
         } else if builder.many {
-            builder.fields.push(format!("{MANY}{field}").into());
-        } else if builder.started || !field.is_empty() {
-            builder.fields.push(field.as_str().into());
+            builder.fields.push(many(&field));
+        } else {
+            builder.fields.push(field);
         }
-        builder.current.clear();
         builder.wild.clear();
         (builder.started, builder.many) = (false, false);
     }

@@ -62,8 +62,8 @@ impl Machine<'_> {
         let any = self.memory.symbols.any_field(field);
         let mut from_repository = false;
         for option in self.memory.symbols.options(&any) {
-            from_repository |=
-                self.mention(&option, usage) || (option.starts_with(OUTSIDE) && option.ends_with(COMPUTED));
+            from_repository |= !self.mention(&option, usage).is_empty()
+                || (option.starts_with(OUTSIDE) && option.ends_with(COMPUTED));
         }
         hole(if from_repository { COMPUTED } else { HOST })
     }
@@ -73,12 +73,14 @@ impl Machine<'_> {
         let mut targets = Vec::new();
         let mut absent = Vec::new();
         for option in self.memory.symbols.options(field) {
-            let absolutes = self.absolute(&option);
-            let altered = absolutes.iter().any(|absolute| self.disk.may_have_changed(&tidy(absolute)));
+            let places = self.places(&option);
+            let absolutes = &places.texts;
             let exact = absolutes.iter().all(|absolute| {
                 absolute.starts_with(WORKSPACE) && self.memory.symbols.known(inner(absolute)).is_some()
             });
             let nodes = self.nodes(&option, Usage::Executed);
+            let altered = (exact || !nodes.is_empty())
+                && absolutes.iter().any(|absolute| self.disk.may_have_changed(&tidy(absolute)));
             let (files, others): (Vec<_>, Vec<_>) = nodes
                 .into_iter()
                 .filter(|node| node.kind != Kind::Folder)
@@ -126,13 +128,12 @@ impl Machine<'_> {
         Truth::of_all(options.iter().map(|option| self.test_path(operator, option)).collect::<Vec<_>>())
     }
 
-    fn test_path(&mut self, operator: &str, text: &str) -> Truth {
-        let nodes = self.nodes(text, Usage::Tested);
-        nodes.iter().for_each(|node| self.count_node(node, text, Usage::Tested));
-        let absolutes = self.absolute(text);
-        let [absolute] = &absolutes[..] else { return Truth::Maybe };
-        let inside = inside(absolute).filter(|inside| symbols::is_plain(inside));
-        let (Some(inside), false) = (inside, self.disk.may_have_changed(&tidy(absolute))) else {
+    fn test_path(&mut self, operator: &str, text: &Text) -> Truth {
+        let (nodes, places) = (self.mention(text, Usage::Tested), self.places(text));
+        let [absolute] = &places.texts[..] else { return Truth::Maybe };
+        let is_as_planned =
+            |inside: &&str| symbols::is_plain(inside) && !self.disk.may_have_changed(&tidy(absolute));
+        let Some(inside) = inside(absolute).filter(is_as_planned) else {
             return if text.is_empty() { Truth::No } else { Truth::Maybe };
         };
         let resolved = self.analyzer.tree.resolve(inside);
@@ -149,8 +150,7 @@ impl Machine<'_> {
                 if inside.ends_with(".sh") {
                     self.miss(inside, false);
                 }
-                let made_below =
-                    self.disk.changed.iter().any(|changed| changed.starts_with(absolute.as_str()));
+                let made_below = self.disk.changed.iter().any(|changed| changed.starts_with(&**absolute));
                 if self.disk.stirred || made_below || !self.disk.copies.is_empty() {
                     Truth::Maybe
                 } else {

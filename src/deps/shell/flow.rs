@@ -88,7 +88,7 @@ impl Machine<'_> {
                     Some(words) => self.fields(words),
                     None => self.state.arguments.to_vec(),
                 };
-                return self.for_loop(name, &values, body);
+                return self.for_loop(&name.into(), &values, body);
             }
             Statement::While { condition, body, step } => return self.while_loop(condition, body, step),
             Statement::Define(function) => return self.define(function),
@@ -130,8 +130,15 @@ impl Machine<'_> {
     pub(super) fn may_abort(&mut self) {
         self.process.aborted = true;
         if !self.state.traps.is_empty() {
-            let state = self.state.clone();
-            self.memory.join(&mut self.process.exited, state, Join::Arms);
+            self.may_end();
+        }
+    }
+
+    /// The shell may end in the state that it has now.
+    pub(super) fn may_end(&mut self) {
+        let process = &mut self.process;
+        if self.state.live {
+            self.memory.join_ending(&mut process.exited, &self.state, &mut process.last_exit);
         }
     }
 
@@ -214,9 +221,9 @@ impl Machine<'_> {
     /// Runs `inner` in a copy of the shell, and gives what it printed if that is captured.
     pub(super) fn subshell(&mut self, shell: Shell, inner: impl FnOnce(&mut Self)) -> Text {
         let parent = self.state.clone();
-        let child = self.process.child(shell);
+        let child = self.process.child(shell, self.frames.len());
         let outer = std::mem::replace(&mut self.process, child);
-        self.state.traps.clear();
+        self.state.clear_traps();
         if shell == Shell::Captured {
             self.state.output = "".into();
         }
@@ -247,11 +254,11 @@ impl Machine<'_> {
     pub(super) fn finish_process(&mut self) {
         self.gather_exits();
         let status = self.state.status;
-        let traps = std::mem::take(&mut self.state.traps);
-        if !traps.is_empty() {
+        if !self.state.traps.is_empty() {
+            let traps = std::mem::take(&mut self.state.traps);
             self.trace_status();
             self.state.status = Status::UNKNOWN;
-            for code in &traps {
+            for code in traps.iter() {
                 self.both(|this| this.run_trap(code), |_| ());
             }
             self.state.status = status;
@@ -261,8 +268,10 @@ impl Machine<'_> {
     }
 
     fn gather_exits(&mut self) {
-        let exited = std::mem::replace(&mut self.process.exited, super::dead());
-        self.memory.join(&mut self.state, exited, Join::Arms);
+        if self.process.exited.live {
+            self.may_end();
+            self.state = std::mem::replace(&mut self.process.exited, super::dead());
+        }
     }
 
     fn case(&mut self, subject: &Word, subject_token: Token, arms: &[CaseArm]) {
@@ -356,7 +365,7 @@ impl Machine<'_> {
         self.guesses -= 1;
     }
 
-    fn for_loop(&mut self, name: &str, values: &[Text], body: &[Statement]) {
+    fn for_loop(&mut self, name: &Text, values: &[Text], body: &[Statement]) {
         let all = (values.len() > MOST_KNOWN_ROUNDS).then(|| [self.memory.symbols.many_of(values)]);
         if values.first().is_none_or(|first| is_many(first)) || all.is_some() {
             self.state.status = self.state.status.join(Status::Code(0));
@@ -432,9 +441,9 @@ impl Machine<'_> {
                 broken.status = broken.status.join(Status::UNKNOWN);
                 // A loop with no way out ends by a signal, and its shell's traps still run.
                 if !broken.live {
-                    let mut state = this.state.with_status(Status::UNKNOWN);
-                    state.live = true;
-                    this.memory.join(&mut this.process.exited, state, Join::Arms);
+                    (this.state.live, this.state.status) = (true, Status::UNKNOWN);
+                    this.may_end();
+                    this.state.live = false;
                 }
             }
             if rounds > 1 || entered {
@@ -445,28 +454,24 @@ impl Machine<'_> {
 
     /// A definition leaves no token, unless it is in doubt whether it happens.
     fn define(&mut self, function: &Arc<Function>) {
-        let leaving = self.process.frames.last().is_some_and(|frame| frame.returned.live)
+        let leaving = self.own_frame().is_some_and(|frame| frame.returned.live)
             || self.process.loops.iter().any(|exits| exits.broken.live || exits.continued.live);
         if self.guesses > self.process.guesses_at_start || leaving {
             self.trace.mark(Mark::Define);
             self.trace.push(token(&function.name));
         }
         let definition = Some((function.clone(), self.origin().clone()));
-        Rc::make_mut(&mut self.state.functions).insert(function.name.clone(), Rc::new([definition]));
+        Rc::make_mut(&mut self.state.functions).insert((&function.name).into(), Rc::new([definition]));
         self.state.status = Status::Code(0);
         if self.state.options.allexport || &*function.name == "command_not_found_handle" {
-            self.take_functions(&format!("`{}` can be called from anywhere", function.name));
+            self.take_functions(&format!("`{}` can be called from anywhere", &*function.name));
         }
     }
 
     pub(super) fn call(&mut self, function: &Arc<Function>, origin: &Rc<Origin>, arguments: &[Text]) {
-        let calls = self
-            .process
-            .frames
-            .iter()
-            .filter(|frame| frame.function.as_ref().is_some_and(|open| Arc::ptr_eq(open, function)))
-            .count();
-        if self.process.frames.len() > limits::SHELL_DEPTH {
+        let calls =
+            self.frames().iter().filter(|frame| frame.function == Some(Arc::as_ptr(function))).count();
+        if self.frames().len() > limits::SHELL_DEPTH {
             self.take_functions(&format!("calls nest more than {} deep", limits::SHELL_DEPTH));
             return self.skip_call(arguments);
         }
@@ -488,7 +493,7 @@ impl Machine<'_> {
         let locals = self.state.hidden.len();
         self.trace.enter(
             Section::Function,
-            &function.name,
+            (&function.name).into(),
             origin.file.as_ref().map(|file| &file.path),
             false,
         );
@@ -519,15 +524,16 @@ impl Machine<'_> {
     ) {
         let frame = super::Frame {
             origin: origin.clone(),
-            function: function.cloned(),
+            function: function.map(Arc::as_ptr),
             locals: self.state.hidden.len(),
             returned: super::dead(),
-            inherited: false,
+            may_succeed: false,
+            guesses: self.guesses,
         };
         let line = self.line;
-        self.process.frames.push(frame);
+        self.frames.push(frame);
         inner(self);
-        let frame = self.process.frames.pop().expect("it was pushed above");
+        let frame = self.frames.pop().expect("it was pushed above");
         self.memory.join(&mut self.state, frame.returned, Join::Arms);
         (self.line, self.entered) = (line, None);
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Machine;
 use super::paths::Usage;
 use super::pattern::{self, Pattern};
-use super::symbols::{self, HOST, MANY, Text, Truth, WORD, WORKSPACE};
+use super::symbols::{self, HOST, Text, Truth, WORD, WORKSPACE, many};
 use crate::tree::{Kind, Node, path};
 
 /// A glob with a hole for each wildcard.
@@ -29,13 +29,13 @@ fn blur_glob(glob: &str) -> String {
 
 impl Machine<'_> {
     /// The fields that a glob expands to. `field` is its text, for where nothing matches.
-    pub(super) fn glob(&mut self, glob: &str, field: &str, many: bool) -> Vec<Text> {
+    pub(super) fn glob(&mut self, glob: &str, field: &str, is_many: bool) -> Vec<Text> {
         let known = self.memory.symbols.known(glob.strip_prefix(WORKSPACE).unwrap_or(glob)).map(|rest| {
             if glob.starts_with(WORKSPACE) { format!("{WORKSPACE}{rest}") } else { rest.into_owned() }
         });
         let exact = known
             .as_deref()
-            .filter(|_| !many && !self.state.options.odd_globs)
+            .filter(|_| !is_many && !self.state.options.odd_globs)
             .and_then(|glob| self.matches_of(glob));
         let vague = blur_glob(field);
         let may_grow = self.disk.stirred
@@ -53,7 +53,7 @@ impl Machine<'_> {
                     .iter()
                     .for_each(|version| _ = self.mention(version, Usage::Tested));
                 let any = self.memory.symbols.one_of(exact.into_iter().flatten().chain([vague.into()]));
-                vec![format!("{MANY}{any}").into()]
+                vec![many(&any)]
             }
         }
     }
@@ -91,9 +91,9 @@ impl Machine<'_> {
                     .iter()
                     .filter(|(child, _)| !child.starts_with('.') || name.starts_with('.'))
                 {
-                    match pattern.matches(child, &|_| false) {
+                    match pattern.matches(child) {
                         Truth::Maybe => return None,
-                        Truth::Yes if self.analyzer.is_leftover(self.start, &node.path) => {}
+                        Truth::Yes if self.is_leftover(node) => {}
                         Truth::Yes => next.push((
                             format!("{text}{child}{}", if index + 1 < names.len() { "/" } else { "" }),
                             self.found.find(tree, &node.path)?,

@@ -3,6 +3,8 @@
 //! If an option is misread, its value is taken for an unknown program, which still finds the real command
 //! among its arguments and follows it with every variable in doubt.
 
+use std::rc::Rc;
+
 use super::Machine;
 use super::command::Lookup;
 use super::paths::Usage;
@@ -90,7 +92,7 @@ impl Machine<'_> {
         let mut flags = Vec::new();
         let mut rest = arguments;
         while let Some((field, after)) = rest.split_first() {
-            let text = bare(field);
+            let text = &*bare(field);
             if is_many(field) && !text.starts_with('-') {
                 // Options that a variable may hold, or the command itself.
                 let versions = self.versions(&text.into());
@@ -129,7 +131,7 @@ impl Machine<'_> {
                     (Some((name, value)), _) => (name, value.into()),
                     (None, Some((value, after))) if takes_value(text) => {
                         rest = after;
-                        (text, bare(value).into())
+                        (text, bare(value))
                     }
                     _ if text.starts_with("--") || !text.is_char_boundary(2) => (text, "".into()),
                     _ => (&text[..2], text[2..].into()),
@@ -162,7 +164,7 @@ impl Machine<'_> {
         self.spawn(|this| {
             for flag in &flags {
                 match (name, flag.name.as_str()) {
-                    ("env", "-u") if symbols::is_plain(&flag.value) => this.unset_variable(&flag.value),
+                    ("env", "-u") if flag.value.is_plain() => this.unset_variable(&flag.value),
                     ("env", "-C" | "--chdir") => this.state.folder = this.folder_at(&flag.value).0,
                     ("env", _) | (_, "") => {
                         this.scan_code(&flag.value);
@@ -185,7 +187,7 @@ impl Machine<'_> {
     /// Exports `NAME=value`.
     fn pass_variable(&mut self, setting: &Text, certain: bool) {
         let before = (!certain).then(|| self.state.clone());
-        if let Some(setting) = self.setting_in(&bare(setting).into()) {
+        if let Some(setting) = self.setting_in(&bare(setting)) {
             let name = setting.name.clone();
             self.apply(setting);
             self.export(&name);
@@ -200,7 +202,7 @@ impl Machine<'_> {
         let mut parts = spec.split(':');
         let (from, to) = (parts.next().unwrap_or_default(), parts.next());
         for node in self
-            .nodes(from, Usage::Argument)
+            .nodes(&from.into(), Usage::Argument)
             .iter()
             .filter(|node| !node.path.is_empty() || node.kind != Kind::Folder)
         {
@@ -224,7 +226,7 @@ impl Machine<'_> {
             .map(|(inside, _)| inside.as_str().into());
         let any = mounted.chain([OUTSIDE.into()]).collect::<Vec<_>>();
         self.state.folder = folder.unwrap_or_else(|| self.memory.symbols.one_of(any));
-        self.process.mounts = mounts.into();
+        self.process.mounts = Rc::new(mounts.into());
     }
 
     pub(super) fn slurm(&mut self, name: &str, arguments: &[Text]) {
@@ -252,6 +254,11 @@ impl Machine<'_> {
             }
             // Its tasks may run side by side, and a batch script runs later, from a copy.
             this.disk.stir();
+            // What a batch script prints goes to a file.
+            if name == "sbatch" {
+                this.print(&hole(HOST));
+                this.process.capturing = false;
+            }
             match (name, code, command.split_first()) {
                 (_, Some(code), _) => this.shell_of_code(&code, &[], false),
                 ("sbatch", _, None) => this.shell("bash", &[]),
@@ -295,7 +302,7 @@ impl Machine<'_> {
         let items: Vec<_> = flag.value.split(',').collect();
         let symbols = &self.memory.symbols;
         let hides_items = |item: &&str| {
-            symbols.any(item, &|char| char == ',') || !item.contains('=') && symbols.has_choice(item)
+            symbols.any(item, &|char| char == ',') || !item.contains('=') && item.contains(symbols::is_choice)
         };
         // Without `ALL`, the task gets a login's variables in place of these.
         if !items.contains(&"ALL") || items.iter().any(hides_items) {
@@ -318,7 +325,7 @@ impl Machine<'_> {
             // It enters a container that was set up before, so its paths could start anywhere.
             Some("exec") => self.spawn(|this| {
                 this.state.folder = hole(HOST);
-                this.process.mounts = this.disk.mounts.clone().into();
+                this.process.mounts = Rc::new(this.disk.mounts.clone().into());
                 this.unknown_program(name, arguments);
             }),
             Some("compose") => self.unknown_program(name, &[arguments, &[".".into()]].concat()),

@@ -12,22 +12,29 @@ mod builtins;
 mod command;
 mod conditions;
 mod disk;
+mod evaluator;
 mod expand;
 mod files;
 mod flow;
 mod globs;
 mod launchers;
+mod naming;
+mod numbers;
 mod parameters;
 pub mod parse;
 mod paths;
 pub mod pattern;
 mod programs;
+mod python;
+mod read;
 mod scripts;
 mod state;
 pub mod symbols;
 pub mod syntax;
+mod text;
 mod trace;
 mod variables;
+mod views;
 mod widen;
 mod words;
 
@@ -35,12 +42,16 @@ use std::borrow::Cow;
 use std::rc::Rc;
 use std::sync::Arc;
 
+pub use self::evaluator::{Evaluation, Evaluator, Shape};
+pub use self::numbers::Condition;
 use self::state::{Memory, Origin, State, Status, Variable};
 use self::symbols::{COMPUTED, HOST, Text, WORD, WORKSPACE, hole};
 use self::syntax::{Function, Lines, Token};
 use self::trace::Trace;
+use self::views::Views;
 use super::found::{Found, Note, NoteKind};
 use super::{Analyzer, Start};
+use crate::digest::Digest;
 use crate::limits;
 use crate::manifest::{self, Section};
 
@@ -74,20 +85,50 @@ struct Exits {
 /// A function or script being run.
 struct Frame {
     origin: Rc<Origin>,
-    function: Option<Arc<Function>>,
+    /// Only to tell one function from another.
+    function: Option<*const Function>,
     /// Where its local variables start in [`State::hidden`].
     locals: usize,
+    /// How many unknown conditions its call depends on.
+    guesses: u32,
     returned: State,
-    /// It belongs to the shell that this one is a subshell of, so `return` acts as `exit`.
-    inherited: bool,
+    /// Some path has returned from it without a certain failure.
+    may_succeed: bool,
+}
+
+impl Frame {
+    fn position(&self, line: u32) -> Option<(Arc<str>, u32)> {
+        Some((self.origin.file.as_ref()?.path.clone(), line))
+    }
+}
+
+/// For a container: each path inside, and the path that is mounted there.
+#[derive(Default)]
+struct Mounts {
+    list: Vec<(String, String)>,
+    token: Token,
+}
+
+impl From<Vec<(String, String)>> for Mounts {
+    fn from(list: Vec<(String, String)>) -> Self {
+        Self {
+            token: Digest::of_parts(list.iter().flat_map(|(inside, host)| [inside, host])).as_u128(),
+            list,
+        }
+    }
 }
 
 /// What belongs to one shell process and does not vary with the path taken.
 struct Process {
     name: Text,
-    frames: Vec<Frame>,
+    /// Where its frames start in [`Machine::frames`], those of the shell that it is a subshell of included.
+    first_frame: usize,
+    /// Where those start that it has entered itself. A `return` from an earlier one acts as `exit`.
+    first_own_frame: usize,
     loops: Vec<Exits>,
     exited: State,
+    /// The last state that was joined into `exited`.
+    last_exit: State,
     /// It may end early, as under `set -e`.
     aborted: bool,
     capturing: bool,
@@ -99,22 +140,16 @@ struct Process {
     /// Whether the command that started it is part of one.
     tolerated: bool,
     guesses_at_start: u32,
-    /// For a container: each path inside, and the path that is mounted there.
-    mounts: Rc<[(String, String)]>,
+    mounts: Rc<Mounts>,
 }
 
 impl Process {
-    fn child(&self, shell: Shell) -> Self {
-        let inherit = |frame: &Frame| Frame {
-            origin: frame.origin.clone(),
-            function: frame.function.clone(),
-            locals: frame.locals,
-            returned: dead(),
-            inherited: true,
-        };
+    fn child(&self, shell: Shell, frames: usize) -> Self {
         Self {
             name: self.name.clone(),
-            frames: self.frames.iter().map(inherit).collect(),
+            first_frame: self.first_frame,
+            first_own_frame: frames,
+            last_exit: dead(),
             loops: Vec::new(),
             exited: dead(),
             aborted: false,
@@ -135,6 +170,8 @@ struct Machine<'a> {
     memory: Memory<'a>,
     state: State,
     process: Process,
+    frames: Vec<Frame>,
+    views: Views,
     disk: disk::Disk,
     trace: Trace,
     found: Found,
@@ -150,6 +187,8 @@ struct Machine<'a> {
     effects: bool,
     /// The status of the current command's last substitution.
     substituted: Option<Status>,
+    /// The current command has a here-string or here-document as its input.
+    has_own_input: bool,
     /// Where the last command, a `cd`, leads if it succeeds.
     entered: Option<Text>,
     /// A digest of the regular-expression tests so far, on which `BASH_REMATCH` depends.
@@ -157,126 +196,102 @@ struct Machine<'a> {
     widening: widen::Taken,
 }
 
-/// What one evaluation reached, and what it needed to know of each parameter for that.
-pub struct Evaluation {
-    pub found: Found,
-    pub needs: Vec<Need>,
-    /// It looked at the node's name.
-    pub needs_family: bool,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Need {
-    Nothing,
-    /// All but the numbers in it.
-    Shape,
-    Value,
-}
-
-impl Need {
-    /// Whether an evaluation made with one value holds for another.
-    pub fn is_met(self, then: &str, now: &str) -> bool {
-        let shape = |value| state::pieces(value).map(|(text, number)| number.is_none().then_some(text));
-        self == Self::Nothing || then == now || (self == Self::Shape && shape(then).eq(shape(now)))
-    }
-}
-
-/// Evaluates `commands` in turn, for a node of `family`.
-pub fn evaluate(analyzer: &Analyzer, start: &Start, commands: &[&str], family: Option<&str>) -> Evaluation {
-    let process = Process {
-        name: "bash".into(),
-        frames: Vec::new(),
-        loops: Vec::new(),
-        exited: dead(),
-        aborted: false,
-        capturing: false,
-        muddled: false,
-        input: "".into(),
-        conditions: 0,
-        tolerated: false,
-        guesses_at_start: 0,
-        mounts: Rc::new([]),
-    };
-    let mut machine = Machine {
-        analyzer,
-        start,
-        memory: Memory::new(&analyzer.assumed.host_env),
-        state: State::default(),
-        process,
-        disk: disk::Disk::default(),
-        trace: Trace::default(),
-        found: Found::default(),
-        line: 0,
-        steps: 0,
-        depth: 0,
-        guesses: 0,
-        forks: 0,
-        effects: false,
-        substituted: None,
-        entered: None,
-        matched: 0,
-        widening: widen::Taken::default(),
-    };
-    machine.import(family);
-    machine.trace.enter(Section::Script, &manifest::COMMAND.into(), None, false);
-    for command in commands {
-        machine.shell_of_code(&literal(command).as_ref().into(), &[], false);
-        if matches!(machine.state.status, Status::Code(1..)) {
-            machine.trace_status();
-        }
-    }
-    machine.finish()
-}
-
-impl Machine<'_> {
-    fn import(&mut self, family: Option<&str>) {
-        for (name, value) in self.start.env {
-            self.memory.import(&mut self.state, name, value);
-        }
-        let node = family.map_or_else(|| hole(HOST), |family| format!("{}_{WORD}", literal(family)).into());
-        self.memory.import_hidden(&mut self.state, "RUNNER_NAME", node);
-        let mut set = |name: &str, variable| {
-            let slot = self.memory.slot(name);
-            self.memory.put(&mut self.state, slot, variable);
+impl<'a> Machine<'a> {
+    fn new(analyzer: &'a Analyzer<'a>, start: &'a Start<'a>, memory: Memory<'a>, views: Views) -> Self {
+        let process = Process {
+            name: "bash".into(),
+            first_frame: 0,
+            first_own_frame: 0,
+            loops: Vec::new(),
+            exited: dead(),
+            last_exit: dead(),
+            aborted: false,
+            capturing: false,
+            muddled: false,
+            input: "".into(),
+            conditions: 0,
+            tolerated: false,
+            guesses_at_start: 0,
+            mounts: Rc::default(),
         };
-        for name in self
-            .start
-            .unknown
-            .iter()
-            .filter(|name| !["RUNNER_NAME", "HOME", "TMPDIR", "PATH"].contains(&name.as_str()))
-        {
-            set(name, Variable::of_host(hole(HOST)));
+        Self {
+            analyzer,
+            start,
+            memory,
+            state: State::default(),
+            process,
+            frames: Vec::new(),
+            views,
+            disk: disk::Disk::default(),
+            trace: Trace::default(),
+            found: Found::default(),
+            line: 0,
+            steps: 0,
+            depth: 0,
+            guesses: 0,
+            forks: 0,
+            effects: false,
+            substituted: None,
+            has_own_input: false,
+            entered: None,
+            matched: 0,
+            widening: widen::Taken::default(),
         }
-        set("GITHUB_WORKSPACE", Variable::exported(WORKSPACE.into()));
     }
 
-    fn finish(mut self) -> Evaluation {
+    /// Says whether the job looked at its node's name.
+    fn run_job(&mut self, shape: &Shape, family: Option<&str>) -> bool {
+        self.import(shape, family);
+        self.trace.enter(Section::Script, manifest::COMMAND.into(), None, false);
+        for command in &self.start.commands {
+            self.shell_of_code(&literal(command).into(), &[], false);
+            if matches!(self.state.status, Status::Code(1..)) {
+                self.trace_status();
+            }
+        }
         if self.steps > limits::SHELL_STEPS {
             self.take_workspace(&format!("analysis used up its {} steps", limits::SHELL_STEPS));
         }
         self.mention_forgotten();
         self.settle_disk();
         self.found.entries.extend(self.trace.entries());
-        let looked_at = self.memory.symbols.looked_at();
-        let need = |(index, read): (usize, &bool)| {
-            let hidden = index < symbols::Sources::BITS as usize && looked_at >> index & 1 == 0;
-            match (read, hidden) {
-                (false, _) => Need::Nothing,
-                (true, true) => Need::Shape,
-                (true, false) => Need::Value,
-            }
+        self.memory.has_read_watched()
+    }
+
+    fn import(&mut self, shape: &Shape, family: Option<&str>) {
+        let mut set = |name: &Text, variable| {
+            let slot = self.memory.slot(name);
+            self.memory.put(&mut self.state, slot, variable);
+            slot
         };
-        let needs = self.memory.read[..self.start.env.len()].iter().enumerate().map(need).collect();
-        Evaluation { found: self.found, needs, needs_family: self.memory.read[self.start.env.len()] }
+        shape.iter().for_each(|(name, value)| _ = set(name, Variable::exported(value.clone())));
+        let is_modelled = |name: &&String| ["HOME", "TMPDIR", "PATH"].contains(&name.as_str());
+        for name in self.start.unknown.iter().filter(|name| !is_modelled(name)) {
+            set(&name.as_str().into(), Variable::of_host(hole(HOST)));
+        }
+        set(&"GITHUB_WORKSPACE".into(), Variable::exported(WORKSPACE.into()));
+        let node = family.map_or_else(|| hole(HOST), |family| format!("{}_{WORD}", literal(family)).into());
+        let slot = set(&"RUNNER_NAME".into(), Variable::exported(node));
+        self.memory.watch(&self.state, slot);
+    }
+
+    /// The functions and scripts that this shell is in, outermost first.
+    fn frames(&self) -> &[Frame] {
+        &self.frames[self.process.first_frame..]
+    }
+
+    /// The innermost one, if this very process has entered it.
+    fn own_frame(&mut self) -> Option<&mut Frame> {
+        self.frames[self.process.first_own_frame..].last_mut()
     }
 
     fn origin(&self) -> &Rc<Origin> {
-        &self.process.frames.last().expect("code runs inside a frame").origin
+        &self.frames().last().expect("code runs inside a frame").origin
     }
 
     /// The file being evaluated, and the line.
     fn position(&self) -> Option<(Arc<str>, u32)> {
-        Some((self.process.frames.last()?.origin.file.as_ref()?.path.clone(), self.line))
+        self.frames.last()?.position(self.line)
     }
 
     fn note(&mut self, kind: NoteKind, what: impl Into<String>) {
@@ -309,7 +324,7 @@ impl Machine<'_> {
     fn print(&mut self, text: &str) {
         if self.process.capturing {
             self.process.muddled |= self.process.aborted;
-            self.state.output = self.memory.symbols.bounded([&self.state.output, text].concat());
+            self.state.output = self.memory.symbols.bounded([&self.state.output, text].concat().into());
         }
     }
 }

@@ -5,7 +5,7 @@ use super::expand::{Builder, Mode};
 use super::parse::token;
 use super::pattern::Pattern;
 use super::state::{Status, Value, Variable};
-use super::symbols::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain};
+use super::symbols::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
 use super::syntax::{Arithmetic, Name, Operation, Parameter, Word};
 
 /// What a parameter holds.
@@ -87,7 +87,7 @@ impl Machine<'_> {
             return self.add_items(builder, &kept, quoted);
         }
         if takes_word == Truth::Yes && matches!(sign, '-' | '+') {
-            self.add_value(builder, "", quoted && word.0.is_empty());
+            self.add_value(builder, &"".into(), quoted && word.0.is_empty());
             return self.add_word(builder, word, quoted, true);
         }
         let mut other = Text::default();
@@ -110,7 +110,7 @@ impl Machine<'_> {
         }
         let either = self.memory.symbols.one_of(options);
         match (&parameter.name, sign) {
-            (Name::Variable(name), '=') if !parameter.indirect => self.assign(name, either.clone()),
+            (Name::Variable(name), '=') if !parameter.indirect => self.assign(&name.into(), either.clone()),
             (_, '=') => self.memory.doubt(&mut self.state),
             _ => {}
         }
@@ -118,7 +118,7 @@ impl Machine<'_> {
         // The word may hold a list, whose fields would stay apart even inside quotes.
         let spreads = matches!(kept, Items::List { .. }) || word.0.iter().any(|part| matches!(&part.piece, super::syntax::Piece::Parameter(inner) if matches!(inner.name, Name::Elements { .. } | Name::Arguments { .. })));
         match spreads {
-            true => self.add_list(builder, &[format!("{MANY}{either}").into()], quoted, false),
+            true => self.add_list(builder, &[many(&either)], quoted, false),
             false => self.add_value(builder, &either, quoted),
         }
     }
@@ -126,14 +126,14 @@ impl Machine<'_> {
     fn held(&mut self, name: &Name) -> Held {
         match name {
             Name::Variable(name) => {
-                let variable = self.variable(name);
+                let variable = self.variable(&name.into());
                 self.element(&variable, Some(0))
             }
             Name::Element(name, index) => {
-                let (index, variable) = (self.index(index), self.variable(name));
+                let (index, variable) = (self.index(index), self.variable(&name.into()));
                 self.element(&variable, index)
             }
-            Name::Elements { name, joined } => match self.variable(name) {
+            Name::Elements { name, joined } => match self.variable(&name.into()) {
                 variable if variable.set == Truth::No => Held::list(&[], *joined),
                 variable
                     if variable.odd
@@ -165,16 +165,15 @@ impl Machine<'_> {
     }
 
     /// A variable, or one of those that bash keeps up itself.
-    pub(super) fn variable(&mut self, name: &str) -> Variable {
+    pub(super) fn variable(&mut self, name: &Text) -> Variable {
         let list =
             |items: Vec<Text>| Variable { value: Value::Array(items.into()), ..Variable::of("".into()) };
         // These follow from where code stands or from folded tests, which leave no other mark in the trace.
-        let (variable, cause) = match name {
+        let (variable, cause) = match &**name {
             "PWD" => return Variable::exported(self.state.folder.clone()),
             "BASH_SOURCE" => {
                 let names: Vec<_> = self
-                    .process
-                    .frames
+                    .frames()
                     .iter()
                     .rev()
                     .map(|frame| frame.origin.name.clone())
@@ -189,7 +188,7 @@ impl Machine<'_> {
             }
             "FUNCNAME" => return Variable::of_host(hole(COMPUTED)),
             _ => {
-                if name == "BASH_REMATCH" {
+                if &**name == "BASH_REMATCH" {
                     self.trace.push(self.matched);
                 }
                 let slot = self.memory.slot(name);
@@ -210,9 +209,8 @@ impl Machine<'_> {
     }
 
     pub(super) fn index(&mut self, index: &Arithmetic) -> Option<i64> {
-        let (value, sources) = self.arithmetic(index)?;
-        self.memory.symbols.look_at(sources);
-        Some(value)
+        let number = self.arithmetic(index)?;
+        self.memory.symbols.numbers.value(number)
     }
 
     fn element(&mut self, variable: &Variable, index: Option<i64>) -> Held {
@@ -221,9 +219,7 @@ impl Machine<'_> {
                 Held { items: Items::One(text.clone()), set: variable.set }
             }
             // Unknown code may have made it an array.
-            Value::Scalar(text) if variable.set == Truth::Maybe => {
-                self.nth(&[format!("{MANY}{text}").into()], None)
-            }
+            Value::Scalar(text) if variable.set == Truth::Maybe => self.nth(&[many(&text)], None),
             _ if variable.set == Truth::No => self.nth(&[], index),
             value => self.nth(value.items(), index),
         }
@@ -254,8 +250,11 @@ impl Machine<'_> {
         let text = self.as_text(&pointer.items);
         let (mut values, mut set) = (Vec::new(), Vec::new());
         for option in self.memory.symbols.options(&text) {
-            let held = match self.memory.symbols.known(&option).map(String::from) {
-                Some(name) if crate::job::is_variable_name(&name) => self.held(&Name::Variable(name)),
+            let held = match self.memory.symbols.known(&option).map(Text::from) {
+                Some(name) if crate::job::is_variable_name(&name) => {
+                    let variable = self.variable(&name);
+                    self.element(&variable, Some(0))
+                }
                 _ => {
                     self.scan_variables();
                     Held::list(&[format!("{MANY}{HOST}").into()], false)
@@ -304,7 +303,7 @@ impl Machine<'_> {
                 let mut apply = |item: &Text| {
                     let any = self.memory.symbols.any_field(item);
                     let result = self.operate(operation, &any);
-                    if is_many(item) { format!("{MANY}{result}").into() } else { result }
+                    if is_many(item) { many(&result) } else { result }
                 };
                 items.iter().map(&mut apply).collect()
             }

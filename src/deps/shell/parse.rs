@@ -218,7 +218,7 @@ impl Lowering {
                     clause.values.as_ref().map(|values| this.fields(values)).transpose()
                 })?;
                 let (name, body) =
-                    (clause.variable_name.clone(), self.enclosed("do", &clause.body.list, "done")?);
+                    (clause.variable_name.as_str().into(), self.enclosed("do", &clause.body.list, "done")?);
                 Statement::For { name, values, token, lines: (lines.0, lines.0), body }
             }
             Compound::WhileClause(clause) | Compound::UntilClause(clause) => {
@@ -399,9 +399,9 @@ impl Lowering {
     fn assignment(&mut self, assignment: &ast::Assignment) -> Parsed<Assignment> {
         self.operator(&format!("{}{}", assignment.name, if assignment.append { "+=" } else { "=" }));
         let (name, index) = match &assignment.name {
-            ast::AssignmentName::VariableName(name) => (name.clone(), None),
+            ast::AssignmentName::VariableName(name) => (name.as_str().into(), None),
             ast::AssignmentName::ArrayElementName(name, index) => {
-                (name.clone(), Some(self.arithmetic(index)?))
+                (name.as_str().into(), Some(self.arithmetic(index)?))
             }
         };
         let value = match &assignment.value {

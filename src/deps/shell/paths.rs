@@ -1,19 +1,19 @@
 //! From the paths in a script to the files of the workspace, through folders, mounts and copies.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::Machine;
 use super::disk::Copy;
-
-use super::symbols::{self, COMPUTED, HOST, Text, WORD, WORKSPACE, bare, is_symbol};
+use super::symbols::{self, COMPUTED, HOST, Text, WORD, WORKSPACE, is_number, is_symbol};
+use super::views::{Answer, Kept, Question};
 use crate::deps::found::NoteKind;
-use crate::deps::mentions;
 use crate::tree::{Kind, Node, path};
 
 /// Why a path is looked up, which decides how far a hole in it widens and how a file there counts.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Usage {
     /// It is run or sourced.
     Executed,
@@ -29,28 +29,6 @@ pub(super) enum Usage {
     Environment,
     /// Only its existence is asked. It counts by content unless something else makes it count.
     Tested,
-}
-
-/// Where paths can lead from one folder, with these mounts and this many copies.
-pub(super) struct View {
-    folder: Text,
-    mounts: std::rc::Rc<[(String, String)]>,
-    copies: usize,
-    /// The workspace's folders that it may be, unless it could be anywhere.
-    folders: Option<Vec<Arc<Node>>>,
-    /// The first names of the copies below it.
-    copied: Vec<String>,
-    /// The first names of the absolute paths that lead into the workspace.
-    tops: Vec<String>,
-    /// For each text that has been counted from here, a bit for each usage.
-    counted: FxHashMap<Box<str>, Counted>,
-}
-
-#[derive(Clone, Copy, Default)]
-struct Counted {
-    as_path: u8,
-    named_something: u8,
-    as_argument: u8,
 }
 
 /// An absolute path as one from the workspace, if it lies there.
@@ -111,6 +89,7 @@ impl Machine<'_> {
             let mounted = self
                 .process
                 .mounts
+                .list
                 .iter()
                 .filter_map(|(inside, host)| Some((inside.len(), host, path::below(&absolute, inside)?)));
             let host =
@@ -133,6 +112,14 @@ impl Machine<'_> {
         paths
     }
 
+    /// As [`Machine::absolute`], from memory.
+    pub(super) fn places(&mut self, text: &Text) -> Rc<Kept<Answer>> {
+        self.ask(Question::Absolute, text, |this| Answer {
+            texts: this.absolute(text).into_iter().map(Text::from).collect(),
+            ..Answer::default()
+        })
+    }
+
     /// The current folder, if it is a known one of the workspace, and else the workspace.
     pub(super) fn home_folder(&mut self) -> Arc<str> {
         if &*self.state.folder == WORKSPACE {
@@ -145,7 +132,7 @@ impl Machine<'_> {
     }
 
     /// The workspace paths whose content an absolute path may have: itself, and what was copied there.
-    fn sources(&self, absolute: &str) -> Vec<String> {
+    pub(super) fn sources(&self, absolute: &str) -> Vec<String> {
         let mut sources = Vec::new();
         match inside(absolute) {
             Some(inside) => sources.push(inside.to_owned()),
@@ -170,12 +157,12 @@ impl Machine<'_> {
     }
 
     /// What a workspace path may be. A leading slash marks one that could start anywhere.
-    fn nodes_at(&mut self, source: &str, usage: Usage) -> Vec<Arc<Node>> {
+    pub(super) fn nodes_at(&mut self, source: &str, usage: Usage) -> Vec<Arc<Node>> {
         if symbols::is_plain(source) {
             return self.found.find(self.analyzer.tree, source).into_iter().cloned().collect();
         }
         let symbols = &self.memory.symbols;
-        let vague = tidy(&source.replace(|char| symbols.is_number(char), &WORD.to_string()));
+        let vague = tidy(&source.replace(is_number, &WORD.to_string()));
         let (anywhere, vague) = vague.strip_prefix('/').map_or((false, &*vague), |rest| (true, rest));
         let within_name = vague.replace(HOST, &WORD.to_string());
         // A name that a host supplies is tested for where it stands, not in every folder below.
@@ -220,109 +207,8 @@ impl Machine<'_> {
         }
     }
 
-    /// Whether a text is sure to name nothing in the workspace. Most arguments and variables do not, and
-    /// their first name is enough to tell.
-    fn leads_nowhere(&mut self, text: &str) -> bool {
-        let view = self.current_view();
-        let view = &self.disk.views[view];
-        let (absolute, rest) = text.strip_prefix('/').map_or((false, text), |rest| (true, rest));
-        let first = &rest[..rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())];
-        let known = &first[..first.bytes().position(|byte| !byte.is_ascii()).unwrap_or(first.len())];
-        let is_number = known.is_empty() && first.starts_with(|char| self.memory.symbols.is_number(char));
-        let could_be = |name: &str| match known.len() == first.len() {
-            true => name == first,
-            false => {
-                name.starts_with(known)
-                    && (!is_number || name.starts_with(|char: char| char.is_ascii_digit()))
-            }
-        };
-        if matches!(first, "" | "." | "..") || (known.is_empty() && !is_number) {
-            return false;
-        }
-        if absolute {
-            return !view.tops.iter().any(|top| could_be(top) || !top.is_ascii());
-        }
-        let Some(folders) = &view.folders else { return false };
-        let holds = |folder: &Arc<Node>| {
-            let children = self.analyzer.tree.children(folder);
-            if known.len() == first.len() {
-                children.contains_key(first)
-            } else {
-                children.keys().any(|name| could_be(name))
-            }
-        };
-        if view.copied.iter().any(|name| could_be(name) || !name.is_ascii()) || folders.iter().any(holds) {
-            return false;
-        }
-        match known.len() == first.len() {
-            true => self.found.probes.ask_name(first),
-            false => folders.iter().for_each(|folder| self.found.probes.watch_start(&folder.path, known)),
-        }
-        true
-    }
-
-    fn current_view(&mut self) -> usize {
-        let is_current = |view: &View| {
-            view.copies == self.disk.copies.len()
-                && std::rc::Rc::ptr_eq(&view.mounts, &self.process.mounts)
-                && view.folder == self.state.folder
-        };
-        self.disk.views.iter().rposition(is_current).unwrap_or_else(|| {
-            let view = self.view();
-            self.disk.views.push(view);
-            self.disk.views.len() - 1
-        })
-    }
-
-    fn view(&mut self) -> View {
-        let top =
-            |absolute: &str| absolute.split('/').find(|name| !name.is_empty()).unwrap_or_default().to_owned();
-        let mounted =
-            self.process.mounts.iter().map(|(inside, _)| inside).chain(self.analyzer.assumed.mounts.iter());
-        let tops = mounted
-            .chain(self.disk.copies.iter().map(|copy| &copy.to).filter(|to| !to.starts_with(WORKSPACE)))
-            .map(|absolute| top(absolute))
-            .collect();
-        let (mut folders, mut copied) = (Some(Vec::new()), Vec::new());
-        for absolute in self.absolute(".") {
-            let here = tidy(&absolute);
-            copied.extend(self.disk.copies.iter().filter_map(|copy| path::below(&copy.to, &here)).map(top));
-            // A container's folder may lie above a mount.
-            let own = self.memory.symbols.options(&self.state.folder);
-            let is_below = |inside: &String| {
-                own.iter().any(|folder| {
-                    path::below(inside, folder.trim_end_matches('/')).is_some_and(|rest| !rest.is_empty())
-                })
-            };
-            let mut above = self
-                .process
-                .mounts
-                .iter()
-                .map(|(inside, _)| inside)
-                .chain(self.analyzer.assumed.mounts.iter())
-                .any(is_below);
-            for source in self.sources(&here) {
-                above |=
-                    source.contains([HOST, COMPUTED]) && !is_distinct(&source) || source.starts_with('/');
-                let nodes = if above { Vec::new() } else { self.nodes_at(&source, Usage::Searched) };
-                above |= nodes.iter().any(|node| node.kind != Kind::Folder);
-                folders.iter_mut().for_each(|folders| folders.extend_from_slice(&nodes));
-            }
-            folders = folders.filter(|_| !above);
-        }
-        View {
-            folder: self.state.folder.clone(),
-            mounts: self.process.mounts.clone(),
-            copies: self.disk.copies.len(),
-            folders,
-            copied,
-            tops,
-            counted: FxHashMap::default(),
-        }
-    }
-
     /// The files and folders that a text without choices may name.
-    pub(super) fn nodes(&mut self, text: &str, usage: Usage) -> Vec<Arc<Node>> {
+    pub(super) fn look_up(&mut self, text: &str, usage: Usage) -> Vec<Arc<Node>> {
         let mut nodes = Vec::new();
         if text.is_empty() || text.len() > 4096 || self.leads_nowhere(text) {
             return nodes;
@@ -332,60 +218,14 @@ impl Machine<'_> {
                 nodes.extend(self.nodes_at(&source, usage));
             }
         }
-        nodes.retain(|node| !self.analyzer.is_leftover(self.start, &node.path));
+        let mut seen = FxHashSet::default();
+        nodes.retain(|node| seen.insert(Arc::as_ptr(node)) && !self.is_leftover(node));
         nodes
     }
 
-    /// Counts whatever a text without choices names, and says whether it names anything.
-    pub(super) fn mention(&mut self, text: &str, usage: Usage) -> bool {
-        if text.is_empty() || self.leads_nowhere(text) {
-            return false;
-        }
-        let (view, bit) = (self.current_view(), 1 << usage as u8);
-        if let Some(counted) =
-            self.disk.views[view].counted.get(text).filter(|counted| counted.as_path & bit != 0)
-        {
-            return counted.named_something & bit != 0;
-        }
-        let nodes = self.nodes(text, usage);
-        nodes.iter().for_each(|node| self.count_node(node, text, usage));
-        let counted = self.disk.views[view].counted.entry(text.into()).or_default();
-        counted.as_path |= bit;
-        counted.named_something |= if nodes.is_empty() { 0 } else { bit };
-        !nodes.is_empty()
-    }
-
-    /// Counts what a field names, whole or in its words.
-    pub(super) fn argument(&mut self, field: &str, usage: Usage) {
-        if self.memory.symbols.has_choice(field) {
-            let (view, bit) = (self.current_view(), 1 << usage as u8);
-            let counted = self.disk.views[view].counted.entry(field.into()).or_default();
-            if counted.as_argument & bit != 0 {
-                return;
-            }
-            counted.as_argument |= bit;
-            return self
-                .versions(&bare(field).into())
-                .iter()
-                .for_each(|version| self.argument(version, usage));
-        }
-        let text = bare(field);
-        if !text.starts_with("--") {
-            self.mention(text, usage);
-            text.strip_prefix('-')
-                .and_then(|option| option.get(1..))
-                .map(|attached| self.mention(attached, usage));
-        }
-        if text.bytes().any(|byte| mentions::is_separator(byte.into())) {
-            let value = text.split_once('=').map(|(_, value)| value);
-            value.map(|value| self.mention(value, usage));
-            let inner = if usage == Usage::Environment { usage } else { Usage::Named };
-            for word in mentions::words(text).filter(|word| {
-                Some(*word) != value
-                    && (inner == Usage::Named || word.contains(['/', '.']) || !text.contains(' '))
-            }) {
-                self.mention(word, inner);
-            }
-        }
+    pub(super) fn is_leftover(&mut self, node: &Node) -> bool {
+        let may_be = self.analyzer.may_be_leftover(node);
+        self.views.special_cases += usize::from(may_be);
+        may_be && self.start.is_output(&node.path)
     }
 }

@@ -1,6 +1,6 @@
 //! Bash's patterns, against text that may have holes, and the expansions that are built on them.
 
-use super::symbols::{self, ROOT, Truth, WORD, is_symbol};
+use super::symbols::{self, ROOT, Truth, WORD, is_number, is_symbol};
 use super::syntax::Scope;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -133,7 +133,7 @@ impl Pattern {
     }
 
     /// Whether some filling of the holes matches. How many characters other text is depends on the locale.
-    fn possibly(&self, text: &str, is_number: &dyn Fn(char) -> bool) -> bool {
+    fn possibly(&self, text: &str) -> bool {
         let mut reached = vec![false; self.0.len() + 1];
         reached[0] = true;
         let spread = |reached: &mut [bool], passes: &dyn Fn(&Item) -> bool| {
@@ -163,16 +163,12 @@ impl Pattern {
         reached[self.0.len()]
     }
 
-    pub fn matches(&self, text: &str, is_number: &dyn Fn(char) -> bool) -> Truth {
+    pub fn matches(&self, text: &str) -> Truth {
         match self.surely(text) {
             true => Truth::Yes,
-            false if !text.is_ascii() && self.possibly(text, is_number) => Truth::Maybe,
+            false if !text.is_ascii() && self.possibly(text) => Truth::Maybe,
             false => Truth::No,
         }
-    }
-
-    fn test(&self, text: &str) -> Truth {
-        self.matches(text, &|_| false)
     }
 
     /// `${text#pattern}` and its kin, unless a hole leaves the cut in doubt.
@@ -184,7 +180,7 @@ impl Pattern {
         for at in cuts {
             let (kept, removed) =
                 if from_end { (&text[..at], &text[at..]) } else { (&text[at..], &text[..at]) };
-            match self.test(removed) {
+            match self.matches(removed) {
                 Truth::Yes => return Some(kept),
                 Truth::Maybe => return None,
                 // The cut could lie inside a hole, but then the hole on its own would have been a maybe.
@@ -263,7 +259,7 @@ mod tests {
             ("[[:digit:]]*", "4k", true),
         ];
         for (text, subject, expected) in cases {
-            assert_eq!(pattern(text).test(subject), expected.into(), "{text} {subject}");
+            assert_eq!(pattern(text).matches(subject), expected.into(), "{text} {subject}");
         }
     }
 
@@ -271,7 +267,7 @@ mod tests {
     fn a_hole_is_a_maybe_only_where_it_matters() {
         let subject = format!("h200_{HOST}.sh");
         assert_eq!(
-            ["h200_*", "b200*", "*7.sh"].map(|text| pattern(text).test(&subject)),
+            ["h200_*", "b200*", "*7.sh"].map(|text| pattern(text).matches(&subject)),
             [Truth::Yes, Truth::No, Truth::Maybe]
         );
         assert_eq!(pattern("_*").trim(&subject, true, true), Some("h200"));

@@ -11,11 +11,10 @@ use super::command::Lookup;
 use super::files::Target;
 use super::paths::Usage;
 use super::state::{Status, Variable};
-use super::symbols::{
-    self, COMPUTED, HOST, Join, OUTSIDE, Text, Truth, WORD, WORKSPACE, bare, hole, is_many,
-};
+use super::symbols::{self, COMPUTED, HOST, Join, OUTSIDE, Text, Truth, WORD, WORKSPACE, bare, hole};
+use super::views::{Answer, Question};
 use crate::deps::found::{How, NoteKind};
-use crate::deps::{mentions, python, recipe, unpinned};
+use crate::deps::{mentions, recipe, unpinned};
 use crate::tree::{Kind, Node, path};
 
 fn is_shell(name: &str) -> bool {
@@ -93,7 +92,7 @@ impl Machine<'_> {
                 || says_so() && self.interpreter(node).is_some_and(|name| is_shell(&name)))
     }
 
-    fn known_program(&mut self, name: &Text, arguments: &[Text]) {
+    pub(super) fn known_program(&mut self, name: &Text, arguments: &[Text]) {
         if let Some(what) = unpinned::of(name, arguments) {
             self.note(NoteKind::Unpinned, what);
         }
@@ -213,8 +212,7 @@ impl Machine<'_> {
             let unknown = hole(this.memory.symbols.derived(text));
             match name {
                 _ if resolves => {
-                    let nodes = this.nodes(text, Usage::Tested);
-                    nodes.iter().for_each(|node| this.count_node(node, text, Usage::Tested));
+                    let nodes = this.mention(text, Usage::Tested);
                     let found: Vec<Text> = nodes
                         .iter()
                         .map(|node| format!("{WORKSPACE}/{}", node.path).trim_end_matches('/').into())
@@ -242,12 +240,12 @@ impl Machine<'_> {
     fn change_files(&mut self, name: &str, arguments: &[Text]) -> Status {
         for path in operands(arguments).skip(usize::from(name.starts_with("ch"))) {
             // A file that is there must be in the scratch folder too, or the command would fail.
-            for version in self.versions(&bare(path).into()) {
+            for version in self.versions(&bare(path)) {
                 self.mention(&version, Usage::Tested);
             }
             let exists = name == "mkdir"
                 && self
-                    .versions(&bare(path).into())
+                    .versions(&bare(path))
                     .iter()
                     .all(|version| !self.nodes(version, Usage::Tested).is_empty());
             if name.starts_with("ch") {
@@ -279,9 +277,9 @@ impl Machine<'_> {
             self.unknown_program(&name.into(), arguments);
             return Status::UNKNOWN;
         };
-        let destinations = self.versions(&bare(to).into());
+        let destinations = self.versions(&bare(to));
         for source in sources {
-            for version in self.versions(&bare(source).into()) {
+            for version in self.versions(&bare(source)) {
                 let into = !(has_flag(arguments, 'T')
                     || version.ends_with("/.")
                     || name == "rsync" && version.ends_with('/'));
@@ -293,7 +291,7 @@ impl Machine<'_> {
                 self.write_file(source);
             }
             // A file that it lands on in a folder is replaced.
-            self.write_file(&format!("{}/{}", bare(to), path::name(bare(source))).into());
+            self.write_file(&format!("{}/{}", bare(to), path::name(&bare(source))).into());
         }
         let into_folder = destinations
             .iter()
@@ -330,7 +328,7 @@ impl Machine<'_> {
             }
         }
         if recursive && operands(files).count() <= usize::from(program.is_empty()) {
-            self.mention(".", Usage::Searched);
+            self.mention(&".".into(), Usage::Searched);
         }
         all.iter()
             .filter(|argument| argument.starts_with('-') && argument.contains(['/', '.']))
@@ -344,7 +342,8 @@ impl Machine<'_> {
             return self.printed(&input).join(Status::UNKNOWN);
         }
         // Whatever is made from the repository's own text could name any of its files.
-        let own_words = name == "expr" && self.memory.symbols.derived(&all.concat()) == COMPUTED;
+        let own_words = name == "expr"
+            && self.memory.symbols.derived(&all.iter().map(|word| &**word).collect::<String>()) == COMPUTED;
         let own_input = !input.is_empty() && self.memory.symbols.derived(&input) == COMPUTED;
         let counts = name == "wc" || name.ends_with("sum");
         self.print(&hole(if (own_words || own_input || made_from.contains(COMPUTED)) && !counts {
@@ -353,87 +352,6 @@ impl Machine<'_> {
             HOST
         }));
         Status::UNKNOWN
-    }
-
-    fn python_roots(&mut self, first: Option<Arc<str>>) -> Vec<Arc<str>> {
-        let mut roots = Vec::from_iter(first);
-        let slot = self.memory.slot("PYTHONPATH");
-        for value in self.memory.peek(&self.state, slot).items() {
-            for entry in self
-                .versions(value)
-                .iter()
-                .flat_map(|version| version.split(':').map(String::from).collect::<Vec<_>>())
-            {
-                roots.extend(
-                    self.nodes(&entry, Usage::Tested)
-                        .iter()
-                        .filter(|node| node.kind != Kind::File)
-                        .map(|node| node.path.clone()),
-                );
-            }
-        }
-        roots
-    }
-
-    pub(super) fn python_module(&mut self, module: &str) {
-        let here = self.home_folder();
-        let roots = self.python_roots(Some(here.clone()));
-        let module = self.memory.symbols.spell(module).into_owned();
-        self.found.request_module(module, roots, here);
-    }
-
-    fn python(&mut self, arguments: &[Text]) {
-        let at = arguments.iter().position(|argument| {
-            matches!(&**argument, "-m" | "-c") || !argument.starts_with('-') || &**argument == "-"
-        });
-        let (_, rest) = split_options(arguments, "WXmc");
-        let mode = at.map(|at| &*arguments[at]).filter(|mode| matches!(*mode, "-m" | "-c"));
-        let (subject, rest) = match (mode, at) {
-            (Some(_), Some(at)) => (arguments.get(at + 1), arguments.get(at + 2..).unwrap_or_default()),
-            _ => (rest.first().filter(|script| &***script != "-"), rest.get(1..).unwrap_or_default()),
-        };
-        match (mode, subject) {
-            (Some("-m"), Some(module)) => {
-                self.versions(&bare(module).into()).iter().for_each(|module| self.python_module(module));
-                return self.known_program(&format!("python -m {module}").into(), rest);
-            }
-            (Some(_), Some(code)) => self.python_code(code),
-            (None, Some(script)) => {
-                let script = self.memory.symbols.any_field(script);
-                for target in self.targets(&script, true) {
-                    if let Target::File { node, altered, .. } = target {
-                        let roots = self.python_roots(Some(path::parent(&node.path).into()));
-                        self.request(&node, How::Python(roots));
-                        altered.then(|| self.request(&node, How::Bytes));
-                    }
-                }
-                self.argument(&script, Usage::Environment);
-            }
-            _ => self.python_code(&self.process.input.clone()),
-        }
-        if subject.is_some() {
-            self.scan(&self.process.input.clone());
-        }
-        self.pass_arguments(rest, true);
-        self.scan_environment();
-        self.state.status = self.outside_effects();
-    }
-
-    fn python_code(&mut self, code: &Text) {
-        for version in self.versions(code) {
-            let Some(parsed) = self.analyzer.inline_python(&version) else {
-                self.scan(&version);
-                python::guess_imports(&version).for_each(|module| self.python_module(module));
-                continue;
-            };
-            parsed.modules().for_each(|module| self.python_module(&module));
-            for literal in &parsed.literals {
-                self.argument(
-                    literal,
-                    if literal.contains(char::is_alphanumeric) { Usage::Argument } else { Usage::Named },
-                );
-            }
-        }
     }
 
     /// A program that is not modelled.
@@ -453,43 +371,57 @@ impl Machine<'_> {
         self.pass_arguments(&arguments[..wrapped.unwrap_or(arguments.len())], false);
         self.scan_code(&self.process.input.clone());
         self.scan_environment();
-        for root in self.python_roots(None) {
-            self.mention(&format!("{WORKSPACE}/{root}"), Usage::Argument);
-        }
+        self.take_import_folders();
         if let Some(code) = self.analyzer.assumed.calls.get(&**name) {
-            self.maybe(|this| this.shell_of_code(&super::literal(code).as_ref().into(), &[], false));
+            self.maybe(|this| this.shell_of_code(&super::literal(code).into(), &[], false));
         }
         self.state.status = self.outside_effects();
     }
 
     /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
-    fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
+    pub(super) fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
         for (index, argument) in arguments.iter().enumerate() {
-            let any = if is_many(argument) { bare(argument).into() } else { argument.clone() };
-            self.may_make(&any);
-            for version in self.versions(&any) {
-                if index > 0 && mentions::is_module(&arguments[index - 1], &version) {
-                    self.python_module(&version);
+            self.disk.given.insert(argument.clone());
+            if index > 0 && &*arguments[index - 1] == "-m" {
+                for module in
+                    self.versions(&bare(argument)).iter().filter(|word| mentions::is_module("-m", word))
+                {
+                    self.python_module(module);
                 }
-                let mut special = false;
-                for word in mentions::file_words(&version) {
-                    let (file, selector) = recipe::split(word);
-                    for node in
-                        self.nodes(file, Usage::Argument).into_iter().filter(|node| node.kind == Kind::File)
-                    {
-                        if recipe::is_yaml(&node.path) {
-                            special |= selector.is_some() || word == &*version;
-                            self.pass_recipe(&node, selector, followed);
-                        } else if self.is_shell_script(&node) {
-                            self.run_blindly(&node, &file.into());
-                        }
+            }
+            let runnable = self.ask(Question::Passed, argument, |this| this.count_passed(argument));
+            for (node, word) in runnable.nodes.iter().zip(&runnable.texts) {
+                match recipe::split(word) {
+                    (_, selector) if recipe::is_yaml(&node.path) => {
+                        self.pass_recipe(node, selector, followed)
                     }
-                }
-                if !special {
-                    self.argument(&version, Usage::Argument);
+                    (file, _) => self.run_blindly(node, &file.into()),
                 }
             }
         }
+    }
+
+    /// Gives the recipes and scripts that an argument names, each with the word that does. All else just counts.
+    fn count_passed(&mut self, argument: &Text) -> Answer {
+        let mut runnable = Answer::default();
+        for version in self.versions(&bare(argument)) {
+            let mut is_recipe = false;
+            for word in mentions::file_words(&version) {
+                let (file, selector) = recipe::split(word);
+                for node in self.look_up(file, Usage::Argument) {
+                    let is_yaml = node.kind == Kind::File && recipe::is_yaml(&node.path);
+                    is_recipe |= is_yaml && (selector.is_some() || word == &*version);
+                    if is_yaml || self.is_shell_script(&node) {
+                        runnable.nodes.push(node);
+                        runnable.texts.push(word.into());
+                    }
+                }
+            }
+            if !is_recipe {
+                self.argument(&version, Usage::Argument);
+            }
+        }
+        runnable
     }
 
     /// A program is given a YAML file, and may run the commands in it, with the variables that it sets.
@@ -506,10 +438,10 @@ impl Machine<'_> {
         for command in &recipe.commands {
             let run = |this: &mut Self| {
                 for (name, value) in &recipe.env {
-                    let slot = this.memory.slot(name);
+                    let slot = this.memory.slot(&name.as_str().into());
                     let old = this.memory.get(&this.state, slot);
                     let either = this.memory.join_variables(
-                        &Variable::exported(super::literal(value).as_ref().into()),
+                        &Variable::exported(super::literal(value).into()),
                         &old,
                         Join::Arms,
                     );
@@ -529,9 +461,7 @@ impl Machine<'_> {
                 }
                 let lone = !command.contains(char::is_whitespace);
                 this.shell_of_code(
-                    &super::literal(&if lone { format!("bash {command}") } else { command.clone() })
-                        .as_ref()
-                        .into(),
+                    &super::literal(&if lone { format!("bash {command}") } else { command.clone() }).into(),
                     &[],
                     false,
                 );

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::builtins::split_options;
 use super::files::Target;
 use super::paths::Usage;
-use super::state::{Options, Origin, Status};
+use super::state::{Definitions, Options, Origin, Status};
 use super::symbols::{self, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
 use super::syntax::Script;
 use super::{Machine, Shell, parse};
@@ -78,7 +78,7 @@ impl Machine<'_> {
         let executable = self.found.keep(self.analyzer.tree, node).is_some_and(|content| content.executable);
         let origin = Rc::new(Origin { file: Some(node.clone()), name: name.clone() });
         let in_string = std::mem::take(&mut self.widening.in_string);
-        self.trace.enter(Section::Script, &node.path, None, executable);
+        self.trace.enter(Section::Script, (*node.path).into(), None, executable);
         self.trace.push(script.header);
         self.in_frame(&origin, None, |this| this.run_script(&script));
         self.trace.leave();
@@ -128,7 +128,7 @@ impl Machine<'_> {
             followed &= script.is_some() && !hides_code;
             let Some(script) = script else { return this.scan_code(code) };
             for symbol in code.matches(symbols::is_symbol).filter(|_| hides_code) {
-                this.scan_code(symbol);
+                this.scan_code(&symbol.into());
             }
             this.widening.in_string += 1;
             this.run_script(&script);
@@ -145,7 +145,7 @@ impl Machine<'_> {
                 && self.memory.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
         }) {
             self.found.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
-            code = super::literal(stand_in).as_ref().into();
+            code = super::literal(stand_in).into();
         }
         let before = self.state.clone();
         if !self.run_code(&code) {
@@ -156,7 +156,7 @@ impl Machine<'_> {
     }
 
     pub(super) fn run_trap(&mut self, code: &Text) {
-        if self.process.frames.is_empty() {
+        if self.frames().is_empty() {
             let origin = Rc::new(Origin { file: None, name: self.process.name.clone() });
             return self.in_frame(&origin, None, |this| this.run_trap(code));
         }
@@ -172,9 +172,9 @@ impl Machine<'_> {
             this.run_trap(code);
             this.guesses -= 1;
             if this.state.live {
-                this.memory.restless.extend(this.state.changed_since(&before));
+                this.memory.restless.extend(this.state.variables.changed_since(&before.variables));
             }
-            this.state.traps.clear();
+            this.state.clear_traps();
         });
         self.may_abort();
     }
@@ -191,19 +191,18 @@ impl Machine<'_> {
         self.spawn(|this| {
             let tainted = this.state.options.tainted;
             (this.process.name, this.process.guesses_at_start) = (name.clone(), this.guesses);
-            this.process.frames.clear();
-            this.state.hidden.clear();
+            (this.process.first_frame, this.state.hidden) = (this.frames.len(), Rc::default());
             (this.state.arguments, this.state.status) = (arguments.into(), Status::Code(0));
             this.state.options = Options { odd_tests: posix, ..Options::default() };
-            let exported = this.widening.exports_functions;
-            let functions = Rc::make_mut(&mut this.state.functions);
-            functions.retain(|_, _| exported && !tainted);
-            functions
-                .values_mut()
-                .for_each(|definitions| *definitions = definitions.iter().cloned().chain([None]).collect());
-            let startup = this.memory.slot("BASH_ENV");
-            if this.memory.stored(&this.state, startup).set != Truth::No {
-                let path = this.variable("BASH_ENV").value.items().to_vec();
+            let exported = (this.widening.exports_functions && !tainted).then_some(&*this.state.functions);
+            let inherit = |(name, all): (&Text, &Definitions)| {
+                (name.clone(), all.iter().cloned().chain([None]).collect())
+            };
+            this.state.functions = Rc::new(exported.into_iter().flatten().map(inherit).collect());
+            let startup = Text::from("BASH_ENV");
+            let slot = this.memory.slot(&startup);
+            if this.memory.stored(&this.state, slot).set != Truth::No {
+                let path = this.variable(&startup).value.items().to_vec();
                 this.in_frame(&Rc::new(Origin { file: None, name: "".into() }), None, |this| {
                     _ = this.source(&path)
                 });
@@ -218,11 +217,10 @@ impl Machine<'_> {
     }
 
     fn shell_with(&mut self, options: &[Text], posix: bool, code: &Text, arguments: &[Text]) {
-        let (name, arguments) = arguments
-            .split_first()
-            .map_or(("bash".into(), arguments), |(name, rest)| (bare(name).into(), rest));
+        let (name, arguments) =
+            arguments.split_first().map_or(("bash".into(), arguments), |(name, rest)| (bare(name), rest));
         // Its commands have no lines of their own, so messages name the line that starts it.
-        let file = self.process.frames.last().and_then(|frame| frame.origin.file.clone());
+        let file = self.frames().last().and_then(|frame| frame.origin.file.clone());
         self.new_shell(&name, arguments, posix, |this| {
             this.apply_options(options);
             this.in_frame(&Rc::new(Origin { file, name: "".into() }), None, |this| {
@@ -263,9 +261,7 @@ impl Machine<'_> {
             Some((first, _)) if is_many(first) && operands.len() > 1 => {
                 self.unknown_program(&hole(HOST), operands)
             }
-            Some((code, arguments)) if has('c') => {
-                self.shell_with(options, posix, &bare(code).into(), arguments)
-            }
+            Some((code, arguments)) if has('c') => self.shell_with(options, posix, &bare(code), arguments),
             Some((path, arguments)) if !has('s') && &**path != "-" => {
                 let path = self.memory.symbols.any_field(path);
                 let targets = self.targets(&path, true);

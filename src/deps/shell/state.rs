@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::symbols::{COMPUTED, HOST, Join, OUTSIDE, Sources, Symbols, Text, Truth, WORD, WORKSPACE, hole};
+use super::symbols::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, WORKSPACE, hole};
 use super::syntax::{Function, Token};
 use crate::config::settings::List;
 use crate::tree::Node;
@@ -127,6 +127,20 @@ pub struct Options {
     pub tainted: bool,
 }
 
+impl Options {
+    fn join(self, other: Self) -> Self {
+        Self {
+            errexit: self.errexit || other.errexit,
+            nounset: self.nounset || other.nounset,
+            pipefail: self.pipefail || other.pipefail,
+            allexport: self.allexport || other.allexport,
+            odd_globs: self.odd_globs || other.odd_globs,
+            odd_tests: self.odd_tests || other.odd_tests,
+            tainted: self.tainted || other.tainted,
+        }
+    }
+}
+
 /// A variable that a local one hides.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Hidden {
@@ -136,16 +150,53 @@ pub struct Hidden {
     pub maybe: bool,
 }
 
+/// For each name's slot, its variable in [`Memory`]; zero if nothing has set it. Rows compare at a stroke.
+#[derive(Debug, Clone, Default)]
+pub struct Slots(Rc<Vec<[u32; ROW]>>);
+
+const ROW: usize = 16;
+
+impl Slots {
+    pub fn id(&self, slot: usize) -> u32 {
+        self.0.get(slot / ROW).map_or(0, |row| row[slot % ROW])
+    }
+
+    fn point(&mut self, slot: usize, id: u32) {
+        let rows = Rc::make_mut(&mut self.0);
+        if rows.len() <= slot / ROW {
+            rows.resize(slot / ROW + 1, [0; ROW]);
+        }
+        rows[slot / ROW][slot % ROW] = id;
+    }
+
+    /// The slots that something has set.
+    pub fn used(&self) -> Vec<usize> {
+        self.changed_since(&Self::default())
+    }
+
+    /// The slots whose variables differ from those of an earlier state.
+    pub fn changed_since(&self, earlier: &Self) -> Vec<usize> {
+        let mut changed = Vec::new();
+        let rows = if Rc::ptr_eq(&self.0, &earlier.0) { 0 } else { self.0.len().max(earlier.0.len()) };
+        for row in 0..rows {
+            let [now, then] = [self, earlier].map(|slots| slots.0.get(row).unwrap_or(&[0; ROW]));
+            if (0..ROW).fold(0, |differs, at| differs | now[at] ^ then[at]) != 0 {
+                changed.extend((0..ROW).filter(|&at| now[at] != then[at]).map(|at| row * ROW + at));
+            }
+        }
+        changed
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct State {
     /// False where no path leads, as after `exit`.
     pub live: bool,
-    /// For each name's slot, its variable in [`Memory`]; zero if nothing has set it.
-    variables: Rc<Vec<u32>>,
+    pub variables: Slots,
     /// Variables older than this may have been changed by code that was not followed.
     doubted_below: u32,
-    pub hidden: Vec<Hidden>,
-    pub functions: Rc<FxHashMap<Arc<str>, Definitions>>,
+    pub hidden: Rc<Vec<Hidden>>,
+    pub functions: Rc<FxHashMap<Text, Definitions>>,
     pub arguments: Rc<[Text]>,
     pub folder: Text,
     pub status: Status,
@@ -153,23 +204,23 @@ pub struct State {
     pub output: Text,
     pub options: Options,
     /// The code of every trap that may be set.
-    pub traps: Vec<Text>,
+    pub traps: Rc<Vec<Text>>,
 }
 
 impl Default for State {
     fn default() -> Self {
         Self {
             live: true,
-            variables: Rc::default(),
+            variables: Slots::default(),
             doubted_below: 0,
-            hidden: Vec::new(),
+            hidden: Rc::default(),
             functions: Rc::default(),
             arguments: Rc::new([]),
             folder: WORKSPACE.into(),
             status: Status::Code(0),
             output: "".into(),
             options: Options::default(),
-            traps: Vec::new(),
+            traps: Rc::default(),
         }
     }
 }
@@ -183,27 +234,8 @@ impl State {
         Self { status, ..self.clone() }
     }
 
-    pub fn slots(&self) -> usize {
-        self.variables.len()
-    }
-
-    pub fn id(&self, slot: usize) -> u32 {
-        self.variables.get(slot).copied().unwrap_or(0)
-    }
-
-    fn point(&mut self, slot: usize, id: u32) {
-        let variables = Rc::make_mut(&mut self.variables);
-        if variables.len() <= slot {
-            variables.resize(slot + 1, 0);
-        }
-        variables[slot] = id;
-    }
-
-    /// The slots whose variables differ from those of an earlier state.
-    pub fn changed_since(&self, earlier: &Self) -> Vec<usize> {
-        (0..self.variables.len().max(earlier.variables.len()))
-            .filter(|&slot| self.id(slot) != earlier.id(slot))
-            .collect()
+    fn id(&self, slot: usize) -> u32 {
+        self.variables.id(slot)
     }
 
     /// From here on no variable is ever certain again.
@@ -211,131 +243,154 @@ impl State {
         self.doubted_below = u32::MAX;
     }
 
+    pub fn clear_traps(&mut self) {
+        if !self.traps.is_empty() {
+            self.traps = Rc::default();
+        }
+    }
+
     pub fn clear_variables(&mut self) {
-        (self.variables, self.doubted_below) = (Rc::default(), 0);
+        (self.variables, self.doubted_below) = (Slots::default(), 0);
     }
 }
 
-/// What bash, a host, a container's image or Slurm sets. Everything else that nothing sets is unset.
-const HOST_WORDS: &[&str] = &[
-    "USER", "LOGNAME", "HOSTNAME", "UID", "EUID", "PPID", "BASHPID", "SHLVL", "OSTYPE", "HOSTTYPE",
-    "MACHTYPE", "OPTIND", "GROUPS",
-];
-const HOST_TEXTS: &[&str] = &[
-    "PATH",
-    "SHELL",
-    "TERM",
-    "LANG",
-    "LC_ALL",
-    "LD_LIBRARY_PATH",
-    "PYTHONPATH",
-    "COLUMNS",
-    "LINES",
-    "PS4",
-    "BASH",
-    "SHELLOPTS",
-    "BASHOPTS",
-    "CUDA_VISIBLE_DEVICES",
-    "ROCR_VISIBLE_DEVICES",
-    "HIP_VISIBLE_DEVICES",
-    "GPU_DEVICE_ORDINAL",
-    "RUNNER_NAME",
-];
 /// These change by themselves, whatever was assigned.
-const RESTLESS: &[&str] = &["RANDOM", "SRANDOM", "SECONDS", "EPOCHSECONDS", "EPOCHREALTIME"];
+fn is_restless(name: &str) -> bool {
+    matches!(name, "RANDOM" | "SRANDOM" | "SECONDS" | "EPOCHSECONDS" | "EPOCHREALTIME")
+}
+
+/// The slots of the variables that evaluation itself reads often.
+const IFS: usize = 0;
+const PYTHONPATH: usize = 1;
 
 pub struct Memory<'a> {
     pub symbols: Symbols,
-    slots: FxHashMap<Rc<str>, usize>,
-    pub names: Vec<Rc<str>>,
-    /// Each variable, and the index of the parameter that it is.
-    variables: Vec<(Variable, Option<usize>)>,
-    /// The parameters that have been read.
-    pub read: Vec<bool>,
+    slots: FxHashMap<Text, usize>,
+    /// Each slot's name, and its variable while nothing has set it.
+    names: Vec<(Text, Option<Variable>)>,
+    variables: Vec<Variable>,
+    /// One variable, and whether it has been read.
+    watched: (u32, bool),
     /// Slots that a trap may assign at any moment.
     pub restless: Vec<usize>,
     host_env: &'a List,
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(host_env: &'a List) -> Self {
-        let variables = vec![(Variable::unset(), None)];
-        let slots = FxHashMap::with_capacity_and_hasher(256, Default::default());
-        Self {
-            symbols: Symbols::default(),
-            slots,
-            names: Vec::new(),
-            variables,
-            read: Vec::new(),
+    pub fn new(host_env: &'a List, symbols: Symbols) -> Self {
+        let mut memory = Self {
+            symbols,
+            slots: FxHashMap::with_capacity_and_hasher(400, Default::default()),
+            names: Vec::with_capacity(400),
+            variables: Vec::with_capacity(1024),
+            watched: (u32::MAX, false),
             restless: Vec::new(),
             host_env,
-        }
+        };
+        memory.variables.push(Variable::unset());
+        assert_eq!(["IFS", "PYTHONPATH"].map(|name| memory.slot(&name.into())), [IFS, PYTHONPATH]);
+        memory
     }
 
-    pub fn slot(&mut self, name: &str) -> usize {
+    pub fn slot(&mut self, name: &Text) -> usize {
         if let Some(&slot) = self.slots.get(name) {
             return slot;
         }
-        let (name, slot): (Rc<str>, _) = (name.into(), self.names.len());
-        self.restless.extend(RESTLESS.contains(&&*name).then_some(slot));
+        let slot = self.names.len();
+        self.restless.extend(is_restless(name).then_some(slot));
         self.slots.insert(name.clone(), slot);
-        self.names.push(name);
+        self.names.push((name.clone(), None));
         slot
     }
 
-    /// Sets the job's next parameter.
-    pub fn import(&mut self, state: &mut State, name: &str, value: &str) {
-        let index = self.read.len();
-        let value = super::literal(value);
-        let mut text = String::with_capacity(value.len());
-        for piece in pieces(&value) {
-            match piece {
-                (_, Some(number)) if index < Sources::BITS as usize => {
-                    text += &self.symbols.number(number, 1 << index)
-                }
-                (piece, _) => text += piece,
-            }
+    pub fn name(&self, slot: usize) -> &Text {
+        &self.names[slot].0
+    }
+
+    /// Notes whether the variable that this slot holds now is ever read.
+    pub fn watch(&mut self, state: &State, slot: usize) {
+        self.watched = (state.id(slot), false);
+    }
+
+    pub fn has_read_watched(&self) -> bool {
+        self.watched.1
+    }
+
+    /// `IFS`, unless nothing has set it.
+    pub fn separators(&mut self, state: &State) -> Option<Text> {
+        match self.stored(state, IFS).set {
+            Truth::No => None,
+            Truth::Maybe => Some(hole(COMPUTED)),
+            Truth::Yes => Some(self.get(state, IFS).value.items().first().cloned().unwrap_or_default()),
         }
-        let text = text.into();
-        self.import_hidden(state, name, text);
     }
 
-    /// As [`Memory::import`], for a value that may have holes.
-    pub fn import_hidden(&mut self, state: &mut State, name: &str, text: Text) {
-        let slot = self.slot(name);
-        state.point(slot, self.variables.len() as u32);
-        self.variables.push((Variable::exported(text), Some(self.read.len())));
-        self.read.push(false);
+    pub fn python_path(&mut self, state: &State) -> Text {
+        match self.peek(state, PYTHONPATH) {
+            Value::Scalar(text) => text,
+            Value::Array(items) => self.symbols.one_of(items.iter().cloned()),
+        }
     }
 
+    fn initial(&mut self, slot: usize) -> Variable {
+        if let Some(known) = &self.names[slot].1 {
+            return known.clone();
+        }
+        let mut variable = self.untouched(&self.names[slot].0);
+        if let (Truth::Maybe, Value::Scalar(text)) = (variable.set, &variable.value)
+            && self.symbols.is_empty(text) == Truth::No
+        {
+            variable.value = Value::Scalar(self.symbols.one_of([text.clone(), "".into()]));
+        }
+        self.names[slot].1.insert(variable).clone()
+    }
+
+    /// What bash, a host, a container's image or Slurm sets. Everything else that nothing sets is unset.
     fn untouched(&self, name: &str) -> Variable {
         match name {
             "IFS" => Variable::of(" \t\n".into()),
             "HOME" => Variable::exported(OUTSIDE.into()),
             "TMPDIR" => Variable { set: Truth::Maybe, ..Variable::of(OUTSIDE.into()) },
             "OLDPWD" | "_" | "DIRSTACK" => Variable::of_host(hole(COMPUTED)),
-            _ if HOST_WORDS.contains(&name) => Variable::of_host(hole(WORD)),
-            _ if HOST_TEXTS.contains(&name)
-                || name.starts_with("SLURM")
+            "USER" | "LOGNAME" | "HOSTNAME" | "UID" | "EUID" | "PPID" | "BASHPID" | "SHLVL" | "OSTYPE"
+            | "HOSTTYPE" | "MACHTYPE" | "OPTIND" | "GROUPS" => Variable::of_host(hole(WORD)),
+            "PATH"
+            | "SHELL"
+            | "TERM"
+            | "LANG"
+            | "LC_ALL"
+            | "LD_LIBRARY_PATH"
+            | "PYTHONPATH"
+            | "COLUMNS"
+            | "LINES"
+            | "PS4"
+            | "BASH"
+            | "SHELLOPTS"
+            | "BASHOPTS"
+            | "CUDA_VISIBLE_DEVICES"
+            | "ROCR_VISIBLE_DEVICES"
+            | "HIP_VISIBLE_DEVICES"
+            | "GPU_DEVICE_ORDINAL"
+            | "RUNNER_NAME" => Variable::of_host(hole(HOST)),
+            _ if name.starts_with("SLURM")
                 || (name.starts_with("BASH_") && name != "BASH_ENV")
                 || self.host_env.matches(name) =>
             {
                 Variable::of_host(hole(HOST))
             }
-            _ => Variable::unset(),
+            _ => self.variables[0].clone(),
         }
     }
 
     /// The variable as it was last set, without counting as a read of its value.
     pub fn stored(&self, state: &State, slot: usize) -> &Variable {
-        &self.variables[state.id(slot) as usize].0
+        &self.variables[state.id(slot) as usize]
     }
 
     /// A variable's attributes, for one that is about to be replaced.
-    pub fn attributes(&self, state: &State, slot: usize) -> Variable {
+    pub fn attributes(&mut self, state: &State, slot: usize) -> Variable {
         let id = state.id(slot);
-        let variable =
-            if id == 0 { self.untouched(&self.names[slot]) } else { self.stored(state, slot).clone() };
+        let variable = if id == 0 { self.initial(slot) } else { self.stored(state, slot).clone() };
         let exported =
             if id < state.doubted_below { variable.exported.join(Truth::Yes) } else { variable.exported };
         Variable { exported, ..variable }
@@ -351,19 +406,8 @@ impl<'a> Memory<'a> {
     }
 
     fn view(&mut self, id: u32, doubted_below: u32, slot: usize) -> Variable {
-        let (mut variable, parameter) = self.variables[id as usize].clone();
-        if let Some(index) = parameter {
-            self.read[index] = true;
-        }
-        if id == 0 {
-            variable = self.untouched(&self.names[slot]);
-            if variable.set == Truth::Maybe
-                && variable.value.items().iter().all(|text| self.symbols.is_empty(text) == Truth::No)
-            {
-                let either = self.symbols.one_of([variable.value.items()[0].clone(), "".into()]);
-                variable.value = Value::Scalar(either);
-            }
-        }
+        self.watched.1 |= id == self.watched.0;
+        let variable = if id == 0 { self.initial(slot) } else { self.variables[id as usize].clone() };
         if id >= doubted_below && !self.restless.contains(&slot) {
             return variable;
         }
@@ -377,8 +421,8 @@ impl<'a> Memory<'a> {
     }
 
     pub fn put(&mut self, state: &mut State, slot: usize, variable: Variable) {
-        state.point(slot, self.variables.len() as u32);
-        self.variables.push((variable, None));
+        state.variables.point(slot, self.variables.len() as u32);
+        self.variables.push(variable);
     }
 
     /// Every variable may now be anything, as well as what it was.
@@ -388,31 +432,32 @@ impl<'a> Memory<'a> {
 
     /// Starts a local variable, which keeps the old one's value until it is set.
     pub fn hide(&self, state: &mut State, slot: usize) {
-        state.hidden.push(Hidden { slot, id: state.id(slot), maybe: false });
+        let id = state.id(slot);
+        Rc::make_mut(&mut state.hidden).push(Hidden { slot, id, maybe: false });
     }
 
     /// Ends the local variables from index `from` on.
     pub fn reveal(&mut self, state: &mut State, from: usize) {
         while state.hidden.len() > from {
-            let Hidden { slot, id, maybe } = state.hidden.pop().expect("it is not empty");
+            let Hidden { slot, id, maybe } = Rc::make_mut(&mut state.hidden).pop().expect("it is not empty");
             if maybe {
                 let (inner, outer) = (self.get(state, slot), self.view(id, state.doubted_below, slot));
                 let either = self.join_variables(&outer, &inner, Join::Arms);
                 self.put(state, slot, either);
             } else {
-                state.point(slot, id);
+                state.variables.point(slot, id);
             }
         }
     }
 
     /// Leaves what a new process inherits.
     pub fn keep_exported(&mut self, state: &mut State) {
-        for slot in 0..state.variables.len() {
+        for slot in state.variables.used() {
             let (id, variable) = (state.id(slot), self.stored(state, slot));
             match (variable.exported, &variable.value) {
-                _ if id == 0 || id < state.doubted_below => {}
-                (Truth::No, _) | (_, Value::Array(_)) => state.point(slot, 0),
-                (Truth::Yes, _) if !variable.read_only && &*self.names[slot] != "IFS" => {}
+                _ if id < state.doubted_below => {}
+                (Truth::No, _) | (_, Value::Array(_)) => state.variables.point(slot, 0),
+                (Truth::Yes, _) if !variable.read_only && slot != IFS => {}
                 _ => {
                     let (given, missing) = (self.get(state, slot), self.view(0, 0, slot));
                     let either = self.join_variables(&given, &missing, Join::Arms);
@@ -455,104 +500,98 @@ impl<'a> Memory<'a> {
             *into = other;
             return true;
         }
-        let before = into.clone();
-        if !Rc::ptr_eq(&into.variables, &other.variables) {
-            for slot in into.changed_since(&other) {
-                let (ours, theirs) = (self.get(into, slot), self.get(&other, slot));
-                let either = self.join_variables(&ours, &theirs, how);
-                if either != ours {
-                    self.put(into, slot, either);
-                }
+        let slots = into.variables.changed_since(&other.variables);
+        self.join_live(into, &other, slots, how)
+    }
+
+    /// Joins a state in which a shell ends. Only a trap can still read its variables, and those that have not
+    /// changed since the `last` such state are covered already.
+    pub fn join_ending(&mut self, into: &mut State, other: &State, last: &mut State) {
+        if !into.live {
+            *into = other.clone();
+        } else if other.traps.is_empty() {
+            into.status = into.status.join(other.status);
+            into.output = self.symbols.join(&into.output, &other.output, Join::Arms);
+            return;
+        } else {
+            let since = if last.live && last.doubted_below == other.doubted_below { &*last } else { &*into };
+            let slots = other.variables.changed_since(&since.variables);
+            self.join_live(into, other, slots, Join::Arms);
+        }
+        *last = other.clone();
+    }
+
+    fn join_live(&mut self, into: &mut State, other: &State, slots: Vec<usize>, how: Join) -> bool {
+        // Doubt spreads with every round of a loop, but only matters once it covers a variable more.
+        let newly_doubted = into.doubted_below..other.doubted_below;
+        let mut changed = !newly_doubted.is_empty()
+            && into.variables.0.iter().flatten().chain([&0]).any(|id| newly_doubted.contains(id));
+        for slot in slots {
+            let (ours, theirs) = (self.get(into, slot), self.get(other, slot));
+            let either = self.join_variables(&ours, &theirs, how);
+            if either != ours {
+                self.put(into, slot, either);
+                changed = true;
             }
         }
-        // Doubt spreads with every round of a loop, but only matters once it covers a variable more.
-        let newly_doubted = |id: &u32| (into.doubted_below..other.doubted_below).contains(id);
-        let mut changed = newly_doubted(&0) || before.variables.iter().any(newly_doubted);
         into.doubted_below = into.doubted_below.max(other.doubted_below);
         if into.hidden != other.hidden {
-            let shared =
-                into.hidden.iter().zip(&other.hidden).take_while(|(ours, theirs)| ours == theirs).count();
-            into.hidden[shared..]
-                .iter_mut()
-                .for_each(|ours| ours.maybe |= !other.hidden[shared..].contains(ours));
-            for theirs in &other.hidden[shared..] {
-                if !into.hidden[shared..].iter().any(|ours| (ours.slot, ours.id) == (theirs.slot, theirs.id))
-                {
-                    into.hidden.push(Hidden { maybe: true, ..*theirs });
-                }
-            }
+            join_hidden(Rc::make_mut(&mut into.hidden), &other.hidden);
         }
         if !Rc::ptr_eq(&into.functions, &other.functions) {
-            changed |= join_functions(into, &other);
+            changed |= join_functions(into, other);
         }
         if !Rc::ptr_eq(&into.arguments, &other.arguments) {
-            into.arguments = self.symbols.join_fields(&into.arguments, &other.arguments, how).into();
+            let either = self.symbols.join_fields(&into.arguments, &other.arguments, how);
+            changed |= replace(&mut into.arguments, either.into());
         }
-        into.folder = self.symbols.join(&into.folder, &other.folder, how);
-        into.output = self.symbols.join(&into.output, &other.output, how);
+        for (ours, theirs) in [(&mut into.folder, &other.folder), (&mut into.output, &other.output)] {
+            let either = self.symbols.join(ours, theirs, how);
+            changed |= replace(ours, either);
+        }
+        for code in other.traps.iter() {
+            if !into.traps.contains(code) {
+                Rc::make_mut(&mut into.traps).push(code.clone());
+                changed = true;
+            }
+        }
+        changed |= matches!(into.status, Status::Code(_)) && into.status != other.status;
         into.status = into.status.join(other.status);
-        let (ours, theirs) = (&mut into.options, other.options);
-        ours.errexit |= theirs.errexit;
-        ours.nounset |= theirs.nounset;
-        ours.pipefail |= theirs.pipefail;
-        ours.allexport |= theirs.allexport;
-        ours.odd_globs |= theirs.odd_globs;
-        ours.odd_tests |= theirs.odd_tests;
-        ours.tainted |= theirs.tainted;
-        into.traps.extend(other.traps.into_iter().filter(|code| !before.traps.contains(code)));
-        changed
-            || !Rc::ptr_eq(&into.variables, &before.variables)
-            || (&into.arguments, &into.folder, &into.output)
-                != (&before.arguments, &before.folder, &before.output)
-            || (into.options, into.traps.len(), into.status.succeeded())
-                != (before.options, before.traps.len(), before.status.succeeded())
-            || matches!((before.status, into.status), (Status::Code(_), Status::Unknown(_)))
+        let options = into.options.join(other.options);
+        changed | replace(&mut into.options, options)
+    }
+}
+
+/// Says whether the value was another.
+fn replace<T: PartialEq>(place: &mut T, value: T) -> bool {
+    std::mem::replace(place, value) != *place
+}
+
+fn join_hidden(ours: &mut Vec<Hidden>, theirs: &[Hidden]) {
+    let shared = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
+    ours[shared..].iter_mut().for_each(|own| own.maybe |= !theirs[shared..].contains(own));
+    for other in &theirs[shared..] {
+        if !ours[shared..].iter().any(|own| (own.slot, own.id) == (other.slot, other.id)) {
+            ours.push(Hidden { maybe: true, ..*other });
+        }
     }
 }
 
 fn join_functions(into: &mut State, other: &State) -> bool {
-    let names: Vec<_> = into.functions.keys().chain(other.functions.keys()).cloned().collect();
-    let mut changed = false;
-    for name in names {
-        let of =
-            |state: &State| state.functions.get(&name).map_or(vec![None], |definitions| definitions.to_vec());
+    let mut grown = Vec::new();
+    let only_theirs = other.functions.keys().filter(|name| !into.functions.contains_key(name));
+    for name in into.functions.keys().chain(only_theirs) {
+        let [ours, theirs] =
+            [&*into, other].map(|state| state.functions.get(name).map_or(&[None][..], |all| all));
         let address = |definition: &Option<(Arc<Function>, _)>| {
             definition.as_ref().map(|(function, _)| Arc::as_ptr(function))
         };
-        let ours = of(into);
-        let extra: Vec<_> = of(other)
-            .into_iter()
-            .filter(|theirs| !ours.iter().any(|own| address(own) == address(theirs)))
-            .collect();
-        if !extra.is_empty() {
-            Rc::make_mut(&mut into.functions).insert(name.clone(), ours.into_iter().chain(extra).collect());
-            changed = true;
+        let extra = || theirs.iter().filter(|theirs| !ours.iter().any(|own| address(own) == address(theirs)));
+        if extra().next().is_some() {
+            grown.push((name.clone(), ours.iter().chain(extra()).cloned().collect()));
         }
     }
+    let changed = !grown.is_empty();
+    grown.into_iter().for_each(|(name, all)| _ = Rc::make_mut(&mut into.functions).insert(name, all));
     changed
-}
-
-/// Splits a parameter into text and the numbers that need not be looked at: the whole of it, or those that
-/// a name such as `model_tp8_conc4` holds after its first `_`.
-pub fn pieces(value: &str) -> impl Iterator<Item = (&str, Option<i64>)> {
-    let start = if plain_number(value).is_some() {
-        0
-    } else {
-        value.find('_').filter(|_| !value.contains('/')).unwrap_or(value.len())
-    };
-    let (name, mut rest) = value.split_at(start);
-    let runs = std::iter::from_fn(move || {
-        let digits = rest.bytes().next()?.is_ascii_digit();
-        let (run, after) = rest
-            .split_at(rest.bytes().position(|byte| byte.is_ascii_digit() != digits).unwrap_or(rest.len()));
-        rest = after;
-        Some((run, plain_number(run)))
-    });
-    [(name, None)].into_iter().chain(runs)
-}
-
-/// A number that prints as it was given, and is small enough that sums and products stay positive.
-fn plain_number(text: &str) -> Option<i64> {
-    let digits = (1..=6).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
-    (digits && (text == "0" || !text.starts_with('0'))).then(|| text.parse().ok()).flatten()
 }

@@ -6,14 +6,18 @@
 //!
 //! - A *hole* stands for unknown text. Its character says where the text comes from.
 //! - A *choice* stands for one of a few texts, as left by the arms of an unknown condition.
-//! - A *number* stands for a numeric parameter. It is known, but looking at it is recorded, so that jobs
-//!   which differ only in numbers that nothing looked at can share one analysis.
+//! - A *number* stands for a numeric parameter, or for arithmetic on some: see [`super::numbers`].
+//!
+//! Which character a choice or number gets depends on what the thread has evaluated before, so no result may.
 
 use std::borrow::Cow;
-use std::cell::{Cell, OnceCell};
-use std::rc::Rc;
+use std::cell::{OnceCell, RefCell};
 
-pub type Text = Rc<str>;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::numbers::{Number, Numbers};
+pub use super::text::Text;
 
 /// Text from outside the repository: a host's variable or a program's output.
 pub const HOST: char = '\u{10FF00}';
@@ -30,23 +34,50 @@ pub const WORKSPACE: &str = "/\u{10FF03}";
 /// Some absolute path outside the workspace.
 pub const OUTSIDE: &str = "/outside/\u{10FF02}";
 
-const FIRST_ENTRY: u32 = 0xF0000;
-const MOST_ENTRIES: usize = 0xFF00;
+const FIRST_CHOICE: u32 = 0xF0000;
+pub const FIRST_NUMBER: u32 = 0x100000;
+const MOST_CHOICES: usize = (FIRST_NUMBER - FIRST_CHOICE) as usize;
 /// More alternatives than this are not told apart.
 const MOST_OPTIONS: usize = 32;
 const LONGEST: usize = 64 << 10;
 
 pub fn is_symbol(char: char) -> bool {
-    char as u32 >= FIRST_ENTRY
+    char as u32 >= FIRST_CHOICE
+}
+
+pub fn is_choice(char: char) -> bool {
+    (FIRST_CHOICE..FIRST_NUMBER).contains(&(char as u32))
+}
+
+pub fn is_number(char: char) -> bool {
+    (FIRST_NUMBER..HOST as u32).contains(&(char as u32))
+}
+
+pub fn is_wild(char: char) -> bool {
+    matches!(char, '*' | '?' | '[' | ']' | '(')
 }
 
 pub fn is_plain(text: &str) -> bool {
     text.is_ascii() || !text.contains(is_symbol)
 }
 
+/// Whether a text has no symbols but numbers.
+pub fn is_known(text: &str) -> bool {
+    text.is_ascii() || text.chars().all(|char| !is_symbol(char) || is_number(char))
+}
+
+pub fn is_blank(char: char) -> bool {
+    matches!(char, ' ' | '\t' | '\n')
+}
+
 /// A field without its [`MANY`].
-pub fn bare(field: &str) -> &str {
-    field.strip_prefix(MANY).unwrap_or(field)
+pub fn bare(field: &Text) -> Text {
+    field.strip_prefix(MANY).map_or_else(|| field.clone(), Text::from)
+}
+
+/// A field that stands for any number of these.
+pub fn many(text: &str) -> Text {
+    [&*MANY.encode_utf8(&mut [0; 4]), text].concat().into()
 }
 
 pub fn is_many(field: &str) -> bool {
@@ -97,7 +128,7 @@ impl Truth {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Join {
     Arms,
     /// Between a loop's rounds: a value that covers the new one already stays as it is, so that the loop settles.
@@ -106,124 +137,106 @@ pub enum Join {
     Widen,
 }
 
-/// A bit for each parameter that a number follows from.
-pub type Sources = u128;
-
-enum Entry {
-    /// Its options, and the same with the choices inside them spelt out.
-    Choice(Vec<Text>, OnceCell<Option<Vec<Text>>>),
-    Number(i64, Sources),
+struct Choice {
+    symbol: Text,
+    /// Every character that it can hold, those of the choices inside it included.
+    chars: Vec<char>,
+    /// Its options with those choices spelt out, unless they are too many.
+    flat: OnceCell<Option<Vec<Text>>>,
 }
 
 #[derive(Default)]
 pub struct Symbols {
-    entries: Vec<Entry>,
-    /// The parameters whose values have been looked at.
-    looked_at: Cell<Sources>,
+    choices: IndexMap<Vec<Text>, Choice, FxBuildHasher>,
+    pub numbers: Numbers,
     /// Values that gave way to a hole. The files that they name must still count.
     pub forgotten: Vec<Text>,
+    versions: RefCell<FxHashMap<Text, Option<Vec<Text>>>>,
+    /// The result of each join, and what it forgot.
+    joins: FxHashMap<(Text, Text, Join), (Text, Vec<Text>)>,
+}
+
+/// The number that is the whole of `text`.
+pub fn as_number(text: &str) -> Option<Number> {
+    only_char(text).filter(|&char| is_number(char)).map(Number::Symbol)
 }
 
 impl Symbols {
-    fn add(&mut self, entry: Entry) -> char {
-        if self.entries.len() == MOST_ENTRIES {
-            return COMPUTED;
+    fn choose(&mut self, options: Vec<Text>) -> Text {
+        if let Some(choice) = self.choices.get(&options) {
+            return choice.symbol.clone();
         }
-        self.entries.push(entry);
-        char::from_u32(FIRST_ENTRY + self.entries.len() as u32 - 1).expect("plane 15 holds characters")
-    }
-
-    fn entry(&self, char: char) -> Option<&Entry> {
-        self.entries.get((char as u32).checked_sub(FIRST_ENTRY)? as usize)
-    }
-
-    pub fn number(&mut self, value: i64, sources: Sources) -> Text {
-        if sources == 0 { value.to_string().into() } else { hole(self.add(Entry::Number(value, sources))) }
-    }
-
-    /// The number that is the whole of `text`, without looking at it.
-    pub fn as_number(&self, text: &str) -> Option<(i64, Sources)> {
-        if let &Entry::Number(value, sources) = self.entry(only_char(text)?)? {
-            Some((value, sources))
-        } else {
-            None
+        let Some(symbol) =
+            char::from_u32(FIRST_CHOICE + self.choices.len() as u32).filter(|&char| is_choice(char))
+        else {
+            return hole(self.forget(options));
+        };
+        let (mut ascii, mut chars) = ([false; 128], Vec::new());
+        for char in options.iter().flat_map(|option| option.chars()) {
+            for &char in self.choice(char).map_or(&[char][..], |(_, inner)| &inner.chars) {
+                let is_new = match ascii.get_mut(char as usize) {
+                    Some(seen) => !std::mem::replace(seen, true),
+                    None => true,
+                };
+                chars.extend(is_new.then_some(char));
+            }
         }
+        chars.sort_unstable();
+        chars.dedup();
+        self.choices.insert(options, Choice { symbol: hole(symbol), chars, flat: OnceCell::new() });
+        hole(symbol)
     }
 
-    pub fn is_number(&self, char: char) -> bool {
-        matches!(self.entry(char), Some(Entry::Number(..)))
+    fn choice(&self, char: char) -> Option<(&Vec<Text>, &Choice)> {
+        self.choices.get_index((char as u32).checked_sub(FIRST_CHOICE)? as usize)
     }
 
-    pub fn look_at(&self, sources: Sources) {
-        self.looked_at.set(self.looked_at.get() | sources);
-    }
-
-    pub fn looked_at(&self) -> Sources {
-        self.looked_at.get()
+    pub fn is_full(&self) -> bool {
+        self.choices.len() == MOST_CHOICES || self.numbers.is_full()
     }
 
     /// The text, unless a loop has grown it past any real use.
-    pub fn bounded(&mut self, text: String) -> Text {
+    pub fn bounded(&mut self, text: Text) -> Text {
         if text.len() <= LONGEST {
-            return text.into();
+            return text;
         }
-        self.forgotten.push(text.into());
+        self.forgotten.push(text);
         hole(COMPUTED)
     }
 
     /// Writes the numbers out.
     pub fn spell<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if is_plain(text) {
+        if is_plain(text) || !text.contains(is_number) {
             return text.into();
         }
-        let mut spelt = String::new();
-        for char in text.chars() {
-            match self.entry(char) {
-                Some(&Entry::Number(value, sources)) => {
-                    self.look_at(sources);
-                    spelt += &value.to_string();
-                }
-                _ => spelt.push(char),
-            }
-        }
-        spelt.into()
+        let text = text.to_owned();
+        self.numbers.ask(move |values| values.spell(&text)).into()
     }
 
     /// The text, if all of it is known.
     pub fn known<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
-        (is_plain(text) || text.chars().all(|char| !is_symbol(char) || self.is_number(char)))
-            .then(|| self.spell(text))
+        is_known(text).then(|| self.spell(text))
+    }
+
+    /// Asks something of a known text. It tells less of the job's numbers than [`Symbols::spell`] does.
+    pub fn test(&self, text: &Text, test: impl Fn(&str) -> Truth + 'static) -> Truth {
+        if text.is_plain() {
+            return test(text);
+        }
+        let text = text.clone();
+        self.numbers.ask(move |values| test(&values.spell(&text)))
     }
 
     fn choices(&self, char: char) -> Option<&[Text]> {
-        if let Some(Entry::Choice(options, _)) = self.entry(char) { Some(options) } else { None }
-    }
-
-    pub fn has_choice(&self, text: &str) -> bool {
-        !is_plain(text) && text.chars().any(|char| self.choices(char).is_some())
+        self.choice(char).map(|(options, _)| &options[..])
     }
 
     /// Whether `test` holds for any character that the text can hold, holes and numbers included.
     pub fn any(&self, text: &str, test: &impl Fn(char) -> bool) -> bool {
-        if is_plain(text) {
-            return text.contains(test);
-        }
-        let mut pending = vec![text];
-        let mut seen = Vec::new();
-        while let Some(text) = pending.pop() {
-            for char in text.chars() {
-                match self.choices(char) {
-                    Some(_) if seen.contains(&char) => {}
-                    Some(options) => {
-                        seen.push(char);
-                        pending.extend(options.iter().map(|option| &**option));
-                    }
-                    None if test(char) => return true,
-                    None => {}
-                }
-            }
-        }
-        false
+        text.chars().any(|char| match self.choice(char) {
+            Some((_, choice)) => choice.chars.iter().any(|&char| test(char)),
+            None => test(char),
+        })
     }
 
     /// The hole for something made from `text`. What is made from the host's text is the host's.
@@ -236,7 +249,19 @@ impl Symbols {
     }
 
     /// Every text that this one can be, with no choices left, unless they are too many.
-    pub fn try_options(&self, text: &str) -> Option<Vec<Text>> {
+    pub fn try_options(&self, text: &Text) -> Option<Vec<Text>> {
+        if !text.has_choice() {
+            return Some(vec![text.clone()]);
+        }
+        let known = self.versions.borrow().get(text).cloned();
+        known.unwrap_or_else(|| {
+            let versions = self.spell_out(text);
+            self.versions.borrow_mut().insert(text.clone(), versions.clone());
+            versions
+        })
+    }
+
+    fn spell_out(&self, text: &str) -> Option<Vec<Text>> {
         if let Some(options) = only_char(text).and_then(|char| self.flat(char)) {
             return options.map(<[Text]>::to_vec);
         }
@@ -262,13 +287,11 @@ impl Symbols {
 
     /// For a choice: all of its texts with no choices left in them, unless they are too many.
     fn flat(&self, char: char) -> Option<Option<&[Text]>> {
-        let Entry::Choice(options, flat) = self.entry(char)? else { return None };
+        let (options, Choice { flat, .. }) = self.choice(char)?;
         let flatten = || {
             let mut all: Vec<Text> = Vec::new();
             for option in options {
-                let versions =
-                    if self.has_choice(option) { self.try_options(option)? } else { vec![option.clone()] };
-                versions
+                self.try_options(option)?
                     .into_iter()
                     .for_each(|version| all.extend((!all.contains(&version)).then_some(version)));
             }
@@ -279,9 +302,6 @@ impl Symbols {
 
     /// As [`Symbols::try_options`], but choices that are too many become holes.
     pub fn options(&mut self, text: &Text) -> Vec<Text> {
-        if !self.has_choice(text) {
-            return vec![text.clone()];
-        }
         self.try_options(text).unwrap_or_else(|| {
             let mut blurred = String::new();
             for char in text.chars() {
@@ -295,7 +315,7 @@ impl Symbols {
     /// The hole that covers all of these texts.
     fn forget(&mut self, texts: Vec<Text>) -> char {
         let holds = |test: &dyn Fn(char) -> bool| texts.iter().any(|text| self.any(text, &test));
-        let numeric = |char: char| char.is_ascii_digit() || char == WORD || self.is_number(char);
+        let numeric = |char: char| char.is_ascii_digit() || char == WORD || is_number(char);
         let kind =
             if !holds(&|char| !numeric(char)) && texts.iter().all(|text| self.is_empty(text) == Truth::No) {
                 WORD
@@ -365,7 +385,7 @@ impl Symbols {
         match options.len() {
             0 => "".into(),
             1 => options.remove(0),
-            2..=MOST_OPTIONS => hole(self.add(Entry::Choice(options, OnceCell::new()))),
+            2..=MOST_OPTIONS => self.choose(options),
             _ => hole(self.forget(options)),
         }
     }
@@ -375,6 +395,18 @@ impl Symbols {
         if one == other {
             return one.clone();
         }
+        let key = (one.clone(), other.clone(), how);
+        if let Some((either, forgotten)) = self.joins.get(&key) {
+            self.forgotten.extend_from_slice(forgotten);
+            return either.clone();
+        }
+        let before = self.forgotten.len();
+        let either = self.join_anew(one, other, how);
+        self.joins.insert(key, (either.clone(), self.forgotten[before..].to_vec()));
+        either
+    }
+
+    fn join_anew(&mut self, one: &Text, other: &Text, how: Join) -> Text {
         if how != Join::Arms && self.covers(one, other) {
             self.forgotten.extend(one.ends_with(COMPUTED).then(|| other.clone()));
             return one.clone();
@@ -406,8 +438,8 @@ impl Symbols {
         [&one[..start], &middle, &left[left.len() - end..]].concat().into()
     }
 
-    fn covers(&self, wide: &str, narrow: &str) -> bool {
-        if is_plain(wide) {
+    fn covers(&self, wide: &Text, narrow: &Text) -> bool {
+        if wide.is_plain() {
             return false;
         }
         let absorbs = |kind: char, allowed: &dyn Fn(char) -> bool| {
@@ -418,8 +450,8 @@ impl Symbols {
         };
         absorbs(COMPUTED, &|_| true)
             || absorbs(HOST, &|char| !char.is_alphabetic() && char != COMPUTED && char != ROOT)
-            || absorbs(WORD, &|char| char.is_ascii_digit() || char == WORD || self.is_number(char))
-            || self.has_choice(wide)
+            || absorbs(WORD, &|char| char.is_ascii_digit() || char == WORD || is_number(char))
+            || wide.has_choice()
                 && self
                     .try_options(wide)
                     .zip(self.try_options(narrow))
@@ -448,7 +480,7 @@ impl Symbols {
 
     /// One field that stands for any number of these.
     pub fn many_of<'a>(&mut self, fields: impl IntoIterator<Item = &'a Text>) -> Text {
-        format!("{MANY}{}", self.one_of(fields.into_iter().map(|field| bare(field).into()))).into()
+        many(&self.one_of(fields.into_iter().map(bare)))
     }
 
     /// A list of fields that is either of two.
@@ -459,8 +491,7 @@ impl Symbols {
             return one.iter().zip(other).map(|(one, other)| self.join(one, other, how)).collect();
         }
         let start = one.iter().zip(other).take_while(|(one, other)| one == other && !is_many(one)).count();
-        let mut rest =
-            one[start..].iter().chain(&other[start..]).map(|field| format!("{MANY}{}", bare(field)).into());
+        let mut rest = one[start..].iter().chain(&other[start..]).map(|field| many(&bare(field)));
         let first: Text = rest.next().expect("lists that are not aligned differ");
         let any = rest.fold(first, |any, field| self.join(&any, &field, how));
         one[..start].iter().cloned().chain([any]).collect()

@@ -1,10 +1,39 @@
 //! The syntax tree that the evaluator walks. It holds no comments and no layout.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// The digest of a command's words. The trace of a job is a list of these.
 pub type Token = u128;
 pub type Block = Vec<Statement>;
+
+/// A word or name as it is written. Its id lets a thread find its own copy without reading it.
+#[derive(Debug, Clone)]
+pub struct Literal {
+    text: Box<str>,
+    id: u64,
+}
+
+impl Literal {
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+}
+
+impl From<&str> for Literal {
+    fn from(text: &str) -> Self {
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self { text: text.into(), id: NEXT.fetch_add(1, Ordering::Relaxed) }
+    }
+}
+
+impl std::ops::Deref for Literal {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Script {
@@ -50,7 +79,7 @@ pub enum Statement {
         arms: Vec<CaseArm>,
     },
     For {
-        name: String,
+        name: Literal,
         values: Option<Vec<Word>>,
         token: Token,
         lines: Lines,
@@ -68,7 +97,7 @@ pub enum Statement {
 
 #[derive(Debug)]
 pub struct Function {
-    pub name: Arc<str>,
+    pub name: Literal,
     pub body: Statement,
     /// As [`Script::words`].
     pub words: String,
@@ -104,7 +133,7 @@ pub struct Simple {
 
 #[derive(Debug)]
 pub struct Assignment {
-    pub name: String,
+    pub name: Literal,
     pub index: Option<Arithmetic>,
     pub value: Assigned,
     pub append: bool,
@@ -163,7 +192,7 @@ pub struct Part {
 
 #[derive(Debug)]
 pub enum Piece {
-    Text(String),
+    Text(Literal),
     Parameter(Box<Parameter>),
     /// `$(...)`
     Output(Block),
@@ -183,11 +212,11 @@ pub struct Parameter {
 
 #[derive(Debug)]
 pub enum Name {
-    Variable(String),
-    Element(String, Arithmetic),
+    Variable(Literal),
+    Element(Literal, Arithmetic),
     /// `${name[@]}`, or `${name[*]}` if joined.
     Elements {
-        name: String,
+        name: Literal,
         joined: bool,
     },
     Positional(usize),
@@ -249,14 +278,14 @@ pub struct Arithmetic {
 #[derive(Debug)]
 pub enum Expression {
     Number(i64),
-    Variable(String),
+    Variable(Literal),
     Operand(usize),
     /// The operator as it is typed.
     Binary(String, Box<Expression>, Box<Expression>),
     Choose(Box<Expression>, Box<Expression>, Box<Expression>),
     /// Gives the variable's old value if `postfix`.
     Assign {
-        name: String,
+        name: Literal,
         value: Box<Expression>,
         postfix: bool,
     },

@@ -5,9 +5,11 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 
 use super::syntax::Token;
+use super::text::Text;
 use crate::digest::Digest;
 use crate::manifest::{Entry, Section};
 
@@ -29,27 +31,23 @@ pub enum Mark {
 }
 
 struct Unit {
-    entry: Entry,
+    file: Option<Arc<str>>,
     executable: bool,
     tokens: Vec<u8>,
 }
 
 #[derive(Default)]
 pub struct Trace {
-    units: Vec<Unit>,
-    index: FxHashMap<(Section, Arc<str>), usize>,
+    units: IndexMap<(Section, Text), Unit, FxBuildHasher>,
     open: Vec<usize>,
 }
 
 impl Trace {
     /// Sends tokens to a script's or a function's entry until [`Trace::leave`].
-    pub fn enter(&mut self, section: Section, name: &Arc<str>, file: Option<&Arc<str>>, executable: bool) {
-        let index = *self.index.entry((section, name.clone())).or_insert(self.units.len());
-        if index == self.units.len() {
-            let entry = Entry { section, name: name.clone(), value: name.clone(), file: file.cloned() };
-            self.units.push(Unit { entry, executable, tokens: Vec::with_capacity(512) });
-        }
-        self.open.push(index);
+    pub fn enter(&mut self, section: Section, name: Text, file: Option<&Arc<str>>, executable: bool) {
+        let unit = self.units.entry((section, name));
+        self.open.push(unit.index());
+        unit.or_insert_with(|| Unit { file: file.cloned(), executable, tokens: Vec::with_capacity(1024) });
     }
 
     pub fn leave(&mut self) {
@@ -59,18 +57,19 @@ impl Trace {
 
     pub fn push(&mut self, token: Token) {
         let open = *self.open.last().expect("the command's own entry is open throughout");
-        self.units[open].tokens.extend(token.to_le_bytes());
+        self.units[open].tokens.extend_from_slice(&token.to_le_bytes());
     }
 
     pub fn mark(&mut self, mark: Mark) {
         self.push(mark as Token);
     }
 
-    pub fn entries(self) -> impl Iterator<Item = Entry> {
-        let finish = |unit: Unit| Entry {
+    pub fn entries(&mut self) -> impl Iterator<Item = Entry> {
+        self.units.drain(..).map(|((section, name), unit)| Entry {
+            section,
+            name: (*name).into(),
             value: crate::deps::value(Digest::of(unit.tokens), unit.executable),
-            ..unit.entry
-        };
-        self.units.into_iter().map(finish)
+            file: unit.file,
+        })
     }
 }

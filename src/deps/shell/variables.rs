@@ -1,9 +1,9 @@
-//! Assignments, and the builtins that declare, read into or unset variables.
+//! Assignments, and the builtins that declare or unset variables.
 
 use super::Machine;
 use super::builtins::{Call, split_options};
 use super::state::{Status, Value, Variable};
-use super::symbols::{HOST, Join, MANY, Text, Truth, bare, hole, is_many};
+use super::symbols::{Join, Text, Truth, bare, is_many};
 use super::syntax::{Assigned, Assignment};
 use crate::job::is_variable_name;
 
@@ -19,11 +19,11 @@ pub(super) struct Setting {
 
 impl Machine<'_> {
     /// Sets a scalar, keeping the variable's attributes.
-    pub(super) fn assign(&mut self, name: &str, text: Text) {
+    pub(super) fn assign(&mut self, name: &Text, text: Text) {
         self.set(name, Value::Scalar(text), false);
     }
 
-    pub(super) fn set(&mut self, name: &str, value: Value, append: bool) {
+    pub(super) fn set(&mut self, name: &Text, value: Value, append: bool) {
         let slot = self.memory.slot(name);
         let stored = self.memory.stored(&self.state, slot);
         let needs_old = append || stored.read_only || stored.odd || matches!(stored.value, Value::Array(_));
@@ -38,7 +38,7 @@ impl Machine<'_> {
                 Value::Array([symbols.many_of(&[was.items(), value.items()].concat())].into())
             }
             (Value::Scalar(was), Value::Scalar(text)) if append => {
-                Value::Scalar(symbols.bounded([&**was, &text].concat()))
+                Value::Scalar(symbols.bounded([&**was, &text].concat().into()))
             }
             (Value::Scalar(was), Value::Array(items)) if append && old.set != Truth::No => {
                 let first = if old.set == Truth::Yes { was.clone() } else { symbols.many_of([was]) };
@@ -52,7 +52,7 @@ impl Machine<'_> {
                 if was.len() > usize::from(!append) || was.iter().any(|item| is_many(item)) =>
             {
                 let joined =
-                    format!("{}{text}", was.first().filter(|_| append).map_or("", |first| bare(first)));
+                    format!("{}{text}", was.first().filter(|_| append).map(bare).unwrap_or_default());
                 Value::Array([symbols.many_of(&[&**was, &[joined.into()]].concat())].into())
             }
             (_, value) => value,
@@ -78,7 +78,7 @@ impl Machine<'_> {
             Assigned::Array { items, keyed } => (Value::Array(self.fields(items).into()), *keyed),
         };
         Setting {
-            name: assignment.name.as_str().into(),
+            name: (&assignment.name).into(),
             value: Some(value),
             element,
             append: assignment.append,
@@ -109,7 +109,7 @@ impl Machine<'_> {
     }
 
     /// Changes a variable's attributes, if `needed`.
-    fn change(&mut self, name: &str, change: impl FnOnce(&mut Variable), needed: bool) {
+    fn change(&mut self, name: &Text, change: impl FnOnce(&mut Variable), needed: bool) {
         if needed {
             let slot = self.memory.slot(name);
             let mut variable = self.memory.get(&self.state, slot);
@@ -118,7 +118,7 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn export(&mut self, name: &str) {
+    pub(super) fn export(&mut self, name: &Text) {
         self.change(name, |variable| variable.exported = Truth::Yes, true);
     }
 
@@ -156,8 +156,7 @@ impl Machine<'_> {
             self.scan_variables();
             self.state.doubt_for_good();
         }
-        let frame =
-            self.process.frames.iter().rfind(|frame| frame.function.is_some()).map(|frame| frame.locals);
+        let frame = self.frames().iter().rfind(|frame| frame.function.is_some()).map(|frame| frame.locals);
         let locals = frame.filter(|_| !matches!(call.name, "export" | "readonly") && !has('g'));
         if call.name == "local" && locals.is_none() || has('g') && !self.state.hidden.is_empty() {
             self.memory.doubt(&mut self.state);
@@ -206,20 +205,20 @@ impl Machine<'_> {
         let (options, names) = split_options(call.arguments, "");
         let functions = options.iter().any(|option| option.contains('f'));
         for name in names {
-            let known = self.memory.symbols.known(name).map(String::from).unwrap_or_default();
-            if self.state.functions.contains_key(known.as_str())
+            let known = self.memory.symbols.known(name).map(Text::from).unwrap_or_default();
+            if self.state.functions.contains_key(&known)
                 || (known.is_empty() && !self.state.functions.is_empty())
             {
                 let may_go = std::rc::Rc::make_mut(&mut self.state.functions)
                     .iter_mut()
-                    .filter(|(own, _)| known.is_empty() || ***own == known);
+                    .filter(|(own, _)| known.is_empty() || **own == known);
                 may_go
                     .filter(|(_, kept)| kept.iter().all(Option::is_some))
                     .for_each(|(_, kept)| *kept = kept.iter().cloned().chain([None]).collect());
             }
             match known.split_once('[') {
                 _ if functions => {}
-                Some((array, _)) => self.change(array, |variable| variable.odd = true, true),
+                Some((array, _)) => self.change(&array.into(), |variable| variable.odd = true, true),
                 None if is_variable_name(&known) => self.unset_variable(&known),
                 None => self.unset_any(),
             }
@@ -227,7 +226,7 @@ impl Machine<'_> {
         Status::Code(0)
     }
 
-    pub(super) fn unset_variable(&mut self, name: &str) {
+    pub(super) fn unset_variable(&mut self, name: &Text) {
         let slot = self.memory.slot(name);
         let mut variable = Variable::unset();
         // Unsetting a local can bare the variable that it hid, and a read-only one stays.
@@ -248,8 +247,8 @@ impl Machine<'_> {
 
     /// Any one variable, or one item of an array, may be gone. None gains a value that it never had.
     pub(super) fn unset_any(&mut self) {
-        for slot in (0..self.state.slots()).filter(|&slot| self.state.id(slot) != 0).collect::<Vec<_>>() {
-            let (name, mut kept) = (self.memory.names[slot].clone(), self.memory.get(&self.state, slot));
+        for slot in self.state.variables.used() {
+            let (name, mut kept) = (self.memory.name(slot).clone(), self.memory.get(&self.state, slot));
             kept.odd |= kept.value.items().len() > 1;
             self.unset_variable(&name);
             let gone = self.memory.get(&self.state, slot);
@@ -260,33 +259,9 @@ impl Machine<'_> {
 
     /// Sets the variable that a field names.
     pub(super) fn set_named(&mut self, name: &Text, value: Value) {
-        match self.memory.symbols.known(name).filter(|name| is_variable_name(name)).map(String::from) {
+        match self.memory.symbols.known(name).filter(|name| is_variable_name(name)).map(Text::from) {
             Some(name) => self.set(&name, value, false),
             None => self.memory.doubt(&mut self.state),
         }
-    }
-
-    /// `read`, `mapfile` and `readarray`. What they read is not worked out.
-    pub(super) fn read(&mut self, call: Call) -> Status {
-        let is_read = call.name == "read";
-        let (options, names) = split_options(call.arguments, if is_read { "adinNptu" } else { "dnOsuCc" });
-        let has =
-            |letter| options.iter().position(|option| option.starts_with('-') && option.ends_with(letter));
-        if has('C').is_some() {
-            self.unknown_code("`mapfile` has a callback");
-        }
-        let input = if has('u').is_some() { self.disk.opened.clone() } else { self.process.input.clone() };
-        let unknown = hole(if input.is_empty() { HOST } else { self.memory.symbols.derived(&input) });
-        let list = Value::Array([format!("{MANY}{unknown}").into()].into());
-        let default = [Text::from(if is_read { "REPLY" } else { "MAPFILE" })];
-        if let Some(array) = has('a').and_then(|at| options.get(at + 1)) {
-            self.set_named(array, list.clone());
-        } else if options.iter().any(|option| is_read && option.starts_with('-') && option.contains('a')) {
-            self.memory.doubt(&mut self.state);
-        }
-        for name in if names.is_empty() { &default } else { names } {
-            self.set_named(name, if is_read { Value::Scalar(unknown.clone()) } else { list.clone() });
-        }
-        Status::UNKNOWN
     }
 }

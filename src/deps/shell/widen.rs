@@ -1,18 +1,19 @@
 //! What counts when analysis cannot follow: every function, every file that some text names, or the whole
 //! workspace. Each widening leaves a note for `why`.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Machine;
 use super::parse::token;
 use super::paths::Usage;
-use super::state::Status;
-use super::symbols::{HOST, Join, Text, Truth, hole};
+use super::state::{Slots, Status};
+use super::symbols::{HOST, Join, Truth, hole};
 use super::syntax::Function;
+use super::views::{Kept, Question, View};
 use crate::deps::found::{How, NoteKind};
-use crate::deps::mentions;
 use crate::manifest::Section;
 use crate::tree::Node;
 
@@ -21,10 +22,9 @@ use crate::tree::Node;
 pub(super) struct Taken {
     functions: Vec<Arc<Function>>,
     blind_runs: FxHashSet<Arc<str>>,
-    /// For each slot, the variable that was last scanned for file names.
-    scanned: Vec<u32>,
-    /// The folder and disk from which they were scanned.
-    scanned_from: (Text, usize),
+    /// The variables as they were when they were last scanned for file names: all of them, or the exported ones,
+    /// from one view.
+    scanned: FxHashMap<(bool, *const Kept<View>), Slots>,
     pub exports_functions: bool,
     /// How many strings of code are open in the current file.
     pub in_string: u32,
@@ -51,9 +51,9 @@ impl Machine<'_> {
         self.state.status = self.outside_effects();
         self.may_abort();
         let left = self.process.loops.iter_mut().map(|exits| &mut exits.broken);
-        for exit in left.chain(
-            self.process.frames.last_mut().filter(|frame| !frame.inherited).map(|frame| &mut frame.returned),
-        ) {
+        for exit in left
+            .chain(self.frames[self.process.first_own_frame..].last_mut().map(|frame| &mut frame.returned))
+        {
             self.memory.join(exit, self.state.clone(), Join::Arms);
         }
     }
@@ -72,14 +72,14 @@ impl Machine<'_> {
             .filter(|(function, _)| !self.widening.functions.iter().any(|taken| Arc::ptr_eq(taken, function)))
             .cloned()
             .collect();
-        new.sort_by(|(one, _), (other, _)| (&one.name, &one.words).cmp(&(&other.name, &other.words)));
+        new.sort_by_cached_key(|(function, _)| (function.name.to_string(), token(&function.words)));
         if !why.is_empty() {
             self.note(NoteKind::Widened, format!("every function, because {why}"));
         }
         for (function, origin) in new {
             self.trace.enter(
                 Section::Function,
-                &function.name,
+                (&function.name).into(),
                 origin.file.as_ref().map(|file| &file.path),
                 false,
             );
@@ -107,22 +107,15 @@ impl Machine<'_> {
     }
 
     fn scan_slots(&mut self, exported_only: bool) {
-        let from = (self.state.folder.clone(), self.disk.copies());
-        if self.widening.scanned_from != from {
-            (self.widening.scanned_from, self.widening.scanned) = (from, Vec::new());
-        }
-        self.widening.scanned.resize(self.widening.scanned.len().max(self.state.slots()), 0);
-        for slot in 0..self.state.slots() {
-            let id = self.state.id(slot);
-            if id == 0
-                || id == self.widening.scanned[slot]
-                || (exported_only && self.memory.stored(&self.state, slot).exported == Truth::No)
-            {
-                continue;
-            }
-            self.widening.scanned[slot] = id;
+        let key = (exported_only, Rc::as_ptr(&self.view()));
+        let now = self.state.variables.clone();
+        let before = self.widening.scanned.insert(key, now.clone()).unwrap_or_default();
+        for slot in now.changed_since(&before) {
             // A followed script's imports are found exactly, and the node's name is no path.
-            if !matches!(&*self.memory.names[slot], "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE") {
+            let is_spared = now.id(slot) == 0
+                || exported_only && self.memory.stored(&self.state, slot).exported == Truth::No
+                || matches!(&**self.memory.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE");
+            if !is_spared {
                 for text in self.memory.peek(&self.state, slot).items() {
                     self.argument(text, Usage::Environment);
                 }
@@ -130,46 +123,15 @@ impl Machine<'_> {
         }
     }
 
-    /// Counts the files that some text names, such as a program's input.
-    pub(super) fn scan(&mut self, text: &Text) {
-        for fragment in self.versions(text) {
-            let mut previous = "";
-            for word in mentions::words(&fragment) {
-                if mentions::is_module(previous, word) {
-                    self.python_module(word);
-                }
-                self.mention(word, Usage::Named);
-                previous = word;
-            }
-        }
-    }
-
-    /// As [`Machine::scan`], for text that may be shell code, whose variables are then holes.
-    pub(super) fn scan_code(&mut self, text: &str) {
-        if !text.is_empty() {
-            for version in self.versions(&text.into()) {
-                self.scan(&mentions::blur_expansions(&version).into());
-            }
-        }
-    }
-
-    /// The texts that this one can be or, if they are too many, all of their pieces.
-    pub(super) fn versions(&self, text: &Text) -> Vec<Text> {
-        let symbols = &self.memory.symbols;
-        if symbols.has_choice(text) {
-            symbols.try_options(text).unwrap_or_else(|| symbols.fragments(text))
-        } else {
-            vec![text.clone()]
-        }
-    }
-
     pub(super) fn mention_forgotten(&mut self) {
-        let forgotten: FxHashSet<_> =
-            std::mem::take(&mut self.memory.symbols.forgotten).into_iter().collect();
-        for fragment in
-            forgotten.iter().flat_map(|text| self.memory.symbols.fragments(text)).collect::<FxHashSet<_>>()
-        {
-            self.argument(&fragment, Usage::Environment);
+        while !self.memory.symbols.forgotten.is_empty() {
+            for text in std::mem::take(&mut self.memory.symbols.forgotten) {
+                self.once(Question::Forgotten, &text, |this| {
+                    for fragment in this.memory.symbols.fragments(&text) {
+                        this.argument(&fragment, Usage::Environment);
+                    }
+                });
+            }
         }
     }
 }

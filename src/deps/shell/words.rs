@@ -20,12 +20,12 @@ pub(super) enum Quoting {
 }
 
 pub(super) fn text(text: &str, quoted: bool) -> Part {
-    Part { piece: Piece::Text(text.to_owned()), quoted }
+    Part { piece: Piece::Text(text.into()), quoted }
 }
 
 fn variable(name: &str, quoted: bool) -> Part {
     let parameter =
-        Parameter { name: Name::Variable(name.to_owned()), indirect: false, operation: Operation::None };
+        Parameter { name: Name::Variable(name.into()), indirect: false, operation: Operation::None };
     Part { piece: Piece::Parameter(Box::new(parameter)), quoted }
 }
 
@@ -173,7 +173,7 @@ impl Lowering {
             let line = self.line
                 + source.get(..piece.start_index).map_or(0, |before| before.matches('\n').count() as u32);
             let piece = match &piece.piece {
-                WordPiece::Text(plain) => Piece::Text(plain.clone()),
+                WordPiece::Text(plain) => Piece::Text(plain.as_str().into()),
                 WordPiece::SingleQuotedText(literal) => {
                     parts.push(text(literal, true));
                     continue;
@@ -221,7 +221,7 @@ impl Lowering {
                 WordPiece::ParameterExpansion(expansion) => self.parameter(expansion, quoted)?,
             };
             // The parser leaves an expansion that it cannot read as text.
-            if matches!((&piece, parts.last()), (Piece::Text(next), Some(Part { piece: Piece::Text(last), quoted: was })) if *was == quoted && last == "$" && next.starts_with(['{', '(', '[']) && !source.contains("\\$"))
+            if matches!((&piece, parts.last()), (Piece::Text(next), Some(Part { piece: Piece::Text(last), quoted: was })) if *was == quoted && &**last == "$" && next.starts_with(['{', '(', '[']) && !source.contains("\\$"))
                 || matches!(&piece, Piece::Text(plain) if plain.contains("${") || plain.contains("$(") || plain.contains("$["))
             {
                 return Err(format!("cannot read `{}`", crate::text::clip(source, 40)));
@@ -323,7 +323,7 @@ impl Lowering {
                 } else {
                     Operation::Other
                 };
-                let name = Name::Elements { name: name.clone(), joined: *concatenate };
+                let name = Name::Elements { name: name.as_str().into(), joined: *concatenate };
                 return Ok(Piece::Parameter(Box::new(Parameter { name, indirect: false, operation })));
             }
         };
@@ -339,10 +339,12 @@ impl Lowering {
         Ok(match parameter {
             Parameter::Positional(0) | Parameter::Special(Special::ShellName) => Name::Special('0'),
             Parameter::Positional(number) => Name::Positional(*number as usize),
-            Parameter::Named(name) => Name::Variable(name.clone()),
-            Parameter::NamedWithIndex { name, index } => Name::Element(name.clone(), self.arithmetic(index)?),
+            Parameter::Named(name) => Name::Variable(name.as_str().into()),
+            Parameter::NamedWithIndex { name, index } => {
+                Name::Element(name.as_str().into(), self.arithmetic(index)?)
+            }
             Parameter::NamedWithAllIndices { name, concatenate } => {
-                Name::Elements { name: name.clone(), joined: *concatenate }
+                Name::Elements { name: name.as_str().into(), joined: *concatenate }
             }
             Parameter::Special(Special::AllPositionalParameters { concatenate }) => {
                 Name::Arguments { joined: *concatenate }
@@ -389,7 +391,7 @@ fn expression(parsed: &ArithmeticExpr) -> Option<Expression> {
         Expression::Binary(operator.to_owned(), Box::new(left), Box::new(right))
     };
     let assignable = |target: &ArithmeticTarget| match target {
-        ArithmeticTarget::Variable(name) if !name.starts_with(OPERAND) => Some(name.clone()),
+        ArithmeticTarget::Variable(name) if !name.starts_with(OPERAND) => Some(Literal::from(name.as_str())),
         _ => None,
     };
     let update = |target, operator: &str, by, postfix| {
@@ -405,7 +407,7 @@ fn expression(parsed: &ArithmeticExpr) -> Option<Expression> {
         ArithmeticExpr::Reference(ArithmeticTarget::ArrayElement(..)) => return None,
         ArithmeticExpr::Reference(ArithmeticTarget::Variable(name)) => match name.strip_prefix(OPERAND) {
             Some(index) => Expression::Operand(index.parse().ok()?),
-            None => Expression::Variable(name.clone()),
+            None => Expression::Variable(name.as_str().into()),
         },
         ArithmeticExpr::UnaryOp(operator, operand) => {
             let (operator, left) = match operator {

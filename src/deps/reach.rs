@@ -1,0 +1,76 @@
+//! Where the analysis of a job starts, and what it finds.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::found::{Found, Missing, Note};
+use super::probes::{Changed, Probes};
+use super::shell::syntax::Lines;
+use crate::job::Env;
+use crate::manifest::{Entry, Part, Section};
+use crate::tree::path;
+
+/// Where analysis of one job starts.
+pub struct Start<'a> {
+    pub commands: Vec<&'a str>,
+    pub env: &'a Env,
+    /// Variables that are set to values which are not known.
+    pub unknown: &'a [String],
+    /// The families of the nodes that may run it.
+    pub families: &'a [Option<String>],
+    /// Globs, with their variables filled in.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// Record the lines reached.
+    pub explain: bool,
+}
+
+impl Start<'_> {
+    pub(super) fn is_output(&self, file: &str) -> bool {
+        let covers = |glob: &String| match glob.rfind(['*', '?', ']', '}', '\\']) {
+            Some(last) => {
+                let start = glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+                file.ends_with(glob[last + 1..].trim_start_matches('/'))
+                    && file.starts_with(start.trim_start_matches("./"))
+                    && path::glob(glob).is_ok_and(|glob| glob.is_match(file))
+            }
+            None => path::below(file, glob.trim_end_matches('/')).is_some(),
+        };
+        self.outputs.iter().any(covers)
+    }
+}
+
+/// What a job can reach.
+#[derive(Debug, Default)]
+pub struct Reach {
+    pub part: Arc<Part>,
+    /// The files, links, folders and submodules that its scratch folder holds, in order.
+    pub paths: Vec<Arc<str>>,
+    pub notes: Vec<Note>,
+    pub missing: Vec<Missing>,
+    /// The lines of the commands reached, if [`Start::explain`] asked for them.
+    pub lines: BTreeSet<(Arc<str>, Lines)>,
+    /// An input or output glob that the job's variables lead out of the workspace.
+    pub escaping: Option<String>,
+    /// What it reaches depends on which node runs it.
+    pub varies_by_family: bool,
+    pub(super) probes: Probes,
+    pub(super) closures: Vec<Arc<Found>>,
+}
+
+impl Reach {
+    /// Whether this change could alter it.
+    pub fn is_touched(&self, changed: &mut Changed) -> bool {
+        changed.touches(&self.probes) || self.closures.iter().any(|closure| changed.touches_closure(closure))
+    }
+
+    /// The files whose content or presence counts.
+    pub fn inputs(&self) -> BTreeSet<&str> {
+        let counted = self
+            .part
+            .entries()
+            .iter()
+            .filter(|entry| !matches!(entry.section, Section::Absent | Section::Present));
+        counted.filter_map(Entry::path).collect()
+    }
+}

@@ -1,0 +1,75 @@
+//! One thread's evaluations, and what they share.
+
+use super::Machine;
+use super::numbers::Condition;
+use super::state::Memory;
+use super::symbols::Symbols;
+use super::text::Text;
+use super::views::Views;
+use crate::deps::found::Found;
+use crate::deps::{Analyzer, Start};
+
+/// When a thread's texts take more memory than this, it starts afresh.
+const MOST_BYTES: usize = 16 << 20;
+
+/// What it keeps between evaluations only saves time: each gives the same result as it would alone.
+pub struct Evaluator<'a> {
+    analyzer: &'a Analyzer<'a>,
+    symbols: Symbols,
+    views: Views,
+}
+
+/// A job's variables, with a symbol for each number.
+pub type Shape = Vec<(Text, Text)>;
+
+pub struct Evaluation {
+    pub found: Found,
+    /// It looked at the node's name.
+    pub needs_family: bool,
+}
+
+impl<'a> Evaluator<'a> {
+    pub fn new(analyzer: &'a Analyzer<'a>) -> Self {
+        Self { analyzer, symbols: Symbols::default(), views: Views::default() }
+    }
+
+    /// Starts on a job.
+    pub fn import(&mut self, start: &Start) -> Shape {
+        self.symbols.numbers.import(start.env.iter())
+    }
+
+    /// Evaluates the job's commands in turn, for a node of `family`.
+    pub fn evaluate(&mut self, start: &Start, shape: &Shape, family: Option<&str>) -> Evaluation {
+        self.views.next_evaluation();
+        let memory = Memory::new(&self.analyzer.assumed.host_env, std::mem::take(&mut self.symbols));
+        let mut machine = Machine::new(self.analyzer, start, memory, std::mem::take(&mut self.views));
+        let needs_family = machine.run_job(shape, family);
+        (self.symbols, self.views) = (machine.memory.symbols, machine.views);
+        Evaluation { found: machine.found, needs_family }
+    }
+
+    /// What the evaluations since the last call needed to know of the job's numbers.
+    pub fn take_conditions(&mut self) -> Vec<Condition> {
+        self.symbols.numbers.take_conditions()
+    }
+
+    /// Whether evaluations that were made for another job of this one's shape hold for it too.
+    pub fn meets(&self, conditions: &[Condition]) -> bool {
+        self.symbols.numbers.meet(conditions)
+    }
+
+    /// It has run out of symbols, so its last result may be wider than a new evaluator's.
+    pub fn has_overflowed(&self) -> bool {
+        self.symbols.is_full()
+    }
+
+    pub fn is_bloated(&self) -> bool {
+        Text::bytes_held() > MOST_BYTES
+    }
+
+    /// Forgets everything. Shapes and conditions from before mean nothing afterwards.
+    pub fn reset(&mut self) {
+        *self = Self::new(self.analyzer);
+        Text::free_unused();
+    }
+}

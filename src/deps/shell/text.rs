@@ -1,0 +1,172 @@
+//! Strings that each thread keeps once, so that copying, comparing and hashing one costs the same at any length.
+
+use std::borrow::{Borrow, Cow};
+use std::cell::RefCell;
+use std::fmt;
+use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::rc::Rc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::symbols::{is_blank, is_choice, is_symbol, is_wild};
+use super::syntax::Literal;
+
+/// Its hash is its address, so the order of a map of them must never matter.
+#[derive(Clone)]
+pub struct Text(Rc<Spelling>);
+
+struct Spelling {
+    text: Box<str>,
+    has_symbol: bool,
+    has_choice: bool,
+    is_one_word: bool,
+}
+
+/// A text that is found by what it says.
+struct Listed(Text);
+
+#[derive(Default)]
+struct Table {
+    all: FxHashSet<Listed>,
+    literals: FxHashMap<u64, Text>,
+    bytes: usize,
+}
+
+thread_local!(static TABLE: RefCell<Table> = RefCell::default());
+
+impl Text {
+    pub fn is_plain(&self) -> bool {
+        !self.0.has_symbol
+    }
+
+    pub fn has_choice(&self) -> bool {
+        self.0.has_choice
+    }
+
+    /// Whether it is sure to stay as it is without quotes.
+    pub fn is_one_word(&self) -> bool {
+        self.0.is_one_word
+    }
+
+    /// Roughly the memory that this thread's texts have taken since the last [`Text::free_unused`].
+    pub fn bytes_held() -> usize {
+        TABLE.with_borrow(|table| table.bytes)
+    }
+
+    pub fn free_unused() {
+        TABLE.with_borrow_mut(|table| {
+            table.literals.clear();
+            table.all.retain(|listed| Rc::strong_count(&listed.0.0) > 1);
+            table.bytes = 0;
+        });
+    }
+}
+
+impl Table {
+    fn text(&mut self, text: &str) -> Text {
+        if let Some(listed) = self.all.get(text) {
+            return listed.0.clone();
+        }
+        let has_symbol = !text.is_ascii() && text.contains(is_symbol);
+        let new = Text(Rc::new(Spelling {
+            text: text.into(),
+            has_symbol,
+            has_choice: has_symbol && text.contains(is_choice),
+            is_one_word: !has_symbol && !text.contains(|char| is_blank(char) || is_wild(char)),
+        }));
+        self.bytes += text.len() + size_of::<Spelling>();
+        self.all.insert(Listed(new.clone()));
+        new
+    }
+}
+
+impl From<&str> for Text {
+    fn from(text: &str) -> Self {
+        TABLE.with_borrow_mut(|table| table.text(text))
+    }
+}
+
+impl From<String> for Text {
+    fn from(text: String) -> Self {
+        text.as_str().into()
+    }
+}
+
+impl From<Cow<'_, str>> for Text {
+    fn from(text: Cow<str>) -> Self {
+        text.as_ref().into()
+    }
+}
+
+impl From<&Literal> for Text {
+    fn from(literal: &Literal) -> Self {
+        TABLE.with_borrow_mut(|table| {
+            table.literals.get(&literal.id()).cloned().unwrap_or_else(|| {
+                let text = table.text(literal);
+                table.literals.insert(literal.id(), text.clone());
+                text
+            })
+        })
+    }
+}
+
+impl Default for Text {
+    fn default() -> Self {
+        "".into()
+    }
+}
+
+impl Deref for Text {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0.text
+    }
+}
+
+impl PartialEq for Text {
+    fn eq(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Text {}
+
+impl Hash for Text {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        Rc::as_ptr(&self.0).hash(hasher);
+    }
+}
+
+impl fmt::Display for Text {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(self)
+    }
+}
+
+impl fmt::Debug for Text {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Debug::fmt(&**self, out)
+    }
+}
+
+impl Borrow<str> for Listed {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl PartialEq for Listed {
+    fn eq(&self, other: &Self) -> bool {
+        *self.0 == *other.0
+    }
+}
+
+impl Eq for Listed {}
+
+impl Hash for Listed {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (*self.0).hash(hasher);
+    }
+}

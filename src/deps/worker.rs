@@ -1,0 +1,228 @@
+//! One thread's analyses of one tree. Jobs that take the same path through their scripts share one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::found::{Found, How, Request, Wanted};
+use super::shell::symbols::Text;
+use super::shell::{Condition, Evaluation, Evaluator, Shape};
+use super::{Analyzer, Reach, Start, closure, recipe, value};
+use crate::digest::Digest;
+use crate::error::Result;
+use crate::manifest::{Entry, Part, Section};
+use crate::tree::{Kind, Node, path};
+
+/// How many analyses of jobs that differ only in their numbers are kept to try.
+const RECENT: usize = 16;
+
+/// All of a [`Start`] but the values of its numbers.
+type Outline = (Shape, [Vec<Text>; 5], bool);
+
+pub struct Worker<'a> {
+    analyzer: &'a Analyzer<'a>,
+    evaluator: Evaluator<'a>,
+    known: FxHashMap<Outline, Vec<(Vec<Condition>, Arc<Reach>)>>,
+}
+
+impl<'a> Worker<'a> {
+    pub fn new(analyzer: &'a Analyzer<'a>) -> Self {
+        Self { analyzer, evaluator: Evaluator::new(analyzer), known: FxHashMap::default() }
+    }
+
+    pub fn reach(&mut self, start: &Start) -> Result<Arc<Reach>> {
+        let (is_new, shape) = (self.known.is_empty(), self.evaluator.import(start));
+        let texts = |list: &[String]| list.iter().map(|text| text.as_str().into()).collect();
+        let lists = [
+            start.commands.iter().map(|&command| command.into()).collect(),
+            start.families.iter().map(|family| family.as_deref().unwrap_or("/").into()).collect(),
+            texts(start.unknown),
+            texts(&start.inputs),
+            texts(&start.outputs),
+        ];
+        let outline = (shape, lists, start.explain);
+        let mut earlier = self.known.get(&outline).into_iter().flatten().rev().take(RECENT);
+        if let Some((_, reach)) = earlier.find(|(conditions, _)| self.evaluator.meets(conditions)) {
+            return Ok(reach.clone());
+        }
+        let (reach, conditions) = (self.analyse(start, &outline.0), self.evaluator.take_conditions());
+        let (reach, has_overflowed) = (Arc::new(reach?), self.evaluator.has_overflowed());
+        self.known.entry(outline).or_default().push((conditions, reach.clone()));
+        if has_overflowed || self.evaluator.is_bloated() {
+            self.known.clear();
+            self.evaluator.reset();
+        }
+        // Symbols that other jobs used up must not make this one's dependencies wider.
+        if has_overflowed && !is_new { self.reach(start) } else { Ok(reach) }
+    }
+
+    fn analyse(&mut self, start: &Start, shape: &Shape) -> Result<Reach> {
+        let escaping =
+            start.inputs.iter().chain(&start.outputs).find(|glob| !path::is_contained(glob)).cloned();
+        let mut reach = Reach { escaping, ..Reach::default() };
+        let mut by_family = Vec::new();
+        for family in start.families {
+            let Evaluation { mut found, needs_family } =
+                self.evaluator.evaluate(start, shape, family.as_deref());
+            self.analyzer.declare(start, &mut found);
+            by_family.push((family, self.analyzer.complete(start, found, &mut reach)?));
+            if !needs_family {
+                break;
+            }
+        }
+        reach.varies_by_family = by_family.iter().any(|(_, part)| part.digest() != by_family[0].1.digest());
+        reach.part =
+            Arc::new(if reach.varies_by_family { merge(&by_family) } else { by_family.swap_remove(0).1 });
+        reach.paths.sort_unstable();
+        reach.paths.dedup();
+        reach.notes.sort();
+        reach.notes.dedup_by(|one, other| one.what == other.what);
+        reach.probes.compact();
+        self.analyzer.tree.verify().map(|()| reach)
+    }
+}
+
+impl Analyzer<'_> {
+    /// Adds the `inputs` of the settings. They may be git-ignored, and count however they are used.
+    fn declare(&self, start: &Start, found: &mut Found) {
+        for input in &start.inputs {
+            let (glob, selector) = recipe::split(input);
+            let how = |node: &Node| match selector {
+                None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => How::Bytes,
+                None => How::Meaning,
+                Some(selector) => {
+                    // One that came in a variable is escaped like the glob before it.
+                    How::Recipe { selector: Some(selector.replace('\\', "")), commands_followed: false }
+                }
+            };
+            let fixed = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
+            let matcher = path::glob(glob).ok().filter(|_| path::is_glob(glob));
+            match found.find(self.tree, &fixed) {
+                Some(folder) if folder.kind == Kind::Folder => {
+                    found.probes.watch(&folder.path);
+                    let spelt = |file: &Node| {
+                        path::join(
+                            fixed.trim_start_matches("./"),
+                            path::below(&file.path, &folder.path).unwrap_or_default(),
+                        )
+                    };
+                    let picked = |file: &&Arc<Node>| {
+                        let name = spelt(file);
+                        !self.is_config(file)
+                            && matcher.as_ref().is_none_or(|glob| {
+                                [name.as_str()]
+                                    .into_iter()
+                                    .chain(path::ancestors(&name))
+                                    .any(|path| glob.is_match(path))
+                            })
+                    };
+                    self.tree
+                        .files_under(folder, true)
+                        .into_iter()
+                        .filter(picked)
+                        .for_each(|file| found.request(file, how(file), "".into()));
+                }
+                Some(file) => found.request(file, how(file), "".into()),
+                None => found.entries.push(Entry::new(Section::Absent, glob, "")),
+            }
+        }
+    }
+
+    /// Follows an evaluation's requests, and gives all of its entries.
+    fn complete(&self, start: &Start, mut found: Found, reach: &mut Reach) -> Result<Part> {
+        let requests = std::mem::take(&mut found.requests);
+        let file_of = |request: &Request| {
+            if let Wanted::File(path, how) = &request.what { Some((path.clone(), how.clone())) } else { None }
+        };
+        let has_variant: FxHashSet<_> = requests
+            .iter()
+            .filter_map(file_of)
+            .filter(|(_, how)| matches!(how, How::Recipe { selector: Some(_), .. }))
+            .map(|(path, _)| path)
+            .collect();
+        let (weak, strong): (Vec<_>, Vec<_>) =
+            requests.iter().partition(|request| matches!(request.what, Wanted::File(_, How::IfUnused)));
+        let first_closure = reach.closures.len();
+        let mut take = |request: &Request, found: &mut Found| {
+            let closure = self.closures.get(request, || Arc::new(closure::of(self, request)));
+            let counts = |path: &str| !(closure.has_untracked && self.is_leftover(start, path));
+            found.entries.extend(closure.entries.iter().filter(|entry| counts(&entry.name)).cloned());
+            found.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());
+            found.notes.extend_from_slice(&closure.notes);
+            found.failure = found.failure.take().or_else(|| closure.failure.clone());
+            reach.closures.push(closure);
+        };
+        for request in strong {
+            // A launcher's text tools go over the whole of a recipe, of which the job then uses one variant.
+            let superseded = file_of(request).is_some_and(|(path, how)| {
+                has_variant.contains(&path)
+                    && !matches!(how, How::Recipe { selector: Some(_), .. })
+                    && (how != How::Bytes || self.recipes.iter().any(|glob| glob.is_match(&*path)))
+            });
+            if !superseded {
+                take(request, &mut found);
+            }
+        }
+        for request in weak {
+            let path = file_of(request).map(|(path, _)| path);
+            if !found.entries.iter().any(|entry| {
+                entry.section != Section::Present
+                    && entry.section != Section::Function
+                    && entry.path() == path.as_deref()
+            }) {
+                take(request, &mut found);
+            }
+        }
+        // A program that names a script may be what makes it.
+        found.missing.retain(|missing| {
+            !reach.closures[first_closure..].iter().any(|closure| closure.probes.asked(&missing.path))
+        });
+        reach.missing.extend(
+            found
+                .missing
+                .into_iter()
+                .filter(|missing| !reach.missing.iter().any(|known| known.path == missing.path))
+                .collect::<Vec<_>>(),
+        );
+        reach.paths.extend(found.paths);
+        reach.notes.extend(found.notes);
+        reach.lines.extend(found.lines);
+        reach.probes.extend(&found.probes);
+        found.failure.map_or(Ok(found.entries.into()), Err)
+    }
+
+    fn is_leftover(&self, start: &Start, path: &str) -> bool {
+        start.is_output(path) && self.tree.node(path).is_some_and(|node| self.may_be_leftover(node))
+    }
+}
+
+/// One part for several families of nodes. An entry on which they differ says which family has what.
+fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
+    let mut all: BTreeMap<_, Vec<(&str, &Entry)>> = BTreeMap::new();
+    for (family, part) in by_family {
+        for entry in part.entries() {
+            all.entry((entry.section, &entry.name))
+                .or_default()
+                .push((family.as_deref().unwrap_or_default(), entry));
+        }
+    }
+    let combine = |versions: Vec<(&str, &Entry)>| {
+        let first = versions[0].1.clone();
+        // Which family reads a file follows from the traces, so only they need to say.
+        if versions.iter().all(|(_, entry)| entry.value == first.value)
+            && (versions.len() == by_family.len()
+                || !matches!(first.section, Section::Script | Section::Function))
+        {
+            return first;
+        }
+        Entry {
+            value: value(
+                Digest::of_parts(versions.iter().flat_map(|(family, entry)| [*family, &entry.value])),
+                first.value.ends_with("+x"),
+            ),
+            ..first
+        }
+    };
+    all.into_values().map(combine).collect::<Vec<_>>().into()
+}
