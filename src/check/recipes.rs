@@ -43,9 +43,7 @@ pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
         let mut seen = BTreeSet::new();
         for (reference, selector) in users {
             let (job, recipe) = (snapshot.job(reference), analyzer.recipe(node, selector));
-            let container = recipe.as_ref().and_then(|recipe| {
-                recipe.value.pointer("/model/container").or(recipe.value.get("container"))?.as_str()
-            });
+            let container = recipe.as_ref().and_then(|recipe| recipe.container.as_deref());
             let Some((container, image)) = container.zip(job.image()) else { continue };
             if !seen.insert((&job.key, selector, image))
                 || !differ(container, image)

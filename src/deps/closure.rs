@@ -13,16 +13,7 @@ use crate::manifest::{Entry, Section};
 use crate::tree::{Kind, Node, path};
 
 pub fn of(analyzer: &Analyzer, request: &Request) -> Found {
-    let mut walk = Walk {
-        analyzer,
-        folder: &request.folder,
-        found: Found::default(),
-        seen: FxHashSet::default(),
-        queue: Vec::new(),
-        unresolved: BTreeMap::new(),
-        added: BTreeSet::new(),
-        anywhere: false,
-    };
+    let mut walk = Walk::new(analyzer, &request.folder);
     match &request.what {
         Wanted::File(path, how) => {
             walk.queue.extend(analyzer.tree.node(path).map(|node| (node.clone(), how.clone())))
@@ -45,7 +36,6 @@ pub fn of(analyzer: &Analyzer, request: &Request) -> Found {
         }
         walk.queue.retain(|(node, how)| !walk.seen.contains(&(node.path.clone(), how.clone())));
         if walk.queue.is_empty() {
-            walk.found.probes.compact();
             return walk.found;
         }
     }
@@ -53,7 +43,7 @@ pub fn of(analyzer: &Analyzer, request: &Request) -> Found {
 
 struct Walk<'a> {
     analyzer: &'a Analyzer<'a>,
-    folder: &'a str,
+    folder: &'a Arc<str>,
     found: Found,
     seen: FxHashSet<(Arc<str>, How)>,
     queue: Vec<(Arc<Node>, How)>,
@@ -65,7 +55,43 @@ struct Walk<'a> {
     anywhere: bool,
 }
 
-impl Walk<'_> {
+/// What one file's text names. Many requests lead to the same few scripts.
+pub struct Scanned {
+    named: Vec<(Arc<Node>, How)>,
+    unresolved: BTreeMap<String, Vec<Arc<str>>>,
+    found: Arc<Found>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(analyzer: &'a Analyzer<'a>, folder: &'a Arc<str>) -> Self {
+        Self {
+            analyzer,
+            folder,
+            found: Found::default(),
+            seen: FxHashSet::default(),
+            queue: Vec::new(),
+            unresolved: BTreeMap::new(),
+            added: BTreeSet::new(),
+            anywhere: false,
+        }
+    }
+
+    fn scan_file(&mut self, node: &Node, text: &str) {
+        let scanned = self.analyzer.scans.get(&(node.path.clone(), self.folder.clone()), || {
+            let mut walk = Walk::new(self.analyzer, self.folder);
+            walk.scan(text, path::parent(&node.path));
+            Arc::new(Scanned { named: walk.queue, unresolved: walk.unresolved, found: Arc::new(walk.found) })
+        });
+        self.queue.extend_from_slice(&scanned.named);
+        for (module, roots) in &scanned.unresolved {
+            self.unresolved.entry(module.clone()).or_insert_with(|| roots.clone());
+        }
+        self.found.entries.extend_from_slice(&scanned.found.entries);
+        self.found.paths.extend_from_slice(&scanned.found.paths);
+        self.found.notes.extend_from_slice(&scanned.found.notes);
+        self.found.scans.push(scanned.found.clone());
+    }
+
     fn visit(&mut self, node: &Arc<Node>, how: How) {
         let tree = self.analyzer.tree;
         match node.kind {
@@ -116,7 +142,7 @@ impl Walk<'_> {
                 let roots = if let How::Python(roots) = &how {
                     roots.clone()
                 } else {
-                    vec![path::parent(&node.path).into(), self.folder.into()]
+                    vec![path::parent(&node.path).into(), self.folder.clone()]
                 };
                 self.found.entries.extend((!by_bytes).then(|| {
                     Entry::new(Section::Python, node.path.clone(), value(module.digest, content.executable))
@@ -166,9 +192,9 @@ impl Walk<'_> {
             .filter(|_| !understood && !prose && (!member || mentions::is_shell_name(&node.path)))
             .and_then(|bytes| str::from_utf8(bytes).ok())
         {
-            self.scan(text, path::parent(&node.path));
+            self.scan_file(node, text);
             if node.path.ends_with(".py") {
-                let roots = [path::parent(&node.path).into(), self.folder.into()];
+                let roots = [path::parent(&node.path).into(), self.folder.clone()];
                 python::guess_imports(text).for_each(|module| self.import(module, &roots, &roots));
             }
         }
@@ -182,11 +208,11 @@ impl Walk<'_> {
             .chain(text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.')))
         {
             if mentions::is_module(previous, word) {
-                let roots = [self.folder.into(), "".into()];
+                let roots = [self.folder.clone(), "".into()];
                 self.import(word, &roots, &roots);
             }
             if seen.insert(word) {
-                self.mention(word, &[self.folder, home], word.contains('/'));
+                self.mention(word, &[&self.folder.clone(), home], word.contains('/'));
             }
             previous = word;
         }
@@ -204,6 +230,9 @@ impl Walk<'_> {
         let anywhere = word.starts_with(HOST) && word.contains('/');
         let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, &[""]));
         for folder in if anywhere { &[""] } else { folders } {
+            if symbols::is_plain(word) && self.found.lacks(self.analyzer.tree, folder, word) {
+                continue;
+            }
             let joined = path::join(folder, word.trim_start_matches("./"));
             let nodes = if symbols::is_plain(word) {
                 self.found.find(self.analyzer.tree, &joined).into_iter().cloned().collect()
@@ -285,7 +314,7 @@ impl Walk<'_> {
     /// What a Python file's literals name, and what it may import by a computed name.
     fn python_data(&mut self, node: &Node, module: &Module, roots: &[Arc<str>]) {
         let home = path::parent(&node.path);
-        let mut folders = vec![self.folder];
+        let mut folders = vec![&**self.folder];
         folders.extend(path::ancestors(&node.path));
         for literal in &module.literals {
             self.mention(literal, &folders, true);
@@ -336,7 +365,7 @@ impl Walk<'_> {
     /// The folders that a file may add to `sys.path`: those above it, and those that its literals name.
     fn add_import_folders(&mut self, node: &Node, module: &Module) {
         let mut folders: Vec<String> =
-            path::ancestors(&node.path).chain([self.folder]).map(str::to_owned).collect();
+            path::ancestors(&node.path).chain([&**self.folder]).map(str::to_owned).collect();
         let above = folders.len();
         let names: Vec<_> = module
             .literals

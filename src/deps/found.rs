@@ -13,7 +13,7 @@ use super::shell::syntax::Lines;
 use super::{Analyzer, unpinned};
 use crate::error::Error;
 use crate::manifest::{Entry, Section};
-use crate::tree::{Content, Kind, Node, Tree, path};
+use crate::tree::{Content, Kind, Node, Tree};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -96,9 +96,14 @@ pub struct Found {
     pub notes: Vec<Note>,
     pub missing: Vec<Missing>,
     pub requests: indexmap::IndexSet<Request, FxBuildHasher>,
+    /// What it asked of the tree, and found.
     pub probes: Probes,
+    /// What it asked in vain.
+    pub misses: Probes,
     /// The commands reached, when they are asked for.
     pub lines: BTreeSet<(Arc<str>, Lines)>,
+    /// What scanning files asked of the tree, which many closures share.
+    pub scans: Vec<Arc<Found>>,
     /// Some of its files are not in git, and so may be leftovers.
     pub has_untracked: bool,
     /// A file that could not be read.
@@ -131,11 +136,28 @@ impl Found {
         self.failure = self.failure.take().or_else(|| other.failure.clone());
     }
 
+    fn miss(&mut self, folder: &str, name: &str) {
+        self.misses.ask_in(folder, name);
+        // A link in its place could hold the name.
+        if !folder.is_empty() {
+            self.probes.ask(folder);
+        }
+    }
+
+    /// Whether a folder is sure to hold nothing at this path, which the path's first name often tells.
+    pub fn lacks(&mut self, tree: &Tree, folder: &str, path: &str) -> bool {
+        let first = &path[..path.bytes().position(|byte| byte == b'/').unwrap_or(path.len())];
+        let is_without =
+            |node: &Arc<Node>| node.kind == Kind::Folder && !tree.children(node).contains_key(first);
+        let lacks = !matches!(first, "" | "." | "..") && tree.node(folder).is_some_and(is_without);
+        lacks.then(|| self.miss(folder, first)).is_some()
+    }
+
     /// Looks a path up. The links on the way to something count.
     pub fn find<'t>(&mut self, tree: &'t Tree, path: &str) -> Option<&'t Arc<Node>> {
         let resolved = tree.resolve(path);
         if let Some((folder, name)) = &resolved.missing {
-            self.probes.ask(&path::join(&folder.path, name));
+            self.miss(&folder.path, name);
         }
         resolved.node.iter().chain(&resolved.through).for_each(|node| self.probes.ask(&node.path));
         for node in resolved.through.iter().filter(|_| resolved.node.is_some() || resolved.escapes) {
@@ -161,12 +183,14 @@ impl Found {
             self.probes.watch_start("", "");
             return analyzer.matching(vague);
         }
-        self.probes.watch(vague);
+        let matches = analyzer.matching(vague);
+        let probes = if matches.is_empty() { &mut self.misses } else { &mut self.probes };
+        probes.watch(vague);
         // A leading hole and its slash may also stand for the workspace itself.
         if let Some(rest) = vague.strip_prefix([HOST, COMPUTED]).and_then(|rest| rest.strip_prefix('/')) {
-            self.probes.watch(rest);
+            probes.watch(rest);
         }
-        analyzer.matching(vague)
+        matches
     }
 
     /// Puts a file in the scratch folder, and gives its content.

@@ -26,6 +26,7 @@ use self::found::{Found, Request};
 pub use self::found::{Missing, Note, NoteKind};
 pub use self::mentions::is_shell_name;
 pub use self::probes::Changed;
+use self::probes::Misses;
 pub use self::reach::{Reach, Start};
 use self::recipe::Recipe;
 use self::shell::syntax::Script;
@@ -85,9 +86,13 @@ pub struct Analyzer<'a> {
     parsed: &'a Parsed,
     recipes: Vec<GlobMatcher>,
     closures: Memo<Request, Arc<Found>>,
+    /// By file, and by the folder that the job is in.
+    scans: Memo<(Arc<str>, Arc<str>), Arc<closure::Scanned>>,
     matches: Memo<String, Arc<[Arc<Node>]>>,
     /// Every file and folder that git does not ignore.
-    everything: OnceLock<Vec<Arc<Node>>>,
+    everything: OnceLock<Vec<(Arc<str>, Arc<Node>)>>,
+    globs: Memo<String, Option<Arc<GlobMatcher>>>,
+    misses: Misses,
 }
 
 impl<'a> Analyzer<'a> {
@@ -100,14 +105,30 @@ impl<'a> Analyzer<'a> {
             parsed,
             recipes,
             closures: Memo::default(),
+            scans: Memo::default(),
             matches: Memo::default(),
             everything: OnceLock::new(),
+            globs: Memo::default(),
+            misses: Misses::default(),
         }
     }
 
     /// A result that an earlier run left in the work tree is no input of the next.
     fn may_be_leftover(&self, node: &Node) -> bool {
         node.kind == Kind::File && self.tree.is_untracked(node)
+    }
+
+    fn keep_misses(&self, found: &mut Found) {
+        if !found.misses.is_empty() {
+            self.misses
+                .lock()
+                .expect("no thread panics under this lock")
+                .extend(&std::mem::take(&mut found.misses));
+        }
+    }
+
+    fn glob(&self, glob: &str) -> Option<Arc<GlobMatcher>> {
+        self.globs.get(glob, || path::glob(glob).ok().map(Arc::new))
     }
 
     fn is_config(&self, node: &Node) -> bool {
@@ -133,7 +154,7 @@ impl<'a> Analyzer<'a> {
                     .into_iter()
                     .filter_map(|folder| self.tree.node(folder))
                     .chain(files)
-                    .cloned()
+                    .map(|node| (node.path.clone(), node.clone()))
                     .collect()
             });
             // A leading hole and its slash may also stand for the workspace itself.
@@ -159,11 +180,13 @@ impl<'a> Analyzer<'a> {
                 from_top.unwrap_or(vague).rsplit(shell::symbols::is_symbol).next().unwrap_or_default(),
             );
             let may_fit = |node: &&Arc<Node>| {
-                node.path.starts_with(start)
-                    && node.path.ends_with(end)
+                (start.is_empty() || node.path.starts_with(start))
+                    && (end.is_empty() || node.path.ends_with(end))
                     && (may_be_hidden || !path::name(&node.path).starts_with('.'))
             };
-            everything.iter().filter(may_fit).filter(fits).cloned().collect()
+            let least: usize = from_top.unwrap_or(vague).split(shell::symbols::is_symbol).map(str::len).sum();
+            let long_enough = everything.iter().filter(|(path, _)| path.len() >= least).map(|(_, node)| node);
+            long_enough.filter(may_fit).filter(fits).cloned().collect()
         })
     }
 

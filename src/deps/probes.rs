@@ -1,30 +1,37 @@
 //! What analysis asked of the tree. If a change touches none of it, the answers still hold.
 
 use std::hash::BuildHasher;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::found::Found;
 use super::shell::pattern;
 use crate::tree::path;
 
 /// Hashes stand for what was asked. A collision only makes analysis run again.
 #[derive(Debug, Default, Clone)]
 pub struct Probes {
-    hashes: Vec<u64>,
+    hashes: FxHashSet<u64>,
     /// Paths with holes. Each covers what fits it, and all below that.
-    ranges: Vec<Arc<str>>,
+    ranges: FxHashSet<Arc<str>>,
 }
+
+/// What the jobs of one tree sought in vain. That is most of what they ask, and only a new path can touch it,
+/// so they keep it together.
+pub type Misses = Arc<Mutex<Probes>>;
 
 #[derive(Hash)]
 enum Probe<'a> {
-    Path(&'a str),
-    Name(&'a str),
+    Name { folder: &'a str, name: &'a str },
     Start { folder: &'a str, start: &'a str },
 }
 
-impl Probe<'_> {
+impl<'a> Probe<'a> {
+    fn path(path: &'a str) -> Self {
+        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        Self::Name { folder, name }
+    }
+
     fn hashed(self) -> u64 {
         FxBuildHasher.hash_one(self)
     }
@@ -32,25 +39,26 @@ impl Probe<'_> {
 
 impl Probes {
     pub fn ask(&mut self, path: &str) {
-        self.hashes.push(Probe::Path(path).hashed());
+        self.hashes.insert(Probe::path(path).hashed());
     }
 
-    /// Asks after a name in any folder.
-    pub fn ask_name(&mut self, name: &str) {
-        self.hashes.push(Probe::Name(name).hashed());
+    pub fn ask_in(&mut self, folder: &str, name: &str) {
+        self.hashes.insert(Probe::Name { folder, name }.hashed());
     }
 
     /// Watches the names in a folder that start so, or with a digit if `start` is empty.
     pub fn watch_start(&mut self, folder: &str, start: &str) {
-        self.hashes.push(Probe::Start { folder, start }.hashed());
+        self.hashes.insert(Probe::Start { folder, start }.hashed());
     }
 
     pub fn watch(&mut self, vague: &str) {
-        self.ranges.push(vague.into());
+        if !self.ranges.contains(vague) {
+            self.ranges.insert(vague.into());
+        }
     }
 
     pub fn asked(&self, path: &str) -> bool {
-        self.hashes.contains(&Probe::Path(path).hashed())
+        self.hashes.contains(&Probe::path(path).hashed())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -58,17 +66,8 @@ impl Probes {
     }
 
     pub fn extend(&mut self, other: &Self) {
-        self.hashes.extend_from_slice(&other.hashes);
-        self.ranges.extend_from_slice(&other.ranges);
-    }
-
-    /// Drops repeats, for probes that are to be kept.
-    pub fn compact(&mut self) {
-        let mut seen = FxHashSet::with_capacity_and_hasher(self.hashes.len(), FxBuildHasher);
-        self.hashes.retain(|&hash| seen.insert(hash));
-        self.hashes.shrink_to_fit();
-        self.ranges.sort_unstable();
-        self.ranges.dedup();
+        self.hashes.extend(&other.hashes);
+        self.ranges.extend(other.ranges.iter().cloned());
     }
 }
 
@@ -79,8 +78,8 @@ pub struct Changed {
     /// The paths and the folders above them.
     paths: FxHashSet<Arc<str>>,
     ranges: FxHashMap<Arc<str>, bool>,
-    /// By address, which holding the closure keeps from being used again.
-    closures: FxHashMap<usize, (Arc<Found>, bool)>,
+    /// For what many jobs share, by its address. Holding it keeps that from being used again.
+    shared: FxHashMap<usize, (Arc<dyn Send + Sync>, bool)>,
 }
 
 impl Changed {
@@ -88,7 +87,7 @@ impl Changed {
     pub fn new(changed: &[Arc<str>], configs: &[String]) -> Self {
         let (mut hashes, mut paths) = (FxHashSet::default(), FxHashSet::default());
         for path in changed {
-            hashes.insert(Probe::Path(path).hashed());
+            hashes.insert(Probe::path(path).hashed());
             if configs.iter().any(|config| **config == **path) {
                 continue;
             }
@@ -96,24 +95,27 @@ impl Changed {
             let first = usize::from(!name.starts_with(|char: char| char.is_ascii_digit()));
             let starts = (first..=name.len()).filter_map(|end| name.get(..end));
             hashes.extend(starts.map(|start| Probe::Start { folder, start }.hashed()));
-            hashes.insert(Probe::Name(name).hashed());
             paths.extend(path::ancestors(path).map(Arc::from).chain([path.clone()]));
         }
         Self { hashes, paths, ..Self::default() }
     }
 
-    pub(super) fn touches_closure(&mut self, closure: &Arc<Found>) -> bool {
-        let address = Arc::as_ptr(closure).addr();
-        if let Some(&(_, known)) = self.closures.get(&address) {
+    pub(super) fn touches_shared<T: Send + Sync + 'static>(
+        &mut self,
+        shared: &Arc<T>,
+        touches: impl FnOnce(&mut Self, &T) -> bool,
+    ) -> bool {
+        let address = Arc::as_ptr(shared).addr();
+        if let Some(&(_, known)) = self.shared.get(&address) {
             return known;
         }
-        let touches = self.touches(&closure.probes);
-        self.closures.insert(address, (closure.clone(), touches));
+        let touches = touches(self, shared);
+        self.shared.insert(address, (shared.clone(), touches));
         touches
     }
 
     pub(super) fn touches(&mut self, probes: &Probes) -> bool {
-        if !self.hashes.is_empty() && probes.hashes.iter().any(|hash| self.hashes.contains(hash)) {
+        if !self.hashes.is_disjoint(&probes.hashes) {
             return true;
         }
         let mut in_range = |vague: &Arc<str>| match self.ranges.get(vague) {

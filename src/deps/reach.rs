@@ -1,10 +1,11 @@
 //! Where the analysis of a job starts, and what it finds.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use super::Analyzer;
 use super::found::{Found, Missing, Note};
-use super::probes::{Changed, Probes};
+use super::probes::{Changed, Misses, Probes};
 use super::shell::syntax::Lines;
 use crate::job::Env;
 use crate::manifest::{Entry, Part, Section};
@@ -26,13 +27,13 @@ pub struct Start<'a> {
 }
 
 impl Start<'_> {
-    pub(super) fn is_output(&self, file: &str) -> bool {
+    pub(super) fn is_output(&self, analyzer: &Analyzer, file: &str) -> bool {
         let covers = |glob: &String| match glob.rfind(['*', '?', ']', '}', '\\']) {
             Some(last) => {
                 let start = glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
                 file.ends_with(glob[last + 1..].trim_start_matches('/'))
                     && file.starts_with(start.trim_start_matches("./"))
-                    && path::glob(glob).is_ok_and(|glob| glob.is_match(file))
+                    && analyzer.glob(glob).is_some_and(|glob| glob.is_match(file))
             }
             None => path::below(file, glob.trim_end_matches('/')).is_some(),
         };
@@ -55,13 +56,22 @@ pub struct Reach {
     /// What it reaches depends on which node runs it.
     pub varies_by_family: bool,
     pub(super) probes: Probes,
+    pub(super) misses: Misses,
     pub(super) closures: Vec<Arc<Found>>,
 }
 
 impl Reach {
     /// Whether this change could alter it.
     pub fn is_touched(&self, changed: &mut Changed) -> bool {
-        changed.touches(&self.probes) || self.closures.iter().any(|closure| changed.touches_closure(closure))
+        let missed = |changed: &mut Changed, misses: &Mutex<Probes>| {
+            changed.touches(&misses.lock().expect("no thread panics under this lock"))
+        };
+        let in_closure = |changed: &mut Changed, found: &Found| {
+            changed.touches(&found.probes) || changed.touches(&found.misses)
+        };
+        changed.touches(&self.probes)
+            || changed.touches_shared(&self.misses, missed)
+            || self.closures.iter().any(|closure| changed.touches_shared(closure, in_closure))
     }
 
     /// The files whose content or presence counts.

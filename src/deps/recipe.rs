@@ -8,7 +8,8 @@ use crate::yaml::Document;
 
 #[derive(Debug)]
 pub struct Recipe {
-    pub value: Value,
+    /// The image that it names.
+    pub container: Option<String>,
     pub digest: Digest,
     /// Texts that start a shell script.
     pub commands: Vec<String>,
@@ -54,15 +55,16 @@ impl Recipe {
             }
         }
         value.sort_all_objects();
+        let container = value.pointer("/model/container").or(value.get("container"));
         let mut recipe = Self {
             digest: Digest::of(value.to_string()),
-            value: Value::Null,
+            container: container.and_then(Value::as_str).map(str::to_owned),
             commands: Vec::new(),
             texts: Vec::new(),
             env: Vec::new(),
         };
         recipe.collect(&value);
-        Self { value, ..recipe }
+        recipe
     }
 
     fn collect(&mut self, value: &Value) {

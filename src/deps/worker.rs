@@ -60,7 +60,7 @@ impl<'a> Worker<'a> {
     fn analyse(&mut self, start: &Start, shape: &Shape) -> Result<Reach> {
         let escaping =
             start.inputs.iter().chain(&start.outputs).find(|glob| !path::is_contained(glob)).cloned();
-        let mut reach = Reach { escaping, ..Reach::default() };
+        let mut reach = Reach { escaping, misses: self.analyzer.misses.clone(), ..Reach::default() };
         let mut by_family = Vec::new();
         for family in start.families {
             let Evaluation { mut found, needs_family } =
@@ -78,7 +78,6 @@ impl<'a> Worker<'a> {
         reach.paths.dedup();
         reach.notes.sort();
         reach.notes.dedup_by(|one, other| one.what == other.what);
-        reach.probes.compact();
         self.analyzer.tree.verify().map(|()| reach)
     }
 }
@@ -131,6 +130,7 @@ impl Analyzer<'_> {
 
     /// Follows an evaluation's requests, and gives all of its entries.
     fn complete(&self, start: &Start, mut found: Found, reach: &mut Reach) -> Result<Part> {
+        self.keep_misses(&mut found);
         let requests = std::mem::take(&mut found.requests);
         let file_of = |request: &Request| {
             if let Wanted::File(path, how) = &request.what { Some((path.clone(), how.clone())) } else { None }
@@ -151,6 +151,7 @@ impl Analyzer<'_> {
             found.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());
             found.notes.extend_from_slice(&closure.notes);
             found.failure = found.failure.take().or_else(|| closure.failure.clone());
+            reach.closures.extend_from_slice(&closure.scans);
             reach.closures.push(closure);
         };
         for request in strong {
@@ -176,7 +177,7 @@ impl Analyzer<'_> {
         }
         // A program that names a script may be what makes it.
         found.missing.retain(|missing| {
-            !reach.closures[first_closure..].iter().any(|closure| closure.probes.asked(&missing.path))
+            !reach.closures[first_closure..].iter().any(|closure| closure.misses.asked(&missing.path))
         });
         reach.missing.extend(
             found
@@ -193,7 +194,7 @@ impl Analyzer<'_> {
     }
 
     fn is_leftover(&self, start: &Start, path: &str) -> bool {
-        start.is_output(path) && self.tree.node(path).is_some_and(|node| self.may_be_leftover(node))
+        start.is_output(self, path) && self.tree.node(path).is_some_and(|node| self.may_be_leftover(node))
     }
 }
 

@@ -5,7 +5,7 @@ use super::builtins::{self, Call};
 use super::paths::Usage;
 use super::state::Status;
 use super::symbols::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, bare, hole, is_many};
-use super::syntax::{Redirect, Simple};
+use super::syntax::{Part, Piece, Redirect, Simple, Word};
 use super::variables::Setting;
 
 /// Where a command's name is looked for.
@@ -22,7 +22,14 @@ impl Machine<'_> {
     pub(super) fn simple(&mut self, simple: &Simple) {
         self.move_to(simple.lines);
         (self.effects, self.substituted, self.entered) = (false, None, None);
-        let fields = self.fields(&simple.words);
+        let fields = match &simple.words[..] {
+            // Many commands only print a message.
+            [name, message @ ..] if self.prints_to_log(name, simple) && self.skim(message) => {
+                self.state.status = Status::Code(0);
+                return self.reach(simple.token, simple.lines);
+            }
+            words => self.fields(words),
+        };
         let declared: Vec<_> =
             simple.declarations.iter().map(|assignment| self.setting(assignment)).collect();
         let bare_command = simple.assignments.is_empty() && simple.redirects.is_empty() && !self.effects;
@@ -78,6 +85,14 @@ impl Machine<'_> {
         if !simple.assignments.is_empty() && !fields.is_empty() {
             self.memory.reveal(&mut self.state, locals);
         }
+    }
+
+    fn prints_to_log(&self, name: &Word, simple: &Simple) -> bool {
+        matches!(&name.0[..], [Part { piece: Piece::Text(name), .. }]
+            if &**name == "echo" && !self.state.functions.contains_key(&name.into()))
+            && !self.process.capturing
+            && simple.assignments.is_empty()
+            && simple.redirects.is_empty()
     }
 
     /// The answer of a command that only answers: a test, or `true` or `false` as a condition.

@@ -111,10 +111,10 @@ impl Machine<'_> {
             for to in [Some(absolute), inside].into_iter().flatten().map(|to| tidy(&to)) {
                 // A copy outside the workspace, or one that holds an output, has readers that are not seen.
                 let holds_output = |file: &&Arc<Node>| {
-                    self.start.is_output(&path::join(
-                        inner(&to),
-                        path::below(&file.path, &from.path).unwrap_or_default(),
-                    ))
+                    self.start.is_output(
+                        self.analyzer,
+                        &path::join(inner(&to), path::below(&file.path, &from.path).unwrap_or_default()),
+                    )
                 };
                 let seen = to.starts_with(WORKSPACE)
                     && !self.analyzer.tree.files_under(from, false).iter().any(holds_output);

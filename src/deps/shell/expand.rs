@@ -4,7 +4,7 @@ use super::pattern;
 use super::symbols::{
     self, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol, is_wild, many,
 };
-use super::syntax::{Piece, Statement, Word};
+use super::syntax::{Part, Piece, Statement, Word};
 use super::{Machine, Shell};
 
 const BLANKS: &str = " \t\n";
@@ -93,6 +93,22 @@ impl Machine<'_> {
         builder.fields
     }
 
+    /// Does all that expanding these words would, if that is no more than reading variables.
+    pub(super) fn skim(&mut self, words: &[Word]) -> bool {
+        let parts = || words.iter().flat_map(|word| &word.0);
+        let is_simple =
+            |part: &Part| part.quoted && matches!(part.piece, Piece::Text(_) | Piece::Variable(_));
+        if !parts().all(is_simple) {
+            return false;
+        }
+        for part in parts() {
+            if let Piece::Variable(name) = &part.piece {
+                self.value_of(name);
+            }
+        }
+        true
+    }
+
     pub(super) fn text(&mut self, word: &Word) -> Text {
         self.single(word, Mode::Text)
     }
@@ -112,6 +128,10 @@ impl Machine<'_> {
                     text if nested || !text.is_plain() => self.add_value(builder, &text, quoted),
                     text => self.add_text(builder, &text, quoted),
                 },
+                Piece::Variable(name) => {
+                    let value = self.value_of(name);
+                    self.add_value(builder, &value, quoted);
+                }
                 Piece::Parameter(parameter) => self.add_parameter(builder, parameter, quoted),
                 Piece::Output(block) => {
                     let printed = self.substitute(block);

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::parse::token;
 use super::paths::Usage;
 use super::state::{Origin, Status};
-use super::symbols::{COMPUTED, HOST, Join, MANY, Text, Truth, hole, is_many};
+use super::symbols::{COMPUTED, HOST, Join, Text, Truth, hole, is_many, many};
 use super::syntax::{ArmEnd, CaseArm, Function, Statement, Token, Word};
 use super::trace::Mark;
 use super::{Exits, Machine, Shell};
@@ -477,10 +477,13 @@ impl Machine<'_> {
         }
         match calls.cmp(&MOST_RECURSION) {
             Ordering::Less => self.follow_call(function, origin, arguments),
-            // One call with nothing known takes every path that a deeper one can.
+            // One call with nothing known takes every path that a deeper or a later one can.
             Ordering::Equal => {
                 self.skip_call(arguments);
-                self.follow_call(function, origin, &[format!("{MANY}{COMPUTED}").into()]);
+                match self.widening.earlier_blind_call(function, &self.state) {
+                    Some(then) => self.scan_since(&then, false),
+                    None => self.follow_call(function, origin, &[many(&hole(COMPUTED))]),
+                }
                 self.skip_call(&[]);
             }
             Ordering::Greater => self.skip_call(arguments),

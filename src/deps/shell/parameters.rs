@@ -6,7 +6,7 @@ use super::parse::token;
 use super::pattern::Pattern;
 use super::state::{Status, Value, Variable};
 use super::symbols::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
-use super::syntax::{Arithmetic, Name, Operation, Parameter, Word};
+use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Word};
 
 /// What a parameter holds.
 struct Held {
@@ -43,10 +43,7 @@ impl Machine<'_> {
         if let Operation::Fallback { sign, or_empty, word } = &parameter.operation {
             return self.add_fallback(builder, parameter, held, (*sign, *or_empty, word), quoted);
         }
-        if self.state.options.nounset && held.set != Truth::Yes {
-            self.effects = true;
-            self.may_abort();
-        }
+        self.require(held.set);
         let items = match (&parameter.operation, held.items) {
             (Operation::None, items) => items,
             (operation, Items::One(text)) => Items::One(self.operate(operation, &text)),
@@ -55,6 +52,22 @@ impl Machine<'_> {
             }
         };
         self.add_items(builder, &items, quoted);
+    }
+
+    /// `$name`
+    pub(super) fn value_of(&mut self, name: &Literal) -> Text {
+        let variable = self.variable(&name.into());
+        let held = self.element(&variable, Some(0));
+        self.require(held.set);
+        self.as_text(&held.items)
+    }
+
+    /// Under `set -u`, reading what is not set ends the shell.
+    fn require(&mut self, set: Truth) {
+        if self.state.options.nounset && set != Truth::Yes {
+            self.effects = true;
+            self.may_abort();
+        }
     }
 
     fn add_items(&mut self, builder: &mut Builder, items: &Items, quoted: bool) {

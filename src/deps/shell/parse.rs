@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use brush_parser::ast::{self, SourceLocation};
 use brush_parser::{Parser, ParserOptions};
+use smallvec::smallvec;
 
 use super::symbols;
 use super::syntax::*;
@@ -393,7 +394,10 @@ impl Lowering {
 
     fn process(&mut self, kind: &ast::ProcessSubstitutionKind, inner: &ast::SubshellCommand) -> Parsed<Word> {
         self.operator(&format!("{kind}()"));
-        Ok(Word(vec![Part { piece: Piece::Process(self.enclosed("(", &inner.list, ")")?), quoted: true }]))
+        Ok(Word(smallvec![Part {
+            piece: Piece::Process(self.enclosed("(", &inner.list, ")")?),
+            quoted: true
+        }]))
     }
 
     fn assignment(&mut self, assignment: &ast::Assignment) -> Parsed<Assignment> {
@@ -463,7 +467,7 @@ impl Lowering {
                     self.counted_word(body, Quoting::HereDocument)?
                 } else {
                     self.operator(body);
-                    Word(vec![words::text(body, true)])
+                    Word(smallvec![words::text(body, true)])
                 };
                 Redirect::Text { descriptor: descriptor.unwrap_or(0), text }
             }

@@ -226,6 +226,6 @@ impl Machine<'_> {
     pub(super) fn is_leftover(&mut self, node: &Node) -> bool {
         let may_be = self.analyzer.may_be_leftover(node);
         self.views.special_cases += usize::from(may_be);
-        may_be && self.start.is_output(&node.path)
+        may_be && self.start.is_output(self.analyzer, &node.path)
     }
 }

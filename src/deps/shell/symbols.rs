@@ -153,7 +153,7 @@ pub struct Symbols {
     pub forgotten: Vec<Text>,
     versions: RefCell<FxHashMap<Text, Option<Vec<Text>>>>,
     /// The result of each join, and what it forgot.
-    joins: FxHashMap<(Text, Text, Join), (Text, Vec<Text>)>,
+    joins: FxHashMap<(Text, Text, Join), (Text, Box<[Text]>)>,
 }
 
 /// The number that is the whole of `text`.
@@ -402,7 +402,7 @@ impl Symbols {
         }
         let before = self.forgotten.len();
         let either = self.join_anew(one, other, how);
-        self.joins.insert(key, (either.clone(), self.forgotten[before..].to_vec()));
+        self.joins.insert(key, (either.clone(), self.forgotten[before..].into()));
         either
     }
 

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use smallvec::SmallVec;
+
 /// The digest of a command's words. The trace of a job is a list of these.
 pub type Token = u128;
 pub type Block = Vec<Statement>;
@@ -182,7 +184,7 @@ pub enum Test {
 }
 
 #[derive(Debug, Default)]
-pub struct Word(pub Vec<Part>);
+pub struct Word(pub SmallVec<[Part; 1]>);
 
 #[derive(Debug)]
 pub struct Part {
@@ -193,6 +195,8 @@ pub struct Part {
 #[derive(Debug)]
 pub enum Piece {
     Text(Literal),
+    /// `$name`, which most parameters are.
+    Variable(Literal),
     Parameter(Box<Parameter>),
     /// `$(...)`
     Output(Block),

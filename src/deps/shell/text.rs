@@ -7,6 +7,7 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::rc::Rc;
 
+use compact_str::CompactString;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::symbols::{is_blank, is_choice, is_symbol, is_wild};
@@ -17,7 +18,7 @@ use super::syntax::Literal;
 pub struct Text(Rc<Spelling>);
 
 struct Spelling {
-    text: Box<str>,
+    text: CompactString,
     has_symbol: bool,
     has_choice: bool,
     is_one_word: bool,
@@ -29,9 +30,13 @@ struct Listed(Text);
 #[derive(Default)]
 struct Table {
     all: FxHashSet<Listed>,
-    literals: FxHashMap<u64, Text>,
+    empty: Option<Text>,
+    /// Literals that stand together have ids that do, so they are kept in pages.
+    literals: FxHashMap<u64, Box<[Option<Text>; PAGE]>>,
     bytes: usize,
 }
+
+const PAGE: usize = 128;
 
 thread_local!(static TABLE: RefCell<Table> = RefCell::default());
 
@@ -65,8 +70,10 @@ impl Text {
 
 impl Table {
     fn text(&mut self, text: &str) -> Text {
-        if let Some(listed) = self.all.get(text) {
-            return listed.0.clone();
+        if let Some(known) =
+            if text.is_empty() { self.empty.as_ref() } else { self.all.get(text).map(|listed| &listed.0) }
+        {
+            return known.clone();
         }
         let has_symbol = !text.is_ascii() && text.contains(is_symbol);
         let new = Text(Rc::new(Spelling {
@@ -76,7 +83,10 @@ impl Table {
             is_one_word: !has_symbol && !text.contains(|char| is_blank(char) || is_wild(char)),
         }));
         self.bytes += text.len() + size_of::<Spelling>();
-        self.all.insert(Listed(new.clone()));
+        match text.is_empty() {
+            true => self.empty = Some(new.clone()),
+            false => _ = self.all.insert(Listed(new.clone())),
+        }
         new
     }
 }
@@ -101,10 +111,12 @@ impl From<Cow<'_, str>> for Text {
 
 impl From<&Literal> for Text {
     fn from(literal: &Literal) -> Self {
+        let (page, at) = (literal.id() / PAGE as u64, literal.id() as usize % PAGE);
         TABLE.with_borrow_mut(|table| {
-            table.literals.get(&literal.id()).cloned().unwrap_or_else(|| {
+            table.literals.get(&page).and_then(|page| page[at].clone()).unwrap_or_else(|| {
                 let text = table.text(literal);
-                table.literals.insert(literal.id(), text.clone());
+                table.literals.entry(page).or_insert_with(|| Box::new([const { None }; PAGE]))[at] =
+                    Some(text.clone());
                 text
             })
         })

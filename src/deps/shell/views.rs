@@ -24,6 +24,8 @@ type Key = (Text, Token, Token);
 pub(super) struct Views {
     all: FxHashMap<Key, Rc<Kept<View>>>,
     current: Option<(Key, Rc<Kept<View>>)>,
+    /// The answer to most questions.
+    nothing: Rc<Kept<Answer>>,
     /// Counts evaluations.
     turn: u64,
     is_recording: bool,
@@ -83,6 +85,28 @@ impl<T> std::ops::Deref for Kept<T> {
     }
 }
 
+impl Default for Kept<Answer> {
+    fn default() -> Self {
+        Self {
+            value: Answer::default(),
+            found: None,
+            forgotten: Vec::new(),
+            is_general: true,
+            used_in: Cell::new(0),
+        }
+    }
+}
+
+impl Kept<Answer> {
+    fn is_nothing(&self) -> bool {
+        self.is_general
+            && self.found.is_none()
+            && self.forgotten.is_empty()
+            && self.nodes.is_empty()
+            && self.texts.is_empty()
+    }
+}
+
 impl Views {
     pub fn next_evaluation(&mut self) {
         (self.turn, self.current) = (self.turn + 1, None);
@@ -98,13 +122,14 @@ impl Machine<'_> {
         work: impl FnOnce(&mut Self) -> Answer,
     ) -> Rc<Kept<Answer>> {
         if self.views.is_recording {
-            let (value, forgotten) = (work(self), Vec::new());
-            return Rc::new(Kept { value, found: None, forgotten, is_general: false, used_in: Cell::new(0) });
+            return Rc::new(Kept { value: work(self), ..Kept::default() });
         }
         let (view, key) = (self.view(), (question, text.clone()));
         let known = view.answers.borrow().get(&key).cloned();
         known.filter(|known| self.reuse(known)).unwrap_or_else(|| {
-            let answer = self.record(work);
+            let answer = Some(self.record(work))
+                .filter(|answer| !answer.is_nothing())
+                .unwrap_or_else(|| self.views.nothing.clone());
             view.answers.borrow_mut().insert(key, answer.clone());
             answer
         })
@@ -126,7 +151,8 @@ impl Machine<'_> {
         self.views.is_recording = true;
         let value = work(self);
         self.views.is_recording = false;
-        let found = std::mem::replace(&mut self.found, outer);
+        let mut found = std::mem::replace(&mut self.found, outer);
+        self.analyzer.keep_misses(&mut found);
         let (frame, line) = (self.frames.last(), self.line);
         self.found.absorb(&found, || frame?.position(line));
         Rc::new(Kept {
@@ -239,8 +265,8 @@ impl Machine<'_> {
             return false;
         }
         match known.len() == first.len() {
-            true => self.found.probes.ask_name(first),
-            false => folders.iter().for_each(|folder| self.found.probes.watch_start(&folder.path, known)),
+            true => folders.iter().for_each(|folder| self.found.misses.ask_in(&folder.path, first)),
+            false => folders.iter().for_each(|folder| self.found.misses.watch_start(&folder.path, known)),
         }
         true
     }

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Machine;
 use super::parse::token;
 use super::paths::Usage;
-use super::state::{Slots, Status};
+use super::state::{Slots, State, Status};
 use super::symbols::{HOST, Join, Truth, hole};
 use super::syntax::Function;
 use super::views::{Kept, Question, View};
@@ -22,6 +22,7 @@ use crate::tree::Node;
 pub(super) struct Taken {
     functions: Vec<Arc<Function>>,
     blind_runs: FxHashSet<Arc<str>>,
+    blind_calls: Vec<(*const Function, State)>,
     /// The variables as they were when they were last scanned for file names: all of them, or the exported ones,
     /// from one view.
     scanned: FxHashMap<(bool, *const Kept<View>), Slots>,
@@ -31,6 +32,19 @@ pub(super) struct Taken {
 }
 
 impl Taken {
+    /// The variables as they were when the function was followed with nothing known, from this folder and among
+    /// these functions. `None` for the first such call.
+    pub fn earlier_blind_call(&mut self, function: &Function, state: &State) -> Option<Slots> {
+        let is_same = |(called, then): &&(*const Function, State)| {
+            std::ptr::eq(*called, function)
+                && Rc::ptr_eq(&then.functions, &state.functions)
+                && (&then.folder, then.options) == (&state.folder, state.options)
+        };
+        let earlier = self.blind_calls.iter().find(is_same).map(|(_, then)| then.variables.clone());
+        self.blind_calls.extend(earlier.is_none().then(|| (function as *const _, state.clone())));
+        earlier
+    }
+
     pub fn first_blind_run(&mut self, script: &Node) -> bool {
         self.blind_runs.insert(script.path.clone())
     }
@@ -108,11 +122,15 @@ impl Machine<'_> {
 
     fn scan_slots(&mut self, exported_only: bool) {
         let key = (exported_only, Rc::as_ptr(&self.view()));
-        let now = self.state.variables.clone();
-        let before = self.widening.scanned.insert(key, now.clone()).unwrap_or_default();
-        for slot in now.changed_since(&before) {
+        let before = self.widening.scanned.insert(key, self.state.variables.clone());
+        self.scan_since(&before.unwrap_or_default(), exported_only);
+    }
+
+    /// Counts the files that variables name, if they have been set since `before`.
+    pub(super) fn scan_since(&mut self, before: &Slots, exported_only: bool) {
+        for slot in self.state.variables.changed_since(before) {
             // A followed script's imports are found exactly, and the node's name is no path.
-            let is_spared = now.id(slot) == 0
+            let is_spared = self.state.variables.id(slot) == 0
                 || exported_only && self.memory.stored(&self.state, slot).exported == Truth::No
                 || matches!(&**self.memory.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE");
             if !is_spared {

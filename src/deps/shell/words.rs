@@ -5,6 +5,8 @@ use brush_parser::word::{
     self as brush, BraceExpressionMember, BraceExpressionOrText, ParameterExpr, WordPiece,
 };
 
+use smallvec::{SmallVec, smallvec};
+
 use super::parse::{Lowering, Parsed};
 use super::symbols::{COMPUTED, OUTSIDE};
 use super::syntax::*;
@@ -24,9 +26,7 @@ pub(super) fn text(text: &str, quoted: bool) -> Part {
 }
 
 fn variable(name: &str, quoted: bool) -> Part {
-    let parameter =
-        Parameter { name: Name::Variable(name.into()), indirect: false, operation: Operation::None };
-    Part { piece: Piece::Parameter(Box::new(parameter)), quoted }
+    Part { piece: Piece::Variable(name.into()), quoted }
 }
 
 /// Most words are plain text or one variable, and the parser is slow to find that out.
@@ -34,11 +34,11 @@ fn common_word(source: &str) -> Option<Word> {
     let inner = source.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
     let (body, quoted) = (inner.unwrap_or(source), inner.is_some());
     if !body.contains(['$', '`', '\\', '"', '\'', '~']) {
-        return Some(Word(vec![text(body, quoted)]));
+        return Some(Word(smallvec![text(body, quoted)]));
     }
     let name = body.strip_prefix('$')?;
     let name = name.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(name);
-    crate::job::is_variable_name(name).then(|| Word(vec![variable(name, quoted)]))
+    crate::job::is_variable_name(name).then(|| Word(smallvec![variable(name, quoted)]))
 }
 
 /// The words that braces stand for, unless they are too many.
@@ -142,7 +142,7 @@ impl Lowering {
                     let plain =
                         whole.0.iter().all(|part| matches!(part.piece, Piece::Text(_)) && !part.quoted);
                     fields.push(if plain {
-                        Word(vec![text(&vague, false)])
+                        Word(smallvec![text(&vague, false)])
                     } else {
                         return Err(format!("cannot expand `{source}`"));
                     });
@@ -166,9 +166,9 @@ impl Lowering {
         pieces: &[brush::WordPieceWithSource],
         quoting: Quoting,
         source: &str,
-    ) -> Parsed<Vec<Part>> {
+    ) -> Parsed<SmallVec<[Part; 1]>> {
         let quoted = quoting != Quoting::Bare;
-        let mut parts = Vec::new();
+        let mut parts = SmallVec::new();
         for piece in pieces {
             let line = self.line
                 + source.get(..piece.start_index).map_or(0, |before| before.matches('\n').count() as u32);
@@ -327,11 +327,12 @@ impl Lowering {
                 return Ok(Piece::Parameter(Box::new(Parameter { name, indirect: false, operation })));
             }
         };
-        Ok(Piece::Parameter(Box::new(Parameter {
-            name: self.name(parameter)?,
-            indirect: *indirect,
-            operation,
-        })))
+        Ok(match (self.name(parameter)?, *indirect, operation) {
+            (Name::Variable(name), false, Operation::None) => Piece::Variable(name),
+            (name, indirect, operation) => {
+                Piece::Parameter(Box::new(Parameter { name, indirect, operation }))
+            }
+        })
     }
 
     fn name(&mut self, parameter: &brush::Parameter) -> Parsed<Name> {
@@ -365,7 +366,7 @@ impl Lowering {
                 _ => {
                     // The spaces keep `$a$b` and `1$a` from passing for something that they are not.
                     skeleton += &format!(" {OPERAND}{} ", operands.len());
-                    operands.push(Word(vec![part]));
+                    operands.push(Word(smallvec![part]));
                 }
             }
         }
