@@ -5,14 +5,12 @@
 //! so unless the audit is exhaustive, one job stands for its key and scenario there.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
-use rayon::prelude::*;
-
-use crate::config::changelog::{self, Changelog};
-use crate::config::load_changelog;
+use crate::config::changelog::{self, Entry};
 use crate::deps::Reach;
 use crate::error::{Error, Result};
+use crate::explain::{Edit, Edits};
 use crate::job::{Job, JobKind};
 use crate::manifest::{Difference, Section};
 use crate::plan::change::{Change, Effect, Status};
@@ -20,8 +18,8 @@ use crate::snapshot::{JobRef, Snapshot, Workspace};
 use crate::text::wildcard;
 use crate::tree::{Commit, CommitId};
 
-/// Commits whose configs are loaded side by side.
-const BATCH: usize = 8;
+/// Commits that are read ahead of the one in hand.
+const AHEAD: usize = 16;
 
 /// What one commit did to one key, with no entry to declare or waive it.
 #[derive(Debug)]
@@ -34,6 +32,8 @@ pub struct Drift {
     pub own: bool,
     /// The key's own come first.
     pub causes: Vec<String>,
+    /// For a first cause in a file: the first edit of it that a job reaches.
+    pub edit: Option<Edit>,
 }
 
 #[derive(Debug, Default)]
@@ -69,13 +69,27 @@ impl Extent {
     }
 }
 
-/// A job that is still in doubt, with what it reached when it was last analysed.
-type Open = (JobRef, Arc<Reach>);
+/// A job that is still in doubt.
+struct Open {
+    job: JobRef,
+    /// What it reached when it was last analysed.
+    reach: Arc<Reach>,
+    /// Nothing that could alter that has changed since.
+    is_current: bool,
+}
+
+/// A commit, and its first parent.
+struct Step<'w> {
+    commit: Arc<Commit>,
+    before: Snapshot<'w>,
+    /// The changelog before it, if it changed that.
+    entries: Option<Vec<Arc<Entry>>>,
+}
 
 struct Walk<'w> {
     extent: &'w Extent,
     after: Snapshot<'w>,
-    log: Changelog,
+    entries: Vec<Arc<Entry>>,
     open: Vec<Open>,
     /// For each file, the models (or, without one, the keys) that are known to reach it.
     owners: HashMap<String, BTreeSet<String>>,
@@ -93,157 +107,191 @@ pub fn audit(
     let unrelated = || Error::input("--since shares no history with the head", "name an ancestor");
     let stop = extent.since.map(|since| repo.merge_base(since, tip)?.ok_or_else(unrelated)).transpose()?;
     let after = workspace.present(Some(tip))?;
-    let (settings, log) = (after.config.settings.clone(), load_changelog(&after.tree, true)?);
+    let (settings, entries) = (after.config.settings.clone(), workspace.history().entries(&after.tree)?);
     let mut walk =
-        Walk { extent, after, log, open: Vec::new(), owners: HashMap::new(), audit: Audit::default() };
+        Walk { extent, after, entries, open: Vec::new(), owners: HashMap::new(), audit: Audit::default() };
     progress(&repo.commit(tip)?, extent.jobs(&walk.after).len());
-    walk.open_all()?;
-    // Keys that are not audited still show which files are shared.
-    let mut others = walk.after.default_jobs();
-    others.dedup_by_key(|job| &walk.after.job(*job).key);
-    walk.after.resolve(&others, None)?;
-    for job in others {
-        learn(&mut walk.owners, walk.after.job(job), &walk.after.resolved(job).reach);
-    }
-    walk.audit.keys =
-        walk.open.iter().map(|&(job, _)| &walk.after.job(job).key).collect::<HashSet<_>>().len();
 
-    let mut history = repo.history(tip).peekable();
-    while history.peek().is_some() {
-        let keys: HashSet<_> = walk.open.iter().map(|&(job, _)| walk.after.job(job).key.clone()).collect();
-        let load = |commit: Result<Commit>| {
-            let commit = commit?;
-            // `--since` may name a commit of a merged branch, which the first parents pass by.
-            let is_past =
-                stop.map(|stop| repo.merge_base(commit.id, stop)).transpose()?.flatten() == Some(commit.id);
-            let Some(&parent) = commit.parents.first().filter(|_| !is_past) else { return Ok(None) };
-            let before = workspace.past(parent, &settings)?;
-            before.jobs_of(|key| keys.contains(key));
-            let log = repo
-                .touches(&commit, changelog::PATH)?
-                .then(|| load_changelog(&before.tree, true))
-                .transpose()?;
-            Ok(Some((Arc::new(commit), before, log)))
-        };
-        let batch: Vec<_> = history.by_ref().take(BATCH).collect();
-        for loaded in batch.into_par_iter().map(load).collect::<Vec<Result<_>>>() {
+    let load = |commit: Result<Commit>| {
+        let commit = commit?;
+        // `--since` may name a commit of a merged branch, which the first parents pass by.
+        let is_past =
+            stop.map(|stop| repo.merge_base(commit.id, stop)).transpose()?.flatten() == Some(commit.id);
+        let Some(&parent) = commit.parents.first().filter(|_| !is_past) else { return Ok(None) };
+        let before = workspace.past(parent, &settings)?;
+        let entries =
+            repo.touches(&commit, changelog::PATH)?.then(|| workspace.history().entries(&before.tree));
+        Ok(Some(Step { commit: Arc::new(commit), entries: entries.transpose()?, before }))
+    };
+    std::thread::scope(|scope| {
+        let (loaded, steps) = mpsc::sync_channel::<Result<Step>>(AHEAD);
+        scope.spawn(move || {
+            repo.history(tip)
+                .map_while(|commit| load(commit).transpose())
+                .try_for_each(|step| loaded.send(step).ok())
+        });
+        walk.start()?;
+        // The entries of a commit whose parent cannot be read count with the next one's, and so does its change.
+        let mut entries = None;
+        for step in steps {
             if walk.open.is_empty() && stop.is_none() {
-                return Ok(walk.audit);
+                break;
             }
-            let Some((commit, before, log)) = loaded? else { return Ok(walk.audit) };
-            progress(&commit, walk.open.len());
+            let step = step?;
+            progress(&step.commit, walk.open.len());
             walk.audit.commits += 1;
-            // A commit whose configs cannot be read is passed over, and its change counts with the next one's.
-            if before.config.unreadable.is_none() {
-                walk.step(&commit, before, log)?;
+            entries = step.entries.or(entries);
+            if step.before.config.unreadable.is_none() {
+                walk.step(Step { entries: entries.take(), ..step })?;
             }
         }
-    }
-    Ok(walk.audit)
+        Ok(walk.audit)
+    })
 }
 
 impl<'w> Walk<'w> {
-    fn open_all(&mut self) -> Result<()> {
-        let jobs = self.extent.jobs(&self.after);
-        self.after.resolve(&jobs, None)?;
-        self.open = jobs.into_iter().map(|job| (job, self.after.resolved(job).reach.clone())).collect();
-        for (job, reach) in &self.open {
-            learn(&mut self.owners, self.after.job(*job), reach);
+    fn start(&mut self) -> Result<()> {
+        self.open_all()?;
+        self.audit.keys =
+            self.open.iter().map(|open| &self.after.job(open.job).key).collect::<HashSet<_>>().len();
+        // Keys that are not audited still show which files are shared.
+        let mut others = self.after.default_jobs();
+        others.dedup_by_key(|job| &self.after.job(*job).key);
+        self.after.resolve(&others, None)?;
+        for job in others {
+            learn(&mut self.owners, self.after.job(job), &self.after.resolved(job).reach);
         }
         Ok(())
     }
 
-    fn step(&mut self, commit: &Arc<Commit>, before: Snapshot<'w>, log: Option<Changelog>) -> Result<()> {
-        let after = &self.after;
-        let added = log.as_ref().map(|earlier| self.log.added_since(&earlier.marks())).unwrap_or_default();
+    fn open_all(&mut self) -> Result<()> {
+        let open: HashSet<_> = self.open.iter().map(|open| open.job).collect();
+        let mut jobs = self.extent.jobs(&self.after);
+        jobs.retain(|job| !open.contains(job));
+        self.after.resolve(&jobs, None)?;
+        for job in jobs {
+            let reach = self.after.resolved(job).reach.clone();
+            learn(&mut self.owners, self.after.job(job), &reach);
+            self.open.push(Open { job, reach, is_current: true });
+        }
+        self.open.sort_by_key(|open| open.job);
+        Ok(())
+    }
+
+    fn step(&mut self, Step { commit, before, entries }: Step<'w>) -> Result<()> {
+        let marks =
+            |entries: &[Arc<Entry>]| entries.iter().map(|entry| entry.mark.clone()).collect::<Vec<_>>();
+        let paired = entries.as_ref().map(|earlier| changelog::pair(&marks(earlier), &marks(&self.entries)));
+        let added =
+            self.entries.iter().zip(paired.unwrap_or_default()).filter(|(_, earlier)| earlier.is_none());
         let change = Change {
             before: &before,
-            after,
-            entries: added.iter().map(|&index| &self.log.entries[index]).collect(),
+            after: &self.after,
+            entries: added.map(|(entry, _)| &**entry).collect(),
         };
-        let (own_paths, shared_paths): (Vec<_>, Vec<_>) =
-            after.tree.changed_paths(&before.tree)?.into_iter().partition(|path| self.is_own_file(path));
 
-        let (mut next, mut doubtful, mut sampled) = (Vec::new(), Vec::new(), HashSet::new());
-        for (reference, reach) in std::mem::take(&mut self.open) {
-            let job = after.job(reference);
-            if change
-                .entries
-                .iter()
-                .any(|entry| entry.covers(job, false) && !entry.perf_neutral && !entry.append_only)
-            {
-                self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
-                // With `--since` it is followed on, and analysing it here lets the next step take that over.
-                doubtful.extend(self.extent.since.map(|_| reference));
-                continue;
-            }
-            let twin = before
-                .counterpart(job)
-                .filter(|&twin| before.job(twin).params == job.params && !self.extent.exhaustive);
-            let reaches = |paths: &[Arc<str>]| reach.is_touched(&mut after.changes(paths));
-            let is_sample = sampled.insert((&job.key, job.scenario, job.kind));
-            match twin {
-                Some(twin)
-                    if !(reaches(&own_paths)
-                        || is_sample
-                            && (reaches(&shared_paths) || before.setup(job)? != after.setup(job)?)) =>
-                {
-                    next.push((twin, reach))
-                }
-                _ => doubtful.push(reference),
-            }
-        }
-        doubtful.sort();
+        let mut open = std::mem::take(&mut self.open);
+        open.retain(|open| {
+            let job = self.after.job(open.job);
+            let declares =
+                |entry: &&Entry| !entry.perf_neutral && !entry.append_only && entry.covers(job, false);
+            let is_declared = change.entries.iter().any(declares);
+            is_declared.then(|| self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone()));
+            !is_declared
+        });
+        let (mut next, doubtful) = self.sift(open, &before)?;
 
         let effects = change.effects(&doubtful, false)?;
-        let mut by_key: BTreeMap<&Arc<str>, Vec<&Effect>> = BTreeMap::new();
-        for (job, effect) in doubtful.iter().map(|&job| after.job(job)).zip(&effects) {
+        let mut by_key: BTreeMap<&Arc<str>, Vec<(JobRef, &Effect)>> = BTreeMap::new();
+        for (&reference, effect) in doubtful.iter().zip(&effects) {
+            let job = self.after.job(reference);
             if effect.declared {
                 self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
             } else if let Some((twin, resolved)) = effect.earlier.zip(effect.before.as_ref()) {
-                next.push((twin, resolved.reach.clone()));
+                next.push(Open { job: twin, reach: resolved.reach.clone(), is_current: true });
                 (effect.status == Status::Changed).then(|| learn(&mut self.owners, job, &resolved.reach));
             }
             if effect.is_undeclared() {
-                by_key.entry(&job.key).or_default().push(effect);
+                by_key.entry(&job.key).or_default().push((reference, effect));
             }
         }
+        let mut edits = Edits::new(&before.tree, &self.after.tree);
         for (key, effects) in by_key {
-            self.audit.drifts.push(self.drift(commit, key, &effects));
+            self.audit.drifts.push(self.drift(&commit, key, &effects, &mut edits));
         }
 
-        next.sort_by_key(|(job, _)| *job);
+        next.sort_by_key(|open| open.job);
         (self.after, self.open) = (before, next);
-        log.into_iter().for_each(|log| self.log = log);
+        entries.into_iter().for_each(|entries| self.entries = entries);
         if self.extent.since.is_some() { self.open_all() } else { Ok(()) }
+    }
+
+    /// The jobs that pass to `before` as they are, and those that must be analysed on both sides.
+    fn sift(&self, open: Vec<Open>, before: &Snapshot) -> Result<(Vec<Open>, Vec<JobRef>)> {
+        let after = &self.after;
+        let (own, shared): (Vec<_>, Vec<_>) =
+            after.tree.changed_paths(&before.tree)?.into_iter().partition(|path| self.is_own_file(path));
+        let (mut own, mut shared) = (after.changes(&own), after.changes(&shared));
+        let same_facts = after.has_facts_of(before);
+        let (mut passed, mut doubtful, mut group) = (Vec::new(), Vec::new(), None);
+        for Open { job: reference, reach, is_current } in open {
+            let job = after.job(reference);
+            let kind = (&job.key, job.scenario, job.kind, job.runner(), job.is_multinode());
+            let is_first = group.is_none_or(|(last, _)| last != kind);
+            if is_first {
+                group = Some((kind, same_facts && before.setup(job)? == after.setup(job)?));
+            }
+            let stays = is_current
+                && group.is_some_and(|(_, same_setup)| same_setup)
+                && !reach.is_touched(&mut shared);
+            let is_followed = is_first || self.extent.exhaustive;
+            match after
+                .twin_in(before, job)
+                .filter(|_| (stays || !is_followed) && !reach.is_touched(&mut own))
+            {
+                Some(twin) => passed.push(Open { job: twin, reach, is_current: stays }),
+                None => {
+                    is_current.then(|| after.adopt(reference, reach)).transpose()?;
+                    doubtful.push(reference);
+                }
+            }
+        }
+        Ok((passed, doubtful))
     }
 
     fn is_own_file(&self, path: &str) -> bool {
         self.owners.get(path).is_some_and(|owners| owners.len() == 1)
     }
 
-    fn drift(&self, commit: &Arc<Commit>, key: &Arc<str>, effects: &[&Effect]) -> Drift {
+    fn drift(
+        &self,
+        commit: &Arc<Commit>,
+        key: &Arc<str>,
+        effects: &[(JobRef, &Effect)],
+        edits: &mut Edits,
+    ) -> Drift {
         let is_own = |Difference { entry, .. }: &Difference| {
             matches!(entry.section, Section::Parameter | Section::Image)
                 || entry.path().is_some_and(|path| self.is_own_file(path))
         };
         let mut causes: Vec<_> = effects
             .iter()
-            .flat_map(|effect| effect.causes())
-            .map(|cause| (!is_own(cause), cause.to_string()))
+            .flat_map(|&(job, effect)| effect.causes().into_iter().map(move |cause| (job, cause)))
             .collect();
-        causes.extend(
-            effects.iter().any(|effect| effect.status == Status::New).then(|| (false, "new jobs".to_owned())),
-        );
-        causes.sort_by_key(|(shared, _)| *shared);
-        let own = causes.first().is_some_and(|(shared, _)| !shared);
-        let causes: indexmap::IndexSet<_> = causes.into_iter().map(|(_, cause)| cause).collect();
+        causes.sort_by_key(|(_, cause)| !is_own(cause));
+        let has_new = effects.iter().any(|(_, effect)| effect.status == Status::New);
+        let first = causes.first().filter(|_| !has_new);
+        let described = causes.iter().map(|(_, cause)| cause.to_string());
+        let described: indexmap::IndexSet<_> =
+            has_new.then(|| "new jobs".to_owned()).into_iter().chain(described).collect();
         Drift {
             commit: commit.clone(),
             key: key.clone(),
             jobs: effects.len(),
-            own,
-            causes: causes.into_iter().collect(),
+            own: has_new || first.is_some_and(|(_, cause)| is_own(cause)),
+            causes: described.into_iter().collect(),
+            edit: first
+                .and_then(|&(job, cause)| edits.first(cause.entry.path()?, &self.after.resolved(job).reach)),
         }
     }
 }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
-use crate::text::clip;
+use crate::text;
 
 /// Changes whenever the same inputs would give other entries.
 pub const VERSION: u32 = 1;
@@ -218,22 +218,12 @@ impl fmt::Display for Difference {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Entry { section, name, file, .. } = &self.entry;
         if !section.is_file() {
-            let (was, now) = (self.was.as_deref(), self.now.as_deref());
-            // Long values often differ only near their ends.
-            let shared = was
-                .zip(now)
-                .map_or(0, |(was, now)| was.chars().zip(now.chars()).take_while(|(a, b)| a == b).count());
-            let skip = if shared > 60 { shared - 30 } else { 0 };
-            let show = |value: Option<&str>| match value {
-                None => "(unset)".to_owned(),
-                Some("") => "(empty)".to_owned(),
-                Some(text) => format!(
-                    "{}{}",
-                    if skip > 0 { "…" } else { "" },
-                    clip(&text.chars().skip(skip).collect::<String>(), 90)
-                ),
-            };
-            return write!(out, "{}: {} -> {}", self.cause(), show(was), show(now));
+            return write!(
+                out,
+                "{}: {}",
+                self.cause(),
+                text::change(self.was.as_deref(), self.now.as_deref())
+            );
         }
         let verb = match (section, &self.was, &self.now) {
             (Section::Absent, None, _) => "is now tested for, and absent",

@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::prelude::*;
 
+use crate::config::history::History;
 use crate::config::keys::Key;
-use crate::config::settings::{Settings, Task};
-use crate::config::{self, Config, Loader};
+use crate::config::settings::{Settings, Task, WorkflowEnv};
+use crate::config::{self, Age, Config, Loader};
 use crate::deps::{Analyzer, Changed, Missing, Parsed, Reach, Start, Worker};
 use crate::error::{Error, Problem, Result, Source};
-use crate::job::{self, Env, Job, JobId, LOCAL, Scenario};
+use crate::job::{self, Env, Job, LOCAL, Scenario};
 use crate::manifest::{Entry, Fingerprint, Manifest, Part, Section};
 use crate::rule::{Fault, Rule};
 use crate::tree::{CommitId, Repo, Tree};
@@ -52,13 +53,26 @@ impl Workspace {
     pub fn present(&self, commit: Option<CommitId>) -> Result<Snapshot<'_>> {
         let tree =
             commit.map_or_else(|| Ok(self.tree.clone()), |commit| self.tree.at(commit).map(Arc::new))?;
-        Ok(Snapshot::new(self, self.loader.load(&tree, None)?, tree, false))
+        Ok(Snapshot::new(self, self.loader.load(&tree, Age::Present)?, tree, false))
     }
 
-    /// A past commit, read as far as it makes sense.
+    /// The commit that a change starts from, read as far as it makes sense.
+    pub fn base(&self, commit: CommitId, present: &Settings) -> Result<Snapshot<'_>> {
+        self.earlier(commit, Age::Base(present))
+    }
+
+    /// As [`Workspace::base`], but quick for many commits, and with no places for messages to point at.
     pub fn past(&self, commit: CommitId, present: &Settings) -> Result<Snapshot<'_>> {
+        self.earlier(commit, Age::Past(present))
+    }
+
+    fn earlier(&self, commit: CommitId, age: Age) -> Result<Snapshot<'_>> {
         let tree = Arc::new(self.tree.at(commit)?);
-        Ok(Snapshot::new(self, self.loader.load(&tree, Some(present))?, tree, true))
+        Ok(Snapshot::new(self, self.loader.load(&tree, age)?, tree, true))
+    }
+
+    pub fn history(&self) -> &History {
+        &self.loader.history
     }
 }
 
@@ -88,20 +102,20 @@ pub struct Snapshot<'w> {
     pub workspace: &'w Workspace,
     pub tree: Arc<Tree>,
     pub config: Config,
-    /// Each key's jobs, made when they are first needed.
-    jobs: Vec<OnceLock<KeyJobs>>,
+    /// By key, and then by job.
+    resolved: Vec<OnceLock<Vec<OnceLock<Arc<Resolved>>>>>,
     key_index: HashMap<Arc<str>, usize>,
-    setups: Mutex<HashMap<SetupKey, Arc<Setup>>>,
+    setups: Mutex<Setups>,
     is_past: bool,
 }
 
 /// The overrides that pick a job, and its kind of scenario with its label.
 type SetupKey = (Vec<usize>, String);
 
-struct KeyJobs {
-    jobs: Vec<Job>,
-    resolved: Vec<OnceLock<Arc<Resolved>>>,
-    by_id: OnceLock<HashMap<JobId, usize>>,
+#[derive(Default)]
+struct Setups {
+    all: HashMap<SetupKey, Arc<Setup>>,
+    workflows: Vec<(WorkflowEnv, Env)>,
 }
 
 /// A job of a snapshot, by its key's index and its own.
@@ -122,24 +136,22 @@ impl<'a> Neighbour<'a> {
 
 impl<'w> Snapshot<'w> {
     fn new(workspace: &'w Workspace, config: Config, tree: Arc<Tree>, is_past: bool) -> Self {
-        let jobs = config.keys.iter().map(|_| OnceLock::new()).collect();
+        let resolved = config.keys.iter().map(|_| OnceLock::new()).collect();
         let key_index =
             config.keys.iter().enumerate().map(|(index, key)| (key.name.clone(), index)).collect();
-        Self { workspace, tree, config, jobs, key_index, setups: Mutex::default(), is_past }
+        Self { workspace, tree, config, resolved, key_index, setups: Mutex::default(), is_past }
     }
 
-    fn key_jobs(&self, key: usize) -> &KeyJobs {
-        self.jobs[key].get_or_init(|| {
-            let jobs = self.config.keys[key].jobs();
-            KeyJobs { resolved: jobs.iter().map(|_| OnceLock::new()).collect(), jobs, by_id: OnceLock::new() }
-        })
+    fn slot(&self, JobRef(key, job): JobRef) -> &OnceLock<Arc<Resolved>> {
+        &self.resolved[key].get_or_init(|| vec![OnceLock::new(); self.config.keys[key].jobs().len()])[job]
     }
 
     /// The jobs of the keys that `wanted` picks, of both eval tiers, in the configs' order.
     pub fn jobs_of(&self, wanted: impl Fn(&str) -> bool + Sync) -> Vec<JobRef> {
-        let keys = (0..self.jobs.len()).into_par_iter().filter(|&key| wanted(&self.config.keys[key].name));
+        let keys =
+            (0..self.resolved.len()).into_par_iter().filter(|&key| wanted(&self.config.keys[key].name));
         let sizes: Vec<(usize, Range<usize>)> =
-            keys.map(|key| (key, 0..self.key_jobs(key).jobs.len())).collect();
+            keys.map(|key| (key, 0..self.config.keys[key].jobs().len())).collect();
         sizes.into_iter().flat_map(|(key, jobs)| jobs.map(move |job| JobRef(key, job))).collect()
     }
 
@@ -149,7 +161,7 @@ impl<'w> Snapshot<'w> {
     }
 
     pub fn job(&self, job: JobRef) -> &Job {
-        &self.key_jobs(job.0).jobs[job.1]
+        &self.config.keys[job.0].jobs()[job.1]
     }
 
     pub fn key_of(&self, job: &Job) -> &Key {
@@ -159,16 +171,26 @@ impl<'w> Snapshot<'w> {
     /// This snapshot's job with the id of one from another.
     pub fn counterpart(&self, job: &Job) -> Option<JobRef> {
         let &key = self.key_index.get(&job.key)?;
-        let own = self.key_jobs(key);
-        let by_id = own.by_id.get_or_init(|| {
-            own.jobs.iter().enumerate().map(|(index, job)| (job.id.clone(), index)).collect()
-        });
-        by_id.get(&job.id).map(|&index| JobRef(key, index))
+        self.config.keys[key].position_of(&job.id).map(|index| JobRef(key, index))
+    }
+
+    /// The job's counterpart in `other`, if it has the same parameters and image there.
+    pub fn twin_in(&self, other: &Snapshot, job: &Job) -> Option<JobRef> {
+        let twin = other.counterpart(job)?;
+        let same_pin = |image| self.config.pins.digest(image) == other.config.pins.digest(image);
+        let is_same = std::ptr::eq(other.job(twin), job) || other.job(twin).params == job.params;
+        (is_same && job.image().is_none_or(same_pin)).then_some(twin)
+    }
+
+    /// Whether analysis assumes the same of both.
+    pub fn has_facts_of(&self, other: &Snapshot) -> bool {
+        other.config.settings.analysis == self.config.settings.analysis
+            && other.config.files == self.config.files
     }
 
     /// A job that [`Snapshot::resolve`] has been given.
     pub fn resolved(&self, job: JobRef) -> &Arc<Resolved> {
-        self.key_jobs(job.0).resolved[job.1].get().expect("jobs are resolved before they are read")
+        self.slot(job).get().expect("jobs are resolved before they are read")
     }
 
     /// `other`, as a source of analyses for this snapshot.
@@ -183,13 +205,8 @@ impl<'w> Snapshot<'w> {
     /// Works out the manifests of these jobs, in parallel.
     pub fn resolve(&self, jobs: &[JobRef], neighbour: Option<&Neighbour>) -> Result<()> {
         let analyzer = self.analyzer();
-        let same_facts = |other: &&Neighbour| {
-            other.snapshot.config.settings.analysis == self.config.settings.analysis
-                && other.snapshot.config.files == self.config.files
-        };
-        let neighbour = neighbour.filter(same_facts);
-        let pending: Vec<_> =
-            jobs.iter().filter(|job| self.key_jobs(job.0).resolved[job.1].get().is_none()).collect();
+        let neighbour = neighbour.filter(|other| self.has_facts_of(other.snapshot));
+        let pending: Vec<_> = jobs.iter().filter(|job| self.slot(**job).get().is_none()).collect();
         let chunks = pending.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS));
         let (threads, chunks) =
             (chunks.clone().count().min(rayon::current_num_threads()), Mutex::new(chunks));
@@ -204,7 +221,7 @@ impl<'w> Snapshot<'w> {
                     .as_mut()
                     .and_then(|(other, changed)| self.inherited(job, &setup, other, changed));
                 let reach = inherited.map_or_else(|| self.reach(&mut worker, job, &setup), Ok)?;
-                _ = self.key_jobs(reference.0).resolved[reference.1].set(self.assemble(job, setup, reach));
+                _ = self.slot(*reference).set(self.assemble(job, setup, reach));
             }
             Ok(())
         })
@@ -218,7 +235,7 @@ impl<'w> Snapshot<'w> {
     }
 
     fn reach(&self, worker: &mut Worker, job: &Job, setup: &Setup) -> Result<Arc<Reach>> {
-        worker.reach(&setup.start(&self.env(job, &setup.task), false))
+        worker.reach(&setup.start(&self.env(job, &setup.task)))
     }
 
     fn assemble(&self, job: &Job, setup: Arc<Setup>, reach: Arc<Reach>) -> Arc<Resolved> {
@@ -253,15 +270,15 @@ impl<'w> Snapshot<'w> {
         other: &Snapshot,
         changed: &mut Changed,
     ) -> Option<Arc<Reach>> {
-        let twin = other.counterpart(job)?;
-        let known = other.key_jobs(twin.0).resolved[twin.1].get()?;
-        let same_pin =
-            job.image().is_none_or(|image| self.config.pins.digest(image) == other.config.pins.digest(image));
-        let holds = same_pin
-            && other.job(twin).params == job.params
-            && *known.setup == *setup
-            && !known.reach.is_touched(changed);
-        holds.then(|| known.reach.clone())
+        let known = other.slot(self.twin_in(other, job)?).get()?;
+        (*known.setup == *setup && !known.reach.is_touched(changed)).then(|| known.reach.clone())
+    }
+
+    /// Resolves a job from an analysis that the caller knows to hold here.
+    pub fn adopt(&self, job: JobRef, reach: Arc<Reach>) -> Result<()> {
+        let setup = self.setup(self.job(job))?;
+        self.slot(job).get_or_init(|| self.assemble(self.job(job), setup, reach));
+        Ok(())
     }
 
     /// These paths, as a change that could alter what jobs reach.
@@ -269,17 +286,10 @@ impl<'w> Snapshot<'w> {
         Changed::new(paths, &self.config.files)
     }
 
-    /// Analyses a job again, recording which lines it reaches.
-    pub fn explain(&self, job: &Job) -> Result<Arc<Reach>> {
-        let setup = self.setup(job)?;
-        Worker::new(&self.analyzer()).reach(&setup.start(&self.env(job, &setup.task), true))
-    }
-
     /// What `cleanup` needs in the scratch folder. It runs after the measurement, so it is not hashed.
     pub fn cleanup_reach(&self, analyzer: &Analyzer, job: &Job, setup: &Setup) -> Result<Option<Arc<Reach>>> {
         let env = self.env(job, &setup.task);
-        let start =
-            |cleanup| Start { commands: vec![cleanup], inputs: Vec::new(), ..setup.start(&env, false) };
+        let start = |cleanup| Start { commands: vec![cleanup], inputs: Vec::new(), ..setup.start(&env) };
         setup.task.cleanup.as_deref().map(|cleanup| Worker::new(analyzer).reach(&start(cleanup))).transpose()
     }
 
@@ -336,14 +346,20 @@ impl<'w> Snapshot<'w> {
         let (label, is_matrix) = (job.runner(), job.scenario == Scenario::Matrix);
         let key = (picked, format!("{is_matrix} {label}"));
         let mut setups = self.setups.lock().expect("no thread panics under this lock");
-        if let Some(setup) = setups.get(&key) {
+        if let Some(setup) = setups.all.get(&key) {
             return Ok(setup.clone());
         }
-        let task =
-            settings.task(&key.0, |source| match self.workspace.loader.workflow_env(&self.tree, source) {
-                Err(Error::Input(_)) if self.is_past => Ok(Env::new()),
-                env => env,
-            })?;
+        let task = settings.task(&key.0, |source| {
+            if let Some((_, env)) = setups.workflows.iter().find(|(known, _)| known == source) {
+                return Ok::<_, Error>(env.clone());
+            }
+            let env = match self.workspace.loader.workflow_env(&self.tree, source) {
+                Err(Error::Input(_)) if self.is_past => Env::new(),
+                env => env?,
+            };
+            setups.workflows.push((source.clone(), env.clone()));
+            Ok(env)
+        })?;
         let setting = |name: &str, value: &str| Entry::new(Section::Setting, name, value);
         let sorted = |list: &[String]| {
             list.iter()
@@ -390,7 +406,7 @@ impl<'w> Snapshot<'w> {
             part: Arc::new(entries.into()),
             task,
         });
-        Ok(setups.entry(key).or_insert(setup).clone())
+        Ok(setups.all.entry(key).or_insert(setup).clone())
     }
 
     fn missing_file(&self, key: &Key, missing: &Missing) -> Fault {
@@ -425,7 +441,7 @@ impl<'w> Snapshot<'w> {
 }
 
 impl Setup {
-    fn start<'a>(&'a self, env: &'a Env, explain: bool) -> Start<'a> {
+    fn start<'a>(&'a self, env: &'a Env) -> Start<'a> {
         let task = &self.task;
         Start {
             commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
@@ -434,7 +450,6 @@ impl Setup {
             unknown: &self.unknown,
             families: &self.families,
             env,
-            explain,
         }
     }
 }

@@ -10,6 +10,24 @@ pub fn wildcard(pattern: &str, name: &str) -> bool {
     wildmatch::WildMatch::new(pattern).matches(name)
 }
 
+/// "old -> new"
+pub fn change(was: Option<&str>, now: Option<&str>) -> String {
+    // Long values often differ only near their ends.
+    let shared =
+        was.zip(now).map_or(0, |(was, now)| was.chars().zip(now.chars()).take_while(|(a, b)| a == b).count());
+    let skip = if shared > 60 { shared - 30 } else { 0 };
+    let show = |value: Option<&str>| match value {
+        None => "(unset)".to_owned(),
+        Some("") => "(empty)".to_owned(),
+        Some(text) => format!(
+            "{}{}",
+            if skip > 0 { "…" } else { "" },
+            clip(&text.chars().skip(skip).collect::<String>(), 90)
+        ),
+    };
+    format!("{} -> {}", show(was), show(now))
+}
+
 /// "1 job", "2 jobs", "1,820 jobs".
 pub fn count(number: usize, noun: &str) -> String {
     let plural = match (number, noun.strip_suffix("ry")) {

@@ -11,6 +11,7 @@ use serde_json::json;
 use super::output::{self, Format, cell};
 use super::{Done, Session};
 use crate::audit::{self, Drift, Extent};
+use crate::explain::Edit;
 use crate::text::{clip, count, some_of};
 use crate::tree::Commit;
 
@@ -38,6 +39,14 @@ pub struct Audit {
     all: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+}
+
+fn edit(Edit { line, was, now, .. }: &Edit) -> String {
+    match (was.as_str(), now.as_str()) {
+        ("", now) => format!("; line {line} is new: {}", clip(now, 90)),
+        (was, "") => format!("; line {line} is gone: {}", clip(was, 90)),
+        (was, now) => format!("; line {line}: {}", crate::text::change(Some(was), Some(now))),
+    }
 }
 
 impl Audit {
@@ -105,7 +114,7 @@ impl Audit {
 
         if self.format == Format::Json {
             let commit = |commit: &Commit| json!({ "id": commit.id.to_string(), "time": commit.time, "subject": commit.subject });
-            let change = |drift: &&Drift| json!({ "key": drift.key, "commit": commit(&drift.commit), "jobs": drift.jobs, "own": drift.own, "causes": drift.causes });
+            let change = |drift: &&Drift| json!({ "key": drift.key, "commit": commit(&drift.commit), "jobs": drift.jobs, "own": drift.own, "causes": drift.causes, "edit": drift.edit });
             let group = |drifts: &Vec<&Drift>| {
                 let changes: Vec<_> = drifts.iter().map(change).collect();
                 match since {
@@ -174,7 +183,7 @@ impl Audit {
                 } else {
                     "sampled".to_owned()
                 },
-                causes,
+                causes + &drift.edit.as_ref().map(edit).unwrap_or_default(),
             ]
         };
         drifts.iter().map(row).collect()

@@ -67,7 +67,7 @@ impl Matrix {
                 output::json(
                     out,
                     &options.sweep(&before, &after, &present.config, || {
-                        Ok(workspace.past(base, &present.config.settings)?.config)
+                        Ok(workspace.base(base, &present.config.settings)?.config)
                     })?,
                 )?;
                 return Ok(0);

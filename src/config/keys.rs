@@ -1,7 +1,7 @@
 //! Master configs to keys, and keys to jobs with their ids.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rayon::prelude::*;
 use serde_json::Value;
@@ -26,6 +26,9 @@ pub struct Key {
     pub sweep: Sweep,
     /// The rest: `matrix` scenarios, or a generator's rows.
     pub products: Vec<Product>,
+    /// Made when they are first needed.
+    pub(super) jobs: OnceLock<Vec<Job>>,
+    pub(super) by_id: OnceLock<HashMap<JobId, usize>>,
 }
 
 /// One item of a `matrix` scenario.
@@ -47,6 +50,18 @@ pub struct Point {
 
 /// Reads every key of these master files, in order.
 pub fn read(masters: &[Arc<Document>], settings: &Settings, runners: &Runners) -> Result<Vec<Key>, Problem> {
+    let era = inferencex::Era::of(
+        masters.iter().flat_map(|document| document.root.fields()).map(|field| &field.value),
+    );
+    read_in(era, masters, settings, runners)
+}
+
+pub(super) fn read_in(
+    era: inferencex::Era,
+    masters: &[Arc<Document>],
+    settings: &Settings,
+    runners: &Runners,
+) -> Result<Vec<Key>, Problem> {
     let mut fields = Vec::new();
     for document in masters {
         fields.extend(document.fields("keys")?.iter().map(|field| (document, field)));
@@ -56,7 +71,6 @@ pub fn read(masters: &[Arc<Document>], settings: &Settings, runners: &Runners) -
         !field.name.starts_with('.') && !field.name.starts_with("x-")
             || field.value.get("scenarios").is_some()
     });
-    let era = inferencex::Era::of(fields.iter().map(|(_, field)| &field.value));
     let read =
         |&(document, field): &(&Arc<Document>, &Field)| Key::read(document, field, settings, runners, era);
     let mut keys: Vec<Key> = Vec::new();
@@ -94,10 +108,7 @@ pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Problem> {
     let limit = crate::text::count(limits::JOBS, "job");
     let mut total = 0;
     for key in keys {
-        let sizes = key.products.iter().map(|product| {
-            product.axes.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul)
-        });
-        let size = sizes.fold(key.sweep.size(), usize::saturating_add);
+        let size = key.size();
         let problem =
             |message: String| Problem::new(message).at(key.place.clone()).hint("sweep fewer values");
         if size > limits::JOBS {
@@ -152,11 +163,30 @@ impl Key {
             faults: checker.faults,
             sweep,
             products,
+            jobs: OnceLock::new(),
+            by_id: OnceLock::new(),
         }
     }
 
+    /// How many jobs it has, evals aside.
+    pub(super) fn size(&self) -> usize {
+        let sizes = self.products.iter().map(|product| {
+            product.axes.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul)
+        });
+        sizes.fold(self.sweep.size(), usize::saturating_add)
+    }
+
     /// The key's jobs, of both eval tiers. A key whose faults leave none gets one stand-in, so that it shows.
-    pub fn jobs(&self) -> Vec<Job> {
+    pub fn jobs(&self) -> &[Job] {
+        self.jobs.get_or_init(|| self.make_jobs())
+    }
+
+    pub fn position_of(&self, id: &JobId) -> Option<usize> {
+        let index = || self.jobs().iter().enumerate().map(|(index, job)| (job.id.clone(), index)).collect();
+        self.by_id.get_or_init(index).get(id).copied()
+    }
+
+    fn make_jobs(&self) -> Vec<Job> {
         let mut points = self.sweep.points();
         points.extend(self.products.iter().flat_map(Product::points));
         if points.is_empty() && !self.faults.is_empty() {

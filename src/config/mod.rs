@@ -6,6 +6,7 @@
 pub mod changelog;
 pub mod fields;
 pub mod generator;
+pub mod history;
 pub mod keys;
 pub mod pins;
 pub mod runners;
@@ -20,6 +21,7 @@ use strum::VariantNames;
 
 use self::changelog::Changelog;
 use self::fields::Checker;
+use self::history::History;
 use self::keys::Key;
 use self::pins::Pins;
 use self::runners::Runners;
@@ -39,7 +41,7 @@ const MASTER_SUFFIX: &str = "-master.yaml";
 pub struct Config {
     pub settings: Settings,
     pub runners: Runners,
-    pub keys: Vec<Key>,
+    pub keys: Vec<Arc<Key>>,
     pub pins: Pins,
     /// The folder of the master configs.
     pub folder: &'static str,
@@ -49,10 +51,22 @@ pub struct Config {
     pub unreadable: Option<Error>,
 }
 
+/// How a tree is read. The faults of a past one are survived, and today's settings stand in for those that it
+/// lacks or garbles.
+#[derive(Clone, Copy)]
+pub enum Age<'a> {
+    Present,
+    /// Messages may point into it.
+    Base(&'a Settings),
+    /// One of many: see [`history`].
+    Past(&'a Settings),
+}
+
 /// What loading may do, and the files that it has parsed for other trees.
 #[derive(Default)]
 pub struct Loader {
     pub allow_generator: bool,
+    pub history: History,
     parsed: Mutex<HashMap<String, (Digest, Arc<Document>)>>,
 }
 
@@ -103,9 +117,11 @@ impl Loader {
         Ok(Some(document))
     }
 
-    /// Reads a tree's configs. With `present`, the tree is a past one: its faults are survived, and
-    /// `present` stands in for settings that it lacks or garbles.
-    pub fn load(&self, tree: &Tree, present: Option<&Settings>) -> Result<Config> {
+    pub fn load(&self, tree: &Tree, age: Age) -> Result<Config> {
+        let present = match age {
+            Age::Present => None,
+            Age::Base(settings) | Age::Past(settings) => Some(settings),
+        };
         let folder = configs_folder(tree);
         let masters = masters_in(tree, folder);
         let runners_path = path::join(folder, "runners.yaml");
@@ -123,19 +139,30 @@ impl Loader {
             (Err(Error::Input(_)), Some(present)) => present.clone(),
             (settings, _) => settings?,
         };
-        let runners =
-            document(&runners_path).and_then(|file| Ok(file.map(|file| Runners::read(&file)).transpose()?));
-        let runners = runners.or_else(|error| survive(error).map(|()| None))?.unwrap_or_default();
+        let runners = document(&runners_path).and_then(|file| {
+            Ok(file.map(|file| Ok::<_, Problem>((Runners::read(&file)?, file))).transpose()?)
+        });
+        let (runners, runners_file) = runners.or_else(|error| survive(error).map(|()| None))?.unzip();
+        let (runners, runners_text) =
+            (runners.unwrap_or_default(), runners_file.as_ref().map_or("", |file| &file.source.text));
         let pins =
             document(pins::PATH).and_then(|file| Ok(file.map(|file| Pins::read(&file)).transpose()?));
         let pins = pins.or_else(|error| survive(error).map(|()| None))?.unwrap_or_default();
-        let documents =
-            masters.par_iter().map(|path| document(path).or_else(|error| survive(error).map(|()| None)));
-        let documents: Vec<_> = documents.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-        let keys = match &settings.generator {
-            Some(command) if !self.allow_generator => return Err(generator::needs_consent(command)),
-            Some(command) => generator::keys(tree, command),
-            None => keys::read(&documents, &settings, &runners).map_err(Error::from),
+        let whole = || {
+            let documents =
+                masters.par_iter().map(|path| document(path).or_else(|error| survive(error).map(|()| None)));
+            let documents: Vec<_> = documents.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
+            Ok(keys::read(&documents, &settings, &runners)?)
+        };
+        let shared = |keys: Result<Vec<Key>>| keys.map(|keys| keys.into_iter().map(Arc::new).collect());
+        let keys = match (&settings.generator, age) {
+            (Some(command), _) if !self.allow_generator => return Err(generator::needs_consent(command)),
+            (Some(command), _) => shared(generator::keys(tree, command)),
+            (None, Age::Past(_)) => self
+                .history
+                .keys(tree, &masters, &settings, (&runners, runners_text))
+                .map_or_else(|| shared(whole()), Ok),
+            (None, _) => shared(whole()),
         };
         let keys = keys.or_else(|error| survive(error).map(|()| Vec::new()))?;
         tree.verify()?;
@@ -204,7 +231,7 @@ pub fn load_changelog(tree: &Tree, past: bool) -> Result<Changelog> {
 
 impl Config {
     pub fn key(&self, name: &str) -> Option<&Key> {
-        self.keys.iter().find(|key| &*key.name == name)
+        self.keys.iter().find(|key| &*key.name == name).map(|key| &**key)
     }
 
     pub fn key_names(&self) -> impl Iterator<Item = &str> {

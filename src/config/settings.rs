@@ -280,7 +280,7 @@ impl Settings {
     pub fn task<E>(
         &self,
         picked: &[usize],
-        workflow: impl Fn(&WorkflowEnv) -> Result<Env, E>,
+        mut workflow: impl FnMut(&WorkflowEnv) -> Result<Env, E>,
     ) -> Result<Task, E> {
         let mut task = Task {
             command: self.command.clone(),

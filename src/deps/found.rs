@@ -1,6 +1,5 @@
 //! What analysis has found so far: manifest entries, the files behind them, and notes for `why`.
 
-use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -9,7 +8,6 @@ use serde::Serialize;
 
 use super::probes::Probes;
 use super::shell::symbols::{COMPUTED, HOST, WORD, is_symbol};
-use super::shell::syntax::Lines;
 use super::{Analyzer, unpinned};
 use crate::error::Error;
 use crate::manifest::{Entry, Section};
@@ -100,8 +98,6 @@ pub struct Found {
     pub probes: Probes,
     /// What it asked in vain.
     pub misses: Probes,
-    /// The commands reached, when they are asked for.
-    pub lines: BTreeSet<(Arc<str>, Lines)>,
     /// What scanning files asked of the tree, which many closures share.
     pub scans: Vec<Arc<Found>>,
     /// Some of its files are not in git, and so may be leftovers.

@@ -1,12 +1,13 @@
 //! Where the analysis of a job starts, and what it finds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
+
+use fixedbitset::FixedBitSet;
 
 use super::Analyzer;
 use super::found::{Found, Missing, Note};
 use super::probes::{Changed, Misses, Probes};
-use super::shell::syntax::Lines;
 use crate::job::Env;
 use crate::manifest::{Entry, Part, Section};
 use crate::tree::path;
@@ -22,8 +23,6 @@ pub struct Start<'a> {
     /// Globs, with their variables filled in.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
-    /// Record the lines reached.
-    pub explain: bool,
 }
 
 impl Start<'_> {
@@ -49,8 +48,8 @@ pub struct Reach {
     pub paths: Vec<Arc<str>>,
     pub notes: Vec<Note>,
     pub missing: Vec<Missing>,
-    /// The lines of the commands reached, if [`Start::explain`] asked for them.
-    pub lines: BTreeSet<(Arc<str>, Lines)>,
+    /// For each script, the lines of the commands reached.
+    pub lines: BTreeMap<Arc<str>, FixedBitSet>,
     /// An input or output glob that the job's variables lead out of the workspace.
     pub escaping: Option<String>,
     /// What it reaches depends on which node runs it.

@@ -18,7 +18,7 @@ use crate::tree::{Kind, Node, path};
 const RECENT: usize = 16;
 
 /// All of a [`Start`] but the values of its numbers.
-type Outline = (Shape, [Vec<Text>; 5], bool);
+type Outline = (Shape, [Vec<Text>; 5]);
 
 pub struct Worker<'a> {
     analyzer: &'a Analyzer<'a>,
@@ -41,7 +41,7 @@ impl<'a> Worker<'a> {
             texts(&start.inputs),
             texts(&start.outputs),
         ];
-        let outline = (shape, lists, start.explain);
+        let outline = (shape, lists);
         let mut earlier = self.known.get(&outline).into_iter().flatten().rev().take(RECENT);
         if let Some((_, reach)) = earlier.find(|(conditions, _)| self.evaluator.meets(conditions)) {
             return Ok(reach.clone());
@@ -63,8 +63,11 @@ impl<'a> Worker<'a> {
         let mut reach = Reach { escaping, misses: self.analyzer.misses.clone(), ..Reach::default() };
         let mut by_family = Vec::new();
         for family in start.families {
-            let Evaluation { mut found, needs_family } =
+            let Evaluation { mut found, lines, needs_family } =
                 self.evaluator.evaluate(start, shape, family.as_deref());
+            for (file, lines) in lines {
+                reach.lines.entry(file).or_default().union_with(&lines);
+            }
             self.analyzer.declare(start, &mut found);
             by_family.push((family, self.analyzer.complete(start, found, &mut reach)?));
             if !needs_family {
@@ -188,7 +191,6 @@ impl Analyzer<'_> {
         );
         reach.paths.extend(found.paths);
         reach.notes.extend(found.notes);
-        reach.lines.extend(found.lines);
         reach.probes.extend(&found.probes);
         found.failure.map_or(Ok(found.entries.into()), Err)
     }

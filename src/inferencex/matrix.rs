@@ -1,6 +1,7 @@
 //! `matrix full-sweep` and `matrix test-config`: the rows that InferenceX's `generate_sweep_configs.py`
 //! prints, for the same flags.
 
+use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -107,14 +108,14 @@ pub(super) fn refuse_faults<'a>(keys: impl IntoIterator<Item = &'a Key>, runners
 
 /// The keys that names and globs stand for, in the order named, each once.
 pub(super) fn resolve<'a, 'b>(
-    keys: &'a [Key],
+    keys: &'a [impl Borrow<Key>],
     names: impl IntoIterator<Item = &'b str>,
 ) -> Result<Vec<&'a Key>, Problem> {
-    let mut found = IndexMap::new();
+    let (keys, mut found) = (|| keys.iter().map(Borrow::borrow), IndexMap::new());
     for name in names {
-        let mut matches = keys.iter().filter(|key| wildcard(name, &key.name)).peekable();
+        let mut matches = keys().filter(|key: &&Key| wildcard(name, &key.name)).peekable();
         if matches.peek().is_none() {
-            let known = keys.iter().map(|key| &*key.name);
+            let known = keys().map(|key| &*key.name);
             return Err(Problem::new(format!("no key matches `{name}`")).suggest(
                 name,
                 known,

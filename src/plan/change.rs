@@ -38,6 +38,10 @@ pub struct Effect {
     pub accounted: bool,
 }
 
+fn edits_only(status: Status, differences: &[Difference]) -> bool {
+    status == Status::Changed && differences.iter().all(|difference| difference.entry.section.is_file())
+}
+
 impl Effect {
     pub fn is_undeclared(&self) -> bool {
         self.status != Status::Unchanged && !self.accounted
@@ -45,8 +49,7 @@ impl Effect {
 
     /// Whether nothing but files changed.
     pub fn is_waivable(&self) -> bool {
-        self.status == Status::Changed
-            && self.differences.iter().all(|difference| difference.entry.section.is_file())
+        edits_only(self.status, &self.differences)
     }
 
     /// One difference for each parameter or file that changed, less those that only follow from the others.
@@ -83,6 +86,9 @@ impl Change<'_> {
 
     /// Resolves these jobs of `after`, and every job of their keys that `before` could match them with.
     fn resolve(&self, jobs: &[JobRef]) -> Result<HashMap<(Arc<str>, Fingerprint), JobRef>> {
+        if jobs.is_empty() {
+            return Ok(HashMap::new());
+        }
         self.after.resolve(jobs, None)?;
         let keys: HashSet<&str> = jobs.iter().map(|&job| &*self.after.job(job).key).collect();
         let twins: HashSet<_> =
@@ -124,8 +130,7 @@ impl Change<'_> {
             let covering = || self.entries.iter().filter(|entry| entry.covers(job, wide));
             let declared =
                 covering().any(|entry| !entry.perf_neutral && (!entry.append_only || status == Status::New));
-            let edits_only = status == Status::Changed
-                && differences.iter().all(|difference| difference.entry.section.is_file());
+            let edits_only = edits_only(status, &differences);
             // An entry that says the change matters outweighs one that says it does not.
             let matters = |entry: &&Entry| {
                 !entry.perf_neutral && entry.covers_scenario(job.scenario) && entry.names_key(&job.key)

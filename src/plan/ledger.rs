@@ -9,7 +9,6 @@ use std::rc::Rc;
 
 use super::change::Change;
 use crate::config::changelog::{self, Changelog, Entry, Mark};
-use crate::config::load_changelog;
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::job::Job;
@@ -293,6 +292,11 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    fn marks_at(&self, commit: CommitId) -> Result<Vec<Mark>> {
+        let entries = self.head.workspace.history().entries(&self.head.tree.at(commit)?)?;
+        Ok(entries.iter().map(|entry| entry.mark.clone()).collect())
+    }
+
     fn is_pending(&self, index: usize) -> Result<bool> {
         self.start_walk()?;
         Ok(self
@@ -322,7 +326,7 @@ impl<'a> Ledger<'a> {
             today: Vec::new(),
         };
         if let Some(base) = base {
-            walk.marks = load_changelog(&tree.at(base)?, true)?.marks();
+            walk.marks = self.marks_at(base)?;
             walk.today = vec![None; walk.marks.len()];
             for (index, landed) in changelog::pair(&walk.marks, &self.marks).into_iter().enumerate() {
                 walk.origins[index] = landed.is_none().then_some(Origin::Pending(base));
@@ -349,12 +353,7 @@ impl<'a> Ledger<'a> {
             if !repo.touches(&commit, changelog::PATH)? {
                 continue;
             }
-            let earlier = walk
-                .next
-                .map(|parent| load_changelog(&self.head.tree.at(parent)?, true))
-                .transpose()?
-                .unwrap_or_default()
-                .marks();
+            let earlier = walk.next.map(|parent| self.marks_at(parent)).transpose()?.unwrap_or_default();
             let mut today = vec![None; earlier.len()];
             for (now, before) in walk.today.iter().zip(changelog::pair(&earlier, &walk.marks)) {
                 match (*now, before) {

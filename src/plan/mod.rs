@@ -66,7 +66,7 @@ impl<'w> Span<'w> {
             rayon::join(|| workspace.present(head_commit), || load_changelog(&tree, false));
         let (head, changelog) = (head?, changelog?);
         let base = base.zip(base_commit).map(|(revision, commit)| {
-            let snapshot = workspace.past(commit, &head.config.settings)?;
+            let snapshot = workspace.base(commit, &head.config.settings)?;
             let earlier = load_changelog(&snapshot.tree, true)?;
             Ok::<_, Error>(Base {
                 revision: revision.to_owned(),

@@ -1,20 +1,33 @@
 //! The work tree: folders on disk, and what git's index and ignore rules say about them.
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, OnceLock};
 
+use rustc_hash::FxHashMap;
+
+use super::git::Object;
 use super::{Children, Kind, Node, Repo, STORE_FOLDER, Tree, path};
 use crate::digest::Digest;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 
 pub struct Disk {
     pub folder: PathBuf,
     pub repo: Option<Repo>,
+    /// Commits share the node of a path that they leave alone, and so list and read it once between them.
+    pub(super) committed: Mutex<FxHashMap<(String, Kind, Object), Arc<Node>>>,
+    /// The first folder that could not be listed. Lookups carry on without it, and [`Tree::verify`] fails.
+    pub failure: OnceLock<Error>,
 }
 
 impl Disk {
     pub fn open(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().context(|| format!("cannot open {}", folder.display()))?;
-        Ok(Self { repo: Repo::around(&folder)?, folder })
+        Ok(Self {
+            repo: Repo::around(&folder)?,
+            folder,
+            committed: Mutex::default(),
+            failure: OnceLock::new(),
+        })
     }
 
     pub fn list(&self, folder: &Node) -> Result<Children> {

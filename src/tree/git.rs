@@ -42,7 +42,7 @@ impl fmt::Display for Commit {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Object {
     pub id: ObjectId,
     pub executable: bool,

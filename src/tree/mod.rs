@@ -25,7 +25,7 @@ use crate::limits;
 /// The store's folder, which is no part of any tree.
 pub const STORE_FOLDER: &str = ".ixcache";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Kind {
     File,
     Link,
@@ -82,8 +82,6 @@ pub struct Tree {
     /// The work tree's root, for a commit's view of ignored files.
     work_root: Arc<Node>,
     files: OnceLock<Vec<Arc<Node>>>,
-    /// The first folder that could not be listed. Lookups carry on without it, and [`Tree::verify`] fails.
-    failure: OnceLock<Error>,
 }
 
 impl Tree {
@@ -91,17 +89,17 @@ impl Tree {
     pub fn open(folder: &Path) -> Result<Self> {
         let disk = Arc::new(disk::Disk::open(folder)?);
         let root = Node::new(String::new(), Kind::Folder, false, None);
-        let (files, failure) = (OnceLock::new(), OnceLock::new());
-        Ok(Self { disk, work_root: root.clone(), root, commit: None, files, failure })
+        let files = OnceLock::new();
+        Ok(Self { disk, work_root: root.clone(), root, commit: None, files })
     }
 
     /// The same workspace at a commit. It is empty if the commit lacks the workspace's folder.
     pub fn at(&self, commit: CommitId) -> Result<Self> {
         let object = self.repo().expect("a commit id comes from a repository").workspace_at(commit)?;
         let root = Node::new(String::new(), Kind::Folder, false, Some(object));
-        let (files, failure) = (OnceLock::new(), OnceLock::new());
+        let files = OnceLock::new();
         let (disk, work_root) = (self.disk.clone(), self.work_root.clone());
-        Ok(Self { disk, root, commit: Some(commit), work_root, files, failure })
+        Ok(Self { disk, root, commit: Some(commit), work_root, files })
     }
 
     pub fn repo(&self) -> Option<&Repo> {
@@ -123,7 +121,7 @@ impl Tree {
 
     /// Fails if an answer given so far rested on a folder that could not be read.
     pub fn verify(&self) -> Result<()> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
+        self.disk.failure.get().cloned().map_or(Ok(()), Err)
     }
 
     pub fn children<'a>(&self, folder: &'a Node) -> &'a BTreeMap<Box<str>, Arc<Node>> {
@@ -134,7 +132,7 @@ impl Tree {
                 _ => Ok(Children::new()),
             };
             listed.unwrap_or_else(|error| {
-                self.failure.get_or_init(|| error);
+                self.disk.failure.get_or_init(|| error);
                 Children::new()
             })
         })
@@ -142,14 +140,17 @@ impl Tree {
 
     fn list_commit(&self, repo: &Repo, object: git::Object, folder: &str) -> Result<Children> {
         let mut children = Children::new();
-        for (name, kind, object) in repo.list(object)? {
+        let listed = repo.list(object)?;
+        let mut known = self.disk.committed.lock().expect("no thread panics under this lock");
+        for (name, kind, object) in listed {
             if name != STORE_FOLDER {
-                children.insert(
-                    name.as_str().into(),
-                    Node::new(path::join(folder, &name), kind, false, Some(object)),
-                );
+                let node = known
+                    .entry((path::join(folder, &name), kind, object))
+                    .or_insert_with_key(|(path, ..)| Node::new(path.clone(), kind, false, Some(object)));
+                children.insert(name.into(), node.clone());
             }
         }
+        drop(known);
         if let Some(on_disk) = self.descend(&self.work_root, folder) {
             for (name, node) in self.children(on_disk).iter().filter(|(_, node)| node.ignored) {
                 children.entry(name.clone()).or_insert_with(|| node.clone());

@@ -1,8 +1,13 @@
 //! One thread's evaluations, and what they share.
 
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+
 use super::Machine;
 use super::numbers::Condition;
-use super::state::Memory;
+use super::state::{Memory, Origin};
 use super::symbols::Symbols;
 use super::text::Text;
 use super::views::Views;
@@ -24,6 +29,8 @@ pub type Shape = Vec<(Text, Text)>;
 
 pub struct Evaluation {
     pub found: Found,
+    /// For each run of a script, the lines of the commands reached.
+    pub lines: Vec<(Arc<str>, FixedBitSet)>,
     /// It looked at the node's name.
     pub needs_family: bool,
 }
@@ -45,7 +52,12 @@ impl<'a> Evaluator<'a> {
         let mut machine = Machine::new(self.analyzer, start, memory, std::mem::take(&mut self.views));
         let needs_family = machine.run_job(shape, family);
         (self.symbols, self.views) = (machine.memory.symbols, machine.views);
-        Evaluation { found: machine.found, needs_family }
+        let lines = |origin: &Rc<Origin>| Some((origin.file.as_ref()?.path.clone(), origin.reached.take()));
+        Evaluation {
+            found: machine.found,
+            lines: machine.scripts.iter().filter_map(lines).collect(),
+            needs_family,
+        }
     }
 
     /// What the evaluations since the last call needed to know of the job's numbers.

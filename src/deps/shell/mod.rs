@@ -171,6 +171,8 @@ struct Machine<'a> {
     state: State,
     process: Process,
     frames: Vec<Frame>,
+    /// Every script that has been run.
+    scripts: Vec<Rc<Origin>>,
     views: Views,
     disk: disk::Disk,
     trace: Trace,
@@ -221,6 +223,7 @@ impl<'a> Machine<'a> {
             state: State::default(),
             process,
             frames: Vec::new(),
+            scripts: Vec::new(),
             views,
             disk: disk::Disk::default(),
             trace: Trace::default(),
@@ -314,10 +317,10 @@ impl<'a> Machine<'a> {
     fn reach(&mut self, token: Token, lines: Lines) {
         self.move_to(lines);
         self.trace.push(token);
-        if let Some((file, _)) =
-            self.start.explain.then(|| self.position()).flatten().filter(|_| self.widening.in_string == 0)
-        {
-            self.found.lines.insert((file, lines));
+        if self.widening.in_string == 0 {
+            let (mut reached, end) = (self.origin().reached.borrow_mut(), lines.1.max(lines.0) as usize + 1);
+            reached.grow(end.next_multiple_of(1024));
+            reached.insert_range(lines.0 as usize..end);
         }
     }
 

@@ -76,7 +76,8 @@ impl Machine<'_> {
             }
         };
         let executable = self.found.keep(self.analyzer.tree, node).is_some_and(|content| content.executable);
-        let origin = Rc::new(Origin { file: Some(node.clone()), name: name.clone() });
+        let origin = Origin::new(Some(node.clone()), name.clone());
+        self.scripts.push(origin.clone());
         let in_string = std::mem::take(&mut self.widening.in_string);
         self.trace.enter(Section::Script, (*node.path).into(), None, executable);
         self.trace.push(script.header);
@@ -157,7 +158,7 @@ impl Machine<'_> {
 
     pub(super) fn run_trap(&mut self, code: &Text) {
         if self.frames().is_empty() {
-            let origin = Rc::new(Origin { file: None, name: self.process.name.clone() });
+            let origin = Origin::new(None, self.process.name.clone());
             return self.in_frame(&origin, None, |this| this.run_trap(code));
         }
         self.eval(std::slice::from_ref(code));
@@ -203,9 +204,7 @@ impl Machine<'_> {
             let slot = this.memory.slot(&startup);
             if this.memory.stored(&this.state, slot).set != Truth::No {
                 let path = this.variable(&startup).value.items().to_vec();
-                this.in_frame(&Rc::new(Origin { file: None, name: "".into() }), None, |this| {
-                    _ = this.source(&path)
-                });
+                this.in_frame(&Origin::new(None, "".into()), None, |this| _ = this.source(&path));
             }
             inner(this);
         });
@@ -223,7 +222,7 @@ impl Machine<'_> {
         let file = self.frames().last().and_then(|frame| frame.origin.file.clone());
         self.new_shell(&name, arguments, posix, |this| {
             this.apply_options(options);
-            this.in_frame(&Rc::new(Origin { file, name: "".into() }), None, |this| {
+            this.in_frame(&Origin::new(file, "".into()), None, |this| {
                 if !this.run_code(code) {
                     this.state.status = this.outside_effects();
                 }

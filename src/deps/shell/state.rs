@@ -3,9 +3,11 @@
 //! A state is a few shared vectors of small numbers, so forking it at an unknown condition is cheap. The
 //! values themselves stand in [`Memory`], which only grows.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
 
 use super::symbols::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, WORKSPACE, hole};
@@ -108,6 +110,14 @@ pub fn mix(one: Token, other: Token) -> Token {
 pub struct Origin {
     pub file: Option<Arc<Node>>,
     pub name: Text,
+    /// The lines of the commands that have been reached in it.
+    pub reached: RefCell<FixedBitSet>,
+}
+
+impl Origin {
+    pub fn new(file: Option<Arc<Node>>, name: Text) -> Rc<Self> {
+        Rc::new(Self { file, name, reached: RefCell::default() })
+    }
 }
 
 /// The functions that a name can stand for; `None` if it may stand for none.

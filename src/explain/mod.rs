@@ -1,12 +1,12 @@
 //! The detail behind a reason: the lines of a file that changed, and the commit that changed them.
 
+mod edits;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use similar::TextDiff;
-
+pub use self::edits::{Edit, Edits};
 use crate::deps::Reach;
-use crate::deps::shell::syntax::Lines;
 use crate::error::Result;
 use crate::job::Job;
 use crate::manifest::{Difference, Section};
@@ -73,7 +73,6 @@ impl<'a> Explainer<'a> {
             (None, Ok(valid)) if !valid.waivers.is_empty() => self.since(item, &valid.stored),
             _ => return Ok(Explanation { causes: Vec::new(), diffs: BTreeMap::new() }),
         };
-        let reach = span.head.explain(&item.job)?;
         let edited = differences.iter().filter(|difference| {
             !matches!(
                 difference.entry.section,
@@ -82,7 +81,9 @@ impl<'a> Explainer<'a> {
         });
         let mut diffs = BTreeMap::new();
         for path in edited.filter_map(|difference| difference.entry.path()).collect::<BTreeSet<_>>() {
-            diffs.extend(self.diff(path, &earlier, &reach)?.map(|hunks| (path.to_owned(), hunks)));
+            diffs.extend(
+                self.diff(path, &earlier, &item.resolved.reach).map(|hunks| (path.to_owned(), hunks)),
+            );
         }
         let since = match &earlier {
             Earlier::Base(base) => base.tree.commit(),
@@ -105,52 +106,24 @@ impl<'a> Explainer<'a> {
     }
 
     /// `None` if either version is missing, large or not text.
-    fn diff(&self, path: &str, earlier: &Earlier, reach: &Reach) -> Result<Option<Vec<Hunk>>> {
+    fn diff(&self, path: &str, earlier: &Earlier, reach: &Reach) -> Option<Vec<Hunk>> {
         let head = &self.plan.span.head;
-        let small = |snapshot: &Snapshot| {
-            snapshot
-                .tree
-                .node(path)
-                .and_then(|node| snapshot.tree.content(node).ok()?.bytes.as_deref().map(<[u8]>::to_vec))
-        };
         let old = match earlier {
-            Earlier::Base(base) => small(base),
+            Earlier::Base(base) => edits::text(&base.tree, path)?.to_owned(),
             Earlier::Result(stored) => {
-                let sources =
-                    stored.record().and_then(|record| stored.shelf.sources(&record)).unwrap_or_default();
-                sources
-                    .iter()
-                    .find(|file| file.path == path)
-                    .and_then(|file| stored.shelf.blob(file.blob).ok())
+                let sources = stored.record().and_then(|record| stored.shelf.sources(&record)).ok()?;
+                let file = sources.iter().find(|file| file.path == path)?;
+                String::from_utf8(stored.shelf.blob(file.blob).ok()?).ok()?
             }
         };
-        let Some((Ok(old), Ok(new))) =
-            old.zip(small(head)).map(|(old, new)| (String::from_utf8(old), String::from_utf8(new)))
-        else {
-            return Ok(None);
-        };
-        let reached: Vec<Lines> =
-            reach.lines.iter().filter(|(file, _)| **file == *path).map(|&(_, lines)| lines).collect();
-        let script = head
-            .tree
-            .node(path)
-            .filter(|_| !reached.is_empty())
-            .and_then(|node| head.analyzer().script(node).ok());
-        let diff = TextDiff::configure().timeout(std::time::Duration::from_secs(2)).diff_lines(&old, &new);
+        let (diff, reached) = (edits::diff(&old, edits::text(&head.tree, path)?), reach.lines.get(path));
+        let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer().script(node).ok());
         let mut hunks = Vec::new();
         for hunk in diff.unified_diff().context_radius(1).iter_hunks() {
-            let edits = || {
-                hunk.ops().iter().filter(|op| op.tag() != similar::DiffTag::Equal).map(|op| op.new_range())
-            };
-            // A deletion has no line of its own, so it counts beside the lines around it.
-            let touches = |edit: &std::ops::Range<usize>| {
-                reached.iter().find(|(first, last)| {
-                    *first as usize <= edit.end + usize::from(edit.is_empty())
-                        && *last as usize + usize::from(edit.is_empty()) > edit.start
-                })
-            };
-            let line =
-                edits().find_map(|edit| touches(&edit).map(|(first, _)| (*first).max(edit.start as u32)));
+            let mut edits = hunk.ops().iter().filter(|op| op.tag() != similar::DiffTag::Equal);
+            let line = edits
+                .find_map(|edit| edits::first_reached(edit.new_range(), reached?))
+                .map(|line| line as u32);
             let regions = script
                 .iter()
                 .flat_map(|script| &script.regions)
@@ -161,13 +134,13 @@ impl<'a> Explainer<'a> {
             ));
         }
         let any_reached = hunks.iter().any(|(is_reached, _)| *is_reached);
-        Ok(Some(
+        Some(
             hunks
                 .into_iter()
                 .filter(|(is_reached, _)| *is_reached || !any_reached)
                 .map(|(_, hunk)| hunk)
                 .collect(),
-        ))
+        )
     }
 
     /// The job as a commit has it.
