@@ -71,7 +71,7 @@ impl Section {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Entry {
     pub section: Section,
     pub name: Arc<str>,
@@ -126,6 +126,11 @@ impl From<Part> for Vec<Entry> {
 }
 
 impl Part {
+    /// From the entries and the digest of another.
+    pub(crate) fn known(entries: Vec<Entry>, digest: Digest) -> Self {
+        Self { entries, digest }
+    }
+
     pub fn entries(&self) -> &[Entry] {
         &self.entries
     }

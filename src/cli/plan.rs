@@ -48,6 +48,8 @@ enum Format {
 impl Plan {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let (span, store, selection) = self.pick.open(session)?;
+        // What CI books is never decided from memory.
+        let selection = plan::Selection { may_recall: !matches!(self.format, Format::Github), ..selection };
         let plan = Box::leak(Box::new(plan::Plan::new(span, &store, &selection)?));
         warn_of_faults(plan);
         let gaps = plan.gaps()?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use rustc_hash::FxBuildHasher;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::probes::Probes;
 use super::shell::symbols::{COMPUTED, HOST, WORD, is_symbol};
@@ -13,7 +13,9 @@ use crate::error::Error;
 use crate::manifest::{Entry, Section};
 use crate::tree::{Content, Kind, Node, Tree};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, strum::Display)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum NoteKind {
@@ -25,7 +27,7 @@ pub enum NoteKind {
     Unpinned,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Note {
     pub kind: NoteKind,
     pub what: String,
@@ -41,7 +43,7 @@ impl fmt::Display for Note {
 }
 
 /// A script that the job needs and the workspace lacks.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Missing {
     pub path: String,
     /// It lies outside the workspace, so a scratch folder cannot hold it.

@@ -7,6 +7,7 @@
 mod closure;
 mod found;
 mod mentions;
+mod packed;
 mod probes;
 mod python;
 mod reach;
@@ -25,6 +26,7 @@ use rustc_hash::FxHashMap;
 use self::found::{Found, Request};
 pub use self::found::{Missing, Note, NoteKind};
 pub use self::mentions::is_shell_name;
+pub use self::packed::Packed;
 pub use self::probes::Changed;
 use self::probes::Misses;
 pub use self::reach::{Reach, Start};

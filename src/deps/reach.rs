@@ -8,6 +8,7 @@ use fixedbitset::FixedBitSet;
 use super::Analyzer;
 use super::found::{Found, Missing, Note};
 use super::probes::{Changed, Misses, Probes};
+use crate::digest::Digest;
 use crate::job::Env;
 use crate::manifest::{Entry, Part, Section};
 use crate::tree::path;
@@ -26,6 +27,14 @@ pub struct Start<'a> {
 }
 
 impl Start<'_> {
+    pub fn digest(&self) -> Digest {
+        let Self { commands, env, unknown, families, inputs, outputs } = self;
+        Digest::of(
+            serde_json::to_vec(&(commands, env, unknown, families, inputs, outputs))
+                .expect("texts serialise"),
+        )
+    }
+
     pub(super) fn is_output(&self, analyzer: &Analyzer, file: &str) -> bool {
         let covers = |glob: &String| match glob.rfind(['*', '?', ']', '}', '\\']) {
             Some(last) => {
@@ -54,6 +63,8 @@ pub struct Reach {
     pub escaping: Option<String>,
     /// What it reaches depends on which node runs it.
     pub varies_by_family: bool,
+    /// It comes from an earlier command, and so lacks its paths, its lines, and what it asked of the tree.
+    pub(super) is_recalled: bool,
     pub(super) probes: Probes,
     pub(super) misses: Misses,
     pub(super) closures: Vec<Arc<Found>>,
@@ -68,7 +79,8 @@ impl Reach {
         let in_closure = |changed: &mut Changed, found: &Found| {
             changed.touches(&found.probes) || changed.touches(&found.misses)
         };
-        changed.touches(&self.probes)
+        self.is_recalled
+            || changed.touches(&self.probes)
             || changed.touches_shared(&self.misses, missed)
             || self.closures.iter().any(|closure| changed.touches_shared(closure, in_closure))
     }

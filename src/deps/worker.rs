@@ -20,10 +20,13 @@ const RECENT: usize = 16;
 /// All of a [`Start`] but the values of its numbers.
 type Outline = (Shape, [Vec<Text>; 5]);
 
+/// What a job reaches, and what another's numbers must meet for it to reach the same.
+type Analysis = (Vec<Condition>, Arc<Reach>);
+
 pub struct Worker<'a> {
     analyzer: &'a Analyzer<'a>,
     evaluator: Evaluator<'a>,
-    known: FxHashMap<Outline, Vec<(Vec<Condition>, Arc<Reach>)>>,
+    known: FxHashMap<Outline, Vec<Analysis>>,
 }
 
 impl<'a> Worker<'a> {

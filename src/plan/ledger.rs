@@ -52,15 +52,17 @@ impl JobSet {
         }
     }
 
-    fn holds(&self, job: &Sought, stored: &Stored) -> bool {
+    fn holds(&self, job: &Sought) -> bool {
         self.ids.contains(&job.id)
-            || self.ids.contains(&stored.name.job)
+            || self.ids.contains(&job.measured_as)
             || self.identities.contains(&job.identity)
     }
 }
 
 struct Sought {
     id: u64,
+    /// The id that its result was stored under.
+    measured_as: u64,
     identity: Digest,
 }
 
@@ -130,35 +132,28 @@ impl<'a> Ledger<'a> {
 
     /// The entry that voids this result for this job, if there is one.
     pub fn refresh_of(&self, job: &Job, stored: &Stored) -> Loaded<Option<usize>> {
-        let unseen = self.unseen(stored)?;
+        Ok(self.refresh_among(&self.unseen(stored)?, job, stored.name.job)?)
+    }
+
+    /// The entry that voids what was measured for this job when the changelog held only `seen`.
+    pub fn refresh_since(&self, job: &Job, seen: &[Mark]) -> Result<Option<usize>> {
+        self.refresh_among(&self.changelog.added_since(seen), job, tag(job.id.as_str()))
+    }
+
+    fn refresh_among(&self, unseen: &[usize], job: &Job, measured_as: u64) -> Result<Option<usize>> {
         if unseen.is_empty() {
             return Ok(None);
         }
-        let sought = Sought { id: tag(job.id.as_str()), identity: job.identity() };
+        let sought = Sought { id: tag(job.id.as_str()), measured_as, identity: job.identity() };
         for &index in unseen.iter().rev() {
             let entry = &self.changelog.entries[index];
             if entry.append_only || entry.perf_neutral {
                 continue;
             }
-            let today = self.today(index);
-            let (jobs, names_are_current) = &*today;
+            let (jobs, names_are_current) = &*self.today(index);
             // A result that was measured under the job's own id has been through no renaming to follow.
-            let may_concern =
-                jobs.holds(&sought, stored) || !names_are_current || stored.name.job != sought.id;
-            if may_concern && self.refreshed(index)?.holds(&sought, stored) {
-                return Ok(Some(index));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The entry that voids what was measured for this job when the changelog held only `seen`.
-    pub fn refresh_since(&self, job: &Job, seen: &[Mark]) -> Result<Option<usize>> {
-        let (id, identity) = (tag(job.id.as_str()), job.identity());
-        for index in self.changelog.added_since(seen) {
-            let today = self.today(index);
-            let holds = |jobs: &JobSet| jobs.ids.contains(&id) || jobs.identities.contains(&identity);
-            if (holds(&today.0) || !today.1) && holds(&*self.refreshed(index)?) {
+            let may_concern = jobs.holds(&sought) || !names_are_current || measured_as != sought.id;
+            if may_concern && self.refreshed(index)?.holds(&sought) {
                 return Ok(Some(index));
             }
         }

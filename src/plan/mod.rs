@@ -5,6 +5,7 @@
 pub mod change;
 pub mod keep;
 pub mod ledger;
+mod memo;
 pub mod verdict;
 
 use std::borrow::Cow;
@@ -174,6 +175,8 @@ pub struct Selection {
     pub force: bool,
     /// Take exactly the named jobs, though the settings keep curves whole.
     pub exactly: bool,
+    /// The plan is only to be shown, so the analyses of the last one may serve.
+    pub may_recall: bool,
     pub scrutiny: Scrutiny,
 }
 
@@ -250,7 +253,12 @@ impl<'a> Plan<'a> {
                 && (job.kind == JobKind::Eval || !selection.evals_only)
                 && (job.runner() == LOCAL || !selection.local_only)
         });
-        let (index, resolved) = rayon::join(|| store.index(), || head.resolve(&jobs, None));
+        // A base inherits analyses from the head, which it cannot from those that were recalled.
+        let resolve = || match selection.may_recall && span.base.is_none() {
+            true => memo::resolve(head, &jobs, store),
+            false => head.resolve(&jobs, None),
+        };
+        let (index, resolved) = rayon::join(|| store.index(), resolve);
         let mut plan =
             Self { span, judge: span.judge(index?, selection.scrutiny), items: Vec::new(), faults };
         resolved?;

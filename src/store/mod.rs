@@ -292,6 +292,17 @@ impl Store {
         open_lock(&self.folder.join("lock")).context(self.own.failed("write to"))
     }
 
+    /// A file of this machine's that only saves time.
+    pub fn derived(&self, name: &str) -> Option<Vec<u8>> {
+        let path = self.folder.join(name);
+        path.symlink_metadata().ok().filter(fs::Metadata::is_file).and_then(|_| fs::read(path).ok())
+    }
+
+    /// Writes such a file, if the store can be written.
+    pub fn keep_derived(&self, name: &str, mut bytes: &[u8]) {
+        _ = self.lock_file().map(|_| self.local.put(name, &mut bytes));
+    }
+
     /// Finds out, before anything is spent, whether results can be stored.
     pub fn prove_writable(&self) -> Result<()> {
         let _writing = self.writing()?;

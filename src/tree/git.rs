@@ -104,7 +104,7 @@ impl Repo {
         entry.mode.is_submodule().then_some(CommitId(entry.id))
     }
 
-    pub(super) fn tracks(&self, path: &str) -> bool {
+    pub fn tracks(&self, path: &str) -> bool {
         let path = self.full_path(path);
         self.index.entry_index_by_path(path.as_str().into()).is_ok()
             || self.index.path_is_directory(path.as_str().into())

@@ -8,6 +8,7 @@ pub mod checkout;
 mod disk;
 mod git;
 pub mod path;
+mod seen;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use git::{Commit, CommitId, Repo};
+pub use seen::Seen;
 
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};

@@ -1,4 +1,4 @@
-use crate::lab::{Lab, SETTINGS};
+use crate::lab::{Lab, MASTER, SETTINGS, key};
 
 /// Whether `teal` goes stale when `old` becomes `new` in `file`.
 #[track_caller]
@@ -21,6 +21,7 @@ fn what_a_job_cannot_reach_does_not_count() {
         "exit 0\necho OLD",
         "for size in 2 3; do [ $size = $SIZE ] && echo OLD; done",
         "down() { [ -z \"$1\" ] || down \"$(pgrep -P $1)\"; }\nunused() { echo OLD; }\ndown $$",
+        "IFS=, read -r one two <<<\"a,$NAME\"\n[[ $two == teal ]] || echo OLD",
         "unset \"$(hostname)\"\nif [[ $NAME == red ]]; then echo OLD; fi",
     ];
     for script in scripts {
@@ -38,6 +39,8 @@ fn what_is_unknown_counts() {
         "#SBATCH --gres=OLD\necho",
         "# OLD\ncat \"$0\"",
         "# OLD\nif (",
+        "[ -n \"$FROM_IMAGE\" ] || exit 1\necho OLD",
+        "read -r one two <<<\"a $API_TOKEN\"\n[[ $two == teal ]] && echo OLD",
         "down() { if [ $1 = 0 ]; then echo OLD; else down $(($1 - 1)); fi; }\ndown 50",
         "unset \"$(hostname)\"\nif [[ $NAME != teal ]]; then echo OLD; fi",
     ];
@@ -162,4 +165,28 @@ fn a_file_that_comes_or_goes_under_a_pattern_is_a_change() {
 fn a_folder_that_is_copied_from_an_unknown_place_counts() {
     let files = [("a/b/data/file", "OLD")];
     assert!(reaches("cp -r \"$(tool)/data\" copy; cat copy/*", &files, ["a/b/data/file", "OLD", "NEW"]));
+}
+
+#[test]
+fn a_variable_in_scanned_text_may_hold_a_folder() {
+    let files = [("outer.txt", "bash sub/${X}_a.sh"), ("sub/deep/one_a.sh", "echo OLD")];
+    assert!(reaches("tool outer.txt", &files, ["sub/deep/one_a.sh", "OLD", "NEW"]));
+}
+
+#[test]
+fn a_job_has_the_same_fingerprint_alone_and_among_others() {
+    let lab = Lab::new();
+    lab.write(MASTER, &key("red", "1, 2, 3, 8, 16, 17, 64"));
+    lab.write("data/8.txt", "");
+    let script = "half=$((SIZE / 2))\nif ((half > 4)); then echo many; fi\n[ -f data/$half.txt ] && echo listed\n\
+        case $SIZE in *4) echo four ;; esac\nfor ((i = 0; i < SIZE % 3; i++)); do echo round; done\n";
+    lab.write("jobs/red.sh", script);
+    for job in lab.jobs("") {
+        assert_eq!(
+            job["fingerprint"],
+            lab.planned(job["id"].as_str().unwrap(), "fingerprint"),
+            "{}",
+            job["id"]
+        );
+    }
 }

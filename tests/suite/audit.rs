@@ -1,4 +1,6 @@
-use crate::lab::Lab;
+use ixbuild::snapshot::{Snapshot, Workspace};
+
+use crate::lab::{Lab, MASTER, key};
 
 #[test]
 fn only_undeclared_changes_after_the_last_declaration_count() {
@@ -37,4 +39,43 @@ fn only_undeclared_changes_after_the_last_declaration_count() {
         .exits(0)
         .says(&overtaken[..9])
         .says("3 of 5 commits");
+}
+
+#[test]
+fn a_drift_shows_the_first_edit_that_its_jobs_reach() {
+    let lab = Lab::new();
+    let weights = "if [[ $NAME == red ]]; then\n  WEIGHTS=red-v1\nelse\n  WEIGHTS=teal-v1\nfi\n";
+    lab.append("jobs/lib.sh", weights);
+    lab.entry("red, teal", "");
+    lab.commit();
+    lab.write("jobs/lib.sh", &lab.read("jobs/lib.sh").replace("-v1", "-v2"));
+    lab.commit();
+    lab.ix("audit teal").says("line 8: WEIGHTS=teal-v1 -> WEIGHTS=teal-v2").omits("red-v");
+}
+
+#[test]
+fn history_reads_the_same_in_pieces_as_whole() {
+    let masters = [
+        format!("# keys\n{}\n# more\n{}", key("red", "1, 2"), key("teal", "1")),
+        format!("---\n{}{}", key("red", "1"), key("red", "3")),
+        key("red", "1").replace("red:\n", "red: &red\n") + "teal:\n  <<: *red\n  name: teal\n",
+        "red:\n  name: \"one\nteal: two\"\n  scenarios:\n    matrix:\n    - { size: 1 }\n".to_owned(),
+        format!("\u{feff}{}", key("red", "4").replace('\n', "\r\n")),
+    ];
+    let lab = Lab::new();
+    let commits = masters.map(|master| {
+        lab.write(MASTER, &master);
+        lab.commit()
+    });
+    let workspace = Workspace::find(&lab.root, false).unwrap();
+    let settings = workspace.present(None).unwrap().config.settings;
+    let jobs = |snapshot: Snapshot| -> Vec<_> {
+        snapshot.default_jobs().into_iter().map(|job| format!("{:?}", snapshot.job(job))).collect()
+    };
+    for commit in commits.map(|commit| workspace.repo("").unwrap().resolve(&commit).unwrap()) {
+        assert_eq!(
+            jobs(workspace.past(commit, &settings).unwrap()),
+            jobs(workspace.base(commit, &settings).unwrap())
+        );
+    }
 }

@@ -232,7 +232,7 @@ impl Machine<'_> {
                 Held { items: Items::One(text.clone()), set: variable.set }
             }
             // Unknown code may have made it an array.
-            Value::Scalar(text) if variable.set == Truth::Maybe => self.nth(&[many(&text)], None),
+            Value::Scalar(text) if variable.set == Truth::Maybe => self.nth(&[many(text)], None),
             _ if variable.set == Truth::No => self.nth(&[], index),
             value => self.nth(value.items(), index),
         }

@@ -152,9 +152,11 @@ pub struct Symbols {
     /// Values that gave way to a hole. The files that they name must still count.
     pub forgotten: Vec<Text>,
     versions: RefCell<FxHashMap<Text, Option<Vec<Text>>>>,
-    /// The result of each join, and what it forgot.
-    joins: FxHashMap<(Text, Text, Join), (Text, Box<[Text]>)>,
+    joins: FxHashMap<(Text, Text, Join), Joined>,
 }
+
+/// The result of a join, and what it forgot.
+type Joined = (Text, Box<[Text]>);
 
 /// The number that is the whole of `text`.
 pub fn as_number(text: &str) -> Option<Number> {

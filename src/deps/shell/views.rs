@@ -40,8 +40,10 @@ pub(super) struct View {
     copied: Vec<String>,
     /// The first names of the absolute paths that lead into the workspace.
     tops: Vec<String>,
-    answers: RefCell<FxHashMap<(Question, Text), Rc<Kept<Answer>>>>,
+    answers: RefCell<Answers>,
 }
+
+type Answers = FxHashMap<(Question, Text), Rc<Kept<Answer>>>;
 
 /// What is asked of a text. One that can lead to a Python module holds the value of `PYTHONPATH`.
 #[derive(PartialEq, Eq, Hash)]

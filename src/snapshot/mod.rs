@@ -1,80 +1,31 @@
 //! A workspace at one point of its history: its jobs, and the manifest of each one that is asked for.
 
+mod setup;
+mod workspace;
+
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use rayon::prelude::*;
 
-use crate::config::history::History;
+use self::setup::Setups;
+pub use self::setup::{Setup, patterns};
+pub use self::workspace::Workspace;
+use crate::config::Config;
 use crate::config::keys::Key;
-use crate::config::settings::{Settings, Task, WorkflowEnv};
-use crate::config::{self, Age, Config, Loader};
-use crate::deps::{Analyzer, Changed, Missing, Parsed, Reach, Start, Worker};
-use crate::error::{Error, Problem, Result, Source};
+use crate::config::settings::Task;
+use crate::deps::{Analyzer, Changed, Missing, Reach, Start, Worker};
+use crate::digest::Digest;
+use crate::error::{Problem, Result, Source};
+use crate::inferencex;
 use crate::job::{self, Env, Job, LOCAL, Scenario};
 use crate::manifest::{Entry, Fingerprint, Manifest, Part, Section};
 use crate::rule::{Fault, Rule};
-use crate::tree::{CommitId, Repo, Tree};
-use crate::{inferencex, machine, run};
+use crate::tree::Tree;
 
 /// Consecutive jobs that one thread resolves, since neighbours have the most to share.
 const NEIGHBOURS: usize = 128;
-
-pub struct Workspace {
-    pub tree: Arc<Tree>,
-    loader: Loader,
-    parsed: Parsed,
-}
-
-impl Workspace {
-    /// Opens the nearest workspace from `folder` upward.
-    pub fn find(folder: &Path, allow_generator: bool) -> Result<Self> {
-        let tree = Arc::new(Tree::open(&config::find_workspace(folder)?)?);
-        Ok(Self { tree, loader: Loader::new(allow_generator), parsed: Parsed::default() })
-    }
-
-    /// The repository, for a feature that needs history.
-    pub fn repo(&self, needed_for: &str) -> Result<&Repo> {
-        let outside = || {
-            Error::input(
-                format!(
-                    "{needed_for} needs git history, and {} is not in a git repository",
-                    self.tree.folder().display()
-                ),
-                "run it in a clone",
-            )
-        };
-        self.tree.repo().ok_or_else(outside)
-    }
-
-    /// The work tree, or a commit, with faults that stop a command reported.
-    pub fn present(&self, commit: Option<CommitId>) -> Result<Snapshot<'_>> {
-        let tree =
-            commit.map_or_else(|| Ok(self.tree.clone()), |commit| self.tree.at(commit).map(Arc::new))?;
-        Ok(Snapshot::new(self, self.loader.load(&tree, Age::Present)?, tree, false))
-    }
-
-    /// The commit that a change starts from, read as far as it makes sense.
-    pub fn base(&self, commit: CommitId, present: &Settings) -> Result<Snapshot<'_>> {
-        self.earlier(commit, Age::Base(present))
-    }
-
-    /// As [`Workspace::base`], but quick for many commits, and with no places for messages to point at.
-    pub fn past(&self, commit: CommitId, present: &Settings) -> Result<Snapshot<'_>> {
-        self.earlier(commit, Age::Past(present))
-    }
-
-    fn earlier(&self, commit: CommitId, age: Age) -> Result<Snapshot<'_>> {
-        let tree = Arc::new(self.tree.at(commit)?);
-        Ok(Snapshot::new(self, self.loader.load(&tree, age)?, tree, true))
-    }
-
-    pub fn history(&self) -> &History {
-        &self.loader.history
-    }
-}
 
 /// A job with all that follows from it.
 #[derive(Debug)]
@@ -87,17 +38,6 @@ pub struct Resolved {
     pub blockers: Vec<Fault>,
 }
 
-/// What the jobs with the same overrides and runner label share.
-#[derive(Debug, PartialEq)]
-pub struct Setup {
-    pub task: Task,
-    /// The families of the nodes that may run them.
-    pub families: Vec<Option<String>>,
-    /// Variables that jobs get but whose values are not hashed.
-    unknown: Vec<String>,
-    part: Arc<Part>,
-}
-
 pub struct Snapshot<'w> {
     pub workspace: &'w Workspace,
     pub tree: Arc<Tree>,
@@ -107,15 +47,6 @@ pub struct Snapshot<'w> {
     key_index: HashMap<Arc<str>, usize>,
     setups: Mutex<Setups>,
     is_past: bool,
-}
-
-/// The overrides that pick a job, and its kind of scenario with its label.
-type SetupKey = (Vec<usize>, String);
-
-#[derive(Default)]
-struct Setups {
-    all: HashMap<SetupKey, Arc<Setup>>,
-    workflows: Vec<(WorkflowEnv, Env)>,
 }
 
 /// A job of a snapshot, by its key's index and its own.
@@ -225,6 +156,17 @@ impl<'w> Snapshot<'w> {
             }
             Ok(())
         })
+    }
+
+    /// A digest of all that analysis of these jobs starts from, the tree's files aside.
+    pub fn digest_of_starts(&self, jobs: &[JobRef]) -> Result<Digest> {
+        let of_job = |&job: &JobRef| {
+            let setup = self.setup(self.job(job))?;
+            Ok(setup.start(&self.env(self.job(job), &setup.task)).digest())
+        };
+        let facts = Digest::of(format!("{:?}", (&self.config.settings.analysis, &self.config.files)));
+        let starts = jobs.par_iter().map(of_job).collect::<Result<Vec<_>>>()?;
+        Ok(Digest::of_parts(starts.into_iter().chain([facts])))
     }
 
     /// Resolves a job that is not one of the configs' own, such as a trimmed one.
@@ -338,77 +280,6 @@ impl<'w> Snapshot<'w> {
         entries.into()
     }
 
-    pub fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
-        let settings = &self.config.settings;
-        let picked: Vec<_> = (0..settings.overrides.len())
-            .filter(|&index| settings.overrides[index].when.picks(job))
-            .collect();
-        let (label, is_matrix) = (job.runner(), job.scenario == Scenario::Matrix);
-        let key = (picked, format!("{is_matrix} {label}"));
-        let mut setups = self.setups.lock().expect("no thread panics under this lock");
-        if let Some(setup) = setups.all.get(&key) {
-            return Ok(setup.clone());
-        }
-        let task = settings.task(&key.0, |source| {
-            if let Some((_, env)) = setups.workflows.iter().find(|(known, _)| known == source) {
-                return Ok::<_, Error>(env.clone());
-            }
-            let env = match self.workspace.loader.workflow_env(&self.tree, source) {
-                Err(Error::Input(_)) if self.is_past => Env::new(),
-                env => env?,
-            };
-            setups.workflows.push((source.clone(), env.clone()));
-            Ok(env)
-        })?;
-        let setting = |name: &str, value: &str| Entry::new(Section::Setting, name, value);
-        let sorted = |list: &[String]| {
-            list.iter()
-                .cloned()
-                .collect::<std::collections::BTreeSet<_>>()
-                .into_iter()
-                .collect::<Vec<_>>()
-                .join("\n")
-        };
-        let mut entries =
-            vec![setting("command", task.command.trim()), setting("outputs", &sorted(&task.outputs))];
-        entries.extend(
-            (!task.optional_outputs.is_empty())
-                .then(|| setting("optional-outputs", &sorted(&task.optional_outputs))),
-        );
-        entries.extend(task.accept.as_deref().map(|accept| setting("accept", accept.trim())));
-        entries.push(setting("variables", if is_matrix { "one for each parameter" } else { "InferenceX's" }));
-        entries.extend(
-            task.env.iter().map(|(name, value)| Entry::new(Section::Env, name.as_str(), value.as_str())),
-        );
-        let hardware = |name: &str, value: &str| Entry::new(Section::Hardware, name, value);
-        entries.extend(
-            self.config
-                .runners
-                .hardware
-                .get(label)
-                .into_iter()
-                .flatten()
-                .map(|(name, value)| hardware(name, &job::text_of(value))),
-        );
-        match settings.slurm.get(label) {
-            Some(arguments) => {
-                entries.push(hardware("slurm", &run::slurm::hardware_arguments(arguments).join(" ")))
-            }
-            None if label == LOCAL => entries.extend(
-                machine::facts().iter().map(|(name, value)| hardware(&format!("local {name}"), value)),
-            ),
-            None => {}
-        }
-        let unknown = settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect();
-        let setup = Arc::new(Setup {
-            families: self.config.families(&self.tree, label),
-            unknown,
-            part: Arc::new(entries.into()),
-            task,
-        });
-        Ok(setups.all.entry(key).or_insert(setup).clone())
-    }
-
     fn missing_file(&self, key: &Key, missing: &Missing) -> Fault {
         let text = |file: &str| {
             String::from_utf8_lossy(&self.tree.read(file).ok().flatten().unwrap_or_default()).into_owned()
@@ -438,39 +309,4 @@ impl<'w> Snapshot<'w> {
             inferencex::curve(job)
         }
     }
-}
-
-impl Setup {
-    fn start<'a>(&'a self, env: &'a Env) -> Start<'a> {
-        let task = &self.task;
-        Start {
-            commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
-            inputs: patterns(&task.inputs, env),
-            outputs: patterns(task.outputs.iter().chain(task.optional_outputs.iter()), env),
-            unknown: &self.unknown,
-            families: &self.families,
-            env,
-        }
-    }
-}
-
-/// The settings' globs with a job's variables filled in, as text.
-pub fn patterns<'a>(globs: impl IntoIterator<Item = &'a String>, env: &Env) -> Vec<String> {
-    let fill = |glob: &String| {
-        // What follows `file.yaml:` is a selector, not a glob.
-        let (path, selector) = crate::deps::recipe::split(glob);
-        let escaped = |name: &str| {
-            env.get(name).map(|value| {
-                value
-                    .chars()
-                    .flat_map(|char| "*?[]{}\\".contains(char).then_some('\\').into_iter().chain([char]))
-                    .collect()
-            })
-        };
-        let path = config::substitute(path, escaped);
-        selector.map_or(path.clone(), |selector| {
-            format!("{path}:{}", config::substitute(selector, |name| env.get(name).cloned()))
-        })
-    };
-    globs.into_iter().map(fill).collect()
 }

@@ -1,0 +1,75 @@
+//! Measures ixbuild beside its peers, in one run: `cargo bench [-- INFERENCEX_CHECKOUT]`.
+//!
+//! It needs git, `ninja` and GNU `time` and, for InferenceX's script, Python with pydantic and PyYAML.
+
+mod cost;
+mod workspaces;
+
+use std::path::Path;
+
+use cost::{medians, once, show};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const ROUNDS: usize = 7;
+const MASTERS: [&str; 2] = ["configs/amd-master.yaml", "configs/nvidia-master.yaml"];
+const PLAN: &str = "ixbuild plan";
+const FIRST_PLAN: &str = "rm -f .ixcache/analyses; ixbuild plan";
+
+fn inferencex(checkout: &Path) -> Result<()> {
+    let [plain, jobs, entries] = [(); 3].map(|()| workspaces::clone_of(checkout));
+    let (plain, jobs, entries) = (plain?, jobs?, entries?);
+    let (plain, jobs, entries) = (plain.path(), jobs.path(), entries.path());
+    let arguments = format!("full-sweep --config-files {}", MASTERS.join(" "));
+    let script = format!("python3 -B utils/matrix_logic/generate_sweep_configs.py {arguments}");
+    let matrix = format!("ixbuild matrix {arguments}");
+    let [script, matrix, first, repeat] =
+        medians(ROUNDS, [&script, &matrix, FIRST_PLAN, PLAN].map(|line| (plain, line)))?;
+    show("`matrix full-sweep` of InferenceX", matrix, "its script", script);
+    show("First `plan` of InferenceX", first, "its script", script);
+    show("Repeated `plan` of InferenceX", repeat, "its script", script);
+
+    MASTERS.iter().try_for_each(|file| workspaces::tenfold(&jobs.join(file), workspaces::rename))?;
+    workspaces::tenfold(&entries.join("perf-changelog.yaml"), |line, _| line.to_owned())?;
+    let [plain_plan, jobs, entries] = medians(3, [plain, jobs, entries].map(|folder| (folder, FIRST_PLAN)))?;
+    show("First `plan`, ten times its jobs", jobs, "as it is", plain_plan);
+    show("First `plan`, ten times its changelog", entries, "as it is", plain_plan);
+    show("`audit` of InferenceX", once(plain, "ixbuild audit")?, "one first `plan`", plain_plan);
+    Ok(())
+}
+
+fn history() -> Result<()> {
+    let (short, long) = (workspaces::history(1_000)?, workspaces::history(10_000)?);
+    let [short, long] = medians(3, [&short, &long].map(|folder| (folder.path(), "ixbuild audit")))?;
+    show("`audit` of 10,000 commits", long, "1,000 commits", short);
+    Ok(())
+}
+
+fn ninja() -> Result<()> {
+    let (small, large) = (workspaces::sweep(20)?, workspaces::sweep(200)?);
+    let (small, large) = (small.path(), large.path());
+    let [run, build] = medians(1, [(small, "ixbuild run"), (small, "ninja -j1")])?;
+    show("`run` of 2,000 trivial jobs", run, "`ninja -j1`", build);
+    let [plan, dry_run] = medians(ROUNDS, [(large, PLAN), (large, "ninja -n")])?;
+    show("`plan` of 20,000 jobs, empty store", plan, "`ninja -n`", dry_run);
+    once(large, "ixbuild run --jobs 4; ninja")?;
+    let [plan, dry_run] = medians(ROUNDS, [(large, PLAN), (large, "ninja -n")])?;
+    show("`plan` of 20,000 jobs, full store", plan, "`ninja -n`", dry_run);
+    Ok(())
+}
+
+fn limits() -> Result<()> {
+    let folder = workspaces::sweep(1)?;
+    for (what, master) in workspaces::past_limits() {
+        std::fs::write(folder.path().join(workspaces::MASTER), master)?;
+        println!("| Refusing {what} | {} | | |", once(folder.path(), "ixbuild plan 2>&1 | grep limit")?);
+    }
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    println!("| Work | ixbuild | Beside | Ratio |\n|---|---|---|---|");
+    let mut checkouts = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
+    checkouts.try_for_each(|checkout| inferencex(Path::new(&checkout)))?;
+    [history, limits, ninja].iter().try_for_each(|measure| measure())
+}

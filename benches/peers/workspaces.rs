@@ -1,0 +1,92 @@
+//! The workspaces that are measured.
+
+use std::fmt::Write;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::Result;
+use crate::cost::once;
+
+pub const MASTER: &str = "configs/bench-master.yaml";
+
+/// Scripts that share a library, with 100 jobs each, for both ixbuild and Ninja.
+pub fn sweep(scripts: usize) -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    let write = |path: &str, text: &str| fs::write(folder.path().join(path), text);
+    ["configs", "jobs"].iter().try_for_each(|name| fs::create_dir(folder.path().join(name)))?;
+    write("configs/ixbuild.yaml", "command: bash jobs/$NAME.sh\noutputs: [result.json]\n")?;
+    write("jobs/lib.sh", "report() { echo \"{\\\"$NAME\\\": $SIZE}\" >\"${OUT:-result.json}\"; }\n")?;
+    let mut master = String::new();
+    let mut ninja = "rule job\n  command = NAME=$name SIZE=$size OUT=$out bash $in\n".to_owned();
+    for name in (0..scripts).map(|script| format!("s{script}")) {
+        write(&format!("jobs/{name}.sh"), "source jobs/lib.sh\nreport\n")?;
+        let sizes = Vec::from_iter(1..=100);
+        writeln!(
+            master,
+            "{name}:\n  name: {name}\n  scenarios:\n    matrix:\n      - {{ size: {sizes:?} }}"
+        )?;
+        for size in sizes {
+            writeln!(ninja, "build out/{name}/{size}: job jobs/{name}.sh | jobs/lib.sh")?;
+            writeln!(ninja, "  name = {name}\n  size = {size}")?;
+        }
+    }
+    write(MASTER, &master)?;
+    write("build.ninja", &ninja)?;
+    Ok(folder)
+}
+
+/// A sweep of 2,000 jobs in git. Each commit edits one script, and no entry declares that.
+pub fn history(commits: usize) -> Result<TempDir> {
+    let (folder, committer) = (sweep(20)?, "committer bench <bench@example.test> 0 +0000");
+    let mut stream = String::new();
+    for commit in 0..commits {
+        let script = format!("source jobs/lib.sh\nreport {commit}\n");
+        let parent = if commit == 0 { "from refs/heads/main^0\n" } else { "" };
+        write!(stream, "commit refs/heads/main\n{committer}\ndata 4\nEdit\n{parent}")?;
+        writeln!(stream, "M 644 inline jobs/s{}.sh\ndata {}\n{script}", commit % 20, script.len())?;
+    }
+    fs::write(folder.path().join("stream"), stream)?;
+    let commit = "git -c user.name=bench -c user.email=bench@example.test commit -qm Start";
+    let import = "git fast-import --quiet <stream; git reset -q --hard";
+    once(folder.path(), &format!("git init -qb main; git add configs jobs; {commit}; {import}"))?;
+    Ok(folder)
+}
+
+pub fn clone_of(checkout: &Path) -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    let cloned =
+        Command::new("git").args(["clone", "-q", "--shared"]).args([checkout, folder.path()]).status()?;
+    if cloned.success() { Ok(folder) } else { Err(format!("cannot clone {}", checkout.display()).into()) }
+}
+
+/// Replaces a file by ten copies of itself, with each line as `vary` gives it for that copy.
+pub fn tenfold(file: &Path, vary: impl Fn(&str, usize) -> String) -> Result<()> {
+    let (text, vary) = (fs::read_to_string(file)?, &vary);
+    let copies = (0..10).flat_map(|copy| text.lines().map(move |line| vary(line, copy) + "\n"));
+    Ok(fs::write(file, copies.collect::<String>())?)
+}
+
+/// Gives a master config's keys and images other names, so that no two copies share an analysis.
+pub fn rename(line: &str, copy: usize) -> String {
+    let is_key = line.starts_with(char::is_alphanumeric);
+    match line.split_once(':') {
+        Some((key, rest)) if is_key => format!("{key}-copy{copy}:{rest}"),
+        Some(("  image", image)) => format!("  image: copy{copy}/{}", image.trim().replace('"', "")),
+        _ => line.to_owned(),
+    }
+}
+
+/// Master configs that are each past one limit.
+pub fn past_limits() -> [(&'static str, String); 4] {
+    let alias = |level| format!("a{level}: &a{level} [*a{0}, *a{0}]\n", level - 1);
+    let axes: String = (0..12).map(|axis| format!("p{axis}: [1, 2, 3, 4, 5], ")).collect();
+    [
+        ("a file of 1 GB", "# comment\n".repeat(100_000_000)),
+        ("a million levels of nesting", format!("k: {}", "[".repeat(1_000_000))),
+        ("aliases for 2^40 values", format!("a0: &a0 [x]\n{}", (1..40).map(alias).collect::<String>())),
+        ("5^12 jobs", format!("k:\n  scenarios:\n    matrix:\n      - {{ {axes} }}\n")),
+    ]
+}

@@ -1,0 +1,131 @@
+//! What the settings and a runner label mean for a job: its task, and their part of its manifest.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::Snapshot;
+use crate::config::settings::{Task, WorkflowEnv};
+use crate::deps::Start;
+use crate::error::{Error, Result};
+use crate::job::{self, Env, Job, LOCAL, Scenario};
+use crate::manifest::{Entry, Part, Section};
+use crate::{config, machine, run};
+
+/// What the jobs with the same overrides and runner label share.
+#[derive(Debug, PartialEq)]
+pub struct Setup {
+    pub task: Task,
+    /// The families of the nodes that may run them.
+    pub families: Vec<Option<String>>,
+    /// Variables that jobs get but whose values are not hashed.
+    unknown: Vec<String>,
+    pub(super) part: Arc<Part>,
+}
+
+#[derive(Default)]
+pub(super) struct Setups {
+    /// By the overrides that pick a job, whether its scenario is a matrix, and its label.
+    all: HashMap<(Vec<usize>, bool, String), Arc<Setup>>,
+    workflows: Vec<(WorkflowEnv, Env)>,
+}
+
+impl Snapshot<'_> {
+    pub fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
+        let settings = &self.config.settings;
+        let picked: Vec<_> = (0..settings.overrides.len())
+            .filter(|&index| settings.overrides[index].when.picks(job))
+            .collect();
+        let (label, is_matrix) = (job.runner(), job.scenario == Scenario::Matrix);
+        let key = (picked, is_matrix, label.to_owned());
+        let mut setups = self.setups.lock().expect("no thread panics under this lock");
+        if let Some(setup) = setups.all.get(&key) {
+            return Ok(setup.clone());
+        }
+        let task = settings.task(&key.0, |source| self.workflow_env(&mut setups, source))?;
+        let setup = Arc::new(Setup {
+            families: self.config.families(&self.tree, label),
+            unknown: settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect(),
+            part: Arc::new([task_entries(&task, is_matrix), self.hardware_entries(label)].concat().into()),
+            task,
+        });
+        Ok(setups.all.entry(key).or_insert(setup).clone())
+    }
+
+    fn workflow_env(&self, setups: &mut Setups, source: &WorkflowEnv) -> Result<Env> {
+        if let Some((_, env)) = setups.workflows.iter().find(|(known, _)| known == source) {
+            return Ok(env.clone());
+        }
+        let env = match self.workspace.loader.workflow_env(&self.tree, source) {
+            Err(Error::Input(_)) if self.is_past => Env::new(),
+            env => env?,
+        };
+        setups.workflows.push((source.clone(), env.clone()));
+        Ok(env)
+    }
+
+    fn hardware_entries(&self, label: &str) -> Vec<Entry> {
+        let hardware = |name: &str, value: &str| Entry::new(Section::Hardware, name, value);
+        let facts = self.config.runners.hardware.get(label).into_iter().flatten();
+        let mut entries: Vec<_> = facts.map(|(name, value)| hardware(name, &job::text_of(value))).collect();
+        match self.config.settings.slurm.get(label) {
+            Some(arguments) => {
+                entries.push(hardware("slurm", &run::slurm::hardware_arguments(arguments).join(" ")))
+            }
+            None if label == LOCAL => entries.extend(
+                machine::facts().iter().map(|(name, value)| hardware(&format!("local {name}"), value)),
+            ),
+            None => {}
+        }
+        entries
+    }
+}
+
+fn task_entries(task: &Task, is_matrix: bool) -> Vec<Entry> {
+    let setting = |name: &str, value: &str| Entry::new(Section::Setting, name, value);
+    let sorted = |list: &[String]| Vec::from_iter(BTreeSet::from_iter(list.iter().cloned())).join("\n");
+    let mut entries = vec![
+        setting("command", task.command.trim()),
+        setting("outputs", &sorted(&task.outputs)),
+        setting("variables", if is_matrix { "one for each parameter" } else { "InferenceX's" }),
+    ];
+    let optional = &task.optional_outputs;
+    entries.extend((!optional.is_empty()).then(|| setting("optional-outputs", &sorted(optional))));
+    entries.extend(task.accept.as_deref().map(|accept| setting("accept", accept.trim())));
+    entries.extend(task.env.iter().map(|(name, value)| Entry::new(Section::Env, &**name, &**value)));
+    entries
+}
+
+impl Setup {
+    pub(super) fn start<'a>(&'a self, env: &'a Env) -> Start<'a> {
+        let task = &self.task;
+        Start {
+            commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
+            inputs: patterns(&task.inputs, env),
+            outputs: patterns(task.outputs.iter().chain(task.optional_outputs.iter()), env),
+            unknown: &self.unknown,
+            families: &self.families,
+            env,
+        }
+    }
+}
+
+/// The settings' globs with a job's variables filled in, as text.
+pub fn patterns<'a>(globs: impl IntoIterator<Item = &'a String>, env: &Env) -> Vec<String> {
+    let fill = |glob: &String| {
+        // What follows `file.yaml:` is a selector, not a glob.
+        let (path, selector) = crate::deps::recipe::split(glob);
+        let escaped = |name: &str| {
+            env.get(name).map(|value| {
+                value
+                    .chars()
+                    .flat_map(|char| "*?[]{}\\".contains(char).then_some('\\').into_iter().chain([char]))
+                    .collect()
+            })
+        };
+        let path = config::substitute(path, escaped);
+        selector.map_or(path.clone(), |selector| {
+            format!("{path}:{}", config::substitute(selector, |name| env.get(name).cloned()))
+        })
+    };
+    globs.into_iter().map(fill).collect()
+}
