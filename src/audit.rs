@@ -201,7 +201,12 @@ impl<'w> Walk<'w> {
         });
         let (mut next, doubtful) = self.sift(open, &before)?;
 
-        let effects = change.effects(&doubtful, false)?;
+        // Neither side could inherit from the other, so they need not wait for each other.
+        let twins: Vec<_> =
+            doubtful.iter().filter_map(|&job| before.counterpart(self.after.job(job))).collect();
+        let (later, earlier) =
+            rayon::join(|| self.after.resolve(&doubtful, None), || before.resolve(&twins, None));
+        let effects = later.and(earlier).and_then(|()| change.effects(&doubtful, false))?;
         let mut by_key: BTreeMap<&Arc<str>, Vec<(JobRef, &Effect)>> = BTreeMap::new();
         for (&reference, effect) in doubtful.iter().zip(&effects) {
             let job = self.after.job(reference);

@@ -4,10 +4,12 @@ use crate::digest::Digest;
 
 /// Matches a name against a pattern in which `*` is any text and `?` any one character.
 pub fn wildcard(pattern: &str, name: &str) -> bool {
-    if !pattern.contains(['*', '?']) {
-        return pattern == name;
+    match pattern.bytes().position(|byte| matches!(byte, b'*' | b'?')) {
+        Some(first) => {
+            name.starts_with(&pattern[..first]) && wildmatch::WildMatch::new(pattern).matches(name)
+        }
+        None => pattern == name,
     }
-    wildmatch::WildMatch::new(pattern).matches(name)
 }
 
 /// "old -> new"

@@ -55,6 +55,9 @@ struct Walk<'a> {
     anywhere: bool,
 }
 
+/// A folder's path, and its node if the tree has one of exactly that path.
+type Place<'a> = (&'a str, Option<&'a Arc<Node>>);
+
 /// What one file's text names. Many requests lead to the same few scripts.
 pub struct Scanned {
     named: Vec<(Arc<Node>, How)>,
@@ -74,6 +77,19 @@ impl<'a> Walk<'a> {
             added: BTreeSet::new(),
             anywhere: false,
         }
+    }
+
+    /// The folders that words are looked for in.
+    fn places<'p>(&mut self, folders: impl IntoIterator<Item = &'p str>) -> Vec<Place<'p>>
+    where
+        'a: 'p,
+    {
+        let place = |folder: &'p str| {
+            // A link in its place could hold what it lacks.
+            (!folder.is_empty()).then(|| self.found.probes.ask(folder));
+            (folder, self.analyzer.tree.node(folder).filter(|node| node.kind == Kind::Folder))
+        };
+        folders.into_iter().map(place).collect()
     }
 
     fn scan_file(&mut self, node: &Node, text: &str) {
@@ -202,7 +218,7 @@ impl<'a> Walk<'a> {
 
     /// Counts the files that some text names, from the job's folder or from `home`.
     fn scan(&mut self, text: &str, home: &str) {
-        let blurred = mentions::blur_expansions(text);
+        let (blurred, places) = (mentions::blur_expansions(text), self.places([&**self.folder, home]));
         let (mut previous, mut seen) = ("", FxHashSet::default());
         for word in mentions::words(&blurred)
             .chain(text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.')))
@@ -212,13 +228,13 @@ impl<'a> Walk<'a> {
                 self.import(word, &roots, &roots);
             }
             if seen.insert(word) {
-                self.mention(word, &[&self.folder.clone(), home], word.contains('/'));
+                self.mention(word, &places, word.contains('/'));
             }
             previous = word;
         }
     }
 
-    fn mention(&mut self, word: &str, folders: &[&str], folders_too: bool) {
+    fn mention(&mut self, word: &str, folders: &[Place], folders_too: bool) {
         let mounts = &self.analyzer.assumed.mounts;
         let inside = |word| mounts.iter().find_map(|mount| path::below(word, mount.trim_end_matches('/')));
         if !word.contains(char::is_alphanumeric)
@@ -228,9 +244,12 @@ impl<'a> Walk<'a> {
             return;
         }
         let anywhere = word.starts_with(HOST) && word.contains('/');
-        let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, &[""]));
-        for folder in if anywhere { &[""] } else { folders } {
-            if symbols::is_plain(word) && self.found.lacks(self.analyzer.tree, folder, word) {
+        let top = &[("", Some(self.analyzer.tree.root()))];
+        let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, top));
+        for (folder, node) in if anywhere { top } else { folders } {
+            if symbols::is_plain(word)
+                && node.is_some_and(|node| self.found.lacks(self.analyzer.tree, node, word))
+            {
                 continue;
             }
             let joined = path::join(folder, word.trim_start_matches("./"));
@@ -256,7 +275,7 @@ impl<'a> Walk<'a> {
                     folders_too
                         && !anywhere
                         && !node.path.is_empty()
-                        && !folders.iter().any(|own| path::below(own, &node.path).is_some())
+                        && !folders.iter().any(|(own, _)| path::below(own, &node.path).is_some())
                 }
                 // A recipe counts for a job that names it, and a hole at the end of a word names none.
                 _ if self.analyzer.is_recipe(node) => recipe::is_yaml(word),
@@ -314,8 +333,7 @@ impl<'a> Walk<'a> {
     /// What a Python file's literals name, and what it may import by a computed name.
     fn python_data(&mut self, node: &Node, module: &Module, roots: &[Arc<str>]) {
         let home = path::parent(&node.path);
-        let mut folders = vec![&**self.folder];
-        folders.extend(path::ancestors(&node.path));
+        let folders = self.places([&**self.folder].into_iter().chain(path::ancestors(&node.path)));
         for literal in &module.literals {
             self.mention(literal, &folders, true);
             if literal.contains(mentions::is_separator) {

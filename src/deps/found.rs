@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
-use super::probes::Probes;
+use super::probes::{Changed, Probes};
 use super::shell::symbols::{COMPUTED, HOST, WORD, is_symbol};
 use super::{Analyzer, unpinned};
 use crate::error::Error;
@@ -118,6 +118,13 @@ impl Found {
             && self.failure.is_none()
     }
 
+    /// Whether this change could alter a closure.
+    pub fn is_touched(self: &Arc<Self>, changed: &mut Changed) -> bool {
+        changed.touches_shared(self, |changed, found| {
+            changed.touches(&found.probes) || changed.touches(&found.misses)
+        })
+    }
+
     /// Adds what a lookup found. Its notes move to where it is asked for now.
     pub fn absorb(&mut self, other: &Self, position: impl Fn() -> Option<(Arc<str>, u32)>) {
         self.probes.extend(&other.probes);
@@ -143,12 +150,11 @@ impl Found {
     }
 
     /// Whether a folder is sure to hold nothing at this path, which the path's first name often tells.
-    pub fn lacks(&mut self, tree: &Tree, folder: &str, path: &str) -> bool {
+    /// The caller has asked for the folder itself.
+    pub fn lacks(&mut self, tree: &Tree, folder: &Node, path: &str) -> bool {
         let first = &path[..path.bytes().position(|byte| byte == b'/').unwrap_or(path.len())];
-        let is_without =
-            |node: &Arc<Node>| node.kind == Kind::Folder && !tree.children(node).contains_key(first);
-        let lacks = !matches!(first, "" | "." | "..") && tree.node(folder).is_some_and(is_without);
-        lacks.then(|| self.miss(folder, first)).is_some()
+        let lacks = !matches!(first, "" | "." | "..") && !tree.children(folder).contains_key(first);
+        lacks.then(|| self.misses.ask_in(&folder.path, first)).is_some()
     }
 
     /// Looks a path up. The links on the way to something count.

@@ -5,7 +5,9 @@
 //! any one repository: such facts come from the settings' `analysis` section.
 
 mod closure;
+mod earlier;
 mod found;
+mod matching;
 mod mentions;
 mod packed;
 mod probes;
@@ -16,7 +18,6 @@ pub mod shell;
 mod unpinned;
 mod worker;
 
-use std::collections::BTreeSet;
 use std::hash::Hash;
 use std::sync::{Arc, OnceLock, RwLock};
 
@@ -78,6 +79,7 @@ pub struct Parsed {
     code: Memo<String, Option<Arc<Script>>>,
     python: Memo<Digest, Option<Arc<python::Module>>>,
     recipes: Memo<(Digest, Option<String>), Option<Arc<Recipe>>>,
+    closures: earlier::Closures,
 }
 
 pub struct Analyzer<'a> {
@@ -91,10 +93,10 @@ pub struct Analyzer<'a> {
     /// By file, and by the folder that the job is in.
     scans: Memo<(Arc<str>, Arc<str>), Arc<closure::Scanned>>,
     matches: Memo<String, Arc<[Arc<Node>]>>,
-    /// Every file and folder that git does not ignore.
-    everything: OnceLock<Vec<(Arc<str>, Arc<Node>)>>,
+    everything: OnceLock<matching::Everything>,
     globs: Memo<String, Option<Arc<GlobMatcher>>>,
     misses: Misses,
+    past: Option<earlier::Past>,
 }
 
 impl<'a> Analyzer<'a> {
@@ -112,7 +114,13 @@ impl<'a> Analyzer<'a> {
             everything: OnceLock::new(),
             globs: Memo::default(),
             misses: Misses::default(),
+            past: None,
         }
+    }
+
+    /// A digest of all that it assumes.
+    pub fn facts(&self) -> Digest {
+        Digest::of(format!("{:?}", (self.assumed, self.configs)))
     }
 
     /// A result that an earlier run left in the work tree is no input of the next.
@@ -139,57 +147,6 @@ impl<'a> Analyzer<'a> {
 
     pub fn is_recipe(&self, node: &Node) -> bool {
         recipe::is_yaml(&node.path) && self.recipes.iter().any(|glob| glob.is_match(&*node.path))
-    }
-
-    fn matching(&self, vague: &str) -> Arc<[Arc<Node>]> {
-        self.matches.get(vague, || {
-            let everything = self.everything.get_or_init(|| {
-                let folders: BTreeSet<_> = self
-                    .tree
-                    .files()
-                    .iter()
-                    .flat_map(|file| path::ancestors(&file.path))
-                    .filter(|folder| !folder.is_empty())
-                    .collect();
-                let files = self.tree.files().iter().filter(|file| !self.is_config(file));
-                folders
-                    .into_iter()
-                    .filter_map(|folder| self.tree.node(folder))
-                    .chain(files)
-                    .map(|node| (node.path.clone(), node.clone()))
-                    .collect()
-            });
-            // A leading hole and its slash may also stand for the workspace itself.
-            let from_top = vague
-                .strip_prefix([shell::symbols::HOST, shell::symbols::COMPUTED])
-                .and_then(|rest| rest.strip_prefix('/'));
-            let longest = from_top
-                .unwrap_or(vague)
-                .split(shell::symbols::is_symbol)
-                .max_by_key(|piece| piece.len())
-                .unwrap_or_default();
-            let fits = |node: &&Arc<Node>| {
-                node.path.contains(longest)
-                    && [Some(vague), from_top]
-                        .into_iter()
-                        .flatten()
-                        .any(|vague| shell::pattern::fits(vague, &node.path))
-            };
-            let may_be_hidden =
-                !path::name(vague).starts_with(shell::symbols::is_symbol) || !path::name(vague).contains('.');
-            let (start, end) = (
-                vague.split(shell::symbols::is_symbol).next().unwrap_or_default(),
-                from_top.unwrap_or(vague).rsplit(shell::symbols::is_symbol).next().unwrap_or_default(),
-            );
-            let may_fit = |node: &&Arc<Node>| {
-                (start.is_empty() || node.path.starts_with(start))
-                    && (end.is_empty() || node.path.ends_with(end))
-                    && (may_be_hidden || !path::name(&node.path).starts_with('.'))
-            };
-            let least: usize = from_top.unwrap_or(vague).split(shell::symbols::is_symbol).map(str::len).sum();
-            let long_enough = everything.iter().filter(|(path, _)| path.len() >= least).map(|(_, node)| node);
-            long_enough.filter(may_fit).filter(fits).cloned().collect()
-        })
     }
 
     fn text_of<'n>(&self, node: &'n Node) -> Result<(Digest, &'n str), String> {

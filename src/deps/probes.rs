@@ -28,7 +28,7 @@ enum Probe<'a> {
 
 impl<'a> Probe<'a> {
     fn path(path: &'a str) -> Self {
-        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+        let (folder, name) = path::split(path);
         Self::Name { folder, name }
     }
 

@@ -8,7 +8,6 @@ use fixedbitset::FixedBitSet;
 use super::Analyzer;
 use super::found::{Found, Missing, Note};
 use super::probes::{Changed, Misses, Probes};
-use crate::digest::Digest;
 use crate::job::Env;
 use crate::manifest::{Entry, Part, Section};
 use crate::tree::path;
@@ -19,6 +18,8 @@ pub struct Start<'a> {
     pub env: &'a Env,
     /// Variables that are set to values which are not known.
     pub unknown: &'a [String],
+    /// Those of `env` that are hashes of the others. Each is taken for an unknown word, so that jobs share more.
+    pub digests: &'a [&'a str],
     /// The families of the nodes that may run it.
     pub families: &'a [Option<String>],
     /// Globs, with their variables filled in.
@@ -27,20 +28,15 @@ pub struct Start<'a> {
 }
 
 impl Start<'_> {
-    pub fn digest(&self) -> Digest {
-        let Self { commands, env, unknown, families, inputs, outputs } = self;
-        Digest::of(
-            serde_json::to_vec(&(commands, env, unknown, families, inputs, outputs))
-                .expect("texts serialise"),
-        )
-    }
-
     pub(super) fn is_output(&self, analyzer: &Analyzer, file: &str) -> bool {
-        let covers = |glob: &String| match glob.rfind(['*', '?', ']', '}', '\\']) {
+        let covers = |glob: &String| match glob
+            .bytes()
+            .rposition(|byte| matches!(byte, b'*' | b'?' | b']' | b'}' | b'\\'))
+        {
             Some(last) => {
-                let start = glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
+                let start = || glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
                 file.ends_with(glob[last + 1..].trim_start_matches('/'))
-                    && file.starts_with(start.trim_start_matches("./"))
+                    && file.starts_with(start().trim_start_matches("./"))
                     && analyzer.glob(glob).is_some_and(|glob| glob.is_match(file))
             }
             None => path::below(file, glob.trim_end_matches('/')).is_some(),
@@ -76,13 +72,10 @@ impl Reach {
         let missed = |changed: &mut Changed, misses: &Mutex<Probes>| {
             changed.touches(&misses.lock().expect("no thread panics under this lock"))
         };
-        let in_closure = |changed: &mut Changed, found: &Found| {
-            changed.touches(&found.probes) || changed.touches(&found.misses)
-        };
         self.is_recalled
             || changed.touches(&self.probes)
             || changed.touches_shared(&self.misses, missed)
-            || self.closures.iter().any(|closure| changed.touches_shared(closure, in_closure))
+            || self.closures.iter().any(|closure| closure.is_touched(changed))
     }
 
     /// The files whose content or presence counts.

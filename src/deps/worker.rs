@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::found::{Found, How, Request, Wanted};
 use super::shell::symbols::Text;
 use super::shell::{Condition, Evaluation, Evaluator, Shape};
-use super::{Analyzer, Reach, Start, closure, recipe, value};
+use super::{Analyzer, Reach, Start, recipe, value};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::manifest::{Entry, Part, Section};
@@ -151,7 +151,7 @@ impl Analyzer<'_> {
             requests.iter().partition(|request| matches!(request.what, Wanted::File(_, How::IfUnused)));
         let first_closure = reach.closures.len();
         let mut take = |request: &Request, found: &mut Found| {
-            let closure = self.closures.get(request, || Arc::new(closure::of(self, request)));
+            let closure = self.closure(request);
             let counts = |path: &str| !(closure.has_untracked && self.is_leftover(start, path));
             found.entries.extend(closure.entries.iter().filter(|entry| counts(&entry.name)).cloned());
             found.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());

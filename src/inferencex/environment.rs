@@ -5,6 +5,8 @@ use serde_json::Value;
 use super::rows::{backend_name, concurrencies, recipe_fingerprint, server_gpus, text, workers};
 use crate::job::{Env, Job, JobKind, Scenario, text_of, variable_name};
 
+/// Variables that are made by hashing a row.
+pub const DIGESTS: &[&str] = &["RECIPE_FINGERPRINT"];
 /// Fields whose variable has the field's own name.
 const SHARED: &[&str] = &[
     "exp-name",

@@ -9,7 +9,7 @@ mod rows;
 mod schema;
 pub mod sweep_of_changelog;
 
-pub use environment::environment;
+pub use environment::{DIGESTS, environment};
 pub use rows::{
     KEY_FIELDS, Sweep, concurrencies, curve, recipe_fingerprint, resources, trim, without_concurrency,
 };

@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use self::setup::Setups;
@@ -130,7 +131,13 @@ impl<'w> Snapshot<'w> {
     }
 
     pub fn analyzer(&self) -> Analyzer<'_> {
-        Analyzer::new(&self.tree, &self.config.settings.analysis, &self.config.files, &self.workspace.parsed)
+        let analyzer = Analyzer::new(
+            &self.tree,
+            &self.config.settings.analysis,
+            &self.config.files,
+            &self.workspace.parsed,
+        );
+        if self.is_past { analyzer.of_the_past() } else { analyzer }
     }
 
     /// Works out the manifests of these jobs, in parallel.
@@ -160,13 +167,17 @@ impl<'w> Snapshot<'w> {
 
     /// A digest of all that analysis of these jobs starts from, the tree's files aside.
     pub fn digest_of_starts(&self, jobs: &[JobRef]) -> Result<Digest> {
-        let of_job = |&job: &JobRef| {
-            let setup = self.setup(self.job(job))?;
-            Ok(setup.start(&self.env(self.job(job), &setup.task)).digest())
-        };
-        let facts = Digest::of(format!("{:?}", (&self.config.settings.analysis, &self.config.files)));
-        let starts = jobs.par_iter().map(of_job).collect::<Result<Vec<_>>>()?;
-        Ok(Digest::of_parts(starts.into_iter().chain([facts])))
+        let (mut setups, mut bytes) = (IndexMap::new(), Vec::new());
+        for job in jobs.iter().map(|&job| self.job(job)) {
+            let Job { kind, scenario, params, .. } = job;
+            let (setup, pin) =
+                (self.setup(job)?, job.image().and_then(|image| self.config.pins.digest(image)));
+            let setup = setups.insert_full(Arc::as_ptr(&setup), setup).0;
+            serde_json::to_writer(&mut bytes, &(kind, scenario, params, pin, setup))
+                .expect("a job serialises");
+        }
+        let setups = Digest::of(format!("{:?}", Vec::from_iter(setups.values())));
+        Ok(Digest::of_parts([Digest::of(bytes), setups, self.analyzer().facts()]))
     }
 
     /// Resolves a job that is not one of the configs' own, such as a trimmed one.

@@ -9,7 +9,7 @@ use crate::deps::Start;
 use crate::error::{Error, Result};
 use crate::job::{self, Env, Job, LOCAL, Scenario};
 use crate::manifest::{Entry, Part, Section};
-use crate::{config, machine, run};
+use crate::{config, inferencex, machine, run};
 
 /// What the jobs with the same overrides and runner label share.
 #[derive(Debug, PartialEq)]
@@ -19,6 +19,7 @@ pub struct Setup {
     pub families: Vec<Option<String>>,
     /// Variables that jobs get but whose values are not hashed.
     unknown: Vec<String>,
+    digests: &'static [&'static str],
     pub(super) part: Arc<Part>,
 }
 
@@ -46,6 +47,7 @@ impl Snapshot<'_> {
             families: self.config.families(&self.tree, label),
             unknown: settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect(),
             part: Arc::new([task_entries(&task, is_matrix), self.hardware_entries(label)].concat().into()),
+            digests: if is_matrix { &[] } else { inferencex::DIGESTS },
             task,
         });
         Ok(setups.all.entry(key).or_insert(setup).clone())
@@ -103,6 +105,7 @@ impl Setup {
             inputs: patterns(&task.inputs, env),
             outputs: patterns(task.outputs.iter().chain(task.optional_outputs.iter()), env),
             unknown: &self.unknown,
+            digests: self.digests,
             families: &self.families,
             env,
         }

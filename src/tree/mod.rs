@@ -175,7 +175,8 @@ impl Tree {
     /// Walks a relative path as the kernel would, following links and `..`.
     pub fn resolve(&self, path: &str) -> Resolved<'_> {
         let mut resolved = Resolved::default();
-        let mut trail = vec![&self.root];
+        let mut trail = Vec::with_capacity(16);
+        trail.push(&self.root);
         if self.walk(path, &mut trail, &mut resolved) {
             resolved.node = trail.pop();
         }

@@ -8,7 +8,7 @@ use super::Machine;
 use super::paths::{inner, is_distinct, tidy};
 use super::pattern;
 use super::state::mix;
-use super::symbols::{self, MANY, Text, WORKSPACE, bare, is_symbol};
+use super::symbols::{self, MANY, Text, WORKSPACE, bare};
 use super::syntax::Token;
 use super::views::{Answer, Question};
 use crate::deps::found::{How, Missing};
@@ -31,6 +31,8 @@ pub(super) struct Disk {
     pub stirred: bool,
     /// Absolute paths that may have been written, or removed.
     pub changed: FxHashSet<Text>,
+    /// Those of them that have holes, and still single files out.
+    patterns: Vec<Text>,
     /// The arguments of programs, which may have made files of those names.
     pub given: FxHashSet<Text>,
     pub copies: Vec<Copy>,
@@ -62,15 +64,16 @@ impl Disk {
     }
 
     pub(super) fn may_have_changed(&self, absolute: &str) -> bool {
-        let name = inner(absolute);
-        self.changed.iter().any(|changed| {
-            let vague = inner(changed);
-            path::below(absolute, changed).is_some()
-                || !changed.is_plain()
-                    && vague.chars().next_back().is_some_and(|last| is_symbol(last) || name.ends_with(last))
-                    && is_distinct(vague)
-                    && pattern::fits(vague, name)
-        })
+        self.changed.iter().any(|changed| path::below(absolute, changed).is_some())
+            || self.patterns.iter().any(|vague| pattern::fits(inner(vague), inner(absolute)))
+    }
+
+    fn change(&mut self, absolute: &Text) {
+        if self.changed.insert(absolute.clone()) {
+            self.version += 1;
+            self.patterns
+                .extend((!absolute.is_plain() && is_distinct(inner(absolute))).then(|| absolute.clone()));
+        }
     }
 }
 
@@ -93,9 +96,7 @@ impl Machine<'_> {
             }
             Answer { texts, ..Answer::default() }
         });
-        for absolute in &written.texts {
-            self.disk.version += usize::from(self.disk.changed.insert(absolute.clone()));
-        }
+        written.texts.iter().for_each(|absolute| self.disk.change(absolute));
     }
 
     /// Records a copy. A file counts at once; a folder's files count as they are named, or once a program runs.
@@ -116,9 +117,11 @@ impl Machine<'_> {
                         &path::join(inner(&to), path::below(&file.path, &from.path).unwrap_or_default()),
                     )
                 };
-                let seen = to.starts_with(WORKSPACE)
-                    && !self.analyzer.tree.files_under(from, false).iter().any(holds_output);
-                if !taken && !seen {
+                let is_seen = || {
+                    to.starts_with(WORKSPACE)
+                        && !self.analyzer.tree.files_under(from, false).iter().any(holds_output)
+                };
+                if !taken && !is_seen() {
                     self.take_copy(from);
                     taken = true;
                 }

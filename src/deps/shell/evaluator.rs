@@ -8,7 +8,7 @@ use fixedbitset::FixedBitSet;
 use super::Machine;
 use super::numbers::Condition;
 use super::state::{Memory, Origin};
-use super::symbols::Symbols;
+use super::symbols::{Symbols, WORD, hole};
 use super::text::Text;
 use super::views::Views;
 use crate::deps::found::Found;
@@ -42,7 +42,14 @@ impl<'a> Evaluator<'a> {
 
     /// Starts on a job.
     pub fn import(&mut self, start: &Start) -> Shape {
-        self.symbols.numbers.import(start.env.iter())
+        let is_digest = |(name, value): &(&String, &String)| {
+            value.len() == 64
+                && start.digests.contains(&name.as_str())
+                && value.bytes().all(|byte| byte.is_ascii_hexdigit())
+        };
+        let mut shape = self.symbols.numbers.import(start.env.iter().filter(|variable| !is_digest(variable)));
+        shape.extend(start.env.iter().filter(is_digest).map(|(name, _)| (name.as_str().into(), hole(WORD))));
+        shape
     }
 
     /// Evaluates the job's commands in turn, for a node of `family`.

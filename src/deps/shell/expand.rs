@@ -80,8 +80,7 @@ impl Builder {
 
 impl Machine<'_> {
     pub(super) fn fields(&mut self, words: &[Word]) -> Vec<Text> {
-        let mut builder = Builder::new(Mode::Fields);
-        builder.fields.reserve(words.len());
+        let mut builder = Builder { fields: Vec::with_capacity(words.len()), ..Builder::new(Mode::Fields) };
         for word in words {
             self.add_word(&mut builder, word, false, false);
             self.end_field(&mut builder);

@@ -362,6 +362,10 @@ impl Machine<'_> {
             }
             Operation::Slice { offset, length } => {
                 let (offset, length) = (self.index(offset), length.as_ref().map(|length| self.index(length)));
+                // The start of a word is a word.
+                if *text == hole(WORD) && matches!((offset, length), (Some(0), Some(Some(1..)))) {
+                    return text.clone();
+                }
                 self.transform(text, |text| {
                     let (size, offset) = (ascii(text)?.len() as i64, offset?);
                     let start =

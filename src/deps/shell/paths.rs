@@ -52,12 +52,13 @@ pub(super) fn is_distinct(vague: &str) -> bool {
 
 /// Drops `.`, `..` and doubled slashes, by the text alone.
 pub(super) fn tidy(absolute: &str) -> String {
-    let mut names: Vec<&str> = Vec::new();
+    let mut names: Vec<&str> = Vec::with_capacity(16);
+    names.extend(absolute.starts_with('/').then_some(""));
     for name in absolute.split('/').filter(|name| !matches!(*name, "" | ".")) {
         match names.last() {
             Some(last)
                 if name == ".."
-                    && *last != ".."
+                    && !matches!(*last, "" | "..")
                     && !last.contains([HOST, COMPUTED])
                     && *last != &WORKSPACE[1..] =>
             {
@@ -66,7 +67,7 @@ pub(super) fn tidy(absolute: &str) -> String {
             _ => names.push(name),
         }
     }
-    [if absolute.starts_with('/') { "/" } else { "" }, &names.join("/")].concat()
+    if names == [""] { "/".to_owned() } else { names.join("/") }
 }
 
 impl Machine<'_> {

@@ -211,6 +211,13 @@ impl Pattern {
 /// Whether a path with holes can be this known path. Only [`WORD`] stays within one name, and like a
 /// glob's `*` it does not start a hidden one.
 pub fn fits(vague: &str, path: &str) -> bool {
+    // Most paths fail at one end or the other.
+    let agree = |own: Option<u8>, other| own.is_none_or(|own| !own.is_ascii() || Some(own) == other);
+    if !agree(vague.bytes().next(), path.bytes().next())
+        || !agree(vague.bytes().next_back(), path.bytes().next_back())
+    {
+        return false;
+    }
     let mut pieces = vague.split(is_symbol);
     let after_first = path.strip_prefix(pieces.next().unwrap_or_default());
     if pieces.try_fold(after_first, |rest, piece| Some(Some(rest?.split_once(piece)?.1))).flatten().is_none()

@@ -359,7 +359,8 @@ impl Machine<'_> {
         // It may be a wrapper, as `mpirun` and `numactl` are, around a command that is.
         let wrapped = arguments
             .iter()
-            .position(|argument| is_shell(path::name(argument)) || is_python(path::name(argument)))
+            .map(|argument| path::name(argument))
+            .position(|name| is_shell(name) || is_python(name))
             .filter(|&at| at + 1 < arguments.len() && self.depth < 16);
         if let Some(at) = wrapped {
             self.depth += 1;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::symbols::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, WORKSPACE, hole};
 use super::syntax::{Function, Token};
@@ -166,6 +167,8 @@ pub struct Slots(Rc<Vec<[u32; ROW]>>);
 
 const ROW: usize = 16;
 
+pub type SlotList = SmallVec<[usize; 32]>;
+
 impl Slots {
     pub fn id(&self, slot: usize) -> u32 {
         self.0.get(slot / ROW).map_or(0, |row| row[slot % ROW])
@@ -180,18 +183,20 @@ impl Slots {
     }
 
     /// The slots that something has set.
-    pub fn used(&self) -> Vec<usize> {
+    pub fn used(&self) -> SlotList {
         self.changed_since(&Self::default())
     }
 
     /// The slots whose variables differ from those of an earlier state.
-    pub fn changed_since(&self, earlier: &Self) -> Vec<usize> {
-        let mut changed = Vec::new();
+    pub fn changed_since(&self, earlier: &Self) -> SlotList {
+        let mut changed = SlotList::new();
         let rows = if Rc::ptr_eq(&self.0, &earlier.0) { 0 } else { self.0.len().max(earlier.0.len()) };
         for row in 0..rows {
             let [now, then] = [self, earlier].map(|slots| slots.0.get(row).unwrap_or(&[0; ROW]));
-            if (0..ROW).fold(0, |differs, at| differs | now[at] ^ then[at]) != 0 {
-                changed.extend((0..ROW).filter(|&at| now[at] != then[at]).map(|at| row * ROW + at));
+            let mut differing = (0..ROW).fold(0_u32, |bits, at| bits | u32::from(now[at] != then[at]) << at);
+            while differing != 0 {
+                changed.push(row * ROW + differing.trailing_zeros() as usize);
+                differing &= differing - 1;
             }
         }
         changed
@@ -531,7 +536,7 @@ impl<'a> Memory<'a> {
         *last = other.clone();
     }
 
-    fn join_live(&mut self, into: &mut State, other: &State, slots: Vec<usize>, how: Join) -> bool {
+    fn join_live(&mut self, into: &mut State, other: &State, slots: SlotList, how: Join) -> bool {
         // Doubt spreads with every round of a loop, but only matters once it covers a variable more.
         let newly_doubted = into.doubted_below..other.doubted_below;
         let mut changed = !newly_doubted.is_empty()

@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use compact_str::CompactString;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::symbols::{is_blank, is_choice, is_symbol, is_wild};
 use super::syntax::Literal;
@@ -32,7 +32,7 @@ struct Table {
     all: FxHashSet<Listed>,
     empty: Option<Text>,
     /// Literals that stand together have ids that do, so they are kept in pages.
-    literals: FxHashMap<u64, Box<[Option<Text>; PAGE]>>,
+    literals: Vec<Option<Box<[Option<Text>; PAGE]>>>,
     bytes: usize,
 }
 
@@ -111,11 +111,12 @@ impl From<Cow<'_, str>> for Text {
 
 impl From<&Literal> for Text {
     fn from(literal: &Literal) -> Self {
-        let (page, at) = (literal.id() / PAGE as u64, literal.id() as usize % PAGE);
+        let (page, at) = (literal.id() as usize / PAGE, literal.id() as usize % PAGE);
         TABLE.with_borrow_mut(|table| {
-            table.literals.get(&page).and_then(|page| page[at].clone()).unwrap_or_else(|| {
+            table.literals.get(page).and_then(|page| page.as_ref()?[at].clone()).unwrap_or_else(|| {
                 let text = table.text(literal);
-                table.literals.entry(page).or_insert_with(|| Box::new([const { None }; PAGE]))[at] =
+                table.literals.resize(table.literals.len().max(page + 1), None);
+                table.literals[page].get_or_insert_with(|| Box::new([const { None }; PAGE]))[at] =
                     Some(text.clone());
                 text
             })

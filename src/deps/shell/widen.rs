@@ -129,10 +129,11 @@ impl Machine<'_> {
     /// Counts the files that variables name, if they have been set since `before`.
     pub(super) fn scan_since(&mut self, before: &Slots, exported_only: bool) {
         for slot in self.state.variables.changed_since(before) {
-            // A followed script's imports are found exactly, and the node's name is no path.
+            // A followed script's imports are found exactly, and neither the node's name nor a hash is a path.
             let is_spared = self.state.variables.id(slot) == 0
                 || exported_only && self.memory.stored(&self.state, slot).exported == Truth::No
-                || matches!(&**self.memory.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE");
+                || matches!(&**self.memory.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE")
+                || self.start.digests.contains(&&**self.memory.name(slot));
             if !is_spared {
                 for text in self.memory.peek(&self.state, slot).items() {
                     self.argument(text, Usage::Environment);
