@@ -79,7 +79,14 @@ pub struct Parsed {
     code: Memo<String, Option<Arc<Script>>>,
     python: Memo<Digest, Option<Arc<python::Module>>>,
     recipes: Memo<(Digest, Option<String>), Option<Arc<Recipe>>>,
+    globs: Memo<String, Option<Arc<GlobMatcher>>>,
     closures: earlier::Closures,
+}
+
+impl Parsed {
+    fn glob(&self, glob: &str) -> Option<Arc<GlobMatcher>> {
+        self.globs.get(glob, || path::glob(glob).ok().map(Arc::new))
+    }
 }
 
 pub struct Analyzer<'a> {
@@ -88,20 +95,19 @@ pub struct Analyzer<'a> {
     /// They reach jobs through their parameters, so no widening takes them in.
     configs: &'a [String],
     parsed: &'a Parsed,
-    recipes: Vec<GlobMatcher>,
+    recipes: Vec<Arc<GlobMatcher>>,
     closures: Memo<Request, Arc<Found>>,
     /// By file, and by the folder that the job is in.
     scans: Memo<(Arc<str>, Arc<str>), Arc<closure::Scanned>>,
     matches: Memo<String, Arc<[Arc<Node>]>>,
     everything: OnceLock<matching::Everything>,
-    globs: Memo<String, Option<Arc<GlobMatcher>>>,
     misses: Misses,
     past: Option<earlier::Past>,
 }
 
 impl<'a> Analyzer<'a> {
     pub fn new(tree: &'a Tree, assumed: &'a Analysis, configs: &'a [String], parsed: &'a Parsed) -> Self {
-        let recipes = assumed.recipes.iter().filter_map(|glob| path::glob(glob).ok()).collect();
+        let recipes = assumed.recipes.iter().filter_map(|glob| parsed.glob(glob)).collect();
         Self {
             tree,
             assumed,
@@ -112,7 +118,6 @@ impl<'a> Analyzer<'a> {
             scans: Memo::default(),
             matches: Memo::default(),
             everything: OnceLock::new(),
-            globs: Memo::default(),
             misses: Misses::default(),
             past: None,
         }
@@ -135,10 +140,6 @@ impl<'a> Analyzer<'a> {
                 .expect("no thread panics under this lock")
                 .extend(&std::mem::take(&mut found.misses));
         }
-    }
-
-    fn glob(&self, glob: &str) -> Option<Arc<GlobMatcher>> {
-        self.globs.get(glob, || path::glob(glob).ok().map(Arc::new))
     }
 
     fn is_config(&self, node: &Node) -> bool {

@@ -37,7 +37,7 @@ impl Start<'_> {
                 let start = || glob.split(['*', '?', '[', '{', '\\']).next().unwrap_or_default();
                 file.ends_with(glob[last + 1..].trim_start_matches('/'))
                     && file.starts_with(start().trim_start_matches("./"))
-                    && analyzer.glob(glob).is_some_and(|glob| glob.is_match(file))
+                    && analyzer.parsed.glob(glob).is_some_and(|glob| glob.is_match(file))
             }
             None => path::below(file, glob.trim_end_matches('/')).is_some(),
         };

@@ -102,7 +102,7 @@ impl Analyzer<'_> {
                 }
             };
             let fixed = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
-            let matcher = path::glob(glob).ok().filter(|_| path::is_glob(glob));
+            let matcher = path::is_glob(glob).then(|| self.parsed.glob(glob)).flatten();
             match found.find(self.tree, &fixed) {
                 Some(folder) if folder.kind == Kind::Folder => {
                     found.probes.watch(&folder.path);

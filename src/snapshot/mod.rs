@@ -142,9 +142,12 @@ impl<'w> Snapshot<'w> {
 
     /// Works out the manifests of these jobs, in parallel.
     pub fn resolve(&self, jobs: &[JobRef], neighbour: Option<&Neighbour>) -> Result<()> {
+        let pending: Vec<_> = jobs.iter().filter(|job| self.slot(**job).get().is_none()).collect();
+        if pending.is_empty() {
+            return Ok(());
+        }
         let analyzer = self.analyzer();
         let neighbour = neighbour.filter(|other| self.has_facts_of(other.snapshot));
-        let pending: Vec<_> = jobs.iter().filter(|job| self.slot(**job).get().is_none()).collect();
         let chunks = pending.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS));
         let (threads, chunks) =
             (chunks.clone().count().min(rayon::current_num_threads()), Mutex::new(chunks));

@@ -4,9 +4,10 @@ use super::Machine;
 use super::builtins::{self, Call};
 use super::paths::Usage;
 use super::state::Status;
-use super::symbols::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, bare, hole, is_many};
+use super::symbols::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, WORKSPACE, bare, hole, is_many};
 use super::syntax::{Part, Piece, Redirect, Simple, Word};
 use super::variables::Setting;
+use crate::tree::path;
 
 /// Where a command's name is looked for.
 #[derive(Clone, Copy, PartialEq)]
@@ -212,7 +213,18 @@ impl Machine<'_> {
     }
 
     fn run_uncertain(&mut self, name: &Text, arguments: &[Text], lookup: Lookup) {
-        let options = self.memory.symbols.options(&bare(name));
+        let (mut options, mut programs) = (self.memory.symbols.options(&bare(name)), Vec::new());
+        // Programs of one name that lie outside the workspace all do the same.
+        options.retain(|option| {
+            let program = Text::from(path::name(option));
+            let is_outside = !is_many(name)
+                && option.starts_with(['/', HOST])
+                && option.contains('/')
+                && self.is_outside(option);
+            let is_repeat = is_outside && programs.contains(&program);
+            programs.extend(is_outside.then_some(program));
+            !is_repeat
+        });
         self.for_any(&options, &mut |this, option| {
             let option: Text = this.memory.symbols.spell(option).into();
             let mut fields: Vec<Text> = match is_many(name) {
@@ -233,6 +245,12 @@ impl Machine<'_> {
                 _ => this.run(&fields, Vec::new(), lookup),
             }
         });
+    }
+
+    fn is_outside(&mut self, program: &Text) -> bool {
+        !self.state.functions.contains_key(program)
+            && !self.places(program).texts.iter().any(|place| place.starts_with(WORKSPACE))
+            && self.nodes(program, Usage::Executed).is_empty()
     }
 
     /// A command whose name has a hole. Without a slash, it could be any function or builtin.
