@@ -113,11 +113,12 @@ impl<'a> Walk<'a> {
         });
         let (mut next, doubtful) = self.sift(open, step)?;
         if !doubtful.is_empty() {
-            // Neither side could inherit from the other, so they need not wait for each other.
+            // What the later side still lacks is for jobs whose own files changed, so the earlier need not wait.
+            let neighbour = before.neighbour(after)?;
             let twins: Vec<_> =
                 doubtful.iter().filter_map(|&job| before.counterpart(after.job(job))).collect();
             let (later, earlier) =
-                rayon::join(|| after.resolve(&doubtful, None), || before.resolve(&twins, None));
+                rayon::join(|| after.resolve(&doubtful, None), || before.resolve(&twins, Some(&neighbour)));
             later.and(earlier)?;
         }
 

@@ -88,7 +88,7 @@ pub enum Wanted {
     Named(String),
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Clone)]
 pub struct Found {
     pub entries: Vec<Entry>,
     /// What a scratch folder must hold.

@@ -24,6 +24,7 @@ pub type Misses = Arc<Mutex<Probes>>;
 enum Probe<'a> {
     Name { folder: &'a str, name: &'a str },
     Start { folder: &'a str, start: &'a str },
+    Opened(&'a str),
 }
 
 impl<'a> Probe<'a> {
@@ -44,6 +45,11 @@ impl Probes {
 
     pub fn ask_in(&mut self, folder: &str, name: &str) {
         self.hashes.insert(Probe::Name { folder, name }.hashed());
+    }
+
+    /// Evaluation has looked inside this file, and not only found it.
+    pub fn open(&mut self, path: &str) {
+        self.hashes.insert(Probe::Opened(path).hashed());
     }
 
     /// Watches the names in a folder that start so, or with a digit if `start` is empty.
@@ -98,6 +104,14 @@ impl Changed {
             paths.extend(path::ancestors(path).map(Arc::from).chain([path.clone()]));
         }
         Self { hashes, paths, ..Self::default() }
+    }
+
+    /// As [`Changed::new`], to hold against evaluations alone. An edit only touches one that opened the file.
+    pub fn for_evaluations(changed: &[Arc<str>], configs: &[String], is_edit: impl Fn(&str) -> bool) -> Self {
+        let (edited, others): (Vec<_>, Vec<_>) = changed.iter().cloned().partition(|path| is_edit(path));
+        let mut changed = Self::new(&others, configs);
+        changed.hashes.extend(edited.iter().map(|path| Probe::Opened(path).hashed()));
+        changed
     }
 
     pub(super) fn touches_shared<T: Send + Sync + 'static>(

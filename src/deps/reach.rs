@@ -64,18 +64,21 @@ pub struct Reach {
     pub(super) probes: Probes,
     pub(super) misses: Misses,
     pub(super) closures: Vec<Arc<Found>>,
+    /// In the past: what evaluation found for each family, before any of its requests was followed.
+    pub(super) evaluated: Option<Arc<[Found]>>,
 }
 
 impl Reach {
     /// Whether this change could alter it.
     pub fn is_touched(&self, changed: &mut Changed) -> bool {
+        self.is_evaluation_touched(changed) || self.closures.iter().any(|closure| closure.is_touched(changed))
+    }
+
+    pub(super) fn is_evaluation_touched(&self, changed: &mut Changed) -> bool {
         let missed = |changed: &mut Changed, misses: &Mutex<Probes>| {
             changed.touches(&misses.lock().expect("no thread panics under this lock"))
         };
-        self.is_recalled
-            || changed.touches(&self.probes)
-            || changed.touches_shared(&self.misses, missed)
-            || self.closures.iter().any(|closure| closure.is_touched(changed))
+        self.is_recalled || changed.touches(&self.probes) || changed.touches_shared(&self.misses, missed)
     }
 
     /// The files whose content or presence counts.

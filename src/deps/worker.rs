@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::found::{Found, How, Request, Wanted};
 use super::shell::symbols::Text;
 use super::shell::{Condition, Evaluation, Evaluator, Shape};
-use super::{Analyzer, Reach, Start, recipe, value};
+use super::{Analyzer, Changed, Reach, Start, recipe, value};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::manifest::{Entry, Part, Section};
@@ -27,11 +27,13 @@ pub struct Worker<'a> {
     analyzer: &'a Analyzer<'a>,
     evaluator: Evaluator<'a>,
     known: FxHashMap<Outline, Vec<Analysis>>,
+    /// The last analysis that was taken over from another tree, and what it became.
+    again: Option<(Arc<Reach>, Arc<Reach>)>,
 }
 
 impl<'a> Worker<'a> {
     pub fn new(analyzer: &'a Analyzer<'a>) -> Self {
-        Self { analyzer, evaluator: Evaluator::new(analyzer), known: FxHashMap::default() }
+        Self { analyzer, evaluator: Evaluator::new(analyzer), known: FxHashMap::default(), again: None }
     }
 
     pub fn reach(&mut self, start: &Start) -> Result<Arc<Reach>> {
@@ -64,7 +66,7 @@ impl<'a> Worker<'a> {
         let escaping =
             start.inputs.iter().chain(&start.outputs).find(|glob| !path::is_contained(glob)).cloned();
         let mut reach = Reach { escaping, misses: self.analyzer.misses.clone(), ..Reach::default() };
-        let mut by_family = Vec::new();
+        let mut evaluated = Vec::new();
         for family in start.families {
             let Evaluation { mut found, lines, needs_family } =
                 self.evaluator.evaluate(start, shape, family.as_deref());
@@ -72,10 +74,51 @@ impl<'a> Worker<'a> {
                 reach.lines.entry(file).or_default().union_with(&lines);
             }
             self.analyzer.declare(start, &mut found);
-            by_family.push((family, self.analyzer.complete(start, found, &mut reach)?));
+            self.analyzer.keep_misses(&mut found);
+            evaluated.push(found);
             if !needs_family {
                 break;
             }
+        }
+        reach.evaluated = self.analyzer.past.as_ref().map(|_| evaluated.as_slice().into());
+        self.analyzer.finish(start, evaluated, reach)
+    }
+
+    /// As [`Worker::reach`], for a job that has the same start in another tree. `changed` is for evaluations.
+    pub fn reach_again(
+        &mut self,
+        start: &Start,
+        other: &Arc<Reach>,
+        changed: &mut Changed,
+    ) -> Result<Arc<Reach>> {
+        let Some(evaluated) = other
+            .evaluated
+            .as_ref()
+            .filter(|_| self.analyzer.past.is_some() && !other.is_evaluation_touched(changed))
+        else {
+            return self.reach(start);
+        };
+        if let Some((_, reach)) = self.again.as_ref().filter(|(last, _)| Arc::ptr_eq(last, other)) {
+            return Ok(reach.clone());
+        }
+        let reach = Reach {
+            escaping: other.escaping.clone(),
+            misses: other.misses.clone(),
+            lines: other.lines.clone(),
+            evaluated: Some(evaluated.clone()),
+            ..Reach::default()
+        };
+        let reach = Arc::new(self.analyzer.finish(start, evaluated.to_vec(), reach)?);
+        self.again = Some((other.clone(), reach.clone()));
+        Ok(reach)
+    }
+}
+
+impl Analyzer<'_> {
+    fn finish(&self, start: &Start, evaluated: Vec<Found>, mut reach: Reach) -> Result<Reach> {
+        let mut by_family = Vec::new();
+        for (family, found) in start.families.iter().zip(evaluated) {
+            by_family.push((family, self.complete(start, found, &mut reach)?));
         }
         reach.varies_by_family = by_family.iter().any(|(_, part)| part.digest() != by_family[0].1.digest());
         reach.part =
@@ -84,11 +127,9 @@ impl<'a> Worker<'a> {
         reach.paths.dedup();
         reach.notes.sort();
         reach.notes.dedup_by(|one, other| one.what == other.what);
-        self.analyzer.tree.verify().map(|()| reach)
+        self.tree.verify().map(|()| reach)
     }
-}
 
-impl Analyzer<'_> {
     /// Adds the `inputs` of the settings. They may be git-ignored, and count however they are used.
     fn declare(&self, start: &Start, found: &mut Found) {
         for input in &start.inputs {
@@ -136,7 +177,6 @@ impl Analyzer<'_> {
 
     /// Follows an evaluation's requests, and gives all of its entries.
     fn complete(&self, start: &Start, mut found: Found, reach: &mut Reach) -> Result<Part> {
-        self.keep_misses(&mut found);
         let requests = std::mem::take(&mut found.requests);
         let file_of = |request: &Request| {
             if let Wanted::File(path, how) = &request.what { Some((path.clone(), how.clone())) } else { None }

@@ -23,7 +23,7 @@ use crate::inferencex;
 use crate::job::{self, Env, Job, LOCAL, Scenario};
 use crate::manifest::{Entry, Fingerprint, Manifest, Part, Section};
 use crate::rule::{Fault, Rule};
-use crate::tree::Tree;
+use crate::tree::{Kind, Tree};
 
 /// Consecutive jobs that one thread resolves, since neighbours have the most to share.
 const NEIGHBOURS: usize = 128;
@@ -55,15 +55,11 @@ pub struct Snapshot<'w> {
 pub struct JobRef(usize, usize);
 
 /// A neighbouring snapshot whose analyses hold here too, unless they depend on a path that differs.
+#[derive(Clone)]
 pub struct Neighbour<'a> {
     snapshot: &'a Snapshot<'a>,
-    changed: Vec<Arc<str>>,
-}
-
-impl<'a> Neighbour<'a> {
-    pub fn changed_paths(&self) -> &[Arc<str>] {
-        &self.changed
-    }
+    changed: Changed,
+    for_evaluations: Changed,
 }
 
 impl<'w> Snapshot<'w> {
@@ -127,7 +123,13 @@ impl<'w> Snapshot<'w> {
 
     /// `other`, as a source of analyses for this snapshot.
     pub fn neighbour<'a>(&self, other: &'a Snapshot<'a>) -> Result<Neighbour<'a>> {
-        Ok(Neighbour { snapshot: other, changed: self.tree.changed_paths(&other.tree)? })
+        let paths = self.tree.changed_paths(&other.tree)?;
+        let is_edit = |path: &str| {
+            let [one, other] = [self, other].map(|snapshot| snapshot.tree.node(path).map(|node| node.kind));
+            one == other && matches!(one, Some(Kind::File | Kind::Submodule))
+        };
+        let for_evaluations = Changed::for_evaluations(&paths, &self.config.files, is_edit);
+        Ok(Neighbour { snapshot: other, changed: self.changes(&paths), for_evaluations })
     }
 
     pub fn analyzer(&self) -> Analyzer<'_> {
@@ -148,20 +150,27 @@ impl<'w> Snapshot<'w> {
         }
         let analyzer = self.analyzer();
         let neighbour = neighbour.filter(|other| self.has_facts_of(other.snapshot));
-        let chunks = pending.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS));
+        let mut chunks = Vec::new();
+        for chunk in pending.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS)) {
+            chunks.push((self.setup(self.job(*chunk[0]))?, chunk));
+        }
+        // Threads work from both ends of the launchers' order, so that each learns its way around fewer scripts.
+        chunks.sort_by(|one, other| one.0.families.cmp(&other.0.families));
         let (threads, chunks) =
-            (chunks.clone().count().min(rayon::current_num_threads()), Mutex::new(chunks));
-        let next = || chunks.lock().expect("no thread panics under this lock").next();
-        (0..threads).into_par_iter().try_for_each(|_| {
-            let mut worker = Worker::new(&analyzer);
-            let mut neighbour = neighbour.map(|other| (other.snapshot, self.changes(&other.changed)));
+            (chunks.len().min(rayon::current_num_threads()), Mutex::new(chunks.into_iter()));
+        (0..threads).into_par_iter().try_for_each(|thread| {
+            let next = || {
+                let mut chunks = chunks.lock().expect("no thread panics under this lock");
+                if thread % 2 == 0 { chunks.next() } else { chunks.next_back() }.map(|(_, chunk)| chunk)
+            };
+            let (mut worker, mut neighbour) = (Worker::new(&analyzer), neighbour.cloned());
             for &reference in std::iter::from_fn(next).flatten() {
                 let job = self.job(*reference);
                 let setup = self.setup(job)?;
-                let inherited = neighbour
-                    .as_mut()
-                    .and_then(|(other, changed)| self.inherited(job, &setup, other, changed));
-                let reach = inherited.map_or_else(|| self.reach(&mut worker, job, &setup), Ok)?;
+                let reach = match &mut neighbour {
+                    Some(neighbour) => self.inherit(&mut worker, job, &setup, neighbour)?,
+                    None => self.reach(&mut worker, job, &setup)?,
+                };
                 _ = self.slot(*reference).set(self.assemble(job, setup, reach));
             }
             Ok(())
@@ -219,15 +228,23 @@ impl<'w> Snapshot<'w> {
         Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, reach, blockers })
     }
 
-    fn inherited(
+    /// As [`Snapshot::reach`], with as much of the neighbour's analysis as still holds.
+    fn inherit(
         &self,
+        worker: &mut Worker,
         job: &Job,
         setup: &Setup,
-        other: &Snapshot,
-        changed: &mut Changed,
-    ) -> Option<Arc<Reach>> {
-        let known = other.slot(self.twin_in(other, job)?).get()?;
-        (*known.setup == *setup && !known.reach.is_touched(changed)).then(|| known.reach.clone())
+        neighbour: &mut Neighbour,
+    ) -> Result<Arc<Reach>> {
+        let Neighbour { snapshot: other, changed, for_evaluations } = neighbour;
+        let known = self.twin_in(other, job).and_then(|twin| other.slot(twin).get());
+        match known.filter(|known| *known.setup == *setup).map(|known| &known.reach) {
+            Some(reach) if !reach.is_touched(changed) => Ok(reach.clone()),
+            Some(reach) => {
+                worker.reach_again(&setup.start(&self.env(job, &setup.task)), reach, for_evaluations)
+            }
+            None => self.reach(worker, job, setup),
+        }
     }
 
     /// Resolves a job from an analysis that the caller knows to hold here.

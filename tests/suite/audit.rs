@@ -79,3 +79,38 @@ fn history_reads_the_same_in_pieces_as_whole() {
         );
     }
 }
+
+/// Audit carries analyses from one commit to the next. A plan of each commit starts afresh.
+#[test]
+fn audit_finds_the_commits_that_fresh_plans_tell_apart() {
+    let lab = Lab::new();
+    lab.append("jobs/teal.sh", "python3 py/main.py\ntool helper r.yaml\n[ -x flag ] && echo\n");
+    let edits = [
+        "mkdir py; echo 'import one' >py/main.py; touch py/one.py py/two.py helper flag a.sh b.sh; echo 'a: 1' >r.yaml",
+        "echo 'x = 1' >py/two.py",
+        "echo 'import two' >py/one.py",
+        "echo 'x = 2' >py/two.py",
+        "echo '# note' >>py/two.py",
+        "printf '#!/bin/bash\\nf=b; bash $f.sh\\n' >helper",
+        "echo 'echo b' >b.sh",
+        "echo 'run: bash a.sh' >r.yaml",
+        "echo 'echo a' >a.sh",
+        "echo '# note' >>a.sh",
+        "chmod +x flag",
+        "echo >py/one.py",
+        "echo 'x = 3' >py/two.py",
+        "echo 'echo end' >>jobs/teal.sh",
+    ];
+    let (mut before, mut expected) = (lab.planned("teal --head HEAD", "fingerprint"), Vec::new());
+    for edit in edits {
+        lab.bash(edit).exits(0);
+        let (commit, after) = (lab.commit(), lab.planned("teal", "fingerprint"));
+        expected.extend((std::mem::replace(&mut before, after) != before).then_some(commit));
+    }
+    let audit = lab.ix("audit teal --format json").exits(0).json();
+    let changes = audit["keys"][0]["changes"].as_array().unwrap().iter();
+    let mut found: Vec<_> = changes.map(|change| change["commit"]["id"].as_str().unwrap()).collect();
+    found.sort_unstable();
+    expected.sort_unstable();
+    assert_eq!((found, expected.len()), (expected.iter().map(String::as_str).collect(), 11));
+}

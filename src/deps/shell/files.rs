@@ -7,7 +7,7 @@ use super::paths::{Usage, inner, inside, tidy};
 use super::symbols::{self, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
 use crate::deps::found::{How, NoteKind};
 use crate::manifest::{Entry, Section};
-use crate::tree::{Kind, Node};
+use crate::tree::{Content, Kind, Node};
 
 /// What running a path may run.
 pub(super) enum Target {
@@ -25,6 +25,12 @@ impl Machine<'_> {
     pub(super) fn request(&mut self, node: &Arc<Node>, how: How) {
         let folder = self.home_folder();
         self.found.request(node, how, folder);
+    }
+
+    /// Evaluation reads every file through this, so that it is known which edits can alter it.
+    pub(super) fn open<'n>(&mut self, node: &'n Node) -> Option<&'n Content> {
+        self.found.probes.open(&node.path);
+        self.analyzer.tree.content(node).ok()
     }
 
     pub(super) fn count_node(&mut self, node: &Arc<Node>, text: &str, usage: Usage) {
@@ -163,7 +169,7 @@ impl Machine<'_> {
                 ("-f", kind) => (kind == Kind::File && !inside.ends_with('/')).into(),
                 ("-d", kind) => (kind == Kind::Folder).into(),
                 ("-x", Kind::File) if !self.disk.stirred => {
-                    self.analyzer.tree.content(node).map_or(Truth::Maybe, |content| content.executable.into())
+                    self.open(node).map_or(Truth::Maybe, |content| content.executable.into())
                 }
                 _ => Truth::Maybe,
             },

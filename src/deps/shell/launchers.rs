@@ -276,13 +276,7 @@ impl Machine<'_> {
     /// `#SBATCH` lines can set the folder, the container and the variables too, which is not modelled.
     fn run_batch(&mut self, target: &super::files::Target, arguments: &[Text]) {
         if let super::files::Target::File { node, .. } = target {
-            let bytes = self
-                .analyzer
-                .tree
-                .content(node)
-                .ok()
-                .and_then(|content| content.bytes.clone())
-                .unwrap_or_default();
+            let bytes = self.open(node).and_then(|content| content.bytes.clone()).unwrap_or_default();
             let text = String::from_utf8_lossy(&bytes);
             let words = text
                 .lines()

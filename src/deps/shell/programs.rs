@@ -46,7 +46,8 @@ impl Machine<'_> {
         self.for_any(&targets, &mut |this, target| match target {
             Target::File { node, name, .. } => match this.interpreter(node).as_deref() {
                 Some(shell) if is_shell(shell) => {
-                    this.run_target(target, &this.shebang_options(node), arguments, shell != "bash")
+                    let options = this.shebang_options(node);
+                    this.run_target(target, &options, arguments, shell != "bash")
                 }
                 Some(interpreter) if is_python(interpreter) => {
                     this.python(&[std::slice::from_ref(name), arguments].concat())
@@ -61,35 +62,30 @@ impl Machine<'_> {
         });
     }
 
-    fn shebang(&self, node: &Node) -> Option<Vec<Text>> {
-        let bytes =
-            self.analyzer.tree.content(node).ok()?.bytes.as_ref().filter(|bytes| !bytes.contains(&0))?;
+    fn shebang(&mut self, node: &Node) -> Option<Vec<Text>> {
+        let bytes = self.open(node)?.bytes.as_ref().filter(|bytes| !bytes.contains(&0))?;
         let line = String::from_utf8_lossy(bytes.split(|&byte| byte == b'\n').next()?).into_owned();
         let words = line.strip_prefix("#!").unwrap_or("bash").split_ascii_whitespace().map(path::name);
         Some(words.skip_while(|word| matches!(*word, "env" | "-S")).map(Text::from).collect())
     }
 
     /// What runs a file. Bash runs text with no `#!` line itself.
-    fn interpreter(&self, node: &Node) -> Option<Text> {
+    fn interpreter(&mut self, node: &Node) -> Option<Text> {
         self.shebang(node)?.into_iter().next()
     }
 
-    fn shebang_options(&self, node: &Node) -> Vec<Text> {
+    fn shebang_options(&mut self, node: &Node) -> Vec<Text> {
         self.shebang(node).into_iter().flatten().skip(1).collect()
     }
 
-    fn is_shell_script(&self, node: &Node) -> bool {
-        let says_so = || {
-            self.analyzer
-                .tree
-                .content(node)
-                .ok()
+    fn is_shell_script(&mut self, node: &Node) -> bool {
+        let mut says_so = || {
+            self.open(node)
                 .and_then(|content| content.bytes.as_ref())
                 .is_some_and(|bytes| bytes.starts_with(b"#!"))
+                && self.interpreter(node).is_some_and(|name| is_shell(&name))
         };
-        node.kind == Kind::File
-            && (mentions::is_shell_name(&node.path)
-                || says_so() && self.interpreter(node).is_some_and(|name| is_shell(&name)))
+        node.kind == Kind::File && (mentions::is_shell_name(&node.path) || says_so())
     }
 
     pub(super) fn known_program(&mut self, name: &Text, arguments: &[Text]) {
@@ -429,6 +425,7 @@ impl Machine<'_> {
     fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) {
         let selector = selector.and_then(|selector| self.memory.symbols.known(selector)).map(String::from);
         self.request(node, How::Recipe { selector: selector.clone(), commands_followed: true });
+        self.open(node);
         let Some(recipe) = self
             .analyzer
             .recipe(node, selector.as_deref())

@@ -62,6 +62,7 @@ impl Machine<'_> {
 
     /// Evaluates a script in this shell. If it cannot, the whole file counts.
     fn run_file(&mut self, node: &Arc<Node>, name: &Text) -> bool {
+        self.open(node);
         let script = if self.depth < MOST_NESTING {
             self.analyzer.script(node)
         } else {
