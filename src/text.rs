@@ -12,6 +12,15 @@ pub fn wildcard(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
+    let seconds =
+        text.parse::<f64>().ok().and_then(|seconds| std::time::Duration::try_from_secs_f64(seconds).ok());
+    seconds
+        .or_else(|| humantime::parse_duration(text).ok())
+        .ok_or_else(|| "write it like 90, 30m, 8h or 7d".to_owned())
+}
+
 /// "old -> new"
 pub fn change(was: Option<&str>, now: Option<&str>) -> String {
     // Long values often differ only near their ends.

@@ -8,6 +8,7 @@ use crate::config::changelog::Entry;
 use crate::deps::Reach;
 use crate::error::Result;
 use crate::explain::Edits;
+use crate::inferencex;
 use crate::job::Job;
 use crate::manifest::{Difference, Section};
 use crate::plan::change::{Change, Effect, Status};
@@ -30,7 +31,7 @@ impl Owners {
     }
 
     fn learn(&mut self, job: &Job, reach: &Reach) {
-        let owner = job.params.get("model-prefix").and_then(|model| model.as_str()).unwrap_or(&job.key);
+        let owner = job.params.get(inferencex::MODEL).and_then(|model| model.as_str()).unwrap_or(&job.key);
         for path in reach.inputs() {
             if !self.0.get(path).is_some_and(|known| known.len() > 1 || known.contains(owner)) {
                 self.0.entry(path.to_owned()).or_default().insert(owner.to_owned());

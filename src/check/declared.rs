@@ -17,19 +17,11 @@ use crate::plan::verdict::{Judge, Scrutiny};
 use crate::rule::Rule;
 use crate::snapshot::Snapshot;
 use crate::store::Index;
-use crate::text::{count, some_of};
-
-/// The jobs that a plan of this change considers, each with what the change does to it.
-pub fn effects<'a>(change: &Change<'a>) -> Result<Vec<(&'a Job, Effect)>> {
-    let after = change.after;
-    let mut jobs = after.jobs_of(|_| true);
-    jobs.retain(|&job| after.job(job).is_selected(change.wants_all_evals(after.job(job))));
-    Ok(jobs.iter().map(|&job| after.job(job)).zip(change.effects(&jobs, false)?).collect())
-}
+use crate::text::{count, shell_word, some_of};
 
 pub(super) fn findings<'a>(change: &Change<'a>, base: &'a Base<'a>, results: Index) -> Result<Vec<Finding>> {
-    let effects = effects(change)?;
-    let mut findings = undeclared(change.after, &effects)?;
+    let effects = change.all_effects()?;
+    let mut findings = undeclared(change.after, base, &effects)?;
     let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot));
     let judge = Judge::new(ledger, results, None, Scrutiny::Quick);
     for entry in &change.entries {
@@ -84,7 +76,7 @@ fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Problem {
 type Undeclared<'a> = (&'a Job, &'a Effect, Option<&'a Difference>);
 
 /// One finding for each cause.
-fn undeclared(head: &Snapshot, effects: &[(&Job, Effect)]) -> Result<Vec<Finding>> {
+fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Result<Vec<Finding>> {
     let mut by_cause: IndexMap<Option<String>, Vec<Undeclared>> = IndexMap::new();
     for (job, effect) in effects.iter().filter(|(_, effect)| effect.is_undeclared()) {
         let causes = effect.causes();
@@ -106,7 +98,10 @@ fn undeclared(head: &Snapshot, effects: &[(&Job, Effect)]) -> Result<Vec<Finding
                 format!("{difference} (and {} like it), and no entry declares {what}", variety - 1)
             }
         };
-        let mut hint = "declare them: ixbuild changelog add -m 'What changed'".to_owned();
+        let mut hint = format!(
+            "declare them: ixbuild changelog add -m 'What changed' --base {}",
+            shell_word(&base.revision)
+        );
         if jobs.iter().all(|(_, effect, _)| effect.is_waivable()) {
             hint += ". If no measurement can move, add --perf-neutral";
             hint.extend(

@@ -3,7 +3,7 @@
 //! A *standing* finding is about one tree, so with a base it is dropped if the base has it too. The others
 //! are about what lies between the base and the head.
 
-pub mod declared;
+mod declared;
 mod edited;
 mod recipes;
 mod revived;
@@ -118,6 +118,7 @@ pub fn check<'a>(span: &'a Span<'a>, results: Index) -> Result<Vec<Finding>> {
         findings.extend(scripts::drifted_twins(&head, before)?);
         findings.extend(scripts::unused_edits(&head, before)?);
     } else {
+        findings.extend(span.faults_of(&span.open_entries()).iter().map(|fault| Finding::of(fault, None)));
         let faults = span.changelog.entries.iter().flat_map(|entry| &entry.faults);
         findings.extend(
             faults.filter(|fault| fault.rule == Rule::DuplicateKey).map(|fault| Finding::of(fault, None)),

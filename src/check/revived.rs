@@ -7,13 +7,13 @@ use crate::config::changelog::Entry;
 use crate::config::{configs_folder, masters_in};
 use crate::deps::{self, recipe};
 use crate::error::{Problem, Result};
+use crate::inferencex::MODEL;
 use crate::job::Job;
 use crate::rule::Rule;
 use crate::tree::{Tree, path};
 use crate::yaml::{Document, Node};
 
 const RETIRED: &str = "deprecated";
-const MODEL: &str = "model-prefix";
 /// The share of word pairs that a near copy has in common with its original.
 const NEAR_COPY: f64 = 0.9;
 

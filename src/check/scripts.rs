@@ -28,7 +28,8 @@ impl Sweep<'_> {
 
     /// The shell scripts that are not retired.
     pub(super) fn scripts(&self) -> impl Iterator<Item = &str> {
-        let paths = self.snapshot.tree.files().iter().map(|file| &*file.path);
+        let tree = &self.snapshot.tree;
+        let paths = tree.files().iter().map(|file| &*file.path).filter(|path| !tree.resolve(path).escapes);
         paths.filter(|path| deps::is_shell_name(path) && !revived::is_retired(path))
     }
 

@@ -58,10 +58,10 @@ enum Action {
         #[arg(short = 'n', long)]
         dry_run: bool,
         /// Drop only what is this old [default: any age here, and 30d in the shared store]
-        #[arg(long, value_name = "DURATION", value_parser = super::run::parse_duration)]
+        #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
         older_than: Option<Duration>,
         /// Drop the oldest until the store is this small, as in 500MB
-        #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text))]
+        #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text).or(Err("write it like 500MB or 20GB")))]
         max_size: Option<u64>,
         /// Collect the shared store, not this machine's
         #[arg(long)]

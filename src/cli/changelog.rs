@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::{Done, Session, output};
-use crate::config::{changelog, load_changelog};
+use crate::config::changelog;
 use crate::edit::{self, add, merge};
 use crate::error::{Context, Error};
 use crate::text::count;
+use crate::tree::{Tree, path};
 
 /// Add to perf-changelog.yaml, merge two versions of it, or fill in its links
 #[derive(Args)]
@@ -82,7 +83,7 @@ struct Merge {
 /// Fill the XXX links of this branch's entries
 #[derive(Args)]
 struct Link {
-    #[arg(value_name = "NUMBER|URL")]
+    #[arg(value_name = "NUMBER|URL", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     pr: String,
     /// The branch starts at the merge base with REV [default: origin/HEAD, main or master]
     #[arg(long, value_name = "REV")]
@@ -115,9 +116,13 @@ impl Add {
                 )
                 .into());
             }
-            output::say(
-                "Nothing to add: every new or changed job is declared. To measure others again, name them with --rerun.",
-            );
+            let since =
+                span.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|commit| commit.short());
+            output::say(format_args!(
+                "Nothing to add: every job that is new or changed since {} is declared. --base starts elsewhere, and \
+                --rerun measures named keys again.",
+                since.unwrap_or_default()
+            ));
             return Ok(0);
         };
         if !self.dry_run {
@@ -131,20 +136,28 @@ impl Add {
 
 impl Merge {
     fn run(self, session: &Session) -> Done {
-        // The work tree is half merged, so only commits are read.
-        let mut landed = Vec::new();
-        if let Some((tree, repo)) =
-            session.workspace().ok().and_then(|workspace| Some((&workspace.tree, workspace.tree.repo()?)))
-        {
-            let tips = match &self.base {
-                Some(base) => vec![repo.resolve(base)?],
-                None => ["origin/HEAD", "origin/main", "origin/master", "main", "master"]
-                    .iter()
-                    .filter_map(|name| repo.try_resolve(name))
-                    .collect(),
-            };
-            for tip in tips {
-                landed.extend(load_changelog(&tree.at(tip)?, true)?.marks());
+        // Git starts a driver at the top of the repository, wherever the workspace lies. The work tree is half
+        // merged, so only commits are read.
+        let (tree, mut landed) = (Tree::open(&session.folder)?, Vec::new());
+        let tips: Vec<_> = match (tree.repo(), &self.base) {
+            (Some(repo), Some(base)) => vec![repo.resolve(base)?],
+            (repo, _) => repo.into_iter().flat_map(|repo| repo.base_branches()).collect(),
+        };
+        if tips.is_empty() && tree.repo().is_some_and(|repo| repo.try_resolve("HEAD").is_some()) {
+            let hint = "add `--base BRANCH` to the merge driver's command";
+            return Err(Error::input(
+                "there is no origin/HEAD, main or master to tell whose entries come first",
+                hint,
+            )
+            .into());
+        }
+        for tip in tips {
+            let tree = tree.at(tip)?;
+            for file in tree.files().iter().filter(|file| path::name(&file.path) == changelog::PATH) {
+                landed.extend(
+                    changelog::Changelog::salvage(&file.path, &tree.read(&file.path)?.unwrap_or_default())
+                        .marks(),
+                );
             }
         }
         let read = |file: &PathBuf| {

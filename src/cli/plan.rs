@@ -115,7 +115,7 @@ fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
         let mut reasons = plan.reasons(item);
         let held =
             reasons.pop_if(|_| item.action == Action::Hold).map(|why| format!("; {why}")).unwrap_or_default();
-        let more = if reasons.len() > 1 && item.action != Action::Reuse {
+        let more = if reasons.len() > 1 && matches!(item.action, Action::Run | Action::Hold) {
             format!(", and {} more", reasons.len() - 1)
         } else {
             String::new()

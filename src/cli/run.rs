@@ -24,7 +24,7 @@ use crate::run::queue::{Lane, Policy};
 use crate::run::slurm::Slurm;
 use crate::run::{self, Event, Options, Outcome, Report};
 use crate::store::Store;
-use crate::text::{count, duration, some_of};
+use crate::text::{count, duration, parse_duration, some_of};
 
 /// Slurm jobs that are queued or running at once, unless `--jobs` says otherwise.
 const SLURM_IN_FLIGHT: usize = 100;
@@ -44,7 +44,7 @@ pub struct Run {
     /// Jobs in flight at once [default: 1 on this machine, 100 in Slurm]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=900))]
     jobs: Option<u32>,
-    /// Write every selected job's outputs, fresh or reused, to DIR/<job id>/
+    /// Write every selected job's outputs, fresh or reused, to DIR/<job id>/, in place of its earlier ones
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
     /// Measure again, though there is a valid result
@@ -74,14 +74,6 @@ pub struct Run {
     /// Refuse unless the one named job has this fingerprint, as planned elsewhere
     #[arg(long, value_name = "FINGERPRINT", requires = "names")]
     expect: Option<String>,
-}
-
-/// A bare number is seconds.
-pub fn parse_duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse::<f64>().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .or_else(|| humantime::parse_duration(text).ok())
-        .ok_or_else(|| "write it like 90, 30m, 8h or 7d".to_owned())
 }
 
 impl Run {

@@ -234,7 +234,8 @@ impl Entry {
             no_evals: flag("no-evals"),
             eval_min_prefill_ep: integer(&fields, "eval-min-prefill-ep"),
             append_only: flag("append-only"),
-            perf_neutral: flag("perf-neutral"),
+            // An entry that may not say what its author meant carries no result.
+            perf_neutral: flag("perf-neutral") && checker.faults.is_empty(),
             rerun: flag("rerun"),
             revive: flag("revive"),
             faults: checker.faults,

@@ -10,6 +10,7 @@ pub mod history;
 pub mod keys;
 pub mod pins;
 pub mod runners;
+pub mod sbatch;
 pub mod settings;
 
 use std::collections::{BTreeSet, HashMap};
@@ -170,6 +171,7 @@ impl Loader {
         let mut files =
             vec![settings::PATH.to_owned(), pins::PATH.to_owned(), changelog::PATH.to_owned(), runners_path];
         files.extend(masters);
+        files.retain(|file| tree.resolve(file).node.is_some());
         let unreadable = unreadable.into_inner().expect("nothing panics under this lock");
         Ok(Config { settings, runners, keys, pins, folder, files, unreadable })
     }

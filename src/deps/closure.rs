@@ -316,7 +316,7 @@ impl<'a> Walk<'a> {
             // `from . import x` runs the package itself.
             for own in package
                 .iter()
-                .filter_map(|folder| self.analyzer.tree.node(&path::join(folder, "__init__.py")))
+                .filter_map(|folder| self.found.find(self.analyzer.tree, &path::join(folder, "__init__.py")))
             {
                 self.queue.push((own.clone(), How::Python(roots.to_vec())));
             }
@@ -341,8 +341,9 @@ impl<'a> Walk<'a> {
             }
         }
         if module.dynamic {
-            let is_package =
-                |folder: &&str| self.analyzer.tree.node(&path::join(folder, "__init__.py")).is_some();
+            let is_package = |folder: &&str| {
+                self.found.find(self.analyzer.tree, &path::join(folder, "__init__.py")).is_some()
+            };
             let top = path::ancestors(&node.path).take_while(is_package).last().unwrap_or(home);
             let what = format!(
                 "all Python below {}, because {} imports by a computed name",

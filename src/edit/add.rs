@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use indexmap::IndexMap;
 
 use super::{line_ending, link_of, not_a_block_list, quoted, scalar};
-use crate::check::declared;
 use crate::config::changelog::{self, Changelog};
 use crate::error::{Error, Problem, Result};
 use crate::job::{JobKind, Scenario};
@@ -80,7 +79,7 @@ pub fn add(span: &Span, text: &str, request: &Request) -> Result<Option<(String,
 
 /// The keys that have undeclared jobs, grouped so that no entry declares a scenario that is unchanged.
 fn reached(change: &Change, request: &Request) -> Result<IndexMap<Extent, Vec<String>>> {
-    let effects = declared::effects(change)?;
+    let effects = change.all_effects()?;
     let undeclared = || effects.iter().filter(|(_, effect)| effect.is_undeclared());
     let unfit = undeclared().filter(|(job, effect)| {
         request.perf_neutral && !effect.is_waivable()

@@ -16,7 +16,7 @@ pub use rows::{
 pub use schema::Era;
 
 use crate::error::Result;
-use crate::job::{Job, Scenario};
+use crate::job::{self, Job, LOCAL, Scenario};
 use crate::tree::{Tree, path};
 
 pub const MASTERS: [&str; 2] = ["amd-master.yaml", "nvidia-master.yaml"];
@@ -53,4 +53,14 @@ pub fn headline(job: &Job) -> Option<[&'static str; 3]> {
         ]),
         Scenario::Matrix => None,
     }
+}
+
+/// The parameter that names a job's model.
+pub const MODEL: &str = "model-prefix";
+
+/// The GPUs that a job holds: from `gpus` or, on a GPU runner, from its parallelism.
+pub fn gpus(job: &Job) -> i64 {
+    let parallel =
+        job.runner() != LOCAL && (job.scenario != Scenario::Matrix || job.params.contains_key("tp"));
+    job::integer(&job.params, "gpus").unwrap_or(if parallel { resources(&job.params).0 } else { 0 })
 }

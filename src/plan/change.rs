@@ -76,7 +76,7 @@ pub struct Change<'a> {
     pub entries: Vec<&'a Entry>,
 }
 
-impl Change<'_> {
+impl<'a> Change<'a> {
     /// Whether the entries ask for all evals of this job's key and scenario.
     pub fn wants_all_evals(&self, job: &Job) -> bool {
         self.entries
@@ -151,6 +151,14 @@ impl Change<'_> {
             }
         };
         Ok(jobs.iter().map(effect).collect())
+    }
+
+    /// The jobs that a plan of this change considers, each with what the change does to it.
+    pub fn all_effects(&self) -> Result<Vec<(&'a Job, Effect)>> {
+        let after = self.after;
+        let mut jobs = after.jobs_of(|_| true);
+        jobs.retain(|&job| after.job(job).is_selected(self.wants_all_evals(after.job(job))));
+        Ok(jobs.iter().map(|&job| after.job(job)).zip(self.effects(&jobs, false)?).collect())
     }
 
     /// The jobs of a snapshot that an entry speaks of.

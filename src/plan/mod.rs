@@ -17,12 +17,12 @@ use serde::Serialize;
 use self::change::{Change, Effect, Status};
 use self::ledger::Ledger;
 use self::verdict::{Judge, Scrutiny, Stale, Valid};
-use crate::config::changelog::{Changelog, Entry};
+use crate::config::changelog::{self, Changelog, Entry};
 use crate::config::load_changelog;
 use crate::deps::Worker;
 use crate::error::{Error, Problem, Result};
 use crate::inferencex;
-use crate::job::{self, Job, JobKind, LOCAL, Scenario};
+use crate::job::{Job, JobKind, LOCAL};
 use crate::rule::{Fault, Rule};
 use crate::snapshot::{JobRef, Resolved, Snapshot, Workspace};
 use crate::store::{Index, Store};
@@ -85,6 +85,22 @@ impl<'w> Span<'w> {
             .flat_map(|base| &base.new_entries)
             .map(|&index| &self.changelog.entries[index])
             .collect()
+    }
+
+    /// The new entries or, with no base given, those that the base branch lacks. Only they can still be mended.
+    pub fn open_entries(&self) -> Vec<&Entry> {
+        let landed = || {
+            let (tree, repo) = (&self.head.tree, self.head.tree.repo()?);
+            let head = tree.commit().or_else(|| repo.head().ok()?)?;
+            let base = tree.at(repo.merge_base(head, repo.default_base()?).ok()??).ok()?;
+            let is_same = base.read(changelog::PATH).ok()? == tree.read(changelog::PATH).ok()?;
+            (!is_same).then(|| load_changelog(&base, true).ok()).flatten()
+        };
+        if self.base.is_some() {
+            return self.new_entries();
+        }
+        let added = landed().map(|landed| self.changelog.added_since(&landed.marks()));
+        added.into_iter().flatten().map(|index| &self.changelog.entries[index]).collect()
     }
 
     pub fn change(&self) -> Option<Change<'_>> {
@@ -204,23 +220,12 @@ pub struct Item<'a> {
 impl Item<'_> {
     /// The GPUs that it holds while it runs.
     pub fn gpus(&self) -> i64 {
-        gpus(&self.job)
+        inferencex::gpus(&self.job)
     }
 
     pub fn gpu_hours(&self) -> Option<f64> {
         self.seconds.map(|seconds| seconds * self.gpus() as f64 / 3600.0)
     }
-}
-
-/// From `gpus` or, on a GPU runner, from the job's parallelism.
-pub fn gpus(job: &Job) -> i64 {
-    let parallel =
-        job.runner() != LOCAL && (job.scenario != Scenario::Matrix || job.params.contains_key("tp"));
-    job::integer(&job.params, "gpus").unwrap_or(if parallel {
-        inferencex::resources(&job.params).0
-    } else {
-        0
-    })
 }
 
 pub struct Plan<'a> {
@@ -241,7 +246,7 @@ impl<'a> Plan<'a> {
         {
             return Err(fused.problem.clone().into());
         }
-        let faults = span.faults_of(&span.new_entries());
+        let faults = span.faults_of(&span.open_entries());
         let (head, change) = (&span.head, span.change());
         let exact: HashSet<_> = selection.names.iter().map(String::as_str).collect();
         let mut jobs = span.named(&selection.names)?;

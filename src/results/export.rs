@@ -8,7 +8,6 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use super::{Reading, curves_named, flat, on_curves, or_damage};
-use crate::check::declared;
 use crate::config::runners::family;
 use crate::error::{Context, Error, Result};
 use crate::job::{Job, JobKind, Params, Scenario, text_of};
@@ -49,7 +48,8 @@ fn curves(span: &Span, names: &[String]) -> Result<BTreeMap<String, bool>> {
         return Ok(curves_named(span, names)?.into_iter().map(|curve| (curve, true)).collect());
     };
     let mut curves = BTreeMap::new();
-    for (job, effect) in declared::effects(&change)?
+    for (job, effect) in change
+        .all_effects()?
         .iter()
         .filter(|(_, effect)| effect.declared || effect.status != Status::Unchanged)
     {
@@ -149,7 +149,7 @@ impl<'a> Export<'a> {
             } else {
                 target
             };
-            or_damage(point.valid.stored.restore(&point.reading.record, &target))?
+            or_damage(point.valid.stored.restore(&point.reading.record, &target, &[]))?
                 .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
         }
         let points: Vec<_> = self.points.iter().map(Point::to_json).collect();

@@ -12,7 +12,7 @@ use crate::inferencex::artifacts::{self, Measured};
 use crate::job::{Job, Scenario};
 use crate::plan::Span;
 use crate::plan::ledger::Ledger;
-use crate::run::prepare::draft_record;
+use crate::run::provenance::draft_record;
 use crate::snapshot::{JobRef, Snapshot};
 use crate::store::{Provenance, StoredFile};
 use crate::text::some_of;

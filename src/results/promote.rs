@@ -6,7 +6,7 @@ use super::or_damage;
 use crate::error::{Error, Result};
 use crate::plan::Span;
 use crate::plan::verdict::{Scrutiny, Stale};
-use crate::run::prepare::Checkout;
+use crate::run::provenance::Credit;
 use crate::snapshot::Resolved;
 use crate::store::{Index, Record, Scope, Store, Stored, tag};
 use crate::text::some_of;
@@ -50,7 +50,7 @@ pub fn offered(store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result
 pub struct Destination<'a> {
     pub store: &'a Store,
     dry_run: bool,
-    checkout: Checkout,
+    credit: Credit,
     held: Index,
 }
 
@@ -60,7 +60,7 @@ impl<'a> Destination<'a> {
             store.prove_writable()?;
         }
         let held = Index::of(&[store.shared_shelf().unwrap_or(&store.own).clone()])?;
-        Ok(Self { store, dry_run, checkout: Checkout::of(&span.head)?, held })
+        Ok(Self { store, dry_run, credit: Credit::of(&span.head)?, held })
     }
 
     pub fn is_dry(&self) -> bool {
@@ -76,7 +76,7 @@ impl<'a> Destination<'a> {
 
     /// Why this job's result may not be trusted from this tree.
     pub fn objection(&self, resolved: &Resolved) -> Option<String> {
-        let dirt = self.checkout.dirt(resolved).filter(|_| self.store.scope == Scope::Trusted);
+        let dirt = self.credit.dirt(resolved).filter(|_| self.store.scope == Scope::Trusted);
         let blocker = resolved.blockers.first().map(|fault| fault.problem.to_string());
         blocker.or(dirt.map(|dirt| format!("trusted results need a clean tree, and {dirt}")))
     }

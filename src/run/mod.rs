@@ -2,18 +2,19 @@
 //! and stores each one as it ends.
 
 pub mod attempt;
+mod deliver;
 pub mod executor;
 pub mod history;
 pub mod local;
 mod mask;
 mod outputs;
 pub mod prepare;
+pub mod provenance;
 pub mod queue;
 mod scheduler;
 pub mod slurm;
 pub mod supervisor;
 
-use std::path::Path;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
@@ -21,14 +22,15 @@ use jiff::Timestamp;
 
 use self::executor::Executor;
 use self::history::Summary;
-use self::prepare::{Checkout, Preparer};
+use self::prepare::Preparer;
+use self::provenance::Credit;
 use self::queue::{Lane, Policy};
 use self::scheduler::Scheduler;
 pub use self::scheduler::{Event, collect_finished, cost};
 use crate::error::{Context, Error, Result};
 use crate::job::Env;
 use crate::plan::{Action, Item, Plan};
-use crate::store::{self, Scope, Store, Stored, Unreadable};
+use crate::store::{Scope, Store, Stored};
 use crate::text::count;
 
 #[derive(Debug, Clone, Default)]
@@ -115,10 +117,10 @@ impl<'a> Run<'a> {
         }
         let to_run: Vec<_> = lanes.iter().map(|&(index, _)| &plan.items[index]).collect();
         check_budget(&to_run, options)?;
-        let checkout = if to_run.is_empty() { Checkout::none() } else { Checkout::of(head)? };
+        let credit = if to_run.is_empty() { Credit::none() } else { Credit::of(head)? };
         if let Some(dirt) = to_run
             .iter()
-            .find_map(|item| checkout.dirt(&item.resolved))
+            .find_map(|item| credit.dirt(&item.resolved))
             .filter(|_| store.scope == Scope::Trusted)
         {
             return Err(Error::input(
@@ -132,7 +134,7 @@ impl<'a> Run<'a> {
             std::fs::create_dir_all(&work).context(|| format!("cannot make {}", work.display()))?;
         }
         Ok(Self {
-            preparer: Preparer { plan, store, options, checkout, analyzer: head.analyzer() },
+            preparer: Preparer { plan, store, options, credit, analyzer: head.analyzer() },
             outcomes,
             lanes,
         })
@@ -222,37 +224,4 @@ fn check_budget(items: &[&Item], options: &Options) -> Result<()> {
         ));
     }
     Ok(())
-}
-
-impl Report {
-    /// Writes each job's outputs to `folder/<job id>`. A job with no result loses any folder that it had there,
-    /// so that old outputs cannot pass for new ones.
-    pub fn deliver(&mut self, plan: &Plan, folder: &Path) -> Result<()> {
-        for (item, outcome) in plan.items.iter().zip(&mut self.outcomes) {
-            let target = folder.join(item.job.id.as_str());
-            if target.is_symlink() || target.parent().is_some_and(Path::is_symlink) {
-                return Err(Error::input(
-                    format!("{} is reached through a symbolic link", target.display()),
-                    "remove the link, or pick another --out",
-                ));
-            }
-            match outcome
-                .stored()
-                .map(|stored| stored.record().and_then(|record| stored.restore(&record, &target)))
-            {
-                Some(Ok(())) => continue,
-                Some(Err(Unreadable::Failed(error))) => return Err(error),
-                Some(Err(Unreadable::Damaged(what))) => {
-                    *outcome = Outcome::Failed {
-                        why: format!("its stored result was damaged during the run: {what}"),
-                        tail: String::new(),
-                    };
-                    self.summary.failed += 1;
-                }
-                None => {}
-            }
-            store::remove_folder(&target)?;
-        }
-        Ok(())
-    }
 }

@@ -8,120 +8,28 @@ use jiff::Timestamp;
 use super::attempt::{Attempt, work_folder};
 use super::executor::{Launch, SCRATCH};
 use super::outputs::Outputs;
+use super::provenance::{Credit, draft_record};
 use super::queue::Lane;
 use super::{Options, mask, slurm};
 use crate::config::runners::family;
 use crate::deps::Analyzer;
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::job::{Env, Job, LOCAL};
-use crate::manifest::{self, Section};
-use crate::plan::ledger::Ledger;
+use crate::job::{Env, LOCAL};
+use crate::manifest::Section;
 use crate::plan::{Item, Plan};
-use crate::snapshot::{Resolved, Snapshot, patterns};
-use crate::store::{FORMAT, Provenance, Record, Store, StoredFile, StoredManifest};
-use crate::tree::{Kind, Node, checkout};
+use crate::snapshot::{Snapshot, patterns};
+use crate::store::{Provenance, Store};
+use crate::tree::{Node, checkout};
 
 /// What every job gets from the caller, beside `pass-env`.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
-
-/// The commit that a snapshot's results are credited to, and the files that differ from it.
-pub struct Checkout {
-    commit: Option<String>,
-    /// Tracked files, and config files, that differ. `None` if there is no commit.
-    edited: Option<Vec<Arc<str>>>,
-    /// Files that the commit lacks. They make a job dirty only if it reads them.
-    added: Vec<Arc<str>>,
-}
-
-impl Checkout {
-    pub fn none() -> Self {
-        Self { commit: None, edited: None, added: Vec::new() }
-    }
-
-    pub fn of(snapshot: &Snapshot) -> Result<Self> {
-        let tree = &snapshot.tree;
-        let Some(commit) = tree
-            .commit()
-            .map_or_else(|| tree.repo().map_or(Ok(None), |repo| repo.head()), |commit| Ok(Some(commit)))?
-        else {
-            return Ok(Self::none());
-        };
-        let changed =
-            if tree.commit().is_some() { Vec::new() } else { tree.changed_paths(&tree.at(commit)?)? };
-        let is_stray = |path: &Arc<str>| {
-            tree.node(path).is_some_and(|node| tree.is_untracked(node))
-                && !snapshot.config.files.iter().any(|file| **file == **path)
-        };
-        let (added, edited) = changed.into_iter().partition(is_stray);
-        Ok(Self { commit: Some(commit.to_string()), edited: Some(edited), added })
-    }
-
-    /// What keeps a job's result from being that of the commit.
-    pub fn dirt(&self, resolved: &Resolved) -> Option<String> {
-        let Some(edited) = &self.edited else { return Some("the workspace has no commit".to_owned()) };
-        let added = self.added.iter().filter(|path| resolved.reach.paths.binary_search(path).is_ok());
-        edited.iter().chain(added).next().map(|path| format!("{path} is not committed"))
-    }
-}
-
-/// A record with all that is known before a job runs. Its blobs are written to the store.
-pub fn draft_record(
-    store: &Store,
-    snapshot: &Snapshot,
-    ledger: &Ledger,
-    job: &Job,
-    resolved: &Resolved,
-    provenance: Provenance,
-) -> Result<Record> {
-    let mut sources = Vec::new();
-    for node in resolved
-        .reach
-        .paths
-        .iter()
-        .filter_map(|path| snapshot.tree.node(path))
-        .filter(|node| node.kind == Kind::File && !node.ignored)
-    {
-        let content = snapshot.tree.content(node)?;
-        if let Some(bytes) = &content.bytes {
-            sources.push(StoredFile {
-                path: node.path.to_string(),
-                blob: store.own.put_bytes(bytes)?,
-                size: bytes.len() as u64,
-                executable: content.executable,
-            });
-        }
-    }
-    let parts = &resolved.manifest;
-    Ok(Record {
-        format: FORMAT,
-        scope: store.scope.to_string(),
-        job: job.id.clone(),
-        key: job.key.to_string(),
-        kind: job.kind,
-        scenario: job.scenario,
-        params: job.params.clone(),
-        fingerprint: resolved.fingerprint,
-        manifest: StoredManifest {
-            version: manifest::VERSION,
-            own: parts.own.clone(),
-            setup: store.own.put_json(&parts.setup)?,
-            files: store.own.put_json(&parts.files)?,
-        },
-        sources: store.own.put_json(&sources)?,
-        seen: store.own.put_json(&ledger.marks())?,
-        outputs: Vec::new(),
-        log: None,
-        failure: None,
-        provenance,
-    })
-}
 
 pub struct Preparer<'a> {
     pub plan: &'a Plan<'a>,
     pub store: &'a Store,
     pub options: &'a Options,
-    pub checkout: Checkout,
+    pub credit: Credit,
     pub analyzer: Analyzer<'a>,
 }
 
@@ -300,7 +208,7 @@ impl Preparer<'_> {
             env,
             slurm_arguments,
         };
-        let (commit, dirty) = (self.checkout.commit.clone(), self.checkout.dirt(resolved).is_some());
+        let (commit, dirty) = (self.credit.commit.clone(), self.credit.dirt(resolved).is_some());
         let provenance = Provenance {
             commit,
             dirty,

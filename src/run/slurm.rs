@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use super::executor::{End, Executor, Launch, Status, Update};
 use crate::config::runners::Runners;
+use crate::config::sbatch::words;
 use crate::error::{Context, Error, Result};
 use crate::job::{self, Env, Job};
 use crate::text::shell_word;
@@ -34,63 +35,12 @@ const TRANSIENT: [&str; 7] = [
     "standby",
     "Transport endpoint",
 ];
-/// Options that say who pays, when, and where not, but not on what hardware. Each takes a value.
-const NOT_HARDWARE: [&str; 21] = [
-    "-A",
-    "--account",
-    "-t",
-    "--time",
-    "--time-min",
-    "-x",
-    "--exclude",
-    "-q",
-    "--qos",
-    "-J",
-    "--job-name",
-    "--comment",
-    "--mail-type",
-    "--mail-user",
-    "--priority",
-    "--wckey",
-    "-b",
-    "--begin",
-    "--deadline",
-    "-d",
-    "--dependency",
-];
-
-/// The `sbatch` arguments that can change a measurement, and so enter the fingerprint.
-pub fn hardware_arguments(arguments: &[String]) -> Vec<String> {
-    let mut kept = Vec::new();
-    let mut words = words(arguments).into_iter();
-    while let Some(word) = words.next() {
-        let name = if word.starts_with("--") { word.split('=').next() } else { word.get(..2) };
-        match name.filter(|name| NOT_HARDWARE.contains(name) || *name == "--nice") {
-            Some(name) if name == word && name != "--nice" => _ = words.next(),
-            Some(_) => {}
-            None => kept.push(word),
-        }
-    }
-    kept
-}
-
-/// People write `-C h100` as one item as often as two.
-fn words(arguments: &[String]) -> Vec<String> {
-    let split = |argument: &String| match argument.split_once(' ') {
-        Some((option, _)) if option.starts_with('-') && !option.contains('=') || argument.contains(" -") => {
-            shlex::split(argument)
-        }
-        _ => None,
-    };
-    arguments.iter().flat_map(|argument| split(argument).unwrap_or_else(|| vec![argument.clone()])).collect()
-}
-
 /// A job's `sbatch` arguments: the GPUs and nodes that its parameters ask for, unless the label's own do.
 pub fn arguments(job: &Job, runners: &Runners, own: &[String]) -> Vec<String> {
     let own = words(own);
     let given =
         |options: &[&str]| own.iter().any(|word| options.iter().any(|option| word.starts_with(option)));
-    let gpus = crate::plan::gpus(job);
+    let gpus = crate::inferencex::gpus(job);
     let named = job::integer(&job.params, "nodes").or(crate::inferencex::resources(&job.params).1);
     let per_node = runners.fact(job.runner(), "gpus-per-node").filter(|_| job.is_multinode());
     let nodes = named
@@ -413,14 +363,6 @@ impl Executor for Slurm {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn only_arguments_that_choose_hardware_are_hashed() {
-        let given =
-            ["--constraint=h100", "-A me", "--time", "5", "-t10", "--exclude=n1", "--exclusive", "-p", "gpu"]
-                .map(String::from);
-        assert_eq!(hardware_arguments(&given), ["--constraint=h100", "--exclusive", "-p", "gpu"]);
-    }
 
     #[test]
     fn a_job_that_exits_0_on_slurms_signal_has_not_passed() {

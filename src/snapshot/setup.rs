@@ -9,7 +9,7 @@ use crate::deps::Start;
 use crate::error::{Error, Result};
 use crate::job::{self, Env, Job, LOCAL, Scenario};
 use crate::manifest::{Entry, Part, Section};
-use crate::{config, inferencex, machine, run};
+use crate::{config, inferencex, machine};
 
 /// What the jobs with the same overrides and runner label share.
 #[derive(Debug, PartialEq)]
@@ -71,7 +71,7 @@ impl Snapshot<'_> {
         let mut entries: Vec<_> = facts.map(|(name, value)| hardware(name, &job::text_of(value))).collect();
         match self.config.settings.slurm.get(label) {
             Some(arguments) => {
-                entries.push(hardware("slurm", &run::slurm::hardware_arguments(arguments).join(" ")))
+                entries.push(hardware("slurm", &config::sbatch::hardware_arguments(arguments).join(" ")))
             }
             None if label == LOCAL => entries.extend(
                 machine::facts().iter().map(|(name, value)| hardware(&format!("local {name}"), value)),

@@ -81,8 +81,8 @@ impl Stored {
         self.shelf.record(Drawer::Results, &self.name)
     }
 
-    /// Writes the outputs into `folder`, in place of whatever it held. On damage it is left out altogether.
-    pub fn restore(&self, record: &Record, folder: &Path) -> Loaded<()> {
+    /// Writes the outputs into `folder`, in place of all that it held but `kept`. On damage it is left as it is.
+    pub fn restore(&self, record: &Record, folder: &Path, kept: &[PathBuf]) -> Loaded<()> {
         let writing = || format!("cannot write {}", folder.display());
         let parent = folder.parent().unwrap_or(folder);
         fs::create_dir_all(parent).context(writing)?;
@@ -102,6 +102,11 @@ impl Stored {
                 .open(target)
                 .context(writing)?;
             self.shelf.copy_blob(output.blob, &output.path, &mut file)?;
+        }
+        for file in kept {
+            let target = draft.path().join(file);
+            fs::create_dir_all(target.parent().unwrap_or(draft.path())).context(writing)?;
+            fs::hard_link(folder.join(file), target).context(writing)?;
         }
         remove_folder(folder)?;
         Ok(fs::rename(draft.keep(), folder).context(writing)?)

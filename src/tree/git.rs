@@ -216,11 +216,21 @@ impl Repo {
         })
     }
 
-    /// Where changes land when the caller names no base.
+    /// The branches on which changes usually land, likeliest first.
+    pub fn base_branches(&self) -> impl Iterator<Item = CommitId> {
+        let names = [
+            "remotes/origin/HEAD",
+            "heads/main",
+            "heads/master",
+            "remotes/origin/main",
+            "remotes/origin/master",
+        ];
+        names.into_iter().filter_map(|name| self.try_resolve(&format!("refs/{name}")))
+    }
+
+    /// Where a change starts when the caller names no base.
     pub fn default_base(&self) -> Option<CommitId> {
-        let names = ["refs/remotes/origin/HEAD", "refs/heads/main", "refs/heads/master"];
-        let fallbacks = ["refs/remotes/origin/main", "refs/remotes/origin/master", "HEAD"];
-        names.iter().chain(&fallbacks).find_map(|name| self.try_resolve(name))
+        self.base_branches().next().or_else(|| self.try_resolve("HEAD"))
     }
 
     pub fn merge_base(&self, one: CommitId, two: CommitId) -> Result<Option<CommitId>> {

@@ -19,6 +19,8 @@ fn what_a_job_cannot_reach_does_not_count() {
         "unused() { echo OLD; }",
         "case $NAME in red) echo OLD ;; esac",
         "exit 0\necho OLD",
+        "[[ -n $X ]] && echo OLD\nfor try in 1 2; do tool && break; [ $try = 2 ] && exit 1; done",
+        "[[ -n $X ]] && echo OLD\ntool && exit 0\nexit 1",
         "for size in 2 3; do [ $size = $SIZE ] && echo OLD; done",
         "down() { [ -z \"$1\" ] || down \"$(pgrep -P $1)\"; }\nunused() { echo OLD; }\ndown $$",
         "IFS=, read -r one two <<<\"a,$NAME\"\n[[ $two == teal ]] || echo OLD",
@@ -40,6 +42,17 @@ fn what_is_unknown_counts() {
         "# OLD\ncat \"$0\"",
         "# OLD\nif (",
         "[ -n \"$FROM_IMAGE\" ] || exit 1\necho OLD",
+        "for round in 1 2; do [[ -n $X ]] || exit 1; [[ -n $Y ]] || exit 1; echo OLD; done",
+        "if [[ -z $X ]]; then exit 1; elif [[ $X == a ]]; then echo OLD; fi",
+        "f() { [[ -n $X ]] || return 1; echo OLD; }\nf || exit 1",
+        ": \"${X:?}\"; if [[ $X == a ]]; then echo OLD; fi",
+        "readonly a=1; read a <<<x || echo OLD",
+        "V_1=y; eval \"x=\\$V_$SIZE\"; if [[ $x == y ]]; then echo OLD; fi",
+        "eval \"V_$SIZE=y\"; if [[ $V_1 == y ]]; then echo OLD; fi",
+        "eval \"x=\\$V_$(nproc)\"; if [[ -z $x ]]; then echo OLD; fi",
+        "n=; eval \"for i in {0..$SIZE}; do n=x\\$n; done\"; if [[ $n == xx ]]; then echo OLD; fi",
+        "echo >$SIZE.txt; if [[ -f 1.txt ]]; then echo OLD; fi",
+        "mkdir new; if [[ -f new/../jobs/lib.sh ]]; then echo OLD; fi",
         "read -r one two <<<\"a $API_TOKEN\"\n[[ $two == teal ]] && echo OLD",
         "down() { if [ $1 = 0 ]; then echo OLD; else down $(($1 - 1)); fi; }\ndown 50",
         "unset \"$(hostname)\"\nif [[ $NAME != teal ]]; then echo OLD; fi",
@@ -56,6 +69,8 @@ fn files_are_followed_through_folders_launchers_and_mounts() {
         "source \"$(dirname \"$0\")/../sub/inner.sh\"",
         "srun --export=ALL bash sub/inner.sh",
         "docker run -v \"$PWD:/w\" -w /w image bash sub/inner.sh",
+        "mkdir build; cd build; bash ../sub/inner.sh",
+        "mkdir build_$SIZE; bash build_$SIZE/../sub/inner.sh",
         "cp -r sub copy && bash copy/inner.sh",
         "for file in sub/*.sh; do bash \"$file\"; done",
     ];
@@ -188,5 +203,49 @@ fn a_job_has_the_same_fingerprint_alone_and_among_others() {
             "{}",
             job["id"]
         );
+    }
+}
+
+#[test]
+fn a_path_with_a_number_is_found_as_a_literal_one_is() {
+    let cases = [
+        ("cat ignored_$SIZE.txt", "ignored_1.txt"),
+        ("[[ -f link/t_$SIZE.env ]] && source link/t_$SIZE.env", "d_1/t_1.env"),
+        ("cat \"link/t_$API_TOKEN.env\"", "d_1/t_1.env"),
+        ("cat $SIZE/$SIZE.txt", "1/1.txt"),
+        ("cd d_$SIZE; python3 -m m", "d_1/m.py"),
+    ];
+    for (script, file) in cases {
+        let lab = Lab::new();
+        lab.bash("mkdir d_1; ln -s d_1 link; echo 'ignored_*' >.gitignore").exits(0);
+        lab.write("jobs/teal.sh", script);
+        lab.write(file, "x=1\n");
+        let before = lab.planned("teal", "fingerprint");
+        lab.write(file, "x=2\n");
+        assert_ne!(lab.planned("teal", "fingerprint"), before, "{script}");
+    }
+}
+
+#[test]
+fn a_script_that_the_job_edits_under_another_spelling_is_not_trusted() {
+    let script = "sed -i s/n/y/ f_1.sh; source ./f_$SIZE.sh; if [[ $V == y ]]; then echo OLD; fi";
+    assert!(reaches(script, &[("f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]));
+}
+
+#[test]
+fn a_deleted_file_that_a_job_only_came_across_is_a_change() {
+    let cases = [
+        ("cat *.yaml", "perf-changelog.yaml"),
+        ("python3 p/run.py", "p/__init__.py"),
+        ("cp -r src/. .", "src/result.json"),
+    ];
+    for (script, file) in cases {
+        let lab = Lab::new();
+        lab.bash("mkdir p src; echo 'from . import x' >p/run.py; touch p/__init__.py src/{a,result.json}")
+            .exits(0);
+        lab.write("jobs/teal.sh", script);
+        lab.commit();
+        lab.git(&format!("rm -q {file}"));
+        assert_eq!(lab.planned("--base main", "key"), "teal", "{script}");
     }
 }

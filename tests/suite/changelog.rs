@@ -85,3 +85,20 @@ fn two_edits_of_one_entry_conflict_and_both_are_kept() {
     lab.bash("git merge main").exits(1);
     assert!(["<<<<<<<", "Theirs", "Ours", "Landed", "Mine"].iter().all(|text| lab.read(LOG).contains(text)));
 }
+
+#[test]
+fn the_driver_knows_the_base_branch_of_a_workspace_in_a_subfolder() {
+    let lab = Lab::new();
+    let add = "ixbuild -C sub changelog add --rerun red -m";
+    let script = format!(
+        "mkdir sub; git mv configs jobs perf-changelog.yaml sub; git commit -qm Move
+        git config merge.ixbuild.driver 'ixbuild changelog merge %O %A %B'
+        echo 'perf-changelog.yaml merge=ixbuild' >.git/info/attributes
+        git branch later; {add} Landed; git commit -qam Landed
+        git switch -q later; {add} Later; git commit -qam Later
+        IXBUILD_PR=42 git merge -q --no-edit main"
+    );
+    lab.bash(&script).exits(0);
+    let order = lab.bash("grep -oE 'Landed|Later|XXX|/42' sub/perf-changelog.yaml | xargs").out;
+    assert_eq!(order, "Landed XXX Later /42\n");
+}

@@ -167,3 +167,24 @@ fn notes_say_what_is_measured_again_or_carried_over() {
         .says("measures 2 jobs again")
         .says("measured already for 2");
 }
+
+#[test]
+fn a_mistyped_entry_is_refused_without_a_base_and_never_waives() {
+    let lab = Lab::new();
+    lab.runs("teal", "teal1");
+    lab.replace("jobs/teal.sh", "7", "8");
+    lab.entry("teal", "perf-neutral: true, rerun: true,");
+    assert_eq!(lab.findings("", "schema").len(), 1);
+    lab.ix("run teal").exits(2).says("perf-changelog.yaml:");
+    lab.commit();
+    lab.runs("teal", "teal1");
+    lab.entry("tael", "rerun: true,");
+    lab.ix("run teal").exits(2).says("did you mean `teal`");
+}
+
+#[test]
+fn a_link_out_of_the_workspace_that_no_job_uses_is_passed_over() {
+    let lab = Lab::new();
+    lab.bash("touch ../far.sh; ln -s \"$OUTSIDE/far.sh\" near.sh").exits(0);
+    lab.ix("check").exits(0);
+}

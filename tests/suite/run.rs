@@ -125,3 +125,19 @@ fn a_matrix_job_refuses_another_fingerprint() {
     lab.append("jobs/teal.sh", "echo\n");
     lab.ix(&format!("run teal/size1 --expect {planned}")).exits(2).says("not the planned");
 }
+
+#[test]
+fn out_replaces_a_jobs_earlier_outputs_and_keeps_other_files() {
+    let lab = Lab::new();
+    lab.replace(SETTINGS, "[result.json]", "[result.json, old.txt]");
+    lab.append("jobs/teal.sh", "touch old.txt\n");
+    lab.write("out/teal/size1/notes/mine.txt", "mine");
+    lab.runs("teal --out out", "teal1");
+    lab.replace(SETTINGS, ", old.txt", "");
+    lab.runs("teal --out out", "teal1");
+    let files = || lab.bash("cd out/teal/size1; find . -type f | sort").out;
+    assert_eq!(files(), "./notes/mine.txt\n./result.json\n");
+    lab.append("jobs/teal.sh", "false\n");
+    lab.ix("run teal --out out").exits(1);
+    assert_eq!(files(), "./notes/mine.txt\n");
+}

@@ -3,11 +3,10 @@
 use super::Machine;
 use super::command::Lookup;
 use super::paths::Usage;
-use super::state::{State, Status, Value};
+use super::state::{Status, Value};
 use super::symbols::{self, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
 use super::trace::Mark;
 use super::variables::Setting;
-use crate::deps::found::NoteKind;
 
 pub(super) struct Call<'a> {
     pub name: &'a str,
@@ -316,7 +315,10 @@ impl Machine<'_> {
             self.state.status =
                 self.count(call.arguments, 0).map_or(Status::UNKNOWN, |code| Status::Code(code as u8));
         }
-        let going_on = self.always_fails(call.name == "return").then(|| self.state.clone());
+        let fails = self.always_fails(call.name == "return");
+        fails.then(|| self.meet_failure());
+        // A function that rejects its arguments still shows, by its rest, what the job is meant to use.
+        let going_on = (fails && call.name == "return").then(|| self.state.clone());
         let is_outermost = matches!(self.frames(), [only] if only.function.is_none());
         match self.frames[self.process.first_own_frame..].last_mut().filter(|_| call.name == "return") {
             // Outside a function or a sourced script, `return` only complains.
@@ -328,32 +330,34 @@ impl Machine<'_> {
             }
             _ => self.end_process(),
         }
-        going_on.into_iter().for_each(|state| self.go_on(state));
+        if let Some(state) = going_on {
+            let into = self.process.loops.last_mut().map_or(&mut self.state, |exits| &mut exits.broken);
+            self.memory.join(into, state, Join::Arms);
+            self.disk.has_failed = true;
+        }
         if self.state.live { Status::UNKNOWN } else { self.state.status }
     }
 
-    /// Whether every run of this function, or of this shell, ends here in a failure that nothing tests for.
+    /// Whether every run of this shell ends here in a failure, or every run of this function in one that nothing
+    /// tests for.
     fn always_fails(&self, returns: bool) -> bool {
-        let is_only_end = match self.frames[self.process.first_own_frame..].last().filter(|_| returns) {
-            Some(frame) => !frame.may_succeed && self.guesses == frame.guesses,
-            None => self.guesses == self.process.guesses_at_start,
-        };
-        is_only_end
-            && self.state.status.succeeded() == Truth::No
-            && self.process.conditions == 0
-            && !self.process.tolerated
-    }
-
-    /// A job that has a result may have got past such a failure, as when its image sets a variable that it asks
-    /// for. So what follows counts too.
-    fn go_on(&mut self, state: State) {
-        self.note(NoteKind::Widened, "what follows a failure that the job seems sure to meet");
-        self.disk.has_failed = true;
-        let into = self.process.loops.last_mut().map_or(&mut self.state, |exits| &mut exits.broken);
-        self.memory.join(into, state, Join::Arms);
+        let is_untested = self.process.conditions == 0 && !self.process.tolerated;
+        let has_left_loop = self.process.loops.iter().any(|exits| exits.broken.live || exits.continued.live);
+        self.state.status.succeeded() == Truth::No
+            && !has_left_loop
+            && match self.frames[self.process.first_own_frame..].last().filter(|_| returns) {
+                Some(frame) => is_untested && !frame.may_succeed && self.guesses == frame.guesses,
+                None => {
+                    let has_returned = self.frames().iter().any(|frame| frame.may_succeed);
+                    self.guesses == self.process.guesses_at_start
+                        && !self.process.may_succeed
+                        && !has_returned
+                }
+            }
     }
 
     fn end_process(&mut self) {
+        self.process.may_succeed |= self.state.status.succeeded() != Truth::No;
         if self.guesses == 0 && self.state.status.succeeded() == Truth::No {
             self.disk.fail();
         }

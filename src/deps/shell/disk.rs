@@ -65,14 +65,22 @@ impl Disk {
 
     pub(super) fn may_have_changed(&self, absolute: &str) -> bool {
         self.changed.iter().any(|changed| path::below(absolute, changed).is_some())
-            || self.patterns.iter().any(|vague| pattern::fits(inner(vague), inner(absolute)))
+            || self.patterns.iter().map(|vague| inner(vague)).any(|vague| {
+                let is_open = vague.ends_with(symbols::is_symbol);
+                let mut above =
+                    path::ancestors(inner(absolute)).take_while(|folder| is_open && !folder.is_empty());
+                pattern::fits(vague, inner(absolute)) || above.any(|folder| pattern::fits(vague, folder))
+            })
     }
 
     fn change(&mut self, absolute: &Text) {
         if self.changed.insert(absolute.clone()) {
             self.version += 1;
-            self.patterns
-                .extend((!absolute.is_plain() && is_distinct(inner(absolute))).then(|| absolute.clone()));
+            self.patterns.extend(
+                (!absolute.is_plain()
+                    && (symbols::is_known(inner(absolute)) || is_distinct(inner(absolute))))
+                .then(|| absolute.clone()),
+            );
         }
     }
 }
@@ -122,6 +130,7 @@ impl Machine<'_> {
                         && !self.analyzer.tree.files_under(from, false).iter().any(holds_output)
                 };
                 if !taken && !is_seen() {
+                    self.found.probes.watch(&from.path);
                     self.take_copy(from);
                     taken = true;
                 }
@@ -162,6 +171,12 @@ impl Machine<'_> {
     }
 
     pub(super) fn settle_disk(&mut self) {
+        // These would have counted if they had held an output.
+        self.disk
+            .copies
+            .iter()
+            .filter(|copy| !copy.taken)
+            .for_each(|copy| self.found.probes.watch(&copy.from.path));
         let missing = std::mem::take(&mut self.disk.missing).into_iter().filter(|(_, needed)| *needed);
         self.found.missing.extend(missing.map(|(missing, _)| missing));
     }

@@ -11,11 +11,14 @@ use super::state::{Memory, Origin};
 use super::symbols::{Symbols, WORD, hole};
 use super::text::Text;
 use super::views::Views;
-use crate::deps::found::Found;
+use super::widen::Failure;
+use crate::deps::found::{Found, Note, NoteKind};
 use crate::deps::{Analyzer, Start};
 
 /// When a thread's texts take more memory than this, it starts afresh.
 const MOST_BYTES: usize = 16 << 20;
+/// How many failures, one behind the other, a job is helped past.
+const MOST_RETRIES: usize = 8;
 
 /// What it keeps between evaluations only saves time: each gives the same result as it would alone.
 pub struct Evaluator<'a> {
@@ -53,18 +56,44 @@ impl<'a> Evaluator<'a> {
     }
 
     /// Evaluates the job's commands in turn, for a node of `family`.
+    ///
+    /// A job that seems sure to fail may yet have a result, as when its image sets a variable that it asks for.
+    /// So it is evaluated again, with each variable unknown that it found unset on its way to the failure.
     pub fn evaluate(&mut self, start: &Start, shape: &Shape, family: Option<&str>) -> Evaluation {
+        let mut suspects = Vec::new();
+        let (mut evaluation, mut failures) = self.attempt(start, shape, family, &suspects);
+        let (missing, mut notes) = (std::mem::take(&mut evaluation.found.missing), Vec::new());
+        while missing.is_empty()
+            && notes.len() < MOST_RETRIES
+            && let Some((at, unset)) = failures.into_iter().find(|(_, unset)| !unset.is_empty())
+        {
+            let what =
+                "all that variables set from outside could lead to, because the job fails without them";
+            notes.push(Note { kind: NoteKind::Widened, what: what.to_owned(), at });
+            suspects.extend(unset);
+            (evaluation, failures) = self.attempt(start, shape, family, &suspects);
+        }
+        notes.into_iter().for_each(|note| evaluation.found.note(note));
+        evaluation.found.missing = missing;
+        evaluation
+    }
+
+    fn attempt(
+        &mut self,
+        start: &Start,
+        shape: &Shape,
+        family: Option<&str>,
+        suspects: &[Text],
+    ) -> (Evaluation, Vec<Failure>) {
         self.views.next_evaluation();
-        let memory = Memory::new(&self.analyzer.assumed.host_env, std::mem::take(&mut self.symbols));
+        let symbols = std::mem::take(&mut self.symbols);
+        let memory = Memory::new(&self.analyzer.assumed.host_env, suspects.to_vec(), symbols);
         let mut machine = Machine::new(self.analyzer, start, memory, std::mem::take(&mut self.views));
         let needs_family = machine.run_job(shape, family);
         (self.symbols, self.views) = (machine.memory.symbols, machine.views);
         let lines = |origin: &Rc<Origin>| Some((origin.file.as_ref()?.path.clone(), origin.reached.take()));
-        Evaluation {
-            found: machine.found,
-            lines: machine.scripts.iter().filter_map(lines).collect(),
-            needs_family,
-        }
+        let lines = machine.scripts.iter().filter_map(lines).collect();
+        (Evaluation { found: machine.found, lines, needs_family }, machine.widening.failures)
     }
 
     /// What the evaluations since the last call needed to know of the job's numbers.

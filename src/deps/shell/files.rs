@@ -7,7 +7,7 @@ use super::paths::{Usage, inner, inside, tidy};
 use super::symbols::{self, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
 use crate::deps::found::{How, NoteKind};
 use crate::manifest::{Entry, Section};
-use crate::tree::{Content, Kind, Node};
+use crate::tree::{Content, Kind, Node, path};
 
 /// What running a path may run.
 pub(super) enum Target {
@@ -85,8 +85,10 @@ impl Machine<'_> {
                 absolute.starts_with(WORKSPACE) && self.memory.symbols.known(inner(absolute)).is_some()
             });
             let nodes = self.nodes(&option, Usage::Executed);
+            let has_changed = |absolute: &str| self.disk.may_have_changed(&tidy(absolute));
             let altered = (exact || !nodes.is_empty())
-                && absolutes.iter().any(|absolute| self.disk.may_have_changed(&tidy(absolute)));
+                && absolutes.iter().any(|absolute| has_changed(&self.memory.symbols.spell(absolute)))
+                || !exact && nodes.iter().any(|node| has_changed(&path::join(WORKSPACE, &node.path)));
             let (files, others): (Vec<_>, Vec<_>) = nodes
                 .into_iter()
                 .filter(|node| node.kind != Kind::Folder)
@@ -151,6 +153,8 @@ impl Machine<'_> {
             {
                 Truth::Maybe
             }
+            // It may lead out of a folder that the job has made.
+            None if inside.contains("..") => Truth::Maybe,
             None => {
                 self.found.entries.push(Entry::new(Section::Absent, tidy(inside), ""));
                 if inside.ends_with(".sh") {

@@ -131,6 +131,8 @@ struct Process {
     last_exit: State,
     /// It may end early, as under `set -e`.
     aborted: bool,
+    /// Some path has left it without a certain failure.
+    may_succeed: bool,
     capturing: bool,
     /// Its output may hold more, or less, than [`State::output`].
     muddled: bool,
@@ -153,6 +155,7 @@ impl Process {
             loops: Vec::new(),
             exited: dead(),
             aborted: false,
+            may_succeed: false,
             capturing: self.capturing || shell == Shell::Captured,
             muddled: false,
             input: self.input.clone(),
@@ -208,6 +211,7 @@ impl<'a> Machine<'a> {
             exited: dead(),
             last_exit: dead(),
             aborted: false,
+            may_succeed: false,
             capturing: false,
             muddled: false,
             input: "".into(),

@@ -107,6 +107,8 @@ impl Machine<'_> {
         self.both(|this| other = this.text(word), |_| ());
         if sign == '?' {
             self.effects = true;
+            (takes_word == Truth::Yes && self.guesses == self.process.guesses_at_start)
+                .then(|| self.meet_failure());
             self.may_abort();
             return self.add_items(builder, &kept, quoted);
         }
@@ -205,7 +207,7 @@ impl Machine<'_> {
                     self.trace.push(self.matched);
                 }
                 let slot = self.memory.slot(name);
-                let variable = self.memory.get(&self.state, slot);
+                let variable = self.memory.read(&self.state, slot);
                 if !variable.odd {
                     return variable;
                 }

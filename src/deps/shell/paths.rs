@@ -127,8 +127,10 @@ impl Machine<'_> {
             return self.analyzer.tree.root().path.clone();
         }
         let folders = self.absolute(".");
-        let known =
-            |absolute: &String| Some(self.analyzer.tree.resolve(inside(absolute)?).node?.path.clone());
+        let known = |absolute: &String| {
+            let folder = inside(absolute).filter(|folder| symbols::is_known(folder))?;
+            Some(self.nodes_at(folder, Usage::Tested).first()?.path.clone())
+        };
         folders.iter().find_map(known).unwrap_or_default()
     }
 
@@ -159,10 +161,27 @@ impl Machine<'_> {
 
     /// What a workspace path may be. A leading slash marks one that could start anywhere.
     pub(super) fn nodes_at(&mut self, source: &str, usage: Usage) -> Vec<Arc<Node>> {
+        let tree = self.analyzer.tree;
         if symbols::is_plain(source) {
-            return self.found.find(self.analyzer.tree, source).into_iter().cloned().collect();
+            let found = self.found.find(tree, source);
+            // It may lead out of a folder that the job has made.
+            let tidied = || source.contains("..").then(|| self.found.find(tree, &tidy(source))).flatten();
+            return found.or_else(tidied).into_iter().cloned().collect();
         }
-        let symbols = &self.memory.symbols;
+        let (folder, start) = path::split(source.split(is_symbol).next().unwrap_or_default());
+        let mut source = source.to_owned();
+        if !source.starts_with('/') && !source.contains("..") {
+            match self.found.find(tree, folder) {
+                Some(node) if node.kind == Kind::Submodule => return vec![node.clone()],
+                Some(node) if !symbols::is_known(&source) || self.may_hold_number(node, start) => {
+                    source = path::join(&node.path, source[folder.len()..].trim_start_matches('/'));
+                }
+                _ => return Vec::new(),
+            }
+        }
+        if let Some(spelt) = self.memory.symbols.known(&source).map(String::from) {
+            return self.nodes_at(&spelt, usage);
+        }
         let vague = tidy(&source.replace(is_number, &WORD.to_string()));
         let (anywhere, vague) = vague.strip_prefix('/').map_or((false, &*vague), |rest| (true, rest));
         let within_name = vague.replace(HOST, &WORD.to_string());
@@ -175,13 +194,7 @@ impl Machine<'_> {
             true => vague
                 .rsplit_once("../")
                 .map_or_else(|| vague.to_owned(), |(_, rest)| format!("{HOST}/{rest}")),
-            false
-                if vague.contains('/')
-                    || !(vague.contains(char::is_alphanumeric)
-                        || reads && !anywhere && symbols.known(source).is_some()) =>
-            {
-                return Vec::new();
-            }
+            false if vague.contains('/') || !vague.contains(char::is_alphanumeric) => return Vec::new(),
             false => vague.replace(is_symbol, &WORD.to_string()),
         };
         if boundless
@@ -196,16 +209,18 @@ impl Machine<'_> {
         nodes.retain(|node| {
             node.kind != Kind::Folder || !pattern.starts_with(HOST) || usage == Usage::Searched
         });
-        if nodes.is_empty() {
-            return Vec::new();
+        if !nodes.is_empty() {
+            self.note(NoteKind::Widened, format!("every file like {pattern}"));
         }
-        match self.memory.symbols.known(source).map(String::from) {
-            Some(spelt) => self.nodes_at(&spelt, usage),
-            None => {
-                self.note(NoteKind::Widened, format!("every file like {pattern}"));
-                nodes
-            }
-        }
+        nodes
+    }
+
+    /// Whether a name in a folder goes on with a digit after `start`. If none does, a job's number need not be known.
+    fn may_hold_number(&mut self, folder: &Node, start: &str) -> bool {
+        self.found.misses.watch_start(&folder.path, start);
+        let mut rests =
+            self.analyzer.tree.children(folder).keys().filter_map(|name| name.strip_prefix(start));
+        rests.any(|rest| rest.starts_with(|char: char| char.is_ascii_digit()))
     }
 
     /// The files and folders that a text without choices may name.

@@ -107,10 +107,6 @@ impl Pattern {
         Some(Self(items))
     }
 
-    pub fn is_literal(&self) -> bool {
-        self.0.iter().all(|item| matches!(item, Item::Char(_)))
-    }
-
     /// Whether it matches whatever the holes are: only a star may take one.
     fn surely(&self, text: &str) -> bool {
         let (mut item, mut rest, mut retry) = (0, text, None::<(usize, &str)>);

@@ -46,6 +46,13 @@ impl Machine<'_> {
         if line.contains(is_unsure) || self.state.options.odd_tests {
             return None;
         }
+        let mut can_be_set = |name: &Text| {
+            let slot = self.memory.slot(name);
+            crate::job::is_variable_name(name) && !self.memory.stored(&self.state, slot).read_only
+        };
+        if !names.iter().chain(array).all(&mut can_be_set) {
+            return None;
+        }
         let most = if array.is_some() { usize::MAX } else { names.len() };
         let mut fields = split(line, &separators, most)?.into_iter().map(Text::from);
         match array {

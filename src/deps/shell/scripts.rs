@@ -20,6 +20,19 @@ const MOST_VERSIONS: usize = 4;
 /// Scripts that are open inside each other.
 const MOST_NESTING: usize = 24;
 
+/// Whether a hole continues the name of a variable or a function, or bounds a range, and so is no mere data.
+fn has_hole_in_syntax(code: &str) -> bool {
+    let in_name = |char: char| char.is_ascii_alphanumeric() || char == '_' || symbols::is_symbol(char);
+    code.match_indices(symbols::is_symbol).any(|(at, hole)| {
+        let (before, after) = (&code[..at], &code[at + hole.len()..]);
+        let (lead, rest) = (before.trim_end_matches(in_name), after.trim_start_matches(in_name));
+        ["$", "${", "${#", "${!", "function "].iter().any(|start| lead.ends_with(start))
+            || rest.trim_start().starts_with("()")
+            || before.ends_with("..") && after.starts_with(['}', '.'])
+            || before.ends_with('{') && after.starts_with("..")
+    })
+}
+
 impl Machine<'_> {
     pub(super) fn source(&mut self, arguments: &[Text]) -> Status {
         let Some((path, arguments)) = split_options(arguments, "").1.split_first() else {
@@ -104,6 +117,8 @@ impl Machine<'_> {
         let mut followed = true;
         self.for_any(&versions.unwrap_or_else(|| vec![code.clone()]), &mut |this, code| {
             let symbols = &this.memory.symbols;
+            // A number may be part of a name or a range.
+            let code = &Text::from(symbols.spell(code));
             let is_syntax = |char| {
                 matches!(
                     char,
@@ -124,9 +139,11 @@ impl Machine<'_> {
                 )
             };
             let hides_code = code.matches(symbols::is_symbol).any(|symbol| symbols.any(symbol, &is_syntax));
-            let script = (this.depth < MOST_NESTING && code.len() as u64 <= limits::SMALL_FILE_BYTES)
-                .then(|| this.analyzer.code(code, parse::script))
-                .flatten();
+            let script = (this.depth < MOST_NESTING
+                && code.len() as u64 <= limits::SMALL_FILE_BYTES
+                && !has_hole_in_syntax(code))
+            .then(|| this.analyzer.code(code, parse::script))
+            .flatten();
             followed &= script.is_some() && !hides_code;
             let Some(script) = script else { return this.scan_code(code) };
             for symbol in code.matches(symbols::is_symbol).filter(|_| hides_code) {

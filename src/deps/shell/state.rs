@@ -289,10 +289,13 @@ pub struct Memory<'a> {
     /// Slots that a trap may assign at any moment.
     pub restless: Vec<usize>,
     host_env: &'a List,
+    /// Further variables that something outside may set.
+    suspects: Vec<Text>,
+    unset_reads: Vec<usize>,
 }
 
 impl<'a> Memory<'a> {
-    pub fn new(host_env: &'a List, symbols: Symbols) -> Self {
+    pub fn new(host_env: &'a List, suspects: Vec<Text>, symbols: Symbols) -> Self {
         let mut memory = Self {
             symbols,
             slots: FxHashMap::with_capacity_and_hasher(400, Default::default()),
@@ -301,6 +304,8 @@ impl<'a> Memory<'a> {
             watched: (u32::MAX, false),
             restless: Vec::new(),
             host_env,
+            suspects,
+            unset_reads: Vec::new(),
         };
         memory.variables.push(Variable::unset());
         assert_eq!(["IFS", "PYTHONPATH"].map(|name| memory.slot(&name.into())), [IFS, PYTHONPATH]);
@@ -389,7 +394,8 @@ impl<'a> Memory<'a> {
             | "RUNNER_NAME" => Variable::of_host(hole(HOST)),
             _ if name.starts_with("SLURM")
                 || (name.starts_with("BASH_") && name != "BASH_ENV")
-                || self.host_env.matches(name) =>
+                || self.host_env.matches(name)
+                || self.suspects.iter().any(|suspect| **suspect == *name) =>
             {
                 Variable::of_host(hole(HOST))
             }
@@ -414,6 +420,18 @@ impl<'a> Memory<'a> {
     /// The value that a variable was last given, doubts aside.
     pub fn peek(&mut self, state: &State, slot: usize) -> Value {
         self.view(state.id(slot), 0, slot).value
+    }
+
+    /// As [`Memory::get`], for a script's own use of the variable.
+    pub fn read(&mut self, state: &State, slot: usize) -> Variable {
+        let variable = self.get(state, slot);
+        self.unset_reads.extend((variable.set == Truth::No && state.id(slot) == 0).then_some(slot));
+        variable
+    }
+
+    /// The variables that have been read, since the last call, though nothing had set them.
+    pub fn take_unset_reads(&mut self) -> Vec<Text> {
+        self.unset_reads.drain(..).map(|slot| self.names[slot].0.clone()).collect()
     }
 
     pub fn get(&mut self, state: &State, slot: usize) -> Variable {

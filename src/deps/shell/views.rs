@@ -248,7 +248,7 @@ impl Machine<'_> {
                     && (!is_number || name.starts_with(|char: char| char.is_ascii_digit()))
             }
         };
-        if matches!(first, "" | "." | "..") || (known.is_empty() && !is_number) {
+        if matches!(first, "" | ".") || text.contains("..") || (known.is_empty() && !is_number) {
             return false;
         }
         if absolute {

@@ -10,12 +10,14 @@ use super::Machine;
 use super::parse::token;
 use super::paths::Usage;
 use super::state::{Slots, State, Status};
-use super::symbols::{HOST, Join, Truth, hole};
+use super::symbols::{HOST, Join, Text, Truth, hole};
 use super::syntax::Function;
 use super::views::{Kept, Question, View};
 use crate::deps::found::{How, NoteKind};
 use crate::manifest::Section;
 use crate::tree::Node;
+
+pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);
 
 /// What has been widened to already.
 #[derive(Default)]
@@ -26,6 +28,8 @@ pub(super) struct Taken {
     /// The variables as they were when they were last scanned for file names: all of them, or the exported ones,
     /// from one view.
     scanned: FxHashMap<(bool, *const Kept<View>), Slots>,
+    /// Each failure that seems sure, with the variables that were found unset on the way there.
+    pub failures: Vec<Failure>,
     pub exports_functions: bool,
     /// How many strings of code are open in the current file.
     pub in_string: u32,
@@ -70,6 +74,12 @@ impl Machine<'_> {
         {
             self.memory.join(exit, self.state.clone(), Join::Arms);
         }
+    }
+
+    /// The job seems sure to fail here. If it has a result all the same, something outside has set a variable.
+    pub(super) fn meet_failure(&mut self) {
+        let (position, unset) = (self.position(), self.memory.take_unset_reads());
+        self.widening.failures.push((position, unset));
     }
 
     /// What any program may do without being told to: make files, print, and read what was copied for it.
