@@ -205,8 +205,9 @@ impl<'a> Walk<'a> {
         if let Some(text) = content
             .bytes
             .as_deref()
-            .filter(|_| !understood && !prose && (!member || mentions::is_shell_name(&node.path)))
+            .filter(|_| !understood && !prose)
             .and_then(|bytes| str::from_utf8(bytes).ok())
+            .filter(|text| !member || mentions::is_code(&node.path, text))
         {
             self.scan_file(node, text);
             if node.path.ends_with(".py") {
@@ -254,6 +255,15 @@ impl<'a> Walk<'a> {
             }
             let joined = path::join(folder, word.trim_start_matches("./"));
             let nodes = if symbols::is_plain(word) {
+                // It may be a file to write, whose folder must be there.
+                if word.contains('/') {
+                    let above = self
+                        .analyzer
+                        .tree
+                        .node(path::parent(&joined))
+                        .filter(|node| node.kind == Kind::Folder && !node.path.is_empty());
+                    self.found.paths.extend(above.map(|node| node.path.clone()));
+                }
                 self.found.find(self.analyzer.tree, &joined).into_iter().cloned().collect()
             } else if word.contains('/')
                 && path::name(word).split('.').next().is_some_and(|stem| stem.contains(char::is_alphanumeric))
@@ -339,6 +349,14 @@ impl<'a> Walk<'a> {
             if literal.contains(mentions::is_separator) {
                 self.scan(literal, home);
             }
+        }
+        let below = module.globs.iter().map(|glob| path::join(self.folder, glob));
+        for glob in below
+            .chain(module.lists_own_folder.then(|| path::join(home, &HOST.to_string())))
+            .collect::<Vec<_>>()
+        {
+            let files = self.found.matching(self.analyzer, &glob);
+            self.queue.extend(files.iter().map(|file| (file.clone(), How::Member)));
         }
         if module.dynamic {
             let is_package = |folder: &&str| {

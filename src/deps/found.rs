@@ -42,6 +42,9 @@ impl fmt::Display for Note {
     }
 }
 
+/// The note of a job that asks git where the workspace is.
+pub const GIT_TOP: &str = "`git rev-parse --show-toplevel` may give the workspace";
+
 /// A script that the job needs and the workspace lacks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Missing {

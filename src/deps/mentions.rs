@@ -48,11 +48,28 @@ pub fn is_shell_name(path: &str) -> bool {
     [".sh", ".bash", ".slurm", ".sbatch"].iter().any(|extension| path.ends_with(extension))
 }
 
+/// Whether a file is a script or a makefile, going by its name and its start.
+pub fn is_code(path: &str, text: &str) -> bool {
+    is_shell_name(path)
+        || text.starts_with("#!")
+        || ["akefile", ".mk", "CMakeLists.txt"].iter().any(|end| path.ends_with(end))
+}
+
+/// C's `#include "file"` is none.
+fn is_comment(line: &str) -> bool {
+    let is_include = |rest: &str| {
+        rest.trim_start()
+            .strip_prefix("include")
+            .is_some_and(|file| file.trim_start().starts_with(['"', '<']))
+    };
+    line.trim_start().strip_prefix('#').is_some_and(|rest| !is_include(rest))
+}
+
 /// Shell-like text with comment lines and quotes dropped, and a hole for each expansion and wildcard.
 pub fn blur_expansions(text: &str) -> String {
     let mut blurred = String::with_capacity(text.len());
     let mut inner = String::new();
-    for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+    for line in text.lines().filter(|line| !is_comment(line)) {
         let mut chars = line.chars().peekable();
         // Expansions being read, each with its closing bracket. What they hold is scanned on its own.
         let mut open: Vec<char> = Vec::new();

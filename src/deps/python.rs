@@ -1,5 +1,8 @@
 //! Python source: its digest without comments and blank lines, its imports, and its string literals.
 
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 use ruff_python_ast::token::TokenKind;
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, InterpolatedStringElement, Operator, Stmt};
@@ -20,6 +23,12 @@ pub struct Module {
     pub edits_path: bool,
     /// It asks where it lies itself.
     pub finds_itself: bool,
+    /// It looks for files beside itself without naming them.
+    pub lists_own_folder: bool,
+    /// Patterns that it seeks in every folder below the current one.
+    pub globs: Vec<String>,
+    /// Variables that hold its own place.
+    places: Vec<String>,
     /// Where the strings stand that cannot be paths.
     labels: std::collections::HashSet<usize>,
 }
@@ -61,15 +70,29 @@ impl Module {
         })
     }
 
+    /// Whether an expression is made of `__file__`, with no name added.
+    fn is_own_place(&self, expression: &Expr) -> bool {
+        let mut inner = Self { places: self.places.clone(), ..Self::default() };
+        inner.visit_expr(expression);
+        inner.finds_itself && inner.literals.is_empty()
+    }
+
     fn literal(&mut self, text: &str) {
         if text.len() <= 1024 && !text.is_empty() {
-            let blurred = text
-                .replace("{}", &HOST.to_string())
-                .replace("%s", &HOST.to_string())
-                .replace("**", &HOST.to_string());
-            self.literals.push(blurred.replace('*', &WORD.to_string()));
+            self.literals.push(blur(text));
         }
     }
+}
+
+/// A text with a hole for each wildcard, and for each field of a template.
+fn blur(text: &str) -> String {
+    static HOLES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\*\*/?|\{[a-zA-Z0-9_]*(?::[^{}]*)?\}|%[0-9]*[sd])|[*?]|\[[^\]/]+\]")
+            .expect("it is valid")
+    });
+    HOLES
+        .replace_all(text, |found: &Captures| if found.get(1).is_some() { HOST } else { WORD }.to_string())
+        .into()
 }
 
 /// For code that does not parse, as when the shell fills part of it in.
@@ -91,6 +114,13 @@ fn text_of(expression: &Expr) -> Option<String> {
     match expression {
         Expr::StringLiteral(literal) => Some(literal.value.to_str().to_owned()),
         Expr::FString(string) => Some(string.value.elements().map(piece).collect()),
+        Expr::BinOp(sum) if sum.op == Operator::Add => {
+            let sides = [text_of(&sum.left), text_of(&sum.right)];
+            sides
+                .iter()
+                .any(Option::is_some)
+                .then(|| sides.map(|side| side.unwrap_or_else(|| HOST.into())).concat())
+        }
         _ => None,
     }
 }
@@ -133,6 +163,11 @@ impl<'a> Visitor<'a> for Module {
                 self.imports.push(Import { level: import.level, module, names });
             }
             Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {}
+            Stmt::Assign(assignment) if self.is_own_place(&assignment.value) => {
+                let names = assignment.targets.iter().filter_map(Expr::as_name_expr);
+                self.places.extend(names.map(|name| name.id.to_string()));
+                visitor::walk_stmt(self, statement);
+            }
             _ => visitor::walk_stmt(self, statement),
         }
     }
@@ -168,10 +203,23 @@ impl<'a> Visitor<'a> for Module {
         }
         match expression {
             Expr::StringLiteral(_) if self.labels.contains(&expression.start().to_usize()) => {}
-            Expr::StringLiteral(_) | Expr::FString(_) => {
+            Expr::StringLiteral(_) | Expr::FString(_) | Expr::BinOp(_) => {
                 self.literal(&text_of(expression).unwrap_or_default())
             }
-            Expr::Name(name) => self.finds_itself |= name.id == "__file__",
+            Expr::Name(name) => {
+                self.finds_itself |= name.id == "__file__" || self.places.iter().any(|own| name.id == **own)
+            }
+            Expr::List(list) => {
+                // A command line for another Python.
+                let modules =
+                    list.elts.windows(2).filter(|pair| text_of(&pair[0]).is_some_and(|flag| flag == "-m"));
+                let import = |module| Import { level: 0, module, names: vec!["__main__".to_owned()] };
+                self.imports.extend(
+                    modules
+                        .filter_map(|pair| Some(pair[1].as_string_literal_expr()?.value.to_string()))
+                        .map(import),
+                );
+            }
             Expr::Attribute(attribute) => {
                 self.edits_path |= attribute.attr.as_str() == "path"
                     && attribute.value.as_name_expr().is_some_and(|name| name.id == "sys");
@@ -188,7 +236,20 @@ impl<'a> Visitor<'a> for Module {
                     .first()
                     .and_then(Expr::as_string_literal_expr)
                     .map(|literal| literal.value.to_str());
+                let owner = call.func.as_attribute_expr().map(|method| &*method.value);
+                let is_module_glob =
+                    owner.is_none_or(|owner| owner.as_name_expr().is_some_and(|name| name.id == "glob"));
                 match (called, first) {
+                    ("glob" | "iglob", Some(glob)) if is_module_glob && glob.starts_with("**") => {
+                        self.globs.push(blur(glob))
+                    }
+                    ("rglob" | "iterdir" | "with_suffix", _) => {
+                        self.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
+                    }
+                    ("listdir" | "scandir" | "walk", _) => {
+                        self.lists_own_folder |=
+                            call.arguments.args.iter().any(|folder| self.is_own_place(folder))
+                    }
                     ("import_module" | "__import__" | "run_module", Some(module))
                         if !module.starts_with('.') =>
                     {

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use fixedbitset::FixedBitSet;
 
 use super::Analyzer;
-use super::found::{Found, Missing, Note};
+use super::found::{Found, GIT_TOP, Missing, Note};
 use super::probes::{Changed, Misses, Probes};
 use crate::job::Env;
 use crate::manifest::{Entry, Part, Section};
@@ -79,6 +79,10 @@ impl Reach {
             changed.touches(&misses.lock().expect("no thread panics under this lock"))
         };
         self.is_recalled || changed.touches(&self.probes) || changed.touches_shared(&self.misses, missed)
+    }
+
+    pub fn asks_git_for_top(&self) -> bool {
+        self.notes.iter().any(|note| note.what == GIT_TOP)
     }
 
     /// The files whose content or presence counts.

@@ -152,7 +152,13 @@ impl Preparer<'_> {
                     .cloned()
                     .chain(cleanup.into_iter().flat_map(|reach| reach.paths.clone()))
                     .collect();
-                checkout::write(&head.tree, self.nodes(&Vec::from_iter(paths)), &workspace)
+                checkout::write(&head.tree, self.nodes(&Vec::from_iter(paths)), &workspace)?;
+                let is_top = head.tree.repo().is_some_and(|repo| repo.prefix().is_empty());
+                if is_top && resolved.reach.asks_git_for_top() {
+                    checkout::make_repository(&workspace)
+                } else {
+                    Ok(())
+                }
             }),
         };
         filled.inspect_err(|_| _ = crate::store::remove_folder(&folder))?;
@@ -169,6 +175,10 @@ impl Preparer<'_> {
             .iter()
             .for_each(|(name, value)| _ = env.entry(name.clone()).or_insert_with(|| value.clone()));
         env.insert("GITHUB_WORKSPACE".to_owned(), workspace.to_string_lossy().into_owned());
+        // A scratch folder lies inside the real work tree, whose unhashed files git would lead the job to.
+        if let Some(above) = workspace.parent().filter(|_| !self.options.in_place) {
+            env.insert("GIT_CEILING_DIRECTORIES".to_owned(), above.to_string_lossy().into_owned());
+        }
         // Analysis took the node's name to be of one of the label's families, so the job must get such a name.
         let expected = setup
             .families

@@ -75,3 +75,8 @@ pub fn verify_in_place<'a>(tree: &Tree, nodes: impl IntoIterator<Item = &'a Arc<
 fn changed(node: &Node) -> Error {
     Error::input(format!("{} is no longer the file that was planned", node.path), "run again")
 }
+
+/// Makes a folder the top of an empty git repository.
+pub fn make_repository(folder: &Path) -> Result<()> {
+    gix::init(folder).map(drop).context(|| format!("cannot make a git repository in {}", folder.display()))
+}

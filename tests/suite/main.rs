@@ -9,6 +9,7 @@ mod check;
 mod faults;
 mod fuzz;
 mod github;
+mod idioms;
 mod import;
 mod inferencex;
 mod lab;

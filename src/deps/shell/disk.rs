@@ -73,7 +73,17 @@ impl Disk {
             })
     }
 
-    fn change(&mut self, absolute: &Text) {
+    /// Whether a program was told this file's name, and so may have made or edited it.
+    pub(super) fn was_given(&self, name: &str) -> bool {
+        let ends = |field: &Text| {
+            field
+                .strip_suffix(name)
+                .is_some_and(|rest| rest.is_empty() || rest.ends_with(['/', '=', ' ', MANY]))
+        };
+        self.given.iter().any(ends)
+    }
+
+    pub(super) fn change(&mut self, absolute: &Text) {
         if self.changed.insert(absolute.clone()) {
             self.version += 1;
             self.patterns.extend(
@@ -156,17 +166,18 @@ impl Machine<'_> {
         }
     }
 
-    pub(super) fn miss(&mut self, path: &str, needed: bool) {
-        let resolved = self.analyzer.tree.resolve(path);
+    /// Whether a program that has run may have made this absent file: with its folder, or by being told its name.
+    pub(super) fn may_be_made(&self, path: &str) -> bool {
         let name = path::name(path);
-        // A program that has run may have made a folder, or a file whose name it was told.
-        let in_new_folder = resolved.missing.as_ref().is_some_and(|(_, missing)| missing != name);
-        let is_named = |field: &Text| field.rsplit(['/', '=', ' ', MANY]).next() == Some(name);
-        let may_be_made = self.disk.stirred
-            && (in_new_folder || self.disk.given.iter().any(is_named) || !name.contains('.'));
-        if self.guesses == 0 && !may_be_made && !self.disk.has_failed {
-            let missing = Missing { path: tidy(path), escapes: resolved.escapes, at: self.position() };
-            self.disk.missing.push((missing, needed));
+        let in_new_folder =
+            self.analyzer.tree.resolve(path).missing.is_some_and(|(_, missing)| missing != name);
+        self.disk.stirred && (in_new_folder || self.disk.was_given(name) || !name.contains('.'))
+    }
+
+    pub(super) fn miss(&mut self, path: &str, needed: bool) {
+        if self.guesses == 0 && !self.may_be_made(path) && !self.disk.has_failed {
+            let escapes = self.analyzer.tree.resolve(path).escapes;
+            self.disk.missing.push((Missing { path: tidy(path), escapes, at: self.position() }, needed));
         }
     }
 

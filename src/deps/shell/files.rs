@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::Machine;
 use super::paths::{Usage, inner, inside, tidy};
 use super::symbols::{self, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
+use super::views::{Answer, Question};
 use crate::deps::found::{How, NoteKind};
 use crate::manifest::{Entry, Section};
 use crate::tree::{Content, Kind, Node, path};
@@ -105,6 +106,7 @@ impl Machine<'_> {
                 if !targets.iter().any(
                     |target| matches!(target, Target::File { node: known, .. } if Arc::ptr_eq(known, &node)),
                 ) {
+                    let altered = altered || self.disk.was_given(path::name(&node.path));
                     targets.push(Target::File { node, name, altered });
                 }
             }
@@ -121,12 +123,31 @@ impl Machine<'_> {
                 false => targets.push(Target::Unknown(option)),
             }
         }
-        if absent.len() >= targets.len() {
+        if absent.len() >= targets.len() && !absent.iter().any(|path| self.may_be_made(path)) {
             for path in absent.into_iter().rev().take(1).filter(|path| needed || path.ends_with(".sh")) {
                 self.miss(&path, self.process.conditions == 0 && !self.process.tolerated);
             }
         }
         targets
+    }
+
+    /// The paths in the workspace at which `PATH` finds this name.
+    pub(super) fn on_path(&mut self, name: &Text) -> Vec<Text> {
+        let Some(search) = self.memory.search_path(&self.state).filter(|_| !name.contains('/')) else {
+            return Vec::new();
+        };
+        let found = self.ask(Question::OnPath(search.clone()), name, |this| {
+            let mut texts = Vec::new();
+            for folder in this.versions(&search).iter().flat_map(|version| version.split(':')) {
+                let path = Text::from([folder, "/", name].concat());
+                let is_known = !folder.is_empty() && symbols::is_known(folder.trim_start_matches(WORKSPACE));
+                if is_known && !texts.contains(&path) && !this.look_up(&path, Usage::Argument).is_empty() {
+                    texts.push(path);
+                }
+            }
+            Answer { texts, ..Answer::default() }
+        });
+        found.texts.clone()
     }
 
     /// `-f`, `-d` and their kin.

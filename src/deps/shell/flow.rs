@@ -464,7 +464,7 @@ impl Machine<'_> {
         Rc::make_mut(&mut self.state.functions).insert((&function.name).into(), Rc::new([definition]));
         self.state.status = Status::Code(0);
         if self.state.options.allexport || &*function.name == "command_not_found_handle" {
-            self.take_functions(&format!("`{}` can be called from anywhere", &*function.name));
+            self.take_functions("a function can be called from anywhere");
         }
     }
 

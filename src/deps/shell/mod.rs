@@ -16,6 +16,7 @@ mod evaluator;
 mod expand;
 mod files;
 mod flow;
+mod foreign;
 mod globs;
 mod launchers;
 mod naming;

@@ -7,7 +7,7 @@ use super::paths::Usage;
 use super::symbols::bare;
 use super::text::Text;
 use super::views::{Answer, Question};
-use crate::deps::mentions;
+use crate::deps::{mentions, python};
 use crate::tree::Node;
 
 impl Machine<'_> {
@@ -71,6 +71,7 @@ impl Machine<'_> {
             self.once(question, text, |this| {
                 for version in this.versions(text) {
                     this.count_words(&mentions::blur_expansions(&version));
+                    python::guess_imports(&version).for_each(|module| this.python_module(&module.into()));
                 }
             });
         }

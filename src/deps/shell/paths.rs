@@ -207,7 +207,10 @@ impl Machine<'_> {
         let mut nodes = self.found.matching(self.analyzer, &pattern).to_vec();
         // Any word of a command or its environment would otherwise find every folder of that name.
         nodes.retain(|node| {
-            node.kind != Kind::Folder || !pattern.starts_with(HOST) || usage == Usage::Searched
+            node.kind != Kind::Folder
+                || !pattern.starts_with(HOST)
+                || usage == Usage::Searched
+                || vague.contains("../")
         });
         if !nodes.is_empty() {
             self.note(NoteKind::Widened, format!("every file like {pattern}"));

@@ -1,27 +1,23 @@
 //! Programs, and what each does with the workspace. To add one, give it a line in [`Machine::known_program`].
 //!
-//! A program with no line may read any file that its arguments, input or environment name, and may run any
-//! script among them.
-
-use std::sync::Arc;
+//! For a program with no line, see [`super::foreign`].
 
 use super::Machine;
 use super::builtins::split_options;
 use super::command::Lookup;
 use super::files::Target;
 use super::paths::Usage;
-use super::state::{Status, Variable};
-use super::symbols::{self, COMPUTED, HOST, Join, OUTSIDE, Text, Truth, WORD, WORKSPACE, bare, hole};
-use super::views::{Answer, Question};
-use crate::deps::found::{How, NoteKind};
-use crate::deps::{mentions, recipe, unpinned};
+use super::state::Status;
+use super::symbols::{self, COMPUTED, HOST, OUTSIDE, Text, WORD, WORKSPACE, bare, hole};
+use crate::deps::found::{GIT_TOP, How, NoteKind};
+use crate::deps::{mentions, unpinned};
 use crate::tree::{Kind, Node, path};
 
-fn is_shell(name: &str) -> bool {
+pub(super) fn is_shell(name: &str) -> bool {
     matches!(name, "bash" | "sh" | "dash")
 }
 
-fn is_python(name: &str) -> bool {
+pub(super) fn is_python(name: &str) -> bool {
     name.strip_prefix("python")
         .is_some_and(|version| version.chars().all(|char| char.is_ascii_digit() || char == '.'))
 }
@@ -40,6 +36,9 @@ impl Machine<'_> {
     /// Runs a program that is named by a path, or found through `PATH`.
     pub(super) fn run_program(&mut self, name: &Text, arguments: &[Text]) {
         if !name.contains('/') {
+            for own in self.on_path(name) {
+                self.both(|this| this.run_program(&own, arguments), |_| ());
+            }
             return self.known_program(name, arguments);
         }
         let targets = self.targets(name, false);
@@ -78,7 +77,7 @@ impl Machine<'_> {
         self.shebang(node).into_iter().flatten().skip(1).collect()
     }
 
-    fn is_shell_script(&mut self, node: &Node) -> bool {
+    pub(super) fn is_shell_script(&mut self, node: &Node) -> bool {
         let mut says_so = || {
             self.open(node)
                 .and_then(|content| content.bytes.as_ref())
@@ -155,7 +154,33 @@ impl Machine<'_> {
                 let (program, files) = arguments.split_at(program.map_or(0, |at| at + 1));
                 self.filter(name, files, program)
             }
-            "ls" | "stat" | "du" if !self.process.capturing => {
+            "gzip" | "pigz" | "bzip2" | "xz" | "zstd" | "lz4" | "brotli" | "zip" | "diff" => {
+                for file in operands(arguments) {
+                    self.read_file(file, Usage::Read);
+                    self.argument(file, Usage::Argument);
+                }
+                self.disk.stir();
+                self.filter(name, &[], arguments)
+            }
+            "stat" => {
+                operands(arguments).for_each(|path| _ = self.test_file("-e", path));
+                self.filter(name, arguments, &[])
+            }
+            "tar" | "unzip" | "patch" => {
+                self.unknown_program(name, arguments);
+                let unpacks = match &**name {
+                    "tar" => arguments.first().is_some_and(|mode| {
+                        mode.trim_start_matches('-').contains('x')
+                            && (!mode.starts_with("--") || &**mode == "--extract")
+                    }),
+                    name => matches!(name, "unzip" | "patch"),
+                };
+                let folder =
+                    arguments.windows(2).find(|pair| matches!(&*pair[0], "-C" | "-d" | "--directory"));
+                unpacks.then(|| self.overwrite(&folder.map_or_else(|| ".".into(), |pair| bare(&pair[1]))));
+                return;
+            }
+            "ls" | "du" if !self.process.capturing => {
                 operands(arguments).for_each(|path| _ = self.test_file("-e", path));
                 Status::UNKNOWN
             }
@@ -165,9 +190,12 @@ impl Machine<'_> {
             | "bazel" | "just" | "pytest" | "tox" => {
                 return self.unknown_program(name, &[arguments, &[".".into()]].concat());
             }
-            "ls" | "find" | "du" | "tree" | "rg"
+            "find" if arguments.first().is_none_or(|first| first.starts_with('-')) => {
+                return self.filling_program(name, &[&[".".into()], arguments].concat());
+            }
+            "find" | "xargs" | "parallel" => return self.filling_program(name, arguments),
+            "ls" | "du" | "tree" | "rg"
                 if operands(arguments).next().is_none()
-                    || (&**name == "find" && arguments[0].starts_with('-'))
                     || (&**name == "rg" && operands(arguments).count() == 1) =>
             {
                 return self.unknown_program(name, &[arguments, &[".".into()]].concat());
@@ -182,7 +210,19 @@ impl Machine<'_> {
                         revision,
                     );
                 }
-                return self.unknown_program(name, arguments);
+                self.unknown_program(name, arguments);
+                match arguments {
+                    [command, ..] if &**command == "apply" => self.overwrite(&".".into()),
+                    // The top of the repository may be the workspace.
+                    [_, option] if &**option == "--show-toplevel" && self.process.capturing => {
+                        self.found.assume(GIT_TOP.to_owned());
+                        let before = self.state.output.strip_suffix(HOST).unwrap_or_default();
+                        let top = [before, WORKSPACE, "\n"].concat().into();
+                        self.state.output = self.memory.symbols.one_of([self.state.output.clone(), top]);
+                    }
+                    _ => {}
+                }
+                return;
             }
             _ if self.state.options.tainted => {
                 self.unknown_program(name, arguments);
@@ -200,7 +240,7 @@ impl Machine<'_> {
             return Status::UNKNOWN;
         };
         let resolves = name == "realpath" && options.is_empty()
-            || name == "readlink" && options.len() == 1 && has_flag(options, 'f');
+            || matches!((name, options), ("realpath" | "readlink", [option]) if matches!(&**option, "-f" | "-e" | "-m"));
         let path = self.memory.symbols.any_field(path);
         let result = self.map_options(&path, |this, text| {
             let trimmed = text.trim_end_matches('/');
@@ -275,7 +315,19 @@ impl Machine<'_> {
         };
         let destinations = self.versions(&bare(to));
         for source in sources {
-            for version in self.versions(&bare(source)) {
+            let mut versions = self.versions(&bare(source));
+            // A link's text is read from the folder that the link is in.
+            if name == "ln" && !source.starts_with('/') {
+                let folders = destinations
+                    .iter()
+                    .flat_map(|to| [&**to, path::parent(to)])
+                    .filter(|folder| !folder.is_empty());
+                let beside = |folder: &str| {
+                    versions.iter().map(|text| Text::from(path::join(folder, text))).collect::<Vec<_>>()
+                };
+                versions.extend(folders.flat_map(beside).collect::<Vec<_>>());
+            }
+            for version in versions {
                 let into = !(has_flag(arguments, 'T')
                     || version.ends_with("/.")
                     || name == "rsync" && version.ends_with('/'));
@@ -348,125 +400,5 @@ impl Machine<'_> {
             HOST
         }));
         Status::UNKNOWN
-    }
-
-    /// A program that is not modelled.
-    pub(super) fn unknown_program(&mut self, name: &Text, arguments: &[Text]) {
-        // It may be a wrapper, as `mpirun` and `numactl` are, around a command that is.
-        let wrapped = arguments
-            .iter()
-            .map(|argument| path::name(argument))
-            .position(|name| is_shell(name) || is_python(name))
-            .filter(|&at| at + 1 < arguments.len() && self.depth < 16);
-        if let Some(at) = wrapped {
-            self.depth += 1;
-            self.maybe(|this| {
-                this.subshell_in_doubt(|this| this.run(&arguments[at..], Vec::new(), Lookup::Programs))
-            });
-            self.depth -= 1;
-        }
-        self.pass_arguments(&arguments[..wrapped.unwrap_or(arguments.len())], false);
-        self.scan_code(&self.process.input.clone());
-        self.scan_environment();
-        self.take_import_folders();
-        if let Some(code) = self.analyzer.assumed.calls.get(&**name) {
-            self.maybe(|this| this.shell_of_code(&super::literal(code).into(), &[], false));
-        }
-        self.state.status = self.outside_effects();
-    }
-
-    /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
-    pub(super) fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
-        for (index, argument) in arguments.iter().enumerate() {
-            self.disk.given.insert(argument.clone());
-            if index > 0 && &*arguments[index - 1] == "-m" {
-                for module in
-                    self.versions(&bare(argument)).iter().filter(|word| mentions::is_module("-m", word))
-                {
-                    self.python_module(module);
-                }
-            }
-            let runnable = self.ask(Question::Passed, argument, |this| this.count_passed(argument));
-            for (node, word) in runnable.nodes.iter().zip(&runnable.texts) {
-                match recipe::split(word) {
-                    (_, selector) if recipe::is_yaml(&node.path) => {
-                        self.pass_recipe(node, selector, followed)
-                    }
-                    (file, _) => self.run_blindly(node, &file.into()),
-                }
-            }
-        }
-    }
-
-    /// Gives the recipes and scripts that an argument names, each with the word that does. All else just counts.
-    fn count_passed(&mut self, argument: &Text) -> Answer {
-        let mut runnable = Answer::default();
-        for version in self.versions(&bare(argument)) {
-            let mut is_recipe = false;
-            for word in mentions::file_words(&version) {
-                let (file, selector) = recipe::split(word);
-                for node in self.look_up(file, Usage::Argument) {
-                    let is_yaml = node.kind == Kind::File && recipe::is_yaml(&node.path);
-                    is_recipe |= is_yaml && (selector.is_some() || word == &*version);
-                    if is_yaml || self.is_shell_script(&node) {
-                        runnable.nodes.push(node);
-                        runnable.texts.push(word.into());
-                    }
-                }
-            }
-            if !is_recipe {
-                self.argument(&version, Usage::Argument);
-            }
-        }
-        runnable
-    }
-
-    /// A program is given a YAML file, and may run the commands in it, with the variables that it sets.
-    fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) {
-        let selector = selector.and_then(|selector| self.memory.symbols.known(selector)).map(String::from);
-        self.request(node, How::Recipe { selector: selector.clone(), commands_followed: true });
-        self.open(node);
-        let Some(recipe) = self
-            .analyzer
-            .recipe(node, selector.as_deref())
-            .filter(|_| !(followed && self.analyzer.is_recipe(node)))
-        else {
-            return;
-        };
-        for command in &recipe.commands {
-            let run = |this: &mut Self| {
-                for (name, value) in &recipe.env {
-                    let slot = this.memory.slot(&name.as_str().into());
-                    let old = this.memory.get(&this.state, slot);
-                    let either = this.memory.join_variables(
-                        &Variable::exported(super::literal(value).into()),
-                        &old,
-                        Join::Arms,
-                    );
-                    this.memory.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
-                }
-                // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
-                let folders = [
-                    WORKSPACE.into(),
-                    format!("{WORKSPACE}/{}", path::parent(&node.path)).into(),
-                    this.state.folder.clone(),
-                ];
-                if !command
-                    .split_whitespace()
-                    .any(|word| word.starts_with('/') && mentions::is_shell_name(word))
-                {
-                    this.state.folder = this.memory.symbols.one_of(folders);
-                }
-                let lone = !command.contains(char::is_whitespace);
-                this.shell_of_code(
-                    &super::literal(&if lone { format!("bash {command}") } else { command.clone() }).into(),
-                    &[],
-                    false,
-                );
-            };
-            if self.depth < 16 {
-                self.maybe(|this| this.spawn(run));
-            }
-        }
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use super::Machine;
-use super::builtins::split_options;
 use super::files::Target;
 use super::paths::Usage;
 use super::symbols::{WORKSPACE, bare};
@@ -13,19 +12,31 @@ use crate::deps::found::How;
 use crate::deps::python;
 use crate::tree::{Kind, path};
 
+/// Python's `-m` or `-c`, then the module, code or script, and then the arguments of that.
+fn command_line(mut arguments: &[Text]) -> (Option<char>, Option<Text>, &[Text]) {
+    while let Some((word, rest)) = arguments.split_first() {
+        let Some(letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()) else {
+            return (None, Some(word.clone()).filter(|script| &**script != "-"), rest);
+        };
+        arguments = rest;
+        if let Some(at) = letters.find(['m', 'c', 'W', 'X']).filter(|_| !letters.starts_with('-')) {
+            let mut value = Some(Text::from(&letters[at + 1..]));
+            if at + 1 == letters.len() {
+                (value, arguments) = (rest.first().cloned(), rest.get(1..).unwrap_or_default());
+            }
+            if let Some(mode @ ('m' | 'c')) = letters[at..].chars().next() {
+                return (Some(mode), value, arguments);
+            }
+        }
+    }
+    (None, None, arguments)
+}
+
 impl Machine<'_> {
     pub(super) fn python(&mut self, arguments: &[Text]) {
-        let at = arguments.iter().position(|argument| {
-            matches!(&**argument, "-m" | "-c") || !argument.starts_with('-') || &**argument == "-"
-        });
-        let (_, rest) = split_options(arguments, "WXmc");
-        let mode = at.map(|at| &*arguments[at]).filter(|mode| matches!(*mode, "-m" | "-c"));
-        let (subject, rest) = match (mode, at) {
-            (Some(_), Some(at)) => (arguments.get(at + 1), arguments.get(at + 2..).unwrap_or_default()),
-            _ => (rest.first().filter(|script| &***script != "-"), rest.get(1..).unwrap_or_default()),
-        };
-        match (mode, subject) {
-            (Some("-m"), Some(module)) => {
+        let (mode, subject, rest) = command_line(arguments);
+        match (mode, &subject) {
+            (Some('m'), Some(module)) => {
                 self.versions(&bare(module)).iter().for_each(|module| self.python_module(module));
                 return self.known_program(&["python -m ", module].concat().into(), rest);
             }

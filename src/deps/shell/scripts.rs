@@ -41,6 +41,8 @@ impl Machine<'_> {
         let path = self.memory.symbols.any_field(path);
         let outer =
             (!arguments.is_empty()).then(|| std::mem::replace(&mut self.state.arguments, arguments.into()));
+        let paths = self.on_path(&path).into_iter().chain([path]);
+        let path = self.memory.symbols.one_of(paths);
         let targets = self.targets(&path, true);
         self.for_any(&targets, &mut |this, target| match target {
             Target::File { node, name, altered } => {

@@ -277,6 +277,7 @@ fn is_restless(name: &str) -> bool {
 /// The slots of the variables that evaluation itself reads often.
 const IFS: usize = 0;
 const PYTHONPATH: usize = 1;
+const PATH: usize = 2;
 
 pub struct Memory<'a> {
     pub symbols: Symbols,
@@ -308,7 +309,10 @@ impl<'a> Memory<'a> {
             unset_reads: Vec::new(),
         };
         memory.variables.push(Variable::unset());
-        assert_eq!(["IFS", "PYTHONPATH"].map(|name| memory.slot(&name.into())), [IFS, PYTHONPATH]);
+        assert_eq!(
+            ["IFS", "PYTHONPATH", "PATH"].map(|name| memory.slot(&name.into())),
+            [IFS, PYTHONPATH, PATH]
+        );
         memory
     }
 
@@ -350,6 +354,11 @@ impl<'a> Memory<'a> {
             Value::Scalar(text) => text,
             Value::Array(items) => self.symbols.one_of(items.iter().cloned()),
         }
+    }
+
+    /// `PATH`, if the job has set it.
+    pub fn search_path(&self, state: &State) -> Option<Text> {
+        self.stored(state, PATH).value.items().first().filter(|_| state.id(PATH) != 0).cloned()
     }
 
     fn initial(&mut self, slot: usize) -> Variable {

@@ -56,6 +56,8 @@ pub(super) enum Question {
     Passed,
     Forgotten,
     ImportFolders,
+    /// It holds the value of `PATH`.
+    OnPath(Text),
     Scan(Text),
     ScanCode(Text),
     Module(Text),

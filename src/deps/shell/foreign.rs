@@ -1,0 +1,171 @@
+//! Programs that are not modelled. One may read any file that its arguments, input or environment name, and may
+//! run any script among them.
+
+use std::sync::Arc;
+
+use super::Machine;
+use super::command::Lookup;
+use super::paths::Usage;
+use super::programs::{is_python, is_shell};
+use super::state::Variable;
+use super::symbols::{self, HOST, Join, Text, Truth, WORKSPACE, bare, hole, many};
+use super::views::{Answer, Question};
+use crate::deps::found::How;
+use crate::deps::{mentions, recipe};
+use crate::tree::{Kind, Node, path};
+
+impl Machine<'_> {
+    /// `xargs`, `find` and `parallel` put words of their own in the command that they are given.
+    pub(super) fn filling_program(&mut self, name: &Text, arguments: &[Text]) {
+        let own =
+            arguments.iter().enumerate().find_map(|(index, option)| match option.strip_prefix("-I")? {
+                "" => arguments.get(index + 1).cloned(),
+                attached => Some(attached.into()),
+            });
+        let (mark, word) = (own.filter(|own| !own.is_empty()).unwrap_or_else(|| "{}".into()), hole(HOST));
+        let fill = |argument: &Text| match &**argument {
+            ";" | "+" | ":::" => many(&word),
+            _ => argument.replace(&*mark, &word).into(),
+        };
+        let filled: Vec<_> = arguments.iter().map(fill).chain([many(&word)]).collect();
+        self.unknown_program(name, &filled);
+    }
+
+    /// A program may have written anything below `folder`, as `tar -x` and `patch` do.
+    pub(super) fn overwrite(&mut self, folder: &Text) {
+        // Where `cd` may have failed, it is meant for the folder that `cd` was to enter.
+        if let [place] = &self.places(folder).texts[..] {
+            self.disk.change(&super::paths::tidy(place).into());
+        }
+    }
+
+    pub(super) fn unknown_program(&mut self, name: &Text, arguments: &[Text]) {
+        // It may be a wrapper, as `mpirun` and `numactl` are, around a command that is.
+        let wrapped = arguments
+            .iter()
+            .map(|argument| path::name(argument))
+            .position(|name| is_shell(name) || is_python(name))
+            .filter(|&at| at + 1 < arguments.len() && self.depth < 16);
+        if let Some(at) = wrapped {
+            self.depth += 1;
+            self.maybe(|this| {
+                this.subshell_in_doubt(|this| this.run(&arguments[at..], Vec::new(), Lookup::Programs))
+            });
+            self.depth -= 1;
+        }
+        self.pass_arguments(&arguments[..wrapped.unwrap_or(arguments.len())], false);
+        self.scan_code(&self.process.input.clone());
+        self.scan_environment();
+        self.take_import_folders();
+        if let Some(code) = self.analyzer.assumed.calls.get(&**name) {
+            self.maybe(|this| this.shell_of_code(&super::literal(code).into(), &[], false));
+        }
+        self.state.status = self.outside_effects();
+    }
+
+    /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
+    pub(super) fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
+        for (index, argument) in arguments.iter().enumerate() {
+            self.disk.given.insert(argument.clone());
+            if index > 0 && &*arguments[index - 1] == "-m" {
+                for module in
+                    self.versions(&bare(argument)).iter().filter(|word| mentions::is_module("-m", word))
+                {
+                    self.python_module(module);
+                }
+            }
+            let runnable = self.ask(Question::Passed, argument, |this| this.count_passed(argument));
+            for (node, word) in runnable.nodes.iter().zip(&runnable.texts) {
+                match recipe::split(word) {
+                    (_, selector) if recipe::is_yaml(&node.path) => {
+                        self.pass_recipe(node, selector, followed)
+                    }
+                    (file, _) => self.run_blindly(node, &file.into()),
+                }
+            }
+        }
+    }
+
+    /// Gives the recipes and scripts that an argument names, each with the word that does. All else just counts.
+    fn count_passed(&mut self, argument: &Text) -> Answer {
+        let mut runnable = Answer::default();
+        for version in self.versions(&bare(argument)) {
+            let mut is_recipe = false;
+            for word in mentions::file_words(&version) {
+                let (file, selector) = recipe::split(word);
+                for node in self.look_up(file, Usage::Argument) {
+                    let is_yaml = node.kind == Kind::File && recipe::is_yaml(&node.path);
+                    is_recipe |= is_yaml && (selector.is_some() || word == &*version);
+                    if is_yaml || self.is_shell_script(&node) {
+                        runnable.nodes.push(node);
+                        runnable.texts.push(word.into());
+                    }
+                }
+            }
+            // The folder of a file that it is to write must be in the scratch folder too.
+            let folder = path::parent(version.rsplit('=').next().unwrap_or_default());
+            for folder in self
+                .look_up(folder, Usage::Tested)
+                .iter()
+                .filter(|_| symbols::is_known(folder.trim_start_matches(WORKSPACE)))
+            {
+                self.found.paths.extend(
+                    (folder.kind == Kind::Folder && !folder.path.is_empty()).then(|| folder.path.clone()),
+                );
+            }
+            if !is_recipe {
+                self.argument(&version, Usage::Argument);
+            }
+        }
+        runnable
+    }
+
+    /// A program is given a YAML file, and may run the commands in it, with the variables that it sets.
+    fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) {
+        let selector = selector.and_then(|selector| self.memory.symbols.known(selector)).map(String::from);
+        self.request(node, How::Recipe { selector: selector.clone(), commands_followed: true });
+        self.open(node);
+        let Some(recipe) = self
+            .analyzer
+            .recipe(node, selector.as_deref())
+            .filter(|_| !(followed && self.analyzer.is_recipe(node)))
+        else {
+            return;
+        };
+        for command in &recipe.commands {
+            let run = |this: &mut Self| {
+                for (name, value) in &recipe.env {
+                    let slot = this.memory.slot(&name.as_str().into());
+                    let old = this.memory.get(&this.state, slot);
+                    let either = this.memory.join_variables(
+                        &Variable::exported(super::literal(value).into()),
+                        &old,
+                        Join::Arms,
+                    );
+                    this.memory.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
+                }
+                // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
+                let folders = [
+                    WORKSPACE.into(),
+                    format!("{WORKSPACE}/{}", path::parent(&node.path)).into(),
+                    this.state.folder.clone(),
+                ];
+                if !command
+                    .split_whitespace()
+                    .any(|word| word.starts_with('/') && mentions::is_shell_name(word))
+                {
+                    this.state.folder = this.memory.symbols.one_of(folders);
+                }
+                let lone = !command.contains(char::is_whitespace);
+                this.shell_of_code(
+                    &super::literal(&if lone { format!("bash {command}") } else { command.clone() }).into(),
+                    &[],
+                    false,
+                );
+            };
+            if self.depth < 16 {
+                self.maybe(|this| this.spawn(run));
+            }
+        }
+    }
+}
