@@ -11,6 +11,9 @@ use ruff_text_size::Ranged;
 use super::shell::symbols::{HOST, WORD};
 use crate::digest::Digest;
 
+/// A longer text is no path.
+const LONGEST_LITERAL: usize = 1024;
+
 #[derive(Debug, Default)]
 pub struct Module {
     pub digest: Digest,
@@ -72,13 +75,14 @@ impl Module {
 
     /// Whether an expression is made of `__file__`, with no name added.
     fn is_own_place(&self, expression: &Expr) -> bool {
-        let mut inner = Self { places: self.places.clone(), ..Self::default() };
+        // It is marked as settled, so that it does not ask this again of its own parts.
+        let mut inner = Self { places: self.places.clone(), lists_own_folder: true, ..Self::default() };
         inner.visit_expr(expression);
         inner.finds_itself && inner.literals.is_empty()
     }
 
     fn literal(&mut self, text: &str) {
-        if text.len() <= 1024 && !text.is_empty() {
+        if text.len() <= LONGEST_LITERAL && !text.is_empty() {
             self.literals.push(blur(text));
         }
     }
@@ -114,7 +118,7 @@ fn text_of(expression: &Expr) -> Option<String> {
     match expression {
         Expr::StringLiteral(literal) => Some(literal.value.to_str().to_owned()),
         Expr::FString(string) => Some(string.value.elements().map(piece).collect()),
-        Expr::BinOp(sum) if sum.op == Operator::Add => {
+        Expr::BinOp(sum) if sum.op == Operator::Add && sum.range().len().to_usize() <= LONGEST_LITERAL => {
             let sides = [text_of(&sum.left), text_of(&sum.right)];
             sides
                 .iter()
@@ -243,10 +247,10 @@ impl<'a> Visitor<'a> for Module {
                     ("glob" | "iglob", Some(glob)) if is_module_glob && glob.starts_with("**") => {
                         self.globs.push(blur(glob))
                     }
-                    ("rglob" | "iterdir" | "with_suffix", _) => {
+                    ("rglob" | "iterdir" | "with_suffix", _) if !self.lists_own_folder => {
                         self.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
                     }
-                    ("listdir" | "scandir" | "walk", _) => {
+                    ("listdir" | "scandir" | "walk", _) if !self.lists_own_folder => {
                         self.lists_own_folder |=
                             call.arguments.args.iter().any(|folder| self.is_own_place(folder))
                     }

@@ -6,6 +6,7 @@ pub mod change;
 pub mod keep;
 pub mod ledger;
 mod memo;
+mod span;
 pub mod verdict;
 
 use std::borrow::Cow;
@@ -14,167 +15,16 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use self::change::{Change, Effect, Status};
-use self::ledger::Ledger;
+use self::change::{Effect, Status};
+pub use self::span::{Base, Span};
 use self::verdict::{Judge, Scrutiny, Stale, Valid};
-use crate::config::changelog::{self, Changelog, Entry};
-use crate::config::load_changelog;
 use crate::deps::Worker;
-use crate::error::{Error, Problem, Result};
+use crate::error::Result;
 use crate::inferencex;
 use crate::job::{Job, JobKind, LOCAL};
 use crate::rule::{Fault, Rule};
-use crate::snapshot::{JobRef, Resolved, Snapshot, Workspace};
-use crate::store::{Index, Store};
-use crate::text::wildcard;
-
-/// The trees that a command looks at.
-pub struct Span<'w> {
-    pub head: Snapshot<'w>,
-    pub changelog: Changelog,
-    pub base: Option<Base<'w>>,
-    /// The head is on the base branch, so each new entry's change is the commit that added it.
-    pub has_landed: bool,
-}
-
-/// The merge base of the head with the revision that the caller named.
-pub struct Base<'w> {
-    pub revision: String,
-    pub snapshot: Snapshot<'w>,
-    pub changelog: Changelog,
-    /// The indexes of the head's entries that it lacks.
-    pub new_entries: Vec<usize>,
-}
-
-impl<'w> Span<'w> {
-    pub fn open(workspace: &'w Workspace, base: Option<&str>, head: Option<&str>) -> Result<Self> {
-        let head_commit = head.map(|revision| workspace.repo("--head")?.resolve(revision)).transpose()?;
-        let merge_base = |revision: &str| {
-            let repo = workspace.repo("--base")?;
-            let (base, head) =
-                (repo.resolve(revision)?, head_commit.map_or_else(|| repo.resolve("HEAD"), Ok)?);
-            repo.merge_base(base, head)?.ok_or_else(|| {
-                Error::input(
-                    format!("`{revision}` shares no history with the head"),
-                    "name a branch that this one started from",
-                )
-            })
-        };
-        let base_commit = base.map(merge_base).transpose()?;
-        let tree = head_commit
-            .map_or_else(|| Ok(workspace.tree.clone()), |commit| workspace.tree.at(commit).map(Arc::new))?;
-        let (head, changelog) =
-            rayon::join(|| workspace.present(head_commit), || load_changelog(&tree, false));
-        let (head, changelog) = (head?, changelog?);
-        let base = base.zip(base_commit).map(|(revision, commit)| {
-            let snapshot = workspace.base(commit, &head.config.settings)?;
-            let earlier = load_changelog(&snapshot.tree, true)?;
-            Ok::<_, Error>(Base {
-                revision: revision.to_owned(),
-                new_entries: changelog.added_since(&earlier.marks()),
-                changelog: earlier,
-                snapshot,
-            })
-        });
-        Ok(Self { base: base.transpose()?, head, changelog, has_landed: false })
-    }
-
-    pub fn new_entries(&self) -> Vec<&Entry> {
-        self.base
-            .iter()
-            .flat_map(|base| &base.new_entries)
-            .map(|&index| &self.changelog.entries[index])
-            .collect()
-    }
-
-    /// The new entries or, with no base given, those that the base branch lacks. Only they can still be mended.
-    pub fn open_entries(&self) -> Vec<&Entry> {
-        let landed = || {
-            let (tree, repo) = (&self.head.tree, self.head.tree.repo()?);
-            let head = tree.commit().or_else(|| repo.head().ok()?)?;
-            let base = tree.at(repo.merge_base(head, repo.default_base()?).ok()??).ok()?;
-            let is_same = base.read(changelog::PATH).ok()? == tree.read(changelog::PATH).ok()?;
-            (!is_same).then(|| load_changelog(&base, true).ok()).flatten()
-        };
-        if self.base.is_some() {
-            return self.new_entries();
-        }
-        let added = landed().map(|landed| self.changelog.added_since(&landed.marks()));
-        added.into_iter().flatten().map(|index| &self.changelog.entries[index]).collect()
-    }
-
-    pub fn change(&self) -> Option<Change<'_>> {
-        self.base.as_ref().map(|base| Change {
-            before: &base.snapshot,
-            after: &self.head,
-            entries: self.new_entries(),
-        })
-    }
-
-    /// What is wrong with these entries, a name that stands for no key included.
-    pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Fault> {
-        let mut faults: Vec<_> = entries.iter().flat_map(|entry| &entry.faults).cloned().collect();
-        let known = || self.head.config.key_names();
-        for (name, place) in entries
-            .iter()
-            .flat_map(|entry| &entry.names)
-            .filter(|(name, _)| !known().any(|key| wildcard(name, key)))
-        {
-            let removed = self
-                .base
-                .as_ref()
-                .is_some_and(|base| base.snapshot.config.key_names().any(|key| wildcard(name, key)));
-            let problem = match removed {
-                true => Problem::new(format!("a new entry names `{name}`, which this change removed"))
-                    .hint("drop it from the entry: a removed key has nothing to run"),
-                false => Problem::new(format!("a new entry names `{name}`, which is no key")).suggest(
-                    name,
-                    known(),
-                    "`ixbuild plan` lists the keys",
-                ),
-            };
-            faults.push(Rule::UnknownKey.broken(problem.at(place.clone())));
-        }
-        faults
-    }
-
-    pub fn judge(&self, index: Index, scrutiny: Scrutiny) -> Judge<'_> {
-        let ledger = Ledger::new(
-            &self.head,
-            &self.changelog,
-            self.base.as_ref().filter(|_| !self.has_landed).map(|base| &base.snapshot),
-        );
-        Judge::new(ledger, index, self.head.config.settings.max_age(), scrutiny)
-    }
-
-    /// The jobs that keys, job ids and globs stand for, of both eval tiers; all of them if there are no names.
-    pub fn named(&self, names: &[String]) -> Result<Vec<JobRef>> {
-        let head = &self.head;
-        if names.is_empty() {
-            return Ok(head.jobs_of(|_| true));
-        }
-        let mut jobs = std::collections::BTreeSet::new();
-        for name in names.iter().map(|name| name.trim_end_matches('/')) {
-            let key_part = name.split('/').next().unwrap_or(name);
-            let may_hold =
-                |key: &str| name.contains(['*', '?']) || key == name || crate::text::slug(key) == key_part;
-            let candidates = head.jobs_of(may_hold);
-            let is_named = |&job: &JobRef| {
-                wildcard(name, &head.job(job).key) || wildcard(name, head.job(job).id.as_str())
-            };
-            let found: Vec<_> = candidates.iter().copied().filter(is_named).collect();
-            if found.is_empty() {
-                let known =
-                    head.config.key_names().chain(candidates.iter().map(|&job| head.job(job).id.as_str()));
-                return Err(Problem::new(format!("no key or job matches `{name}`"))
-                    .suggest(name, known, "`ixbuild plan --each` lists them")
-                    .into());
-            }
-            jobs.extend(found);
-        }
-        Ok(jobs.into_iter().collect())
-    }
-}
+use crate::snapshot::{JobRef, Resolved};
+use crate::store::Store;
 
 /// Which jobs a plan is about.
 #[derive(Debug, Clone, Default)]

@@ -64,7 +64,7 @@ fn paths_lead_out_of_new_folders_and_through_new_links() {
     works("cd $(mktemp -d work.XXXX); python3 ../show.py ../data", &[("data/x", "OLD"), show]);
     works("mkdir build; ln -s ../conf/t.env build/t.env; cd build; . ./t.env", &[("conf/t.env", "echo OLD")]);
     works(
-        "sh -c 'mkdir $0; echo echo OLD >$0/run.sh' \"$(basename \"$OUTSIDE\")\"; cd \"$(basename \"$OUTSIDE\")\"; bash run.sh",
+        "git clone -q \"$OUTSIDE/work\" dep; cd dep; bash -n jobs/lib.sh; cd jobs; bash lib.sh; echo OLD",
         &[],
     );
 }

@@ -9,6 +9,7 @@
 
 mod arithmetic;
 mod builtins;
+mod calls;
 mod command;
 mod conditions;
 mod disk;
