@@ -31,6 +31,7 @@ fn inferencex(checkout: &Path) -> Result<()> {
 
     MASTERS.iter().try_for_each(|file| workspaces::tenfold(&jobs.join(file), workspaces::rename))?;
     workspaces::tenfold(&entries.join("perf-changelog.yaml"), |line, _| line.to_owned())?;
+    workspaces::land(entries)?;
     let [plain_plan, jobs, entries] = medians(3, [plain, jobs, entries].map(|folder| (folder, FIRST_PLAN)))?;
     show("First `plan`, ten times its jobs", jobs, "as it is", plain_plan);
     show("First `plan`, ten times its changelog", entries, "as it is", plain_plan);

@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::cost::once;
 
+const COMMIT: &str = "git -c user.name=bench -c user.email=bench@example.test commit -qam Edit";
 pub const MASTER: &str = "configs/bench-master.yaml";
 
 /// Scripts that share a library, with 100 jobs each, for both ixbuild and Ninja.
@@ -49,9 +50,8 @@ pub fn history(commits: usize) -> Result<TempDir> {
         writeln!(stream, "M 644 inline jobs/s{}.sh\ndata {}\n{script}", commit % 20, script.len())?;
     }
     fs::write(folder.path().join("stream"), stream)?;
-    let commit = "git -c user.name=bench -c user.email=bench@example.test commit -qm Start";
     let import = "git fast-import --quiet <stream; git reset -q --hard";
-    once(folder.path(), &format!("git init -qb main; git add configs jobs; {commit}; {import}"))?;
+    once(folder.path(), &format!("git init -qb main; git add configs jobs; {COMMIT}; {import}"))?;
     Ok(folder)
 }
 
@@ -60,6 +60,11 @@ pub fn clone_of(checkout: &Path) -> Result<TempDir> {
     let cloned =
         Command::new("git").args(["clone", "-q", "--shared"]).args([checkout, folder.path()]).status()?;
     if cloned.success() { Ok(folder) } else { Err(format!("cannot clone {}", checkout.display()).into()) }
+}
+
+/// Makes a clone's edits part of its base branch.
+pub fn land(clone: &Path) -> Result<()> {
+    once(clone, &format!("git remote remove origin; git checkout -qB main; {COMMIT}")).map(drop)
 }
 
 /// Replaces a file by ten copies of itself, with each line as `vary` gives it for that copy.
