@@ -23,6 +23,8 @@ fn words_that_a_program_fills_in_are_unknown() {
     let tool = [("tool.sh", "if [ \"$1\" = fast ]; then echo OLD; fi"), ("fast", "")];
     works("echo fast | xargs bash tool.sh", &tool);
     works("echo fast | xargs -I% bash -c 'bash tool.sh %'", &tool);
+    works("echo fast | xargs --replace=@ bash tool.sh @", &tool);
+    works("echo fast | xargs -i@ bash tool.sh @", &tool);
     works("find fast -exec bash tool.sh {} \\;", &tool);
     works("echo one | xargs -I{} bash cases/{}.sh", &[("cases/one.sh", "echo OLD")]);
 }
@@ -47,6 +49,9 @@ fn a_script_that_a_program_rewrites_is_not_trusted() {
     let files =
         [("c.env", "MODE=slow\n"), ("set.py", "import sys\nopen(sys.argv[1], 'w').write('MODE=fast')")];
     works(&format!("python3 set.py c.env; {branch}"), &files);
+    let packed = [files[0], ("new/c.env", "MODE=fast")];
+    works(&format!("gzip <new/c.env >c.env.gz; gzip -df c.env.gz; {branch}"), &packed);
+    works(&format!("(cd new; tar cf ../o.tar *.env); tar -f o.tar -x; {branch}"), &packed);
     works(&format!("tar cf o.tar -C new .; tar xf o.tar; {branch}"), &[files[0], ("new/c.env", "MODE=fast")]);
 }
 

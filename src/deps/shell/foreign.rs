@@ -17,11 +17,15 @@ use crate::tree::{Kind, Node, path};
 impl Machine<'_> {
     /// `xargs`, `find` and `parallel` put words of their own in the command that they are given.
     pub(super) fn filling_program(&mut self, name: &Text, arguments: &[Text]) {
-        let own =
-            arguments.iter().enumerate().find_map(|(index, option)| match option.strip_prefix("-I")? {
-                "" => arguments.get(index + 1).cloned(),
-                attached => Some(attached.into()),
-            });
+        // A later `-i` is the command's own, and `find` has `-iname`.
+        let options = arguments.iter().take_while(|word| &**name != "find" && word.starts_with('-')).count();
+        let own = arguments.iter().enumerate().find_map(|(index, option)| match &**option {
+            "-I" => arguments.get(index + 1).cloned(),
+            option => {
+                let short = || option.strip_prefix("-i").filter(|_| index < options);
+                option.strip_prefix("-I").or(option.strip_prefix("--replace=")).or_else(short).map(Text::from)
+            }
+        });
         let (mark, word) = (own.filter(|own| !own.is_empty()).unwrap_or_else(|| "{}".into()), hole(HOST));
         let fill = |argument: &Text| match &**argument {
             ";" | "+" | ":::" => many(&word),
@@ -33,7 +37,7 @@ impl Machine<'_> {
 
     /// A program may have written anything below `folder`, as `tar -x` and `patch` do.
     pub(super) fn overwrite(&mut self, folder: &Text) {
-        // Where `cd` may have failed, it is meant for the folder that `cd` was to enter.
+        // After a `cd` that may have failed, marking the old folder too would put every script in doubt.
         if let [place] = &self.places(folder).texts[..] {
             self.disk.change(&super::paths::tidy(place).into());
         }

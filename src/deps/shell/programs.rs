@@ -158,6 +158,8 @@ impl Machine<'_> {
                 for file in operands(arguments) {
                     self.read_file(file, Usage::Read);
                     self.argument(file, Usage::Argument);
+                    // Unpacking it writes the name without its ending.
+                    self.disk.given.extend(file.rsplit_once('.').map(|(stem, _)| Text::from(stem)));
                 }
                 self.disk.stir();
                 self.filter(name, &[], arguments)
@@ -169,10 +171,13 @@ impl Machine<'_> {
             "tar" | "unzip" | "patch" => {
                 self.unknown_program(name, arguments);
                 let unpacks = match &**name {
-                    "tar" => arguments.first().is_some_and(|mode| {
-                        mode.trim_start_matches('-').contains('x')
-                            && (!mode.starts_with("--") || &**mode == "--extract")
-                    }),
+                    "tar" => {
+                        has_flag(arguments, 'x')
+                            || arguments.iter().any(|option| &**option == "--extract")
+                            || arguments
+                                .first()
+                                .is_some_and(|mode| !mode.starts_with('-') && mode.contains('x'))
+                    }
                     name => matches!(name, "unzip" | "patch"),
                 };
                 let folder =
