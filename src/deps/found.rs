@@ -130,6 +130,20 @@ impl Found {
 
     /// Adds what a lookup found. Its notes move to where it is asked for now.
     pub fn absorb(&mut self, other: &Self, position: impl Fn() -> Option<(Arc<str>, u32)>) {
+        self.extend(other);
+        for note in &other.notes {
+            self.note(Note { at: note.at.as_ref().and_then(|_| position()), ..note.clone() });
+        }
+    }
+
+    /// As [`Found::absorb`], but its notes stay where they are.
+    pub fn add(&mut self, other: &Self) {
+        self.extend(other);
+        self.misses.extend(&other.misses);
+        other.notes.iter().for_each(|note| self.note(note.clone()));
+    }
+
+    fn extend(&mut self, other: &Self) {
         self.probes.extend(&other.probes);
         self.entries.extend_from_slice(&other.entries);
         self.paths.extend_from_slice(&other.paths);
@@ -137,9 +151,6 @@ impl Found {
             if !self.requests.contains(request) {
                 self.requests.insert(request.clone());
             }
-        }
-        for note in &other.notes {
-            self.note(Note { at: note.at.as_ref().and_then(|_| position()), ..note.clone() });
         }
         self.failure = self.failure.take().or_else(|| other.failure.clone());
     }
@@ -205,12 +216,6 @@ impl Found {
         self.paths.push(node.path.clone());
         self.probes.ask(&node.path);
         tree.content(node).map_err(|error| self.failure = Some(error)).ok()
-    }
-
-    pub fn keep_folder(&mut self, tree: &Tree, path: &str) {
-        if let Some(folder) = self.find(tree, path).filter(|node| node.kind == Kind::Folder) {
-            self.paths.push(folder.path.clone());
-        }
     }
 
     /// Something that must exist, whatever it holds.

@@ -1,14 +1,14 @@
 //! Commands that fetch something which can move while the repository stands still. They are listed, since no
 //! fingerprint can cover them.
 
-use super::shell::symbols::{MANY, Text, is_plain};
+use super::shell::symbols::{MANY, Text, is_known};
 
 pub const CLONE: &str = "git clone ";
 
 pub fn of(program: &str, arguments: &[Text]) -> Option<String> {
     let words = || arguments.iter().map(|argument| argument.trim_start_matches(MANY));
     let after = |options: &[&str]| words().skip_while(|word| !options.contains(word)).nth(1);
-    let url = || words().find(|word| word.contains("://") && is_plain(word));
+    let url = || words().find(|word| word.contains("://") && is_known(word));
     match (program, words().next()?) {
         ("git", "clone") => {
             let branch = after(&["--branch", "-b"]).unwrap_or("its default branch");

@@ -14,14 +14,20 @@ use crate::error::Result;
 use crate::manifest::{Entry, Part, Section};
 use crate::tree::{Kind, Node, path};
 
-/// How many analyses of jobs that differ only in their numbers are kept to try.
+/// How many analyses of jobs that differ only in their particulars are kept to try.
 const RECENT: usize = 16;
 
-/// All of a [`Start`] but the values of its numbers.
+/// All of a [`Start`] but the values of its particulars.
 type Outline = (Shape, [Vec<Text>; 5]);
 
-/// What a job reaches, and what another's numbers must meet for it to reach the same.
-type Analysis = (Vec<Condition>, Arc<Reach>);
+/// What is kept of one job's analysis, and what another's particulars must meet to share it.
+type Analysis = (Vec<Condition>, Shared);
+
+enum Shared {
+    Reach(Arc<Reach>),
+    /// One for each family. Each job has errands of its own to run.
+    Evaluations(Vec<Evaluation>),
+}
 
 pub struct Worker<'a> {
     analyzer: &'a Analyzer<'a>,
@@ -47,41 +53,38 @@ impl<'a> Worker<'a> {
             texts(&start.outputs),
         ];
         let outline = (shape, lists);
-        let mut earlier = self.known.get(&outline).into_iter().flatten().rev().take(RECENT);
-        if let Some((_, reach)) = earlier.find(|(conditions, _)| self.evaluator.meets(conditions)) {
-            return Ok(reach.clone());
+        for (conditions, shared) in self.known.get_mut(&outline).into_iter().flatten().rev().take(RECENT) {
+            match shared {
+                _ if !self.evaluator.meets(conditions) => {}
+                Shared::Reach(reach) => return Ok(reach.clone()),
+                Shared::Evaluations(evaluations) => {
+                    if let Some(reach) = self.analyzer.reach_by(evaluations, start, &mut self.evaluator)? {
+                        return Ok(reach);
+                    }
+                }
+            }
         }
-        let (reach, conditions) = (self.analyse(start, &outline.0), self.evaluator.take_conditions());
-        let (reach, has_overflowed) = (Arc::new(reach?), self.evaluator.has_overflowed());
-        self.known.entry(outline).or_default().push((conditions, reach.clone()));
+        let mut evaluations = Vec::<Evaluation>::new();
+        for family in start.families {
+            if evaluations.last().is_none_or(|last| last.needs_family) {
+                evaluations.push(self.evaluator.evaluate(start, &outline.0, family.as_deref()));
+            }
+        }
+        let (conditions, has_overflowed) =
+            (self.evaluator.take_conditions(), self.evaluator.has_overflowed());
+        let reach = self.analyzer.reach_by(&mut evaluations, start, &mut self.evaluator)?;
+        let reach = reach.expect("errands have the same outcomes for the same job");
+        let shared = match evaluations.iter().all(Evaluation::is_whole) {
+            true => Shared::Reach(reach.clone()),
+            false => Shared::Evaluations(evaluations),
+        };
+        self.known.entry(outline).or_default().push((conditions, shared));
         if has_overflowed || self.evaluator.is_bloated() {
             self.known.clear();
             self.evaluator.reset();
         }
         // Symbols that other jobs used up must not make this one's dependencies wider.
         if has_overflowed && !is_new { self.reach(start) } else { Ok(reach) }
-    }
-
-    fn analyse(&mut self, start: &Start, shape: &Shape) -> Result<Reach> {
-        let escaping =
-            start.inputs.iter().chain(&start.outputs).find(|glob| !path::is_contained(glob)).cloned();
-        let mut reach = Reach { escaping, misses: self.analyzer.misses.clone(), ..Reach::default() };
-        let mut evaluated = Vec::new();
-        for family in start.families {
-            let Evaluation { mut found, lines, needs_family } =
-                self.evaluator.evaluate(start, shape, family.as_deref());
-            for (file, lines) in lines {
-                reach.lines.entry(file).or_default().union_with(&lines);
-            }
-            self.analyzer.declare(start, &mut found);
-            self.analyzer.keep_misses(&mut found);
-            evaluated.push(found);
-            if !needs_family {
-                break;
-            }
-        }
-        reach.evaluated = self.analyzer.past.as_ref().map(|_| evaluated.as_slice().into());
-        self.analyzer.finish(start, evaluated, reach)
     }
 
     /// As [`Worker::reach`], for a job that has the same start in another tree. `changed` is for evaluations.
@@ -115,6 +118,29 @@ impl<'a> Worker<'a> {
 }
 
 impl Analyzer<'_> {
+    /// What the evaluator's current job reaches, if these evaluations hold for it.
+    fn reach_by(
+        &self,
+        evaluations: &mut [Evaluation],
+        start: &Start,
+        evaluator: &mut Evaluator,
+    ) -> Result<Option<Arc<Reach>>> {
+        let evaluated = evaluations.iter_mut().map(|evaluation| evaluator.found_by(start, evaluation));
+        let Some(mut evaluated) = evaluated.collect::<Option<Vec<_>>>() else { return Ok(None) };
+        for found in &mut evaluated {
+            self.declare(start, found);
+            self.keep_misses(found);
+        }
+        let escaping =
+            start.inputs.iter().chain(&start.outputs).find(|glob| !path::is_contained(glob)).cloned();
+        let mut reach = Reach { escaping, misses: self.misses.clone(), ..Reach::default() };
+        for (file, lines) in evaluations.iter().flat_map(|evaluation| &evaluation.lines) {
+            reach.lines.entry(file.clone()).or_default().union_with(lines);
+        }
+        reach.evaluated = self.past.as_ref().map(|_| evaluated.as_slice().into());
+        self.finish(start, evaluated, reach).map(|reach| Some(Arc::new(reach)))
+    }
+
     fn finish(&self, start: &Start, evaluated: Vec<Found>, mut reach: Reach) -> Result<Reach> {
         let mut by_family = Vec::new();
         for (family, found) in start.families.iter().zip(evaluated) {

@@ -1,7 +1,7 @@
 //! `$((...))` and `((...))`.
 
 use super::Machine;
-use super::numbers::Number;
+use super::particulars::Number;
 use super::state::{Status, Value};
 use super::symbols::{Text, Truth, WORD, as_number, hole};
 use super::syntax::{Arithmetic, Expression, Lines, Token};
@@ -29,7 +29,7 @@ impl Machine<'_> {
     }
 
     fn is_true(&self, number: Number) -> Option<bool> {
-        self.memory.symbols.numbers.holds("!=", number, Number::Fixed(0))
+        self.memory.symbols.particulars.holds("!=", number, Number::Fixed(0))
     }
 
     pub(super) fn arithmetic(&mut self, arithmetic: &Arithmetic) -> Option<Number> {
@@ -113,7 +113,7 @@ impl Machine<'_> {
             }
             Expression::Binary(operator, left, right) => {
                 let (left, right) = (self.expression(left, operands), self.expression(right, operands));
-                self.memory.symbols.numbers.apply(operator, left?, right?)
+                self.memory.symbols.particulars.apply(operator, left?, right?)
             }
         }
     }

@@ -266,7 +266,7 @@ impl Machine<'_> {
         self.apply_options(options);
         if options.len() < call.arguments.len() {
             let certain = options.len() + operands.len() < call.arguments.len()
-                || operands.iter().all(|operand| symbols::is_plain(operand));
+                || operands.iter().all(|operand| symbols::is_known(operand));
             self.state.arguments = if certain {
                 operands.into()
             } else {

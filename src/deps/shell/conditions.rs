@@ -9,7 +9,7 @@ use regex::Regex;
 use super::Machine;
 use super::arithmetic::decimal;
 use super::expand::Mode;
-use super::numbers::Number;
+use super::particulars::Number;
 use super::pattern::{self, Pattern};
 use super::state::{Status, Value, mix};
 use super::symbols::{Join, MANY, Text, Truth, as_number, is_known, is_many};
@@ -184,9 +184,9 @@ impl Machine<'_> {
                     };
                     options.iter().map(&mut number).collect::<Vec<_>>()
                 });
-                let numbers = &self.memory.symbols.numbers;
+                let particulars = &self.memory.symbols.particulars;
                 let compare = |left: &Option<Number>, right: &Option<Number>| {
-                    numbers.holds(operator, (*left)?, (*right)?)
+                    particulars.holds(operator, (*left)?, (*right)?)
                 };
                 Truth::of_all(left.iter().flat_map(|left| {
                     right.iter().map(move |right| compare(left, right).map_or(Truth::Maybe, Truth::from))

@@ -5,16 +5,17 @@ use std::sync::Arc;
 use rustc_hash::FxHashSet;
 
 use super::Machine;
-use super::paths::{inner, is_distinct, tidy};
-use super::pattern;
+use super::paths::{Usage, inner, is_distinct, tidy};
+use super::pattern::{self, Pattern};
 use super::state::mix;
-use super::symbols::{self, MANY, Text, WORKSPACE, bare};
+use super::symbols::{self, MANY, Text, Truth, WORKSPACE, bare};
 use super::syntax::Token;
 use super::views::{Answer, Question};
 use crate::deps::found::{How, Missing};
 use crate::digest::Digest;
 use crate::tree::{Kind, Node, path};
 
+#[derive(Clone)]
 pub(super) struct Copy {
     pub to: String,
     pub from: Arc<Node>,
@@ -51,6 +52,18 @@ pub(super) struct Disk {
 }
 
 impl Disk {
+    /// What tests and lookups of files depend on.
+    pub fn files(&self) -> Self {
+        Self {
+            stirred: self.stirred,
+            changed: self.changed.clone(),
+            patterns: self.patterns.clone(),
+            copies: self.copies.clone(),
+            copies_token: self.copies_token,
+            ..Self::default()
+        }
+    }
+
     pub fn stir(&mut self) {
         self.version += usize::from(!self.stirred);
         self.stirred = true;
@@ -66,21 +79,20 @@ impl Disk {
     pub(super) fn may_have_changed(&self, absolute: &str) -> bool {
         self.changed.iter().any(|changed| path::below(absolute, changed).is_some())
             || self.patterns.iter().map(|vague| inner(vague)).any(|vague| {
-                let is_open = vague.ends_with(symbols::is_symbol);
+                let is_open = vague.ends_with(symbols::is_symbol) || symbols::is_known(vague);
                 let mut above =
                     path::ancestors(inner(absolute)).take_while(|folder| is_open && !folder.is_empty());
                 pattern::fits(vague, inner(absolute)) || above.any(|folder| pattern::fits(vague, folder))
             })
     }
 
-    /// Whether a program was told this file's name, and so may have made or edited it.
-    pub(super) fn was_given(&self, name: &str) -> bool {
-        let ends = |field: &Text| {
-            field
-                .strip_suffix(name)
-                .is_some_and(|rest| rest.is_empty() || rest.ends_with(['/', '=', ' ', MANY]))
+    pub(super) fn may_have_written_below(&self, absolute: &str) -> bool {
+        let depth = absolute.split('/').count();
+        let fits = |vague: &Text| {
+            let mut above = path::ancestors(vague).filter(|folder| folder.split('/').count() == depth);
+            above.any(|folder| pattern::fits(inner(folder), inner(absolute)))
         };
-        self.given.iter().any(ends)
+        self.changed.iter().any(|changed| changed.starts_with(absolute)) || self.patterns.iter().any(fits)
     }
 
     pub(super) fn change(&mut self, absolute: &Text) {
@@ -100,14 +112,17 @@ impl Machine<'_> {
     pub(super) fn write_file(&mut self, field: &Text) {
         let written = self.ask(Question::Written, field, |this| {
             let mut texts = Vec::new();
-            for version in this.versions(&bare(field)) {
+            for version in this.memory.symbols.versions(&bare(field)) {
                 for absolute in this.absolute(&version) {
                     // Its folder must exist in the scratch folder as it does here.
                     if let Some(folder) = path::below(&absolute, WORKSPACE)
                         .map(path::parent)
-                        .filter(|folder| !folder.is_empty() && symbols::is_plain(folder))
+                        .filter(|folder| !folder.is_empty() && symbols::is_known(folder))
                     {
-                        this.found.keep_folder(this.analyzer.tree, folder);
+                        let nodes = this.nodes_at(folder, Usage::Tested).into_iter();
+                        this.found.paths.extend(
+                            nodes.filter(|node| node.kind == Kind::Folder).map(|node| node.path.clone()),
+                        );
                     }
                     texts.extend(Some(tidy(&absolute)).filter(|path| path != WORKSPACE).map(Text::from));
                 }
@@ -166,12 +181,27 @@ impl Machine<'_> {
         }
     }
 
+    /// Whether a program was told this file's name, and so may have made or edited it.
+    pub(super) fn was_given(&self, name: &str) -> bool {
+        let starts_name = |char| matches!(char, '/' | '=' | ' ' | MANY);
+        self.disk.given.iter().any(|field| {
+            if field.is_plain() {
+                return field
+                    .strip_suffix(name)
+                    .is_some_and(|rest| rest.is_empty() || rest.ends_with(starts_name));
+            }
+            let last = field.rsplit(starts_name).next().unwrap_or_default();
+            let may_be = symbols::is_known(last) && Pattern::literal(name).matches(last) != Truth::No;
+            may_be && self.memory.symbols.spell(last) == name
+        })
+    }
+
     /// Whether a program that has run may have made this absent file: with its folder, or by being told its name.
     pub(super) fn may_be_made(&self, path: &str) -> bool {
         let name = path::name(path);
         let in_new_folder =
             self.analyzer.tree.resolve(path).missing.is_some_and(|(_, missing)| missing != name);
-        self.disk.stirred && (in_new_folder || self.disk.was_given(name) || !name.contains('.'))
+        self.disk.stirred && (in_new_folder || self.was_given(name) || !name.contains('.'))
     }
 
     pub(super) fn miss(&mut self, path: &str, needed: bool) {

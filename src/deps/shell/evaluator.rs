@@ -1,12 +1,14 @@
 //! One thread's evaluations, and what they share.
 
+use std::mem::take;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
 use super::Machine;
-use super::numbers::Condition;
+use super::errands::Errand;
+use super::particulars::Condition;
 use super::state::{Memory, Origin};
 use super::symbols::{Symbols, WORD, hole};
 use super::text::Text;
@@ -27,15 +29,24 @@ pub struct Evaluator<'a> {
     views: Views,
 }
 
-/// A job's variables, with a symbol for each number.
+/// A job's variables, with a symbol for each of its particulars.
 pub type Shape = Vec<(Text, Text)>;
 
 pub struct Evaluation {
+    /// All but what its errands count.
     pub found: Found,
+    errands: Vec<Errand>,
     /// For each run of a script, the lines of the commands reached.
     pub lines: Vec<(Arc<str>, FixedBitSet)>,
     /// It looked at the node's name.
     pub needs_family: bool,
+}
+
+impl Evaluation {
+    /// Whether every job that shares it finds the same.
+    pub fn is_whole(&self) -> bool {
+        self.errands.is_empty()
+    }
 }
 
 impl<'a> Evaluator<'a> {
@@ -50,7 +61,8 @@ impl<'a> Evaluator<'a> {
                 && start.digests.contains(&name.as_str())
                 && value.bytes().all(|byte| byte.is_ascii_hexdigit())
         };
-        let mut shape = self.symbols.numbers.import(start.env.iter().filter(|variable| !is_digest(variable)));
+        let mut shape =
+            self.symbols.particulars.import(start.env.iter().filter(|variable| !is_digest(variable)));
         shape.extend(start.env.iter().filter(is_digest).map(|(name, _)| (name.as_str().into(), hole(WORD))));
         shape
     }
@@ -62,7 +74,7 @@ impl<'a> Evaluator<'a> {
     pub fn evaluate(&mut self, start: &Start, shape: &Shape, family: Option<&str>) -> Evaluation {
         let mut suspects = Vec::new();
         let (mut evaluation, mut failures) = self.attempt(start, shape, family, &suspects);
-        let (missing, mut notes) = (std::mem::take(&mut evaluation.found.missing), Vec::new());
+        let (missing, mut notes) = (take(&mut evaluation.found.missing), Vec::new());
         while missing.is_empty()
             && notes.len() < MOST_RETRIES
             && let Some((at, unset)) = failures.into_iter().find(|(_, unset)| !unset.is_empty())
@@ -71,10 +83,14 @@ impl<'a> Evaluator<'a> {
                 "all that variables set from outside could lead to, because the job fails without them";
             notes.push(Note { kind: NoteKind::Widened, what: what.to_owned(), at });
             suspects.extend(unset);
+            // These led here, so they too must have the same outcomes for a job that shares this.
+            let earlier = take(&mut evaluation.errands);
             (evaluation, failures) = self.attempt(start, shape, family, &suspects);
+            evaluation.errands.extend(earlier);
         }
         notes.into_iter().for_each(|note| evaluation.found.note(note));
         evaluation.found.missing = missing;
+        self.analyzer.keep_misses(&mut evaluation.found);
         evaluation
     }
 
@@ -85,25 +101,54 @@ impl<'a> Evaluator<'a> {
         family: Option<&str>,
         suspects: &[Text],
     ) -> (Evaluation, Vec<Failure>) {
-        self.views.next_evaluation();
-        let symbols = std::mem::take(&mut self.symbols);
-        let memory = Memory::new(&self.analyzer.assumed.host_env, suspects.to_vec(), symbols);
-        let mut machine = Machine::new(self.analyzer, start, memory, std::mem::take(&mut self.views));
-        let needs_family = machine.run_job(shape, family);
-        (self.symbols, self.views) = (machine.memory.symbols, machine.views);
-        let lines = |origin: &Rc<Origin>| Some((origin.file.as_ref()?.path.clone(), origin.reached.take()));
-        let lines = machine.scripts.iter().filter_map(lines).collect();
-        (Evaluation { found: machine.found, lines, needs_family }, machine.widening.failures)
+        self.with_machine(start, suspects, |machine| {
+            let needs_family = machine.run_job(shape, family);
+            let lines =
+                |origin: &Rc<Origin>| Some((origin.file.as_ref()?.path.clone(), origin.reached.take()));
+            let lines = machine.scripts.iter().filter_map(lines).collect();
+            let (found, errands) = (take(&mut machine.found), take(&mut machine.errands));
+            (Evaluation { found, errands, lines, needs_family }, take(&mut machine.widening.failures))
+        })
     }
 
-    /// What the evaluations since the last call needed to know of the job's numbers.
+    fn with_machine<T>(
+        &mut self,
+        start: &Start,
+        suspects: &[Text],
+        work: impl FnOnce(&mut Machine) -> T,
+    ) -> T {
+        self.views.next_evaluation();
+        let memory = Memory::new(&self.analyzer.assumed.host_env, suspects.to_vec(), take(&mut self.symbols));
+        let mut machine = Machine::new(self.analyzer, start, memory, take(&mut self.views));
+        let value = work(&mut machine);
+        (self.symbols, self.views) = (machine.memory.symbols, machine.views);
+        value
+    }
+
+    /// All that an evaluation finds for the current job, unless one of its errands has another outcome for it.
+    pub fn found_by(&mut self, start: &Start, evaluation: &mut Evaluation) -> Option<Found> {
+        if evaluation.is_whole() {
+            return Some(evaluation.found.clone());
+        }
+        let own = self.with_machine(start, &[], |machine| {
+            machine.run_errands(&mut evaluation.errands).then(|| take(&mut machine.found))
+        });
+        // Each job asks these anew.
+        self.take_conditions();
+        let (mut own, mut found) = (own?, evaluation.found.clone());
+        self.analyzer.keep_misses(&mut own);
+        found.add(&own);
+        Some(found)
+    }
+
+    /// What the evaluations since the last call needed to know of the job's particulars.
     pub fn take_conditions(&mut self) -> Vec<Condition> {
-        self.symbols.numbers.take_conditions()
+        self.symbols.particulars.take_conditions()
     }
 
     /// Whether evaluations that were made for another job of this one's shape hold for it too.
     pub fn meets(&self, conditions: &[Condition]) -> bool {
-        self.symbols.numbers.meet(conditions)
+        self.symbols.particulars.meet(conditions)
     }
 
     /// It has run out of symbols, so its last result may be wider than a new evaluator's.

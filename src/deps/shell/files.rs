@@ -1,5 +1,6 @@
 //! How a file counts when a script reads, runs, tests or enters it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Machine;
@@ -69,7 +70,7 @@ impl Machine<'_> {
         let any = self.memory.symbols.any_field(field);
         let mut from_repository = false;
         for option in self.memory.symbols.options(&any) {
-            from_repository |= !self.mention(&option, usage).is_empty()
+            from_repository |= self.errand(&option, move |this, path| !this.mention(path, usage).is_empty())
                 || (option.starts_with(OUTSIDE) && option.ends_with(COMPUTED));
         }
         hole(if from_repository { COMPUTED } else { HOST })
@@ -80,6 +81,7 @@ impl Machine<'_> {
         let mut targets = Vec::new();
         let mut absent = Vec::new();
         for option in self.memory.symbols.options(field) {
+            let option = self.memory.symbols.spell_names(&option);
             let places = self.places(&option);
             let absolutes = &places.texts;
             let exact = absolutes.iter().all(|absolute| {
@@ -106,7 +108,7 @@ impl Machine<'_> {
                 if !targets.iter().any(
                     |target| matches!(target, Target::File { node: known, .. } if Arc::ptr_eq(known, &node)),
                 ) {
-                    let altered = altered || self.disk.was_given(path::name(&node.path));
+                    let altered = altered || self.was_given(path::name(&node.path));
                     targets.push(Target::File { node, name, altered });
                 }
             }
@@ -154,12 +156,18 @@ impl Machine<'_> {
     pub(super) fn test_file(&mut self, operator: &str, field: &Text) -> Truth {
         let any = self.memory.symbols.any_field(field);
         let options = self.memory.symbols.options(&any);
-        Truth::of_all(options.iter().map(|option| self.test_path(operator, option)).collect::<Vec<_>>())
+        let operator = Text::from(operator);
+        let test = move |this: &mut Machine, path: &Text| this.test_path(&operator, path);
+        Truth::of_all(options.iter().map(|option| self.errand(option, test.clone())).collect::<Vec<_>>())
     }
 
     fn test_path(&mut self, operator: &str, text: &Text) -> Truth {
         let (nodes, places) = (self.mention(text, Usage::Tested), self.places(text));
         let [absolute] = &places.texts[..] else { return Truth::Maybe };
+        // After a program has run, an absent file may be there whatever the job's particulars are.
+        let is_telling = (!nodes.is_empty() || !self.disk.stirred || absolute.ends_with(".sh"))
+            && inside(absolute).is_some_and(symbols::is_known);
+        let absolute = &if is_telling { self.memory.symbols.spell(absolute) } else { Cow::from(&**absolute) };
         let is_as_planned =
             |inside: &&str| symbols::is_plain(inside) && !self.disk.may_have_changed(&tidy(absolute));
         let Some(inside) = inside(absolute).filter(is_as_planned) else {
@@ -181,8 +189,10 @@ impl Machine<'_> {
                 if inside.ends_with(".sh") {
                     self.miss(inside, false);
                 }
-                let made_below = self.disk.changed.iter().any(|changed| changed.starts_with(&**absolute));
-                if self.disk.stirred || made_below || !self.disk.copies.is_empty() {
+                if self.disk.stirred
+                    || self.disk.may_have_written_below(absolute)
+                    || !self.disk.copies.is_empty()
+                {
                     Truth::Maybe
                 } else {
                     Truth::No
@@ -203,6 +213,7 @@ impl Machine<'_> {
 
     /// Where `cd` leads, and whether that exists.
     pub(super) fn folder_at(&mut self, target: &Text) -> (Text, Truth) {
+        let target = &self.named(target);
         let exists = self.test_file("-d", target);
         let mut folders = Vec::new();
         for option in self.memory.symbols.options(target) {

@@ -14,6 +14,13 @@ use crate::deps::found::How;
 use crate::deps::{mentions, recipe};
 use crate::tree::{Kind, Node, path};
 
+/// What a program may run because an argument names it.
+#[derive(Clone, PartialEq)]
+enum Code {
+    Script { path: Arc<str>, name: Text },
+    Recipe { folder: Text, commands: Vec<String>, env: Vec<(String, String)> },
+}
+
 impl Machine<'_> {
     /// `xargs`, `find` and `parallel` put words of their own in the command that they are given.
     pub(super) fn filling_program(&mut self, name: &Text, arguments: &[Text]) {
@@ -78,16 +85,28 @@ impl Machine<'_> {
                     self.python_module(module);
                 }
             }
-            let runnable = self.ask(Question::Passed, argument, |this| this.count_passed(argument));
-            for (node, word) in runnable.nodes.iter().zip(&runnable.texts) {
-                match recipe::split(word) {
-                    (_, selector) if recipe::is_yaml(&node.path) => {
-                        self.pass_recipe(node, selector, followed)
+            for code in self.errand(argument, move |this, argument| this.code_in(argument, followed)) {
+                match code {
+                    Code::Script { path, name } => {
+                        let node = self.analyzer.tree.node(&path).expect("it was found in this tree");
+                        self.run_blindly(node, &name);
                     }
-                    (file, _) => self.run_blindly(node, &file.into()),
+                    Code::Recipe { folder, commands, env } => {
+                        commands.iter().for_each(|command| self.call_back(command, &folder, &env))
+                    }
                 }
             }
         }
+    }
+
+    /// Counts what an argument names, and gives the code in that.
+    fn code_in(&mut self, argument: &Text, followed: bool) -> Vec<Code> {
+        let runnable = self.ask(Question::Passed, argument, |this| this.count_passed(argument));
+        let code = |(node, word): (&Arc<Node>, &Text)| match recipe::split(word) {
+            (_, selector) if recipe::is_yaml(&node.path) => self.pass_recipe(node, selector, followed),
+            (file, _) => Some(Code::Script { path: node.path.clone(), name: file.into() }),
+        };
+        runnable.nodes.iter().zip(&runnable.texts).filter_map(code).collect()
     }
 
     /// Gives the recipes and scripts that an argument names, each with the word that does. All else just counts.
@@ -124,52 +143,44 @@ impl Machine<'_> {
         runnable
     }
 
-    /// A program is given a YAML file, and may run the commands in it, with the variables that it sets.
-    fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) {
+    /// A program is given a YAML file, and may run the commands in it.
+    fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) -> Option<Code> {
         let selector = selector.and_then(|selector| self.memory.symbols.known(selector)).map(String::from);
         self.request(node, How::Recipe { selector: selector.clone(), commands_followed: true });
         self.open(node);
-        let Some(recipe) = self
-            .analyzer
-            .recipe(node, selector.as_deref())
-            .filter(|_| !(followed && self.analyzer.is_recipe(node)))
-        else {
-            return;
-        };
-        for command in &recipe.commands {
-            let run = |this: &mut Self| {
-                for (name, value) in &recipe.env {
-                    let slot = this.memory.slot(&name.as_str().into());
-                    let old = this.memory.get(&this.state, slot);
-                    let either = this.memory.join_variables(
-                        &Variable::exported(super::literal(value).into()),
-                        &old,
-                        Join::Arms,
-                    );
-                    this.memory.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
-                }
-                // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
-                let folders = [
-                    WORKSPACE.into(),
-                    format!("{WORKSPACE}/{}", path::parent(&node.path)).into(),
-                    this.state.folder.clone(),
-                ];
-                if !command
-                    .split_whitespace()
-                    .any(|word| word.starts_with('/') && mentions::is_shell_name(word))
-                {
-                    this.state.folder = this.memory.symbols.one_of(folders);
-                }
-                let lone = !command.contains(char::is_whitespace);
-                this.shell_of_code(
-                    &super::literal(&if lone { format!("bash {command}") } else { command.clone() }).into(),
-                    &[],
-                    false,
+        let recipe = self.analyzer.recipe(node, selector.as_deref())?;
+        let is_inert = recipe.commands.is_empty() || followed && self.analyzer.is_recipe(node);
+        (!is_inert).then(|| Code::Recipe {
+            folder: format!("{WORKSPACE}/{}", path::parent(&node.path)).into(),
+            commands: recipe.commands.clone(),
+            env: recipe.env.clone(),
+        })
+    }
+
+    /// One of a recipe's commands, with the variables that the recipe sets.
+    fn call_back(&mut self, command: &str, folder: &Text, env: &[(String, String)]) {
+        let run = |this: &mut Self| {
+            for (name, value) in env {
+                let slot = this.memory.slot(&name.as_str().into());
+                let old = this.memory.get(&this.state, slot);
+                let either = this.memory.join_variables(
+                    &Variable::exported(super::literal(value).into()),
+                    &old,
+                    Join::Arms,
                 );
-            };
-            if self.depth < 16 {
-                self.maybe(|this| this.spawn(run));
+                this.memory.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
             }
+            // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
+            let folders = [WORKSPACE.into(), folder.clone(), this.state.folder.clone()];
+            if !command.split_whitespace().any(|word| word.starts_with('/') && mentions::is_shell_name(word))
+            {
+                this.state.folder = this.memory.symbols.one_of(folders);
+            }
+            let shell = if command.contains(char::is_whitespace) { "" } else { "bash " };
+            this.shell_of_code(&super::literal(&[shell, command].concat()).into(), &[], false);
+        };
+        if self.depth < 16 {
+            self.maybe(|this| this.spawn(run));
         }
     }
 }

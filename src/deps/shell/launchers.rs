@@ -136,7 +136,7 @@ impl Machine<'_> {
                     _ if text.starts_with("--") || !text.is_char_boundary(2) => (text, "".into()),
                     _ => (&text[..2], text[2..].into()),
                 };
-            flags.push(Flag { name: name.to_owned(), value, certain: true });
+            flags.push(Flag { name: name.to_owned(), value: self.named(&value), certain: true });
         }
         (flags, rest)
     }

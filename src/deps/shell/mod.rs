@@ -13,6 +13,7 @@ mod calls;
 mod command;
 mod conditions;
 mod disk;
+mod errands;
 mod evaluator;
 mod expand;
 mod files;
@@ -21,9 +22,9 @@ mod foreign;
 mod globs;
 mod launchers;
 mod naming;
-mod numbers;
 mod parameters;
 pub mod parse;
+mod particulars;
 mod paths;
 pub mod pattern;
 mod programs;
@@ -45,7 +46,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 pub use self::evaluator::{Evaluation, Evaluator, Shape};
-pub use self::numbers::Condition;
+pub use self::particulars::Condition;
 use self::state::{Memory, Origin, State, Status, Variable};
 use self::symbols::{COMPUTED, HOST, Text, WORD, WORKSPACE, hole};
 use self::syntax::{Function, Lines, Token};
@@ -182,6 +183,7 @@ struct Machine<'a> {
     disk: disk::Disk,
     trace: Trace,
     found: Found,
+    errands: Vec<errands::Errand>,
     line: u32,
     steps: usize,
     /// Scripts and strings of code that are open inside each other.
@@ -234,6 +236,7 @@ impl<'a> Machine<'a> {
             disk: disk::Disk::default(),
             trace: Trace::default(),
             found: Found::default(),
+            errands: Vec::new(),
             line: 0,
             steps: 0,
             depth: 0,

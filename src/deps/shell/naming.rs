@@ -13,12 +13,14 @@ use crate::tree::Node;
 impl Machine<'_> {
     /// The files and folders that a text without choices may name. None of them counts yet.
     pub(super) fn nodes(&mut self, text: &Text, usage: Usage) -> Vec<Arc<Node>> {
+        let text = &self.memory.symbols.spell_names(text);
         let find = |this: &mut Self| Answer { nodes: this.look_up(text, usage), ..Answer::default() };
         self.ask(Question::Nodes(usage), text, find).nodes.clone()
     }
 
     /// Counts whatever a text without choices names, and gives that.
     pub(super) fn mention(&mut self, text: &Text, usage: Usage) -> Vec<Arc<Node>> {
+        let text = &self.memory.symbols.spell_names(text);
         let count = |this: &mut Self| Answer { nodes: this.count_path(text, usage), ..Answer::default() };
         self.ask(Question::Mention(usage), text, count).nodes.clone()
     }
@@ -29,10 +31,19 @@ impl Machine<'_> {
         nodes
     }
 
+    /// Texts that differ have most of their words in common, so those that take any work are remembered.
+    fn count_word(&mut self, word: &str, usage: Usage) {
+        if !self.leads_nowhere(word) {
+            self.mention(&word.into(), usage);
+        }
+    }
+
     /// Counts what a field names, whole or in its words.
     pub(super) fn argument(&mut self, field: &Text, usage: Usage) {
-        self.once(Question::Argument(usage), field, |this| {
-            this.versions(&bare(field)).iter().for_each(|version| this.count_argument(version, usage))
+        self.errand(field, move |this, field| {
+            this.once(Question::Argument(usage), field, |this| {
+                this.versions(&bare(field)).iter().for_each(|version| this.count_argument(version, usage))
+            })
         });
     }
 
@@ -51,7 +62,7 @@ impl Machine<'_> {
             for word in mentions::words(text)
                 .filter(|word| Some(*word) != value && (every_word || word.contains(['/', '.'])))
             {
-                self.count_path(word, inner);
+                self.count_word(word, inner);
             }
         }
     }
@@ -83,14 +94,16 @@ impl Machine<'_> {
             if mentions::is_module(previous, word) {
                 self.python_module(&word.into());
             }
-            self.count_path(word, Usage::Named);
+            self.count_word(word, Usage::Named);
             previous = word;
         }
     }
 
-    /// The texts that this one can be or, if they are too many, all of their pieces.
+    /// The texts that this one can be or, if they are too many, all of their pieces. Names are written out.
     pub(super) fn versions(&self, text: &Text) -> Vec<Text> {
         let symbols = &self.memory.symbols;
-        symbols.try_options(text).unwrap_or_else(|| symbols.fragments(text))
+        let mut versions = symbols.versions(text);
+        versions.iter_mut().for_each(|version| *version = symbols.spell_names(version));
+        versions
     }
 }

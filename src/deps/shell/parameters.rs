@@ -5,7 +5,9 @@ use super::expand::{Builder, Mode};
 use super::parse::token;
 use super::pattern::Pattern;
 use super::state::{Status, Value, Variable};
-use super::symbols::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
+use super::symbols::{
+    COMPUTED, HOST, MANY, Text, Truth, WORD, has_whole_names, hole, is_many, is_plain, many,
+};
 use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Word};
 
 /// What a parameter holds.
@@ -225,7 +227,7 @@ impl Machine<'_> {
 
     pub(super) fn index(&mut self, index: &Arithmetic) -> Option<i64> {
         let number = self.arithmetic(index)?;
-        self.memory.symbols.numbers.value(number)
+        self.memory.symbols.particulars.value(number)
     }
 
     fn element(&mut self, variable: &Variable, index: Option<i64>) -> Held {
@@ -335,7 +337,8 @@ impl Machine<'_> {
     fn transform(&mut self, text: &Text, map: impl Fn(&str) -> Option<String>) -> Text {
         self.map_options(text, |this, option| {
             let symbols = &this.memory.symbols;
-            let result = map(option).or_else(|| map(&symbols.spell(option)));
+            let result = map(option).filter(|result| has_whole_names(result));
+            let result = result.or_else(|| map(&symbols.spell(option)));
             result.map_or_else(|| hole(symbols.derived(option)), Text::from)
         })
     }
@@ -355,6 +358,7 @@ impl Machine<'_> {
             }
             Operation::Replace { scope, pattern, with } => {
                 let (pattern, with) = (self.pattern(pattern), self.text(with));
+                let with = self.named(&with);
                 let replaced = self.transform(text, |text| pattern.as_ref()?.replace(text, &with, *scope));
                 if is_plain(&replaced) || is_plain(&with) {
                     replaced

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::Machine;
 use super::disk::Copy;
-use super::symbols::{self, COMPUTED, HOST, Text, WORD, WORKSPACE, is_number, is_symbol};
+use super::symbols::{self, ANY_NUMBER, COMPUTED, HOST, Text, WORD, WORKSPACE, is_number, is_symbol};
 use super::views::{Answer, Kept, Question};
 use crate::deps::found::NoteKind;
 use crate::tree::{Kind, Node, path};
@@ -47,7 +47,7 @@ pub(super) fn is_distinct(vague: &str) -> bool {
         .rsplit_once('.')
         .filter(|(_, extension)| !extension.contains('/'))
         .map_or(vague, |(stem, _)| stem);
-    stem.contains(char::is_alphanumeric)
+    stem.contains(|char: char| char.is_alphanumeric() || is_number(char))
 }
 
 /// Drops `.`, `..` and doubled slashes, by the text alone.
@@ -87,12 +87,9 @@ impl Machine<'_> {
         };
         let mut paths = Vec::with_capacity(whole.len());
         for absolute in whole {
-            let mounted = self
-                .process
-                .mounts
-                .list
-                .iter()
-                .filter_map(|(inside, host)| Some((inside.len(), host, path::below(&absolute, inside)?)));
+            let mounted = self.process.mounts.list.iter().filter_map(|(inside, host)| {
+                Some((inside.len(), host, self.memory.symbols.below(&absolute, inside)?))
+            });
             let host =
                 mounted.max_by_key(|&(length, ..)| length).map(|(_, host, rest)| format!("{host}/{rest}"));
             let assumed = self
@@ -149,7 +146,7 @@ impl Machine<'_> {
             let tidied = tidy(absolute);
             let copied = |copy: &Copy| {
                 Some(
-                    path::join(&copy.from.path, path::below(&tidied, &copy.to)?)
+                    path::join(&copy.from.path, &self.memory.symbols.below(&tidied, &copy.to)?)
                         .trim_end_matches('/')
                         .to_owned(),
                 )
@@ -182,7 +179,7 @@ impl Machine<'_> {
         if let Some(spelt) = self.memory.symbols.known(&source).map(String::from) {
             return self.nodes_at(&spelt, usage);
         }
-        let vague = tidy(&source.replace(is_number, &WORD.to_string()));
+        let vague = tidy(&source.replace(is_number, ANY_NUMBER));
         let (anywhere, vague) = vague.strip_prefix('/').map_or((false, &*vague), |rest| (true, rest));
         let within_name = vague.replace(HOST, &WORD.to_string());
         // A name that a host supplies is tested for where it stands, not in every folder below.
@@ -205,6 +202,10 @@ impl Machine<'_> {
             return Vec::new();
         }
         let mut nodes = self.found.matching(self.analyzer, &pattern).to_vec();
+        // The numbers that were left open may rule these out.
+        if !nodes.is_empty() && source.contains(is_number) {
+            return self.nodes_at(&self.memory.symbols.spell(&source).into_owned(), usage);
+        }
         // Any word of a command or its environment would otherwise find every folder of that name.
         nodes.retain(|node| {
             node.kind != Kind::Folder

@@ -1,6 +1,6 @@
 //! Bash's patterns, against text that may have holes, and the expansions that are built on them.
 
-use super::symbols::{self, ROOT, Truth, WORD, is_number, is_symbol};
+use super::symbols::{self, ROOT, Truth, WORD, is_number, is_symbol, may_hold};
 use super::syntax::Scope;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -107,6 +107,10 @@ impl Pattern {
         Some(Self(items))
     }
 
+    pub fn literal(text: &str) -> Self {
+        Self(text.chars().map(Item::Char).collect())
+    }
+
     /// Whether it matches whatever the holes are: only a star may take one.
     fn surely(&self, text: &str) -> bool {
         let (mut item, mut rest, mut retry) = (0, text, None::<(usize, &str)>);
@@ -141,10 +145,7 @@ impl Pattern {
             if is_symbol(char) || !char.is_ascii() {
                 spread(&mut reached, &|item| match *item {
                     Item::Char(own) if !is_symbol(char) => own == char,
-                    Item::Char(own) => {
-                        (!is_number(char) || own.is_ascii_digit())
-                            && (char != WORD || !matches!(own, '/' | ' '))
-                    }
+                    Item::Char(own) => may_hold(char, own),
                     _ => true,
                 });
                 continue;
@@ -186,26 +187,33 @@ impl Pattern {
         Some(text)
     }
 
-    /// `${text/pattern/with}` and its kin, for text with no holes.
+    /// `${text/pattern/with}` and its kin, for text with no holes. It may have numbers if no digit can match.
     pub fn replace(&self, text: &str, with: &str, scope: Scope) -> Option<String> {
-        if !text.is_ascii() || text.len() > 512 || with.contains(['&', '\\']) || self.surely("") {
+        let spares_numbers =
+            self.0.iter().all(|item| matches!(item, Item::Char(own) if !own.is_ascii_digit()));
+        let is_clear = |char: char| char.is_ascii() || spares_numbers && is_number(char);
+        if !text.chars().all(is_clear) || text.len() > 512 || with.contains(['&', '\\']) || self.surely("") {
             return None;
         }
         let (mut result, mut at) = (String::new(), 0);
-        while at < text.len() {
+        while let Some(char) = text[at..].chars().next() {
             let ends = if scope == Scope::End { text.len() } else { at + 1 }..=text.len();
-            match ends.rev().find(|&end| (scope != Scope::Start || at == 0) && self.surely(&text[at..end])) {
+            let matches = |&end: &usize| text.get(at..end).is_some_and(|piece| self.surely(piece));
+            match ends.rev().filter(|_| scope != Scope::Start || at == 0).find(matches) {
                 Some(end) if scope == Scope::All => (result, at) = (result + with, end),
                 Some(end) => return Some([&result, with, &text[end..]].concat()),
-                None => (result, at) = (result + &text[at..=at], at + 1),
+                None => {
+                    result.push(char);
+                    at += char.len_utf8();
+                }
             }
         }
         Some(result)
     }
 }
 
-/// Whether a path with holes can be this known path. Only [`WORD`] stays within one name, and like a
-/// glob's `*` it does not start a hidden one.
+/// Whether a path with holes can be this known path. Of the holes, only [`WORD`] stays within one
+/// name, and like a glob's `*` it does not start a hidden one.
 pub fn fits(vague: &str, path: &str) -> bool {
     // Most paths fail at one end or the other.
     let agree = |own: Option<u8>, other| own.is_none_or(|own| !own.is_ascii() || Some(own) == other);
@@ -227,9 +235,12 @@ pub fn fits(vague: &str, path: &str) -> bool {
         |at: usize| bytes[at] == b'/' || (bytes[at] == b'.' && (at == 0 || bytes[at - 1] == b'/'));
     for char in vague.chars() {
         if is_symbol(char) {
-            (0..bytes.len()).for_each(|at| {
-                reached[at + 1] |= reached[at] && char != ROOT && (char != WORD || !ends_word(at))
-            });
+            let takes = |at: usize| match char {
+                ROOT => false,
+                WORD => !ends_word(at),
+                _ => may_hold(char, bytes[at].into()),
+            };
+            (0..bytes.len()).for_each(|at| reached[at + 1] |= reached[at] && takes(at));
             continue;
         }
         for byte in char.encode_utf8(&mut [0; 4]).bytes() {

@@ -247,6 +247,7 @@ impl Machine<'_> {
         let resolves = name == "realpath" && options.is_empty()
             || matches!((name, options), ("realpath" | "readlink", [option]) if matches!(&**option, "-f" | "-e" | "-m"));
         let path = self.memory.symbols.any_field(path);
+        let path = if resolves { self.named(&path) } else { path };
         let result = self.map_options(&path, |this, text| {
             let trimmed = text.trim_end_matches('/');
             let (folder, last) = trimmed.rsplit_once('/').unwrap_or((".", trimmed));

@@ -2,11 +2,15 @@
 //!
 //! A value is an ordinary string in which some private-use characters stand for what is not known. That
 //! way known parts survive concatenation, and code with unknown parts can still be parsed. There are
-//! three kinds:
+//! four kinds:
 //!
 //! - A *hole* stands for unknown text. Its character says where the text comes from.
 //! - A *choice* stands for one of a few texts, as left by the arms of an unknown condition.
-//! - A *number* stands for a numeric parameter, or for arithmetic on some: see [`super::numbers`].
+//! - A *number* stands for a numeric parameter, or for arithmetic on some.
+//! - A *name* stands for a recipe's file name in a parameter. Its `.yaml` always follows it, so that it is never
+//!   a keyword, an option or a script, and no look at a text needs to allow for that.
+//!
+//! The last two are the job's [`super::particulars`].
 //!
 //! Which character a choice or number gets depends on what the thread has evaluated before, so no result may.
 
@@ -16,8 +20,9 @@ use std::cell::{OnceCell, RefCell};
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::numbers::{Number, Numbers};
+use super::particulars::{Number, Particulars};
 pub use super::text::Text;
+use crate::tree::path;
 
 /// Text from outside the repository: a host's variable or a program's output.
 pub const HOST: char = '\u{10FF00}';
@@ -34,8 +39,12 @@ pub const WORKSPACE: &str = "/\u{10FF03}";
 /// Some absolute path outside the workspace.
 pub const OUTSIDE: &str = "/outside/\u{10FF02}";
 
+/// One symbol for all numbers, in a pattern that outlives its evaluation.
+pub const ANY_NUMBER: &str = "\u{100000}";
+
 const FIRST_CHOICE: u32 = 0xF0000;
 pub const FIRST_NUMBER: u32 = 0x100000;
+pub const FIRST_NAME: u32 = 0x10FE00;
 const MOST_CHOICES: usize = (FIRST_NUMBER - FIRST_CHOICE) as usize;
 /// More alternatives than this are not told apart.
 const MOST_OPTIONS: usize = 32;
@@ -50,7 +59,39 @@ pub fn is_choice(char: char) -> bool {
 }
 
 pub fn is_number(char: char) -> bool {
+    (FIRST_NUMBER..FIRST_NAME).contains(&(char as u32))
+}
+
+pub fn is_particular(char: char) -> bool {
     (FIRST_NUMBER..HOST as u32).contains(&(char as u32))
+}
+
+pub fn is_name(char: char) -> bool {
+    (FIRST_NAME..HOST as u32).contains(&(char as u32))
+}
+
+/// What a name is made of.
+pub fn is_name_char(char: char) -> bool {
+    char.is_ascii_alphanumeric() || matches!(char, '_' | '-' | '.')
+}
+
+/// Whether what a symbol stands for may have this character in it.
+pub fn may_hold(symbol: char, char: char) -> bool {
+    match symbol {
+        WORD => !matches!(char, '/' | ' '),
+        _ if is_number(symbol) => char.is_ascii_digit(),
+        _ => !is_name(symbol) || is_name_char(char),
+    }
+}
+
+/// Whether every name in a text still has its ending.
+pub fn has_whole_names(text: &str) -> bool {
+    text.split(is_name).skip(1).all(|rest| rest.starts_with(".yaml") || rest.starts_with(".yml"))
+}
+
+/// Whether a text with this character in it could name a file of the repository.
+fn is_own(char: char) -> bool {
+    char.is_alphabetic() || is_name(char) || char == COMPUTED || char == ROOT
 }
 
 pub fn is_wild(char: char) -> bool {
@@ -61,9 +102,9 @@ pub fn is_plain(text: &str) -> bool {
     text.is_ascii() || !text.contains(is_symbol)
 }
 
-/// Whether a text has no symbols but numbers.
+/// Whether a text has no symbols but particulars.
 pub fn is_known(text: &str) -> bool {
-    text.is_ascii() || text.chars().all(|char| !is_symbol(char) || is_number(char))
+    text.is_ascii() || text.chars().all(|char| !is_symbol(char) || is_particular(char))
 }
 
 pub fn is_blank(char: char) -> bool {
@@ -148,7 +189,7 @@ struct Choice {
 #[derive(Default)]
 pub struct Symbols {
     choices: IndexMap<Vec<Text>, Choice, FxBuildHasher>,
-    pub numbers: Numbers,
+    pub particulars: Particulars,
     /// Values that gave way to a hole. The files that they name must still count.
     pub forgotten: Vec<Text>,
     versions: RefCell<FxHashMap<Text, Option<Vec<Text>>>>,
@@ -194,7 +235,7 @@ impl Symbols {
     }
 
     pub fn is_full(&self) -> bool {
-        self.choices.len() == MOST_CHOICES || self.numbers.is_full()
+        self.choices.len() == MOST_CHOICES || self.particulars.is_full()
     }
 
     /// The text, unless a loop has grown it past any real use.
@@ -206,13 +247,18 @@ impl Symbols {
         hole(COMPUTED)
     }
 
-    /// Writes the numbers out.
+    /// Writes the particulars out.
     pub fn spell<'a>(&self, text: &'a str) -> Cow<'a, str> {
-        if is_plain(text) || !text.contains(is_number) {
+        if is_plain(text) || !text.contains(is_particular) {
             return text.into();
         }
         let text = text.to_owned();
-        self.numbers.ask(move |values| values.spell(&text)).into()
+        self.particulars.ask(move |values| values.spell(&text)).into()
+    }
+
+    /// Writes the names out, but not those inside choices.
+    pub fn spell_names(&self, text: &Text) -> Text {
+        if text.has_name() { self.particulars.spell_names(text) } else { text.clone() }
     }
 
     /// The text, if all of it is known.
@@ -220,20 +266,35 @@ impl Symbols {
         is_known(text).then(|| self.spell(text))
     }
 
-    /// Asks something of a known text. It tells less of the job's numbers than [`Symbols::spell`] does.
+    /// As [`path::below`], though one may have a number's symbol where the other has its digits.
+    pub fn below<'a>(&self, path: &'a str, folder: &str) -> Option<Cow<'a, str>> {
+        let same = path.bytes().zip(folder.bytes()).take_while(|(one, other)| one == other).count();
+        if same == folder.len() {
+            return path::below(path, folder).map(Cow::from);
+        }
+        let at = path.floor_char_boundary(same);
+        let may_agree = |one: &str, other: &str| {
+            one[at..].starts_with(is_number)
+                && other[at..].starts_with(|char| is_number(char) || char.is_ascii_digit())
+        };
+        (may_agree(path, folder) || may_agree(folder, path))
+            .then(|| Some(path::below(&self.spell(path), &self.spell(folder))?.to_owned().into()))?
+    }
+
+    /// Asks something of a known text. It tells less of the job's particulars than [`Symbols::spell`] does.
     pub fn test(&self, text: &Text, test: impl Fn(&str) -> Truth + 'static) -> Truth {
         if text.is_plain() {
             return test(text);
         }
         let text = text.clone();
-        self.numbers.ask(move |values| test(&values.spell(&text)))
+        self.particulars.ask(move |values| test(&values.spell(&text)))
     }
 
     fn choices(&self, char: char) -> Option<&[Text]> {
         self.choice(char).map(|(options, _)| &options[..])
     }
 
-    /// Whether `test` holds for any character that the text can hold, holes and numbers included.
+    /// Whether `test` holds for any character that the text can hold, holes and particulars included.
     pub fn any(&self, text: &str, test: &impl Fn(char) -> bool) -> bool {
         text.chars().any(|char| match self.choice(char) {
             Some((_, choice)) => choice.chars.iter().any(|&char| test(char)),
@@ -261,6 +322,11 @@ impl Symbols {
             self.versions.borrow_mut().insert(text.clone(), versions.clone());
             versions
         })
+    }
+
+    /// As [`Symbols::try_options`], but if they are too many, all of their pieces.
+    pub fn versions(&self, text: &Text) -> Vec<Text> {
+        self.try_options(text).unwrap_or_else(|| self.fragments(text))
     }
 
     fn spell_out(&self, text: &str) -> Option<Vec<Text>> {
@@ -321,7 +387,7 @@ impl Symbols {
         let kind =
             if !holds(&|char| !numeric(char)) && texts.iter().all(|text| self.is_empty(text) == Truth::No) {
                 WORD
-            } else if holds(&|char| char.is_alphabetic() || char == COMPUTED || char == ROOT) {
+            } else if holds(&is_own) {
                 COMPUTED
             } else {
                 HOST
@@ -451,7 +517,7 @@ impl Symbols {
             })
         };
         absorbs(COMPUTED, &|_| true)
-            || absorbs(HOST, &|char| !char.is_alphabetic() && char != COMPUTED && char != ROOT)
+            || absorbs(HOST, &|char| !is_own(char))
             || absorbs(WORD, &|char| char.is_ascii_digit() || char == WORD || is_number(char))
             || wide.has_choice()
                 && self

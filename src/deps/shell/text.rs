@@ -10,7 +10,7 @@ use std::rc::Rc;
 use compact_str::CompactString;
 use rustc_hash::FxHashSet;
 
-use super::symbols::{is_blank, is_choice, is_symbol, is_wild};
+use super::symbols::{is_blank, is_choice, is_name, is_symbol, is_wild};
 use super::syntax::Literal;
 
 /// Its hash is its address, so the order of a map of them must never matter.
@@ -21,6 +21,7 @@ struct Spelling {
     text: CompactString,
     has_symbol: bool,
     has_choice: bool,
+    has_name: bool,
     is_one_word: bool,
 }
 
@@ -47,6 +48,10 @@ impl Text {
 
     pub fn has_choice(&self) -> bool {
         self.0.has_choice
+    }
+
+    pub fn has_name(&self) -> bool {
+        self.0.has_name
     }
 
     /// Whether it is sure to stay as it is without quotes.
@@ -80,6 +85,7 @@ impl Table {
             text: text.into(),
             has_symbol,
             has_choice: has_symbol && text.contains(is_choice),
+            has_name: has_symbol && text.contains(is_name),
             is_one_word: !has_symbol && !text.contains(|char| is_blank(char) || is_wild(char)),
         }));
         self.bytes += text.len() + size_of::<Spelling>();

@@ -4,6 +4,7 @@
 //! worked out once, and what it counted is added to each evaluation that asks again.
 
 use std::cell::{Cell, RefCell};
+use std::mem::{replace, take};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use super::symbols::{COMPUTED, HOST, WORKSPACE, is_number};
 use super::syntax::Token;
 use super::text::Text;
 use crate::deps::found::Found;
-use crate::tree::{Kind, Node, path};
+use crate::tree::{Kind, Node};
 
 /// The folder, and digests of the mounts and the copies.
 type Key = (Text, Token, Token);
@@ -28,7 +29,8 @@ pub(super) struct Views {
     nothing: Rc<Kept<Answer>>,
     /// Counts evaluations.
     turn: u64,
-    is_recording: bool,
+    /// What is counted now is kept apart from the evaluation.
+    is_apart: bool,
     /// How often an answer has depended on the job's outputs.
     pub special_cases: usize,
 }
@@ -112,6 +114,10 @@ impl Kept<Answer> {
 }
 
 impl Views {
+    pub fn is_apart(&self) -> bool {
+        self.is_apart
+    }
+
     pub fn next_evaluation(&mut self) {
         (self.turn, self.current) = (self.turn + 1, None);
     }
@@ -125,9 +131,6 @@ impl Machine<'_> {
         text: &Text,
         work: impl FnOnce(&mut Self) -> Answer,
     ) -> Rc<Kept<Answer>> {
-        if self.views.is_recording {
-            return Rc::new(Kept { value: work(self), ..Kept::default() });
-        }
         let (view, key) = (self.view(), (question, text.clone()));
         let known = view.answers.borrow().get(&key).cloned();
         known.filter(|known| self.reuse(known)).unwrap_or_else(|| {
@@ -147,15 +150,19 @@ impl Machine<'_> {
         });
     }
 
+    /// Does `work`, and gives all that it counts, even what the evaluation has counted before.
+    pub(super) fn apart<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> (T, Found) {
+        let outer = (take(&mut self.found), replace(&mut self.views.is_apart, true));
+        let value = work(self);
+        self.views.is_apart = outer.1;
+        (value, replace(&mut self.found, outer.0))
+    }
+
     fn record<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Rc<Kept<T>> {
         let own_facts =
-            |this: &Self| (this.memory.symbols.numbers.questions_asked(), this.views.special_cases);
-        let (outer, before) = (std::mem::take(&mut self.found), own_facts(self));
-        let forgotten = self.memory.symbols.forgotten.len();
-        self.views.is_recording = true;
-        let value = work(self);
-        self.views.is_recording = false;
-        let mut found = std::mem::replace(&mut self.found, outer);
+            |this: &Self| (this.memory.symbols.particulars.questions_asked(), this.views.special_cases);
+        let (before, forgotten) = (own_facts(self), self.memory.symbols.forgotten.len());
+        let (value, mut found) = self.apart(work);
         self.analyzer.keep_misses(&mut found);
         let (frame, line) = (self.frames.last(), self.line);
         self.found.absorb(&found, || frame?.position(line));
@@ -164,21 +171,24 @@ impl Machine<'_> {
             found: (!found.is_empty()).then(|| Box::new(found)),
             forgotten: self.memory.symbols.forgotten[forgotten..].to_vec(),
             is_general: own_facts(self) == before,
-            used_in: Cell::new(self.views.turn),
+            used_in: Cell::new(if self.views.is_apart { 0 } else { self.views.turn }),
         })
     }
 
     /// Whether something that was kept holds for this evaluation. If so, it counts for it from here on.
     fn reuse<T>(&mut self, kept: &Kept<T>) -> bool {
-        if kept.used_in.get() != self.views.turn && kept.is_general {
-            kept.used_in.set(self.views.turn);
+        let is_counted = !self.views.is_apart && kept.used_in.get() == self.views.turn;
+        if !is_counted && kept.is_general {
+            if !self.views.is_apart {
+                kept.used_in.set(self.views.turn);
+            }
             if let Some(found) = &kept.found {
                 let (frame, line) = (self.frames.last(), self.line);
                 self.found.absorb(found, || frame?.position(line));
             }
             self.memory.symbols.forgotten.extend_from_slice(&kept.forgotten);
         }
-        kept.used_in.get() == self.views.turn
+        is_counted || kept.is_general
     }
 
     pub(super) fn view(&mut self) -> Rc<Kept<View>> {
@@ -215,14 +225,19 @@ impl Machine<'_> {
         let own = self.memory.symbols.options(&self.state.folder.clone());
         let is_below = |inside: &String| {
             own.iter().any(|folder| {
-                path::below(inside, folder.trim_end_matches('/')).is_some_and(|rest| !rest.is_empty())
+                self.memory
+                    .symbols
+                    .below(inside, folder.trim_end_matches('/'))
+                    .is_some_and(|rest| !rest.is_empty())
             })
         };
+        let is_above_mount = mounted.iter().copied().any(is_below);
         let (mut folders, mut copied) = (Some(Vec::new()), Vec::new());
         for absolute in self.absolute(".") {
             let here = tidy(&absolute);
-            copied.extend(self.disk.copies.iter().filter_map(|copy| path::below(&copy.to, &here)).map(top));
-            let mut above = mounted.iter().copied().any(is_below);
+            let below = self.disk.copies.iter().filter_map(|copy| self.memory.symbols.below(&copy.to, &here));
+            copied.extend(below.map(|rest| top(&rest)));
+            let mut above = is_above_mount;
             for source in self.sources(&here) {
                 above |=
                     source.contains([HOST, COMPUTED]) && !is_distinct(&source) || source.starts_with('/');

@@ -1,21 +1,25 @@
-//! The numbers in a job's parameters. They are known, but stand in texts as symbols.
+//! What sets a job apart from its neighbours: the numbers and the names of recipes in its parameters.
+//! They are known, but stand in texts as symbols.
 //!
-//! Evaluation learns of their values only through [`Numbers::ask`], which keeps each question with its answer.
-//! So an evaluation holds for any other job whose numbers give the same answers: `CONC=8` and `CONC=16` share one,
-//! until a script asks whether `CONC` is above 10.
+//! Evaluation learns of their values only through [`Particulars::ask`], which keeps each question with its answer,
+//! and through [`super::errands`]. So an evaluation holds for any other job that gives the same answers: `CONC=8`
+//! and `CONC=16` share one, until a script asks whether `CONC` is above 10.
 
 use std::cell::RefCell;
 
+use compact_str::CompactString;
 use indexmap::IndexMap;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::arithmetic::apply;
-use super::symbols::{FIRST_NUMBER, HOST, is_number};
+use super::symbols::{FIRST_NAME, FIRST_NUMBER, is_name, is_name_char, is_number};
 use super::text::Text;
+use crate::deps::recipe;
+use crate::tree::path;
 
 /// A number that takes more steps than this to work out is asked for outright.
 const LARGEST_TERM: usize = 32;
-const MOST_TERMS: usize = (HOST as u32 - FIRST_NUMBER) as usize;
+const MOST_TERMS: usize = (FIRST_NAME - FIRST_NUMBER) as usize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Number {
@@ -35,16 +39,18 @@ enum Term {
 pub type Condition = Box<dyn Fn(Values) -> bool>;
 
 #[derive(Default)]
-pub struct Numbers {
+pub struct Particulars {
     /// Each symbol's term, and its size.
     terms: IndexMap<Term, usize, FxBuildHasher>,
     given: FxHashMap<char, i64>,
+    /// The names of its recipes, by their symbols.
+    names: Vec<Text>,
     conditions: RefCell<Vec<Condition>>,
 }
 
-/// The current job's numbers, as a question sees them.
+/// The current job's particulars, as a question sees them.
 #[derive(Clone, Copy)]
-pub struct Values<'a>(&'a Numbers);
+pub struct Values<'a>(&'a Particulars);
 
 impl Values<'_> {
     pub fn of(self, number: Number) -> Option<i64> {
@@ -57,10 +63,10 @@ impl Values<'_> {
         }
     }
 
-    /// The text with its numbers written out.
+    /// The text with its particulars written out.
     pub fn spell(self, text: &str) -> String {
         let mut spelt = String::with_capacity(text.len());
-        for char in text.chars() {
+        for char in self.0.with_own_names(text).chars() {
             match is_number(char).then(|| self.of(Number::Symbol(char))).flatten() {
                 Some(value) => spelt += &value.to_string(),
                 None => spelt.push(char),
@@ -70,7 +76,7 @@ impl Values<'_> {
     }
 }
 
-impl Numbers {
+impl Particulars {
     fn term(&self, symbol: char) -> (&Term, &usize) {
         self.terms.get_index((symbol as u32 - FIRST_NUMBER) as usize).expect("a symbol has a term")
     }
@@ -85,30 +91,62 @@ impl Numbers {
         self.terms.len() == MOST_TERMS
     }
 
-    /// Starts on a job, and gives its parameters with a symbol for each number.
+    /// Starts on a job, and gives its parameters with a symbol for each particular.
     pub fn import<'a>(
         &mut self,
         parameters: impl Iterator<Item = (&'a String, &'a String)>,
     ) -> Vec<(Text, Text)> {
         self.given.clear();
-        let mut text = String::new();
-        let mut import = |(name, value): (&String, &String)| {
-            let name = Text::from(name.as_str());
-            text.clear();
-            for (index, (piece, number)) in pieces(&super::literal(value)).enumerate() {
-                match number
-                    .and_then(|number| Some((self.symbol(Term::Given(name.clone(), index), 1)?, number)))
-                {
-                    Some((symbol, number)) => {
-                        self.given.insert(symbol, number);
-                        text.push(symbol);
-                    }
-                    None => text += piece,
-                }
-            }
-            (name, text.as_str().into())
+        self.names.clear();
+        let import = |(name, value): (&String, &String)| {
+            let (name, value) = (Text::from(name.as_str()), super::literal(value));
+            let text = self.import_recipe(&value).unwrap_or_else(|| self.import_numbers(&name, &value));
+            (name, text)
         };
-        parameters.map(&mut import).collect()
+        parameters.map(import).collect()
+    }
+
+    /// `FOLDER/NAME.yaml:SELECTOR`, with a symbol for `NAME`.
+    fn import_recipe(&mut self, value: &str) -> Option<Text> {
+        let file = Some(recipe::split(value).0).filter(|file| recipe::is_yaml(file))?;
+        let (start, end) = (file.len() - path::name(file).len(), file.rfind('.')?);
+        let name = Some(&file[start..end])
+            .filter(|name| name.starts_with(char::is_alphanumeric) && name.chars().all(is_name_char))?;
+        let symbol = char::from_u32(FIRST_NAME + self.names.len() as u32).filter(|&char| is_name(char))?;
+        self.names.push(name.into());
+        Some(format!("{}{symbol}{}", &value[..start], &value[end..]).into())
+    }
+
+    fn import_numbers(&mut self, name: &Text, value: &str) -> Text {
+        let mut text = CompactString::default();
+        for (index, (piece, number)) in pieces(value).enumerate() {
+            match number.and_then(|number| Some((self.symbol(Term::Given(name.clone(), index), 1)?, number)))
+            {
+                Some((symbol, number)) => {
+                    self.given.insert(symbol, number);
+                    text.push(symbol);
+                }
+                None => text += piece,
+            }
+        }
+        text.as_str().into()
+    }
+
+    /// The text with the current job's names written out. It asks nothing, so it is for questions and errands.
+    pub fn with_own_names(&self, text: &str) -> String {
+        let mut spelt = String::with_capacity(text.len() + 64);
+        for char in text.chars() {
+            match is_name(char) {
+                true => spelt += &self.names[(char as u32 - FIRST_NAME) as usize],
+                false => spelt.push(char),
+            }
+        }
+        spelt
+    }
+
+    pub fn spell_names(&self, text: &Text) -> Text {
+        let text = text.clone();
+        self.ask(move |values| values.0.with_own_names(&text)).into()
     }
 
     pub fn ask<T: Clone + PartialEq + 'static>(&self, question: impl Fn(Values) -> T + 'static) -> T {
@@ -158,10 +196,10 @@ impl Numbers {
     }
 }
 
-/// Splits a parameter into text and numbers: the whole of it, or those that a name such as `model_tp8_conc4`
-/// holds after its first `_`.
+/// Splits a parameter into text and numbers: all of a list such as `4 8 16`, or those that a name such as
+/// `model_tp8_conc4` holds after its first `_`.
 fn pieces(value: &str) -> impl Iterator<Item = (&str, Option<i64>)> {
-    let start = if plain_number(value).is_some() {
+    let start = if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b' ') {
         0
     } else {
         value.find('_').filter(|_| !value.contains('/')).unwrap_or(value.len())
