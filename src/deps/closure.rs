@@ -183,12 +183,10 @@ impl<'a> Walk<'a> {
                 };
                 self.found.entries.extend((!by_bytes).then_some(entry));
                 let commands = recipe.commands.iter().filter(|_| !followed && !self.analyzer.is_recipe(node));
-                recipe
-                    .texts
-                    .iter()
-                    .chain(commands)
-                    .filter(|_| !member)
-                    .for_each(|text| self.scan(text, path::parent(&node.path)));
+                if !member {
+                    let lines: Vec<_> = recipe.texts.iter().chain(commands).map(String::as_str).collect();
+                    self.scan(&lines.join("\n"), path::parent(&node.path));
+                }
                 understood = true;
             }
         }

@@ -239,8 +239,9 @@ pub fn recipe_fingerprint(row: &Params) -> String {
         row.iter().filter(|(name, _)| !["conc", "exp-name", "recipe-fingerprint"].contains(&name.as_str()));
     let mut recipe: Value = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
     recipe.sort_all_objects();
-    let mut ascii = String::new();
-    for char in recipe.to_string().chars() {
+    let json = serde_json::to_string(&recipe).expect("a row serialises");
+    let mut ascii = String::with_capacity(json.len());
+    for char in json.chars() {
         match char {
             ..'\x7f' => ascii.push(char),
             _ => char.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(ascii, "\\u{unit:04x}")),

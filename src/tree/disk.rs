@@ -32,7 +32,7 @@ impl Disk {
 
     pub fn list(&self, folder: &Node) -> Result<Children> {
         let listing = || format!("cannot list {}", self.folder.join(&*folder.path).display());
-        let mut children = Children::new();
+        let mut children = Children::default();
         for entry in std::fs::read_dir(self.folder.join(&*folder.path)).context(listing)? {
             let entry = entry.context(listing)?;
             let name = entry.file_name().to_string_lossy().into_owned();

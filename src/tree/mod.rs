@@ -10,7 +10,6 @@ mod git;
 pub mod path;
 mod seen;
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
@@ -18,6 +17,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 pub use git::{Commit, CommitId, Repo};
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
 pub use seen::Seen;
 
 use crate::digest::Digest;
@@ -55,7 +56,8 @@ pub struct Node {
     content: OnceLock<Result<Content>>,
 }
 
-type Children = BTreeMap<Box<str>, Arc<Node>>;
+/// In the order of their names.
+type Children = IndexMap<Box<str>, Arc<Node>, FxBuildHasher>;
 
 impl Node {
     fn new(path: String, kind: Kind, ignored: bool, object: Option<git::Object>) -> Arc<Self> {
@@ -126,22 +128,24 @@ impl Tree {
         self.disk.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    pub fn children<'a>(&self, folder: &'a Node) -> &'a BTreeMap<Box<str>, Arc<Node>> {
+    pub fn children<'a>(&self, folder: &'a Node) -> &'a Children {
         folder.children.get_or_init(|| {
             let listed = match (folder.kind, folder.object, self.repo()) {
                 (Kind::Folder, Some(object), Some(repo)) => self.list_commit(repo, object, &folder.path),
                 (Kind::Folder, ..) => self.disk.list(folder),
-                _ => Ok(Children::new()),
+                _ => Ok(Children::default()),
             };
-            listed.unwrap_or_else(|error| {
+            let mut children = listed.unwrap_or_else(|error| {
                 self.disk.failure.get_or_init(|| error);
-                Children::new()
-            })
+                Children::default()
+            });
+            children.sort_unstable_keys();
+            children
         })
     }
 
     fn list_commit(&self, repo: &Repo, object: git::Object, folder: &str) -> Result<Children> {
-        let mut children = Children::new();
+        let mut children = Children::default();
         let listed = repo.list(object)?;
         let mut known = self.disk.committed.lock().expect("no thread panics under this lock");
         for (name, kind, object) in listed {
@@ -359,7 +363,7 @@ impl Tree {
         if !same {
             paths.push(either.path.clone());
         }
-        let empty = Children::new();
+        let empty = Children::default();
         let ours = ours.map_or(&empty, |node| self.children(node));
         let theirs = theirs.map_or(&empty, |node| other.children(node));
         for name in ours.keys().chain(theirs.keys().filter(|name| !ours.contains_key(*name))) {

@@ -184,7 +184,10 @@ impl Machine<'_> {
     /// Whether a program was told this file's name, and so may have made or edited it.
     pub(super) fn was_given(&self, name: &str) -> bool {
         let starts_name = |char| matches!(char, '/' | '=' | ' ' | MANY);
-        self.disk.given.iter().any(|field| {
+        let may_end_alike = |field: &&Text| {
+            field.bytes().last().is_some_and(|last| !last.is_ascii() || name.bytes().last() == Some(last))
+        };
+        self.disk.given.iter().filter(may_end_alike).any(|field| {
             if field.is_plain() {
                 return field
                     .strip_suffix(name)

@@ -1,5 +1,7 @@
 //! Bash's patterns, against text that may have holes, and the expansions that are built on them.
 
+use smallvec::{SmallVec, smallvec};
+
 use super::symbols::{self, ROOT, Truth, WORD, is_number, is_symbol, may_hold};
 use super::syntax::Scope;
 
@@ -134,7 +136,7 @@ impl Pattern {
 
     /// Whether some filling of the holes matches. How many characters other text is depends on the locale.
     fn possibly(&self, text: &str) -> bool {
-        let mut reached = vec![false; self.0.len() + 1];
+        let mut reached: SmallVec<[bool; 64]> = smallvec![false; self.0.len() + 1];
         reached[0] = true;
         let spread = |reached: &mut [bool], passes: &dyn Fn(&Item) -> bool| {
             (0..self.0.len())
@@ -154,6 +156,9 @@ impl Pattern {
                 let stays = reached[index] && self.0.get(index) == Some(&Item::Star);
                 reached[index] =
                     stays || (index > 0 && reached[index - 1] && self.0[index - 1].accepts(char));
+            }
+            if !reached.contains(&true) {
+                return false;
             }
         }
         spread(&mut reached, &|item| *item == Item::Star);

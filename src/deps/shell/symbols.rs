@@ -130,7 +130,7 @@ fn only_char(text: &str) -> Option<char> {
 }
 
 pub fn hole(kind: char) -> Text {
-    (&*kind.encode_utf8(&mut [0; 4])).into()
+    Text::of_symbol(kind)
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use compact_str::CompactString;
 use rustc_hash::FxHashSet;
 
-use super::symbols::{is_blank, is_choice, is_name, is_symbol, is_wild};
+use super::symbols::{HOST, is_blank, is_choice, is_name, is_symbol, is_wild};
 use super::syntax::Literal;
 
 /// Its hash is its address, so the order of a map of them must never matter.
@@ -32,6 +32,8 @@ struct Listed(Text);
 struct Table {
     all: FxHashSet<Listed>,
     empty: Option<Text>,
+    /// Those that are one hole.
+    holes: [Option<Text>; 4],
     /// Literals that stand together have ids that do, so they are kept in pages.
     literals: Vec<Option<Box<[Option<Text>; PAGE]>>>,
     bytes: usize,
@@ -42,6 +44,17 @@ const PAGE: usize = 128;
 thread_local!(static TABLE: RefCell<Table> = RefCell::default());
 
 impl Text {
+    /// The text that is this symbol alone.
+    pub fn of_symbol(symbol: char) -> Self {
+        TABLE.with_borrow_mut(|table| {
+            let at = (symbol as usize).wrapping_sub(HOST as usize);
+            table.holes.get(at).cloned().flatten().unwrap_or_else(|| {
+                let text = table.text(symbol.encode_utf8(&mut [0; 4]));
+                table.holes.get_mut(at).map_or(text.clone(), |kept| kept.insert(text).clone())
+            })
+        })
+    }
+
     pub fn is_plain(&self) -> bool {
         !self.0.has_symbol
     }

@@ -113,6 +113,10 @@ impl Kept<Answer> {
     }
 }
 
+fn ascii_start(text: &str) -> &str {
+    &text[..text.bytes().position(|byte| !byte.is_ascii()).unwrap_or(text.len())]
+}
+
 impl Views {
     pub fn is_apart(&self) -> bool {
         self.is_apart
@@ -256,7 +260,7 @@ impl Machine<'_> {
         let view = self.view();
         let (absolute, rest) = text.strip_prefix('/').map_or((false, text), |rest| (true, rest));
         let first = &rest[..rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())];
-        let known = &first[..first.bytes().position(|byte| !byte.is_ascii()).unwrap_or(first.len())];
+        let known = ascii_start(first);
         let is_number = known.is_empty() && first.starts_with(is_number);
         let could_be = |name: &str| match known.len() == first.len() {
             true => name == first,
@@ -265,11 +269,14 @@ impl Machine<'_> {
                     && (!is_number || name.starts_with(|char: char| char.is_ascii_digit()))
             }
         };
+        // The names of mounts and copies may have symbols too.
+        let could_be_own =
+            |name: &String| could_be(name) || !name.is_ascii() && known.starts_with(ascii_start(name));
         if matches!(first, "" | ".") || text.contains("..") || (known.is_empty() && !is_number) {
             return false;
         }
         if absolute {
-            return !view.tops.iter().any(|top| could_be(top) || !top.is_ascii());
+            return !view.tops.iter().any(could_be_own);
         }
         let Some(folders) = &view.folders else { return false };
         let holds = |folder: &Arc<Node>| {
@@ -280,7 +287,7 @@ impl Machine<'_> {
                 children.keys().any(|name| could_be(name))
             }
         };
-        if view.copied.iter().any(|name| could_be(name) || !name.is_ascii()) || folders.iter().any(holds) {
+        if view.copied.iter().any(could_be_own) || folders.iter().any(holds) {
             return false;
         }
         match known.len() == first.len() {
