@@ -35,11 +35,11 @@ pub fn resolve(head: &Snapshot, jobs: &[JobRef], store: &Store) -> Result<()> {
         return jobs.par_iter().zip(reaches).try_for_each(|(&job, reach)| head.adopt(job, reach));
     }
     head.resolve(jobs, None)?;
-    if let Some(packed) = Packed::new(jobs.iter().map(|&job| &head.resolved(job).reach), LEAST_ANALYSES)
-        && let Some(seen) = head.tree.seen()
-    {
-        let (key, body) =
-            rayon::join(key, || serde_json::to_vec(&(seen, packed)).expect("a memo serialises"));
+    let pack = || {
+        let packed = Packed::new(jobs.iter().map(|&job| &head.resolved(job).reach), LEAST_ANALYSES)?;
+        Some(serde_json::to_vec(&(head.tree.seen()?, packed)).expect("a memo serialises"))
+    };
+    if let (key, Some(body)) = rayon::join(key, pack) {
         store.keep_derived(NAME, &[sealed(&key?, &body).as_ref(), &body].concat());
     }
     Ok(())

@@ -10,7 +10,7 @@ use super::Machine;
 use super::parse::token;
 use super::paths::Usage;
 use super::state::{Slots, State, Status};
-use super::symbols::{HOST, Join, Text, Truth, hole};
+use super::symbols::{HOST, Join, Text, Truth, as_number, hole};
 use super::syntax::Function;
 use super::views::{Kept, Question, View};
 use crate::deps::found::{How, NoteKind};
@@ -138,6 +138,8 @@ impl Machine<'_> {
 
     /// Counts the files that variables name, if they have been set since `before`.
     pub(super) fn scan_since(&mut self, before: &Slots, exported_only: bool) {
+        // Most values are empty or a number, and if one number leads nowhere, none does.
+        let mut numbers_count = None;
         for slot in self.state.variables.changed_since(before) {
             // A followed script's imports are found exactly, and neither the node's name nor a hash is a path.
             let is_spared = self.state.variables.id(slot) == 0
@@ -146,7 +148,12 @@ impl Machine<'_> {
                 || self.start.digests.contains(&&**self.memory.name(slot));
             if !is_spared {
                 for text in self.memory.peek(&self.state, slot).items() {
-                    self.argument(text, Usage::Environment);
+                    let is_idle = text.is_empty()
+                        || as_number(text).is_some()
+                            && !*numbers_count.get_or_insert_with(|| !self.leads_nowhere(text));
+                    if !is_idle {
+                        self.argument(text, Usage::Environment);
+                    }
                 }
             }
         }
