@@ -1,8 +1,8 @@
-use crate::lab::{Lab, MASTER, SETTINGS, key};
+use crate::lab::{Lab, SETTINGS};
 
 /// Whether `teal` goes stale when `old` becomes `new` in `file`.
 #[track_caller]
-fn reaches(script: &str, files: &[(&str, &str)], [file, old, new]: [&str; 3]) -> bool {
+pub fn reaches(script: &str, files: &[(&str, &str)], [file, old, new]: [&str; 3]) -> bool {
     let lab = Lab::new();
     lab.write("jobs/teal.sh", script);
     files.iter().for_each(|(path, text)| lab.write(path, text));
@@ -84,6 +84,7 @@ fn python_counts_with_its_imports_and_without_its_comments() {
     let files =
         [("py/main.py", "import used\n"), ("py/used.py", "x = 1  # note\n"), ("py/other.py", "x = 1\n")];
     assert!(reaches("python3 py/main.py", &files, ["py/used.py", "1", "2"]));
+    assert!(reaches("cd py; python3 -m timeit -s 'import used' used.x", &files, ["py/used.py", "1", "2"]));
     assert!(!reaches("python3 py/main.py", &files, ["py/used.py", "note", "remark"]));
     assert!(!reaches("python3 py/main.py", &files, ["py/other.py", "1", "2"]));
 }
@@ -186,50 +187,6 @@ fn a_folder_that_is_copied_from_an_unknown_place_counts() {
 fn a_variable_in_scanned_text_may_hold_a_folder() {
     let files = [("outer.txt", "bash sub/${X}_a.sh"), ("sub/deep/one_a.sh", "echo OLD")];
     assert!(reaches("tool outer.txt", &files, ["sub/deep/one_a.sh", "OLD", "NEW"]));
-}
-
-#[test]
-fn a_job_has_the_same_fingerprint_alone_and_among_others() {
-    let lab = Lab::new();
-    lab.write(MASTER, &key("red", "1, 2, 3, 8, 16, 17, 64"));
-    lab.write("data/8.txt", "");
-    let script = "half=$((SIZE / 2))\nif ((half > 4)); then echo many; fi\n[ -f data/$half.txt ] && echo listed\n\
-        case $SIZE in *4) echo four ;; esac\nfor ((i = 0; i < SIZE % 3; i++)); do echo round; done\n";
-    lab.write("jobs/red.sh", script);
-    for job in lab.jobs("") {
-        assert_eq!(
-            job["fingerprint"],
-            lab.planned(job["id"].as_str().unwrap(), "fingerprint"),
-            "{}",
-            job["id"]
-        );
-    }
-}
-
-#[test]
-fn a_path_with_a_number_is_found_as_a_literal_one_is() {
-    let cases = [
-        ("cat ignored_$SIZE.txt", "ignored_1.txt"),
-        ("[[ -f link/t_$SIZE.env ]] && source link/t_$SIZE.env", "d_1/t_1.env"),
-        ("cat \"link/t_$API_TOKEN.env\"", "d_1/t_1.env"),
-        ("cat $SIZE/$SIZE.txt", "1/1.txt"),
-        ("cd d_$SIZE; python3 -m m", "d_1/m.py"),
-    ];
-    for (script, file) in cases {
-        let lab = Lab::new();
-        lab.bash("mkdir d_1; ln -s d_1 link; echo 'ignored_*' >.gitignore").exits(0);
-        lab.write("jobs/teal.sh", script);
-        lab.write(file, "x=1\n");
-        let before = lab.planned("teal", "fingerprint");
-        lab.write(file, "x=2\n");
-        assert_ne!(lab.planned("teal", "fingerprint"), before, "{script}");
-    }
-}
-
-#[test]
-fn a_script_that_the_job_edits_under_another_spelling_is_not_trusted() {
-    let script = "sed -i s/n/y/ f_1.sh; source ./f_$SIZE.sh; if [[ $V == y ]]; then echo OLD; fi";
-    assert!(reaches(script, &[("f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]));
 }
 
 #[test]

@@ -14,6 +14,7 @@ mod import;
 mod inferencex;
 mod lab;
 mod memo;
+mod particulars;
 mod plan;
 mod results;
 mod run;

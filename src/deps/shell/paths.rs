@@ -204,7 +204,7 @@ impl Machine<'_> {
         let mut nodes = self.found.matching(self.analyzer, &pattern).to_vec();
         // The numbers that were left open may rule these out.
         if !nodes.is_empty() && source.contains(is_number) {
-            return self.nodes_at(&self.memory.symbols.spell(&source).into_owned(), usage);
+            return self.nodes_at(&self.memory.symbols.spell(&source), usage);
         }
         // Any word of a command or its environment would otherwise find every folder of that name.
         nodes.retain(|node| {

@@ -38,6 +38,8 @@ impl Machine<'_> {
         match (mode, &subject) {
             (Some('m'), Some(module)) => {
                 self.versions(&bare(module)).iter().for_each(|module| self.python_module(module));
+                // `timeit` and its kin run the code that they are given.
+                rest.iter().filter(|word| word.contains("import ")).for_each(|code| self.python_code(code));
                 return self.known_program(&["python -m ", module].concat().into(), rest);
             }
             (Some(_), Some(code)) => self.python_code(code),
