@@ -206,3 +206,32 @@ fn a_deleted_file_that_a_job_only_came_across_is_a_change() {
         assert_eq!(lab.planned("--base main", "key"), "teal", "{script}");
     }
 }
+
+#[test]
+fn a_file_test_allows_for_what_the_job_has_done() {
+    let scripts = [
+        "mkdir -p ./out/tp$SIZE/logs; [ -d ./out/tp$SIZE/ ] && echo OLD",
+        "mkdir -p out/1/logs; [ -d ./out ] && echo OLD",
+        "echo >$(printf r%d.txt $SIZE); [ -f r1.txt ] && echo OLD",
+        "for i in $(seq 2); do rm -f $i.dat; done; [ -f $SIZE.dat ] || echo OLD",
+        "gzip $SIZE.dat; [ -f 1.dat ] || echo OLD",
+        "touch link/new; [ -f sub/new ] && echo OLD",
+        "touch sub/new; [ -f link/new ] && echo OLD",
+        "echo V=y >link/v=1.sh; source sub/v=1.sh; [ $V = y ] && echo OLD",
+        "echo V=y >sub/v=1.sh; source link/v=1.sh; [ $V = y ] && echo OLD",
+        "generate $PWD/sub/v=1.sh; source sub/v=1.sh; [ $V = y ] && echo OLD",
+    ];
+    for script in scripts {
+        let lab = Lab::new();
+        lab.bash("mkdir sub; ln -s sub link; echo V=n >sub/v=1.sh; touch 1.dat").exits(0);
+        lab.write("jobs/teal.sh", script);
+        let before = lab.planned("teal", "fingerprint");
+        lab.replace("jobs/teal.sh", "OLD", "NEW");
+        assert_ne!(lab.planned("teal", "fingerprint"), before, "{script}");
+    }
+}
+
+#[test]
+fn a_variable_that_changes_case_names_its_file() {
+    assert!(reaches("declare -l name=B.txt; cat $name", &[("b.txt", "OLD")], ["b.txt", "OLD", "NEW"]));
+}

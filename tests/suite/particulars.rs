@@ -34,6 +34,7 @@ fn lab_of_recipes() -> Lab {
     lab.write(SETTINGS, "command: bash main.sh\n");
     let recipes = RECIPES.map(|recipe| format!("'r/{recipe}'")).join(", ");
     lab.write(MASTER, &format!("k:\n  scenarios:\n    matrix:\n      - {{ recipe: [{recipes}] }}\n"));
+    lab.write("broken.sh", "if (");
     lab.write("r/a.yaml", "n: 1\n");
     lab.write("r/b.yaml", "base: { n: 1 }\noverride_x: { m: 1 }\n");
     for name in ["c", "d"] {
@@ -94,6 +95,7 @@ fn no_use_of_a_recipe_carries_over_to_another_job() {
         "sed -i s/1/2/ $file",
         "export OTHER=$file; python3 -c pass",
         "IFS=: read -r file _ <<<$file",
+        "[ -n \"$SLURM_JOB_ID\" ] || bash broken.sh",
         "srun bash -c \"tool $file\"",
         "for file in $file r/a.yaml; do tool $file; done",
     ];

@@ -58,6 +58,7 @@ impl Disk {
             stirred: self.stirred,
             changed: self.changed.clone(),
             patterns: self.patterns.clone(),
+            given: self.given.clone(),
             copies: self.copies.clone(),
             copies_token: self.copies_token,
             ..Self::default()
@@ -86,13 +87,18 @@ impl Disk {
             })
     }
 
-    pub(super) fn may_have_written_below(&self, absolute: &str) -> bool {
-        let depth = absolute.split('/').count();
-        let fits = |vague: &Text| {
-            let mut above = path::ancestors(vague).filter(|folder| folder.split('/').count() == depth);
-            above.any(|folder| pattern::fits(inner(folder), inner(absolute)))
-        };
-        self.changed.iter().any(|changed| changed.starts_with(absolute)) || self.patterns.iter().any(fits)
+    /// Whether the job's own writes may have made this path, itself or as a folder on the way to another.
+    pub(super) fn may_have_made(&self, absolute: &str) -> bool {
+        let fits = |path: &str| pattern::fits(inner(path), inner(absolute));
+        self.changed.iter().any(|changed| path::ancestors(changed).chain([&**changed]).any(fits))
+    }
+
+    /// Whether a write or removal that says little of its path may have been of this one. A path that is wholly
+    /// unknown is taken for the host's.
+    pub(super) fn may_have_hit(&self, absolute: &str) -> bool {
+        let may_hit =
+            |vague: &str| vague.contains(char::is_alphanumeric) && pattern::fits(vague, inner(absolute));
+        self.changed.iter().any(|changed| !changed.is_plain() && may_hit(inner(changed)))
     }
 
     pub(super) fn change(&mut self, absolute: &Text) {
@@ -114,22 +120,31 @@ impl Machine<'_> {
             let mut texts = Vec::new();
             for version in this.memory.symbols.versions(&bare(field)) {
                 for absolute in this.absolute(&version) {
-                    // Its folder must exist in the scratch folder as it does here.
-                    if let Some(folder) = path::below(&absolute, WORKSPACE)
-                        .map(path::parent)
-                        .filter(|folder| !folder.is_empty() && symbols::is_known(folder))
-                    {
-                        let nodes = this.nodes_at(folder, Usage::Tested).into_iter();
-                        this.found.paths.extend(
-                            nodes.filter(|node| node.kind == Kind::Folder).map(|node| node.path.clone()),
-                        );
-                    }
+                    texts.extend(this.behind_links(&absolute));
                     texts.extend(Some(tidy(&absolute)).filter(|path| path != WORKSPACE).map(Text::from));
                 }
             }
             Answer { texts, ..Answer::default() }
         });
         written.texts.iter().for_each(|absolute| self.disk.change(absolute));
+    }
+
+    /// The places that a write to this path reaches through links. Its folder goes into the scratch folder.
+    fn behind_links(&mut self, absolute: &str) -> Vec<Text> {
+        let Some(written) = path::below(absolute, WORKSPACE) else { return Vec::new() };
+        let (folder, name) = path::split(written);
+        let mut places = Vec::new();
+        if !folder.is_empty() && symbols::is_known(folder) {
+            for node in self.nodes_at(folder, Usage::Tested).iter().filter(|node| node.kind == Kind::Folder) {
+                self.found.paths.push(node.path.clone());
+                places.push(path::join(&node.path, name));
+            }
+        }
+        if symbols::is_known(written) {
+            places.extend(self.nodes_at(written, Usage::Tested).iter().map(|node| node.path.to_string()));
+        }
+        let absolutes = places.iter().map(|place| tidy(&path::join(WORKSPACE, place)));
+        absolutes.filter(|place| place != WORKSPACE).map(Text::from).collect()
     }
 
     /// Records a copy. A file counts at once; a folder's files count as they are named, or once a program runs.
@@ -188,14 +203,15 @@ impl Machine<'_> {
             field.bytes().last().is_some_and(|last| !last.is_ascii() || name.bytes().last() == Some(last))
         };
         self.disk.given.iter().filter(may_end_alike).any(|field| {
-            if field.is_plain() {
-                return field
-                    .strip_suffix(name)
-                    .is_some_and(|rest| rest.is_empty() || rest.ends_with(starts_name));
-            }
-            let last = field.rsplit(starts_name).next().unwrap_or_default();
-            let may_be = symbols::is_known(last) && Pattern::literal(name).matches(last) != Truth::No;
-            may_be && self.memory.symbols.spell(last) == name
+            let starts = field.match_indices(starts_name).map(|(at, mark)| at + mark.len());
+            starts.chain([0]).map(|start| &field[start..]).any(|end| {
+                end == name
+                    || !field.is_plain()
+                        && !symbols::is_plain(end)
+                        && symbols::is_known(end)
+                        && Pattern::literal(name).matches(end) != Truth::No
+                        && self.memory.symbols.spell(end) == name
+            })
         })
     }
 

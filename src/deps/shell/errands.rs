@@ -52,7 +52,10 @@ impl Machine<'_> {
             folder: self.state.folder.clone(),
             mounts: self.process.mounts.clone(),
             disk: self.disk.files(),
-            origin: self.origin().clone(),
+            origin: self
+                .frames
+                .last()
+                .map_or_else(|| Origin::new(None, "".into()), |frame| frame.origin.clone()),
             line: self.line,
             run: Box::new(move |this| {
                 let (outcome, found) = run(this);

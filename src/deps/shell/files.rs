@@ -91,7 +91,7 @@ impl Machine<'_> {
             let has_changed = |absolute: &str| self.disk.may_have_changed(&tidy(absolute));
             let altered = (exact || !nodes.is_empty())
                 && absolutes.iter().any(|absolute| has_changed(&self.memory.symbols.spell(absolute)))
-                || !exact && nodes.iter().any(|node| has_changed(&path::join(WORKSPACE, &node.path)));
+                || nodes.iter().any(|node| has_changed(&path::join(WORKSPACE, &node.path)));
             let (files, others): (Vec<_>, Vec<_>) = nodes
                 .into_iter()
                 .filter(|node| node.kind != Kind::Folder)
@@ -182,6 +182,12 @@ impl Machine<'_> {
             {
                 Truth::Maybe
             }
+            // What the job has written is known by other names than those of links.
+            _ if !self.disk.changed.is_empty()
+                && resolved.through.iter().any(|node| node.kind == Kind::Link) =>
+            {
+                Truth::Maybe
+            }
             // It may lead out of a folder that the job has made.
             None if inside.contains("..") => Truth::Maybe,
             None => {
@@ -190,13 +196,19 @@ impl Machine<'_> {
                     self.miss(inside, false);
                 }
                 if self.disk.stirred
-                    || self.disk.may_have_written_below(absolute)
+                    || self.disk.may_have_made(&tidy(absolute))
                     || !self.disk.copies.is_empty()
                 {
                     Truth::Maybe
                 } else {
                     Truth::No
                 }
+            }
+            Some(node)
+                if self.disk.may_have_hit(&tidy(absolute))
+                    || node.kind == Kind::File && self.was_given(path::name(inside)) =>
+            {
+                Truth::Maybe
             }
             Some(node) => match (operator, node.kind) {
                 (_, Kind::Submodule) => Truth::Maybe,

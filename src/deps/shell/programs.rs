@@ -158,7 +158,8 @@ impl Machine<'_> {
                 for file in operands(arguments) {
                     self.read_file(file, Usage::Read);
                     self.argument(file, Usage::Argument);
-                    // Unpacking it writes the name without its ending.
+                    // Packing it removes it, and unpacking it writes the name without its ending.
+                    self.disk.given.extend((&**name != "diff").then(|| file.clone()));
                     self.disk.given.extend(file.rsplit_once('.').map(|(stem, _)| Text::from(stem)));
                 }
                 self.disk.stir();

@@ -35,7 +35,14 @@ impl Machine<'_> {
         let symbols = &mut self.memory.symbols;
         let value = match (&old.value, value) {
             (was, value) if old.odd => {
-                Value::Array([symbols.many_of(&[was.items(), value.items()].concat())].into())
+                let mut items = [was.items(), value.items()].concat();
+                for text in
+                    value.items().iter().filter(|_| old.recased).flat_map(|item| symbols.versions(item))
+                {
+                    let text = symbols.spell_names(&text);
+                    items.extend([text.to_ascii_lowercase(), text.to_ascii_uppercase()].map(Text::from));
+                }
+                Value::Array([symbols.many_of(&items)].into())
             }
             (Value::Scalar(was), Value::Scalar(text)) if append => {
                 Value::Scalar(symbols.bounded([&**was, &text].concat().into()))
@@ -184,6 +191,7 @@ impl Machine<'_> {
             }
             let odd = ['A', 'i', 'l', 'u', 'c', 'I'].into_iter().any(has);
             self.change(&name, |variable| variable.odd = true, odd);
+            self.change(&name, |variable| variable.recased = true, has('l') || has('u'));
             self.apply(setting);
             let unexport =
                 has('n') || options.iter().any(|option| option.starts_with('+') && option.contains('x'));

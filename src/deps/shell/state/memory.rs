@@ -271,6 +271,7 @@ impl<'a> Memory<'a> {
             exported: one.exported.join(other.exported),
             read_only: one.read_only || other.read_only,
             odd: one.odd || other.odd,
+            recased: one.recased || other.recased,
         }
     }
 

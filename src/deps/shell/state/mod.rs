@@ -41,6 +41,8 @@ pub struct Variable {
     pub read_only: bool,
     /// It has an attribute that is not modelled, such as `-i` or `-A`.
     pub odd: bool,
+    /// It has `-l` or `-u`.
+    pub recased: bool,
 }
 
 impl Variable {
@@ -51,6 +53,7 @@ impl Variable {
             exported: Truth::No,
             read_only: false,
             odd: false,
+            recased: false,
         }
     }
 
