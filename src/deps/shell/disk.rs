@@ -32,8 +32,8 @@ pub(super) struct Disk {
     pub stirred: bool,
     /// Absolute paths that may have been written, or removed.
     pub changed: FxHashSet<Text>,
-    /// Those of them that have holes, and still single files out.
-    patterns: Vec<Text>,
+    /// Those of them that have symbols and still single files out, each with whether it covers what is below it.
+    patterns: Vec<(Text, bool)>,
     /// The arguments of programs, which may have made files of those names.
     pub given: FxHashSet<Text>,
     pub copies: Vec<Copy>,
@@ -78,12 +78,11 @@ impl Disk {
     }
 
     pub(super) fn may_have_changed(&self, absolute: &str) -> bool {
+        let own = inner(absolute);
         self.changed.iter().any(|changed| path::below(absolute, changed).is_some())
-            || self.patterns.iter().map(|vague| inner(vague)).any(|vague| {
-                let is_open = vague.ends_with(symbols::is_symbol) || symbols::is_known(vague);
-                let mut above =
-                    path::ancestors(inner(absolute)).take_while(|folder| is_open && !folder.is_empty());
-                pattern::fits(vague, inner(absolute)) || above.any(|folder| pattern::fits(vague, folder))
+            || self.patterns.iter().any(|(vague, is_open)| {
+                let mut above = path::ancestors(own).take_while(|folder| *is_open && !folder.is_empty());
+                pattern::fits(vague, own) || above.any(|folder| pattern::fits(vague, folder))
             })
     }
 
@@ -104,11 +103,10 @@ impl Disk {
     pub(super) fn change(&mut self, absolute: &Text) {
         if self.changed.insert(absolute.clone()) {
             self.version += 1;
-            self.patterns.extend(
-                (!absolute.is_plain()
-                    && (symbols::is_known(inner(absolute)) || is_distinct(inner(absolute))))
-                .then(|| absolute.clone()),
-            );
+            let (vague, is_known) = (inner(absolute), symbols::is_known(inner(absolute)));
+            if !symbols::is_plain(vague) && (is_known || is_distinct(vague)) {
+                self.patterns.push((vague.into(), is_known || vague.ends_with(symbols::is_symbol)));
+            }
         }
     }
 }
@@ -140,7 +138,8 @@ impl Machine<'_> {
                 places.push(path::join(&node.path, name));
             }
         }
-        if symbols::is_known(written) {
+        // Each job looks up its own recipe, and a write through a link to one removes nothing.
+        if symbols::is_known(written) && !written.contains(symbols::is_name) {
             places.extend(self.nodes_at(written, Usage::Tested).iter().map(|node| node.path.to_string()));
         }
         let absolutes = places.iter().map(|place| tidy(&path::join(WORKSPACE, place)));
@@ -198,15 +197,16 @@ impl Machine<'_> {
 
     /// Whether a program was told this file's name, and so may have made or edited it.
     pub(super) fn was_given(&self, name: &str) -> bool {
-        let starts_name = |char| matches!(char, '/' | '=' | ' ' | MANY);
+        let starts_name = |char| matches!(char, '=' | ' ' | MANY);
         let may_end_alike = |field: &&Text| {
             field.bytes().last().is_some_and(|last| !last.is_ascii() || name.bytes().last() == Some(last))
         };
         self.disk.given.iter().filter(may_end_alike).any(|field| {
+            let field = path::name(field);
             let starts = field.match_indices(starts_name).map(|(at, mark)| at + mark.len());
             starts.chain([0]).map(|start| &field[start..]).any(|end| {
                 end == name
-                    || !field.is_plain()
+                    || end.chars().nth(name.len()).is_none()
                         && !symbols::is_plain(end)
                         && symbols::is_known(end)
                         && Pattern::literal(name).matches(end) != Truth::No

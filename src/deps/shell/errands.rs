@@ -44,9 +44,11 @@ impl Machine<'_> {
             let own = this.memory.symbols.particulars.with_own_names(&text).into();
             this.apart(|this| work(this, &own))
         };
-        // What it counts is this job's alone, and comes back with `run_errands`.
+        // What it asks and counts is this job's alone, and comes back with `run_errands`.
         self.view();
+        let asked = self.memory.symbols.particulars.questions_asked();
         let (outcome, _) = run(self);
+        self.memory.symbols.particulars.forget_questions(asked);
         let first = outcome.clone();
         self.errands.push(Errand {
             folder: self.state.folder.clone(),

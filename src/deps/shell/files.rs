@@ -91,7 +91,10 @@ impl Machine<'_> {
             let has_changed = |absolute: &str| self.disk.may_have_changed(&tidy(absolute));
             let altered = (exact || !nodes.is_empty())
                 && absolutes.iter().any(|absolute| has_changed(&self.memory.symbols.spell(absolute)))
-                || nodes.iter().any(|node| has_changed(&path::join(WORKSPACE, &node.path)));
+                || nodes
+                    .iter()
+                    .filter(|node| !absolutes.iter().any(|absolute| inner(absolute) == &*node.path))
+                    .any(|node| has_changed(&path::join(WORKSPACE, &node.path)));
             let (files, others): (Vec<_>, Vec<_>) = nodes
                 .into_iter()
                 .filter(|node| node.kind != Kind::Folder)

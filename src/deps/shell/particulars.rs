@@ -160,6 +160,11 @@ impl Particulars {
         self.conditions.borrow().len()
     }
 
+    /// Keeps only the first `count`.
+    pub fn forget_questions(&mut self, count: usize) {
+        self.conditions.get_mut().truncate(count);
+    }
+
     pub fn take_conditions(&mut self) -> Vec<Condition> {
         self.conditions.take()
     }
