@@ -70,7 +70,10 @@ pub fn blur_expansions(text: &str) -> String {
     let mut blurred = String::with_capacity(text.len());
     let mut inner = String::new();
     for line in text.lines().filter(|line| !is_comment(line)) {
-        let mut chars = line.chars().peekable();
+        let plain = line.bytes().position(|byte| matches!(byte, b'"' | b'\'' | b'*' | b'$'));
+        let (plain, rest) = line.split_at(plain.unwrap_or(line.len()));
+        blurred += plain;
+        let mut chars = rest.chars().peekable();
         // Expansions being read, each with its closing bracket. What they hold is scanned on its own.
         let mut open: Vec<char> = Vec::new();
         while let Some(char) = chars.next() {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashSet;
 
 use super::Machine;
 use super::paths::{Usage, inner, is_distinct, tidy};
-use super::pattern::{self, Pattern};
+use super::pattern;
 use super::state::mix;
 use super::symbols::{self, MANY, Text, Truth, WORKSPACE, bare};
 use super::syntax::Token;
@@ -198,20 +198,20 @@ impl Machine<'_> {
     /// Whether a program was told this file's name, and so may have made or edited it.
     pub(super) fn was_given(&self, name: &str) -> bool {
         let starts_name = |char| matches!(char, '=' | ' ' | MANY);
+        let spells_name = |end: &str| {
+            let may_be = !end.is_ascii() && symbols::is_known(end) && pattern::fits(end, name);
+            may_be && {
+                let name = name.to_owned();
+                self.memory.symbols.test(&end.into(), move |spelt| (spelt == name).into()) == Truth::Yes
+            }
+        };
         let may_end_alike = |field: &&Text| {
             field.bytes().last().is_some_and(|last| !last.is_ascii() || name.bytes().last() == Some(last))
         };
         self.disk.given.iter().filter(may_end_alike).any(|field| {
             let field = path::name(field);
             let starts = field.match_indices(starts_name).map(|(at, mark)| at + mark.len());
-            starts.chain([0]).map(|start| &field[start..]).any(|end| {
-                end == name
-                    || end.chars().nth(name.len()).is_none()
-                        && !symbols::is_plain(end)
-                        && symbols::is_known(end)
-                        && Pattern::literal(name).matches(end) != Truth::No
-                        && self.memory.symbols.spell(end) == name
-            })
+            starts.chain([0]).map(|start| &field[start..]).any(|end| end == name || spells_name(end))
         })
     }
 

@@ -109,10 +109,6 @@ impl Pattern {
         Some(Self(items))
     }
 
-    pub fn literal(text: &str) -> Self {
-        Self(text.chars().map(Item::Char).collect())
-    }
-
     /// Whether it matches whatever the holes are: only a star may take one.
     fn surely(&self, text: &str) -> bool {
         let (mut item, mut rest, mut retry) = (0, text, None::<(usize, &str)>);

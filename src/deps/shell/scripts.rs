@@ -120,7 +120,7 @@ impl Machine<'_> {
         self.for_any(&versions.unwrap_or_else(|| vec![code.clone()]), &mut |this, code| {
             let symbols = &this.memory.symbols;
             // A number may be part of a name or a range.
-            let code = &Text::from(symbols.spell(code));
+            let code = &if code.is_plain() { code.clone() } else { Text::from(symbols.spell(code)) };
             let is_syntax = |char| {
                 matches!(
                     char,
@@ -140,16 +140,17 @@ impl Machine<'_> {
                         | COMPUTED
                 )
             };
-            let hides_code = code.matches(symbols::is_symbol).any(|symbol| symbols.any(symbol, &is_syntax));
+            let hides_code = !code.is_plain()
+                && code.matches(symbols::is_symbol).any(|symbol| symbols.any(symbol, &is_syntax));
             let script = (this.depth < MOST_NESTING
                 && code.len() as u64 <= limits::SMALL_FILE_BYTES
-                && !has_hole_in_syntax(code))
+                && (code.is_plain() || !has_hole_in_syntax(code)))
             .then(|| this.analyzer.code(code, parse::script))
             .flatten();
             followed &= script.is_some() && !hides_code;
             let Some(script) = script else { return this.scan_code(code) };
-            for symbol in code.matches(symbols::is_symbol).filter(|_| hides_code) {
-                this.scan_code(&symbol.into());
+            if hides_code {
+                code.matches(symbols::is_symbol).for_each(|symbol| this.scan_code(&symbol.into()));
             }
             this.widening.in_string += 1;
             this.run_script(&script);

@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use compact_str::CompactString;
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::symbols::{HOST, is_blank, is_choice, is_name, is_symbol, is_wild};
 use super::syntax::Literal;
@@ -28,7 +28,6 @@ struct Spelling {
 /// A text that is found by what it says.
 struct Listed(Text);
 
-#[derive(Default)]
 struct Table {
     all: FxHashSet<Listed>,
     empty: Option<Text>,
@@ -41,7 +40,7 @@ struct Table {
 
 const PAGE: usize = 128;
 
-thread_local!(static TABLE: RefCell<Table> = RefCell::default());
+thread_local!(static TABLE: RefCell<Table> = const { RefCell::new(Table::new()) });
 
 impl Text {
     /// The text that is this symbol alone.
@@ -87,6 +86,15 @@ impl Text {
 }
 
 impl Table {
+    const fn new() -> Self {
+        Self {
+            all: FxHashSet::with_hasher(FxBuildHasher),
+            empty: None,
+            holes: [const { None }; 4],
+            literals: Vec::new(),
+            bytes: 0,
+        }
+    }
     fn text(&mut self, text: &str) -> Text {
         if let Some(known) =
             if text.is_empty() { self.empty.as_ref() } else { self.all.get(text).map(|listed| &listed.0) }
