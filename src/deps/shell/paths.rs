@@ -47,7 +47,8 @@ pub(super) fn is_distinct(vague: &str) -> bool {
         .rsplit_once('.')
         .filter(|(_, extension)| !extension.contains('/'))
         .map_or(vague, |(stem, _)| stem);
-    stem.contains(|char: char| char.is_alphanumeric() || is_number(char))
+    stem.contains(char::is_alphanumeric)
+        || stem.split('/').any(|name| !name.is_empty() && name.chars().all(is_number))
 }
 
 /// Drops `.`, `..` and doubled slashes, by the text alone.
@@ -201,11 +202,11 @@ impl Machine<'_> {
             self.take_workspace("a path is not known");
             return Vec::new();
         }
-        let mut nodes = self.found.matching(self.analyzer, &pattern).to_vec();
         // The numbers that were left open may rule these out.
-        if !nodes.is_empty() && source.contains(is_number) {
+        if pattern.contains(is_number) && !self.analyzer.matching(&pattern).is_empty() {
             return self.nodes_at(&self.memory.symbols.spell(&source), usage);
         }
+        let mut nodes = self.found.matching(self.analyzer, &pattern).to_vec();
         // Any word of a command or its environment would otherwise find every folder of that name.
         nodes.retain(|node| {
             node.kind != Kind::Folder
