@@ -220,6 +220,7 @@ pub fn fits(vague: &str, path: &str) -> bool {
     let agree = |own: Option<u8>, other| own.is_none_or(|own| !own.is_ascii() || Some(own) == other);
     if !agree(vague.bytes().next(), path.bytes().next())
         || !agree(vague.bytes().next_back(), path.bytes().next_back())
+        || path.is_empty() && vague.contains(is_number)
     {
         return false;
     }
@@ -259,6 +260,11 @@ pub fn fits(vague: &str, path: &str) -> bool {
 mod tests {
     use super::symbols::HOST;
     use super::*;
+
+    #[test]
+    fn a_number_fits_digits_and_nothing_else() {
+        assert_eq!(["16", "a", ""].map(|path| fits(symbols::ANY_NUMBER, path)), [true, false, false]);
+    }
 
     fn pattern(text: &str) -> Pattern {
         Pattern::new(text).unwrap()
