@@ -234,4 +234,5 @@ fn a_file_test_allows_for_what_the_job_has_done() {
 #[test]
 fn a_variable_that_changes_case_names_its_file() {
     assert!(reaches("declare -l name=B.txt; cat $name", &[("b.txt", "OLD")], ["b.txt", "OLD", "NEW"]));
+    assert!(reaches("declare -c name=b.TXT; cat $name", &[("B.txt", "OLD")], ["B.txt", "OLD", "NEW"]));
 }

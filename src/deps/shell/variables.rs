@@ -40,7 +40,9 @@ impl Machine<'_> {
                     value.items().iter().filter(|_| old.recased).flat_map(|item| symbols.versions(item))
                 {
                     let text = symbols.spell_names(&text);
-                    items.extend([text.to_ascii_lowercase(), text.to_ascii_uppercase()].map(Text::from));
+                    let (lower, upper) = (text.to_ascii_lowercase(), text.to_ascii_uppercase());
+                    let capitalised: String = upper.chars().take(1).chain(lower.chars().skip(1)).collect();
+                    items.extend([lower, upper, capitalised].map(Text::from));
                 }
                 Value::Array([symbols.many_of(&items)].into())
             }
@@ -191,7 +193,7 @@ impl Machine<'_> {
             }
             let odd = ['A', 'i', 'l', 'u', 'c', 'I'].into_iter().any(has);
             self.change(&name, |variable| variable.odd = true, odd);
-            self.change(&name, |variable| variable.recased = true, has('l') || has('u'));
+            self.change(&name, |variable| variable.recased = true, ['l', 'u', 'c'].into_iter().any(has));
             self.apply(setting);
             let unexport =
                 has('n') || options.iter().any(|option| option.starts_with('+') && option.contains('x'));

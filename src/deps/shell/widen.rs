@@ -139,7 +139,7 @@ impl Machine<'_> {
     /// Counts the files that variables name, if they have been set since `before`.
     pub(super) fn scan_since(&mut self, before: &Slots, exported_only: bool) {
         // Most values are empty or a number, and if one number leads nowhere, none does.
-        let mut numbers_count = None;
+        let mut numbers_are_idle = None;
         for slot in self.state.variables.changed_since(before) {
             // A followed script's imports are found exactly, and neither the node's name nor a hash is a path.
             let is_spared = self.state.variables.id(slot) == 0
@@ -150,7 +150,7 @@ impl Machine<'_> {
                 for text in self.memory.peek(&self.state, slot).items() {
                     let is_idle = text.is_empty()
                         || as_number(text).is_some()
-                            && !*numbers_count.get_or_insert_with(|| !self.leads_nowhere(text));
+                            && *numbers_are_idle.get_or_insert_with(|| self.leads_nowhere(text));
                     if !is_idle {
                         self.argument(text, Usage::Environment);
                     }

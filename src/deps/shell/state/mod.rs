@@ -41,7 +41,7 @@ pub struct Variable {
     pub read_only: bool,
     /// It has an attribute that is not modelled, such as `-i` or `-A`.
     pub odd: bool,
-    /// It has `-l` or `-u`.
+    /// It has `-l`, `-u` or `-c`.
     pub recased: bool,
 }
 
