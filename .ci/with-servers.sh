@@ -47,7 +47,7 @@ start_registry() {
 }
 
 nodes_are_idle() {
-  [[ $(sinfo --noheader --states idle --format %D) == 3 ]]
+  [[ $(sinfo --noheader --partition all --states idle --format %D) == 3 ]]
 }
 
 start_slurm() {
@@ -85,10 +85,13 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=sched_interval=1,sched_min_interval=0,batch_sched_delay=0
 SlurmdParameters=config_overrides
 KillWait=2
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 NodeName=a1 NodeHostname=$host NodeAddr=127.0.0.1 CPUs=4 Port=21821 Features=alpha
 NodeName=a2 NodeHostname=$host NodeAddr=127.0.0.1 CPUs=4 Port=21822 Features=alpha
 NodeName=b1 NodeHostname=$host NodeAddr=127.0.0.1 CPUs=4 Port=21823 Features=beta
 PartitionName=all Nodes=a1,a2,b1 Default=YES
+PartitionName=urgent Nodes=b1 PriorityTier=2
 CONF
   # A test shuts the controller down, and it then comes back.
   serve controller bash -c 'while sleep 1; do setpriv --pdeathsig KILL slurmctld -D; done'

@@ -29,4 +29,5 @@ pub mod snapshot;
 pub mod store;
 pub mod text;
 pub mod tree;
+pub mod upgrade;
 pub mod yaml;

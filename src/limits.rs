@@ -22,3 +22,6 @@ pub const SHELL_STEPS: usize = 200_000;
 pub const STACK_BYTES: usize = 256 << 20;
 /// Open brackets in a shell script that analysis follows; a script with more is hashed whole.
 pub const SHELL_BRACKETS: usize = 12;
+/// Bytes and files that are kept of what a failed attempt wrote.
+pub const FAILURE_BYTES: u64 = 256 << 20;
+pub const FAILURE_FILES: usize = 1000;

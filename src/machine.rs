@@ -3,10 +3,20 @@
 use std::fs;
 use std::sync::OnceLock;
 
+use crate::manifest::{Entry, Section};
+
 /// This machine's CPU model, usable cores and GPUs, as Linux reports them.
-pub fn facts() -> &'static [(&'static str, String); 3] {
-    static FACTS: OnceLock<[(&str, String); 3]> = OnceLock::new();
-    FACTS.get_or_init(|| [("cpu", cpu()), ("cores", cores()), ("gpus", gpus())])
+pub fn entries() -> [Entry; 3] {
+    static ENTRIES: OnceLock<[Entry; 3]> = OnceLock::new();
+    let facts = || [("local cpu", cpu()), ("local cores", cores()), ("local gpus", gpus())];
+    ENTRIES.get_or_init(|| facts().map(|(name, value)| Entry::new(Section::Hardware, name, value))).clone()
+}
+
+/// Whether a manifest's entry says that its job ran as `local` on other hardware.
+pub fn contradicts(entry: &Entry) -> bool {
+    entries()
+        .iter()
+        .any(|own| (own.section, &own.name) == (entry.section, &entry.name) && own.value != entry.value)
 }
 
 pub fn name() -> String {

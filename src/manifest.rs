@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::text;
 
-/// Changes whenever the same inputs would give other entries.
-pub const VERSION: u32 = 1;
+/// Changes whenever the same inputs would give other entries. [`crate::upgrade`] carries results across.
+pub const VERSION: u32 = 2;
 /// The name of the entry for the path that analysis took through `command` itself.
 pub const COMMAND: &str = "(command)";
 
@@ -140,8 +140,10 @@ impl Part {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Manifest {
+    /// The [`VERSION`] whose rules made the entries.
+    pub version: u32,
     /// The job's own parameters and image pin.
     pub own: Part,
     /// Its settings, variables and hardware.
@@ -156,7 +158,13 @@ impl Manifest {
     }
 
     pub fn fingerprint(&self) -> Fingerprint {
-        Fingerprint(Digest::of_parts(self.parts().map(Part::digest)))
+        let [own, setup, files] = self.parts().map(Part::digest);
+        Fingerprint(Digest::of_parts([
+            &self.version.to_le_bytes(),
+            own.as_ref(),
+            setup.as_ref(),
+            files.as_ref(),
+        ]))
     }
 
     pub fn entries(&self) -> impl Iterator<Item = &Entry> {

@@ -12,6 +12,16 @@ pub fn wildcard(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// A pattern without its `!`, and whether it adds to a list's matches rather than taking away.
+pub fn sign(pattern: &str) -> (&str, bool) {
+    pattern.strip_prefix('!').map_or((pattern, true), |pattern| (pattern, false))
+}
+
+/// Whether the last of these patterns that `matches` adds or takes away.
+pub fn last_match(patterns: &[String], matches: impl Fn(&str) -> bool) -> Option<bool> {
+    patterns.iter().map(|pattern| sign(pattern)).rfind(|(pattern, _)| matches(pattern)).map(|(_, adds)| adds)
+}
+
 /// A bare number is seconds.
 pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
     let seconds =

@@ -90,7 +90,7 @@ pub fn audit(
     extent: &Extent,
     mut progress: impl FnMut(&Commit, usize),
 ) -> Result<Audit> {
-    let head = Arc::new(workspace.present(Some(tip))?);
+    let head = Arc::new(workspace.present(Arc::new(workspace.tree.at(tip)?))?);
     let jobs = extent.jobs(&head);
     progress(&workspace.repo("audit")?.commit(tip)?, jobs.len());
     let owners = Owners::of(&head, &jobs)?;

@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 use std::io::Write;
-use std::time::Duration;
 
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
@@ -10,11 +9,9 @@ use indicatif::HumanBytes;
 use super::output::{self, cell, heading, say};
 use super::{Done, Session};
 use crate::error::Error;
-use crate::plan::keep;
 use crate::plan::verdict::Scrutiny;
-use crate::run::attempt;
-use crate::store::gc::{self, Policy};
-use crate::store::{Drawer, Record, Scope, Store, Unreadable};
+use crate::plan::{Span, keep};
+use crate::store::{Drawer, Name, Record, Scope, Store, Unreadable};
 use crate::text::{count, duration, wildcard};
 
 /// Look after the stored results
@@ -49,24 +46,7 @@ enum Action {
         #[arg(long)]
         shared: bool,
     },
-    /// Drop results that no current job would reuse, and failed attempts
-    #[command(
-        after_help = "Examples:\n  ixbuild cache gc --dry-run\n  ixbuild cache gc --older-than 30d\n  ixbuild cache gc --max-size 20GB"
-    )]
-    Gc {
-        /// Only say what would be dropped
-        #[arg(short = 'n', long)]
-        dry_run: bool,
-        /// Drop only what is this old [default: any age here, and 30d in the shared store]
-        #[arg(long, value_name = "DURATION", value_parser = crate::text::parse_duration)]
-        older_than: Option<Duration>,
-        /// Drop the oldest until the store is this small, as in 500MB
-        #[arg(long, value_name = "SIZE", value_parser = |text: &str| parse_size::parse_size(text).or(Err("write it like 500MB or 20GB")))]
-        max_size: Option<u64>,
-        /// Collect the shared store, not this machine's
-        #[arg(long)]
-        shared: bool,
-    },
+    Gc(super::gc::Gc),
     /// Send this scope's results that the shared store lacks
     #[command(after_help = "Example:\n  IXBUILD_SCOPE=pr-7 ixbuild cache push")]
     Push,
@@ -81,13 +61,14 @@ enum Action {
 
 impl Cache {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let store = session.store(session.workspace()?)?;
+        let workspace = session.workspace()?;
+        let store = session.store(workspace)?;
         let needs_shared = matches!(
             self.action,
             Action::Push
                 | Action::Pull { .. }
                 | Action::Verify { shared: true }
-                | Action::Gc { shared: true, .. }
+                | Action::Gc(super::gc::Gc { shared: true, .. })
         );
         if needs_shared && !store.is_shared() {
             return Err(Error::input(
@@ -101,20 +82,7 @@ impl Cache {
                 list(out, &store, &names, if failures { Drawer::Failures } else { Drawer::Results }, json)
             }
             Action::Verify { shared } => verify(out, &store, shared),
-            Action::Gc { dry_run, older_than, max_size, shared } => {
-                let default_age = Duration::from_secs(if shared { 30 * 24 * 3600 } else { 0 });
-                collect(
-                    out,
-                    session,
-                    &store,
-                    shared,
-                    Policy {
-                        older_than: older_than.or(max_size.is_none().then_some(default_age)),
-                        max_bytes: max_size,
-                        dry_run,
-                    },
-                )
-            }
+            Action::Gc(gc) => gc.run(workspace, &store, out),
             Action::Push => {
                 let unscoped = || {
                     Error::input(
@@ -133,9 +101,7 @@ impl Cache {
                 )
             }
             Action::Pull { all } => {
-                let wanted = (!all)
-                    .then(|| keep::reused(session.span(None, None)?, store.index()?, Scrutiny::Quick))
-                    .transpose()?;
+                let wanted = (!all).then(|| reused(session.span(None, None)?, &store)).transpose()?;
                 let _writing = store.writing()?;
                 let pull = |scope: &Scope| match &store.shelves(scope)[..] {
                     [local, shared] => Store::copy_missing(shared, local, |name| {
@@ -143,17 +109,20 @@ impl Cache {
                     }),
                     _ => Ok((0, Vec::new())),
                 };
-                copied(
-                    out,
-                    "Fetched",
-                    HashSet::from([store.scope.clone(), Scope::Trusted])
-                        .iter()
-                        .map(pull)
-                        .collect::<Result<_, _>>()?,
-                )
+                let pulled = HashSet::from([store.scope.clone(), Scope::Trusted])
+                    .iter()
+                    .map(pull)
+                    .collect::<Result<_, _>>()?;
+                store.fill_mirror()?;
+                copied(out, "Fetched", pulled)
             }
         }
     }
+}
+
+fn reused(span: &Span, store: &Store) -> Result<HashSet<Name>, Error> {
+    let reused = keep::reused(span, &span.judge(span.index(store)?, Scrutiny::Quick))?;
+    Ok(reused.into_iter().map(|stored| stored.name).collect())
 }
 
 fn copied(out: &mut dyn Write, verb: &str, copies: Vec<(usize, Vec<String>)>) -> Done {
@@ -168,7 +137,8 @@ fn list(out: &mut dyn Write, store: &Store, names: &[String], drawer: Drawer, js
     for shelf in store.readable() {
         for name in shelf.list(drawer)?.into_iter().filter(|name| seen.insert(*name)) {
             match shelf.record(drawer, &name) {
-                Ok(record) => records.push(record),
+                Ok(record) => records.push((name.rank, record)),
+                Err(Unreadable::Damaged(_)) if shelf.is_newer(drawer, &name)? => {}
                 Err(Unreadable::Damaged(what)) => {
                     say(format_args!("warning: result {:?} is damaged: {what}", name.fingerprint.0))
                 }
@@ -176,11 +146,12 @@ fn list(out: &mut dyn Write, store: &Store, names: &[String], drawer: Drawer, js
             }
         }
     }
+    records.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
+    let mut records: Vec<_> = records.into_iter().map(|(_, record)| record).collect();
     records.retain(|record| {
         names.is_empty()
             || names.iter().any(|name| wildcard(name, &record.key) || wildcard(name, record.job.as_str()))
     });
-    records.sort_by_key(|record| std::cmp::Reverse(record.provenance.finished));
     if json {
         output::json(out, &serde_json::json!({ "records": records }))?;
         return Ok(0);
@@ -223,6 +194,9 @@ fn verify(out: &mut dyn Write, store: &Store, shared: bool) -> Done {
         let mut checked = HashSet::new();
         for name in shelf.list(Drawer::Results)? {
             let record = shelf.record(Drawer::Results, &name);
+            if record.is_err() && shelf.is_newer(Drawer::Results, &name)? {
+                continue;
+            }
             let label = record
                 .as_ref()
                 .map_or_else(|_| format!("result {:?}", name.fingerprint.0), |record| record.job.to_string());
@@ -239,6 +213,7 @@ fn verify(out: &mut dyn Write, store: &Store, shared: bool) -> Done {
                     (record.manifest.files, "its manifest"),
                 ]);
                 let mut blobs = own
+                    .chain(record.circumstances.map(|blob| (blob, "its list of inputs")))
                     .map(|(blob, what)| (blob, what.to_owned()))
                     .chain(sources)
                     .filter(|(blob, _)| checked.insert(*blob));
@@ -275,35 +250,4 @@ fn verify(out: &mut dyn Write, store: &Store, shared: bool) -> Done {
     }
     writeln!(out, "{} sound, {damaged} damaged.", count(sound, "result"))?;
     Ok(u8::from(damaged > 0))
-}
-
-fn collect(out: &mut dyn Write, session: &Session, store: &Store, shared: bool, policy: Policy) -> Done {
-    let needed = keep::Needed::of(session.span(None, None)?, store)?;
-    let in_flight = || Ok(attempt::in_flight(store).into_iter().map(|attempt| attempt.record).collect());
-    let collected = gc::collect(store, shared, policy, |name| needed.holds(name), in_flight)?;
-    for (scope, drawer, record) in collected.dropped.iter().filter(|_| policy.dry_run) {
-        let what = record.as_ref().map_or("a damaged record".to_owned(), |record| {
-            format!("{} from {}", record.job, record.provenance.finished.strftime("%Y-%m-%d %H:%M"))
-        });
-        writeln!(out, "{scope}/{drawer}: {}", cell(what))?;
-    }
-    if !policy.dry_run && !shared {
-        attempt::sweep(store);
-    }
-    let results = collected.dropped.iter().filter(|(_, drawer, _)| *drawer == Drawer::Results).count();
-    let (dropped, failed, kept) = (
-        count(results, "result"),
-        count(collected.dropped.len() - results, "failed or damaged attempt"),
-        count(collected.kept_results, "result"),
-    );
-    let verbs = if policy.dry_run { ["Would drop", "keep"] } else { ["Dropped", "kept"] };
-    writeln!(
-        out,
-        "{} {dropped} and {failed} ({}), and {} {kept} ({}).",
-        verbs[0],
-        HumanBytes(collected.freed_bytes),
-        verbs[1],
-        HumanBytes(collected.kept_bytes)
-    )?;
-    Ok(0)
 }

@@ -38,7 +38,7 @@ impl Compare {
         let (head, base) = (&span.head, span.base.as_ref().expect("a branch has a base"));
         let mut jobs = span.named(&self.names)?;
         jobs.retain(|&job| head.job(job).kind == JobKind::Throughput);
-        let sides = compare::sides(span, base, &session.store(head.workspace)?.index()?, &jobs)?;
+        let sides = compare::sides(span, base, &span.index(&session.store(head.workspace)?)?, &jobs)?;
         let comparisons: Vec<_> = sides.iter().flat_map(|sides| sides.compare(&self.metric)).collect();
         let has_results = sides.iter().any(|sides| sides.before.len() + sides.after.len() > 0);
         if let Some(name) = self

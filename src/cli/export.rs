@@ -50,9 +50,16 @@ impl Export {
         if refused {
             say("hint: run those jobs, or pass --partial to drop their points");
         }
-        // An earlier export must not pass for this one.
-        if !refused || !export.points.is_empty() || self.out.exists() {
-            export.write(&self.out)?;
+        if refused && export::is_export(&self.out) {
+            writeln!(
+                out,
+                "Exported nothing. The earlier export in {} is left as it was.",
+                self.out.display()
+            )?;
+            return Ok(1);
+        }
+        if !refused || !export.points.is_empty() {
+            super::output::warn_of_renamed(&export.write(&self.out)?);
         }
         let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
         writeln!(

@@ -9,18 +9,21 @@ use clap::Args;
 use super::output::{self, cell, heading, hours, say};
 use super::{Done, Session};
 use crate::error::{Error, Problem};
-use crate::run::attempt::{self, Attempt};
+use crate::results::deliver::{Delivery, Written};
+use crate::run::attempt::Attempt;
 use crate::run::executor::{LOG, STATUS};
 use crate::run::history::Summary;
+use crate::run::journal;
 use crate::store::{Drawer, Store, tag};
-use crate::text::{duration, some_of};
+use crate::text::{count, duration, some_of};
 
-/// Show or follow a job's log, or list past runs
+/// Show or follow a job's log, fetch what an attempt wrote, or list past runs
 #[derive(Args)]
 #[command(after_help = "Examples:
   ixbuild log
   ixbuild log gzip-text/conc1-level9
-  ixbuild log gzip-text/conc1-level9 --follow")]
+  ixbuild log gzip-text/conc1-level9 --follow
+  ixbuild log gzip-text/conc1-level9 --back 2 --out failed")]
 pub struct Log {
     /// A job id, or a key with one job; without it, this machine's past runs are listed
     job: Option<String>,
@@ -33,6 +36,9 @@ pub struct Log {
     /// Show the Nth newest attempt
     #[arg(long, value_name = "N", requires = "job", conflicts_with_all = ["follow", "attempts"], value_parser = clap::value_parser!(u32).range(1..))]
     back: Option<u32>,
+    /// Write the attempt's files to DIR, in place of printing its log. Those of a failed one are kept too
+    #[arg(long, value_name = "DIR", requires = "job", conflicts_with_all = ["follow", "attempts"])]
+    out: Option<std::path::PathBuf>,
     /// Print the list of runs as JSON
     #[arg(long, conflicts_with = "job")]
     json: bool,
@@ -63,10 +69,10 @@ impl Log {
                 .into());
             }
         };
-        if let Some(attempt) = attempt::in_flight(&store)
+        if let Some((_, attempt)) = journal::in_flight(&store)
             .iter()
-            .find(|attempt| attempt.record.job.as_str() == id)
-            .filter(|_| !self.attempts && self.back.is_none())
+            .find(|(_, attempt)| attempt.record.job.as_str() == id)
+            .filter(|_| !self.attempts && self.back.is_none() && self.out.is_none())
             && live(out, attempt, self.follow)?
         {
             return Ok(0);
@@ -84,7 +90,7 @@ impl Log {
                 .filter(|name| name.job == tag(id) || Some(name.fingerprint) == fingerprint);
             attempts.extend(own.map(|name| (name, drawer, shelf.clone())));
         }
-        attempts.sort_by_key(|(name, _, shelf)| (std::cmp::Reverse(name.finished_ms), !shelf.is_local));
+        attempts.sort_by_key(|(name, _, shelf)| (std::cmp::Reverse(name.rank), !shelf.is_local));
         attempts.dedup_by_key(|(name, ..)| (name.finished_ms, name.run));
         let skipped = self.back.map_or(0, |back| back as usize - 1);
         if attempts.len() <= skipped {
@@ -115,6 +121,14 @@ impl Log {
                 continue;
             }
             say(line);
+            record.notes.iter().for_each(|note| say(format_args!("note: {}", cell(note))));
+            if let Some(folder) = &self.out {
+                let mut delivery = Delivery::to(folder)?;
+                delivery.add_outputs("", shelf, &record).map_err(Error::from)?;
+                output::warn_of_renamed(&delivery.finish(&Written::new())?);
+                writeln!(out, "Wrote {} to {}.", count(record.outputs.len(), "file"), folder.display())?;
+                continue;
+            }
             let mut log = tempfile::spooled_tempfile(1 << 20);
             record
                 .log

@@ -51,7 +51,8 @@ impl Matrix {
             }
             Script::Changelog(options) => {
                 let workspace = session.workspace()?;
-                let (repo, present) = (workspace.repo("`matrix changelog`")?, workspace.present(None)?);
+                let (repo, present) =
+                    (workspace.repo("`matrix changelog`")?, workspace.present(workspace.tree.clone())?);
                 let (base, head) = (repo.resolve(&options.base_ref)?, repo.resolve(&options.head_ref)?);
                 let path = &options.changelog_file;
                 let before =

@@ -6,6 +6,7 @@ mod changelog;
 mod check;
 mod compare;
 mod export;
+mod gc;
 mod github;
 mod graph;
 mod init;
@@ -158,7 +159,16 @@ impl Session {
 
     fn store(&self, workspace: &Workspace) -> Result<Store, Error> {
         let scope = Scope::named(self.variable("IXBUILD_SCOPE").unwrap_or_default())?;
-        Store::open(workspace.tree.folder(), scope, self.variable("IXBUILD_REMOTE"), &self.env)
+        let mut store = Store::open(&workspace.tree, scope, self.variable("IXBUILD_REMOTE"), &self.env)?;
+        store.on_upgrade = output::upgrade_progress;
+        // They are still read where they are.
+        if let Err(error) = store.absorb() {
+            warn(
+                Severity::Warning,
+                &Problem::new(error.to_string()).hint("until that works, `git clean` deletes them"),
+            );
+        }
+        Ok(store)
     }
 
     fn run_id(&self) -> String {

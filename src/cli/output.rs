@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::LazyLock;
 
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -121,6 +122,34 @@ pub fn bar(length: usize) -> ProgressBar {
     let style =
         ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}").expect("the template is well formed");
     ProgressBar::new(length as u64).with_style(style.progress_chars("=> "))
+}
+
+pub fn warn_of_renamed(files: &[std::path::PathBuf]) {
+    for file in files {
+        say(format_args!(
+            "warning: a file that ixbuild did not write was in the way, and is now {}",
+            cell(file.display())
+        ));
+    }
+}
+
+/// Shows how far the upgrade of old results has come: a bar on a terminal, and a line for each tenth elsewhere.
+pub fn upgrade_progress(done: usize, total: usize) {
+    static BAR: LazyLock<ProgressBar> = LazyLock::new(|| bar(0));
+    if done == 0 {
+        say(format_args!(
+            "Deriving the fingerprints of {} from an older ixbuild.",
+            crate::text::count(total, "result")
+        ));
+        BAR.reset();
+        BAR.set_length(total as u64);
+    } else if done == total {
+        BAR.finish_and_clear();
+    } else if !BAR.is_hidden() {
+        BAR.inc(1);
+    } else if total >= 100 && done.is_multiple_of(total / 10) {
+        say(format_args!("  {done} of {total}"));
+    }
 }
 
 /// "1,820", or nothing for zero.

@@ -62,6 +62,7 @@ impl Reuse {
                 import::import(span, &import, &destination()?)?
             } else {
                 let offered = promote::offered(
+                    span,
                     &store,
                     self.run.as_deref(),
                     self.pr.map(|number| Scope::Named(format!("pr-{number}"))),

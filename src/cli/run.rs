@@ -20,10 +20,9 @@ use crate::job::{JobId, LOCAL};
 use crate::plan::verdict::Scrutiny;
 use crate::plan::{Action, Plan, Selection};
 use crate::run::local::Local;
-use crate::run::queue::{Lane, Policy};
+use crate::run::queue::Policy;
 use crate::run::slurm::Slurm;
 use crate::run::{self, Event, Options, Outcome, Report};
-use crate::store::Store;
 use crate::text::{count, duration, parse_duration, some_of};
 
 /// Slurm jobs that are queued or running at once, unless `--jobs` says otherwise.
@@ -86,15 +85,12 @@ impl Run {
             )
             .into());
         }
-        match run::collect_finished(&store, &session.env)? {
+        match run::recover(span.head.workspace, &store, &session.env)? {
             0 => {}
             collected => say(format_args!(
                 "Stored {} that finished after an earlier run had stopped.",
                 count(collected, "job")
             )),
-        }
-        if let Some(shared) = store.shared_shelf() {
-            Store::copy_missing(&store.own, shared, |_| true)?;
         }
         let scrutiny = if self.out.is_some() { Scrutiny::Everything } else { Scrutiny::Local };
         let plan = Plan::new(
@@ -113,8 +109,11 @@ impl Run {
             Local::new(std::env::current_exe().context(|| "cannot find ixbuild's own binary".to_owned())?),
             Slurm::new(&session.env),
         );
-        if run.uses(Lane::Slurm) {
-            slurm.prove_reachable()?;
+        run.slurm_labels().into_iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
+        if run.jobs() > 0 && store.is_shared() && store.shared_shelf().is_none() {
+            say(
+                "note: IXBUILD_SCOPE is not set, so nothing is uploaded to IXBUILD_REMOTE, and these results stay on this machine",
+            );
         }
         let signal = watch_signals().context(|| "cannot watch for signals".to_owned())?;
         let mut progress = Progress {
@@ -127,10 +126,11 @@ impl Run {
         let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| progress.show(event));
         progress.bar.finish_and_clear();
         let mut report = report?;
-        let delivered = self.out.as_ref().map_or(Ok(()), |folder| report.deliver(&plan, folder));
+        let delivered =
+            self.out.as_ref().map_or(Ok(Vec::new()), |folder| report.deliver(&plan, &store, folder));
         // The exit code must say how the jobs went, whether or not anyone reads this.
         _ = summary(out, &plan, &report).and_then(|()| out.flush());
-        delivered?;
+        output::warn_of_renamed(&delivered?);
         if let Some(error) = report.unsent.first() {
             super::report(error);
             say(format_args!(
@@ -250,6 +250,9 @@ impl Progress {
             Event::Retrying { item, why } => {
                 self.line(style("retry").yellow(), format_args!("{}: {why}", item.job.id))
             }
+            Event::Note { item, note } => {
+                self.line(style("note").yellow(), format_args!("{}: {note}", item.job.id))
+            }
             Event::Stopping(why) => self.line(style("stop").yellow(), why),
             Event::Estimate(seconds) => self.estimate = seconds,
             Event::Finished { item, outcome } => {
@@ -301,13 +304,22 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
     for (item, outcome) in plan.items.iter().zip(&report.outcomes) {
         let id = item.job.id.as_str();
         match outcome {
-            Outcome::Failed { why, tail } => write!(
-                out,
-                "{} {id}: {}\n{}",
-                style("failed:").red().bold(),
-                cell(why),
-                output::quoted(tail, "  ")
-            )?,
+            Outcome::Failed { why, tail, wrote } => {
+                write!(
+                    out,
+                    "{} {id}: {}\n{}",
+                    style("failed:").red().bold(),
+                    cell(why),
+                    output::quoted(tail, "  ")
+                )?;
+                if !wrote.is_empty() {
+                    writeln!(
+                        out,
+                        "  It wrote {}. Fetch that with `ixbuild log {id} --out DIR`.",
+                        cell(some_of(wrote, 3))
+                    )?;
+                }
+            }
             Outcome::Skipped(why) => skipped.entry(why).or_default().push(id),
             Outcome::Blocked => skipped.entry("blocked by an error above").or_default().push(id),
             Outcome::Ran { flaky: true, .. } => flaky.push(id),

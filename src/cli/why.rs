@@ -136,14 +136,16 @@ fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
 }
 
 fn provenance(out: &mut dyn Write, item: &Item, named: bool) -> io::Result<()> {
-    let (what, stored) =
-        match &item.verdict {
-            Ok(valid) => ("measured", &valid.stored),
-            Err(
-                Stale::InputsChanged { last, .. } | Stale::Refreshed { last, .. } | Stale::Expired { last },
-            ) if !named => ("last measured", last),
-            Err(_) => return Ok(()),
-        };
+    let (what, stored) = match &item.verdict {
+        Ok(valid) => ("measured", &valid.stored),
+        Err(
+            Stale::InputsChanged { last, .. }
+            | Stale::Refreshed { last, .. }
+            | Stale::Expired { last }
+            | Stale::NotDerived { last, .. },
+        ) if !named => ("last measured", last),
+        Err(_) => return Ok(()),
+    };
     let name = if named { format!("{}: ", item.job.id.point()) } else { String::new() };
     match stored.record() {
         Ok(record) => {
@@ -154,7 +156,16 @@ fn provenance(out: &mut dyn Write, item: &Item, named: bool) -> io::Result<()> {
             } else {
                 format!(", in scope {}", record.scope)
             };
-            writeln!(out, "  {name}{what} {}", cell(format_args!("{}{other_name}{scope}", record.provenance)))
+            let version = stored
+                .derivation
+                .as_ref()
+                .map(|_| format!(", with fingerprint version {}", stored.name.version));
+            let version = version.unwrap_or_default();
+            writeln!(
+                out,
+                "  {name}{what} {}",
+                cell(format_args!("{}{other_name}{scope}{version}", record.provenance))
+            )
         }
         Err(unreadable) => writeln!(out, "  {name}{}", cell(crate::error::Error::from(unreadable))),
     }

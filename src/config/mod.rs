@@ -61,6 +61,8 @@ pub enum Age<'a> {
     Base(&'a Settings),
     /// One of many: see [`history`].
     Past(&'a Settings),
+    /// For a stored job, whose record has its parameters. No key is read, and no generator runs.
+    Measured,
 }
 
 /// What loading may do, and the files that it has parsed for other trees.
@@ -69,6 +71,11 @@ pub struct Loader {
     pub allow_generator: bool,
     pub history: History,
     parsed: Mutex<HashMap<String, (Digest, Arc<Document>)>>,
+}
+
+/// Whether [`find_workspace`] would stop at this tree.
+pub fn holds_sweep(tree: &Tree) -> bool {
+    tree.resolve(settings::PATH).node.is_some() || inferencex::preset(tree, configs_folder(tree)).is_some()
 }
 
 /// The nearest folder, from `start` upward, that holds a sweep.
@@ -120,7 +127,7 @@ impl Loader {
 
     pub fn load(&self, tree: &Tree, age: Age) -> Result<Config> {
         let present = match age {
-            Age::Present => None,
+            Age::Present | Age::Measured => None,
             Age::Base(settings) | Age::Past(settings) => Some(settings),
         };
         let folder = configs_folder(tree);
@@ -157,6 +164,7 @@ impl Loader {
         };
         let shared = |keys: Result<Vec<Key>>| keys.map(|keys| keys.into_iter().map(Arc::new).collect());
         let keys = match (&settings.generator, age) {
+            (_, Age::Measured) => Ok(Vec::new()),
             (Some(command), _) if !self.allow_generator => return Err(generator::needs_consent(command)),
             (Some(command), _) => shared(generator::keys(tree, command)),
             (None, Age::Past(_)) => self
@@ -217,6 +225,11 @@ impl Settings {
             tree.read(settings::PATH)?.map(|bytes| Document::parse(settings::PATH, &bytes)).transpose()?;
         Ok(Self::read(file, inferencex::preset(tree, folder))?)
     }
+}
+
+/// The files, existing or not, that say how jobs run, as against which jobs there are.
+pub fn setting_files(folder: &str) -> [String; 3] {
+    [settings::PATH.to_owned(), pins::PATH.to_owned(), path::join(folder, "runners.yaml")]
 }
 
 pub fn configs_folder(tree: &Tree) -> &'static str {

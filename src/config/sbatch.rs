@@ -40,6 +40,40 @@ pub fn hardware_arguments(arguments: &[String]) -> Vec<String> {
     kept
 }
 
+/// Each option with the value that follows it, if it can have one. A short option is given as `-N`.
+fn options(words: &[String]) -> impl Iterator<Item = (&str, &str)> {
+    words.iter().enumerate().filter(|(_, word)| word.starts_with('-')).map(|(index, word)| {
+        let (name, attached) = match word.starts_with("--") {
+            true => word.split_once('=').unwrap_or((word, "")),
+            false => word.split_at_checked(2).unwrap_or((word, "")),
+        };
+        let next = words.get(index + 1).map_or("", String::as_str);
+        (name, if attached.is_empty() { next } else { attached })
+    })
+}
+
+/// The value of the last of these options, which is the one that counts.
+pub fn value_of<'a>(words: &'a [String], names: &[&str]) -> Option<&'a str> {
+    options(words).filter(|(name, _)| names.contains(name)).last().map(|(_, value)| value)
+}
+
+pub fn asks_for_gpus(words: &[String]) -> bool {
+    let is_gpu = |resource: &str| {
+        resource.trim_start_matches("gres").trim_start_matches(['/', ':']).split([':', '=']).next()
+            == Some("gpu")
+    };
+    value_of(words, &["-G", "--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"]).is_some()
+        || value_of(words, &["--gres"]).is_some_and(|list| list == "none" || list.split(',').any(is_gpu))
+        || value_of(words, &["--tres-per-task"]).is_some_and(|list| list.split(',').any(is_gpu))
+}
+
+/// An option with which `sbatch` would not submit exactly one job and return.
+pub fn unusable(words: &[String]) -> Option<&str> {
+    options(words)
+        .map(|(name, _)| name)
+        .find(|name| ["-a", "--array", "-W", "--wait", "--wrap", "--test-only"].contains(name))
+}
+
 /// People write `-C h100` as one item as often as two.
 pub fn words(arguments: &[String]) -> Vec<String> {
     let split = |argument: &String| match argument.split_once(' ') {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::error::{Problem, Source};
 use crate::job::{Env, Job, JobKind, Scenario, is_variable_name};
 use crate::rule::{Rule, Severity};
-use crate::text::wildcard;
+use crate::text::{last_match, sign, wildcard};
 use crate::tree::path;
 use crate::yaml::{Document, Kind, Node};
 
@@ -23,7 +23,7 @@ pub const PATH: &str = "configs/ixbuild.yaml";
 pub struct Settings {
     /// Bash that runs one job. The job's parameters are its environment.
     pub command: String,
-    /// Globs of the files to store. Each must match, or the job has failed.
+    /// Globs of the files to store. Each must match, or the job has failed. One with `!` makes exceptions.
     pub outputs: List,
     /// Globs of files to store if the job leaves them.
     pub optional_outputs: List,
@@ -33,7 +33,7 @@ pub struct Settings {
     pub env: Env,
     /// Variables passed through from the caller. Their values are never hashed or recorded.
     pub pass_env: List,
-    /// Further `pass-env` names whose values are masked in logs and outputs.
+    /// Further `pass-env` names whose values are masked in logs and outputs. `!NAME` says that one is no secret.
     pub secrets: List,
     /// Bash that must succeed on a job's outputs before they are stored.
     pub accept: Option<String>,
@@ -47,7 +47,7 @@ pub struct Settings {
     pub generator: Option<String>,
     /// Runner labels that Slurm serves, each with its `sbatch` arguments.
     pub slurm: BTreeMap<String, List>,
-    /// A folder that Slurm's nodes share, for scratch folders. The default is inside `.ixcache`.
+    /// A folder that Slurm's nodes share, for scratch folders. The default is inside the clone.
     pub scratch: Option<String>,
     /// A glob whose `*` stands for a node's name up to its `_`. It finds the launchers of unlisted labels.
     pub launchers: Option<String>,
@@ -139,6 +139,12 @@ impl From<OneOrMore> for List {
     }
 }
 
+impl From<Vec<String>> for List {
+    fn from(texts: Vec<String>) -> Self {
+        Self(texts)
+    }
+}
+
 impl Deref for List {
     type Target = [String];
 
@@ -149,7 +155,12 @@ impl Deref for List {
 
 impl List {
     pub fn matches(&self, name: &str) -> bool {
-        self.iter().any(|pattern| wildcard(pattern, name))
+        self.verdict(name) == Some(true)
+    }
+
+    /// `Some(false)` if a pattern with `!` has the last word on this name.
+    pub fn verdict(&self, name: &str) -> Option<bool> {
+        last_match(self, |pattern| wildcard(pattern, name))
     }
 }
 
@@ -235,7 +246,7 @@ impl Settings {
                 .map(|list| ("overrides", list))
         });
         for (field, patterns) in own.into_iter().chain(varied).chain([("analysis", &self.analysis.recipes)]) {
-            for pattern in patterns.iter() {
+            for (pattern, _) in patterns.iter().map(|pattern| sign(pattern)) {
                 if !path::is_contained(pattern) {
                     return fault(
                         field,
@@ -250,6 +261,18 @@ impl Settings {
                         "escape it with `\\`",
                     );
                 }
+            }
+        }
+        // An override's `inputs` follow the others, and so may start with `!`.
+        let replacing =
+            self.overrides.iter().flat_map(|rule| [&rule.outputs, &rule.optional_outputs, &rule.when.key]);
+        for (field, patterns) in own.into_iter().chain(replacing.flatten().map(|list| ("overrides", list))) {
+            if let Some(first) = patterns.first().filter(|first| first.starts_with('!')) {
+                return fault(
+                    field,
+                    format!("`{first}` has nothing to take away from"),
+                    "put it after the patterns that it makes exceptions to",
+                );
             }
         }
         let varied = self.overrides.iter().flat_map(|rule| rule.env.keys()).map(|name| ("overrides", name));

@@ -41,7 +41,7 @@ use crate::tree::{Kind, Node, Tree, path};
 use crate::yaml::Document;
 
 /// An entry's value for content with this digest.
-fn value(digest: Digest, executable: bool) -> Arc<str> {
+pub fn value(digest: Digest, executable: bool) -> Arc<str> {
     (digest.short(32) + if executable { "+x" } else { "" }).into()
 }
 
@@ -95,7 +95,7 @@ pub struct Analyzer<'a> {
     /// They reach jobs through their parameters, so no widening takes them in.
     configs: &'a [String],
     parsed: &'a Parsed,
-    recipes: Vec<Arc<GlobMatcher>>,
+    recipes: path::Globs,
     closures: Memo<Request, Arc<Found>>,
     /// By file, and by the folder that the job is in.
     scans: Memo<(Arc<str>, Arc<str>), Arc<closure::Scanned>>,
@@ -107,7 +107,7 @@ pub struct Analyzer<'a> {
 
 impl<'a> Analyzer<'a> {
     pub fn new(tree: &'a Tree, assumed: &'a Analysis, configs: &'a [String], parsed: &'a Parsed) -> Self {
-        let recipes = assumed.recipes.iter().filter_map(|glob| parsed.glob(glob)).collect();
+        let recipes = path::Globs::new(assumed.recipes.iter());
         Self {
             tree,
             assumed,
@@ -147,7 +147,7 @@ impl<'a> Analyzer<'a> {
     }
 
     pub fn is_recipe(&self, node: &Node) -> bool {
-        recipe::is_yaml(&node.path) && self.recipes.iter().any(|glob| glob.is_match(&*node.path))
+        recipe::is_yaml(&node.path) && self.recipes.covers(&node.path)
     }
 
     fn text_of<'n>(&self, node: &'n Node) -> Result<(Digest, &'n str), String> {

@@ -29,7 +29,7 @@ pub struct Start<'a> {
 
 impl Start<'_> {
     pub(super) fn is_output(&self, analyzer: &Analyzer, file: &str) -> bool {
-        let covers = |glob: &String| match glob
+        let covers = |glob: &str| match glob
             .bytes()
             .rposition(|byte| matches!(byte, b'*' | b'?' | b']' | b'}' | b'\\'))
         {
@@ -41,7 +41,7 @@ impl Start<'_> {
             }
             None => path::below(file, glob.trim_end_matches('/')).is_some(),
         };
-        self.outputs.iter().any(covers)
+        crate::text::last_match(&self.outputs, covers) == Some(true)
     }
 }
 

@@ -158,8 +158,10 @@ impl Analyzer<'_> {
 
     /// Adds the `inputs` of the settings. They may be git-ignored, and count however they are used.
     fn declare(&self, start: &Start, found: &mut Found) {
-        for input in &start.inputs {
+        for (position, input) in start.inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!'))
+        {
             let (glob, selector) = recipe::split(input);
+            let exceptions = path::Globs::negative(&start.inputs[position..]);
             let how = |node: &Node| match selector {
                 None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => How::Bytes,
                 None => How::Meaning,
@@ -182,6 +184,7 @@ impl Analyzer<'_> {
                     let picked = |file: &&Arc<Node>| {
                         let name = spelt(file);
                         !self.is_config(file)
+                            && !exceptions.excludes(&name)
                             && matcher.as_ref().is_none_or(|glob| {
                                 [name.as_str()]
                                     .into_iter()
@@ -195,6 +198,7 @@ impl Analyzer<'_> {
                         .filter(picked)
                         .for_each(|file| found.request(file, how(file), "".into()));
                 }
+                _ if exceptions.excludes(fixed.trim_start_matches("./")) => {}
                 Some(file) => found.request(file, how(file), "".into()),
                 None => found.entries.push(Entry::new(Section::Absent, glob, "")),
             }
@@ -231,7 +235,7 @@ impl Analyzer<'_> {
             let superseded = file_of(request).is_some_and(|(path, how)| {
                 has_variant.contains(&path)
                     && !matches!(how, How::Recipe { selector: Some(_), .. })
-                    && (how != How::Bytes || self.recipes.iter().any(|glob| glob.is_match(&*path)))
+                    && (how != How::Bytes || self.recipes.covers(&path))
             });
             if !superseded {
                 take(request, &mut found);

@@ -98,7 +98,7 @@ impl<'a> Explainer<'a> {
     }
 
     fn since(&self, item: &Item, stored: &Stored) -> (Vec<Difference>, Earlier<'a>) {
-        let earlier = stored.record().and_then(|record| self.plan.judge.manifest(stored, &record));
+        let earlier = self.plan.judge.manifest(stored);
         (
             earlier.map(|earlier| item.resolved.manifest.since(&earlier)).unwrap_or_default(),
             Earlier::Result(stored.clone()),

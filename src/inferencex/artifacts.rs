@@ -61,7 +61,7 @@ impl Content {
                 Ok((shelf.put_bytes(&bytes)?, bytes.len() as u64))
             }
             Self::File(file) => Ok((
-                shelf.put_file(file)?,
+                shelf.put_file(file, crate::manifest::VERSION)?,
                 file.metadata().context(|| format!("cannot read {}", file.display()))?.len(),
             )),
         }

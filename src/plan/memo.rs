@@ -10,7 +10,7 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::snapshot::{JobRef, Snapshot};
 use crate::store::Store;
-use crate::tree::{STORE_FOLDER, Seen};
+use crate::tree::Seen;
 
 const NAME: &str = "analyses";
 /// Fewer analyses than this are as quickly done again.
@@ -19,7 +19,7 @@ const LEAST_ANALYSES: usize = 256;
 /// As [`Snapshot::resolve`].
 pub fn resolve(head: &Snapshot, jobs: &[JobRef], store: &Store) -> Result<()> {
     // A memo that came with a commit could say anything.
-    if jobs.len() < LEAST_ANALYSES || head.tree.repo().is_some_and(|repo| repo.tracks(STORE_FOLDER)) {
+    if jobs.len() < LEAST_ANALYSES || store.is_tracked {
         return head.resolve(jobs, None);
     }
     let key = || head.digest_of_starts(jobs).map(|starts| format!("{} {starts}", env!("SOURCE_DIGEST")));
@@ -31,7 +31,7 @@ pub fn resolve(head: &Snapshot, jobs: &[JobRef], store: &Store) -> Result<()> {
         let (holds, reaches) = rayon::join(|| head.tree.reads_as(&seen), || packed.unpack());
         reaches.filter(|reaches| holds && reaches.len() == jobs.len())
     };
-    if let Some(reaches) = store.derived(NAME).and_then(recall) {
+    if let Some(reaches) = store.cached(NAME).and_then(recall) {
         return jobs.par_iter().zip(reaches).try_for_each(|(&job, reach)| head.adopt(job, reach));
     }
     head.resolve(jobs, None)?;
@@ -40,7 +40,7 @@ pub fn resolve(head: &Snapshot, jobs: &[JobRef], store: &Store) -> Result<()> {
         Some(serde_json::to_vec(&(head.tree.seen()?, packed)).expect("a memo serialises"))
     };
     if let (key, Some(body)) = rayon::join(key, pack) {
-        store.keep_derived(NAME, &[sealed(&key?, &body).as_ref(), &body].concat());
+        store.cache(NAME, &[sealed(&key?, &body).as_ref(), &body].concat());
     }
     Ok(())
 }

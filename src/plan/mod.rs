@@ -24,7 +24,7 @@ use crate::inferencex;
 use crate::job::{Job, JobKind, LOCAL};
 use crate::rule::{Fault, Rule};
 use crate::snapshot::{JobRef, Resolved};
-use crate::store::Store;
+use crate::store::{Store, Stored};
 
 /// Which jobs a plan is about.
 #[derive(Debug, Clone, Default)]
@@ -113,7 +113,8 @@ impl<'a> Plan<'a> {
             true => memo::resolve(head, &jobs, store),
             false => head.resolve(&jobs, None),
         };
-        let (index, resolved) = rayon::join(|| store.index(), resolve);
+        let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), resolve);
+        let index = crate::upgrade::index(head.workspace, store, results?);
         let mut plan =
             Self { span, judge: span.judge(index?, selection.scrutiny), items: Vec::new(), faults };
         resolved?;

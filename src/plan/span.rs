@@ -10,8 +10,10 @@ use crate::config::load_changelog;
 use crate::error::{Error, Problem, Result};
 use crate::rule::{Fault, Rule};
 use crate::snapshot::{JobRef, Snapshot, Workspace};
-use crate::store::Index;
+use crate::store::{Index, Store, Stored};
 use crate::text::wildcard;
+use crate::tree::Tree;
+use crate::upgrade;
 
 /// The trees that a command looks at.
 pub struct Span<'w> {
@@ -48,9 +50,7 @@ impl<'w> Span<'w> {
         let base_commit = base.map(merge_base).transpose()?;
         let tree = head_commit
             .map_or_else(|| Ok(workspace.tree.clone()), |commit| workspace.tree.at(commit).map(Arc::new))?;
-        let (head, changelog) =
-            rayon::join(|| workspace.present(head_commit), || load_changelog(&tree, false));
-        let (head, changelog) = (head?, changelog?);
+        let Self { head, changelog, .. } = Self::of(workspace, tree)?;
         let base = base.zip(base_commit).map(|(revision, commit)| {
             let snapshot = workspace.base(commit, &head.config.settings)?;
             let earlier = load_changelog(&snapshot.tree, true)?;
@@ -62,6 +62,18 @@ impl<'w> Span<'w> {
             })
         });
         Ok(Self { base: base.transpose()?, head, changelog, has_landed: false })
+    }
+
+    /// One tree, with no base.
+    pub fn of(workspace: &'w Workspace, tree: Arc<Tree>) -> Result<Self> {
+        let (head, changelog) =
+            rayon::join(|| workspace.present(tree.clone()), || load_changelog(&tree, false));
+        Ok(Self { head: head?, changelog: changelog?, base: None, has_landed: false })
+    }
+
+    /// The results that the store's scope can read.
+    pub fn index(&self, store: &Store) -> Result<Index> {
+        upgrade::index(self.head.workspace, store, Stored::list(&store.readable())?)
     }
 
     pub fn new_entries(&self) -> Vec<&Entry> {

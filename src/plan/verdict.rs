@@ -1,5 +1,6 @@
 //! Whether a job has a valid result and, if not, why. Running, planning and explaining all use this one answer.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -7,12 +8,12 @@ use jiff::Timestamp;
 
 use super::ledger::Ledger;
 use crate::digest::Digest;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::limits;
 use crate::manifest::{Difference, Manifest};
 use crate::snapshot::Resolved;
-use crate::store::{Index, Loaded, Record, Stored, Unreadable};
+use crate::store::{Derived, Index, Loaded, Stored, Unreadable};
 
 #[derive(Clone)]
 pub struct Valid {
@@ -37,6 +38,11 @@ pub enum Stale {
     Expired {
         last: Stored,
     },
+    /// Its last result is of an older fingerprint version, and has none by today's rules.
+    NotDerived {
+        last: Stored,
+        why: String,
+    },
     Damaged(String),
     Forced,
     /// Another point of its curve must run, and the settings keep curves whole.
@@ -49,6 +55,8 @@ pub enum Scrutiny {
     /// This machine's records and small outputs are read; a shared store is only listed.
     #[default]
     Quick,
+    /// As `Quick`, for the shared store too.
+    Sizes,
     /// This machine's outputs are read whole.
     Local,
     /// The shared store's are too.
@@ -62,19 +70,29 @@ pub struct Judge<'a> {
     pub scrutiny: Scrutiny,
     /// What each result that has been read turned out to be, by the tag in its name.
     checked: HashMap<(u64, bool), Option<String>>,
-    manifests: std::cell::RefCell<HashMap<(Digest, Digest), Manifest>>,
+    manifests: RefCell<HashMap<(Digest, Digest), Manifest>>,
+    obstacles: RefCell<HashMap<Derived, String>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(ledger: Ledger<'a>, index: Index, max_age: Option<Duration>, scrutiny: Scrutiny) -> Self {
-        Self { ledger, index, max_age, scrutiny, checked: HashMap::new(), manifests: Default::default() }
+        Self {
+            ledger,
+            index,
+            max_age,
+            scrutiny,
+            checked: HashMap::new(),
+            manifests: RefCell::default(),
+            obstacles: RefCell::default(),
+        }
     }
 
     fn damage(stored: &Stored, scrutiny: Scrutiny) -> Result<Option<String>> {
-        if !stored.shelf.is_local && scrutiny != Scrutiny::Everything {
-            return Ok(None);
-        }
-        let hashed_up_to = if scrutiny == Scrutiny::Quick { limits::SMALL_FILE_BYTES } else { u64::MAX };
+        let hashed_up_to = match scrutiny {
+            Scrutiny::Quick | Scrutiny::Local if !stored.shelf.is_local => return Ok(None),
+            Scrutiny::Quick | Scrutiny::Sizes => limits::SMALL_FILE_BYTES,
+            Scrutiny::Local | Scrutiny::Everything => u64::MAX,
+        };
         match stored.record().and_then(|record| stored.shelf.check_outputs(&record, hashed_up_to)) {
             Ok(()) => Ok(None),
             Err(Unreadable::Damaged(what)) => Ok(Some(what)),
@@ -98,7 +116,8 @@ impl<'a> Judge<'a> {
     /// Why a result does not count for a job, if it does not. Its fingerprint is the caller's concern.
     pub fn fault(&self, job: &Job, stored: &Stored) -> Result<Option<Stale>> {
         let age = Timestamp::now().as_millisecond().saturating_sub(stored.name.finished_ms);
-        if self.max_age.is_some_and(|limit| i128::from(age) > limit.as_millis() as i128) {
+        // A date far in the future is wrong, and says no more of a result's age than one far in the past.
+        if self.max_age.is_some_and(|limit| u128::from(age.unsigned_abs()) > limit.as_millis()) {
             return Ok(Some(Stale::Expired { last: stored.clone() }));
         }
         match self.ledger.refresh_of(job, stored) {
@@ -141,12 +160,11 @@ impl<'a> Judge<'a> {
         Ok(Err(match (first_fault, self.index.of_job(&job.id).next()) {
             (Some(fault), _) => fault,
             (None, None) => Stale::NeverRun,
+            (None, Some(last)) if last.fingerprint().is_none() => {
+                Stale::NotDerived { last: last.clone(), why: self.obstacle(last) }
+            }
             (None, Some(last)) => {
-                let earlier = last
-                    .shelf
-                    .is_local
-                    .then(|| last.record().and_then(|record| self.manifest(last, &record)).ok())
-                    .flatten();
+                let earlier = last.shelf.is_local.then(|| self.manifest(last).ok()).flatten();
                 Stale::InputsChanged {
                     last: last.clone(),
                     differences: earlier.map(|earlier| resolved.manifest.since(&earlier)).unwrap_or_default(),
@@ -158,7 +176,7 @@ impl<'a> Judge<'a> {
     /// Why a job has no valid result, with the changed inputs even where its last one is in a shared store.
     pub fn explain(&self, resolved: &Resolved, stale: &Stale) -> Result<String> {
         let Stale::InputsChanged { last, .. } = stale else { return Ok(self.describe(stale).join(", ")) };
-        let differences = match last.record().and_then(|record| self.manifest(last, &record)) {
+        let differences = match self.manifest(last) {
             Ok(earlier) => resolved.manifest.since(&earlier),
             Err(Unreadable::Damaged(_)) => Vec::new(),
             Err(Unreadable::Failed(error)) => return Err(error),
@@ -172,6 +190,11 @@ impl<'a> Judge<'a> {
                 format!("refreshed by {}", self.ledger.changelog.entries[*entry].label())
             }
             Stale::Expired { .. } => "its result is older than `max-age`".to_owned(),
+            Stale::NotDerived { why, .. } => {
+                format!(
+                    "its last result is kept, but is an older ixbuild's, and its fingerprint cannot be derived: {why}"
+                )
+            }
             Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
             Stale::Forced => "--force".to_owned(),
             Stale::WithCurve => "another point of its curve runs".to_owned(),
@@ -185,8 +208,22 @@ impl<'a> Judge<'a> {
         }]
     }
 
-    /// A stored manifest. Many results share its larger parts, which are read once.
-    pub fn manifest(&self, stored: &Stored, record: &Record) -> Loaded<Manifest> {
+    fn obstacle(&self, stored: &Stored) -> String {
+        let Some(derivation) = &stored.derivation else { return String::new() };
+        let read = || {
+            derivation
+                .obstacle()
+                .map_or_else(|unreadable| Error::from(unreadable).to_string(), |found| found.why)
+        };
+        self.obstacles.borrow_mut().entry(derivation.derived).or_insert_with(read).clone()
+    }
+
+    /// A result's manifest by today's rules. Many results share its larger parts, which are read once.
+    pub fn manifest(&self, stored: &Stored) -> Loaded<Manifest> {
+        if let Some(derivation) = &stored.derivation {
+            return derivation.manifest();
+        }
+        let record = &stored.record()?;
         let key = (record.manifest.setup, record.manifest.files);
         if !self.manifests.borrow().contains_key(&key) {
             self.manifests.borrow_mut().insert(key, stored.shelf.manifest(record)?);

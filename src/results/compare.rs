@@ -23,12 +23,9 @@ pub struct Sides<'a> {
 fn repeats(judge: &Judge, job: &Job, resolved: &Resolved, except: &[Stored]) -> Result<Vec<Stored>> {
     let mut results: Vec<Stored> = Vec::new();
     let Ok(valid) = judge.verdict(job, resolved)? else { return Ok(results) };
-    for stored in judge.index.with_fingerprint(valid.stored.name.fingerprint) {
+    for stored in valid.stored.fingerprint().into_iter().flat_map(|own| judge.index.with_fingerprint(own)) {
         // A promoted or pulled copy is no second measurement.
-        let is_copy = |other: &Stored| {
-            (other.name.fingerprint, other.name.finished_ms)
-                == (stored.name.fingerprint, stored.name.finished_ms)
-        };
+        let is_copy = |other: &Stored| other.name.measurement() == stored.name.measurement();
         if !results.iter().chain(except).any(is_copy) && judge.fault(job, stored)?.is_none() {
             results.push(stored.clone());
         }

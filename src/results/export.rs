@@ -2,20 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
 use serde_json::{Value, json};
 
+use super::deliver::{self, Delivery, Written};
 use super::{Reading, curves_named, flat, on_curves, or_damage};
 use crate::config::runners::family;
+use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::job::{Job, JobKind, Params, Scenario, text_of};
+use crate::job::{Job, JobId, JobKind, Params, Scenario, text_of};
 use crate::plan::Span;
 use crate::plan::change::Status;
 use crate::plan::verdict::{Judge, Scrutiny, Valid};
 use crate::snapshot::JobRef;
-use crate::store::{Drawer, Store, remove_folder, tag};
+use crate::store::{Drawer, Index, Store, tag};
 use crate::text::slug;
 
 const JSON: &str = "results.json";
@@ -39,6 +41,41 @@ pub struct Export<'a> {
     /// For each curve that is not whole, its jobs without a result and why.
     pub lacking: BTreeMap<String, Vec<(&'a Job, String)>>,
     pub warnings: Vec<String>,
+    results: Index,
+}
+
+/// What an export's `results.json` says about the files beside it.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Earlier {
+    exported_by: String,
+    /// Release 0.1.0 listed none.
+    files: Option<BTreeMap<String, Digest>>,
+    points: Vec<EarlierPoint>,
+}
+
+#[derive(serde::Deserialize)]
+struct EarlierPoint {
+    job: JobId,
+    kind: JobKind,
+}
+
+fn earlier(folder: &Path) -> Option<Earlier> {
+    let earlier: Earlier = serde_json::from_slice(&fs::read(folder.join(JSON)).ok()?).ok()?;
+    (earlier.exported_by == "ixbuild").then_some(earlier)
+}
+
+pub fn is_export(folder: &Path) -> bool {
+    earlier(folder).is_some()
+}
+
+/// Where a job's own files lie.
+fn outputs_folder(job: &JobId, kind: JobKind) -> String {
+    match kind {
+        // InferenceX's collector looks for an eval's files one folder down.
+        JobKind::Eval => format!("{OUTPUTS}/eval_{}", slug(&job.as_str().replace('/', "_"))),
+        JobKind::Throughput => format!("{OUTPUTS}/{job}"),
+    }
 }
 
 /// The curves to export, each with whether it must be whole. One that a change only touches, as a revert
@@ -68,7 +105,7 @@ impl<'a> Export<'a> {
     /// With `partial`, a curve's valid points are taken though others are missing.
     pub fn gather(span: &'a Span<'a>, store: &Store, names: &[String], partial: bool) -> Result<Self> {
         let (head, curves) = (&span.head, curves(span, names)?);
-        let judge = span.judge(store.index()?, Scrutiny::Everything);
+        let judge = span.judge(span.index(store)?, Scrutiny::Everything);
         let mut failures = Vec::new();
         for shelf in store.readable() {
             failures.extend(shelf.list(Drawer::Failures)?);
@@ -120,48 +157,44 @@ impl<'a> Export<'a> {
         export.warnings.extend(mixed.map(|(curve, clusters)| {
             format!("the curve {curve} mixes clusters: {}", Vec::from_iter(clusters).join(", "))
         }));
-        Ok(export)
+        Ok(Self { results: judge.index, ..export })
     }
 
-    /// Replaces the export in `folder`, and leaves its other files alone.
-    pub fn write(&self, folder: &Path) -> Result<()> {
-        let writing = || format!("cannot write to {}", folder.display());
-        let is_ours = fs::read(folder.join(JSON)).is_ok_and(|bytes| {
-            serde_json::from_slice::<Value>(&bytes).is_ok_and(|old| old["exported-by"] == "ixbuild")
-        });
-        let own = [JSON, CSV, AGGREGATE, OUTPUTS].map(|name| folder.join(name));
-        if let Some(other) = own.iter().find(|path| !is_ours && path.symlink_metadata().is_ok()) {
-            return Err(Error::input(
-                format!("{} is not from an export", other.display()),
-                "move it, or export to another folder",
-            ));
-        }
-        fs::create_dir_all(folder).context(writing)?;
-        let draft = tempfile::Builder::new().prefix(".partial-").tempdir_in(folder).context(writing)?;
-        for point in &self.points {
-            let target = draft.path().join(OUTPUTS).join(point.job.id.as_str());
-            // InferenceX's collector looks for an eval's files one folder down.
-            let target = if point.job.kind == JobKind::Eval {
-                draft
-                    .path()
-                    .join(OUTPUTS)
-                    .join(format!("eval_{}", slug(&point.job.id.as_str().replace('/', "_"))))
-            } else {
-                target
+    /// The files of the export that `folder` holds.
+    fn earlier_files(&self, folder: &Path) -> Result<Written> {
+        let Some(earlier) = earlier(folder) else {
+            let own = [JSON, CSV, AGGREGATE, OUTPUTS].map(|name| folder.join(name));
+            return match own.iter().find(|path| path.symlink_metadata().is_ok()) {
+                Some(other) => Err(Error::input(
+                    format!("{} is not from an export", other.display()),
+                    "move it, or export to another folder",
+                )),
+                None => Ok(Written::new()),
             };
-            or_damage(point.valid.stored.restore(&point.reading.record, &target, &[]))?
+        };
+        let as_it_is = |name: &str| Some((name.to_owned(), Digest::of(fs::read(folder.join(name)).ok()?)));
+        if let Some(files) = earlier.files {
+            return Ok(files.into_iter().chain(as_it_is(JSON)).collect());
+        }
+        let mut files: Written = [JSON, CSV, AGGREGATE].into_iter().filter_map(as_it_is).collect();
+        for point in earlier.points {
+            for record in self.results.of_job(&point.job).filter_map(|stored| stored.record().ok()) {
+                files.extend(deliver::outputs(&outputs_folder(&point.job, point.kind), &record));
+            }
+        }
+        Ok(files)
+    }
+
+    /// Replaces the export in `folder`, and leaves its other files alone. Gives those that had to be renamed.
+    pub fn write(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+        let earlier = self.earlier_files(folder)?;
+        let mut delivery = Delivery::to(folder)?;
+        for point in &self.points {
+            let below = outputs_folder(&point.job.id, point.job.kind);
+            or_damage(delivery.add_outputs(&below, &point.valid.stored.shelf, &point.reading.record))?
                 .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
         }
-        let points: Vec<_> = self.points.iter().map(Point::to_json).collect();
-        fs::write(
-            draft.path().join(JSON),
-            format!(
-                "{:#}\n",
-                json!({ "exported-by": "ixbuild", "warnings": self.warnings, "points": points })
-            ),
-        )
-        .context(writing)?;
-        self.write_csv(&draft.path().join(CSV)).context(writing)?;
+        delivery.add(CSV, &self.csv().context(|| format!("cannot write {CSV}"))?)?;
         let published = self
             .points
             .iter()
@@ -174,20 +207,15 @@ impl<'a> Export<'a> {
             })
             .collect();
         if !rows.is_empty() {
-            fs::write(draft.path().join(AGGREGATE), format!("{:#}\n", Value::from(rows))).context(writing)?;
+            delivery.add(AGGREGATE, format!("{:#}\n", Value::from(rows)).as_bytes())?;
         }
-        remove_folder(&folder.join(OUTPUTS))?;
-        for name in [JSON, CSV, AGGREGATE, OUTPUTS] {
-            match (draft.path().join(name), folder.join(name)) {
-                (new, old) if new.exists() => fs::rename(new, old).context(writing)?,
-                (_, old) if old.exists() => fs::remove_file(old).context(writing)?,
-                _ => {}
-            }
-        }
-        Ok(())
+        let points: Vec<_> = self.points.iter().map(Point::to_json).collect();
+        let all = json!({ "exported-by": "ixbuild", "warnings": self.warnings, "points": points, "files": delivery.files });
+        delivery.add(JSON, format!("{all:#}\n").as_bytes())?;
+        delivery.finish(&earlier)
     }
 
-    fn write_csv(&self, file: &Path) -> csv::Result<()> {
+    fn csv(&self) -> csv::Result<Vec<u8>> {
         let mut lines: Vec<Params> = Vec::new();
         for point in self.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
             let none = [Params::new()];
@@ -203,7 +231,7 @@ impl<'a> Export<'a> {
         }
         let mut columns: IndexSet<&String> = lines.iter().flat_map(Params::keys).collect();
         columns.sort_by_key(|name| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
-        let mut writer = csv::Writer::from_path(file)?;
+        let mut writer = csv::Writer::from_writer(Vec::new());
         writer.write_record(columns.iter().map(|name| inert(name)))?;
         for line in &lines {
             writer.write_record(columns.iter().map(|name| {
@@ -212,7 +240,7 @@ impl<'a> Export<'a> {
                     .map_or(String::new(), |value| inert(&text_of(value)))
             }))?;
         }
-        Ok(writer.flush()?)
+        Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
     }
 }
 
@@ -256,7 +284,7 @@ impl Point<'_> {
             "job": self.job.id,
             "key": self.job.key,
             "curve": self.curve,
-            "fingerprint": record.fingerprint,
+            "fingerprint": self.valid.stored.fingerprint(),
             "scope": record.scope,
             "waived": !self.valid.waivers.is_empty(),
             "failed-attempts": self.failures,

@@ -1,6 +1,7 @@
 //! What is done with stored results: carrying them to another scope, and reading their numbers.
 
 pub mod compare;
+pub mod deliver;
 pub mod export;
 pub mod import;
 pub mod promote;
@@ -29,19 +30,13 @@ pub struct Reading {
 impl Reading {
     pub fn of(snapshot: &Snapshot, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Self> {
         let task = &resolved.setup.task;
-        let required: Vec<_> = patterns(task.outputs.iter(), &snapshot.env(job, task))
-            .iter()
-            .filter_map(|glob| path::glob(glob).ok())
-            .collect();
-        let is_required = |file: &str| {
-            required
-                .iter()
-                .any(|glob| [file].into_iter().chain(path::ancestors(file)).any(|path| glob.is_match(path)))
-        };
+        let required = path::Globs::new(&patterns(task.outputs.iter(), &snapshot.env(job, task)));
         let record = stored.record()?;
         let (mut rows, mut unreadable) = (Vec::<Params>::new(), Vec::new());
-        for output in
-            record.outputs.iter().filter(|output| output.path.ends_with(".json") && is_required(&output.path))
+        for output in record
+            .outputs
+            .iter()
+            .filter(|output| output.path.ends_with(".json") && required.covers(&output.path))
         {
             if output.size > limits::CONFIG_BYTES as u64 {
                 unreadable.push(format!(

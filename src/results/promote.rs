@@ -8,7 +8,7 @@ use crate::plan::Span;
 use crate::plan::verdict::{Scrutiny, Stale};
 use crate::run::provenance::Credit;
 use crate::snapshot::Resolved;
-use crate::store::{Index, Record, Scope, Store, Stored, tag};
+use crate::store::{Drawer, Index, Record, Scope, Store, Stored, tag};
 use crate::text::some_of;
 
 /// What became of each result on offer, by job id or, where there is none, by file.
@@ -21,7 +21,7 @@ pub struct Outcome {
 }
 
 /// The results of a run, of a scope, or of that run in that scope.
-pub fn offered(store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result<Index> {
+pub fn offered(span: &Span, store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result<Index> {
     let shelves = match &scope {
         Some(scope) => store.shelves(scope),
         None => [store.all_shelves(false)?, store.all_shelves(true)?].concat(),
@@ -30,8 +30,9 @@ pub fn offered(store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result
         .into_iter()
         .filter(|shelf| shelf.scope != store.scope && shelf.scope != Scope::Trusted)
         .collect();
-    let index = Index::of(&shelves)?.only(|stored| run.is_none_or(|run| stored.name.run == tag(run)));
-    let scopes: BTreeSet<_> = index.all().iter().map(|stored| stored.shelf.scope.to_string()).collect();
+    let mut results = Stored::list(&shelves)?;
+    results.retain(|stored| run.is_none_or(|run| stored.name.run == tag(run)));
+    let scopes: BTreeSet<_> = results.iter().map(|stored| stored.shelf.scope.to_string()).collect();
     match (run, scopes.len()) {
         (Some(run), 0) => Err(Error::input(
             format!("no other scope holds a result of run `{run}`"),
@@ -42,7 +43,7 @@ pub fn offered(store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result
             format!("run `{run}` has results in several scopes: {}", some_of(scopes, 5)),
             "say whose with --pr",
         )),
-        _ => Ok(index),
+        _ => crate::upgrade::index(span.head.workspace, store, results),
     }
 }
 
@@ -51,7 +52,8 @@ pub struct Destination<'a> {
     pub store: &'a Store,
     dry_run: bool,
     credit: Credit,
-    held: Index,
+    /// The measurements that the scope has, each by its job, run and time, which no upgrade changes.
+    held: HashSet<(u64, u64, i64)>,
 }
 
 impl<'a> Destination<'a> {
@@ -59,7 +61,8 @@ impl<'a> Destination<'a> {
         if !dry_run {
             store.prove_writable()?;
         }
-        let held = Index::of(&[store.shared_shelf().unwrap_or(&store.own).clone()])?;
+        let names = store.shared_shelf().unwrap_or(&store.own).list(Drawer::Results)?;
+        let held = names.iter().map(|name| (name.job, name.run, name.finished_ms)).collect();
         Ok(Self { store, dry_run, credit: Credit::of(&span.head)?, held })
     }
 
@@ -69,9 +72,7 @@ impl<'a> Destination<'a> {
 
     pub fn holds(&self, record: &Record) -> bool {
         let (name, _) = record.encode();
-        self.held
-            .with_fingerprint(name.fingerprint)
-            .any(|own| (own.name.run, own.name.finished_ms) == (name.run, name.finished_ms))
+        self.held.contains(&(name.job, name.run, name.finished_ms))
     }
 
     /// Why this job's result may not be trusted from this tree.
@@ -87,7 +88,9 @@ impl<'a> Destination<'a> {
         }
         let _writing = self.store.writing()?;
         let shelf = self.store.shared_shelf().unwrap_or(&self.store.own);
-        or_damage(shelf.copy_in(&stored.shelf, record).map(drop))
+        // The commit that its fingerprint was derived from may not outlive the pull request.
+        let derived = stored.derivation.iter().try_for_each(|derivation| derivation.put(shelf).map(drop));
+        or_damage(derived.and_then(|()| shelf.copy_in(&stored.shelf, record).map(drop)))
     }
 }
 

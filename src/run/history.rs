@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Context, Result};
-use crate::store::{Store, tag};
+use crate::store::{RUNS, Store, make_folder, tag};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
@@ -29,17 +29,17 @@ pub struct Summary {
 
 impl Summary {
     pub fn save(&self, store: &Store) -> Result<()> {
-        let folder = store.folder.join("runs");
+        let folder = store.home.join(RUNS);
         let path = folder.join(format!("{}_{:016x}.json", self.started.as_microsecond(), tag(&self.id)));
         let bytes = serde_json::to_vec(self).expect("a summary serialises");
-        fs::create_dir_all(&folder)
+        make_folder(&folder)
             .and_then(|()| fs::write(&path, bytes))
             .context(|| format!("cannot write {}", path.display()))
     }
 
     /// Oldest first.
     pub fn all(store: &Store) -> Vec<Self> {
-        let files = fs::read_dir(store.folder.join("runs")).into_iter().flatten().flatten();
+        let files = fs::read_dir(store.home.join(RUNS)).into_iter().flatten().flatten();
         let mut runs: Vec<Self> =
             files.filter_map(|file| serde_json::from_slice(&fs::read(file.path()).ok()?).ok()).collect();
         runs.sort_by_key(|run| run.started);

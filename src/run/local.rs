@@ -63,15 +63,8 @@ impl Executor for Local {
         Ok(())
     }
 
-    /// Its supervisor has gone, or the claim could not have been taken, so it has ended one way or another.
-    fn adopt(&mut self, job: usize, launch: Launch) {
-        let end = Status::read(&launch.folder).map_or(End::Cancelled, |status| status.end());
-        let end = if end == End::Passed {
-            end
-        } else {
-            End::Lost("the run that started it was stopped".to_owned())
-        };
-        _ = self.updates.0.send((job, Update::Ended(end)));
+    fn adopt(&mut self, _job: usize, _launch: Launch) {
+        unreachable!("a local job holds its claim until it has ended")
     }
 
     fn poll(&mut self) -> Vec<(usize, Update)> {

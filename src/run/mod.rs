@@ -4,14 +4,18 @@
 pub mod attempt;
 mod deliver;
 pub mod executor;
+mod folders;
 pub mod history;
+pub mod journal;
 pub mod local;
-mod mask;
 mod outputs;
+mod preflight;
 pub mod prepare;
 pub mod provenance;
 pub mod queue;
+mod recover;
 mod scheduler;
+mod secrets;
 pub mod slurm;
 pub mod supervisor;
 
@@ -25,9 +29,10 @@ use self::history::Summary;
 use self::prepare::Preparer;
 use self::provenance::Credit;
 use self::queue::{Lane, Policy};
+pub use self::recover::recover;
 use self::scheduler::Scheduler;
-pub use self::scheduler::{Event, collect_finished, cost};
-use crate::error::{Context, Error, Result};
+pub use self::scheduler::{Event, cost};
+use crate::error::{Error, Result};
 use crate::job::Env;
 use crate::plan::{Action, Item, Plan};
 use crate::store::{Scope, Store, Stored};
@@ -58,6 +63,8 @@ pub enum Outcome {
     Failed {
         why: String,
         tail: String,
+        /// The files that are kept with the attempt.
+        wrote: Vec<String>,
     },
     /// It was to run, but could not or was stopped.
     Skipped(String),
@@ -66,6 +73,11 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// A failure with no attempt to show.
+    fn failed(why: String) -> Self {
+        Self::Failed { why, tail: String::new(), wrote: Vec::new() }
+    }
+
     pub fn stored(&self) -> Option<&Stored> {
         if let Self::Reused(stored) | Self::Ran { stored, .. } = self { Some(stored) } else { None }
     }
@@ -129,9 +141,10 @@ impl<'a> Run<'a> {
             ));
         }
         if !to_run.is_empty() {
+            preflight::check(head, &to_run, &options.caller)?;
             store.prove_writable()?;
-            let work = attempt::work_folder(store);
-            std::fs::create_dir_all(&work).context(|| format!("cannot make {}", work.display()))?;
+            // Without it, `git status` only shows more for a while.
+            _ = folders::exclude_from_git(&head.tree);
         }
         Ok(Self {
             preparer: Preparer { plan, store, options, credit, analyzer: head.analyzer() },
@@ -144,8 +157,16 @@ impl<'a> Run<'a> {
         self.lanes.len()
     }
 
-    pub fn uses(&self, lane: Lane) -> bool {
-        self.lanes.iter().any(|&(_, own)| own == lane)
+    /// The `sbatch` arguments of each runner label that has a job to submit.
+    pub fn slurm_labels(&self) -> Vec<&[String]> {
+        let plan = self.preparer.plan;
+        let jobs = self
+            .lanes
+            .iter()
+            .filter(|(_, lane)| *lane == Lane::Slurm)
+            .map(|&(index, _)| &plan.items[index].job);
+        let labels: std::collections::BTreeSet<_> = jobs.map(|job| job.runner()).collect();
+        labels.into_iter().map(|label| &*plan.span.head.config.settings.slurm[label]).collect()
     }
 
     /// Runs the jobs. `signal` holds the number of a signal that asks for the run to stop, or zero.

@@ -7,17 +7,25 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
 
+use crate::digest::Digest;
+use crate::limits;
 use crate::tree::{STORE_FOLDER, path};
 
 /// Enough of a file's metadata to tell that nothing has written to it.
 type Stamp = (u64, u64, i64, i64);
 
+/// Paths in a job's folder, each with the file that holds it.
+pub type Files = BTreeMap<String, PathBuf>;
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Outputs {
     pub required: Vec<String>,
     pub optional: Vec<String>,
-    /// Matching files that were there before the job. Unless it writes them, they are not its results.
+    /// Files that were there before the job. Unless it writes them, they are not its results.
     earlier: BTreeMap<String, Stamp>,
+    /// `earlier` holds every file, and not only those that the globs match.
+    #[serde(default)]
+    knows_all: bool,
 }
 
 fn stamp(file: &Path) -> Option<Stamp> {
@@ -26,41 +34,111 @@ fn stamp(file: &Path) -> Option<Stamp> {
         .map(|metadata| (metadata.ino(), metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
 }
 
+/// It changes if any of the files is written to, replaced or removed.
+pub fn stamps(files: &Files) -> Digest {
+    Digest::of_parts(files.iter().map(|(path, file)| format!("{path} {:?}", stamp(file))))
+}
+
+/// The regular files below a folder.
+pub fn all_files(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
+    let files = WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    files.filter_map(move |file| {
+        Some((file.path().strip_prefix(folder).ok()?.to_str()?.to_owned(), file.into_path()))
+    })
+}
+
 impl Outputs {
-    /// Notes what `folder` holds before the job starts.
-    pub fn new(required: Vec<String>, optional: Vec<String>, folder: &Path) -> Self {
-        let found =
-            required.iter().chain(&optional).flat_map(|glob| matches(folder, glob).unwrap_or_default());
-        Self {
-            earlier: found.filter_map(|(path, file)| Some((path, stamp(&file)?))).collect(),
-            required,
-            optional,
-        }
+    /// Notes what `folder` holds before the job starts. `is_own` says that nothing but the job writes there.
+    pub fn new(required: Vec<String>, optional: Vec<String>, folder: &Path, is_own: bool) -> Self {
+        let mut outputs = Self { required, optional, earlier: BTreeMap::new(), knows_all: is_own };
+        let found = outputs.declared(folder).into_iter().chain(all_files(folder).take_while(|_| is_own));
+        outputs.earlier = found.filter_map(|(path, file)| Some((path, stamp(&file)?))).collect();
+        outputs
     }
 
-    /// Each output's path and the file that holds it, or why the job has failed.
-    pub fn gather(&self, folder: &Path) -> Result<BTreeMap<String, PathBuf>, String> {
-        let mut files = BTreeMap::new();
-        for (glob, required) in self
-            .required
-            .iter()
-            .map(|glob| (glob, true))
-            .chain(self.optional.iter().map(|glob| (glob, false)))
-        {
-            let mut found =
-                matches(folder, glob).or_else(|why| if required { Err(why) } else { Ok(Vec::new()) })?;
-            found.retain(|(path, file)| self.earlier.get(path).copied() != stamp(file));
-            if found.is_empty() && required {
-                return Err(format!("it wrote no {glob}"));
+    pub fn is_written(&self, path: &str, file: &Path) -> bool {
+        self.earlier.get(path).copied() != stamp(file)
+    }
+
+    /// What each glob of a list finds that the job wrote, less what later ones take away.
+    fn find<'a>(
+        &'a self,
+        globs: &'a [String],
+        folder: &'a Path,
+    ) -> impl Iterator<Item = (&'a String, Result<Files, String>)> {
+        globs.iter().enumerate().filter(|(_, glob)| !glob.starts_with('!')).map(move |(position, glob)| {
+            let exceptions = path::Globs::negative(&globs[position..]);
+            let found = matches(folder, glob, &exceptions);
+            (
+                glob,
+                found.map(|found| {
+                    found.into_iter().filter(|(path, file)| self.is_written(path, file)).collect()
+                }),
+            )
+        })
+    }
+
+    fn declared(&self, folder: &Path) -> Files {
+        let found = self.find(&self.required, folder).chain(self.find(&self.optional, folder));
+        found.flat_map(|(_, files)| files.unwrap_or_default()).collect()
+    }
+
+    /// The job's outputs, or why it has failed.
+    pub fn gather(&self, folder: &Path) -> Result<Files, String> {
+        let mut files: Files =
+            self.find(&self.optional, folder).flat_map(|(_, files)| files.unwrap_or_default()).collect();
+        for (glob, found) in self.find(&self.required, folder) {
+            match found? {
+                found if found.is_empty() => return Err(format!("it wrote no {glob}")),
+                found => files.extend(found),
             }
-            files.extend(found);
         }
         Ok(files)
+    }
+
+    /// What a failed attempt wrote: the files to keep, and those past the limits.
+    ///
+    /// Outputs come first, and those of a command that `has_finished` are kept whatever their size. Of other
+    /// files the hidden ones are left out, since tools put credentials there.
+    pub fn salvage(&self, folder: &Path, has_finished: bool) -> (Files, Files) {
+        let declared = self.declared(folder);
+        let is_other = |(path, file): &(String, PathBuf)| {
+            let exceptions = |globs: &[String]| {
+                globs.iter().any(|glob| glob.starts_with('!')) && path::Globs::new(globs).excludes(path)
+            };
+            !declared.contains_key(path)
+                && !path.split('/').any(|name| name.starts_with('.') || name == "__pycache__")
+                && self.is_written(path, file)
+                && !exceptions(&self.required)
+                && !exceptions(&self.optional)
+        };
+        let others: Vec<_> = all_files(folder).take_while(|_| self.knows_all).filter(is_other).collect();
+        let sized = |is_other| {
+            move |(path, file): (String, PathBuf)| {
+                (is_other, file.metadata().map_or(0, |own| own.len()), path, file)
+            }
+        };
+        let mut all: Vec<_> =
+            declared.into_iter().map(sized(false)).chain(others.into_iter().map(sized(true))).collect();
+        all.sort();
+        let (mut kept, mut left_out, mut bytes, mut count) = (Files::new(), Files::new(), 0, 0);
+        for (is_other, size, path, file) in all {
+            if is_other || !has_finished {
+                if bytes + size > limits::FAILURE_BYTES || count == limits::FAILURE_FILES {
+                    left_out.insert(path, file);
+                    continue;
+                }
+                bytes += size;
+                count += 1;
+            }
+            kept.insert(path, file);
+        }
+        (kept, left_out)
     }
 }
 
 /// The files that a glob matches, and those below the folders that it matches.
-fn matches(folder: &Path, glob: &str) -> Result<Vec<(String, PathBuf)>, String> {
+fn matches(folder: &Path, glob: &str, exceptions: &path::Globs) -> Result<Vec<(String, PathBuf)>, String> {
     let glob = glob.trim_start_matches("./").trim_end_matches('/');
     let matcher =
         path::is_glob(glob).then(|| path::glob(glob)).transpose().map_err(|error| error.to_string())?;
@@ -87,7 +165,7 @@ fn matches(folder: &Path, glob: &str) -> Result<Vec<(String, PathBuf)>, String> 
     for entry in WalkDir::new(folder.join(&start)).into_iter().filter_entry(may_hold) {
         let entry = entry.map_err(|error| format!("its outputs cannot be read: {error}"))?;
         let path = relative(&entry);
-        if entry.file_type().is_dir() || !is_wanted(&path) {
+        if entry.file_type().is_dir() || !is_wanted(&path) || exceptions.excludes(&path) {
             continue;
         }
         match entry.path().canonicalize() {

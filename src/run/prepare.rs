@@ -1,20 +1,19 @@
 //! From a planned job to an attempt: where it may run, its environment, its scratch folder and its record.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::attempt::{Attempt, work_folder};
-use super::executor::{Launch, SCRATCH};
+use super::attempt::Attempt;
+use super::executor::Launch;
 use super::outputs::Outputs;
 use super::provenance::{Credit, draft_record};
 use super::queue::Lane;
-use super::{Options, mask, slurm};
+use super::{Options, folders, secrets, slurm};
 use crate::config::runners::family;
 use crate::deps::Analyzer;
 use crate::digest::Digest;
-use crate::error::{Context, Error, Result};
+use crate::error::Result;
 use crate::job::{Env, LOCAL};
 use crate::manifest::Section;
 use crate::plan::{Item, Plan};
@@ -72,19 +71,6 @@ pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, Str
     }
 }
 
-/// What to mask for an attempt that was given the secrets with these names.
-pub fn masked(caller: &Env, names: &[String]) -> Result<Vec<String>> {
-    let value = |name: &String| {
-        let message =
-            format!("a finished job was given the secret {name}, which is needed to mask its outputs");
-        caller
-            .get(name)
-            .map(String::as_str)
-            .ok_or_else(|| Error::input(message, format!("run again with {name} set")))
-    };
-    Ok(mask::spellings(names.iter().map(value).collect::<Result<Vec<_>>>()?))
-}
-
 impl Preparer<'_> {
     fn head(&self) -> &Snapshot<'_> {
         &self.plan.span.head
@@ -109,15 +95,6 @@ impl Preparer<'_> {
             .collect()
     }
 
-    fn secret_names(&self) -> Vec<String> {
-        let settings = &self.head().config.settings;
-        let is_secret = |name: &&String| {
-            (mask::looks_secret(name) || settings.secrets.matches(name))
-                && self.options.caller.get(*name).is_some_and(|value| !value.is_empty())
-        };
-        settings.pass_env.iter().filter(is_secret).cloned().collect()
-    }
-
     pub fn nodes<'n>(&'n self, paths: &'n [Arc<str>]) -> impl Iterator<Item = &'n Arc<Node>> {
         paths.iter().filter_map(|path| self.head().tree.node(path))
     }
@@ -133,15 +110,14 @@ impl Preparer<'_> {
             crate::machine::name(),
             std::process::id()
         ))
-        .short(24);
-        let shared = settings.scratch.as_ref().filter(|_| lane == Lane::Slurm);
-        let folder: PathBuf = shared
-            .map_or_else(|| work_folder(self.store), |shared| head.tree.folder().join(shared))
-            .join(&token);
-        let workspace =
-            if self.options.in_place { head.tree.folder().to_owned() } else { folder.join(SCRATCH) };
-        std::fs::create_dir_all(if self.options.in_place { &folder } else { &workspace })
-            .context(|| format!("cannot make {}", folder.display()))?;
+        .short(folders::TOKEN_DIGITS);
+        let in_place = self.options.in_place;
+        let scratch = settings
+            .scratch
+            .as_ref()
+            .filter(|_| lane == Lane::Slurm)
+            .map(|shared| head.tree.folder().join(shared));
+        let (folder, workspace) = folders::make(self.store, &head.tree, &token, scratch, in_place)?;
         let filled = match self.options.in_place {
             true => checkout::verify_in_place(&head.tree, self.nodes(&resolved.reach.paths)),
             false => head.cleanup_reach(&self.analyzer, job, setup).and_then(|cleanup| {
@@ -161,13 +137,14 @@ impl Preparer<'_> {
                 }
             }),
         };
-        filled.inspect_err(|_| _ = crate::store::remove_folder(&folder))?;
+        filled.inspect_err(|_| folders::remove(&folder, &workspace, in_place))?;
 
         let mut env = head.env(job, &setup.task);
         let outputs = Outputs::new(
             patterns(setup.task.outputs.iter(), &env),
             patterns(setup.task.optional_outputs.iter(), &env),
             &workspace,
+            !in_place,
         );
         setup
             .task
@@ -229,12 +206,9 @@ impl Preparer<'_> {
             ..Provenance::default()
         };
         let record = draft_record(self.store, head, &self.plan.judge.ledger, job, resolved, provenance)?;
-        let secrets = self.secret_names();
-        let full = Launch {
-            passed: self.passed(),
-            masked: masked(&self.options.caller, &secrets)?,
-            ..launch.clone()
-        };
+        let passed = self.passed();
+        let secrets = secrets::Names::of(settings, &passed);
+        let full = Launch { masked: secrets.values(&passed)?.in_logs, passed, ..launch.clone() };
         let image_digest = launch.env.get("IMAGE_DIGEST").cloned();
         Ok((Attempt { record, launch, lane, in_place: self.options.in_place, secrets, image_digest }, full))
     }

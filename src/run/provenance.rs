@@ -1,13 +1,14 @@
 //! Where a result comes from: the commit that it is credited to, and the part of its record that is known beforehand.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use crate::config;
 use crate::error::Result;
 use crate::job::Job;
-use crate::manifest;
 use crate::plan::ledger::Ledger;
 use crate::snapshot::{Resolved, Snapshot};
-use crate::store::{FORMAT, Provenance, Record, Store, StoredFile, StoredManifest};
+use crate::store::{Circumstances, FORMAT, Provenance, Record, Store, StoredFile};
 use crate::tree::Kind;
 
 /// The commit that a snapshot's results are credited to, and the files that differ from it.
@@ -59,25 +60,26 @@ pub fn draft_record(
     resolved: &Resolved,
     provenance: Provenance,
 ) -> Result<Record> {
-    let mut sources = Vec::new();
-    for node in resolved
-        .reach
-        .paths
-        .iter()
-        .filter_map(|path| snapshot.tree.node(path))
-        .filter(|node| node.kind == Kind::File && !node.ignored)
-    {
-        let content = snapshot.tree.content(node)?;
-        if let Some(bytes) = &content.bytes {
-            sources.push(StoredFile {
-                path: node.path.to_string(),
+    let (tree, mut sources) = (&snapshot.tree, Vec::new());
+    let mut circumstances = Circumstances {
+        workspace: tree.repo().map_or("", |repo| repo.prefix()).to_owned(),
+        ..Circumstances::default()
+    };
+    let settings = config::setting_files(snapshot.config.folder);
+    let paths: BTreeSet<&str> =
+        resolved.reach.paths.iter().map(|path| &**path).chain(settings.iter().map(String::as_str)).collect();
+    for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
+        let (path, content) = (node.path.to_string(), tree.content(node)?);
+        match content.bytes.as_ref().filter(|_| !node.ignored) {
+            Some(bytes) => sources.push(StoredFile {
+                path,
                 blob: store.own.put_bytes(bytes)?,
                 size: bytes.len() as u64,
                 executable: content.executable,
-            });
+            }),
+            None => _ = circumstances.unkept.insert(path, content.digest),
         }
     }
-    let parts = &resolved.manifest;
     Ok(Record {
         format: FORMAT,
         scope: store.scope.to_string(),
@@ -87,17 +89,15 @@ pub fn draft_record(
         scenario: job.scenario,
         params: job.params.clone(),
         fingerprint: resolved.fingerprint,
-        manifest: StoredManifest {
-            version: manifest::VERSION,
-            own: parts.own.clone(),
-            setup: store.own.put_json(&parts.setup)?,
-            files: store.own.put_json(&parts.files)?,
-        },
+        manifest: store.own.put_manifest(&resolved.manifest)?,
         sources: store.own.put_json(&sources)?,
+        circumstances: Some(store.own.put_json(&circumstances)?),
         seen: store.own.put_json(&ledger.marks())?,
         outputs: Vec::new(),
         log: None,
         failure: None,
+        notes: Vec::new(),
+        follows: None,
         provenance,
     })
 }

@@ -55,6 +55,8 @@ pub struct Queue {
     canary: Option<usize>,
     /// Why nothing more is started.
     stopped: Option<&'static str>,
+    /// The jobs in flight are to be cancelled too.
+    is_cancelling: bool,
 }
 
 impl Queue {
@@ -89,6 +91,7 @@ impl Queue {
             active: [0; 2],
             canary,
             stopped: None,
+            is_cancelling: false,
         }
     }
 
@@ -157,8 +160,20 @@ impl Queue {
         again
     }
 
-    pub fn stop(&mut self, why: &'static str) {
+    /// Starts no more jobs, and lets those in flight finish.
+    pub fn drain(&mut self, why: &'static str) {
         self.stopped.get_or_insert(why);
+    }
+
+    /// Starts no more jobs, and has those in flight cancelled.
+    pub fn stop(&mut self, why: &'static str) {
+        if !std::mem::replace(&mut self.is_cancelling, true) {
+            self.stopped = Some(why);
+        }
+    }
+
+    pub fn is_cancelling(&self) -> bool {
+        self.is_cancelling
     }
 
     pub fn stopped(&self) -> Option<&'static str> {

@@ -5,16 +5,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use super::Outcome;
-use super::attempt::{self, Attempt, Claim};
-use super::executor::{End, Executor, Status, Update};
-use super::prepare::{self, Preparer};
+use super::attempt::Attempt;
+use super::executor::{End, Executor, Update};
+use super::journal::{self, Claim};
+use super::prepare::Preparer;
 use super::queue::{Lane, Queue, Ticket};
 use crate::error::{Error, Result};
 use crate::inferencex;
-use crate::job::{Env, JobKind};
+use crate::job::JobKind;
 use crate::manifest::Fingerprint;
 use crate::plan::Item;
-use crate::store::{Drawer, Name, Shelf, Store, Stored};
+use crate::store::{Drawer, Name, Shelf, Stored, Unreadable};
 use crate::tree::checkout;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -38,32 +39,14 @@ pub enum Event<'a> {
         item: &'a Item<'a>,
         outcome: &'a Outcome,
     },
+    /// Something was masked in its outputs, withheld or left out.
+    Note {
+        item: &'a Item<'a>,
+        note: &'a str,
+    },
     Stopping(&'a str),
     /// About how many seconds are left.
     Estimate(Option<f64>),
-}
-
-/// Stores the jobs that passed while no run was watching, so that the plan can reuse them. Gives how many.
-pub fn collect_finished(store: &Store, caller: &Env) -> Result<usize> {
-    let has_passed = |attempt: &Attempt| {
-        !attempt.in_place
-            && Status::read(&attempt.launch.folder).is_some_and(|status| status.end() == End::Passed)
-    };
-    let mut collected = 0;
-    for seen in attempt::in_flight(store)
-        .into_iter()
-        .filter(|attempt| attempt.record.scope == store.scope.to_string() && has_passed(attempt))
-    {
-        // It is read again under the claim, since another run may have been storing it.
-        let Some(claim) = Claim::take(store, seen.record.fingerprint)? else { continue };
-        if let Some(attempt) = claim.left_over().filter(has_passed) {
-            collected += usize::from(
-                attempt.store(store, &claim, End::Passed, &prepare::masked(caller, &attempt.secrets)?)?.end
-                    == End::Passed,
-            );
-        }
-    }
-    Ok(collected)
 }
 
 struct Flight {
@@ -130,8 +113,8 @@ impl<'a, 'e> Scheduler<'a, 'e> {
 
     pub fn run(mut self, signal: &AtomicUsize, outcomes: &mut [Outcome]) -> Vec<Error> {
         // Jobs in flight are taken over at once, whatever the order and the limits say.
-        let flying: Vec<_> = attempt::in_flight(self.preparer.store)
-            .into_iter()
+        let attempts = journal::in_flight(self.preparer.store).into_iter().map(|(_, attempt)| attempt);
+        let flying: Vec<_> = attempts
             .filter(|attempt| attempt.lane == Lane::Slurm)
             .map(|attempt| attempt.record.fingerprint)
             .collect();
@@ -141,16 +124,16 @@ impl<'a, 'e> Scheduler<'a, 'e> {
                 self.begin(job);
             }
         }
-        let (mut stopping, mut ticked) = (false, Instant::now());
+        let (mut stopping, mut ticked) = (None, Instant::now());
         while !self.queue.is_over() {
             if signal.load(Ordering::Relaxed) != 0 {
                 self.queue.stop("the run was interrupted");
             }
-            if let Some(why) = self.queue.stopped().filter(|_| !std::mem::replace(&mut stopping, true)) {
+            if let Some(why) = self.queue.stopped().filter(|&why| stopping.replace(why) != Some(why)) {
                 (self.observe)(Event::Stopping(why));
-                [Lane::Local, Lane::Slurm]
-                    .into_iter()
-                    .for_each(|lane| self.executors[lane as usize].cancel(&self.queue.active(lane)));
+                for lane in [Lane::Local, Lane::Slurm].into_iter().filter(|_| self.queue.is_cancelling()) {
+                    self.executors[lane as usize].cancel(&self.queue.active(lane));
+                }
             }
             let next = self.queue.take();
             next.into_iter().for_each(|job| self.begin(job));
@@ -185,19 +168,21 @@ impl<'a, 'e> Scheduler<'a, 'e> {
 
     fn begin(&mut self, job: usize) {
         if let Err(error) = self.try_begin(job) {
-            self.finish(
-                job,
-                &End::Refused(error.to_string()),
-                Outcome::Failed { why: error.to_string(), tail: String::new() },
-            );
+            self.finish(job, &End::Refused(error.to_string()), Outcome::failed(error.to_string()));
         }
     }
 
-    /// Whether a result that was measured having seen these entries would count for the job.
-    fn counts(&self, job: usize, name: Name) -> Result<Option<Stored>> {
-        let stored = Stored { name, shelf: self.preparer.store.own.clone() };
-        let refresh = self.preparer.plan.judge.ledger.refresh_of(&self.item(job).job, &stored);
-        Ok(matches!(refresh, Ok(None)).then_some(stored))
+    /// Whether a changelog entry that an attempt has not seen voids it. A store that cannot be read says nothing
+    /// either way.
+    fn is_voided(&self, job: usize, stored: &Stored) -> Result<bool> {
+        match self.preparer.plan.judge.ledger.refresh_of(&self.item(job).job, stored) {
+            Ok(refresh) => Ok(refresh.is_some()),
+            Err(Unreadable::Damaged(what)) => Err(Error::input(
+                format!("cannot tell whether its earlier attempt still counts: {what}"),
+                "run again once that attempt has ended",
+            )),
+            Err(Unreadable::Failed(error)) => Err(error),
+        }
     }
 
     fn try_begin(&mut self, job: usize) -> Result<()> {
@@ -212,70 +197,67 @@ impl<'a, 'e> Scheduler<'a, 'e> {
             self.queue.park(job);
             return Ok(());
         };
+        match claim.left_over()? {
+            Some(attempt) if attempt.lane == Lane::Slurm => return self.adopt(job, attempt, claim),
+            // The run that we waited for was killed.
+            Some(attempt) => {
+                let end = attempt.end_unwatched().expect("a local job ends before its claim does");
+                self.store(item, &attempt, &claim, end)?;
+            }
+            None => {}
+        }
         // Another run, or a job with the same fingerprint, may have measured it since the plan was made.
-        let is_new = |name: &Name| {
-            name.fingerprint == fingerprint
-                && !self
-                    .preparer
-                    .plan
-                    .judge
-                    .index
-                    .with_fingerprint(fingerprint)
-                    .any(|known| known.name == *name)
-        };
-        if let Some(stored) =
-            claim.last_result().filter(is_new).map(|name| self.counts(job, name)).transpose()?.flatten()
+        let index = &self.preparer.plan.judge.index;
+        let last = claim.last_result().filter(|name| name.fingerprint == fingerprint);
+        let is_new = |name: &Name| !index.with_fingerprint(fingerprint).any(|known| known.name == *name);
+        if let Some(stored) = last.filter(is_new).map(|name| Stored::new(name, &store.own))
             && stored.record().is_ok()
+            && !self.is_voided(job, &stored)?
         {
             self.finish(job, &End::Passed, Outcome::Reused(stored));
             return Ok(());
-        }
-        match claim.left_over() {
-            Some(attempt)
-                if attempt.lane == Lane::Slurm
-                    || (!attempt.in_place
-                        && Status::read(&attempt.launch.folder)
-                            .is_some_and(|status| status.end() == End::Passed)) =>
-            {
-                let outdated = self.counts(job, attempt.record.encode().0)?.is_none();
-                let executor = &mut self.executors[attempt.lane as usize];
-                executor.adopt(job, attempt.launch.clone());
-                outdated.then(|| executor.cancel(&[job]));
-                (self.observe)(Event::Adopted(item));
-                self.flights.insert(job, Flight { attempt, claim, running: None, outdated });
-                return Ok(());
-            }
-            Some(attempt) => attempt.discard(&claim)?,
-            None => {}
         }
         let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
         let is_real = |(name, shelf): &(Name, std::sync::Arc<Shelf>)| {
             shelf.record(Drawer::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
         };
-        let earlier: std::collections::HashSet<_> = self
-            .preparer
-            .plan
-            .judge
-            .index
-            .with_fingerprint(fingerprint)
-            .map(|stored| stored.name.finished_ms)
-            .collect();
+        let earlier: std::collections::HashSet<_> =
+            index.with_fingerprint(fingerprint).map(|stored| stored.name.measurement()).collect();
         let writing = store.writing()?;
-        let (attempt, launch) = self.preparer.attempt(
+        let (mut attempt, launch) = self.preparer.attempt(
             item,
             lane,
             (failures.len() + earlier.len()) as u32 + 1,
             failures.iter().any(is_real),
         )?;
-        attempt.write_journal(&claim)?;
+        let results =
+            index.with_fingerprint(fingerprint).chain(index.of_job(&item.job.id)).map(|stored| stored.name);
+        let known = results.chain(failures.iter().map(|(name, _)| *name)).chain(last);
+        attempt.record.follows = known.map(|name| name.rank).max();
+        claim.write_journal(&attempt).inspect_err(|_| attempt.remove_folders())?;
         drop(writing);
-        self.executors[lane as usize]
-            .submit(job, launch, &claim.file)
-            .inspect_err(|_| _ = attempt.discard(&claim))?;
+        if let Err(error) = self.executors[lane as usize].submit(job, launch, &claim.file) {
+            claim.remove_journal()?;
+            attempt.remove_folders();
+            return Err(error);
+        }
         if lane == Lane::Slurm {
             (self.observe)(Event::Queued(item));
         }
         self.flights.insert(job, Flight { attempt, claim, running: None, outdated: false });
+        Ok(())
+    }
+
+    fn adopt(&mut self, job: usize, attempt: Attempt, claim: Claim) -> Result<()> {
+        let outdated =
+            self.is_voided(job, &Stored::new(attempt.record.encode().0, &self.preparer.store.own))?;
+        let executor = &mut self.executors[attempt.lane as usize];
+        executor.adopt(job, attempt.launch.clone());
+        if outdated {
+            executor.cancel(&[job]);
+        }
+        (self.observe)(Event::Adopted(&self.preparer.plan.items[self.jobs[job].0]));
+        self.flights.insert(job, Flight { attempt, claim, running: None, outdated });
         Ok(())
     }
 
@@ -286,13 +268,17 @@ impl<'a, 'e> Scheduler<'a, 'e> {
                 self.flights.entry(job).and_modify(|flight| flight.running = Some(Instant::now()));
                 (self.observe)(Event::Started { item, machine: &machine });
             }
+            Update::OutOfSight(why) => {
+                self.flights.remove(&job);
+                self.finish(job, &End::Cancelled, Outcome::Skipped(why));
+            }
             Update::Ended(end) => {
                 let flight = self.flights.remove(&job).expect("only jobs in flight end");
                 let (end, outcome) = self.land(item, flight, end).unwrap_or_else(|error| {
                     // More jobs would only end the same way.
-                    self.queue.stop("a result could not be stored");
+                    self.queue.drain("a result could not be stored");
                     let why = format!("{error}; its outputs are kept, and the next run stores them");
-                    (End::Refused(why.clone()), Outcome::Failed { why, tail: String::new() })
+                    (End::Refused(why.clone()), Outcome::failed(why))
                 });
                 self.finish(job, &end, outcome);
             }
@@ -308,19 +294,12 @@ impl<'a, 'e> Scheduler<'a, 'e> {
             );
             end = unchanged.map_or_else(|error| End::Failed(error.to_string()), |()| end);
         }
-        let landed = attempt.store(
-            preparer.store,
-            &claim,
-            end,
-            &prepare::masked(&preparer.options.caller, &attempt.secrets)?,
-        )?;
-        drop(claim);
-        if let Err(unreadable) = preparer.store.push(&landed.record) {
-            self.unsent.extend((landed.end == End::Passed).then(|| unreadable.into()));
+        if attempt.in_place && end == End::Passed {
+            attempt.mark_verified();
         }
-        let shelf = preparer.store.own.clone();
-        if landed.end != End::Passed {
-            self.failures.entry(landed.name.fingerprint).or_default().push((landed.name, shelf.clone()));
+        let landed = self.store(item, &attempt, &claim, end)?;
+        if landed.status.is_accept_broken() {
+            self.queue.drain("`accept` cannot be run, so every job would fail");
         }
         let outcome = match (&landed.end, landed.record.failure) {
             _ if outdated => {
@@ -333,16 +312,39 @@ impl<'a, 'e> Scheduler<'a, 'e> {
                 "cancelled: {}",
                 self.queue.stopped().unwrap_or("it was sent a signal")
             )),
-            (_, Some(why)) => Outcome::Failed { why, tail: landed.tail },
+            (_, Some(why)) => {
+                let wrote = landed.record.outputs.into_iter().map(|file| file.path).collect();
+                Outcome::Failed { why, tail: landed.tail, wrote }
+            }
             (_, None) => {
                 self.measured = (self.measured.0 + landed.name.seconds(), self.measured.1 + 1);
                 Outcome::Ran {
-                    stored: Stored { name: landed.name, shelf },
+                    stored: Stored::new(landed.name, &preparer.store.own),
                     flaky: landed.record.provenance.flaky,
                 }
             }
         };
         Ok((landed.end, outcome))
+    }
+
+    /// Stores an attempt here, and sends it to the shared store.
+    fn store(
+        &mut self,
+        item: &Item,
+        attempt: &Attempt,
+        claim: &Claim,
+        end: End,
+    ) -> Result<super::attempt::Stored> {
+        let store = self.preparer.store;
+        let landed = attempt.store(store, claim, end, &self.preparer.options.caller)?;
+        landed.record.notes.iter().for_each(|note| (self.observe)(Event::Note { item, note }));
+        let sent = store.push(&landed.record);
+        if landed.end != End::Passed {
+            self.failures.entry(landed.name.fingerprint).or_default().push((landed.name, store.own.clone()));
+        } else if let Err(unreadable) = sent {
+            self.unsent.push(unreadable.into());
+        }
+        Ok(landed)
     }
 
     fn finish(&mut self, job: usize, end: &End, outcome: Outcome) {

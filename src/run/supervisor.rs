@@ -17,8 +17,9 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::executor::{KEPT, LOG, Launch, STATUS, Status};
-use super::mask;
+use super::executor::{DIGEST_FILE, KEPT, LOG, Launch, STATUS, STATUS_DRAFT, Status};
+use super::outputs::{self, Files};
+use super::secrets::mask::Masker;
 
 /// How long stragglers such as `>(tee file)` get to finish by themselves.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -48,11 +49,12 @@ pub fn supervise() -> io::Result<()> {
         io::copy(&mut io::stdin(), &mut io::sink()).map(|_| on_close.send(Event::Cancelled))
     });
     let (mut printed, log) = io::pipe()?;
-    let (mut file, masked, (pumping, pumped)) =
-        (File::create(launch.folder.join(LOG))?, launch.masked.clone(), channel::<()>());
+    let (mut file, masker) = (File::create(launch.folder.join(LOG))?, Masker::new(&launch.masked)?);
+    let (pumping, pumped) = channel::<()>();
     thread::spawn(move || {
         // A full disk must cost the log, not block the job.
-        _ = mask::copy(&masked, &mut printed, &mut file)
+        _ = masker
+            .copy(&mut printed, &mut file, &mut Default::default())
             .or_else(|_| io::copy(&mut printed, &mut io::sink()).map(drop));
         drop(pumping);
     });
@@ -69,9 +71,9 @@ pub fn supervise() -> io::Result<()> {
     drop(log);
     // A process that could not be killed may keep the pipe open for ever.
     _ = pumped.recv_timeout(GRACE);
-    let draft = launch.folder.join("status.partial");
-    fs::write(&draft, serde_json::to_vec(&status)?)
-        .and_then(|()| fs::rename(draft, launch.folder.join(STATUS)))
+    let draft = launch.folder.join(STATUS_DRAFT);
+    File::options().write(true).open(&draft)?.write_all(&serde_json::to_vec(&status)?)?;
+    fs::rename(draft, launch.folder.join(STATUS))
 }
 
 struct Job<'a> {
@@ -95,24 +97,41 @@ impl Job<'_> {
             self.status.code = self.step(accept, launch.timeout, true)?.0;
             self.status.refused = self.status.code != 0;
         }
+        let outputs = launch.outputs.gather(&launch.workspace).ok().filter(|_| passing(&self.status));
+        let is_result = outputs.is_some();
+        let files = outputs.unwrap_or_else(|| {
+            let (kept, left_out) = launch.outputs.salvage(&launch.workspace, self.status.has_finished());
+            kept.into_iter().chain(left_out).collect()
+        });
+        // A copy is safe from a `cleanup` that writes into the file, and a link needs no room.
+        let is_kept = self.set_aside(&files, is_result && launch.cleanup.is_some()).is_ok();
+        let before = outputs::stamps(&files);
         if let Some(cleanup) = &launch.cleanup {
-            // Cleaning up may well delete the outputs.
-            for (path, file) in launch
-                .outputs
-                .gather(&launch.workspace)
-                .into_iter()
-                .flatten()
-                .filter(|_| passing(&self.status))
-            {
-                let kept = launch.folder.join(KEPT).join(path);
-                fs::create_dir_all(kept.parent().unwrap_or(&kept)).and_then(|()| fs::copy(file, &kept))?;
-            }
             let (code, _) = self.step(cleanup, Some(CLEANUP_LIMIT), false)?;
+            self.status.spoiled = is_result && !is_kept && outputs::stamps(&files) != before;
             if code != 0 {
                 writeln!(self.log, "ixbuild: `cleanup` failed with exit {code}")?;
             }
         }
         Ok(())
+    }
+
+    /// Puts files where neither `cleanup` nor `git clean` reaches them: all of them, or none.
+    fn set_aside(&self, files: &Files, tries_copies: bool) -> io::Result<()> {
+        let draft = tempfile::tempdir_in(&self.launch.folder)?;
+        for (path, file) in files {
+            let kept = draft.path().join(path);
+            fs::create_dir_all(kept.parent().unwrap_or(&kept))?;
+            if !(tries_copies && fs::copy(file, &kept).is_ok()) {
+                _ = fs::remove_file(&kept);
+                fs::hard_link(file, &kept)?;
+            }
+        }
+        let digest = self.launch.workspace.join(DIGEST_FILE);
+        if digest.is_file() && !files.contains_key(DIGEST_FILE) {
+            fs::hard_link(digest, draft.path().join(DIGEST_FILE))?;
+        }
+        fs::rename(draft.path(), self.launch.folder.join(KEPT))
     }
 
     /// Runs some bash, and ends all that it started. Gives its exit code and how long it took.

@@ -203,12 +203,23 @@ impl<'w> Snapshot<'w> {
         worker.reach(&setup.start(&self.env(job, &setup.task)))
     }
 
-    fn assemble(&self, job: &Job, setup: Arc<Setup>, reach: Arc<Reach>) -> Arc<Resolved> {
-        let manifest = Manifest {
-            own: self.own_part(job, &setup, &reach),
+    /// The manifest of a job whose key may be gone.
+    pub fn manifest_of(&self, worker: &mut Worker, job: &Job) -> Result<Manifest> {
+        let setup = self.setup(job)?;
+        Ok(self.manifest(job, &setup, &*self.reach(worker, job, &setup)?))
+    }
+
+    fn manifest(&self, job: &Job, setup: &Setup, reach: &Reach) -> Manifest {
+        Manifest {
+            version: crate::manifest::VERSION,
+            own: self.own_part(job, setup, reach),
             setup: setup.part.clone(),
             files: reach.part.clone(),
-        };
+        }
+    }
+
+    fn assemble(&self, job: &Job, setup: Arc<Setup>, reach: Arc<Reach>) -> Arc<Resolved> {
+        let manifest = self.manifest(job, &setup, &reach);
         let key = self.key_of(job);
         let missing = reach
             .missing

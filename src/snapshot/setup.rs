@@ -73,9 +73,7 @@ impl Snapshot<'_> {
             Some(arguments) => {
                 entries.push(hardware("slurm", &config::sbatch::hardware_arguments(arguments).join(" ")))
             }
-            None if label == LOCAL => entries.extend(
-                machine::facts().iter().map(|(name, value)| hardware(&format!("local {name}"), value)),
-            ),
+            None if label == LOCAL => entries.extend(machine::entries()),
             None => {}
         }
         entries
@@ -84,7 +82,11 @@ impl Snapshot<'_> {
 
 fn task_entries(task: &Task, is_matrix: bool) -> Vec<Entry> {
     let setting = |name: &str, value: &str| Entry::new(Section::Setting, name, value);
-    let sorted = |list: &[String]| Vec::from_iter(BTreeSet::from_iter(list.iter().cloned())).join("\n");
+    // Order only matters where a pattern takes away from those before it.
+    let sorted = |list: &[String]| match list.iter().any(|pattern| pattern.starts_with('!')) {
+        true => list.join("\n"),
+        false => Vec::from_iter(BTreeSet::from_iter(list.iter().cloned())).join("\n"),
+    };
     let mut entries = vec![
         setting("command", task.command.trim()),
         setting("outputs", &sorted(&task.outputs)),
@@ -125,7 +127,10 @@ pub fn patterns<'a>(globs: impl IntoIterator<Item = &'a String>, env: &Env) -> V
                     .collect()
             })
         };
-        let path = config::substitute(path, escaped);
+        let mut path = config::substitute(path, escaped);
+        if path.starts_with('!') && !glob.starts_with('!') {
+            path.insert(0, '\\');
+        }
         selector.map_or(path.clone(), |selector| {
             format!("{path}:{}", config::substitute(selector, |name| env.get(name).cloned()))
         })

@@ -20,8 +20,20 @@ pub struct Workspace {
 impl Workspace {
     /// Opens the nearest workspace from `folder` upward.
     pub fn find(folder: &Path, allow_generator: bool) -> Result<Self> {
-        let tree = Arc::new(Tree::open(&config::find_workspace(folder)?)?);
-        Ok(Self { tree, loader: Loader::new(allow_generator), parsed: Parsed::default() })
+        Self::open(&config::find_workspace(folder)?, allow_generator)
+    }
+
+    fn open(folder: &Path, allow_generator: bool) -> Result<Self> {
+        Ok(Self {
+            tree: Arc::new(Tree::open(folder)?),
+            loader: Loader::new(allow_generator),
+            parsed: Parsed::default(),
+        })
+    }
+
+    /// This workspace as another work tree has it.
+    pub fn sibling(&self, folder: &Path) -> Result<Self> {
+        Self::open(folder, self.loader.allow_generator)
     }
 
     /// The repository, for a feature that needs history.
@@ -39,10 +51,13 @@ impl Workspace {
     }
 
     /// The work tree, or a commit, with faults that stop a command reported.
-    pub fn present(&self, commit: Option<CommitId>) -> Result<Snapshot<'_>> {
-        let tree =
-            commit.map_or_else(|| Ok(self.tree.clone()), |commit| self.tree.at(commit).map(Arc::new))?;
+    pub fn present(&self, tree: Arc<Tree>) -> Result<Snapshot<'_>> {
         Ok(Snapshot::new(self, self.loader.load(&tree, Age::Present)?, tree, false))
+    }
+
+    /// A tree that stored jobs were measured on. It has no jobs of its own.
+    pub fn measured(&self, tree: Tree) -> Result<Snapshot<'_>> {
+        Ok(Snapshot::new(self, self.loader.load(&tree, Age::Measured)?, Arc::new(tree), false))
     }
 
     /// The commit that a change starts from, read as far as it makes sense.

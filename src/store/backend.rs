@@ -2,8 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub struct Stat {
@@ -23,6 +23,12 @@ pub trait Backend: Send + Sync {
     /// Writes a file durably, replacing any of that name.
     fn put(&self, path: &str, content: &mut dyn Read) -> io::Result<()>;
     fn delete(&self, path: &str) -> io::Result<()>;
+    /// Lets the group write in these folders, which exist or not, if it may write above them.
+    fn share(&self, _folders: &[String]) {}
+    /// Called for a file that exists and that a new record is about to rely on.
+    fn rely_on(&self, _path: &str) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Folder(pub PathBuf);
@@ -30,20 +36,39 @@ pub struct Folder(pub PathBuf);
 /// Starts the names of files that are still being written.
 pub const PARTIAL: &str = ".partial-";
 
-fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+pub fn unless_absent<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         result => result.map(Some),
     }
 }
 
-impl Folder {
-    /// Makes a folder so that it outlasts a power loss, which takes syncing the one above.
-    fn make(folder: &std::path::Path) -> io::Result<()> {
-        let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
-        Self::make(parent)?;
-        fs::create_dir_all(folder)?;
-        File::open(parent)?.sync_all()
+/// Makes a folder so that it outlasts a power loss, which takes syncing the one above.
+pub fn make_folder(folder: &Path) -> io::Result<()> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else { return Ok(()) };
+    make_folder(parent)?;
+    fs::create_dir_all(folder)?;
+    share_with_group(folder);
+    File::open(parent)?.sync_all()
+}
+
+/// If a group may write in the folder above, gives it the same rights here, whatever the umask says.
+///
+/// Only the owner can, and only on a file system that has permissions, so failure is no error.
+pub fn share_with_group(path: &Path) {
+    const GROUP_WRITE: u32 = 0o020;
+    let (Some(Ok(above)), Ok(own)) = (path.parent().map(fs::metadata), path.symlink_metadata()) else {
+        return;
+    };
+    if above.mode() & GROUP_WRITE == 0 || own.is_symlink() {
+        return;
+    }
+    if own.gid() != above.gid() && std::os::unix::fs::chown(path, None, Some(above.gid())).is_err() {
+        return;
+    }
+    let inherited = above.mode() & if own.is_dir() { 0o2070 } else { 0o060 };
+    if own.mode() & inherited != inherited {
+        _ = fs::set_permissions(path, fs::Permissions::from_mode(own.mode() | inherited));
     }
 }
 
@@ -75,12 +100,12 @@ impl Backend for Folder {
     fn put(&self, path: &str, content: &mut dyn Read) -> io::Result<()> {
         let target = self.0.join(path);
         let folder = target.parent().expect("a store's files lie in folders");
-        Self::make(folder)?;
-        // Others in a shared folder must be able to read it, as far as the umask lets them.
+        make_folder(folder)?;
         let mut file = tempfile::Builder::new()
             .prefix(PARTIAL)
             .permissions(fs::Permissions::from_mode(0o666))
             .tempfile_in(folder)?;
+        share_with_group(file.path());
         io::copy(content, file.as_file_mut())?;
         file.as_file().sync_data()?;
         file.persist(&target)?;
@@ -89,5 +114,9 @@ impl Backend for Folder {
 
     fn delete(&self, path: &str) -> io::Result<()> {
         unless_absent(fs::remove_file(self.0.join(path))).map(drop)
+    }
+
+    fn share(&self, folders: &[String]) {
+        folders.iter().for_each(|folder| share_with_group(&self.0.join(folder)));
     }
 }

@@ -4,28 +4,39 @@
 //! failed upload loses nothing. `docs/store.md` describes the layout and the guarantees.
 
 mod backend;
+mod derived;
 pub mod gc;
+mod index;
+mod local;
 mod record;
 mod s3;
 mod shelf;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fmt;
 use std::fs::{self, File};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use self::backend::{Backend, Folder};
-pub use self::record::{FORMAT, Name, Provenance, Record, StoredFile, StoredManifest, tag};
+pub use self::backend::{make_folder, share_with_group};
+pub use self::derived::{Derivation, Derived, Obstacle};
+pub use self::index::{Index, Stored};
+use self::local::Mirrored;
+pub use self::local::is_same_device;
+pub use self::record::{Circumstances, FORMAT, Name, Provenance, Record, StoredFile, StoredManifest, tag};
 pub use self::s3::Variables;
 pub use self::shelf::{Drawer, Loaded, Shelf, Unreadable};
 use crate::error::{Context, Error, Result};
-use crate::job::JobId;
-use crate::manifest::Fingerprint;
-use crate::tree::STORE_FOLDER;
+use crate::tree::{STORE_FOLDER, Tree};
 
 const VERSION_FOLDER: &str = "v1";
+/// Summaries of past runs.
+pub const RUNS: &str = "runs";
+/// The claims, journals and logs of attempts under way.
+pub const WORK: &str = "work";
+/// In `.ixcache`: the folders that jobs run in.
+pub const JOBS: &str = "jobs";
 
 /// Whose results these are. It decides what a command reads, and where it writes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -69,50 +80,6 @@ impl fmt::Display for Scope {
     }
 }
 
-/// A result, by its name and where it lies.
-#[derive(Clone)]
-pub struct Stored {
-    pub name: Name,
-    pub shelf: Arc<Shelf>,
-}
-
-impl Stored {
-    pub fn record(&self) -> Loaded<Record> {
-        self.shelf.record(Drawer::Results, &self.name)
-    }
-
-    /// Writes the outputs into `folder`, in place of all that it held but `kept`. On damage it is left as it is.
-    pub fn restore(&self, record: &Record, folder: &Path, kept: &[PathBuf]) -> Loaded<()> {
-        let writing = || format!("cannot write {}", folder.display());
-        let parent = folder.parent().unwrap_or(folder);
-        fs::create_dir_all(parent).context(writing)?;
-        let draft = tempfile::Builder::new()
-            .prefix(".partial-")
-            .permissions(fs::Permissions::from_mode(0o777))
-            .tempdir_in(parent)
-            .context(writing)?;
-        for output in &record.outputs {
-            let target = draft.path().join(&output.path);
-            fs::create_dir_all(target.parent().unwrap_or(draft.path())).context(writing)?;
-            let mut options = File::options();
-            let mode = if output.executable { 0o777 } else { 0o666 };
-            let mut file = std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode)
-                .write(true)
-                .create_new(true)
-                .open(target)
-                .context(writing)?;
-            self.shelf.copy_blob(output.blob, &output.path, &mut file)?;
-        }
-        for file in kept {
-            let target = draft.path().join(file);
-            fs::create_dir_all(target.parent().unwrap_or(draft.path())).context(writing)?;
-            fs::hard_link(folder.join(file), target).context(writing)?;
-        }
-        remove_folder(folder)?;
-        Ok(fs::rename(draft.keep(), folder).context(writing)?)
-    }
-}
-
 pub fn remove_folder(folder: &Path) -> Result<()> {
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
@@ -120,56 +87,17 @@ pub fn remove_folder(folder: &Path) -> Result<()> {
     }
 }
 
-/// The results that a scope can read, newest first.
-#[derive(Default, Clone)]
-pub struct Index {
-    all: Vec<Stored>,
-    by_fingerprint: HashMap<Fingerprint, Vec<usize>>,
-    by_job: HashMap<u64, Vec<usize>>,
-}
-
-impl Index {
-    pub fn of(shelves: &[Arc<Shelf>]) -> Result<Self> {
-        let mut index = Self::default();
-        for shelf in shelves {
-            index.all.extend(
-                shelf.list(Drawer::Results)?.into_iter().map(|name| Stored { name, shelf: shelf.clone() }),
-            );
-        }
-        Ok(index.only(|_| true))
-    }
-
-    pub fn only(self, wanted: impl Fn(&Stored) -> bool) -> Self {
-        let mut index = Self { all: self.all.into_iter().filter(wanted).collect(), ..Self::default() };
-        index.all.sort_by_key(|stored| {
-            (std::cmp::Reverse(stored.name.finished_ms), !stored.shelf.is_local, stored.name.check)
-        });
-        for (position, stored) in index.all.iter().enumerate() {
-            index.by_fingerprint.entry(stored.name.fingerprint).or_default().push(position);
-            index.by_job.entry(stored.name.job).or_default().push(position);
-        }
-        index
-    }
-
-    pub fn all(&self) -> &[Stored] {
-        &self.all
-    }
-
-    pub fn with_fingerprint(&self, fingerprint: Fingerprint) -> impl Iterator<Item = &Stored> {
-        self.by_fingerprint.get(&fingerprint).into_iter().flatten().map(|&position| &self.all[position])
-    }
-
-    /// The results that were measured under this id, whatever their inputs were.
-    pub fn of_job(&self, job: &JobId) -> impl Iterator<Item = &Stored> {
-        let positions = if self.all.is_empty() { None } else { self.by_job.get(&tag(job.as_str())) };
-        positions.into_iter().flatten().map(|&position| &self.all[position])
-    }
-}
-
 pub struct Store {
     /// The workspace's `.ixcache`.
     pub folder: PathBuf,
+    /// Where this machine's data lies: in the git directory or, with none to write to, in `folder`.
+    pub home: PathBuf,
+    /// Git tracks `folder`, so what it holds may have come with anyone's commit.
+    pub is_tracked: bool,
     pub scope: Scope,
+    /// Is told how many old results have had their fingerprints derived, and of how many.
+    pub on_upgrade: fn(usize, usize),
+    mirrored: Option<Arc<Mirrored>>,
     local: Arc<dyn Backend>,
     remote: Option<Arc<dyn Backend>>,
     /// Where this scope writes, here and in the shared store.
@@ -178,13 +106,12 @@ pub struct Store {
 }
 
 impl Store {
-    /// Writes nothing. `remote` is a folder or `s3://bucket/prefix`; `variables` configure the latter.
-    pub fn open(workspace: &Path, scope: Scope, remote: Option<&str>, variables: &Variables) -> Result<Self> {
-        let folder = workspace.join(STORE_FOLDER);
+    /// `remote` is a folder or `s3://bucket/prefix`; `variables` configure the latter.
+    pub fn open(workspace: &Tree, scope: Scope, remote: Option<&str>, variables: &Variables) -> Result<Self> {
+        let folder = workspace.folder().join(STORE_FOLDER);
         // A repository could commit it as a link, to have results read from or written to any folder.
-        if [&folder, &folder.join(VERSION_FOLDER), &folder.join("work"), &folder.join("runs")]
-            .iter()
-            .any(|path| path.is_symlink())
+        if folder.is_symlink()
+            || [VERSION_FOLDER, WORK, JOBS, RUNS].iter().any(|name| folder.join(name).is_symlink())
         {
             return Err(Error::input(
                 format!("{} is or holds a symbolic link", folder.display()),
@@ -207,7 +134,12 @@ impl Store {
                 )),
             }
         };
-        let local: Arc<dyn Backend> = Arc::new(Folder(folder.clone()));
+        let mirrored = workspace.repo().map(|repo| Arc::new(Mirrored::new(repo, &folder)));
+        let local: Arc<dyn Backend> = match &mirrored {
+            Some(mirrored) => mirrored.clone(),
+            None => Arc::new(Folder(folder.clone())),
+        };
+        let mirrored = mirrored.filter(|mirrored| mirrored.is_writable);
         let remote = remote.map(connect).transpose()?;
         let own_remote = remote
             .clone()
@@ -215,12 +147,35 @@ impl Store {
             .map(|remote| Shelf::new(remote, scope.clone(), false));
         Ok(Self {
             own: Shelf::new(local.clone(), scope.clone(), true),
+            home: mirrored.as_ref().map_or(&folder, |mirrored| &mirrored.durable.0).clone(),
+            is_tracked: workspace.repo().is_some_and(|repo| repo.tracks(STORE_FOLDER)),
+            on_upgrade: |_, _| {},
             folder,
             scope,
+            mirrored,
             local,
             remote,
             own_remote,
         })
+    }
+
+    /// Puts the results that only `.ixcache` has out of the reach of `git clean`.
+    pub fn absorb(&self) -> Result<()> {
+        let Some(mirrored) = self.mirrored.as_ref().filter(|_| !self.is_tracked) else { return Ok(()) };
+        let moving =
+            || format!("cannot copy the results in {} to {}", self.folder.display(), self.home.display());
+        if mirrored.has_news().context(moving)? {
+            let _writing = self.writing()?;
+            mirrored.absorb().context(moving)?;
+        }
+        Ok(())
+    }
+
+    /// Shows all of this machine's results in `.ixcache` again, after that was removed.
+    pub fn fill_mirror(&self) -> Result<()> {
+        let Some(mirrored) = self.mirrored.as_ref().filter(|_| self.home.exists()) else { return Ok(()) };
+        let _writing = self.writing()?;
+        mirrored.fill_mirror().context(|| format!("cannot write to {}", self.folder.display()))
     }
 
     pub fn is_shared(&self) -> bool {
@@ -251,10 +206,6 @@ impl Store {
             (self.scope != Scope::Trusted).then(|| self.shelves(&Scope::Trusted)).into_iter().flatten(),
         );
         shelves
-    }
-
-    pub fn index(&self) -> Result<Index> {
-        Index::of(&self.readable())
     }
 
     /// The shelves of every scope, in this machine's store or in the shared one.
@@ -288,31 +239,50 @@ impl Store {
     }
 
     fn lock_file(&self) -> Result<File> {
-        let ignore = self.folder.join(".gitignore");
-        if ignore.symlink_metadata().is_err() {
-            fs::create_dir_all(&self.folder)
-                .and_then(|()| fs::write(ignore, "*\n"))
-                .context(self.own.failed("write to"))?;
-        }
-        open_lock(&self.folder.join("lock")).context(self.own.failed("write to"))
+        self.make_ixcache()?;
+        make_folder(&self.home)
+            .and_then(|()| open_lock(&self.home.join("lock")))
+            .context(self.own.failed("write to"))
     }
 
-    /// A file of this machine's that only saves time.
-    pub fn derived(&self, name: &str) -> Option<Vec<u8>> {
+    fn make_ixcache(&self) -> Result<()> {
+        let ignore = self.folder.join(".gitignore");
+        if ignore.symlink_metadata().is_ok() {
+            return Ok(());
+        }
+        make_folder(&self.folder)
+            .and_then(|()| fs::write(ignore, "*\n"))
+            .context(|| format!("cannot write to {}", self.folder.display()))
+    }
+
+    /// A file of this work tree's that only saves time.
+    pub fn cached(&self, name: &str) -> Option<Vec<u8>> {
         let path = self.folder.join(name);
         path.symlink_metadata().ok().filter(fs::Metadata::is_file).and_then(|_| fs::read(path).ok())
     }
 
-    /// Writes such a file, if the store can be written.
-    pub fn keep_derived(&self, name: &str, mut bytes: &[u8]) {
-        _ = self.lock_file().map(|_| self.local.put(name, &mut bytes));
+    /// Writes such a file, if `.ixcache` can be written.
+    pub fn cache(&self, name: &str, mut bytes: &[u8]) {
+        _ = self.make_ixcache().map(|()| Folder(self.folder.clone()).put(name, &mut bytes));
     }
 
     /// Finds out, before anything is spent, whether results can be stored.
     pub fn prove_writable(&self) -> Result<()> {
         let _writing = self.writing()?;
         for shelf in [&self.own].into_iter().chain(&self.own_remote) {
-            shelf.backend.put(&shelf.folder("probe"), &mut &b""[..]).context(shelf.failed("write to"))?;
+            let own = ["", "blobs", shelf::BLOB_FOLDERS[0], "results", "failures", "damaged", "derived"];
+            shelf
+                .backend
+                .share(&[&[VERSION_FOLDER.to_owned()], &own.map(|name| shelf.folder(name))[..]].concat());
+            // In a shared folder, each of these may belong to another user.
+            for folder in [shelf::BLOB_FOLDERS[0], "results"] {
+                let probe = shelf.folder(format_args!("{folder}/{}probe", backend::PARTIAL));
+                shelf.backend.put(&probe, &mut &b""[..]).context(shelf.failed("write to"))?;
+                // A pull request may lack the right to delete.
+                if shelf.is_local {
+                    shelf.backend.delete(&probe).context(shelf.failed("write to"))?;
+                }
+            }
         }
         Ok(())
     }
@@ -331,8 +301,8 @@ impl Store {
         let there: HashSet<_> = to.list(Drawer::Results)?.into_iter().collect();
         let (mut copied, mut damaged) = (0, Vec::new());
         for name in from.list(Drawer::Results)?.iter().filter(|name| !there.contains(name) && wanted(name)) {
-            match from.record(Drawer::Results, name).and_then(|record| to.copy_in(from, &record)) {
-                Ok(_) => copied += 1,
+            match to.copy_result(from, name) {
+                Ok(()) => copied += 1,
                 Err(Unreadable::Damaged(what)) => {
                     damaged.push(format!("result {:?}: {what}", name.fingerprint.0))
                 }
@@ -347,5 +317,7 @@ impl Store {
 pub fn open_lock(path: &Path) -> std::io::Result<File> {
     let mut options = File::options();
     std::os::unix::fs::OpenOptionsExt::custom_flags(&mut options, nix::fcntl::OFlag::O_NOFOLLOW.bits());
-    options.read(true).write(true).create(true).truncate(false).open(path)
+    let file = options.read(true).write(true).create(true).truncate(false).open(path)?;
+    share_with_group(path);
+    Ok(file)
 }

@@ -1,5 +1,6 @@
 //! The store's format, version 1: records and their names. Later releases must keep reading both.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
@@ -25,16 +26,36 @@ pub struct Record {
     pub params: Params,
     pub fingerprint: Fingerprint,
     pub manifest: StoredManifest,
-    /// A blob that lists the job's small input files, which are blobs too.
+    /// A blob that lists the job's small input files and its settings, which are blobs too.
     pub sources: Digest,
+    /// A blob that holds its [`Circumstances`]. Release 0.1.0 wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub circumstances: Option<Digest>,
     /// A blob that lists the changelog entries which stood when it was measured.
     pub seen: Digest,
+    /// For a failure, what it wrote before it ended.
     pub outputs: Vec<StoredFile>,
     pub log: Option<Digest>,
     /// Why the attempt is no result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// What was masked in its outputs, withheld or left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// The highest [`Name::rank`] among the job's attempts when this one started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<i64>,
     pub provenance: Provenance,
+}
+
+/// What a later release needs, beside the commit and the kept sources, to derive a record's fingerprint anew.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Circumstances {
+    /// The workspace's path from the top of its repository.
+    pub workspace: String,
+    /// The digests of the inputs that are too large to keep, or that git ignores and so may be private.
+    pub unkept: BTreeMap<String, Digest>,
 }
 
 /// The parts that many jobs share are blobs.
@@ -104,16 +125,20 @@ impl Record {
     pub fn blobs(&self) -> impl Iterator<Item = Digest> {
         [self.manifest.setup, self.manifest.files, self.sources, self.seen]
             .into_iter()
+            .chain(self.circumstances)
             .chain(self.log)
             .chain(self.outputs.iter().map(|file| file.blob))
     }
 
     pub fn encode(&self) -> (Name, Vec<u8>) {
         let bytes = serde_json::to_vec(self).expect("a record serialises");
+        let finished_ms = self.provenance.finished.as_millisecond();
         let name = Name {
             fingerprint: self.fingerprint,
+            version: self.manifest.version,
             job: tag(self.job.as_str()),
-            finished_ms: self.provenance.finished.as_millisecond(),
+            finished_ms,
+            rank: self.follows.map_or(finished_ms, |earlier| finished_ms.max(earlier.saturating_add(1))),
             duration_ms: (self.provenance.seconds * 1000.0) as u64,
             run: tag(&self.provenance.run),
             seen: self.seen,
@@ -129,12 +154,20 @@ pub fn tag(text: impl AsRef<[u8]>) -> u64 {
 }
 
 /// A record's file name. It holds all that planning needs, so a plan is made from listings alone.
+///
+/// Names of fingerprint version 1 end at `check`. Release 0.1.0 passes over longer ones, and so leaves later
+/// records alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Name {
     pub fingerprint: Fingerprint,
+    /// The [version](crate::manifest::VERSION) of that fingerprint.
+    pub version: u32,
     /// The [`tag`] of the job id.
     pub job: u64,
     pub finished_ms: i64,
+    /// Orders attempts. It is a hybrid logical clock: the time, but above the rank of every attempt that was
+    /// known when this one started, so that a wrong clock cannot put an older one first.
+    pub rank: i64,
     pub duration_ms: u64,
     /// The [`tag`] of the run id.
     pub run: u64,
@@ -147,15 +180,23 @@ impl Name {
     pub fn seconds(&self) -> f64 {
         self.duration_ms as f64 / 1000.0
     }
+
+    /// The same for every copy of one measurement, promoted ones too.
+    pub fn measurement(&self) -> u128 {
+        let parts: [&[u8]; 3] =
+            [self.fingerprint.0.as_ref(), &self.finished_ms.to_le_bytes(), &self.run.to_le_bytes()];
+        Digest::of_parts(parts).as_u128()
+    }
 }
 
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { fingerprint, job, finished_ms, duration_ms, run, seen, check } = self;
-        write!(
-            out,
-            "{fingerprint}_{job:016x}_{finished_ms}_{duration_ms}_{run:016x}_{seen}_{check:016x}.json"
-        )
+        let Self { fingerprint, version, job, finished_ms, rank, duration_ms, run, seen, check } = self;
+        write!(out, "{fingerprint}_{job:016x}_{finished_ms}_{duration_ms}_{run:016x}_{seen}_{check:016x}")?;
+        if *version > 1 {
+            write!(out, "_{rank}_v{version}")?;
+        }
+        out.write_str(".json")
     }
 }
 
@@ -166,7 +207,7 @@ impl FromStr for Name {
         let parse = || {
             let mut fields = text.strip_suffix(".json")?.split('_');
             let hex = |field: Option<&str>| u64::from_str_radix(field?, 16).ok();
-            let name = Self {
+            let mut name = Self {
                 fingerprint: Fingerprint(fields.next()?.parse().ok()?),
                 job: hex(fields.next())?,
                 finished_ms: fields.next()?.parse().ok()?,
@@ -174,7 +215,15 @@ impl FromStr for Name {
                 run: hex(fields.next())?,
                 seen: fields.next()?.parse().ok()?,
                 check: hex(fields.next())?,
+                version: 1,
+                rank: 0,
             };
+            name.rank = name.finished_ms;
+            if let Some(rank) = fields.next() {
+                name.rank = rank.parse().ok()?;
+                name.version =
+                    fields.next()?.strip_prefix('v')?.parse().ok().filter(|&version| version > 1)?;
+            }
             fields.next().is_none().then_some(name)
         };
         parse().ok_or(())

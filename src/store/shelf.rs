@@ -6,18 +6,18 @@ use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backend::Backend;
-use super::record::{self, Name, Record, StoredFile};
+use super::record::{self, Circumstances, FORMAT, Name, Record, StoredFile, StoredManifest};
 use super::{Scope, VERSION_FOLDER};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::limits;
-use crate::manifest::Manifest;
+use crate::manifest::{self, Manifest};
 use crate::tree::path;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -62,9 +62,13 @@ pub struct Shelf {
     pub backend: Arc<dyn Backend>,
     pub scope: Scope,
     pub is_local: bool,
-    /// Blobs that this process has written or checked, with when it did.
-    sound: Mutex<HashSet<Digest>>,
+    /// The paths of the blobs that this process has written or checked.
+    sound: Mutex<HashSet<String>>,
 }
+
+/// Where blobs lie: first those of today's records, and then those of fingerprint version 1. They are apart
+/// because the `gc` of release 0.1.0 deletes each file in its folder that no record of its own names.
+pub const BLOB_FOLDERS: [&str; 2] = ["blobs/blake3", "blobs"];
 
 impl Shelf {
     pub fn new(backend: Arc<dyn Backend>, scope: Scope, is_local: bool) -> Arc<Self> {
@@ -75,8 +79,13 @@ impl Shelf {
         format!("{VERSION_FOLDER}/{}/{name}", self.scope.folder())
     }
 
-    pub fn blob_path(&self, digest: Digest) -> String {
-        self.folder(format_args!("blobs/{digest}"))
+    fn blob_paths(&self, digest: Digest) -> [String; 2] {
+        BLOB_FOLDERS.map(|folder| self.folder(format_args!("{folder}/{digest}")))
+    }
+
+    fn open_blob(&self, digest: Digest, what: &str) -> Loaded<Box<dyn Read + '_>> {
+        let found = self.blob_paths(digest).into_iter().find_map(|path| self.backend.open(&path).transpose());
+        found.transpose().context(self.failed("read"))?.ok_or_else(|| missing(what))
     }
 
     fn record_path(&self, drawer: Drawer, name: &Name) -> String {
@@ -87,34 +96,43 @@ impl Shelf {
         move || format!("cannot {action} the store at {}", self.backend.name())
     }
 
+    /// The records that this release can read. Those of a newer one are left out.
     pub fn list(&self, drawer: Drawer) -> Result<Vec<Name>> {
         let names = self.backend.list(&self.folder(drawer)).context(self.failed("list"))?;
-        Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+        Ok(names.iter().filter_map(|name| readable_name(name)).collect())
     }
 
-    pub fn has(&self, name: &Name) -> Result<bool> {
-        Ok(self
-            .backend
-            .stat(&self.record_path(Drawer::Results, name))
-            .context(self.failed("read"))?
-            .is_some())
+    /// Whether a record that cannot be read is a newer release's, and not damaged.
+    pub fn is_newer(&self, drawer: Drawer, name: &Name) -> Result<bool> {
+        let bytes = match self.bytes(&self.record_path(drawer, name), "its record") {
+            Err(Unreadable::Damaged(_)) => return Ok(false),
+            bytes => bytes?,
+        };
+        let fields: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let is_whole = record::tag(&bytes) == name.check;
+        Ok(fields["format"].as_u64() > Some(FORMAT.into())
+            || fields["manifest"]["version"].as_u64() > Some(manifest::VERSION.into())
+            || is_whole && serde_json::from_slice::<Record>(&bytes).is_err())
     }
 
-    fn bytes(&self, path: &str, what: impl Fn() -> String) -> Loaded<Vec<u8>> {
-        let reader = self.backend.open(path).context(self.failed("read"))?;
+    pub(super) fn bytes(&self, path: &str, what: &str) -> Loaded<Vec<u8>> {
+        self.read_all(self.backend.open(path).context(self.failed("read"))?.ok_or_else(|| missing(what))?)
+    }
+
+    fn read_all(&self, reader: impl Read) -> Loaded<Vec<u8>> {
         let mut bytes = Vec::with_capacity(2048);
-        let reader = reader.ok_or_else(|| Unreadable::Damaged(format!("{} is missing", what())))?;
         reader.take(4 * limits::CONFIG_BYTES as u64).read_to_end(&mut bytes).context(self.failed("read"))?;
         Ok(bytes)
     }
 
     pub fn record(&self, drawer: Drawer, name: &Name) -> Loaded<Record> {
-        let bytes = self.bytes(&self.record_path(drawer, name), || "its record".to_owned())?;
+        let bytes = self.bytes(&self.record_path(drawer, name), "its record")?;
         let record =
             serde_json::from_slice::<Record>(&bytes).ok().filter(|_| record::tag(&bytes) == name.check);
         // A record copied under another name would answer for a job that it never measured.
         let is_its_own = |record: &Record| {
             (record.fingerprint, record.seen) == (name.fingerprint, name.seen)
+                && (record.format, record.manifest.version) == (FORMAT, name.version)
                 && record.failure.is_some() == (drawer == Drawer::Failures)
         };
         let stays_inside = |record: &Record| record.outputs.iter().all(|file| path::is_contained(&file.path));
@@ -125,7 +143,7 @@ impl Shelf {
 
     /// A blob that is small enough to hold.
     pub fn blob(&self, digest: Digest) -> Loaded<Vec<u8>> {
-        let bytes = self.bytes(&self.blob_path(digest), || format!("blob {digest:?}"))?;
+        let bytes = self.read_all(self.open_blob(digest, &format!("blob {digest:?}"))?)?;
         if Digest::of(&bytes) == digest {
             Ok(bytes)
         } else {
@@ -141,6 +159,7 @@ impl Shelf {
     pub fn manifest(&self, record: &Record) -> Loaded<Manifest> {
         let stored = &record.manifest;
         Ok(Manifest {
+            version: stored.version,
             own: stored.own.clone(),
             setup: Arc::new(self.json(stored.setup)?),
             files: Arc::new(self.json(stored.files)?),
@@ -151,10 +170,13 @@ impl Shelf {
         self.json(record.sources)
     }
 
+    pub fn circumstances(&self, record: &Record) -> Loaded<Option<Circumstances>> {
+        record.circumstances.map(|digest| self.json(digest)).transpose()
+    }
+
     /// Streams a blob of any size. The bytes are only known to be right once this has returned.
     pub fn copy_blob(&self, digest: Digest, what: &str, to: &mut dyn Write) -> Loaded<()> {
-        let reader = self.backend.open(&self.blob_path(digest)).context(self.failed("read"))?;
-        let mut reader = reader.ok_or_else(|| Unreadable::Damaged(format!("{what} is missing")))?;
+        let mut reader = self.open_blob(digest, what)?;
         let (mut hasher, mut buffer) = (blake3::Hasher::new(), [0; 16 << 10]);
         loop {
             let length = reader.read(&mut buffer).context(self.failed("read"))?;
@@ -176,47 +198,72 @@ impl Shelf {
         for file in &record.outputs {
             if file.size <= hashed_up_to {
                 self.copy_blob(file.blob, &file.path, &mut io::sink())?;
-            } else if self
-                .backend
-                .stat(&self.blob_path(file.blob))
-                .context(self.failed("read"))?
-                .is_none_or(|stat| stat.size != file.size)
-            {
+                continue;
+            }
+            let stat =
+                self.blob_paths(file.blob).into_iter().find_map(|path| self.backend.stat(&path).transpose());
+            if stat.transpose().context(self.failed("read"))?.is_none_or(|stat| stat.size != file.size) {
                 return Err(Unreadable::Damaged(format!("{} is missing or cut short", file.path)));
             }
         }
         Ok(())
     }
 
+    fn sound(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.sound.lock().expect("no thread panics under this lock")
+    }
+
+    /// Where a record of this fingerprint version has a blob written.
+    fn blob_path(&self, digest: Digest, version: u32) -> String {
+        let [current, first] = self.blob_paths(digest);
+        if version == 1 { first } else { current }
+    }
+
     /// Writes a blob unless a sound copy is there. A damaged one is replaced, which heals its other users.
-    fn put_blob(&self, digest: Digest, content: &mut dyn Read) -> Result<Digest> {
-        let sound = || self.sound.lock().expect("no thread panics under this lock");
-        let path = self.blob_path(digest);
+    fn put_blob(&self, digest: Digest, version: u32, content: &mut dyn Read) -> Result<Digest> {
+        let path = self.blob_path(digest, version);
         let stat = self.backend.stat(&path).context(self.failed("write to"))?;
         // A shared store has no lock, so `gc` spares young blobs there, and an old one is made young again.
         let is_safe = stat.is_some_and(|stat| {
             self.is_local || stat.modified.elapsed().unwrap_or_default() < super::gc::GRACE / 2
         });
-        let is_sound = || sound().contains(&digest) || self.copy_blob(digest, "", &mut io::sink()).is_ok();
-        if !(is_safe && is_sound()) {
-            self.backend.put(&path, content).context(self.failed("write to"))?;
+        let is_whole = || {
+            let reader = self.backend.open(&path).ok().flatten();
+            reader.is_some_and(|reader| Digest::of_reader(reader).is_ok_and(|found| found == digest))
+        };
+        let is_known = self.sound().contains(&path);
+        if is_safe && (is_known || is_whole()) {
+            self.backend.rely_on(&path)
+        } else {
+            self.backend.put(&path, content)
         }
-        sound().insert(digest);
+        .context(self.failed("write to"))?;
+        self.sound().insert(path);
         Ok(digest)
     }
 
     pub fn put_bytes(&self, bytes: &[u8]) -> Result<Digest> {
-        self.put_blob(Digest::of(bytes), &mut &*bytes)
+        self.put_blob(Digest::of(bytes), manifest::VERSION, &mut &*bytes)
     }
 
     pub fn put_json(&self, value: &impl Serialize) -> Result<Digest> {
         self.put_bytes(&serde_json::to_vec(value).expect("the store's values serialise"))
     }
 
-    pub fn put_file(&self, file: &Path) -> Result<Digest> {
+    pub fn put_manifest(&self, manifest: &Manifest) -> Result<StoredManifest> {
+        Ok(StoredManifest {
+            version: manifest.version,
+            own: manifest.own.clone(),
+            setup: self.put_json(&manifest.setup)?,
+            files: self.put_json(&manifest.files)?,
+        })
+    }
+
+    /// Stores a file for a record of this fingerprint version.
+    pub fn put_file(&self, file: &Path, version: u32) -> Result<Digest> {
         let reading = || format!("cannot read {}", file.display());
         let digest = File::open(file).and_then(Digest::of_reader).context(reading)?;
-        self.put_blob(digest, &mut File::open(file).context(reading)?)
+        self.put_blob(digest, version, &mut File::open(file).context(reading)?)
     }
 
     /// Writes a record. Its blobs must be here already: without them it would pass for a whole result.
@@ -231,13 +278,27 @@ impl Shelf {
 
     /// Copies a record's blobs from another shelf, and then writes the record.
     pub fn copy_in(&self, from: &Self, record: &Record) -> Loaded<Name> {
+        self.copy_blobs(from, record)?;
+        Ok(self.publish(record)?)
+    }
+
+    /// Copies a result byte for byte, so that it keeps its name.
+    pub fn copy_result(&self, from: &Self, name: &Name) -> Loaded<()> {
+        self.copy_blobs(from, &from.record(Drawer::Results, name)?)?;
+        let bytes = from.bytes(&from.record_path(Drawer::Results, name), "its record")?;
+        Ok(self
+            .backend
+            .put(&self.record_path(Drawer::Results, name), &mut &bytes[..])
+            .context(self.failed("write to"))?)
+    }
+
+    fn copy_blobs(&self, from: &Self, record: &Record) -> Loaded<()> {
+        let version = record.manifest.version;
         // A lost log or copy of an input is no reason to lose the result.
         let extras = from.sources(record).into_iter().flatten().map(|file| file.blob);
         let needed: HashSet<_> = record.outputs.iter().map(|file| file.blob).chain([record.seen]).collect();
         for digest in record.blobs().chain(extras) {
-            if !self.is_local
-                && self.sound.lock().expect("no thread panics under this lock").contains(&digest)
-                && !self.is_ageing()
+            if !self.is_local && self.sound().contains(&self.blob_path(digest, version)) && !self.is_ageing()
             {
                 continue;
             }
@@ -253,9 +314,9 @@ impl Shelf {
                 copied => copied?,
             }
             io::Seek::rewind(&mut spool).context(spooling)?;
-            self.put_blob(digest, &mut spool)?;
+            self.put_blob(digest, version, &mut spool)?;
         }
-        Ok(self.publish(record)?)
+        Ok(())
     }
 
     /// Whether this process has run so long that the blobs which it checked first may have grown old.
@@ -267,6 +328,9 @@ impl Shelf {
 
     /// Moves a damaged result out of the listings, so that every later plan sees the miss.
     pub fn set_aside(&self, name: &Name) -> Result<()> {
+        if self.is_newer(Drawer::Results, name)? {
+            return Ok(());
+        }
         let from = self.record_path(Drawer::Results, name);
         if let Some(mut record) = self.backend.open(&from).context(self.failed("read"))? {
             self.backend
@@ -279,4 +343,12 @@ impl Shelf {
     pub fn delete(&self, drawer: Drawer, name: &Name) -> Result<()> {
         self.backend.delete(&self.record_path(drawer, name)).context(self.failed("write to"))
     }
+}
+
+fn missing(what: &str) -> Unreadable {
+    Unreadable::Damaged(format!("{what} is missing"))
+}
+
+pub(super) fn readable_name(text: &str) -> Option<Name> {
+    text.parse().ok().filter(|name: &Name| name.version <= manifest::VERSION)
 }

@@ -48,6 +48,15 @@ pub(super) struct Object {
     pub executable: bool,
 }
 
+/// One of a clone's work trees.
+pub struct WorkTree {
+    /// Where it has this workspace, if it has it at all.
+    pub workspace: PathBuf,
+    pub head: Option<CommitId>,
+    /// Its folder is missing though it is locked, as on a disk that is not mounted.
+    pub is_away: bool,
+}
+
 pub struct Repo {
     /// One handle, so that all threads share its cache of pack deltas.
     git: Mutex<gix::Repository>,
@@ -93,6 +102,54 @@ impl Repo {
 
     pub fn prefix(&self) -> &str {
         &self.prefix
+    }
+
+    /// The git directory that all of the clone's work trees share.
+    pub fn common_folder(&self) -> PathBuf {
+        let folder = self.git().common_dir().to_owned();
+        folder.canonicalize().unwrap_or(folder)
+    }
+
+    /// Every work tree of the clone, this one too.
+    pub fn work_trees(&self) -> Result<Vec<WorkTree>> {
+        let git = self.git();
+        let linked = git.worktrees().context(reading)?;
+        let describe = |repo: &gix::Repository, folder: &Path, is_locked: bool| WorkTree {
+            workspace: folder.canonicalize().unwrap_or_else(|_| folder.to_owned()).join(&self.prefix),
+            head: repo.head_id().ok().map(|id| CommitId(id.detach())),
+            is_away: is_locked && !folder.exists(),
+        };
+        let main = if linked.is_empty() { git.clone() } else { git.main_repo().context(reading)? };
+        let mut trees = Vec::from_iter(main.workdir().map(|folder| describe(&main, folder, false)));
+        for tree in linked {
+            let (folder, is_locked) = (tree.base().context(reading)?, tree.is_locked());
+            trees.push(describe(
+                &tree.into_repo_with_possibly_inaccessible_worktree().context(reading)?,
+                &folder,
+                is_locked,
+            ));
+        }
+        Ok(trees)
+    }
+
+    /// The references below `prefix`, such as `refs/heads/`, by their short names.
+    pub fn branches(&self, prefix: &str) -> Result<Vec<(String, CommitId)>> {
+        let git = self.git();
+        let mut branches = Vec::new();
+        for reference in git.references().context(reading)?.prefixed(prefix).context(reading)? {
+            let mut reference = reference.context(reading)?;
+            let name = reference.name().shorten().to_string();
+            // `origin/HEAD` may name a branch that has gone.
+            if reference.try_id().is_some() {
+                branches.push((name, CommitId(reference.peel_to_commit().context(reading)?.id)));
+            }
+        }
+        Ok(branches)
+    }
+
+    /// The stashes, newest first.
+    pub fn stashes(&self) -> Vec<CommitId> {
+        (0..).map_while(|number| self.try_resolve(&format!("refs/stash@{{{number}}}"))).collect()
     }
 
     fn full_path(&self, path: &str) -> String {

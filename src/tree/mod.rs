@@ -7,6 +7,7 @@
 pub mod checkout;
 mod disk;
 mod git;
+mod overlay;
 pub mod path;
 mod seen;
 
@@ -16,8 +17,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub use git::{Commit, CommitId, Repo};
+pub use git::{Commit, CommitId, Repo, WorkTree};
 use indexmap::IndexMap;
+pub use overlay::Overlay;
 use rustc_hash::FxBuildHasher;
 pub use seen::Seen;
 

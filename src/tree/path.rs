@@ -44,3 +44,38 @@ pub fn glob(pattern: &str) -> Result<globset::GlobMatcher, globset::Error> {
 pub fn is_glob(pattern: &str) -> bool {
     pattern.contains(['*', '?', '[', '{', '\\'])
 }
+
+/// A list of globs. Each covers the files that it matches and all below the folders that it matches, and one
+/// that starts with `!` takes away from those before it.
+#[derive(Debug, Default)]
+pub struct Globs(Vec<(globset::GlobMatcher, bool)>);
+
+impl Globs {
+    /// The settings have been validated, so a pattern that is no glob comes from a variable, and covers nothing.
+    pub fn new<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Self {
+        let compile = |pattern: &String| {
+            let (pattern, adds) = crate::text::sign(pattern);
+            Some((glob(pattern).ok()?, adds))
+        };
+        Self(patterns.into_iter().filter_map(compile).collect())
+    }
+
+    /// Only the patterns that take away.
+    pub fn negative<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Self {
+        Self::new(patterns.into_iter().filter(|pattern| pattern.starts_with('!')))
+    }
+
+    /// Whether the last glob that speaks of a path adds it or takes it away.
+    fn verdict(&self, path: &str) -> Option<bool> {
+        let lineage = || [path].into_iter().chain(ancestors(path)).filter(|path| !path.is_empty());
+        self.0.iter().rfind(|(glob, _)| lineage().any(|path| glob.is_match(path))).map(|&(_, adds)| adds)
+    }
+
+    pub fn covers(&self, path: &str) -> bool {
+        self.verdict(path) == Some(true)
+    }
+
+    pub fn excludes(&self, path: &str) -> bool {
+        self.verdict(path) == Some(false)
+    }
+}

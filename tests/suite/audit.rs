@@ -68,7 +68,7 @@ fn history_reads_the_same_in_pieces_as_whole() {
         lab.commit()
     });
     let workspace = Workspace::find(&lab.root, false).unwrap();
-    let settings = workspace.present(None).unwrap().config.settings;
+    let settings = workspace.present(workspace.tree.clone()).unwrap().config.settings;
     let jobs = |snapshot: Snapshot| -> Vec<_> {
         snapshot.default_jobs().into_iter().map(|job| format!("{:?}", snapshot.job(job))).collect()
     };

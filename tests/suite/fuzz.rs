@@ -59,7 +59,7 @@ fn mutants(original: &str) -> impl Iterator<Item = String> {
 
 fn resolves(lab: &Lab) -> ixbuild::error::Result<()> {
     let workspace = Workspace::find(&lab.root, false)?;
-    let snapshot = workspace.present(None)?;
+    let snapshot = workspace.present(workspace.tree.clone())?;
     snapshot.resolve(&snapshot.jobs_of(|key| key == "teal"), None)
 }
 

@@ -120,6 +120,11 @@ impl Lab {
     /// A clone beside this one, with a store of its own.
     pub fn cloned(&self, name: &str) -> Self {
         self.git(&format!("clone -q . ../{name}"));
+        self.in_folder(name)
+    }
+
+    /// The workspace in another folder beside this one.
+    pub fn in_folder(&self, name: &str) -> Self {
         Self { root: self.outside(name), ..self.clone() }
     }
 

@@ -10,11 +10,11 @@ use crate::lab::{Lab, MASTER, SETTINGS, key};
 #[track_caller]
 fn is_the_same_alone(lab: &Lab, script: &str) -> Vec<String> {
     let workspace = Workspace::find(&lab.root, false).unwrap();
-    let together = workspace.present(None).unwrap();
+    let together = workspace.present(workspace.tree.clone()).unwrap();
     let jobs = together.default_jobs();
     together.resolve(&jobs, None).unwrap();
     let check = |job| {
-        let alone = workspace.present(None).unwrap();
+        let alone = workspace.present(workspace.tree.clone()).unwrap();
         alone.resolve(&[job], None).unwrap();
         let (alone, shared) = (alone.resolved(job), together.resolved(job));
         assert_eq!(alone.fingerprint, shared.fingerprint, "{job:?} of:\n{script}");

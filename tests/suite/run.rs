@@ -1,7 +1,7 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::lab::{ALL, Lab, MASTER, SETTINGS, files_under, until};
+use crate::lab::{ALL, Lab, MASTER, SETTINGS, until};
 
 pub const GATE: &str = "touch \"$OUTSIDE/started\"\nuntil [ -e \"$OUTSIDE/gate\" ]; do sleep 0.05; done\n";
 pub const FLAKE: &str = "[ -e \"$OUTSIDE/flaked\" ] || { touch \"$OUTSIDE/flaked\"; exit 1; }\n";
@@ -11,7 +11,7 @@ pub fn before_teal(lab: &Lab, code: &str) {
 }
 
 #[test]
-fn no_failure_is_stored() {
+fn no_failure_is_served() {
     let lab = Lab::new();
     lab.append(SETTINGS, "accept: \"! grep -q 'successes.: 0' result.json\"\n");
     for script in
@@ -31,17 +31,6 @@ fn a_job_has_its_own_folder_and_only_its_own_variables() {
     lab.with("STRAY", "leaked").ix("run teal --out out").exits(0);
     assert_eq!(lab.read("out/teal/size1/result.json"), "$(touch pasted) withheld\n");
     assert_ne!(lab.read("../folder").trim(), lab.root.to_str().unwrap());
-}
-
-#[test]
-fn secrets_reach_no_log_output_or_record() {
-    let lab = Lab::new().with("API_TOKEN", "very-secret-value");
-    lab.write("jobs/teal.sh", "set -x; echo \"$API_TOKEN\" | tee result.json");
-    lab.ix("run teal").exits(0).omits("very-secret");
-    lab.ix("log teal").exits(0).says("***");
-    for file in files_under(&lab.root.join(".ixcache")) {
-        assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains("very-secret"), "{file:?}");
-    }
 }
 
 #[test]

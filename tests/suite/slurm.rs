@@ -89,3 +89,30 @@ fn a_sweep_survives_a_kill_a_controller_restart_and_a_lost_node() {
     // The lost node's four jobs may have got that far before they were killed.
     assert!((distinct, stored) == (200, 200) && executions <= 204);
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_job_that_reaches_the_time_limit_has_failed_though_it_exits_0() {
+    let lab = cluster(["1", "1"]);
+    lab.replace(SETTINGS, "=beta", "=beta, --time=1");
+    lab.append("jobs/teal.sh", &format!("trap 'exit 0' TERM\n{GATE}"));
+    lab.ix("run teal").exits(1).says("it reached Slurm's time limit");
+    assert_eq!((lab.ran(), lab.planned("teal", "action")), ("teal1".to_owned(), "run".to_owned()));
+    lab.ix("log teal --out fetched").exits(0);
+    assert_eq!(lab.json("fetched/result.json")["speed"], 7);
+}
+
+#[test]
+#[ignore = "needs Slurm"]
+fn a_preempted_job_is_submitted_again_and_is_not_flaky() {
+    let lab = cluster(["1", "1"]);
+    before_teal(&lab, GATE);
+    let mut run = lab.spawn("run teal");
+    until(|| lab.outside("started").exists());
+    lab.bash("srun --partition urgent --nodelist b1 --cpus-per-task 4 touch ~/gate").exits(0);
+    assert!(run.wait().unwrap().success());
+    assert_eq!(lab.ran(), "teal1");
+    let attempts = lab.ix("log teal --attempts").omits("flaky").out;
+    let ends: Vec<_> = attempts.lines().map(|line| line.rsplit(": ").next().unwrap()).collect();
+    assert_eq!(ends, ["passed", "it was preempted"]);
+}

@@ -142,7 +142,7 @@ fn observe(lab: &Lab, [main, inner]: &[String; 2]) -> Vec<(String, Vec<String>)>
     lab.write("main.sh", main);
     lab.write("inner.sh", inner);
     let workspace = Workspace::find(&lab.root, false).unwrap();
-    let snapshot = workspace.present(None).unwrap();
+    let snapshot = workspace.present(workspace.tree.clone()).unwrap();
     let jobs = snapshot.default_jobs();
     snapshot.resolve(&jobs, None).unwrap();
     let behaviour = |size: &str, hidden: &str| {

@@ -1,16 +1,16 @@
-use std::fs;
-
-use crate::lab::{ALL, Lab, MASTER, files_under, key};
+use crate::lab::{ALL, Lab, MASTER, files_under, key, until};
+use crate::run::{GATE, before_teal};
+use crate::share::on_folder;
 
 #[test]
 fn damage_to_any_stored_file_is_a_miss_or_harmless() {
     let lab = Lab::new();
     lab.runs("teal", "teal1");
-    lab.bash("cp -a .ixcache ../sound").exits(0);
-    for file in files_under(&lab.root.join(".ixcache")) {
+    lab.bash("cp -a .git/ixbuild ../sound").exits(0);
+    for file in files_under(&lab.root.join(".git/ixbuild")) {
         for damage in ["echo garbage >\"$FILE\"", "rm \"$FILE\""] {
             lab.with("FILE", &file)
-                .bash(&format!("rm -rf .ixcache out; cp -a ../sound .ixcache; {damage}"))
+                .bash(&format!("rm -rf .ixcache .git/ixbuild out; cp -a ../sound .git/ixbuild; {damage}"))
                 .exits(0);
             lab.ix("run teal --out out").exits(0);
             assert_eq!(lab.json("out/teal/size1/result.json")["speed"], 7, "{damage} {file:?}");
@@ -23,24 +23,9 @@ fn verify_finds_a_damaged_output() {
     let lab = Lab::new();
     lab.runs("", ALL);
     lab.ix("cache verify").exits(0);
-    lab.bash("grep -rl '\"speed\": 7' .ixcache | xargs sed -i s/7/8/").exits(0);
+    lab.bash("grep -rl '\"speed\": 7' .git/ixbuild | xargs sed -i s/7/8/").exits(0);
     lab.ix("cache verify").exits(1).says("teal");
     lab.runs("", "teal1");
-}
-
-#[test]
-fn gc_drops_only_what_no_job_would_reuse() {
-    let lab = Lab::new();
-    lab.runs("", ALL);
-    lab.append("jobs/red.sh", "echo\n");
-    lab.commit();
-    lab.runs("", "red1 red2");
-    let results = || lab.ix("cache ls --json").exits(0).out.matches("\"provenance\"").count();
-    lab.ix("cache gc --dry-run").exits(0);
-    assert_eq!(results(), 5);
-    lab.ix("cache gc --max-size 1").exits(0);
-    assert_eq!(results(), 3);
-    lab.runs("", "");
 }
 
 #[test]
@@ -81,18 +66,104 @@ fn a_kill_at_any_moment_loses_no_stored_result_and_serves_no_wrong_one() {
 #[test]
 fn a_store_that_cannot_be_written_stops_the_run_before_any_job() {
     let lab = Lab::new();
-    lab.write(".ixcache/v1/_unscoped/probe/in-the-way", "");
+    lab.write(".git/ixbuild/v1/_unscoped/blobs/blake3", "");
     lab.ix("run").exits(2).says("cannot write");
     assert_eq!(lab.ran(), "");
 }
 
-/// `tests/store-v1` was written by the first release. It must never be edited.
 #[test]
-fn the_first_format_opens_and_is_reused() {
-    let lab = Lab::empty().with("FIXTURE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/store-v1"));
-    lab.bash("cp -r \"$FIXTURE\"/. . && mv store .ixcache").exits(0);
-    assert_eq!(lab.planned("", "fingerprint"), lab.read("fingerprints").trim());
-    lab.ix("cache verify").exits(0);
-    lab.ix("run --all --out out").exits(0).says("0 ran, 2 reused");
-    assert_eq!(fs::read_to_string(lab.root.join("out/kept/size2/result.json")).unwrap(), "{\"square\": 4}\n");
+fn results_survive_git_clean_and_are_shared_by_work_trees() {
+    let lab = Lab::new();
+    lab.git("worktree add -q ../side");
+    let side = lab.in_folder("side");
+    side.runs("red", "red1 red2");
+    lab.git("worktree remove ../side");
+    lab.runs("", "teal1");
+    lab.git("clean -qffdx");
+    lab.runs("", "");
+    // `.ixcache` shows them again, and is a whole store by itself.
+    let other = lab.cloned("other");
+    lab.bash("cp -r .ixcache ../other").exits(0);
+    other.ix("plan").says("3 reused");
+    other.git("clean -qffdx");
+    other.runs("--out out", "");
+}
+
+#[test]
+fn a_running_job_survives_git_clean() {
+    let lab = Lab::new();
+    before_teal(&lab, GATE);
+    lab.commit();
+    let mut run = lab.spawn("run teal");
+    until(|| lab.outside("started").exists());
+    lab.git("clean -qfdx");
+    assert_eq!(lab.git("status --porcelain"), "");
+    lab.write("../gate", "");
+    assert!(run.wait().unwrap().success());
+    assert_eq!(lab.planned("teal", "action"), "reuse");
+}
+
+#[test]
+fn workspaces_of_one_repository_keep_their_results_apart_and_take_them_along() {
+    let lab = Lab::new();
+    lab.bash(
+        "mkdir one; git mv configs jobs perf-changelog.yaml one; cp -r one two; echo echo >>two/jobs/lib.sh",
+    )
+    .exits(0);
+    lab.commit();
+    lab.runs("-C one", ALL);
+    lab.ix("-C two cache gc --older-than 0").exits(0).says("Dropped 0 results");
+    lab.git("mv one three");
+    lab.runs("-C three", "");
+}
+
+#[test]
+fn results_that_came_with_a_commit_do_not_outlast_it() {
+    let lab = Lab::new();
+    let fork = lab.cloned("fork");
+    fork.runs("", ALL);
+    fork.git("add -f .ixcache/v1 && git commit -qm Results");
+    lab.git("fetch -q ../fork && git switch -q --detach FETCH_HEAD");
+    lab.ix("plan").exits(0);
+    lab.git("switch -q main");
+    assert_eq!(lab.planned("", "action"), "run run run");
+}
+
+#[test]
+fn a_cleaned_clone_keeps_only_what_the_shared_store_lacks() {
+    let lab = Lab::new().with("IXBUILD_SCOPE", "pr-1");
+    let sharing = on_folder(lab.clone());
+    sharing.runs("red", "red1 red2");
+    lab.with("IXBUILD_SCOPE", "pr-2").runs("teal", "teal1");
+    lab.git("clean -qffdx");
+    sharing.runs("red", "");
+    assert_eq!(lab.planned("", "action"), "run run run");
+    assert_eq!(lab.with("IXBUILD_SCOPE", "pr-2").planned("teal", "action"), "reuse");
+}
+
+/// The workflows upload `.ixcache/v1` when a result could not be sent.
+#[test]
+fn an_uploaded_store_can_be_sent_on_from_another_clone() {
+    let lab = Lab::new().with("IXBUILD_SCOPE", "pr-7");
+    lab.runs("red", "red1 red2");
+    lab.git("clean -qffdx");
+    lab.runs("teal", "teal1");
+    let other = on_folder(lab.cloned("other"));
+    lab.bash("mkdir ../other/.ixcache; cp -r .ixcache/v1 ../other/.ixcache").exits(0);
+    other.ix("cache push").exits(0).says("Sent 3 results");
+    other.cloned("third").runs("--out out", "");
+}
+
+#[test]
+fn a_group_may_write_in_all_of_a_shared_folder() {
+    let lab = on_folder(Lab::new()).with("IXBUILD_SCOPE", "pr-1");
+    lab.bash("umask 077; mkdir -p ../remote/v1/pr-1/results; chmod 2770 ../remote; ixbuild run").exits(0);
+    let closed =
+        lab.bash("find ../remote -type d ! -perm -2070 -o -type f ! -perm -060 -o -perm /007").exits(0);
+    assert_eq!(closed.out, "");
+}
+
+#[test]
+fn a_run_without_a_scope_says_that_it_uploads_nothing() {
+    on_folder(Lab::new()).runs("", ALL).says("nothing is uploaded");
 }

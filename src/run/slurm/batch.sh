@@ -4,6 +4,9 @@
 # shellcheck disable=SC2154  # The data sets the variables whose names start with ix_.
 #@DATA@
 
+# If the answer to a submission was lost, Slurm may hold the attempt twice. Only the first to start runs it.
+mkdir "$ix_folder/started" || exit
+
 ix_cancelled=false
 trap 'ix_cancelled=true; [[ -z $ix_child ]] || kill -TERM -- "-$ix_child" 2>/dev/null' TERM INT HUP
 
@@ -46,7 +49,7 @@ ix_step() {
         *) [[ " ${ix_passed[*]} " == *" $ix_name "* ]] || export -n "${ix_name?}" ;;
       esac
     done
-    cd "$ix_folder/job" || exit 127
+    cd "$ix_workspace" || exit 127
     exec timeout --kill-after=5 "$2" env "RUNNER_NAME=$ix_runner" "${ix_env[@]}" bash -c "$1" </dev/null
   ) &
   ix_child=$!
@@ -62,22 +65,40 @@ ix_step() {
   return "$code"
 }
 
-ix_started=$(date +%s%3N)
+# Sets a variable to the milliseconds since the node started, which no change of its clock affects.
+ix_now() {
+  local seconds
+  read -r seconds _ </proc/uptime
+  printf -v "$1" %d $((10#${seconds/./}0))
+}
+
+ix_homeless=false
+[[ -d $ix_workspace ]] || ix_homeless=true
+ix_now ix_started
 ix_step "$ix_command" "$ix_timeout"
 ix_code=$?
-ix_elapsed=$(($(date +%s%3N) - ix_started))
+ix_now ix_ended
+ix_elapsed=$((ix_ended - ix_started))
 ix_timed_out=false ix_refused=false
-if ((ix_code != 0 && ix_timeout > 0 && ix_elapsed >= ix_timeout * 1000)); then
+if ((ix_code != 0 && ix_timeout > 0 && ix_elapsed + 10 >= ix_timeout * 1000)); then
   ix_timed_out=true
 fi
 if ((ix_code == 0)) && [[ -n $ix_accept && $ix_cancelled == false ]]; then
   ix_step "$ix_accept" "$ix_timeout" || ix_code=$? ix_refused=true
 fi
 ix_interrupted=$ix_cancelled
+
+# `cleanup` or `git clean` may well delete what the job wrote.
+ix_files() { find "$ix_workspace" -type f -printf '%p %s %T@\n' | sort; }
+ix_spoiled=false ix_at_risk=
+if ! { cp -al "$ix_workspace" "$ix_folder/kept.partial" && mv "$ix_folder/kept.partial" "$ix_folder/kept"; }; then
+  ix_at_risk=$(ix_files)
+fi
 if [[ -n $ix_cleanup ]]; then
-  # Cleaning up may well delete the outputs.
-  ((ix_code != 0)) || cp -al "$ix_folder/job" "$ix_folder/kept" || rm -rf "${ix_folder:?}/kept"
   ix_step "$ix_cleanup" 600 || echo "ixbuild: \`cleanup\` failed with exit $?"
+  if ((ix_code == 0)) && [[ -n $ix_at_risk && -n $(comm -23 <(echo "$ix_at_risk") <(ix_files)) ]]; then
+    ix_spoiled=true
+  fi
 fi
 
 exec >/dev/null 2>&1
@@ -85,7 +106,11 @@ for _ in {1..100}; do
   kill -0 "$ix_masker" || break
   sleep 0.05
 done
-printf '{"code": %d, "refused": %s, "timed-out": %s, "cancelled": %s, "seconds": %de-3, "machine": "%s"}\n' \
-  "$ix_code" "$ix_refused" "$ix_timed_out" "$ix_interrupted" "$ix_elapsed" "$ix_machine" >"$ix_folder/status.partial"
+# It is written over the spaces that ixbuild left there, which needs no room on a full disk.
+{
+  printf '{"code": %d, "refused": %s, "timed-out": %s, ' "$ix_code" "$ix_refused" "$ix_timed_out"
+  printf '"cancelled": %s, "spoiled": %s, "homeless": %s, ' "$ix_interrupted" "$ix_spoiled" "$ix_homeless"
+  printf '"seconds": %de-3, "machine": "%s"}\n' "$ix_elapsed" "$ix_machine"
+} 1<>"$ix_folder/status.partial"
 mv "$ix_folder/status.partial" "$ix_folder/status.json"
 exit "$ix_code"

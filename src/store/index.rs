@@ -1,0 +1,83 @@
+//! The results on some shelves, found by fingerprint or by job.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Derivation, Derived, Drawer, Loaded, Name, Record, Shelf, tag};
+use crate::error::Result;
+use crate::job::JobId;
+use crate::manifest::{self, Fingerprint};
+
+/// A result, by its name and where it lies.
+#[derive(Clone)]
+pub struct Stored {
+    pub name: Name,
+    pub shelf: Arc<Shelf>,
+    /// What this release has made of it, if it has an older fingerprint version.
+    pub derivation: Option<Arc<Derivation>>,
+}
+
+impl Stored {
+    pub fn new(name: Name, shelf: &Arc<Shelf>) -> Self {
+        Self { name, shelf: shelf.clone(), derivation: None }
+    }
+
+    /// Every result on these shelves, with no fingerprint derived yet.
+    pub fn list(shelves: &[Arc<Shelf>]) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for shelf in shelves {
+            all.extend(shelf.list(Drawer::Results)?.into_iter().map(|name| Self::new(name, shelf)));
+        }
+        Ok(all)
+    }
+
+    pub fn record(&self) -> Loaded<Record> {
+        self.shelf.record(Drawer::Results, &self.name)
+    }
+
+    /// Its fingerprint by this release's rules. An older one says nothing, even where the two are equal.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        match self.derivation.as_ref().map(|derivation| derivation.derived) {
+            Some(Derived::Fingerprint(fingerprint)) => Some(fingerprint),
+            _ => (self.name.version == manifest::VERSION).then_some(self.name.fingerprint),
+        }
+    }
+}
+
+/// Results, newest first.
+#[derive(Default, Clone)]
+pub struct Index {
+    all: Vec<Stored>,
+    by_fingerprint: HashMap<Fingerprint, Vec<usize>>,
+    by_job: HashMap<u64, Vec<usize>>,
+}
+
+impl Index {
+    pub fn new(mut all: Vec<Stored>) -> Self {
+        all.sort_by_key(|stored| {
+            (std::cmp::Reverse(stored.name.rank), !stored.shelf.is_local, stored.name.check)
+        });
+        let mut index = Self::default();
+        for (position, stored) in all.iter().enumerate() {
+            if let Some(fingerprint) = stored.fingerprint() {
+                index.by_fingerprint.entry(fingerprint).or_default().push(position);
+            }
+            index.by_job.entry(stored.name.job).or_default().push(position);
+        }
+        Self { all, ..index }
+    }
+
+    pub fn all(&self) -> &[Stored] {
+        &self.all
+    }
+
+    pub fn with_fingerprint(&self, fingerprint: Fingerprint) -> impl Iterator<Item = &Stored> {
+        self.by_fingerprint.get(&fingerprint).into_iter().flatten().map(|&position| &self.all[position])
+    }
+
+    /// The results that were measured under this id, whatever their inputs were.
+    pub fn of_job(&self, job: &JobId) -> impl Iterator<Item = &Stored> {
+        let positions = if self.all.is_empty() { None } else { self.by_job.get(&tag(job.as_str())) };
+        positions.into_iter().flatten().map(|&position| &self.all[position])
+    }
+}

@@ -1,0 +1,64 @@
+//! A tree with some of its files replaced, as a past job or a stash had them.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use super::{Children, Content, Kind, Node, Tree, path};
+use crate::digest::Digest;
+
+/// What stands at each path instead; `None` for nothing.
+pub type Overlay = BTreeMap<Arc<str>, Option<Arc<Node>>>;
+
+impl Node {
+    /// A file that exists only in memory.
+    pub fn file(path: &str, bytes: Vec<u8>, executable: bool) -> Arc<Self> {
+        let node = Self::new(path.to_owned(), Kind::File, false, None);
+        node.content.get_or_init(|| {
+            Ok(Content { digest: Digest::of(&bytes), executable, bytes: Some(bytes.into()) })
+        });
+        node
+    }
+}
+
+impl Tree {
+    pub fn with(&self, overlay: &Overlay) -> Self {
+        let edits: Vec<_> = overlay.iter().map(|(path, node)| (&**path, node.as_ref())).collect();
+        Self {
+            root: self.edit_folder("", Some(&self.root), &edits),
+            disk: self.disk.clone(),
+            commit: self.commit,
+            work_root: self.work_root.clone(),
+            files: OnceLock::new(),
+        }
+    }
+
+    /// The paths of `edits` start from this folder.
+    fn edit_folder(
+        &self,
+        path: &str,
+        old: Option<&Arc<Node>>,
+        edits: &[(&str, Option<&Arc<Node>>)],
+    ) -> Arc<Node> {
+        let mut children = old.map_or_else(Children::default, |old| self.children(old).clone());
+        let mut below: BTreeMap<&str, Vec<_>> = BTreeMap::new();
+        for &(relative, node) in edits {
+            match (relative.split_once('/'), node) {
+                (Some((name, rest)), _) => below.entry(name).or_default().push((rest, node)),
+                (None, Some(node)) => _ = children.insert(relative.into(), node.clone()),
+                (None, None) => _ = children.swap_remove(relative),
+            }
+        }
+        for (name, edits) in below {
+            let old = children.get(name).filter(|old| old.kind == Kind::Folder);
+            if old.is_some() || edits.iter().any(|(_, node)| node.is_some()) {
+                let folder = self.edit_folder(&path::join(path, name), old, &edits);
+                children.insert(name.into(), folder);
+            }
+        }
+        children.sort_unstable_keys();
+        let ignored = old.is_some_and(|old| old.ignored) && edits.iter().all(|(_, node)| node.is_none());
+        let folder = Node::new(path.to_owned(), Kind::Folder, ignored, None);
+        folder.children.get_or_init(|| children);
+        folder
+    }
+}

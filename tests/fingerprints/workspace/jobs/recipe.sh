@@ -1,0 +1,1 @@
+serve "recipe.yaml:override_$SIZE"

@@ -1,0 +1,7 @@
+source lib.sh
+eval "$(tool)"
+"$(tool)"
+trap small EXIT
+cat <<TEXT
+# $SIZE
+TEXT

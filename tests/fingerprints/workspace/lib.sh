@@ -1,0 +1,3 @@
+small() { tool --small; }
+large() { tool --large "$1"; }
+unused() { tool --never; }
