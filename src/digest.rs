@@ -71,12 +71,15 @@ impl FromStr for Digest {
 
 impl Serialize for Digest {
     fn serialize<S: Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
-        out.collect_str(self)
+        if out.is_human_readable() { out.collect_str(self) } else { self.0.serialize(out) }
     }
 }
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
-        String::deserialize(input)?.parse().map_err(serde::de::Error::custom)
+        match input.is_human_readable() {
+            true => String::deserialize(input)?.parse().map_err(serde::de::Error::custom),
+            false => Deserialize::deserialize(input).map(Self),
+        }
     }
 }

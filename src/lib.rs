@@ -20,6 +20,7 @@ pub mod job;
 pub mod limits;
 pub mod machine;
 pub mod manifest;
+pub mod observe;
 pub mod plan;
 pub mod registry;
 pub mod results;

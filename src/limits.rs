@@ -25,3 +25,13 @@ pub const SHELL_BRACKETS: usize = 12;
 /// Bytes and files that are kept of what a failed attempt wrote.
 pub const FAILURE_BYTES: u64 = 256 << 20;
 pub const FAILURE_FILES: usize = 1000;
+/// Files in a workspace that jobs get whole. In a larger one they get only their hashed inputs.
+pub const WHOLE_TREE_FILES: usize = 500_000;
+/// Bytes that are copied into a folder which serves many jobs, and into one which serves a single job. The
+/// largest files beyond that are hard-linked.
+pub const COPIED_ONCE_BYTES: u64 = 2 << 30;
+pub const COPIED_EACH_TIME_BYTES: u64 = 256 << 20;
+/// Files that one `inputs` glob may match and still have each searched for the names of others.
+pub const SEARCHED_FILES: usize = 2000;
+/// Input files whose content is kept with a result.
+pub const KEPT_SOURCES: usize = 2000;

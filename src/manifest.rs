@@ -49,6 +49,10 @@ pub enum Section {
     Env,
     Image,
     Hardware,
+    /// Observed: a program of this machine, by its name in `PATH` or by its absolute path.
+    Program,
+    /// Observed: all that is installed for such a program, or in one folder.
+    Packages,
     /// The commands reached at a script's top level.
     Script,
     /// The commands reached in a shell function, wherever it is defined.
@@ -62,12 +66,26 @@ pub enum Section {
     Present,
     /// A path that was tested for and does not exist.
     Absent,
+    /// Observed: a file, link or submodule, by its bytes.
+    Observed,
+    /// Observed: the names in a folder.
+    Listing,
+    /// Observed: the names in a folder that Python could import.
+    Importable,
 }
 
 impl Section {
     /// Whether an edit of a file can change it, and so a waiver can cover it.
     pub fn is_file(self) -> bool {
         self >= Self::Script
+    }
+
+    pub fn is_observed(self) -> bool {
+        self >= Self::Observed || self.is_of_host()
+    }
+
+    pub fn is_of_host(self) -> bool {
+        matches!(self, Self::Program | Self::Packages)
     }
 }
 
@@ -133,6 +151,13 @@ impl Part {
 
     pub fn entries(&self) -> &[Entry] {
         &self.entries
+    }
+
+    pub fn get(&self, section: Section, name: &str) -> Option<&Entry> {
+        self.entries
+            .binary_search_by(|entry| entry.key().cmp(&(section, name)))
+            .ok()
+            .map(|at| &self.entries[at])
     }
 
     pub fn digest(&self) -> Digest {
@@ -230,6 +255,17 @@ impl Difference {
 impl fmt::Display for Difference {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Entry { section, name, file, .. } = &self.entry;
+        let how = if self.now.is_some() { "changed" } else { "is gone" };
+        match section {
+            Section::Program => return write!(out, "the program {name} {how}"),
+            Section::Packages => return write!(out, "the installed packages of {name} changed"),
+            Section::Observed => return write!(out, "{name}, which it read, {how}"),
+            Section::Listing => return write!(out, "the names in {name}/, which it listed, changed"),
+            Section::Importable => {
+                return write!(out, "the modules in {name}/, where Python looked, changed");
+            }
+            _ => {}
+        }
         if !section.is_file() {
             return write!(
                 out,

@@ -102,7 +102,13 @@ impl<'a> Walk<'a> {
 
     fn step(&mut self, step: &Step) -> Result<()> {
         let Step { commit, before, after, .. } = step;
-        let change = Change { before, after, entries: step.entries.iter().map(|entry| &**entry).collect() };
+        let results = crate::store::Index::default();
+        let change = Change {
+            before,
+            after,
+            entries: step.entries.iter().map(|entry| &**entry).collect(),
+            results: &results,
+        };
         let mut open = std::mem::take(&mut self.open);
         open.retain(|open| {
             let job = after.job(open.job);

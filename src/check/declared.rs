@@ -16,14 +16,13 @@ use crate::plan::ledger::Ledger;
 use crate::plan::verdict::{Judge, Scrutiny};
 use crate::rule::Rule;
 use crate::snapshot::Snapshot;
-use crate::store::Index;
 use crate::text::{count, shell_word, some_of};
 
-pub(super) fn findings<'a>(change: &Change<'a>, base: &'a Base<'a>, results: Index) -> Result<Vec<Finding>> {
+pub(super) fn findings<'a>(change: &Change<'a>, base: &'a Base<'a>) -> Result<Vec<Finding>> {
     let effects = change.all_effects()?;
     let mut findings = undeclared(change.after, base, &effects)?;
-    let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot));
-    let judge = Judge::new(ledger, results, None, Scrutiny::Quick);
+    let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot), change.results.clone());
+    let judge = Judge::new(ledger, None, Scrutiny::Quick);
     for entry in &change.entries {
         let covered: Vec<_> = effects.iter().filter(|(job, _)| entry.covers(job, false)).collect();
         if entry.append_only {

@@ -34,7 +34,7 @@ pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
         problems.push(Problem::new(message).at(entry.place.clone()).hint(hint));
     }
 
-    let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot));
+    let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot), Default::default());
     let mut kept_at = vec![None; old.len()];
     paired.iter().enumerate().for_each(|(index, was)| was.iter().for_each(|&was| kept_at[was] = Some(index)));
     let mut lost: Vec<&Entry> = Vec::new();

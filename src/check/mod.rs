@@ -1,4 +1,4 @@
-//! Faults of a tree, and of a change. Finding them takes no stored result and no GPU.
+//! Faults of a tree, and of a change. Finding them needs no stored result and no GPU.
 //!
 //! A *standing* finding is about one tree, so with a base it is dropped if the base has it too. The others
 //! are about what lies between the base and the head.
@@ -104,16 +104,16 @@ impl<'a> Sweep<'a> {
     }
 }
 
-/// Every finding, gravest first. `results` only adds to what a refresh's note says.
-pub fn check<'a>(span: &'a Span<'a>, results: Index) -> Result<Vec<Finding>> {
+/// Every finding, gravest first. What `results` were seen to read counts too.
+pub fn check<'a>(span: &'a Span<'a>, results: &'a Index) -> Result<Vec<Finding>> {
     let head = Sweep::of(&span.head, None)?;
     let before = span.base.as_ref().map(|base| Sweep::of(&base.snapshot, Some(&span.head))).transpose()?;
     let mut findings = head.standing(before.as_ref())?;
-    if let (Some(base), Some(before), Some(change)) = (&span.base, &before, span.change()) {
+    if let (Some(base), Some(before), Some(change)) = (&span.base, &before, span.change(results)) {
         drop_known(&mut findings, &before.standing(None)?);
         findings.extend(span.faults_of(&change.entries).iter().map(|fault| Finding::of(fault, None)));
         findings.extend(edited::findings(span, base)?);
-        findings.extend(declared::findings(&change, base, results)?);
+        findings.extend(declared::findings(&change, base)?);
         findings.extend(revived::findings(&head, before, &change.entries)?);
         findings.extend(scripts::drifted_twins(&head, before)?);
         findings.extend(scripts::unused_edits(&head, before)?);

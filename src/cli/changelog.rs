@@ -108,7 +108,13 @@ impl Add {
             self;
         let request = add::Request { keys, description, pull, perf_neutral, rerun, append_only, revive };
         let file = span.head.tree.folder().join(changelog::PATH);
-        let Some((whole, added)) = add::add(span, &edit::read(&file)?, &request)? else {
+        let Some((whole, added)) = add::add(
+            span,
+            &span.index(&session.store(span.head.workspace)?)?,
+            &edit::read(&file)?,
+            &request,
+        )?
+        else {
             if rerun {
                 return Err(Error::input(
                     "no job has changed, so --rerun needs keys",

@@ -41,7 +41,7 @@ enum Format {
 impl Check {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let span = session.span(self.base.as_deref(), self.head.as_deref())?;
-        let findings = check::check(span, span.index(&session.store(span.head.workspace)?)?)?;
+        let findings = check::check(span, &span.index(&session.store(span.head.workspace)?)?)?;
         match self.format {
             Format::Terminal => terminal(out, &findings)?,
             Format::Json => {

@@ -59,7 +59,7 @@ impl Export {
             return Ok(1);
         }
         if !refused || !export.points.is_empty() {
-            super::output::warn_of_renamed(&export.write(&self.out)?);
+            super::output::warn_of_renamed(&export.write(&self.out, &span.head.tree)?);
         }
         let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
         writeln!(

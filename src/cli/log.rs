@@ -110,7 +110,7 @@ impl Log {
         for (name, drawer, shelf) in
             attempts.iter().skip(skipped).take(if self.attempts { usize::MAX } else { 1 })
         {
-            let record = shelf.record(*drawer, name).map_err(Error::from)?;
+            let mut record = shelf.record(*drawer, name).map_err(Error::from)?;
             let line = cell(format_args!(
                 "{}: {}",
                 record.provenance,
@@ -123,7 +123,12 @@ impl Log {
             say(line);
             record.notes.iter().for_each(|note| say(format_args!("note: {}", cell(note))));
             if let Some(folder) = &self.out {
-                let mut delivery = Delivery::to(folder)?;
+                if !shelf.is_local && !record.unshared.is_empty() {
+                    record.outputs.retain(|file| !record.unshared.contains(&file.path));
+                    let (files, machine) = (some_of(&record.unshared, 3), &record.provenance.machine);
+                    say(cell(format_args!("note: files that are no outputs stayed on {machine}: {files}")));
+                }
+                let mut delivery = Delivery::to(folder, &workspace.tree)?;
                 delivery.add_outputs("", shelf, &record).map_err(Error::from)?;
                 output::warn_of_renamed(&delivery.finish(&Written::new())?);
                 writeln!(out, "Wrote {} to {}.", count(record.outputs.len(), "file"), folder.display())?;

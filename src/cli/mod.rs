@@ -20,6 +20,7 @@ mod reuse;
 mod run;
 mod why;
 
+use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -131,6 +132,7 @@ struct Session {
     folder: PathBuf,
     allow_generator: bool,
     env: Env,
+    workspace: OnceCell<&'static Workspace>,
 }
 
 impl Session {
@@ -140,7 +142,11 @@ impl Session {
 
     /// It lasts as long as the process, which saves taking it apart piece by piece.
     fn workspace(&self) -> Result<&'static Workspace, Error> {
-        Ok(Box::leak(Box::new(Workspace::find(&self.folder, self.allow_generator)?)))
+        if let Some(workspace) = self.workspace.get() {
+            return Ok(workspace);
+        }
+        let workspace = Box::leak(Box::new(Workspace::find(&self.folder, self.allow_generator)?));
+        Ok(self.workspace.get_or_init(|| workspace))
     }
 
     fn span(&self, base: Option<&str>, head: Option<&str>) -> Result<&'static Span<'static>, Error> {
@@ -264,7 +270,13 @@ fn start(cli: Cli) -> Done {
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
         .collect();
     let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
-    let code = cli.command.run(&Session { folder, allow_generator: cli.allow_generator, env }, &mut out)?;
+    let session = Session { folder, allow_generator: cli.allow_generator, env, workspace: OnceCell::new() };
+    let code = cli.command.run(&session, &mut out)?;
+    if let Some(tree) = session.workspace.get().map(|workspace| &workspace.tree)
+        && let Some(digests) = tree.digests().take_unsaved()
+    {
+        _ = Store::local(tree).map(|store| store.cache(crate::tree::digests::NAME, &digests));
+    }
     match out.flush() {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(code),

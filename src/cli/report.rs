@@ -42,6 +42,7 @@ impl Report {
         std::fs::create_dir_all(folder)
             .and_then(|()| std::fs::write(&self.out, page))
             .context(|| format!("cannot write {}", self.out.display()))?;
+        store.note_written(&span.head.tree, [self.out.clone()]);
         writeln!(out, "Wrote {}.", self.out.display())?;
         Ok(0)
     }

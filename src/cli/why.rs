@@ -11,13 +11,16 @@ use super::output::{self, cell, plain};
 use super::{Done, Pick, Session};
 use crate::deps::NoteKind;
 use crate::explain::{self, Author, Explainer, Explanation};
+use crate::manifest::Section;
 use crate::plan::ledger::Origin;
-use crate::plan::verdict::Stale;
+use crate::plan::verdict::{Stale, Valid};
 use crate::plan::{Item, Plan};
 use crate::text::{count, some_of};
 
 /// Lines of one file's diff that are shown.
 const MOST_DIFF_LINES: usize = 60;
+/// Observed inputs of one kind that are named.
+const MOST_OBSERVED: usize = 20;
 
 /// Explain why a job runs or is reused
 #[derive(Args)]
@@ -80,6 +83,7 @@ impl Why {
             }
             causes(out, &explanation)?;
             items.iter().try_for_each(|item| provenance(out, item, items.len() > 1))?;
+            observed(out, items[0])?;
             for item in &items {
                 let notes = item
                     .resolved
@@ -131,6 +135,35 @@ fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
                 break;
             }
         }
+    }
+    Ok(())
+}
+
+/// The mode of a job's result, and what it was seen to read.
+fn observed(out: &mut dyn Write, item: &Item) -> io::Result<()> {
+    let (Ok(Valid { stored, .. }) | Err(Stale::InputsChanged { last: stored, .. })) = &item.verdict else {
+        return Ok(());
+    };
+    let Some(record) = stored.record().ok().filter(|record| !record.provenance.imported) else {
+        return Ok(());
+    };
+    writeln!(out, "  {}", style(format!("it ran {}", record.mode)).dim())?;
+    let inputs = stored.observed().ok().flatten().unwrap_or_default();
+    for group in inputs.entries().chunk_by(|one, other| one.section == other.section) {
+        let what = match group[0].section {
+            Section::Program => "programs",
+            Section::Packages => "packages of",
+            Section::Listing => "listings of",
+            Section::Importable => "searches for modules in",
+            _ => "files",
+        };
+        let mut names: Vec<_> = group.iter().map(|entry| &*entry.name).collect();
+        names.sort_by_key(|name| name.matches('/').count());
+        writeln!(
+            out,
+            "  {}",
+            style(cell(format_args!("observed {what}: {}", some_of(names, MOST_OBSERVED)))).dim()
+        )?;
     }
     Ok(())
 }

@@ -250,6 +250,10 @@ impl Entry {
         self.names.iter().any(|(name, _)| wildcard(name, key))
     }
 
+    pub fn wants_all_evals(&self, job: &Job) -> bool {
+        self.all_evals && self.covers_scenario(job.scenario) && self.names_key(&job.key)
+    }
+
     pub fn covers_scenario(&self, scenario: Scenario) -> bool {
         self.scenarios.is_empty() || self.scenarios.contains(&scenario)
     }

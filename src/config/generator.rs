@@ -11,7 +11,8 @@ use crate::inferencex::Sweep;
 use crate::job::Params;
 use crate::limits;
 use crate::rule::Rule;
-use crate::tree::{Tree, checkout};
+use crate::tree::Tree;
+use crate::tree::checkout::{Checkout, Contents};
 
 const SHAPE: &str = r#"it must print {"KEY": [row, ...]}, where each row is an object"#;
 
@@ -27,11 +28,8 @@ pub fn keys(tree: &Tree, command: &str) -> Result<Vec<Key>> {
     let running = || format!("cannot run the generator `{command}`");
     let copy = tree.commit().map(|_| tempfile::tempdir().context(running)).transpose()?;
     if let Some(copy) = &copy {
-        checkout::write(
-            tree,
-            tree.files().iter().filter(|node| node.kind != crate::tree::Kind::Submodule),
-            copy.path(),
-        )?;
+        let files = tree.files().iter().filter(|node| node.kind != crate::tree::Kind::Submodule);
+        Checkout { tree, folder: copy.path(), copied_bytes: u64::MAX }.write(files, Contents::default())?;
     }
     let mut errors = tempfile::tempfile().context(running)?;
     // Rows must follow from the tree alone, and the caller's secrets are not the generator's business.

@@ -23,12 +23,16 @@ pub const PATH: &str = "configs/ixbuild.yaml";
 pub struct Settings {
     /// Bash that runs one job. The job's parameters are its environment.
     pub command: String,
-    /// Globs of the files to store. Each must match, or the job has failed. One with `!` makes exceptions.
+    /// Globs of the files to store. Each must match a file that is not empty, or the job has failed. One with `!` makes exceptions.
     pub outputs: List,
     /// Globs of files to store if the job leaves them.
     pub optional_outputs: List,
     /// Globs of files that jobs depend on, on top of what analysis finds. `file.yaml:selector` works.
     pub inputs: List,
+    /// Globs of files that jobs neither get nor depend on.
+    pub ignore: List,
+    /// With `false`, a job gets only its hashed inputs, and what it reads in the workspace is not watched.
+    pub observe: Option<Flag>,
     /// Variables for every job. They are hashed.
     pub env: Env,
     /// Variables passed through from the caller. Their values are never hashed or recorded.
@@ -237,6 +241,7 @@ impl Settings {
             ("outputs", &self.outputs),
             ("optional-outputs", &self.optional_outputs),
             ("inputs", &self.inputs),
+            ("ignore", &self.ignore),
         ];
         let varied = self.overrides.iter().flat_map(|rule| {
             rule.outputs
@@ -289,6 +294,10 @@ impl Settings {
             (Some(text), None) => fault("max-age", format!("`{text}` is no duration"), "write it like `30d`"),
             _ => Ok(()),
         }
+    }
+
+    pub fn observes(&self) -> bool {
+        self.observe != Some(Flag(false))
     }
 
     pub fn max_age(&self) -> Option<std::time::Duration> {

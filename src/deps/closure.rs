@@ -117,12 +117,9 @@ impl<'a> Walk<'a> {
                 let wanted = |file: &&&Arc<Node>| {
                     !(self.analyzer.is_config(file) || how == How::Copied && self.analyzer.is_recipe(file))
                 };
-                self.queue.extend(
-                    tree.files_under(node, false)
-                        .iter()
-                        .filter(wanted)
-                        .map(|&file| (file.clone(), How::Member)),
-                );
+                let files = tree.files_under(node, false);
+                self.analyzer.hash_ahead(&files);
+                self.queue.extend(files.iter().filter(wanted).map(|&file| (file.clone(), How::Member)));
             }
             Kind::Link => {
                 self.queue.extend(self.found.find(tree, &node.path).map(|target| (target.clone(), how)))
@@ -140,17 +137,13 @@ impl<'a> Walk<'a> {
     }
 
     fn file(&mut self, node: &Arc<Node>, how: How) {
-        let Some(content) = self.found.keep(self.analyzer.tree, node) else { return };
         self.found.has_untracked |= self.analyzer.may_be_leftover(node);
-        // A config names the files of every job, not of this one.
-        if self.analyzer.is_config(node) {
-            return self.found.entries.push(Entry::new(
-                Section::File,
-                node.path.clone(),
-                value(content.digest, content.executable),
-            ));
-        }
         let member = how == How::Member;
+        // A config names the files of every job, not of this one.
+        if self.analyzer.is_config(node) || member && !self.analyzer.may_be_code(node) {
+            return self.found.count_bytes(self.analyzer.tree, node);
+        }
+        let Some(content) = self.found.keep(self.analyzer.tree, node) else { return };
         let by_bytes = (member || how == How::Bytes) && !self.analyzer.is_recipe(node);
         let mut understood = false;
         if matches!(how, How::Python(_)) || node.path.ends_with(".py") {

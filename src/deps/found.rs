@@ -11,7 +11,7 @@ use super::shell::symbols::{COMPUTED, HOST, WORD, is_symbol};
 use super::{Analyzer, unpinned};
 use crate::error::Error;
 use crate::manifest::{Entry, Section};
-use crate::tree::{Content, Kind, Node, Tree};
+use crate::tree::{Content, Kind, Node, Summary, Tree};
 
 #[derive(
     Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, strum::Display,
@@ -45,12 +45,20 @@ impl fmt::Display for Note {
 /// The note of a job that asks git where the workspace is.
 pub const GIT_TOP: &str = "`git rev-parse --show-toplevel` may give the workspace";
 
-/// A script that the job needs and the workspace lacks.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Lack {
+    Absent,
+    /// It lies outside the workspace, so a scratch folder cannot hold it.
+    Outside,
+    /// A Git LFS pointer, or the like, stands in its place.
+    StandIn,
+}
+
+/// A file that the job needs and the workspace lacks.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Missing {
     pub path: String,
-    /// It lies outside the workspace, so a scratch folder cannot hold it.
-    pub escapes: bool,
+    pub why: Lack,
     pub at: Option<(Arc<str>, u32)>,
 }
 
@@ -213,9 +221,28 @@ impl Found {
 
     /// Puts a file in the scratch folder, and gives its content.
     pub fn keep<'t>(&mut self, tree: &Tree, node: &'t Node) -> Option<&'t Content> {
+        let content = tree.content(node).map_err(|error| self.failure = Some(error)).ok()?;
+        self.keep_unread(tree, node).map(|_| content)
+    }
+
+    /// As [`Found::keep`], for a file whose bytes are not needed.
+    pub fn keep_unread(&mut self, tree: &Tree, node: &Node) -> Option<Summary> {
         self.paths.push(node.path.clone());
         self.probes.ask(&node.path);
-        tree.content(node).map_err(|error| self.failure = Some(error)).ok()
+        let summary = tree.summary(node).map_err(|error| self.failure = Some(error)).ok()?;
+        self.missing.extend(summary.is_stand_in.then(|| Missing {
+            path: node.path.to_string(),
+            why: Lack::StandIn,
+            at: None,
+        }));
+        Some(summary)
+    }
+
+    /// Counts a file by its bytes, and follows nothing that it names.
+    pub fn count_bytes(&mut self, tree: &Tree, node: &Node) {
+        let value =
+            self.keep_unread(tree, node).map(|summary| super::value(summary.digest, summary.executable));
+        self.entries.extend(value.map(|value| Entry::new(Section::File, node.path.clone(), value)));
     }
 
     /// Something that must exist, whatever it holds.

@@ -25,7 +25,7 @@ use globset::GlobMatcher;
 use rustc_hash::FxHashMap;
 
 use self::found::{Found, Request};
-pub use self::found::{Missing, Note, NoteKind};
+pub use self::found::{Lack, Missing, Note, NoteKind};
 pub use self::mentions::is_shell_name;
 pub use self::packed::Packed;
 pub use self::probes::Changed;
@@ -125,7 +125,7 @@ impl<'a> Analyzer<'a> {
 
     /// A digest of all that it assumes.
     pub fn facts(&self) -> Digest {
-        Digest::of(format!("{:?}", (self.assumed, self.configs)))
+        Digest::of(format!("{:?}", (self.assumed, self.configs, self.tree.hidden())))
     }
 
     /// A result that an earlier run left in the work tree is no input of the next.
@@ -139,6 +139,28 @@ impl<'a> Analyzer<'a> {
                 .lock()
                 .expect("no thread panics under this lock")
                 .extend(&std::mem::take(&mut found.misses));
+        }
+    }
+
+    /// Whether a file among many is worth reading for the names of others.
+    fn may_be_code(&self, node: &Node) -> bool {
+        node.kind != Kind::File
+            || node.path.ends_with(".py")
+            || recipe::is_yaml(&node.path)
+            || mentions::is_code(&node.path, "")
+            || !path::name(&node.path).contains('.')
+                && self.tree.summary(node).is_ok_and(|own| own.executable)
+    }
+
+    /// Hashes many files at once, ahead of their use.
+    fn hash_ahead(&self, files: &[&Arc<Node>]) {
+        use rayon::prelude::*;
+        // A pool of its own, since a thread that waited here could take up work that waits for this very thread.
+        let pool = (files.len() > crate::limits::SEARCHED_FILES)
+            .then(|| rayon::ThreadPoolBuilder::new().build().ok());
+        if let Some(pool) = pool.flatten() {
+            let hash = || pool.install(|| files.par_iter().for_each(|file| _ = self.tree.summary(file)));
+            std::thread::scope(|scope| _ = scope.spawn(hash));
         }
     }
 

@@ -11,6 +11,7 @@ use super::shell::{Condition, Evaluation, Evaluator, Shape};
 use super::{Analyzer, Changed, Reach, Start, recipe, value};
 use crate::digest::Digest;
 use crate::error::Result;
+use crate::limits;
 use crate::manifest::{Entry, Part, Section};
 use crate::tree::{Kind, Node, path};
 
@@ -192,11 +193,16 @@ impl Analyzer<'_> {
                                     .any(|path| glob.is_match(path))
                             })
                     };
-                    self.tree
-                        .files_under(folder, true)
-                        .into_iter()
-                        .filter(picked)
-                        .for_each(|file| found.request(file, how(file), "".into()));
+                    let files: Vec<_> =
+                        self.tree.files_under(folder, true).into_iter().filter(picked).collect();
+                    self.hash_ahead(&files);
+                    for file in &files {
+                        if files.len() <= limits::SEARCHED_FILES || self.may_be_code(file) {
+                            found.request(file, how(file), "".into());
+                        } else if !self.is_leftover(start, &file.path) {
+                            found.count_bytes(self.tree, file);
+                        }
+                    }
                 }
                 _ if exceptions.excludes(fixed.trim_start_matches("./")) => {}
                 Some(file) => found.request(file, how(file), "".into()),
@@ -226,6 +232,7 @@ impl Analyzer<'_> {
             found.entries.extend(closure.entries.iter().filter(|entry| counts(&entry.name)).cloned());
             found.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());
             found.notes.extend_from_slice(&closure.notes);
+            found.missing.extend_from_slice(&closure.missing);
             found.failure = found.failure.take().or_else(|| closure.failure.clone());
             reach.closures.extend_from_slice(&closure.scans);
             reach.closures.push(closure);
@@ -255,13 +262,8 @@ impl Analyzer<'_> {
         found.missing.retain(|missing| {
             !reach.closures[first_closure..].iter().any(|closure| closure.misses.asked(&missing.path))
         });
-        reach.missing.extend(
-            found
-                .missing
-                .into_iter()
-                .filter(|missing| !reach.missing.iter().any(|known| known.path == missing.path))
-                .collect::<Vec<_>>(),
-        );
+        let mut known: FxHashSet<_> = reach.missing.iter().map(|missing| missing.path.clone()).collect();
+        reach.missing.extend(found.missing.into_iter().filter(|missing| known.insert(missing.path.clone())));
         reach.paths.extend(found.paths);
         reach.notes.extend(found.notes);
         reach.probes.extend(&found.probes);

@@ -10,6 +10,7 @@ use crate::error::{Error, Problem, Result};
 use crate::job::{JobKind, Scenario};
 use crate::plan::Span;
 use crate::plan::change::{Change, Status};
+use crate::store::Index;
 use crate::text::{some_of, wildcard};
 
 #[derive(Debug, Default)]
@@ -33,14 +34,14 @@ struct Extent {
 }
 
 /// The changelog's text with the entries added, and their text alone. `None` if there is nothing to declare.
-pub fn add(span: &Span, text: &str, request: &Request) -> Result<Option<(String, String)>> {
+pub fn add(span: &Span, results: &Index, text: &str, request: &Request) -> Result<Option<(String, String)>> {
     if let Some(name) =
         request.keys.iter().find(|name| !span.head.config.key_names().any(|key| wildcard(name, key)))
     {
         let problem = Problem::new(format!("no key matches `{name}`"));
         Err(problem.suggest(name, span.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
     }
-    let groups = match span.change().filter(|_| request.keys.is_empty()) {
+    let groups = match span.change(results).filter(|_| request.keys.is_empty()) {
         Some(change) => reached(&change, request)?,
         None => IndexMap::from([(Extent::default(), request.keys.clone())]),
     };

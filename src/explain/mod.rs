@@ -14,7 +14,7 @@ use crate::plan::verdict::Stale;
 use crate::plan::{Item, Plan};
 use crate::snapshot::{Resolved, Snapshot};
 use crate::store::Stored;
-use crate::tree::{Commit, CommitId};
+use crate::tree::{Commit, CommitId, Tree};
 
 /// How many commits back a change is looked for.
 const MOST_COMMITS: usize = 2000;
@@ -98,11 +98,8 @@ impl<'a> Explainer<'a> {
     }
 
     fn since(&self, item: &Item, stored: &Stored) -> (Vec<Difference>, Earlier<'a>) {
-        let earlier = self.plan.judge.manifest(stored);
-        (
-            earlier.map(|earlier| item.resolved.manifest.since(&earlier)).unwrap_or_default(),
-            Earlier::Result(stored.clone()),
-        )
+        let differences = self.plan.judge.differences(&item.job, &item.resolved, stored);
+        (differences.unwrap_or_default(), Earlier::Result(stored.clone()))
     }
 
     /// `None` if either version is missing, large or not text.
@@ -164,6 +161,24 @@ impl<'a> Explainer<'a> {
         else {
             return Ok(Author::Unknown);
         };
+        if difference.entry.section.is_observed() {
+            let path = &difference.entry.name;
+            let state = |tree: &Tree| {
+                tree.node(path).filter(|node| !node.ignored).map(|node| tree.summary(node).ok())
+            };
+            let mut commits = repo
+                .history(tip)
+                .take(MOST_COMMITS)
+                .map_while(Result::ok)
+                .take_while(|commit| Some(commit.id) != since);
+            return Ok(match difference.entry.section {
+                Section::Observed if state(&head.tree) != state(&head.tree.at(tip)?) => Author::Uncommitted,
+                Section::Observed => commits
+                    .find(|commit| repo.touches(commit, path).is_ok_and(|touches| touches))
+                    .map_or(Author::Unknown, Author::Commit),
+                _ => Author::Unknown,
+            });
+        }
         let is_as_now = |resolved: &Option<Arc<Resolved>>| {
             let same_name = |entry: &&crate::manifest::Entry| {
                 (entry.section, &entry.name) == (difference.entry.section, &difference.entry.name)

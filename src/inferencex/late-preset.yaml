@@ -17,6 +17,9 @@ inputs:
 
 fields: [srt-recipe-dir, srt-recipe, eval-srt-recipe, power, cpu-power, num-nodes]
 
+# The launchers copy whole recipe folders, which would make every recipe count for every job.
+observe: false
+
 pass-env: [HF_TOKEN, MODAL_TOKEN_ID, MODAL_TOKEN_SECRET, GITHUB_ACTIONS, GITHUB_RUN_ID, GITHUB_RUN_ATTEMPT]
 
 overrides:

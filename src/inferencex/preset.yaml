@@ -68,6 +68,9 @@ env:
   EVAL_LIMIT: ""
   SWEBENCH_GEN_MODE: ""
 
+# The launchers copy whole recipe folders, which would make every recipe count for every job.
+observe: false
+
 pass-env: [HF_TOKEN, MODAL_TOKEN_ID, MODAL_TOKEN_SECRET, GITHUB_ACTIONS, GITHUB_RUN_ID, GITHUB_RUN_ATTEMPT]
 
 overrides:

@@ -10,7 +10,11 @@ use crate::error::Result;
 use crate::job::{Job, JobKind};
 use crate::manifest::{Difference, Fingerprint};
 use crate::snapshot::{JobRef, Resolved, Snapshot};
+use crate::store::{Index, Stored, Unreadable};
 use crate::text::wildcard;
+
+/// How many of a job's results on each side of a change are asked what they read.
+const RECENT_RESULTS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -55,7 +59,9 @@ impl Effect {
     /// One difference for each parameter or file that changed, less those that only follow from the others.
     pub fn causes(&self) -> Vec<&Difference> {
         let is_direct = |difference: &Difference| {
-            !difference.entry.section.is_file() || difference.was.is_some() && difference.now.is_some()
+            !difference.entry.section.is_file()
+                || difference.entry.section.is_observed()
+                || difference.was.is_some() && difference.now.is_some()
         };
         let mut seen = HashSet::new();
         let causes = self
@@ -74,14 +80,14 @@ pub struct Change<'a> {
     pub before: &'a Snapshot<'a>,
     pub after: &'a Snapshot<'a>,
     pub entries: Vec<&'a Entry>,
+    /// Their observed inputs count too.
+    pub results: &'a Index,
 }
 
 impl<'a> Change<'a> {
     /// Whether the entries ask for all evals of this job's key and scenario.
     pub fn wants_all_evals(&self, job: &Job) -> bool {
-        self.entries
-            .iter()
-            .any(|entry| entry.all_evals && entry.covers_scenario(job.scenario) && entry.names_key(&job.key))
+        self.entries.iter().any(|entry| entry.wants_all_evals(job))
     }
 
     /// Resolves these jobs of `after`, and every job of their keys that `before` could match them with.
@@ -117,15 +123,16 @@ impl<'a> Change<'a> {
             let same = earlier.get(&(job.key.clone(), now.fingerprint)).copied();
             let twin = same.or_else(|| self.before.counterpart(job));
             let before = twin.map(|twin| self.before.resolved(twin).clone());
-            let status = if same.is_some() {
-                Status::Unchanged
-            } else if before.is_some() {
-                Status::Changed
-            } else {
-                Status::New
+            let mut differences = Vec::new();
+            if let Some(before) = &before {
+                differences = now.manifest.since(&before.manifest);
+                differences.extend(self.observed_edits(job, now, before)?);
+            }
+            let status = match (&before, same) {
+                (None, _) => Status::New,
+                (_, Some(_)) if differences.is_empty() => Status::Unchanged,
+                _ => Status::Changed,
             };
-            let differences =
-                before.as_ref().map(|before| now.manifest.since(&before.manifest)).unwrap_or_default();
             let wide = all_evals || self.wants_all_evals(job);
             let covering = || self.entries.iter().filter(|entry| entry.covers(job, wide));
             let declared =
@@ -140,7 +147,7 @@ impl<'a> Change<'a> {
                 && self.entries.iter().any(|entry| matters(entry) && !entry.append_only);
             let waived =
                 edits_only && !declared && !contradicted && covering().any(|entry| entry.perf_neutral);
-            Effect {
+            Ok(Effect {
                 status,
                 before,
                 earlier: twin,
@@ -148,9 +155,39 @@ impl<'a> Change<'a> {
                 declared,
                 waived,
                 accounted: declared || waived || spoken_for,
-            }
+            })
         };
-        Ok(jobs.iter().map(effect).collect())
+        jobs.iter().map(effect).collect()
+    }
+
+    /// What the change does to the files that the job was last seen to read, on either side of it.
+    fn observed_edits(&self, job: &Job, now: &Resolved, before: &Resolved) -> Result<Vec<Difference>> {
+        let is_observed = |stored: &&Stored| stored.name.is_observed;
+        let newest = |side: &Resolved| {
+            self.results.with_fingerprint(side.fingerprint).filter(is_observed).take(RECENT_RESULTS)
+        };
+        let mut results: Vec<_> = newest(now).chain(newest(before)).collect();
+        if results.is_empty() {
+            results.extend(self.results.of_job(&job.id).find(is_observed));
+        }
+        let mut edits = Vec::new();
+        for (position, stored) in results.into_iter().enumerate() {
+            let observed = match stored.observed() {
+                Ok(Some(observed)) => observed,
+                Err(Unreadable::Failed(error)) => return Err(error),
+                _ => continue,
+            };
+            // An older one may have read what the job no longer does, unless it still holds on one side.
+            let holds = |side: &Snapshot| {
+                side.changed_since(job, now, &observed).iter().all(|own| own.entry.section.is_of_host())
+            };
+            if position == 0 || holds(self.before) || holds(self.after) {
+                edits.extend(self.after.observed_edits(self.before, job, now, &observed));
+            }
+        }
+        let mut seen = HashSet::new();
+        edits.retain(|edit| seen.insert((edit.entry.section, edit.entry.name.clone())));
+        Ok(edits)
     }
 
     /// The jobs that a plan of this change considers, each with what the change does to it.

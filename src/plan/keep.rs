@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Span;
-use super::verdict::{Judge, Scrutiny};
+use super::verdict::{Judge, Scrutiny, Stale};
 use crate::config::settings::List;
 use crate::deps::Worker;
 use crate::error::{Error, Problem, Result};
@@ -35,6 +35,45 @@ pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
                 found.extend(judge.verdict(&trimmed, &resolved)?.ok().map(|valid| valid.stored));
             }
         }
+    }
+    Ok(found)
+}
+
+/// For each job with no valid result, the newest that would be one with the right files outside git: untracked,
+/// ignored or converted on checkout, or the programs of another shell. Those come back with a `git switch`.
+fn standing(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
+    let (head, mut found) = (&span.head, Vec::new());
+    let mut changes: HashMap<CommitId, Option<(Tree, HashSet<Arc<str>>)>> = HashMap::new();
+    for (job, resolved) in head.jobs_of(|_| true).into_iter().map(|job| (head.job(job), head.resolved(job))) {
+        if !matches!(judge.verdict(job, resolved)?, Err(Stale::InputsChanged { .. })) {
+            continue;
+        }
+        let mut stands = |stored: &Stored| {
+            let (record, mut differences) =
+                (stored.record().ok()?, judge.differences(job, resolved, stored).ok()?);
+            let count = differences.len();
+            differences.retain(|difference| !difference.entry.section.is_of_host());
+            differences.iter().all(|difference| difference.entry.section.is_file()).then_some(())?;
+            if differences.is_empty() {
+                return (count > 0).then_some(());
+            }
+            head.tree.commit()?;
+            let commit = head.tree.repo()?.try_resolve(record.provenance.commit.as_ref()?)?;
+            let (measured, changed) = changes
+                .entry(commit)
+                .or_insert_with(|| {
+                    let measured = head.tree.at(commit).ok()?;
+                    let changed = head.tree.changed_paths(&measured).ok()?;
+                    Some((measured, changed.into_iter().collect()))
+                })
+                .as_ref()?;
+            let is_edit = |path: &str| {
+                changed.contains(path)
+                    || record.provenance.dirty && measured.node(path).is_some_and(|node| !node.ignored)
+            };
+            (!differences.iter().filter_map(|difference| difference.entry.path()).any(is_edit)).then_some(())
+        };
+        found.extend(judge.index.of_job(&job.id).find(|stored| stands(stored).is_some()).cloned());
     }
     Ok(found)
 }
@@ -85,6 +124,8 @@ impl Survey {
                     Some(Kept::Needed)
                 } else if !leave.unsent && *scope != Scope::Unscoped && !sent.contains(&stored.name) {
                     Some(Kept::Unsent)
+                } else if !leave.unjudged && needs.standing.contains(&key) {
+                    Some(Kept::Unjudged)
                 } else {
                     needs.doubt(workspace, stored, leave)?
                 };
@@ -103,6 +144,8 @@ impl Survey {
 struct Needs<'a> {
     indexes: &'a [Index],
     reused: HashSet<(Scope, Name)>,
+    /// Results that are stale on some branch only for reasons that git does not hold.
+    standing: HashSet<(Scope, Name)>,
     /// Keys with a fault or a blocked job, somewhere. Their results must outlast the typo.
     faulty: HashSet<Arc<str>>,
 }
@@ -160,8 +203,10 @@ impl Needs<'_> {
         for index in self.indexes {
             // A damaged result must not pass for the one that is needed, in place of a whole one.
             let scrutiny = if index.all()[0].shelf.is_local { Scrutiny::Local } else { Scrutiny::Sizes };
-            let reused = reused(&span, &span.judge(index.clone(), scrutiny))?;
-            self.reused.extend(reused.into_iter().map(|stored| (stored.shelf.scope.clone(), stored.name)));
+            let judge = span.judge(index.clone(), scrutiny);
+            let key = |stored: Stored| (stored.shelf.scope.clone(), stored.name);
+            self.reused.extend(reused(&span, &judge)?.into_iter().map(key));
+            self.standing.extend(standing(&span, &judge)?.into_iter().map(key));
         }
         let blocked = span
             .head

@@ -12,7 +12,7 @@ use crate::config::changelog::{self, Changelog, Entry, Mark};
 use crate::digest::Digest;
 use crate::error::Result;
 use crate::job::Job;
-use crate::manifest::Fingerprint;
+use crate::manifest::{Difference, Fingerprint};
 use crate::snapshot::Snapshot;
 use crate::store::{Index, Loaded, Stored, tag};
 use crate::text::wildcard;
@@ -81,13 +81,24 @@ struct Known {
     /// Today's jobs that it speaks of, unless a key that it names may have been renamed since.
     today: Option<Rc<(JobSet, bool)>>,
     refreshed: Option<Rc<JobSet>>,
-    /// For a waiver: from each fingerprint after its change to the one before.
-    carried: Option<Rc<HashMap<Fingerprint, Fingerprint>>>,
+    /// For a waiver: from each fingerprint after its change, the step back across it.
+    carried: Option<Rc<HashMap<Fingerprint, Waived>>>,
+}
+
+/// One step back across a waiver.
+#[derive(Clone)]
+pub struct Waived {
+    /// The index of its entry.
+    pub entry: usize,
+    pub before: Fingerprint,
+    /// What it did to observed inputs.
+    pub edits: Vec<Difference>,
 }
 
 pub struct Ledger<'a> {
-    head: &'a Snapshot<'a>,
+    pub head: &'a Snapshot<'a>,
     pub changelog: &'a Changelog,
+    pub results: Index,
     /// The merge base with the base branch, if the caller has named that.
     base: Option<&'a Snapshot<'a>>,
     marks: Vec<Mark>,
@@ -99,12 +110,18 @@ pub struct Ledger<'a> {
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(head: &'a Snapshot<'a>, changelog: &'a Changelog, base: Option<&'a Snapshot<'a>>) -> Self {
+    pub fn new(
+        head: &'a Snapshot<'a>,
+        changelog: &'a Changelog,
+        base: Option<&'a Snapshot<'a>>,
+        results: Index,
+    ) -> Self {
         let marks = changelog.marks();
         let seen = Digest::of(serde_json::to_vec(&marks).expect("marks serialise"));
         Self {
             head,
             changelog,
+            results,
             base,
             marks,
             seen,
@@ -205,14 +222,9 @@ impl<'a> Ledger<'a> {
         self.remember(index, |known| &mut known.refreshed, work)
     }
 
-    /// The fingerprints that waivers lead back to from this one, nearest first, each with the last waiver crossed.
-    pub fn waived_from(
-        &self,
-        job: &Job,
-        fingerprint: Fingerprint,
-        index: &Index,
-    ) -> Result<Vec<(Fingerprint, usize)>> {
-        let mut chain = Vec::new();
+    /// The steps by which waivers lead back from this fingerprint, nearest first.
+    pub fn waived_from(&self, job: &Job, fingerprint: Fingerprint) -> Result<Vec<Waived>> {
+        let (mut chain, index) = (Vec::new(), &self.results);
         let mut current = fingerprint;
         let waivers = self.changelog.entries.iter().enumerate().rev().filter(|(_, entry)| entry.perf_neutral);
         for (position, entry) in waivers.filter(|_| !index.all().is_empty()) {
@@ -235,16 +247,22 @@ impl<'a> Ledger<'a> {
                     let pairs =
                         jobs.iter().zip(change.effects(&jobs, false)?).filter(|(_, effect)| effect.waived);
                     Ok(pairs
-                        .filter_map(|(&job, effect)| {
-                            Some((change.after.resolved(job).fingerprint, effect.before?.fingerprint))
+                        .filter_map(|(&job, mut effect)| {
+                            effect.differences.retain(|edit| edit.entry.section.is_observed());
+                            let step = Waived {
+                                entry: position,
+                                before: effect.before?.fingerprint,
+                                edits: effect.differences,
+                            };
+                            Some((change.after.resolved(job).fingerprint, step))
                         })
                         .collect())
                 })?;
                 Ok(carried.unwrap_or_default())
             };
-            if let Some(&before) = self.remember(position, |known| &mut known.carried, work)?.get(&current) {
-                current = before;
-                chain.push((before, position));
+            if let Some(step) = self.remember(position, |known| &mut known.carried, work)?.get(&current) {
+                current = step.before;
+                chain.push(step.clone());
             }
         }
         Ok(chain)
@@ -262,27 +280,17 @@ impl<'a> Ledger<'a> {
                 .map(|(_, entry)| entry)
                 .collect()
         };
+        let look = |before: &Snapshot, after: &Snapshot| {
+            look(&Change { before, after, entries: entries(), results: &self.results }).map(Some)
+        };
         match (&origin, self.base) {
             (Origin::Unknown, _) => Ok(None),
-            (Origin::Pending(_), Some(before)) => {
-                look(&Change { before, after: self.head, entries: entries() }).map(Some)
-            }
-            (Origin::Pending(base), None) => look(&Change {
-                before: &workspace.past(*base, settings)?,
-                after: self.head,
-                entries: entries(),
-            })
-            .map(Some),
+            (Origin::Pending(_), Some(before)) => look(before, self.head),
+            (Origin::Pending(base), None) => look(&workspace.past(*base, settings)?, self.head),
             (Origin::Landed(commit), _) => {
-                let after = workspace.past(commit.id, settings)?;
                 // Results measured before the first commit have nothing to be compared with.
                 let Some(&parent) = commit.parents.first() else { return Ok(None) };
-                look(&Change {
-                    before: &workspace.past(parent, settings)?,
-                    after: &after,
-                    entries: entries(),
-                })
-                .map(Some)
+                look(&workspace.past(parent, settings)?, &workspace.past(commit.id, settings)?)
             }
         }
     }

@@ -97,13 +97,12 @@ impl<'a> Plan<'a> {
             return Err(fused.problem.clone().into());
         }
         let faults = span.faults_of(&span.open_entries());
-        let (head, change) = (&span.head, span.change());
+        let (head, entries) = (&span.head, span.new_entries());
         let exact: HashSet<_> = selection.names.iter().map(String::as_str).collect();
         let mut jobs = span.named(&selection.names)?;
         jobs.retain(|&reference| {
             let job = head.job(reference);
-            let wide =
-                selection.all_evals || change.as_ref().is_some_and(|change| change.wants_all_evals(job));
+            let wide = selection.all_evals || entries.iter().any(|entry| entry.wants_all_evals(job));
             (job.is_selected(wide) || exact.contains(job.id.as_str()))
                 && (job.kind == JobKind::Eval || !selection.evals_only)
                 && (job.runner() == LOCAL || !selection.local_only)
@@ -118,8 +117,11 @@ impl<'a> Plan<'a> {
         let mut plan =
             Self { span, judge: span.judge(index?, selection.scrutiny), items: Vec::new(), faults };
         resolved?;
-        let mut effects =
-            change.map(|change| change.effects(&jobs, selection.all_evals)).transpose()?.map(Vec::into_iter);
+        let mut effects = span
+            .change(&plan.judge.index)
+            .map(|change| change.effects(&jobs, selection.all_evals))
+            .transpose()?
+            .map(Vec::into_iter);
         plan.judge.prepare(jobs.iter().map(|&job| &**head.resolved(job)))?;
 
         plan.items.reserve(jobs.len());
@@ -235,8 +237,12 @@ impl<'a> Plan<'a> {
     fn complete_curves(&mut self) -> Result<()> {
         let head = &self.span.head;
         let (curves, rest) = self.rest_of_curves(|item| item.action == Action::Run)?;
-        let mut effects =
-            self.span.change().map(|change| change.effects(&rest, false)).transpose()?.map(Vec::into_iter);
+        let mut effects = self
+            .span
+            .change(&self.judge.index)
+            .map(|change| change.effects(&rest, false))
+            .transpose()?
+            .map(Vec::into_iter);
         for job in rest {
             self.items.push(self.item(
                 Cow::Borrowed(head.job(job)),

@@ -100,11 +100,12 @@ impl<'w> Span<'w> {
         added.into_iter().flatten().map(|index| &self.changelog.entries[index]).collect()
     }
 
-    pub fn change(&self) -> Option<Change<'_>> {
+    pub fn change<'a>(&'a self, results: &'a Index) -> Option<Change<'a>> {
         self.base.as_ref().map(|base| Change {
             before: &base.snapshot,
             after: &self.head,
             entries: self.new_entries(),
+            results,
         })
     }
 
@@ -140,8 +141,9 @@ impl<'w> Span<'w> {
             &self.head,
             &self.changelog,
             self.base.as_ref().filter(|_| !self.has_landed).map(|base| &base.snapshot),
+            index,
         );
-        Judge::new(ledger, index, self.head.config.settings.max_age(), scrutiny)
+        Judge::new(ledger, self.head.config.settings.max_age(), scrutiny)
     }
 
     /// The jobs that keys, job ids and globs stand for, of both eval tiers; all of them if there are no names.

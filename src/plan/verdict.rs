@@ -1,12 +1,12 @@
 //! Whether a job has a valid result and, if not, why. Running, planning and explaining all use this one answer.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Waived};
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::job::Job;
@@ -75,10 +75,10 @@ pub struct Judge<'a> {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(ledger: Ledger<'a>, index: Index, max_age: Option<Duration>, scrutiny: Scrutiny) -> Self {
+    pub fn new(ledger: Ledger<'a>, max_age: Option<Duration>, scrutiny: Scrutiny) -> Self {
         Self {
+            index: ledger.results.clone(),
             ledger,
-            index,
             max_age,
             scrutiny,
             checked: HashMap::new(),
@@ -107,13 +107,15 @@ impl<'a> Judge<'a> {
             jobs.filter_map(|job| self.index.with_fingerprint(job.fingerprint).next()).collect();
         let scrutiny = self.scrutiny;
         let check = |stored: &Stored| {
+            // The shelf keeps them, and a fault shows again when they are asked for.
+            _ = stored.observed();
             Ok(((stored.name.check, stored.shelf.is_local), Self::damage(stored, scrutiny)?))
         };
         self.checked = newest.into_par_iter().map(check).collect::<Result<_>>()?;
         Ok(())
     }
 
-    /// Why a result does not count for a job, if it does not. Its fingerprint is the caller's concern.
+    /// Why a result does not count for a job, whatever its inputs.
     pub fn fault(&self, job: &Job, stored: &Stored) -> Result<Option<Stale>> {
         let age = Timestamp::now().as_millisecond().saturating_sub(stored.name.finished_ms);
         // A date far in the future is wrong, and says no more of a result's age than one far in the past.
@@ -135,25 +137,82 @@ impl<'a> Judge<'a> {
         Ok(damage.map(Stale::Damaged))
     }
 
+    /// How a result's observed inputs differ from today's, beyond what these waivers cover.
+    fn unwaived(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        stored: &Stored,
+        waivers: &[Waived],
+    ) -> Loaded<Vec<Difference>> {
+        let Some(observed) = stored.observed()? else { return Ok(Vec::new()) };
+        let is_waived = |difference: &&Difference| {
+            let name = |own: &Difference| (own.entry.section, own.entry.name.clone());
+            let mut value = &difference.now;
+            waivers.iter().flat_map(|step| &step.edits).filter(|edit| name(edit) == name(difference)).any(
+                |edit| {
+                    if edit.now == *value {
+                        value = &edit.was;
+                    }
+                    *value == difference.was
+                },
+            )
+        };
+        let differences = self.ledger.head.changed_since(job, resolved, &observed);
+        Ok(differences.iter().filter(|difference| !is_waived(difference)).cloned().collect())
+    }
+
+    /// Why a result that has the right fingerprint is not valid, if it is not.
+    pub fn objection(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        stored: &Stored,
+        waivers: &[Waived],
+    ) -> Result<Option<Stale>> {
+        match self.unwaived(job, resolved, stored, waivers) {
+            Ok(differences) if differences.is_empty() => self.fault(job, stored),
+            Ok(differences) => Ok(Some(Stale::InputsChanged { last: stored.clone(), differences })),
+            Err(Unreadable::Damaged(what)) => Ok(Some(Stale::Damaged(what))),
+            Err(Unreadable::Failed(error)) => Err(error),
+        }
+    }
+
+    /// All that differs between a job's inputs and a result's.
+    pub fn differences(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Vec<Difference>> {
+        let mut differences = resolved.manifest.since(&self.manifest(stored)?);
+        let hashed: HashSet<_> = differences.iter().map(Difference::cause).collect();
+        let observed = self.unwaived(job, resolved, stored, &[])?;
+        differences.extend(observed.into_iter().filter(|difference| !hashed.contains(&difference.cause())));
+        Ok(differences)
+    }
+
     /// The newest valid result: one with the job's own fingerprint, or else one that waivers carry to it.
     pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
-        let mut first_fault = None;
-        let mut look = |fingerprint, waivers: &[usize]| -> Result<Option<Valid>> {
+        let (mut first_fault, mut reads_more) = (None, false);
+        let mut look = |fingerprint, waivers: &[Waived]| -> Result<Option<Valid>> {
             for stored in self.index.with_fingerprint(fingerprint) {
-                match self.fault(job, stored)? {
-                    None => return Ok(Some(Valid { stored: stored.clone(), waivers: waivers.to_vec() })),
-                    fault => first_fault = first_fault.take().or(fault),
+                // It read as much as a later one was seen to, though nothing recorded that.
+                if reads_more && !stored.name.is_observed {
+                    continue;
                 }
+                let Some(fault) = self.objection(job, resolved, stored, waivers)? else {
+                    return Ok(Some(Valid {
+                        stored: stored.clone(),
+                        waivers: waivers.iter().map(|step| step.entry).collect(),
+                    }));
+                };
+                reads_more |= matches!(fault, Stale::InputsChanged { .. });
+                first_fault.get_or_insert(fault);
             }
             Ok(None)
         };
         if let Some(valid) = look(resolved.fingerprint, &[])? {
             return Ok(Ok(valid));
         }
-        let mut waivers = Vec::new();
-        for (fingerprint, waiver) in self.ledger.waived_from(job, resolved.fingerprint, &self.index)? {
-            waivers.push(waiver);
-            if let Some(valid) = look(fingerprint, &waivers)? {
+        let waivers = self.ledger.waived_from(job, resolved.fingerprint)?;
+        for (last, step) in waivers.iter().enumerate() {
+            if let Some(valid) = look(step.before, &waivers[..=last])? {
                 return Ok(Ok(valid));
             }
         }
@@ -164,20 +223,20 @@ impl<'a> Judge<'a> {
                 Stale::NotDerived { last: last.clone(), why: self.obstacle(last) }
             }
             (None, Some(last)) => {
-                let earlier = last.shelf.is_local.then(|| self.manifest(last).ok()).flatten();
+                let differences = last.shelf.is_local.then(|| self.differences(job, resolved, last).ok());
                 Stale::InputsChanged {
                     last: last.clone(),
-                    differences: earlier.map(|earlier| resolved.manifest.since(&earlier)).unwrap_or_default(),
+                    differences: differences.flatten().unwrap_or_default(),
                 }
             }
         }))
     }
 
     /// Why a job has no valid result, with the changed inputs even where its last one is in a shared store.
-    pub fn explain(&self, resolved: &Resolved, stale: &Stale) -> Result<String> {
+    pub fn explain(&self, job: &Job, resolved: &Resolved, stale: &Stale) -> Result<String> {
         let Stale::InputsChanged { last, .. } = stale else { return Ok(self.describe(stale).join(", ")) };
-        let differences = match self.manifest(last) {
-            Ok(earlier) => resolved.manifest.since(&earlier),
+        let differences = match self.differences(job, resolved, last) {
+            Ok(differences) => differences,
             Err(Unreadable::Damaged(_)) => Vec::new(),
             Err(Unreadable::Failed(error)) => return Err(error),
         };

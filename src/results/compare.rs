@@ -23,10 +23,17 @@ pub struct Sides<'a> {
 fn repeats(judge: &Judge, job: &Job, resolved: &Resolved, except: &[Stored]) -> Result<Vec<Stored>> {
     let mut results: Vec<Stored> = Vec::new();
     let Ok(valid) = judge.verdict(job, resolved)? else { return Ok(results) };
+    let inputs = |stored: &Stored| stored.observed().ok().flatten().map(|observed| observed.digest());
     for stored in valid.stored.fingerprint().into_iter().flat_map(|own| judge.index.with_fingerprint(own)) {
         // A promoted or pulled copy is no second measurement.
         let is_copy = |other: &Stored| other.name.measurement() == stored.name.measurement();
-        if !results.iter().chain(except).any(is_copy) && judge.fault(job, stored)?.is_none() {
+        let is_alike = || {
+            Ok::<_, crate::error::Error>(
+                inputs(stored) == inputs(&valid.stored)
+                    || stored.name.is_observed && judge.objection(job, resolved, stored, &[])?.is_none(),
+            )
+        };
+        if !results.iter().chain(except).any(is_copy) && is_alike()? && judge.fault(job, stored)?.is_none() {
             results.push(stored.clone());
         }
     }
@@ -42,12 +49,11 @@ pub fn sides<'a>(
 ) -> Result<Vec<Sides<'a>>> {
     let now = span.judge(index.clone(), Scrutiny::Quick);
     let then = Judge::new(
-        Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot)),
-        index.clone(),
+        Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot), index.clone()),
         None,
         Scrutiny::Quick,
     );
-    let effects = span.change().expect("there is a base").effects(jobs, false)?;
+    let effects = span.change(index).expect("there is a base").effects(jobs, false)?;
     let read = |snapshot: &Snapshot, job: JobRef, results: &[Stored]| {
         let readings = results.iter().map(|stored| {
             or_damage(Reading::of(snapshot, snapshot.job(job), snapshot.resolved(job), stored))

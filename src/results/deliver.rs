@@ -10,25 +10,26 @@ use tempfile::TempDir;
 
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::store::{Loaded, Record, Shelf};
-use crate::tree::path;
+use crate::store::{Loaded, Record, Shelf, Store};
+use crate::tree::{Tree, path};
 
 /// Files that ixbuild wrote, each by its path and with its content then. One that has been edited is the user's.
 pub type Written = HashSet<(String, Digest)>;
 
 /// New files for a folder. Nothing there changes until all of them have been made.
-pub struct Delivery {
+pub struct Delivery<'a> {
+    workspace: &'a Tree,
     folder: PathBuf,
     draft: TempDir,
     pub files: BTreeMap<String, Digest>,
 }
 
-impl Delivery {
-    pub fn to(folder: &Path) -> Result<Self> {
+impl<'a> Delivery<'a> {
+    pub fn to(folder: &Path, workspace: &'a Tree) -> Result<Self> {
         let draft = fs::create_dir_all(folder)
             .and_then(|()| tempfile::Builder::new().prefix(".partial-").tempdir_in(folder));
         let draft = draft.context(|| format!("cannot write to {}", folder.display()))?;
-        Ok(Self { folder: folder.to_owned(), draft, files: BTreeMap::new() })
+        Ok(Self { workspace, folder: folder.to_owned(), draft, files: BTreeMap::new() })
     }
 
     fn writing(&self) -> impl Fn() -> String {
@@ -106,6 +107,8 @@ impl Delivery {
             fs::create_dir_all(target.parent().unwrap_or(&target)).context(self.writing())?;
             fs::rename(self.draft.path().join(own), target).context(self.writing())?;
         }
+        Store::local(self.workspace)?
+            .note_written(self.workspace, self.files.keys().map(|own| self.folder.join(own)));
         Ok(moved)
     }
 

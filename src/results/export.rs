@@ -19,6 +19,7 @@ use crate::plan::verdict::{Judge, Scrutiny, Valid};
 use crate::snapshot::JobRef;
 use crate::store::{Drawer, Index, Store, tag};
 use crate::text::slug;
+use crate::tree::Tree;
 
 const JSON: &str = "results.json";
 const CSV: &str = "results.csv";
@@ -80,8 +81,8 @@ fn outputs_folder(job: &JobId, kind: JobKind) -> String {
 
 /// The curves to export, each with whether it must be whole. One that a change only touches, as a revert
 /// does, is exported if it is.
-fn curves(span: &Span, names: &[String]) -> Result<BTreeMap<String, bool>> {
-    let Some(change) = span.change().filter(|_| names.is_empty()) else {
+fn curves(span: &Span, names: &[String], results: &Index) -> Result<BTreeMap<String, bool>> {
+    let Some(change) = span.change(results).filter(|_| names.is_empty()) else {
         return Ok(curves_named(span, names)?.into_iter().map(|curve| (curve, true)).collect());
     };
     let mut curves = BTreeMap::new();
@@ -104,8 +105,8 @@ fn curves(span: &Span, names: &[String]) -> Result<BTreeMap<String, bool>> {
 impl<'a> Export<'a> {
     /// With `partial`, a curve's valid points are taken though others are missing.
     pub fn gather(span: &'a Span<'a>, store: &Store, names: &[String], partial: bool) -> Result<Self> {
-        let (head, curves) = (&span.head, curves(span, names)?);
         let judge = span.judge(span.index(store)?, Scrutiny::Everything);
+        let (head, curves) = (&span.head, curves(span, names, &judge.index)?);
         let mut failures = Vec::new();
         for shelf in store.readable() {
             failures.extend(shelf.list(Drawer::Failures)?);
@@ -186,9 +187,9 @@ impl<'a> Export<'a> {
     }
 
     /// Replaces the export in `folder`, and leaves its other files alone. Gives those that had to be renamed.
-    pub fn write(&self, folder: &Path) -> Result<Vec<PathBuf>> {
+    pub fn write(&self, folder: &Path, workspace: &Tree) -> Result<Vec<PathBuf>> {
         let earlier = self.earlier_files(folder)?;
-        let mut delivery = Delivery::to(folder)?;
+        let mut delivery = Delivery::to(folder, workspace)?;
         for point in &self.points {
             let below = outputs_folder(&point.job.id, point.job.kind);
             or_damage(delivery.add_outputs(&below, &point.valid.stored.shelf, &point.reading.record))?
@@ -262,7 +263,7 @@ pub(super) fn read(
         return Ok(Err(fault.problem.to_string()));
     }
     Ok(match judge.verdict(job, resolved)? {
-        Err(stale) => Err(judge.explain(resolved, &stale)?),
+        Err(stale) => Err(judge.explain(job, resolved, &stale)?),
         Ok(valid) => {
             or_damage(Reading::of(&span.head, job, resolved, &valid.stored))?.and_then(
                 |reading| match reading.unreadable.first() {

@@ -103,7 +103,10 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
     });
     let (merge, then) = (merge.transpose()?, past(commit.id)?);
     let log = load_changelog(&then.tree, true)?;
-    let (seen, today) = (Ledger::new(&then, &log, None), Ledger::new(head, &span.changelog, None));
+    let (seen, today) = (
+        Ledger::new(&then, &log, None, Default::default()),
+        Ledger::new(head, &span.changelog, None, Default::default()),
+    );
 
     let (measured, refused) = artifacts::read(import.folder, &then)?;
     let mut outcome = Outcome { refused, ..Outcome::default() };

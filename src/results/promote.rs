@@ -113,7 +113,7 @@ pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome>
             Ok(valid) => valid.stored,
             Err(Stale::NeverRun) => continue,
             Err(stale) => {
-                outcome.refused.push((id, judge.explain(resolved, &stale)?));
+                outcome.refused.push((id, judge.explain(job, resolved, &stale)?));
                 continue;
             }
         };

@@ -9,17 +9,22 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::executor::{DIGEST_FILE, End, KEPT, LOG, Launch, STATUS, Status};
+use super::executor::{DIGEST_FILE, End, FINDINGS, KEPT, LOG, Launch, STATUS, Status};
 use super::folders;
 use super::journal::Claim;
 use super::outputs::{self, Files};
 use super::queue::Lane;
-use super::secrets::{self, Screened, Secrets};
+use super::secrets::{self, Screened};
+use super::slots::{Slot, is_slot};
 use crate::error::{Context, Result};
 use crate::job::Env;
+use crate::manifest::Part;
+use crate::observe::Findings;
 use crate::store::{Name, Record, Store, StoredFile, WORK};
 use crate::text::{count, some_of};
-use crate::tree::path::Globs;
+use crate::tree::checkout::{self, Copied};
+use crate::tree::digests::Stamp;
+use crate::tree::path::{self, Globs};
 
 const TAIL_LINES: usize = 15;
 
@@ -31,9 +36,15 @@ pub struct Attempt {
     pub launch: Launch,
     pub lane: Lane,
     pub in_place: bool,
+    /// Its supervisor is to say what it read.
+    #[serde(default)]
+    pub is_observed: bool,
     #[serde(flatten)]
     pub secrets: secrets::Names,
     pub image_digest: Option<String>,
+    /// Held by the run that started it.
+    #[serde(skip)]
+    pub(super) _slot: Option<Slot>,
 }
 
 /// How an attempt went, once it is in the store.
@@ -95,15 +106,15 @@ impl Attempt {
         let _writing = store.writing()?;
         let status = Status::read(folder);
         let has_finished = status.as_ref().is_some_and(Status::has_finished);
-        let (mut put, mut spared) = (None, Vec::new());
+        let (mut put, mut spared, mut observed) = (None, Vec::new(), None);
         if end == End::Passed {
-            match self
-                .launch
-                .outputs
-                .gather(&written)
-                .and_then(|files| self.check_image(&written).map(|()| files))
-            {
-                Ok(files) => put = Some(self.put(store, files, &self.secrets.values(caller)?)?),
+            let check = |files| {
+                self.check_image(&written)
+                    .and_then(|()| self.check_links())
+                    .and_then(|()| Ok((files, self.observed()?)))
+            };
+            match self.launch.outputs.gather(&written).and_then(check) {
+                Ok((files, inputs)) => (put, observed) = (Some(self.put(store, files, caller)?), inputs),
                 Err(why) => end = End::Failed(why),
             }
         }
@@ -117,9 +128,9 @@ impl Attempt {
         }
         let put = match (put, self.secrets.values(caller)) {
             (Some(put), _) => put,
-            (None, Ok(secrets)) => {
+            (None, Ok(_)) => {
                 let (files, left_out) = self.launch.outputs.salvage(&written, has_finished);
-                let mut put = self.put(store, files, &secrets)?;
+                let mut put = self.put(store, files, caller)?;
                 if !left_out.is_empty() {
                     let (number, paths) = (count(left_out.len(), "file"), some_of(left_out.keys(), 3));
                     put.notes.push(format!("{number} did not fit what is kept of a failure: {paths}"));
@@ -140,6 +151,12 @@ impl Attempt {
         let mut record = self.finished_record(&end, &status);
         record.log = log.is_file().then(|| store.own.put_file(&log, record.manifest.version)).transpose()?;
         (record.outputs, record.notes) = (put.files, put.notes);
+        record.observed =
+            observed.filter(|_| end == End::Passed).map(|inputs| store.own.put_json(&inputs)).transpose()?;
+        let declared = self.launch.outputs.declared(&written);
+        let paths = record.outputs.iter().map(|file| &file.path);
+        record.unshared =
+            paths.filter(|path| end != End::Passed && !declared.contains_key(*path)).cloned().collect();
         // Publish the record last. We can be killed between these steps, and a record without its outputs
         // would pass for a finished job.
         let name = store.own.publish(&record)?;
@@ -149,11 +166,21 @@ impl Attempt {
         } else {
             last_lines = tail(&log).or_else(|| tail(&folder.join("slurm.out")));
         }
+        // A slot is free for the next job once the journal has gone, unless it is locked.
+        let workspace = &self.launch.workspace;
+        let slot = workspace.parent().filter(|above| !self.in_place && is_slot(above));
+        let lock = slot.filter(|_| self._slot.is_none()).and_then(Slot::lock);
         claim.remove_journal()?;
         folders::forget_failed(store, &record.job);
-        let is_kept = matches!(end, End::Failed(_)) && !self.in_place && {
+        let is_ours = slot.is_none() || self._slot.is_some() || lock.is_some();
+        let made = if is_ours && (slot.is_some() || end != End::Passed) {
+            self.launch.outputs.all_written(workspace)
+        } else {
+            Files::new()
+        };
+        let is_kept = matches!(end, End::Failed(_)) && !self.in_place && is_ours && {
             let sources = store.own.sources(&record).unwrap_or_default();
-            let stays = |path: &str, file: &Path| match self.launch.outputs.is_written(path, file) {
+            let stays = |path: &str| match made.contains_key(path) {
                 true => {
                     record.outputs.iter().any(|own| own.path == path) && !put.masked.contains(path)
                         || spared.iter().any(|own| own == path)
@@ -162,6 +189,8 @@ impl Attempt {
             };
             folders::keep_failed(store, &record.job, &self.launch, stays).is_ok()
         };
+        // What the job wrote may hold secrets.
+        made.values().filter(|_| slot.is_some()).for_each(|file| _ = fs::remove_file(file));
         if !is_kept {
             self.remove_folders();
         }
@@ -191,8 +220,8 @@ impl Attempt {
         record
     }
 
-    fn put(&self, store: &Store, files: Files, secrets: &Secrets) -> Result<Put> {
-        let mut put = Put::default();
+    fn put(&self, store: &Store, files: Files, caller: &Env) -> Result<Put> {
+        let (mut put, secrets) = (Put::default(), self.secrets.values_for(caller, files.values())?);
         for (path, file) in files {
             let storing = || format!("cannot store {path}");
             let executable = file.metadata().context(storing)?.permissions().mode() & 0o100 != 0;
@@ -221,6 +250,33 @@ impl Attempt {
             });
         }
         Ok(put)
+    }
+
+    /// What it read beyond its fingerprint, or why it is no result.
+    fn observed(&self) -> Result<Option<Part>, String> {
+        if !self.is_observed {
+            return Ok(None);
+        }
+        let bytes = fs::read(self.launch.folder.join(FINDINGS)).unwrap_or_default();
+        let findings: Findings = serde_json::from_slice(&bytes)
+            .map_err(|_| "what it read could not be written down; the disk may be full")?;
+        findings.failure.map_or(Ok(Some(findings.entries.into())), Err)
+    }
+
+    /// A hard-linked input is the work tree's own file, so anyone may have written to it.
+    fn check_links(&self) -> Result<(), String> {
+        let contents = self.launch.outputs.contents().unwrap_or_default();
+        let is_edited = |copied: &&Copied| {
+            let now = path::on_disk(&self.launch.workspace, &copied.path)
+                .metadata()
+                .ok()
+                .map(|now| (checkout::is_read(&now), Stamp::of(&now)));
+            now.is_some_and(|(is_read, now)| {
+                is_read && now.inode == copied.stamp.inode && !now.has_content_of(&copied.stamp)
+            })
+        };
+        let edited = contents.0.iter().filter(|copied| copied.is_linked).find(is_edited);
+        edited.map_or(Ok(()), |copied| Err(format!("its input {} was written to while it ran", copied.path)))
     }
 
     fn check_image(&self, folder: &Path) -> Result<(), String> {

@@ -17,7 +17,7 @@ impl Report {
     /// Writes each job's outputs to `folder/<job id>`. Its earlier outputs go, even if it has no result now, so
     /// that they cannot pass for new ones. Gives the files of the user's that had to be renamed.
     pub fn deliver(&mut self, plan: &Plan, store: &Store, folder: &Path) -> Result<Vec<PathBuf>> {
-        let mut delivery = Delivery::to(folder)?;
+        let mut delivery = Delivery::to(folder, &plan.span.head.tree)?;
         let absolute = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
         let list = store
             .home

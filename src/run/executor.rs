@@ -10,7 +10,7 @@ use super::outputs::Outputs;
 use crate::error::Result;
 use crate::job::Env;
 
-/// The name of the folder that a job runs in. The folder above it is named by the attempt's token.
+/// The name of the folder that a job runs in. The folder above it is a slot, or is named by the attempt's token.
 pub const SCRATCH: &str = "job";
 /// In an attempt's folder: the masked log, how it ended, and what the job had written before `cleanup`.
 pub const LOG: &str = "log";
@@ -18,6 +18,12 @@ pub const STATUS: &str = "status.json";
 pub const KEPT: &str = "kept";
 /// The status is written over this file of spaces and then renamed, which needs no room on a full disk.
 pub const STATUS_DRAFT: &str = "status.partial";
+/// What the job's folder held when it started, what to watch, and what the job was seen to read.
+pub const CONTENTS: &str = "contents";
+pub const ORDERS: &str = "orders";
+pub const FINDINGS: &str = "findings.json";
+/// Options that make bash stop at the first failure, as GitHub's `shell: bash` does.
+pub const BASH_OPTIONS: [&str; 3] = ["-e", "-o", "pipefail"];
 /// A job may leave the digest of the image that it really ran in this file.
 pub const DIGEST_FILE: &str = "image-digest.txt";
 

@@ -8,10 +8,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::executor::{Launch, SCRATCH, STATUS_DRAFT};
+use super::slots::{Slot, is_slot};
 use crate::error::{Context, Result};
 use crate::job::JobId;
 use crate::store::{self, JOBS, Store, WORK, remove_folder, tag};
-use crate::tree::{STORE_FOLDER, Tree};
+use crate::tree::{STORE_FOLDER, Tree, path};
 
 pub const TOKEN_DIGITS: usize = 24;
 /// In the store: for each job whose last attempt failed, a link to the folder that it ran in.
@@ -19,26 +20,33 @@ const FAILED: &str = "failed";
 /// More than any status takes.
 const STATUS_BYTES: usize = 1024;
 
-/// Makes an attempt's folder, and the one that its job runs in unless that is the work tree. `scratch` holds both.
-pub fn make(
-    store: &Store,
-    tree: &Tree,
-    token: &str,
-    scratch: Option<PathBuf>,
-    in_place: bool,
-) -> Result<(PathBuf, PathBuf)> {
+/// Where a job runs.
+pub enum Place {
+    WorkTree,
+    Slot(Slot),
+    /// A folder for this attempt alone: below this one, which then holds the attempt's folder too, or in `.ixcache`.
+    Own(Option<PathBuf>),
+}
+
+/// Makes an attempt's folder, and gives it with the one that its job runs in.
+pub fn make(store: &Store, tree: &Tree, token: &str, place: &Place) -> Result<(PathBuf, PathBuf)> {
+    let scratch = if let Place::Own(scratch) = place { scratch.clone() } else { None };
     let (jobs, work) = (scratch.clone().unwrap_or_else(|| store.folder.join(JOBS)), store.home.join(WORK));
     let making = || format!("cannot make a folder in {}", jobs.display());
     store::make_folder(&jobs).and_then(|()| store::make_folder(&work)).context(making)?;
     // On another file system, outputs could not be linked, and Slurm's nodes may not see it.
     let folder = if scratch.is_none() && store::is_same_device(&jobs, &work) { work } else { jobs.clone() }
         .join(token);
-    let workspace = if in_place { tree.folder().to_owned() } else { jobs.join(token).join(SCRATCH) };
+    let workspace = match place {
+        Place::WorkTree => tree.folder().to_owned(),
+        Place::Slot(slot) => slot.workspace(),
+        Place::Own(_) => jobs.join(token).join(SCRATCH),
+    };
     fs::create_dir_all(&folder).and_then(|()| fs::create_dir_all(&workspace)).context(making)?;
     store::share_with_group(&folder);
     fs::write(folder.join(STATUS_DRAFT), [b' '; STATUS_BYTES]).context(making)?;
-    if tree.repo().is_some() && scratch.is_none() && !in_place {
-        pose_as_repository(&jobs.join(token)).context(making)?;
+    if tree.repo().is_some() && matches!(place, Place::Slot(_) | Place::Own(None)) {
+        pose_as_repository(workspace.parent().expect("it lies in a folder")).context(making)?;
     }
     Ok((folder, workspace))
 }
@@ -68,12 +76,14 @@ fn is_attempt_folder(folder: &Path) -> bool {
 /// An attempt's folders are read and then deleted, so they must be ones that were made for it.
 pub fn are_its_own(launch: &Launch, in_place: bool) -> bool {
     let is_its_own = |folder: &Path| is_attempt_folder(folder) && folder.ends_with(&launch.token);
-    is_its_own(&launch.folder) && (in_place || launch.workspace.parent().is_some_and(is_its_own))
+    is_its_own(&launch.folder)
+        && (in_place || launch.workspace.parent().is_some_and(|above| is_its_own(above) || is_slot(above)))
 }
 
 /// Containers leave files that belong to root. They take up room, but nothing reads them again.
 pub fn remove(folder: &Path, workspace: &Path, in_place: bool) {
-    for folder in workspace.parent().filter(|_| !in_place).into_iter().chain([folder]) {
+    for folder in workspace.parent().filter(|above| !in_place && !is_slot(above)).into_iter().chain([folder])
+    {
         _ = remove_folder(folder);
     }
 }
@@ -94,20 +104,26 @@ pub fn forget_failed(store: &Store, job: &JobId) {
     remove_pointed(&pointer(store, job));
 }
 
-/// Leaves a failed job's folder where its log's paths lead, with only the files that `stays` picks.
+/// Leaves a folder with the files of a failed job that `stays` picks.
 pub fn keep_failed(
     store: &Store,
     job: &JobId,
     launch: &Launch,
-    stays: impl Fn(&str, &Path) -> bool,
+    stays: impl Fn(&str) -> bool,
 ) -> io::Result<()> {
-    let above = launch.workspace.parent().expect("it lies in the attempt's folder");
+    let ran_in = launch.workspace.parent().expect("it lies in a folder");
+    let above = ran_in.with_file_name(&launch.token);
     for (path, file) in super::outputs::all_files(&launch.workspace) {
-        if !stays(&path, &file) {
-            fs::remove_file(file)?;
+        let kept = path::on_disk(&above.join(SCRATCH), &path);
+        match (stays(&path), is_slot(ran_in)) {
+            (true, true) => {
+                fs::create_dir_all(kept.parent().unwrap_or(&kept)).and_then(|()| fs::rename(file, kept))?
+            }
+            (false, false) => fs::remove_file(file)?,
+            _ => {}
         }
     }
-    for entry in fs::read_dir(above)?.flatten().filter(|entry| entry.file_name() != SCRATCH) {
+    for entry in fs::read_dir(&above)?.flatten().filter(|entry| entry.file_name() != SCRATCH) {
         fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path()))?;
     }
     if launch.folder != above {

@@ -12,6 +12,7 @@ use std::time::Duration;
 use super::attempt::Attempt;
 use super::folders;
 use super::queue::Lane;
+use super::slots::{self, Slot};
 use crate::error::{Context, Error, Result};
 use crate::manifest::Fingerprint;
 use crate::store::{self, Name, Record, Store, WORK};
@@ -102,7 +103,7 @@ fn read(path: &Path) -> Result<Option<Attempt>> {
 fn work_folders(store: &Store) -> Vec<PathBuf> {
     let mut folders = vec![store.home.join(WORK)];
     if store.home != store.folder && !store.is_tracked {
-        folders.push(store.folder.join(WORK));
+        folders.extend(store.other_folders().chain([&*store.folder]).map(|folder| folder.join(WORK)));
     }
     folders
 }
@@ -143,6 +144,9 @@ pub fn sweep(store: &Store, failed_age: Duration) {
         };
         _ = match path.extension().and_then(|extension| extension.to_str()) {
             Some("lock") if is_free() => fs::remove_file(&path),
+            None if slots::is_slot(&path) => {
+                Slot::at(store, path.clone()).map_or(Ok(()), |_taken| fs::remove_dir_all(&path))
+            }
             None if path.is_dir() && !tokens.iter().any(|token| path.ends_with(token)) => {
                 fs::remove_dir_all(&path)
             }

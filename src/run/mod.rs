@@ -5,6 +5,7 @@ pub mod attempt;
 mod deliver;
 pub mod executor;
 mod folders;
+mod furnish;
 pub mod history;
 pub mod journal;
 pub mod local;
@@ -16,6 +17,7 @@ pub mod queue;
 mod recover;
 mod scheduler;
 mod secrets;
+mod slots;
 pub mod slurm;
 pub mod supervisor;
 
@@ -147,7 +149,14 @@ impl<'a> Run<'a> {
             _ = folders::exclude_from_git(&head.tree);
         }
         Ok(Self {
-            preparer: Preparer { plan, store, options, credit, analyzer: head.analyzer() },
+            preparer: Preparer {
+                plan,
+                store,
+                options,
+                credit,
+                analyzer: head.analyzer(),
+                lacks_whole_tree: false.into(),
+            },
             outcomes,
             lanes,
         })

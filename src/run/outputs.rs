@@ -9,7 +9,8 @@ use walkdir::WalkDir;
 
 use crate::digest::Digest;
 use crate::limits;
-use crate::tree::{STORE_FOLDER, path};
+use crate::tree::checkout::Contents;
+use crate::tree::{STORE_FOLDER, digests, path};
 
 /// Enough of a file's metadata to tell that nothing has written to it.
 type Stamp = (u64, u64, i64, i64);
@@ -23,9 +24,9 @@ pub struct Outputs {
     pub optional: Vec<String>,
     /// Files that were there before the job. Unless it writes them, they are not its results.
     earlier: BTreeMap<String, Stamp>,
-    /// `earlier` holds every file, and not only those that the globs match.
+    /// The file that says what else was there, if the folder is the job's alone.
     #[serde(default)]
-    knows_all: bool,
+    contents: Option<PathBuf>,
 }
 
 fn stamp(file: &Path) -> Option<Stamp> {
@@ -43,20 +44,39 @@ pub fn stamps(files: &Files) -> Digest {
 pub fn all_files(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
     let files = WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
     files.filter_map(move |file| {
-        Some((file.path().strip_prefix(folder).ok()?.to_str()?.to_owned(), file.into_path()))
+        Some((path::from_os(file.path().strip_prefix(folder).ok()?), file.into_path()))
     })
 }
 
 impl Outputs {
-    /// Notes what `folder` holds before the job starts. `is_own` says that nothing but the job writes there.
-    pub fn new(required: Vec<String>, optional: Vec<String>, folder: &Path, is_own: bool) -> Self {
-        let mut outputs = Self { required, optional, earlier: BTreeMap::new(), knows_all: is_own };
-        let found = outputs.declared(folder).into_iter().chain(all_files(folder).take_while(|_| is_own));
+    /// Notes which of the files that the globs match are in `folder` before the job starts.
+    pub fn new(
+        required: Vec<String>,
+        optional: Vec<String>,
+        folder: &Path,
+        contents: Option<PathBuf>,
+    ) -> Self {
+        let mut outputs = Self { required, optional, earlier: BTreeMap::new(), contents };
+        let found = outputs.declared(folder).into_iter();
         outputs.earlier = found.filter_map(|(path, file)| Some((path, stamp(&file)?))).collect();
         outputs
     }
 
-    pub fn is_written(&self, path: &str, file: &Path) -> bool {
+    pub fn contents(&self) -> Option<Contents> {
+        Contents::read(self.contents.as_ref()?)
+    }
+
+    /// Every file that the job has made or written to, where that can be told.
+    pub fn all_written(&self, folder: &Path) -> Files {
+        let Some(contents) = self.contents() else { return Files::new() };
+        let is_written = |(path, file): &(String, PathBuf)| {
+            let (then, now) = (contents.get(path), file.metadata().ok());
+            then.zip(now).is_none_or(|(then, now)| !then.stamp.has_content_of(&digests::Stamp::of(&now)))
+        };
+        all_files(folder).filter(is_written).collect()
+    }
+
+    fn is_written(&self, path: &str, file: &Path) -> bool {
         self.earlier.get(path).copied() != stamp(file)
     }
 
@@ -78,7 +98,7 @@ impl Outputs {
         })
     }
 
-    fn declared(&self, folder: &Path) -> Files {
+    pub fn declared(&self, folder: &Path) -> Files {
         let found = self.find(&self.required, folder).chain(self.find(&self.optional, folder));
         found.flat_map(|(_, files)| files.unwrap_or_default()).collect()
     }
@@ -90,6 +110,9 @@ impl Outputs {
         for (glob, found) in self.find(&self.required, folder) {
             match found? {
                 found if found.is_empty() => return Err(format!("it wrote no {glob}")),
+                found if found.values().all(|file| file.metadata().is_ok_and(|own| own.len() == 0)) => {
+                    return Err(format!("its output {} is empty", crate::text::some_of(found.keys(), 3)));
+                }
                 found => files.extend(found),
             }
         }
@@ -102,17 +125,16 @@ impl Outputs {
     /// files the hidden ones are left out, since tools put credentials there.
     pub fn salvage(&self, folder: &Path, has_finished: bool) -> (Files, Files) {
         let declared = self.declared(folder);
-        let is_other = |(path, file): &(String, PathBuf)| {
+        let is_other = |(path, _): &(String, PathBuf)| {
             let exceptions = |globs: &[String]| {
                 globs.iter().any(|glob| glob.starts_with('!')) && path::Globs::new(globs).excludes(path)
             };
             !declared.contains_key(path)
                 && !path.split('/').any(|name| name.starts_with('.') || name == "__pycache__")
-                && self.is_written(path, file)
                 && !exceptions(&self.required)
                 && !exceptions(&self.optional)
         };
-        let others: Vec<_> = all_files(folder).take_while(|_| self.knows_all).filter(is_other).collect();
+        let others: Vec<_> = self.all_written(folder).into_iter().filter(is_other).collect();
         let sized = |is_other| {
             move |(path, file): (String, PathBuf)| {
                 (is_other, file.metadata().map_or(0, |own| own.len()), path, file)
@@ -153,9 +175,8 @@ fn matches(folder: &Path, glob: &str, exceptions: &path::Globs) -> Result<Vec<(S
         return Ok(Vec::new());
     }
     let root = folder.canonicalize().map_err(|error| format!("its folder cannot be read: {error}"))?;
-    let relative = |entry: &walkdir::DirEntry| {
-        entry.path().strip_prefix(folder).unwrap_or(entry.path()).to_string_lossy().into_owned()
-    };
+    let relative =
+        |entry: &walkdir::DirEntry| path::from_os(entry.path().strip_prefix(folder).unwrap_or(entry.path()));
     let may_hold = |entry: &walkdir::DirEntry| {
         let path = relative(entry);
         ![".git", STORE_FOLDER].contains(&path.as_str())

@@ -9,6 +9,7 @@ use crate::error::{Context, Problem, Result};
 use crate::job::Env;
 use crate::plan::Item;
 use crate::snapshot::Snapshot;
+use crate::tree::path;
 use crate::yaml::{Document, Kind, Node};
 
 /// Checks the settings of the jobs that are about to run.
@@ -43,8 +44,14 @@ pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
             let message = format!("`cleanup` runs {}, which does not exist", missing.path);
             return Err(fault(head, code, message, "add the script, or mend the path").into());
         }
-        for glob in task.outputs.iter() {
+        for (position, glob) in task.outputs.iter().enumerate() {
             check_variables(head, item, glob)?;
+            let is_a_name = !glob.starts_with('!') && !path::is_glob(glob);
+            if is_a_name && path::Globs::negative(&task.outputs[position..]).excludes(glob) {
+                let message =
+                    format!("a later `!` pattern takes away the output `{glob}`, so every job would fail");
+                return Err(fault(head, glob, message, "put it after that pattern").into());
+            }
         }
         for argument in head.config.settings.slurm.get(job.runner()).into_iter().flat_map(|own| own.iter()) {
             if let Some(option) = sbatch::unusable(&sbatch::words(std::slice::from_ref(argument))) {
@@ -58,7 +65,7 @@ pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
 
 /// Whether the job's command or one of its files names this script, and so may write it.
 fn is_made_by_job(head: &Snapshot, item: &Item, script: &str) -> bool {
-    let name = crate::tree::path::name(script);
+    let name = path::name(script);
     let names_it = |path: &Arc<str>| {
         let content = head.tree.node(path).and_then(|node| head.tree.content(node).ok());
         content

@@ -1,14 +1,18 @@
 //! From a planned job to an attempt: where it may run, its environment, its scratch folder and its record.
 
+use std::cell::Cell;
+use std::path::Path;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
-use super::executor::Launch;
+use super::executor::{CONTENTS, Launch};
+use super::folders::Place;
 use super::outputs::Outputs;
 use super::provenance::{Credit, draft_record};
 use super::queue::Lane;
+use super::slots::Slot;
 use super::{Options, folders, secrets, slurm};
 use crate::config::runners::family;
 use crate::deps::Analyzer;
@@ -16,9 +20,10 @@ use crate::digest::Digest;
 use crate::error::Result;
 use crate::job::{Env, LOCAL};
 use crate::manifest::Section;
+use crate::observe::Mode;
 use crate::plan::{Item, Plan};
 use crate::snapshot::{Snapshot, patterns};
-use crate::store::{Provenance, Store};
+use crate::store::{Provenance, Record, Store};
 use crate::tree::{Node, checkout};
 
 /// What every job gets from the caller, beside `pass-env`.
@@ -30,6 +35,8 @@ pub struct Preparer<'a> {
     pub options: &'a Options,
     pub credit: Credit,
     pub analyzer: Analyzer<'a>,
+    /// A job could not be given the whole tree, so the later ones are not either.
+    pub lacks_whole_tree: Cell<bool>,
 }
 
 /// Where a job runs from here, or why it cannot.
@@ -72,7 +79,7 @@ pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, Str
 }
 
 impl Preparer<'_> {
-    fn head(&self) -> &Snapshot<'_> {
+    pub(super) fn head(&self) -> &Snapshot<'_> {
         &self.plan.span.head
     }
 
@@ -112,40 +119,26 @@ impl Preparer<'_> {
         ))
         .short(folders::TOKEN_DIGITS);
         let in_place = self.options.in_place;
-        let scratch = settings
-            .scratch
-            .as_ref()
-            .filter(|_| lane == Lane::Slurm)
-            .map(|shared| head.tree.folder().join(shared));
-        let (folder, workspace) = folders::make(self.store, &head.tree, &token, scratch, in_place)?;
-        let filled = match self.options.in_place {
-            true => checkout::verify_in_place(&head.tree, self.nodes(&resolved.reach.paths)),
-            false => head.cleanup_reach(&self.analyzer, job, setup).and_then(|cleanup| {
-                let paths: std::collections::BTreeSet<_> = resolved
-                    .reach
-                    .paths
-                    .iter()
-                    .cloned()
-                    .chain(cleanup.into_iter().flat_map(|reach| reach.paths.clone()))
-                    .collect();
-                checkout::write(&head.tree, self.nodes(&Vec::from_iter(paths)), &workspace)?;
-                let is_top = head.tree.repo().is_some_and(|repo| repo.prefix().is_empty());
-                if is_top && resolved.reach.asks_git_for_top() {
-                    checkout::make_repository(&workspace)
-                } else {
-                    Ok(())
-                }
-            }),
+        let place = match lane {
+            _ if in_place => Place::WorkTree,
+            Lane::Local => Place::Slot(Slot::take(self.store)?),
+            Lane::Slurm => {
+                Place::Own(settings.scratch.as_ref().map(|shared| head.tree.folder().join(shared)))
+            }
         };
-        filled.inspect_err(|_| folders::remove(&folder, &workspace, in_place))?;
+        let (folder, workspace) = folders::make(self.store, &head.tree, &token, &place)?;
+        let give_up = |_: &_| folders::remove(&folder, &workspace, in_place);
+        let (mode, contents) = self.furnish(item, &place, &folder, &workspace).inspect_err(give_up)?;
 
         let mut env = head.env(job, &setup.task);
         let outputs = Outputs::new(
             patterns(setup.task.outputs.iter(), &env),
             patterns(setup.task.optional_outputs.iter(), &env),
             &workspace,
-            !in_place,
+            (!in_place).then(|| folder.join(CONTENTS)),
         );
+        let is_observed = lane == Lane::Local
+            && self.order_observation(item, mode, &contents, &folder, &workspace).inspect_err(give_up)?;
         setup
             .task
             .unhashed_env
@@ -206,10 +199,31 @@ impl Preparer<'_> {
             ..Provenance::default()
         };
         let record = draft_record(self.store, head, &self.plan.judge.ledger, job, resolved, provenance)?;
-        let passed = self.passed();
-        let secrets = secrets::Names::of(settings, &passed);
+        let (record, mut passed) = (Record { mode, ..record }, self.passed());
+        for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
+        {
+            *list = relocated(list, head.tree.folder(), &launch.workspace);
+        }
+        let secrets = secrets::Names::of(settings, &passed, &launch.token);
         let full = Launch { masked: secrets.values(&passed)?.in_logs, passed, ..launch.clone() };
         let image_digest = launch.env.get("IMAGE_DIGEST").cloned();
-        Ok((Attempt { record, launch, lane, in_place: self.options.in_place, secrets, image_digest }, full))
+        let slot = if let Place::Slot(slot) = place { Some(slot) } else { None };
+        Ok((
+            Attempt { record, launch, lane, in_place, is_observed, secrets, image_digest, _slot: slot },
+            full,
+        ))
     }
+}
+
+fn is_search_path(variable: &str) -> bool {
+    variable.ends_with("PATH") || variable == "VIRTUAL_ENV"
+}
+
+/// A list of folders, with the job's own copy in place of each that lies in the workspace.
+fn relocated(list: &str, workspace: &Path, copy: &Path) -> String {
+    let relocate = |folder: &str| match Path::new(folder).strip_prefix(workspace) {
+        Ok(inside) => copy.join(inside).to_string_lossy().trim_end_matches('/').to_owned(),
+        Err(_) => folder.to_owned(),
+    };
+    list.split(':').map(relocate).collect::<Vec<_>>().join(":")
 }

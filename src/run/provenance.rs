@@ -6,6 +6,9 @@ use std::sync::Arc;
 use crate::config;
 use crate::error::Result;
 use crate::job::Job;
+use crate::limits;
+use crate::manifest::Section;
+use crate::observe::Mode;
 use crate::plan::ledger::Ledger;
 use crate::snapshot::{Resolved, Snapshot};
 use crate::store::{Circumstances, FORMAT, Provenance, Record, Store, StoredFile};
@@ -60,7 +63,7 @@ pub fn draft_record(
     resolved: &Resolved,
     provenance: Provenance,
 ) -> Result<Record> {
-    let (tree, mut sources) = (&snapshot.tree, Vec::new());
+    let (tree, mut sources) = (&snapshot.tree.hiding(&[]), Vec::new());
     let mut circumstances = Circumstances {
         workspace: tree.repo().map_or("", |repo| repo.prefix()).to_owned(),
         ..Circumstances::default()
@@ -68,7 +71,12 @@ pub fn draft_record(
     let settings = config::setting_files(snapshot.config.folder);
     let paths: BTreeSet<&str> =
         resolved.reach.paths.iter().map(|path| &**path).chain(settings.iter().map(String::as_str)).collect();
+    let is_bulk = paths.len() > limits::KEPT_SOURCES;
     for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
+        // Of very many files, those that count by their bytes are known well enough from the manifest.
+        if is_bulk && resolved.manifest.files.get(Section::File, &node.path).is_some() {
+            continue;
+        }
         let (path, content) = (node.path.to_string(), tree.content(node)?);
         match content.bytes.as_ref().filter(|_| !node.ignored) {
             Some(bytes) => sources.push(StoredFile {
@@ -92,8 +100,11 @@ pub fn draft_record(
         manifest: store.own.put_manifest(&resolved.manifest)?,
         sources: store.own.put_json(&sources)?,
         circumstances: Some(store.own.put_json(&circumstances)?),
+        observed: None,
+        mode: Mode::default(),
         seen: store.own.put_json(&ledger.marks())?,
         outputs: Vec::new(),
+        unshared: Vec::new(),
         log: None,
         failure: None,
         notes: Vec::new(),

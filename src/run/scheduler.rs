@@ -212,7 +212,7 @@ impl<'a, 'e> Scheduler<'a, 'e> {
         let is_new = |name: &Name| !index.with_fingerprint(fingerprint).any(|known| known.name == *name);
         if let Some(stored) = last.filter(is_new).map(|name| Stored::new(name, &store.own))
             && stored.record().is_ok()
-            && !self.is_voided(job, &stored)?
+            && self.preparer.plan.judge.objection(&item.job, &item.resolved, &stored, &[])?.is_none()
         {
             self.finish(job, &End::Passed, Outcome::Reused(stored));
             return Ok(());

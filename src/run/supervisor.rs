@@ -1,7 +1,7 @@
 //! The process between ixbuild and one local job.
 //!
 //! It adopts every process that the job leaves, daemons too, and ends them all when the job ends, times out
-//! or is cancelled. It masks the log as it is written, runs `cleanup`, and writes down how the job ended.
+//! or is cancelled. It masks the log as it is written, observes what the job reads, runs `cleanup`, and writes down how the job ended.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -17,9 +17,14 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
-use super::executor::{DIGEST_FILE, KEPT, LOG, Launch, STATUS, STATUS_DRAFT, Status};
+use super::executor::{
+    BASH_OPTIONS, CONTENTS, DIGEST_FILE, FINDINGS, KEPT, LOG, Launch, ORDERS, STATUS, STATUS_DRAFT, Status,
+};
 use super::outputs::{self, Files};
 use super::secrets::mask::Masker;
+use crate::observe::{Observer, Watcher};
+use crate::store::Store;
+use crate::tree::checkout::Contents;
 
 /// How long stragglers such as `>(tee file)` get to finish by themselves.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -87,17 +92,23 @@ struct Job<'a> {
 impl Job<'_> {
     fn run(&mut self) -> io::Result<()> {
         let launch = self.launch;
+        let observing = self.observe();
         (self.status.code, self.status.seconds) = self.step(&launch.command, launch.timeout, true)?;
         let passing = |status: &Status| status.code == 0 && !status.cancelled && !status.timed_out;
-        if let Some(accept) = launch
-            .accept
-            .as_ref()
-            .filter(|_| passing(&self.status) && launch.outputs.gather(&launch.workspace).is_ok())
-        {
+        if let Some(accept) = launch.accept.as_ref().filter(|_| passing(&self.status)) {
             self.status.code = self.step(accept, launch.timeout, true)?.0;
             self.status.refused = self.status.code != 0;
         }
-        let outputs = launch.outputs.gather(&launch.workspace).ok().filter(|_| passing(&self.status));
+        // Looking for the outputs lists folders, so it comes after.
+        if let Some((observer, watcher)) = observing.filter(|_| passing(&self.status)) {
+            _ = self.write_findings(&observer, watcher);
+        }
+        let outputs = launch.outputs.gather(&launch.workspace).ok();
+        if self.status.refused && outputs.is_none() {
+            // That an output is missing says more than that `accept` missed it.
+            (self.status.code, self.status.refused) = (0, false);
+        }
+        let outputs = outputs.filter(|_| passing(&self.status));
         let is_result = outputs.is_some();
         let files = outputs.unwrap_or_else(|| {
             let (kept, left_out) = launch.outputs.salvage(&launch.workspace, self.status.has_finished());
@@ -116,11 +127,31 @@ impl Job<'_> {
         Ok(())
     }
 
+    fn observe(&mut self) -> Option<(Observer, Watcher)> {
+        let launch = self.launch;
+        let orders = postcard::from_bytes(&fs::read(launch.folder.join(ORDERS)).ok()?).ok()?;
+        let env = launch.passed.clone().into_iter().chain(launch.env.clone()).collect();
+        let started = Observer::start(orders, &launch.workspace, env);
+        started.inspect_err(|error| _ = writeln!(self.log, "ixbuild: {error}")).ok()
+    }
+
+    fn write_findings(&self, observer: &Observer, watcher: Watcher) -> io::Result<()> {
+        let (events, folder) = (watcher.finish(), &self.launch.folder);
+        let findings =
+            observer.findings(&events, Contents::read(&folder.join(CONTENTS)).as_ref(), &self.launch.command);
+        File::options()
+            .write(true)
+            .open(folder.join(FINDINGS))?
+            .write_all(&serde_json::to_vec(&findings)?)?;
+        _ = Store::local(observer.tree()).map(|store| store.save_digests(observer.tree()));
+        Ok(())
+    }
+
     /// Puts files where neither `cleanup` nor `git clean` reaches them: all of them, or none.
     fn set_aside(&self, files: &Files, tries_copies: bool) -> io::Result<()> {
         let draft = tempfile::tempdir_in(&self.launch.folder)?;
         for (path, file) in files {
-            let kept = draft.path().join(path);
+            let kept = crate::tree::path::on_disk(draft.path(), path);
             fs::create_dir_all(kept.parent().unwrap_or(&kept))?;
             if !(tries_copies && fs::copy(file, &kept).is_ok()) {
                 _ = fs::remove_file(&kept);
@@ -138,6 +169,7 @@ impl Job<'_> {
     fn step(&mut self, code: &str, limit: Option<Duration>, counts: bool) -> io::Result<(i32, f64)> {
         let mut command = Command::new("bash");
         command
+            .args(BASH_OPTIONS)
             .args(["-c", code])
             .current_dir(&self.launch.workspace)
             .env_clear()

@@ -1,5 +1,6 @@
 //! A workspace at one point of its history: its jobs, and the manifest of each one that is asked for.
 
+mod observed;
 mod setup;
 mod workspace;
 
@@ -16,7 +17,7 @@ pub use self::workspace::Workspace;
 use crate::config::Config;
 use crate::config::keys::Key;
 use crate::config::settings::Task;
-use crate::deps::{Analyzer, Changed, Missing, Reach, Start, Worker};
+use crate::deps::{Analyzer, Changed, Lack, Missing, Reach, Start, Worker};
 use crate::digest::Digest;
 use crate::error::{Problem, Result, Source};
 use crate::inferencex;
@@ -47,6 +48,7 @@ pub struct Snapshot<'w> {
     resolved: Vec<OnceLock<Vec<OnceLock<Arc<Resolved>>>>>,
     key_index: HashMap<Arc<str>, usize>,
     setups: Mutex<Setups>,
+    observed: Mutex<observed::Known>,
     is_past: bool,
 }
 
@@ -67,7 +69,18 @@ impl<'w> Snapshot<'w> {
         let resolved = config.keys.iter().map(|_| OnceLock::new()).collect();
         let key_index =
             config.keys.iter().enumerate().map(|(index, key)| (key.name.clone(), index)).collect();
-        Self { workspace, tree, config, resolved, key_index, setups: Mutex::default(), is_past }
+        let ignore = &config.settings.ignore;
+        let tree = if tree.hidden() == &**ignore { tree } else { Arc::new(tree.hiding(ignore)) };
+        Self {
+            workspace,
+            tree,
+            config,
+            resolved,
+            key_index,
+            setups: Mutex::default(),
+            observed: Mutex::default(),
+            is_past,
+        }
     }
 
     fn slot(&self, JobRef(key, job): JobRef) -> &OnceLock<Arc<Resolved>> {
@@ -114,6 +127,7 @@ impl<'w> Snapshot<'w> {
     pub fn has_facts_of(&self, other: &Snapshot) -> bool {
         other.config.settings.analysis == self.config.settings.analysis
             && other.config.files == self.config.files
+            && other.tree.hidden() == self.tree.hidden()
     }
 
     /// A job that [`Snapshot::resolve`] has been given.
@@ -330,14 +344,19 @@ impl<'w> Snapshot<'w> {
             .at
             .as_ref()
             .map_or_else(|| key.place.clone(), |(file, line)| Source::new(&**file, text(file)).at(*line, 0));
-        let problem = match missing.escapes {
-            true => Problem::new(format!("{} lies outside the workspace", missing.path))
+        let problem = match missing.why {
+            Lack::StandIn => Problem::new(format!(
+                "{} only stands for the real file, which Git LFS or another filter holds",
+                missing.path
+            ))
+            .hint("run `git lfs pull`; in GitHub Actions, check out with `lfs: true`"),
+            Lack::Outside => Problem::new(format!("{} lies outside the workspace", missing.path))
                 .hint("move it in, or move the workspace up"),
-            false if missing.path.ends_with('\r') => {
+            Lack::Absent if missing.path.ends_with('\r') => {
                 Problem::new(format!("{} is named with a carriage return", missing.path.trim_end()))
                     .hint("save the script with LF line endings")
             }
-            false => Problem::new(format!("{} does not exist", missing.path))
+            Lack::Absent => Problem::new(format!("{} does not exist", missing.path))
                 .hint("add the script, or mend the path or the key that selects it"),
         };
         Rule::MissingFile.broken(problem.at(place))

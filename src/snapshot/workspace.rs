@@ -9,10 +9,12 @@ use crate::config::settings::Settings;
 use crate::config::{self, Age, Loader};
 use crate::deps::Parsed;
 use crate::error::{Error, Result};
+use crate::observe::Host;
 use crate::tree::{CommitId, Repo, Tree};
 
 pub struct Workspace {
     pub tree: Arc<Tree>,
+    pub host: Host,
     pub(super) loader: Loader,
     pub(super) parsed: Parsed,
 }
@@ -24,8 +26,10 @@ impl Workspace {
     }
 
     fn open(folder: &Path, allow_generator: bool) -> Result<Self> {
+        let tree = Arc::new(Tree::open(folder)?);
         Ok(Self {
-            tree: Arc::new(Tree::open(folder)?),
+            host: Host::new(tree.clone(), |name| std::env::var(name).ok()),
+            tree,
             loader: Loader::new(allow_generator),
             parsed: Parsed::default(),
         })

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Derivation, Derived, Drawer, Loaded, Name, Record, Shelf, tag};
 use crate::error::Result;
 use crate::job::JobId;
-use crate::manifest::{self, Fingerprint};
+use crate::manifest::{self, Fingerprint, Part};
 
 /// A result, by its name and where it lies.
 #[derive(Clone)]
@@ -35,6 +35,10 @@ impl Stored {
         self.shelf.record(Drawer::Results, &self.name)
     }
 
+    pub fn observed(&self) -> Loaded<Option<Arc<Part>>> {
+        self.shelf.observed(&self.name)
+    }
+
     /// Its fingerprint by this release's rules. An older one says nothing, even where the two are equal.
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         match self.derivation.as_ref().map(|derivation| derivation.derived) {
@@ -47,9 +51,9 @@ impl Stored {
 /// Results, newest first.
 #[derive(Default, Clone)]
 pub struct Index {
-    all: Vec<Stored>,
-    by_fingerprint: HashMap<Fingerprint, Vec<usize>>,
-    by_job: HashMap<u64, Vec<usize>>,
+    all: Arc<[Stored]>,
+    by_fingerprint: Arc<HashMap<Fingerprint, Vec<usize>>>,
+    by_job: Arc<HashMap<u64, Vec<usize>>>,
 }
 
 impl Index {
@@ -57,14 +61,14 @@ impl Index {
         all.sort_by_key(|stored| {
             (std::cmp::Reverse(stored.name.rank), !stored.shelf.is_local, stored.name.check)
         });
-        let mut index = Self::default();
+        let (mut by_fingerprint, mut by_job) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (position, stored) in all.iter().enumerate() {
             if let Some(fingerprint) = stored.fingerprint() {
-                index.by_fingerprint.entry(fingerprint).or_default().push(position);
+                by_fingerprint.entry(fingerprint).or_default().push(position);
             }
-            index.by_job.entry(stored.name.job).or_default().push(position);
+            by_job.entry(stored.name.job).or_default().push(position);
         }
-        Self { all, ..index }
+        Self { all: all.into(), by_fingerprint: Arc::new(by_fingerprint), by_job: Arc::new(by_job) }
     }
 
     pub fn all(&self) -> &[Stored] {

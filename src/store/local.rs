@@ -13,7 +13,7 @@ use walkdir::WalkDir;
 use super::VERSION_FOLDER;
 use super::backend::{Backend, Folder, PARTIAL, Stat, make_folder, unless_absent};
 use crate::digest::Digest;
-use crate::tree::{Repo, STORE_FOLDER};
+use crate::tree::{Repo, STORE_FOLDER, Tree};
 
 pub struct Mirrored {
     /// In the git directory.
@@ -21,7 +21,7 @@ pub struct Mirrored {
     /// This work tree's `.ixcache`.
     mirror: Folder,
     /// Those of the clone's other work trees.
-    others: Vec<Folder>,
+    pub others: Vec<Folder>,
     /// The git directory can be written. If not, results go to the mirror alone.
     pub is_writable: bool,
 }
@@ -48,14 +48,25 @@ impl Mirrored {
         [&self.durable, &self.mirror]
     }
 
-    /// Whether the mirror has records that the git directory lacks: downloaded ones, or those of release 0.1.0.
-    pub fn has_news(&self) -> io::Result<bool> {
-        Ok(!missing_records(&self.mirror.0, &self.durable.0)?.is_empty())
+    /// The mirrors with records that the git directory lacks: downloaded ones, or those of release 0.1.0. One that
+    /// git tracks may have come with anyone's commit, and is left out.
+    pub fn with_news(&self) -> io::Result<Vec<&Folder>> {
+        let is_tracked = |mirror: &Folder| {
+            let tree = mirror.0.parent().and_then(|workspace| Tree::open(workspace).ok());
+            tree.is_none_or(|tree| tree.repo().is_some_and(|repo| repo.tracks(STORE_FOLDER)))
+        };
+        let mut mirrors = Vec::new();
+        for mirror in self.others.iter().chain([&self.mirror]).filter(|mirror| !mirror.0.is_symlink()) {
+            if !missing_records(&mirror.0, &self.durable.0)?.is_empty() && !is_tracked(mirror) {
+                mirrors.push(mirror);
+            }
+        }
+        Ok(mirrors)
     }
 
-    /// Adds all that the mirror has to the git directory.
-    pub fn absorb(&self) -> io::Result<()> {
-        copy_missing(&self.mirror, &self.durable)
+    /// Adds all that a mirror has to the git directory.
+    pub fn absorb(&self, mirror: &Folder) -> io::Result<()> {
+        copy_missing(mirror, &self.durable)
     }
 
     /// Adds all that the git directory has to the mirror, unless that would take up room twice.
@@ -101,8 +112,12 @@ fn files(root: &Path, blobs: bool) -> io::Result<Vec<PathBuf>> {
 }
 
 fn missing_records(from: &Path, to: &Path) -> io::Result<Vec<PathBuf>> {
+    let offered = files(from, false)?;
+    if offered.is_empty() {
+        return Ok(offered);
+    }
     let there: HashSet<_> = files(to, false)?.into_iter().map(PathBuf::into_os_string).collect();
-    Ok(files(from, false)?.into_iter().filter(|path| !there.contains(path.as_os_str())).collect())
+    Ok(offered.into_iter().filter(|path| !there.contains(path.as_os_str())).collect())
 }
 
 fn copy_missing(from: &Folder, to: &Folder) -> io::Result<()> {

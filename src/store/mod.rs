@@ -28,7 +28,7 @@ pub use self::record::{Circumstances, FORMAT, Name, Provenance, Record, StoredFi
 pub use self::s3::Variables;
 pub use self::shelf::{Drawer, Loaded, Shelf, Unreadable};
 use crate::error::{Context, Error, Result};
-use crate::tree::{STORE_FOLDER, Tree};
+use crate::tree::{STORE_FOLDER, Tree, digests, written};
 
 const VERSION_FOLDER: &str = "v1";
 /// Summaries of past runs.
@@ -159,16 +159,20 @@ impl Store {
         })
     }
 
-    /// Puts the results that only `.ixcache` has out of the reach of `git clean`.
+    /// Puts the results that only some work tree's `.ixcache` has out of the reach of `git clean`.
     pub fn absorb(&self) -> Result<()> {
-        let Some(mirrored) = self.mirrored.as_ref().filter(|_| !self.is_tracked) else { return Ok(()) };
-        let moving =
-            || format!("cannot copy the results in {} to {}", self.folder.display(), self.home.display());
-        if mirrored.has_news().context(moving)? {
+        let Some(mirrored) = &self.mirrored else { return Ok(()) };
+        let moving = || format!("cannot copy the results in {STORE_FOLDER} to {}", self.home.display());
+        for mirror in mirrored.with_news().context(moving)? {
             let _writing = self.writing()?;
-            mirrored.absorb().context(moving)?;
+            mirrored.absorb(mirror).context(moving)?;
         }
         Ok(())
+    }
+
+    /// The `.ixcache` of each of the clone's other work trees.
+    pub fn other_folders(&self) -> impl Iterator<Item = &Path> {
+        self.mirrored.iter().flat_map(|mirrored| &mirrored.others).map(|other| &*other.0)
     }
 
     /// Shows all of this machine's results in `.ixcache` again, after that was removed.
@@ -176,6 +180,11 @@ impl Store {
         let Some(mirrored) = self.mirrored.as_ref().filter(|_| self.home.exists()) else { return Ok(()) };
         let _writing = self.writing()?;
         mirrored.fill_mirror().context(|| format!("cannot write to {}", self.folder.display()))
+    }
+
+    /// The store of this machine alone.
+    pub fn local(workspace: &Tree) -> Result<Self> {
+        Self::open(workspace, Scope::Unscoped, None, &Variables::new())
     }
 
     pub fn is_shared(&self) -> bool {
@@ -264,6 +273,16 @@ impl Store {
     /// Writes such a file, if `.ixcache` can be written.
     pub fn cache(&self, name: &str, mut bytes: &[u8]) {
         _ = self.make_ixcache().map(|()| Folder(self.folder.clone()).put(name, &mut bytes));
+    }
+
+    /// Remembers the digests that this command has worked out, if they took long.
+    pub fn save_digests(&self, tree: &Tree) {
+        tree.digests().take_unsaved().inspect(|bytes| self.cache(digests::NAME, bytes));
+    }
+
+    /// Keeps files that ixbuild wrote into the work tree from counting as inputs.
+    pub fn note_written(&self, tree: &Tree, files: impl IntoIterator<Item = PathBuf>) {
+        tree.written_with(files).inspect(|bytes| self.cache(written::NAME, bytes));
     }
 
     /// Finds out, before anything is spent, whether results can be stored.

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::digest::Digest;
 use crate::job::{JobId, JobKind, Params, Scenario};
 use crate::manifest::{Fingerprint, Part};
+use crate::observe::Mode;
 
 pub const FORMAT: u32 = 1;
 
@@ -31,10 +32,18 @@ pub struct Record {
     /// A blob that holds its [`Circumstances`]. Release 0.1.0 wrote none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub circumstances: Option<Digest>,
+    /// A blob that holds its [observed inputs](crate::observe), if its reads were watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Mode::is_default")]
+    pub mode: Mode,
     /// A blob that lists the changelog entries which stood when it was measured.
     pub seen: Digest,
     /// For a failure, what it wrote before it ended.
     pub outputs: Vec<StoredFile>,
+    /// Those of a failure's files that no glob asked for. They may be private, so they are never shared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unshared: Vec<String>,
     pub log: Option<Digest>,
     /// Why the attempt is no result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -126,6 +135,7 @@ impl Record {
         [self.manifest.setup, self.manifest.files, self.sources, self.seen]
             .into_iter()
             .chain(self.circumstances)
+            .chain(self.observed)
             .chain(self.log)
             .chain(self.outputs.iter().map(|file| file.blob))
     }
@@ -143,6 +153,7 @@ impl Record {
             run: tag(&self.provenance.run),
             seen: self.seen,
             check: tag(&bytes),
+            is_observed: self.observed.is_some(),
         };
         (name, bytes)
     }
@@ -153,7 +164,8 @@ pub fn tag(text: impl AsRef<[u8]>) -> u64 {
     Digest::of(text).as_u128() as u64
 }
 
-/// A record's file name. It holds all that planning needs, so a plan is made from listings alone.
+/// A record's file name. It holds all that planning needs but observed inputs, so most plans are made from
+/// listings alone.
 ///
 /// Names of fingerprint version 1 end at `check`. Release 0.1.0 passes over longer ones, and so leaves later
 /// records alone.
@@ -174,6 +186,8 @@ pub struct Name {
     pub seen: Digest,
     /// The [`tag`] of the record's bytes.
     pub check: u64,
+    /// Its record names observed inputs, which a plan must read.
+    pub is_observed: bool,
 }
 
 impl Name {
@@ -191,12 +205,13 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Self { fingerprint, version, job, finished_ms, rank, duration_ms, run, seen, check } = self;
+        let Self { fingerprint, version, job, finished_ms, rank, duration_ms, run, seen, check, is_observed } =
+            self;
         write!(out, "{fingerprint}_{job:016x}_{finished_ms}_{duration_ms}_{run:016x}_{seen}_{check:016x}")?;
         if *version > 1 {
             write!(out, "_{rank}_v{version}")?;
         }
-        out.write_str(".json")
+        out.write_str(if *is_observed { "_o.json" } else { ".json" })
     }
 }
 
@@ -205,7 +220,8 @@ impl FromStr for Name {
 
     fn from_str(text: &str) -> Result<Self, ()> {
         let parse = || {
-            let mut fields = text.strip_suffix(".json")?.split('_');
+            let stem = text.strip_suffix(".json")?;
+            let mut fields = stem.strip_suffix("_o").unwrap_or(stem).split('_');
             let hex = |field: Option<&str>| u64::from_str_radix(field?, 16).ok();
             let mut name = Self {
                 fingerprint: Fingerprint(fields.next()?.parse().ok()?),
@@ -217,6 +233,7 @@ impl FromStr for Name {
                 check: hex(fields.next())?,
                 version: 1,
                 rank: 0,
+                is_observed: stem.ends_with("_o"),
             };
             name.rank = name.finished_ms;
             if let Some(rank) = fields.next() {

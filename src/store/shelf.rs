@@ -2,7 +2,7 @@
 //!
 //! Nothing is trusted as read. A blob must hash to its name, and a record to the tag in its own.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -17,7 +17,7 @@ use super::{Scope, VERSION_FOLDER};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::limits;
-use crate::manifest::{self, Manifest};
+use crate::manifest::{self, Manifest, Part};
 use crate::tree::path;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
@@ -58,12 +58,16 @@ impl From<Unreadable> for Error {
 
 pub type Loaded<T> = Result<T, Unreadable>;
 
+type Observed = (HashMap<Name, Digest>, HashMap<Digest, Arc<Part>>);
+
 pub struct Shelf {
     pub backend: Arc<dyn Backend>,
     pub scope: Scope,
     pub is_local: bool,
     /// The paths of the blobs that this process has written or checked.
     sound: Mutex<HashSet<String>>,
+    /// The observed inputs that have been read, by their record's name and by their blob.
+    observed: Mutex<Observed>,
 }
 
 /// Where blobs lie: first those of today's records, and then those of fingerprint version 1. They are apart
@@ -72,7 +76,7 @@ pub const BLOB_FOLDERS: [&str; 2] = ["blobs/blake3", "blobs"];
 
 impl Shelf {
     pub fn new(backend: Arc<dyn Backend>, scope: Scope, is_local: bool) -> Arc<Self> {
-        Arc::new(Self { backend, scope, is_local, sound: Mutex::default() })
+        Arc::new(Self { backend, scope, is_local, sound: Mutex::default(), observed: Mutex::default() })
     }
 
     pub fn folder(&self, name: impl std::fmt::Display) -> String {
@@ -131,7 +135,8 @@ impl Shelf {
             serde_json::from_slice::<Record>(&bytes).ok().filter(|_| record::tag(&bytes) == name.check);
         // A record copied under another name would answer for a job that it never measured.
         let is_its_own = |record: &Record| {
-            (record.fingerprint, record.seen) == (name.fingerprint, name.seen)
+            (record.fingerprint, record.seen, record.observed.is_some())
+                == (name.fingerprint, name.seen, name.is_observed)
                 && (record.format, record.manifest.version) == (FORMAT, name.version)
                 && record.failure.is_some() == (drawer == Drawer::Failures)
         };
@@ -168,6 +173,21 @@ impl Shelf {
 
     pub fn sources(&self, record: &Record) -> Loaded<Vec<StoredFile>> {
         self.json(record.sources)
+    }
+
+    /// A result's observed inputs, if it has any.
+    pub fn observed(&self, name: &Name) -> Loaded<Option<Arc<Part>>> {
+        let known = || self.observed.lock().expect("no thread panics under this lock");
+        let mut blob = known().0.get(name).copied();
+        if blob.is_none() && name.is_observed {
+            blob = self.record(Drawer::Results, name)?.observed;
+        }
+        let Some(blob) = blob else { return Ok(None) };
+        let part = known().1.get(&blob).cloned();
+        let part = part.map_or_else(|| self.json(blob), Ok)?;
+        let mut known = known();
+        known.0.insert(*name, blob);
+        Ok(Some(known.1.entry(blob).or_insert(part).clone()))
     }
 
     pub fn circumstances(&self, record: &Record) -> Loaded<Option<Circumstances>> {
@@ -296,8 +316,11 @@ impl Shelf {
         let version = record.manifest.version;
         // A lost log or copy of an input is no reason to lose the result.
         let extras = from.sources(record).into_iter().flatten().map(|file| file.blob);
-        let needed: HashSet<_> = record.outputs.iter().map(|file| file.blob).chain([record.seen]).collect();
-        for digest in record.blobs().chain(extras) {
+        let needed: HashSet<_> =
+            record.outputs.iter().map(|file| file.blob).chain([record.seen]).chain(record.observed).collect();
+        let mut sent = record.clone();
+        sent.outputs.retain(|file| self.is_local || !record.unshared.contains(&file.path));
+        for digest in sent.blobs().chain(extras) {
             if !self.is_local && self.sound().contains(&self.blob_path(digest, version)) && !self.is_ageing()
             {
                 continue;

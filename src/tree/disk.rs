@@ -5,7 +5,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
+use super::digests::{self, Digests};
 use super::git::Object;
+use super::written::Written;
 use super::{Children, Kind, Node, Repo, STORE_FOLDER, Tree, path};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
@@ -13,6 +15,8 @@ use crate::error::{Context, Error, Result};
 pub struct Disk {
     pub folder: PathBuf,
     pub repo: Option<Repo>,
+    pub digests: Digests,
+    written: Written,
     /// Commits share the node of a path that they leave alone, and so list and read it once between them.
     pub(super) committed: Mutex<FxHashMap<(String, Kind, Object), Arc<Node>>>,
     /// The first folder that could not be listed. Lookups carry on without it, and [`Tree::verify`] fails.
@@ -22,20 +26,30 @@ pub struct Disk {
 impl Disk {
     pub fn open(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().context(|| format!("cannot open {}", folder.display()))?;
+        let repo = Repo::around(&folder)?;
+        // What came with a commit could say anything.
+        let store = Some(folder.join(STORE_FOLDER)).filter(|store| {
+            !store.is_symlink() && !repo.as_ref().is_some_and(|repo| repo.tracks(STORE_FOLDER))
+        });
         Ok(Self {
-            repo: Repo::around(&folder)?,
-            folder,
+            digests: Digests::new(store.as_ref().map(|store| store.join(digests::NAME))),
+            written: store.map(|store| Written::read(&store)).unwrap_or_default(),
             committed: Mutex::default(),
             failure: OnceLock::new(),
+            repo,
+            folder,
         })
     }
 
     pub fn list(&self, folder: &Node) -> Result<Children> {
-        let listing = || format!("cannot list {}", self.folder.join(&*folder.path).display());
-        let mut children = Children::default();
-        for entry in std::fs::read_dir(self.folder.join(&*folder.path)).context(listing)? {
+        let on_disk = path::on_disk(&self.folder, &folder.path);
+        let listing = || format!("cannot list {}", on_disk.display());
+        let (mut children, sparse) =
+            (Children::default(), self.repo.as_ref().and_then(|repo| repo.sparse_in(&folder.path)));
+        let entries = (sparse.is_none() || on_disk.exists()).then(|| std::fs::read_dir(&on_disk));
+        for entry in entries.transpose().context(listing)?.into_iter().flatten() {
             let entry = entry.context(listing)?;
-            let name = entry.file_name().to_string_lossy().into_owned();
+            let name = path::from_os(entry.file_name());
             let path = path::join(&folder.path, &name);
             let kind = match entry.file_type().context(listing)? {
                 _ if name == ".git" || name == STORE_FOLDER => continue,
@@ -49,9 +63,24 @@ impl Disk {
                 Some(repo) => folder.ignored || repo.ignores(&path, kind == Kind::Folder)?,
                 None => false,
             };
-            children.insert(name.into(), Node::new(path, kind, ignored, None));
+            let node = Node::new(path, kind, ignored, None);
+            if !self.is_own_output(&node)? {
+                children.insert(name.into(), node);
+            }
+        }
+        for (name, &(kind, object)) in sparse.into_iter().flatten() {
+            let node = || Node::new(path::join(&folder.path, name), kind, false, object);
+            children.entry(name.as_str().into()).or_insert_with(node);
         }
         Ok(children)
+    }
+
+    /// Whether ixbuild wrote a file, or all that a folder holds.
+    fn is_own_output(&self, node: &Node) -> Result<bool> {
+        Ok(match node.kind {
+            Kind::Folder => self.written.has_files_in(&node.path) && self.list(node)?.is_empty(),
+            _ => self.written.has(&self.folder, &node.path) && self.is_untracked(&node.path),
+        })
     }
 
     pub fn is_untracked(&self, path: &str) -> bool {
@@ -62,7 +91,7 @@ impl Disk {
     pub fn submodule_state(&self, path: &str) -> Result<String> {
         let recorded = self.repo.as_ref().and_then(|repo| repo.gitlink(path));
         let recorded = recorded.expect("only a gitlink is listed as a submodule");
-        let folder = self.folder.join(path);
+        let folder = path::on_disk(&self.folder, path);
         let work = Tree::open(&folder)?;
         let head = match work.repo() {
             Some(repo) if folder.join(".git").exists() => repo.head()?,
@@ -80,7 +109,7 @@ impl Disk {
         let mut parts = Vec::new();
         for path in edited {
             let node = work.node(&path).filter(|node| node.kind != Kind::Folder);
-            let content = node.map(|node| work.content(node)).transpose()?;
+            let content = node.map(|node| work.summary(node)).transpose()?;
             let state = content.map(|content| format!("{} {}", content.digest, content.executable));
             parts.extend([path.to_string(), state.unwrap_or_default()]);
         }

@@ -1,14 +1,16 @@
-//! Git, read in process. No gix type leaves this module.
+//! Git, read in process.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
 use gix::ObjectId;
-use gix::bstr::ByteSlice;
-use gix::index::entry::Mode;
+use gix::bstr::{BString, ByteSlice};
+use gix::index::entry::{Flags, Mode};
 use gix::object::tree::EntryKind;
 
+use super::blobs::Conversions;
 use super::{Kind, path};
 use crate::error::{Context, Error, Result};
 
@@ -63,12 +65,20 @@ pub struct Repo {
     folder: PathBuf,
     /// The workspace's path from the top of the repository.
     prefix: String,
-    index: gix::worktree::Index,
+    pub(super) index: gix::worktree::Index,
+    pub(super) conversions: Mutex<Option<Conversions>>,
+    /// `core.fileMode`.
+    pub(super) trusts_modes: bool,
+    /// What a sparse checkout leaves out of each folder, by name.
+    sparse: OnceLock<HashMap<String, Sparse>>,
     excludes: Mutex<gix::worktree::Stack>,
     shallow: OnceLock<Vec<ObjectId>>,
 }
 
-fn reading() -> String {
+/// A folder has no object unless the index holds it as one entry.
+pub(super) type Sparse = BTreeMap<String, (Kind, Option<Object>)>;
+
+pub(super) fn reading() -> String {
     "cannot read the git repository".to_owned()
 }
 
@@ -79,20 +89,33 @@ impl Repo {
             return Ok(None);
         };
         let mut git = gix::open(folder).context(reading)?;
+        if git.config_snapshot().string("extensions.refStorage").is_some_and(|format| format == "reftable") {
+            return Err(Error::input(
+                "this clone keeps its branches in the reftable format, which ixbuild cannot read",
+                "clone it with `--ref-format=files`, or run `git refs migrate --ref-format=files`",
+            ));
+        }
         git.object_cache_size_if_unset(8 << 20);
         let index = git.index_or_empty().context(reading)?;
         let source = gix::worktree::stack::state::ignore::Source::WorktreeThenIdMappingIfNotSkipped;
         let excludes = Mutex::new(git.excludes(&index, None, source).context(reading)?.detach());
-        let prefix =
-            workspace.strip_prefix(folder).expect("an ancestor is a prefix").to_string_lossy().into();
-        let (git, shallow) = (Mutex::new(git), OnceLock::new());
-        let repo = Self { git, folder: folder.to_owned(), prefix, index, excludes, shallow };
+        let repo = Self {
+            trusts_modes: git.config_snapshot().boolean("core.fileMode") != Some(false),
+            git: Mutex::new(git),
+            folder: folder.to_owned(),
+            prefix: path::from_os(workspace.strip_prefix(folder).expect("an ancestor is a prefix")),
+            conversions: Mutex::default(),
+            sparse: OnceLock::new(),
+            shallow: OnceLock::new(),
+            index,
+            excludes,
+        };
         // A workspace in an ignored folder has no history, and its files are not leftovers.
         let outside_git = !repo.prefix.is_empty() && repo.ignores("", true)?;
         Ok((!outside_git).then_some(repo))
     }
 
-    fn git(&self) -> MutexGuard<'_, gix::Repository> {
+    pub(super) fn git(&self) -> MutexGuard<'_, gix::Repository> {
         self.git.lock().expect("no thread panics while it reads git")
     }
 
@@ -102,6 +125,11 @@ impl Repo {
 
     pub fn prefix(&self) -> &str {
         &self.prefix
+    }
+
+    /// The git directory of this work tree.
+    pub fn git_folder(&self) -> PathBuf {
+        self.git().git_dir().to_owned()
     }
 
     /// The git directory that all of the clone's work trees share.
@@ -152,30 +180,62 @@ impl Repo {
         (0..).map_while(|number| self.try_resolve(&format!("refs/stash@{{{number}}}"))).collect()
     }
 
-    fn full_path(&self, path: &str) -> String {
-        path::join(&self.prefix, path).trim_end_matches('/').to_owned()
+    pub(super) fn full_path(&self, path: &str) -> BString {
+        path::to_bytes(path::join(&self.prefix, path).trim_end_matches('/')).into_owned().into()
+    }
+
+    pub(super) fn on_disk(&self, path: &str) -> PathBuf {
+        path::on_disk(&self.folder, &path::join(&self.prefix, path))
     }
 
     pub(super) fn gitlink(&self, path: &str) -> Option<CommitId> {
-        let entry = self.index.entry_by_path(self.full_path(path).as_str().into())?;
+        let entry = self.index.entry_by_path(self.full_path(path).as_bstr())?;
         entry.mode.is_submodule().then_some(CommitId(entry.id))
     }
 
     pub fn tracks(&self, path: &str) -> bool {
         let path = self.full_path(path);
-        self.index.entry_index_by_path(path.as_str().into()).is_ok()
-            || self.index.path_is_directory(path.as_str().into())
+        self.index.entry_index_by_path(path.as_bstr()).is_ok() || self.index.path_is_directory(path.as_bstr())
+    }
+
+    /// What git's index has in a folder though a sparse checkout leaves it off the disk.
+    pub(super) fn sparse_in(&self, folder: &str) -> Option<&Sparse> {
+        let gather = || {
+            let mut folders = HashMap::<String, Sparse>::new();
+            for entry in
+                self.index.entries().iter().filter(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
+            {
+                let full = path::from_bytes(entry.path(&self.index));
+                let Some(own) = path::below(full.trim_end_matches('/'), &self.prefix) else { continue };
+                let kind = match entry.mode {
+                    Mode::DIR => Kind::Folder,
+                    Mode::SYMLINK => Kind::Link,
+                    Mode::COMMIT => Kind::Submodule,
+                    _ => Kind::File,
+                };
+                let object = Object { id: entry.id, executable: entry.mode == Mode::FILE_EXECUTABLE };
+                let above = path::ancestors(own).map(|above| (above, (Kind::Folder, None)));
+                for (path, what) in [(own, (kind, Some(object)))]
+                    .into_iter()
+                    .chain(above)
+                    .filter(|(path, _)| !path.is_empty())
+                {
+                    let (folder, name) = path::split(path);
+                    folders.entry(folder.to_owned()).or_default().insert(name.to_owned(), what);
+                }
+            }
+            folders
+        };
+        self.sparse.get_or_init(gather).get(folder)
     }
 
     /// Whether git's index vouches that the file on disk is this object, which saves reading both.
     pub(super) fn is_checked_out(&self, path: &str, object: Object) -> bool {
-        let path = self.full_path(path);
-        let entry = self
-            .index
-            .entry_by_path(path.as_str().into())
-            .filter(|entry| entry.id == object.id && !entry.mode.is_submodule());
-        let on_disk = gix::index::fs::Metadata::from_path_no_follow(&self.folder.join(&path)).ok();
-        entry.zip(on_disk).is_some_and(|(entry, on_disk)| {
+        let entry = self.index.entry_by_path(self.full_path(path).as_bstr());
+        let Some(entry) = entry.filter(|entry| entry.id == object.id && !entry.mode.is_submodule()) else {
+            return false;
+        };
+        gix::index::fs::Metadata::from_path_no_follow(&self.on_disk(path)).is_ok_and(|on_disk| {
             let options = gix::index::entry::stat::Options { use_nsec: true, ..Default::default() };
             let same_times = gix::index::entry::Stat::from_fs(&on_disk)
                 .is_ok_and(|stat| stat.matches(&entry.stat, options));
@@ -191,7 +251,7 @@ impl Repo {
         }
         let mut excludes = self.excludes.lock().expect("no thread panics while it reads ignore rules");
         let mode = if is_folder { Mode::DIR } else { Mode::FILE };
-        let found = excludes.at_entry(self.full_path(path).as_str(), Some(mode), &self.git().objects);
+        let found = excludes.at_entry(self.full_path(path).as_bstr(), Some(mode), &self.git().objects);
         Ok(found.context(|| format!("cannot read the ignore rules for {path}"))?.is_excluded())
     }
 
@@ -204,10 +264,10 @@ impl Repo {
     fn find(&self, commit: CommitId, path: &str) -> Result<Option<(EntryKind, ObjectId)>> {
         let git = self.git();
         let tree = git.find_commit(commit.0).context(reading)?.tree().context(reading)?;
-        match self.full_path(path).as_str() {
-            "" => Ok(Some((EntryKind::Tree, tree.id))),
+        match self.full_path(path).as_slice() {
+            [] => Ok(Some((EntryKind::Tree, tree.id))),
             path => {
-                let entry = tree.lookup_entry_by_path(path).context(reading)?;
+                let entry = tree.lookup_entry(path.split_str("/")).context(reading)?;
                 Ok(entry.map(|entry| (entry.mode().kind(), entry.object_id())))
             }
         }
@@ -230,7 +290,7 @@ impl Repo {
                 EntryKind::Link => Kind::Link,
                 EntryKind::Commit => Kind::Submodule,
             };
-            let name = entry.filename.to_str_lossy().into_owned();
+            let name = path::from_bytes(entry.filename);
             // Git's own checkout refuses these names too: they would lead out of a scratch folder.
             if !name.contains('/') && !matches!(name.as_str(), "" | "." | ".." | ".git") {
                 children.push((
@@ -241,12 +301,6 @@ impl Repo {
             }
         }
         Ok(children)
-    }
-
-    pub(super) fn blob(&self, file: Object) -> Result<Vec<u8>> {
-        let missing =
-            || format!("cannot read git object {} (a partial clone needs `git fetch --refetch`)", file.id);
-        Ok(self.git().find_blob(file.id).context(missing)?.take_data())
     }
 
     /// The commit checked out, unless the repository has none yet.

@@ -4,46 +4,40 @@
 //! link out of the workspace. Git-ignored files belong to no commit, so a commit's tree shows the work
 //! tree's: a model or corpus kept out of git is then the same on both sides of a change.
 
+mod blobs;
 pub mod checkout;
+mod content;
+pub mod digests;
 mod disk;
 mod git;
 mod overlay;
 pub mod path;
 mod seen;
+pub mod written;
 
-use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+pub use content::{Content, Summary};
 pub use git::{Commit, CommitId, Repo, WorkTree};
 use indexmap::IndexMap;
 pub use overlay::Overlay;
 use rustc_hash::FxBuildHasher;
 pub use seen::Seen;
 
-use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 use crate::limits;
 
 /// The store's folder, which is no part of any tree.
 pub const STORE_FOLDER: &str = ".ixcache";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Kind {
     File,
     Link,
     Folder,
     Submodule,
-}
-
-/// A file's content. Only a small file's bytes are held.
-#[derive(Debug)]
-pub struct Content {
-    pub digest: Digest,
-    pub executable: bool,
-    pub bytes: Option<Arc<[u8]>>,
 }
 
 #[derive(Debug)]
@@ -55,7 +49,10 @@ pub struct Node {
     /// Where a commit keeps it; a node without one is on disk.
     object: Option<git::Object>,
     children: OnceLock<Children>,
-    content: OnceLock<Result<Content>>,
+    content: OnceLock<Result<Box<Content>>>,
+    summary: OnceLock<Summary>,
+    /// For a folder of a tree that hides files: the same folder with all of them.
+    whole: Option<Arc<Node>>,
 }
 
 /// In the order of their names.
@@ -63,8 +60,20 @@ type Children = IndexMap<Box<str>, Arc<Node>, FxBuildHasher>;
 
 impl Node {
     fn new(path: String, kind: Kind, ignored: bool, object: Option<git::Object>) -> Arc<Self> {
-        let (children, content) = (OnceLock::new(), OnceLock::new());
-        Arc::new(Self { path: path.into(), kind, ignored, object, children, content })
+        Arc::new(Self::bare(path.into(), kind, ignored, object))
+    }
+
+    fn bare(path: Arc<str>, kind: Kind, ignored: bool, object: Option<git::Object>) -> Self {
+        let (children, content, summary) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
+        Self { path, kind, ignored, object, children, content, summary, whole: None }
+    }
+
+    /// A folder as a tree that hides files shows it.
+    fn filtered(whole: &Arc<Self>) -> Arc<Self> {
+        Arc::new(Self {
+            whole: Some(whole.clone()),
+            ..Self::bare(whole.path.clone(), whole.kind, whole.ignored, whole.object)
+        })
     }
 }
 
@@ -88,6 +97,8 @@ pub struct Tree {
     /// The work tree's root, for a commit's view of ignored files.
     work_root: Arc<Node>,
     files: OnceLock<Vec<Arc<Node>>>,
+    /// The settings' `ignore`.
+    hidden: Option<Arc<(Vec<String>, path::Globs)>>,
 }
 
 impl Tree {
@@ -96,16 +107,36 @@ impl Tree {
         let disk = Arc::new(disk::Disk::open(folder)?);
         let root = Node::new(String::new(), Kind::Folder, false, None);
         let files = OnceLock::new();
-        Ok(Self { disk, work_root: root.clone(), root, commit: None, files })
+        Ok(Self { disk, work_root: root.clone(), root, commit: None, files, hidden: None })
     }
 
     /// The same workspace at a commit. It is empty if the commit lacks the workspace's folder.
     pub fn at(&self, commit: CommitId) -> Result<Self> {
         let object = self.repo().expect("a commit id comes from a repository").workspace_at(commit)?;
         let root = Node::new(String::new(), Kind::Folder, false, Some(object));
-        let files = OnceLock::new();
-        let (disk, work_root) = (self.disk.clone(), self.work_root.clone());
-        Ok(Self { disk, root, commit: Some(commit), work_root, files })
+        let root = if self.hidden.is_some() { Node::filtered(&root) } else { root };
+        Ok(Self { commit: Some(commit), ..self.with_root(root) })
+    }
+
+    fn with_root(&self, root: Arc<Node>) -> Self {
+        let (disk, work_root, hidden) = (self.disk.clone(), self.work_root.clone(), self.hidden.clone());
+        Self { disk, root, commit: self.commit, work_root, files: OnceLock::new(), hidden }
+    }
+
+    /// The same tree without what these globs cover, in place of those that it hid.
+    pub fn hiding(&self, globs: &[String]) -> Self {
+        let whole = self.root.whole.as_ref().unwrap_or(&self.root);
+        let hidden = (!globs.is_empty()).then(|| Arc::new((globs.to_vec(), path::Globs::new(globs))));
+        let root = if hidden.is_some() { Node::filtered(whole) } else { whole.clone() };
+        Self { hidden, ..self.with_root(root) }
+    }
+
+    pub fn hidden(&self) -> &[String] {
+        self.hidden.as_ref().map_or(&[], |hidden| &hidden.0)
+    }
+
+    pub fn digests(&self) -> &digests::Digests {
+        &self.disk.digests
     }
 
     pub fn repo(&self) -> Option<&Repo> {
@@ -132,6 +163,15 @@ impl Tree {
 
     pub fn children<'a>(&self, folder: &'a Node) -> &'a Children {
         folder.children.get_or_init(|| {
+            if let Some((whole, hidden)) = folder.whole.as_ref().zip(self.hidden.as_ref()) {
+                let show = |(name, node): (&Box<str>, &Arc<Node>)| match node.kind {
+                    Kind::Folder => {
+                        (!hidden.1.covers_whole(&node.path)).then(|| (name.clone(), Node::filtered(node)))
+                    }
+                    _ => (!hidden.1.covers(&node.path)).then(|| (name.clone(), node.clone())),
+                };
+                return self.children(whole).iter().filter_map(show).collect();
+            }
             let listed = match (folder.kind, folder.object, self.repo()) {
                 (Kind::Folder, Some(object), Some(repo)) => self.list_commit(repo, object, &folder.path),
                 (Kind::Folder, ..) => self.disk.list(folder),
@@ -146,7 +186,7 @@ impl Tree {
         })
     }
 
-    fn list_commit(&self, repo: &Repo, object: git::Object, folder: &str) -> Result<Children> {
+    fn list_commit<'a>(&'a self, repo: &Repo, object: git::Object, folder: &str) -> Result<Children> {
         let mut children = Children::default();
         let listed = repo.list(object)?;
         let mut known = self.disk.committed.lock().expect("no thread panics under this lock");
@@ -159,7 +199,12 @@ impl Tree {
             }
         }
         drop(known);
-        if let Some(on_disk) = self.descend(&self.work_root, folder) {
+        // A sparse checkout's work tree has this very folder, which is being listed.
+        let descend =
+            |node: &'a Arc<Node>, name| self.children(node).get(name).filter(|own| own.object.is_none());
+        if let Some(on_disk) =
+            folder.split('/').filter(|name| !name.is_empty()).try_fold(&self.work_root, descend)
+        {
             for (name, node) in self.children(on_disk).iter().filter(|(_, node)| node.ignored) {
                 children.entry(name.clone()).or_insert_with(|| node.clone());
             }
@@ -167,15 +212,10 @@ impl Tree {
         Ok(children)
     }
 
-    fn descend<'a>(&self, from: &'a Arc<Node>, path: &str) -> Option<&'a Arc<Node>> {
-        path.split('/')
-            .filter(|name| !name.is_empty())
-            .try_fold(from, |node, name| self.children(node).get(name))
-    }
-
     /// The node with exactly this path, with no link followed.
     pub fn node(&self, path: &str) -> Option<&Arc<Node>> {
-        self.descend(&self.root, path)
+        let mut names = path.split('/').filter(|name| !name.is_empty());
+        names.try_fold(&self.root, |node, name| self.children(node).get(name))
     }
 
     /// Walks a relative path as the kernel would, following links and `..`.
@@ -224,65 +264,18 @@ impl Tree {
 
     pub fn link_target(&self, link: &Node) -> String {
         let bytes = self.content(link).ok().and_then(|content| content.bytes.as_deref());
-        String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
-    }
-
-    /// A file's bytes, a link's target, or a submodule's commit and uncommitted state.
-    pub fn content<'a>(&self, node: &'a Node) -> Result<&'a Content> {
-        node.content.get_or_init(|| self.load(node)).as_ref().map_err(Error::clone)
-    }
-
-    fn load(&self, node: &Node) -> Result<Content> {
-        let held = |bytes: Vec<u8>, executable| {
-            let small = bytes.len() as u64 <= limits::SMALL_FILE_BYTES;
-            Content { digest: Digest::of(&bytes), executable, bytes: small.then(|| bytes.into()) }
-        };
-        let reading = || format!("cannot read {}", node.path);
-        Ok(match (node.kind, node.object.zip(self.repo())) {
-            (Kind::Submodule, Some((object, _))) => held(object.id.to_string().into(), false),
-            (Kind::Submodule, None) => held(self.disk.submodule_state(&node.path)?.into(), false),
-            (_, Some((object, repo))) => held(repo.blob(object)?, object.executable),
-            (Kind::Link, None) => {
-                let target = std::fs::read_link(self.on_disk(node)).context(reading)?;
-                held(target.into_os_string().into_encoded_bytes(), false)
-            }
-            (_, None) => {
-                let mut file = File::open(self.on_disk(node)).context(reading)?;
-                let metadata = file.metadata().context(reading)?;
-                let executable = metadata.permissions().mode() & 0o100 != 0;
-                if metadata.len() > limits::SMALL_FILE_BYTES {
-                    return Ok(Content {
-                        digest: Digest::of_reader(file).context(reading)?,
-                        executable,
-                        bytes: None,
-                    });
-                }
-                let mut bytes = Vec::new();
-                file.read_to_end(&mut bytes).context(reading)?;
-                held(bytes, executable)
-            }
-        })
+        path::from_bytes(bytes.unwrap_or_default())
     }
 
     pub fn on_disk(&self, node: &Node) -> PathBuf {
-        self.disk.folder.join(&*node.path)
-    }
-
-    /// A file's bytes as a stream, whatever its size. A large file on disk is read as it is now.
-    pub fn reader(&self, node: &Node) -> Result<Box<dyn Read>> {
-        Ok(match (node.content.get(), node.object.zip(self.repo())) {
-            (Some(Ok(Content { bytes: Some(bytes), .. })), _) => {
-                Box::new(std::io::Cursor::new(bytes.clone()))
-            }
-            (_, Some((object, repo))) => Box::new(std::io::Cursor::new(repo.blob(object)?)),
-            (_, None) => {
-                Box::new(File::open(self.on_disk(node)).context(|| format!("cannot read {}", node.path))?)
-            }
-        })
+        path::on_disk(&self.disk.folder, &node.path)
     }
 
     /// A config file, cut off just past the size limit so that a huge one costs nothing to refuse.
     pub fn read(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        if self.hidden.is_some() {
+            return self.hiding(&[]).read(path);
+        }
         let resolved = self.resolve(path);
         if resolved.escapes {
             return Err(Error::input(format!("{path} is a link out of the workspace"), "copy the file in"));
@@ -357,7 +350,7 @@ impl Tree {
                 true
             }
             Some((ours, theirs)) if ours.object.is_none() || theirs.object.is_none() => {
-                let (ours, theirs) = (self.content(ours)?, other.content(theirs)?);
+                let (ours, theirs) = (self.summary(ours)?, other.summary(theirs)?);
                 (ours.digest, ours.executable) == (theirs.digest, theirs.executable)
             }
             _ => false,

@@ -1,10 +1,9 @@
 //! A tree with some of its files replaced, as a past job or a stash had them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use super::{Children, Content, Kind, Node, Tree, path};
-use crate::digest::Digest;
 
 /// What stands at each path instead; `None` for nothing.
 pub type Overlay = BTreeMap<Arc<str>, Option<Arc<Node>>>;
@@ -13,9 +12,7 @@ impl Node {
     /// A file that exists only in memory.
     pub fn file(path: &str, bytes: Vec<u8>, executable: bool) -> Arc<Self> {
         let node = Self::new(path.to_owned(), Kind::File, false, None);
-        node.content.get_or_init(|| {
-            Ok(Content { digest: Digest::of(&bytes), executable, bytes: Some(bytes.into()) })
-        });
+        node.content.get_or_init(|| Ok(Box::new(Content::of(bytes, executable))));
         node
     }
 }
@@ -23,13 +20,7 @@ impl Node {
 impl Tree {
     pub fn with(&self, overlay: &Overlay) -> Self {
         let edits: Vec<_> = overlay.iter().map(|(path, node)| (&**path, node.as_ref())).collect();
-        Self {
-            root: self.edit_folder("", Some(&self.root), &edits),
-            disk: self.disk.clone(),
-            commit: self.commit,
-            work_root: self.work_root.clone(),
-            files: OnceLock::new(),
-        }
+        self.with_root(self.edit_folder("", Some(&self.root), &edits))
     }
 
     /// The paths of `edits` start from this folder.

@@ -1,5 +1,10 @@
 //! Paths inside a workspace: text with `/` between names, and empty for the workspace itself.
 
+use std::borrow::Cow;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
 pub fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { [folder, "/", name].concat() }
 }
@@ -75,7 +80,54 @@ impl Globs {
         self.verdict(path) == Some(true)
     }
 
+    /// Whether it covers all that a folder could hold.
+    pub fn covers_whole(&self, folder: &str) -> bool {
+        self.covers(folder) && self.0.iter().all(|&(_, adds)| adds)
+    }
+
     pub fn excludes(&self, path: &str) -> bool {
         self.verdict(path) == Some(false)
     }
+}
+
+/// Bytes that are not UTF-8 stand in a path as the private-use characters from here on.
+const ESCAPES: u32 = 0xF700;
+
+fn escaped_byte(char: char) -> Option<u8> {
+    u8::try_from(u32::from(char).wrapping_sub(ESCAPES)).ok().filter(|byte| !byte.is_ascii())
+}
+
+/// A file name as text. No two names give the same.
+pub fn from_bytes(name: &[u8]) -> String {
+    let escape =
+        |&byte: &u8| char::from_u32(ESCAPES + u32::from(byte)).expect("it is a private-use character");
+    let mut text = String::with_capacity(name.len());
+    for chunk in name.utf8_chunks() {
+        for char in chunk.valid().chars() {
+            match escaped_byte(char) {
+                Some(_) => text.extend(char.to_string().as_bytes().iter().map(escape)),
+                None => text.push(char),
+            }
+        }
+        text.extend(chunk.invalid().iter().map(escape));
+    }
+    text
+}
+
+pub fn from_os(name: impl AsRef<OsStr>) -> String {
+    from_bytes(name.as_ref().as_bytes())
+}
+
+/// Undoes [`from_bytes`].
+pub fn to_bytes(path: &str) -> Cow<'_, [u8]> {
+    if path.is_ascii() {
+        return path.as_bytes().into();
+    }
+    let bytes = |char| escaped_byte(char).map_or_else(|| char.to_string().into_bytes(), |byte| vec![byte]);
+    path.chars().flat_map(bytes).collect()
+}
+
+/// Where a path lies below a folder on disk.
+pub fn on_disk(folder: &Path, path: &str) -> PathBuf {
+    if path.is_empty() { folder.to_owned() } else { folder.join(OsStr::from_bytes(&to_bytes(path))) }
 }

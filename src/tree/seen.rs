@@ -21,7 +21,7 @@ impl Tree {
         let (mut paths, mut pending) = (Vec::new(), vec![&self.root]);
         while let Some(node) = pending.pop() {
             let children = node.children.get().filter(|_| node.kind == Kind::Folder);
-            paths.extend((children.is_some() || node.content.get().is_some()).then(|| node.path.clone()));
+            paths.extend((children.is_some() || node.known().is_some()).then(|| node.path.clone()));
             pending.extend(children.into_iter().flat_map(|children| children.values()));
         }
         Some(Seen { digest: self.digest_of(&paths)?, paths })
@@ -38,7 +38,7 @@ impl Tree {
 
     fn digest(&self, node: &Node) -> Option<Digest> {
         if node.kind != Kind::Folder {
-            let content = self.content(node).ok()?;
+            let content = self.summary(node).ok()?;
             return Some(Digest::of_parts([content.digest.as_ref(), &[content.executable.into()]]));
         }
         let describe = |child: &Arc<Node>| {

@@ -14,6 +14,7 @@ use crate::deps::Worker;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::manifest::{Entry, Manifest, Section};
+use crate::observe::Mode;
 use crate::snapshot::{Snapshot, Workspace};
 use crate::store::{Obstacle, Unreadable};
 use crate::tree::{Kind, Node, Overlay, Tree};
@@ -150,7 +151,8 @@ impl<'a> Rebuild<'a> {
 
     fn edits(&self) -> Result<Edits, Mismatch> {
         let (base, evidence) = (self.base, self.evidence);
-        for (path, entry) in evidence.unkept().filter(|(path, _)| !self.vouches_for(path)) {
+        // Git may have converted a file on checkout, so even the commit's own are verified.
+        for (path, entry) in evidence.unkept() {
             if evidence.is_in(base, path, entry) == Some(false) {
                 return Err(Mismatch::of_input(path));
             }
@@ -190,8 +192,8 @@ impl<'a> Rebuild<'a> {
         let new = snapshot.manifest_of(worker, &evidence.job())?;
         same_settings(old, &new)?;
         // Another tool ran an imported job, in a whole checkout.
-        let had =
-            |path: &str| evidence.had(path) || evidence.record.provenance.imported && self.vouches_for(path);
+        let had_all = evidence.record.provenance.imported || evidence.record.mode != Mode::HashedInputs;
+        let had = |path: &str| evidence.had(path) || had_all && self.vouches_for(path);
         let lacked: BTreeSet<Arc<str>> =
             existing(&new).map(|(path, _)| path).filter(|path| !had(path)).map(Arc::from).collect();
         if let Some(path) = lacked.first() {

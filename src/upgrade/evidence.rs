@@ -72,13 +72,13 @@ impl Evidence {
     /// Whether a tree has what an unkept entry stood for. `None` if only its meaning was hashed.
     pub(super) fn is_in(&self, tree: &Tree, path: &str, entry: &Entry) -> Option<bool> {
         let Some(node) = tree.node(path) else { return Some(false) };
-        let content = || tree.content(node).ok().filter(|_| node.kind != Kind::Folder);
+        let content = || tree.summary(node).ok().filter(|_| node.kind != Kind::Folder);
         let digest =
             self.files.circumstances.as_ref().and_then(|circumstances| circumstances.unkept.get(path));
         Some(match (entry.section, digest) {
             (Section::Present, _) => true,
             (Section::Link | Section::Submodule, _) => {
-                content().is_some_and(|content| content.bytes.as_deref() == Some(entry.value.as_bytes()))
+                content().is_some_and(|content| content.digest == Digest::of(&*entry.value))
             }
             (Section::File, _) => content()
                 .is_some_and(|content| crate::deps::value(content.digest, content.executable) == entry.value),

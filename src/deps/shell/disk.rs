@@ -1,5 +1,6 @@
 //! What a job may have done to its files so far: writes, copies, and scripts that it sought in vain.
 
+use crate::deps::Lack;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -226,7 +227,14 @@ impl Machine<'_> {
     pub(super) fn miss(&mut self, path: &str, needed: bool) {
         if self.guesses == 0 && !self.may_be_made(path) && !self.disk.has_failed {
             let escapes = self.analyzer.tree.resolve(path).escapes;
-            self.disk.missing.push((Missing { path: tidy(path), escapes, at: self.position() }, needed));
+            self.disk.missing.push((
+                Missing {
+                    path: tidy(path),
+                    why: if escapes { Lack::Outside } else { Lack::Absent },
+                    at: self.position(),
+                },
+                needed,
+            ));
         }
     }
 

@@ -6,17 +6,19 @@
 
 pub mod mask;
 mod spellings;
+mod trace;
 mod unpack;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use self::mask::Masker;
+use self::trace::Trace;
 use crate::config::settings::Settings;
 use crate::error::{Error, Result};
 use crate::job::Env;
@@ -59,10 +61,11 @@ pub struct Names {
     guessed: Vec<String>,
     /// Only the password of a URL in it is secret.
     with_urls: Vec<String>,
+    traces: BTreeMap<String, Trace>,
 }
 
 impl Names {
-    pub fn of(settings: &Settings, passed: &Env) -> Self {
+    pub fn of(settings: &Settings, passed: &Env, salt: &str) -> Self {
         let mut names = Self::default();
         for (name, value) in passed.iter().filter(|(_, value)| !value.is_empty()) {
             let is_switch = crate::yaml::boolean(value).is_some() || value.len() < 3;
@@ -76,8 +79,26 @@ impl Names {
                 _ => continue,
             };
             list.push(name.clone());
+            names.traces.insert(name.clone(), Trace::of(value.as_bytes(), salt));
         }
         names
+    }
+
+    /// As [`Names::values`], with the job's own value in place of each that has changed since, if `files` hold it.
+    pub fn values_for<'a>(
+        &self,
+        caller: &Env,
+        files: impl Iterator<Item = &'a PathBuf> + Clone,
+    ) -> Result<Secrets> {
+        let mut given = caller.clone();
+        for (name, trace) in &self.traces {
+            if let Some(value) = given.get_mut(name).filter(|value| !trace.fits(value.as_bytes()))
+                && let Some(own) = files.clone().find_map(|file| trace.find_in(file).ok()?)
+            {
+                *value = own;
+            }
+        }
+        self.values(&given)
     }
 
     /// Looks their values up in the caller's environment.

@@ -30,6 +30,8 @@ pub fn url_passwords(value: &str) -> Vec<String> {
                 continue;
             }
             Some((token, "" | "x-oauth-basic")) => token,
+            // A default such as `postgres:postgres` hides nothing, and may well be a word of the results.
+            Some((user, password)) if user == password => continue,
             Some((_, password)) => password,
             None if login.len() >= TOKEN_LENGTH && !login.contains('/') => login,
             None => continue,

@@ -50,7 +50,7 @@ ix_step() {
       esac
     done
     cd "$ix_workspace" || exit 127
-    exec timeout --kill-after=5 "$2" env "RUNNER_NAME=$ix_runner" "${ix_env[@]}" bash -c "$1" </dev/null
+    exec timeout --kill-after=5 "$2" env "RUNNER_NAME=$ix_runner" "${ix_env[@]}" bash -e -o pipefail -c "$1" </dev/null
   ) &
   ix_child=$!
   while wait "$ix_child"; code=$?; kill -0 "$ix_child" 2>/dev/null; do :; done
