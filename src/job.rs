@@ -13,6 +13,8 @@ use crate::digest::Digest;
 
 /// The runner label of the machine that ixbuild itself runs on.
 pub const LOCAL: &str = "local";
+/// A job's bash stops at the first failure, as GitHub's `shell: bash` does.
+pub const BASH_OPTIONS: [&str; 3] = ["-e", "-o", "pipefail"];
 
 pub type Params = serde_json::Map<String, Value>;
 pub type Env = BTreeMap<String, String>;

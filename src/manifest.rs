@@ -17,6 +17,9 @@ use crate::text;
 pub const VERSION: u32 = 2;
 /// The name of the entry for the path that analysis took through `command` itself.
 pub const COMMAND: &str = "(command)";
+/// The names of the entries for all of a job's hashed variables as it gets them, and for a workflow's launch step.
+pub const ENVIRONMENT: &str = "(environment)";
+pub const LAUNCH_STEP: &str = "launch step";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub Digest);
@@ -227,6 +230,10 @@ impl Manifest {
         if differences.len() > 1 {
             differences.retain(|difference| &*difference.entry.name != COMMAND);
         }
+        // The environment is made of parameters and settings.
+        if differences.iter().filter(|difference| difference.entry.section <= Section::Image).count() > 1 {
+            differences.retain(|difference| &*difference.entry.name != ENVIRONMENT);
+        }
         differences.sort_by_key(|difference| {
             difference.entry.section.is_file() && (difference.was.is_none() || difference.now.is_none())
         });
@@ -257,6 +264,9 @@ impl fmt::Display for Difference {
         let Entry { section, name, file, .. } = &self.entry;
         let how = if self.now.is_some() { "changed" } else { "is gone" };
         match section {
+            Section::Env if &**name == ENVIRONMENT => {
+                return out.write_str("its variables changed, by a default or an export of the workflow");
+            }
             Section::Program => return write!(out, "the program {name} {how}"),
             Section::Packages => return write!(out, "the installed packages of {name} changed"),
             Section::Observed => return write!(out, "{name}, which it read, {how}"),

@@ -34,6 +34,7 @@ pub enum Rule {
     ImageMismatch,
     UnknownRunner,
     UnusedFile,
+    UnusedPattern,
     Refresh,
     Waiver,
 }
@@ -53,9 +54,11 @@ pub enum Severity {
 impl Rule {
     pub fn severity(self) -> Severity {
         match self {
-            Self::TwinDrift | Self::ImageMismatch | Self::UnknownRunner | Self::UnusedFile => {
-                Severity::Warning
-            }
+            Self::TwinDrift
+            | Self::ImageMismatch
+            | Self::UnknownRunner
+            | Self::UnusedFile
+            | Self::UnusedPattern => Severity::Warning,
             Self::Refresh | Self::Waiver => Severity::Note,
             _ => Severity::Error,
         }

@@ -5,6 +5,7 @@
 
 mod declared;
 mod edited;
+mod patterns;
 mod recipes;
 mod revived;
 mod scripts;
@@ -99,6 +100,7 @@ impl<'a> Sweep<'a> {
             }
         }
         findings.extend(recipes::findings(self)?);
+        findings.extend(patterns::findings(self)?);
         findings.extend(scripts::broken_mirrors(self, base)?);
         Ok(findings)
     }

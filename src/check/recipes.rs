@@ -1,4 +1,4 @@
-//! The recipes that jobs use: repeated keys, and a container that is not the job's image.
+//! The recipes that jobs use: repeated keys, a variant that is not there, and a container that is not the job's image.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +8,7 @@ use crate::error::{Problem, Result};
 use crate::manifest::Section;
 use crate::rule::{Rule, Severity};
 use crate::snapshot::JobRef;
+use crate::text::wildcard;
 use crate::tree::path;
 use crate::yaml::{Document, Node};
 
@@ -20,7 +21,7 @@ pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
         let row = serde_json::to_string(&snapshot.job(job).params).expect("parameters are JSON");
         for (file, selector) in recipes.iter().map(|entry| recipe::split(&entry.name)) {
             // A job that was widened to several has only the one that its row names for its own.
-            if recipes.len() == 1 || row.contains(path::name(file)) {
+            if recipes.iter().all(|entry| entry.path() == Some(file)) || row.contains(path::name(file)) {
                 by_file.entry(file).or_default().push((job, selector));
             }
         }
@@ -42,6 +43,20 @@ pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
         }
         let mut seen = BTreeSet::new();
         for (reference, selector) in users {
+            let variants = || document.root.fields().iter().map(|field| field.name.as_str());
+            if let Some(name) = selector
+                .and_then(|selector| selector.split('[').next())
+                .filter(|name| !variants().any(|own| wildcard(name, own)))
+            {
+                let problem = Problem::new(format!("{file} has no variant `{name}`"))
+                    .at(snapshot.key_of(snapshot.job(reference)).place.clone());
+                let problem = problem.suggest(name, variants(), "name one of its top-level keys");
+                findings.push(Finding::new(
+                    Rule::MissingFile,
+                    problem,
+                    [snapshot.job(reference).key.clone()],
+                ));
+            }
             let (job, recipe) = (snapshot.job(reference), analyzer.recipe(node, selector));
             let container = recipe.as_ref().and_then(|recipe| recipe.container.as_deref());
             let Some((container, image)) = container.zip(job.image()) else { continue };

@@ -42,12 +42,13 @@ enum Script {
 
 impl Matrix {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let warn = |problem| super::warn(crate::rule::Severity::Warning, &problem);
         let rows = match self.script {
             Script::FullSweep(options) => {
-                options.rows(&session.folder, &Settings::around(&session.folder)?)?
+                options.rows(&session.folder, &Settings::around(&session.folder)?, warn)?
             }
             Script::TestConfig(options) => {
-                options.rows(&session.folder, &Settings::around(&session.folder)?)?
+                options.rows(&session.folder, &Settings::around(&session.folder)?, warn)?
             }
             Script::Changelog(options) => {
                 let workspace = session.workspace()?;

@@ -357,10 +357,11 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
         write!(out, "{}\n{}", if index == 0 { "" } else { "," }, serde_json::to_string(&row)?)?;
     }
     let commit = |tree: &crate::tree::Tree| tree.commit().map(|commit| commit.to_string());
+    let (spend, unknown) = plan.gpu_hours(Action::Run);
     let rest = serde_json::json!({
         "base": plan.span.base.as_ref().and_then(|base| commit(&base.snapshot.tree)),
         "head": commit(&head.tree),
-        "gpu-hours": { "spend": plan.gpu_hours(Action::Run).0, "saved": plan.gpu_hours(Action::Reuse).0 },
+        "gpu-hours": { "spend": (unknown == 0).then_some(spend), "known-spend": spend, "saved": plan.gpu_hours(Action::Reuse).0 },
         "curve-gaps": gaps,
         "errors": plan.faults.iter().map(|fault| fault.problem.to_string()).collect::<Vec<_>>(),
     });

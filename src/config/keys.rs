@@ -188,7 +188,21 @@ impl Key {
 
     fn make_jobs(&self) -> Vec<Job> {
         let mut points = self.sweep.points();
-        points.extend(self.products.iter().flat_map(Product::points));
+        // A value that is listed twice makes one job.
+        let mut listed = HashMap::<String, Vec<usize>>::new();
+        for point in self.products.iter().flat_map(Product::points) {
+            let is_same = |other: &Params| {
+                other.len() == point.params.len()
+                    && other.iter().all(|(name, value)| {
+                        point.params.get(name).map(job::text_of) == Some(job::text_of(value))
+                    })
+            };
+            let namesakes = listed.entry(point.name.clone()).or_default();
+            if !namesakes.iter().any(|&index| is_same(&points[index].params)) {
+                namesakes.push(points.len());
+                points.push(point);
+            }
+        }
         if points.is_empty() && !self.faults.is_empty() {
             let (kind, scenario) = (JobKind::Throughput, Scenario::Matrix);
             points.push(Point {
@@ -277,16 +291,16 @@ impl Product {
         }
         let mut axes = Vec::new();
         for field in item.fields() {
-            let values = match &field.value.kind {
-                Kind::List(values) => values.iter().map(Node::value_as_typed).collect(),
-                _ => vec![field.value.value_as_typed()],
+            let values: Vec<_> = match &field.value.kind {
+                Kind::List(values) => values.iter().map(Node::value_for_job).collect(),
+                _ => vec![field.value.value_for_job()],
             };
             if values.is_empty() {
                 checker.fault(&field.value, &format!("`{}` has no values", field.name), "list at least one");
             }
             axes.push((field.name.clone(), values));
         }
-        let fixed = shared().map(|field| (field.name.clone(), field.value.value_as_typed())).collect();
+        let fixed = shared().map(|field| (field.name.clone(), field.value.value_for_job())).collect();
         Some(Self { fixed, axes })
     }
 

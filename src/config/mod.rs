@@ -12,6 +12,7 @@ pub mod pins;
 pub mod runners;
 pub mod sbatch;
 pub mod settings;
+pub mod workflow;
 
 use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
@@ -27,16 +28,17 @@ use self::keys::Key;
 use self::pins::Pins;
 use self::runners::Runners;
 use self::settings::{Settings, WorkflowEnv};
+use self::workflow::Workflow;
 use crate::digest::Digest;
 use crate::error::{Error, Place, Problem, Result};
 use crate::inferencex;
-use crate::job::{Env, Scenario};
+use crate::job::Scenario;
 use crate::tree::{Tree, path};
-use crate::yaml::{Document, Node};
+use crate::yaml::{Document, Kind, Node};
 
 /// Where master configs lie, newest layout first.
 const FOLDERS: [&str; 2] = ["configs", ".github/configs"];
-const MASTER_SUFFIX: &str = "-master.yaml";
+const MASTER_SUFFIXES: [&str; 2] = ["-master.yaml", "-master.yml"];
 
 #[derive(Debug)]
 pub struct Config {
@@ -83,7 +85,8 @@ pub fn find_workspace(start: &Path) -> Result<PathBuf> {
     let holds_sweep = |folder: &Path| {
         let has_masters =
             |configs: &&str| inferencex::MASTERS.iter().any(|name| folder.join(configs).join(name).exists());
-        folder.join(settings::PATH).exists() || FOLDERS.iter().any(has_masters)
+        ["yaml", "yml"].iter().any(|end| folder.join(settings::PATH).with_extension(end).exists())
+            || FOLDERS.iter().any(has_masters)
     };
     let nested = || Some(start.join(inferencex::SUBFOLDER)).filter(|folder| holds_sweep(folder));
     start.ancestors().find(|folder| holds_sweep(folder)).map(Path::to_owned).or_else(nested).ok_or_else(
@@ -102,7 +105,7 @@ pub fn find_workspace(start: &Path) -> Result<PathBuf> {
 pub fn masters_in(tree: &Tree, folder: &str) -> Vec<String> {
     let names = tree.resolve(folder).node.into_iter().flat_map(|node| tree.children(node).keys());
     names
-        .filter(|name| name.ends_with(MASTER_SUFFIX) && !name.starts_with('.'))
+        .filter(|name| MASTER_SUFFIXES.iter().any(|end| name.ends_with(end)) && !name.starts_with('.'))
         .map(|name| path::join(folder, name))
         .collect()
 }
@@ -133,6 +136,11 @@ impl Loader {
         let folder = configs_folder(tree);
         let masters = masters_in(tree, folder);
         let runners_path = path::join(folder, "runners.yaml");
+        if matches!(age, Age::Present) {
+            [settings::PATH, changelog::PATH, &runners_path]
+                .into_iter()
+                .try_for_each(|path| refuse_yml(tree, path))?;
+        }
         let unreadable = Mutex::new(None);
         let survive = |error: Error| match error {
             Error::Input(_) if present.is_some() => {
@@ -184,31 +192,11 @@ impl Loader {
         Ok(Config { settings, runners, keys, pins, folder, files, unreadable })
     }
 
-    /// The variables to which a GitHub workflow gives literal values.
-    pub fn workflow_env(&self, tree: &Tree, source: &WorkflowEnv) -> Result<Env> {
-        let Some(workflow) = self.document(&source.file, tree.read_from_repo_root(&source.file)?)? else {
-            return Ok(Env::new());
-        };
-        let jobs = || workflow.root.get("jobs").into_iter().flat_map(Node::fields).map(|job| &job.value);
-        let launches = |step: &&Node| {
-            let run = step.get("run").and_then(Node::text).unwrap_or_default();
-            source.step.as_ref().is_some_and(|text| run.contains(text))
-        };
-        let steps = jobs().filter_map(|job| job.get("steps")).flat_map(Node::items).filter(launches);
-        let mut env = Env::new();
-        for field in [&workflow.root]
-            .into_iter()
-            .chain(jobs())
-            .chain(steps)
-            .filter_map(|level| level.get("env"))
-            .flat_map(Node::fields)
-        {
-            match field.value.text().unwrap_or_default() {
-                text if text.contains("${{") => env.remove(&field.name),
-                text => env.insert(field.name.clone(), text.to_owned()),
-            };
-        }
-        Ok(env)
+    pub fn workflow(&self, tree: &Tree, source: &WorkflowEnv) -> Result<Workflow> {
+        let document = self.document(&source.file, tree.read_from_repo_root(&source.file)?)?;
+        Ok(document
+            .map(|document| Workflow::read(&document.root, source.step.as_deref()))
+            .unwrap_or_default())
     }
 }
 
@@ -225,6 +213,30 @@ impl Settings {
             tree.read(settings::PATH)?.map(|bytes| Document::parse(settings::PATH, &bytes)).transpose()?;
         Ok(Self::read(file, inferencex::preset(tree, folder))?)
     }
+}
+
+/// A config that is saved as `.yml` would be passed over without a word.
+fn refuse_yml(tree: &Tree, path: &str) -> Result<()> {
+    let short = path.replace(".yaml", ".yml");
+    match (tree.node(path), tree.node(&short)) {
+        (None, Some(_)) => {
+            Err(Error::input(format!("{short} is not read under that name"), format!("rename it to {path}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Where the settings file has a value with this text.
+pub fn place_in_settings(tree: &Tree, text: &str) -> Option<Place> {
+    fn find<'a>(node: &'a Node, text: &str) -> Option<&'a Node> {
+        match &node.kind {
+            Kind::List(items) => items.iter().find_map(|item| find(item, text)),
+            Kind::Map(fields) => fields.iter().find_map(|field| find(&field.value, text)),
+            Kind::Plain(own) | Kind::Text(own) => (own == text).then_some(node),
+        }
+    }
+    let document = Document::parse(settings::PATH, &tree.read(settings::PATH).ok()??).ok()?;
+    Some(document.at(find(&document.root, text)?))
 }
 
 /// The files, existing or not, that say how jobs run, as against which jobs there are.

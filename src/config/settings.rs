@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::workflow::{Launch, Workflow};
 use crate::error::{Problem, Source};
 use crate::job::{Env, Job, JobKind, Scenario, is_variable_name};
 use crate::rule::{Rule, Severity};
@@ -63,6 +64,9 @@ pub struct Settings {
     pub max_age: Option<String>,
     /// Measure a whole curve again when one of its points must run.
     pub whole_curves: Flag,
+    /// `env` is a preset's, which only guesses at a workflow's defaults.
+    #[serde(skip)]
+    pub has_preset_env: bool,
 }
 
 /// Settings for the jobs that `when` picks. `inputs` and `env` add to what stands; the rest replace it.
@@ -77,7 +81,7 @@ pub struct Override {
     pub env: Env,
     pub accept: Option<String>,
     pub cleanup: Option<String>,
-    /// Takes the literal `env:` values of a GitHub workflow.
+    /// Takes the literal `env:` values of a GitHub workflow, its inputs' defaults, and its launch step.
     pub workflow_env: Option<WorkflowEnv>,
 }
 
@@ -97,7 +101,7 @@ pub struct When {
 pub struct WorkflowEnv {
     /// The workflow's path from the top of the repository.
     pub file: String,
-    /// Steps whose `run` holds this text count too, beside the workflow's and its jobs' `env`.
+    /// A step whose `run` holds this text launches the job. Its `env`, and its commands up to that text, count.
     pub step: Option<String>,
     /// Variables that only steer scheduling. Jobs get them, but their values are not hashed.
     pub unhashed: List,
@@ -191,6 +195,8 @@ pub struct Task {
     pub env: Env,
     /// Set for the job, but left out of its fingerprint.
     pub unhashed_env: Env,
+    /// What the launch step of its `workflow-env` adds.
+    pub launch: Launch,
     pub accept: Option<String>,
     pub cleanup: Option<String>,
 }
@@ -226,7 +232,8 @@ impl Settings {
         let settings: Self = serde_path_to_error::deserialize(Value::Object(fields))
             .map_err(|error| misread(document, &error))?;
         settings.validate(document)?;
-        Ok(settings)
+        let has_own = |field| file.as_ref().is_some_and(|file| file.root.get(field).is_some());
+        Ok(Self { has_preset_env: !stands_alone && !has_own("env") && !has_own("overrides"), ..settings })
     }
 
     fn validate(&self, document: &Document) -> Result<(), Problem> {
@@ -308,11 +315,11 @@ impl Settings {
         self.severity.get(&rule).copied()
     }
 
-    /// Applies the overrides with these indexes. `workflow` gives a workflow's literal variables.
+    /// Applies the overrides with these indexes.
     pub fn task<E>(
         &self,
         picked: &[usize],
-        mut workflow: impl FnMut(&WorkflowEnv) -> Result<Env, E>,
+        mut workflow: impl FnMut(&WorkflowEnv) -> Result<Workflow, E>,
     ) -> Result<Task, E> {
         let mut task = Task {
             command: self.command.clone(),
@@ -321,6 +328,7 @@ impl Settings {
             inputs: self.inputs.to_vec(),
             env: self.env.clone(),
             unhashed_env: Env::new(),
+            launch: Launch::default(),
             accept: self.accept.clone(),
             cleanup: self.cleanup.clone(),
         };
@@ -333,7 +341,13 @@ impl Settings {
             task.inputs.extend(rule.inputs.0);
             task.env.extend(rule.env);
             let Some(source) = &rule.workflow_env else { continue };
-            for (name, value) in workflow(source)? {
+            let Workflow { env, mut launch } = workflow(source)?;
+            launch.defaults.retain(|name, _| {
+                !source.unhashed.matches(name) && (self.has_preset_env || !task.env.contains_key(name))
+            });
+            launch.exports.retain(|name, _| !source.unhashed.matches(name));
+            task.launch = launch;
+            for (name, value) in env {
                 if source.unhashed.matches(&name) { &mut task.unhashed_env } else { &mut task.env }
                     .insert(name, value);
             }

@@ -7,6 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::found::{Found, How, Note, NoteKind, Request, Wanted};
 use super::python::{self, Module};
+use super::shell::Evaluator;
 use super::shell::symbols::{self, HOST, WORD};
 use super::{Analyzer, mentions, recipe, value};
 use crate::manifest::{Entry, Section};
@@ -18,10 +19,7 @@ pub fn of(analyzer: &Analyzer, request: &Request) -> Found {
         Wanted::File(path, how) => {
             walk.queue.extend(analyzer.tree.node(path).map(|node| (node.clone(), how.clone())))
         }
-        Wanted::Module(name, roots) => {
-            walk.import(name, roots, roots);
-            walk.import(&format!("{name}.__main__"), roots, roots);
-        }
+        Wanted::Module(name, roots) => walk.run_module(name, roots),
         Wanted::Named(code) => walk.scan(code, &request.folder),
     }
     loop {
@@ -132,8 +130,45 @@ impl<'a> Walk<'a> {
                     String::from_utf8_lossy(state.unwrap_or_default()),
                 ));
             }
+            Kind::File if how == How::Started => self.evaluate(node),
             Kind::File => self.file(node, how),
         }
+    }
+
+    /// Evaluates a script that a program starts, with arguments and variables that are not known.
+    fn evaluate(&mut self, script: &Node) {
+        let key = (script.path.clone(), self.folder.clone());
+        let found = self
+            .analyzer
+            .started
+            .get(&key, || Arc::new(Evaluator::new(self.analyzer).started(&key.0, &key.1)));
+        let tree = self.analyzer.tree;
+        for entry in &found.entries {
+            match entry.section {
+                // The job's own evaluation may have entries of the same names, so these scripts count whole.
+                Section::Script | Section::Function => self.queue.extend(
+                    entry.path().and_then(|path| tree.node(path)).map(|node| (node.clone(), How::Bytes)),
+                ),
+                _ => self.found.entries.push(entry.clone()),
+            }
+        }
+        for request in &found.requests {
+            match &request.what {
+                Wanted::File(path, how) => {
+                    self.queue.extend(tree.node(path).map(|node| (node.clone(), how.clone())))
+                }
+                Wanted::Module(name, roots) => self.run_module(name, roots),
+                Wanted::Named(code) => self.scan(code, &request.folder),
+            }
+        }
+        self.found.paths.extend_from_slice(&found.paths);
+        found.notes.iter().for_each(|note| self.found.note(note.clone()));
+        self.found.scans.push(found);
+    }
+
+    fn run_module(&mut self, name: &str, roots: &[Arc<str>]) {
+        self.import(name, roots, roots);
+        self.import(&format!("{name}.__main__"), roots, roots);
     }
 
     fn file(&mut self, node: &Arc<Node>, how: How) {
@@ -158,7 +193,17 @@ impl<'a> Walk<'a> {
                 }));
                 self.imports(node, &module, &roots, member);
                 if !member {
+                    let queued = self.queue.len();
                     self.python_data(node, &module, &roots);
+                    let is_started = |(named, how): &&(Arc<Node>, How)| {
+                        module.spawns && *how == How::Meaning && mentions::is_shell_name(&named.path)
+                    };
+                    let scripts: Vec<_> = self.queue[queued..]
+                        .iter()
+                        .filter(is_started)
+                        .map(|(script, _)| (script.clone(), How::Started))
+                        .collect();
+                    self.queue.extend(scripts);
                 }
                 understood = true;
             }

@@ -73,6 +73,8 @@ pub enum How {
     IfUnused,
     /// By its bytes, as one file of a folder that counts whole. Only the code that it brings in is followed.
     Member,
+    /// As a script that some program starts.
+    Started,
     /// A folder that was copied: all of its files but the recipes.
     Copied,
     /// As Python, with these folders to import from.
@@ -131,7 +133,7 @@ impl Found {
 
     /// Whether this change could alter a closure.
     pub fn is_touched(self: &Arc<Self>, changed: &mut Changed) -> bool {
-        changed.touches_shared(self, |changed, found| {
+        changed.touches_shared(self, 0, |changed, found| {
             changed.touches(&found.probes) || changed.touches(&found.misses)
         })
     }

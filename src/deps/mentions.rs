@@ -55,6 +55,31 @@ pub fn is_code(path: &str, text: &str) -> bool {
         || ["akefile", ".mk", "CMakeLists.txt"].iter().any(|end| path.ends_with(end))
 }
 
+/// The comment lines that tools read: a script's inline metadata, a batch system's options, and the like.
+pub fn directives(text: &str) -> impl Iterator<Item = &str> {
+    const STARTS: [&str; 13] = [
+        "#SBATCH",
+        "#PBS",
+        "#BSUB",
+        "#$ ",
+        "#FLUX",
+        "#COBALT",
+        "#!",
+        "#@",
+        "# @",
+        "#cloud-config",
+        "%YAML",
+        "# cython:",
+        "# distutils:",
+    ];
+    let mut in_metadata = false;
+    text.lines().map(str::trim).filter(move |line| {
+        // From `# /// script` to the end of that comment.
+        in_metadata = line.starts_with("# /// ") || in_metadata && line.starts_with('#');
+        in_metadata || line.starts_with(['#', '%']) && STARTS.iter().any(|start| line.starts_with(start))
+    })
+}
+
 /// C's `#include "file"` is none.
 fn is_comment(line: &str) -> bool {
     let is_include = |rest: &str| {

@@ -99,6 +99,8 @@ pub struct Analyzer<'a> {
     closures: Memo<Request, Arc<Found>>,
     /// By file, and by the folder that the job is in.
     scans: Memo<(Arc<str>, Arc<str>), Arc<closure::Scanned>>,
+    /// What a script reaches when a program starts it, by the same.
+    started: Memo<(Arc<str>, Arc<str>), Arc<Found>>,
     matches: Memo<String, Arc<[Arc<Node>]>>,
     everything: OnceLock<matching::Everything>,
     misses: Misses,
@@ -116,6 +118,7 @@ impl<'a> Analyzer<'a> {
             recipes,
             closures: Memo::default(),
             scans: Memo::default(),
+            started: Memo::default(),
             matches: Memo::default(),
             everything: OnceLock::new(),
             misses: Misses::default(),

@@ -67,8 +67,12 @@ impl Probes {
         self.hashes.contains(&Probe::path(path).hashed())
     }
 
+    pub fn len(&self) -> usize {
+        self.hashes.len() + self.ranges.len()
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.hashes.is_empty() && self.ranges.is_empty()
+        self.len() == 0
     }
 
     pub fn extend(&mut self, other: &Self) {
@@ -84,8 +88,9 @@ pub struct Changed {
     /// The paths and the folders above them.
     paths: FxHashSet<Arc<str>>,
     ranges: FxHashMap<Arc<str>, bool>,
-    /// For what many jobs share, by its address. Holding it keeps that from being used again.
-    shared: FxHashMap<usize, (Arc<dyn Send + Sync>, bool)>,
+    /// For what many jobs share, by its address and its size, since another thread may still be adding to it. Holding
+    /// it keeps the address from being used again.
+    shared: FxHashMap<(usize, usize), (Arc<dyn Send + Sync>, bool)>,
 }
 
 impl Changed {
@@ -117,9 +122,10 @@ impl Changed {
     pub(super) fn touches_shared<T: Send + Sync + 'static>(
         &mut self,
         shared: &Arc<T>,
+        size: usize,
         touches: impl FnOnce(&mut Self, &T) -> bool,
     ) -> bool {
-        let address = Arc::as_ptr(shared).addr();
+        let address = (Arc::as_ptr(shared).addr(), size);
         if let Some(&(_, known)) = self.shared.get(&address) {
             return known;
         }

@@ -22,6 +22,8 @@ pub struct Module {
     pub literals: Vec<String>,
     /// It imports by a name that is only known at run time.
     pub dynamic: bool,
+    /// It starts other programs.
+    pub spawns: bool,
     /// It changes `sys.path`.
     pub edits_path: bool,
     /// It asks where it lies itself.
@@ -54,11 +56,12 @@ impl Module {
             TokenKind::Dedent => Some("\n<"),
             _ => source.get(token.start().to_usize()..token.end().to_usize()),
         });
-        // The first lines can name the interpreter and the encoding.
+        // The first lines can name the encoding.
         let header = source
             .lines()
             .take(2)
-            .filter(|line| line.starts_with("#!") || line.starts_with('#') && line.contains("coding"));
+            .filter(|line| line.starts_with('#') && line.contains("coding"))
+            .chain(super::mentions::directives(source));
         let mut module = Self { digest: Digest::of_parts(header.chain(tokens)), ..Self::default() };
         module.visit_body(parsed.suite());
         module.literals.sort();
@@ -270,6 +273,23 @@ impl<'a> Visitor<'a> for Module {
                         _,
                     ) => self.dynamic = true,
                     ("exec", _) if call.func.is_name_expr() => self.dynamic = true,
+                    (
+                        "run"
+                        | "call"
+                        | "check_call"
+                        | "check_output"
+                        | "getoutput"
+                        | "Popen"
+                        | "system"
+                        | "popen"
+                        | "execv"
+                        | "execvp"
+                        | "execl"
+                        | "execlp"
+                        | "create_subprocess_exec"
+                        | "create_subprocess_shell",
+                        _,
+                    ) => self.spawns = true,
                     ("addsitedir", _) => self.edits_path = true,
                     _ => {}
                 }

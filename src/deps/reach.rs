@@ -1,7 +1,7 @@
 //! Where the analysis of a job starts, and what it finds.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 
@@ -75,10 +75,11 @@ impl Reach {
     }
 
     pub(super) fn is_evaluation_touched(&self, changed: &mut Changed) -> bool {
-        let missed = |changed: &mut Changed, misses: &Mutex<Probes>| {
-            changed.touches(&misses.lock().expect("no thread panics under this lock"))
-        };
-        self.is_recalled || changed.touches(&self.probes) || changed.touches_shared(&self.misses, missed)
+        let misses = || self.misses.lock().expect("no thread panics under this lock");
+        let size = misses().len();
+        self.is_recalled
+            || changed.touches(&self.probes)
+            || changed.touches_shared(&self.misses, size, |changed, _| changed.touches(&misses()))
     }
 
     pub fn asks_git_for_top(&self) -> bool {

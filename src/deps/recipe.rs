@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::mentions;
 use crate::digest::Digest;
-use crate::yaml::Document;
+use crate::yaml::{Document, Kind, Node};
 
 #[derive(Debug)]
 pub struct Recipe {
@@ -43,21 +43,27 @@ pub fn has_variant(document: &Document, selector: &str) -> bool {
 impl Recipe {
     /// A selector that picks nothing leaves the whole file.
     pub fn new(document: &Document, selector: Option<&str>) -> Self {
-        let mut value = document.root.value_exactly();
-        if let (Some(selector), Value::Object(fields)) =
-            (selector.filter(|selector| has_variant(document, selector)), &mut value)
+        let mut root = document.root.clone();
+        if let (Some(selector), Kind::Map(fields)) =
+            (selector.filter(|selector| has_variant(document, selector)), &mut root.kind)
         {
             let (name, index) =
                 selector.strip_suffix(']').and_then(|rest| rest.split_once('[')).unwrap_or((selector, ""));
-            fields.retain(|own, _| own == name || !is_variant(own));
+            fields.retain(|field| field.name == name || !is_variant(&field.name));
             if let (Ok(index), true) = (index.parse(), name.starts_with("zip_override_")) {
-                slice(&mut fields[name], index);
+                fields
+                    .iter_mut()
+                    .filter(|field| field.name == name)
+                    .for_each(|field| slice(&mut field.value, index));
             }
         }
-        value.sort_all_objects();
+        let mut meaning: String =
+            mentions::directives(&document.source.text).flat_map(|line| [line, "\n"]).collect();
+        root.write_meaning(&mut meaning);
+        let value = root.value_as_typed();
         let container = value.pointer("/model/container").or(value.get("container"));
         let mut recipe = Self {
-            digest: Digest::of(value.to_string()),
+            digest: Digest::of(meaning),
             container: container.and_then(Value::as_str).map(str::to_owned),
             commands: Vec::new(),
             texts: Vec::new(),
@@ -107,11 +113,11 @@ impl Recipe {
 }
 
 /// In a zipped variant every list is an axis, and a list of one stands for every index.
-fn slice(value: &mut Value, index: usize) {
-    match value {
-        Value::Array(items) if items.len() == 1 => *value = items.swap_remove(0),
-        Value::Array(items) if index < items.len() => *value = items.swap_remove(index),
-        Value::Object(fields) => fields.values_mut().for_each(|field| slice(field, index)),
+fn slice(node: &mut Node, index: usize) {
+    match &mut node.kind {
+        Kind::List(items) if items.len() == 1 => *node = items.swap_remove(0),
+        Kind::List(items) if index < items.len() => *node = items.swap_remove(index),
+        Kind::Map(fields) => fields.iter_mut().for_each(|field| slice(&mut field.value, index)),
         _ => {}
     }
 }

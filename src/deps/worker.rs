@@ -212,6 +212,9 @@ impl Analyzer<'_> {
     }
 
     /// Follows an evaluation's requests, and gives all of its entries.
+    ///
+    /// Each use of a file adds the entry for its own level, so the highest decides. Only two kinds add none: a mere
+    /// test for a file that counts anyway, and the whole of one of the settings' `recipes` beside its variant.
     fn complete(&self, start: &Start, mut found: Found, reach: &mut Reach) -> Result<Part> {
         let requests = std::mem::take(&mut found.requests);
         let file_of = |request: &Request| {
@@ -238,11 +241,10 @@ impl Analyzer<'_> {
             reach.closures.push(closure);
         };
         for request in strong {
-            // A launcher's text tools go over the whole of a recipe, of which the job then uses one variant.
             let superseded = file_of(request).is_some_and(|(path, how)| {
                 has_variant.contains(&path)
                     && !matches!(how, How::Recipe { selector: Some(_), .. })
-                    && (how != How::Bytes || self.recipes.covers(&path))
+                    && self.recipes.covers(&path)
             });
             if !superseded {
                 take(request, &mut found);

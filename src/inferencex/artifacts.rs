@@ -211,7 +211,8 @@ pub fn read(folder: &Path, snapshot: &Snapshot) -> Result<(Vec<Measured>, Refusa
     }
     let jobs =
         snapshot.jobs_of(|_| true).into_iter().filter(|&job| snapshot.job(job).scenario != Scenario::Matrix);
-    let jobs: BTreeMap<_, _> = jobs.map(|job| (job, environment(snapshot.job(job), &Env::new()))).collect();
+    let jobs: BTreeMap<_, _> =
+        jobs.map(|job| (job, environment(snapshot.job(job), &Env::new(), &Default::default()))).collect();
     let mut by_job: BTreeMap<JobRef, Vec<Row>> = BTreeMap::new();
     for row in rows {
         let model = row.text("infmax_model_prefix");

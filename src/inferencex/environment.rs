@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::rows::{backend_name, concurrencies, recipe_fingerprint, server_gpus, text, workers};
+use crate::config::workflow::Launch;
 use crate::job::{Env, Job, JobKind, Scenario, text_of, variable_name};
 
 /// Variables that are made by hashing a row.
@@ -59,7 +60,7 @@ const SPECIAL: &[&str] = &[
 ];
 
 /// A job's variables, given `shared`: those that the settings give to every job of its kind.
-pub fn environment(job: &Job, shared: &Env) -> Env {
+pub fn environment(job: &Job, shared: &Env, launch: &Launch) -> Env {
     let row = &job.params;
     let (agentic, eval) = (job.scenario == Scenario::AgenticCoding, job.kind == JobKind::Eval);
     let mut env = Env::new();
@@ -80,8 +81,12 @@ pub fn environment(job: &Job, shared: &Env) -> Env {
     set("KV_OFFLOAD_BACKEND", backend_name(row));
     set("KV_OFFLOAD_BACKEND_METADATA", json("kv-offload-backend"));
     set("ROUTER_METADATA", json("router"));
-    set("TOTAL_CPU_DRAM_GB", or("total-cpu-dram-gb", if job.is_multinode() { "600" } else { "0" }));
-    set("DURATION", or("duration", "3600"));
+    for (field, usual) in
+        [("total-cpu-dram-gb", if job.is_multinode() { "600" } else { "0" }), ("duration", "3600")]
+    {
+        let name = variable_name(field);
+        set(&name, or(field, launch.defaults.get(&name).map_or(usual, String::as_str)));
+    }
     set("RUN_EVAL", eval.to_string());
     set("EVAL_ONLY", eval.to_string());
     set("RECIPE_FINGERPRINT", if eval { String::new() } else { recipe_fingerprint(row) });
@@ -113,7 +118,13 @@ pub fn environment(job: &Job, shared: &Env) -> Env {
     };
     row.keys().filter(|field| !named(field)).for_each(|field| set(&variable_name(field), text(row, field)));
 
-    shared.iter().for_each(|(name, value)| set(name, value.clone()));
+    // An input that is empty by default changes nothing by being there.
+    let applies = |(name, value): &(&String, &String)| {
+        shared.contains_key(*name) || !env.contains_key(*name) && !value.is_empty()
+    };
+    let defaults: Vec<_> = launch.defaults.iter().filter(applies).collect();
+    let mut set = |name: &str, value: String| _ = env.insert(name.to_owned(), value);
+    shared.iter().chain(defaults).chain(&launch.exports).for_each(|(name, value)| set(name, value.clone()));
     // The workflow pastes these into one `export`, so they split as shell words and override the rest.
     let settings =
         workers(row).filter_map(|(_, worker)| worker.get("additional-settings")?.as_array()).flatten();

@@ -10,8 +10,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indexmap::IndexMap;
 use rayon::prelude::*;
 
-use super::evals;
 use super::rows::{Arm, Concurrency, lengths_name, text};
+use super::{Era, evals};
 use crate::config::keys::{self, Key};
 use crate::config::runners::Runners;
 use crate::config::settings::Settings;
@@ -19,6 +19,8 @@ use crate::error::{Context, Error, Problem, Result};
 use crate::job::{Params, Scenario, integer};
 use crate::text::wildcard;
 use crate::yaml::Document;
+
+type Warn = fn(Problem);
 
 #[derive(Debug, Args)]
 pub struct Shared {
@@ -128,13 +130,20 @@ pub(super) fn resolve<'a, 'b>(
 }
 
 impl Shared {
-    fn load(&self, folder: &Path, settings: &Settings) -> Result<(Vec<Key>, Runners)> {
+    fn load(&self, folder: &Path, settings: &Settings, warn: Warn) -> Result<(Vec<Key>, Runners)> {
         let read = |file: &PathBuf| -> Result<Arc<Document>> {
             let bytes =
                 std::fs::read(folder.join(file)).context(|| format!("cannot read {}", file.display()))?;
             Ok(Arc::new(Document::parse(&file.to_string_lossy(), &bytes)?))
         };
         let masters = self.config_files.par_iter().map(read).collect::<Result<Vec<_>>>()?;
+        let keys = masters.iter().flat_map(|document| document.root.fields()).map(|field| &field.value);
+        if Era::of(keys) == Era::Early {
+            let problem = Problem::new(
+                "these configs predate August 2026, whose rules for evals and agentic rows are applied to them",
+            );
+            warn(problem.hint("the generator of their own commit may print other rows"));
+        }
         let runners = Runners::read(&*read(&self.runner_config)?)?;
         Ok((keys::read(&masters, settings, &runners)?, runners))
     }
@@ -168,12 +177,11 @@ impl Shared {
 }
 
 impl FullSweep {
-    pub fn rows(&self, folder: &Path, settings: &Settings) -> Result<Vec<Params>> {
+    pub fn rows(&self, folder: &Path, settings: &Settings, warn: Warn) -> Result<Vec<Params>> {
         if self.min_conc.zip(self.max_conc).is_some_and(|(least, most)| least > most) {
             return Err(Error::input("--min-conc is above --max-conc", "swap them"));
         }
-        let (keys, runners) = self.shared.load(folder, settings)?;
-        refuse_faults(&keys, &runners)?;
+        let (keys, runners) = self.shared.load(folder, settings, warn)?;
         if let Some(label) = self.runner_type.iter().find(|label| !runners.labels.contains_key(*label)) {
             let problem = Problem::new(format!("unknown runner label `{label}`"));
             return Err(problem
@@ -184,6 +192,15 @@ impl FullSweep {
             self.model_prefix.is_empty()
                 || self.model_prefix.iter().any(|prefix| key.name.starts_with(prefix))
         };
+        // A fault may have cost a key all of its arms, and then only its name can exclude it.
+        let is_wanted = |key: &&Key| {
+            key.sweep.arms.is_empty()
+                || self.shared.arms(key).any(|arm| self.arm_rows(arm, &runners).is_some())
+        };
+        refuse_faults(
+            keys.iter().filter(|key| !key.faults.is_empty()).filter(named).filter(is_wanted),
+            &runners,
+        )?;
         let rows = keys.par_iter().filter(named).flat_map_iter(|key| {
             self.shared.arms(key).filter_map(|arm| self.arm_rows(arm, &runners)).flatten()
         });
@@ -238,8 +255,8 @@ impl FullSweep {
 }
 
 impl TestConfig {
-    pub fn rows(&self, folder: &Path, settings: &Settings) -> Result<Vec<Params>> {
-        let (keys, runners) = self.shared.load(folder, settings)?;
+    pub fn rows(&self, folder: &Path, settings: &Settings, warn: Warn) -> Result<Vec<Params>> {
+        let (keys, runners) = self.shared.load(folder, settings, warn)?;
         let keys = resolve(&keys, self.config_keys.iter().map(String::as_str))?;
         refuse_faults(keys.iter().copied(), &runners)?;
         let mut rows = Vec::new();

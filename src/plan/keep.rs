@@ -43,7 +43,7 @@ pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
 /// ignored or converted on checkout, or the programs of another shell. Those come back with a `git switch`.
 fn standing(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
     let (head, mut found) = (&span.head, Vec::new());
-    let mut changes: HashMap<CommitId, Option<(Tree, HashSet<Arc<str>>)>> = HashMap::new();
+    let mut changes = HashMap::new();
     for (job, resolved) in head.jobs_of(|_| true).into_iter().map(|job| (head.job(job), head.resolved(job))) {
         if !matches!(judge.verdict(job, resolved)?, Err(Stale::InputsChanged { .. })) {
             continue;
@@ -64,7 +64,7 @@ fn standing(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
                 .or_insert_with(|| {
                     let measured = head.tree.at(commit).ok()?;
                     let changed = head.tree.changed_paths(&measured).ok()?;
-                    Some((measured, changed.into_iter().collect()))
+                    Some((measured, changed.into_iter().collect::<HashSet<_>>()))
                 })
                 .as_ref()?;
             let is_edit = |path: &str| {

@@ -46,7 +46,9 @@ struct JobSet {
 
 impl JobSet {
     fn add(&mut self, snapshot: &Snapshot, entry: &Entry) {
-        for job in Change::covered(snapshot, entry).into_iter().map(|job| snapshot.job(job)) {
+        let jobs = snapshot.jobs_of(|key| entry.names_key(key)).into_iter().map(|job| snapshot.job(job));
+        // The evals that only `--all-evals` runs are as stale as the usual ones.
+        for job in jobs.filter(|job| entry.covers(job, false) || entry.covers(job, true)) {
             self.ids.insert(tag(job.id.as_str()));
             self.identities.insert(job.identity());
         }

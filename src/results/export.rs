@@ -237,6 +237,7 @@ impl<'a> Export<'a> {
         for line in &lines {
             writer.write_record(columns.iter().map(|name| {
                 line.get(*name)
+                    .or_else(|| line.get(name.strip_prefix(super::PARAMETER)?))
                     .filter(|value| !value.is_null())
                     .map_or(String::new(), |value| inert(&text_of(value)))
             }))?;
@@ -268,7 +269,10 @@ pub(super) fn read(
             or_damage(Reading::of(&span.head, job, resolved, &valid.stored))?.and_then(
                 |reading| match reading.unreadable.first() {
                     // The dashboard would lose the point.
-                    Some(why) if job.scenario != Scenario::Matrix && job.kind == JobKind::Throughput => {
+                    Some(why)
+                        if (job.scenario != Scenario::Matrix || reading.rows.is_empty())
+                            && job.kind == JobKind::Throughput =>
+                    {
                         Err(why.clone())
                     }
                     _ => Ok((valid, reading)),

@@ -8,11 +8,13 @@ pub mod promote;
 pub mod report;
 
 use std::collections::HashSet;
+use std::sync::LazyLock;
 
+use regex::bytes::{Captures, Regex};
 use serde_json::Value;
 
 use crate::error::Result;
-use crate::job::{Job, JobKind, Params, Scenario};
+use crate::job::{Job, JobKind, Params, Scenario, text_of};
 use crate::limits;
 use crate::plan::Span;
 use crate::snapshot::{JobRef, Resolved, Snapshot, patterns};
@@ -33,11 +35,10 @@ impl Reading {
         let required = path::Globs::new(&patterns(task.outputs.iter(), &snapshot.env(job, task)));
         let record = stored.record()?;
         let (mut rows, mut unreadable) = (Vec::<Params>::new(), Vec::new());
-        for output in record
-            .outputs
-            .iter()
-            .filter(|output| output.path.ends_with(".json") && required.covers(&output.path))
-        {
+        for output in record.outputs.iter().filter(|output| {
+            [".json", ".jsonl", ".ndjson"].iter().any(|end| output.path.ends_with(end))
+                && required.covers(&output.path)
+        }) {
             if output.size > limits::CONFIG_BYTES as u64 {
                 unreadable.push(format!(
                     "{} is over the limit of {} MiB",
@@ -47,6 +48,9 @@ impl Reading {
                 continue;
             }
             match (rows_of(&stored.shelf.blob(output.blob)?), &mut rows[..]) {
+                (Ok(more), _) if more.iter().all(|row| flat(row).values().all(Value::is_null)) => {
+                    unreadable.push(format!("{} holds no value", output.path))
+                }
                 // The files of a `matrix` job describe one point between them.
                 (Ok(mut more), [only]) if job.scenario == Scenario::Matrix && more.len() == 1 => {
                     only.append(&mut more[0])
@@ -59,12 +63,23 @@ impl Reading {
     }
 }
 
-/// An object, or a list of objects.
+/// Objects and lists of objects, one after the other. `NaN` and `Infinity`, which JSON lacks, are read as null.
 pub fn rows_of(bytes: &[u8]) -> serde_json::Result<Vec<Params>> {
-    match serde_json::from_slice(bytes)? {
-        Value::Object(row) => Ok(vec![row]),
-        other => serde_json::from_value(other),
+    static TEXT_OR_NOT_FINITE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?s-u)("(?:[^"\\]|\\.)*")|[-+]?\b(?i:nan|infinity|inf)\b"#).expect("it is valid")
+    });
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    let json = TEXT_OR_NOT_FINITE.replace_all(bytes, |found: &Captures| {
+        found.get(1).map_or(&b"null"[..], |text| text.as_bytes()).to_vec()
+    });
+    let mut rows = Vec::new();
+    for value in serde_json::Deserializer::from_slice(&json).into_iter() {
+        match value? {
+            Value::Object(row) => rows.push(row),
+            other => rows.extend(serde_json::from_value::<Vec<Params>>(other)?),
+        }
     }
+    Ok(rows)
 }
 
 /// Nested fields under dotted names.
@@ -81,9 +96,24 @@ pub fn flat(fields: &Params) -> Params {
     flattened
 }
 
-/// A point's parameters and measured values together. A measured value wins.
+/// What stands before the name of a parameter when a measured value has that name too.
+pub const PARAMETER: &str = "param.";
+
+/// Whether a result only repeats a parameter, perhaps as another type.
+fn is_echo(own: &Params, row: &Params, name: &str) -> bool {
+    let text = |fields: &Params| fields.get(name).map(|value| text_of(value).to_lowercase());
+    text(own) == text(row) || number(own, name).is_some_and(|own| Some(own) == number(row, name))
+}
+
+/// A point's parameters and measured values together.
 pub fn fields(job: &Job, row: &Params) -> Params {
-    flat(&job.params).into_iter().chain(flat(row)).collect()
+    let (own, row) = (flat(&job.params), flat(row));
+    let is_shadowed =
+        |name: &str| job.scenario == Scenario::Matrix && row.contains_key(name) && !is_echo(&own, &row, name);
+    let named = own.iter().map(|(name, value)| {
+        (format!("{}{name}", if is_shadowed(name) { PARAMETER } else { "" }), value.clone())
+    });
+    named.chain(row.clone()).collect()
 }
 
 pub fn number(fields: &Params, name: &str) -> Option<f64> {
@@ -93,11 +123,13 @@ pub fn number(fields: &Params, name: &str) -> Option<f64> {
 
 /// The numbers of a row that are not the job's own parameters.
 pub fn metrics(job: &Job, row: &Params) -> Vec<String> {
-    let own = flat(&job.params);
-    flat(row)
-        .into_iter()
-        .filter(|(name, value)| value.is_number() && !own.contains_key(name))
-        .map(|(name, _)| name)
+    let (own, row) = (flat(&job.params), flat(row));
+    let is_measured = |name: &str| {
+        !own.contains_key(name) || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name)
+    };
+    row.iter()
+        .filter(|(name, value)| value.is_number() && is_measured(name))
+        .map(|(name, _)| name.clone())
         .collect()
 }
 

@@ -190,7 +190,7 @@ impl Attempt {
             folders::keep_failed(store, &record.job, &self.launch, stays).is_ok()
         };
         // What the job wrote may hold secrets.
-        made.values().filter(|_| slot.is_some()).for_each(|file| _ = fs::remove_file(file));
+        made.values().filter(|_| slot.is_some() && !is_kept).for_each(|file| _ = fs::remove_file(file));
         if !is_kept {
             self.remove_folders();
         }

@@ -22,8 +22,6 @@ pub const STATUS_DRAFT: &str = "status.partial";
 pub const CONTENTS: &str = "contents";
 pub const ORDERS: &str = "orders";
 pub const FINDINGS: &str = "findings.json";
-/// Options that make bash stop at the first failure, as GitHub's `shell: bash` does.
-pub const BASH_OPTIONS: [&str; 3] = ["-e", "-o", "pipefail"];
 /// A job may leave the digest of the image that it really ran in this file.
 pub const DIGEST_FILE: &str = "image-digest.txt";
 

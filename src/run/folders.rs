@@ -8,11 +8,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use super::executor::{Launch, SCRATCH, STATUS_DRAFT};
-use super::slots::{Slot, is_slot};
+use super::slots::{self, Slot, is_slot};
 use crate::error::{Context, Result};
 use crate::job::JobId;
 use crate::store::{self, JOBS, Store, WORK, remove_folder, tag};
-use crate::tree::{STORE_FOLDER, Tree, path};
+use crate::tree::{STORE_FOLDER, Tree};
 
 pub const TOKEN_DIGITS: usize = 24;
 /// In the store: for each job whose last attempt failed, a link to the folder that it ran in.
@@ -93,7 +93,9 @@ fn pointer(store: &Store, job: &JobId) -> PathBuf {
 }
 
 fn remove_pointed(pointer: &Path) {
-    if let Some(folder) = fs::read_link(pointer).ok().filter(|folder| is_attempt_folder(folder)) {
+    if let Some(folder) =
+        fs::read_link(pointer).ok().filter(|folder| is_attempt_folder(folder) || slots::is_retired(folder))
+    {
         _ = remove_folder(&folder);
     }
     _ = fs::remove_file(pointer);
@@ -104,27 +106,23 @@ pub fn forget_failed(store: &Store, job: &JobId) {
     remove_pointed(&pointer(store, job));
 }
 
-/// Leaves a folder with the files of a failed job that `stays` picks.
+/// Leaves a failed job's folder where its log's paths lead, with only the files that `stays` picks.
 pub fn keep_failed(
     store: &Store,
     job: &JobId,
     launch: &Launch,
     stays: impl Fn(&str) -> bool,
 ) -> io::Result<()> {
-    let ran_in = launch.workspace.parent().expect("it lies in a folder");
-    let above = ran_in.with_file_name(&launch.token);
-    for (path, file) in super::outputs::all_files(&launch.workspace) {
-        let kept = path::on_disk(&above.join(SCRATCH), &path);
-        match (stays(&path), is_slot(ran_in)) {
-            (true, true) => {
-                fs::create_dir_all(kept.parent().unwrap_or(&kept)).and_then(|()| fs::rename(file, kept))?
-            }
-            (false, false) => fs::remove_file(file)?,
-            _ => {}
+    let above = launch.workspace.parent().expect("it lies in a folder");
+    if is_slot(above) {
+        slots::retire(above)?;
+    } else {
+        for entry in fs::read_dir(above)?.flatten().filter(|entry| entry.file_name() != SCRATCH) {
+            fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path()))?;
         }
     }
-    for entry in fs::read_dir(&above)?.flatten().filter(|entry| entry.file_name() != SCRATCH) {
-        fs::remove_dir_all(entry.path()).or_else(|_| fs::remove_file(entry.path()))?;
+    for (_, file) in super::outputs::all_files(&launch.workspace).filter(|(path, _)| !stays(path)) {
+        fs::remove_file(file)?;
     }
     if launch.folder != above {
         _ = remove_folder(&launch.folder);

@@ -144,7 +144,7 @@ pub fn sweep(store: &Store, failed_age: Duration) {
         };
         _ = match path.extension().and_then(|extension| extension.to_str()) {
             Some("lock") if is_free() => fs::remove_file(&path),
-            None if slots::is_slot(&path) => {
+            None if slots::is_slot(&path) && !slots::is_retired(&path) => {
                 Slot::at(store, path.clone()).map_or(Ok(()), |_taken| fs::remove_dir_all(&path))
             }
             None if path.is_dir() && !tokens.iter().any(|token| path.ends_with(token)) => {

@@ -4,13 +4,12 @@ use std::collections::HashSet;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use crate::config::{self, sbatch, settings};
+use crate::config::{self, sbatch};
 use crate::error::{Context, Problem, Result};
 use crate::job::Env;
 use crate::plan::Item;
 use crate::snapshot::Snapshot;
 use crate::tree::path;
-use crate::yaml::{Document, Kind, Node};
 
 /// Checks the settings of the jobs that are about to run.
 pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
@@ -137,15 +136,6 @@ fn check_secrets(head: &Snapshot) -> Result<(), Problem> {
 
 /// A problem at the value of the settings that holds this text.
 fn fault(head: &Snapshot, text: &str, message: String, hint: &str) -> Problem {
-    fn find<'a>(node: &'a Node, text: &str) -> Option<&'a Node> {
-        match &node.kind {
-            Kind::List(items) => items.iter().find_map(|item| find(item, text)),
-            Kind::Map(fields) => fields.iter().find_map(|field| find(&field.value, text)),
-            Kind::Plain(own) | Kind::Text(own) => (own == text).then_some(node),
-        }
-    }
-    let bytes = head.tree.read(settings::PATH).ok().flatten();
-    let document = bytes.and_then(|bytes| Document::parse(settings::PATH, &bytes).ok());
-    let place = document.and_then(|document| Some(document.at(find(&document.root, text)?)));
+    let place = config::place_in_settings(&head.tree, text);
     Problem { place, ..Problem::new(message).hint(hint) }
 }

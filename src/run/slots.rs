@@ -15,6 +15,8 @@ use crate::tree::checkout::{self, Contents};
 const PREFIX: &str = "slot-";
 /// More than the jobs that any runs have in flight at once.
 const MOST_SLOTS: usize = 4096;
+/// It marks a slot that holds a failed job's files, and serves no other until they are removed.
+const RETIRED: &str = "failed";
 const LOCK: &str = "lock";
 /// File systems on which the kernel keeps access times itself. A network's clients read from their caches.
 const LOCAL_FILE_SYSTEMS: [FsType; 7] = [
@@ -41,6 +43,17 @@ pub fn is_slot(folder: &Path) -> bool {
         && folder.parent().is_some_and(|jobs| jobs.ends_with(JOBS))
 }
 
+pub fn is_retired(folder: &Path) -> bool {
+    is_slot(folder) && folder.join(RETIRED).exists()
+}
+
+/// From now on `git clean` removes it, as it does any failed job's folder.
+pub fn retire(folder: &Path) -> std::io::Result<()> {
+    File::create(folder.join(RETIRED))?;
+    _ = (fs::remove_file(folder.join(CONTENTS)), fs::remove_dir_all(folder.join(".git")));
+    Ok(())
+}
+
 impl Slot {
     /// The first that is free.
     pub fn take(store: &Store) -> Result<Self> {
@@ -65,7 +78,7 @@ impl Slot {
     pub fn at(store: &Store, folder: PathBuf) -> Option<Self> {
         let owner =
             std::os::unix::fs::MetadataExt::uid(&folder.symlink_metadata().ok().filter(|own| own.is_dir())?);
-        let lock = Self::lock(&folder)?;
+        let lock = Self::lock(&folder).filter(|_| !is_retired(&folder))?;
         let is_named = journal::in_flight(store)
             .iter()
             .any(|(_, attempt)| attempt.launch.workspace.starts_with(&folder));

@@ -18,10 +18,11 @@ use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::executor::{
-    BASH_OPTIONS, CONTENTS, DIGEST_FILE, FINDINGS, KEPT, LOG, Launch, ORDERS, STATUS, STATUS_DRAFT, Status,
+    CONTENTS, DIGEST_FILE, FINDINGS, KEPT, LOG, Launch, ORDERS, STATUS, STATUS_DRAFT, Status,
 };
 use super::outputs::{self, Files};
 use super::secrets::mask::Masker;
+use crate::job::BASH_OPTIONS;
 use crate::observe::{Observer, Watcher};
 use crate::store::Store;
 use crate::tree::checkout::Contents;

@@ -22,7 +22,7 @@ use crate::digest::Digest;
 use crate::error::{Problem, Result, Source};
 use crate::inferencex;
 use crate::job::{self, Env, Job, LOCAL, Scenario};
-use crate::manifest::{Entry, Fingerprint, Manifest, Part, Section};
+use crate::manifest::{self, Entry, Fingerprint, Manifest, Part, Section};
 use crate::rule::{Fault, Rule};
 use crate::tree::{Kind, Tree};
 
@@ -225,7 +225,7 @@ impl<'w> Snapshot<'w> {
 
     fn manifest(&self, job: &Job, setup: &Setup, reach: &Reach) -> Manifest {
         Manifest {
-            version: crate::manifest::VERSION,
+            version: manifest::VERSION,
             own: self.own_part(job, setup, reach),
             setup: setup.part.clone(),
             files: reach.part.clone(),
@@ -299,9 +299,10 @@ impl<'w> Snapshot<'w> {
                     .params
                     .iter()
                     .map(|(name, value)| (job::variable_name(name), job::text_of(value).into_owned()));
-                task.env.clone().into_iter().chain(parameters).collect()
+                let Task { env, launch, .. } = task.clone();
+                env.into_iter().chain(launch.defaults).chain(launch.exports).chain(parameters).collect()
             }
-            _ => inferencex::environment(job, &task.env),
+            _ => inferencex::environment(job, &task.env, &task.launch),
         };
         let digest = job.image().and_then(|image| self.config.pins.digest(image));
         env.extend(digest.map(|digest| ("IMAGE_DIGEST".to_owned(), digest.to_owned())));
@@ -326,6 +327,9 @@ impl<'w> Snapshot<'w> {
                 .and_then(|image| self.config.pins.digest(image))
                 .map(|digest| Entry::new(Section::Image, "digest", digest)),
         );
+        let variables = self.env(job, &setup.task);
+        let digest = Digest::of_parts(variables.iter().flat_map(|(name, value)| [name, value]));
+        entries.push(Entry::new(Section::Env, manifest::ENVIRONMENT, digest.short(32)));
         if reach.varies_by_family {
             entries.push(Entry::new(
                 Section::Hardware,

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use super::Snapshot;
 use crate::config::settings::{Task, WorkflowEnv};
+use crate::config::workflow::Workflow;
 use crate::deps::Start;
 use crate::error::{Error, Result};
 use crate::job::{self, Env, Job, LOCAL, Scenario};
-use crate::manifest::{Entry, Part, Section};
+use crate::manifest::{self, Entry, Part, Section};
 use crate::{config, inferencex, machine};
 
 /// What the jobs with the same overrides and runner label share.
@@ -27,7 +28,7 @@ pub struct Setup {
 pub(super) struct Setups {
     /// By the overrides that pick a job, whether its scenario is a matrix, and its label.
     all: HashMap<(Vec<usize>, bool, String), Arc<Setup>>,
-    workflows: Vec<(WorkflowEnv, Env)>,
+    workflows: Vec<(WorkflowEnv, Workflow)>,
 }
 
 impl Snapshot<'_> {
@@ -53,12 +54,12 @@ impl Snapshot<'_> {
         Ok(setups.all.entry(key).or_insert(setup).clone())
     }
 
-    fn workflow_env(&self, setups: &mut Setups, source: &WorkflowEnv) -> Result<Env> {
+    fn workflow_env(&self, setups: &mut Setups, source: &WorkflowEnv) -> Result<Workflow> {
         if let Some((_, env)) = setups.workflows.iter().find(|(known, _)| known == source) {
             return Ok(env.clone());
         }
-        let env = match self.workspace.loader.workflow_env(&self.tree, source) {
-            Err(Error::Input(_)) if self.is_past => Env::new(),
+        let env = match self.workspace.loader.workflow(&self.tree, source) {
+            Err(Error::Input(_)) if self.is_past => Workflow::default(),
             env => env?,
         };
         setups.workflows.push((source.clone(), env.clone()));
@@ -95,6 +96,8 @@ fn task_entries(task: &Task, is_matrix: bool) -> Vec<Entry> {
     let optional = &task.optional_outputs;
     entries.extend((!optional.is_empty()).then(|| setting("optional-outputs", &sorted(optional))));
     entries.extend(task.accept.as_deref().map(|accept| setting("accept", accept.trim())));
+    let commands = &task.launch.commands;
+    entries.extend((!commands.is_empty()).then(|| setting(manifest::LAUNCH_STEP, &commands.join("\n"))));
     entries.extend(task.env.iter().map(|(name, value)| Entry::new(Section::Env, &**name, &**value)));
     entries
 }

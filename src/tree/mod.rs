@@ -164,13 +164,15 @@ impl Tree {
     pub fn children<'a>(&self, folder: &'a Node) -> &'a Children {
         folder.children.get_or_init(|| {
             if let Some((whole, hidden)) = folder.whole.as_ref().zip(self.hidden.as_ref()) {
-                let show = |(name, node): (&Box<str>, &Arc<Node>)| match node.kind {
-                    Kind::Folder => {
-                        (!hidden.1.covers_whole(&node.path)).then(|| (name.clone(), Node::filtered(node)))
-                    }
-                    _ => (!hidden.1.covers(&node.path)).then(|| (name.clone(), node.clone())),
+                let show = |node: &Arc<Node>| match node.kind {
+                    Kind::Folder => (!hidden.1.covers_whole(&node.path)).then(|| Node::filtered(node)),
+                    _ => (!hidden.1.covers(&node.path)).then(|| node.clone()),
                 };
-                return self.children(whole).iter().filter_map(show).collect();
+                return self
+                    .children(whole)
+                    .iter()
+                    .filter_map(|(name, node)| Some((name.clone(), show(node)?)))
+                    .collect();
             }
             let listed = match (folder.kind, folder.object, self.repo()) {
                 (Kind::Folder, Some(object), Some(repo)) => self.list_commit(repo, object, &folder.path),

@@ -10,10 +10,12 @@ use std::sync::Arc;
 
 use super::evidence::{Evidence, existing, state};
 use crate::config;
+use crate::config::settings::Task;
 use crate::deps::Worker;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
-use crate::manifest::{Entry, Manifest, Section};
+use crate::job::Job;
+use crate::manifest::{self, Entry, Manifest, Section};
 use crate::observe::Mode;
 use crate::snapshot::{Snapshot, Workspace};
 use crate::store::{Obstacle, Unreadable};
@@ -191,6 +193,11 @@ impl<'a> Rebuild<'a> {
         let (evidence, old) = (self.evidence, &self.evidence.manifest);
         let new = snapshot.manifest_of(worker, &evidence.job())?;
         same_settings(old, &new)?;
+        if old.version == 1 && launch_step_sets_variables(snapshot, &evidence.job())? {
+            return Err(Mismatch::in_settings(
+                "it ran without variables that the workflow's launch step sets".to_owned(),
+            ));
+        }
         // Another tool ran an imported job, in a whole checkout.
         let had_all = evidence.record.provenance.imported || evidence.record.mode != Mode::HashedInputs;
         let had = |path: &str| evidence.had(path) || had_all && self.vouches_for(path);
@@ -243,6 +250,9 @@ fn same_settings(old: &Manifest, new: &Manifest) -> Result<(), Mismatch> {
             .entries()
             .iter()
             .chain(setup)
+            .filter(|entry| {
+                old.version > 1 || ![manifest::ENVIRONMENT, manifest::LAUNCH_STEP].contains(&&*entry.name)
+            })
             .map(|entry| ((entry.section, entry.name.clone()), value(entry)))
             .collect()
     };
@@ -253,6 +263,12 @@ fn same_settings(old: &Manifest, new: &Manifest) -> Result<(), Mismatch> {
         }
         None => Ok(()),
     }
+}
+
+/// Release 0.1.0 gave a job only the literal `env:` of its workflow.
+fn launch_step_sets_variables(snapshot: &Snapshot, job: &Job) -> Result<bool> {
+    let task = &snapshot.setup(job)?.task;
+    Ok(snapshot.env(job, task) != snapshot.env(job, &Task { launch: Default::default(), ..task.clone() }))
 }
 
 /// Release 0.1.0 asked for no GPU beside an option that only began like `--gres`.

@@ -44,7 +44,7 @@ fn a_failed_jobs_folder_stays_until_the_job_runs_again() {
     lab.append("jobs/teal.sh", "pwd >\"$OUTSIDE/folder\"; test -e \"$OUTSIDE/mended\"\n");
     lab.ix("run teal").exits(1);
     let folder = lab.read("../folder").trim().to_owned();
-    assert_eq!(files(&lab, &folder), "jobs/lib.sh jobs/teal.sh result.json");
+    assert_eq!(files(&lab, &folder), "configs/ixbuild.yaml jobs/lib.sh jobs/teal.sh result.json");
     lab.write("../mended", "");
     lab.ix("run teal").exits(0);
     assert_eq!(lab.bash("ls .ixcache/jobs").out, "");
@@ -82,7 +82,7 @@ fn a_pattern_with_an_exclamation_mark_makes_exceptions() {
     let lab = Lab::new();
     lab.replace(SETTINGS, "[result.json]", "[result.json, out, '!out/*.tmp', out/keep.tmp]");
     lab.append(SETTINGS, "inputs: [data, '!data/*.md']\n");
-    lab.append("jobs/teal.sh", "mkdir out; touch out/{a.txt,b.tmp,keep.tmp}\n");
+    lab.append("jobs/teal.sh", "mkdir out; echo x | tee out/{a.txt,b.tmp,keep.tmp}\n");
     lab.bash("mkdir data; touch data/{set.csv,notes.md}").exits(0);
     lab.runs("teal --out ../got", "teal1");
     assert_eq!(files(&lab, "../got/teal/size1"), "out/a.txt out/keep.tmp result.json");

@@ -117,3 +117,20 @@ fn a_clone_that_is_behind_drops_nothing_newer_from_the_shared_store() {
     lab.ix(&format!("{NOW} --shared")).exits(0).says("Dropped 1 result ");
     lab.cloned("later").runs("teal", "");
 }
+
+#[test]
+fn a_result_that_another_branch_needs_stays_though_git_lacks_its_input() {
+    for ignored in ["", "model.bin\n"] {
+        let lab = Lab::new();
+        lab.git("switch -qc topic");
+        lab.append("jobs/teal.sh", "cat model.bin\n");
+        lab.write(".gitignore", ignored);
+        lab.commit();
+        lab.write("model.bin", "weights");
+        lab.runs("teal", "teal1");
+        lab.git("switch -q main");
+        lab.ix("cache gc --older-than 0").exits(0);
+        lab.git("switch -q topic");
+        lab.runs("teal", "");
+    }
+}

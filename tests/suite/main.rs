@@ -2,20 +2,24 @@
 
 mod adopt;
 mod analysis;
+mod as_written;
 mod audit;
 mod bad_input;
+mod by_hand;
 mod changelog;
 mod check;
 mod failures;
 mod faults;
 mod fuzz;
 mod gc;
+mod git_setups;
 mod github;
 mod idioms;
 mod import;
 mod inferencex;
 mod lab;
 mod memo;
+mod observed;
 mod particulars;
 mod plan;
 mod results;

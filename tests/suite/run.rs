@@ -119,7 +119,7 @@ fn a_matrix_job_refuses_another_fingerprint() {
 fn out_replaces_a_jobs_earlier_outputs_and_keeps_other_files() {
     let lab = Lab::new();
     lab.replace(SETTINGS, "[result.json]", "[result.json, old.txt]");
-    lab.append("jobs/teal.sh", "touch old.txt\n");
+    lab.append("jobs/teal.sh", "echo x >old.txt\n");
     lab.write("out/teal/size1/notes/mine.txt", "mine");
     lab.runs("teal --out out", "teal1");
     lab.replace(SETTINGS, ", old.txt", "");

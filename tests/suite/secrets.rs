@@ -99,3 +99,23 @@ fn a_required_output_that_cannot_be_masked_fails_its_job_and_stays_in_its_folder
         "jobs/job/result.json\n"
     );
 }
+
+#[test]
+fn a_failures_other_files_are_not_shared() {
+    let lab = Lab::new();
+    lab.bash("mkdir ../shared; echo private.env >.gitignore; echo key-5f3a9c >private.env").exits(0);
+    lab.append("jobs/teal.sh", "cp private.env run.env; exit 1\n");
+    let lab = lab.with("IXBUILD_REMOTE", lab.outside("shared")).with("IXBUILD_SCOPE", "pr-1");
+    lab.ix("run teal").exits(1);
+    lab.bash("grep -r key-5f3a9c ../shared").exits(1);
+    lab.ix("log teal --out ../here").exits(0).says("2 files");
+    lab.cloned("other").ix("log teal --out ../there").exits(0).says("1 file").says("run.env");
+}
+
+#[test]
+fn a_secret_in_an_archive_within_an_archive_is_withheld() {
+    let lab = Lab::new().with("API_TOKEN", "tok-5f3a9c77");
+    lab.append("configs/ixbuild.yaml", "optional-outputs: [logs.tgz]\n");
+    lab.append("jobs/teal.sh", "yes $API_TOKEN | head -99 | gzip >a.gz; tar czf logs.tgz a.gz\n");
+    lab.runs("teal", "teal1").says("logs.tgz is withheld");
+}

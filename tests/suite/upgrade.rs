@@ -125,7 +125,7 @@ fn new_records_and_their_blobs_lie_where_the_first_release_does_not_look() {
     let lab = Lab::new();
     lab.runs("", ALL);
     let names = |folder: &str| lab.bash(&format!("ls .ixcache/v1/_unscoped/{folder}")).exits(0).out;
-    assert_eq!(names("results").lines().map(|name| name.split('_').count()).collect::<Vec<_>>(), [9; 3]);
+    assert_eq!(names("results").lines().map(|name| name.split('_').count()).collect::<Vec<_>>(), [10; 3]);
     assert_eq!(names("blobs"), "blake3\n");
 }
 

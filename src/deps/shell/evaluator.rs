@@ -16,6 +16,8 @@ use super::views::Views;
 use super::widen::Failure;
 use crate::deps::found::{Found, Note, NoteKind};
 use crate::deps::{Analyzer, Start};
+use crate::job::Env;
+use crate::text::shell_word;
 
 /// When a thread's texts take more memory than this, it starts afresh.
 const MOST_BYTES: usize = 16 << 20;
@@ -92,6 +94,25 @@ impl<'a> Evaluator<'a> {
         evaluation.found.missing = missing;
         self.analyzer.keep_misses(&mut evaluation.found);
         evaluation
+    }
+
+    /// What a script reaches when a program in `folder` starts it, whatever the job.
+    pub fn started(&mut self, script: &str, folder: &str) -> Found {
+        let [script, folder] =
+            [script, folder].map(|path| format!("\"$GITHUB_WORKSPACE\"/{}", shell_word(path)));
+        let (command, env) = (format!("cd {folder}; program {script}"), Env::new());
+        let (inputs, outputs) = (Vec::new(), Vec::new());
+        let start = Start {
+            commands: vec![&command],
+            env: &env,
+            unknown: &[],
+            digests: &[],
+            families: &[None],
+            inputs,
+            outputs,
+        };
+        let shape = self.import(&start);
+        self.attempt(&start, &shape, None, &[]).0.found
     }
 
     fn attempt(

@@ -43,9 +43,9 @@ impl Machine<'_> {
             (Kind::Folder, Usage::Environment) if node.path.is_empty() => {}
             (Kind::Folder, _) => self.read_folder(node),
             (_, Usage::Environment) if self.analyzer.is_recipe(node) => {}
-            (_, Usage::Environment | Usage::Tested) => self.request(node, How::IfUnused),
+            (_, Usage::Tested) => self.request(node, How::IfUnused),
             (_, Usage::Read | Usage::Searched | Usage::Executed) => self.request(node, How::Bytes),
-            (_, Usage::Argument | Usage::Named) => self.request(node, How::Meaning),
+            (_, Usage::Argument | Usage::Named | Usage::Environment) => self.request(node, How::Meaning),
         }
     }
 

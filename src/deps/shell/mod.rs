@@ -28,6 +28,7 @@ mod particulars;
 mod paths;
 pub mod pattern;
 mod programs;
+mod projects;
 mod python;
 mod read;
 mod scripts;
@@ -55,6 +56,7 @@ use self::views::Views;
 use super::found::{Found, Note, NoteKind};
 use super::{Analyzer, Start};
 use crate::digest::Digest;
+use crate::job::BASH_OPTIONS;
 use crate::limits;
 use crate::manifest::{self, Section};
 
@@ -256,7 +258,7 @@ impl<'a> Machine<'a> {
         self.import(shape, family);
         self.trace.enter(Section::Script, manifest::COMMAND.into(), None, false);
         for command in &self.start.commands {
-            self.shell_of_code(&literal(command).into(), &[], false);
+            self.shell_with(&BASH_OPTIONS.map(Text::from), false, &literal(command).into(), &[]);
             if matches!(self.state.status, Status::Code(1..)) {
                 self.trace_status();
             }

@@ -7,7 +7,7 @@ use super::paths::Usage;
 use super::symbols::bare;
 use super::text::Text;
 use super::views::{Answer, Question};
-use crate::deps::{mentions, python};
+use crate::deps::{mentions, python, recipe};
 use crate::tree::Node;
 
 impl Machine<'_> {
@@ -48,6 +48,10 @@ impl Machine<'_> {
     }
 
     fn count_argument(&mut self, text: &str, usage: Usage) {
+        // It asks for no more than one variant.
+        if let (Usage::Environment, (file, Some(_))) = (usage, recipe::split(text)) {
+            return self.count_argument(file, Usage::Tested);
+        }
         if !text.starts_with("--") {
             self.count_path(text, usage);
             text.strip_prefix('-')

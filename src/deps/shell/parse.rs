@@ -19,11 +19,9 @@ pub fn script(text: &str) -> Parsed<Script> {
     // A fault in the parser must widen a dependency, not end the program.
     let body = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| lowering.program(text, 0)));
     let body = body.unwrap_or_else(|_| Err("the parser gave up".to_owned()))?;
-    let is_header = |&(index, line): &(usize, &str)| {
-        line.starts_with("#SBATCH") || (index == 0 && line.starts_with("#!"))
-    };
-    let header =
-        text.lines().enumerate().filter(is_header).map(|(_, line)| line.trim_end_matches([' ', '\t']));
+    // A first line that is indented, or is not the first, names no interpreter.
+    let first = text.lines().take(1).filter(|line| line.starts_with("#!"));
+    let header = first.chain(crate::deps::mentions::directives(text).filter(|line| !line.starts_with("#!")));
     // `sbatch` stops reading directives at the first command, so their place counts as well.
     let before_code = text.lines().map(str::trim).take_while(|line| line.is_empty() || line.starts_with('#'));
     let effective = before_code.filter(|line| line.starts_with("#SBATCH")).count().to_string();
@@ -357,6 +355,17 @@ impl Lowering {
         let name = command.word_or_name.as_ref();
         if name.is_some_and(|name| name.value == "select") {
             return Err("`select` is not followed".to_owned());
+        }
+        let suffix = command.suffix.iter().flat_map(|suffix| suffix.0.windows(2));
+        let names_descriptor = |word: &str| {
+            word.strip_prefix('{')
+                .and_then(|rest| rest.strip_suffix('}'))
+                .is_some_and(crate::job::is_variable_name)
+        };
+        if suffix.into_iter().any(
+            |pair| matches!(pair, [Item::Word(word), Item::IoRedirect(_)] if names_descriptor(&word.value)),
+        ) {
+            return Err("a redirection that sets a variable is not followed".to_owned());
         }
         let declares = name.is_some_and(|name| {
             ["export", "local", "declare", "typeset", "readonly"].contains(&name.value.as_str())

@@ -41,6 +41,10 @@ impl Machine<'_> {
             }
             return self.known_program(name, arguments);
         }
+        // These only fetch and start their build tool, which reads its folder.
+        if matches!(path::name(name), "gradlew" | "mvnw") {
+            self.argument(&".".into(), Usage::Argument);
+        }
         let targets = self.targets(name, false);
         self.for_any(&targets, &mut |this, target| match target {
             Target::File { node, name, .. } => match this.interpreter(node).as_deref() {
@@ -234,7 +238,16 @@ impl Machine<'_> {
                 self.unknown_program(name, arguments);
                 return self.unknown_code("");
             }
-            _ => return self.unknown_program(name, arguments),
+            "uv" | "poetry" | "pdm" | "pipenv" | "hatch"
+                if arguments.first().is_some_and(|first| &**first == "run") =>
+            {
+                self.project_runner(&arguments[1..]);
+                return self.unknown_program(name, arguments);
+            }
+            _ => {
+                self.console_script(name);
+                return self.unknown_program(name, arguments);
+            }
         };
         self.state.status = status;
     }

@@ -59,7 +59,12 @@ impl Machine<'_> {
     }
 
     fn python_roots(&mut self, first: Option<Arc<str>>) -> Vec<Arc<str>> {
-        let (mut roots, value) = (Vec::from_iter(first), self.python_path());
+        first.into_iter().chain(self.path_folders()).chain(self.installed_sources()).collect()
+    }
+
+    /// The workspace's folders in `PYTHONPATH`.
+    fn path_folders(&mut self) -> Vec<Arc<str>> {
+        let (mut roots, value) = (Vec::new(), self.python_path());
         for entry in self.versions(&value).iter().flat_map(|version| version.split(':')) {
             let nodes = self.nodes(&entry.into(), Usage::Tested);
             roots.extend(nodes.iter().filter(|node| node.kind != Kind::File).map(|node| node.path.clone()));
@@ -71,7 +76,7 @@ impl Machine<'_> {
     pub(super) fn take_import_folders(&mut self) {
         let value = self.python_path();
         self.once(Question::ImportFolders, &value, |this| {
-            for root in this.python_roots(None) {
+            for root in this.path_folders() {
                 this.mention(&format!("{WORKSPACE}/{root}").into(), Usage::Argument);
             }
         });
@@ -98,7 +103,7 @@ impl Machine<'_> {
                 altered.then(|| self.request(&node, How::Bytes));
             }
         }
-        self.argument(&script, Usage::Environment);
+        self.argument(&script, Usage::Tested);
     }
 
     fn python_code(&mut self, code: &Text) {

@@ -236,7 +236,7 @@ impl Machine<'_> {
         self.shell_with(&[], posix, code, arguments);
     }
 
-    fn shell_with(&mut self, options: &[Text], posix: bool, code: &Text, arguments: &[Text]) {
+    pub(super) fn shell_with(&mut self, options: &[Text], posix: bool, code: &Text, arguments: &[Text]) {
         let (name, arguments) =
             arguments.split_first().map_or(("bash".into(), arguments), |(name, rest)| (bare(name), rest));
         // Its commands have no lines of their own, so messages name the line that starts it.

@@ -58,6 +58,7 @@ pub(super) enum Question {
     Passed,
     Forgotten,
     ImportFolders,
+    ConsoleScript(Text),
     /// It holds the value of `PATH`.
     OnPath(Text),
     Scan(Text),

@@ -28,6 +28,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
+          lfs: true
       - name: Install ixbuild
         run: bash .github/ixbuild/install.sh
       - name: Preview

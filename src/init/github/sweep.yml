@@ -40,6 +40,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
+          lfs: true
           persist-credentials: false
       - name: Install ixbuild
         run: bash .github/ixbuild/install.sh
@@ -97,6 +98,7 @@ jobs:
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
+          lfs: true
           persist-credentials: false
       - name: Install ixbuild
         run: bash .github/ixbuild/install.sh

@@ -188,12 +188,18 @@ fn curve(points: &[Point], axes: &Axes) -> String {
 
     let dot = |&(point, row): &(&Point, _)| {
         let all = fields(point.job, row);
+        let parameter = |name: &str| {
+            Some(format!("{}{name}", super::PARAMETER))
+                .filter(|own| all.contains_key(own))
+                .unwrap_or(name.to_owned())
+        };
+        let across = if axes.x.is_some() { x.clone() } else { parameter(&x) };
         let others = varying
             .iter()
             .filter(|name| ***name != x && usual.is_none())
-            .filter_map(|name| Some(format!("{name} {}", text_of(all.get(*name)?))));
+            .filter_map(|name| Some(format!("{name} {}", text_of(all.get(&parameter(name))?))));
         Some(Dot {
-            at: (number(&all, &x)?, number(&all, &y)?),
+            at: (number(&all, &across)?, number(&all, &y)?),
             state: point.state,
             series: others.collect::<Vec<_>>().join(", "),
         })

@@ -57,3 +57,15 @@ impl Trace {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_found_again_and_its_anagram_is_not() {
+        let trace = Trace::of(b"tok-12", "salt");
+        assert_eq!(trace.find(&mut &b"A=tok-21\nB=tok-12\n"[..]).as_deref(), Some("tok-12"));
+        assert_eq!(trace.find(&mut &b"A=tok-21\n"[..]), None);
+    }
+}

@@ -1,11 +1,11 @@
 //! YAML as PyYAML reads it (version 1.1, merge keys, the last of two equal keys wins), with the position of
 //! every value kept for messages.
 
+mod reader;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-use saphyr_parser::{Event, Marker, Parser, ScalarStyle};
 use serde_json::Value;
 
 use crate::error::{Place, Problem, Source};
@@ -14,6 +14,8 @@ use crate::limits;
 #[derive(Debug, Clone)]
 pub struct Node {
     pub kind: Kind,
+    /// One of YAML's own, such as `set`, if it was written out.
+    pub tag: Option<&'static str>,
     pub line: u32,
     pub column: u32,
 }
@@ -33,6 +35,10 @@ pub struct Field {
     pub line: u32,
     pub column: u32,
     pub value: Node,
+    /// Its key is a number, a truth value or nothing, and not text.
+    pub is_typed: bool,
+    /// It came with `<<`.
+    pub is_merged: bool,
 }
 
 /// A mapping key that stands twice.
@@ -65,15 +71,7 @@ impl Document {
     }
 
     pub fn of(source: Arc<Source>) -> Result<Self, Problem> {
-        let mut reader = Reader {
-            source: &source,
-            events: Parser::new_from_str(&source.text),
-            anchors: FxHashMap::default(),
-            duplicates: Vec::new(),
-            size: Size::default(),
-        };
-        let root = reader.document()?;
-        let duplicates = reader.duplicates;
+        let (root, duplicates) = reader::read(&source)?;
         Ok(Self { source, root, duplicates })
     }
 
@@ -106,7 +104,7 @@ pub fn decode(path: &str, bytes: &[u8]) -> Result<Arc<Source>, Problem> {
         let message = format!("the file is larger than the limit of {} MiB", limits::CONFIG_BYTES >> 20);
         return Err(Problem::new(message).at(at(1)).hint("split it"));
     }
-    // The parser takes NUL for the end of the file, and would drop what follows without a word.
+    // A NUL is the mark of UTF-16.
     let valid = match std::str::from_utf8(bytes) {
         Ok(text) => text.find('\0').map_or(Ok(text), Err),
         Err(error) => Err(error.valid_up_to()),
@@ -183,31 +181,44 @@ impl Node {
     /// As [`Node::value`], but a number that would not print as it was typed (`3.10`, `007`, `1:30`) stays
     /// text, so that a job is given what its author wrote.
     pub fn value_as_typed(&self) -> Value {
-        self.convert(&|text| match resolve(text) {
-            Value::Number(number) if number.to_string() != text.replace('_', "") => text.into(),
+        self.convert(&as_typed)
+    }
+
+    /// As [`Node::value_as_typed`], but `on`, `No` and `True` stay text too.
+    pub fn value_for_job(&self) -> Value {
+        self.convert(&|text| match as_typed(text) {
+            Value::Bool(truth) if truth.to_string() != text => text.into(),
             value => value,
         })
     }
 
-    /// As [`Node::value`], but whatever YAML 1.1 and 1.2 read differently (`on`, `010`, `1e3`) is kept apart
-    /// from every other value, since the file's reader is not known.
-    pub fn value_exactly(&self) -> Value {
-        self.convert(&|text| match resolve(text) {
-            Value::Bool(_) if !text.eq_ignore_ascii_case("true") && !text.eq_ignore_ascii_case("false") => {
-                serde_json::json!({ "unquoted": text })
+    /// Writes out all that any reader could make of it: the order of keys, their types, and tags too.
+    pub fn write_meaning(&self, out: &mut String) {
+        out.extend(self.tag.into_iter().flat_map(|tag| ["!", tag]));
+        match &self.kind {
+            Kind::Plain(text) => {
+                *out += &unambiguous(text).map_or_else(|| format!("?{text:?}"), |value| value.to_string())
             }
-            Value::Number(number) if number.is_i64() && number.to_string() != text.replace('_', "") => {
-                serde_json::json!({ "unquoted": text })
+            Kind::Text(text) => *out += &Value::from(text.as_str()).to_string(),
+            Kind::List(items) => {
+                out.push('[');
+                items.iter().for_each(|item| item.write_meaning(out));
+                out.push(']');
             }
-            Value::String(_)
-                if text.starts_with(|char: char| char.is_ascii_digit() || char == '.')
-                    && (text.parse::<f64>().is_ok()
-                        || text.contains(':') && !text.contains(char::is_alphabetic)) =>
-            {
-                serde_json::json!({ "unquoted": text })
+            Kind::Map(fields) => {
+                out.push('{');
+                for Field { name, value, is_typed, is_merged, .. } in fields {
+                    out.extend([
+                        if *is_merged { "<" } else { "" },
+                        if *is_typed { "?" } else { "" },
+                        &format!("{name:?}"),
+                    ]);
+                    value.write_meaning(out);
+                }
+                out.push('}');
             }
-            value => value,
-        })
+        }
+        out.push(',');
     }
 
     fn convert(&self, plain: &impl Fn(&str) -> Value) -> Value {
@@ -228,6 +239,40 @@ fn resolve(text: &str) -> Value {
         Some(value) => value,
         None if is_null(text) => Value::Null,
         None => text.into(),
+    }
+}
+
+fn as_typed(text: &str) -> Value {
+    match resolve(text) {
+        Value::Number(number) if number.to_string() != text.replace('_', "") => text.into(),
+        value => value,
+    }
+}
+
+/// An unquoted scalar's value, unless readers disagree on it, as YAML 1.1 and 1.2 do on `on`, `010` and `1e3`.
+fn unambiguous(text: &str) -> Option<Value> {
+    Some(resolve(text)).filter(|value| match value {
+        Value::Bool(truth) => text.eq_ignore_ascii_case(&truth.to_string()),
+        Value::Number(number) => !number.is_i64() || number.to_string() == text.replace('_', ""),
+        // Times, dates, `.inf` and the like.
+        Value::String(_) => {
+            let unsigned = text.trim_start_matches(['-', '+']);
+            let is_time = !unsigned.contains(|char: char| char.is_alphabetic() && !"TZ".contains(char))
+                && unsigned.contains([':', '-']);
+            !unsigned.starts_with(|char: char| char.is_ascii_digit() || char == '.')
+                || !(is_time
+                    || unsigned.starts_with("0o")
+                    || unsigned.trim_start_matches('.').parse::<f64>().is_ok()
+                        && unsigned.matches('.').count() < 2)
+        }
+        _ => true,
+    })
+}
+
+fn is_typed(key: &str) -> bool {
+    match key.starts_with(char::is_alphabetic) {
+        true => boolean(key).is_some() || is_null(key),
+        false => unambiguous(key).is_none_or(|value| !value.is_string()),
     }
 }
 
@@ -265,162 +310,6 @@ fn float(text: &str) -> Option<f64> {
     plausible.then(|| text.replace('_', "").parse().ok()).flatten().filter(|number: &f64| number.is_finite())
 }
 
-/// What a document holds once its aliases are copied out.
-#[derive(Default, Clone, Copy)]
-struct Size {
-    nodes: usize,
-    bytes: usize,
-}
-
-struct Reader<'a> {
-    source: &'a Arc<Source>,
-    events: Parser<'a, saphyr_parser::StrInput<'a>>,
-    anchors: FxHashMap<usize, (Node, Size)>,
-    duplicates: Vec<Duplicate>,
-    size: Size,
-}
-
-impl<'a> Reader<'a> {
-    fn problem(&self, mark: &Marker, message: impl Into<String>, hint: &str) -> Problem {
-        Problem::new(message).at(self.source.at(mark.line() as u32, mark.col() as u32 + 1)).hint(hint)
-    }
-
-    fn next(&mut self) -> Result<(Event<'a>, Marker), Problem> {
-        match self.events.next_event() {
-            Some(Ok((event, span))) => Ok((event, span.start)),
-            Some(Err(error)) => Err(self.problem(
-                error.marker(),
-                format!("malformed YAML: {}", error.info()),
-                "check the indentation, brackets and quotes here and on the line above",
-            )),
-            None => Ok((Event::StreamEnd, Marker::default())),
-        }
-    }
-
-    fn document(&mut self) -> Result<Node, Problem> {
-        let mut root = Node { kind: Kind::Plain(String::new()), line: 1, column: 1 };
-        loop {
-            match self.next()? {
-                (Event::StreamEnd, _) => return Ok(root),
-                (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
-                (event, mark) => match self.node(event, mark, 0)? {
-                    node if node.is_null() => {}
-                    node if root.is_null() => root = node,
-                    _ => {
-                        return Err(self.problem(
-                            &mark,
-                            "the file holds a second document",
-                            "remove the `---`",
-                        ));
-                    }
-                },
-            }
-        }
-    }
-
-    fn grow(&mut self, by: Size, mark: &Marker) -> Result<(), Problem> {
-        self.size = Size { nodes: self.size.nodes + by.nodes, bytes: self.size.bytes + by.bytes };
-        if self.size.nodes > limits::YAML_NODES || self.size.bytes > limits::YAML_ALIAS_BYTES {
-            let (nodes, mib) = (limits::YAML_NODES, limits::YAML_ALIAS_BYTES >> 20);
-            let message =
-                format!("with its aliases, the file exceeds the limit of {nodes} values or {mib} MiB");
-            return Err(self.problem(mark, message, "nest fewer aliases, or split the file"));
-        }
-        Ok(())
-    }
-
-    fn node(&mut self, event: Event<'a>, mark: Marker, depth: usize) -> Result<Node, Problem> {
-        if depth > limits::YAML_DEPTH {
-            let message = format!("values nest deeper than the limit of {}", limits::YAML_DEPTH);
-            return Err(self.problem(&mark, message, "flatten them"));
-        }
-        let before = self.size;
-        let own_bytes = if let Event::Scalar(text, ..) = &event { text.len() } else { 0 };
-        self.grow(Size { nodes: 1, bytes: own_bytes }, &mark)?;
-        let (kind, anchor, tag) = match event {
-            Event::Scalar(text, style, anchor, tag) => {
-                let typed = style == ScalarStyle::Plain && tag.as_ref().is_none_or(|tag| tag.suffix != "str");
-                (if typed { Kind::Plain(text.into()) } else { Kind::Text(text.into()) }, anchor, tag)
-            }
-            Event::SequenceStart(anchor, tag) => (self.list(depth)?, anchor, tag),
-            Event::MappingStart(anchor, tag) => (self.map(depth)?, anchor, tag),
-            Event::Alias(anchor) => {
-                let Some(&(_, size)) = self.anchors.get(&anchor) else {
-                    return Err(self.problem(&mark, "an alias stands inside its own anchor", "write it out"));
-                };
-                self.grow(size, &mark)?;
-                return Ok(self.anchors[&anchor].0.clone());
-            }
-            _ => return Err(self.problem(&mark, "malformed YAML: a value is missing", "complete the line")),
-        };
-        if let Some(tag) = tag.filter(|tag| !tag.is_yaml_core_schema()) {
-            let message = format!("unknown tag `{}{}`", tag.handle, tag.suffix);
-            return Err(self.problem(&mark, message, "quote a value that starts with `!`"));
-        }
-        let node = Node { kind, line: mark.line() as u32, column: mark.col() as u32 + 1 };
-        if anchor != 0 {
-            let size = Size { nodes: self.size.nodes - before.nodes, bytes: self.size.bytes - before.bytes };
-            self.grow(size, &mark)?;
-            self.anchors.insert(anchor, (node.clone(), size));
-        }
-        Ok(node)
-    }
-
-    fn list(&mut self, depth: usize) -> Result<Kind, Problem> {
-        let mut items = Vec::new();
-        loop {
-            match self.next()? {
-                (Event::SequenceEnd, _) => return Ok(Kind::List(items)),
-                (event, mark) => items.push(self.node(event, mark, depth + 1)?),
-            }
-        }
-    }
-
-    fn map(&mut self, depth: usize) -> Result<Kind, Problem> {
-        let (mut own, mut merged) = (Vec::new(), Vec::new());
-        loop {
-            let (event, mark) = self.next()?;
-            if event == Event::MappingEnd {
-                break;
-            }
-            let key = self.node(event, mark, depth + 1)?;
-            let (event, value_mark) = self.next()?;
-            let value = self.node(event, value_mark, depth + 1)?;
-            match key.kind {
-                Kind::Plain(name) if name == "<<" => {
-                    if !value.items().iter().all(Node::is_map) {
-                        return Err(self.problem(
-                            &mark,
-                            "`<<` merges only mappings",
-                            "give it a mapping's alias",
-                        ));
-                    }
-                    merged.extend(value.items().iter().flat_map(Node::fields).cloned());
-                }
-                Kind::Plain(name) | Kind::Text(name) => {
-                    own.push(Field { name, line: key.line, column: key.column, value });
-                }
-                _ => return Err(self.problem(&mark, "a mapping key is not text", "quote the key")),
-            }
-        }
-        let few = own.len() <= 16 && merged.is_empty();
-        if few && (1..own.len()).all(|end| own[..end].iter().all(|field| field.name != own[end].name)) {
-            return Ok(Kind::Map(own));
-        }
-        let mut fields = indexmap::IndexMap::<String, Field>::new();
-        for field in own {
-            let (name, place) = (field.name.clone(), self.source.at(field.line, field.column));
-            if let Some(first) = fields.insert(name.clone(), field) {
-                self.duplicates.push(Duplicate { name, first_line: first.line, place });
-            }
-        }
-        for field in merged {
-            fields.entry(field.name.clone()).or_insert(field);
-        }
-        Ok(Kind::Map(fields.into_values().collect()))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -448,6 +337,34 @@ mod tests {
         let document = read("a: &a {x: 1, y: 1}\nb:\n  y: 2\n  <<: *a\n  y: 3\n").unwrap();
         assert_eq!(document.root.value()["b"], json!({"x": 1, "y": 3}));
         assert_eq!(document.duplicates[0].problem().message, "`y` is defined twice, on lines 3 and 5");
+    }
+
+    #[test]
+    fn it_takes_what_pyyaml_takes() {
+        let root = read("a:\n  b: [1,\n2]\n  c: \"x\ny\"#note\n  d: !!int \"3\"\n").unwrap().root;
+        assert_eq!(root.value(), json!({"a": {"b": [1, 2], "c": "x y", "d": 3}}));
+    }
+
+    #[test]
+    fn meaning_keeps_order_tags_and_the_types_of_keys() {
+        let meaning = |text: &str| {
+            let mut out = String::new();
+            read(text).unwrap().root.write_meaning(&mut out);
+            out
+        };
+        assert_eq!(meaning("{a: x, b: 0.50}"), meaning("# note\n'a': \"x\"\nb: 0.5"));
+        for (one, other) in [
+            ("{a: 1, b: 2}", "{b: 2, a: 1}"),
+            ("1: x", "'1': x"),
+            ("on: x", "'on': x"),
+            ("a: !!float 1", "a: 1"),
+            ("!!set {a}", "{a}"),
+            ("a: 2026-01-01", "a: '2026-01-01'"),
+            ("a: .inf", "a: '.inf'"),
+            ("a: on", "a: true"),
+        ] {
+            assert_ne!(meaning(one), meaning(other), "{one}");
+        }
     }
 
     #[test]
