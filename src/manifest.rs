@@ -122,8 +122,8 @@ impl Entry {
 }
 
 /// Entries in order, with their digest. Jobs that take the same path through their scripts share one.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Vec<Entry>", into = "Vec<Entry>")]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize)]
+#[serde(from = "Vec<Entry>")]
 pub struct Part {
     entries: Vec<Entry>,
     digest: Digest,
@@ -140,9 +140,9 @@ impl From<Vec<Entry>> for Part {
     }
 }
 
-impl From<Part> for Vec<Entry> {
-    fn from(part: Part) -> Self {
-        part.entries
+impl Serialize for Part {
+    fn serialize<S: serde::Serializer>(&self, out: S) -> Result<S::Ok, S::Error> {
+        self.entries.serialize(out)
     }
 }
 

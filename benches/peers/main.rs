@@ -1,8 +1,10 @@
-//! Measures ixbuild beside its peers, in one run: `cargo bench [-- INFERENCEX_CHECKOUT]`.
+//! Measures ixbuild beside its peers, in one run: `cargo bench [-- INFERENCEX_CHECKOUT]`. `cargo bench -- observing`
+//! measures jobs beside their runs by hand, and large inputs.
 //!
 //! It needs git, `ninja` and GNU `time` and, for InferenceX's script, Python with pydantic and PyYAML.
 
 mod cost;
+mod observing;
 mod workspaces;
 
 use std::path::Path;
@@ -69,6 +71,9 @@ fn limits() -> Result<()> {
 }
 
 fn main() -> Result<()> {
+    if std::env::args().any(|argument| argument == "observing") {
+        return observing::disturbance().and_then(|()| observing::large_inputs());
+    }
     println!("| Work | ixbuild | Beside | Ratio |\n|---|---|---|---|");
     let mut checkouts = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
     checkouts.try_for_each(|checkout| inferencex(Path::new(&checkout)))?;

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use crate::Result;
 use crate::cost::once;
 
-const COMMIT: &str = "git -c user.name=bench -c user.email=bench@example.test commit -qam Edit";
+const COMMIT: &str = "git -c user.name=bench -c user.email=bench@example.test -c gc.auto=0 commit -qam Edit";
 pub const MASTER: &str = "configs/bench-master.yaml";
 
 /// Scripts that share a library, with 100 jobs each, for both ixbuild and Ninja.
@@ -94,4 +94,18 @@ pub fn past_limits() -> [(&'static str, String); 4] {
         ("aliases for 2^40 values", format!("a0: &a0 [x]\n{}", (1..40).map(alias).collect::<String>())),
         ("5^12 jobs", format!("k:\n  scenarios:\n    matrix:\n      - {{ {axes} }}\n")),
     ]
+}
+
+/// One job that runs `command`, in a git repository that `setup` has filled.
+pub fn one_job(command: &str, setup: &str) -> Result<TempDir> {
+    let folder = tempfile::tempdir()?;
+    fs::create_dir(folder.path().join("configs"))?;
+    fs::write(folder.path().join("job.sh"), command)?;
+    fs::write(folder.path().join("configs/ixbuild.yaml"), "command: bash job.sh\noutputs: [result.txt]\n")?;
+    fs::write(folder.path().join(MASTER), "job: { scenarios: { matrix: [{ size: 1 }] } }\n")?;
+    once(
+        folder.path(),
+        &format!("echo /result.txt >.gitignore; {setup}; git init -q; git add -A; {COMMIT}"),
+    )?;
+    Ok(folder)
 }

@@ -103,8 +103,9 @@ impl Candidates {
                 (file.file_name().unwrap_or_default().to_string_lossy(), file.starts_with(folder));
             let in_path = host.program(&short);
             let sites = if is_python(file) && !is_inside { host.sites(file) } else { Vec::new() };
-            let has_packages =
-                sites.iter().any(|site| events.paths.contains_key(site) || !self.watched.contains(site));
+            let has_packages = sites.iter().any(|site| {
+                events.paths.contains_key(site) || !has_own_python && !self.watched.contains(site)
+            });
             let is_found = |found: &PathBuf| {
                 found.canonicalize().is_ok_and(|own| own == real)
                     && (!has_packages || host.sites(found) == sites)

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use nix::unistd::{AccessFlags, access};
-
 use crate::deps;
 use crate::digest::Digest;
 use crate::manifest::Section;
@@ -37,17 +35,12 @@ impl<'a> View<'a> {
         self.tree.children(folder).get(CARGO_MARKER).filter(|_| self.tree.is_untracked(folder))
     }
 
-    fn is_readable(&self, folder: &Node) -> bool {
-        let on_disk = self.tree.on_disk(folder);
-        access(&on_disk, AccessFlags::R_OK | AccessFlags::X_OK).is_ok() || !on_disk.exists()
-    }
-
     /// Whether a child of this folder can count.
     fn shows(&self, folder: &Node, child: &'a Node) -> bool {
         match child.kind {
             Kind::Folder => {
                 path::name(&child.path) != BYTECODE
-                    && self.is_readable(child)
+                    && self.tree.can_list(child)
                     && self.cargo_marker(child).is_none()
             }
             Kind::File => {
@@ -72,7 +65,7 @@ impl<'a> View<'a> {
                 match (child.kind, self.shows(folder, child)) {
                     (Kind::Folder, true) => pending.push(child),
                     (_, true) => nodes.push(child),
-                    (Kind::Folder, false) if self.is_readable(child) => match self.cargo_marker(child) {
+                    (Kind::Folder, false) if self.tree.can_list(child) => match self.cargo_marker(child) {
                         // It tells the job's folder, too, which one is Cargo's.
                         Some(marker) => nodes.push(marker),
                         // Compiling a large package again would show in the measurement.

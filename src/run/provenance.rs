@@ -69,14 +69,14 @@ pub fn draft_record(
         ..Circumstances::default()
     };
     let settings = config::setting_files(snapshot.config.folder);
-    let paths: BTreeSet<&str> =
-        resolved.reach.paths.iter().map(|path| &**path).chain(settings.iter().map(String::as_str)).collect();
-    let is_bulk = paths.len() > limits::KEPT_SOURCES;
+    // Of very many files, those that count by their bytes are known well enough from the manifest.
+    let is_bulk = |path: &str| {
+        resolved.reach.paths.len() > limits::KEPT_SOURCES
+            && resolved.manifest.files.get(Section::File, path).is_some()
+    };
+    let paths = resolved.reach.paths.iter().map(|path| &**path).filter(|path| !is_bulk(path));
+    let paths: BTreeSet<&str> = paths.chain(settings.iter().map(String::as_str)).collect();
     for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
-        // Of very many files, those that count by their bytes are known well enough from the manifest.
-        if is_bulk && resolved.manifest.files.get(Section::File, &node.path).is_some() {
-            continue;
-        }
         let (path, content) = (node.path.to_string(), tree.content(node)?);
         match content.bytes.as_ref().filter(|_| !node.ignored) {
             Some(bytes) => sources.push(StoredFile {

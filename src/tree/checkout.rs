@@ -405,7 +405,7 @@ impl Contents {
             let mut children =
                 folders.remove(&*copied.path).filter(|_| copied.kind == Kind::Folder).unwrap_or_default();
             children.sort_unstable_keys();
-            _ = node.children.set(children);
+            _ = node.children.set(Box::new(children));
             match path::split(&copied.path) {
                 (_, "") => return tree.hiding(&[]).with_root(Arc::new(node)),
                 (folder, name) => _ = folders.entry(folder).or_default().insert(name.into(), Arc::new(node)),

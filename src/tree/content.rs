@@ -70,7 +70,7 @@ impl Tree {
             (content, Some(known)) if content.summary != *known => Err(changed(&node.path)),
             (content, _) => Ok(content),
         };
-        node.content.get_or_init(|| load().map(Box::new)).as_deref().map_err(Error::clone)
+        node.content.get_or_init(|| Box::new(load())).as_ref().as_ref().map_err(Error::clone)
     }
 
     /// As [`Tree::content`], without reading a file whose digest is remembered, and without holding its bytes.
@@ -146,7 +146,9 @@ impl Tree {
 
     /// A file's bytes as a stream, whatever its size. One on disk that is not held is read as it is now.
     pub fn reader(&self, node: &Node) -> Result<Box<dyn Read>> {
-        if let Some(bytes) = node.content.get().and_then(|content| content.as_ref().ok()?.bytes.clone()) {
+        if let Some(bytes) =
+            node.content.get().and_then(|content| content.as_ref().as_ref().ok()?.bytes.clone())
+        {
             return Ok(Box::new(Cursor::new(bytes)));
         }
         Ok(match self.blob(node)? {
@@ -164,7 +166,7 @@ fn reading(node: &Node) -> impl Fn() -> String {
 impl Node {
     /// What it was found to hold, if anything has asked.
     pub(super) fn known(&self) -> Option<Summary> {
-        let loaded = || Some(self.content.get()?.as_ref().ok()?.summary);
+        let loaded = || Some(self.content.get()?.as_ref().as_ref().ok()?.summary);
         self.summary.get().copied().or_else(loaded)
     }
 }

@@ -59,11 +59,13 @@ impl Disk {
                 _ if self.repo.as_ref().is_some_and(|repo| repo.gitlink(&path).is_some()) => Kind::Submodule,
                 _ => Kind::Folder,
             };
-            let ignored = match &self.repo {
+            let is_untracked = folder.ignored || self.is_untracked(&path);
+            let ignored = match self.repo.as_ref().filter(|_| is_untracked) {
                 Some(repo) => folder.ignored || repo.ignores(&path, kind == Kind::Folder)?,
                 None => false,
             };
             let node = Node::new(path, kind, ignored, None);
+            _ = node.is_untracked.set(is_untracked);
             if !self.is_own_output(&node)? {
                 children.insert(name.into(), node);
             }

@@ -22,6 +22,8 @@ use std::sync::{Arc, OnceLock};
 pub use content::{Content, Summary};
 pub use git::{Commit, CommitId, Repo, WorkTree};
 use indexmap::IndexMap;
+use nix::errno::Errno;
+use nix::unistd::{AccessFlags, access};
 pub use overlay::Overlay;
 use rustc_hash::FxBuildHasher;
 pub use seen::Seen;
@@ -46,10 +48,11 @@ pub struct Node {
     pub path: Arc<str>,
     pub kind: Kind,
     pub ignored: bool,
+    is_untracked: OnceLock<bool>,
     /// Where a commit keeps it; a node without one is on disk.
     object: Option<git::Object>,
-    children: OnceLock<Children>,
-    content: OnceLock<Result<Box<Content>>>,
+    children: OnceLock<Box<Children>>,
+    content: OnceLock<Box<Result<Content>>>,
     summary: OnceLock<Summary>,
     /// For a folder of a tree that hides files: the same folder with all of them.
     whole: Option<Arc<Node>>,
@@ -65,7 +68,17 @@ impl Node {
 
     fn bare(path: Arc<str>, kind: Kind, ignored: bool, object: Option<git::Object>) -> Self {
         let (children, content, summary) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
-        Self { path, kind, ignored, object, children, content, summary, whole: None }
+        Self {
+            path,
+            kind,
+            ignored,
+            is_untracked: OnceLock::new(),
+            object,
+            children,
+            content,
+            summary,
+            whole: None,
+        }
     }
 
     /// A folder as a tree that hides files shows it.
@@ -168,11 +181,12 @@ impl Tree {
                     Kind::Folder => (!hidden.1.covers_whole(&node.path)).then(|| Node::filtered(node)),
                     _ => (!hidden.1.covers(&node.path)).then(|| node.clone()),
                 };
-                return self
-                    .children(whole)
-                    .iter()
-                    .filter_map(|(name, node)| Some((name.clone(), show(node)?)))
-                    .collect();
+                return Box::new(
+                    self.children(whole)
+                        .iter()
+                        .filter_map(|(name, node)| Some((name.clone(), show(node)?)))
+                        .collect(),
+                );
             }
             let listed = match (folder.kind, folder.object, self.repo()) {
                 (Kind::Folder, Some(object), Some(repo)) => self.list_commit(repo, object, &folder.path),
@@ -184,8 +198,15 @@ impl Tree {
                 Children::default()
             });
             children.sort_unstable_keys();
-            children
+            Box::new(children)
         })
+    }
+
+    /// Whether [`Tree::children`] would not fail for lack of permission.
+    pub fn can_list(&self, folder: &Node) -> bool {
+        let is_denied =
+            || access(&self.on_disk(folder), AccessFlags::R_OK | AccessFlags::X_OK) == Err(Errno::EACCES);
+        folder.children.get().is_some() || folder.object.is_some() || !is_denied()
     }
 
     fn list_commit<'a>(&'a self, repo: &Repo, object: git::Object, folder: &str) -> Result<Children> {
@@ -319,7 +340,8 @@ impl Tree {
 
     /// Whether git neither tracks nor could have tracked this node: a leftover, if it looks like an output.
     pub fn is_untracked(&self, node: &Node) -> bool {
-        node.object.is_none() && self.disk.is_untracked(&node.path)
+        node.ignored
+            || node.object.is_none() && *node.is_untracked.get_or_init(|| self.disk.is_untracked(&node.path))
     }
 
     /// The paths at which two trees differ, git-ignored files aside.

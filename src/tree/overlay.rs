@@ -12,7 +12,7 @@ impl Node {
     /// A file that exists only in memory.
     pub fn file(path: &str, bytes: Vec<u8>, executable: bool) -> Arc<Self> {
         let node = Self::new(path.to_owned(), Kind::File, false, None);
-        node.content.get_or_init(|| Ok(Box::new(Content::of(bytes, executable))));
+        node.content.get_or_init(|| Box::new(Ok(Content::of(bytes, executable))));
         node
     }
 }
@@ -49,7 +49,7 @@ impl Tree {
         children.sort_unstable_keys();
         let ignored = old.is_some_and(|old| old.ignored) && edits.iter().all(|(_, node)| node.is_none());
         let folder = Node::new(path.to_owned(), Kind::Folder, ignored, None);
-        folder.children.get_or_init(|| children);
+        folder.children.get_or_init(|| Box::new(children));
         folder
     }
 }

@@ -97,7 +97,9 @@ pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
         table(&["Key", "Action", "Jobs", "Why"], rows)
     );
     let has_run = |point: &Point| plan.judge.index.of_job(&point.job.id).next().is_some();
-    for (name, points) in measured.into_iter().chain(empty.into_iter().filter(|(_, points)| points.iter().any(has_run))) {
+    for (name, points) in
+        measured.into_iter().chain(empty.into_iter().filter(|(_, points)| points.iter().any(has_run)))
+    {
         let row = |point: &Point| match &point.reading {
             Ok(reading) => vec![
                 point.job.id.to_string(),
