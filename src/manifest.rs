@@ -75,6 +75,8 @@ pub enum Section {
     Listing,
     /// Observed: the names in a folder that Python could import.
     Importable,
+    /// Observed: an untracked file that the job did not get, because it looked like one of its outputs.
+    Withheld,
 }
 
 impl Section {
@@ -270,6 +272,9 @@ impl fmt::Display for Difference {
             Section::Program => return write!(out, "the program {name} {how}"),
             Section::Packages => return write!(out, "the installed packages of {name} changed"),
             Section::Observed => return write!(out, "{name}, which it read, {how}"),
+            Section::Withheld => {
+                return write!(out, "{name}, which it ran without, is no longer taken for an output");
+            }
             Section::Listing => return write!(out, "the names in {name}/, which it listed, changed"),
             Section::Importable => {
                 return write!(out, "the modules in {name}/, where Python looked, changed");

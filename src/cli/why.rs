@@ -12,10 +12,12 @@ use super::{Done, Pick, Session};
 use crate::deps::NoteKind;
 use crate::explain::{self, Author, Explainer, Explanation};
 use crate::manifest::Section;
+use crate::observe;
 use crate::plan::ledger::Origin;
 use crate::plan::verdict::{Stale, Valid};
 use crate::plan::{Item, Plan};
 use crate::text::{count, some_of};
+use crate::tree::Tree;
 
 /// Lines of one file's diff that are shown.
 const MOST_DIFF_LINES: usize = 60;
@@ -83,7 +85,7 @@ impl Why {
             }
             causes(out, &explanation)?;
             items.iter().try_for_each(|item| provenance(out, item, items.len() > 1))?;
-            observed(out, items[0])?;
+            observed(out, &span.head.tree, items[0])?;
             for item in &items {
                 let notes = item
                     .resolved
@@ -140,7 +142,7 @@ fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
 }
 
 /// The mode of a job's result, and what it was seen to read.
-fn observed(out: &mut dyn Write, item: &Item) -> io::Result<()> {
+fn observed(out: &mut dyn Write, tree: &Tree, item: &Item) -> io::Result<()> {
     let (Ok(Valid { stored, .. }) | Err(Stale::InputsChanged { last: stored, .. })) = &item.verdict else {
         return Ok(());
     };
@@ -149,12 +151,25 @@ fn observed(out: &mut dyn Write, item: &Item) -> io::Result<()> {
     };
     writeln!(out, "  {}", style(format!("it ran {}", record.mode)).dim())?;
     let inputs = stored.observed().ok().flatten().unwrap_or_default();
+    for link in inputs.entries().iter().filter(|entry| {
+        entry.section == Section::Observed
+            && !entry.name.starts_with("..")
+            && tree.resolve(&entry.name).escapes
+            && !observe::is_executable(&tree.folder().join(&*entry.name))
+    }) {
+        writeln!(
+            out,
+            "  {}",
+            style(cell(format_args!("unpinned: {} leads out of the workspace", link.name))).dim()
+        )?;
+    }
     for group in inputs.entries().chunk_by(|one, other| one.section == other.section) {
         let what = match group[0].section {
             Section::Program => "programs",
             Section::Packages => "packages of",
             Section::Listing => "listings of",
             Section::Importable => "searches for modules in",
+            Section::Withheld => "that it lacked these, which look like its outputs",
             _ => "files",
         };
         let mut names: Vec<_> = group.iter().map(|entry| &*entry.name).collect();

@@ -14,8 +14,9 @@ use std::time::{Duration, Instant};
 use nix::errno::Errno;
 use nix::sys::inotify::{AddWatchFlags as Flags, InitFlags, Inotify, WatchDescriptor};
 
-/// The kernel's queue holds 16,384 events, which no job causes in this time.
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(8);
+/// The kernel's queue holds 16,384 events, which a job hardly causes in this time.
+const LONGEST_PAUSE: Duration = Duration::from_millis(40);
 /// Processes are looked at often while the job is young, and then about this often.
 const LONGEST_SAMPLING_PAUSE: Duration = Duration::from_secs(1);
 
@@ -60,7 +61,7 @@ impl Watcher {
             let (started, mut sampled) = (Instant::now(), Instant::now());
             let mut firsts = HashMap::<(WatchDescriptor, Option<OsString>), First>::new();
             loop {
-                let pause = (started.elapsed() / 4).max(Duration::from_millis(2));
+                let pause = (started.elapsed() / 2).max(SHORTEST_PAUSE);
                 let is_over =
                     stopped.recv_timeout(pause.min(LONGEST_PAUSE)) != Err(RecvTimeoutError::Timeout);
                 for event in std::iter::from_fn(|| inotify.as_ref()?.read_events().ok()).flatten() {

@@ -149,14 +149,22 @@ impl Host {
             let added = named.filter(|folder| {
                 folder.is_absolute() && folder.parent().is_some() && !folder.starts_with(self.tree.folder())
             });
-            // An editable install's folder holds all of its project, of which only the modules are installed.
+            // An editable install's folder holds all of its project, of which only modules and packages are installed.
             for (folder, modules_only) in
                 [(&**site, false)].into_iter().chain(added.map(|folder| (folder, true)))
             {
                 let is_wanted = |entry: &walkdir::DirEntry| {
                     let name = entry.file_name().to_string_lossy();
                     let is_other = name.starts_with('.')
-                        || !entry.file_type().is_dir() && !super::view::is_module(&name);
+                        || modules_only
+                            && !entry.file_type().is_dir()
+                            && !super::view::is_module(&name)
+                            && !entry
+                                .path()
+                                .ancestors()
+                                .skip(1)
+                                .take(entry.depth() + 1)
+                                .any(|above| above.join("__init__.py").exists());
                     entry.depth() == 0
                         || name != BYTECODE
                             && !INSTALLERS_NOTES.contains(&&*name)

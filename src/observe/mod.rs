@@ -15,7 +15,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub use self::events::Watcher;
-pub use self::host::Host;
+pub use self::host::{Host, is_executable};
 pub use self::observer::{Findings, Observer, Orders};
 pub use self::programs::named_paths;
 pub use self::view::View;

@@ -3,13 +3,14 @@
 //! In the job's own folder, access times tell, and they cost the job nothing. The real work tree, which a job
 //! runs in under `--in-place` and may reach from anywhere by its path, is watched with inotify.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use gix::bstr::ByteSlice;
 use rayon::prelude::*;
+use regex::bytes::Regex;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 use walkdir::WalkDir;
@@ -35,8 +36,8 @@ pub struct Orders {
     /// The real work tree's.
     pub workspace: PathBuf,
     pub watches_workspace: bool,
-    /// The job is to measure a commit.
-    pub is_commit: bool,
+    /// What the job is to measure, unless that is the work tree.
+    pub commit: Option<String>,
     /// The run starts other jobs meanwhile, and reads the work tree for them.
     pub has_company: bool,
     pub ignore: Vec<String>,
@@ -45,6 +46,8 @@ pub struct Orders {
     pub exempt: Vec<String>,
     /// The files that the fingerprint holds.
     pub foreseen: FxHashSet<Arc<str>>,
+    /// The files that it did not get, because they look like its outputs.
+    pub withheld: Vec<Arc<str>>,
     /// The caller's `PATH` and `HOME`.
     pub caller: Env,
     /// For a `local` job: the absolute paths that its code names.
@@ -113,17 +116,19 @@ impl Observer {
             .iter()
             .flat_map(|found| found.used(&self.host, events, &self.env, &self.folder, has_own_python));
         let used: Vec<_> = used.collect();
-        if self.orders.mode != Mode::InPlace && (!real.is_empty() || events.are_partial) {
-            if self.has_company(events) && !self.knows_real_path(&copied, &used, code) {
-                real.retain(|path, _| is_found_upward(path));
-            } else if events.are_partial {
-                real.extend(self.everything());
-            }
-        } else if events.are_partial {
+        let may_be_others = self.orders.mode != Mode::InPlace
+            && (!real.is_empty() || events.are_partial)
+            && self.has_company(events);
+        if may_be_others && !self.has_used_links_up() && !self.knows_real_path(&copied, &used, code) {
+            // Only a search upward is left to lead out of the copy.
+            real.retain(|path, is_folder| {
+                is_above(path) && !*is_folder && !path.contains("/.git") && !self.has_changed(path)
+            });
+        } else if events.are_partial && self.orders.watches_workspace {
             real.extend(self.everything());
         }
 
-        let mut findings = self.workspace_findings(&copied, &real, contents, &used);
+        let mut findings = self.workspace_findings(&copied, &real, contents, code);
         for (section, name) in used {
             let file = self.host.program(&name).filter(|_| section == Section::Program);
             let is_unsettled = file
@@ -141,14 +146,18 @@ impl Observer {
         copied: &Reads,
         real: &Reads,
         contents: Option<&Contents>,
-        used: &[(Section, String)],
+        code: &str,
     ) -> Findings {
-        let Orders { mode, outputs, foreseen, is_commit, .. } = &self.orders;
+        let Orders { mode, outputs, foreseen, commit, withheld, .. } = &self.orders;
         let had = contents.map(|contents| contents.as_tree(&self.tree));
-        let (copy, work_tree) =
-            (had.as_ref().map(|had| View::new(had, outputs)), View::new(&self.tree, outputs));
+        let committed =
+            commit.as_ref().and_then(|commit| self.tree.at(self.tree.repo()?.try_resolve(commit)?).ok());
+        let [copy, committed] =
+            [&had, &committed].map(|tree| tree.as_ref().map(|tree| View::new(tree, outputs)));
+        let work_tree = View::new(&self.tree, outputs);
         let (exempt, mut findings) = (Globs::new(&self.orders.exempt), Findings::default());
-        let python_folders = self.python_folders(copied.iter().chain(real), used);
+        let (python_folders, mut submodules) =
+            (self.python_folders(copied.iter().chain(real), code), HashMap::new());
         for (path, &is_folder) in copied.iter().chain(real).filter(|(path, _)| !exempt.covers(path)) {
             // A folder of hashed inputs does not list what the work tree's does.
             let copy = copy
@@ -156,25 +165,27 @@ impl Observer {
                 .filter(|copy| copy.node(path).is_some() && (*mode == Mode::WholeTree || !is_folder));
             let Some(view) = copy.or(real.contains_key(path).then_some(&work_tree)) else { continue };
             let node = view.node(path);
-            let (name, section) = match node {
-                Some(node) if node.kind != Kind::Folder => (&*node.path, Section::Observed),
-                Some(_) => {
-                    let section =
-                        if python_folders.contains(&**path) { Section::Importable } else { Section::Listing };
-                    let name = if path.is_empty() { "." } else { path };
-                    findings
-                        .entries
-                        .extend(view.value(section, name).map(|value| Entry::new(section, name, value)));
-                    continue;
-                }
-                None if path.starts_with("../") && !is_folder => (&**path, Section::Observed),
-                None => continue,
-            };
-            let is_planned = || match copy {
-                Some(copy) => copy.value(section, name) == work_tree.value(section, name),
-                None => !is_commit || node.is_none_or(|node| node.ignored),
-            };
-            if *mode != Mode::InPlace && real.contains_key(path) && !is_planned() {
+            if node.map_or(is_folder, |node| node.kind == Kind::Folder) {
+                let section =
+                    if python_folders.contains(&**path) { Section::Importable } else { Section::Listing };
+                let name = if path.is_empty() { "." } else { path };
+                findings
+                    .entries
+                    .extend(view.value(section, name).map(|value| Entry::new(section, name, value)));
+                continue;
+            }
+            // A submodule counts whole, but for what its own git ignores.
+            let mut name = node.map_or(&**path, |node| &node.path);
+            if let Some(submodule) = node.filter(|node| node.kind == Kind::Submodule && !is_folder) {
+                let inner =
+                    submodules.entry(name).or_insert_with(|| Tree::open(&self.tree.on_disk(submodule)).ok());
+                let file = inner.as_ref().and_then(|inner| inner.node(path::below(path, name)?));
+                name = if file.is_some_and(|file| file.ignored) { path } else { name };
+            }
+            let value_in = |view: &View| view.value(Section::Observed, name);
+            let planned =
+                copy.or(committed.as_ref()).filter(|_| *mode != Mode::InPlace && real.contains_key(path));
+            if planned.is_some_and(|planned| value_in(planned) != value_in(&work_tree)) {
                 findings.failure = Some(format!(
                     "it read {path} from the work tree, where that is not the file that was planned"
                 ));
@@ -186,14 +197,29 @@ impl Observer {
                 findings.failure =
                     Some(format!("it read {path}, which only stands for the real file: run `git lfs pull`"));
             }
-            let value = if copy.is_none() && self.has_changed(path) {
-                Some(UNSETTLED.into())
-            } else {
-                view.value(section, name)
-            };
-            findings.entries.extend(value.map(|value| Entry::new(section, name, value)));
+            let is_from_disk = copy.is_none() || node.is_some_and(|node| *node.path != *name);
+            let value = value_in(view)
+                .map(|value| if is_from_disk && self.has_changed(path) { UNSETTLED.into() } else { value });
+            findings.entries.extend(value.map(|value| Entry::new(Section::Observed, name, value)));
         }
+        let unmade = withheld.iter().filter(|path| !path::on_disk(&self.folder, path).exists());
+        findings.entries.extend(unmade.map(|path| Entry::new(Section::Withheld, path.clone(), "")));
+        // The run verifies the others.
+        let rewritten = foreseen.iter().filter(|path| {
+            *mode == Mode::InPlace
+                && self.has_changed(path)
+                && self.tree.node(path).is_none_or(|node| node.ignored)
+        });
+        findings.entries.extend(rewritten.map(|path| Entry::new(Section::Observed, path.clone(), UNSETTLED)));
         findings
+    }
+
+    /// Whether the job followed a link beside its folder into the rest of the repository.
+    fn has_used_links_up(&self) -> bool {
+        let beside = self.folder.parent().into_iter().flat_map(fs::read_dir).flatten().flatten();
+        beside
+            .filter_map(|entry| entry.metadata().ok())
+            .any(|found| found.is_symlink() && checkout::is_read(&found))
     }
 
     /// Whatever was moved, linked, replaced or removed may have been read first.
@@ -218,7 +244,11 @@ impl Observer {
         }
         let mut above = self.tree.folder().ancestors().enumerate();
         above.find_map(|(rises, folder)| {
-            Some("../".repeat(rises) + &path::from_os(file.strip_prefix(folder).ok()?))
+            Some(
+                ("../".repeat(rises) + &path::from_os(file.strip_prefix(folder).ok()?))
+                    .trim_end_matches('/')
+                    .to_owned(),
+            )
         })
     }
 
@@ -242,11 +272,8 @@ impl Observer {
                 }),
                 found => found.node.is_some_and(|node| touched.contains(&*node.path)),
             };
-            let links = view
-                .nodes(usize::MAX)
-                .into_iter()
-                .flatten()
-                .filter(|node| node.kind == Kind::Link && leads_there(&node.path));
+            let [nodes, _] = view.nodes(usize::MAX).unwrap_or_default();
+            let links = nodes.into_iter().filter(|node| node.kind == Kind::Link && leads_there(&node.path));
             let links: Vec<_> = links.map(|link| (link.path.to_string(), false)).collect();
             reads.extend(links);
         }
@@ -254,7 +281,7 @@ impl Observer {
     }
 
     fn everything(&self) -> Reads {
-        let nodes = View::new(&self.tree, &self.orders.outputs).nodes(usize::MAX).unwrap_or_default();
+        let [nodes, _] = View::new(&self.tree, &self.orders.outputs).nodes(usize::MAX).unwrap_or_default();
         let paths = nodes.iter().flat_map(|node| {
             path::ancestors(&node.path).map(|above| (above, true)).chain([(&*node.path, false)])
         });
@@ -276,13 +303,12 @@ impl Observer {
     /// Whether anything that the job read holds the work tree's path, as an editable install does. Without that,
     /// it finds its own copy of each file first.
     fn knows_real_path(&self, copied: &Reads, used: &[(Section, String)], code: &str) -> bool {
-        let real = self.tree.folder().as_os_str().as_encoded_bytes();
-        let own = format!("/{STORE_FOLDER}/");
-        let names_it =
-            |text: &[u8]| text.split_str(real).skip(1).any(|rest| !rest.starts_with(own.as_bytes()));
+        let real = top(&self.tree).as_os_str().as_encoded_bytes();
+        let own = &self.tree.folder().join(STORE_FOLDER).into_os_string().into_encoded_bytes()[real.len()..];
+        let names_it = |text: &[u8]| text.split_str(real).skip(1).any(|rest| !rest.starts_with(own));
         let holds_it = |file: PathBuf| {
-            file.metadata().is_ok_and(|found| found.len() <= limits::SMALL_FILE_BYTES)
-                && fs::read(file).is_ok_and(|text| names_it(&text))
+            fs::read_link(&file).is_ok_and(|target| names_it(target.as_os_str().as_encoded_bytes()))
+                || small_file(&file).is_some_and(|text| names_it(&text))
         };
         let programs = || used.iter().filter_map(|(_, name)| self.host.program(name));
         let foreseen = self.orders.foreseen.iter().map(|path| &**path).take(limits::SEARCHED_FILES);
@@ -298,34 +324,50 @@ impl Observer {
             || files.chain(programs()).any(holds_it)
     }
 
-    /// The folders that Python listed in its search for modules, and in which nothing else was found.
+    /// The folders that only Python listed, in its search for modules. No folder of the job's own is one if any of
+    /// its code lists folders too.
     fn python_folders<'a>(
         &self,
         reads: impl Iterator<Item = (&'a String, &'a bool)>,
-        used: &[(Section, String)],
+        code: &str,
     ) -> BTreeSet<&'a str> {
-        let (mut searched, mut others) = (BTreeSet::new(), BTreeSet::new());
-        searched.extend(used.iter().any(|(_, name)| host::is_python(Path::new(name))).then_some(""));
+        static LISTS: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?i)listdir|scandir|iterdir|read_?dir|opendir|glob\b|walk\(|\b(ls|find|make)\s")
+                .expect("it is valid")
+        });
+        let is_installed = |path: &str| path.contains("-packages") || path.contains("node_modules/");
+        let (mut searched, mut others, mut texts) =
+            (BTreeSet::new(), BTreeSet::new(), vec![code.as_bytes().to_vec()]);
         for (file, _) in reads.filter(|&(_, is_folder)| !is_folder) {
             if is_module(file) {
                 searched.extend(path::ancestors(file));
             } else if !self.orders.foreseen.contains(&**file) {
                 others.insert(path::parent(file));
             }
+            if !is_installed(file) && texts.len() < limits::SEARCHED_FILES {
+                texts.extend(small_file(&path::on_disk(&self.folder, file)));
+            }
         }
-        &searched - &others
+        searched.extend(texts.iter().any(|text| text.contains_str("python")).then_some(""));
+        let lists = texts.iter().any(|text| LISTS.is_match(text));
+        searched.retain(|folder| !others.contains(folder) && (!lists || is_installed(folder)));
+        searched
     }
+}
+
+fn small_file(file: &Path) -> Option<Vec<u8>> {
+    file.metadata()
+        .ok()
+        .filter(|found| found.is_file() && found.len() <= limits::SMALL_FILE_BYTES)
+        .and_then(|_| fs::read(file).ok())
 }
 
 fn top(tree: &Tree) -> &Path {
     tree.repo().map_or(tree.folder(), |repo| repo.folder())
 }
 
-/// Whether a tool that searches upward from the job's folder would find this path above the workspace.
-fn is_found_upward(path: &str) -> bool {
-    let rest = path.trim_start_matches("../");
-    rest != path
-        && rest.split_once('/').is_none_or(|(first, _)| first.starts_with('.') || first == "node_modules")
+fn is_above(path: &str) -> bool {
+    path.split('/').next() == Some("..")
 }
 
 /// Python reads a module's compiled form in place of its source.

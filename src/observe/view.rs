@@ -55,9 +55,10 @@ impl<'a> View<'a> {
         self.tree.children(folder).values().filter(move |child| self.shows(folder, child))
     }
 
-    /// The files, links, submodules and empty folders to give a job. `None` if there are more than `most`.
-    pub fn nodes(&self, most: usize) -> Option<Vec<&'a Arc<Node>>> {
-        let (mut nodes, mut pending) = (Vec::new(), vec![self.tree.root()]);
+    /// The files, links, submodules and empty folders to give a job, and the files that are withheld because they
+    /// look like its outputs. `None` if there are more than `most`.
+    pub fn nodes(&self, most: usize) -> Option<[Vec<&'a Arc<Node>>; 2]> {
+        let (mut nodes, mut withheld, mut pending) = (Vec::new(), Vec::new(), vec![self.tree.root()]);
         while let Some(folder) = pending.pop().filter(|_| nodes.len() <= most) {
             let children = self.tree.children(folder);
             nodes.extend(children.is_empty().then_some(folder));
@@ -71,11 +72,12 @@ impl<'a> View<'a> {
                         // Compiling a large package again would show in the measurement.
                         None => pending.extend(child.path.contains("-packages/").then_some(child)),
                     },
+                    (Kind::File, false) if !child.ignored => withheld.push(child),
                     (_, false) => {}
                 }
             }
         }
-        (nodes.len() <= most).then_some(nodes)
+        (nodes.len() <= most).then_some([nodes, withheld])
     }
 
     /// What stands at a path or, for one inside a submodule, the submodule.
@@ -101,12 +103,28 @@ impl<'a> View<'a> {
             || self.children(node).any(|child| is_module(&child.path))
     }
 
+    /// The whole repository, and the name there of a path that starts with `..`.
+    pub fn above(&self, path: &str) -> Option<(&'a Tree, String)> {
+        let rises = path.split('/').take_while(|name| *name == "..").count();
+        let folder = path::ancestors(self.tree.repo()?.prefix()).nth(rises.checked_sub(1)?)?;
+        Some((self.tree.top().ok()??, path::join(folder, path.get(3 * rises..).unwrap_or_default())))
+    }
+
     pub fn value(&self, section: Section, name: &str) -> Option<Arc<str>> {
-        if name.starts_with("../") {
+        if name.starts_with("..")
+            && let Some((top, name)) = self.above(name)
+        {
+            return View::new(top, &[]).value(section, &name);
+        }
+        let node = self.node(if name == "." { "" } else { name });
+        if section == Section::Withheld {
+            return Some(if node.is_some() { "given" } else { "" }.into());
+        }
+        let node = node?;
+        if node.kind == Kind::Submodule && name != &*node.path {
             let summary = self.tree.digests().of_file(&path::on_disk(self.tree.folder(), name)).ok()?;
             return Some(deps::value(summary.digest, summary.executable));
         }
-        let node = self.node(if name == "." { "" } else { name })?;
         if (section == Section::Observed) == (node.kind == Kind::Folder) {
             return None;
         }

@@ -22,6 +22,15 @@ use crate::tree::path;
 /// Room for most jobs' findings, which are written over these spaces, as the status is.
 const FINDINGS_BYTES: usize = 64 << 10;
 
+/// What a job's folder has been given.
+#[derive(Default)]
+pub struct Furnished {
+    pub mode: Mode,
+    contents: Contents,
+    /// The files that were left out because they look like its outputs.
+    withheld: Vec<Arc<str>>,
+}
+
 impl Preparer<'_> {
     /// Fills the folder that a job runs in. `folder` is the attempt's.
     pub(super) fn furnish(
@@ -30,16 +39,17 @@ impl Preparer<'_> {
         place: &Place,
         folder: &Path,
         workspace: &Path,
-    ) -> Result<(Mode, Contents)> {
+    ) -> Result<Furnished> {
         let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
         if let Place::WorkTree = place {
             checkout::verify_in_place(&head.tree, self.nodes(&resolved.reach.paths))?;
-            return Ok((Mode::InPlace, Contents::default()));
+            return Ok(Furnished { mode: Mode::InPlace, ..Furnished::default() });
         }
         let cleanup = head.cleanup_reach(&self.analyzer, job, &resolved.setup)?;
         let hashed = || {
             self.nodes(&resolved.reach.paths).chain(cleanup.iter().flat_map(|reach| self.nodes(&reach.paths)))
         };
+        let mut withheld = Vec::new();
         let (mode, contents) = match place {
             Place::Slot(slot) => {
                 let checkout =
@@ -57,9 +67,15 @@ impl Preparer<'_> {
                 let view = View::new(&head.tree, &head.outputs(job, resolved));
                 let is_possible =
                     head.config.settings.observes() && !self.lacks_whole_tree.get() && slot.shows_reads();
-                match is_possible.then(|| view.nodes(limits::WHOLE_TREE_FILES)).flatten().map(write) {
-                    Some(Ok(contents)) => (Mode::WholeTree, contents),
-                    Some(Err(error @ Error::Input(_))) => return Err(error),
+                let nodes = is_possible.then(|| view.nodes(limits::WHOLE_TREE_FILES)).flatten();
+                slot.link_siblings(&head.tree, nodes.is_some())
+                    .context(|| format!("cannot write to {}", slot.folder.display()))?;
+                match nodes.map(|[given, left_out]| (write(given), left_out)) {
+                    Some((Ok(contents), left_out)) => {
+                        withheld.extend(left_out.iter().map(|node| node.path.clone()));
+                        (Mode::WholeTree, contents)
+                    }
+                    Some((Err(error @ Error::Input(_)), _)) => return Err(error),
                     // The disk has no room for it, or a partial clone lacks some of it.
                     _ => {
                         self.lacks_whole_tree.set(true);
@@ -87,15 +103,14 @@ impl Preparer<'_> {
         {
             checkout::make_repository(workspace)?;
         }
-        Ok((mode, contents))
+        Ok(Furnished { mode, contents, withheld })
     }
 
     /// Has the supervisor observe the job, if there is anything to see. Nothing may list the job's folder after this.
     pub(super) fn order_observation(
         &self,
         item: &Item,
-        mode: Mode,
-        contents: &Contents,
+        Furnished { mode, contents, withheld }: Furnished,
         folder: &Path,
         workspace: &Path,
     ) -> Result<bool> {
@@ -128,7 +143,8 @@ impl Preparer<'_> {
             mode,
             workspace: head.tree.folder().to_owned(),
             watches_workspace: settings.observes(),
-            is_commit: head.tree.commit().is_some(),
+            commit: head.tree.commit().map(|commit| commit.to_string()),
+            withheld,
             has_company: self.options.policy.limits[Lane::Local as usize] > 1,
             ignore: settings.ignore.to_vec(),
             outputs: head.outputs(job, resolved),

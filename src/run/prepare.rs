@@ -128,7 +128,8 @@ impl Preparer<'_> {
         };
         let (folder, workspace) = folders::make(self.store, &head.tree, &token, &place)?;
         let give_up = |_: &_| folders::remove(&folder, &workspace, in_place);
-        let (mode, contents) = self.furnish(item, &place, &folder, &workspace).inspect_err(give_up)?;
+        let furnished = self.furnish(item, &place, &folder, &workspace).inspect_err(give_up)?;
+        let mode = furnished.mode;
 
         let mut env = head.env(job, &setup.task);
         let outputs = Outputs::new(
@@ -138,7 +139,7 @@ impl Preparer<'_> {
             (!in_place).then(|| folder.join(CONTENTS)),
         );
         let is_observed = lane == Lane::Local
-            && self.order_observation(item, mode, &contents, &folder, &workspace).inspect_err(give_up)?;
+            && self.order_observation(item, furnished, &folder, &workspace).inspect_err(give_up)?;
         setup
             .task
             .unhashed_env

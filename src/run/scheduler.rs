@@ -290,7 +290,10 @@ impl<'a, 'e> Scheduler<'a, 'e> {
         if attempt.in_place && end == End::Passed {
             let unchanged = checkout::verify_in_place(
                 &preparer.plan.span.head.tree,
-                preparer.nodes(&item.resolved.reach.paths),
+                // A job may write its own log or scratch file. Observation keeps such a result from being reused.
+                preparer
+                    .nodes(&item.resolved.reach.paths)
+                    .filter(|node| !(node.ignored && attempt.is_observed)),
             );
             end = unchanged.map_or_else(|error| End::Failed(error.to_string()), |()| end);
         }

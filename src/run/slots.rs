@@ -10,14 +10,16 @@ use super::executor::{CONTENTS, SCRATCH};
 use super::journal;
 use crate::error::{Context, Error, Result};
 use crate::store::{self, JOBS, Store};
+use crate::tree::Tree;
 use crate::tree::checkout::{self, Contents};
 
 const PREFIX: &str = "slot-";
 /// More than the jobs that any runs have in flight at once.
 const MOST_SLOTS: usize = 4096;
 /// It marks a slot that holds a failed job's files, and serves no other until they are removed.
-const RETIRED: &str = "failed";
-const LOCK: &str = "lock";
+const RETIRED: &str = ".failed";
+const LOCK: &str = ".lock";
+const PROBE: &str = ".probe";
 /// File systems on which the kernel keeps access times itself. A network's clients read from their caches.
 const LOCAL_FILE_SYSTEMS: [FsType; 7] = [
     statfs::EXT4_SUPER_MAGIC,
@@ -106,6 +108,31 @@ impl Slot {
         _ = fs::hard_link(contents, &own).or_else(|_| fs::copy(contents, &own).map(drop));
     }
 
+    /// Lets `../NAME` lead where it does from a workspace that is only a folder of its repository, or nowhere.
+    pub fn link_siblings(&self, tree: &Tree, is_wanted: bool) -> std::io::Result<()> {
+        for entry in fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.path().is_symlink()) {
+            fs::remove_file(entry.path())?;
+        }
+        let above = tree
+            .folder()
+            .parent()
+            .filter(|_| is_wanted && tree.repo().is_some_and(|repo| !repo.prefix().is_empty()));
+        for sibling in above.into_iter().flat_map(fs::read_dir).flatten().flatten() {
+            if ![".git", SCRATCH, LOCK, CONTENTS, PROBE, RETIRED]
+                .iter()
+                .any(|own| sibling.file_name() == *own)
+            {
+                let (link, target) = (self.folder.join(sibling.file_name()), sibling.path());
+                std::os::unix::fs::symlink(
+                    if target == tree.folder() { self.workspace() } else { target },
+                    &link,
+                )?;
+                checkout::mark_unread(&link, None)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Moves the job's folder out of the way, with whatever a container left there that cannot be removed.
     pub fn abandon(&self, token: &str) {
         let heap = self.folder.with_file_name(format!("{token}-left"));
@@ -119,7 +146,7 @@ impl Slot {
                 checkout::mark_unread(path, None).and_then(|()| read(path)).and_then(|()| path.metadata());
             found.is_ok_and(|found| checkout::is_read(&found))
         };
-        let probe = self.folder.join("probe");
+        let probe = self.folder.join(PROBE);
         statfs::statfs(&self.folder).is_ok_and(|found| LOCAL_FILE_SYSTEMS.contains(&found.filesystem_type()))
             && fs::write(&probe, "?").is_ok()
             && shows(&probe, |file| fs::read(file).map(drop))

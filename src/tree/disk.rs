@@ -12,13 +12,15 @@ use super::{Children, Kind, Node, Repo, STORE_FOLDER, Tree, path};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
 
+type Committed = FxHashMap<(Arc<str>, Kind, Object), Arc<Node>>;
+
 pub struct Disk {
     pub folder: PathBuf,
     pub repo: Option<Repo>,
     pub digests: Digests,
     written: Written,
     /// Commits share the node of a path that they leave alone, and so list and read it once between them.
-    pub(super) committed: Mutex<FxHashMap<(String, Kind, Object), Arc<Node>>>,
+    pub(super) committed: Mutex<Committed>,
     /// The first folder that could not be listed. Lookups carry on without it, and [`Tree::verify`] fails.
     pub failure: OnceLock<Error>,
 }

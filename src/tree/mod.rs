@@ -110,6 +110,7 @@ pub struct Tree {
     /// The work tree's root, for a commit's view of ignored files.
     work_root: Arc<Node>,
     files: OnceLock<Vec<Arc<Node>>>,
+    top: OnceLock<Result<Option<Box<Tree>>>>,
     /// The settings' `ignore`.
     hidden: Option<Arc<(Vec<String>, path::Globs)>>,
 }
@@ -120,7 +121,15 @@ impl Tree {
         let disk = Arc::new(disk::Disk::open(folder)?);
         let root = Node::new(String::new(), Kind::Folder, false, None);
         let files = OnceLock::new();
-        Ok(Self { disk, work_root: root.clone(), root, commit: None, files, hidden: None })
+        Ok(Self {
+            disk,
+            work_root: root.clone(),
+            root,
+            commit: None,
+            files,
+            top: OnceLock::new(),
+            hidden: None,
+        })
     }
 
     /// The same workspace at a commit. It is empty if the commit lacks the workspace's folder.
@@ -133,7 +142,15 @@ impl Tree {
 
     fn with_root(&self, root: Arc<Node>) -> Self {
         let (disk, work_root, hidden) = (self.disk.clone(), self.work_root.clone(), self.hidden.clone());
-        Self { disk, root, commit: self.commit, work_root, files: OnceLock::new(), hidden }
+        Self {
+            disk,
+            root,
+            commit: self.commit,
+            work_root,
+            files: OnceLock::new(),
+            top: OnceLock::new(),
+            hidden,
+        }
     }
 
     /// The same tree without what these globs cover, in place of those that it hid.
@@ -215,9 +232,9 @@ impl Tree {
         let mut known = self.disk.committed.lock().expect("no thread panics under this lock");
         for (name, kind, object) in listed {
             if name != STORE_FOLDER {
-                let node = known
-                    .entry((path::join(folder, &name), kind, object))
-                    .or_insert_with_key(|(path, ..)| Node::new(path.clone(), kind, false, Some(object)));
+                let node = known.entry((path::join(folder, &name).into(), kind, object)).or_insert_with_key(
+                    |(path, ..)| Arc::new(Node::bare(path.clone(), kind, false, Some(object))),
+                );
                 children.insert(name.into(), node.clone());
             }
         }
@@ -312,14 +329,19 @@ impl Tree {
         Ok(Some(bytes))
     }
 
+    /// The whole repository, at the same commit, if the workspace is only a folder of it.
+    pub fn top(&self) -> Result<Option<&Self>> {
+        let open = || {
+            let Some(repo) = self.repo().filter(|repo| !repo.prefix().is_empty()) else { return Ok(None) };
+            let top = Self::open(repo.folder())?;
+            Ok(Some(Box::new(if let Some(commit) = self.commit { top.at(commit)? } else { top })))
+        };
+        self.top.get_or_init(open).as_ref().map(Option::as_deref).map_err(Error::clone)
+    }
+
     /// A file named from the top of the git repository, as GitHub's workflows are.
     pub fn read_from_repo_root(&self, path: &str) -> Result<Option<Vec<u8>>> {
-        let Some(repo) = self.repo().filter(|repo| !repo.prefix().is_empty()) else { return self.read(path) };
-        let top = Self::open(repo.folder())?;
-        match self.commit {
-            Some(commit) => top.at(commit)?.read(path),
-            None => top.read(path),
-        }
+        self.top()?.unwrap_or(self).read(path)
     }
 
     /// Every file, link and submodule that git does not ignore.

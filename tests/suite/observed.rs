@@ -89,17 +89,72 @@ fn a_result_that_was_not_observed_does_not_stand_in_for_a_stale_one() {
 }
 
 #[test]
-fn listing_a_folder_reads_its_names_and_python_only_the_importable_ones() {
-    let lab = job("python3 py/count.py");
-    lab.write("py/count.py", "import os, helper\nprint(len(os.listdir('tes'[::-1])))\n");
-    lab.bash("mkdir set; touch set/a py/helper.py").exits(0);
+fn listing_a_folder_reads_its_names() {
+    let lab = job("python3 count.py");
+    lab.write("count.py", "import os\nprint(sum(name.endswith('vsc'[::-1]) for name in os.listdir()))\n");
+    lab.write("a.csv", "");
     assert_eq!(output(&lab, "", "teal1"), "1");
-    lab.bash("echo edited >set/a; touch py/notes.md README.md").exits(0);
+    lab.write("a.csv", "edited");
     lab.runs("", "");
-    lab.write("set/b", "");
+    lab.write("b.csv", "");
     assert_eq!(output(&lab, "", "teal1"), "2");
+}
+
+#[test]
+fn where_only_python_looks_only_importable_names_count() {
+    let lab = job("python3 py/main.py");
+    lab.write("py/main.py", "import json\nprint(1)\n");
+    lab.runs("", "teal1");
+    lab.bash("touch py/notes.md README.md").exits(0);
+    lab.runs("", "");
     lab.write("py/json.py", "");
     lab.runs("", "teal1");
+}
+
+#[test]
+fn what_a_submodule_ignores_counts_too() {
+    let lab = job("cat lib/$(echo tliub | rev)");
+    lab.bash(
+        "git init -q lib; cd lib; echo built >.gitignore; git add .; git commit -qm Start; echo 1 >built",
+    )
+    .exits(0);
+    lab.commit();
+    assert_eq!(output(&lab, "", "teal1"), "1");
+    lab.runs("", "");
+    lab.write("lib/built", "2");
+    assert_eq!(output(&lab, "", "teal1"), "2");
+}
+
+#[test]
+fn the_rest_of_the_repository_is_reached_and_counts() {
+    let lab = job("cat $(echo gninut/nommoc/.. | rev) || echo none");
+    lab.bash("mkdir bench common; mv configs jobs perf-changelog.yaml bench; echo 1 >common/tuning").exits(0);
+    lab.commit();
+    assert_eq!(output(&lab, "-C bench -j 2", "teal1"), "1");
+    lab.write("common/tuning", "2");
+    assert_eq!(output(&lab, "-C bench -j 2", "teal1"), "2");
+    assert_eq!(output(&lab, "-C bench --head HEAD", ""), "1");
+    lab.ix("run -C bench --head HEAD --force").exits(1).says("it read ../common/tuning from the work tree");
+}
+
+#[test]
+fn an_input_that_looked_like_an_output_counts_once_it_is_in_git() {
+    let lab = job("cat $(echo nosj.gifnoc | rev) || echo none");
+    lab.replace(SETTINGS, "[result.json]", "['*.json']");
+    lab.write("config.json", "1");
+    assert_eq!(output(&lab, "", "teal1"), "none");
+    lab.commit();
+    assert_eq!(output(&lab, "", "teal1"), "1");
+}
+
+#[test]
+fn a_job_in_place_may_rewrite_its_own_log() {
+    let lab = job("python3 -c 'open(\"bench.log\", \"a\").write(\"x\"); print(1)'");
+    lab.write(".gitignore", "bench.log\n");
+    (0..2).for_each(|_| _ = lab.runs("--in-place", "teal1"));
+    lab.append(SETTINGS, "ignore: [bench.log]\n");
+    lab.runs("--in-place --force", "teal1");
+    lab.runs("--in-place", "");
 }
 
 #[test]
