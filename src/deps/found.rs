@@ -45,6 +45,9 @@ impl fmt::Display for Note {
 /// The note of a job that asks git where the workspace is.
 pub const GIT_TOP: &str = "`git rev-parse --show-toplevel` may give the workspace";
 
+/// The note of a job that asks git for its list of files.
+pub const GIT_FILES: &str = "git's list of files is all that it does not ignore";
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Lack {
     Absent,

@@ -22,6 +22,8 @@ pub struct Module {
     pub literals: Vec<String>,
     /// It imports by a name that is only known at run time.
     pub dynamic: bool,
+    /// It reads its own text, comments and all.
+    reads_itself: bool,
     /// It starts other programs.
     pub spawns: bool,
     /// It changes `sys.path`.
@@ -32,6 +34,8 @@ pub struct Module {
     pub lists_own_folder: bool,
     /// Patterns that it seeks in every folder below the current one.
     pub globs: Vec<String>,
+    /// It only serves to look at one expression, and does not ask about that one's parts again.
+    is_probe: bool,
     /// Variables that hold its own place.
     places: Vec<String>,
     /// Where the strings stand that cannot be paths.
@@ -64,6 +68,9 @@ impl Module {
             .chain(super::mentions::directives(source));
         let mut module = Self { digest: Digest::of_parts(header.chain(tokens)), ..Self::default() };
         module.visit_body(parsed.suite());
+        if module.reads_itself {
+            module.digest = Digest::of(source);
+        }
         module.literals.sort();
         module.literals.dedup();
         Some(module)
@@ -78,8 +85,7 @@ impl Module {
 
     /// Whether an expression is made of `__file__`, with no name added.
     fn is_own_place(&self, expression: &Expr) -> bool {
-        // It is marked as settled, so that it does not ask this again of its own parts.
-        let mut inner = Self { places: self.places.clone(), lists_own_folder: true, ..Self::default() };
+        let mut inner = Self { places: self.places.clone(), is_probe: true, ..Self::default() };
         inner.visit_expr(expression);
         inner.finds_itself && inner.literals.is_empty()
     }
@@ -250,10 +256,10 @@ impl<'a> Visitor<'a> for Module {
                     ("glob" | "iglob", Some(glob)) if is_module_glob && glob.starts_with("**") => {
                         self.globs.push(blur(glob))
                     }
-                    ("rglob" | "iterdir" | "with_suffix", _) if !self.lists_own_folder => {
+                    ("rglob" | "iterdir" | "with_suffix", _) if !self.is_probe => {
                         self.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
                     }
-                    ("listdir" | "scandir" | "walk", _) if !self.lists_own_folder => {
+                    ("listdir" | "scandir" | "walk", _) if !self.is_probe => {
                         self.lists_own_folder |=
                             call.arguments.args.iter().any(|folder| self.is_own_place(folder))
                     }
@@ -290,6 +296,11 @@ impl<'a> Visitor<'a> for Module {
                         | "create_subprocess_shell",
                         _,
                     ) => self.spawns = true,
+                    ("getsource" | "getsourcelines" | "getcomments", _) => self.reads_itself = true,
+                    ("open" | "read_text" | "read_bytes", _) if !self.is_probe => {
+                        let mut subjects = owner.into_iter().chain(call.arguments.args.first());
+                        self.reads_itself |= subjects.any(|subject| self.is_own_place(subject));
+                    }
                     ("addsitedir", _) => self.edits_path = true,
                     _ => {}
                 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use fixedbitset::FixedBitSet;
 
 use super::Analyzer;
-use super::found::{Found, GIT_TOP, Missing, Note};
+use super::found::{Found, GIT_FILES, GIT_TOP, Missing, Note};
 use super::probes::{Changed, Misses, Probes};
 use crate::job::Env;
 use crate::manifest::{Entry, Part, Section};
@@ -80,6 +80,10 @@ impl Reach {
         self.is_recalled
             || changed.touches(&self.probes)
             || changed.touches_shared(&self.misses, size, |changed, _| changed.touches(&misses()))
+    }
+
+    pub fn asks_git_for_files(&self) -> bool {
+        self.notes.iter().any(|note| note.what == GIT_FILES)
     }
 
     pub fn asks_git_for_top(&self) -> bool {

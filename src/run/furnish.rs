@@ -99,9 +99,13 @@ impl Preparer<'_> {
             slot.remember(&saved);
         }
         self.store.save_digests(&head.tree);
-        if head.tree.repo().is_some_and(|repo| repo.prefix().is_empty()) && resolved.reach.asks_git_for_top()
-        {
-            checkout::make_repository(workspace)?;
+        if let Some(repo) = head.tree.repo() {
+            if resolved.reach.asks_git_for_files() {
+                let files = contents.0.iter().filter(|copied| !copied.is_folder() && !copied.ignored);
+                checkout::make_repository(workspace, files.map(|copied| &*copied.path))?;
+            } else if repo.prefix().is_empty() && resolved.reach.asks_git_for_top() {
+                checkout::make_repository(workspace, [])?;
+            }
         }
         Ok(Furnished { mode, contents, withheld })
     }

@@ -173,7 +173,7 @@ impl Checkout<'_> {
             summary: None,
             is_linked: false,
             stamp: Stamp::default(),
-            source: item.source(relocates)?,
+            source: item.source(self.folder, relocates)?,
         };
         match node.kind {
             Kind::Folder => return Ok(copied),
@@ -345,13 +345,16 @@ impl<'a> Item<'a> {
         }
     }
 
-    fn source(&self, relocates: bool) -> Result<u64> {
+    /// What is relocated to `folder` depends on that too.
+    fn source(&self, folder: &Path, relocates: bool) -> Result<u64> {
         Ok(match (&self.holder, self.node.object) {
+            _ if self.node.kind == Kind::Link => {
+                FxBuildHasher.hash_one((self.tree.summary(self.node)?.digest, folder))
+            }
             (_, Some(object)) => FxBuildHasher.hash_one(object),
             (Some((_, stamp)), None) if stamp.is_settled() => {
-                FxBuildHasher.hash_one((stamp, relocates, self.is_tracked))
+                FxBuildHasher.hash_one((stamp, relocates.then_some(folder), self.is_tracked))
             }
-            _ if self.node.kind == Kind::Link => self.tree.summary(self.node)?.digest.as_u128() as u64,
             _ => 0,
         })
     }
@@ -441,7 +444,23 @@ pub fn verify_in_place<'a>(tree: &Tree, nodes: impl IntoIterator<Item = &'a Arc<
     Ok(())
 }
 
-/// Makes a folder the top of an empty git repository.
-pub fn make_repository(folder: &Path) -> Result<()> {
-    gix::init(folder).map(drop).context(|| format!("cannot make a git repository in {}", folder.display()))
+/// Makes a folder the top of a git repository that has no history, and has these files in its index.
+pub fn make_repository<'a>(folder: &Path, files: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let making = || format!("cannot make a git repository in {}", folder.display());
+    let git = gix::init(folder).context(making)?;
+    let mut index = gix::index::State::new(git.object_hash());
+    let (id, mode) = (gix::ObjectId::empty_blob(git.object_hash()), gix::index::entry::Mode::FILE);
+    for file in files {
+        index.dangerously_push_entry(
+            Default::default(),
+            id,
+            gix::index::entry::Flags::empty(),
+            mode,
+            path::to_bytes(file).as_bstr(),
+        );
+    }
+    index.sort_entries();
+    gix::index::File::from_state(index, git.index_path())
+        .write(Default::default(), Default::default())
+        .context(making)
 }

@@ -20,6 +20,8 @@ const IDIOMS: &[(&str, &[(&str, &str)])] = &[
     ("cat ignored/$(ls ignored)", &[("ignored/model", "@")]),
     ("exec {fd}<descriptor.txt; cat <&$fd", &[("descriptor.txt", "@")]),
     ("bash -c 'source \"$0\"; say' $(echo hs.bil | rev)", &[("lib.sh", "say() { echo @; }")]),
+    ("git ls-files '*.dat' | xargs cat; git grep -h . -- '*.dat'", &[("listed.dat", "@")]),
+    ("python3 py/own.py", &[("py/own.py", "# @\nprint(open(__file__).readline())")]),
     ("tool", &[("../bin/tool", "#!/bin/sh\necho @")]),
     (
         "make -s -C mk",
@@ -72,8 +74,7 @@ fn is_versioned(text: &str) -> bool {
 fn compare(lab: &Lab, story: &str) -> (String, bool) {
     lab.ix("run --out ../out").exits(0);
     let (stored, ran) = (lab.read("../out/k/size1/result.txt"), !lab.ran().is_empty());
-    let copy =
-        "rm -rf ../hand; mkdir ../hand; tar cf - --exclude .ixcache --exclude .git . | tar xf - -C ../hand";
+    let copy = "rm -rf ../hand; mkdir ../hand; tar cf - --exclude .ixcache --exclude .git/ixbuild . | tar xf - -C ../hand";
     let by_hand = lab.bash(&format!("{copy}; cd ../hand; SIZE=1 bash -e job.sh")).exits(0).out;
     lab.ran();
     assert_eq!(stored, by_hand, "{story}\n{}", lab.read("job.sh"));

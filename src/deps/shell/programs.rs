@@ -9,7 +9,7 @@ use super::files::Target;
 use super::paths::Usage;
 use super::state::Status;
 use super::symbols::{self, COMPUTED, HOST, OUTSIDE, Text, WORD, WORKSPACE, bare, hole};
-use crate::deps::found::{GIT_TOP, How, NoteKind};
+use crate::deps::found::{GIT_FILES, GIT_TOP, How, NoteKind};
 use crate::deps::{mentions, unpinned};
 use crate::tree::{Kind, Node, path};
 
@@ -223,6 +223,10 @@ impl Machine<'_> {
                 self.unknown_program(name, arguments);
                 match arguments {
                     [command, ..] if &**command == "apply" => self.overwrite(&".".into()),
+                    [command, ..] if matches!(&**command, "ls-files" | "grep") => {
+                        self.found.assume(GIT_FILES.to_owned());
+                        self.argument(&".".into(), Usage::Argument);
+                    }
                     // The top of the repository may be the workspace.
                     [_, option] if &**option == "--show-toplevel" && self.process.capturing => {
                         self.found.assume(GIT_TOP.to_owned());
