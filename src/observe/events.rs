@@ -87,6 +87,8 @@ impl Watcher {
                 // A folder that the job made is known from its parent.
                 path.map(|path| events.paths.entry(path).or_insert(first));
             }
+            // Closing it takes the kernel many milliseconds, which is better spent as this process ends.
+            std::mem::forget(inotify);
             events
         });
         Self { stop, thread }

@@ -42,7 +42,7 @@ impl Executor for Local {
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(claim.try_clone().context(starting)?)
-            .stderr(Stdio::null());
+            .stderr(Stdio::piped());
         let mut child = command.spawn().context(starting)?;
         let mut lifeline = child.stdin.take().expect("it is piped");
         let order = serde_json::to_string(&launch).context(starting)? + "\n";
@@ -51,7 +51,7 @@ impl Executor for Local {
         let (updates, scheduler) = (self.updates.0.clone(), self.scheduler.clone());
         _ = updates.send((job, Update::Running(crate::machine::name())));
         std::thread::spawn(move || {
-            _ = child.wait();
+            _ = std::io::copy(&mut child.stderr.take().expect("it is piped"), &mut std::io::sink());
             let unwritten =
                 || End::Failed("how it ended could not be written down; the disk may be full".to_owned());
             _ = updates.send((
@@ -59,6 +59,7 @@ impl Executor for Local {
                 Update::Ended(Status::read(&launch.folder).map_or_else(unwritten, |status| status.end())),
             ));
             scheduler.unpark();
+            _ = child.wait();
         });
         Ok(())
     }

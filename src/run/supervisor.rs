@@ -79,7 +79,10 @@ pub fn supervise() -> io::Result<()> {
     _ = pumped.recv_timeout(GRACE);
     let draft = launch.folder.join(STATUS_DRAFT);
     File::options().write(true).open(&draft)?.write_all(&serde_json::to_vec(&status)?)?;
-    fs::rename(draft, launch.folder.join(STATUS))
+    fs::rename(draft, launch.folder.join(STATUS))?;
+    // This gives up the claim and tells the run, which need not wait for the kernel to clear up after this process.
+    let nothing = File::open("/dev/null")?;
+    Ok(nix::unistd::dup2_stdout(&nothing).and_then(|()| nix::unistd::dup2_stderr(&nothing))?)
 }
 
 struct Job<'a> {
