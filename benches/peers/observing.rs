@@ -6,7 +6,7 @@ use crate::cost::{medians, once};
 use crate::{Result, workspaces};
 
 /// The machine's speed drifts by more than the effect, so many short rounds are compared in pairs.
-const PAIRS: usize = 101;
+const PAIRS: usize = 61;
 const RUN: &str = "ixbuild run --force --out out";
 const STORED: &str = "out/job/size1/result.txt";
 
@@ -23,12 +23,14 @@ fn median(mut values: Vec<f64>) -> f64 {
 
 pub fn disturbance() -> Result<()> {
     println!("\n| Job | By hand | In a copy | In place |\n|---|---|---|---|");
-    for (name, work) in [
-        ("Starts 200 processes", "for _ in {1..200}; do cat job.sh >/dev/null; done"),
-        ("Computes", "awk 'BEGIN { for (i = 0; i < 1e7; i++) sum += i }'"),
+    let processes = "for _ in {1..200}; do cat job.sh >/dev/null; done";
+    for (name, first, work) in [
+        ("Starts 200 processes", "", processes),
+        ("The same, a quarter of a second in", "sleep 0.25", processes),
+        ("Computes", "", "awk 'BEGIN { for (i = 0; i < 1e7; i++) sum += i }'"),
     ] {
         let timed = format!(
-            "start=${{EPOCHREALTIME/./}}\n{work}\necho $((${{EPOCHREALTIME/./}} - start)) >result.txt\n"
+            "{first}\nstart=${{EPOCHREALTIME/./}}\n{work}\necho $((${{EPOCHREALTIME/./}} - start)) >result.txt\n"
         );
         let folder = workspaces::one_job(&timed, "true")?;
         let in_place = format!("{RUN} --in-place");
