@@ -273,9 +273,9 @@ fn start(cli: Cli) -> Done {
     let session = Session { folder, allow_generator: cli.allow_generator, env, workspace: OnceCell::new() };
     let code = cli.command.run(&session, &mut out)?;
     if let Some(tree) = session.workspace.get().map(|workspace| &workspace.tree)
-        && let Some(digests) = tree.digests().take_unsaved()
+        && tree.digests().are_worth_saving()
     {
-        _ = Store::local(tree).map(|store| store.cache(crate::tree::digests::NAME, &digests));
+        _ = Store::local(tree).map(|store| store.save_digests(tree));
     }
     match out.flush() {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),

@@ -181,10 +181,14 @@ impl Digests {
         Ok(())
     }
 
-    /// The bytes to save, if enough has been hashed since the last time.
+    /// Whether enough has been hashed since they were last saved.
+    pub fn are_worth_saving(&self) -> bool {
+        self.file.is_some() && self.table.get().is_some() && self.table().unsaved >= WORTH_SAVING
+    }
+
+    /// The bytes to save, if that is worth it.
     pub fn take_unsaved(&self) -> Option<Vec<u8>> {
-        self.file.as_ref().and(self.table.get())?;
-        let mut table = Some(self.table()).filter(|table| table.unsaved >= WORTH_SAVING)?;
+        let mut table = self.are_worth_saving().then(|| self.table())?;
         table.unsaved = 0;
         if table.known.len() > MOST_DIGESTS {
             table.known.retain(|_, known| known.is_used);
