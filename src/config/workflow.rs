@@ -68,15 +68,15 @@ impl Launch {
                     .filter(|(name, _)| is_variable_name(name))
                     .map(|(name, value)| (name.to_owned(), value.to_owned()))
             };
+            let is_one_command = !line.contains([';', '&', '|', '`']) && !line.contains("$(");
             match words.split_first().map(|(first, rest)| (first.as_str(), rest)) {
-                Some(("export", rest))
-                    if !line.starts_with(' ') && !line.contains(['$', '`', ';', '&', '|']) =>
-                {
+                Some(("export", rest)) if is_one_command && !line.starts_with(' ') && !line.contains('$') => {
                     self.exports.extend(rest.iter().filter_map(assignment))
                 }
                 _ if line.trim().is_empty() || line.trim() == "set -x" => {}
-                Some(("echo", _)) if !line.contains('>') || line.contains("GITHUB_ENV") => {}
-                Some(("export", [only])) if only.starts_with("RESULT_FILENAME=") => {}
+                Some(("echo", _))
+                    if is_one_command && (!line.contains('>') || line.contains("GITHUB_ENV")) => {}
+                Some(("export", [only])) if is_one_command && only.starts_with("RESULT_FILENAME=") => {}
                 // A condition counts only if some command in it does.
                 Some(("if", _)) if line.trim_end().ends_with("then") => {
                     guards.push((self.commands.len(), line.trim()))

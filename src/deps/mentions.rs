@@ -73,7 +73,9 @@ pub fn directives(text: &str) -> impl Iterator<Item = &str> {
         "# distutils:",
     ];
     let mut in_metadata = false;
-    text.lines().map(str::trim).filter(move |line| {
+    // Indentation is kept, since it makes `sbatch` pass over a directive.
+    text.lines().map(str::trim_end).filter(move |line| {
+        let line = line.trim_start();
         // From `# /// script` to the end of that comment.
         in_metadata = line.starts_with("# /// ") || in_metadata && line.starts_with('#');
         in_metadata || line.starts_with(['#', '%']) && STARTS.iter().any(|start| line.starts_with(start))

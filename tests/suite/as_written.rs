@@ -77,6 +77,7 @@ fn a_workflows_launch_step_and_defaults_count() {
         ("upload", "upload all", None),
         ("default: tree", "default: ring", Some("ring\n")),
         ("echo go", "export RING=2", Some("ring 2\n")),
+        ("export RING=2", "export RING=2\n          echo go; ulimit -n 99", Some("ring 2\n")),
         ("bash launch", "numactl -N0 bash launch", Some("ring 2\n")),
     ] {
         lab.replace("w.yml", old, new);
@@ -107,5 +108,14 @@ fn a_script_that_python_starts_is_evaluated() {
     lab.write("data/one", "1");
     lab.commit();
     lab.write("data/one", "2");
+    assert_eq!(lab.planned("--base main", "key"), "teal");
+}
+
+#[test]
+fn indenting_a_batch_directive_is_a_change() {
+    let lab = Lab::new();
+    lab.write("jobs/teal.sh", "#SBATCH --exclusive\ntrue\n");
+    lab.commit();
+    lab.replace("jobs/teal.sh", "#SBATCH", " #SBATCH");
     assert_eq!(lab.planned("--base main", "key"), "teal");
 }

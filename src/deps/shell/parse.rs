@@ -21,7 +21,8 @@ pub fn script(text: &str) -> Parsed<Script> {
     let body = body.unwrap_or_else(|_| Err("the parser gave up".to_owned()))?;
     // A first line that is indented, or is not the first, names no interpreter.
     let first = text.lines().take(1).filter(|line| line.starts_with("#!"));
-    let header = first.chain(crate::deps::mentions::directives(text).filter(|line| !line.starts_with("#!")));
+    let header = first
+        .chain(crate::deps::mentions::directives(text).filter(|line| !line.trim_start().starts_with("#!")));
     // `sbatch` stops reading directives at the first command, so their place counts as well.
     let before_code = text.lines().map(str::trim).take_while(|line| line.is_empty() || line.starts_with('#'));
     let effective = before_code.filter(|line| line.starts_with("#SBATCH")).count().to_string();
