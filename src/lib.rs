@@ -5,6 +5,7 @@
 //! the map.
 
 pub mod audit;
+pub mod carry;
 pub mod check;
 pub mod cli;
 pub mod config;
@@ -17,6 +18,7 @@ pub mod graph;
 pub mod inferencex;
 pub mod init;
 pub mod job;
+pub mod lazy;
 pub mod limits;
 pub mod machine;
 pub mod manifest;

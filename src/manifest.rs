@@ -20,6 +20,8 @@ pub const COMMAND: &str = "(command)";
 /// The names of the entries for all of a job's hashed variables as it gets them, and for a workflow's launch step.
 pub const ENVIRONMENT: &str = "(environment)";
 pub const LAUNCH_STEP: &str = "launch step";
+/// The name of the entry for a label's node families. A job has it only if they make it reach different code.
+pub const FAMILIES: &str = "launchers";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub Digest);

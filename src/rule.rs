@@ -35,8 +35,10 @@ pub enum Rule {
     UnknownRunner,
     UnusedFile,
     UnusedPattern,
+    OutdatedEntry,
     Refresh,
     Waiver,
+    Deferral,
 }
 
 #[derive(
@@ -58,8 +60,9 @@ impl Rule {
             | Self::ImageMismatch
             | Self::UnknownRunner
             | Self::UnusedFile
-            | Self::UnusedPattern => Severity::Warning,
-            Self::Refresh | Self::Waiver => Severity::Note,
+            | Self::UnusedPattern
+            | Self::OutdatedEntry => Severity::Warning,
+            Self::Refresh | Self::Waiver | Self::Deferral => Severity::Note,
             _ => Severity::Error,
         }
     }

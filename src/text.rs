@@ -18,8 +18,11 @@ pub fn sign(pattern: &str) -> (&str, bool) {
 }
 
 /// Whether the last of these patterns that `matches` adds or takes away.
-pub fn last_match(patterns: &[String], matches: impl Fn(&str) -> bool) -> Option<bool> {
-    patterns.iter().map(|pattern| sign(pattern)).rfind(|(pattern, _)| matches(pattern)).map(|(_, adds)| adds)
+pub fn last_match<'a>(
+    patterns: impl DoubleEndedIterator<Item = &'a String>,
+    matches: impl Fn(&str) -> bool,
+) -> Option<bool> {
+    patterns.map(|pattern| sign(pattern)).rfind(|(pattern, _)| matches(pattern)).map(|(_, adds)| adds)
 }
 
 /// A bare number is seconds.

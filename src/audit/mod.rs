@@ -18,10 +18,12 @@ use crate::job::JobKind;
 use crate::limits;
 use crate::snapshot::{JobRef, Snapshot, Workspace};
 use crate::text::wildcard;
-use crate::tree::{Commit, CommitId};
+use crate::tree::{Commit, CommitId, Tree};
 
 /// Commits that are read ahead of the one in hand.
 const AHEAD: usize = 32;
+/// How many commits before an entry are searched for the start of the edits that it pins.
+const MOST_PINNED_COMMITS: usize = 50;
 
 /// What one commit did to one key, with no entry to declare or waive it.
 #[derive(Debug)]
@@ -34,6 +36,8 @@ pub struct Drift {
     pub jobs: usize,
     /// It touched the key's own row, script or recipe, and not only shared code.
     pub own: bool,
+    /// An entry or `defer-landed` defers it, so that the key's results are behind and not stale.
+    pub deferred: bool,
     /// The key's own come first.
     pub causes: Vec<String>,
     /// For a first cause in a file: the first edit of it that a job reaches.
@@ -80,6 +84,8 @@ struct Step<'w> {
     before: Arc<Snapshot<'w>>,
     after: Arc<Snapshot<'w>>,
     entries: Vec<Arc<Entry>>,
+    /// Where they stand in the later changelog.
+    positions: Vec<usize>,
     changed: Vec<Arc<str>>,
 }
 
@@ -142,6 +148,7 @@ fn each_step<'w>(
     let stop = since.map(|since| repo.merge_base(since, tip)?.ok_or_else(unrelated)).transpose()?;
     let marks = |entries: &[Arc<Entry>]| entries.iter().map(|entry| entry.mark.clone()).collect::<Vec<_>>();
     let (mut later, mut has_other_entries) = (workspace.history().entries(&after.tree)?, false);
+    let mut first_of_several = None;
     for (age, commit) in repo.history(tip).enumerate() {
         let commit = Arc::new(commit?);
         // `--since` may name a commit of a merged branch, which the first parents pass by.
@@ -154,18 +161,45 @@ fn each_step<'w>(
         if before.config.unreadable.is_some() {
             continue;
         }
-        let mut entries = Vec::new();
-        if std::mem::take(&mut has_other_entries) {
-            let earlier = workspace.history().entries(&before.tree)?;
-            let paired = changelog::pair(&marks(&earlier), &marks(&later));
-            let paired = std::mem::replace(&mut later, earlier).into_iter().zip(paired);
-            entries.extend(paired.filter(|(_, earlier)| earlier.is_none()).map(|(entry, _)| entry));
+        let earlier =
+            if has_other_entries { workspace.history().entries(&before.tree)? } else { later.clone() };
+        let paired =
+            if has_other_entries { changelog::pair(&marks(&earlier), &marks(&later)) } else { Vec::new() };
+        let positions: Vec<_> = (0..paired.len()).filter(|&position| paired[position].is_none()).collect();
+        let entries: Vec<_> = positions.iter().map(|&position| later[position].clone()).collect();
+        // After a rebase or a fast-forward, the commits that made the edits which an entry covers count with it.
+        if stop != Some(parent) && has_pinned_edits_earlier(&entries, &before.tree)? {
+            first_of_several.get_or_insert((commit, age));
+            continue;
         }
+        let (commit, age) = first_of_several.take().unwrap_or((commit, age));
+        (later, has_other_entries) = (earlier, false);
         let changed = after.tree.changed_paths(&before.tree)?;
         let after = std::mem::replace(&mut after, before.clone());
-        if !take(Step { commit, age, before, after, entries, changed }) {
+        if !take(Step { commit, age, before, after, entries, positions, changed }) {
             break;
         }
     }
     Ok(())
+}
+
+/// Whether some edit that these entries pin was begun in the commits that lead up to `tree` with no entry of their own.
+fn has_pinned_edits_earlier(entries: &[Arc<Entry>], tree: &Tree) -> Result<bool> {
+    let Some((repo, commit)) = tree.repo().zip(tree.commit()) else { return Ok(false) };
+    for pin in entries.iter().flat_map(|entry| &entry.pins) {
+        let id = |tree: &Tree| tree.content_id(&pin.path, &tree.version(&pin.path));
+        if id(tree)? == pin.before {
+            continue;
+        }
+        for commit in repo.history(commit).take(MOST_PINNED_COMMITS).map_while(Result::ok) {
+            let Some(&parent) = commit.parents.first() else { break };
+            if repo.touches(&commit, changelog::PATH)? {
+                break;
+            }
+            if id(&tree.at(parent)?)? == pin.before {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }

@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::{Audit, Drift, Extent, Step};
-use crate::config::changelog::Entry;
+use crate::config::changelog::{Cover, Entry};
 use crate::deps::Reach;
 use crate::error::Result;
-use crate::explain::Edits;
+use crate::explain::{Earlier, Edits};
 use crate::inferencex;
 use crate::job::Job;
 use crate::manifest::{Difference, Section};
@@ -57,6 +57,7 @@ pub struct Walk<'a> {
     extent: &'a Extent,
     /// Which jobs it follows.
     multinode: bool,
+    defers_landed: bool,
     open: Vec<Open>,
     owners: Owners,
     audit: Audit,
@@ -64,7 +65,9 @@ pub struct Walk<'a> {
 
 impl<'a> Walk<'a> {
     pub fn new(extent: &'a Extent, multinode: bool, owners: Owners, head: &Snapshot) -> Result<Self> {
-        let mut walk = Self { extent, multinode, open: Vec::new(), owners, audit: Audit::default() };
+        let defers_landed = head.config.settings.defer_landed.0;
+        let mut walk =
+            Self { extent, multinode, defers_landed, open: Vec::new(), owners, audit: Audit::default() };
         walk.open_all(head).map(|()| walk)
     }
 
@@ -107,13 +110,13 @@ impl<'a> Walk<'a> {
             before,
             after,
             entries: step.entries.iter().map(|entry| &**entry).collect(),
+            positions: step.positions.clone(),
             results: &results,
         };
         let mut open = std::mem::take(&mut self.open);
         open.retain(|open| {
             let job = after.job(open.job);
-            let declares =
-                |entry: &&Entry| !entry.perf_neutral && !entry.append_only && entry.covers(job, false);
+            let declares = |entry: &&Entry| entry.is_ordinary() && entry.covers(job, false);
             let is_declared = change.entries.iter().any(declares);
             is_declared.then(|| self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone()));
             !is_declared
@@ -139,11 +142,11 @@ impl<'a> Walk<'a> {
                 next.push(Open { job: twin, reach: resolved.reach.clone(), is_current: true });
                 (effect.status == Status::Changed).then(|| self.owners.learn(job, &resolved.reach));
             }
-            if effect.is_undeclared() {
+            if effect.is_undeclared() || effect.cover() == Some(Cover::Deferral) {
                 by_key.entry(&job.key).or_default().push((reference, effect));
             }
         }
-        let mut edits = Edits::new(&before.tree, &after.tree);
+        let mut edits = Edits::new(&after.tree);
         for (key, effects) in by_key {
             self.audit.drifts.push(self.drift(step, key, &effects, &mut edits));
         }
@@ -207,9 +210,17 @@ impl<'a> Walk<'a> {
             key: key.clone(),
             jobs: effects.len(),
             own: has_new || first.is_some_and(|(_, cause)| is_own(cause)),
+            deferred: effects
+                .iter()
+                .all(|(_, effect)| !effect.is_undeclared() || self.defers_landed && effect.is_coverable),
             causes: described.into_iter().collect(),
-            edit: first
-                .and_then(|&(job, cause)| edits.first(cause.entry.path()?, &step.after.resolved(job).reach)),
+            edit: first.and_then(|&(job, cause)| {
+                edits.first(
+                    Earlier::Tree(&step.before.tree),
+                    cause.entry.path()?,
+                    &step.after.resolved(job).reach,
+                )
+            }),
         }
     }
 }

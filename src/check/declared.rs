@@ -1,64 +1,68 @@
-//! Whether a change's entries match what it does: undeclared changes, `append-only`, refreshes and waivers.
+//! Whether a change's entries match what it does: undeclared changes, `append-only` and refreshes.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
 use super::{Finding, Keys};
 use crate::config::changelog::Entry;
 use crate::error::{Place, Problem, Result, Source};
+use crate::explain::{Earlier, Edits, advice};
 use crate::inferencex;
 use crate::job::{Job, JobKind};
 use crate::manifest::Difference;
-use crate::plan::Base;
 use crate::plan::change::{Change, Effect, Status};
 use crate::plan::ledger::Ledger;
 use crate::plan::verdict::{Judge, Scrutiny};
-use crate::rule::Rule;
+use crate::plan::{Base, Span};
+use crate::rule::{Rule, Severity};
 use crate::snapshot::Snapshot;
-use crate::text::{count, shell_word, some_of};
+use crate::text::{count, some_of};
 
-pub(super) fn findings<'a>(change: &Change<'a>, base: &'a Base<'a>) -> Result<Vec<Finding>> {
+pub(super) fn findings<'a>(
+    span: &'a Span<'a>,
+    change: &Change<'a>,
+    base: &'a Base<'a>,
+) -> Result<Vec<Finding>> {
     let effects = change.all_effects()?;
-    let mut findings = undeclared(change.after, base, &effects)?;
+    let mut findings = undeclared(change.after, base, &effects);
+    findings.extend(super::covered::findings(change, base, &effects)?);
     let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot), change.results.clone());
-    let judge = Judge::new(ledger, None, Scrutiny::Quick);
-    for entry in &change.entries {
+    let (then, now) =
+        (Judge::new(ledger, None, Scrutiny::Quick), span.judge(change.results.clone(), Scrutiny::Quick));
+    for (entry, &position) in change.entries.iter().zip(&change.positions) {
         let covered: Vec<_> = effects.iter().filter(|(job, _)| entry.covers(job, false)).collect();
+        let unchanged = || covered.iter().filter(|(_, effect)| effect.status == Status::Unchanged);
+        let jobs = covered.iter().map(|(job, _)| *job);
         if entry.append_only {
             findings.extend(altered_points(change, entry, &covered));
-        } else if entry.perf_neutral {
-            let waived: Vec<_> =
-                covered.iter().filter(|(_, effect)| effect.waived).map(|(job, _)| *job).collect();
-            let problem = Problem::new(format!(
-                "this entry carries over the results of {}",
-                count(waived.len(), "job")
-            ))
-            .hint("remove `perf-neutral` if the edit could move a measurement");
-            findings.push(about(Rule::Waiver, problem.at(entry.place.clone()), waived));
-        } else if change.is_refresh(entry)? {
+        } else if now.ledger.is_refresh(position)? {
             let mut measured = 0;
-            for (job, effect) in covered.iter().filter(|(_, effect)| effect.status == Status::Unchanged) {
-                let verdict = effect.before.as_ref().map(|before| judge.verdict(job, before)).transpose()?;
-                measured += usize::from(verdict.is_some_and(|verdict| verdict.is_ok()));
+            for (job, effect) in unchanged() {
+                let verdict = effect.before.as_ref().map(|before| then.verdict(job, before)).transpose()?;
+                measured +=
+                    usize::from(verdict.is_some_and(|verdict| verdict.is_ok_and(|valid| !valid.is_behind())));
             }
-            findings.push(about(
-                Rule::Refresh,
-                refresh(entry, covered.len(), measured),
-                covered.iter().map(|(job, _)| *job),
-            ));
+            findings.push(about(Rule::Refresh, refresh(entry, covered.len(), measured), jobs));
+        } else if entry.is_ordinary() && entry.rerun.is_none() && now.ledger.is_bare(position)? {
+            let problem = Problem::new("this entry is in another commit than its edits, and alone there it would be a refresh")
+                .hint("before a rebase or fast-forward onto the base branch, add `rerun: false` to keep the results");
+            findings.push(about(Rule::Refresh, problem.at(entry.place.clone()), jobs));
         }
     }
     Ok(findings)
 }
 
-fn about<'a>(rule: Rule, problem: Problem, jobs: impl IntoIterator<Item = &'a Job>) -> Finding {
+pub(super) fn about<'a>(rule: Rule, problem: Problem, jobs: impl IntoIterator<Item = &'a Job>) -> Finding {
     Finding::new(rule, problem, jobs.into_iter().map(|job| job.key.clone()))
 }
 
 fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Problem {
-    let why =
-        if entry.rerun { "it says `rerun`" } else { "it names jobs that this change leaves as they were" };
+    let why = if entry.rerun == Some(true) {
+        "it says `rerun`"
+    } else {
+        "it names jobs that this change leaves as they were"
+    };
     let message = format!("this entry measures {} again, because {why}", count(jobs, "job"));
     let problem = match measured {
         0 => Problem::new(message)
@@ -66,7 +70,7 @@ fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Problem {
         _ => Problem::new(format!(
             "{message}; today's inputs have been measured already for {measured} of them"
         ))
-        .hint("if it only records an earlier change, mark it `perf-neutral: true` to keep those results"),
+        .hint("if it only records an earlier change, add `rerun: false` to keep those results"),
     };
     problem.at(entry.place.clone())
 }
@@ -75,55 +79,61 @@ fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Problem {
 type Undeclared<'a> = (&'a Job, &'a Effect, Option<&'a Difference>);
 
 /// One finding for each cause.
-fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Result<Vec<Finding>> {
-    let mut by_cause: IndexMap<Option<String>, Vec<Undeclared>> = IndexMap::new();
+fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Vec<Finding> {
+    let defers_landed = base.snapshot.config.settings.defer_landed.0;
+    let mut by_cause: IndexMap<(Option<String>, bool), Vec<Undeclared>> = IndexMap::new();
     for (job, effect) in effects.iter().filter(|(_, effect)| effect.is_undeclared()) {
         let causes = effect.causes();
         for difference in causes.iter().copied().map(Some).chain(causes.is_empty().then_some(None)) {
-            by_cause.entry(difference.map(Difference::cause)).or_default().push((job, effect, difference));
+            let group = (difference.map(Difference::cause), defers_landed && effect.is_coverable);
+            by_cause.entry(group).or_default().push((job, effect, difference));
         }
     }
-    let gate = inferencex::gate_against_waivers(&head.tree)?;
-    let finding = |jobs: Vec<Undeclared>| {
+    let mut edits = Edits::new(&head.tree);
+    let finding = |((_, will_be_behind), jobs): ((_, bool), Vec<Undeclared>)| {
         let (first, _, difference) = jobs[0];
         let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
         let what = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
+        let edit = difference.and_then(|difference| {
+            let reach = &head.resolved(head.counterpart(first)?).reach;
+            edits.first(Earlier::Tree(&base.snapshot.tree), difference.entry.path()?, reach)
+        });
         let variety =
-            jobs.iter().filter_map(|(.., own)| own.map(ToString::to_string)).collect::<BTreeSet<_>>().len();
-        let message = match (difference, variety) {
-            (None, _) => format!("no entry declares what is new: {what}"),
-            (Some(difference), 1) => format!("{difference}, and no entry declares {what}"),
-            (Some(difference), _) => {
-                format!("{difference} (and {} like it), and no entry declares {what}", variety - 1)
-            }
+            HashSet::<_>::from_iter(jobs.iter().filter_map(|(.., own)| own.map(ToString::to_string))).len();
+        let like = if variety > 1 { format!(" (and {} like it)", variety - 1) } else { String::new() };
+        let mut message = match difference {
+            None => format!("no entry declares what is new: {what}"),
+            Some(difference) => format!("{difference}{like}, and no entry declares {what}"),
         };
-        let mut hint = format!(
-            "declare them: ixbuild changelog add -m 'What changed' --base {}",
-            shell_word(&base.revision)
-        );
-        if jobs.iter().all(|(_, effect, _)| effect.is_waivable()) {
-            hint += ". If no measurement can move, add --perf-neutral";
-            hint.extend(
-                gate.map(|gate| format!(", though {gate} rejects that field until ixbuild replaces it")),
-            );
-        }
-        let place = difference.and_then(|difference| place_of(head, difference));
+        message.extend(edit.as_ref().map(|edit| format!("; {edit}")));
+        let is_coverable = jobs.iter().all(|(_, effect, _)| effect.is_coverable);
+        let hint = match will_be_behind {
+            true => format!(
+                "their results will be behind once it lands. To measure them now: {}",
+                advice::declare(&head.tree, base, false)
+            ),
+            false => format!("declare them: {}", advice::declare(&head.tree, base, is_coverable)),
+        };
+        let place =
+            difference.and_then(|difference| place_of(head, difference, edit.map(|edit| edit.line as u32)));
         let place = place.unwrap_or_else(|| head.key_of(first).place.clone());
-        Finding::new(Rule::UndeclaredChange, Problem::new(message).at(place).hint(hint), keys)
+        let finding = Finding::new(Rule::UndeclaredChange, Problem::new(message).at(place).hint(hint), keys);
+        if defers_landed { Finding { severity: Severity::Warning, ..finding } } else { finding }
     };
-    Ok(by_cause.into_values().map(finding).collect())
+    by_cause.into_iter().map(finding).collect()
 }
 
-/// The file that changed, at the function if one did.
-fn place_of(head: &Snapshot, difference: &Difference) -> Option<Place> {
+/// The file that changed, at the edited line if that is known, and else at the function if one changed.
+fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Option<Place> {
     let node = head.tree.node(difference.entry.path()?)?;
     let script = head.analyzer().script(node).ok();
     let is_it = |name: &str| name.split(['(', ' ', '`']).any(|word| *word == *difference.entry.name);
-    let line = script.and_then(|script| {
-        script.regions.iter().find(|region| is_it(&region.name)).map(|region| region.lines.0)
-    });
+    let line = line.or_else(|| Some(script?.regions.iter().find(|region| is_it(&region.name))?.lines.0));
     let text = line.and_then(|_| head.tree.read(&node.path).ok().flatten()).unwrap_or_default();
-    Some(Source::new(&*node.path, String::from_utf8_lossy(&text)).at(line.unwrap_or(1), 0))
+    let text = String::from_utf8_lossy(&text);
+    // A deletion at the end has no line after it.
+    let line = line.unwrap_or(1).min(text.lines().count() as u32).max(1);
+    Some(Source::new(&*node.path, text).at(line, 0))
 }
 
 /// An `append-only` entry promises that every old point stays as it was.
@@ -138,12 +148,8 @@ fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Effect)]) -
         old.is_multinode() && inferencex::concurrencies(&old.params).iter().all(|conc| now.contains(conc))
     };
     let identities: HashSet<_> = covered.iter().map(|(job, _)| job.identity()).collect();
-    let others_declare = |job: &Job| {
-        change
-            .entries
-            .iter()
-            .any(|other| !other.append_only && !other.perf_neutral && other.covers(job, false))
-    };
+    let others_declare =
+        |job: &Job| change.entries.iter().any(|other| other.is_ordinary() && other.covers(job, false));
     let old = Change::covered(change.before, entry).into_iter().map(|job| change.before.job(job));
     let lost = old.filter(|job| {
         job.kind == JobKind::Throughput

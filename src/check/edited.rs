@@ -5,11 +5,11 @@ use std::collections::HashMap;
 use super::Finding;
 use crate::config::changelog::{self, Entry};
 use crate::error::{Problem, Result};
-use crate::plan::ledger::{Ledger, Origin};
+use crate::plan::ledger::Ledger;
 use crate::plan::{Base, Span};
 use crate::rule::Rule;
 use crate::text::some_of;
-use crate::tree::Tree;
+use crate::tree::{Commit, Tree};
 
 pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
     let (old, new) = (&base.changelog.entries, &span.changelog.entries);
@@ -39,7 +39,7 @@ pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
     paired.iter().enumerate().for_each(|(index, was)| was.iter().for_each(|&was| kept_at[was] = Some(index)));
     let mut lost: Vec<&Entry> = Vec::new();
     for index in (0..old.len()).filter(|&index| kept_at[index].is_none()) {
-        if !is_reverted(ledger.origin(index)?, &base.snapshot.tree, &span.head.tree)? {
+        if !is_reverted(ledger.origins.landing(index)?, &base.snapshot.tree, &span.head.tree)? {
             lost.push(&old[index]);
         }
     }
@@ -58,8 +58,8 @@ pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
 }
 
 /// Whether the head takes out, line for line, what the commit that brought an entry put in.
-fn is_reverted(origin: Origin, base: &Tree, head: &Tree) -> Result<bool> {
-    let Origin::Landed(commit) = origin else { return Ok(false) };
+fn is_reverted(landing: Option<Commit>, base: &Tree, head: &Tree) -> Result<bool> {
+    let Some(commit) = landing else { return Ok(false) };
     let Some(&parent) = commit.parents.first() else { return Ok(false) };
     let (after, before) = (base.at(commit.id)?, base.at(parent)?);
     let mut paths = after.changed_paths(&before)?;

@@ -3,6 +3,7 @@
 //! A *standing* finding is about one tree, so with a base it is dropped if the base has it too. The others
 //! are about what lies between the base and the head.
 
+mod covered;
 mod declared;
 mod edited;
 mod patterns;
@@ -30,11 +31,13 @@ pub struct Finding {
     pub severity: Severity,
     pub problem: Problem,
     pub keys: Keys,
+    /// For a waiver or deferral: each file that it covers, on a line, followed by its changed lines.
+    pub edits: Vec<String>,
 }
 
 impl Finding {
     fn new(rule: Rule, problem: Problem, keys: impl IntoIterator<Item = Arc<str>>) -> Self {
-        Self { rule, severity: rule.severity(), problem, keys: keys.into_iter().collect() }
+        Self { rule, severity: rule.severity(), problem, keys: keys.into_iter().collect(), edits: Vec::new() }
     }
 
     fn of(fault: &Fault, key: Option<&Arc<str>>) -> Self {
@@ -115,7 +118,7 @@ pub fn check<'a>(span: &'a Span<'a>, results: &'a Index) -> Result<Vec<Finding>>
         drop_known(&mut findings, &before.standing(None)?);
         findings.extend(span.faults_of(&change.entries).iter().map(|fault| Finding::of(fault, None)));
         findings.extend(edited::findings(span, base)?);
-        findings.extend(declared::findings(&change, base)?);
+        findings.extend(declared::findings(span, &change, base)?);
         findings.extend(revived::findings(&head, before, &change.entries)?);
         findings.extend(scripts::drifted_twins(&head, before)?);
         findings.extend(scripts::unused_edits(&head, before)?);

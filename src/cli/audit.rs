@@ -11,7 +11,6 @@ use serde_json::json;
 use super::output::{self, Format, cell};
 use super::{Done, Session};
 use crate::audit::{self, Drift, Extent};
-use crate::explain::Edit;
 use crate::text::{clip, count, some_of};
 use crate::tree::Commit;
 
@@ -39,14 +38,6 @@ pub struct Audit {
     all: bool,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
-}
-
-fn edit(Edit { line, was, now, .. }: &Edit) -> String {
-    match (was.as_str(), now.as_str()) {
-        ("", now) => format!("; line {line} is new: {}", clip(now, 90)),
-        (was, "") => format!("; line {line} is gone: {}", clip(was, 90)),
-        (was, now) => format!("; line {line}: {}", crate::text::change(Some(was), Some(now))),
-    }
 }
 
 impl Audit {
@@ -93,7 +84,7 @@ impl Audit {
         };
         let totals = match since {
             Some(_) => format!(
-                "{} of {} changed jobs with no entry: {} in their own row, script or recipe, and {} in shared code.",
+                "{} of {} changed jobs that no entry declared or waived: {} in their own row, script or recipe, and {} in shared code.",
                 groups.len(),
                 count(audit.commits, "commit"),
                 count(jobs(true), "job"),
@@ -110,17 +101,24 @@ impl Audit {
                 }
             ),
         };
+        let is_behind = |drifts: &[&Drift]| drifts.iter().all(|drift| drift.deferred);
+        let totals = match groups.values().filter(|drifts| is_behind(drifts)).count() {
+            0 => totals,
+            behind => {
+                format!("{totals} For {behind} of them every change is deferred, so the results are behind.")
+            }
+        };
         let declared = |drifts: &[&Drift]| audit.declared.get(&drifts[0].key).filter(|_| since.is_none());
 
         if self.format == Format::Json {
             let commit = |commit: &Commit| json!({ "id": commit.id.to_string(), "time": commit.time, "subject": commit.subject });
-            let change = |drift: &&Drift| json!({ "key": drift.key, "commit": commit(&drift.commit), "jobs": drift.jobs, "own": drift.own, "causes": drift.causes, "edit": drift.edit });
+            let change = |drift: &&Drift| json!({ "key": drift.key, "commit": commit(&drift.commit), "jobs": drift.jobs, "own": drift.own, "deferred": drift.deferred, "causes": drift.causes, "edit": drift.edit });
             let group = |drifts: &Vec<&Drift>| {
                 let changes: Vec<_> = drifts.iter().map(change).collect();
                 match since {
                     Some(_) => json!({ "commit": commit(&drifts[0].commit), "changes": changes }),
                     None => {
-                        json!({ "key": drifts[0].key, "declared": declared(drifts).map(|last| commit(last)), "changes": changes })
+                        json!({ "key": drifts[0].key, "declared": declared(drifts).map(|last| commit(last)), "behind": is_behind(drifts), "changes": changes })
                     }
                 }
             };
@@ -137,7 +135,8 @@ impl Audit {
         for (name, drifts) in &groups {
             let last = declared(drifts).map(|commit| format!(", last declared by {commit}"));
             let title = format!(
-                "{name}{}",
+                "{name}{}{}",
+                if since.is_none() && is_behind(drifts) { ", behind" } else { "" },
                 last.unwrap_or(if since.is_some() { "" } else { ", never declared" }.to_owned())
             );
             let rows = self.rows(drifts);
@@ -183,7 +182,11 @@ impl Audit {
                 } else {
                     "sampled".to_owned()
                 },
-                causes + &drift.edit.as_ref().map(edit).unwrap_or_default(),
+                format!(
+                    "{}{causes}{}",
+                    if drift.deferred { "deferred: " } else { "" },
+                    drift.edit.as_ref().map(|edit| format!("; {edit}")).unwrap_or_default()
+                ),
             ]
         };
         drifts.iter().map(row).collect()

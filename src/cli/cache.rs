@@ -122,7 +122,7 @@ impl Cache {
 
 fn reused(span: &Span, store: &Store) -> Result<HashSet<Name>, Error> {
     let reused = keep::reused(span, &span.judge(span.index(store)?, Scrutiny::Quick))?;
-    Ok(reused.into_iter().map(|stored| stored.name).collect())
+    Ok(reused.into_iter().map(|valid| valid.stored.name).collect())
 }
 
 fn copied(out: &mut dyn Write, verb: &str, copies: Vec<(usize, Vec<String>)>) -> Done {

@@ -6,10 +6,12 @@ use std::path::PathBuf;
 use clap::{Args, Subcommand};
 
 use super::{Done, Session, output};
-use crate::config::changelog;
+use crate::config::changelog::{self, Cover};
 use crate::edit::{self, add, merge};
-use crate::error::{Context, Error};
-use crate::text::count;
+use crate::error::{Context, Error, Problem};
+use crate::inferencex;
+use crate::rule::Severity;
+use crate::text::{count, wildcard};
 use crate::tree::{Tree, path};
 
 /// Add to perf-changelog.yaml, merge two versions of it, or fill in its links
@@ -26,11 +28,13 @@ enum Action {
     Link(Link),
 }
 
-/// Append an entry that names the keys and scenarios which the change reaches
+/// Append entries that declare, waive or defer what the change does
 #[derive(Args)]
 #[command(after_help = "Examples:
   ixbuild changelog add -m 'Raise the batch size' --pr 42
   ixbuild changelog add -m 'Tidy the logs' --perf-neutral
+  ixbuild changelog add -m 'Tune the server, and tidy the logs' --perf-neutral benchmarks/lib.sh
+  ixbuild changelog add -m 'Count tokens in the client' --defer
   ixbuild changelog add -m 'New driver' --rerun 'dsr1-*-h200-*'")]
 struct Add {
     /// Name these keys or globs, in place of those that the change reaches
@@ -45,9 +49,12 @@ struct Add {
     /// The change starts at the merge base with REV [default: origin/HEAD, main or master]
     #[arg(long, value_name = "REV")]
     base: Option<String>,
-    /// The edit cannot move a measurement: carry the results over
-    #[arg(long, conflicts_with_all = ["rerun", "append_only"])]
-    perf_neutral: bool,
+    /// The edits of these files, or of all, cannot move a measurement: keep the results, and declare the rest
+    #[arg(long, value_name = "PATH", num_args = 0.., conflicts_with = "rerun")]
+    perf_neutral: Option<Vec<String>>,
+    /// As --perf-neutral, for edits that may: the results are kept, and marked as behind
+    #[arg(long, value_name = "PATH", num_args = 0.., conflicts_with = "rerun")]
+    defer: Option<Vec<String>>,
     /// Measure the jobs again, whatever else changed
     #[arg(long, conflicts_with = "append_only")]
     rerun: bool,
@@ -102,11 +109,34 @@ impl Changelog {
 
 impl Add {
     fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let span =
-            if self.keys.is_empty() { session.branch(self.base, None)? } else { session.span(None, None)? };
-        let Self { keys, message: description, pr: pull, perf_neutral, rerun, append_only, revive, .. } =
-            self;
-        let request = add::Request { keys, description, pull, perf_neutral, rerun, append_only, revive };
+        let is_covering = self.perf_neutral.is_some() || self.defer.is_some();
+        // Keys can be named where there is no change to look at.
+        let span = match session.branch(self.base.clone(), None) {
+            Err(_) if !self.keys.is_empty() && !is_covering && self.base.is_none() => {
+                session.span(None, None)?
+            }
+            span => span?,
+        };
+        let Self { mut keys, message: description, pr: pull, rerun, append_only, revive, .. } = self;
+        let mut covers = Vec::new();
+        for (cover, names) in [(Cover::Waiver, self.perf_neutral), (Cover::Deferral, self.defer)] {
+            let Some(names) = names else { continue };
+            let is_key = |name: &String| {
+                !session.folder.join(name).exists()
+                    && span.head.config.key_names().any(|key| wildcard(name, key))
+            };
+            let (own, paths): (Vec<_>, Vec<_>) = names.into_iter().partition(is_key);
+            keys.extend(own);
+            covers.push((
+                cover,
+                Vec::from_iter(paths.iter().map(|path| in_workspace(session, &span.head.tree, path))),
+            ));
+        }
+        if covers.iter().filter(|(_, paths)| paths.is_empty()).count() > 1 {
+            let message = "--perf-neutral and --defer both ask for every edit";
+            return Err(Error::input(message, "give one of them its paths").into());
+        }
+        let request = add::Request { keys, description, pull, covers, rerun, append_only, revive };
         let file = span.head.tree.folder().join(changelog::PATH);
         let Some((whole, added)) = add::add(
             span,
@@ -136,8 +166,29 @@ impl Add {
             output::say(format_args!("Added to {}:", changelog::PATH));
         }
         write!(out, "{added}")?;
+        if let Some(gate) = inferencex::gate_against_waivers(&span.head.tree)?.filter(|_| is_covering) {
+            let problem = Problem::new(format!("{gate} rejects waivers and deferrals while CI runs it"));
+            super::warn(
+                Severity::Warning,
+                &problem.hint("until then, `defer-landed: true` in the settings needs no entry"),
+            );
+        }
         Ok(0)
     }
+}
+
+/// A path as typed, from the current folder if it exists there, and else from the workspace.
+fn in_workspace(session: &Session, tree: &Tree, typed: &str) -> String {
+    let typed = std::path::Path::new(typed.trim_end_matches('/'));
+    let on_disk = typed.parent().zip(typed.file_name()).map_or_else(
+        || session.folder.join(typed).canonicalize(),
+        |(folder, name)| Ok(session.folder.join(folder).canonicalize()?.join(name)),
+    );
+    let top = tree.repo().map_or(tree.folder(), |repo| repo.folder());
+    let from_top = on_disk.ok().filter(|path| path.symlink_metadata().is_ok());
+    let from_top = from_top.and_then(|path| Some(path::from_os(path.strip_prefix(top).ok()?)));
+    from_top
+        .map_or_else(|| path::from_os(typed).trim_start_matches("./").to_owned(), |path| tree.relative(&path))
 }
 
 impl Merge {

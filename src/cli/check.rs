@@ -75,6 +75,9 @@ fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
         if !finding.keys.iter().all(|key| finding.problem.message.contains(&**key)) {
             writeln!(out, "keys: {}", output::cell(some_of(&finding.keys, 12)))?;
         }
+        for edit in &finding.edits {
+            writeln!(out, "covers {}", output::plain(edit))?;
+        }
         writeln!(out)?;
     }
     writeln!(out, "{}", totals(findings))
@@ -90,12 +93,13 @@ fn to_json(finding: &Finding) -> serde_json::Value {
         "file": place.map(|place| &place.source.path),
         "line": place.map(|place| place.line),
         "hint": finding.problem.hint,
+        "covers": finding.edits,
     })
 }
 
 fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
     writeln!(out, "## Check\n\n{}\n", totals(findings))?;
-    let row = |Finding { rule, severity, problem, keys }: &Finding| {
+    let row = |Finding { rule, severity, problem, keys, .. }: &Finding| {
         let place = problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
         vec![
             severity.to_string(),
@@ -113,11 +117,19 @@ fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
         out,
         &["Severity", "Rule", "Where", "Finding", "Keys", "Remedy"],
         findings.iter().map(row),
-    )
+    )?;
+    for finding in findings.iter().filter(|finding| !finding.edits.is_empty()) {
+        let place = finding.problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
+        writeln!(out, "\nThe {} at {} covers:\n", finding.rule, output::markdown(place))?;
+        // Indented, it is a code block that no text can end.
+        let edits = output::plain(&finding.edits.join("\n"));
+        edits.lines().try_for_each(|line| writeln!(out, "    {}", output::cell(line)))?;
+    }
+    Ok(())
 }
 
 /// A workflow command. `prefix` is the workspace's place in its repository.
-fn annotation(Finding { rule, severity, problem, keys }: &Finding, prefix: &str) -> String {
+fn annotation(Finding { rule, severity, problem, keys, edits }: &Finding, prefix: &str) -> String {
     let data = |text: &str| output::plain(text).replace('%', "%25").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let level = if *severity == Severity::Note { "notice".to_owned() } else { severity.to_string() };
@@ -125,7 +137,10 @@ fn annotation(Finding { rule, severity, problem, keys }: &Finding, prefix: &str)
         format!("file={},line={},", property(&path::join(prefix, &place.source.path)), place.line)
     });
     let keys = (!keys.is_empty()).then(|| format!("Keys: {}", some_of(keys, 12)));
-    let lines: Vec<_> =
-        [Some(problem.message.clone()), keys, problem.hint.clone()].into_iter().flatten().collect();
+    let lines: Vec<_> = [Some(problem.message.clone()), keys, problem.hint.clone()]
+        .into_iter()
+        .flatten()
+        .chain(edits.iter().map(|edit| format!("Covers {edit}")))
+        .collect();
     format!("::{level} {}title={rule}::{}", place.unwrap_or_default(), data(&lines.join("\n")))
 }

@@ -71,19 +71,17 @@ impl Compare {
 }
 
 fn row(found: &Comparison) -> Vec<String> {
-    let show = |sample: &Option<Sample>| match sample {
-        None => "no result".to_owned(),
-        Some(Sample { value, results: 1, .. }) => figure(*value),
-        Some(Sample { value, least, most, results }) => {
-            format!("{} ({} to {} in {results})", figure(*value), figure(*least), figure(*most))
-        }
+    let show = |sample: &Sample| {
+        let Sample { value, least, most, results, behind } = *sample;
+        let range = (results > 1).then(|| format!(" ({} to {} in {results})", figure(least), figure(most)));
+        format!("{}{}{}", figure(value), range.unwrap_or_default(), if behind { ", behind" } else { "" })
     };
     let job = found.point.as_ref().map_or(found.job.to_string(), |point| format!("{}, {point}", found.job));
     vec![
         job,
         found.metric.clone(),
-        show(&found.before),
-        show(&found.after),
+        found.before.as_ref().map_or("no result".to_owned(), show),
+        found.after.as_ref().map_or(if found.behind { "behind" } else { "no result" }.to_owned(), show),
         found.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
     ]
 }

@@ -62,12 +62,15 @@ impl Export {
             super::output::warn_of_renamed(&export.write(&self.out, &span.head.tree)?);
         }
         let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
+        let behind = export.points.iter().filter(|point| point.is_behind()).count();
+        let behind = (behind > 0).then(|| format!(" Marked as behind: {}.", count(behind, "result")));
         writeln!(
             out,
-            "Exported {} of {} to {}.",
+            "Exported {} of {} to {}.{}",
             count(export.points.len(), "result"),
             count(curves.len(), "curve"),
-            self.out.display()
+            self.out.display(),
+            behind.unwrap_or_default()
         )?;
         Ok(refused.into())
     }

@@ -77,6 +77,7 @@ impl Gc {
         )?;
         let reasons = [
             (Some(Kept::Needed), "that a branch, work tree or stash needs"),
+            (Some(Kept::Behind), "that a branch, work tree or stash reuses as behind"),
             (Some(Kept::Unsent), "that the shared store is not known to have (`cache push`, or --unsent)"),
             (Some(Kept::Unjudged), "that cannot be judged on this machine (--unjudged)"),
             (None, "that nothing needs, within the limits (--older-than, --max-size)"),

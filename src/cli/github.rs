@@ -26,7 +26,7 @@ pub fn write(session: &Session, plan: &Plan, summary: &str) -> Result<()> {
     let jobs = fleet.len();
     let cheapest = (0..jobs).min_by_key(|&index| run::cost(fleet[index]));
     let canary = cheapest.map(|index| fleet.remove(index));
-    fleet.sort_by(|one, other| other.seconds.unwrap_or(0.0).total_cmp(&one.seconds.unwrap_or(0.0)));
+    fleet.sort_by(|one, other| other.cost.seconds.total_cmp(&one.cost.seconds));
     let entry = |item: &&Item| json!({ "id": item.job.id, "runner": item.job.runner(), "expect": item.resolved.fingerprint.0.short(FINGERPRINT_DIGITS) });
     let shards: Value = fleet
         .chunks(MATRIX_JOBS)

@@ -9,6 +9,7 @@ mod export;
 mod gc;
 mod github;
 mod graph;
+mod import;
 mod init;
 mod lock;
 mod log;
@@ -24,16 +25,19 @@ use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
 use crate::error::{Context, Error, Problem};
 use crate::job::Env;
 use crate::limits;
+use crate::plan::cost::Budget;
 use crate::plan::{Selection, Span};
 use crate::rule::Severity;
 use crate::snapshot::Workspace;
 use crate::store::{Scope, Store};
+use crate::text::parse_duration;
 
 const EXAMPLES: &str = "Examples:
   ixbuild plan                what would run, and why
@@ -46,6 +50,8 @@ Environment:
   IXBUILD_RUN_ID   the id under which a run's results are recorded
 
 Exit codes: 0 done; 1 a job failed or could not run, or a check failed; 2 bad usage or input.";
+
+const INFERENCEX: &str = "For InferenceX's scenarios";
 
 /// Runs only the benchmark jobs whose inputs have changed, and reuses every other result.
 #[derive(Parser)]
@@ -70,6 +76,7 @@ enum Command {
     Run(run::Run),
     Log(log::Log),
     ReuseSweepRun(reuse::Reuse),
+    Import(import::Import),
     Lock(lock::Lock),
     Cache(cache::Cache),
     Check(check::Check),
@@ -92,6 +99,7 @@ impl Command {
             Self::Check(command) => command.run(session, out),
             Self::Changelog(command) => command.run(session, out),
             Self::ReuseSweepRun(command) => command.run(session, out),
+            Self::Import(command) => command.run(session, out),
             Self::Lock(command) => command.run(session, out),
             Self::Export(command) => command.run(session, out),
             Self::Compare(command) => command.run(session, out),
@@ -221,18 +229,21 @@ struct Pick {
     /// Run new and changed jobs that no changelog entry declares
     #[arg(long, requires = "start")]
     undeclared: bool,
-    /// Keep only the lowest concurrency of each configuration
+    /// Measure the jobs whose results are behind, too
     #[arg(long)]
-    trim_conc: bool,
-    /// Evaluate every point that can be, not only the usual few
-    #[arg(long)]
-    all_evals: bool,
-    /// Leave out the throughput jobs
-    #[arg(long)]
-    evals_only: bool,
+    catch_up: bool,
     /// Leave out the jobs whose runner is not `local`
     #[arg(long)]
     local_only: bool,
+    /// Keep only the lowest concurrency of each configuration
+    #[arg(long, help_heading = INFERENCEX)]
+    trim_conc: bool,
+    /// Evaluate every point that can be, not only the usual few
+    #[arg(long, help_heading = INFERENCEX)]
+    all_evals: bool,
+    /// Leave out the throughput jobs
+    #[arg(long, help_heading = INFERENCEX)]
+    evals_only: bool,
 }
 
 impl Pick {
@@ -246,9 +257,41 @@ impl Pick {
             all_evals,
             evals_only,
             local_only,
+            catch_up: self.catch_up.then(Budget::default),
             ..Selection::default()
         };
         Ok((span, session.store(span.head.workspace)?, selection))
+    }
+}
+
+/// Limits on what is spent.
+#[derive(Args)]
+struct Limits {
+    /// Refuse a run of more GPU-hours, going by past durations; with --catch-up, take the curves that fit
+    #[arg(long, value_name = "HOURS", value_parser = parse_hours)]
+    max_gpu_hours: Option<f64>,
+    /// The same, for the number of jobs
+    #[arg(long, value_name = "N")]
+    max_jobs: Option<usize>,
+    /// Fail a job that runs longer, as in 90, 30m or 8h
+    #[arg(long, value_name = "DURATION", value_parser = parse_limit)]
+    timeout: Option<Duration>,
+}
+
+fn parse_hours(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|hours: &f64| !hours.is_nan()).ok_or("give a number")
+}
+
+fn parse_limit(text: &str) -> Result<Duration, String> {
+    Some(parse_duration(text)?)
+        .filter(|limit| !limit.is_zero())
+        .ok_or_else(|| "give a duration above 0".to_owned())
+}
+
+impl Limits {
+    fn budget(&self) -> Budget {
+        let Self { max_gpu_hours, max_jobs, timeout } = *self;
+        Budget { max_jobs, max_gpu_hours, timeout: timeout.map(|limit| limit.as_secs_f64()) }
     }
 }
 

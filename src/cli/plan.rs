@@ -9,18 +9,23 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use super::output::{self, cell, heading, hours, number};
-use super::{Done, Pick, Session};
-use crate::explain;
+use super::{Done, Limits, Pick, Session};
+use crate::config::changelog::Cover;
+use crate::explain::{self, Explainer, advice};
 use crate::job::{JobId, JobKind, Params, Scenario};
 use crate::manifest::Fingerprint;
 use crate::plan::change::Status;
-use crate::plan::verdict::Stale;
+use crate::plan::cost::{Basis, Total};
+use crate::plan::verdict::{Stale, Valid};
 use crate::plan::{self, Action, Item};
 use crate::rule::Severity;
 use crate::text::{clip, count, some_of};
 
 /// Show which jobs would run, which are reused, and why
 #[derive(Args)]
+#[command(mut_arg("max_gpu_hours", |own| own.requires("catch_up").help("Catch up the curves that fit in this many GPU-hours")))]
+#[command(mut_arg("max_jobs", |own| own.requires("catch_up")))]
+#[command(mut_arg("timeout", |own| own.requires("catch_up").help("Budget this long for a job that has never run here")))]
 #[command(after_help = "Examples:
   ixbuild plan
   ixbuild plan 'dsr1-*-h200-*' --each
@@ -28,6 +33,8 @@ use crate::text::{clip, count, some_of};
 pub struct Plan {
     #[command(flatten)]
     pick: Pick,
+    #[command(flatten)]
+    limits: Limits,
     /// List each job, not each key
     #[arg(long)]
     each: bool,
@@ -49,7 +56,9 @@ impl Plan {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let (span, store, selection) = self.pick.open(session)?;
         // What CI books is never decided from memory.
-        let selection = plan::Selection { may_recall: !matches!(self.format, Format::Github), ..selection };
+        let may_recall = !matches!(self.format, Format::Github);
+        let catch_up = selection.catch_up.map(|_| self.limits.budget());
+        let selection = plan::Selection { may_recall, catch_up, ..selection };
         let plan = Box::leak(Box::new(plan::Plan::new(span, &store, &selection)?));
         warn_of_faults(plan);
         let gaps = plan.gaps()?;
@@ -106,27 +115,45 @@ impl Gap<'_> {
     }
 }
 
+/// What the jobs of a group have in common.
+#[derive(PartialEq, Eq, Hash)]
+struct Heading {
+    action: Action,
+    is_behind: bool,
+    reason: String,
+    /// The line behind that reason.
+    edit: Option<String>,
+}
+
 /// The jobs with one action and reason, by key.
-type Groups<'p, 'a> = IndexMap<(Action, String), IndexMap<&'p str, Vec<&'p Item<'a>>>>;
+type Groups<'p, 'a> = IndexMap<Heading, IndexMap<&'p str, Vec<&'p Item<'a>>>>;
 
 fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
-    let mut groups = Groups::new();
+    let (mut groups, mut explainer) = (Groups::new(), Explainer::new(plan));
     for item in &plan.items {
-        let mut reasons = plan.reasons(item);
+        let (mut reasons, is_due) = (plan.reasons(item), matches!(item.action, Action::Run | Action::Hold));
         let held =
             reasons.pop_if(|_| item.action == Action::Hold).map(|why| format!("; {why}")).unwrap_or_default();
-        let more = if reasons.len() > 1 && matches!(item.action, Action::Run | Action::Hold) {
+        let more = if reasons.len() > 1 && (is_due || item.is_behind()) {
             format!(", and {} more", reasons.len() - 1)
         } else {
             String::new()
         };
-        let reason = format!("{}{more}{held}", clip(reasons.first().map_or("", String::as_str), 200));
-        groups.entry((item.action, reason)).or_default().entry(&*item.job.key).or_default().push(item);
+        let first = reasons.first().map_or("", String::as_str);
+        let edit = is_due
+            .then(|| explainer.first_edit(item))
+            .flatten()
+            .filter(|(cause, _)| cause.to_string() == first);
+        let heading = Heading {
+            action: item.action,
+            is_behind: item.is_behind(),
+            reason: format!("{}{more}{held}", clip(first, 200)).trim_start_matches("; ").to_owned(),
+            edit: edit.map(|(_, edit)| edit.to_string()),
+        };
+        groups.entry(heading).or_default().entry(&*item.job.key).or_default().push(item);
     }
     // What needs attention comes last, where the eye lands.
-    groups.sort_by_key(|(action, _), _| {
-        [Action::Reuse, Action::Run, Action::Hold, Action::Blocked].iter().position(|each| each == action)
-    });
+    groups.sort_by_key(|heading, _| (heading.action.urgency(), heading.is_behind));
     groups
 }
 
@@ -134,9 +161,27 @@ fn of_kind(items: &[&Item], kind: JobKind) -> usize {
     items.iter().filter(|item| item.job.kind == kind).count()
 }
 
+/// A table's cell for the GPU-hours of some jobs.
 fn gpu_hours(items: &[&Item]) -> String {
-    let known = items.iter().filter_map(|item| item.gpu_hours()).fold(0.0, |sum, hours| sum + hours);
-    if known > 0.0 { hours(known) } else { String::new() }
+    let total = Total::of(items.iter().copied());
+    match (total.basis, total.unknown) {
+        (_, 0) if total.hours == 0.0 => String::new(),
+        _ if total.hours == 0.0 => "unknown".to_owned(),
+        (Basis::Measured, 0) => hours(total.hours),
+        (Basis::Estimate, 0) => format!("~{}", hours(total.hours)),
+        _ => format!(">{}", hours(total.hours)),
+    }
+}
+
+/// The same in words.
+fn in_words(total: Total) -> String {
+    let bound = match (total.basis, total.unknown) {
+        (_, 1..) if total.hours == 0.0 => return "an unknown number".to_owned(),
+        (Basis::Measured, 0) => "",
+        (Basis::Estimate, 0) => "about ",
+        _ => "at least ",
+    };
+    format!("{bound}{}", hours(total.hours))
 }
 
 pub fn title(plan: &plan::Plan) -> Option<String> {
@@ -175,7 +220,14 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
     };
     let actions = [
         (Action::Run, "to run"),
-        (Action::Reuse, "reused"),
+        (
+            Action::Reuse,
+            &*if plan.behind() > 0 {
+                format!("reused ({} behind)", number(plan.behind()))
+            } else {
+                "reused".to_owned()
+            },
+        ),
         (Action::Hold, "held"),
         (Action::Blocked, "blocked"),
     ];
@@ -185,6 +237,7 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
         count(keys.len(), "key"),
         listed(actions.map(|(action, word)| (plan.count(action), word.to_owned())).into())
     )];
+    let has_evals = of_kind(&all, JobKind::Eval) > 0;
     for (kind, name) in [(JobKind::Throughput, "throughput job"), (JobKind::Eval, "eval")]
         .into_iter()
         .filter(|&(kind, _)| of_kind(&all, kind) > 0)
@@ -202,30 +255,43 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
                 .map(|status| (with(status), status.to_string()))
                 .into(),
         );
-        if !changes.is_empty() || of_kind(&all, JobKind::Eval) > 0 {
-            lines.push(format!(
-                "{}{}{changes}.",
-                count(of_kind(&all, kind), name),
-                if changes.is_empty() { "" } else { ": " }
-            ));
+        match (has_evals, changes.is_empty()) {
+            (false, true) => {}
+            (false, false) => lines.push(format!("Since the base: {changes}.")),
+            (true, true) => lines.push(format!("{}.", count(of_kind(&all, kind), name))),
+            (true, false) => lines.push(format!("{}: {changes}.", count(of_kind(&all, kind), name))),
         }
     }
-    let ((spend, unknown), (saved, _)) = (plan.gpu_hours(Action::Run), plan.gpu_hours(Action::Reuse));
-    if spend + saved > 0.0 {
-        let rest = if unknown > 0 {
-            format!(" (and {} with no past duration)", count(unknown, "job"))
-        } else {
-            String::new()
-        };
-        lines.push(format!("GPU-hours: {} to spend{rest}, {} saved.", hours(spend), hours(saved)));
+    let (spend, saved) = (plan.total(Action::Run), plan.total(Action::Reuse));
+    if spend.hours + saved.hours > 0.0 || spend.unknown > 0 {
+        let rest = (spend.unknown > 0 && spend.hours > 0.0)
+            .then(|| format!(" (unknown for {})", count(spend.unknown, "job")));
+        let saved = (saved.hours > 0.0).then(|| format!(", {} saved", in_words(saved)));
+        lines.push(format!(
+            "GPU-hours: {} to spend{}{}.",
+            in_words(spend),
+            rest.unwrap_or_default(),
+            saved.unwrap_or_default()
+        ));
     }
     lines
 }
 
+/// Whether a table needs a column for evals, and one for GPU-hours.
+fn columns(plan: &plan::Plan) -> (bool, bool) {
+    (
+        plan.items.iter().any(|item| item.job.kind == JobKind::Eval),
+        plan.items.iter().any(|item| item.gpus() > 0),
+    )
+}
+
+fn only<T, const N: usize>(cells: impl IntoIterator<Item = T>, shown: [bool; N]) -> Vec<T> {
+    cells.into_iter().zip(shown).filter(|(_, shown)| *shown).map(|(cell, _)| cell).collect()
+}
+
 fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io::Result<()> {
     title(plan).iter().try_for_each(|title| writeln!(out, "{}\n", cell(title)))?;
-    let has_evals = plan.items.iter().any(|item| item.job.kind == JobKind::Eval);
-    let has_hours = plan.items.iter().any(|item| item.gpu_hours().is_some_and(|hours| hours > 0.0));
+    let (has_evals, has_hours) = columns(plan);
     let name_of = |item: &Item| if each { item.job.id.to_string() } else { cell(&item.job.key) };
     let width = plan
         .items
@@ -233,22 +299,18 @@ fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io
         .map(|item| if each { item.job.id.as_str().len() } else { item.job.key.len() })
         .max()
         .unwrap_or(0);
-    let shown = |row: Vec<String>| {
-        row.into_iter()
-            .zip([true, !each, has_evals && !each, has_hours, true])
-            .filter(|(_, shown)| *shown)
-            .map(|(cell, _)| cell)
-            .collect()
-    };
-    for ((action, reason), keys) in groups(plan) {
+    let shown = |row| only(row, [true, !each, has_evals && !each, has_hours, true]);
+    for (Heading { action, is_behind, reason, edit }, keys) in groups(plan) {
         let word = style(action).bold();
         let word = match action {
             Action::Run => word.cyan(),
+            Action::Reuse if is_behind => word.magenta(),
             Action::Reuse => word.green(),
             Action::Hold => word.yellow(),
             Action::Blocked => word.red(),
         };
         writeln!(out, "{word}: {}", cell(reason))?;
+        edit.iter().try_for_each(|edit| writeln!(out, "  {}", cell(edit)))?;
         let row = |items: &[&Item]| {
             let counts = [JobKind::Throughput, JobKind::Eval].map(|kind| number(of_kind(items, kind)));
             vec![
@@ -271,10 +333,9 @@ fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io
     }
     gaps.iter().try_for_each(|gap| writeln!(out, "The curve {}.", cell(gap.describe())))?;
     writeln!(out, "{}{}", if gaps.is_empty() { "" } else { "\n" }, totals(plan).join(" "))?;
-    if plan.count(Action::Hold) > 0 {
-        writeln!(out, "Declare held jobs with `ixbuild changelog add`, or run them with --undeclared.")?;
-    }
-    Ok(())
+    advice::next_steps(plan, &Vec::from_iter(&plan.items))
+        .iter()
+        .try_for_each(|step| writeln!(out, "{}", cell(step)))
 }
 
 pub fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> {
@@ -283,21 +344,24 @@ pub fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Res
     writeln!(out, "{}\n", totals(plan).join(" "))?;
     let mut groups = groups(plan);
     groups.reverse();
-    let row = |action: Action, reason: &str, key: &str, items: &[&Item]| {
-        vec![
-            key.to_owned(),
-            action.to_string(),
-            number(of_kind(items, JobKind::Throughput)),
-            number(of_kind(items, JobKind::Eval)),
-            gpu_hours(items),
-            reason.to_owned(),
-        ]
+    let (has_evals, has_hours) = columns(plan);
+    let shown = [true, true, true, has_evals, has_hours, true];
+    let row = |heading: &Heading, key: &str, items: &[&Item]| {
+        let why = [&heading.reason].into_iter().chain(&heading.edit).cloned().collect::<Vec<_>>().join("; ");
+        let [jobs, evals] = [JobKind::Throughput, JobKind::Eval].map(|kind| number(of_kind(items, kind)));
+        only([key.to_owned(), heading.action.to_string(), jobs, evals, gpu_hours(items), why], shown)
     };
-    let rows = groups.iter().flat_map(|((action, reason), keys)| {
-        keys.iter().map(|(key, items)| row(*action, reason, key, items))
-    });
+    let rows =
+        groups.iter().flat_map(|(heading, keys)| keys.iter().map(|(key, items)| row(heading, key, items)));
     if !groups.is_empty() {
-        output::markdown_table(out, &["Key", "Action", "Jobs", "Evals", "GPU-hours", "Why"], rows)?;
+        output::markdown_table(
+            out,
+            &only(["Key", "Action", "Jobs", "Evals", "GPU-hours", "Why"], shown),
+            rows,
+        )?;
+    }
+    for step in advice::next_steps(plan, &Vec::from_iter(&plan.items)) {
+        writeln!(out, "- {}", output::markdown(step))?;
     }
     plan.faults
         .iter()
@@ -323,10 +387,13 @@ struct JobRow<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     declared: Option<bool>,
     waived: bool,
+    behind: bool,
     action: Action,
     reasons: Vec<String>,
     gpus: i64,
     seconds: Option<f64>,
+    cost: Basis,
+    gpu_hours: Option<f64>,
 }
 
 fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> {
@@ -347,21 +414,31 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
             unpinned: explain::unpinned(head, job, &item.resolved),
             change: effect.map(|effect| effect.status),
             declared: effect.map(|effect| effect.declared),
-            waived: effect.is_some_and(|effect| effect.waived)
-                || item.verdict.as_ref().is_ok_and(|valid| !valid.waivers.is_empty()),
+            waived: !item.is_behind()
+                && (effect.is_some_and(|effect| effect.cover() == Some(Cover::Waiver))
+                    || item.verdict.as_ref().is_ok_and(Valid::is_waived)),
+            behind: item.is_behind(),
             action: item.action,
             reasons: plan.reasons(item),
             gpus: item.gpus(),
-            seconds: item.seconds,
+            seconds: item.cost.measured(),
+            cost: item.cost.basis,
+            gpu_hours: (item.gpus() == 0 || item.cost.basis != Basis::Unknown)
+                .then(|| item.gpu_hours(item.cost.seconds)),
         };
         write!(out, "{}\n{}", if index == 0 { "" } else { "," }, serde_json::to_string(&row)?)?;
     }
     let commit = |tree: &crate::tree::Tree| tree.commit().map(|commit| commit.to_string());
-    let (spend, unknown) = plan.gpu_hours(Action::Run);
+    let spend = plan.total(Action::Run);
     let rest = serde_json::json!({
         "base": plan.span.base.as_ref().and_then(|base| commit(&base.snapshot.tree)),
         "head": commit(&head.tree),
-        "gpu-hours": { "spend": (unknown == 0).then_some(spend), "known-spend": spend, "saved": plan.gpu_hours(Action::Reuse).0 },
+        "gpu-hours": {
+            "spend": (spend.unknown == 0).then_some(spend.hours),
+            "known-spend": spend.hours,
+            "basis": if spend.unknown > 0 { Basis::Unknown } else { spend.basis },
+            "saved": plan.total(Action::Reuse).hours,
+        },
         "curve-gaps": gaps,
         "errors": plan.faults.iter().map(|fault| fault.problem.to_string()).collect::<Vec<_>>(),
     });

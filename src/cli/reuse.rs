@@ -1,17 +1,18 @@
 //! `ixbuild reuse-sweep-run`.
 
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 
 use super::output::{self, cell};
 use super::{Done, Session};
-use crate::results::import::{self, Import};
-use crate::results::promote::{self, Destination};
-use crate::store::Scope;
+use crate::error::Error;
+use crate::results::import::run::{self as import, Import};
+use crate::results::promote::{self, Destination, Outcome};
+use crate::store::{Scope, Store};
 
-/// Copy a run's results into this scope, each only if its inputs are still the ones planned
+/// Copy into this scope the results that a run measured or reused, each only if it is still valid
 #[derive(Args)]
 #[command(group = ArgGroup::new("source").args(["run", "pr"]).required(true).multiple(true), after_help = "Examples:
   IXBUILD_SCOPE=trusted ixbuild reuse-sweep-run --pr 7
@@ -67,24 +68,41 @@ impl Reuse {
                     self.run.as_deref(),
                     self.pr.map(|number| Scope::Named(format!("pr-{number}"))),
                 )?;
+                let Some(offered) = offered else {
+                    let unknown = Error::input(
+                        format!("no other scope holds a result of run `{}`", self.run.unwrap_or_default()),
+                        "check the id and IXBUILD_REMOTE; --from imports a downloaded run",
+                    );
+                    // One pull request's mistake is told apart from a store that cannot be read.
+                    super::report(&unknown);
+                    return Ok(if self.pr.is_some() { 1 } else { 2 });
+                };
                 promote::promote(span, offered, &destination()?)?
             };
-        let taken = if self.dry_run { "would take" } else { "took" };
-        let listed = outcome.taken.iter().map(|job| vec![taken.to_owned(), cell(job)]);
-        output::table(
-            out,
-            listed.chain(
-                outcome.refused.iter().map(|(job, why)| vec!["refused".to_owned(), cell(job), cell(why)]),
-            ),
-        )?;
-        writeln!(
-            out,
-            "Into {}: {taken} {}, refused {}, had {} already.",
-            store.scope,
-            outcome.taken.len(),
-            outcome.refused.len(),
-            outcome.present.len()
-        )?;
+        summary(out, &outcome, &store, self.dry_run)?;
         Ok(0)
     }
+}
+
+pub(super) fn summary(
+    out: &mut dyn Write,
+    outcome: &Outcome,
+    store: &Store,
+    dry_run: bool,
+) -> io::Result<()> {
+    let taken = if dry_run { "would take" } else { "took" };
+    let row = |what: &str, job: &str, why: &str| vec![what.to_owned(), cell(job), cell(why)];
+    let listed =
+        outcome.taken.iter().map(|(job, is_behind)| row(taken, job, if *is_behind { "behind" } else { "" }));
+    output::table(out, listed.chain(outcome.refused.iter().map(|(job, why)| row("refused", job, why))))?;
+    let behind = outcome.taken.iter().filter(|(_, is_behind)| *is_behind).count();
+    writeln!(
+        out,
+        "Into {}: {taken} {}{}, refused {}, had {} already.",
+        store.scope,
+        outcome.taken.len(),
+        if behind > 0 { format!(" ({behind} behind)") } else { String::new() },
+        outcome.refused.len(),
+        outcome.present.len()
+    )
 }

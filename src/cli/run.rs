@@ -5,7 +5,6 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
 
 use clap::Args;
 use console::style;
@@ -14,8 +13,9 @@ use indicatif::ProgressBar;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::output::{self, cell, hours, number, say};
-use super::{Done, Pick, Session};
+use super::{Done, Limits, Pick, Session};
 use crate::error::{Context, Error};
+use crate::explain::advice;
 use crate::job::{JobId, LOCAL};
 use crate::plan::verdict::Scrutiny;
 use crate::plan::{Action, Plan, Selection};
@@ -23,7 +23,7 @@ use crate::run::local::Local;
 use crate::run::queue::Policy;
 use crate::run::slurm::Slurm;
 use crate::run::{self, Event, Options, Outcome, Report};
-use crate::text::{count, duration, parse_duration, some_of};
+use crate::text::{count, duration, some_of};
 
 /// Slurm jobs that are queued or running at once, unless `--jobs` says otherwise.
 const SLURM_IN_FLIGHT: usize = 100;
@@ -33,6 +33,7 @@ const SLURM_IN_FLIGHT: usize = 100;
 #[command(after_help = "Examples:
   ixbuild run
   ixbuild run gzip-text --force --out results
+  ixbuild run --all --catch-up --max-gpu-hours 200
   ixbuild run --base origin/main --canary --retries 1 --max-gpu-hours 500")]
 pub struct Run {
     #[command(flatten)]
@@ -55,21 +56,14 @@ pub struct Run {
     /// Try a failed job up to N more times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
-    /// Fail a job that runs longer, as in 90, 30m or 8h
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    timeout: Option<Duration>,
     /// Cancel the other jobs when one fails
     #[arg(long)]
     fail_fast: bool,
     /// Run the cheapest job first, and nothing else if it fails
     #[arg(long)]
     canary: bool,
-    /// Refuse a plan that would take more GPU-hours, going by past durations
-    #[arg(long, value_name = "HOURS")]
-    max_gpu_hours: Option<f64>,
-    /// Refuse a plan that would run more jobs
-    #[arg(long, value_name = "N")]
-    max_jobs: Option<usize>,
+    #[command(flatten)]
+    limits: Limits,
     /// Refuse unless the one named job has this fingerprint, as planned elsewhere
     #[arg(long, value_name = "FINGERPRINT", requires = "names")]
     expect: Option<String>,
@@ -78,13 +72,6 @@ pub struct Run {
 impl Run {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let (span, store, selection) = self.pick.open(session)?;
-        if self.timeout.is_some_and(|limit| limit.is_zero()) || self.max_gpu_hours.is_some_and(f64::is_nan) {
-            return Err(Error::input(
-                "a limit is zero or no number",
-                "give --timeout a duration above 0, and --max-gpu-hours a number",
-            )
-            .into());
-        }
         match run::recover(span.head.workspace, &store, &session.env)? {
             0 => {}
             collected => say(format_args!(
@@ -93,10 +80,13 @@ impl Run {
             )),
         }
         let scrutiny = if self.out.is_some() { Scrutiny::Everything } else { Scrutiny::Local };
+        // A job that was planned elsewhere was planned to run, perhaps to catch up.
+        let exactly = self.expect.is_some();
+        let catch_up = (exactly || self.pick.catch_up).then(|| self.limits.budget());
         let plan = Plan::new(
             span,
             &store,
-            &Selection { force: self.force, exactly: self.expect.is_some(), scrutiny, ..selection },
+            &Selection { force: self.force, exactly, scrutiny, catch_up, ..selection },
         )?;
         self.check(&plan)?;
         let options = self.options(session);
@@ -185,9 +175,8 @@ impl Run {
             policy: Policy { limits, retries: self.retries, fail_fast: self.fail_fast, canary: self.canary },
             in_place: self.in_place,
             fleet: !self.is_bare(),
-            timeout: self.timeout,
-            max_jobs: self.max_jobs,
-            max_gpu_hours: self.max_gpu_hours,
+            timeout: self.limits.timeout,
+            budget: self.limits.budget(),
             run_id: session.run_id(),
             caller: session.env.clone(),
         }
@@ -337,7 +326,15 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
         .into_iter()
         .filter(|(size, _)| *size > 0);
     let others: String = others.map(|(size, what)| format!(", {} {what}", number(size))).collect();
-    write!(out, "{} ran, {} reused{others}, in {}.", totals.ran, totals.reused, duration(totals.seconds))?;
+    let behind =
+        if plan.behind() > 0 { format!(" ({} behind)", number(plan.behind())) } else { String::new() };
+    write!(
+        out,
+        "{} ran, {} reused{behind}{others}, in {}.",
+        totals.ran,
+        totals.reused,
+        duration(totals.seconds)
+    )?;
     if totals.gpu_hours_spent + totals.gpu_hours_saved > 0.0 {
         write!(
             out,
@@ -348,5 +345,8 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
     } else if totals.reused > 0 {
         write!(out, " Reuse saved {}.", duration(totals.seconds_saved))?;
     }
-    writeln!(out, "{}", if totals.failed > 0 { " `ixbuild log JOB` shows a whole log." } else { "" })
+    writeln!(out, "{}", if totals.failed > 0 { " `ixbuild log JOB` shows a whole log." } else { "" })?;
+    advice::next_steps(plan, &Vec::from_iter(&plan.items))
+        .iter()
+        .try_for_each(|step| writeln!(out, "{}", cell(step)))
 }

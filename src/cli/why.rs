@@ -1,6 +1,6 @@
 //! `ixbuild why`.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use clap::Args;
@@ -9,14 +9,16 @@ use indexmap::IndexMap;
 
 use super::output::{self, cell, plain};
 use super::{Done, Pick, Session};
+use crate::config::changelog::Cover;
 use crate::deps::NoteKind;
-use crate::explain::{self, Author, Explainer, Explanation};
+use crate::explain::{self, Author, Explainer, Explanation, advice};
 use crate::manifest::Section;
 use crate::observe;
-use crate::plan::ledger::Origin;
-use crate::plan::verdict::{Stale, Valid};
-use crate::plan::{Item, Plan};
-use crate::text::{count, some_of};
+use crate::plan::behind::Lag;
+use crate::plan::origins::Origin;
+use crate::plan::verdict::{Scrutiny, Stale, Valid};
+use crate::plan::{Item, Plan, Selection};
+use crate::text::{clip, count, some_of};
 use crate::tree::Tree;
 
 /// Lines of one file's diff that are shown.
@@ -37,14 +39,15 @@ pub struct Why {
 impl Why {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let (span, store, selection) = self.pick.open(session)?;
-        let plan = Plan::new(span, &store, &selection)?;
+        let plan =
+            Plan::new(span, &store, &Selection { only_picks: true, scrutiny: Scrutiny::Sizes, ..selection })?;
         let mut groups: IndexMap<_, Vec<&Item>> = IndexMap::new();
         for item in &plan.items {
             let declared = item.effect.as_ref().map(|effect| (effect.status.to_string(), effect.declared));
             groups.entry((&item.job.key, item.action, plan.reasons(item), declared)).or_default().push(item);
         }
+        groups.sort_by_key(|_, items| Reverse((items[0].action.urgency(), items[0].is_behind())));
         let mut explainer = Explainer::new(&plan);
-        let mut noted = BTreeSet::new();
         for ((key, action, reasons, declared), items) in groups {
             let names = match items[..] {
                 [only] => only.job.id.to_string(),
@@ -55,7 +58,8 @@ impl Why {
                     some_of(items.iter().map(|item| item.job.id.point()), 3)
                 ),
             };
-            writeln!(out, "{}: {}", style(names).bold(), style(action).bold())?;
+            let behind = if items[0].is_behind() { ", behind" } else { "" };
+            writeln!(out, "{}: {}", style(names).bold(), style(format!("{action}{behind}")).bold())?;
             if let Some((status, declared)) = declared {
                 writeln!(
                     out,
@@ -63,9 +67,11 @@ impl Why {
                     if declared { "declared by a new entry" } else { "not declared by a new entry" }
                 )?;
             }
-            let explanation = explainer.explain(items[0])?;
-            let detailed: Vec<_> =
-                explanation.causes.iter().map(|cause| cause.difference.to_string()).collect();
+            let (explanation, lags) = (explainer.explain(items[0])?, plan.lags(items[0])?);
+            let carried = items[0].verdict.iter().flat_map(|valid| &valid.carried);
+            let deferrals = carried.filter(|own| own.cover() == Cover::Deferral && !lags.is_empty());
+            let differences = explanation.causes.iter().map(|cause| cause.difference.to_string());
+            let detailed: Vec<_> = differences.chain(deferrals.map(|&own| plan.describe(own))).collect();
             reasons
                 .iter()
                 .filter(|reason| !detailed.contains(reason))
@@ -74,37 +80,65 @@ impl Why {
                 writeln!(out, "  hint: {}", cell(hint))?;
             }
             if let Err(Stale::Refreshed { entry, .. }) = &items[0].verdict {
-                match plan.judge.ledger.origin(*entry)? {
-                    Origin::Landed(commit) => writeln!(out, "    added by {}", cell(commit))?,
-                    Origin::Pending(_) => writeln!(out, "    added since the base branch")?,
-                    Origin::Unknown => writeln!(
+                let origins = &plan.judge.ledger.origins;
+                match (origins.landing(*entry)?, origins.origin(*entry)?) {
+                    (Some(commit), _) => writeln!(out, "    added by {}", cell(commit))?,
+                    (_, Origin::Unknown) => writeln!(
                         out,
                         "    added after the result; outside git, every such entry is a refresh"
                     )?,
+                    _ => writeln!(out, "    added since the base branch")?,
                 }
+            }
+            for Lag { commit, entry, .. } in &lags {
+                let commit = commit.as_ref().map_or("uncommitted edits".to_owned(), ToString::to_string);
+                let entry =
+                    entry.map(|entry| format!(", deferred by {}", span.changelog.entries[entry].label()));
+                writeln!(out, "  behind by {}", cell(commit + &entry.unwrap_or_default()))?;
             }
             causes(out, &explanation)?;
             items.iter().try_for_each(|item| provenance(out, item, items.len() > 1))?;
             observed(out, &span.head.tree, items[0])?;
-            for item in &items {
-                let notes = item
-                    .resolved
-                    .reach
-                    .notes
-                    .iter()
-                    .filter(|note| note.kind != NoteKind::Unpinned)
-                    .map(|note| (note.kind, note.to_string()));
-                let unpinned = explain::unpinned(&span.head, &item.job, &item.resolved)
-                    .into_iter()
-                    .map(|what| (NoteKind::Unpinned, what));
-                for (kind, what) in notes.chain(unpinned).filter(|note| noted.insert((key, note.clone()))) {
-                    writeln!(out, "  {}", style(format!("{kind}: {}", cell(what))).dim())?;
-                }
-            }
+            advice::next_steps(&plan, &items)
+                .iter()
+                .try_for_each(|step| writeln!(out, "  {}", cell(step)))?;
             writeln!(out)?;
         }
-        Ok(0)
+        Ok(notes(out, &plan).map(|()| 0)?)
     }
+}
+
+/// What analysis widened, assumed or could not pin, once for each key. It comes last, since it explains no change.
+fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    let (head, mut by_key) = (&plan.span.head, IndexMap::<&str, IndexMap<_, _>>::new());
+    for item in &plan.items {
+        let (notes, own) = (&item.resolved.reach.notes, by_key.entry(&item.job.key).or_default());
+        for note in notes.iter().filter(|note| note.kind != NoteKind::Unpinned) {
+            own.entry((note.kind, note.to_string())).or_insert_with(|| {
+                (note.kind == NoteKind::Widened)
+                    .then(|| explain::source_of(head, &item.resolved, note))
+                    .flatten()
+            });
+        }
+        let unpinned = explain::unpinned(head, &item.job, &item.resolved).into_iter();
+        own.extend(unpinned.map(|what| ((NoteKind::Unpinned, what), None)));
+    }
+    for (key, notes) in by_key.iter().filter(|(_, notes)| !notes.is_empty()) {
+        let mut lines = vec![format!("About the inputs of {key}:")];
+        for ((kind, what), source) in notes {
+            lines.push(format!("  {kind}: {what}"));
+            lines.extend(source.as_ref().map(|line| format!("    | {}", clip(line, 140))));
+        }
+        if notes.keys().any(|(kind, _)| *kind == NoteKind::Widened) {
+            lines.push(
+                "  To narrow what is widened, list the files that jobs do not read under `ignore`."
+                    .to_owned(),
+            );
+        }
+        lines.iter().try_for_each(|line| writeln!(out, "{}", style(cell(line)).dim()))?;
+        writeln!(out)?;
+    }
+    Ok(())
 }
 
 fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {

@@ -12,7 +12,8 @@ use crate::digest::Digest;
 use crate::error::{Place, Problem, Source};
 use crate::job::{Job, JobKind, Params, Scenario, integer};
 use crate::rule::{Fault, Rule};
-use crate::text::wildcard;
+use crate::text::{last_match, sign, wildcard};
+use crate::tree::is_content_id;
 use crate::yaml::{self, Document, Kind, Node};
 
 pub const PATH: &str = "perf-changelog.yaml";
@@ -28,9 +29,46 @@ const FIELDS: &[Spec] = &[
     optional("eval-min-prefill-ep", Type::Number(1)),
     optional("append-only", Type::Flag),
     optional("perf-neutral", Type::Flag),
+    optional("defer", Type::Flag),
+    optional("covers", Type::Nested),
     optional("rerun", Type::Flag),
     optional("revive", Type::Flag),
 ];
+
+/// What an entry says of edits that it does not pay for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Cover {
+    /// They change no measurement.
+    Waiver,
+    /// They may change measurements, so results from before them are behind.
+    Deferral,
+}
+
+impl Cover {
+    /// Its field, and the option of `changelog add` that sets it.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Waiver => "perf-neutral",
+            Self::Deferral => "defer",
+        }
+    }
+
+    pub fn participle(self) -> &'static str {
+        match self {
+            Self::Waiver => "waived",
+            Self::Deferral => "deferred",
+        }
+    }
+}
+
+/// One line of `covers`: a file, and the [ids](crate::tree::content_id) of its content before and after.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pin {
+    pub path: String,
+    pub before: String,
+    pub after: String,
+}
 
 #[derive(Debug, Clone)]
 pub struct Entry {
@@ -46,8 +84,11 @@ pub struct Entry {
     pub no_evals: bool,
     pub eval_min_prefill_ep: Option<i64>,
     pub append_only: bool,
-    pub perf_neutral: bool,
-    pub rerun: bool,
+    pub cover: Option<Cover>,
+    /// Without any, a waiver or deferral covers the commit that adds it.
+    pub pins: Vec<Pin>,
+    /// Whether it is a refresh, if it says.
+    pub rerun: Option<bool>,
     pub revive: bool,
     pub mark: Mark,
     pub faults: Vec<Fault>,
@@ -215,11 +256,17 @@ impl Entry {
             ("append-only", &["evals-only", "all-evals", "eval-min-prefill-ep", "rerun", "perf-neutral"][..]),
             ("no-evals", &["evals-only", "all-evals", "eval-min-prefill-ep"]),
             ("perf-neutral", &["rerun"]),
+            ("defer", &["rerun", "perf-neutral", "append-only"]),
         ];
         for (one, others) in conflicts {
             if let Some(other) = others.iter().find(|other| flag(one) && given(other)) {
                 checker.fault(node, &format!("`{one}` cannot go with `{other}`"), "remove one of them");
             }
+        }
+        let cover = [Cover::Waiver, Cover::Deferral].into_iter().find(|cover| flag(cover.field()));
+        let pins = node.get("covers").map(|covers| Pin::read_all(&mut checker, covers)).unwrap_or_default();
+        if cover.is_none() && !pins.is_empty() {
+            checker.fault(node, "`covers` has no decision", "add `perf-neutral: true` or `defer: true`");
         }
         let name = |item: &Node| Some((item.text()?.to_owned(), document.at(item)));
         let line = |item: &Node| item.text().map_or_else(|| item.value().to_string(), str::to_owned);
@@ -228,17 +275,18 @@ impl Entry {
         let link = fields.get("pr-link").and_then(Value::as_str).unwrap_or_default().to_owned();
         Self {
             place: document.source.at(node.line, 0),
-            mark: Mark::of(&fields, &description, &link),
+            mark: Mark::of(&fields, &pins, &description, &link),
             evals_only: flag("evals-only"),
             all_evals: flag("all-evals"),
             no_evals: flag("no-evals"),
             eval_min_prefill_ep: integer(&fields, "eval-min-prefill-ep"),
             append_only: flag("append-only"),
             // An entry that may not say what its author meant carries no result.
-            perf_neutral: flag("perf-neutral") && checker.faults.is_empty(),
-            rerun: flag("rerun"),
+            cover: cover.filter(|_| checker.faults.is_empty()),
+            rerun: fields.get("rerun").and_then(Value::as_bool),
             revive: flag("revive"),
             faults: checker.faults,
+            pins,
             names,
             description,
             link,
@@ -246,8 +294,27 @@ impl Entry {
         }
     }
 
+    /// A name with `!` takes keys away from those before it.
     pub fn names_key(&self, key: &str) -> bool {
-        self.names.iter().any(|(name, _)| wildcard(name, key))
+        last_match(self.names.iter().map(|(name, _)| name), |name| wildcard(name, key)) == Some(true)
+    }
+
+    pub fn has_exceptions(&self) -> bool {
+        self.names.iter().any(|(name, _)| !sign(name).1)
+    }
+
+    /// Whether it asks for all of its jobs to be fresh.
+    pub fn is_ordinary(&self) -> bool {
+        self.cover.is_none() && !self.append_only
+    }
+
+    /// Whether it says that its change matters to this job, which no waiver beside it can deny. An entry that asks
+    /// for no evals still says that of them.
+    pub fn outweighs_waiver(&self, job: &Job) -> bool {
+        self.is_ordinary()
+            && self.covers_scenario(job.scenario)
+            && self.names_key(&job.key)
+            && (job.kind == JobKind::Eval || self.covers(job, false))
     }
 
     pub fn wants_all_evals(&self, job: &Job) -> bool {
@@ -260,14 +327,19 @@ impl Entry {
 
     /// Whether the entry speaks of this job. `all_evals` widens its evals as its own flag would.
     pub fn covers(&self, job: &Job, all_evals: bool) -> bool {
+        self.covers_kind(job, all_evals) && self.names_key(&job.key)
+    }
+
+    /// As [`Entry::covers`], whatever the job's key is called.
+    pub fn covers_kind(&self, job: &Job, all_evals: bool) -> bool {
         let of_its_kind = match job.kind {
             JobKind::Throughput => !self.evals_only && !self.all_evals,
             JobKind::Eval => {
-                let in_selection = self.perf_neutral || job.is_selected(all_evals || self.all_evals);
+                let in_selection = self.cover.is_some() || job.is_selected(all_evals || self.all_evals);
                 in_selection && !self.no_evals && !self.append_only && self.wants_eval(&job.params)
             }
         };
-        of_its_kind && self.covers_scenario(job.scenario) && self.names_key(&job.key)
+        of_its_kind && self.covers_scenario(job.scenario)
     }
 
     pub fn wants_eval(&self, row: &Params) -> bool {
@@ -283,9 +355,38 @@ impl Entry {
     }
 }
 
+impl Pin {
+    fn read_all(checker: &mut Checker, covers: &Node) -> Vec<Self> {
+        const HINT: &str = "remove the entry, and write it again with `ixbuild changelog add`";
+        if covers.fields().is_empty() {
+            checker.fault(covers, "`covers` names no file", HINT);
+        }
+        let mut pins = Vec::new();
+        for field in covers.fields() {
+            let ids = field.value.text().and_then(|text| text.split_once("->"));
+            match ids.map(|(before, after)| [before.trim(), after.trim()]) {
+                Some(ids) if ids.into_iter().all(is_content_id) && is_file_path(&field.name) => {
+                    let [before, after] = ids.map(str::to_owned);
+                    pins.push(Self { path: field.name.clone(), before, after });
+                }
+                _ => checker.fault(&field.value, "a line of `covers` is not `PATH: BEFORE -> AFTER`", HINT),
+            }
+        }
+        pins
+    }
+}
+
+/// Only its start may lead up, to the rest of the repository.
+fn is_file_path(path: &str) -> bool {
+    path.trim_start_matches("../").split('/').all(|name| !matches!(name, "" | "." | ".."))
+}
+
 impl Mark {
-    fn of(fields: &Params, description: &[String], link: &str) -> Self {
-        let mut declared = Vec::new();
+    fn of(fields: &Params, pins: &[Pin], description: &[String], link: &str) -> Self {
+        let mut declared: Vec<_> = pins
+            .iter()
+            .map(|Pin { path, before, after }| format!("covers={path} {before} {after}"))
+            .collect();
         for (name, value) in fields {
             match value {
                 _ if ["description", "pr-link", "revive"].contains(&name.as_str()) => {}
@@ -305,6 +406,17 @@ impl Mark {
     /// Whether the two differ in nothing but, perhaps, the link.
     pub fn says_the_same(&self, other: &Self) -> bool {
         (&self.declares, &self.says) == (&other.declares, &other.says)
+    }
+
+    /// Whether both link to one pull request, or this one has yet to be linked.
+    pub fn may_share_link(&self, later: &Self) -> bool {
+        self.link.is_empty() || self.link == later.link
+    }
+
+    /// Whether `later` is this entry, and no other author's that looks like it.
+    pub fn is_surely(&self, later: &Self) -> bool {
+        let has_same_link = !self.link.is_empty() && self.link == later.link;
+        self.declares == later.declares && (has_same_link || self.link.is_empty() && self.says == later.says)
     }
 }
 

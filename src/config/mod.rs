@@ -40,7 +40,7 @@ use crate::yaml::{Document, Kind, Node};
 const FOLDERS: [&str; 2] = ["configs", ".github/configs"];
 const MASTER_SUFFIXES: [&str; 2] = ["-master.yaml", "-master.yml"];
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Config {
     pub settings: Settings,
     pub runners: Runners,
@@ -208,7 +208,7 @@ impl Settings {
         Self::of(&tree, configs_folder(&tree))
     }
 
-    fn of(tree: &Tree, folder: &str) -> Result<Self> {
+    pub fn of(tree: &Tree, folder: &str) -> Result<Self> {
         let file =
             tree.read(settings::PATH)?.map(|bytes| Document::parse(settings::PATH, &bytes)).transpose()?;
         Ok(Self::read(file, inferencex::preset(tree, folder))?)

@@ -7,7 +7,7 @@ use crate::job::Params;
 use crate::rule::{Fault, Rule};
 use crate::yaml::{Document, Field};
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Runners {
     pub labels: BTreeMap<String, Vec<String>>,
     pub hardware: BTreeMap<String, Params>,

@@ -64,6 +64,8 @@ pub struct Settings {
     pub max_age: Option<String>,
     /// Measure a whole curve again when one of its points must run.
     pub whole_curves: Flag,
+    /// Treat each file edit that has landed on the base branch as deferred, for the jobs that its change did not declare.
+    pub defer_landed: Flag,
     /// `env` is a preset's, which only guesses at a workflow's defaults.
     #[serde(skip)]
     pub has_preset_env: bool,
@@ -168,7 +170,7 @@ impl List {
 
     /// `Some(false)` if a pattern with `!` has the last word on this name.
     pub fn verdict(&self, name: &str) -> Option<bool> {
-        last_match(self, |pattern| wildcard(pattern, name))
+        last_match(self.iter(), |pattern| wildcard(pattern, name))
     }
 }
 
@@ -234,6 +236,19 @@ impl Settings {
         settings.validate(document)?;
         let has_own = |field| file.as_ref().is_some_and(|file| file.root.get(field).is_some());
         Ok(Self { has_preset_env: !stands_alone && !has_own("env") && !has_own("overrides"), ..settings })
+    }
+
+    /// Whether both say the same of which files count.
+    pub fn counts_files_as(&self, other: &Self) -> bool {
+        let varied =
+            |rule: &Override| (!rule.inputs.is_empty()).then(|| (rule.when.clone(), rule.inputs.clone()));
+        (&self.inputs, &self.ignore, &self.analysis) == (&other.inputs, &other.ignore, &other.analysis)
+            && self.overrides.iter().filter_map(varied).eq(other.overrides.iter().filter_map(varied))
+    }
+
+    /// The positions of the overrides that pick a job.
+    pub fn picking(&self, job: &Job) -> Vec<usize> {
+        (0..self.overrides.len()).filter(|&index| self.overrides[index].when.picks(job)).collect()
     }
 
     fn validate(&self, document: &Document) -> Result<(), Problem> {

@@ -41,7 +41,7 @@ impl Start<'_> {
             }
             None => path::below(file, glob.trim_end_matches('/')).is_some(),
         };
-        crate::text::last_match(&self.outputs, covers) == Some(true)
+        crate::text::last_match(self.outputs.iter(), covers) == Some(true)
     }
 }
 

@@ -1,25 +1,28 @@
-//! New entries that name exactly what a change reaches, in the file's own style.
+//! New entries that name exactly what a change reaches.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 
-use super::{line_ending, link_of, not_a_block_list, quoted, scalar};
-use crate::config::changelog::{self, Changelog};
+use super::style::{Draft, Style};
+use super::{cover, line_ending, link_of, not_a_block_list};
+use crate::config::changelog::{self, Changelog, Cover};
 use crate::error::{Error, Problem, Result};
-use crate::job::{JobKind, Scenario};
+use crate::inferencex;
+use crate::job::{Job, JobKind, Scenario};
 use crate::plan::Span;
-use crate::plan::change::{Change, Status};
+use crate::plan::change::{Change, Effect, Status};
 use crate::store::Index;
 use crate::text::{some_of, wildcard};
 
 #[derive(Debug, Default)]
 pub struct Request {
-    /// Keys and globs. Without any, the entry names those that the change reaches.
+    /// Keys and globs. Without any, the entries name those that the change reaches.
     pub keys: Vec<String>,
     pub description: Vec<String>,
     pub pull: Option<String>,
-    pub perf_neutral: bool,
+    /// The edits to waive and to defer, as files, folders and globs. An empty list takes those that the other does not.
+    pub covers: Vec<(Cover, Vec<String>)>,
     pub rerun: bool,
     pub append_only: bool,
     pub revive: bool,
@@ -41,17 +44,15 @@ pub fn add(span: &Span, results: &Index, text: &str, request: &Request) -> Resul
         let problem = Problem::new(format!("no key matches `{name}`"));
         Err(problem.suggest(name, span.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
     }
-    let groups = match span.change(results).filter(|_| request.keys.is_empty()) {
-        Some(change) => reached(&change, request)?,
-        None => IndexMap::from([(Extent::default(), request.keys.clone())]),
-    };
-    if groups.is_empty() {
+    let mut drafts = drafts(span.change(results).as_ref(), request)?;
+    if drafts.is_empty() {
         return Ok(None);
     }
+    drafts.iter_mut().for_each(|draft| draft.flags.extend(request.revive.then_some(("revive", true))));
     let style = Style::of(text);
     let link = link_of(request.pull.as_deref(), &span.changelog);
     let entries: Vec<_> =
-        groups.iter().map(|(extent, keys)| style.entry(keys, extent, request, &link)).collect();
+        drafts.iter().map(|draft| style.entry(draft, &request.description, &link)).collect();
     let added = entries.join(style.gap).replace('\n', line_ending(text));
 
     let mut whole = match span.changelog.entries.is_empty() {
@@ -69,7 +70,7 @@ pub fn add(span: &Span, results: &Index, text: &str, request: &Request) -> Resul
     let log = Changelog::parse(changelog::PATH, whole.as_bytes()).map_err(|_| not_a_block_list())?;
     let (old, new) =
         log.entries.split_at_checked(span.changelog.entries.len()).ok_or_else(not_a_block_list)?;
-    if new.len() != groups.len() || !old.iter().map(|entry| &entry.mark).eq(&span.changelog.marks()) {
+    if new.len() != drafts.len() || !old.iter().map(|entry| &entry.mark).eq(&span.changelog.marks()) {
         return Err(not_a_block_list());
     }
     match new.iter().flat_map(|entry| &entry.faults).next() {
@@ -78,27 +79,76 @@ pub fn add(span: &Span, results: &Index, text: &str, request: &Request) -> Resul
     }
 }
 
-/// The keys that have undeclared jobs, grouped so that no entry declares a scenario that is unchanged.
-fn reached(change: &Change, request: &Request) -> Result<IndexMap<Extent, Vec<String>>> {
-    let effects = change.all_effects()?;
-    let undeclared = || effects.iter().filter(|(_, effect)| effect.is_undeclared());
-    let unfit = undeclared().filter(|(job, effect)| {
-        request.perf_neutral && !effect.is_waivable()
-            || request.append_only && job.kind == JobKind::Throughput && effect.status != Status::New
+fn drafts(change: Option<&Change>, request: &Request) -> Result<Vec<Draft>> {
+    let named = || IndexMap::from([(Extent::default(), request.keys.clone())]);
+    let Some(change) = change else { return Ok(declarations(named(), request, false)) };
+    let is_named = |key: &str| request.keys.is_empty() || request.keys.iter().any(|name| wildcard(name, key));
+    let effects = change.effects_on(is_named)?;
+    let (mut drafts, rest) = cover::drafts(change, &effects, request)?;
+    if request.keys.is_empty() {
+        drafts.extend(declarations(
+            reached(&effects, &rest, request)?,
+            request,
+            is_apart_from_edits(change)?,
+        ));
+    } else if request.covers.is_empty() {
+        let has_changed = |name: &String| {
+            effects.iter().any(|(job, effect)| effect.status != Status::Unchanged && wildcard(name, &job.key))
+        };
+        drafts.extend(declarations(
+            named(),
+            request,
+            request.keys.iter().all(has_changed) && is_apart_from_edits(change)?,
+        ));
+    }
+    Ok(drafts)
+}
+
+/// Whether some of the change is committed already. A rebase or fast-forward would then land the entry in a commit of
+/// its own, where it would read as a refresh unless it says otherwise. InferenceX's own gate knows no such field.
+fn is_apart_from_edits(change: &Change) -> Result<bool> {
+    let tree = &change.after.tree;
+    Ok(tree.tip()? != change.before.tree.commit() && inferencex::gate_against_waivers(tree)?.is_none())
+}
+
+fn declarations(
+    groups: IndexMap<Extent, Vec<String>>,
+    request: &Request,
+    denies_refresh: bool,
+) -> Vec<Draft> {
+    let draft = |(extent, keys): (Extent, _)| {
+        let flags = [
+            ("evals-only", extent.evals_only),
+            ("append-only", request.append_only),
+            ("rerun", request.rerun),
+        ];
+        let mut flags: Vec<_> = flags.into_iter().filter(|(_, given)| *given).collect();
+        flags.extend((denies_refresh && !request.rerun && !request.append_only).then_some(("rerun", false)));
+        Draft { keys, scenarios: Vec::from_iter(extent.scenarios), flags, pins: Vec::new() }
+    };
+    groups.into_iter().map(draft).collect()
+}
+
+/// The keys of the undeclared jobs, grouped so that no entry declares a scenario that is unchanged.
+fn reached(
+    effects: &[(&Job, Effect)],
+    undeclared: &[&(&Job, Effect)],
+    request: &Request,
+) -> Result<IndexMap<Extent, Vec<String>>> {
+    let unfit = undeclared.iter().filter(|(job, effect)| {
+        request.append_only && job.kind == JobKind::Throughput && effect.status != Status::New
     });
     let unfit: BTreeSet<_> = unfit.map(|(job, _)| &job.key).collect();
     if !unfit.is_empty() {
-        let (what, flag) = match request.perf_neutral {
-            true => ("a parameter, image or hardware changes, or a job is new", "--perf-neutral"),
-            false => ("old points change", "--append-only"),
-        };
-        let hint = format!("declare those first, with `ixbuild changelog add KEY...` and no {flag}");
-        return Err(Error::input(format!("{flag} cannot cover {}: {what}", some_of(unfit, 5)), hint));
+        return Err(Error::input(
+            format!("--append-only cannot cover {}: old points change", some_of(unfit, 5)),
+            "declare those first, with `ixbuild changelog add KEY...` and no --append-only",
+        ));
     }
 
     // For each key and scenario, whether only evals are reached.
     let mut by_key: IndexMap<&str, BTreeMap<Scenario, bool>> = IndexMap::new();
-    for (job, _) in undeclared() {
+    for (job, _) in undeclared {
         let only_evals =
             by_key.entry(&job.key).or_default().entry(job.scenario).or_insert(!request.append_only);
         *only_evals &= job.kind == JobKind::Eval;
@@ -120,60 +170,4 @@ fn reached(change: &Change, request: &Request) -> Result<IndexMap<Extent, Vec<St
         }
     }
     Ok(groups)
-}
-
-/// How the file's last entry is laid out.
-struct Style {
-    /// What stands before an entry's dash.
-    margin: String,
-    /// What stands before a list item's dash; `None` if keys are listed in brackets.
-    item: Option<String>,
-    /// What stands between entries.
-    gap: &'static str,
-}
-
-impl Style {
-    fn of(text: &str) -> Self {
-        let pieces = changelog::split(text).1;
-        let indent = |line: &str| {
-            line.chars()
-                .filter(|&char| char != '\u{feff}')
-                .take_while(|&char| char == ' ')
-                .collect::<String>()
-        };
-        let last = pieces.last().copied().unwrap_or_default();
-        let margin = indent(last);
-        let item = last
-            .lines()
-            .skip(1)
-            .find(|line| line.trim_start().starts_with("- "))
-            .map_or(format!("{margin}    "), indent);
-        let is_tight = |piece: &&str| piece.lines().all(|line| !line.trim().is_empty());
-        let gap = if pieces.iter().nth_back(1).is_some_and(is_tight) { "" } else { "\n" };
-        Self { item: (!last.contains("config-keys: [")).then_some(item), margin, gap }
-    }
-
-    fn entry(&self, keys: &[String], extent: &Extent, request: &Request, link: &str) -> String {
-        let list = |name: &str, items: Vec<String>| match &self.item {
-            Some(indent) => {
-                items.iter().fold(format!("{name}:"), |text, item| format!("{text}\n{indent}- {item}"))
-            }
-            None => format!("{name}: [{}]", items.join(", ")),
-        };
-        let mut fields = vec![list("config-keys", keys.iter().map(|key| scalar(key)).collect())];
-        if !extent.scenarios.is_empty() {
-            fields.push(list("scenario-type", extent.scenarios.iter().map(ToString::to_string).collect()));
-        }
-        fields.push(list("description", request.description.iter().map(|line| quoted(line)).collect()));
-        let flags = [
-            ("evals-only", extent.evals_only),
-            ("append-only", request.append_only),
-            ("perf-neutral", request.perf_neutral),
-            ("rerun", request.rerun),
-            ("revive", request.revive),
-        ];
-        fields.extend(flags.iter().filter(|(_, given)| *given).map(|(name, _)| format!("{name}: true")));
-        fields.push(format!("pr-link: {}", scalar(link)));
-        format!("{0}- {1}\n", self.margin, fields.join(&format!("\n{}  ", self.margin)))
-    }
 }

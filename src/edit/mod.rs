@@ -1,7 +1,9 @@
 //! Edits of the changelog's text that leave every other byte alone.
 
 pub mod add;
+mod cover;
 pub mod merge;
+mod style;
 
 use std::io::Write;
 use std::path::Path;

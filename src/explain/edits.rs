@@ -1,6 +1,7 @@
 //! The edits of a file that a job reaches.
 
 use std::collections::HashMap;
+use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -9,7 +10,10 @@ use serde::Serialize;
 use similar::{DiffOp, DiffTag, TextDiff};
 
 use crate::deps::Reach;
+use crate::digest::Digest;
+use crate::text::{change, clip};
 use crate::tree::Tree;
+use crate::upgrade::Evidence;
 
 /// One line that changed. A side that it lacks is empty.
 #[derive(Debug, Serialize)]
@@ -20,14 +24,49 @@ pub struct Edit {
     pub now: String,
 }
 
-/// The files of two trees, each compared once.
-pub struct Edits<'a> {
-    trees: [&'a Tree; 2],
-    files: HashMap<String, Option<Compared<'a>>>,
+impl fmt::Display for Edit {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (self.was.as_str(), self.now.as_str()) {
+            ("", now) => write!(out, "line {} is new: {}", self.line, clip(now, 90)),
+            (was, "") => write!(out, "line {} is gone: {}", self.line, clip(was, 90)),
+            (was, now) => write!(out, "line {}: {}", self.line, change(Some(was), Some(now))),
+        }
+    }
 }
 
-struct Compared<'a> {
-    lines: [Vec<&'a str>; 2],
+/// Where a file's earlier text is.
+#[derive(Clone, Copy)]
+pub enum Earlier<'a> {
+    Tree(&'a Tree),
+    Result(&'a Evidence),
+}
+
+impl Earlier<'_> {
+    /// It tells the versions of one file apart.
+    fn digest(self, path: &str) -> Option<Digest> {
+        match self {
+            Self::Tree(tree) => Some(tree.summary(tree.node(path)?).ok()?.digest),
+            Self::Result(evidence) => evidence.kept(path),
+        }
+    }
+
+    /// `None` if it is missing, large or not text.
+    pub(super) fn text(self, path: &str) -> Option<String> {
+        match self {
+            Self::Tree(tree) => text(tree, path).map(str::to_owned),
+            Self::Result(evidence) => String::from_utf8(evidence.shelf.blob(evidence.kept(path)?).ok()?).ok(),
+        }
+    }
+}
+
+/// A tree's files, each compared once with each of its earlier versions.
+pub struct Edits<'a> {
+    tree: &'a Tree,
+    files: HashMap<(String, Digest), Option<Compared>>,
+}
+
+struct Compared {
+    lines: [Vec<String>; 2],
     edits: Vec<DiffOp>,
 }
 
@@ -47,25 +86,26 @@ pub(super) fn first_reached(edit: Range<usize>, reached: &FixedBitSet) -> Option
 }
 
 impl<'a> Edits<'a> {
-    pub fn new(before: &'a Tree, after: &'a Tree) -> Self {
-        Self { trees: [before, after], files: HashMap::new() }
+    pub fn new(tree: &'a Tree) -> Self {
+        Self { tree, files: HashMap::new() }
     }
 
     /// The first line of code that changed and, in a script, that the job reaches.
-    pub fn first(&mut self, path: &str, reach: &Reach) -> Option<Edit> {
+    pub fn first(&mut self, earlier: Earlier, path: &str, reach: &Reach) -> Option<Edit> {
         let compare = || {
-            let (old, new) = (text(self.trees[0], path)?, text(self.trees[1], path)?);
+            let (old, new) = (&*earlier.text(path)?, text(self.tree, path)?);
             let edits =
                 diff(old, new).ops().iter().filter(|op| op.tag() != DiffTag::Equal).copied().collect();
-            Some(Compared { lines: [old, new].map(|text| text.lines().map(str::trim).collect()), edits })
+            let lines = [old, new].map(|text| text.lines().map(|line| line.trim().to_owned()).collect());
+            Some(Compared { lines, edits })
         };
         let Compared { lines: [old, new], edits } =
-            self.files.entry(path.to_owned()).or_insert_with(compare).as_ref()?;
-        let is_code = |line: &&&str| !line.is_empty() && !line.starts_with('#');
+            self.files.entry((path.to_owned(), earlier.digest(path)?)).or_insert_with(compare).as_ref()?;
+        let is_code = |line: &&String| !line.is_empty() && !line.starts_with('#');
         let reached = reach.lines.get(path);
         edits.iter().find_map(|edit| {
             let (removed, added) = (old.get(edit.old_range())?, new.get(edit.new_range())?);
-            let counts = |&(at, line): &(usize, &&str)| {
+            let counts = |&(at, line): &(usize, &String)| {
                 is_code(&line)
                     && !removed.contains(line)
                     && reached.is_none_or(|reached| reached.contains(at + 1))
@@ -82,12 +122,11 @@ impl<'a> Edits<'a> {
                     .max_by_key(|was| was.bytes().zip(now.bytes()).take_while(|(a, b)| a == b).count()),
                 None => Some(gone.next().filter(|_| is_deletion())?),
             };
-            let (at, now) = now.unwrap_or((edit.new_range().start, &""));
             Some(Edit {
                 file: path.to_owned(),
-                line: at + 1,
-                was: was.copied().unwrap_or_default().to_owned(),
-                now: (*now).to_owned(),
+                line: now.map_or(edit.new_range().start, |(at, _)| at) + 1,
+                was: was.cloned().unwrap_or_default(),
+                now: now.map(|(_, now)| now.clone()).unwrap_or_default(),
             })
         })
     }

@@ -1,20 +1,23 @@
 //! The detail behind a reason: the lines of a file that changed, and the commit that changed them.
 
+pub mod advice;
 mod edits;
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::edits::{Edit, Edits};
-use crate::deps::Reach;
+pub use self::edits::{Earlier, Edit, Edits};
+use crate::deps::{Note, Reach};
 use crate::error::Result;
 use crate::job::Job;
 use crate::manifest::{Difference, Section};
-use crate::plan::verdict::Stale;
+use crate::plan::verdict::{Stale, Valid};
 use crate::plan::{Item, Plan};
 use crate::snapshot::{Resolved, Snapshot};
-use crate::store::Stored;
 use crate::tree::{Commit, CommitId, Tree};
+use crate::upgrade::Evidence;
 
 /// How many commits back a change is looked for.
 const MOST_COMMITS: usize = 2000;
@@ -38,40 +41,66 @@ pub struct Cause {
     pub author: Author,
 }
 
-/// What a job's inputs are being compared with.
-enum Earlier<'a> {
-    Base(&'a Snapshot<'a>),
-    Result(Stored),
-}
-
 pub struct Explanation {
     pub causes: Vec<Cause>,
     /// For each file that changed, the hunks that the job reaches.
     pub diffs: BTreeMap<String, Vec<Hunk>>,
 }
 
-pub struct Explainer<'a> {
-    plan: &'a Plan<'a>,
+pub struct Explainer<'p, 'a> {
+    plan: &'p Plan<'a>,
     past: HashMap<CommitId, Snapshot<'a>>,
+    edits: Edits<'a>,
 }
 
-impl<'a> Explainer<'a> {
-    pub fn new(plan: &'a Plan<'a>) -> Self {
-        Self { plan, past: HashMap::new() }
+/// What a job differs from: the base, or else a result of its own.
+enum Reference<'a> {
+    Base(&'a Tree),
+    Result(Rc<Evidence>),
+}
+
+impl Reference<'_> {
+    fn files(&self) -> Earlier<'_> {
+        match self {
+            Self::Base(tree) => Earlier::Tree(tree),
+            Self::Result(evidence) => Earlier::Result(evidence),
+        }
+    }
+}
+
+impl<'p, 'a> Explainer<'p, 'a> {
+    pub fn new(plan: &'p Plan<'a>) -> Self {
+        Self { plan, past: HashMap::new(), edits: Edits::new(&plan.span.head.tree) }
+    }
+
+    fn differences<'i>(&self, item: &'i Item) -> Option<(Cow<'i, [Difference]>, Reference<'a>)> {
+        let judge = &self.plan.judge;
+        let changed = item.effect.as_ref().filter(|effect| !effect.differences.is_empty());
+        let (differences, stored) = match (changed.zip(self.plan.span.base.as_ref()), &item.verdict) {
+            (Some((effect, base)), _) => {
+                return Some((Cow::from(&effect.differences), Reference::Base(&base.snapshot.tree)));
+            }
+            (None, Err(Stale::InputsChanged { last, differences })) if !differences.is_empty() => {
+                (differences.into(), last)
+            }
+            (None, Ok(Valid { stored, carried })) if !carried.is_empty() => {
+                (judge.differences(&item.job, &item.resolved, stored).ok()?.into(), stored)
+            }
+            _ => return None,
+        };
+        Some((differences, Reference::Result(judge.carrier.evidence(stored).ok()?)))
+    }
+
+    /// The edit behind the first thing that differs for a job.
+    pub fn first_edit(&mut self, item: &Item) -> Option<(Difference, Edit)> {
+        let (differences, reference) = self.differences(item)?;
+        let first = differences.first()?;
+        Some((first.clone(), self.edits.first(reference.files(), first.entry.path()?, &item.resolved.reach)?))
     }
 
     pub fn explain(&mut self, item: &Item) -> Result<Explanation> {
-        let span = self.plan.span;
-        let changed = item
-            .effect
-            .as_ref()
-            .map(|effect| &effect.differences)
-            .filter(|differences| !differences.is_empty());
-        let (differences, earlier) = match (changed.zip(span.base.as_ref()), &item.verdict) {
-            (Some((differences, base)), _) => (differences.clone(), Earlier::Base(&base.snapshot)),
-            (None, Err(Stale::InputsChanged { last, .. })) => self.since(item, last),
-            (None, Ok(valid)) if !valid.waivers.is_empty() => self.since(item, &valid.stored),
-            _ => return Ok(Explanation { causes: Vec::new(), diffs: BTreeMap::new() }),
+        let Some((differences, reference)) = self.differences(item) else {
+            return Ok(Explanation { causes: Vec::new(), diffs: BTreeMap::new() });
         };
         let edited = differences.iter().filter(|difference| {
             !matches!(
@@ -82,37 +111,26 @@ impl<'a> Explainer<'a> {
         let mut diffs = BTreeMap::new();
         for path in edited.filter_map(|difference| difference.entry.path()).collect::<BTreeSet<_>>() {
             diffs.extend(
-                self.diff(path, &earlier, &item.resolved.reach).map(|hunks| (path.to_owned(), hunks)),
+                self.diff(path, reference.files(), &item.resolved.reach)
+                    .map(|hunks| (path.to_owned(), hunks)),
             );
         }
-        let since = match &earlier {
-            Earlier::Base(base) => base.tree.commit(),
-            Earlier::Result(stored) => stored
-                .record()
-                .ok()
-                .and_then(|record| span.head.tree.repo()?.try_resolve(&record.provenance.commit?)),
+        let since = match &reference {
+            Reference::Base(base) => base.commit(),
+            Reference::Result(evidence) => {
+                let commit = self.plan.span.head.tree.repo().zip(evidence.record.provenance.commit.as_ref());
+                commit.and_then(|(repo, commit)| repo.try_resolve(commit))
+            }
         };
-        let cause =
-            |difference| Ok(Cause { author: self.author(&item.job, &difference, since)?, difference });
-        Ok(Explanation { causes: differences.into_iter().map(cause).collect::<Result<_>>()?, diffs })
-    }
-
-    fn since(&self, item: &Item, stored: &Stored) -> (Vec<Difference>, Earlier<'a>) {
-        let differences = self.plan.judge.differences(&item.job, &item.resolved, stored);
-        (differences.unwrap_or_default(), Earlier::Result(stored.clone()))
+        let cause = |difference: &Difference| {
+            Ok(Cause { author: self.author(&item.job, difference, since)?, difference: difference.clone() })
+        };
+        Ok(Explanation { causes: differences.iter().map(cause).collect::<Result<_>>()?, diffs })
     }
 
     /// `None` if either version is missing, large or not text.
-    fn diff(&self, path: &str, earlier: &Earlier, reach: &Reach) -> Option<Vec<Hunk>> {
-        let head = &self.plan.span.head;
-        let old = match earlier {
-            Earlier::Base(base) => edits::text(&base.tree, path)?.to_owned(),
-            Earlier::Result(stored) => {
-                let sources = stored.record().and_then(|record| stored.shelf.sources(&record)).ok()?;
-                let file = sources.iter().find(|file| file.path == path)?;
-                String::from_utf8(stored.shelf.blob(file.blob).ok()?).ok()?
-            }
-        };
+    fn diff(&self, path: &str, earlier: Earlier, reach: &Reach) -> Option<Vec<Hunk>> {
+        let (head, old) = (&self.plan.span.head, earlier.text(path)?);
         let (diff, reached) = (edits::diff(&old, edits::text(&head.tree, path)?), reach.lines.get(path));
         let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer().script(node).ok());
         let mut hunks = Vec::new();
@@ -156,11 +174,7 @@ impl<'a> Explainer<'a> {
     /// The newest commit before which the entry had another value.
     fn author(&mut self, job: &Job, difference: &Difference, since: Option<CommitId>) -> Result<Author> {
         let head = &self.plan.span.head;
-        let Some((repo, tip)) =
-            head.tree.repo().and_then(|repo| Some((repo, head.tree.commit().or(repo.head().ok()?)?)))
-        else {
-            return Ok(Author::Unknown);
-        };
+        let Some((repo, tip)) = head.tree.repo().zip(head.tree.tip()?) else { return Ok(Author::Unknown) };
         if difference.entry.section.is_observed() {
             let path = &difference.entry.name;
             let state = |tree: &Tree| {
@@ -231,4 +245,15 @@ pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<Stri
         .map(|image| format!("image {image}"));
     let found = resolved.reach.notes.iter().filter(|note| note.kind == crate::deps::NoteKind::Unpinned);
     image.into_iter().chain(found.map(ToString::to_string)).collect()
+}
+
+/// The line of code that a note is about. It names the program that made analysis widen.
+pub fn source_of(snapshot: &Snapshot, resolved: &Resolved, note: &Note) -> Option<String> {
+    let line = match &note.at {
+        Some((file, line)) => {
+            edits::text(&snapshot.tree, file)?.lines().nth((*line as usize).checked_sub(1)?)?
+        }
+        None => Some(resolved.setup.task.command.trim()).filter(|command| !command.contains('\n'))?,
+    };
+    Some(line.trim().to_owned())
 }

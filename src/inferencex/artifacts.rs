@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::validators::{self, Thresholds};
 use super::{concurrencies, environment};
 use crate::digest::Digest;
 use crate::error::{Context, Error, Result};
-use crate::job::{Env, Job, JobKind, Params, Scenario, integer, text_of};
+use crate::job::{Env, Job, JobKind, Params, Scenario, text_of};
 use crate::limits;
 use crate::results::rows_of;
 use crate::snapshot::{JobRef, Snapshot};
@@ -247,7 +248,7 @@ pub fn read(folder: &Path, snapshot: &Snapshot) -> Result<(Vec<Measured>, Refusa
         }
     }
 
-    let mut measured = Vec::new();
+    let (mut measured, thresholds) = (Vec::new(), Thresholds::of(&snapshot.tree)?);
     for (reference, mut rows) in by_job {
         let (job, env) = (snapshot.job(reference), &jobs[&reference]);
         rows.sort_by_key(Row::concurrencies);
@@ -255,6 +256,16 @@ pub fn read(folder: &Path, snapshot: &Snapshot) -> Result<(Vec<Measured>, Refusa
         let (mut have, mut wanted): (Vec<_>, _) =
             (rows.iter().flat_map(Row::concurrencies).collect(), points(job, env));
         [&mut have, &mut wanted].into_iter().for_each(|list| list.sort());
+        let whole = snapshot.env(job, &snapshot.setup(job)?.task);
+        let mut failure = rows.iter().find_map(|row| match row.kind {
+            JobKind::Eval => thresholds.eval(&row.fields, &row.files, &whole),
+            JobKind::Throughput => validators::agentic_row(&row.fields, &whole).or_else(|| {
+                let raw = folder
+                    .join(row.artifact.strip_prefix("bmk_").filter(|name| name.starts_with("agentic_"))?);
+                raw.symlink_metadata().ok().filter(fs::Metadata::is_dir)?;
+                validators::agentic_replay(&raw, &whole)
+            }),
+        });
         let why = match () {
             () if have.windows(2).any(|pair| pair[0] == pair[1]) => {
                 "it is ambiguous: several attempts left rows for one point".to_owned()
@@ -262,9 +273,7 @@ pub fn read(folder: &Path, snapshot: &Snapshot) -> Result<(Vec<Measured>, Refusa
             () if have != wanted || job.kind == JobKind::Eval && rows.len() > 1 => {
                 format!("it has concurrencies {have:?} of {wanted:?}")
             }
-            () if rows.iter().any(|row| integer(&row.fields, "num_requests_successful") == Some(0)) => {
-                "no request succeeded".to_owned()
-            }
+            () if let Some(why) = failure.take() => why,
             () => {
                 let nodes = snapshot.config.runners.labels.values().flatten();
                 let machine = nodes

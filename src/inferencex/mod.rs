@@ -8,6 +8,7 @@ pub mod matrix;
 mod rows;
 mod schema;
 pub mod sweep_of_changelog;
+mod validators;
 
 pub use environment::{DIGESTS, environment};
 pub use rows::{
@@ -16,7 +17,7 @@ pub use rows::{
 pub use schema::Era;
 
 use crate::error::Result;
-use crate::job::{self, Job, LOCAL, Scenario};
+use crate::job::{self, Job, JobKind, LOCAL, Scenario};
 use crate::tree::{Tree, path};
 
 pub const MASTERS: [&str; 2] = ["amd-master.yaml", "nvidia-master.yaml"];
@@ -57,6 +58,13 @@ pub fn headline(job: &Job) -> Option<[&'static str; 3]> {
 
 /// The parameter that names a job's model.
 pub const MODEL: &str = "model-prefix";
+
+/// How long a job measures for, if its `duration` says. A multi-node one does so at each concurrency in turn.
+pub fn stated_seconds(job: &Job) -> Option<f64> {
+    let stated = job.params.get("duration").filter(|_| job.kind == JobKind::Throughput)?;
+    let turns = if job.is_multinode() { concurrencies(&job.params).len() } else { 1 };
+    Some(crate::text::parse_duration(&job::text_of(stated)).ok()?.as_secs_f64() * turns as f64)
+}
 
 /// The GPUs that a job holds: from `gpus` or, on a GPU runner, from its parallelism.
 pub fn gpus(job: &Job) -> i64 {

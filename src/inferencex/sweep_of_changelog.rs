@@ -89,7 +89,7 @@ impl Options {
             }
             refuse_edits_outside(&entries, base, config)?;
         }
-        named.retain(|(entry, _)| !entry.perf_neutral);
+        named.retain(|(entry, _)| entry.cover.is_none());
         named.sort_by_key(|(entry, _)| !entry.all_evals);
 
         let (mut throughput, mut eval_rows) = (Vec::new(), Vec::new());

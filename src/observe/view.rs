@@ -103,17 +103,8 @@ impl<'a> View<'a> {
             || self.children(node).any(|child| is_module(&child.path))
     }
 
-    /// The whole repository, and the name there of a path that starts with `..`.
-    pub fn above(&self, path: &str) -> Option<(&'a Tree, String)> {
-        let rises = path.split('/').take_while(|name| *name == "..").count();
-        let folder = path::ancestors(self.tree.repo()?.prefix()).nth(rises.checked_sub(1)?)?;
-        Some((self.tree.top().ok()??, path::join(folder, path.get(3 * rises..).unwrap_or_default())))
-    }
-
     pub fn value(&self, section: Section, name: &str) -> Option<Arc<str>> {
-        if name.starts_with("..")
-            && let Some((top, name)) = self.above(name)
-        {
+        if let Some((top, name)) = self.tree.above(name) {
             return View::new(top, &[]).value(section, &name);
         }
         let node = self.node(if name == "." { "" } else { name });

@@ -1,14 +1,18 @@
 //! One change: the jobs before and after it, and what its changelog entries make of them.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use serde::Serialize;
 
-use crate::config::changelog::Entry;
+use super::comparison::Comparison;
+use super::origins;
+use crate::carry::{Carried, Step};
+use crate::config::changelog::{Cover, Entry};
 use crate::error::Result;
 use crate::job::{Job, JobKind};
-use crate::manifest::{Difference, Fingerprint};
+use crate::manifest::{Difference, Fingerprint, Part};
 use crate::snapshot::{JobRef, Resolved, Snapshot};
 use crate::store::{Index, Stored, Unreadable};
 use crate::text::wildcard;
@@ -33,17 +37,19 @@ pub struct Effect {
     pub before: Option<Arc<Resolved>>,
     /// That job, in the earlier snapshot.
     pub earlier: Option<JobRef>,
+    /// What differs, less what only follows from the rest. Where entries cover part of it, it is the other part.
     pub differences: Vec<Difference>,
+    /// The edited files behind those differences.
+    pub files: BTreeSet<Arc<str>>,
+    /// Nothing but files changed.
+    pub is_coverable: bool,
     /// An entry asks for it to be measured.
     pub declared: bool,
-    /// A `perf-neutral` entry covers its change.
-    pub waived: bool,
-    /// An entry speaks for its key and scenario, though perhaps not to run this eval.
+    /// The waivers and deferrals that cover all of its change between them.
+    pub carried: Vec<Carried>,
+    /// It needs no further entry: one speaks for its key and scenario, though perhaps not to run this eval, or its
+    /// label has only lost nodes.
     pub accounted: bool,
-}
-
-fn edits_only(status: Status, differences: &[Difference]) -> bool {
-    status == Status::Changed && differences.iter().all(|difference| difference.entry.section.is_file())
 }
 
 impl Effect {
@@ -51,28 +57,14 @@ impl Effect {
         self.status != Status::Unchanged && !self.accounted
     }
 
-    /// Whether nothing but files changed.
-    pub fn is_waivable(&self) -> bool {
-        edits_only(self.status, &self.differences)
+    pub fn cover(&self) -> Option<Cover> {
+        Carried::cover_of(&self.carried)
     }
 
-    /// One difference for each parameter or file that changed, less those that only follow from the others.
+    /// One difference for each parameter or file that changed.
     pub fn causes(&self) -> Vec<&Difference> {
-        let is_direct = |difference: &Difference| {
-            !difference.entry.section.is_file()
-                || difference.entry.section.is_observed()
-                || difference.was.is_some() && difference.now.is_some()
-        };
         let mut seen = HashSet::new();
-        let causes = self
-            .differences
-            .iter()
-            .enumerate()
-            .filter(|&(index, difference)| index == 0 || is_direct(difference));
-        causes
-            .map(|(_, difference)| difference)
-            .filter(|difference| seen.insert(difference.cause()))
-            .collect()
+        self.differences.iter().filter(|difference| seen.insert(difference.cause())).collect()
     }
 }
 
@@ -80,11 +72,41 @@ pub struct Change<'a> {
     pub before: &'a Snapshot<'a>,
     pub after: &'a Snapshot<'a>,
     pub entries: Vec<&'a Entry>,
+    /// Where each of them stands in the later changelog.
+    pub positions: Vec<usize>,
     /// Their observed inputs count too.
     pub results: &'a Index,
 }
 
 impl<'a> Change<'a> {
+    /// With no entries.
+    pub fn bare(before: &'a Snapshot<'a>, after: &'a Snapshot<'a>, results: &'a Index) -> Self {
+        Self { before, after, entries: Vec::new(), positions: Vec::new(), results }
+    }
+
+    /// The step of each waiver and deferral. Only what a squash would leave is searched for pinned content, so a change
+    /// that is covered here is covered however it lands.
+    pub fn steps(&self) -> Result<Vec<(&'a Entry, Rc<Step>)>> {
+        let (before, after) = (self.before.tree.hiding(&[]), Arc::new(self.after.tree.hiding(&[])));
+        let Some((base, tip)) = before.commit().zip(after.tip()?) else { return Ok(Vec::new()) };
+        let mut steps = Vec::new();
+        for (&entry, &position) in self.entries.iter().zip(&self.positions) {
+            let Some(carried) = entry.cover.map(|cover| Carried::Entry(cover, position)) else { continue };
+            let step = match entry.pins.is_empty() {
+                false => Step::pinned(carried, &entry.pins, &before, &[(&after, base)])?,
+                true => match origins::addition(self.after.workspace, &after, position)?.commit {
+                    None => Step::between(carried, Arc::new(after.at(tip)?), after.clone())?,
+                    Some(commit) => {
+                        let parent = commit.parents.first().copied().unwrap_or(commit.id);
+                        Step::between(carried, Arc::new(after.at(parent)?), Arc::new(after.at(commit.id)?))?
+                    }
+                },
+            };
+            steps.push((entry, Rc::new(step)));
+        }
+        Ok(steps)
+    }
+
     /// Whether the entries ask for all evals of this job's key and scenario.
     pub fn wants_all_evals(&self, job: &Job) -> bool {
         self.entries.iter().any(|entry| entry.wants_all_evals(job))
@@ -118,50 +140,39 @@ impl<'a> Change<'a> {
     /// The effect on each of these jobs of `after`. `all_evals` widens every entry's evals.
     pub fn effects(&self, jobs: &[JobRef], all_evals: bool) -> Result<Vec<Effect>> {
         let earlier = self.resolve(jobs)?;
+        let comparison = Comparison::of(self);
         let effect = |&reference: &JobRef| {
             let (job, now) = (self.after.job(reference), self.after.resolved(reference));
             let same = earlier.get(&(job.key.clone(), now.fingerprint)).copied();
             let twin = same.or_else(|| self.before.counterpart(job));
-            let before = twin.map(|twin| self.before.resolved(twin).clone());
-            let mut differences = Vec::new();
-            if let Some(before) = &before {
-                differences = now.manifest.since(&before.manifest);
-                differences.extend(self.observed_edits(job, now, before)?);
-            }
-            let status = match (&before, same) {
-                (None, _) => Status::New,
-                (_, Some(_)) if differences.is_empty() => Status::Unchanged,
-                _ => Status::Changed,
-            };
             let wide = all_evals || self.wants_all_evals(job);
-            let covering = || self.entries.iter().filter(|entry| entry.covers(job, wide));
-            let declared =
-                covering().any(|entry| !entry.perf_neutral && (!entry.append_only || status == Status::New));
-            let edits_only = edits_only(status, &differences);
-            // An entry that says the change matters outweighs one that says it does not.
-            let matters = |entry: &&Entry| {
-                !entry.perf_neutral && entry.covers_scenario(job.scenario) && entry.names_key(&job.key)
+            let declares = |entry: &&Entry| {
+                entry.cover.is_none() && entry.covers(job, wide) && (!entry.append_only || twin.is_none())
             };
-            let spoken_for = job.kind == JobKind::Eval && self.entries.iter().any(matters);
-            let contradicted = job.kind == JobKind::Eval
-                && self.entries.iter().any(|entry| matters(entry) && !entry.append_only);
-            let waived =
-                edits_only && !declared && !contradicted && covering().any(|entry| entry.perf_neutral);
-            Ok(Effect {
-                status,
-                before,
+            let speaks_for_eval = |entry: &&Entry| {
+                let is_named = entry.covers_scenario(job.scenario) && entry.names_key(&job.key);
+                job.kind == JobKind::Eval && entry.cover.is_none() && is_named
+            };
+            let declared = self.entries.iter().any(declares);
+            let mut effect = Effect {
+                status: Status::New,
+                before: twin.map(|twin| self.before.resolved(twin).clone()),
                 earlier: twin,
-                differences,
+                differences: Vec::new(),
+                files: BTreeSet::new(),
+                is_coverable: false,
                 declared,
-                waived,
-                accounted: declared || waived || spoken_for,
-            })
+                carried: Vec::new(),
+                accounted: declared || self.entries.iter().any(speaks_for_eval),
+            };
+            comparison.fill(&mut effect, job, now)?;
+            Ok(effect)
         };
         jobs.iter().map(effect).collect()
     }
 
-    /// What the change does to the files that the job was last seen to read, on either side of it.
-    fn observed_edits(&self, job: &Job, now: &Resolved, before: &Resolved) -> Result<Vec<Difference>> {
+    /// What the job was last seen to read, on either side of the change.
+    pub(super) fn observed(&self, job: &Job, now: &Resolved, before: &Resolved) -> Result<Vec<Arc<Part>>> {
         let is_observed = |stored: &&Stored| stored.name.is_observed;
         let newest = |side: &Resolved| {
             self.results.with_fingerprint(side.fingerprint).filter(is_observed).take(RECENT_RESULTS)
@@ -170,7 +181,7 @@ impl<'a> Change<'a> {
         if results.is_empty() {
             results.extend(self.results.of_job(&job.id).find(is_observed));
         }
-        let mut edits = Vec::new();
+        let mut parts = Vec::new();
         for (position, stored) in results.into_iter().enumerate() {
             let observed = match stored.observed() {
                 Ok(Some(observed)) => observed,
@@ -182,18 +193,21 @@ impl<'a> Change<'a> {
                 side.changed_since(job, now, &observed).iter().all(|own| own.entry.section.is_of_host())
             };
             if position == 0 || holds(self.before) || holds(self.after) {
-                edits.extend(self.after.observed_edits(self.before, job, now, &observed));
+                parts.push(observed);
             }
         }
-        let mut seen = HashSet::new();
-        edits.retain(|edit| seen.insert((edit.entry.section, edit.entry.name.clone())));
-        Ok(edits)
+        Ok(parts)
     }
 
     /// The jobs that a plan of this change considers, each with what the change does to it.
     pub fn all_effects(&self) -> Result<Vec<(&'a Job, Effect)>> {
+        self.effects_on(|_| true)
+    }
+
+    /// As [`Change::all_effects`], for some keys.
+    pub fn effects_on(&self, keys: impl Fn(&str) -> bool + Sync) -> Result<Vec<(&'a Job, Effect)>> {
         let after = self.after;
-        let mut jobs = after.jobs_of(|_| true);
+        let mut jobs = after.jobs_of(keys);
         jobs.retain(|&job| after.job(job).is_selected(self.wants_all_evals(after.job(job))));
         Ok(jobs.iter().map(|&job| after.job(job)).zip(self.effects(&jobs, false)?).collect())
     }
@@ -205,13 +219,9 @@ impl<'a> Change<'a> {
         jobs
     }
 
-    /// Whether an entry's cause lies outside git: it says so, or one of its names stands for jobs that the
-    /// change leaves exactly as they were.
-    pub fn is_refresh(&self, entry: &Entry) -> Result<bool> {
-        if entry.append_only || entry.perf_neutral {
-            return Ok(false);
-        }
-        if entry.rerun || self.before.config.unreadable.is_some() || self.after.config.unreadable.is_some() {
+    /// Whether one of an entry's names stands for jobs that the change leaves exactly as they were.
+    pub fn leaves_alone(&self, entry: &Entry) -> Result<bool> {
+        if self.before.config.unreadable.is_some() || self.after.config.unreadable.is_some() {
             return Ok(true);
         }
         let covered = [self.before, self.after].map(|snapshot| (snapshot, Self::covered(snapshot, entry)));

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::Span;
-use super::verdict::{Judge, Scrutiny, Stale};
+use super::verdict::{Judge, Scrutiny, Stale, Valid};
 use crate::config::settings::List;
 use crate::deps::Worker;
 use crate::error::{Error, Problem, Result};
@@ -16,7 +16,7 @@ use crate::tree::{CommitId, Overlay, Tree};
 use crate::{config, inferencex, machine, upgrade};
 
 /// The results that a plan of every job would reuse: of both eval tiers, and trimmed or not.
-pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
+pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Valid>> {
     let (head, mut found) = (&span.head, Vec::new());
     let jobs = head.jobs_of(|_| true);
     head.resolve(&jobs, None)?;
@@ -24,7 +24,7 @@ pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
     let mut worker = Worker::new(&analyzer);
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
         if let Ok(valid) = judge.verdict(job, resolved)? {
-            found.push(valid.stored);
+            found.push(valid);
         } else if job.kind == JobKind::Throughput && judge.index.of_job(&job.id).next().is_some() {
             let mut rows = vec![job.params.clone()];
             inferencex::trim(&mut rows, |row| Some(row));
@@ -32,7 +32,7 @@ pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
                 rows.into_iter().filter(|row| *row != job.params).map(|params| Job { params, ..job.clone() })
             {
                 let resolved = head.resolve_other(&mut worker, &trimmed)?;
-                found.extend(judge.verdict(&trimmed, &resolved)?.ok().map(|valid| valid.stored));
+                found.extend(judge.verdict(&trimmed, &resolved)?.ok());
             }
         }
     }
@@ -82,6 +82,8 @@ fn standing(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kept {
     Needed,
+    /// It is needed, though it is behind wherever it is reused.
+    Behind,
     /// It belongs to a scope, and the shared store is not known to have it.
     Unsent,
     /// This machine cannot tell whether anything would reuse it.
@@ -120,8 +122,8 @@ impl Survey {
                 remote.map(|shelf| shelf.list(Drawer::Results)).transpose()?.into_iter().flatten().collect();
             for stored in index.all() {
                 let key = (scope.clone(), stored.name);
-                let kept = if needs.reused.contains(&key) {
-                    Some(Kept::Needed)
+                let kept = if let Some(&need) = needs.reused.get(&key) {
+                    Some(need)
                 } else if !leave.unsent && *scope != Scope::Unscoped && !sent.contains(&stored.name) {
                     Some(Kept::Unsent)
                 } else if !leave.unjudged && needs.standing.contains(&key) {
@@ -143,7 +145,7 @@ impl Survey {
 #[derive(Default)]
 struct Needs<'a> {
     indexes: &'a [Index],
-    reused: HashSet<(Scope, Name)>,
+    reused: HashMap<(Scope, Name), Kept>,
     /// Results that are stale on some branch only for reasons that git does not hold.
     standing: HashSet<(Scope, Name)>,
     /// Keys with a fault or a blocked job, somewhere. Their results must outlast the typo.
@@ -205,7 +207,13 @@ impl Needs<'_> {
             let scrutiny = if index.all()[0].shelf.is_local { Scrutiny::Local } else { Scrutiny::Sizes };
             let judge = span.judge(index.clone(), scrutiny);
             let key = |stored: Stored| (stored.shelf.scope.clone(), stored.name);
-            self.reused.extend(reused(&span, &judge)?.into_iter().map(key));
+            for valid in reused(&span, &judge)? {
+                let need = if valid.is_behind() { Kept::Behind } else { Kept::Needed };
+                self.reused
+                    .entry(key(valid.stored))
+                    .and_modify(|known| *known = need.min(*known))
+                    .or_insert(need);
+            }
             self.standing.extend(standing(&span, &judge)?.into_iter().map(key));
         }
         let blocked = span

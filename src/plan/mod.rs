@@ -2,10 +2,16 @@
 //!
 //! Fingerprints decide what is true ([`verdict`]), and the changelog decides what is spent ([`change`]).
 
+pub mod behind;
+pub mod carrier;
 pub mod change;
+mod comparison;
+pub mod cost;
 pub mod keep;
 pub mod ledger;
 mod memo;
+pub mod origins;
+pub mod route;
 mod span;
 pub mod verdict;
 
@@ -16,8 +22,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use self::change::{Effect, Status};
+use self::cost::{Budget, Cost, Estimator, Total};
 pub use self::span::{Base, Span};
 use self::verdict::{Judge, Scrutiny, Stale, Valid};
+use crate::carry::Carried;
+use crate::config::changelog::Cover;
 use crate::deps::Worker;
 use crate::error::Result;
 use crate::inferencex;
@@ -31,6 +40,8 @@ use crate::store::{Store, Stored};
 pub struct Selection {
     /// Keys, job ids and globs.
     pub names: Vec<String>,
+    /// With a base, a name only picks jobs. It does not ask for those that no entry declares to run.
+    pub only_picks: bool,
     /// Run new and changed jobs that no entry declares.
     pub undeclared: bool,
     pub trim_conc: bool,
@@ -39,6 +50,8 @@ pub struct Selection {
     pub local_only: bool,
     /// Run jobs that have a valid result too.
     pub force: bool,
+    /// Run jobs whose results are behind too, as far as this allows.
+    pub catch_up: Option<Budget>,
     /// Take exactly the named jobs, though the settings keep curves whole.
     pub exactly: bool,
     /// The plan is only to be shown, so the analyses of the last one may serve.
@@ -56,6 +69,13 @@ pub enum Action {
     Blocked,
 }
 
+impl Action {
+    /// Higher for what a reader must act on.
+    pub fn urgency(self) -> usize {
+        [Self::Reuse, Self::Run, Self::Hold, Self::Blocked].into_iter().take_while(|&own| own != self).count()
+    }
+}
+
 pub struct Item<'a> {
     pub job: Cow<'a, Job>,
     pub resolved: Arc<Resolved>,
@@ -63,8 +83,7 @@ pub struct Item<'a> {
     pub effect: Option<Effect>,
     pub verdict: Result<Valid, Stale>,
     pub action: Action,
-    /// How long it took last time.
-    pub seconds: Option<f64>,
+    pub cost: Cost,
 }
 
 impl Item<'_> {
@@ -73,8 +92,13 @@ impl Item<'_> {
         inferencex::gpus(&self.job)
     }
 
-    pub fn gpu_hours(&self) -> Option<f64> {
-        self.seconds.map(|seconds| seconds * self.gpus() as f64 / 3600.0)
+    pub fn gpu_hours(&self, seconds: f64) -> f64 {
+        seconds * self.gpus() as f64 / 3600.0
+    }
+
+    /// Whether it reuses a result from before a deferred change.
+    pub fn is_behind(&self) -> bool {
+        self.action == Action::Reuse && self.verdict.as_ref().is_ok_and(Valid::is_behind)
     }
 }
 
@@ -84,6 +108,7 @@ pub struct Plan<'a> {
     pub items: Vec<Item<'a>>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
     pub faults: Vec<Fault>,
+    estimator: Estimator<'a>,
 }
 
 impl<'a> Plan<'a> {
@@ -113,32 +138,38 @@ impl<'a> Plan<'a> {
             false => head.resolve(&jobs, None),
         };
         let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), resolve);
-        let index = crate::upgrade::index(head.workspace, store, results?);
-        let mut plan =
-            Self { span, judge: span.judge(index?, selection.scrutiny), items: Vec::new(), faults };
+        let index = crate::upgrade::index(head.workspace, store, results?)?;
+        let (estimator, judge) = (Estimator::new(head, index.clone()), span.judge(index, selection.scrutiny));
+        let mut plan = Self { span, judge, items: Vec::new(), faults, estimator };
         resolved?;
         let mut effects = span
             .change(&plan.judge.index)
             .map(|change| change.effects(&jobs, selection.all_evals))
             .transpose()?
             .map(Vec::into_iter);
-        plan.judge.prepare(jobs.iter().map(|&job| &**head.resolved(job)))?;
+        plan.judge.prepare(&jobs)?;
 
         plan.items.reserve(jobs.len());
         for reference in jobs {
             let (resolved, effect) = (head.resolved(reference), effects.as_mut().and_then(Iterator::next));
-            let wanted = effect.as_ref().is_none_or(|effect| effect.declared || !selection.names.is_empty());
+            let is_named = !selection.names.is_empty();
+            let wanted =
+                effect.as_ref().is_none_or(|effect| effect.declared || is_named && !selection.only_picks);
             let newly_blocked = |effect: &Effect| {
                 !resolved.blockers.is_empty()
                     && effect.before.as_ref().is_some_and(|before| before.blockers.is_empty())
             };
             if wanted
+                || is_named
                 || effect
                     .as_ref()
                     .is_some_and(|effect| effect.status != Status::Unchanged || newly_blocked(effect))
             {
-                let spend =
-                    wanted || (selection.undeclared && effect.as_ref().is_some_and(|effect| !effect.waived));
+                let spend = wanted
+                    || (selection.undeclared
+                        && effect.as_ref().is_some_and(|effect| {
+                            effect.status != Status::Unchanged && effect.carried.is_empty()
+                        }));
                 plan.items.push(plan.item(
                     Cow::Borrowed(head.job(reference)),
                     resolved.clone(),
@@ -147,6 +178,9 @@ impl<'a> Plan<'a> {
                     selection.force,
                 )?);
             }
+        }
+        if let Some(budget) = &selection.catch_up {
+            plan.catch_up(budget)?;
         }
         if selection.trim_conc {
             plan.trim(selection)?;
@@ -172,13 +206,8 @@ impl<'a> Plan<'a> {
             Err(_) if spend => Action::Run,
             Err(_) => Action::Hold,
         };
-        let timed = verdict
-            .iter()
-            .map(|valid| &valid.stored)
-            .chain(self.judge.index.of_job(&job.id))
-            .find(|stored| stored.name.duration_ms > 0);
         Ok(Item {
-            seconds: timed.map(|stored| stored.name.seconds()),
+            cost: self.estimator.cost(&job, verdict.as_ref().ok().map(|valid| &valid.stored)),
             job,
             resolved,
             effect,
@@ -292,28 +321,40 @@ impl<'a> Plan<'a> {
         self.items.iter().filter(|item| item.action == action).count()
     }
 
-    /// The GPU-hours of the jobs with this action, as far as past durations say, and how many have none.
-    pub fn gpu_hours(&self, action: Action) -> (f64, usize) {
-        let items = || self.items.iter().filter(|item| item.action == action && item.gpus() > 0);
-        (
-            items().filter_map(Item::gpu_hours).fold(0.0, |sum, hours| sum + hours),
-            items().filter(|item| item.seconds.is_none()).count(),
-        )
+    pub fn behind(&self) -> usize {
+        self.items.iter().filter(|item| item.is_behind()).count()
+    }
+
+    /// The GPU-hours of the jobs with this action.
+    pub fn total(&self, action: Action) -> Total {
+        Total::of(self.items.iter().filter(|item| item.action == action))
+    }
+
+    /// How a decision reads in a reason.
+    pub fn describe(&self, carried: Carried) -> String {
+        let label = |position: usize| self.span.changelog.entries[position].label();
+        match carried {
+            Carried::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
+            Carried::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
+            Carried::Landed { .. } => "behind, since edits have landed after it was measured".to_owned(),
+        }
     }
 
     /// Why a job has its action, most telling first.
     pub fn reasons(&self, item: &Item) -> Vec<String> {
-        let entry = |index: &usize| self.span.changelog.entries[*index].label();
         let mut reasons: Vec<_> =
             item.resolved.blockers.iter().map(|fault| fault.problem.to_string()).collect();
         let changes = item.effect.iter().flat_map(|effect| &effect.differences).map(ToString::to_string);
         let status = item.effect.as_ref().map(|effect| effect.status);
         match &item.verdict {
-            Ok(valid) if valid.waivers.is_empty() => {
+            Ok(valid) if valid.carried.is_empty() => {
                 reasons.extend(item.resolved.blockers.is_empty().then(|| "has a valid result".to_owned()))
             }
             Ok(valid) => {
-                reasons.extend(valid.waivers.iter().map(|index| format!("waived by {}", entry(index))))
+                let mut carried = valid.carried.clone();
+                carried.sort_by_key(|own| own.cover() == Cover::Waiver);
+                reasons.extend(carried.into_iter().map(|own| self.describe(own)));
+                reasons.dedup();
             }
             Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(Status::New) => {
                 reasons.push("new".to_owned())
@@ -326,10 +367,11 @@ impl<'a> Plan<'a> {
         }
         reasons.extend(changes);
         if let (Action::Hold, Some(effect)) = (item.action, &item.effect) {
-            reasons.push(
-                if effect.waived { "waived, with no result to carry" } else { "no entry declares it" }
-                    .to_owned(),
-            );
+            reasons.push(match effect.cover() {
+                Some(cover) => format!("{}, with no result to carry", cover.participle()),
+                None if effect.is_undeclared() => "no entry declares it".to_owned(),
+                None => "no entry asks for it to run".to_owned(),
+            });
         }
         reasons
     }

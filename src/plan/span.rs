@@ -11,7 +11,7 @@ use crate::error::{Error, Problem, Result};
 use crate::rule::{Fault, Rule};
 use crate::snapshot::{JobRef, Snapshot, Workspace};
 use crate::store::{Index, Store, Stored};
-use crate::text::wildcard;
+use crate::text::{sign, wildcard};
 use crate::tree::Tree;
 use crate::upgrade;
 
@@ -105,6 +105,7 @@ impl<'w> Span<'w> {
             before: &base.snapshot,
             after: &self.head,
             entries: self.new_entries(),
+            positions: base.new_entries.clone(),
             results,
         })
     }
@@ -116,6 +117,7 @@ impl<'w> Span<'w> {
         for (name, place) in entries
             .iter()
             .flat_map(|entry| &entry.names)
+            .map(|(name, place)| (sign(name).0, place))
             .filter(|(name, _)| !known().any(|key| wildcard(name, key)))
         {
             let removed = self

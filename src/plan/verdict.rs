@@ -1,31 +1,48 @@
 //! Whether a job has a valid result and, if not, why. Running, planning and explaining all use this one answer.
 
-use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::ledger::{Ledger, Waived};
-use crate::digest::Digest;
+use super::carrier::Carrier;
+use super::comparison::keep_causes;
+use super::ledger::Ledger;
+use crate::carry::Carried;
+use crate::config::changelog::Cover;
 use crate::error::{Error, Result};
 use crate::job::Job;
+use crate::lazy::Memo;
 use crate::limits;
-use crate::manifest::{Difference, Manifest};
-use crate::snapshot::Resolved;
+use crate::manifest::Difference;
+use crate::snapshot::{JobRef, Resolved};
 use crate::store::{Derived, Index, Loaded, Stored, Unreadable};
+
+/// How many of a job's newest results are compared with it, to explain why none is valid.
+const COMPARED_RESULTS: usize = 8;
 
 #[derive(Clone)]
 pub struct Valid {
     pub stored: Stored,
-    /// The changelog entries that carried it here, if it was measured at another fingerprint.
-    pub waivers: Vec<usize>,
+    /// The decisions that carried it here, oldest first, if it was measured with other inputs.
+    pub carried: Vec<Carried>,
+}
+
+impl Valid {
+    pub fn is_behind(&self) -> bool {
+        Carried::cover_of(&self.carried) == Some(Cover::Deferral)
+    }
+
+    pub fn is_waived(&self) -> bool {
+        Carried::cover_of(&self.carried) == Some(Cover::Waiver)
+    }
 }
 
 #[derive(Clone)]
 pub enum Stale {
     NeverRun,
-    /// Its last result had other inputs. A shared store is not asked how they differ.
+    /// Its nearest result had other inputs. A shared store is not asked how they differ.
     InputsChanged {
         last: Stored,
         differences: Vec<Difference>,
@@ -45,6 +62,8 @@ pub enum Stale {
     },
     Damaged(String),
     Forced,
+    /// Its result is behind, and the caller asked to catch up.
+    CaughtUp,
     /// Another point of its curve must run, and the settings keep curves whole.
     WithCurve,
 }
@@ -70,20 +89,20 @@ pub struct Judge<'a> {
     pub scrutiny: Scrutiny,
     /// What each result that has been read turned out to be, by the tag in its name.
     checked: HashMap<(u64, bool), Option<String>>,
-    manifests: RefCell<HashMap<(Digest, Digest), Manifest>>,
-    obstacles: RefCell<HashMap<Derived, String>>,
+    pub carrier: Carrier<'a>,
+    obstacles: Memo<Derived, String>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(ledger: Ledger<'a>, max_age: Option<Duration>, scrutiny: Scrutiny) -> Self {
         Self {
             index: ledger.results.clone(),
+            carrier: Carrier::new(ledger.head),
             ledger,
             max_age,
             scrutiny,
             checked: HashMap::new(),
-            manifests: RefCell::default(),
-            obstacles: RefCell::default(),
+            obstacles: Memo::default(),
         }
     }
 
@@ -100,11 +119,24 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Checks the newest result of each of these jobs ahead of time, in parallel.
-    pub fn prepare<'r>(&mut self, jobs: impl Iterator<Item = &'r Resolved>) -> Result<()> {
+    /// Reads ahead, in parallel, the result that each of these jobs is likeliest to be judged by.
+    pub fn prepare(&mut self, jobs: &[JobRef]) -> Result<()> {
         use rayon::prelude::*;
-        let newest: Vec<_> =
-            jobs.filter_map(|job| self.index.with_fingerprint(job.fingerprint).next()).collect();
+        let (mut newest, mut others) = (Vec::new(), Vec::new());
+        for (job, resolved) in
+            jobs.iter().map(|&job| (self.ledger.head.job(job), self.ledger.head.resolved(job)))
+        {
+            match self.index.with_fingerprint(resolved.fingerprint).next() {
+                Some(stored) => newest.push(stored),
+                None => others.extend(
+                    self.index
+                        .of_job(&job.id)
+                        .next()
+                        .filter(|own| Carrier::may_carry(&self.ledger, job, own)),
+                ),
+            }
+        }
+        self.carrier.read_ahead(&others);
         let scrutiny = self.scrutiny;
         let check = |stored: &Stored| {
             // The shelf keeps them, and a fault shows again when they are asked for.
@@ -137,110 +169,134 @@ impl<'a> Judge<'a> {
         Ok(damage.map(Stale::Damaged))
     }
 
-    /// How a result's observed inputs differ from today's, beyond what these waivers cover.
-    fn unwaived(
-        &self,
-        job: &Job,
-        resolved: &Resolved,
-        stored: &Stored,
-        waivers: &[Waived],
-    ) -> Loaded<Vec<Difference>> {
-        let Some(observed) = stored.observed()? else { return Ok(Vec::new()) };
-        let is_waived = |difference: &&Difference| {
-            let name = |own: &Difference| (own.entry.section, own.entry.name.clone());
-            let mut value = &difference.now;
-            waivers.iter().flat_map(|step| &step.edits).filter(|edit| name(edit) == name(difference)).any(
-                |edit| {
-                    if edit.now == *value {
-                        value = &edit.was;
-                    }
-                    *value == difference.was
-                },
-            )
-        };
-        let differences = self.ledger.head.changed_since(job, resolved, &observed);
-        Ok(differences.iter().filter(|difference| !is_waived(difference)).cloned().collect())
+    /// How a result's observed inputs differ from today's.
+    fn observed_changes(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Arc<[Difference]>> {
+        Ok(stored
+            .observed()?
+            .map(|observed| self.ledger.head.changed_since(job, resolved, &observed))
+            .unwrap_or_default())
     }
 
-    /// Why a result that has the right fingerprint is not valid, if it is not.
-    pub fn objection(
-        &self,
-        job: &Job,
-        resolved: &Resolved,
-        stored: &Stored,
-        waivers: &[Waived],
-    ) -> Result<Option<Stale>> {
-        match self.unwaived(job, resolved, stored, waivers) {
+    /// Why a result that has the right fingerprint is not valid as it is, if it is not.
+    pub fn objection(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Result<Option<Stale>> {
+        match self.observed_changes(job, resolved, stored) {
             Ok(differences) if differences.is_empty() => self.fault(job, stored),
-            Ok(differences) => Ok(Some(Stale::InputsChanged { last: stored.clone(), differences })),
+            Ok(differences) => {
+                Ok(Some(Stale::InputsChanged { last: stored.clone(), differences: differences.to_vec() }))
+            }
             Err(Unreadable::Damaged(what)) => Ok(Some(Stale::Damaged(what))),
             Err(Unreadable::Failed(error)) => Err(error),
         }
     }
 
-    /// All that differs between a job's inputs and a result's.
+    /// What makes a job's inputs differ from a result's.
     pub fn differences(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Vec<Difference>> {
-        let mut differences = resolved.manifest.since(&self.manifest(stored)?);
+        let evidence = self.carrier.evidence(stored)?;
+        let mut differences = match &stored.derivation {
+            Some(derivation) => resolved.manifest.since(&derivation.manifest()?),
+            None => resolved.manifest.since(&evidence.manifest),
+        };
         let hashed: HashSet<_> = differences.iter().map(Difference::cause).collect();
-        let observed = self.unwaived(job, resolved, stored, &[])?;
-        differences.extend(observed.into_iter().filter(|difference| !hashed.contains(&difference.cause())));
+        let observed = self.observed_changes(job, resolved, stored)?;
+        differences
+            .extend(observed.iter().filter(|difference| !hashed.contains(&difference.cause())).cloned());
+        // Of a file that the job did not reach then, only its commit can say whether it was edited.
+        let (tree, commit) = (&self.ledger.head.tree, evidence.record.provenance.commit.as_ref());
+        let measured = || self.ledger.origins.tree(Some(tree.repo()?.try_resolve(commit?)?)).ok();
+        keep_causes(&mut differences, |path| match evidence.had(path) {
+            true => !evidence.had_as_in(tree, path),
+            false => !measured()
+                .is_some_and(|measured| tree.has_same_version(&measured, path).is_ok_and(|same| same)),
+        });
         Ok(differences)
     }
 
-    /// The newest valid result: one with the job's own fingerprint, or else one that waivers carry to it.
+    /// The newest result with the job's own inputs, or else the newest that is carried here and fresh, or else the
+    /// newest that is behind.
     pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
+        // Once a result was seen to read something that has changed, an older one that nothing watched read it too.
         let (mut first_fault, mut reads_more) = (None, false);
-        let mut look = |fingerprint, waivers: &[Waived]| -> Result<Option<Valid>> {
-            for stored in self.index.with_fingerprint(fingerprint) {
-                // It read as much as a later one was seen to, though nothing recorded that.
-                if reads_more && !stored.name.is_observed {
-                    continue;
-                }
-                let Some(fault) = self.objection(job, resolved, stored, waivers)? else {
-                    return Ok(Some(Valid {
-                        stored: stored.clone(),
-                        waivers: waivers.iter().map(|step| step.entry).collect(),
-                    }));
+        for stored in self.index.with_fingerprint(resolved.fingerprint) {
+            if stored.name.is_observed || !reads_more {
+                let Some(fault) = self.objection(job, resolved, stored)? else {
+                    return Ok(Ok(Valid { stored: stored.clone(), carried: Vec::new() }));
                 };
                 reads_more |= matches!(fault, Stale::InputsChanged { .. });
                 first_fault.get_or_insert(fault);
             }
-            Ok(None)
-        };
-        if let Some(valid) = look(resolved.fingerprint, &[])? {
-            return Ok(Ok(valid));
         }
-        let waivers = self.ledger.waived_from(job, resolved.fingerprint)?;
-        for (last, step) in waivers.iter().enumerate() {
-            if let Some(valid) = look(step.before, &waivers[..=last])? {
-                return Ok(Ok(valid));
+        let (mut behind, mut reads_more) = (None, false);
+        for stored in self.carrier.candidates(&self.ledger, job, resolved) {
+            if reads_more && !stored.name.is_observed {
+                continue;
+            }
+            let most = if behind.is_some() { Cover::Waiver } else { Cover::Deferral };
+            let carried = self.carrier.carry(&self.ledger, (job, resolved), stored, most);
+            let changes = || self.observed_changes(job, resolved, stored);
+            let valid = match carried.and_then(|carried| Ok((carried, changes()?))) {
+                Ok((Some(carried), _)) => Valid { stored: stored.clone(), carried },
+                Ok((None, changes)) => {
+                    reads_more |= !changes.is_empty();
+                    continue;
+                }
+                Err(Unreadable::Damaged(_)) => continue,
+                Err(Unreadable::Failed(error)) => return Err(error),
+            };
+            match self.fault(job, stored)? {
+                Some(fault) => _ = first_fault.get_or_insert(fault),
+                None if valid.is_behind() => behind = Some(valid),
+                None => return Ok(Ok(valid)),
             }
         }
-        Ok(Err(match (first_fault, self.index.of_job(&job.id).next()) {
+        Ok(behind.ok_or_else(|| match (first_fault, self.index.of_job(&job.id).next()) {
             (Some(fault), _) => fault,
             (None, None) => Stale::NeverRun,
             (None, Some(last)) if last.fingerprint().is_none() => {
                 Stale::NotDerived { last: last.clone(), why: self.obstacle(last) }
             }
             (None, Some(last)) => {
-                let differences = last.shelf.is_local.then(|| self.differences(job, resolved, last).ok());
-                Stale::InputsChanged {
-                    last: last.clone(),
-                    differences: differences.flatten().unwrap_or_default(),
-                }
+                let asks_shared = matches!(self.scrutiny, Scrutiny::Sizes | Scrutiny::Everything);
+                let (last, differences) =
+                    self.nearest(job, resolved, asks_shared).unwrap_or((last, Vec::new()));
+                Stale::InputsChanged { last: last.clone(), differences }
             }
         }))
     }
 
-    /// Why a job has no valid result, with the changed inputs even where its last one is in a shared store.
-    pub fn explain(&self, job: &Job, resolved: &Resolved, stale: &Stale) -> Result<String> {
-        let Stale::InputsChanged { last, .. } = stale else { return Ok(self.describe(stale).join(", ")) };
-        let differences = match self.differences(job, resolved, last) {
-            Ok(differences) => differences,
-            Err(Unreadable::Damaged(_)) => Vec::new(),
-            Err(Unreadable::Failed(error)) => return Err(error),
+    /// Of a job's newest results, the one that differs from it in the fewest causes.
+    fn nearest(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        asks_shared: bool,
+    ) -> Option<(&Stored, Vec<Difference>)> {
+        let causes = |differences: &[Difference]| {
+            differences.iter().map(Difference::cause).collect::<HashSet<_>>().len()
         };
-        Ok(crate::text::some_of(self.describe(&Stale::InputsChanged { last: last.clone(), differences }), 3))
+        let mut nearest: Option<(&Stored, Vec<Difference>)> = None;
+        let results = self.index.of_job(&job.id).filter(|stored| stored.fingerprint().is_some());
+        for stored in results.take(COMPARED_RESULTS).filter(|stored| asks_shared || stored.shelf.is_local) {
+            let fewest = nearest.as_ref().map_or(usize::MAX, |(_, differences)| causes(differences));
+            if fewest <= 1 {
+                break;
+            }
+            let differences = self.differences(job, resolved, stored).ok();
+            nearest = differences.filter(|own| causes(own) < fewest).map(|own| (stored, own)).or(nearest);
+        }
+        nearest
+    }
+
+    /// Why a job has no valid result, with the changed inputs even where its last one is in a shared store.
+    pub fn explain(&self, job: &Job, resolved: &Resolved, stale: &Stale) -> String {
+        let nearest = match stale {
+            Stale::InputsChanged { differences, .. } if differences.is_empty() => {
+                self.nearest(job, resolved, true)
+            }
+            _ => None,
+        };
+        let nearest =
+            nearest.map(|(last, differences)| Stale::InputsChanged { last: last.clone(), differences });
+        crate::text::some_of(self.describe(nearest.as_ref().unwrap_or(stale)), 3)
     }
 
     pub fn describe(&self, stale: &Stale) -> Vec<String> {
@@ -256,6 +312,7 @@ impl<'a> Judge<'a> {
             }
             Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
             Stale::Forced => "--force".to_owned(),
+            Stale::CaughtUp => "its result is behind, and --catch-up measures it".to_owned(),
             Stale::WithCurve => "another point of its curve runs".to_owned(),
             Stale::NeverRun => "has no result".to_owned(),
             Stale::InputsChanged { differences, .. } if differences.is_empty() => {
@@ -269,24 +326,9 @@ impl<'a> Judge<'a> {
 
     fn obstacle(&self, stored: &Stored) -> String {
         let Some(derivation) = &stored.derivation else { return String::new() };
-        let read = || {
-            derivation
-                .obstacle()
-                .map_or_else(|unreadable| Error::from(unreadable).to_string(), |found| found.why)
-        };
-        self.obstacles.borrow_mut().entry(derivation.derived).or_insert_with(read).clone()
-    }
-
-    /// A result's manifest by today's rules. Many results share its larger parts, which are read once.
-    pub fn manifest(&self, stored: &Stored) -> Loaded<Manifest> {
-        if let Some(derivation) = &stored.derivation {
-            return derivation.manifest();
-        }
-        let record = &stored.record()?;
-        let key = (record.manifest.setup, record.manifest.files);
-        if !self.manifests.borrow().contains_key(&key) {
-            self.manifests.borrow_mut().insert(key, stored.shelf.manifest(record)?);
-        }
-        Ok(Manifest { own: record.manifest.own.clone(), ..self.manifests.borrow()[&key].clone() })
+        let read = || derivation.obstacle().map(|found| found.why);
+        self.obstacles
+            .get(derivation.derived, read)
+            .unwrap_or_else(|unreadable| Error::from(unreadable).to_string())
     }
 }

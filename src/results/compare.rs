@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use super::{Reading, flat, metrics, number, or_damage};
+use crate::config::changelog::Cover;
 use crate::error::Result;
 use crate::inferencex;
 use crate::job::{Job, JobId, JobKind, Params};
@@ -17,12 +18,14 @@ pub struct Sides<'a> {
     pub job: &'a Job,
     pub before: Vec<Reading>,
     pub after: Vec<Reading>,
+    /// For each side, whether its results are behind.
+    pub behind: [bool; 2],
 }
 
-/// The valid results that share the fingerprint of the one that counts.
-fn repeats(judge: &Judge, job: &Job, resolved: &Resolved, except: &[Stored]) -> Result<Vec<Stored>> {
+/// The valid results that share the fingerprint of the one that counts, and whether they are behind.
+fn repeats(judge: &Judge, job: &Job, resolved: &Resolved, except: &[Stored]) -> Result<(Vec<Stored>, bool)> {
     let mut results: Vec<Stored> = Vec::new();
-    let Ok(valid) = judge.verdict(job, resolved)? else { return Ok(results) };
+    let Ok(valid) = judge.verdict(job, resolved)? else { return Ok((results, false)) };
     let inputs = |stored: &Stored| stored.observed().ok().flatten().map(|observed| observed.digest());
     for stored in valid.stored.fingerprint().into_iter().flat_map(|own| judge.index.with_fingerprint(own)) {
         // A promoted or pulled copy is no second measurement.
@@ -30,14 +33,14 @@ fn repeats(judge: &Judge, job: &Job, resolved: &Resolved, except: &[Stored]) -> 
         let is_alike = || {
             Ok::<_, crate::error::Error>(
                 inputs(stored) == inputs(&valid.stored)
-                    || stored.name.is_observed && judge.objection(job, resolved, stored, &[])?.is_none(),
+                    || stored.name.is_observed && judge.objection(job, resolved, stored)?.is_none(),
             )
         };
         if !results.iter().chain(except).any(is_copy) && is_alike()? && judge.fault(job, stored)?.is_none() {
             results.push(stored.clone());
         }
     }
-    Ok(results)
+    Ok((results, valid.is_behind()))
 }
 
 /// The jobs, of these, whose results differ between the base and the head.
@@ -65,18 +68,24 @@ pub fn sides<'a>(
     let mut sides = Vec::new();
     for (&reference, effect) in jobs.iter().zip(effects) {
         let job = span.head.job(reference);
-        let after = repeats(&now, job, span.head.resolved(reference), &[])?;
-        let before = match effect.earlier {
-            Some(old) => read(
-                &base.snapshot,
-                old,
-                &repeats(&then, base.snapshot.job(old), base.snapshot.resolved(old), &after)?,
-            )?,
-            None => Vec::new(),
-        };
-        if !before.is_empty() || effect.earlier.is_none() || !effect.differences.is_empty() && !effect.waived
-        {
-            sides.push(Sides { job, before, after: read(&span.head, reference, &after)? });
+        let (after, is_behind) = repeats(&now, job, span.head.resolved(reference), &[])?;
+        let (mut before, mut was_behind, mut had_result) = (Vec::new(), false, false);
+        if let Some(old) = effect.earlier {
+            let results;
+            (results, was_behind) =
+                repeats(&then, base.snapshot.job(old), base.snapshot.resolved(old), &after)?;
+            before = read(&base.snapshot, old, &results)?;
+            had_result =
+                is_behind && then.verdict(base.snapshot.job(old), base.snapshot.resolved(old))?.is_ok();
+        }
+        let is_changed = !effect.differences.is_empty() && effect.cover() != Some(Cover::Waiver);
+        if !before.is_empty() || effect.earlier.is_none() || is_changed {
+            let mut after = read(&span.head, reference, &after)?;
+            // The one result that both sides reuse says what the base did, and nothing of the change.
+            if had_result && before.is_empty() {
+                std::mem::swap(&mut before, &mut after);
+            }
+            sides.push(Sides { job, before, after, behind: [was_behind, is_behind] });
         }
     }
     Ok(sides)
@@ -89,6 +98,7 @@ pub struct Sample {
     pub least: f64,
     pub most: f64,
     pub results: usize,
+    pub behind: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -100,6 +110,8 @@ pub struct Comparison<'a> {
     pub before: Option<Sample>,
     pub after: Option<Sample>,
     pub percent: Option<f64>,
+    /// The head's result is behind, so the change has not been measured in full.
+    pub behind: bool,
 }
 
 impl<'a> Sides<'a> {
@@ -126,7 +138,7 @@ impl<'a> Sides<'a> {
             } else {
                 wanted.to_vec()
             } {
-                let sample = |side: &[Reading]| {
+                let sample = |side: &[Reading], behind| {
                     let value = |reading: &Reading| {
                         number(
                             &flat(reading.rows.iter().enumerate().find(|&own| label(own) == point)?.1),
@@ -140,9 +152,11 @@ impl<'a> Sides<'a> {
                         least: extreme(f64::min)?,
                         most: extreme(f64::max)?,
                         results: values.len(),
+                        behind,
                     })
                 };
-                let (before, after) = (sample(&self.before), sample(&self.after));
+                let (before, after) =
+                    (sample(&self.before, self.behind[0]), sample(&self.after, self.behind[1]));
                 let percent = before
                     .as_ref()
                     .zip(after.as_ref())
@@ -156,6 +170,7 @@ impl<'a> Sides<'a> {
                         before,
                         after,
                         percent,
+                        behind: self.behind[1],
                     });
                 }
             }

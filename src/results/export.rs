@@ -105,7 +105,7 @@ fn curves(span: &Span, names: &[String], results: &Index) -> Result<BTreeMap<Str
 impl<'a> Export<'a> {
     /// With `partial`, a curve's valid points are taken though others are missing.
     pub fn gather(span: &'a Span<'a>, store: &Store, names: &[String], partial: bool) -> Result<Self> {
-        let judge = span.judge(span.index(store)?, Scrutiny::Everything);
+        let mut judge = span.judge(span.index(store)?, Scrutiny::Everything);
         let (head, curves) = (&span.head, curves(span, names, &judge.index)?);
         let mut failures = Vec::new();
         for shelf in store.readable() {
@@ -120,6 +120,7 @@ impl<'a> Export<'a> {
         };
         jobs.extend(head.jobs_of(|_| true).into_iter().filter(|&job| is_wanted_eval(head.job(job))));
         head.resolve(&jobs, None)?;
+        judge.prepare(&jobs)?;
 
         let mut export = Self::default();
         for reference in jobs {
@@ -264,7 +265,7 @@ pub(super) fn read(
         return Ok(Err(fault.problem.to_string()));
     }
     Ok(match judge.verdict(job, resolved)? {
-        Err(stale) => Err(judge.explain(job, resolved, &stale)?),
+        Err(stale) => Err(judge.explain(job, resolved, &stale)),
         Ok(valid) => {
             or_damage(Reading::of(&span.head, job, resolved, &valid.stored))?.and_then(
                 |reading| match reading.unreadable.first() {
@@ -283,6 +284,10 @@ pub(super) fn read(
 }
 
 impl Point<'_> {
+    pub fn is_behind(&self) -> bool {
+        self.valid.is_behind()
+    }
+
     fn provenance(&self) -> Value {
         let record = &self.reading.record;
         let own = json!({
@@ -291,7 +296,8 @@ impl Point<'_> {
             "curve": self.curve,
             "fingerprint": self.valid.stored.fingerprint(),
             "scope": record.scope,
-            "waived": !self.valid.waivers.is_empty(),
+            "waived": self.valid.is_waived(),
+            "behind": self.valid.is_behind(),
             "failed-attempts": self.failures,
         });
         let mut all: Params = [own, json!(record.provenance)]
@@ -305,6 +311,6 @@ impl Point<'_> {
     }
 
     fn to_json(&self) -> Value {
-        json!({ "job": self.job.id, "kind": self.job.kind, "params": self.job.params, "rows": self.reading.rows, "provenance": self.provenance() })
+        json!({ "job": self.job.id, "kind": self.job.kind, "behind": self.is_behind(), "params": self.job.params, "rows": self.reading.rows, "provenance": self.provenance() })
     }
 }

@@ -14,37 +14,50 @@ use crate::text::some_of;
 /// What became of each result on offer, by job id or, where there is none, by file.
 #[derive(Debug, Default)]
 pub struct Outcome {
-    pub taken: Vec<String>,
+    /// Each with whether it is behind.
+    pub taken: Vec<(String, bool)>,
     /// The caller's scope has these already.
     pub present: Vec<String>,
     pub refused: Vec<(String, String)>,
 }
 
-/// The results of a run, of a scope, or of that run in that scope.
-pub fn offered(span: &Span, store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result<Index> {
-    let shelves = match &scope {
+impl Outcome {
+    /// Notes what [`Destination::import`] gave.
+    pub fn note(&mut self, job: String, is_behind: bool, imported: Result<bool, String>) {
+        match imported {
+            Ok(true) => self.taken.push((job, is_behind)),
+            Ok(false) => self.present.push(job),
+            Err(why) => self.refused.push((job, why)),
+        }
+    }
+}
+
+/// A scope's results or, with a run's id, those that its scope had when it ended. `None` if no scope knows the run.
+pub fn offered(span: &Span, store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result<Option<Index>> {
+    let mut shelves = match &scope {
         Some(scope) => store.shelves(scope),
         None => [store.all_shelves(false)?, store.all_shelves(true)?].concat(),
     };
-    let shelves: Vec<_> = shelves
-        .into_iter()
-        .filter(|shelf| shelf.scope != store.scope && shelf.scope != Scope::Trusted)
-        .collect();
+    shelves.retain(|shelf| shelf.scope != store.scope && shelf.scope != Scope::Trusted);
     let mut results = Stored::list(&shelves)?;
-    results.retain(|stored| run.is_none_or(|run| stored.name.run == tag(run)));
-    let scopes: BTreeSet<_> = results.iter().map(|stored| stored.shelf.scope.to_string()).collect();
-    match (run, scopes.len()) {
-        (Some(run), 0) => Err(Error::input(
-            format!("no other scope holds a result of run `{run}`"),
-            "check the id and IXBUILD_REMOTE; --from imports a downloaded run",
-        )),
+    if let Some(run) = run {
+        let own = results.iter().filter(|stored| stored.name.run == tag(run));
+        let mut ranks: Vec<_> = own.map(|stored| (&stored.shelf.scope, stored.name.rank)).collect();
+        for shelf in &shelves {
+            ranks.extend(shelf.rank_after(run)?.map(|rank| (&shelf.scope, rank)));
+        }
         // Any pull request can write any run id into its own scope.
-        (Some(run), 2..) => Err(Error::input(
-            format!("run `{run}` has results in several scopes: {}", some_of(scopes, 5)),
-            "say whose with --pr",
-        )),
-        _ => crate::upgrade::index(span.head.workspace, store, results),
+        let scopes: BTreeSet<_> = ranks.iter().map(|(scope, _)| scope.to_string()).collect();
+        if scopes.len() > 1 {
+            let message = format!("run `{run}` has results in several scopes: {}", some_of(scopes, 5));
+            return Err(Error::input(message, "say whose with --pr"));
+        }
+        let Some((scope, last)) = ranks.into_iter().max().map(|(scope, rank)| (scope.clone(), rank)) else {
+            return Ok(None);
+        };
+        results.retain(|stored| stored.shelf.scope == scope && stored.name.rank <= last);
     }
+    crate::upgrade::index(span.head.workspace, store, results).map(Some)
 }
 
 /// Where taken results go.
@@ -66,10 +79,6 @@ impl<'a> Destination<'a> {
         Ok(Self { store, dry_run, credit: Credit::of(&span.head)?, held })
     }
 
-    pub fn is_dry(&self) -> bool {
-        self.dry_run
-    }
-
     pub fn holds(&self, record: &Record) -> bool {
         let (name, _) = record.encode();
         self.held.contains(&(name.job, name.run, name.finished_ms))
@@ -80,6 +89,25 @@ impl<'a> Destination<'a> {
         let dirt = self.credit.dirt(resolved).filter(|_| self.store.scope == Scope::Trusted);
         let blocker = resolved.blockers.first().map(|fault| fault.problem.to_string());
         blocker.or(dirt.map(|dirt| format!("trusted results need a clean tree, and {dirt}")))
+    }
+
+    /// Stores a result that was measured elsewhere, with the files that `fill` gives it. Says whether it is new.
+    pub fn import(
+        &self,
+        draft: impl FnOnce() -> Result<Record>,
+        fill: impl FnOnce(&mut Record) -> Result<()>,
+    ) -> Result<Result<bool, String>> {
+        if self.dry_run {
+            return Ok(Ok(true));
+        }
+        let _writing = self.store.writing()?;
+        let mut record = draft()?;
+        if self.holds(&record) {
+            return Ok(Ok(false));
+        }
+        fill(&mut record)?;
+        self.store.own.publish(&record)?;
+        Ok(or_damage(self.store.push(&record))?.map(|()| true))
     }
 
     fn copy(&self, stored: &Stored, record: &Record) -> Result<Result<(), String>> {
@@ -99,21 +127,22 @@ pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome>
     if offered.all().is_empty() {
         return Ok(outcome);
     }
-    let judge = span.judge(offered, Scrutiny::Quick);
+    let mut judge = span.judge(offered, Scrutiny::Quick);
     let mut jobs = head.jobs_of(|_| true);
     jobs.retain(|&job| {
         head.job(job).is_selected(false) || judge.index.of_job(&head.job(job).id).next().is_some()
     });
     head.resolve(&jobs, None)?;
+    judge.prepare(&jobs)?;
     let mut answered = HashSet::new();
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
         let id = job.id.to_string();
         answered.insert(tag(&id));
-        let stored = match judge.verdict(job, resolved)? {
-            Ok(valid) => valid.stored,
+        let (is_behind, stored) = match judge.verdict(job, resolved)? {
+            Ok(valid) => (valid.is_behind(), valid.stored),
             Err(Stale::NeverRun) => continue,
             Err(stale) => {
-                outcome.refused.push((id, judge.explain(job, resolved, &stale)?));
+                outcome.refused.push((id, judge.explain(job, resolved, &stale)));
                 continue;
             }
         };
@@ -134,7 +163,7 @@ pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome>
             }
         };
         match taken {
-            Ok(()) => outcome.taken.push(id),
+            Ok(()) => outcome.taken.push((id, is_behind)),
             Err(why) => outcome.refused.push((id, why)),
         }
     }

@@ -31,7 +31,7 @@ pub struct Furnished {
     withheld: Vec<Arc<str>>,
 }
 
-impl Preparer<'_> {
+impl Preparer<'_, '_> {
     /// Fills the folder that a job runs in. `folder` is the attempt's.
     pub(super) fn furnish(
         &self,

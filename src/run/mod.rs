@@ -36,9 +36,9 @@ use self::scheduler::Scheduler;
 pub use self::scheduler::{Event, cost};
 use crate::error::{Error, Result};
 use crate::job::Env;
-use crate::plan::{Action, Item, Plan};
+use crate::plan::cost::Budget;
+use crate::plan::{Action, Plan};
 use crate::store::{Scope, Store, Stored};
-use crate::text::count;
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -47,8 +47,7 @@ pub struct Options {
     /// Jobs that are not `local` may run.
     pub fleet: bool,
     pub timeout: Option<Duration>,
-    pub max_jobs: Option<usize>,
-    pub max_gpu_hours: Option<f64>,
+    pub budget: Budget,
     pub run_id: String,
     /// The caller's environment, from which jobs get what the settings pass on.
     pub caller: Env,
@@ -94,15 +93,15 @@ pub struct Report {
 }
 
 /// A plan that has passed every check, with the lane of each job that will run.
-pub struct Run<'a> {
-    preparer: Preparer<'a>,
+pub struct Run<'a, 'w> {
+    preparer: Preparer<'a, 'w>,
     outcomes: Vec<Outcome>,
     lanes: Vec<(usize, Lane)>,
 }
 
-impl<'a> Run<'a> {
+impl<'a, 'w> Run<'a, 'w> {
     /// Writes nothing unless there is a job to run.
-    pub fn new(plan: &'a Plan<'a>, store: &'a Store, options: &'a Options) -> Result<Self> {
+    pub fn new(plan: &'a Plan<'w>, store: &'a Store, options: &'a Options) -> Result<Self> {
         if let Some(fault) = plan.faults.first() {
             return Err(fault.problem.clone().into());
         }
@@ -130,7 +129,7 @@ impl<'a> Run<'a> {
             });
         }
         let to_run: Vec<_> = lanes.iter().map(|&(index, _)| &plan.items[index]).collect();
-        check_budget(&to_run, options)?;
+        options.budget.check(&to_run, &plan.items)?;
         let credit = if to_run.is_empty() { Credit::none() } else { Credit::of(head)? };
         if let Some(dirt) = to_run
             .iter()
@@ -198,7 +197,7 @@ impl<'a> Run<'a> {
         };
         for (item, outcome) in plan.items.iter().zip(&outcomes) {
             let seconds = outcome.stored().map_or(0.0, |stored| stored.name.seconds());
-            let gpu_hours = seconds * item.gpus() as f64 / 3600.0;
+            let gpu_hours = item.gpu_hours(seconds);
             match outcome {
                 Outcome::Reused(_) => {
                     (summary.reused, summary.gpu_hours_saved, summary.seconds_saved) = (
@@ -220,38 +219,13 @@ impl<'a> Run<'a> {
             // It is only a convenience, and a store that cannot be written to can still be reused from.
             _ = store.writing().and_then(|_writing| summary.save(store));
         }
+        let known = plan.judge.index.all().iter().chain(outcomes.iter().filter_map(Outcome::stored));
+        let newest =
+            known.filter(|stored| stored.shelf.scope == store.scope).map(|stored| stored.name.rank).max();
+        if let (Scope::Named(_), Some(rank)) = (&store.scope, newest) {
+            // Without it, the run's id stands for all that came before its own last result.
+            _ = store.shared_shelf().unwrap_or(&store.own).mark_run(&summary.id, rank);
+        }
         Ok(Report { outcomes, unsent, summary })
     }
-}
-
-fn check_budget(items: &[&Item], options: &Options) -> Result<()> {
-    if let Some(most) = options.max_jobs.filter(|&most| items.len() > most) {
-        return Err(Error::input(
-            format!("the plan runs {}, above --max-jobs {most}", count(items.len(), "job")),
-            "narrow the selection, or raise the limit",
-        ));
-    }
-    let Some(most) = options.max_gpu_hours else { return Ok(()) };
-    // A job with no past is taken to last as long as it may, or else as long as the longest known one.
-    let assumed = options
-        .timeout
-        .map(|limit| limit.as_secs_f64())
-        .or(items.iter().filter_map(|item| item.seconds).reduce(f64::max));
-    let mut hours = 0.0;
-    for item in items.iter().filter(|item| item.gpus() > 0) {
-        let unknown = || {
-            Error::input(
-                format!("--max-gpu-hours cannot be checked: {} has never run", item.job.id),
-                "bound such jobs with --timeout",
-            )
-        };
-        hours += item.seconds.or(assumed).ok_or_else(unknown)? * item.gpus() as f64 / 3600.0;
-    }
-    if hours > most {
-        return Err(Error::input(
-            format!("the plan takes about {hours:.3} GPU-hours, above --max-gpu-hours {most}"),
-            "narrow the selection, or raise the limit",
-        ));
-    }
-    Ok(())
 }

@@ -29,8 +29,8 @@ use crate::tree::{Node, checkout};
 /// What every job gets from the caller, beside `pass-env`.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
 
-pub struct Preparer<'a> {
-    pub plan: &'a Plan<'a>,
+pub struct Preparer<'a, 'w> {
+    pub plan: &'a Plan<'w>,
     pub store: &'a Store,
     pub options: &'a Options,
     pub credit: Credit,
@@ -78,7 +78,7 @@ pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, Str
     }
 }
 
-impl Preparer<'_> {
+impl Preparer<'_, '_> {
     pub(super) fn head(&self) -> &Snapshot<'_> {
         &self.plan.span.head
     }

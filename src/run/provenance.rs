@@ -30,12 +30,7 @@ impl Credit {
 
     pub fn of(snapshot: &Snapshot) -> Result<Self> {
         let tree = &snapshot.tree;
-        let Some(commit) = tree
-            .commit()
-            .map_or_else(|| tree.repo().map_or(Ok(None), |repo| repo.head()), |commit| Ok(Some(commit)))?
-        else {
-            return Ok(Self::none());
-        };
+        let Some(commit) = tree.tip()? else { return Ok(Self::none()) };
         let changed =
             if tree.commit().is_some() { Vec::new() } else { tree.changed_paths(&tree.at(commit)?)? };
         let is_stray = |path: &Arc<str>| {
@@ -88,6 +83,18 @@ pub fn draft_record(
             None => _ = circumstances.unkept.insert(path, content.digest),
         }
     }
+    for path in snapshot.workflows().collect::<BTreeSet<_>>() {
+        if let Some((bytes, executable)) = tree.small_file(&path, &tree.version(&path))? {
+            sources.push(StoredFile {
+                path,
+                blob: store.own.put_bytes(&bytes)?,
+                size: bytes.len() as u64,
+                executable,
+            });
+        }
+    }
+    // A shallow clone may not know it, which must not cost the result.
+    let base = ledger.origins.merge_base().ok().flatten().map(|commit| commit.to_string());
     Ok(Record {
         format: FORMAT,
         scope: store.scope.to_string(),
@@ -109,6 +116,6 @@ pub fn draft_record(
         failure: None,
         notes: Vec::new(),
         follows: None,
-        provenance,
+        provenance: Provenance { base, ..provenance },
     })
 }

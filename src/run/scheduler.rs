@@ -57,8 +57,8 @@ struct Flight {
     outdated: bool,
 }
 
-pub struct Scheduler<'a, 'e> {
-    preparer: &'a Preparer<'a>,
+pub struct Scheduler<'a, 'w, 'e> {
+    preparer: &'a Preparer<'a, 'w>,
     /// For each job of the queue, its index in the plan and its lane.
     jobs: &'a [(usize, Lane)],
     queue: Queue,
@@ -74,16 +74,16 @@ pub struct Scheduler<'a, 'e> {
     unsent: Vec<Error>,
 }
 
-impl<'a, 'e> Scheduler<'a, 'e> {
+impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     pub fn new(
-        preparer: &'a Preparer<'a>,
+        preparer: &'a Preparer<'a, 'w>,
         jobs: &'a [(usize, Lane)],
         executors: [&'e mut dyn Executor; 2],
         observe: &'a mut dyn FnMut(Event),
     ) -> Result<Self> {
         let ticket = |&(index, lane): &(usize, Lane)| {
             let item = &preparer.plan.items[index];
-            Ticket { lane, seconds: item.seconds, cost: cost(item) }
+            Ticket { lane, seconds: item.cost.measured(), cost: cost(item) }
         };
         let mut failures: HashMap<_, Vec<_>> = HashMap::new();
         for shelf in preparer.store.shelves(&preparer.store.scope).into_iter().filter(|_| !jobs.is_empty()) {
@@ -212,7 +212,7 @@ impl<'a, 'e> Scheduler<'a, 'e> {
         let is_new = |name: &Name| !index.with_fingerprint(fingerprint).any(|known| known.name == *name);
         if let Some(stored) = last.filter(is_new).map(|name| Stored::new(name, &store.own))
             && stored.record().is_ok()
-            && self.preparer.plan.judge.objection(&item.job, &item.resolved, &stored, &[])?.is_none()
+            && self.preparer.plan.judge.objection(&item.job, &item.resolved, &stored)?.is_none()
         {
             self.finish(job, &End::Passed, Outcome::Reused(stored));
             return Ok(());

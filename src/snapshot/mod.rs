@@ -2,6 +2,7 @@
 
 mod observed;
 mod setup;
+mod variant;
 mod workspace;
 
 use std::collections::HashMap;
@@ -333,7 +334,7 @@ impl<'w> Snapshot<'w> {
         if reach.varies_by_family {
             entries.push(Entry::new(
                 Section::Hardware,
-                "launchers",
+                manifest::FAMILIES,
                 setup.families.iter().flatten().cloned().collect::<Vec<_>>().join(" "),
             ));
         }

@@ -1,10 +1,10 @@
 //! What the settings and a runner label mean for a job: its task, and their part of its manifest.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, MutexGuard};
 
 use super::Snapshot;
-use crate::config::settings::{Task, WorkflowEnv};
+use crate::config::settings::{Settings, Task, WorkflowEnv};
 use crate::config::workflow::Workflow;
 use crate::deps::Start;
 use crate::error::{Error, Result};
@@ -34,24 +34,31 @@ pub(super) struct Setups {
 impl Snapshot<'_> {
     pub fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
         let settings = &self.config.settings;
-        let picked: Vec<_> = (0..settings.overrides.len())
-            .filter(|&index| settings.overrides[index].when.picks(job))
-            .collect();
-        let (label, is_matrix) = (job.runner(), job.scenario == Scenario::Matrix);
-        let key = (picked, is_matrix, label.to_owned());
-        let mut setups = self.setups.lock().expect("no thread panics under this lock");
-        if let Some(setup) = setups.all.get(&key) {
+        let key = (settings.picking(job), job.scenario == Scenario::Matrix, job.runner().to_owned());
+        if let Some(setup) = self.setups().all.get(&key) {
             return Ok(setup.clone());
         }
-        let task = settings.task(&key.0, |source| self.workflow_env(&mut setups, source))?;
-        let setup = Arc::new(Setup {
+        let setup = Arc::new(self.setup_under(job, settings)?);
+        Ok(self.setups().all.entry(key).or_insert(setup).clone())
+    }
+
+    fn setups(&self) -> MutexGuard<'_, Setups> {
+        self.setups.lock().expect("no thread panics under this lock")
+    }
+
+    pub(super) fn setup_under(&self, job: &Job, settings: &Settings) -> Result<Setup> {
+        let (label, is_matrix) = (job.runner(), job.scenario == Scenario::Matrix);
+        let task =
+            settings.task(&settings.picking(job), |source| self.workflow_env(&mut self.setups(), source))?;
+        Ok(Setup {
             families: self.config.families(&self.tree, label),
             unknown: settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect(),
-            part: Arc::new([task_entries(&task, is_matrix), self.hardware_entries(label)].concat().into()),
+            part: Arc::new(
+                [task_entries(&task, is_matrix), self.hardware_entries(label, settings)].concat().into(),
+            ),
             digests: if is_matrix { &[] } else { inferencex::DIGESTS },
             task,
-        });
-        Ok(setups.all.entry(key).or_insert(setup).clone())
+        })
     }
 
     fn workflow_env(&self, setups: &mut Setups, source: &WorkflowEnv) -> Result<Workflow> {
@@ -66,11 +73,11 @@ impl Snapshot<'_> {
         Ok(env)
     }
 
-    fn hardware_entries(&self, label: &str) -> Vec<Entry> {
+    fn hardware_entries(&self, label: &str, settings: &Settings) -> Vec<Entry> {
         let hardware = |name: &str, value: &str| Entry::new(Section::Hardware, name, value);
         let facts = self.config.runners.hardware.get(label).into_iter().flatten();
         let mut entries: Vec<_> = facts.map(|(name, value)| hardware(name, &job::text_of(value))).collect();
-        match self.config.settings.slurm.get(label) {
+        match settings.slurm.get(label) {
             Some(arguments) => {
                 entries.push(hardware("slurm", &config::sbatch::hardware_arguments(arguments).join(" ")))
             }

@@ -31,6 +31,11 @@ impl Stored {
         Ok(all)
     }
 
+    /// Sorts the newest first, and this machine's copy before a shared one.
+    pub fn order(&self) -> impl Ord + use<> {
+        (std::cmp::Reverse(self.name.rank), !self.shelf.is_local, self.name.check)
+    }
+
     pub fn record(&self) -> Loaded<Record> {
         self.shelf.record(Drawer::Results, &self.name)
     }
@@ -58,9 +63,7 @@ pub struct Index {
 
 impl Index {
     pub fn new(mut all: Vec<Stored>) -> Self {
-        all.sort_by_key(|stored| {
-            (std::cmp::Reverse(stored.name.rank), !stored.shelf.is_local, stored.name.check)
-        });
+        all.sort_by_key(Stored::order);
         let (mut by_fingerprint, mut by_job) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (position, stored) in all.iter().enumerate() {
             if let Some(fingerprint) = stored.fingerprint() {
@@ -80,8 +83,12 @@ impl Index {
     }
 
     /// The results that were measured under this id, whatever their inputs were.
-    pub fn of_job(&self, job: &JobId) -> impl Iterator<Item = &Stored> {
-        let positions = if self.all.is_empty() { None } else { self.by_job.get(&tag(job.as_str())) };
-        positions.into_iter().flatten().map(|&position| &self.all[position])
+    pub fn of_job(&self, job: &JobId) -> impl Iterator<Item = &Stored> + use<'_> {
+        self.of_tag(if self.all.is_empty() { 0 } else { tag(job.as_str()) })
+    }
+
+    /// As [`Index::of_job`], by the id's [`tag`].
+    pub fn of_tag(&self, job: u64) -> impl Iterator<Item = &Stored> + use<'_> {
+        self.by_job.get(&job).into_iter().flatten().map(|&position| &self.all[position])
     }
 }

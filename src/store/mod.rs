@@ -9,6 +9,7 @@ pub mod gc;
 mod index;
 mod local;
 mod record;
+mod runs;
 mod s3;
 mod shelf;
 
@@ -289,7 +290,16 @@ impl Store {
     pub fn prove_writable(&self) -> Result<()> {
         let _writing = self.writing()?;
         for shelf in [&self.own].into_iter().chain(&self.own_remote) {
-            let own = ["", "blobs", shelf::BLOB_FOLDERS[0], "results", "failures", "damaged", "derived"];
+            let own = [
+                "",
+                "blobs",
+                shelf::BLOB_FOLDERS[0],
+                "results",
+                "failures",
+                "damaged",
+                "derived",
+                runs::FOLDER,
+            ];
             shelf
                 .backend
                 .share(&[&[VERSION_FOLDER.to_owned()], &own.map(|name| shelf.folder(name))[..]].concat());

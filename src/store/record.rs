@@ -88,6 +88,9 @@ pub struct StoredFile {
 #[serde(default, rename_all = "kebab-case")]
 pub struct Provenance {
     pub commit: Option<String>,
+    /// The base branch's commit under it, which outlives a pull request's own. Release 0.1.0 wrote none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
     /// The tree differed from that commit.
     pub dirty: bool,
     pub finished: Timestamp,

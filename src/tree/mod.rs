@@ -13,6 +13,7 @@ mod git;
 mod overlay;
 pub mod path;
 mod seen;
+mod version;
 pub mod written;
 
 use std::io::Read;
@@ -27,6 +28,7 @@ use nix::unistd::{AccessFlags, access};
 pub use overlay::Overlay;
 use rustc_hash::FxBuildHasher;
 pub use seen::Seen;
+pub use version::{Version, content_id, is_content_id};
 
 use crate::error::{Context, Error, Result};
 use crate::limits;
@@ -110,7 +112,7 @@ pub struct Tree {
     /// The work tree's root, for a commit's view of ignored files.
     work_root: Arc<Node>,
     files: OnceLock<Vec<Arc<Node>>>,
-    top: OnceLock<Result<Option<Box<Tree>>>>,
+    top: OnceLock<Result<Option<Arc<Tree>>>>,
     /// The settings' `ignore`.
     hidden: Option<Arc<(Vec<String>, path::Globs)>>,
 }
@@ -137,7 +139,7 @@ impl Tree {
         let object = self.repo().expect("a commit id comes from a repository").workspace_at(commit)?;
         let root = Node::new(String::new(), Kind::Folder, false, Some(object));
         let root = if self.hidden.is_some() { Node::filtered(&root) } else { root };
-        Ok(Self { commit: Some(commit), ..self.with_root(root) })
+        Ok(Self { commit: Some(commit), top: OnceLock::new(), ..self.with_root(root) })
     }
 
     fn with_root(&self, root: Arc<Node>) -> Self {
@@ -148,7 +150,7 @@ impl Tree {
             commit: self.commit,
             work_root,
             files: OnceLock::new(),
-            top: OnceLock::new(),
+            top: self.top.clone(),
             hidden,
         }
     }
@@ -175,6 +177,11 @@ impl Tree {
 
     pub fn commit(&self) -> Option<CommitId> {
         self.commit
+    }
+
+    /// Its commit or, for the work tree, the one checked out.
+    pub fn tip(&self) -> Result<Option<CommitId>> {
+        self.repo().filter(|_| self.commit.is_none()).map_or(Ok(self.commit), Repo::head)
     }
 
     /// The workspace's folder on disk.
@@ -334,7 +341,7 @@ impl Tree {
         let open = || {
             let Some(repo) = self.repo().filter(|repo| !repo.prefix().is_empty()) else { return Ok(None) };
             let top = Self::open(repo.folder())?;
-            Ok(Some(Box::new(if let Some(commit) = self.commit { top.at(commit)? } else { top })))
+            Ok(Some(Arc::new(if let Some(commit) = self.commit { top.at(commit)? } else { top })))
         };
         self.top.get_or_init(open).as_ref().map(Option::as_deref).map_err(Error::clone)
     }

@@ -18,9 +18,20 @@ impl Node {
 }
 
 impl Tree {
+    /// A path may lead up into the rest of the repository.
     pub fn with(&self, overlay: &Overlay) -> Self {
-        let edits: Vec<_> = overlay.iter().map(|(path, node)| (&**path, node.as_ref())).collect();
-        self.with_root(self.edit_folder("", Some(&self.root), &edits))
+        let (mut edits, mut outside) = (Vec::new(), Overlay::new());
+        for (path, node) in overlay {
+            match self.above(path) {
+                Some((_, from_top)) => _ = outside.insert(from_top.into(), node.clone()),
+                None => edits.push((&**path, node.as_ref())),
+            }
+        }
+        let mut tree = self.with_root(self.edit_folder("", Some(&self.root), &edits));
+        if !outside.is_empty() {
+            tree.top = self.top().map(|top| top.map(|top| Arc::new(top.with(&outside)))).into();
+        }
+        tree
     }
 
     /// The paths of `edits` start from this folder.

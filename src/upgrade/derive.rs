@@ -8,24 +8,20 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::evidence::{Evidence, existing, state};
+use super::evidence::{Edits, Evidence, existing, state};
 use crate::config;
 use crate::config::settings::Task;
 use crate::deps::Worker;
-use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::manifest::{self, Entry, Manifest, Section};
 use crate::observe::Mode;
 use crate::snapshot::{Snapshot, Workspace};
 use crate::store::{Obstacle, Unreadable};
-use crate::tree::{Kind, Node, Overlay, Tree};
+use crate::tree::{Kind, Tree};
 
 /// How often files are taken out of one tree. Taking one out can lead analysis to another.
 const MOST_ROUNDS: usize = 16;
-
-/// How a job's tree differs from the one it starts as: each path's blob and executable bit, or nothing.
-type Edits = BTreeMap<Arc<str>, Option<(Digest, bool)>>;
 
 /// The manifests, by today's rules, of records that name the same commit.
 pub fn derive(workspace: &Workspace, records: &[Evidence]) -> Result<Vec<Result<Manifest, Obstacle>>> {
@@ -159,14 +155,7 @@ impl<'a> Rebuild<'a> {
                 return Err(Mismatch::of_input(path));
             }
         }
-        let mut edits = Edits::new();
-        for file in evidence.files.kept.values() {
-            let node = base.node(&file.path).filter(|node| node.kind == Kind::File && !node.ignored);
-            let now = node.and_then(|node| base.content(node).ok()).map(|now| (now.digest, now.executable));
-            if now != Some((file.blob, file.executable)) {
-                edits.insert(file.path.as_str().into(), Some((file.blob, file.executable)));
-            }
-        }
+        let mut edits = evidence.kept_edits(base);
         // Such a record keeps all of its settings, so any other did not exist.
         if evidence.files.circumstances.is_some() {
             let is_later = |path: &String| {
@@ -179,13 +168,7 @@ impl<'a> Rebuild<'a> {
     }
 
     fn snapshot(&self, edits: &Edits) -> Result<Snapshot<'a>, Mismatch> {
-        let mut overlay = Overlay::new();
-        for (path, file) in edits {
-            let read = |(blob, executable)| {
-                self.evidence.shelf.blob(blob).map(|bytes| Node::file(path, bytes, executable))
-            };
-            overlay.insert(path.clone(), file.map(read).transpose().map_err(Mismatch::Unreadable)?);
-        }
+        let overlay = self.evidence.overlay(self.base, edits).map_err(Mismatch::Unreadable)?;
         Ok(self.workspace.measured(self.base.with(&overlay))?)
     }
 
@@ -200,9 +183,11 @@ impl<'a> Rebuild<'a> {
         }
         // Another tool ran an imported job, in a whole checkout.
         let had_all = evidence.record.provenance.imported || evidence.record.mode != Mode::HashedInputs;
-        let had = |path: &str| evidence.had(path) || had_all && self.vouches_for(path);
-        let lacked: BTreeSet<Arc<str>> =
-            existing(&new).map(|(path, _)| path).filter(|path| !had(path)).map(Arc::from).collect();
+        let lacked: BTreeSet<Arc<str>> = evidence
+            .lacked(&new)
+            .filter(|path| !(had_all && self.vouches_for(path)))
+            .map(Arc::from)
+            .collect();
         if let Some(path) = lacked.first() {
             return match round + 1 < MOST_ROUNDS {
                 true => Ok(Analysed::Without(lacked)),

@@ -8,12 +8,15 @@ use crate::job::{Job, Tier};
 use crate::manifest::{Entry, Manifest, Section};
 use crate::snapshot::Workspace;
 use crate::store::{Circumstances, Loaded, Obstacle, Record, Shelf, StoredFile};
-use crate::tree::{Kind, Tree, path};
+use crate::tree::{Kind, Overlay, Tree, content_id, path};
+
+/// How a job's tree differs from another: each path's blob and executable bit, or nothing.
+pub type Edits = BTreeMap<Arc<str>, Option<(Digest, bool)>>;
 
 pub struct Evidence {
     pub record: Record,
-    pub(super) shelf: Arc<Shelf>,
-    pub(super) manifest: Manifest,
+    pub shelf: Arc<Shelf>,
+    pub manifest: Manifest,
     pub(super) files: Arc<Files>,
 }
 
@@ -38,7 +41,7 @@ impl Evidence {
         Self::read(shelf, record, &Parts::default())
     }
 
-    pub(super) fn read(shelf: &Arc<Shelf>, record: Record, parts: &Parts) -> Loaded<Self> {
+    pub fn read(shelf: &Arc<Shelf>, record: Record, parts: &Parts) -> Loaded<Self> {
         let stored = &record.manifest;
         let key = [Some(stored.setup), Some(stored.files), Some(record.sources), record.circumstances];
         let parts = || parts.0.lock().expect("no thread panics under this lock");
@@ -65,8 +68,56 @@ impl Evidence {
         existing(&self.manifest).filter(|(path, _)| !self.files.kept.contains_key(*path))
     }
 
-    pub(super) fn had(&self, path: &str) -> bool {
+    pub fn had(&self, path: &str) -> bool {
         self.files.had.contains(path)
+    }
+
+    /// The paths that exist in a manifest, and that the job did not have.
+    pub fn lacked<'m>(&self, manifest: &'m Manifest) -> impl Iterator<Item = &'m str> {
+        existing(manifest).map(|(path, _)| path).filter(|path| !self.had(path))
+    }
+
+    /// The kept files that a tree does not have as the job did.
+    pub fn kept_edits(&self, tree: &Tree) -> Edits {
+        let differs = |file: &&StoredFile| !Self::is_kept_in(tree, file);
+        let edited = self.files.kept.values().filter(differs);
+        edited.map(|file| (file.path.as_str().into(), Some((file.blob, file.executable)))).collect()
+    }
+
+    fn is_kept_in(tree: &Tree, file: &StoredFile) -> bool {
+        let version = tree.version(&file.path).filter(|node| node.kind == Kind::File && !node.ignored);
+        tree.content_id(&file.path, &version).is_ok_and(|id| id == content_id(file.blob, file.executable))
+    }
+
+    /// The blob that holds a file as the job had it.
+    pub fn kept(&self, path: &str) -> Option<Digest> {
+        self.files.kept.get(path).map(|file| file.blob)
+    }
+
+    /// Whether a file is known to be, in this tree, byte for byte what the job had.
+    pub fn had_as_in(&self, tree: &Tree, path: &str) -> bool {
+        self.files.kept.get(path).is_some_and(|file| Self::is_kept_in(tree, file))
+    }
+
+    /// The inputs that were not kept and that a tree lacks, from the first of `others` that has each.
+    pub fn unkept_edits(&self, tree: &Tree, others: &[Arc<Tree>]) -> Overlay {
+        let found = |(path, entry): (&str, &Entry)| {
+            let holder = others.iter().find(|other| self.is_in(other, path, entry) == Some(true))?;
+            Some((path.into(), Some(holder.version(path)?)))
+        };
+        self.unkept()
+            .filter(|(path, entry)| self.is_in(tree, path, entry) == Some(false))
+            .filter_map(found)
+            .collect()
+    }
+
+    /// Reads the files that these edits put into `tree`.
+    pub fn overlay(&self, tree: &Tree, edits: &Edits) -> Loaded<Overlay> {
+        let version = |path: &str, file: Option<(Digest, bool)>| match file {
+            Some((blob, executable)) => Ok(tree.new_version(path, self.shelf.blob(blob)?, executable)),
+            None => Loaded::Ok(None),
+        };
+        edits.iter().map(|(path, file)| Ok((path.clone(), version(path, *file)?))).collect()
     }
 
     /// Whether a tree has what an unkept entry stood for. `None` if only its meaning was hashed.

@@ -15,7 +15,7 @@ use std::sync::{Arc, Mutex};
 use rayon::prelude::*;
 
 pub use self::derive::derive;
-pub use self::evidence::Evidence;
+pub use self::evidence::{Evidence, Parts};
 use crate::error::Result;
 use crate::manifest::VERSION;
 use crate::snapshot::Workspace;
@@ -95,7 +95,7 @@ fn derive_all(
         (keeper.store.on_upgrade)(done.fetch_add(1, Ordering::Relaxed) + 1, pending.len());
     };
     (keeper.store.on_upgrade)(0, pending.len());
-    let parts = evidence::Parts::default();
+    let parts = Parts::default();
     let read = |&copies: &&[Stored]| {
         let read = |stored: &Stored| Evidence::read(&stored.shelf, stored.record()?, &parts);
         copies[1..].iter().fold(read(&copies[0]), |first, other| first.or_else(|_| read(other)))

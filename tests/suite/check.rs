@@ -27,7 +27,7 @@ fn a_shared_file_is_one_finding() {
     );
     lab.ix("check --base main --format github")
         .exits(1)
-        .says("::error file=jobs/lib.sh,line=1,title=undeclared-change::");
+        .says("::error file=jobs/lib.sh,line=3,title=undeclared-change::");
     lab.ix("check --base main --format markdown").exits(1).says("| error | undeclared-change |");
 }
 

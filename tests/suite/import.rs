@@ -11,6 +11,10 @@ fn upload(lab: &Lab, name: &str, row: &Value) {
     lab.write(&format!("../run/bmk_{name}_g1-lab_0/agg_{name}.json"), &row.to_string());
 }
 
+fn scores(score: f64) -> String {
+    json!({ "results": { "sums": { "exact_match,strict": score, "exact_match_stderr,strict": 0.01 } } }).to_string()
+}
+
 fn import(lab: &Lab, arguments: &str) -> crate::lab::Ran {
     lab.ix(&format!("reuse-sweep-run 9 --from ../run {arguments}"))
 }
@@ -46,7 +50,7 @@ fn rows_are_matched_by_their_recipe_fingerprint_and_evals_by_topology() {
     import(&lab, "--measured HEAD").exits(0).says("[4] of [4, 16]");
     upload(&lab, "second", &point(16));
     lab.write("../run/eval_x/meta_env.json", &row(8, 16).to_string());
-    lab.write("../run/eval_x/results_task.json", "{}");
+    lab.write("../run/eval_x/results_task.json", &scores(0.9));
     import(&lab, "--measured HEAD").exits(0).says("took 2, refused 0");
 }
 

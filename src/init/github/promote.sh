@@ -10,7 +10,14 @@ for commit in $commits; do
     request=$(bash "$(dirname "$0")/authorised.sh" "$pull")
     read -ra arguments <<<"$request"
     if [[ -n $request ]]; then
-      ixbuild -C "$WORKSPACE_FOLDER" reuse-sweep-run "${arguments[@]}"
+      # A run id that the pull request does not have exits 1. It must not stop this push, or every later one.
+      status=0
+      ixbuild -C "$WORKSPACE_FOLDER" reuse-sweep-run "${arguments[@]}" || status=$?
+      if ((status == 1)); then
+        echo "::warning::Nothing was promoted from pull request $pull."
+      elif ((status > 1)); then
+        exit "$status"
+      fi
     fi
   done
 done

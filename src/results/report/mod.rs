@@ -9,11 +9,13 @@ use html_escape::encode_safe as escape;
 use indexmap::IndexMap;
 
 use self::plot::{Dot, State};
-use super::{Reading, compare, export, fields, flat, metrics, number, on_curves};
+use super::compare::{self, Sides};
+use super::{Reading, export, fields, flat, metrics, number, on_curves};
 use crate::error::{Problem, Result};
 use crate::inferencex;
-use crate::job::{Job, JobKind, text_of};
+use crate::job::{Job, JobId, JobKind, text_of};
 use crate::plan::Plan;
+use crate::snapshot::JobRef;
 use crate::text::{count, figure};
 
 /// The fields to plot. Each curve picks its own where one is `None`.
@@ -31,7 +33,13 @@ struct Point<'a> {
 }
 
 pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
-    let curves = points(plan)?;
+    let head = &plan.span.head;
+    let listed = plan.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
+    let jobs = on_curves(head, &listed.map(|item| head.curve(&item.job)).collect())?;
+    let sides = plan.span.base.as_ref().map(|base| compare::sides(plan.span, base, &plan.judge.index, &jobs));
+    let sides = sides.transpose()?.unwrap_or_default();
+    let movers = movers(&sides, axes);
+    let curves = points(plan, &jobs, sides)?;
     let readings =
         || curves.values().flatten().filter_map(|point| Some((point.job, point.reading.as_ref().ok()?)));
     let known: indexmap::IndexSet<_> = readings()
@@ -52,8 +60,9 @@ pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
     let (measured, empty): (Vec<_>, Vec<_>) =
         curves.iter().partition(|(_, points)| points.iter().any(|point| point.reading.is_ok()));
     let mut html = format!(
-        "{}<h1>Sweep report</h1>\n<p>{}</p>\n<p class=legend>{}</p>\n",
+        "{}<h1>Sweep report</h1>\n{}<p>{}</p>\n<p class=legend>{}</p>\n",
         include_str!("head.html"),
+        movers,
         escape(summary),
         plot::legend()
     );
@@ -123,17 +132,47 @@ pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
     Ok(html)
 }
 
-fn points<'a>(plan: &'a Plan<'a>) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
+/// The largest moves up and down of each metric, for a change that has been measured.
+fn movers(sides: &[Sides], axes: &Axes) -> String {
+    let mut by_metric: IndexMap<_, Vec<_>> = IndexMap::new();
+    for found in sides.iter().flat_map(|sides| sides.compare(axes.y.as_slice())) {
+        by_metric.entry(found.metric).or_default().extend(found.percent.map(|percent| (percent, found.job)));
+    }
+    by_metric.retain(|_, moves| !moves.is_empty());
+    let row = |(metric, mut moves): (String, Vec<(f64, &JobId)>)| {
+        moves.sort_by(|one, other| one.0.total_cmp(&other.0));
+        let extreme = |(percent, job): (f64, &JobId)| format!("{percent:+.1}%, {job}");
+        let median = f64::midpoint(moves[(moves.len() - 1) / 2].0, moves[moves.len() / 2].0);
+        vec![
+            metric,
+            moves.len().to_string(),
+            format!("{median:+.1}%"),
+            extreme(moves[0]),
+            extreme(moves[moves.len() - 1]),
+        ]
+    };
+    match by_metric.is_empty() {
+        true => String::new(),
+        false => table(
+            &["Changed metric", "Points", "Median", "Lowest", "Highest"],
+            by_metric.into_iter().map(row),
+        ),
+    }
+}
+
+fn points<'a>(
+    plan: &Plan<'a>,
+    jobs: &[JobRef],
+    sides: Vec<Sides<'a>>,
+) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
     let (span, head) = (plan.span, &plan.span.head);
-    let listed = plan.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
-    let jobs = on_curves(head, &listed.map(|item| head.curve(&item.job)).collect())?;
     let mut points = Vec::new();
-    for &job in &jobs {
+    for &job in jobs {
         let read = export::read(span, &plan.judge, job)?;
-        let state = if read.as_ref().is_ok_and(|(valid, _)| !valid.waivers.is_empty()) {
-            State::Waived
-        } else {
-            State::Reused
+        let state = match &read {
+            Ok((valid, _)) if valid.is_behind() => State::Behind,
+            Ok((valid, _)) if valid.is_waived() => State::Waived,
+            _ => State::Reused,
         };
         points.push(Point { job: head.job(job), state, reading: read.map(|(_, reading)| reading) });
     }
@@ -151,16 +190,11 @@ fn points<'a>(plan: &'a Plan<'a>) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
     {
         point.state = State::Fresh;
     }
-    if let Some(base) = &span.base {
-        let earlier = compare::sides(span, base, &plan.judge.index, &jobs)?.into_iter();
-        points.extend(earlier.filter_map(|sides| {
-            Some(Point {
-                job: sides.job,
-                state: State::Before,
-                reading: Ok(sides.before.into_iter().next()?),
-            })
-        }));
-    }
+    // A result that is behind stands for both sides, and is drawn once.
+    let replaced = sides.into_iter().filter(|sides| !sides.behind[1] || !sides.after.is_empty());
+    points.extend(replaced.filter_map(|sides| {
+        Some(Point { job: sides.job, state: State::Before, reading: Ok(sides.before.into_iter().next()?) })
+    }));
     let mut curves: BTreeMap<_, Vec<_>> = BTreeMap::new();
     points.into_iter().for_each(|point| curves.entry(head.curve(point.job)).or_default().push(point));
     Ok(curves)

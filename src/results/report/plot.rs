@@ -22,6 +22,7 @@ pub enum State {
     Fresh,
     Reused,
     Waived,
+    Behind,
     Before,
 }
 
@@ -33,7 +34,7 @@ pub struct Dot {
 }
 
 pub fn legend() -> &'static str {
-    "<span>● fresh, from the newest run</span> <span>○ reused</span> <span>▲ waived</span> <span>✕ before the change</span>"
+    "<span>● fresh, from the newest run</span> <span>○ reused</span> <span>▲ waived</span> <span>□ behind</span> <span>✕ before the change</span>"
 }
 
 /// The points that no other beats on both axes, from left to right.
@@ -129,6 +130,11 @@ fn draw(
                         .into_iter()
                         .try_for_each(|style| area.draw(&Circle::new(dot.at, 4, style)))?,
                     State::Waived => area.draw(&TriangleMarker::new(dot.at, 7, colour.filled()))?,
+                    State::Behind => {
+                        [WHITE.filled(), colour.stroke_width(2)].into_iter().try_for_each(|style| {
+                            area.draw(&(EmptyElement::at(dot.at) + Rectangle::new([(-5, -5), (5, 5)], style)))
+                        })?
+                    }
                     State::Before => area.draw(&Cross::new(dot.at, 4, colour.stroke_width(2)))?,
                 }
             }

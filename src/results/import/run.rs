@@ -1,20 +1,23 @@
-//! Takes the results of a run that InferenceX's own workflow made, where the measured inputs are today's.
+//! Takes the results of a run that InferenceX's own workflow made, where they are valid today.
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::or_damage;
-use super::promote::{Destination, Outcome};
+use crate::carry::Carried;
+use crate::config::changelog::Cover;
 use crate::config::load_changelog;
 use crate::error::{Error, Result};
 use crate::inferencex::artifacts::{self, Measured};
 use crate::job::{Job, Scenario};
 use crate::plan::Span;
 use crate::plan::ledger::Ledger;
+use crate::plan::route;
+use crate::plan::verdict::Scrutiny;
+use crate::results::promote::{Destination, Outcome};
 use crate::run::provenance::draft_record;
 use crate::snapshot::{JobRef, Snapshot};
-use crate::store::{Provenance, StoredFile};
+use crate::store::{Record, StoredFile, tag};
 use crate::text::some_of;
 use crate::tree::{Commit, CommitId};
 
@@ -103,10 +106,9 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
     });
     let (merge, then) = (merge.transpose()?, past(commit.id)?);
     let log = load_changelog(&then.tree, true)?;
-    let (seen, today) = (
-        Ledger::new(&then, &log, None, Default::default()),
-        Ledger::new(head, &span.changelog, None, Default::default()),
-    );
+    let (seen, today) =
+        (Ledger::new(&then, &log, None, Default::default()), span.judge(Default::default(), Scrutiny::Quick));
+    let (unseen, tree) = (today.ledger.unseen_by(seen.marks()), today.ledger.origins.tree(Some(commit.id))?);
 
     let (measured, refused) = artifacts::read(import.folder, &then)?;
     let mut outcome = Outcome { refused, ..Outcome::default() };
@@ -122,51 +124,48 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
     for Measured { job: reference, files, machine } in measured {
         let (job, resolved) = (then.job(reference), then.resolved(reference));
         let id = job.id.to_string();
-        let objection = match successor(job).map(|now| (head.job(now), head.resolved(now))) {
-            None => Some("there is no such job any more".to_owned()),
-            Some((_, now)) if now.fingerprint != resolved.fingerprint => Some(some_of(now.manifest.since(&resolved.manifest).iter().map(ToString::to_string), 3)),
-            Some(_) if from_pull && job.scenario == Scenario::AgenticCoding && !import.full_length => {
-                Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
+        let Some((job_now, now)) = successor(job).map(|now| (head.job(now), &**head.resolved(now))) else {
+            outcome.refused.push((id, "there is no such job any more".to_owned()));
+            continue;
+        };
+        let when = route::Measured { unseen: &unseen, key: &job.key, commits: vec![commit.id] };
+        let carried = match now.fingerprint == resolved.fingerprint {
+            true => Some(Vec::new()),
+            false => {
+                today.carrier.carry_from(&today.ledger, (job_now, now), (&tree, &resolved.manifest), &when)?
             }
-            Some((job, now)) => match (merge.as_ref().map(|merge| merge.doubt(&then, reference)).transpose()?.flatten(), today.refresh_since(job, seen.marks())?) {
-                (Some(doubt), _) => Some(format!("what the trial merge measured cannot be established: {doubt}")),
-                (_, Some(entry)) => Some(format!("refreshed by {}", span.changelog.entries[entry].label())),
-                _ => to.objection(now),
-            },
         };
-        if let Some(why) = objection {
-            outcome.refused.push((id, why));
-            continue;
-        }
-        if to.is_dry() {
-            outcome.taken.push(id);
-            continue;
-        }
-        let _writing = to.store.writing()?;
-        // The commit's time is the earliest at which it can have run.
-        let provenance = Provenance {
-            commit: Some(commit.id.to_string()),
-            finished: commit.time,
-            run: import.run.to_owned(),
-            attempt: 1,
-            imported: true,
-            machine,
-            ..Provenance::default()
+        let doubt = merge.as_ref().map(|merge| merge.doubt(&then, reference)).transpose()?.flatten();
+        let objection = if carried.is_none() {
+            Some(some_of(now.manifest.since(&resolved.manifest).iter().map(ToString::to_string), 3))
+        } else if from_pull && job.scenario == Scenario::AgenticCoding && !import.full_length {
+            Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
+        } else if let Some(doubt) = doubt {
+            Some(format!("what the trial merge measured cannot be established: {doubt}"))
+        } else if let Some(entry) = today.ledger.refresh_among(&unseen, job_now, tag(&id))? {
+            Some(format!("refreshed by {}", span.changelog.entries[entry].label()))
+        } else {
+            to.objection(now)
         };
-        let mut record = draft_record(to.store, &then, &seen, job, resolved, provenance)?;
-        if to.holds(&record) {
-            outcome.present.push(id);
-            continue;
-        }
-        for (path, content) in files {
-            let (blob, size) = content.store(&to.store.own)?;
-            record.outputs.push(StoredFile { path, blob, size, executable: false });
-        }
-        to.store.own.publish(&record)?;
-        match or_damage(to.store.push(&record))? {
-            Ok(()) => outcome.taken.push(id),
-            Err(damage) => outcome.refused.push((id, damage)),
-        }
+        let draft = || {
+            draft_record(
+                to.store,
+                &then,
+                &seen,
+                job,
+                resolved,
+                super::provenance(&commit, import.run, machine),
+            )
+        };
+        let fill = |record: &mut Record| {
+            for (path, content) in files {
+                let (blob, size) = content.store(&to.store.own)?;
+                record.outputs.push(StoredFile { path, blob, size, executable: false });
+            }
+            Ok(())
+        };
+        let is_behind = Carried::cover_of(&carried.unwrap_or_default()) == Some(Cover::Deferral);
+        outcome.note(id, is_behind, objection.map_or_else(|| to.import(draft, fill), |why| Ok(Err(why)))?);
     }
     Ok(outcome)
 }

@@ -1,0 +1,12 @@
+//! Carries a result across edits that were waived or deferred.
+//!
+//! The tree that the result was measured on is rebuilt from the store, and the covered edits are replayed on it, as
+//! `git rebase` would. The result is carried if the job has the same inputs there as at the head. Nothing but covered
+//! edits is replayed, so no other edit can ride along, and no commit of a pull request has to outlive it.
+
+mod merge;
+mod replay;
+mod step;
+
+pub use self::replay::{Replay, Subject};
+pub use self::step::{Carried, Edit, Step};

@@ -1,0 +1,270 @@
+//! Replays steps on the tree that a job was measured on, and compares the job's inputs along the way.
+
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::{Carried, Step};
+use crate::config::settings;
+use crate::digest::Digest;
+use crate::error::{Error, Result};
+use crate::job::Job;
+use crate::lazy::Memo;
+use crate::manifest::{Entry, Fingerprint, Manifest, Part};
+use crate::snapshot::{Neighbour, Resolved, Snapshot};
+use crate::store::Loaded;
+use crate::tree::{Overlay, Tree, path};
+use crate::upgrade::Evidence;
+
+/// How often files that a job did not have are taken out of its tree. Each can lead analysis to another.
+const MOST_ROUNDS: usize = 4;
+
+/// A job of the head, and what it depended on earlier.
+pub struct Subject<'s> {
+    pub job: &'s Job,
+    resolved: &'s Resolved,
+    observed: &'s [Arc<Part>],
+    /// The files and folders that it depends on, then or now.
+    paths: HashSet<String>,
+}
+
+impl<'s> Subject<'s> {
+    pub fn new(
+        head: &Snapshot,
+        (job, resolved): (&'s Job, &'s Resolved),
+        earlier: &Manifest,
+        observed: &'s [Arc<Part>],
+    ) -> Self {
+        let parts = [&earlier.files, &resolved.manifest.files].into_iter().chain(observed);
+        let inputs = parts.flat_map(|part| part.entries()).filter_map(Entry::path);
+        let inputs = inputs.map(|path| if path == "." { "" } else { path }).chain([settings::PATH]);
+        Self { paths: inputs.map(str::to_owned).chain(head.workflows()).collect(), job, resolved, observed }
+    }
+
+    /// Whether an edit of this file could matter to it.
+    pub fn depends_on(&self, file: &str) -> bool {
+        [file].into_iter().chain(path::ancestors(file)).any(|path| self.paths.contains(path))
+    }
+}
+
+/// All that tells a job on one tree from the same job on another.
+#[derive(PartialEq)]
+struct Inputs {
+    /// `None` if the tree cannot be read.
+    fingerprint: Option<Fingerprint>,
+    /// The observed inputs that are not as recorded, with their values.
+    observed: HashMap<Entry, Option<Arc<str>>>,
+}
+
+/// The head's jobs on another tree.
+struct Variant<'a> {
+    /// Holding it keeps its address from being used again.
+    _tree: Arc<Tree>,
+    snapshot: Snapshot<'a>,
+    head: Neighbour<'a>,
+}
+
+/// A tree's address and, if they are not today's, a label with its node families.
+type VariantKey = (*const Tree, Option<(String, Vec<String>)>);
+
+pub struct Replay<'a> {
+    pub head: &'a Snapshot<'a>,
+    variants: Memo<VariantKey, Rc<Variant<'a>>>,
+    /// By the address of the tree that each was made from, and a digest of its edits.
+    rebuilt: Memo<(*const Tree, Digest), [Arc<Tree>; 2]>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(head: &'a Snapshot<'a>) -> Self {
+        Self { head, variants: Memo::default(), rebuilt: Memo::default() }
+    }
+
+    fn variant(&self, tree: &Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Rc<Variant<'a>>> {
+        let key =
+            (Arc::as_ptr(tree), families.map(|(label, families)| (label.to_owned(), families.to_vec())));
+        self.variants.get(key, || {
+            let snapshot = self.head.on(tree.clone(), families)?;
+            Ok(Rc::new(Variant { _tree: tree.clone(), head: snapshot.neighbour(self.head)?, snapshot }))
+        })
+    }
+
+    /// A job of the head on another tree, perhaps with other node families. `None` if that tree has a fault, as a
+    /// merged one may.
+    pub fn resolve(
+        &self,
+        job: &Job,
+        tree: &Arc<Tree>,
+        families: Option<&[String]>,
+    ) -> Result<Option<Arc<Resolved>>> {
+        let variant = self.variant(tree, families.map(|families| (job.runner(), families)))?;
+        match variant.snapshot.resolve_beside(job, &variant.head) {
+            Err(Error::Input(_)) => Ok(None),
+            resolved => resolved.map(Some),
+        }
+    }
+
+    /// Whether a job's settings on this tree are the head's, but for those that only say which files count.
+    pub fn has_settings_of_head(&self, job: &Job, tree: &Arc<Tree>) -> Result<bool> {
+        self.head.runs_alike_under(job, &self.variant(tree, None)?.snapshot.config.settings)
+    }
+
+    /// The tree that a result was measured on, as far as its job can tell: `anchor` with the inputs that were kept.
+    /// `others` may hold those that were not.
+    pub fn rebuild(
+        &self,
+        job: &Job,
+        (evidence, fingerprint): (&Evidence, Fingerprint),
+        (anchor, others): (&Arc<Tree>, &[Arc<Tree>]),
+        families: Option<&[String]>,
+    ) -> Loaded<Option<Arc<Tree>>> {
+        let (mut kept, unkept) = (evidence.kept_edits(anchor), evidence.unkept_edits(anchor, others));
+        for _ in 0..MOST_ROUNDS {
+            let ids = unkept.iter().map(|(path, version)| Ok((path, anchor.content_id(path, version)?)));
+            let edits =
+                serde_json::to_vec(&(&kept, ids.collect::<Result<Vec<_>>>()?)).expect("edits serialise");
+            let [_, tree] = self.rebuilt.get((Arc::as_ptr(anchor), Digest::of(edits)), || {
+                let overlay: Overlay =
+                    evidence.overlay(anchor, &kept)?.into_iter().chain(unkept.clone()).collect();
+                let tree = if overlay.is_empty() { anchor.clone() } else { Arc::new(anchor.with(&overlay)) };
+                Loaded::Ok([anchor.clone(), tree])
+            })?;
+            let Some(resolved) = self.resolve(job, &tree, families)? else { break };
+            if resolved.fingerprint == fingerprint {
+                return Ok(Some(tree));
+            }
+            let before = kept.len();
+            kept.extend(evidence.lacked(&resolved.manifest).map(|path| (path.into(), None)));
+            if kept.len() == before {
+                break;
+            }
+        }
+        Ok(None)
+    }
+
+    fn inputs(&self, subject: &Subject, tree: &Arc<Tree>) -> Result<Inputs> {
+        let fingerprint = self.resolve(subject.job, tree, None)?.map(|resolved| resolved.fingerprint);
+        Ok(Inputs { fingerprint, observed: observed(subject, &self.variant(tree, None)?.snapshot) })
+    }
+
+    /// Whether the job has the same inputs in both trees.
+    pub fn are_alike(&self, subject: &Subject, [one, other]: &[Arc<Tree>; 2]) -> Result<bool> {
+        Ok(self.inputs(subject, one)? == self.inputs(subject, other)?)
+    }
+
+    /// Those of these steps that could matter to the job, less any that needs content which is lost.
+    fn usable(subject: &Subject, start: &Tree, steps: &[Rc<Step>]) -> Result<Vec<Rc<Step>>> {
+        let lacks = |step: &Step| step.lost.iter().any(|(pin, _)| subject.depends_on(&pin.path));
+        let mut usable = Vec::new();
+        for step in steps {
+            let step = if lacks(step) { Rc::new(step.completed_by(start)?) } else { step.clone() };
+            if !lacks(&step) && step.edits.iter().any(|edit| subject.depends_on(&edit.path)) {
+                usable.push(step);
+            }
+        }
+        Ok(usable)
+    }
+
+    /// The decisions that lead from `start` to the head, if these steps do.
+    pub fn carry(
+        &self,
+        subject: &Subject,
+        start: &Arc<Tree>,
+        steps: &[Rc<Step>],
+    ) -> Result<Option<Vec<Carried>>> {
+        if !self.has_settings_of_head(subject.job, start)? {
+            return Ok(None);
+        }
+        // The rebuilt tree lacks what a job read but the store did not keep. Such an input must not have changed.
+        let unknown = observed(subject, &self.variant(start, None)?.snapshot);
+        let target = Inputs {
+            fingerprint: Some(subject.resolved.fingerprint),
+            observed: observed(subject, self.head),
+        };
+        let walk = Walk { replay: self, subject, unknown: unknown.into_keys().collect(), target };
+        if walk.target.observed.keys().any(|entry| walk.unknown.contains(entry)) {
+            return Ok(None);
+        }
+        let steps = Self::usable(subject, start, steps)?;
+        // Merging needs one analysis for all steps, and jumping needs two for each.
+        for may_jump in [false, true] {
+            if let Some(carried) = walk.along(start, &steps, may_jump)? {
+                return Ok(Some(carried));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The tree that these steps make of `start`, for a job that they do not carry all the way.
+    pub fn furthest(&self, subject: &Subject, start: &Arc<Tree>, steps: &[Rc<Step>]) -> Result<Arc<Tree>> {
+        let apply = |tree: Arc<Tree>, step: &Rc<Step>| Ok(step.apply(&tree, &self.head.tree)?.tree);
+        Self::usable(subject, start, steps)?.iter().try_fold(start.clone(), apply)
+    }
+}
+
+fn observed(subject: &Subject, snapshot: &Snapshot) -> HashMap<Entry, Option<Arc<str>>> {
+    let differences =
+        subject.observed.iter().map(|part| snapshot.changed_since(subject.job, subject.resolved, part));
+    differences.flat_map(|differences| differences.to_vec()).map(|own| (own.entry, own.now)).collect()
+}
+
+struct Walk<'w, 'a> {
+    replay: &'w Replay<'a>,
+    subject: &'w Subject<'w>,
+    /// Observed inputs that the start does not have as they were.
+    unknown: HashSet<Entry>,
+    target: Inputs,
+}
+
+impl Walk<'_, '_> {
+    fn inputs(&self, tree: &Arc<Tree>) -> Result<Inputs> {
+        let mut inputs = self.replay.inputs(self.subject, tree)?;
+        inputs.observed.retain(|entry, _| !self.unknown.contains(entry));
+        Ok(inputs)
+    }
+
+    fn are_alike(&self, one: &Arc<Tree>, other: &Arc<Tree>) -> Result<bool> {
+        let inputs = self.inputs(one)?;
+        Ok(inputs.fingerprint.is_some() && inputs == self.inputs(other)?)
+    }
+
+    /// With `may_jump`, a job that cannot tell its tree from the one before a step moves to the one after it. That
+    /// picks up the edits between steps which did not concern the job, and which a later step may build on.
+    fn along(&self, start: &Arc<Tree>, steps: &[Rc<Step>], may_jump: bool) -> Result<Option<Vec<Carried>>> {
+        // The trees that the result holds for, each with the decisions that lead there.
+        let mut reached = vec![(start.clone(), Vec::new())];
+        for step in steps {
+            if let Some((tree, from)) = self.advance(&reached, step, may_jump)? {
+                reached.push((tree, [&reached[from].1[..], &[step.carried]].concat()));
+            }
+        }
+        for (tree, carried) in &reached[if may_jump { 0 } else { reached.len() - 1 }..] {
+            if self.inputs(tree)? == self.target {
+                return Ok(Some(carried.clone()));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The tree after a step, and which of those reached it comes from.
+    fn advance(
+        &self,
+        reached: &[(Arc<Tree>, Vec<Carried>)],
+        step: &Step,
+        may_jump: bool,
+    ) -> Result<Option<(Arc<Tree>, usize)>> {
+        let newest_first = || reached.iter().map(|(tree, _)| tree).enumerate().rev();
+        for (from, tree) in newest_first().filter(|_| may_jump) {
+            if self.are_alike(tree, &step.before)? {
+                return Ok(Some((step.after.clone(), from)));
+            }
+        }
+        // An entry that was written again starts where the one that it replaces did.
+        for (from, tree) in newest_first().take(2) {
+            let applied = step.apply(tree, &self.replay.head.tree)?;
+            if applied.premise.map_or(Ok(true), |premise| self.are_alike(tree, &premise))? {
+                return Ok(Some((applied.tree, from)));
+            }
+        }
+        Ok(None)
+    }
+}

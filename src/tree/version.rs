@@ -1,0 +1,111 @@
+//! One file as several trees have it. Paths here may start with `../`, which leads into the rest of the repository.
+
+use std::sync::Arc;
+
+use super::{CommitId, Kind, Node, Tree, path};
+use crate::digest::Digest;
+use crate::error::Result;
+
+/// What a tree has at a path: a file, a link or a submodule. A folder counts as nothing.
+pub type Version = Option<Arc<Node>>;
+
+const ID_DIGITS: usize = 16;
+/// The id of a file that does not exist.
+const ABSENT: &str = "none";
+const EXECUTABLE: &str = "+x";
+/// How many commits back a file's versions are looked for.
+const MOST_COMMITS: usize = 5000;
+
+/// The start of a file's BLAKE3 digest, and its executable bit. Changelogs hold these, so they never change.
+pub fn content_id(digest: Digest, executable: bool) -> String {
+    digest.short(ID_DIGITS) + if executable { EXECUTABLE } else { "" }
+}
+
+pub fn is_content_id(text: &str) -> bool {
+    let digits = text.strip_suffix(EXECUTABLE).unwrap_or(text);
+    text == ABSENT || digits.len() == ID_DIGITS && digits.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+impl Tree {
+    /// The whole repository, and the name there of a path that starts with `..`.
+    pub fn above(&self, path: &str) -> Option<(&Self, String)> {
+        let rises = path.split('/').take_while(|name| *name == "..").count();
+        let folder = path::ancestors(self.repo()?.prefix()).nth(rises.checked_sub(1)?)?;
+        Some((self.top().ok()??, path::join(folder, path.get(3 * rises..).unwrap_or_default())))
+    }
+
+    /// The tree that holds a path, and its name there.
+    fn locate(&self, path: &str) -> (&Self, String) {
+        self.above(path).unwrap_or_else(|| (self, path.to_owned()))
+    }
+
+    /// A path from the top of the repository, as the workspace names it.
+    pub fn relative(&self, from_top: &str) -> String {
+        let prefix = self.repo().map_or("", |repo| repo.prefix());
+        let mut folders = [prefix].into_iter().chain(path::ancestors(prefix)).enumerate();
+        let named =
+            folders.find_map(|(rises, folder)| Some("../".repeat(rises) + path::below(from_top, folder)?));
+        named.expect("the top holds every path")
+    }
+
+    pub fn version(&self, path: &str) -> Version {
+        let (tree, path) = self.locate(path);
+        tree.node(&path).filter(|node| node.kind != Kind::Folder).cloned()
+    }
+
+    /// A version that no tree has.
+    pub fn new_version(&self, path: &str, bytes: Vec<u8>, executable: bool) -> Version {
+        Some(Node::file(&self.locate(path).1, bytes, executable))
+    }
+
+    pub fn content_id(&self, path: &str, version: &Version) -> Result<String> {
+        let Some(node) = version else { return Ok(ABSENT.to_owned()) };
+        let summary = self.locate(path).0.summary(node)?;
+        Ok(content_id(summary.digest, summary.executable))
+    }
+
+    pub fn is_same_version(&self, path: &str, one: &Version, other: &Version) -> Result<bool> {
+        Ok(match (one, other) {
+            (Some(one), Some(other)) if one.kind != other.kind => false,
+            (Some(one), Some(other)) if one.object.is_some() && other.object.is_some() => {
+                one.object == other.object
+            }
+            _ => self.content_id(path, one)? == self.content_id(path, other)?,
+        })
+    }
+
+    pub fn has_same_version(&self, other: &Self, path: &str) -> Result<bool> {
+        self.is_same_version(path, &self.version(path), &other.version(path))
+    }
+
+    /// A small file's bytes, and whether it is executable.
+    pub fn small_file(&self, path: &str, version: &Version) -> Result<Option<(Arc<[u8]>, bool)>> {
+        let Some(node) = version.as_ref().filter(|node| node.kind == Kind::File) else { return Ok(None) };
+        let content = self.locate(path).0.content(node)?;
+        Ok(content.bytes.clone().map(|bytes| (bytes, content.executable)))
+    }
+
+    /// The versions that a file has had along first parents, from a commit back. A shallow clone has fewer.
+    pub fn versions(&self, path: &str, from: CommitId) -> impl Iterator<Item = Result<Version>> {
+        let (tree, path) = self.locate(path);
+        let repo = tree.repo().expect("a commit id comes from a repository");
+        let newest = tree.at(from).map(|tree| tree.version(&path));
+        let commits = repo.history(from).take(MOST_COMMITS).map_while(Result::ok);
+        let version = move |commit: super::Commit| match commit.parents.first() {
+            Some(&parent) if repo.touches(&commit, &path)? => Ok(Some(tree.at(parent)?.version(&path))),
+            _ => Ok(None),
+        };
+        std::iter::once(newest).chain(commits.map(version).filter_map(Result::transpose))
+    }
+
+    /// The files that differ between two trees, anywhere in the repository.
+    pub fn edited_files(&self, other: &Self) -> Result<Vec<Arc<str>>> {
+        let mut paths = self.changed_paths(other)?;
+        if let Some((top, others)) = self.top()?.zip(other.top()?) {
+            let all = top.changed_paths(others)?.into_iter().map(|path| self.relative(&path));
+            paths.extend(all.filter(|path| path.starts_with("../")).map(Arc::from));
+        }
+        paths.retain(|path| self.version(path).or_else(|| other.version(path)).is_some());
+        Ok(paths)
+    }
+}
