@@ -19,7 +19,7 @@ use crate::results::promote::Destination;
 pub struct Import {
     /// It holds each job's files in KEY/POINT/, as `run --out` writes them
     #[arg(value_name = "DIR")]
-    folder: PathBuf,
+    results: PathBuf,
     /// The commit that they measured
     #[arg(long, value_name = "REV")]
     measured: String,
@@ -36,7 +36,7 @@ impl Import {
             span.head.workspace.repo("--measured")?.resolve(&self.measured)?,
         );
         let outcome =
-            folder::import(span, &self.folder, measured, &Destination::new(span, &store, self.dry_run)?)?;
+            folder::import(span, &self.results, measured, &Destination::new(span, &store, self.dry_run)?)?;
         super::reuse::summary(out, &outcome, &store, self.dry_run)?;
         Ok((!outcome.refused.is_empty()).into())
     }

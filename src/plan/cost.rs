@@ -170,7 +170,8 @@ impl Budget {
             Some(why) => Err(Error::input(why, "narrow the selection, or raise the limit")),
             None => Ok(()),
         };
-        refuse(0.0)?;
+        let floors = items.iter().filter(|item| item.cost.basis == Basis::Floor);
+        refuse(Total::of(floors.copied()).hours)?;
         refuse(self.reserve(items, all)?)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use crate::config::changelog::{self, Mark};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lazy::Memo;
 use crate::snapshot::{Snapshot, Workspace};
 use crate::tree::{Commit, CommitId, Tree};
@@ -151,7 +151,19 @@ impl<'a> Origins<'a> {
     /// Passes one more commit. Says whether there was one.
     fn step(&self, walk: &mut Walk) -> Result<bool> {
         let (Some(id), Some(repo)) = (walk.next, self.head.tree.repo()) else { return Ok(false) };
-        let commit = repo.commit(id)?;
+        let mut commit = repo.commit(id)?;
+        // A branch that merged the base branch and was then fast-forwarded has the base branch as its second parent.
+        // The base branch's entries come first, which tells.
+        if let [first, second] = commit.parents[..] {
+            let leads = |parent| {
+                let earlier = self.marks_at(parent)?;
+                let paired = changelog::pair(&earlier, &walk.marks);
+                Ok::<_, Error>(paired.iter().take(earlier.len()).all(Option::is_some))
+            };
+            if repo.touches(&commit, changelog::PATH)? && !leads(first)? && leads(second)? {
+                commit.parents.reverse();
+            }
+        }
         if repo.touches(&commit, changelog::PATH)? {
             let parent = commit.parents.first();
             let earlier = parent.map(|&parent| self.marks_at(parent)).transpose()?.unwrap_or_default();

@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::inferencex::{MASTER, checkout};
-use crate::lab::Lab;
+use crate::lab::{Lab, SETTINGS};
 
 fn row(tp: u32, conc: u32) -> Value {
     json!({ "hw": "cluster:g1-lab", "infmax_model_prefix": "m", "framework": "engine", "precision": "fp8", "isl": 8192, "osl": 1024, "tp": tp, "conc": conc, "tput_per_gpu": 5 })
@@ -12,7 +12,8 @@ fn upload(lab: &Lab, name: &str, row: &Value) {
 }
 
 fn scores(score: f64) -> String {
-    json!({ "results": { "sums": { "exact_match,strict": score, "exact_match_stderr,strict": 0.01 } } }).to_string()
+    json!({ "results": { "sums": { "exact_match,strict": score, "exact_match_stderr,strict": 0.01 } } })
+        .to_string()
 }
 
 fn import(lab: &Lab, arguments: &str) -> crate::lab::Ran {
@@ -89,4 +90,82 @@ fn a_pull_requests_run_needs_its_trial_merge_established() {
         .exits(0)
         .says("the base branch changed benchmarks/lib.sh");
     import(&lab, "--measured pull --merged-into HEAD").exits(0).says("took 1");
+}
+
+#[test]
+fn jobs_that_inferencex_would_have_failed_are_refused() {
+    let lab = checkout();
+    lab.write("utils/evals/thresholds.yaml", "default: { sums: 0.5 }\nmodels: { m: { sums: 0.95 } }\n");
+    lab.commit();
+    lab.write("../run/eval_x/meta_env.json", &row(8, 16).to_string());
+    let agentic = |errors: u32, replay: Option<u32>| {
+        let mut own = row(4, 2);
+        (own["isl"], own["osl"], own["num_requests_successful"]) = (Value::Null, Value::Null, 90.into());
+        own["request_accounting"] = json!({ "records_error_dropped": errors });
+        lab.write("../run/bmk_agentic_x/x.json", &own.to_string());
+        lab.write("../run/agentic_x/benchmark.log", "");
+        if let Some(errors) = replay {
+            let summary = json!({ "request_count": { "avg": 90 }, "error_request_count": { "avg": errors } });
+            lab.write("../run/agentic_x/aiperf_artifacts/profile_export_aiperf.json", &summary.to_string());
+        }
+        import(&lab, "--measured HEAD --dry-run").exits(0)
+    };
+    lab.write("../run/eval_x/results_task.json", &scores(0.94));
+    agentic(10, None).says("did not finish").says("scored 0.9400 on sums, below the threshold of 0.95");
+    agentic(11, Some(0)).says("11 of its 101 requests failed");
+    agentic(0, Some(30)).says("30 of its 120 requests failed");
+    lab.write("../run/eval_x/results_task.json", &scores(0.95));
+    agentic(10, Some(10)).says("would take 2, refused 0");
+}
+
+#[test]
+fn an_old_run_is_a_baseline_where_landed_edits_are_deferred() {
+    let lab = checkout();
+    let measured = lab.commit();
+    upload(&lab, "a", &row(8, 4));
+    lab.replace("benchmarks/lib.sh", "100", "200");
+    lab.commit();
+    import(&lab, &format!("--measured {measured}")).exits(0).says("took 0");
+    lab.write(SETTINGS, "defer-landed: true\n");
+    import(&lab, &format!("--measured {measured}")).exits(0).says("took 1 (1 behind)");
+    assert_eq!(lab.jobs("wide/8k1k-tp8-c4")[0]["behind"], true);
+}
+
+#[test]
+fn a_folder_is_stored_as_the_results_of_its_commit() {
+    let lab = Lab::new();
+    lab.write("../old/teal/size1/result.json", "{\"speed\": 1}");
+    lab.write("../old/red/size1/logs/run.txt", "");
+    lab.append("jobs/red.sh", "echo\n");
+    lab.commit();
+    lab.ix("import ../old --measured HEAD~1 --dry-run").exits(0).says("would take 2");
+    lab.ix("import ../old --measured HEAD~1").exits(0).says("took 2");
+    lab.ix("import ../old --measured HEAD~1").exits(0).says("took 0").says("had 2 already");
+    lab.ix("why teal").says("imported");
+    lab.write("../old/teal/size1/result.json", "{\"speed\": 2}");
+    lab.write("../old/teal/size9/result.json", "{}");
+    lab.bash("ln -s /etc/hostname ../old/red/size1/link").exits(0);
+    lab.ix("import ../old --measured HEAD~1")
+        .exits(1)
+        .says("took 1")
+        .says("no such job")
+        .says("link is no plain file");
+    lab.runs("--out ../out", "red1 red2");
+    assert_eq!(lab.json("../out/teal/size1/result.json")["speed"], 2);
+    lab.ix("import ../old/teal --measured HEAD").exits(2).says("run --out");
+}
+
+#[test]
+fn a_runs_id_stands_for_what_it_reused_too() {
+    let lab = Lab::new();
+    std::fs::create_dir(lab.outside("shared")).unwrap();
+    let lab = lab.with("IXBUILD_REMOTE", lab.outside("shared"));
+    let pull = lab.cloned("pull").with("IXBUILD_SCOPE", "pr-7");
+    for (run, names, expected) in [("101", "red", "red1 red2"), ("102", "red", ""), ("103", "", "teal1")] {
+        pull.with("IXBUILD_RUN_ID", run).runs(names, expected);
+    }
+    let main = lab.with("IXBUILD_SCOPE", "trusted");
+    main.ix("reuse-sweep-run 104 --pr 7").exits(1).says("run `104`");
+    main.ix("reuse-sweep-run 103 --pr 7 --dry-run").exits(0).says("would take 3");
+    main.ix("reuse-sweep-run 102").exits(0).says("took 2").omits("teal");
 }

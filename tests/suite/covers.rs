@@ -1,0 +1,434 @@
+//! Waivers, deferrals, and results that are behind.
+
+use crate::lab::{ALL, LOG, Lab, MASTER, SETTINGS, key};
+
+const LIBRARY: &str = "jobs/lib.sh";
+const PRUNE: &str = "branch -qD topic && git reflog expire --expire=now --all && git gc -q --prune=now";
+
+fn measured() -> Lab {
+    let lab = Lab::new();
+    lab.git("config merge.ixbuild.driver 'ixbuild changelog merge %O %A %B'");
+    lab.write(".git/info/attributes", "perf-changelog.yaml merge=ixbuild\n");
+    lab.runs("", ALL);
+    lab
+}
+
+fn add(lab: &Lab, flags: &str) -> String {
+    let added = lab.ix(&format!("changelog add -m 'Change {}' {flags}", lab.read(LOG).len())).exits(0).out;
+    lab.commit();
+    added
+}
+
+fn prepend(lab: &Lab, path: &str, text: &str) {
+    lab.write(path, &format!("{text}{}", lab.read(path)));
+}
+
+fn squash(lab: &Lab) {
+    lab.git("switch -q main && git merge -q --squash topic");
+    lab.commit();
+    lab.git(PRUNE);
+}
+
+/// `fresh`, `behind` or `stale`, for each job.
+#[track_caller]
+fn states(lab: &Lab, arguments: &str) -> String {
+    let state = |job: &serde_json::Value| match (job["action"] == "reuse", job["behind"] == true) {
+        (false, _) => "stale",
+        (true, true) => "behind",
+        (true, false) => "fresh",
+    };
+    lab.jobs(arguments).iter().map(state).collect::<Vec<_>>().join(" ")
+}
+
+/// The branch `topic` adds the key `blue`, with a function at the library's end, and measures it.
+fn propose_blue(lab: &Lab) {
+    lab.git("switch -qc topic");
+    lab.append(MASTER, &key("blue", "1"));
+    lab.append(LIBRARY, "tune() { export MODE=blue; }\n");
+    lab.write("jobs/blue.sh", "source jobs/lib.sh\ntune\nreport 3\n");
+    add(lab, "");
+    lab.runs("--base main", "blue1");
+    lab.git("switch -q main");
+}
+
+#[test]
+fn a_waiver_names_its_edit_and_the_reviewer_sees_it() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    lab.append(LIBRARY, "export QUIET=1\n");
+    let added = add(&lab, "--perf-neutral");
+    assert!(added.contains("- \"*\"") && added.contains("covers:\n    jobs/lib.sh: "), "{added}");
+    for format in ["terminal", "markdown", "github", "json"] {
+        lab.ix(&format!("check --base main --format {format}"))
+            .exits(0)
+            .says("jobs/lib.sh: edited, +1 -0")
+            .says("5 +export QUIET=1");
+    }
+    assert_eq!(states(&lab, ""), "fresh fresh fresh");
+}
+
+#[test]
+fn a_later_edit_outdates_a_waiver_until_it_is_written_again() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    for (round, line) in ["export QUIET=1\n", "export LOUD=0\n"].into_iter().enumerate() {
+        lab.append(LIBRARY, line);
+        assert_eq!(lab.findings("--base main", "outdated-entry").len(), round);
+        assert_eq!(states(&lab, ""), "stale stale stale");
+        lab.ix("check --base main").exits(1);
+        add(&lab, "--perf-neutral");
+        lab.ix("check --base main").exits(0).omits("outdated");
+    }
+    squash(&lab);
+    lab.runs("", "");
+}
+
+#[test]
+fn no_other_edit_rides_along_with_a_waiver() {
+    // One that only the waived edit makes reachable, and one that takes back half of it.
+    for (path, old, new) in [(LIBRARY, "LOG=1", "BATCH=9"), ("jobs/teal.sh", "export MOVED=1\n", "")] {
+        let lab = Lab::new();
+        lab.append(LIBRARY, "logs() { export LOG=1; }\nexport MOVED=1\n");
+        lab.commit();
+        lab.runs("teal", "teal1");
+        lab.replace(LIBRARY, "export MOVED=1\n", "");
+        lab.replace("jobs/teal.sh", "report", "export MOVED=1\nlogs\nreport");
+        add(&lab, "--perf-neutral");
+        assert_eq!(states(&lab, "teal"), "fresh");
+        lab.replace(path, old, new);
+        assert_eq!(states(&lab, "teal"), "stale", "{path}");
+    }
+}
+
+#[test]
+fn a_result_from_halfway_through_a_waived_edit_is_not_carried() {
+    let lab = Lab::new();
+    prepend(&lab, "jobs/teal.sh", "export BATCH=16\n");
+    lab.runs("teal", "teal1");
+    lab.replace("jobs/teal.sh", "report", "unset BATCH\nreport");
+    add(&lab, "--perf-neutral");
+    lab.runs("teal", "teal1");
+}
+
+#[test]
+fn a_waiver_may_build_on_an_edit_that_did_not_concern_the_job() {
+    let lab = measured();
+    lab.append(LIBRARY, "logs() { export LOG=1; }\n");
+    lab.commit();
+    lab.replace(LIBRARY, "LOG=1", "LOG=2");
+    lab.replace("jobs/teal.sh", "report", "logs\nreport");
+    add(&lab, "--perf-neutral");
+    lab.runs("", "");
+}
+
+#[test]
+fn one_command_declares_the_real_part_and_covers_the_rest() {
+    for (flags, expected) in [("--perf-neutral jobs/lib.sh", "fresh"), ("--defer jobs/lib.sh", "behind")] {
+        let lab = measured();
+        lab.git("switch -qc topic");
+        lab.append(LIBRARY, "export QUIET=1\n");
+        lab.replace("jobs/red.sh", "10", "11");
+        add(&lab, flags);
+        lab.ix("check --base main").exits(0);
+        lab.runs("--base main", "red1 red2");
+        squash(&lab);
+        assert_eq!(states(&lab, ""), format!("fresh fresh {expected}"));
+    }
+}
+
+#[test]
+fn a_name_after_the_flag_is_a_key_a_path_or_a_mistake() {
+    let lab = measured();
+    lab.append(LIBRARY, "export QUIET=1\n");
+    lab.ix("changelog add -m Tidy --perf-neutral jobs/lob.sh").exits(2).says("jobs/lib.sh");
+    lab.ix("-C jobs changelog add -m Tidy --dry-run --defer lib.sh").exits(0).says("jobs/lib.sh: ");
+    add(&lab, "--perf-neutral teal");
+    assert_eq!(states(&lab, ""), "stale stale fresh");
+}
+
+#[test]
+fn two_hundred_keys_take_a_few_lines() {
+    let lab = Lab::new();
+    let keys = (0..200).map(|number| {
+        key("teal", "1").replacen("teal:", &format!("{:x}-key:\n  seed: {number}", number * 7919), 1)
+    });
+    lab.append(MASTER, &keys.collect::<String>());
+    lab.commit();
+    lab.append(LIBRARY, "export QUIET=1\n");
+    lab.ix("changelog add -m Real red").exits(0);
+    let added = lab.ix("changelog add -m Tidy --perf-neutral").exits(0).out;
+    assert!(added.lines().count() < 10 && added.contains("\"!red\""), "{added}");
+    lab.ix("check --base main").exits(0);
+}
+
+#[test]
+fn a_faulty_pin_is_pointed_at_and_carries_nothing() {
+    for covers in ["{ jobs/red.sh: nonsense }", "{}", "{ /etc/passwd: none -> none }"] {
+        let lab = measured();
+        lab.append("jobs/red.sh", "echo\n");
+        lab.entry("red", &format!("perf-neutral: true, covers: {covers},"));
+        lab.ix("check --base main").exits(1).says("perf-changelog.yaml:8").says("`covers`");
+        assert_eq!(states(&lab, "red"), "stale stale");
+    }
+}
+
+#[test]
+fn a_waiver_without_pins_covers_only_its_own_commit() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    lab.append("jobs/red.sh", "echo\n");
+    lab.entry("'*'", "perf-neutral: true,");
+    lab.commit();
+    lab.append("jobs/teal.sh", "echo\n");
+    lab.commit();
+    lab.ix("check --base main").exits(1).says("jobs/teal.sh changed");
+    lab.git("switch -q main && git merge -q --no-ff --no-edit topic");
+    assert_eq!(states(&lab, ""), "fresh fresh stale");
+}
+
+#[test]
+fn results_in_flight_survive_an_edit_at_the_same_place() {
+    for (flags, expected) in [("--perf-neutral", "fresh"), ("--defer", "behind")] {
+        let lab = measured();
+        propose_blue(&lab);
+        lab.append(LIBRARY, "export QUIET=1\n");
+        add(&lab, flags);
+        lab.git("switch -q topic");
+        lab.bash("git merge main").exits(1);
+        lab.bash("sed -i '/^[<=>]\\{7\\}/d' jobs/lib.sh").exits(0);
+        lab.commit();
+        assert_eq!(states(&lab, "--base main"), expected);
+        lab.git("switch -qc later");
+        lab.replace(LIBRARY, "MODE=blue", "MODE=navy");
+        assert_eq!(states(&lab, "--base main"), "stale");
+        lab.git("checkout -q . && git switch -q topic && git branch -qD later");
+        squash(&lab);
+        assert_eq!(states(&lab, "blue"), expected);
+    }
+}
+
+#[test]
+fn a_waiver_says_nothing_of_a_new_key_if_some_job_was_declared_for_the_same_edit() {
+    let lab = measured();
+    propose_blue(&lab);
+    prepend(&lab, LIBRARY, "export BATCH=2\n");
+    lab.ix("changelog add -m Real red").exits(0);
+    add(&lab, "--perf-neutral");
+    squash(&lab);
+    assert_eq!(states(&lab, ""), "stale stale fresh stale");
+}
+
+#[test]
+fn a_branch_can_waive_its_own_tidying_after_it_was_measured() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    lab.replace("jobs/teal.sh", "7", "8");
+    add(&lab, "");
+    lab.runs("--base main", "teal1");
+    prepend(&lab, "jobs/teal.sh", "export QUIET=1\n");
+    add(&lab, "--perf-neutral --base HEAD");
+    lab.ix("check --base main").exits(0).says("jobs/teal.sh: since a commit of this branch");
+    squash(&lab);
+    lab.runs("", "");
+}
+
+#[test]
+fn a_waiver_covers_a_workflow_and_the_list_of_inputs_but_no_command() {
+    let lab = Lab::new();
+    lab.write("flow.yml", "env:\n  QUIET: '0'\n");
+    lab.write("data.txt", "1\n");
+    lab.append(SETTINGS, "overrides: [{ workflow-env: { file: flow.yml } }]\n");
+    lab.commit();
+    lab.runs("teal", "teal1");
+    lab.replace("flow.yml", "'0'", "'1'");
+    lab.append(SETTINGS, "inputs: [data.txt]\n");
+    add(&lab, "--perf-neutral");
+    lab.runs("teal", "");
+    lab.replace(SETTINGS, "bash jobs", "bash -e jobs");
+    lab.ix("changelog add -m Tidy --perf-neutral").exits(2).says("cannot cover");
+    lab.entry("'*'", "perf-neutral: true,");
+    lab.runs("teal", "teal1");
+}
+
+#[test]
+fn a_workspace_in_a_folder_can_waive_an_edit_above_it() {
+    let lab = Lab::new();
+    lab.write("flow.yml", "env:\n  QUIET: '0'\n");
+    lab.append(SETTINGS, "overrides: [{ workflow-env: { file: flow.yml } }]\n");
+    lab.bash("mkdir sub; mv configs jobs perf-changelog.yaml sub").exits(0);
+    lab.commit();
+    lab.runs("-C sub teal", "teal1");
+    lab.replace("flow.yml", "'0'", "'1'");
+    lab.ix("-C sub changelog add -m Tidy --defer").exits(0).says("\"../flow.yml\": ");
+    lab.commit();
+    assert_eq!(states(&lab, "-C sub teal"), "behind");
+}
+
+#[test]
+fn a_carried_result_follows_its_key_through_a_renaming() {
+    let lab = measured();
+    lab.append(LIBRARY, "export QUIET=1\n");
+    add(&lab, "--perf-neutral red");
+    lab.replace(MASTER, "red:", "crimson:");
+    assert_eq!(states(&lab, "crimson"), "fresh fresh");
+}
+
+#[test]
+fn every_command_marks_a_result_that_is_behind() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    lab.replace("jobs/teal.sh", "7", "8");
+    add(&lab, "--defer");
+    let commit = lab.git("rev-parse --short=9 HEAD");
+    lab.ix("check --base main").exits(0).says("leaves behind the results of 1 job");
+    lab.ix("plan")
+        .says("reuse: behind, deferred by")
+        .says("3 reused (1 behind)")
+        .says("ixbuild run teal --catch-up");
+    lab.ix("plan --format markdown").says("behind, deferred by");
+    lab.ix("why teal").says(&format!("behind by {commit}")).says("+report 8");
+    lab.runs("", "").says("3 reused (1 behind)");
+    lab.ix("compare --base main").exits(0).says("behind").omits("0.0%");
+    lab.ix("export --out ../export").exits(0).says("Marked as behind: 1 result");
+    let points = lab.json("../export/results.json")["points"].clone();
+    assert_eq!(
+        [&points[0]["behind"], &points[2]["behind"], &points[2]["provenance"]["behind"]],
+        [false, true, true]
+    );
+    assert!(lab.read("../export/results.csv").contains("ixbuild.behind"));
+    lab.ix("report --out ../report.html").exits(0);
+    assert!(lab.read("../report.html").contains("<td>teal&#x2F;size1<td>behind"));
+    lab.git("branch -qD main");
+    lab.ix("audit").exits(0).says("teal, behind").says("deferred: jobs/teal.sh changed");
+    lab.ix("cache gc --older-than 0")
+        .exits(0)
+        .says("1 result that a branch, work tree or stash reuses as behind");
+    lab.runs("--catch-up", "teal1");
+    assert_eq!(states(&lab, ""), "fresh fresh fresh");
+}
+
+#[test]
+fn an_entry_that_declares_or_refreshes_a_key_ends_its_being_behind() {
+    for (flags, expected) in
+        [("", "red1 red2 red3"), ("--append-only", "red3"), ("--rerun", "red1 red2 red3")]
+    {
+        let lab = measured();
+        lab.append(LIBRARY, "export QUIET=1\n");
+        add(&lab, "--defer");
+        lab.replace(MASTER, "[1, 2]", "[1, 2, 3]");
+        add(&lab, flags);
+        lab.runs("", expected);
+    }
+}
+
+#[test]
+fn defer_landed_defers_only_file_edits_that_have_landed() {
+    let lab = measured();
+    lab.append(SETTINGS, "defer-landed: true\n");
+    lab.commit();
+    lab.git("switch -qc topic");
+    lab.append(LIBRARY, "export QUIET=1\n");
+    lab.replace(MASTER, "name: teal", "name: teal\n  mode: fast");
+    let first = lab.commit();
+    lab.ix("check --base main").exits(0).says("warning[undeclared-change]").says("behind once it lands");
+    assert_eq!(states(&lab, ""), "stale stale stale");
+    lab.git("switch -q main && git merge -q topic");
+    lab.append(LIBRARY, "unused() { :; }\n");
+    let unreached = lab.commit();
+    lab.replace("jobs/red.sh", "10", "11");
+    let second = lab.commit();
+    assert_eq!(states(&lab, ""), "behind behind stale");
+    let behind_by = |commit: &str| format!("behind by {}", &commit[..9]);
+    lab.ix("why red").says(&behind_by(&first)).says(&behind_by(&second)).omits(&behind_by(&unreached));
+}
+
+#[test]
+fn a_pull_request_keeps_its_results_though_it_edits_its_entrys_keys() {
+    let lab = measured();
+    lab.append(SETTINGS, "defer-landed: true\n");
+    lab.commit();
+    propose_blue(&lab);
+    prepend(&lab, LIBRARY, "export QUIET=1\n");
+    lab.commit();
+    lab.git("switch -q topic && git merge -q --no-edit main");
+    lab.replace(LOG, "    - blue\n", "    - blue\n    - red\n");
+    lab.replace("jobs/red.sh", "10", "11");
+    lab.runs("--base main", "red1 red2");
+}
+
+#[test]
+fn another_authors_refresh_is_not_taken_for_a_rewording() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    lab.entry("teal", "rerun: true,");
+    lab.commit();
+    lab.runs("", "teal1");
+    lab.replace(LOG, "[Change", "[Reworded");
+    lab.runs("", "");
+    lab.commit();
+    lab.git("switch -q main");
+    lab.append(LOG, "- { config-keys: [teal], rerun: true, description: [New firmware], pr-link: XXX }\n");
+    lab.runs("", "teal1");
+}
+
+#[test]
+fn check_says_when_an_entry_would_become_a_refresh_by_a_rebase() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    lab.replace("jobs/teal.sh", "7", "8");
+    lab.commit();
+    lab.entry("teal", "");
+    lab.ix("check --base main").exits(0).says("add `rerun: false`");
+}
+
+#[test]
+fn a_label_that_loses_a_family_keeps_the_results_of_the_others() {
+    let lab = Lab::new();
+    lab.replace(SETTINGS, "bash jobs/$NAME.sh", "bash jobs/${RUNNER_NAME%%_*}.sh");
+    lab.write(MASTER, &lab.read(MASTER).replace("  scenarios", "  runner: gpu\n  scenarios"));
+    lab.write("configs/runners.yaml", "labels:\n  gpu: [east_0, west_0]\n");
+    ["east", "west"].iter().for_each(|site| {
+        lab.write(&format!("jobs/{site}.sh"), &format!("export SITE={site}\nbash jobs/$NAME.sh\n"))
+    });
+    lab.commit();
+    lab.with("RUNNER_NAME", "east_0").runs("red", "red1 red2");
+    lab.with("RUNNER_NAME", "west_0").runs("teal", "teal1");
+    lab.replace("configs/runners.yaml", ", west_0", "");
+    lab.git("rm -q jobs/west.sh");
+    lab.ix("check --base main").exits(0);
+    assert_eq!(states(&lab, ""), "fresh fresh stale");
+    lab.append("jobs/east.sh", "echo\n");
+    lab.ix("check --base main").exits(1).says("jobs/east.sh changed");
+    assert_eq!(states(&lab, ""), "stale stale stale");
+}
+
+#[test]
+fn the_real_cause_is_given_once_with_its_line_and_advice_that_works() {
+    let lab = Lab::new();
+    lab.append(LIBRARY, "if [[ $MODE == fast ]]; then export FAST=1; fi\n");
+    lab.commit();
+    lab.runs("", ALL);
+    lab.replace(MASTER, "name: teal", "name: teal\n  mode: fast");
+    lab.replace("jobs/red.sh", "10", "11");
+    for command in ["check --base main", "plan --base main", "plan"] {
+        lab.ix(command).says("mode: (unset) -> fast").says("line 2: report 10 -> report 11").omits("lib.sh");
+    }
+    lab.ix("why red --base main").says(": hold").says("ixbuild changelog add");
+    lab.runs("--base main", "").says("To declare 3 held jobs: ixbuild changelog add");
+    lab.ix("plan --base main --format markdown").omits("throughput").omits("Evals").omits("GPU-hours");
+
+    let unmeasured = Lab::new();
+    unmeasured.append("jobs/teal.sh", "echo\n");
+    unmeasured.ix("changelog add -m Tidy --perf-neutral").exits(0);
+    unmeasured.ix("plan --base main").says("ixbuild run teal").omits("changelog add");
+}
+
+#[test]
+fn why_compares_with_the_nearest_result_and_not_the_newest() {
+    let lab = measured();
+    lab.append(LIBRARY, "export TRIAL=1\n");
+    lab.runs("teal", "teal1");
+    lab.git("checkout -q jobs");
+    lab.replace("jobs/teal.sh", "7", "8");
+    lab.ix("why teal").says("jobs/teal.sh changed").omits("lib.sh changed");
+}
