@@ -23,7 +23,7 @@ fn the_tutorials_commands_work() {
     let ran = Lab::empty().bash(&blocks.concat()).exits(0);
     let totals: Vec<_> =
         ran.out.lines().filter_map(|line| line.split_once(" reused, in").map(|(totals, _)| totals)).collect();
-    assert_eq!(totals, ["3 ran, 0", "0 ran, 3", "0 ran, 3", "1 ran, 3", "4 ran, 0"]);
+    assert_eq!(totals, ["3 ran, 0", "0 ran, 3", "0 ran, 3", "1 ran, 3", "4 ran, 0", "0 ran, 4", "4 ran, 0"]);
 }
 
 #[test]
