@@ -6,7 +6,7 @@ use super::merge::merge;
 use crate::config::changelog::{Cover, Pin};
 use crate::error::Result;
 use crate::lazy::Memo;
-use crate::tree::{CommitId, Overlay, Tree, Version, path};
+use crate::tree::{Commit, CommitId, Overlay, Tree, Version, path};
 
 /// How many of a file's past versions are searched.
 const MOST_VERSIONS: usize = 64;
@@ -57,6 +57,8 @@ pub struct Step {
     pub edits: Vec<Edit>,
     /// Pins whose content was not found, each with the content after it if that was.
     pub lost: Vec<(Pin, Option<Version>)>,
+    /// For `defer-landed`: the base branch's commits that it sums up, oldest first.
+    landed: Vec<Commit>,
     /// By the tree's address, which holding the tree keeps from being used again.
     applied: Memo<*const Tree, (Arc<Tree>, Applied)>,
 }
@@ -66,7 +68,21 @@ impl Step {
     pub fn between(carried: Carried, before: Arc<Tree>, after: Arc<Tree>) -> Result<Self> {
         let edit = |path: Arc<str>| Edit { before: before.version(&path), after: after.version(&path), path };
         let edits = after.edited_files(&before)?.into_iter().map(edit).collect();
-        Ok(Self { carried, before, after, edits, lost: Vec::new(), applied: Memo::default() })
+        Ok(Self {
+            carried,
+            before,
+            after,
+            edits,
+            lost: Vec::new(),
+            landed: Vec::new(),
+            applied: Memo::default(),
+        })
+    }
+
+    /// All that these commits of the base branch did, which lead from one tree to the other.
+    pub fn landed(landed: Vec<Commit>, before: Arc<Tree>, after: Arc<Tree>) -> Result<Self> {
+        let [from, to] = [&before, &after].map(|tree| tree.commit().expect("both are commits"));
+        Ok(Self { landed, ..Self::between(Carried::Landed { from, to }, before, after)? })
     }
 
     /// The edits that these pins name, made in `context`. Their content is sought in each tree of `sources`, and in
@@ -107,7 +123,7 @@ impl Step {
             )
         };
         let (before, after) = (side(|edit| &edit.before), side(|edit| &edit.after));
-        Self { carried, before, after, edits, lost, applied: Memo::default() }
+        Self { carried, before, after, edits, lost, landed: Vec::new(), applied: Memo::default() }
     }
 
     /// With the lost pins that start from what `tree` holds. A squash drops such content from git, but a result that
@@ -157,21 +173,17 @@ impl Step {
         if tree.is_same_version(path, &ours, &edit.before)? {
             return Ok((edit.after.clone(), None));
         }
-        let Carried::Landed { to, .. } = self.carried else {
-            return merge_files(tree, path, [&edit.before, &ours, &edit.after], &target.version(path), false);
-        };
         // The tree's own edit may be among those that landed, and have been edited since.
-        for landed in tree.versions(path, to).take(MOST_VERSIONS) {
+        let versions = self.landed.iter().filter_map(|commit| tree.version_from(path, commit).transpose());
+        for landed in versions.take(MOST_VERSIONS) {
             let landed = landed?;
-            if tree.is_same_version(path, &landed, &edit.before)? {
-                break;
-            }
             let (merged, conflict) = merge_files(tree, path, [&edit.before, &ours, &landed], &None, true)?;
             if conflict.is_none() && tree.is_same_version(path, &merged, &landed)? {
                 return Ok((edit.after.clone(), None));
             }
         }
-        merge_files(tree, path, [&edit.before, &ours, &edit.after], &target.version(path), true)
+        let may_share = !self.landed.is_empty();
+        merge_files(tree, path, [&edit.before, &ours, &edit.after], &target.version(path), may_share)
     }
 
     /// Git holds no empty folder.

@@ -292,11 +292,11 @@ impl<'a> Journey<'_, 'a> {
     /// All that landed between two depths, as one step.
     fn run(&self, from: usize, to: usize) -> Result<Rc<Step>> {
         let origins = &self.ledger.origins;
-        let id = |depth| origins.landed(depth).map(|commit| commit.expect("the walk has passed it").id);
+        let commit = |depth| origins.landed(depth).map(|commit| commit.expect("the walk has passed it"));
+        let tree = |depth| origins.tree(Some(commit(depth)?.id));
         self.router.runs.get((from, to), || {
-            let (from, to) = (id(from)?, id(to)?);
-            Step::between(Carried::Landed { from, to }, origins.tree(Some(from))?, origins.tree(Some(to))?)
-                .map(Rc::new)
+            let commits = (to..from).rev().map(commit).collect::<Result<_>>()?;
+            Step::landed(commits, tree(from)?, tree(to)?).map(Rc::new)
         })
     }
 }

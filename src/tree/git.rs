@@ -1,6 +1,6 @@
 //! Git, read in process.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, OnceLock};
@@ -279,6 +279,10 @@ impl Repo {
         Ok(before != self.find(commit.id, path)?)
     }
 
+    pub(super) fn differs(&self, one: CommitId, other: CommitId, path: &str) -> Result<bool> {
+        Ok(self.find(one, path)? != self.find(other, path)?)
+    }
+
     pub(super) fn list(&self, folder: Object) -> Result<Vec<(String, Kind, Object)>> {
         let git = self.git();
         let tree = git.find_tree(folder.id).context(reading)?;
@@ -379,6 +383,16 @@ impl Repo {
         std::iter::from_fn(move || {
             let commit = self.commit(next.take()?);
             next = commit.as_ref().ok().and_then(|commit| commit.parents.first().copied());
+            Some(commit)
+        })
+    }
+
+    /// `tip` and all that it builds on, nearest first, as far as this clone has them.
+    pub fn ancestors(&self, tip: CommitId) -> impl Iterator<Item = Commit> {
+        let (mut queue, mut seen) = (VecDeque::from([tip]), HashSet::new());
+        std::iter::from_fn(move || {
+            let commit = std::iter::from_fn(|| queue.pop_front()).find_map(|id| self.commit(id).ok())?;
+            queue.extend(commit.parents.iter().filter(|&&parent| seen.insert(parent)));
             Some(commit)
         })
     }

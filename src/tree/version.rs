@@ -85,17 +85,28 @@ impl Tree {
         Ok(content.bytes.clone().map(|bytes| (bytes, content.executable)))
     }
 
-    /// The versions that a file has had along first parents, from a commit back. A shallow clone has fewer.
+    /// The version that a commit gave a file, if it edited it.
+    pub fn version_from(&self, path: &str, commit: &super::Commit) -> Result<Option<Version>> {
+        let (tree, path) = self.locate(path);
+        let is_edited = tree.repo().expect("a commit comes from a repository").touches(commit, &path)?;
+        is_edited.then(|| Ok(tree.at(commit.id)?.version(&path))).transpose()
+    }
+
+    /// The versions that a file has had, from a commit back. Which parent of a merge was the base branch is not known,
+    /// so all are followed.
     pub fn versions(&self, path: &str, from: CommitId) -> impl Iterator<Item = Result<Version>> {
         let (tree, path) = self.locate(path);
         let repo = tree.repo().expect("a commit id comes from a repository");
         let newest = tree.at(from).map(|tree| tree.version(&path));
-        let commits = repo.history(from).take(MOST_COMMITS).map_while(Result::ok);
-        let version = move |commit: super::Commit| match commit.parents.first() {
-            Some(&parent) if repo.touches(&commit, &path)? => Ok(Some(tree.at(parent)?.version(&path))),
-            _ => Ok(None),
+        let edges = repo
+            .ancestors(from)
+            .take(MOST_COMMITS)
+            .flat_map(|commit| commit.parents.into_iter().map(move |parent| (commit.id, parent)));
+        let version = move |(commit, parent)| match repo.differs(commit, parent, &path)? {
+            true => Ok(Some(tree.at(parent)?.version(&path))),
+            false => Ok(None),
         };
-        std::iter::once(newest).chain(commits.map(version).filter_map(Result::transpose))
+        std::iter::once(newest).chain(edges.map(version).filter_map(Result::transpose))
     }
 
     /// The files that differ between two trees, anywhere in the repository.

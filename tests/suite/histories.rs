@@ -294,7 +294,9 @@ impl Play {
 
 #[test]
 fn every_way_of_landing_agrees_with_the_model() {
-    for seed in 0..std::env::var("TEST_SEEDS").map_or(6, |seeds| seeds.parse().unwrap()) {
+    let seeds = std::env::var("TEST_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
+    // In the last two, the base branch runs through the second parents of merges.
+    for seed in (0..seeds).chain([41, 58]) {
         let (mut play, mut number) = (Play::new(seed), 0);
         while number < PULLS || !play.open.is_empty() {
             if number < PULLS && (play.open.is_empty() || play.open.len() < 3 && play.rng.bool()) {
