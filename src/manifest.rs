@@ -87,6 +87,11 @@ impl Section {
         self >= Self::Script
     }
 
+    /// Whether its value follows from a file's content alone, whichever way a job came to the file.
+    pub fn is_content(self) -> bool {
+        matches!(self, Self::Python | Self::Recipe | Self::File)
+    }
+
     pub fn is_observed(self) -> bool {
         self >= Self::Observed || self.is_of_host()
     }

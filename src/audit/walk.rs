@@ -111,6 +111,7 @@ impl<'a> Walk<'a> {
             after,
             entries: step.entries.iter().map(|entry| &**entry).collect(),
             positions: step.positions.clone(),
+            has_landed: true,
             results: &results,
         };
         let mut open = std::mem::take(&mut self.open);

@@ -8,5 +8,5 @@ mod merge;
 mod replay;
 mod step;
 
-pub use self::replay::{Replay, Subject};
+pub use self::replay::{Attempt, Replay, Subject};
 pub use self::step::{Carried, Edit, Step};

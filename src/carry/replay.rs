@@ -19,6 +19,17 @@ use crate::upgrade::Evidence;
 /// How often files that a job did not have are taken out of its tree. Each can lead analysis to another.
 const MOST_ROUNDS: usize = 4;
 
+/// Each jump costs two analyses, so a result that is on the base branch stops trying after this many fail in a row.
+const MOST_FAILED_JUMPS: usize = 2;
+
+/// Steps to take, oldest first.
+#[derive(Default)]
+pub struct Attempt {
+    pub steps: Vec<Rc<Step>>,
+    /// How many of them landed before the result's own edits did.
+    pub in_flight: usize,
+}
+
 /// A job of the head, and what it depended on earlier.
 pub struct Subject<'s> {
     pub job: &'s Job,
@@ -26,6 +37,8 @@ pub struct Subject<'s> {
     observed: &'s [Arc<Part>],
     /// The files and folders that it depends on, then or now.
     paths: HashSet<String>,
+    /// The files that count whole on both sides, and differ.
+    rewritten: Vec<String>,
 }
 
 impl<'s> Subject<'s> {
@@ -38,7 +51,19 @@ impl<'s> Subject<'s> {
         let parts = [&earlier.files, &resolved.manifest.files].into_iter().chain(observed);
         let inputs = parts.flat_map(|part| part.entries()).filter_map(Entry::path);
         let inputs = inputs.map(|path| if path == "." { "" } else { path }).chain([settings::PATH]);
-        Self { paths: inputs.map(str::to_owned).chain(head.workflows()).collect(), job, resolved, observed }
+        let paths = inputs.map(str::to_owned).chain(head.workflows()).collect();
+        let is_rewritten = |now: &&Entry| {
+            now.section.is_content()
+                && earlier.version == resolved.manifest.version
+                && earlier.files.get(now.section, &now.name).is_some_and(|was| was.value != now.value)
+        };
+        let rewritten = resolved.manifest.files.entries().iter().filter(is_rewritten).filter_map(Entry::path);
+        Self { job, resolved, observed, paths, rewritten: rewritten.map(str::to_owned).collect() }
+    }
+
+    /// False if the attempt is sure to fail. This takes no analysis.
+    pub fn may_be_carried_by(&self, attempt: &Attempt) -> bool {
+        self.rewritten.iter().all(|file| attempt.steps.iter().any(|step| step.covers(file)))
     }
 
     /// Whether an edit of this file could matter to it.
@@ -169,9 +194,9 @@ impl<'a> Replay<'a> {
         &self,
         subject: &Subject,
         start: &Arc<Tree>,
-        steps: &[Rc<Step>],
+        attempt: &Attempt,
     ) -> Result<Option<Vec<Carried>>> {
-        if !self.has_settings_of_head(subject.job, start)? {
+        if !subject.may_be_carried_by(attempt) || !self.has_settings_of_head(subject.job, start)? {
             return Ok(None);
         }
         // The rebuilt tree lacks what a job read but the store did not keep. Such an input must not have changed.
@@ -184,10 +209,13 @@ impl<'a> Replay<'a> {
         if walk.target.observed.keys().any(|entry| walk.unknown.contains(entry)) {
             return Ok(None);
         }
-        let steps = Self::usable(subject, start, steps)?;
+        let (in_flight, later) = attempt.steps.split_at(attempt.in_flight);
+        let (in_flight, later) =
+            (Self::usable(subject, start, in_flight)?, Self::usable(subject, start, later)?);
+        let attempt = Attempt { in_flight: in_flight.len(), steps: [in_flight, later].concat() };
         // Merging needs one analysis for all steps, and jumping needs two for each.
         for may_jump in [false, true] {
-            if let Some(carried) = walk.along(start, &steps, may_jump)? {
+            if let Some(carried) = walk.along(start, &attempt, may_jump)? {
                 return Ok(Some(carried));
             }
         }
@@ -206,6 +234,9 @@ fn observed(subject: &Subject, snapshot: &Snapshot) -> HashMap<Entry, Option<Arc
         subject.observed.iter().map(|part| snapshot.changed_since(subject.job, subject.resolved, part));
     differences.flat_map(|differences| differences.to_vec()).map(|own| (own.entry, own.now)).collect()
 }
+
+/// A tree that a result holds for, with the decisions that lead there.
+type Reached = (Arc<Tree>, Vec<Carried>);
 
 struct Walk<'w, 'a> {
     replay: &'w Replay<'a>,
@@ -229,11 +260,20 @@ impl Walk<'_, '_> {
 
     /// With `may_jump`, a job that cannot tell its tree from the one before a step moves to the one after it. That
     /// picks up the edits between steps which did not concern the job, and which a later step may build on.
-    fn along(&self, start: &Arc<Tree>, steps: &[Rc<Step>], may_jump: bool) -> Result<Option<Vec<Carried>>> {
-        // The trees that the result holds for, each with the decisions that lead there.
+    fn along(
+        &self,
+        start: &Arc<Tree>,
+        attempt: &Attempt,
+        mut may_jump: bool,
+    ) -> Result<Option<Vec<Carried>>> {
         let mut reached = vec![(start.clone(), Vec::new())];
-        for step in steps {
-            if let Some((tree, from)) = self.advance(&reached, step, may_jump)? {
+        let mut failed_jumps = 0;
+        for (index, step) in attempt.steps.iter().enumerate() {
+            let jumped = if may_jump { self.jump(&reached, step)? } else { None };
+            failed_jumps = if jumped.is_some() || index < attempt.in_flight { 0 } else { failed_jumps + 1 };
+            may_jump &= failed_jumps < MOST_FAILED_JUMPS;
+            let next = if jumped.is_some() { jumped } else { self.merge(&reached, step)? };
+            if let Some((tree, from)) = next {
                 reached.push((tree, [&reached[from].1[..], &[step.carried]].concat()));
             }
         }
@@ -246,20 +286,19 @@ impl Walk<'_, '_> {
     }
 
     /// The tree after a step, and which of those reached it comes from.
-    fn advance(
-        &self,
-        reached: &[(Arc<Tree>, Vec<Carried>)],
-        step: &Step,
-        may_jump: bool,
-    ) -> Result<Option<(Arc<Tree>, usize)>> {
-        let newest_first = || reached.iter().map(|(tree, _)| tree).enumerate().rev();
-        for (from, tree) in newest_first().filter(|_| may_jump) {
+    fn jump(&self, reached: &[Reached], step: &Step) -> Result<Option<(Arc<Tree>, usize)>> {
+        for (from, (tree, _)) in reached.iter().enumerate().rev() {
             if self.are_alike(tree, &step.before)? {
                 return Ok(Some((step.after.clone(), from)));
             }
         }
+        Ok(None)
+    }
+
+    /// As [`Walk::jump`], by applying the step's edits.
+    fn merge(&self, reached: &[Reached], step: &Step) -> Result<Option<(Arc<Tree>, usize)>> {
         // An entry that was written again starts where the one that it replaces did.
-        for (from, tree) in newest_first().take(2) {
+        for (from, (tree, _)) in reached.iter().enumerate().rev().take(2) {
             let applied = step.apply(tree, &self.replay.head.tree)?;
             if applied.premise.map_or(Ok(true), |premise| self.are_alike(tree, &premise))? {
                 return Ok(Some((applied.tree, from)));

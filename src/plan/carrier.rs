@@ -9,7 +9,7 @@ use rayon::prelude::*;
 
 use super::ledger::Ledger;
 use super::route::{Measured, Route, Router};
-use crate::carry::{Carried, Replay, Subject};
+use crate::carry::{Attempt, Carried, Replay, Subject};
 use crate::config::changelog::Cover;
 use crate::config::runners::family;
 use crate::digest::Digest;
@@ -103,10 +103,13 @@ impl<'a> Carrier<'a> {
         let commits = commit.into_iter().chain(find(&provenance.base)).collect();
         let mut route =
             self.router.route(ledger, &subject, &Measured { unseen: &unseen, key: &record.key, commits })?;
-        route.attempts.retain(|steps| steps.iter().all(|step| step.carried.cover() <= most));
         if families.is_some() {
-            route.attempts.insert(0, Vec::new());
+            route.attempts.insert(0, Attempt::default());
         }
+        route.attempts.retain(|attempt| {
+            attempt.steps.iter().all(|step| step.carried.cover() <= most)
+                && subject.may_be_carried_by(attempt)
+        });
         if route.attempts.is_empty() {
             return Ok(None);
         }
@@ -155,7 +158,7 @@ impl<'a> Carrier<'a> {
         route
             .attempts
             .iter()
-            .find_map(|steps| self.replay.carry(subject, start, steps).transpose())
+            .find_map(|attempt| self.replay.carry(subject, start, attempt).transpose())
             .transpose()
     }
 }

@@ -74,6 +74,8 @@ pub struct Change<'a> {
     pub entries: Vec<&'a Entry>,
     /// Where each of them stands in the later changelog.
     pub positions: Vec<usize>,
+    /// Its commits are on the base branch, so no squash can drop them.
+    pub has_landed: bool,
     /// Their observed inputs count too.
     pub results: &'a Index,
 }
@@ -81,11 +83,11 @@ pub struct Change<'a> {
 impl<'a> Change<'a> {
     /// With no entries.
     pub fn bare(before: &'a Snapshot<'a>, after: &'a Snapshot<'a>, results: &'a Index) -> Self {
-        Self { before, after, entries: Vec::new(), positions: Vec::new(), results }
+        Self { before, after, entries: Vec::new(), positions: Vec::new(), has_landed: false, results }
     }
 
-    /// The step of each waiver and deferral. Only what a squash would leave is searched for pinned content, so a change
-    /// that is covered here is covered however it lands.
+    /// The step of each waiver and deferral. Until the change has landed, only what a squash would leave is searched
+    /// for pinned content, so a change that is covered here is covered however it lands.
     pub fn steps(&self) -> Result<Vec<(&'a Entry, Rc<Step>)>> {
         let (before, after) = (self.before.tree.hiding(&[]), Arc::new(self.after.tree.hiding(&[])));
         let Some((base, tip)) = before.commit().zip(after.tip()?) else { return Ok(Vec::new()) };
@@ -93,7 +95,10 @@ impl<'a> Change<'a> {
         for (&entry, &position) in self.entries.iter().zip(&self.positions) {
             let Some(carried) = entry.cover.map(|cover| Carried::Entry(cover, position)) else { continue };
             let step = match entry.pins.is_empty() {
-                false => Step::pinned(carried, &entry.pins, &before, &[(&after, base)])?,
+                false => {
+                    let history = if self.has_landed { tip } else { base };
+                    Step::pinned(carried, &entry.pins, &before, &[(&after, history)])?
+                }
                 true => match origins::addition(self.after.workspace, &after, position)?.commit {
                     None => Step::between(carried, Arc::new(after.at(tip)?), after.clone())?,
                     Some(commit) => {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::change::{Change, Effect, Status};
-use crate::carry::{Replay, Step, Subject};
+use crate::carry::{Attempt, Replay, Step, Subject};
 use crate::config::changelog::{Cover, Entry};
 use crate::config::settings;
 use crate::error::Result;
@@ -94,17 +94,18 @@ impl<'c, 'a> Comparison<'c, 'a> {
             let steps = |most: Cover| {
                 let own =
                     all.iter().filter(|(entry, _)| entry.cover <= Some(most) && entry.covers(job, true));
-                Vec::from_iter(own.map(|(_, step)| step.clone()))
+                Attempt { steps: own.map(|(_, step)| step.clone()).collect(), in_flight: 0 }
             };
-            let (waivers, steps) = (steps(Cover::Waiver), steps(Cover::Deferral));
+            let (waivers, both) = (steps(Cover::Waiver), steps(Cover::Deferral));
             let subject = Subject::new(later, (job, now), &before.manifest, &observed);
-            let attempts = [&waivers].into_iter().chain((steps.len() > waivers.len()).then_some(&steps));
+            let attempts =
+                [&waivers].into_iter().chain((both.steps.len() > waivers.steps.len()).then_some(&both));
             let mut carried =
                 attempts.filter_map(|steps| self.replay.carry(&subject, &self.before, steps).transpose());
             effect.carried = carried.next().transpose()?.unwrap_or_default();
             effect.accounted |= !effect.carried.is_empty();
-            if effect.carried.is_empty() && !steps.is_empty() {
-                let furthest = self.replay.furthest(&subject, &self.before, &steps)?;
+            if effect.carried.is_empty() && !both.steps.is_empty() {
+                let furthest = self.replay.furthest(&subject, &self.before, &both.steps)?;
                 let is_left = |path: &&Arc<str>| {
                     subject.depends_on(path)
                         && !self.after.has_same_version(&furthest, path).is_ok_and(|same| same)

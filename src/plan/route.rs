@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::change::{Change, Effect, Status};
 use super::ledger::{Ledger, Unseen};
 use super::origins::Origin;
-use crate::carry::{Carried, Step, Subject};
+use crate::carry::{Attempt, Carried, Step, Subject};
 use crate::config::changelog::{Cover, Entry};
 use crate::error::Result;
 use crate::job::Job;
@@ -29,7 +29,7 @@ pub struct Route {
     /// A tree that is close to the one measured.
     pub anchor: Arc<Tree>,
     /// The steps that would leave it fresh, and then those that would leave it behind, if there are any.
-    pub attempts: Vec<Vec<Rc<Step>>>,
+    pub attempts: Vec<Attempt>,
 }
 
 /// What has been worked out for earlier routes, by the positions of entries.
@@ -71,19 +71,21 @@ impl<'a> Router<'a> {
         for &position in &measured.unseen.entries {
             steps.extend(journey.step(position, subject)?);
         }
+        let fork = journey.fork()?;
+        let arrival = journey.arrival(fork)?;
         let in_order = |mut steps: Vec<Placed>| {
             steps.sort_by_key(|(depth, _)| Reverse(*depth));
-            Vec::from_iter(steps.into_iter().map(|(_, step)| step))
+            let in_flight = steps.partition_point(|(depth, _)| arrival.is_none() || *depth > arrival);
+            Attempt { in_flight, steps: steps.into_iter().map(|(_, step)| step).collect() }
         };
         let is_waiver = |(_, step): &Placed| step.carried.cover() == Cover::Waiver;
         let waivers = in_order(steps.iter().filter(|step| is_waiver(step)).cloned().collect());
-        let fork = journey.fork()?;
         let all = journey.with_deferrals(steps, fork)?;
         let behind = (!all.iter().all(is_waiver)).then(|| in_order(all));
         let anchor = fork.map(|depth| ledger.origins.landed(depth)).transpose()?.flatten();
         Ok(Route {
             anchor: ledger.origins.tree(anchor.map(|commit| commit.id))?,
-            attempts: [waivers].into_iter().chain(behind).filter(|steps| !steps.is_empty()).collect(),
+            attempts: [waivers].into_iter().chain(behind).filter(|own| !own.steps.is_empty()).collect(),
         })
     }
 
@@ -206,6 +208,25 @@ impl<'a> Journey<'_, 'a> {
         let entries = (0..self.ledger.changelog.entries.len()).rev();
         let mut seen = entries.filter(|position| !self.measured.unseen.entries.contains(position));
         seen.find_map(|position| self.depth(position).transpose()).transpose()
+    }
+
+    /// The depth at which the edits that the result was measured with reached the base branch, if that is known.
+    fn arrival(&self, fork: Option<usize>) -> Result<Option<usize>> {
+        let forked_at = fork.map(|depth| self.ledger.origins.landed(depth)).transpose()?.flatten();
+        if forked_at.is_some_and(|commit| self.measured.commits.first() == Some(&commit.id)) {
+            return Ok(fork);
+        }
+        let Some(fork) = fork else { return Ok(None) };
+        let seen_since =
+            self.ledger.origins.since(fork)?.into_iter().filter_map(|(position, origin)| match origin {
+                Origin::Landed(depth)
+                    if depth < fork && !self.measured.unseen.entries.contains(&position) =>
+                {
+                    Some(depth)
+                }
+                _ => None,
+            });
+        Ok(seen_since.min())
     }
 
     /// Whether an entry asks for the job to be measured.

@@ -106,6 +106,7 @@ impl<'w> Span<'w> {
             after: &self.head,
             entries: self.new_entries(),
             positions: base.new_entries.clone(),
+            has_landed: self.has_landed,
             results,
         })
     }

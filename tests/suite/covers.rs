@@ -84,6 +84,20 @@ fn a_later_edit_outdates_a_waiver_until_it_is_written_again() {
 }
 
 #[test]
+fn a_range_that_has_landed_may_hold_a_chain_of_waivers() {
+    let lab = measured();
+    for number in 1..=3 {
+        lab.append(LIBRARY, &format!("export QUIET{number}=1\n"));
+        add(&lab, "--perf-neutral");
+    }
+    assert!(lab.jobs("--since HEAD~3").iter().all(|job| job["waived"] == true));
+    lab.ix("audit --since HEAD~3").exits(0).omits("jobs/lib.sh");
+    lab.runs("--since HEAD~3", "").says("3 reused");
+    let unmeasured = lab.cloned("unmeasured");
+    unmeasured.ix("plan --since HEAD~3").says("waived, with no result to carry").omits("no entry declares");
+}
+
+#[test]
 fn no_other_edit_rides_along_with_a_waiver() {
     // One that only the waived edit makes reachable, and one that takes back half of it.
     for (path, old, new) in [(LIBRARY, "LOG=1", "BATCH=9"), ("jobs/teal.sh", "export MOVED=1\n", "")] {
