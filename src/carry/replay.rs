@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::step::Applied;
 use super::{Carried, Step};
 use crate::config::settings;
 use crate::digest::Digest;
 use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::lazy::Memo;
-use crate::manifest::{Entry, Fingerprint, Manifest, Part};
+use crate::manifest::{Difference, Entry, Fingerprint, Manifest, Part, Section};
 use crate::snapshot::{Neighbour, Resolved, Snapshot};
 use crate::store::Loaded;
 use crate::tree::{Overlay, Tree, path};
@@ -206,7 +207,12 @@ impl<'a> Replay<'a> {
             observed: observed(subject, self.head),
         };
         let walk = Walk { replay: self, subject, unknown: unknown.into_keys().collect(), target };
-        if walk.target.observed.keys().any(|entry| walk.unknown.contains(entry)) {
+        if walk
+            .target
+            .observed
+            .iter()
+            .any(|(entry, now)| walk.unknown.contains(entry) || is_replaced(entry, now))
+        {
             return Ok(None);
         }
         let (in_flight, later) = attempt.steps.split_at(attempt.in_flight);
@@ -229,14 +235,25 @@ impl<'a> Replay<'a> {
     }
 }
 
+/// Whether a file that a job was only seen to read is gone. Nothing says what it reads in its place.
+pub fn is_replaced(entry: &Entry, now: &Option<Arc<str>>) -> bool {
+    entry.section == Section::Observed && now.is_none()
+}
+
 fn observed(subject: &Subject, snapshot: &Snapshot) -> HashMap<Entry, Option<Arc<str>>> {
     let differences =
         subject.observed.iter().map(|part| snapshot.changed_since(subject.job, subject.resolved, part));
     differences.flat_map(|differences| differences.to_vec()).map(|own| (own.entry, own.now)).collect()
 }
 
-/// A tree that a result holds for, with the decisions that lead there.
-type Reached = (Arc<Tree>, Vec<Carried>);
+/// A tree that a result may hold for.
+struct Reached<'s> {
+    tree: Arc<Tree>,
+    /// The position of the one that it comes from, and the step that leads from there.
+    from: Option<(usize, &'s Step)>,
+    /// The step's edits were merged into a tree that differs in these files from the one that they were made on.
+    divergent: Arc<[Arc<str>]>,
+}
 
 struct Walk<'w, 'a> {
     replay: &'w Replay<'a>,
@@ -266,44 +283,84 @@ impl Walk<'_, '_> {
         attempt: &Attempt,
         mut may_jump: bool,
     ) -> Result<Option<Vec<Carried>>> {
-        let mut reached = vec![(start.clone(), Vec::new())];
+        let mut reached = vec![Reached { tree: start.clone(), from: None, divergent: Arc::default() }];
         let mut failed_jumps = 0;
         for (index, step) in attempt.steps.iter().enumerate() {
             let jumped = if may_jump { self.jump(&reached, step)? } else { None };
             failed_jumps = if jumped.is_some() || index < attempt.in_flight { 0 } else { failed_jumps + 1 };
             may_jump &= failed_jumps < MOST_FAILED_JUMPS;
             let next = if jumped.is_some() { jumped } else { self.merge(&reached, step)? };
-            if let Some((tree, from)) = next {
-                reached.push((tree, [&reached[from].1[..], &[step.carried]].concat()));
-            }
+            reached.extend(next);
         }
-        for (tree, carried) in &reached[if may_jump { 0 } else { reached.len() - 1 }..] {
-            if self.inputs(tree)? == self.target {
-                return Ok(Some(carried.clone()));
-            }
-        }
-        Ok(None)
-    }
-
-    /// The tree after a step, and which of those reached it comes from.
-    fn jump(&self, reached: &[Reached], step: &Step) -> Result<Option<(Arc<Tree>, usize)>> {
-        for (from, (tree, _)) in reached.iter().enumerate().rev() {
-            if self.are_alike(tree, &step.before)? {
-                return Ok(Some((step.after.clone(), from)));
+        for end in &reached[if may_jump { 0 } else { reached.len() - 1 }..] {
+            if self.inputs(&end.tree)? == self.target
+                && let Some(carried) = self.verify(&reached, end)?
+            {
+                return Ok(Some(carried));
             }
         }
         Ok(None)
     }
 
-    /// As [`Walk::jump`], by applying the step's edits.
-    fn merge(&self, reached: &[Reached], step: &Step) -> Result<Option<(Arc<Tree>, usize)>> {
+    fn jump<'s>(&self, reached: &[Reached], step: &'s Step) -> Result<Option<Reached<'s>>> {
+        for (from, earlier) in reached.iter().enumerate().rev() {
+            if self.are_alike(&earlier.tree, &step.before)? {
+                let tree = step.after.clone();
+                return Ok(Some(Reached { tree, from: Some((from, step)), divergent: Arc::default() }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn merge<'s>(&self, reached: &[Reached], step: &'s Step) -> Result<Option<Reached<'s>>> {
         // An entry that was written again starts where the one that it replaces did.
-        for (from, (tree, _)) in reached.iter().enumerate().rev().take(2) {
-            let applied = step.apply(tree, &self.replay.head.tree)?;
-            if applied.premise.map_or(Ok(true), |premise| self.are_alike(tree, &premise))? {
-                return Ok(Some((applied.tree, from)));
+        for (from, earlier) in reached.iter().enumerate().rev().take(2) {
+            let Applied { tree, premise, divergent } = step.apply(&earlier.tree, &self.replay.head.tree)?;
+            if premise.map_or(Ok(true), |premise| self.are_alike(&earlier.tree, &premise))? {
+                return Ok(Some(Reached { tree, from: Some((from, step)), divergent }));
             }
         }
         Ok(None)
+    }
+
+    /// The decisions that lead to `end`, oldest first, unless one of them hides an edit that it does not cover.
+    fn verify<'r>(
+        &self,
+        reached: &'r [Reached<'r>],
+        mut end: &'r Reached<'r>,
+    ) -> Result<Option<Vec<Carried>>> {
+        let mut carried = Vec::new();
+        while let Some((from, step)) = end.from {
+            // What `defer-landed` sums up may well hold the result's own edits.
+            let may_hide = matches!(step.carried, Carried::Entry(..))
+                && end.divergent.iter().any(|file| self.subject.depends_on(file));
+            if may_hide && self.hides_a_difference(step, &reached[from].tree, &end.tree)? {
+                return Ok(None);
+            }
+            carried.insert(0, step.carried);
+            end = &reached[from];
+        }
+        Ok(Some(carried))
+    }
+
+    /// Whether the job could tell its own tree from the step's in some script or file, and no longer can after the
+    /// step. A waiver that moves code does this to an edit of the original which the copy lacks.
+    fn hides_a_difference(&self, step: &Step, before: &Arc<Tree>, after: &Arc<Tree>) -> Result<bool> {
+        let differences = |ours: &Arc<Tree>, theirs: &Arc<Tree>| {
+            let [ours, theirs] = [ours, theirs].map(|tree| self.replay.resolve(self.subject.job, tree, None));
+            Ok::<_, Error>(ours?.zip(theirs?).map(|(ours, theirs)| ours.manifest.since(&theirs.manifest)))
+        };
+        let Some(mut earlier) = differences(before, &step.before)? else { return Ok(true) };
+        earlier.retain(|own| own.was.is_some() && own.now.is_some() && own.entry.path().is_some());
+        if earlier.is_empty() {
+            return Ok(false);
+        }
+        let (later, renames) = (differences(after, &step.after)?.unwrap_or_default(), step.renames()?);
+        let remains = |Difference { entry, .. }: &Difference| {
+            let name =
+                renames.iter().find(|(old, _)| **old == entry.name).map_or(&entry.name, |(_, new)| new);
+            later.iter().any(|own| own.entry.section == entry.section && own.entry.name == *name)
+        };
+        Ok(!earlier.iter().all(remains))
     }
 }

@@ -1,10 +1,11 @@
 //! The edits that one decision covers, and how they apply to a tree that has other edits too.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::merge::merge;
 use crate::config::changelog::{Cover, Pin};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lazy::Memo;
 use crate::tree::{Commit, CommitId, Overlay, Tree, Version, path};
 
@@ -40,6 +41,23 @@ pub struct Edit {
     pub after: Version,
 }
 
+impl Edit {
+    /// Whether going from one version of its file to another takes exactly this edit back.
+    pub fn is_reverted_by(&self, tree: &Tree, from: &Version, to: &Version) -> Result<bool> {
+        let size =
+            |version| Ok::<_, Error>(tree.small_file(&self.path, version)?.map_or(0, |file| file.0.len()));
+        if size(&self.before)? + size(from)? != size(&self.after)? + size(to)? {
+            return Ok(false);
+        }
+        if tree.is_same_version(&self.path, from, &self.after)? {
+            return tree.is_same_version(&self.path, to, &self.before);
+        }
+        let (reverted, conflict) =
+            merge_files(tree, &self.path, [&self.after, from, &self.before], to, false)?;
+        Ok(conflict.is_none() && tree.is_same_version(&self.path, &reverted, to)?)
+    }
+}
+
 /// A tree with a step's edits.
 #[derive(Clone)]
 pub struct Applied {
@@ -47,6 +65,8 @@ pub struct Applied {
     /// If the tree's own edits were in the way: the tree without those. The step holds only for a job that cannot
     /// tell that from the whole.
     pub premise: Option<Arc<Tree>>,
+    /// The files in which the tree that it was applied to differs from the one that the step was made on.
+    pub divergent: Arc<[Arc<str>]>,
 }
 
 pub struct Step {
@@ -146,10 +166,36 @@ impl Step {
         self.edits.iter().any(|edit| *edit.path == *path) || self.lost.iter().any(|(pin, _)| pin.path == path)
     }
 
+    /// The old and new path of each file that moves with its content unchanged.
+    pub fn renames(&self) -> Result<Vec<(&Arc<str>, &Arc<str>)>> {
+        let mut removed = HashMap::new();
+        for edit in self.edits.iter().filter(|edit| edit.after.is_none()) {
+            removed.insert(self.before.content_id(&edit.path, &edit.before)?, &edit.path);
+        }
+        let mut renames = Vec::new();
+        for edit in self.edits.iter().filter(|edit| edit.before.is_none() && !removed.is_empty()) {
+            let id = self.after.content_id(&edit.path, &edit.after)?;
+            renames.extend(removed.get(&id).map(|&old| (old, &edit.path)));
+        }
+        Ok(renames)
+    }
+
+    /// The same step without the edits that `is_undone` picks.
+    pub fn without(self, is_undone: impl Fn(&Edit) -> Result<bool>) -> Result<Self> {
+        let mut kept = Vec::new();
+        for edit in &self.edits {
+            if !is_undone(edit)? {
+                kept.push(edit.clone());
+            }
+        }
+        let is_whole = kept.len() == self.edits.len();
+        Ok(if is_whole { self } else { Self::of_edits(self.carried, &self.before, kept, self.lost) })
+    }
+
     /// `target` decides the order of lines that the tree and the step add at one place.
     pub fn apply(&self, tree: &Arc<Tree>, target: &Tree) -> Result<Applied> {
         if Arc::ptr_eq(tree, &self.before) {
-            return Ok(Applied { tree: self.after.clone(), premise: None });
+            return Ok(Applied { tree: self.after.clone(), premise: None, divergent: Arc::default() });
         }
         let apply = || {
             let (mut merged, mut premise) = (Overlay::new(), Overlay::new());
@@ -158,11 +204,19 @@ impl Step {
                 merged.insert(edit.path.clone(), version);
                 premise.extend(conflict.map(|version| (edit.path.clone(), version)));
             }
-            let premise = (!premise.is_empty()).then(|| Arc::new(tree.with(&premise)));
-            Ok((
-                tree.clone(),
-                Applied { tree: Arc::new(self.without_emptied_folders(tree.with(&merged))), premise },
-            ))
+            // A file that is only renamed takes the tree's own edits along.
+            for (old, new) in self.renames()? {
+                if let Some((bytes, executable)) = tree.small_file(old, &tree.version(old))? {
+                    merged.insert(new.clone(), tree.new_version(new, bytes.to_vec(), executable));
+                    premise.remove(old);
+                }
+            }
+            let applied = Applied {
+                tree: Arc::new(self.without_emptied_folders(tree.with(&merged))),
+                premise: (!premise.is_empty()).then(|| Arc::new(tree.with(&premise))),
+                divergent: tree.edited_files(&self.before)?.into(),
+            };
+            Ok((tree.clone(), applied))
         };
         self.applied.get(Arc::as_ptr(tree), apply).map(|(_, applied)| applied)
     }
@@ -229,7 +283,7 @@ fn seek(pin: &Pin, tree: &Tree, history: CommitId, found: &mut [Option<Version>;
         for (slot, _) in found.iter_mut().zip([&pin.before, &pin.after]).filter(|(_, own)| **own == id) {
             *slot = Some(version.clone());
         }
-        Ok::<_, crate::error::Error>(found[0].is_some())
+        Ok::<_, Error>(found[0].is_some())
     };
     let (newest, mut older) = (tree.version(path), Vec::new());
     note(&None, found)?;

@@ -12,7 +12,7 @@ use crate::plan::Base;
 use crate::plan::change::{Change, Effect};
 use crate::rule::Rule;
 use crate::text::{clip, count, shell_word};
-use crate::tree::Tree;
+use crate::tree::{Tree, Version};
 
 /// The changed lines of one file that are shown.
 const MOST_LINES: usize = 20;
@@ -41,7 +41,7 @@ pub(super) fn findings(change: &Change, base: &Base, effects: &[(&Job, Effect)])
         for edit in step.edits.iter().filter(matters) {
             shown.push(show(&step.after, edit)?);
         }
-        if shown.is_empty() && !entry.pins.is_empty() {
+        if !entry.pins.is_empty() && shown.is_empty() {
             continue;
         }
         let (rule, fate, hint) = match cover {
@@ -56,7 +56,10 @@ pub(super) fn findings(change: &Change, base: &Base, effects: &[(&Job, Effect)])
                 "`ixbuild run --catch-up` measures them later",
             ),
         };
-        let message = format!("this entry {fate} {}", count(jobs.len(), "job"));
+        let message = match jobs.len() {
+            0 => format!("this {cover} covers no job's whole change"),
+            jobs => format!("this entry {fate} {}", count(jobs, "job")),
+        };
         let finding = about(
             rule,
             Problem::new(message).at(entry.place.clone()).hint(hint),
@@ -78,7 +81,8 @@ fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {
         pin.path
     );
     let hint = format!(
-        "if it holds for the whole edit: ixbuild changelog add -m 'What changed' --base {} --{} {}",
+        "if it holds for the whole edit: ixbuild changelog add -m {} --base {} --{} {}",
+        shell_word(&clip(entry.description.first().map_or("What changed", String::as_str), 200)),
         shell_word(&base.revision),
         cover.field(),
         shell_word(&pin.path)
@@ -88,9 +92,9 @@ fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {
 
 /// A line for the file, and then the lines that it gains and loses.
 fn show(tree: &Tree, Edit { path, before, after }: &Edit) -> Result<String> {
-    let text = |version| match version {
+    let text = |version: &Version| match version {
         None => Ok(Some(String::new())),
-        Some(_) => tree.small_file(path, &version).map(|file| String::from_utf8(file?.0.to_vec()).ok()),
+        Some(node) => tree.bytes_of(path, node).map(|bytes| String::from_utf8(bytes?.to_vec()).ok()),
     };
     let name = clip(path, usize::MAX);
     let how = match (before, after) {
@@ -98,7 +102,7 @@ fn show(tree: &Tree, Edit { path, before, after }: &Edit) -> Result<String> {
         (_, None) => "removed",
         _ => "edited",
     };
-    let Some((old, new)) = text(before.clone())?.zip(text(after.clone())?) else {
+    let Some((old, new)) = text(before)?.zip(text(after)?) else {
         return Ok(format!("{name}: {how}"));
     };
     let diff = TextDiff::from_lines(&old, &new);

@@ -105,7 +105,10 @@ impl Audit {
         let totals = match groups.values().filter(|drifts| is_behind(drifts)).count() {
             0 => totals,
             behind => {
-                format!("{totals} For {behind} of them every change is deferred, so the results are behind.")
+                let behind = count(behind, if since.is_some() { "commit" } else { "key" });
+                format!(
+                    "{totals} For {behind} all of that is deferred, so results from before it are behind."
+                )
             }
         };
         let declared = |drifts: &[&Drift]| audit.declared.get(&drifts[0].key).filter(|_| since.is_none());

@@ -50,7 +50,7 @@ struct Add {
     #[arg(long, value_name = "REV")]
     base: Option<String>,
     /// The edits of these files, or of all, cannot move a measurement: keep the results, and declare the rest
-    #[arg(long, value_name = "PATH", num_args = 0.., conflicts_with = "rerun")]
+    #[arg(long, value_name = "PATH", num_args = 0.., conflicts_with = "rerun", visible_alias = "waive")]
     perf_neutral: Option<Vec<String>>,
     /// As --perf-neutral, for edits that may: the results are kept, and marked as behind
     #[arg(long, value_name = "PATH", num_args = 0.., conflicts_with = "rerun")]
@@ -155,7 +155,7 @@ impl Add {
             let since =
                 span.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|commit| commit.short());
             output::say(format_args!(
-                "Nothing to add: every job that is new or changed since {} is declared. --base starts elsewhere, and \
+                "Nothing to add: every job that is new or changed since {} has its entry. --base starts elsewhere, and \
                 --rerun measures named keys again.",
                 since.unwrap_or_default()
             ));
@@ -166,11 +166,12 @@ impl Add {
             output::say(format_args!("Added to {}:", changelog::PATH));
         }
         write!(out, "{added}")?;
+        out.flush()?;
         if let Some(gate) = inferencex::gate_against_waivers(&span.head.tree)?.filter(|_| is_covering) {
             let problem = Problem::new(format!("{gate} rejects waivers and deferrals while CI runs it"));
             super::warn(
                 Severity::Warning,
-                &problem.hint("until then, `defer-landed: true` in the settings needs no entry"),
+                &problem.hint("retire it first; or set `defer-landed: true`, which needs no entry"),
             );
         }
         Ok(0)

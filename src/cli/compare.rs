@@ -5,7 +5,7 @@ use std::io::Write;
 use clap::Args;
 
 use super::output::{self, Format, cell, heading};
-use super::{Done, Session};
+use super::{Done, Range, Session};
 use crate::error::Error;
 use crate::job::JobKind;
 use crate::results::compare::{self, Comparison, Sample};
@@ -22,6 +22,9 @@ pub struct Compare {
     /// The change starts at the merge base with REV [default: origin/HEAD, main or master]
     #[arg(long, value_name = "REV")]
     base: Option<String>,
+    /// As --base, for commits that have landed on the base branch
+    #[arg(long, value_name = "REV", conflicts_with = "base")]
+    since: Option<String>,
     /// Take this commit in place of the work tree
     #[arg(long, value_name = "REV")]
     head: Option<String>,
@@ -34,7 +37,10 @@ pub struct Compare {
 
 impl Compare {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let span = session.branch(self.base, self.head.as_deref())?;
+        let span = match self.since {
+            None => session.branch(self.base, self.head.as_deref())?,
+            since => Range { base: None, since, head: self.head }.open(session)?,
+        };
         let (head, base) = (&span.head, span.base.as_ref().expect("a branch has a base"));
         let mut jobs = span.named(&self.names)?;
         jobs.retain(|&job| head.job(job).kind == JobKind::Throughput);

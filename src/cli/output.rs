@@ -174,3 +174,11 @@ mod tests {
         );
     }
 }
+
+pub fn note_if_unshared(store: &crate::store::Store) {
+    if store.is_shared() && store.shared_shelf().is_none() {
+        say(
+            "note: IXBUILD_SCOPE is not set, so nothing is uploaded to IXBUILD_REMOTE, and these results stay on this machine",
+        );
+    }
+}

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::output::{self, cell, heading, hours, number};
 use super::{Done, Limits, Pick, Session};
+use crate::carry::Carried;
 use crate::config::changelog::Cover;
 use crate::explain::{self, Explainer, advice};
 use crate::job::{JobId, JobKind, Params, Scenario};
@@ -134,10 +135,11 @@ fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
         let (mut reasons, is_due) = (plan.reasons(item), matches!(item.action, Action::Run | Action::Hold));
         let held =
             reasons.pop_if(|_| item.action == Action::Hold).map(|why| format!("; {why}")).unwrap_or_default();
-        let more = if reasons.len() > 1 && (is_due || item.is_behind()) {
-            format!(", and {} more", reasons.len() - 1)
-        } else {
-            String::new()
+        let carried = item.verdict.iter().flat_map(|valid| &valid.carried);
+        let deferrals = carried.filter(|own| matches!(own, Carried::Entry(Cover::Deferral, _))).count();
+        let more = match if is_due { reasons.len() } else { deferrals } {
+            0 | 1 => String::new(),
+            all => format!(", and {} more", all - 1),
         };
         let first = reasons.first().map_or("", String::as_str);
         let edit = is_due

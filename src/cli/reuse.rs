@@ -77,6 +77,9 @@ impl Reuse {
                     super::report(&unknown);
                     return Ok(if self.pr.is_some() { 1 } else { 2 });
                 };
+                if let Some(number) = self.pr.filter(|_| offered.all().is_empty()) {
+                    output::say(format_args!("note: the scope pr-{number} holds no result"));
+                }
                 promote::promote(span, offered, &destination()?)?
             };
         summary(out, &outcome, &store, self.dry_run)?;
@@ -90,6 +93,7 @@ pub(super) fn summary(
     store: &Store,
     dry_run: bool,
 ) -> io::Result<()> {
+    output::note_if_unshared(store);
     let taken = if dry_run { "would take" } else { "took" };
     let row = |what: &str, job: &str, why: &str| vec![what.to_owned(), cell(job), cell(why)];
     let listed =

@@ -100,10 +100,8 @@ impl Run {
             Slurm::new(&session.env),
         );
         run.slurm_labels().into_iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
-        if run.jobs() > 0 && store.is_shared() && store.shared_shelf().is_none() {
-            say(
-                "note: IXBUILD_SCOPE is not set, so nothing is uploaded to IXBUILD_REMOTE, and these results stay on this machine",
-            );
+        if run.jobs() > 0 {
+            output::note_if_unshared(&store);
         }
         let signal = watch_signals().context(|| "cannot watch for signals".to_owned())?;
         let mut progress = Progress {

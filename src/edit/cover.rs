@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::add::Request;
 use super::style::Draft;
-use crate::config::changelog::{Cover, Pin};
+use crate::config::changelog::{Cover, Entry, Pin};
 use crate::error::{Error, Problem, Result};
 use crate::job::Job;
 use crate::plan::change::{Change, Effect};
@@ -25,7 +25,8 @@ pub fn drafts<'e, 'a>(
     request: &Request,
 ) -> Result<(Vec<Draft>, Vec<Affected<'e, 'a>>)> {
     let undeclared = || effects.iter().filter(|(_, effect)| effect.is_undeclared());
-    let named = named_files(effects, request)?;
+    let named = named_files(change, effects, request)?;
+    refuse_to_overrule(change, effects, request, &named)?;
     let otherwise = request.covers.iter().find(|(_, paths)| paths.is_empty()).map(|(cover, _)| *cover);
     let cover_of = |file: &Arc<str>| named.get(file).copied().or(otherwise);
     let (covered, rest): (Vec<_>, Vec<_>) = undeclared().partition(|(_, effect)| {
@@ -67,7 +68,7 @@ pub fn drafts<'e, 'a>(
         let (flag, keys) = (cover.field(), Keys::from_iter(rest.iter().map(|(job, _)| &*job.key)));
         return Err(Error::input(
             format!(
-                "--{flag} cannot cover {}: a parameter, setting, image or hardware changes, or a job is new",
+                "--{flag} cannot cover {}: a parameter, setting, image or hardware changes, a job is new, or a file that one was seen to read is gone",
                 some_of(keys, 5)
             ),
             format!("declare that with `ixbuild changelog add` and no --{flag}"),
@@ -76,8 +77,48 @@ pub fn drafts<'e, 'a>(
     Ok((drafts, rest))
 }
 
+/// A second entry does not take back the first, so one that would say otherwise of the same edits is refused.
+fn refuse_to_overrule(
+    change: &Change,
+    effects: &[(&Job, Effect)],
+    request: &Request,
+    named: &BTreeMap<Arc<str>, Cover>,
+) -> Result<()> {
+    let is_settled = !effects.iter().any(|(_, effect)| effect.is_undeclared());
+    let otherwise = request.covers.iter().find(|(_, paths)| paths.is_empty() && is_settled).map(|own| own.0);
+    for (job, effect) in effects.iter().filter(|(_, effect)| effect.is_coverable) {
+        for file in &effect.files {
+            let Some(wanted) = named.get(file).copied().or(otherwise) else { continue };
+            let says_otherwise = |entry: &&&Entry| match entry.cover {
+                Some(cover) => {
+                    cover != wanted
+                        && !effect.carried.is_empty()
+                        && entry.pins.iter().any(|pin| *pin.path == **file)
+                        && (named.contains_key(file) || effect.cover() != Some(wanted))
+                }
+                None => {
+                    is_settled
+                        && entry.covers(job, false)
+                        && change.entries.iter().all(|own| own.cover.is_none())
+                }
+            };
+            if let Some(entry) = change.entries.iter().find(says_otherwise) {
+                let decided = entry.cover.map_or("declared", Cover::participle);
+                let problem = Problem::new(format!("the edit of {file} is {decided} by this entry already"));
+                let hint = "to decide otherwise, remove the entry and run this again";
+                return Err(problem.at(entry.place.clone()).hint(hint).into());
+            }
+        }
+    }
+    Ok(())
+}
+
 /// The edited files that the request's paths stand for.
-fn named_files(effects: &[(&Job, Effect)], request: &Request) -> Result<BTreeMap<Arc<str>, Cover>> {
+fn named_files(
+    change: &Change,
+    effects: &[(&Job, Effect)],
+    request: &Request,
+) -> Result<BTreeMap<Arc<str>, Cover>> {
     let edited: BTreeSet<_> = effects.iter().flat_map(|(_, effect)| &effect.files).collect();
     let mut named = BTreeMap::new();
     for (cover, path) in
@@ -86,11 +127,12 @@ fn named_files(effects: &[(&Job, Effect)], request: &Request) -> Result<BTreeMap
         let glob = Globs::new([path]);
         let files: Vec<_> =
             edited.iter().filter(|file| path.is_empty() || ****file == **path || glob.covers(file)).collect();
-        if files.is_empty() {
+        let all_edits = || change.after.tree.hiding(&[]).edited_files(&change.before.tree.hiding(&[]));
+        // An edit that changes no job needs no cover.
+        if files.is_empty() && !all_edits()?.iter().any(|file| **file == **path || glob.covers(file)) {
             let all = format!("the edits that change jobs are in: {}", some_of(&edited, 8));
-            let otherwise = if edited.is_empty() { "--base starts the change elsewhere" } else { &all };
-            let problem = Problem::new(format!("`{path}` has no edit that changes a job, and is no key"));
-            return Err(problem.suggest(path, edited.iter().map(|file| &***file), otherwise).into());
+            let hint = if edited.is_empty() { "--base starts the change elsewhere" } else { &all };
+            return Err(Error::input(format!("`{path}` has no edit in this change, and is no key"), hint));
         }
         for &file in files {
             if named.insert(file.clone(), cover).is_some_and(|other| other != cover) {

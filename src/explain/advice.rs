@@ -1,18 +1,24 @@
 //! The one command that settles a change which no entry declares.
 
+use indexmap::IndexMap;
+
+use crate::config::keys::Key;
 use crate::inferencex;
 use crate::plan::{Action, Base, Item, Plan};
 use crate::text::{count, shell_word};
 use crate::tree::Tree;
 
-/// The most keys that a suggested command names.
-const MOST_KEYS: usize = 4;
+/// The most keys and jobs that a suggested command names.
+const MOST_NAMES: usize = 4;
 
 /// How to declare a change or, where only files changed, to avoid paying for it.
 pub fn declare(head: &Tree, base: &Base, is_coverable: bool) -> String {
     let command = format!("ixbuild changelog add -m 'What changed' --base {}", shell_word(&base.revision));
     let otherwise = match inferencex::gate_against_waivers(head) {
         _ if !is_coverable => "",
+        _ if base.snapshot.config.settings.defer_landed.0 => {
+            ". Without that, their results are behind once it lands"
+        }
         Ok(Some(_)) => {
             ". To land edits without paying for them, set `defer-landed: true` in configs/ixbuild.yaml"
         }
@@ -33,7 +39,7 @@ pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
             true => format!(
                 "To measure {} that no entry declared: {}",
                 count(undeclared.len(), "held job"),
-                run(&undeclared)
+                run(plan, &undeclared)
             ),
             false => format!(
                 "To declare {}: {}",
@@ -44,24 +50,38 @@ pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
     }
     if !others.is_empty() {
         lines.push(format!(
-            "To measure {} that no entry has to declare: {}",
+            "To measure {} with no result to reuse: {}",
             count(others.len(), "held job"),
-            run(&others)
+            run(plan, &others)
         ));
     }
     let behind: Vec<_> = items.iter().filter(|item| item.is_behind()).collect();
-    if !behind.is_empty() {
+    if let Some(why) = &plan.over_budget {
+        lines.push(why.clone());
+    } else if !behind.is_empty() {
         lines.push(format!(
             "To bring {} up to date: {} --catch-up",
             count(behind.len(), "job"),
-            run(&behind)
+            run(plan, &behind)
         ));
     }
     lines
 }
 
-fn run(items: &[&&Item]) -> String {
-    let keys: indexmap::IndexSet<_> = items.iter().map(|item| shell_word(&item.job.key)).collect();
-    let names = if keys.len() > MOST_KEYS { "KEY...".to_owned() } else { Vec::from_iter(keys).join(" ") };
-    format!("ixbuild run {names}")
+/// A key stands for its jobs only if they are all meant.
+fn run(plan: &Plan, items: &[&&Item]) -> String {
+    let mut by_key: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for item in items {
+        by_key.entry(&item.job.key).or_default().push(item.job.id.as_str());
+    }
+    let mut names = Vec::new();
+    for (key, ids) in by_key {
+        let all = plan.span.head.config.key(key).map_or(&[][..], Key::jobs);
+        let is_whole = ids.len() >= all.iter().filter(|job| job.is_selected(false)).count();
+        names.extend(if is_whole { vec![key] } else { ids }.into_iter().map(shell_word));
+    }
+    format!(
+        "ixbuild run {}",
+        if names.len() > MOST_NAMES { "KEY|JOB...".to_owned() } else { names.join(" ") }
+    )
 }

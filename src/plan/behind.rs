@@ -61,6 +61,7 @@ impl Plan<'_> {
         let (origins, mut lags) = (&self.judge.ledger.origins, Vec::new());
         let differences = self.judge.differences(&item.job, &item.resolved, &valid.stored)?;
         let mut depth = origins.fork(to)?.unwrap_or_default();
+        let entries = origins.since(origins.fork(from)?.unwrap_or_default())?;
         while let Some(commit) = origins.landed(depth)?.filter(|commit| commit.id != from) {
             // A difference with no path comes from a workflow.
             let is_behind = |file: &Arc<str>| {
@@ -69,7 +70,15 @@ impl Plan<'_> {
                     None => self.span.head.workflows().any(|workflow| *workflow == **file),
                 })
             };
-            if origins.edited_by(&commit)?.iter().any(is_behind) {
+            let is_waived = |file: &Arc<str>| {
+                let landed = entries.iter().filter(|(_, origin)| *origin == Origin::Landed(depth));
+                landed.map(|&(position, _)| &self.span.changelog.entries[position]).any(|entry| {
+                    entry.cover == Some(Cover::Waiver)
+                        && entry.covers(&item.job, true)
+                        && (entry.pins.is_empty() || entry.pins.iter().any(|pin| *pin.path == **file))
+                })
+            };
+            if origins.edited_by(&commit)?.iter().any(|file| is_behind(file) && !is_waived(file)) {
                 let trees = [origins.tree(commit.parents.first().copied())?, origins.tree(Some(commit.id))?];
                 lags.push(Lag { depth: Some(depth), commit: Some(commit), entry: None, trees });
             }
@@ -111,10 +120,13 @@ impl Plan<'_> {
         curves.sort_by_key(|_, (depth, _)| Reverse(*depth));
         let due: Vec<_> = self.items.iter().filter(|item| item.action == Action::Run).collect();
         let (mut jobs, mut hours) = (due.len(), budget.reserve(&due, &self.items)?);
-        for (_, curve) in curves.into_values() {
+        self.over_budget = budget.excess(jobs, hours).map(|why| format!("`run` would refuse this: {why}."));
+        for (name, (_, curve)) in curves {
             let more = budget
                 .reserve(&Vec::from_iter(curve.iter().map(|&index| &self.items[index])), &self.items)?;
-            if budget.excess(jobs + curve.len(), hours + more).is_none() {
+            if let Some(why) = budget.excess(jobs + curve.len(), hours + more) {
+                self.over_budget.get_or_insert(format!("The curve {name} stays behind: with it, {why}."));
+            } else {
                 (jobs, hours) = (jobs + curve.len(), hours + more);
                 for index in curve {
                     let item = &mut self.items[index];

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::change::{Change, Effect, Status};
-use crate::carry::{Attempt, Replay, Step, Subject};
+use crate::carry::{Attempt, Replay, Step, Subject, is_replaced};
 use crate::config::changelog::{Cover, Entry};
 use crate::config::settings;
 use crate::error::Result;
@@ -36,6 +36,13 @@ pub fn keep_causes(differences: &mut Vec<Difference>, is_edited: impl Fn(&str) -
     if differences.iter().any(is_cause) {
         differences.retain(is_cause);
     }
+}
+
+/// A waived edit is the least likely reason for anything.
+pub fn put_waived_last<'e>(differences: &mut [Difference], entries: impl IntoIterator<Item = &'e Entry>) {
+    let waivers = entries.into_iter().filter(|entry| entry.cover == Some(Cover::Waiver));
+    let waived: HashSet<&str> = waivers.flat_map(|entry| &entry.pins).map(|pin| &*pin.path).collect();
+    differences.sort_by_key(|own| own.entry.path().is_some_and(|path| waived.contains(path)));
 }
 
 impl<'c, 'a> Comparison<'c, 'a> {
@@ -83,6 +90,7 @@ impl<'c, 'a> Comparison<'c, 'a> {
         let is_of_workflow = |own: &Difference| matches!(own.entry.section, Section::Env | Section::Setting);
         effect.is_coverable =
             differences.iter().all(|own| own.entry.section.is_file() || is_of_workflow(own))
+                && !differences.iter().any(|own| is_replaced(&own.entry, &own.now))
                 && later.runs_alike_under(job, &earlier.config.settings)?;
 
         let mut edited = self
@@ -117,6 +125,7 @@ impl<'c, 'a> Comparison<'c, 'a> {
         keep_causes(&mut differences, |path| {
             effect.files.iter().any(|file| path::below(file, path).is_some())
         });
+        put_waived_last(&mut differences, entries.iter().copied());
         effect.differences = differences;
         Ok(())
     }

@@ -11,7 +11,7 @@ use crate::inferencex;
 use crate::job::{Job, JobKind, LOCAL, Scenario};
 use crate::snapshot::Snapshot;
 use crate::store::{Index, Stored};
-use crate::text::count;
+use crate::text::{count, figure};
 
 /// What a job's expected duration rests on, surest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -138,8 +138,12 @@ impl Budget {
         let mut hours = 0.0;
         for item in items.iter().filter(|item| self.max_gpu_hours.is_some() && item.gpus() > 0) {
             let assumed = || {
-                let known = *longest
-                    .get_or_init(|| all.iter().filter_map(|own| own.cost.measured()).reduce(f64::max));
+                let known = *longest.get_or_init(|| {
+                    all.iter()
+                        .filter(|own| own.gpus() > 0)
+                        .filter_map(|own| own.cost.measured())
+                        .reduce(f64::max)
+                });
                 let is_bounded = known.is_some() || item.cost.basis == Basis::Estimate;
                 is_bounded.then(|| item.cost.seconds.max(known.unwrap_or_default()))
             };
@@ -160,7 +164,7 @@ impl Budget {
         let of_hours = self.max_gpu_hours.filter(|&most| hours > most);
         of_jobs.map(|most| format!("the plan runs {}, above --max-jobs {most}", count(jobs, "job"))).or(
             of_hours.map(|most| {
-                format!("the plan takes about {hours:.3} GPU-hours, above --max-gpu-hours {most}")
+                format!("the plan may take {} GPU-hours, above --max-gpu-hours {most}", figure(hours))
             }),
         )
     }

@@ -108,6 +108,8 @@ pub struct Plan<'a> {
     pub items: Vec<Item<'a>>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
     pub faults: Vec<Fault>,
+    /// What the budget for catching up leaves out, and why.
+    pub over_budget: Option<String>,
     estimator: Estimator<'a>,
 }
 
@@ -140,7 +142,7 @@ impl<'a> Plan<'a> {
         let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), resolve);
         let index = crate::upgrade::index(head.workspace, store, results?)?;
         let (estimator, judge) = (Estimator::new(head, index.clone()), span.judge(index, selection.scrutiny));
-        let mut plan = Self { span, judge, items: Vec::new(), faults, estimator };
+        let mut plan = Self { span, judge, items: Vec::new(), faults, over_budget: None, estimator };
         resolved?;
         let mut effects = span
             .change(&plan.judge.index)

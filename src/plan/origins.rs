@@ -227,6 +227,25 @@ impl<'a> Origins<'a> {
         Ok((0..self.marks.len()).filter(is_sibling).collect())
     }
 
+    /// The entries of the commits that follow this entry's and edit nothing but the changelog. After a rebase or a
+    /// fast-forward, they may be the rest of its change.
+    pub fn appended_after(&self, position: usize) -> Result<Vec<usize>> {
+        let Origin::Landed(own) = self.origin(position)? else { return Ok(Vec::new()) };
+        let mut newest = own;
+        while let Some(commit) = newest.checked_sub(1).map(|depth| self.landed(depth)).transpose()?.flatten()
+            && self.edited_by(&commit)?.iter().all(|file| &**file == changelog::PATH)
+        {
+            newest -= 1;
+        }
+        let is_between = |origin| matches!(origin, Origin::Landed(depth) if (newest..own).contains(&depth));
+        Ok(self
+            .since(own)?
+            .into_iter()
+            .filter(|&(_, origin)| is_between(origin))
+            .map(|(other, _)| other)
+            .collect())
+    }
+
     pub fn addition(&self, position: usize) -> Result<Addition> {
         let tree = self.tree(self.landing(position)?.map(|commit| commit.id))?;
         let there = self.walk()?.origins[position].map_or(position, |(_, there)| there);

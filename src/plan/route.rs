@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::change::{Change, Effect, Status};
 use super::ledger::{Ledger, Unseen};
 use super::origins::Origin;
-use crate::carry::{Attempt, Carried, Step, Subject};
+use crate::carry::{Attempt, Carried, Edit, Step, Subject};
 use crate::config::changelog::{Cover, Entry};
 use crate::error::Result;
 use crate::job::Job;
@@ -105,7 +105,23 @@ impl<'a> Router<'a> {
                     Step::pinned(carried, pins, &before, &[(&after, added.unwrap_or(tip)), (&head, tip)])
                 }
             };
-            step.map(|step| Some(Rc::new(step)))
+            // An edit that was reverted is no longer covered, so it is paid for if it lands again.
+            let depth = if let Origin::Landed(depth) = origins.origin(position)? { depth } else { 0 };
+            let is_undone = |edit: &Edit| {
+                for commit in (0..depth).filter_map(|depth| origins.landed(depth).transpose()) {
+                    let commit = commit?;
+                    if origins.edited_by(&commit)?.contains(&edit.path) {
+                        let version = |id| origins.tree(id).map(|tree| tree.version(&edit.path));
+                        let (from, to) =
+                            (version(commit.parents.first().copied())?, version(Some(commit.id))?);
+                        if edit.is_reverted_by(&head, &from, &to)? {
+                            return Ok(true);
+                        }
+                    }
+                }
+                Ok(false)
+            };
+            step?.without(is_undone).map(|step| Some(Rc::new(step)))
         })
     }
 }
@@ -136,6 +152,8 @@ impl<'a> Journey<'_, 'a> {
         };
         let Some(step) = self.router.step(self.ledger, position, cover)? else { return Ok(None) };
         let mut declaring = self.ledger.origins.siblings(position)?;
+        let appended = self.ledger.origins.appended_after(position)?;
+        declaring.extend(appended.into_iter().filter(|&other| self.entry(other).rerun == Some(false)));
         declaring.retain(|&other| self.entry(other).is_ordinary());
         let is_named = self.is_named_by(entry);
         let needs_no_asking =

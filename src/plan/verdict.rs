@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::carrier::Carrier;
-use super::comparison::keep_causes;
+use super::comparison::{keep_causes, put_waived_last};
 use super::ledger::Ledger;
 use crate::carry::Carried;
 use crate::config::changelog::Cover;
@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::job::Job;
 use crate::lazy::Memo;
 use crate::limits;
-use crate::manifest::Difference;
+use crate::manifest::{Difference, Entry, Section};
 use crate::snapshot::{JobRef, Resolved};
 use crate::store::{Derived, Index, Loaded, Stored, Unreadable};
 
@@ -208,38 +208,53 @@ impl<'a> Judge<'a> {
             false => !measured()
                 .is_some_and(|measured| tree.has_same_version(&measured, path).is_ok_and(|same| same)),
         });
+        let (unseen, entries) = (self.ledger.unseen(stored)?, &self.ledger.changelog.entries);
+        put_waived_last(&mut differences, unseen.entries.iter().map(|&position| &entries[position]));
         Ok(differences)
+    }
+
+    /// Whether a result has a value of its own for each of these inputs. Only then can a replay say if it holds.
+    fn knows_of(&self, stored: &Stored, inputs: &[Entry]) -> Loaded<bool> {
+        let observed = stored.observed()?.unwrap_or_default();
+        for input in inputs.iter().filter(|input| observed.get(input.section, &input.name).is_none()) {
+            if input.section != Section::Observed || !self.carrier.evidence(stored)?.had(&input.name) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The newest result with the job's own inputs, or else the newest that is carried here and fresh, or else the
     /// newest that is behind.
     pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
-        // Once a result was seen to read something that has changed, an older one that nothing watched read it too.
-        let (mut first_fault, mut reads_more) = (None, false);
+        // What results were seen to read, and has changed since. An older result may have read it unseen.
+        let (mut first_fault, mut changed_reads) = (None, Vec::<Entry>::new());
         for stored in self.index.with_fingerprint(resolved.fingerprint) {
-            if stored.name.is_observed || !reads_more {
+            if stored.name.is_observed || changed_reads.is_empty() {
                 let Some(fault) = self.objection(job, resolved, stored)? else {
                     return Ok(Ok(Valid { stored: stored.clone(), carried: Vec::new() }));
                 };
-                reads_more |= matches!(fault, Stale::InputsChanged { .. });
+                if let Stale::InputsChanged { differences, .. } = &fault {
+                    changed_reads.extend(differences.iter().map(|own| own.entry.clone()));
+                }
                 first_fault.get_or_insert(fault);
             }
         }
-        let (mut behind, mut reads_more) = (None, false);
+        let mut behind = None;
         for stored in self.carrier.candidates(&self.ledger, job, resolved) {
-            if reads_more && !stored.name.is_observed {
-                continue;
-            }
             let most = if behind.is_some() { Cover::Waiver } else { Cover::Deferral };
-            let carried = self.carrier.carry(&self.ledger, (job, resolved), stored, most);
-            let changes = || self.observed_changes(job, resolved, stored);
-            let valid = match carried.and_then(|carried| Ok((carried, changes()?))) {
-                Ok((Some(carried), _)) => Valid { stored: stored.clone(), carried },
-                Ok((None, changes)) => {
-                    reads_more |= !changes.is_empty();
-                    continue;
+            let mut carry = || {
+                if !self.knows_of(stored, &changed_reads)? {
+                    return Ok(None);
                 }
-                Err(Unreadable::Damaged(_)) => continue,
+                let carried = self.carrier.carry(&self.ledger, (job, resolved), stored, most)?;
+                let changes = self.observed_changes(job, resolved, stored)?;
+                changed_reads.extend(changes.iter().map(|own| own.entry.clone()));
+                Ok(carried)
+            };
+            let valid = match carry() {
+                Ok(Some(carried)) => Valid { stored: stored.clone(), carried },
+                Ok(None) | Err(Unreadable::Damaged(_)) => continue,
                 Err(Unreadable::Failed(error)) => return Err(error),
             };
             match self.fault(job, stored)? {

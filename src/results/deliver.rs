@@ -13,6 +13,9 @@ use crate::error::{Context, Error, Result};
 use crate::store::{Loaded, Record, Shelf, Store};
 use crate::tree::{Tree, path};
 
+/// Ends the name of a file that lies beside a job's folder if its outputs are behind.
+pub const BEHIND: &str = ".behind";
+
 /// Files that ixbuild wrote, each by its path and with its content then. One that has been edited is the user's.
 pub type Written = HashSet<(String, Digest)>;
 

@@ -159,6 +159,16 @@ impl<'a> Export<'a> {
         export.warnings.extend(mixed.map(|(curve, clusters)| {
             format!("the curve {curve} mixes clusters: {}", Vec::from_iter(clusters).join(", "))
         }));
+        let curves_of = |is_behind: bool| {
+            let points = export.points.iter().filter(|point| point.job.kind == JobKind::Throughput);
+            BTreeSet::from_iter(
+                points.filter(|point| point.is_behind() == is_behind).map(|point| &point.curve),
+            )
+        };
+        let mixed = &curves_of(true) & &curves_of(false);
+        export
+            .warnings
+            .extend(mixed.iter().map(|curve| format!("the curve {curve} mixes fresh and behind points")));
         Ok(Self { results: judge.index, ..export })
     }
 

@@ -46,6 +46,10 @@ pub fn offered(span: &Span, store: &Store, run: Option<&str>, scope: Option<Scop
         for shelf in &shelves {
             ranks.extend(shelf.rank_after(run)?.map(|rank| (&shelf.scope, rank)));
         }
+        // Promoting with no scope set leaves unscoped copies.
+        if ranks.iter().any(|(scope, _)| **scope != Scope::Unscoped) {
+            ranks.retain(|(scope, _)| **scope != Scope::Unscoped);
+        }
         // Any pull request can write any run id into its own scope.
         let scopes: BTreeSet<_> = ranks.iter().map(|(scope, _)| scope.to_string()).collect();
         if scopes.len() > 1 {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Outcome, Report};
 use crate::error::Result;
 use crate::plan::Plan;
-use crate::results::deliver::{self, Delivery, Written};
+use crate::results::deliver::{self, BEHIND, Delivery, Written};
 use crate::store::{self, Store, Unreadable, tag};
 use crate::tree::path;
 
@@ -26,14 +26,18 @@ impl Report {
         let listed: Written =
             fs::read(&list).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let ids: std::collections::HashSet<_> = plan.items.iter().map(|item| item.job.id.as_str()).collect();
-        let (mut earlier, others): (Written, Written) =
-            listed.into_iter().partition(|(file, _)| path::ancestors(file).any(|above| ids.contains(above)));
+        let (mut earlier, others): (Written, Written) = listed.into_iter().partition(|(file, _)| {
+            path::ancestors(file).chain(file.strip_suffix(BEHIND)).any(|job| ids.contains(job))
+        });
         for (item, outcome) in plan.items.iter().zip(&mut self.outcomes) {
             let id = item.job.id.as_str();
             // Another clone or release may have written the folder.
             if folder.join(id).exists() {
                 let records = plan.judge.index.of_job(&item.job.id).filter_map(|stored| stored.record().ok());
                 records.for_each(|record| earlier.extend(deliver::outputs(id, &record)));
+            }
+            if item.is_behind() {
+                delivery.add(&format!("{id}{BEHIND}"), (plan.reasons(item).join("\n") + "\n").as_bytes())?;
             }
             match outcome.stored().map(|stored| delivery.add_outputs(id, &stored.shelf, &stored.record()?)) {
                 Some(Err(Unreadable::Failed(error))) => return Err(error),

@@ -51,8 +51,9 @@ pub struct Node {
     pub kind: Kind,
     pub ignored: bool,
     is_untracked: OnceLock<bool>,
-    /// Where a commit keeps it; a node without one is on disk.
+    /// Where a commit keeps it. A node without one is on disk, unless it is in memory.
     object: Option<git::Object>,
+    is_in_memory: bool,
     children: OnceLock<Box<Children>>,
     content: OnceLock<Box<Result<Content>>>,
     summary: OnceLock<Summary>,
@@ -76,6 +77,7 @@ impl Node {
             ignored,
             is_untracked: OnceLock::new(),
             object,
+            is_in_memory: false,
             children,
             content,
             summary,
@@ -394,11 +396,13 @@ impl Tree {
             Some((ours, theirs)) if ours.kind != theirs.kind => false,
             Some(_) if either.kind == Kind::Folder => true,
             Some((ours, theirs))
-                if ours
-                    .object
-                    .xor(theirs.object)
-                    .zip(self.repo())
-                    .is_some_and(|(object, repo)| repo.is_checked_out(&either.path, object)) =>
+                if !ours.is_in_memory
+                    && !theirs.is_in_memory
+                    && ours
+                        .object
+                        .xor(theirs.object)
+                        .zip(self.repo())
+                        .is_some_and(|(object, repo)| repo.is_checked_out(&either.path, object)) =>
             {
                 true
             }

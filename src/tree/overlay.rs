@@ -11,7 +11,7 @@ pub type Overlay = BTreeMap<Arc<str>, Option<Arc<Node>>>;
 impl Node {
     /// A file that exists only in memory.
     pub fn file(path: &str, bytes: Vec<u8>, executable: bool) -> Arc<Self> {
-        let node = Self::new(path.to_owned(), Kind::File, false, None);
+        let node = Arc::new(Self { is_in_memory: true, ..Self::bare(path.into(), Kind::File, false, None) });
         node.content.get_or_init(|| Box::new(Ok(Content::of(bytes, executable))));
         node
     }

@@ -85,6 +85,11 @@ impl Tree {
         Ok(content.bytes.clone().map(|bytes| (bytes, content.executable)))
     }
 
+    /// A small file's bytes, a link's target or a submodule's commit.
+    pub fn bytes_of(&self, path: &str, node: &Node) -> Result<Option<Arc<[u8]>>> {
+        Ok(self.locate(path).0.content(node)?.bytes.clone())
+    }
+
     /// The version that a commit gave a file, if it edited it.
     pub fn version_from(&self, path: &str, commit: &super::Commit) -> Result<Option<Version>> {
         let (tree, path) = self.locate(path);

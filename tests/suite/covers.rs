@@ -97,6 +97,105 @@ fn a_range_that_has_landed_may_hold_a_chain_of_waivers() {
     unmeasured.ix("plan --since HEAD~3").says("waived, with no result to carry").omits("no entry declares");
 }
 
+/// The job `red` goes on with a copy of the library.
+fn fork_library(lab: &Lab) {
+    lab.write("jobs/copy.sh", &lab.read(LIBRARY));
+    lab.replace("jobs/red.sh", "lib.sh", "copy.sh");
+    add(lab, "--perf-neutral");
+}
+
+#[test]
+fn a_waived_move_of_code_hides_no_earlier_edit_of_it() {
+    for (flags, state) in [("--defer", "behind behind"), ("", "stale stale")] {
+        let lab = measured();
+        lab.replace(LIBRARY, "SIZE * $1", "SIZE * $1 * 2");
+        add(&lab, flags);
+        fork_library(&lab);
+        assert_eq!(states(&lab, "red"), state);
+    }
+}
+
+#[test]
+fn an_edit_in_flight_follows_a_renamed_file_but_not_a_copy() {
+    let rename = |lab: &Lab| {
+        lab.bash("git mv jobs/lib.sh jobs/common.sh && sed -i s/lib.sh/common.sh/ jobs/{red,teal}.sh")
+            .exits(0);
+        add(lab, "--perf-neutral");
+    };
+    for (land, state) in [(rename as fn(&Lab), "fresh fresh"), (fork_library, "stale stale")] {
+        let lab = Lab::new();
+        lab.git("config merge.ixbuild.driver 'ixbuild changelog merge %O %A %B'");
+        lab.write(".git/info/attributes", "perf-changelog.yaml merge=ixbuild\n");
+        lab.git("switch -qc topic");
+        lab.replace(LIBRARY, "SIZE * $1", "SIZE * $1 * 2");
+        add(&lab, "");
+        lab.runs("", ALL);
+        lab.git("switch -q main");
+        land(&lab);
+        squash(&lab);
+        assert_eq!(states(&lab, "red"), state);
+    }
+}
+
+#[test]
+fn a_waiver_does_not_cover_its_edit_again_after_a_revert() {
+    let lab = measured();
+    for (old, new, flags) in [("$1", "$1 * 2", "--perf-neutral"), ("$1 * 2", "$1", ""), ("$1", "$1 * 2", "")]
+    {
+        lab.replace(LIBRARY, old, new);
+        add(&lab, flags);
+    }
+    lab.runs("", ALL);
+}
+
+#[test]
+fn an_entry_outweighs_its_branchs_waiver_after_a_fast_forward_too() {
+    let lab = measured();
+    lab.git("switch -qc topic");
+    lab.append(LIBRARY, "export QUIET=1\n");
+    add(&lab, "--perf-neutral");
+    lab.ix("changelog add -m Rather --defer").exits(2).says("jobs/lib.sh is waived by this entry already");
+    add(&lab, "red");
+    assert_eq!(states(&lab, ""), "stale stale fresh");
+    lab.git("switch -q main && git merge -q --ff-only topic");
+    assert_eq!(states(&lab, ""), "stale stale fresh");
+}
+
+#[test]
+fn no_result_is_carried_past_a_change_of_what_a_later_one_read() {
+    let lab = Lab::new();
+    lab.write("data/one", "3");
+    lab.write(
+        "jobs/teal.sh",
+        "source jobs/lib.sh\nreport \"$(python3 -c 'print(open(\"eno/atad\"[::-1]).read())')\"\n",
+    );
+    let first = lab.commit();
+    lab.write("../old/teal/size1/result.json", "{\"speed\": 3}");
+    lab.ix(&format!("import ../old --measured {first}")).exits(0);
+    lab.append(LIBRARY, "export QUIET=1\n");
+    add(&lab, "--perf-neutral");
+    lab.runs("teal --force", "teal1");
+    lab.write("data/one", "99");
+    assert_eq!(states(&lab, "teal"), "stale");
+
+    lab.git("checkout -q data && git mv data/one data/two");
+    lab.replace("jobs/teal.sh", "eno", "owt");
+    lab.ix("changelog add -m Move --perf-neutral").exits(2).says("--perf-neutral cannot cover teal");
+}
+
+#[test]
+fn outputs_that_are_behind_are_marked_and_cannot_be_imported_as_fresh() {
+    let lab = measured();
+    lab.replace("jobs/teal.sh", "7", "8");
+    add(&lab, "--defer");
+    lab.runs("--out ../out", "");
+    assert!(lab.read("../out/teal/size1.behind").starts_with("behind, deferred by"));
+    lab.cloned("other").ix("import ../out --measured HEAD").exits(1).says("took 2, refused 1");
+    lab.runs("--catch-up --max-jobs 0", "").says("The curve teal stays behind: with it, the plan runs 1 job");
+    lab.runs("--catch-up --out ../out", "teal1");
+    assert!(!lab.outside("out/teal/size1.behind").exists());
+}
+
 #[test]
 fn no_other_edit_rides_along_with_a_waiver() {
     // One that only the waived edit makes reachable, and one that takes back half of it.

@@ -269,6 +269,7 @@ impl Play {
     fn check(&mut self, seed: u64) {
         let jobs = self.lab.jobs("'*/size1'");
         assert_eq!(jobs.len(), self.model.keys.len());
+        assert_eq!(jobs, self.lab.jobs("'*/size1' --head main"), "seed {seed}");
         for job in jobs {
             let key = job["key"].as_str().unwrap();
             let state = match (job["action"] == "reuse", job["behind"] == true) {

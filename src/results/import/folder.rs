@@ -11,6 +11,7 @@ use crate::error::{Context, Error, Result};
 use crate::manifest;
 use crate::plan::Span;
 use crate::plan::ledger::Ledger;
+use crate::results::deliver::BEHIND;
 use crate::results::promote::{Destination, Outcome};
 use crate::run::provenance::draft_record;
 use crate::store::{Record, StoredFile};
@@ -80,6 +81,9 @@ pub fn import(span: &Span, folder: &Path, measured: CommitId, to: &Destination) 
         let reference = match (jobs.get(id.as_str()), files.iter().find(|(_, file)| file.is_none())) {
             (None, _) => Err(format!("{} has no such job", measured.short())),
             (_, Some((name, _))) => Err(format!("{name} is no plain file")),
+            _ if folder.join(format!("{id}{BEHIND}")).exists() => {
+                Err(format!("{id}{BEHIND} says that it was measured before that commit"))
+            }
             _ if files.is_empty() => Err("it holds no file".to_owned()),
             (Some(&job), _) => {
                 then.resolved(job).blockers.first().map_or(Ok(job), |fault| Err(fault.problem.to_string()))
