@@ -1,101 +1,220 @@
-//! The dependency graph: keys to jobs, and jobs to files, functions, images and runner labels.
+//! `ixbuild graph`.
 
-use std::collections::HashMap;
-use std::sync::Arc;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
 
+use clap::{Args, ValueEnum};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Bfs, Reversed, Walker};
-use serde::Serialize;
+use petgraph::visit::EdgeRef;
 
-use crate::manifest::Section;
-use crate::snapshot::{JobRef, Snapshot};
-use crate::text::wildcard;
-use crate::tree::path;
+use crate::output::{self, cell};
+use crate::{Done, Session};
+use ixbuild_core::error::{Error, Problem};
+use ixbuild_core::text::{count, some_of, wildcard};
+use ixbuild_engine::explain;
+use ixbuild_engine::graph::{self, Node, NodeKind};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum NodeKind {
-    Key,
-    Job,
-    Runner,
-    Image,
-    File,
-    Function,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Node {
-    pub kind: NodeKind,
-    pub name: Arc<str>,
-    /// For a function, the file that defines it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub file: Option<Arc<str>>,
-}
-
-/// An edge points from what depends to what it depends on.
-#[derive(Default)]
+/// Show what a key or job depends on, or who uses a file, function, image or runner
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild graph gzip-text
+  ixbuild graph benchmarks/lib.sh
+  ixbuild graph gzip-text --format dot | dot -Tsvg > graph.svg")]
 pub struct Graph {
-    pub inner: DiGraph<Node, ()>,
-    index: HashMap<Node, NodeIndex>,
+    /// Keys, job ids, files, folders, functions, images or runner labels, with *; all keys by default
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Take this commit in place of the work tree
+    #[arg(long, value_name = "REV")]
+    head: Option<String>,
+    /// How to print the graph
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
 }
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    Tree,
+    Dot,
+    Mermaid,
+    Json,
+}
+
+type Part = DiGraph<Node, ()>;
 
 impl Graph {
-    /// The graph of jobs that have been resolved.
-    pub fn of(snapshot: &Snapshot, jobs: &[JobRef]) -> Self {
-        let mut graph = Self::default();
-        for &reference in jobs {
-            let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
-            let (key, own) =
-                (graph.node(NodeKind::Key, &job.key, None), graph.node(NodeKind::Job, job.id.as_str(), None));
-            graph.inner.add_edge(key, own, ());
-            let mut needs = vec![graph.node(NodeKind::Runner, job.runner(), None)];
-            needs.extend(job.image().map(|image| graph.node(NodeKind::Image, image, None)));
-            needs.extend(
-                resolved.reach.inputs().into_iter().map(|file| graph.node(NodeKind::File, file, None)),
-            );
-            let functions =
-                resolved.manifest.files.entries().iter().filter(|entry| entry.section == Section::Function);
-            needs.extend(
-                functions.map(|entry| graph.node(NodeKind::Function, &entry.name, entry.file.clone())),
-            );
-            needs.into_iter().for_each(|need| _ = graph.inner.add_edge(own, need, ()));
-        }
-        graph
-    }
-
-    fn node(&mut self, kind: NodeKind, name: &str, file: Option<Arc<str>>) -> NodeIndex {
-        *self
-            .index
-            .entry(Node { kind, name: name.into(), file })
-            .or_insert_with_key(|node| self.inner.add_node(node.clone()))
-    }
-
-    /// The nodes that a name or glob stands for. A folder stands for the files below it.
-    pub fn find(&self, name: &str) -> Vec<NodeIndex> {
-        let in_folder = |node: &Node| {
-            node.kind == NodeKind::File && path::below(&node.name, name.trim_end_matches('/')).is_some()
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let head = &session.span(None, self.head.as_deref())?.head;
+        let mut jobs = head.default_jobs();
+        let names_job = |name: &String, job| {
+            wildcard(name, &head.job(job).key) || wildcard(name, head.job(job).id.as_str())
         };
-        self.inner
-            .node_indices()
-            .filter(|&index| wildcard(name, &self.inner[index].name) || in_folder(&self.inner[index]))
-            .collect()
-    }
-
-    /// The part of the graph that these nodes depend on (`Outgoing`), or that depends on them (`Incoming`).
-    pub fn around(&self, starts: &[NodeIndex], direction: Direction) -> DiGraph<Node, ()> {
-        let mut kept = vec![false; self.inner.node_count()];
-        for &start in starts {
-            match direction {
-                Direction::Outgoing => {
-                    Bfs::new(&self.inner, start).iter(&self.inner).for_each(|node| kept[node.index()] = true)
-                }
-                Direction::Incoming => Bfs::new(Reversed(&self.inner), start)
-                    .iter(Reversed(&self.inner))
-                    .for_each(|node| kept[node.index()] = true),
+        let downward = self.names.iter().all(|name| jobs.iter().any(|&job| names_job(name, job)));
+        jobs.retain(|&job| {
+            !downward || self.names.is_empty() || self.names.iter().any(|name| names_job(name, job))
+        });
+        head.resolve(&jobs, None)?;
+        let graph = graph::Graph::of(head, &jobs);
+        let mut starts = Vec::new();
+        for name in self.names.iter().filter(|_| !downward) {
+            let found = graph.find(name.trim_start_matches("./"));
+            if found.is_empty() && head.tree.resolve(name).node.is_none() {
+                let known = graph.inner.node_weights().map(|node| &*node.name);
+                return Err(Error::from(
+                    Problem::new(format!("nothing is called `{name}`, or no job reaches it")).suggest(
+                        name,
+                        known,
+                        "name a key, job, file, function, image or runner",
+                    ),
+                )
+                .into());
+            }
+            found.is_empty().then(|| output::say(format_args!("No job uses {}.", cell(name))));
+            starts.extend(found);
+        }
+        let part = if downward { graph.inner } else { graph.around(&starts, Direction::Incoming) };
+        let mut unpinned: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
+        for (job, resolved) in
+            jobs.iter().filter(|_| downward).map(|&job| (head.job(job), head.resolved(job)))
+        {
+            unpinned.entry(&job.key).or_default().extend(explain::unpinned(head, job, resolved));
+        }
+        match self.format {
+            Format::Tree if downward => dependencies(out, &part, &unpinned)?,
+            Format::Tree => users(out, &part)?,
+            Format::Dot => dot(out, &part)?,
+            Format::Mermaid => mermaid(out, &part)?,
+            Format::Json => {
+                let edges: Vec<_> = part
+                    .edge_references()
+                    .map(|edge| [edge.source().index(), edge.target().index()])
+                    .collect();
+                output::json(
+                    out,
+                    &serde_json::json!({ "nodes": part.node_weights().collect::<Vec<_>>(), "edges": edges, "unpinned": unpinned }),
+                )?;
             }
         }
-        self.inner.filter_map(|index, node| kept[index.index()].then(|| node.clone()), |_, ()| Some(()))
+        Ok(0)
     }
+}
+
+struct Branch(String, Vec<Branch>);
+
+fn draw(out: &mut dyn Write, branches: &[Branch], indent: &str) -> io::Result<()> {
+    for (index, Branch(text, below)) in branches.iter().enumerate() {
+        let (joint, rail) =
+            if index + 1 == branches.len() { ("└── ", "    ") } else { ("├── ", "│   ") };
+        writeln!(out, "{indent}{joint}{}", cell(text))?;
+        draw(out, below, &format!("{indent}{rail}"))?;
+    }
+    Ok(())
+}
+
+fn label(node: &Node) -> String {
+    if matches!(node.kind, NodeKind::File | NodeKind::Key | NodeKind::Job) {
+        node.name.to_string()
+    } else {
+        format!("{} {}", node.kind, node.name)
+    }
+}
+
+/// Functions stand below the files that define them.
+fn branches(nodes: &BTreeSet<&Node>) -> Vec<Branch> {
+    let mut tops: BTreeMap<Node, Vec<Branch>> = BTreeMap::new();
+    for &node in nodes {
+        match &node.file {
+            Some(file) => tops
+                .entry(Node { kind: NodeKind::File, name: file.clone(), file: None })
+                .or_default()
+                .push(Branch(format!("{}()", node.name), Vec::new())),
+            None => _ = tops.entry(node.clone()).or_default(),
+        }
+    }
+    tops.into_iter().map(|(node, below)| Branch(label(&node), below)).collect()
+}
+
+/// What all of a key's jobs share stands once, and what only some need stands below those.
+fn dependencies(
+    out: &mut dyn Write,
+    part: &Part,
+    unpinned: &BTreeMap<&str, BTreeSet<String>>,
+) -> io::Result<()> {
+    for key in part.node_indices().filter(|&index| part[index].kind == NodeKind::Key) {
+        let jobs: BTreeSet<NodeIndex> = part.neighbors(key).collect();
+        let needs = |job: &NodeIndex| part.neighbors(*job).map(|need| &part[need]).collect::<BTreeSet<_>>();
+        let shared = jobs.iter().map(needs).reduce(|one, other| &one & &other).unwrap_or_default();
+        let mut groups: indexmap::IndexMap<_, Vec<&str>> = indexmap::IndexMap::new();
+        jobs.iter().for_each(|job| {
+            groups
+                .entry(&needs(job) - &shared)
+                .or_default()
+                .push(ixbuild_core::tree::path::name(&part[*job].name))
+        });
+        let mut below = branches(&shared);
+        below.extend(groups.iter().map(|(own, names)| {
+            Branch(format!("{}: {}", count(names.len(), "job"), some_of(names, 4)), branches(own))
+        }));
+        let moving: Vec<_> =
+            unpinned[&*part[key].name].iter().map(|what| Branch(what.clone(), Vec::new())).collect();
+        below.extend((!moving.is_empty()).then(|| Branch("unpinned".to_owned(), moving)));
+        writeln!(out, "{}", cell(&part[key].name))?;
+        draw(out, &below, "")?;
+    }
+    Ok(())
+}
+
+fn users(out: &mut dyn Write, part: &Part) -> io::Result<()> {
+    for used in part.externals(Direction::Outgoing) {
+        let mut keys: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        for job in part.neighbors_directed(used, Direction::Incoming).collect::<BTreeSet<_>>() {
+            let key = part.neighbors_directed(job, Direction::Incoming).next().unwrap_or(job);
+            keys.entry(&part[key].name).or_default().push(ixbuild_core::tree::path::name(&part[job].name));
+        }
+        writeln!(
+            out,
+            "{} is used by {} in {}",
+            cell(label(&part[used])),
+            count(keys.values().map(Vec::len).sum(), "job"),
+            count(keys.len(), "key")
+        )?;
+        draw(
+            out,
+            &keys
+                .iter()
+                .map(|(key, jobs)| Branch(format!("{key}: {}", some_of(jobs, 3)), Vec::new()))
+                .collect::<Vec<_>>(),
+            "",
+        )?;
+    }
+    Ok(())
+}
+
+fn dot(out: &mut dyn Write, part: &Part) -> io::Result<()> {
+    use petgraph::dot::{Config, Dot, RankDir};
+    let labelled = part.map(|_, node| cell(label(node)), |_, ()| "");
+    write!(out, "{}", Dot::with_config(&labelled, &[Config::EdgeNoLabel, Config::RankDir(RankDir::LR)]))
+}
+
+fn mermaid(out: &mut dyn Write, part: &Part) -> io::Result<()> {
+    writeln!(out, "flowchart LR")?;
+    let escape = |char: char| {
+        if char.is_alphanumeric() || " -_./:".contains(char) {
+            char.to_string()
+        } else {
+            format!("#{};", char as u32)
+        }
+    };
+    for index in part.node_indices() {
+        writeln!(
+            out,
+            "  n{}[\"{}\"]",
+            index.index(),
+            label(&part[index]).chars().map(escape).collect::<String>()
+        )?;
+    }
+    part.edge_references()
+        .try_for_each(|edge| writeln!(out, "  n{} --> n{}", edge.source().index(), edge.target().index()))
 }

@@ -1,9 +1,9 @@
 //! Seeded mutation fuzzing of what ixbuild parses and evaluates. `TEST_SEEDS` makes it run longer.
 
 use fastrand::Rng;
-use ixbuild::config::changelog::Changelog;
-use ixbuild::edit::merge::merge;
-use ixbuild::snapshot::Workspace;
+use ixbuild_config::changelog::Changelog;
+use ixbuild_engine::edit::merge::merge;
+use ixbuild_engine::snapshot::Workspace;
 
 use crate::lab::{LOG, Lab, MASTER};
 
@@ -57,7 +57,7 @@ fn mutants(original: &str) -> impl Iterator<Item = String> {
     })
 }
 
-fn resolves(lab: &Lab) -> ixbuild::error::Result<()> {
+fn resolves(lab: &Lab) -> ixbuild_core::error::Result<()> {
     let workspace = Workspace::find(&lab.root, false)?;
     let snapshot = workspace.present(workspace.tree.clone())?;
     snapshot.resolve(&snapshot.jobs_of(|key| key == "teal"), None)
@@ -110,9 +110,9 @@ fn no_merge_loses_an_entry_of_the_other_side() {
 #[test]
 fn an_image_reference_that_parses_reads_back_the_same() {
     for mutant in mutants("docker://me@example.test:5000#team/image:v1.2") {
-        if let Ok(reference) = ixbuild::registry::reference(&mutant) {
+        if let Ok(reference) = ixbuild_engine::lock::registry::reference(&mutant) {
             assert_eq!(
-                ixbuild::registry::reference(&reference.whole()).unwrap().whole(),
+                ixbuild_engine::lock::registry::reference(&reference.whole()).unwrap().whole(),
                 reference.whole(),
                 "{mutant}"
             );

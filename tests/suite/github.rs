@@ -1,6 +1,6 @@
 //! The generated workflows: their `run` steps are played with a stand-in for `gh`.
 
-use ixbuild::yaml::{Document, Node};
+use ixbuild_core::yaml::{Document, Node};
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, MASTER, Ran, key};

@@ -10,7 +10,7 @@ pub fn on_folder(lab: Lab) -> Lab {
 }
 
 pub fn on_s3(lab: Lab) -> Lab {
-    let prefix = ixbuild::digest::Digest::of(lab.root.to_str().unwrap()).short(12);
+    let prefix = ixbuild_core::digest::Digest::of(lab.root.to_str().unwrap()).short(12);
     let lab = lab
         .with("IXBUILD_REMOTE", format!("s3://results/{prefix}"))
         .with("AWS_ENDPOINT", server("TEST_S3"))

@@ -1,7 +1,7 @@
 //! Against real bash: whenever an edit changes what a job executes or prints, its fingerprint changes.
 
 use fastrand::Rng;
-use ixbuild::snapshot::Workspace;
+use ixbuild_engine::snapshot::Workspace;
 
 use crate::lab::{Lab, MASTER, SETTINGS, finish};
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use ixbuild::manifest::VERSION;
+use ixbuild_core::manifest::VERSION;
 
 use crate::lab::{ALL, Lab, files_under};
 use crate::share::on_s3;

@@ -1,0 +1,35 @@
+//! What the caller states about code that analysis cannot see.
+
+use std::collections::BTreeMap;
+
+use ixbuild_core::text::List;
+
+/// Each of these narrows what counts, so a wrong one can hide a change.
+#[derive(Debug, Clone, Default, PartialEq, Hash)]
+pub struct Assumptions {
+    /// Absolute paths at which outside code mounts or copies the workspace.
+    pub mounts: List,
+    /// Outside files that jobs source, and that set nothing a job branches on.
+    pub outside_includes: List,
+    /// Variables that something outside sets.
+    pub host_env: List,
+    /// Globs of YAML files that count only for a job that names them.
+    pub recipes: List,
+    /// Folders and configs that no program reads whole.
+    pub not_read_whole: List,
+    /// For an outside program, bash that stands for its calls back into the workspace.
+    pub calls: BTreeMap<String, String>,
+    /// For a script that runs `eval` on a program's output, bash that stands for that output.
+    pub evals: BTreeMap<String, String>,
+    /// Files that reach jobs as parameters, so that no widening takes them in.
+    pub configs: Vec<String>,
+    pub variants: Variants,
+}
+
+/// How the names of a YAML file's variants start. `file.yaml:NAME` leaves out the others.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Variants {
+    pub plain: &'static [&'static str],
+    /// In these every list is an axis, and `NAME[INDEX]` picks one point.
+    pub zipped: &'static [&'static str],
+}

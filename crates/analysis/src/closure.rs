@@ -1,0 +1,480 @@
+//! Everything that a requested file leads to: a Python file's imports, and the files that any text names.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::found::{Found, How, Note, NoteKind, Request, Wanted};
+use super::python::{self, Module};
+use super::shell::Evaluator;
+use super::shell::symbols::{self, HOST, WORD};
+use super::{Analyzer, mentions, recipe, value};
+use ixbuild_core::manifest::{Entry, Section};
+use ixbuild_core::tree::{Kind, Node, path};
+
+pub fn of(analyzer: &Analyzer, request: &Request) -> Found {
+    let mut walk = Walk::new(analyzer, &request.folder);
+    match &request.what {
+        Wanted::File(path, how) => {
+            walk.queue.extend(analyzer.tree.node(path).map(|node| (node.clone(), how.clone())))
+        }
+        Wanted::Module(name, roots) => walk.run_module(name, roots),
+        Wanted::Named(code) => walk.scan(code, &request.folder),
+    }
+    loop {
+        while let Some((node, how)) = walk.queue.pop() {
+            if walk.seen.insert((node.path.clone(), how.clone())) {
+                walk.visit(&node, how);
+            }
+        }
+        // What one file adds to `sys.path` holds for all, so imports that failed are tried there too.
+        for (module, roots) in walk.unresolved.clone() {
+            walk.import_from_added(&module, &roots);
+        }
+        walk.queue.retain(|(node, how)| !walk.seen.contains(&(node.path.clone(), how.clone())));
+        if walk.queue.is_empty() {
+            return walk.found;
+        }
+    }
+}
+
+struct Walk<'a> {
+    analyzer: &'a Analyzer<'a>,
+    folder: &'a Arc<str>,
+    found: Found,
+    seen: FxHashSet<(Arc<str>, How)>,
+    queue: Vec<(Arc<Node>, How)>,
+    /// Imports that were not found, each with the folders that were tried.
+    unresolved: BTreeMap<String, Vec<Arc<str>>>,
+    /// Folders that may have been added to `sys.path`.
+    added: BTreeSet<Arc<str>>,
+    /// A folder that is not known has been.
+    anywhere: bool,
+}
+
+/// A folder's path, and its node if the tree has one of exactly that path.
+type Place<'a> = (&'a str, Option<&'a Arc<Node>>);
+
+/// What one file's text names. Many requests lead to the same few scripts.
+pub struct Scanned {
+    named: Vec<(Arc<Node>, How)>,
+    unresolved: BTreeMap<String, Vec<Arc<str>>>,
+    found: Arc<Found>,
+}
+
+impl<'a> Walk<'a> {
+    fn new(analyzer: &'a Analyzer<'a>, folder: &'a Arc<str>) -> Self {
+        Self {
+            analyzer,
+            folder,
+            found: Found::default(),
+            seen: FxHashSet::default(),
+            queue: Vec::new(),
+            unresolved: BTreeMap::new(),
+            added: BTreeSet::new(),
+            anywhere: false,
+        }
+    }
+
+    /// The folders that words are looked for in.
+    fn places<'p>(&mut self, folders: impl IntoIterator<Item = &'p str>) -> Vec<Place<'p>>
+    where
+        'a: 'p,
+    {
+        let place = |folder: &'p str| {
+            // A link in its place could hold what it lacks.
+            (!folder.is_empty()).then(|| self.found.probes.ask(folder));
+            (folder, self.analyzer.tree.node(folder).filter(|node| node.kind == Kind::Folder))
+        };
+        folders.into_iter().map(place).collect()
+    }
+
+    fn scan_file(&mut self, node: &Node, text: &str) {
+        let scanned = self.analyzer.scans.get(&(node.path.clone(), self.folder.clone()), || {
+            let mut walk = Walk::new(self.analyzer, self.folder);
+            walk.scan(text, path::parent(&node.path));
+            Arc::new(Scanned { named: walk.queue, unresolved: walk.unresolved, found: Arc::new(walk.found) })
+        });
+        self.queue.extend_from_slice(&scanned.named);
+        for (module, roots) in &scanned.unresolved {
+            self.unresolved.entry(module.clone()).or_insert_with(|| roots.clone());
+        }
+        self.found.entries.extend_from_slice(&scanned.found.entries);
+        self.found.paths.extend_from_slice(&scanned.found.paths);
+        self.found.notes.extend_from_slice(&scanned.found.notes);
+        self.found.scans.push(scanned.found.clone());
+    }
+
+    fn visit(&mut self, node: &Arc<Node>, how: How) {
+        let tree = self.analyzer.tree;
+        match node.kind {
+            Kind::Folder => {
+                self.found.present(node);
+                self.found.probes.watch(&node.path);
+                let wanted = |file: &&&Arc<Node>| {
+                    !(self.analyzer.is_config(file) || how == How::Copied && self.analyzer.is_recipe(file))
+                };
+                let files = tree.files_under(node, false);
+                self.analyzer.hash_ahead(&files);
+                self.queue.extend(files.iter().filter(wanted).map(|&file| (file.clone(), How::Member)));
+            }
+            Kind::Link => {
+                self.queue.extend(self.found.find(tree, &node.path).map(|target| (target.clone(), how)))
+            }
+            Kind::Submodule => {
+                let state = self.found.keep(tree, node).and_then(|content| content.bytes.as_deref());
+                self.found.entries.push(Entry::new(
+                    Section::Submodule,
+                    node.path.clone(),
+                    String::from_utf8_lossy(state.unwrap_or_default()),
+                ));
+            }
+            Kind::File if how == How::Started => self.evaluate(node),
+            Kind::File => self.file(node, how),
+        }
+    }
+
+    /// Evaluates a script that a program starts, with arguments and variables that are not known.
+    fn evaluate(&mut self, script: &Node) {
+        let key = (script.path.clone(), self.folder.clone());
+        let found = self
+            .analyzer
+            .started
+            .get(&key, || Arc::new(Evaluator::new(self.analyzer).started(&key.0, &key.1)));
+        let tree = self.analyzer.tree;
+        for entry in &found.entries {
+            match entry.section {
+                // The job's own evaluation may have entries of the same names, so these scripts count whole.
+                Section::Script | Section::Function => self.queue.extend(
+                    entry.path().and_then(|path| tree.node(path)).map(|node| (node.clone(), How::Bytes)),
+                ),
+                _ => self.found.entries.push(entry.clone()),
+            }
+        }
+        for request in &found.requests {
+            match &request.what {
+                Wanted::File(path, how) => {
+                    self.queue.extend(tree.node(path).map(|node| (node.clone(), how.clone())))
+                }
+                Wanted::Module(name, roots) => self.run_module(name, roots),
+                Wanted::Named(code) => self.scan(code, &request.folder),
+            }
+        }
+        self.found.paths.extend_from_slice(&found.paths);
+        found.notes.iter().for_each(|note| self.found.note(note.clone()));
+        self.found.scans.push(found);
+    }
+
+    fn run_module(&mut self, name: &str, roots: &[Arc<str>]) {
+        self.import(name, roots, roots);
+        self.import(&format!("{name}.__main__"), roots, roots);
+    }
+
+    fn file(&mut self, node: &Arc<Node>, how: How) {
+        self.found.has_untracked |= self.analyzer.may_be_leftover(node);
+        let member = how == How::Member;
+        // A config names the files of every job, not of this one.
+        if self.analyzer.is_config(node) || member && !self.analyzer.may_be_code(node) {
+            return self.found.count_bytes(self.analyzer.tree, node);
+        }
+        let Some(content) = self.found.keep(self.analyzer.tree, node) else { return };
+        let by_bytes = (member || how == How::Bytes) && !self.analyzer.is_recipe(node);
+        let mut understood = false;
+        if matches!(how, How::Python(_)) || node.path.ends_with(".py") {
+            if let Some(module) = self.analyzer.python(node) {
+                let roots = if let How::Python(roots) = &how {
+                    roots.clone()
+                } else {
+                    vec![path::parent(&node.path).into(), self.folder.clone()]
+                };
+                self.found.entries.extend((!by_bytes).then(|| {
+                    Entry::new(Section::Python, node.path.clone(), value(module.digest, content.executable))
+                }));
+                self.imports(node, &module, &roots, member);
+                if !member {
+                    let queued = self.queue.len();
+                    self.python_data(node, &module, &roots);
+                    let is_started = |(named, how): &&(Arc<Node>, How)| {
+                        module.spawns && *how == How::Meaning && mentions::is_shell_name(&named.path)
+                    };
+                    let scripts: Vec<_> = self.queue[queued..]
+                        .iter()
+                        .filter(is_started)
+                        .map(|(script, _)| (script.clone(), How::Started))
+                        .collect();
+                    self.queue.extend(scripts);
+                }
+                understood = true;
+            }
+        } else if recipe::is_yaml(&node.path) {
+            let (selector, followed) = match &how {
+                How::Recipe { selector, commands_followed } => (selector.as_deref(), *commands_followed),
+                _ => (None, false),
+            };
+            if let Some(recipe) = self.analyzer.recipe(node, selector) {
+                let name = selector
+                    .map_or_else(|| node.path.clone(), |selector| format!("{}:{selector}", node.path).into());
+                let entry = Entry {
+                    file: selector.map(|_| node.path.clone()),
+                    ..Entry::new(Section::Recipe, name, value(recipe.digest, content.executable))
+                };
+                self.found.entries.extend((!by_bytes).then_some(entry));
+                let commands = recipe.commands.iter().filter(|_| !followed && !self.analyzer.is_recipe(node));
+                if !member {
+                    let lines: Vec<_> = recipe.texts.iter().chain(commands).map(String::as_str).collect();
+                    self.scan(&lines.join("\n"), path::parent(&node.path));
+                }
+                understood = true;
+            }
+        }
+        if by_bytes || !understood {
+            self.found.entries.push(Entry::new(
+                Section::File,
+                node.path.clone(),
+                value(content.digest, content.executable),
+            ));
+        }
+        let prose = [".md", ".rst", ".html", ".patch", ".diff"]
+            .iter()
+            .any(|extension| node.path.ends_with(extension));
+        if let Some(text) = content
+            .bytes
+            .as_deref()
+            .filter(|_| !understood && !prose)
+            .and_then(|bytes| str::from_utf8(bytes).ok())
+            .filter(|text| !member || mentions::is_code(&node.path, text))
+        {
+            self.scan_file(node, text);
+            if node.path.ends_with(".py") {
+                let roots = [path::parent(&node.path).into(), self.folder.clone()];
+                python::guess_imports(text).for_each(|module| self.import(module, &roots, &roots));
+            }
+        }
+    }
+
+    /// Counts the files that some text names, from the job's folder or from `home`.
+    fn scan(&mut self, text: &str, home: &str) {
+        let (blurred, places) = (mentions::blur_expansions(text), self.places([&**self.folder, home]));
+        let (mut previous, mut seen) = ("", FxHashSet::default());
+        for word in mentions::words(&blurred)
+            .chain(text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.')))
+        {
+            if mentions::is_module(previous, word) {
+                let roots = [self.folder.clone(), "".into()];
+                self.import(word, &roots, &roots);
+            }
+            if seen.insert(word) {
+                self.mention(word, &places, word.contains('/'));
+            }
+            previous = word;
+        }
+    }
+
+    fn mention(&mut self, word: &str, folders: &[Place], folders_too: bool) {
+        let mounts = &self.analyzer.assumed.mounts;
+        let inside = |word| mounts.iter().find_map(|mount| path::below(word, mount.trim_end_matches('/')));
+        if !word.contains(char::is_alphanumeric)
+            || word.len() > 512
+            || (word.starts_with('/') && inside(word).is_none())
+        {
+            return;
+        }
+        let anywhere = word.starts_with(HOST) && word.contains('/');
+        let top = &[("", Some(self.analyzer.tree.root()))];
+        let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, top));
+        for (folder, node) in if anywhere { top } else { folders } {
+            if symbols::is_plain(word)
+                && node.is_some_and(|node| self.found.lacks(self.analyzer.tree, node, word))
+            {
+                continue;
+            }
+            let joined = path::join(folder, word.trim_start_matches("./"));
+            let nodes = if symbols::is_plain(word) {
+                // It may be a file to write, whose folder must be there.
+                if word.contains('/') {
+                    let above = self
+                        .analyzer
+                        .tree
+                        .node(path::parent(&joined))
+                        .filter(|node| node.kind == Kind::Folder && !node.path.is_empty());
+                    self.found.paths.extend(above.map(|node| node.path.clone()));
+                }
+                self.found.find(self.analyzer.tree, &joined).into_iter().cloned().collect()
+            } else if word.contains('/')
+                && path::name(word).split('.').next().is_some_and(|stem| stem.contains(char::is_alphanumeric))
+                || word.contains('/') && !word.starts_with(symbols::is_symbol)
+            {
+                let vague =
+                    joined.rsplit_once("../").map_or(joined.clone(), |(_, rest)| format!("{HOST}/{rest}"));
+                self.found.matching(self.analyzer, &vague).to_vec()
+            } else if word.contains('.') && !word.contains('/') {
+                self.found
+                    .matching(self.analyzer, &joined.replace(symbols::is_symbol, &WORD.to_string()))
+                    .to_vec()
+            } else {
+                Vec::new()
+            };
+            // A folder above the text's own is where it looks for things, not something that it reads.
+            let counts = |node: &Arc<Node>| match node.kind {
+                Kind::Folder => {
+                    folders_too
+                        && !anywhere
+                        && !node.path.is_empty()
+                        && !folders.iter().any(|(own, _)| path::below(own, &node.path).is_some())
+                }
+                // A recipe counts for a job that names it, and a hole at the end of a word names none.
+                _ if self.analyzer.is_recipe(node) => recipe::is_yaml(word),
+                _ => !self.analyzer.is_config(node) || symbols::is_plain(word),
+            };
+            // A name that is all holes stands for its folder's files, and they count as a folder's do.
+            let how =
+                if path::name(word).chars().all(symbols::is_symbol) { How::Member } else { How::Meaning };
+            let assumed = &self.analyzer.assumed.not_read_whole;
+            let is_spared = |node: &Node| {
+                assumed.matches(&node.path)
+                    && (node.kind == Kind::Folder
+                        || !symbols::is_plain(word)
+                        || self.analyzer.is_config(node))
+            };
+            let (spared, nodes): (Vec<_>, Vec<_>) =
+                nodes.into_iter().filter(counts).partition(|node| is_spared(node));
+            if !spared.is_empty() {
+                self.found.assume("no program reads all of what `not-read-whole` lists".to_owned());
+            }
+            self.queue.extend(nodes.into_iter().map(|node| (node, how.clone())));
+        }
+    }
+
+    fn imports(&mut self, node: &Node, module: &Module, roots: &[Arc<str>], member: bool) {
+        let queued = self.queue.len();
+        if module.edits_path && !member {
+            self.add_import_folders(node, module);
+        }
+        for import in &module.imports {
+            let package: Vec<Arc<str>> = path::ancestors(&node.path)
+                .nth((import.level as usize).wrapping_sub(1))
+                .map(Arc::from)
+                .into_iter()
+                .collect();
+            let from = if import.level == 0 { roots } else { &package };
+            self.import(&import.module, from, roots);
+            // `from . import x` runs the package itself.
+            for own in package
+                .iter()
+                .filter_map(|folder| self.found.find(self.analyzer.tree, &path::join(folder, "__init__.py")))
+            {
+                self.queue.push((own.clone(), How::Python(roots.to_vec())));
+            }
+            for name in &import.names {
+                let submodule = if name == "*" { WORD.to_string() } else { name.clone() };
+                self.import(&format!("{}.{submodule}", import.module), from, roots);
+            }
+        }
+        if member {
+            self.queue[queued..].iter_mut().for_each(|(_, how)| *how = How::Member);
+        }
+    }
+
+    /// What a Python file's literals name, and what it may import by a computed name.
+    fn python_data(&mut self, node: &Node, module: &Module, roots: &[Arc<str>]) {
+        let home = path::parent(&node.path);
+        let folders = self.places([&**self.folder].into_iter().chain(path::ancestors(&node.path)));
+        for literal in &module.literals {
+            self.mention(literal, &folders, true);
+            if literal.contains(mentions::is_separator) {
+                self.scan(literal, home);
+            }
+        }
+        let below = module.globs.iter().map(|glob| path::join(self.folder, glob));
+        for glob in below
+            .chain(module.lists_own_folder.then(|| path::join(home, &HOST.to_string())))
+            .collect::<Vec<_>>()
+        {
+            let files = self.found.matching(self.analyzer, &glob);
+            self.queue.extend(files.iter().map(|file| (file.clone(), How::Member)));
+        }
+        if module.dynamic {
+            let is_package = |folder: &&str| {
+                self.found.find(self.analyzer.tree, &path::join(folder, "__init__.py")).is_some()
+            };
+            let top = path::ancestors(&node.path).take_while(is_package).last().unwrap_or(home);
+            let what = format!(
+                "all Python below {}, because {} imports by a computed name",
+                if top.is_empty() { "the workspace" } else { top },
+                node.path
+            );
+            self.found.note(Note { kind: NoteKind::Widened, what, at: None });
+            let files = self.found.matching(self.analyzer, &path::join(top, &format!("{HOST}.py")));
+            self.queue.extend(files.iter().map(|file| (file.clone(), How::Python(roots.to_vec()))));
+        }
+    }
+
+    /// Imports a dotted name from each folder of `from` that has it, with its packages' `__init__.py`.
+    fn import(&mut self, module: &str, from: &[Arc<str>], roots: &[Arc<str>]) {
+        let mut resolved = false;
+        for root in from {
+            let mut at = root.to_string();
+            for name in module.split('.').filter(|name| !name.is_empty()) {
+                let package = path::join(&at, name);
+                for candidate in [format!("{package}.py"), path::join(&package, "__init__.py")] {
+                    let files = match symbols::is_plain(&candidate) {
+                        true => {
+                            self.found.find(self.analyzer.tree, &candidate).into_iter().cloned().collect()
+                        }
+                        false => self.found.matching(self.analyzer, &candidate).to_vec(),
+                    };
+                    resolved |= !files.is_empty();
+                    self.queue.extend(files.into_iter().map(|file| (file, How::Python(roots.to_vec()))));
+                }
+                at = package;
+            }
+        }
+        if !resolved && std::ptr::eq(from, roots) {
+            self.unresolved.entry(module.to_owned()).or_insert_with(|| roots.to_vec());
+        }
+    }
+
+    /// The folders that a file may add to `sys.path`: those above it, and those that its literals name.
+    fn add_import_folders(&mut self, node: &Node, module: &Module) {
+        let mut folders: Vec<String> =
+            path::ancestors(&node.path).chain([&**self.folder]).map(str::to_owned).collect();
+        let above = folders.len();
+        let names: Vec<_> = module
+            .literals
+            .iter()
+            .filter(|literal| symbols::is_plain(literal) && !literal.contains(char::is_whitespace))
+            .collect();
+        let mut next = 0;
+        while let Some(folder) = folders.get(next).cloned() {
+            for name in &names {
+                let found = self
+                    .found
+                    .find(self.analyzer.tree, &path::join(&folder, name))
+                    .filter(|found| found.kind == Kind::Folder);
+                folders.extend(
+                    found.map(|found| found.path.to_string()).filter(|found| !folders.contains(found)),
+                );
+            }
+            next += 1;
+        }
+        self.anywhere |= !module.finds_itself && folders.len() == above;
+        self.added.extend(folders.into_iter().map(Arc::from));
+    }
+
+    fn import_from_added(&mut self, module: &str, roots: &[Arc<str>]) {
+        let top = module.split('.').next().unwrap_or(module);
+        let mut folders = self.added.clone();
+        for ending in
+            [format!("{top}.py"), format!("{top}/__init__.py")].into_iter().filter(|_| self.anywhere)
+        {
+            let found = self.found.matching(self.analyzer, &format!("{HOST}/{ending}"));
+            folders.extend(
+                found
+                    .iter()
+                    .filter_map(|node| Some(node.path.strip_suffix(&ending)?.trim_end_matches('/').into())),
+            );
+        }
+        self.import(module, &Vec::from_iter(folders), roots);
+    }
+}

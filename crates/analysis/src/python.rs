@@ -1,0 +1,329 @@
+//! Python source: its digest without comments and blank lines, its imports, and its string literals.
+
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
+use ruff_python_ast::token::TokenKind;
+use ruff_python_ast::visitor::{self, Visitor};
+use ruff_python_ast::{Expr, InterpolatedStringElement, Operator, Stmt};
+use ruff_text_size::Ranged;
+
+use super::shell::symbols::{HOST, WORD};
+use ixbuild_core::digest::Digest;
+
+/// A longer text is no path.
+const LONGEST_LITERAL: usize = 1024;
+
+#[derive(Debug, Default)]
+pub struct Module {
+    pub digest: Digest,
+    pub imports: Vec<Import>,
+    /// With a hole for each interpolation and wildcard. Docstrings are left out.
+    pub literals: Vec<String>,
+    /// It imports by a name that is only known at run time.
+    pub dynamic: bool,
+    /// It reads its own text, comments and all.
+    reads_itself: bool,
+    /// It starts other programs.
+    pub spawns: bool,
+    /// It changes `sys.path`.
+    pub edits_path: bool,
+    /// It asks where it lies itself.
+    pub finds_itself: bool,
+    /// It looks for files beside itself without naming them.
+    pub lists_own_folder: bool,
+    /// Patterns that it seeks in every folder below the current one.
+    pub globs: Vec<String>,
+    /// It only serves to look at one expression, and does not ask about that one's parts again.
+    is_probe: bool,
+    /// Variables that hold its own place.
+    places: Vec<String>,
+    /// Where the strings stand that cannot be paths.
+    labels: std::collections::HashSet<usize>,
+}
+
+/// `from ..a.b import c` has level 2, the module `a.b` and the name `c`.
+#[derive(Debug)]
+pub struct Import {
+    pub level: u32,
+    pub module: String,
+    pub names: Vec<String>,
+}
+
+impl Module {
+    pub fn parse(source: &str) -> Option<Self> {
+        let parsed = ruff_python_parser::parse_module(source).ok()?;
+        let tokens = parsed.tokens().iter().filter_map(|token| match token.kind() {
+            TokenKind::Comment | TokenKind::NonLogicalNewline => None,
+            TokenKind::Newline => Some("\n"),
+            TokenKind::Indent => Some("\n>"),
+            TokenKind::Dedent => Some("\n<"),
+            _ => source.get(token.start().to_usize()..token.end().to_usize()),
+        });
+        // The first lines can name the encoding.
+        let header = source
+            .lines()
+            .take(2)
+            .filter(|line| line.starts_with('#') && line.contains("coding"))
+            .chain(super::mentions::directives(source));
+        let mut module = Self { digest: Digest::of_parts(header.chain(tokens)), ..Self::default() };
+        module.visit_body(parsed.suite());
+        if module.reads_itself {
+            module.digest = Digest::of(source);
+        }
+        module.literals.sort();
+        module.literals.dedup();
+        Some(module)
+    }
+
+    /// Every module that an absolute import may load.
+    pub fn modules(&self) -> impl Iterator<Item = String> {
+        self.imports.iter().flat_map(|import| {
+            import.names.iter().map(|name| format!("{}.{name}", import.module)).chain([import.module.clone()])
+        })
+    }
+
+    /// Whether an expression is made of `__file__`, with no name added.
+    fn is_own_place(&self, expression: &Expr) -> bool {
+        let mut inner = Self { places: self.places.clone(), is_probe: true, ..Self::default() };
+        inner.visit_expr(expression);
+        inner.finds_itself && inner.literals.is_empty()
+    }
+
+    fn literal(&mut self, text: &str) {
+        if text.len() <= LONGEST_LITERAL && !text.is_empty() {
+            self.literals.push(blur(text));
+        }
+    }
+}
+
+/// A text with a hole for each wildcard, and for each field of a template.
+fn blur(text: &str) -> String {
+    static HOLES: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"(\*\*/?|\{[a-zA-Z0-9_]*(?::[^{}]*)?\}|%[0-9]*[sd])|[*?]|\[[^\]/]+\]")
+            .expect("it is valid")
+    });
+    HOLES
+        .replace_all(text, |found: &Captures| if found.get(1).is_some() { HOST } else { WORD }.to_string())
+        .into()
+}
+
+/// For code that does not parse, as when the shell fills part of it in.
+pub fn guess_imports(source: &str) -> impl Iterator<Item = &str> {
+    let statements = source
+        .split(['\n', ';'])
+        .map(str::trim)
+        .filter(|line| line.starts_with("import ") || line.starts_with("from "));
+    statements
+        .flat_map(|line| line.split([' ', ',']))
+        .filter(|word| !matches!(*word, "" | "import" | "from" | "as"))
+}
+
+/// A string's text, with a hole for each interpolation.
+fn text_of(expression: &Expr) -> Option<String> {
+    let piece = |element: &InterpolatedStringElement| {
+        element.as_literal().map_or_else(|| HOST.to_string(), |literal| literal.value.to_string())
+    };
+    match expression {
+        Expr::StringLiteral(literal) => Some(literal.value.to_str().to_owned()),
+        Expr::FString(string) => Some(string.value.elements().map(piece).collect()),
+        Expr::BinOp(sum) if sum.op == Operator::Add && sum.range().len().to_usize() <= LONGEST_LITERAL => {
+            let sides = [text_of(&sum.left), text_of(&sum.right)];
+            sides
+                .iter()
+                .any(Option::is_some)
+                .then(|| sides.map(|side| side.unwrap_or_else(|| HOST.into())).concat())
+        }
+        _ => None,
+    }
+}
+
+/// The parts of `a / b`, `os.path.join(a, b)` and `Path(a, b)`, which name one path between them.
+fn path_parts(expression: &Expr) -> Vec<&Expr> {
+    let joins = |called: &Expr| match called {
+        Expr::Name(name) => name.id == "Path",
+        Expr::Attribute(attribute) => {
+            attribute.attr.as_str() == "join"
+                && attribute.value.as_attribute_expr().is_some_and(|owner| owner.attr.as_str() == "path")
+        }
+        _ => false,
+    };
+    match expression {
+        Expr::BinOp(operation) if operation.op == Operator::Div => {
+            [path_parts(&operation.left), path_parts(&operation.right)].concat()
+        }
+        Expr::Call(call) if joins(&call.func) && !call.arguments.args.is_empty() => {
+            call.arguments.args.iter().flat_map(path_parts).collect()
+        }
+        _ => vec![expression],
+    }
+}
+
+impl<'a> Visitor<'a> for Module {
+    fn visit_stmt(&mut self, statement: &'a Stmt) {
+        match statement {
+            Stmt::Import(import) => {
+                self.imports.extend(import.names.iter().map(|alias| Import {
+                    level: 0,
+                    module: alias.name.to_string(),
+                    names: Vec::new(),
+                }));
+            }
+            Stmt::ImportFrom(import) => {
+                let module = import.module.as_ref().map(ToString::to_string).unwrap_or_default();
+                let names: Vec<_> = import.names.iter().map(|alias| alias.name.to_string()).collect();
+                self.edits_path |= module == "sys" && names.iter().any(|name| name == "path");
+                self.imports.push(Import { level: import.level, module, names });
+            }
+            Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {}
+            Stmt::Assign(assignment) if self.is_own_place(&assignment.value) => {
+                let names = assignment.targets.iter().filter_map(Expr::as_name_expr);
+                self.places.extend(names.map(|name| name.id.to_string()));
+                visitor::walk_stmt(self, statement);
+            }
+            _ => visitor::walk_stmt(self, statement),
+        }
+    }
+
+    fn visit_expr(&mut self, expression: &'a Expr) {
+        // A key of a mapping, or a text that is compared, is no path.
+        let labels: Vec<&Expr> = match expression {
+            Expr::Subscript(subscript) => vec![&subscript.slice],
+            Expr::Dict(mapping) => mapping.iter_keys().flatten().collect(),
+            Expr::Compare(comparison) => comparison.comparators.iter().chain([&*comparison.left]).collect(),
+            Expr::Call(call)
+                if call.func.as_attribute_expr().is_some_and(|method| method.attr.as_str() == "get") =>
+            {
+                call.arguments.args.iter().take(1).collect()
+            }
+            _ => Vec::new(),
+        };
+        let is_word = |label: &&Expr| text_of(label).is_some_and(|text| !text.contains(['/', '.']));
+        self.labels.extend(labels.into_iter().filter(is_word).map(|label| label.start().to_usize()));
+        let parts = path_parts(expression);
+        if parts.len() > 1 && parts.iter().any(|part| text_of(part).is_some()) {
+            let names: Vec<_> = parts
+                .iter()
+                .map(|part| text_of(part))
+                .skip_while(Option::is_none)
+                .map(|text| text.unwrap_or_else(|| HOST.to_string()))
+                .collect();
+            self.literal(&names.join("/"));
+            return parts
+                .into_iter()
+                .filter(|part| text_of(part).is_none())
+                .for_each(|part| self.visit_expr(part));
+        }
+        match expression {
+            Expr::StringLiteral(_) if self.labels.contains(&expression.start().to_usize()) => {}
+            Expr::StringLiteral(_) | Expr::FString(_) | Expr::BinOp(_) => {
+                self.literal(&text_of(expression).unwrap_or_default())
+            }
+            Expr::Name(name) => {
+                self.finds_itself |= name.id == "__file__" || self.places.iter().any(|own| name.id == **own)
+            }
+            Expr::List(list) => {
+                // A command line for another Python.
+                let modules =
+                    list.elts.windows(2).filter(|pair| text_of(&pair[0]).is_some_and(|flag| flag == "-m"));
+                let import = |module| Import { level: 0, module, names: vec!["__main__".to_owned()] };
+                self.imports.extend(
+                    modules
+                        .filter_map(|pair| Some(pair[1].as_string_literal_expr()?.value.to_string()))
+                        .map(import),
+                );
+            }
+            Expr::Attribute(attribute) => {
+                self.edits_path |= attribute.attr.as_str() == "path"
+                    && attribute.value.as_name_expr().is_some_and(|name| name.id == "sys");
+            }
+            Expr::Call(call) => {
+                let called = match &*call.func {
+                    Expr::Name(name) => name.id.as_str(),
+                    Expr::Attribute(attribute) => attribute.attr.as_str(),
+                    _ => "",
+                };
+                let first = call
+                    .arguments
+                    .args
+                    .first()
+                    .and_then(Expr::as_string_literal_expr)
+                    .map(|literal| literal.value.to_str());
+                let owner = call.func.as_attribute_expr().map(|method| &*method.value);
+                let is_module_glob =
+                    owner.is_none_or(|owner| owner.as_name_expr().is_some_and(|name| name.id == "glob"));
+                match (called, first) {
+                    ("glob" | "iglob", Some(glob)) if is_module_glob && glob.starts_with("**") => {
+                        self.globs.push(blur(glob))
+                    }
+                    ("rglob" | "iterdir" | "with_suffix", _) if !self.is_probe => {
+                        self.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
+                    }
+                    ("listdir" | "scandir" | "walk", _) if !self.is_probe => {
+                        self.lists_own_folder |=
+                            call.arguments.args.iter().any(|folder| self.is_own_place(folder))
+                    }
+                    ("import_module" | "__import__" | "run_module", Some(module))
+                        if !module.starts_with('.') =>
+                    {
+                        self.imports.push(Import { level: 0, module: module.to_owned(), names: Vec::new() });
+                    }
+                    (
+                        "import_module"
+                        | "__import__"
+                        | "run_module"
+                        | "run_path"
+                        | "spec_from_file_location"
+                        | "iter_modules"
+                        | "walk_packages",
+                        _,
+                    ) => self.dynamic = true,
+                    ("exec", _) if call.func.is_name_expr() => self.dynamic = true,
+                    (
+                        "run"
+                        | "call"
+                        | "check_call"
+                        | "check_output"
+                        | "getoutput"
+                        | "Popen"
+                        | "system"
+                        | "popen"
+                        | "execv"
+                        | "execvp"
+                        | "execl"
+                        | "execlp"
+                        | "create_subprocess_exec"
+                        | "create_subprocess_shell",
+                        _,
+                    ) => self.spawns = true,
+                    ("getsource" | "getsourcelines" | "getcomments", _) => self.reads_itself = true,
+                    ("open" | "read_text" | "read_bytes", _) if !self.is_probe => {
+                        let mut subjects = owner.into_iter().chain(call.arguments.args.first());
+                        self.reads_itself |= subjects.any(|subject| self.is_own_place(subject));
+                    }
+                    ("addsitedir", _) => self.edits_path = true,
+                    _ => {}
+                }
+            }
+            _ => {}
+        }
+        visitor::walk_expr(self, expression);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn digest(source: &str) -> Digest {
+        Module::parse(source).unwrap().digest
+    }
+
+    #[test]
+    fn comments_and_blank_lines_do_not_count_but_indentation_and_strings_do() {
+        let plain = digest("if a:\n    b()\nc('x')\n");
+        assert_eq!(plain, digest("# note\nif a:  # why\n\n  b()\nc( 'x' )"));
+        assert_ne!(plain, digest("if a:\n    b()\n    c('x')\n"));
+        assert_ne!(digest("s = '''\n# a\n'''"), digest("s = '''\n# b\n'''"));
+    }
+}

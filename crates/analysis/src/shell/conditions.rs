@@ -1,0 +1,248 @@
+//! `[[ ... ]]`, `[ ... ]` and `case` patterns. A test whose answer is known leaves no token.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock, RwLock};
+
+use regex::Regex;
+
+use super::Machine;
+use super::arithmetic::decimal;
+use super::expand::Mode;
+use super::particulars::Number;
+use super::pattern::{self, Pattern};
+use super::state::{Status, Value, mix};
+use super::symbols::{Join, MANY, Text, Truth, as_number, is_known, is_many};
+use super::syntax::{Lines, Piece, Test, Token, Word};
+
+/// A test's answer, and a digest of the parts of it that remain unknown.
+type Residue = (Truth, Token);
+
+const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
+
+impl Machine<'_> {
+    pub(super) fn test_command(&mut self, test: &Test, token: Token, lines: Lines) {
+        self.move_to(lines);
+        self.effects = false;
+        let (truth, residue) = self.test(test);
+        let odd = self.state.options.odd_tests;
+        if self.effects || odd {
+            self.reach(token, lines);
+        } else if truth == Truth::Maybe {
+            self.reach(residue, lines);
+        }
+        self.state.status = Status::of(if odd { Truth::Maybe } else { truth });
+    }
+
+    fn test(&mut self, test: &Test) -> Residue {
+        match test {
+            Test::Not(inner) => {
+                let (truth, residue) = self.test(inner);
+                (!truth, mix(1, residue))
+            }
+            Test::And(left, right) => self.either(left, right, Truth::No),
+            Test::Or(left, right) => self.either(left, right, Truth::Yes),
+            Test::Unary(operator, operand, token) => {
+                let operand = self.text(operand);
+                (self.unary(operator, &operand), *token)
+            }
+            Test::Binary(operator, left, right, token) => {
+                let left = self.text(left);
+                let truth = match operator.as_str() {
+                    "==" | "=" => self.matches(&left, right),
+                    "!=" => !self.matches(&left, right),
+                    "=~" => self.matches_regex(&left, right, *token),
+                    _ => {
+                        let right = self.text(right);
+                        self.binary(operator, &left, &right, true)
+                    }
+                };
+                (truth, *token)
+            }
+        }
+    }
+
+    /// `&&` or `||`, of which either side can give the `deciding` answer alone.
+    fn either(&mut self, left: &Test, right: &Test, deciding: Truth) -> Residue {
+        let (first, first_residue) = self.test(left);
+        if first == deciding {
+            return (deciding, 0);
+        }
+        let before = (first == Truth::Maybe).then(|| self.state.clone());
+        let (second, second_residue) = self.test(right);
+        let Some(before) = before else { return (second, second_residue) };
+        self.memory.join(&mut self.state, before, Join::Arms);
+        self.matched = mix(self.matched, first_residue);
+        match second {
+            Truth::Maybe => (Truth::Maybe, mix(mix(deciding as Token + 2, first_residue), second_residue)),
+            _ if second == deciding => (deciding, 0),
+            _ => (Truth::Maybe, first_residue),
+        }
+    }
+
+    pub(super) fn matches(&mut self, subject: &Text, pattern: &Word) -> Truth {
+        if let [part] = &pattern.0[..]
+            && let Piece::Text(text) = &part.piece
+            && let text = Text::from(text)
+            && subject.is_plain()
+            && text.is_plain()
+            && !self.state.options.odd_tests
+            && (part.quoted || text.is_one_word())
+        {
+            return (*subject == text).into();
+        }
+        let pattern = self.single(pattern, Mode::Pattern);
+        let patterns = self.memory.symbols.options(&pattern);
+        Truth::of_all(patterns.iter().map(|pattern| self.matches_text(subject, pattern)).collect::<Vec<_>>())
+    }
+
+    fn matches_text(&mut self, subject: &Text, pattern: &str) -> Truth {
+        let symbols = &self.memory.symbols;
+        let pattern = symbols.known(pattern).and_then(|pattern| Pattern::new(&pattern));
+        let (Some(pattern), false) = (pattern, self.state.options.odd_tests) else { return Truth::Maybe };
+        let pattern = Rc::new(pattern);
+        let one = |option: &Text| match (pattern.matches(option), pattern.clone()) {
+            (Truth::Maybe, pattern) => symbols.test(option, move |spelt| pattern.matches(spelt)),
+            (truth, _) => truth,
+        };
+        match symbols.try_options(subject) {
+            Some(options) => Truth::of_all(options.iter().map(one)),
+            None => Truth::Maybe,
+        }
+    }
+
+    fn matches_regex(&mut self, subject: &Text, expression: &Word, token: Token) -> Truth {
+        let plain = expression.0.iter().all(|part| !part.quoted || matches!(&part.piece, Piece::Text(text) if text.chars().all(|char| char.is_ascii_alphanumeric() || "_ /".contains(char))));
+        let expression = self.text(expression);
+        // What the groups caught is not worked out, and the test counts wherever they are read.
+        self.matched = mix(self.matched, token);
+        let caught = format!("{MANY}{}", self.memory.symbols.derived(subject));
+        self.set(&"BASH_REMATCH".into(), Value::Array([caught.into()].into()), false);
+        let symbols = &self.memory.symbols;
+        let Some(regex) = symbols.known(&expression).filter(|_| plain).and_then(|text| regex(&text)) else {
+            return Truth::Maybe;
+        };
+        let one = |option: &Text| {
+            let regex = regex.clone();
+            let test = move |text: &str| match text.is_ascii() && !text.contains('\n') {
+                true => regex.is_match(text).into(),
+                false => Truth::Maybe,
+            };
+            if is_known(option) { symbols.test(option, test) } else { Truth::Maybe }
+        };
+        symbols.try_options(subject).map_or(Truth::Maybe, |options| Truth::of_all(options.iter().map(one)))
+    }
+
+    fn unary(&mut self, operator: &str, operand: &Text) -> Truth {
+        match operator {
+            "-z" => self.is_empty(operand),
+            "-n" => !self.is_empty(operand),
+            "-v" if ixbuild_core::job::is_variable_name(operand) => match self.variable(operand) {
+                variable if matches!(variable.value, Value::Scalar(_)) => variable.set,
+                _ => Truth::Maybe,
+            },
+            "-v" | "-t" | "-o" | "-R" => Truth::Maybe,
+            _ => self.test_file(operator, operand),
+        }
+    }
+
+    fn is_empty(&self, text: &Text) -> Truth {
+        let symbols = &self.memory.symbols;
+        match symbols.is_empty(text) {
+            Truth::Maybe => symbols.try_options(text).map_or(Truth::Maybe, |options| {
+                Truth::of_all(options.iter().map(|option| symbols.is_empty(option)))
+            }),
+            truth => truth,
+        }
+    }
+
+    /// Inside `[[ ]]` the operands of a comparison are arithmetic; inside `[ ]` they must be numbers.
+    fn binary(&mut self, operator: &str, left: &Text, right: &Text, arithmetic: bool) -> Truth {
+        match operator {
+            "=" | "==" | "!=" if left.is_plain() && right.is_plain() => {
+                ((left == right) != (operator == "!=")).into()
+            }
+            "=" | "==" | "!=" => {
+                let (subject, other) = if right.is_plain() { (left, right) } else { (right, left) };
+                let mut pattern = String::new();
+                pattern::escape(other, &mut pattern);
+                let equal =
+                    if other.has_choice() { Truth::Maybe } else { self.matches_text(subject, &pattern) };
+                if operator == "!=" { !equal } else { equal }
+            }
+            "-nt" | "-ot" | "-ef" => {
+                [left, right].into_iter().for_each(|path| _ = self.test_file("-e", path));
+                Truth::Maybe
+            }
+            _ if COMPARISONS.contains(&operator) => {
+                let [left, right] = [left, right].map(|side| {
+                    let options = self.memory.symbols.options(side);
+                    let mut number = |option: &Text| match as_number(option) {
+                        _ if arithmetic => self.number_in(option),
+                        None => decimal(&self.memory.symbols.known(option)?).map(Number::Fixed),
+                        number => number,
+                    };
+                    options.iter().map(&mut number).collect::<Vec<_>>()
+                });
+                let particulars = &self.memory.symbols.particulars;
+                let compare = |left: &Option<Number>, right: &Option<Number>| {
+                    particulars.holds(operator, (*left)?, (*right)?)
+                };
+                Truth::of_all(left.iter().flat_map(|left| {
+                    right.iter().map(move |right| compare(left, right).map_or(Truth::Maybe, Truth::from))
+                }))
+            }
+            _ => Truth::Maybe,
+        }
+    }
+
+    /// The `test` builtin. Beyond four arguments its grammar is ambiguous, and the answer unknown.
+    pub(super) fn test_arguments(&mut self, arguments: &[Text]) -> Truth {
+        let is_binary = |word: &str| {
+            ["=", "==", "!=", "-nt", "-ot", "-ef"].contains(&word) || COMPARISONS.contains(&word)
+        };
+        let is_unary = |word: &str| {
+            word.len() == 2 && word.starts_with('-') && "abcdefghknoprstuvwxzGLNORS".contains(&word[1..])
+        };
+        let truth = match arguments {
+            _ if arguments.iter().any(|argument| is_many(argument)) => None,
+            [] => Some(Truth::No),
+            [only] => Some(!self.is_empty(only)),
+            [left, operator, right] if is_binary(operator) => Some(self.binary(operator, left, right, false)),
+            [operator, operand] if is_unary(operator) => Some(self.unary(operator, operand)),
+            [not, rest @ ..]
+                if &**not == "!"
+                    && rest.len() <= 3
+                    && (rest.len() != 2 || is_unary(&rest[0]) && !matches!(&*rest[0], "-a" | "-o")) =>
+            {
+                Some(!self.test_arguments(rest))
+            }
+            _ => None,
+        };
+        truth.filter(|_| !self.state.options.odd_tests).unwrap_or_else(|| {
+            arguments
+                .iter()
+                .filter(|argument| !argument.starts_with('-'))
+                .for_each(|argument| _ = self.test_file("-e", argument));
+            Truth::Maybe
+        })
+    }
+}
+
+/// A POSIX extended expression, if it keeps to what the `regex` crate reads the same way.
+fn regex(text: &str) -> Option<Arc<Regex>> {
+    static COMPILED: LazyLock<RwLock<HashMap<String, Option<Arc<Regex>>>>> = LazyLock::new(RwLock::default);
+    if let Some(known) = COMPILED.read().ok()?.get(text) {
+        return known.clone();
+    }
+    let differs = ["\\", "(?", "&&", "--", "~~", "[]", "[^]", "[[.", "[[=", "{,", "*?", "+?", "??"]
+        .iter()
+        .any(|syntax| text.contains(syntax));
+    let nested_brackets =
+        text.replace("[:", "").replace(":]", "").split(']').any(|piece| piece.matches('[').count() > 1);
+    let compiled = (text.is_ascii() && !differs && !nested_brackets)
+        .then(|| Regex::new(text).ok().map(Arc::new))
+        .flatten();
+    COMPILED.write().ok()?.insert(text.to_owned(), compiled.clone());
+    compiled
+}

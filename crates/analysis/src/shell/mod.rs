@@ -1,0 +1,344 @@
+//! A partial evaluator for bash. It runs nothing.
+//!
+//! It starts at a job's command with the job's environment, and yields the commands that the job can reach
+//! ([`trace`]) and the files that they can touch ([`files`]). What it cannot know is a hole in a value
+//! ([`symbols`]), and a condition on a hole keeps both arms ([`flow`]). What it cannot follow widens the
+//! dependency ([`widen`]).
+//!
+//! To teach it a builtin, add a line to the table in [`builtins`]; for a program, to the one in [`programs`].
+
+mod arithmetic;
+mod builtins;
+mod calls;
+mod command;
+mod conditions;
+mod disk;
+mod errands;
+mod evaluator;
+mod expand;
+mod files;
+mod flow;
+mod foreign;
+mod globs;
+mod launchers;
+mod naming;
+mod parameters;
+pub mod parse;
+mod particulars;
+mod paths;
+pub mod pattern;
+mod programs;
+mod projects;
+mod python;
+mod read;
+mod scripts;
+mod state;
+pub mod symbols;
+pub mod syntax;
+mod text;
+mod trace;
+mod variables;
+mod views;
+mod widen;
+mod words;
+
+use std::borrow::Cow;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use self::evaluator::{Evaluation, Evaluator, Shape};
+pub use self::particulars::Condition;
+use self::state::{Memory, Origin, State, Status, Variable};
+use self::symbols::{COMPUTED, HOST, Text, WORD, WORKSPACE, hole};
+use self::syntax::{Function, Lines, Token};
+use self::trace::Trace;
+use self::views::Views;
+use super::found::{Found, Note, NoteKind};
+use super::{Analyzer, Start};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::job::BASH_OPTIONS;
+use ixbuild_core::limits;
+use ixbuild_core::manifest::{self, Section};
+
+/// Text from a file or a parameter. Characters that would pass for symbols become a hole.
+fn literal(text: &str) -> Cow<'_, str> {
+    if symbols::is_plain(text) {
+        text.into()
+    } else {
+        text.replace(symbols::is_symbol, &COMPUTED.to_string()).into()
+    }
+}
+
+fn dead() -> State {
+    thread_local!(static DEAD: State = State::unreached());
+    DEAD.with(State::clone)
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shell {
+    Same,
+    /// Its output is collected, as by `$(...)` or a pipe.
+    Captured,
+}
+
+/// The states that have left a loop's body early.
+struct Exits {
+    broken: State,
+    continued: State,
+}
+
+/// A function or script being run.
+struct Frame {
+    origin: Rc<Origin>,
+    /// Only to tell one function from another.
+    function: Option<*const Function>,
+    /// Where its local variables start in [`State::hidden`].
+    locals: usize,
+    /// How many unknown conditions its call depends on.
+    guesses: u32,
+    returned: State,
+    /// Some path has returned from it without a certain failure.
+    may_succeed: bool,
+}
+
+impl Frame {
+    fn position(&self, line: u32) -> Option<(Arc<str>, u32)> {
+        Some((self.origin.file.as_ref()?.path.clone(), line))
+    }
+}
+
+/// For a container: each path inside, and the path that is mounted there.
+#[derive(Default)]
+struct Mounts {
+    list: Vec<(String, String)>,
+    token: Token,
+}
+
+impl From<Vec<(String, String)>> for Mounts {
+    fn from(list: Vec<(String, String)>) -> Self {
+        Self {
+            token: Digest::of_parts(list.iter().flat_map(|(inside, host)| [inside, host])).as_u128(),
+            list,
+        }
+    }
+}
+
+/// What belongs to one shell process and does not vary with the path taken.
+struct Process {
+    name: Text,
+    /// Where its frames start in [`Machine::frames`], those of the shell that it is a subshell of included.
+    first_frame: usize,
+    /// Where those start that it has entered itself. A `return` from an earlier one acts as `exit`.
+    first_own_frame: usize,
+    loops: Vec<Exits>,
+    exited: State,
+    /// The last state that was joined into `exited`.
+    last_exit: State,
+    /// It may end early, as under `set -e`.
+    aborted: bool,
+    /// Some path has left it without a certain failure.
+    may_succeed: bool,
+    capturing: bool,
+    /// Its output may hold more, or less, than [`State::output`].
+    muddled: bool,
+    input: Text,
+    /// How many conditions the current command is part of.
+    conditions: u32,
+    /// Whether the command that started it is part of one.
+    tolerated: bool,
+    guesses_at_start: u32,
+    mounts: Rc<Mounts>,
+}
+
+impl Process {
+    fn child(&self, shell: Shell, frames: usize) -> Self {
+        Self {
+            name: self.name.clone(),
+            first_frame: self.first_frame,
+            first_own_frame: frames,
+            last_exit: dead(),
+            loops: Vec::new(),
+            exited: dead(),
+            aborted: false,
+            may_succeed: false,
+            capturing: self.capturing || shell == Shell::Captured,
+            muddled: false,
+            input: self.input.clone(),
+            conditions: 0,
+            tolerated: self.tolerated || self.conditions > 0,
+            guesses_at_start: self.guesses_at_start,
+            mounts: self.mounts.clone(),
+        }
+    }
+}
+
+struct Machine<'a> {
+    analyzer: &'a Analyzer<'a>,
+    start: &'a Start<'a>,
+    memory: Memory<'a>,
+    state: State,
+    process: Process,
+    frames: Vec<Frame>,
+    /// Every script that has been run.
+    scripts: Vec<Rc<Origin>>,
+    views: Views,
+    disk: disk::Disk,
+    trace: Trace,
+    found: Found,
+    errands: Vec<errands::Errand>,
+    line: u32,
+    steps: usize,
+    /// Scripts and strings of code that are open inside each other.
+    depth: usize,
+    /// How many unknown conditions the current command depends on.
+    guesses: u32,
+    /// How many unknown conditions there have been.
+    forks: usize,
+    /// An expansion did something, so the test around it cannot fold away.
+    effects: bool,
+    /// The status of the current command's last substitution.
+    substituted: Option<Status>,
+    /// The current command has a here-string or here-document as its input.
+    has_own_input: bool,
+    /// Where the last command, a `cd`, leads if it succeeds.
+    entered: Option<Text>,
+    /// A digest of the regular-expression tests so far, on which `BASH_REMATCH` depends.
+    matched: Token,
+    widening: widen::Taken,
+}
+
+impl<'a> Machine<'a> {
+    fn new(analyzer: &'a Analyzer<'a>, start: &'a Start<'a>, memory: Memory<'a>, views: Views) -> Self {
+        let process = Process {
+            name: "bash".into(),
+            first_frame: 0,
+            first_own_frame: 0,
+            loops: Vec::new(),
+            exited: dead(),
+            last_exit: dead(),
+            aborted: false,
+            may_succeed: false,
+            capturing: false,
+            muddled: false,
+            input: "".into(),
+            conditions: 0,
+            tolerated: false,
+            guesses_at_start: 0,
+            mounts: Rc::default(),
+        };
+        Self {
+            analyzer,
+            start,
+            memory,
+            state: State::default(),
+            process,
+            frames: Vec::new(),
+            scripts: Vec::new(),
+            views,
+            disk: disk::Disk::default(),
+            trace: Trace::default(),
+            found: Found::default(),
+            errands: Vec::new(),
+            line: 0,
+            steps: 0,
+            depth: 0,
+            guesses: 0,
+            forks: 0,
+            effects: false,
+            substituted: None,
+            has_own_input: false,
+            entered: None,
+            matched: 0,
+            widening: widen::Taken::default(),
+        }
+    }
+
+    /// Says whether the job looked at its node's name.
+    fn run_job(&mut self, shape: &Shape, family: Option<&str>) -> bool {
+        self.import(shape, family);
+        self.trace.enter(Section::Script, manifest::COMMAND.into(), None, false);
+        for command in &self.start.commands {
+            self.shell_with(&BASH_OPTIONS.map(Text::from), false, &literal(command).into(), &[]);
+            if matches!(self.state.status, Status::Code(1..)) {
+                self.trace_status();
+            }
+        }
+        if self.steps > limits::SHELL_STEPS {
+            self.take_workspace(&format!("analysis used up its {} steps", limits::SHELL_STEPS));
+        }
+        self.mention_forgotten();
+        self.settle_disk();
+        self.found.entries.extend(self.trace.entries());
+        self.memory.has_read_watched()
+    }
+
+    fn import(&mut self, shape: &Shape, family: Option<&str>) {
+        let mut set = |name: &Text, variable| {
+            let slot = self.memory.slot(name);
+            self.memory.put(&mut self.state, slot, variable);
+            slot
+        };
+        shape.iter().for_each(|(name, value)| _ = set(name, Variable::exported(value.clone())));
+        let is_modelled = |name: &&String| ["HOME", "TMPDIR", "PATH"].contains(&name.as_str());
+        for name in self.start.unknown.iter().filter(|name| !is_modelled(name)) {
+            set(&name.as_str().into(), Variable::of_host(hole(HOST)));
+        }
+        set(&"GITHUB_WORKSPACE".into(), Variable::exported(WORKSPACE.into()));
+        let node = family.map_or_else(|| hole(HOST), |family| format!("{}_{WORD}", literal(family)).into());
+        let slot = set(&"RUNNER_NAME".into(), Variable::exported(node));
+        self.memory.watch(&self.state, slot);
+    }
+
+    /// The functions and scripts that this shell is in, outermost first.
+    fn frames(&self) -> &[Frame] {
+        &self.frames[self.process.first_frame..]
+    }
+
+    /// The innermost one, if this very process has entered it.
+    fn own_frame(&mut self) -> Option<&mut Frame> {
+        self.frames[self.process.first_own_frame..].last_mut()
+    }
+
+    fn origin(&self) -> &Rc<Origin> {
+        &self.frames().last().expect("code runs inside a frame").origin
+    }
+
+    /// The file being evaluated, and the line.
+    fn position(&self) -> Option<(Arc<str>, u32)> {
+        self.frames.last()?.position(self.line)
+    }
+
+    fn note(&mut self, kind: NoteKind, what: impl Into<String>) {
+        let note = Note {
+            kind,
+            what: what.into().replace(WORKSPACE, ".").replace(symbols::is_symbol, "*"),
+            at: self.position(),
+        };
+        self.found.note(note);
+    }
+
+    /// Moves to a command, unless it stands in a string of code, whose lines are not the file's.
+    fn move_to(&mut self, lines: Lines) {
+        if self.widening.in_string == 0 {
+            self.line = lines.0;
+        }
+    }
+
+    /// Adds a command to the trace.
+    fn reach(&mut self, token: Token, lines: Lines) {
+        self.move_to(lines);
+        self.trace.push(token);
+        if self.widening.in_string == 0 {
+            let (mut reached, end) = (self.origin().reached.borrow_mut(), lines.1.max(lines.0) as usize + 1);
+            reached.grow(end.next_multiple_of(1024));
+            reached.insert_range(lines.0 as usize..end);
+        }
+    }
+
+    fn print(&mut self, text: &str) {
+        if self.process.capturing {
+            self.process.muddled |= self.process.aborted;
+            self.state.output = self.memory.symbols.bounded([&self.state.output, text].concat().into());
+        }
+    }
+}

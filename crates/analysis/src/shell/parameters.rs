@@ -1,0 +1,407 @@
+//! `$name` and `${...}`.
+
+use super::Machine;
+use super::expand::{Builder, Mode};
+use super::parse::token;
+use super::pattern::Pattern;
+use super::state::{Status, Value, Variable};
+use super::symbols::{
+    COMPUTED, HOST, MANY, Text, Truth, WORD, has_whole_names, hole, is_many, is_plain, many,
+};
+use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Word};
+
+/// What a parameter holds.
+struct Held {
+    items: Items,
+    set: Truth,
+}
+
+enum Items {
+    One(Text),
+    List { items: Vec<Text>, joined: bool },
+}
+
+impl Held {
+    fn known(text: Text) -> Self {
+        Self { items: Items::One(text), set: Truth::Yes }
+    }
+
+    fn list(items: &[Text], joined: bool) -> Self {
+        let set = if items.iter().all(|item| is_many(item)) && !items.is_empty() {
+            Truth::Maybe
+        } else {
+            (!items.is_empty()).into()
+        };
+        Self { items: Items::List { items: items.to_vec(), joined }, set }
+    }
+}
+
+impl Machine<'_> {
+    pub(super) fn add_parameter(&mut self, builder: &mut Builder, parameter: &Parameter, quoted: bool) {
+        let mut held = self.held(&parameter.name);
+        if parameter.indirect {
+            held = self.indirect(&held);
+        }
+        if let Operation::Fallback { sign, or_empty, word } = &parameter.operation {
+            return self.add_fallback(builder, parameter, held, (*sign, *or_empty, word), quoted);
+        }
+        self.require(held.set);
+        let items = match (&parameter.operation, held.items) {
+            (Operation::None, items) => items,
+            (operation, Items::One(text)) => Items::One(self.operate(operation, &text)),
+            (operation, Items::List { items, joined }) => {
+                self.operate_on_list(operation, &parameter.name, items, joined)
+            }
+        };
+        self.add_items(builder, &items, quoted);
+    }
+
+    /// `$name`
+    pub(super) fn value_of(&mut self, name: &Literal) -> Text {
+        let variable = self.variable(&name.into());
+        let held = self.element(&variable, Some(0));
+        self.require(held.set);
+        self.as_text(&held.items)
+    }
+
+    /// Under `set -u`, reading what is not set ends the shell.
+    fn require(&mut self, set: Truth) {
+        if self.state.options.nounset && set != Truth::Yes {
+            self.effects = true;
+            self.may_abort();
+        }
+    }
+
+    fn add_items(&mut self, builder: &mut Builder, items: &Items, quoted: bool) {
+        match items {
+            Items::One(text) => self.add_value(builder, text, quoted),
+            Items::List { items, joined } => self.add_list(builder, items, quoted, *joined),
+        }
+    }
+
+    fn as_text(&mut self, items: &Items) -> Text {
+        match items {
+            Items::One(text) => text.clone(),
+            Items::List { items, .. } => self.join_list(items, " "),
+        }
+    }
+
+    fn add_fallback(
+        &mut self,
+        builder: &mut Builder,
+        parameter: &Parameter,
+        held: Held,
+        (sign, or_empty, word): (char, bool, &Word),
+        quoted: bool,
+    ) {
+        let text = self.as_text(&held.items);
+        let has_value = if or_empty { !self.memory.symbols.is_empty(&text) } else { held.set };
+        let takes_word = if sign == '+' { has_value } else { !has_value };
+        let kept = if sign == '+' { Items::One("".into()) } else { held.items };
+        if takes_word == Truth::No {
+            return self.add_items(builder, &kept, quoted);
+        }
+        if takes_word == Truth::Yes && matches!(sign, '-' | '+') {
+            self.add_value(builder, &"".into(), quoted && word.0.is_empty());
+            return self.add_word(builder, word, quoted, true);
+        }
+        let mut other = Text::default();
+        self.both(|this| other = this.text(word), |_| ());
+        if sign == '?' {
+            self.effects = true;
+            (takes_word == Truth::Yes && self.guesses == self.process.guesses_at_start)
+                .then(|| self.meet_failure());
+            self.may_abort();
+            return self.add_items(builder, &kept, quoted);
+        }
+        let mut options = vec![other];
+        if takes_word == Truth::Maybe {
+            let kept = self.as_text(&kept);
+            options.extend(
+                self.memory
+                    .symbols
+                    .options(&kept)
+                    .into_iter()
+                    .filter(|option| sign == '+' || !or_empty || !option.is_empty()),
+            );
+        }
+        let either = self.memory.symbols.one_of(options);
+        match (&parameter.name, sign) {
+            (Name::Variable(name), '=') if !parameter.indirect => self.assign(&name.into(), either.clone()),
+            (_, '=') => self.memory.doubt(&mut self.state),
+            _ => {}
+        }
+        self.effects |= sign == '=';
+        // The word may hold a list, whose fields would stay apart even inside quotes.
+        let spreads = matches!(kept, Items::List { .. }) || word.0.iter().any(|part| matches!(&part.piece, super::syntax::Piece::Parameter(inner) if matches!(inner.name, Name::Elements { .. } | Name::Arguments { .. })));
+        match spreads {
+            true => self.add_list(builder, &[many(&either)], quoted, false),
+            false => self.add_value(builder, &either, quoted),
+        }
+    }
+
+    fn held(&mut self, name: &Name) -> Held {
+        match name {
+            Name::Variable(name) => {
+                let variable = self.variable(&name.into());
+                self.element(&variable, Some(0))
+            }
+            Name::Element(name, index) => {
+                let (index, variable) = (self.index(index), self.variable(&name.into()));
+                self.element(&variable, index)
+            }
+            Name::Elements { name, joined } => match self.variable(&name.into()) {
+                variable if variable.set == Truth::No => Held::list(&[], *joined),
+                variable
+                    if variable.odd
+                        || (variable.set == Truth::Maybe && matches!(variable.value, Value::Scalar(_))) =>
+                {
+                    let any = self.memory.symbols.many_of(variable.value.items());
+                    Held::list(&[any], *joined)
+                }
+                variable => Held::list(variable.value.items(), *joined),
+            },
+            Name::Positional(number) => self.nth(&self.state.arguments.clone(), Some(*number as i64 - 1)),
+            Name::Arguments { joined } => Held::list(&self.state.arguments, *joined),
+            Name::Special('0') => Held::known(self.process.name.clone()),
+            Name::Special('#') => Held::known(count(&self.state.arguments)),
+            Name::Special('?') => {
+                self.trace_status();
+                Held::known(if let Status::Code(code) = self.state.status {
+                    code.to_string().into()
+                } else {
+                    hole(WORD)
+                })
+            }
+            Name::Special('$') => Held::known(hole(WORD)),
+            Name::Special(_) => Held {
+                items: Items::One(self.memory.symbols.one_of([hole(WORD), "".into()])),
+                set: Truth::Maybe,
+            },
+        }
+    }
+
+    /// A variable, or one of those that bash keeps up itself.
+    pub(super) fn variable(&mut self, name: &Text) -> Variable {
+        let list =
+            |items: Vec<Text>| Variable { value: Value::Array(items.into()), ..Variable::of("".into()) };
+        // These follow from where code stands or from folded tests, which leave no other mark in the trace.
+        let (variable, cause) = match &**name {
+            "PWD" => return Variable::exported(self.state.folder.clone()),
+            "BASH_SOURCE" => {
+                let names: Vec<_> = self
+                    .frames()
+                    .iter()
+                    .rev()
+                    .map(|frame| frame.origin.name.clone())
+                    .filter(|name| !name.is_empty())
+                    .collect();
+                let cause = token(names.first().map_or("", |name| name));
+                (list(names), cause)
+            }
+            "LINENO" | "BASH_LINENO" => (Variable::of_host(hole(HOST)), self.line.into()),
+            "PIPESTATUS" => {
+                (list(vec![hole(WORD), format!("{MANY}{WORD}").into()]), self.state.status.token())
+            }
+            "FUNCNAME" => return Variable::of_host(hole(COMPUTED)),
+            _ => {
+                if &**name == "BASH_REMATCH" {
+                    self.trace.push(self.matched);
+                }
+                let slot = self.memory.slot(name);
+                let variable = self.memory.read(&self.state, slot);
+                if !variable.odd {
+                    return variable;
+                }
+                let items = [variable.value.items(), &[hole(HOST)]].concat();
+                return Variable {
+                    value: Value::Array([self.memory.symbols.many_of(&items)].into()),
+                    set: Truth::Maybe,
+                    ..variable
+                };
+            }
+        };
+        self.trace.push(cause);
+        variable
+    }
+
+    pub(super) fn index(&mut self, index: &Arithmetic) -> Option<i64> {
+        let number = self.arithmetic(index)?;
+        self.memory.symbols.particulars.value(number)
+    }
+
+    fn element(&mut self, variable: &Variable, index: Option<i64>) -> Held {
+        match &variable.value {
+            Value::Scalar(text) if index == Some(0) => {
+                Held { items: Items::One(text.clone()), set: variable.set }
+            }
+            // Unknown code may have made it an array.
+            Value::Scalar(text) if variable.set == Truth::Maybe => self.nth(&[many(text)], None),
+            _ if variable.set == Truth::No => self.nth(&[], index),
+            value => self.nth(value.items(), index),
+        }
+    }
+
+    fn nth(&mut self, items: &[Text], index: Option<i64>) -> Held {
+        let certain = items.iter().take_while(|item| !is_many(item)).count();
+        let index = index.and_then(|index| {
+            usize::try_from(if index < 0 && certain == items.len() { index + certain as i64 } else { index })
+                .ok()
+        });
+        match index {
+            Some(index) if index < certain => Held::known(items[index].clone()),
+            Some(_) if certain == items.len() => Held { items: Items::One("".into()), set: Truth::No },
+            _ => {
+                let candidates = &items[if index.is_some() { certain } else { 0 }..];
+                let fields: Vec<_> = candidates
+                    .iter()
+                    .map(|item| self.memory.symbols.any_field(item))
+                    .chain(["".into()])
+                    .collect();
+                Held { items: Items::One(self.memory.symbols.one_of(fields)), set: Truth::Maybe }
+            }
+        }
+    }
+
+    fn indirect(&mut self, pointer: &Held) -> Held {
+        let text = self.as_text(&pointer.items);
+        let (mut values, mut set) = (Vec::new(), Vec::new());
+        for option in self.memory.symbols.options(&text) {
+            let held = match self.memory.symbols.known(&option).map(Text::from) {
+                Some(name) if ixbuild_core::job::is_variable_name(&name) => {
+                    let variable = self.variable(&name);
+                    self.element(&variable, Some(0))
+                }
+                _ => {
+                    self.scan_variables();
+                    Held::list(&[format!("{MANY}{HOST}").into()], false)
+                }
+            };
+            match held.items {
+                Items::One(value) => values.push(value),
+                Items::List { .. } => return held,
+            }
+            set.push(held.set);
+        }
+        Held { items: Items::One(self.memory.symbols.one_of(values)), set: Truth::of_all(set) }
+    }
+
+    fn operate_on_list(
+        &mut self,
+        operation: &Operation,
+        name: &Name,
+        items: Vec<Text>,
+        joined: bool,
+    ) -> Items {
+        let certain = !items.iter().any(|item| is_many(item));
+        let items = match operation {
+            Operation::Length => return Items::One(count(&items)),
+            Operation::Keys if certain => (0..items.len()).map(|index| index.to_string().into()).collect(),
+            Operation::Keys | Operation::Other => {
+                let any = self.memory.symbols.many_of(&[&items[..], &[hole(HOST)]].concat());
+                vec![any]
+            }
+            Operation::Slice { offset, length } => {
+                let first = i64::from(matches!(name, Name::Arguments { .. }));
+                let offset = self.index(offset).and_then(|offset| usize::try_from(offset - first).ok());
+                let length = length
+                    .as_ref()
+                    .map_or(Some(usize::MAX), |length| usize::try_from(self.index(length)?).ok());
+                match offset.zip(length).filter(|_| certain) {
+                    Some((offset, length)) => items.into_iter().skip(offset).take(length).collect(),
+                    None => vec![
+                        self.memory
+                            .symbols
+                            .many_of(&[&items[..], &[self.process.name.clone()][..first as usize]].concat()),
+                    ],
+                }
+            }
+            _ => {
+                let mut apply = |item: &Text| {
+                    let any = self.memory.symbols.any_field(item);
+                    let result = self.operate(operation, &any);
+                    if is_many(item) { many(&result) } else { result }
+                };
+                items.iter().map(&mut apply).collect()
+            }
+        };
+        Items::List { items, joined }
+    }
+
+    fn pattern(&mut self, word: &Word) -> Option<Pattern> {
+        let text = self.single(word, Mode::Pattern);
+        Pattern::new(&self.memory.symbols.known(&text)?).filter(|_| !self.state.options.odd_tests)
+    }
+
+    /// What `map` cannot work out of an option is a hole.
+    fn transform(&mut self, text: &Text, map: impl Fn(&str) -> Option<String>) -> Text {
+        self.map_options(text, |this, option| {
+            let symbols = &this.memory.symbols;
+            let result = map(option).filter(|result| has_whole_names(result));
+            let result = result.or_else(|| map(&symbols.spell(option)));
+            result.map_or_else(|| hole(symbols.derived(option)), Text::from)
+        })
+    }
+
+    fn operate(&mut self, operation: &Operation, text: &Text) -> Text {
+        let ascii = |text: &str| text.is_ascii().then(|| text.to_owned());
+        match operation {
+            Operation::Length => match self.memory.symbols.known(text).filter(|text| text.is_ascii()) {
+                Some(text) => text.len().to_string().into(),
+                None => hole(WORD),
+            },
+            Operation::Trim { from_end, longest, pattern } => {
+                let pattern = self.pattern(pattern);
+                self.transform(text, |text| {
+                    pattern.as_ref()?.trim(text, *from_end, *longest).map(str::to_owned)
+                })
+            }
+            Operation::Replace { scope, pattern, with } => {
+                let (pattern, with) = (self.pattern(pattern), self.text(with));
+                let with = self.named(&with);
+                let replaced = self.transform(text, |text| pattern.as_ref()?.replace(text, &with, *scope));
+                if is_plain(&replaced) || is_plain(&with) {
+                    replaced
+                } else {
+                    self.memory.symbols.one_of([replaced, hole(COMPUTED)])
+                }
+            }
+            Operation::Slice { offset, length } => {
+                let (offset, length) = (self.index(offset), length.as_ref().map(|length| self.index(length)));
+                // The start of a word is a word.
+                if *text == hole(WORD) && matches!((offset, length), (Some(0), Some(Some(1..)))) {
+                    return text.clone();
+                }
+                self.transform(text, |text| {
+                    let (size, offset) = (ascii(text)?.len() as i64, offset?);
+                    let start =
+                        usize::try_from(if offset < 0 { size + offset } else { offset.min(size) }).ok()?;
+                    let end = length.map_or(Some(size), |length| {
+                        length.map(|length| {
+                            if length < 0 {
+                                size + length
+                            } else {
+                                size.min(length.saturating_add(start as i64))
+                            }
+                        })
+                    })?;
+                    text.get(start..usize::try_from(end).ok()?).map(str::to_owned)
+                })
+            }
+            Operation::Case { upper: true } => {
+                self.transform(text, |text| ascii(text).map(|text| text.to_ascii_uppercase()))
+            }
+            Operation::Case { upper: false } => {
+                self.transform(text, |text| ascii(text).map(|text| text.to_ascii_lowercase()))
+            }
+            _ => {
+                let unknown = hole(self.memory.symbols.derived(text));
+                self.memory.symbols.one_of([text.clone(), unknown])
+            }
+        }
+    }
+}
+
+fn count(items: &[Text]) -> Text {
+    if items.iter().any(|item| is_many(item)) { hole(WORD) } else { items.len().to_string().into() }
+}

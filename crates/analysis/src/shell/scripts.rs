@@ -1,0 +1,338 @@
+//! Code that a command brings in: `source`, `eval`, traps, and new shells.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::builtins::split_options;
+use super::files::Target;
+use super::paths::Usage;
+use super::state::{Definitions, Options, Origin, Status};
+use super::symbols::{self, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
+use super::syntax::Script;
+use super::{Machine, Shell, parse};
+use crate::found::{How, NoteKind};
+use ixbuild_core::limits;
+use ixbuild_core::manifest::Section;
+use ixbuild_core::tree::Node;
+
+/// A string of code is evaluated once for each text that it can be, up to this many.
+const MOST_VERSIONS: usize = 4;
+/// Scripts that are open inside each other.
+const MOST_NESTING: usize = 24;
+
+/// Whether a hole continues the name of a variable or a function, or bounds a range, and so is no mere data.
+fn has_hole_in_syntax(code: &str) -> bool {
+    let in_name = |char: char| char.is_ascii_alphanumeric() || char == '_' || symbols::is_symbol(char);
+    code.match_indices(symbols::is_symbol).any(|(at, hole)| {
+        let (before, after) = (&code[..at], &code[at + hole.len()..]);
+        let (lead, rest) = (before.trim_end_matches(in_name), after.trim_start_matches(in_name));
+        ["$", "${", "${#", "${!", "function "].iter().any(|start| lead.ends_with(start))
+            || rest.trim_start().starts_with("()")
+            || before.ends_with("..") && after.starts_with(['}', '.'])
+            || before.ends_with('{') && after.starts_with("..")
+    })
+}
+
+impl Machine<'_> {
+    pub(super) fn source(&mut self, arguments: &[Text]) -> Status {
+        let Some((path, arguments)) = split_options(arguments, "").1.split_first() else {
+            return Status::UNKNOWN;
+        };
+        let path = self.memory.symbols.any_field(path);
+        let outer =
+            (!arguments.is_empty()).then(|| std::mem::replace(&mut self.state.arguments, arguments.into()));
+        let paths = self.on_path(&path).into_iter().chain([path]);
+        let path = self.memory.symbols.one_of(paths);
+        let targets = self.targets(&path, true);
+        self.for_any(&targets, &mut |this, target| match target {
+            Target::File { node, name, altered } => {
+                if !this.run_file(node, name) || *altered {
+                    this.unknown_code(&format!("{} is sourced, but cannot be followed", node.path));
+                }
+            }
+            Target::Missing => this.state.status = Status::Code(1),
+            Target::Unknown(name) => {
+                let shown = name.replace(symbols::is_symbol, "?");
+                if this.analyzer.assumed.outside_includes.matches(&shown) {
+                    this.note(NoteKind::Assumed, format!("{name} sets nothing that the job branches on"));
+                    this.disk.stir();
+                    this.state.status = this.printed_unknown();
+                } else {
+                    this.scan_code(&this.process.input.clone());
+                    this.unknown_code(&format!("{name} is sourced from outside, or is generated"));
+                }
+            }
+        });
+        if let Some(outer) = outer {
+            // Arguments that the script itself sets may outlive it.
+            let kept = if *self.state.arguments == *arguments {
+                outer
+            } else {
+                self.memory.symbols.join_fields(&outer, &self.state.arguments, Join::Arms).into()
+            };
+            self.state.arguments = kept;
+        }
+        self.state.status
+    }
+
+    /// Evaluates a script in this shell. If it cannot, the whole file counts.
+    fn run_file(&mut self, node: &Arc<Node>, name: &Text) -> bool {
+        self.open(node);
+        let script = if self.depth < MOST_NESTING {
+            self.analyzer.script(node)
+        } else {
+            Err("scripts nest too deep".into())
+        };
+        let script = match script {
+            Ok(script) => script,
+            Err(why) => {
+                self.note(NoteKind::Widened, format!("all of {}, because {why}", node.path));
+                self.request(node, How::Bytes);
+                return false;
+            }
+        };
+        let executable = self.found.keep(self.analyzer.tree, node).is_some_and(|content| content.executable);
+        let origin = Origin::new(Some(node.clone()), name.clone());
+        self.scripts.push(origin.clone());
+        let in_string = std::mem::take(&mut self.widening.in_string);
+        self.trace.enter(Section::Script, (*node.path).into(), None, executable);
+        self.trace.push(script.header);
+        self.in_frame(&origin, None, |this| this.run_script(&script));
+        self.trace.leave();
+        self.widening.in_string = in_string;
+        true
+    }
+
+    fn run_script(&mut self, script: &Script) {
+        self.depth += 1;
+        if script.body.is_empty() {
+            self.state.status = Status::Code(0);
+        }
+        self.block(&script.body);
+        self.depth -= 1;
+    }
+
+    /// Evaluates a string of code, taking its holes for data. Says whether all of it was known and parsed.
+    fn run_code(&mut self, code: &Text) -> bool {
+        let versions =
+            self.memory.symbols.try_options(code).filter(|versions| versions.len() <= MOST_VERSIONS);
+        let mut followed = true;
+        self.for_any(&versions.unwrap_or_else(|| vec![code.clone()]), &mut |this, code| {
+            let symbols = &this.memory.symbols;
+            // A number may be part of a name or a range.
+            let code = &if code.is_plain() { code.clone() } else { Text::from(symbols.spell(code)) };
+            let is_syntax = |char| {
+                matches!(
+                    char,
+                    ';' | '&'
+                        | '|'
+                        | '$'
+                        | '`'
+                        | '\''
+                        | '"'
+                        | '\\'
+                        | '('
+                        | '<'
+                        | '>'
+                        | '#'
+                        | '\n'
+                        | HOST
+                        | COMPUTED
+                )
+            };
+            let hides_code = !code.is_plain()
+                && code.matches(symbols::is_symbol).any(|symbol| symbols.any(symbol, &is_syntax));
+            let script = (this.depth < MOST_NESTING
+                && code.len() as u64 <= limits::SMALL_FILE_BYTES
+                && (code.is_plain() || !has_hole_in_syntax(code)))
+            .then(|| this.analyzer.code(code, parse::script))
+            .flatten();
+            followed &= script.is_some() && !hides_code;
+            let Some(script) = script else { return this.scan_code(code) };
+            if hides_code {
+                code.matches(symbols::is_symbol).for_each(|symbol| this.scan_code(&symbol.into()));
+            }
+            this.widening.in_string += 1;
+            this.run_script(&script);
+            this.widening.in_string -= 1;
+        });
+        followed
+    }
+
+    pub(super) fn eval(&mut self, arguments: &[Text]) -> Status {
+        let mut code = self.join_list(arguments, " ");
+        let listed = self.position().and_then(|(file, _)| self.analyzer.assumed.evals.get_key_value(&*file));
+        if let Some((file, stand_in)) = listed.filter(|_| {
+            code.chars().all(symbols::is_symbol)
+                && self.memory.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
+        }) {
+            self.found.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
+            code = super::literal(stand_in).into();
+        }
+        let before = self.state.clone();
+        if !self.run_code(&code) {
+            self.memory.join(&mut self.state, before, Join::Arms);
+            self.unknown_code("`eval` runs code that is not known");
+        }
+        self.state.status
+    }
+
+    pub(super) fn run_trap(&mut self, code: &Text) {
+        if self.frames().is_empty() {
+            let origin = Origin::new(None, self.process.name.clone());
+            return self.in_frame(&origin, None, |this| this.run_trap(code));
+        }
+        self.eval(std::slice::from_ref(code));
+    }
+
+    /// A signal can come between any two commands, so its trap sees any state, and what it sets is never known.
+    pub(super) fn signal_trap(&mut self, code: &Text) {
+        self.subshell(Shell::Same, |this| {
+            this.memory.doubt(&mut this.state);
+            let before = this.state.clone();
+            this.guesses += 1;
+            this.run_trap(code);
+            this.guesses -= 1;
+            if this.state.live {
+                this.memory.restless.extend(this.state.variables.changed_since(&before.variables));
+            }
+            this.state.clear_traps();
+        });
+        self.may_abort();
+    }
+
+    /// Starts a program that inherits the exported variables and the folder, and nothing else.
+    pub(super) fn spawn(&mut self, inner: impl FnOnce(&mut Self)) {
+        self.subshell(Shell::Same, |this| {
+            this.memory.keep_exported(&mut this.state);
+            inner(this);
+        });
+    }
+
+    fn new_shell(&mut self, name: &Text, arguments: &[Text], posix: bool, inner: impl FnOnce(&mut Self)) {
+        self.spawn(|this| {
+            let tainted = this.state.options.tainted;
+            (this.process.name, this.process.guesses_at_start) = (name.clone(), this.guesses);
+            (this.process.first_frame, this.state.hidden) = (this.frames.len(), Rc::default());
+            (this.state.arguments, this.state.status) = (arguments.into(), Status::Code(0));
+            this.state.options = Options { odd_tests: posix, ..Options::default() };
+            let exported = (this.widening.exports_functions && !tainted).then_some(&*this.state.functions);
+            let inherit = |(name, all): (&Text, &Definitions)| {
+                (name.clone(), all.iter().cloned().chain([None]).collect())
+            };
+            this.state.functions = Rc::new(exported.into_iter().flatten().map(inherit).collect());
+            let startup = Text::from("BASH_ENV");
+            let slot = this.memory.slot(&startup);
+            if this.memory.stored(&this.state, slot).set != Truth::No {
+                let path = this.variable(&startup).value.items().to_vec();
+                this.in_frame(&Origin::new(None, "".into()), None, |this| _ = this.source(&path));
+            }
+            inner(this);
+        });
+    }
+
+    /// `bash -c CODE [NAME ARGUMENT...]`
+    pub(super) fn shell_of_code(&mut self, code: &Text, arguments: &[Text], posix: bool) {
+        self.shell_with(&[], posix, code, arguments);
+    }
+
+    pub(super) fn shell_with(&mut self, options: &[Text], posix: bool, code: &Text, arguments: &[Text]) {
+        let (name, arguments) =
+            arguments.split_first().map_or(("bash".into(), arguments), |(name, rest)| (bare(name), rest));
+        // Its commands have no lines of their own, so messages name the line that starts it.
+        let file = self.frames().last().and_then(|frame| frame.origin.file.clone());
+        self.new_shell(&name, arguments, posix, |this| {
+            this.apply_options(options);
+            this.in_frame(&Origin::new(file, "".into()), None, |this| {
+                if !this.run_code(code) {
+                    this.state.status = this.outside_effects();
+                }
+            });
+        });
+    }
+
+    /// `bash SCRIPT`, for a script that has been found.
+    pub(super) fn shell_of_file(
+        &mut self,
+        node: &Arc<Node>,
+        name: &Text,
+        options: &[Text],
+        arguments: &[Text],
+        posix: bool,
+    ) {
+        self.new_shell(name, arguments, posix, |this| {
+            this.apply_options(options);
+            if !this.run_file(node, name) {
+                this.unknown_program(name, arguments);
+            }
+        });
+    }
+
+    /// `bash` and `sh`, with their options.
+    pub(super) fn shell(&mut self, name: &str, arguments: &[Text]) {
+        let (options, operands) = split_options(arguments, "oO");
+        let has = |letter| {
+            options
+                .iter()
+                .any(|option| option.starts_with('-') && !option.starts_with("--") && option.contains(letter))
+        };
+        let posix = name != "bash";
+        match operands.split_first() {
+            Some((first, _)) if is_many(first) && operands.len() > 1 => {
+                self.unknown_program(&hole(HOST), operands)
+            }
+            Some((code, arguments)) if has('c') => self.shell_with(options, posix, &bare(code), arguments),
+            Some((path, arguments)) if !has('s') && &**path != "-" => {
+                let path = self.memory.symbols.any_field(path);
+                let targets = self.targets(&path, true);
+                self.for_any(&targets, &mut |this, target| {
+                    this.run_target(target, options, arguments, posix)
+                });
+            }
+            _ if self.process.input.chars().all(|char| char == HOST) => {
+                self.unknown_program(&hole(HOST), operands)
+            }
+            _ => self.shell_with(
+                options,
+                posix,
+                &self.process.input.clone(),
+                &[&["bash".into()], operands].concat(),
+            ),
+        }
+    }
+
+    pub(super) fn run_target(&mut self, target: &Target, options: &[Text], arguments: &[Text], posix: bool) {
+        match target {
+            Target::File { node, name, altered: false } => {
+                self.shell_of_file(node, name, options, arguments, posix)
+            }
+            Target::File { node, name, altered: true } => {
+                self.run_blindly(node, name);
+                self.unknown_program(name, arguments);
+            }
+            Target::Missing => self.state.status = Status::Code(127),
+            Target::Unknown(name) => {
+                self.mention(name, Usage::Tested);
+                self.unknown_program(name, arguments);
+            }
+        }
+    }
+
+    /// A script that something unknown may run, with any arguments and variables, or read as it is.
+    pub(super) fn run_blindly(&mut self, node: &Arc<Node>, name: &Text) {
+        self.request(node, How::Bytes);
+        if self.widening.first_blind_run(node) {
+            let any = self.memory.symbols.many_of([&hole(HOST)]);
+            self.maybe(|this| {
+                this.subshell_in_doubt(|this| this.shell_of_file(node, name, &[], &[any], false))
+            });
+        }
+    }
+
+    pub(super) fn subshell_in_doubt(&mut self, inner: impl FnOnce(&mut Self)) {
+        self.spawn(|this| {
+            this.memory.doubt(&mut this.state);
+            inner(this);
+        });
+    }
+}

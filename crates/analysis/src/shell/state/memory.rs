@@ -1,0 +1,381 @@
+//! The variables that states point at, and how the states of two arms join.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Hidden, SlotList, State, Status, Value, Variable};
+use crate::shell::symbols::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
+use crate::shell::syntax::Function;
+use ixbuild_core::text::List;
+
+/// These change by themselves, whatever was assigned.
+fn is_restless(name: &str) -> bool {
+    matches!(name, "RANDOM" | "SRANDOM" | "SECONDS" | "EPOCHSECONDS" | "EPOCHREALTIME")
+}
+
+/// The slots of the variables that evaluation itself reads often.
+const IFS: usize = 0;
+const PYTHONPATH: usize = 1;
+const PATH: usize = 2;
+
+pub struct Memory<'a> {
+    pub symbols: Symbols,
+    slots: FxHashMap<Text, usize>,
+    /// Each slot's name, and its variable while nothing has set it.
+    names: Vec<(Text, Option<Variable>)>,
+    variables: Vec<Variable>,
+    /// One variable, and whether it has been read.
+    watched: (u32, bool),
+    /// Slots that a trap may assign at any moment.
+    pub restless: Vec<usize>,
+    host_env: &'a List,
+    /// Further variables that something outside may set.
+    suspects: Vec<Text>,
+    unset_reads: Vec<usize>,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(host_env: &'a List, suspects: Vec<Text>, symbols: Symbols) -> Self {
+        let mut memory = Self {
+            symbols,
+            slots: FxHashMap::with_capacity_and_hasher(400, Default::default()),
+            names: Vec::with_capacity(400),
+            variables: Vec::with_capacity(1024),
+            watched: (u32::MAX, false),
+            restless: Vec::new(),
+            host_env,
+            suspects,
+            unset_reads: Vec::new(),
+        };
+        memory.variables.push(Variable::unset());
+        assert_eq!(
+            ["IFS", "PYTHONPATH", "PATH"].map(|name| memory.slot(&name.into())),
+            [IFS, PYTHONPATH, PATH]
+        );
+        memory
+    }
+
+    pub fn slot(&mut self, name: &Text) -> usize {
+        if let Some(&slot) = self.slots.get(name) {
+            return slot;
+        }
+        let slot = self.names.len();
+        self.restless.extend(is_restless(name).then_some(slot));
+        self.slots.insert(name.clone(), slot);
+        self.names.push((name.clone(), None));
+        slot
+    }
+
+    pub fn name(&self, slot: usize) -> &Text {
+        &self.names[slot].0
+    }
+
+    /// Notes whether the variable that this slot holds now is ever read.
+    pub fn watch(&mut self, state: &State, slot: usize) {
+        self.watched = (state.id(slot), false);
+    }
+
+    pub fn has_read_watched(&self) -> bool {
+        self.watched.1
+    }
+
+    /// `IFS`, unless nothing has set it.
+    pub fn separators(&mut self, state: &State) -> Option<Text> {
+        match self.stored(state, IFS).set {
+            Truth::No => None,
+            Truth::Maybe => Some(hole(COMPUTED)),
+            Truth::Yes => Some(self.get(state, IFS).value.items().first().cloned().unwrap_or_default()),
+        }
+    }
+
+    pub fn python_path(&mut self, state: &State) -> Text {
+        match self.peek(state, PYTHONPATH) {
+            Value::Scalar(text) => text,
+            Value::Array(items) => self.symbols.one_of(items.iter().cloned()),
+        }
+    }
+
+    /// `PATH`, if the job has set it.
+    pub fn search_path(&self, state: &State) -> Option<Text> {
+        self.stored(state, PATH).value.items().first().filter(|_| state.id(PATH) != 0).cloned()
+    }
+
+    fn initial(&mut self, slot: usize) -> Variable {
+        if let Some(known) = &self.names[slot].1 {
+            return known.clone();
+        }
+        let mut variable = self.untouched(&self.names[slot].0);
+        if let (Truth::Maybe, Value::Scalar(text)) = (variable.set, &variable.value)
+            && self.symbols.is_empty(text) == Truth::No
+        {
+            variable.value = Value::Scalar(self.symbols.one_of([text.clone(), "".into()]));
+        }
+        self.names[slot].1.insert(variable).clone()
+    }
+
+    /// What bash, a host, a container's image or Slurm sets. Everything else that nothing sets is unset.
+    fn untouched(&self, name: &str) -> Variable {
+        match name {
+            "IFS" => Variable::of(" \t\n".into()),
+            "HOME" => Variable::exported(OUTSIDE.into()),
+            "TMPDIR" => Variable { set: Truth::Maybe, ..Variable::of(OUTSIDE.into()) },
+            "OLDPWD" | "_" | "DIRSTACK" => Variable::of_host(hole(COMPUTED)),
+            "USER" | "LOGNAME" | "HOSTNAME" | "UID" | "EUID" | "PPID" | "BASHPID" | "SHLVL" | "OSTYPE"
+            | "HOSTTYPE" | "MACHTYPE" | "OPTIND" | "GROUPS" => Variable::of_host(hole(WORD)),
+            "PATH"
+            | "SHELL"
+            | "TERM"
+            | "LANG"
+            | "LC_ALL"
+            | "LD_LIBRARY_PATH"
+            | "PYTHONPATH"
+            | "COLUMNS"
+            | "LINES"
+            | "PS4"
+            | "BASH"
+            | "SHELLOPTS"
+            | "BASHOPTS"
+            | "CUDA_VISIBLE_DEVICES"
+            | "ROCR_VISIBLE_DEVICES"
+            | "HIP_VISIBLE_DEVICES"
+            | "GPU_DEVICE_ORDINAL"
+            | "RUNNER_NAME" => Variable::of_host(hole(HOST)),
+            _ if name.starts_with("SLURM")
+                || (name.starts_with("BASH_") && name != "BASH_ENV")
+                || self.host_env.matches(name)
+                || self.suspects.iter().any(|suspect| **suspect == *name) =>
+            {
+                Variable::of_host(hole(HOST))
+            }
+            _ => self.variables[0].clone(),
+        }
+    }
+
+    /// The variable as it was last set, without counting as a read of its value.
+    pub fn stored(&self, state: &State, slot: usize) -> &Variable {
+        &self.variables[state.id(slot) as usize]
+    }
+
+    /// A variable's attributes, for one that is about to be replaced.
+    pub fn attributes(&mut self, state: &State, slot: usize) -> Variable {
+        let id = state.id(slot);
+        let variable = if id == 0 { self.initial(slot) } else { self.stored(state, slot).clone() };
+        let exported =
+            if id < state.doubted_below { variable.exported.join(Truth::Yes) } else { variable.exported };
+        Variable { exported, ..variable }
+    }
+
+    /// The value that a variable was last given, doubts aside.
+    pub fn peek(&mut self, state: &State, slot: usize) -> Value {
+        self.view(state.id(slot), 0, slot).value
+    }
+
+    /// As [`Memory::get`], for a script's own use of the variable.
+    pub fn read(&mut self, state: &State, slot: usize) -> Variable {
+        let variable = self.get(state, slot);
+        self.unset_reads.extend((variable.set == Truth::No && state.id(slot) == 0).then_some(slot));
+        variable
+    }
+
+    /// The variables that have been read, since the last call, though nothing had set them.
+    pub fn take_unset_reads(&mut self) -> Vec<Text> {
+        self.unset_reads.drain(..).map(|slot| self.names[slot].0.clone()).collect()
+    }
+
+    pub fn get(&mut self, state: &State, slot: usize) -> Variable {
+        self.view(state.id(slot), state.doubted_below, slot)
+    }
+
+    fn view(&mut self, id: u32, doubted_below: u32, slot: usize) -> Variable {
+        self.watched.1 |= id == self.watched.0;
+        let variable = if id == 0 { self.initial(slot) } else { self.variables[id as usize].clone() };
+        if id >= doubted_below && !self.restless.contains(&slot) {
+            return variable;
+        }
+        let unknown = Value::Scalar(hole(HOST));
+        let value = if variable.set == Truth::No {
+            unknown
+        } else {
+            self.join_values(&variable.value, &unknown, Join::Arms)
+        };
+        Variable { value, set: Truth::Maybe, exported: variable.exported.join(Truth::Yes), ..variable }
+    }
+
+    pub fn put(&mut self, state: &mut State, slot: usize, variable: Variable) {
+        state.variables.point(slot, self.variables.len() as u32);
+        self.variables.push(variable);
+    }
+
+    /// Every variable may now be anything, as well as what it was.
+    pub fn doubt(&self, state: &mut State) {
+        state.doubted_below = state.doubted_below.max(self.variables.len() as u32);
+    }
+
+    /// Starts a local variable, which keeps the old one's value until it is set.
+    pub fn hide(&self, state: &mut State, slot: usize) {
+        let id = state.id(slot);
+        Rc::make_mut(&mut state.hidden).push(Hidden { slot, id, maybe: false });
+    }
+
+    /// Ends the local variables from index `from` on.
+    pub fn reveal(&mut self, state: &mut State, from: usize) {
+        while state.hidden.len() > from {
+            let Hidden { slot, id, maybe } = Rc::make_mut(&mut state.hidden).pop().expect("it is not empty");
+            if maybe {
+                let (inner, outer) = (self.get(state, slot), self.view(id, state.doubted_below, slot));
+                let either = self.join_variables(&outer, &inner, Join::Arms);
+                self.put(state, slot, either);
+            } else {
+                state.variables.point(slot, id);
+            }
+        }
+    }
+
+    /// Leaves what a new process inherits.
+    pub fn keep_exported(&mut self, state: &mut State) {
+        for slot in state.variables.used() {
+            let (id, variable) = (state.id(slot), self.stored(state, slot));
+            match (variable.exported, &variable.value) {
+                _ if id < state.doubted_below => {}
+                (Truth::No, _) | (_, Value::Array(_)) => state.variables.point(slot, 0),
+                (Truth::Yes, _) if !variable.read_only && slot != IFS => {}
+                _ => {
+                    let (given, missing) = (self.get(state, slot), self.view(0, 0, slot));
+                    let either = self.join_variables(&given, &missing, Join::Arms);
+                    self.put(state, slot, Variable { read_only: false, ..either });
+                }
+            }
+        }
+    }
+
+    fn join_values(&mut self, one: &Value, other: &Value, how: Join) -> Value {
+        match (one, other) {
+            (Value::Scalar(one), Value::Scalar(other)) => Value::Scalar(self.symbols.join(one, other, how)),
+            (Value::Array(one), Value::Array(other)) => {
+                Value::Array(self.symbols.join_fields(one, other, how).into())
+            }
+            // A scalar may be unset, and then has no elements.
+            (Value::Array(items), Value::Scalar(text)) | (Value::Scalar(text), Value::Array(items)) => {
+                let any = self.symbols.many_of([text]);
+                Value::Array(self.symbols.join_fields(items, &[any], how).into())
+            }
+        }
+    }
+
+    pub fn join_variables(&mut self, one: &Variable, other: &Variable, how: Join) -> Variable {
+        Variable {
+            value: self.join_values(&one.value, &other.value, how),
+            set: one.set.join(other.set),
+            exported: one.exported.join(other.exported),
+            read_only: one.read_only || other.read_only,
+            odd: one.odd || other.odd,
+            recased: one.recased || other.recased,
+        }
+    }
+
+    /// Makes `into` cover `other` too, and says whether it had to change for that.
+    pub fn join(&mut self, into: &mut State, other: State, how: Join) -> bool {
+        if !other.live {
+            return false;
+        }
+        if !into.live {
+            *into = other;
+            return true;
+        }
+        let slots = into.variables.changed_since(&other.variables);
+        self.join_live(into, &other, slots, how)
+    }
+
+    /// Joins a state in which a shell ends. Only a trap can still read its variables, and those that have not
+    /// changed since the `last` such state are covered already.
+    pub fn join_ending(&mut self, into: &mut State, other: &State, last: &mut State) {
+        if !into.live {
+            *into = other.clone();
+        } else if other.traps.is_empty() {
+            into.status = into.status.join(other.status);
+            into.output = self.symbols.join(&into.output, &other.output, Join::Arms);
+            return;
+        } else {
+            let since = if last.live && last.doubted_below == other.doubted_below { &*last } else { &*into };
+            let slots = other.variables.changed_since(&since.variables);
+            self.join_live(into, other, slots, Join::Arms);
+        }
+        *last = other.clone();
+    }
+
+    fn join_live(&mut self, into: &mut State, other: &State, slots: SlotList, how: Join) -> bool {
+        // Doubt spreads with every round of a loop, but only matters once it covers a variable more.
+        let newly_doubted = into.doubted_below..other.doubted_below;
+        let mut changed = !newly_doubted.is_empty()
+            && into.variables.0.iter().flatten().chain([&0]).any(|id| newly_doubted.contains(id));
+        for slot in slots {
+            let (ours, theirs) = (self.get(into, slot), self.get(other, slot));
+            let either = self.join_variables(&ours, &theirs, how);
+            if either != ours {
+                self.put(into, slot, either);
+                changed = true;
+            }
+        }
+        into.doubted_below = into.doubted_below.max(other.doubted_below);
+        if into.hidden != other.hidden {
+            join_hidden(Rc::make_mut(&mut into.hidden), &other.hidden);
+        }
+        if !Rc::ptr_eq(&into.functions, &other.functions) {
+            changed |= join_functions(into, other);
+        }
+        if !Rc::ptr_eq(&into.arguments, &other.arguments) {
+            let either = self.symbols.join_fields(&into.arguments, &other.arguments, how);
+            changed |= replace(&mut into.arguments, either.into());
+        }
+        for (ours, theirs) in [(&mut into.folder, &other.folder), (&mut into.output, &other.output)] {
+            let either = self.symbols.join(ours, theirs, how);
+            changed |= replace(ours, either);
+        }
+        for code in other.traps.iter() {
+            if !into.traps.contains(code) {
+                Rc::make_mut(&mut into.traps).push(code.clone());
+                changed = true;
+            }
+        }
+        changed |= matches!(into.status, Status::Code(_)) && into.status != other.status;
+        into.status = into.status.join(other.status);
+        let options = into.options.join(other.options);
+        changed | replace(&mut into.options, options)
+    }
+}
+
+/// Says whether the value was another.
+fn replace<T: PartialEq>(place: &mut T, value: T) -> bool {
+    std::mem::replace(place, value) != *place
+}
+
+fn join_hidden(ours: &mut Vec<Hidden>, theirs: &[Hidden]) {
+    let shared = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
+    ours[shared..].iter_mut().for_each(|own| own.maybe |= !theirs[shared..].contains(own));
+    for other in &theirs[shared..] {
+        if !ours[shared..].iter().any(|own| (own.slot, own.id) == (other.slot, other.id)) {
+            ours.push(Hidden { maybe: true, ..*other });
+        }
+    }
+}
+
+fn join_functions(into: &mut State, other: &State) -> bool {
+    let mut grown = Vec::new();
+    let only_theirs = other.functions.keys().filter(|name| !into.functions.contains_key(name));
+    for name in into.functions.keys().chain(only_theirs) {
+        let [ours, theirs] =
+            [&*into, other].map(|state| state.functions.get(name).map_or(&[None][..], |all| all));
+        let address = |definition: &Option<(Arc<Function>, _)>| {
+            definition.as_ref().map(|(function, _)| Arc::as_ptr(function))
+        };
+        let extra = || theirs.iter().filter(|theirs| !ours.iter().any(|own| address(own) == address(theirs)));
+        if extra().next().is_some() {
+            grown.push((name.clone(), ours.iter().chain(extra()).cloned().collect()));
+        }
+    }
+    let changed = !grown.is_empty();
+    grown.into_iter().for_each(|(name, all)| _ = Rc::make_mut(&mut into.functions).insert(name, all));
+    changed
+}

@@ -1,0 +1,275 @@
+//! What a shell knows at one point of a script.
+//!
+//! A state is a few shared vectors of small numbers, so forking it at an unknown condition is cheap. The
+//! values themselves stand in [`Memory`], which only grows.
+
+mod memory;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+pub use self::memory::Memory;
+use super::symbols::{Text, Truth, WORKSPACE};
+use super::syntax::{Function, Token};
+use ixbuild_core::tree::Node;
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Value {
+    Scalar(Text),
+    Array(Rc<[Text]>),
+}
+
+impl Value {
+    pub fn items(&self) -> &[Text] {
+        match self {
+            Self::Scalar(text) => std::slice::from_ref(text),
+            Self::Array(items) => items,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Variable {
+    pub value: Value,
+    pub set: Truth,
+    pub exported: Truth,
+    pub read_only: bool,
+    /// It has an attribute that is not modelled, such as `-i` or `-A`.
+    pub odd: bool,
+    /// It has `-l`, `-u` or `-c`.
+    pub recased: bool,
+}
+
+impl Variable {
+    pub fn of(text: Text) -> Self {
+        Self {
+            value: Value::Scalar(text),
+            set: Truth::Yes,
+            exported: Truth::No,
+            read_only: false,
+            odd: false,
+            recased: false,
+        }
+    }
+
+    pub fn unset() -> Self {
+        Self { set: Truth::No, ..Self::of("".into()) }
+    }
+
+    pub fn exported(text: Text) -> Self {
+        Self { exported: Truth::Yes, ..Self::of(text) }
+    }
+
+    pub fn of_host(text: Text) -> Self {
+        Self { set: Truth::Maybe, ..Self::exported(text) }
+    }
+}
+
+/// An exit status.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Status {
+    Code(u8),
+    /// Zero for the status of the last command traced; otherwise a digest of how it came about.
+    Unknown(Token),
+}
+
+impl Status {
+    pub const UNKNOWN: Self = Self::Unknown(0);
+
+    pub fn of(truth: Truth) -> Self {
+        match truth {
+            Truth::Yes => Self::Code(0),
+            Truth::No => Self::Code(1),
+            Truth::Maybe => Self::UNKNOWN,
+        }
+    }
+
+    pub fn succeeded(self) -> Truth {
+        if let Self::Code(code) = self { (code == 0).into() } else { Truth::Maybe }
+    }
+
+    pub fn token(self) -> Token {
+        match self {
+            Self::Code(code) => Token::from(code) + 1,
+            Self::Unknown(token) => token,
+        }
+    }
+
+    pub fn join(self, other: Self) -> Self {
+        if self == other { self } else { Self::Unknown(mix(self.token(), other.token())) }
+    }
+}
+
+/// Combines tokens that are digests already, or small numbers.
+pub fn mix(one: Token, other: Token) -> Token {
+    const ODD: Token = 0x9e37_79b9_7f4a_7c15_f39c_c060_5ced_c835;
+    (one.wrapping_add(ODD).wrapping_mul(ODD).rotate_left(61) ^ other).wrapping_mul(ODD).rotate_left(67)
+}
+
+/// Where code stands: its file, if it has one, and the name by which the shell knows that file.
+#[derive(Debug)]
+pub struct Origin {
+    pub file: Option<Arc<Node>>,
+    pub name: Text,
+    /// The lines of the commands that have been reached in it.
+    pub reached: RefCell<FixedBitSet>,
+}
+
+impl Origin {
+    pub fn new(file: Option<Arc<Node>>, name: Text) -> Rc<Self> {
+        Rc::new(Self { file, name, reached: RefCell::default() })
+    }
+}
+
+/// The functions that a name can stand for; `None` if it may stand for none.
+pub type Definitions = Rc<[Option<(Arc<Function>, Rc<Origin>)>]>;
+
+/// Shell options, each true if it may be on.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Options {
+    pub errexit: bool,
+    pub nounset: bool,
+    pub pipefail: bool,
+    pub allexport: bool,
+    pub odd_globs: bool,
+    /// Tests may not mean what bash's defaults make them mean, so none is folded.
+    pub odd_tests: bool,
+    /// Unknown code has run in this shell, so an unknown command may be one of its functions.
+    pub tainted: bool,
+}
+
+impl Options {
+    fn join(self, other: Self) -> Self {
+        Self {
+            errexit: self.errexit || other.errexit,
+            nounset: self.nounset || other.nounset,
+            pipefail: self.pipefail || other.pipefail,
+            allexport: self.allexport || other.allexport,
+            odd_globs: self.odd_globs || other.odd_globs,
+            odd_tests: self.odd_tests || other.odd_tests,
+            tainted: self.tainted || other.tainted,
+        }
+    }
+}
+
+/// A variable that a local one hides.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Hidden {
+    pub slot: usize,
+    id: u32,
+    /// Only some of the paths here made it local.
+    pub maybe: bool,
+}
+
+/// For each name's slot, its variable in [`Memory`]; zero if nothing has set it. Rows compare at a stroke.
+#[derive(Debug, Clone, Default)]
+pub struct Slots(Rc<Vec<[u32; ROW]>>);
+
+const ROW: usize = 16;
+
+pub type SlotList = SmallVec<[usize; 32]>;
+
+impl Slots {
+    pub fn id(&self, slot: usize) -> u32 {
+        self.0.get(slot / ROW).map_or(0, |row| row[slot % ROW])
+    }
+
+    fn point(&mut self, slot: usize, id: u32) {
+        let rows = Rc::make_mut(&mut self.0);
+        if rows.len() <= slot / ROW {
+            rows.resize(slot / ROW + 1, [0; ROW]);
+        }
+        rows[slot / ROW][slot % ROW] = id;
+    }
+
+    /// The slots that something has set.
+    pub fn used(&self) -> SlotList {
+        self.changed_since(&Self::default())
+    }
+
+    /// The slots whose variables differ from those of an earlier state.
+    pub fn changed_since(&self, earlier: &Self) -> SlotList {
+        let mut changed = SlotList::new();
+        let rows = if Rc::ptr_eq(&self.0, &earlier.0) { 0 } else { self.0.len().max(earlier.0.len()) };
+        for row in 0..rows {
+            let [now, then] = [self, earlier].map(|slots| slots.0.get(row).unwrap_or(&[0; ROW]));
+            let mut differing = (0..ROW).fold(0_u32, |bits, at| bits | u32::from(now[at] != then[at]) << at);
+            while differing != 0 {
+                changed.push(row * ROW + differing.trailing_zeros() as usize);
+                differing &= differing - 1;
+            }
+        }
+        changed
+    }
+}
+
+#[derive(Debug, Clone)]
+pub struct State {
+    /// False where no path leads, as after `exit`.
+    pub live: bool,
+    pub variables: Slots,
+    /// Variables older than this may have been changed by code that was not followed.
+    doubted_below: u32,
+    pub hidden: Rc<Vec<Hidden>>,
+    pub functions: Rc<FxHashMap<Text, Definitions>>,
+    pub arguments: Rc<[Text]>,
+    pub folder: Text,
+    pub status: Status,
+    /// What has been printed, while a command substitution collects it.
+    pub output: Text,
+    pub options: Options,
+    /// The code of every trap that may be set.
+    pub traps: Rc<Vec<Text>>,
+}
+
+impl Default for State {
+    fn default() -> Self {
+        Self {
+            live: true,
+            variables: Slots::default(),
+            doubted_below: 0,
+            hidden: Rc::default(),
+            functions: Rc::default(),
+            arguments: Rc::new([]),
+            folder: WORKSPACE.into(),
+            status: Status::Code(0),
+            output: "".into(),
+            options: Options::default(),
+            traps: Rc::default(),
+        }
+    }
+}
+
+impl State {
+    pub fn unreached() -> Self {
+        Self { live: false, ..Self::default() }
+    }
+
+    pub fn with_status(&self, status: Status) -> Self {
+        Self { status, ..self.clone() }
+    }
+
+    fn id(&self, slot: usize) -> u32 {
+        self.variables.id(slot)
+    }
+
+    /// From here on no variable is ever certain again.
+    pub fn doubt_for_good(&mut self) {
+        self.doubted_below = u32::MAX;
+    }
+
+    pub fn clear_traps(&mut self) {
+        if !self.traps.is_empty() {
+            self.traps = Rc::default();
+        }
+    }
+
+    pub fn clear_variables(&mut self) {
+        (self.variables, self.doubted_below) = (Slots::default(), 0);
+    }
+}

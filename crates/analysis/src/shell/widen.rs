@@ -1,0 +1,173 @@
+//! What counts when analysis cannot follow: every function, every file that some text names, or the whole
+//! workspace. Each widening leaves a note for `why`.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Machine;
+use super::parse::token;
+use super::paths::Usage;
+use super::state::{Slots, State, Status};
+use super::symbols::{HOST, Join, Text, Truth, as_number, hole};
+use super::syntax::Function;
+use super::views::{Kept, Question, View};
+use crate::found::{How, NoteKind};
+use ixbuild_core::manifest::Section;
+use ixbuild_core::tree::Node;
+
+pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);
+
+/// What has been widened to already.
+#[derive(Default)]
+pub(super) struct Taken {
+    functions: Vec<Arc<Function>>,
+    blind_runs: FxHashSet<Arc<str>>,
+    blind_calls: Vec<(*const Function, State)>,
+    /// The variables as they were when they were last scanned for file names: all of them, or the exported ones,
+    /// from one view.
+    scanned: FxHashMap<(bool, *const Kept<View>), Slots>,
+    /// Each failure that seems sure, with the variables that were found unset on the way there.
+    pub failures: Vec<Failure>,
+    pub exports_functions: bool,
+    /// How many strings of code are open in the current file.
+    pub in_string: u32,
+}
+
+impl Taken {
+    /// The variables as they were when the function was followed with nothing known, from this folder and among
+    /// these functions. `None` for the first such call.
+    pub fn earlier_blind_call(&mut self, function: &Function, state: &State) -> Option<Slots> {
+        let is_same = |(called, then): &&(*const Function, State)| {
+            std::ptr::eq(*called, function)
+                && Rc::ptr_eq(&then.functions, &state.functions)
+                && (&then.folder, then.options) == (&state.folder, state.options)
+        };
+        let earlier = self.blind_calls.iter().find(is_same).map(|(_, then)| then.variables.clone());
+        self.blind_calls.extend(earlier.is_none().then(|| (function as *const _, state.clone())));
+        earlier
+    }
+
+    pub fn first_blind_run(&mut self, script: &Node) -> bool {
+        self.blind_runs.insert(script.path.clone())
+    }
+}
+
+impl Machine<'_> {
+    /// Code that was not followed has run in this shell. It may have called any function, set any variable,
+    /// changed folder, or left.
+    pub(super) fn unknown_code(&mut self, why: &str) {
+        self.take_functions(why);
+
+        self.scan_variables();
+        self.memory.doubt(&mut self.state);
+        let symbols = &mut self.memory.symbols;
+        self.state.folder = symbols.join(&self.state.folder, &hole(HOST), Join::Arms);
+        self.state.arguments = [symbols.many_of(&[&self.state.arguments, &[hole(HOST)][..]].concat())].into();
+        self.state.options.tainted = true;
+        self.state.status = self.outside_effects();
+        self.may_abort();
+        let left = self.process.loops.iter_mut().map(|exits| &mut exits.broken);
+        for exit in left
+            .chain(self.frames[self.process.first_own_frame..].last_mut().map(|frame| &mut frame.returned))
+        {
+            self.memory.join(exit, self.state.clone(), Join::Arms);
+        }
+    }
+
+    /// The job seems sure to fail here. If it has a result all the same, something outside has set a variable.
+    pub(super) fn meet_failure(&mut self) {
+        let (position, unset) = (self.position(), self.memory.take_unset_reads());
+        self.widening.failures.push((position, unset));
+    }
+
+    /// What any program may do without being told to: make files, print, and read what was copied for it.
+    pub(super) fn outside_effects(&mut self) -> Status {
+        self.disk.stir();
+        self.take_copies();
+        self.printed_unknown()
+    }
+
+    /// Every function that is defined counts whole, with the files that it names.
+    pub(super) fn take_functions(&mut self, why: &str) {
+        let defined = self.state.functions.values().flat_map(|definitions| definitions.iter().flatten());
+        let mut new: Vec<_> = defined
+            .filter(|(function, _)| !self.widening.functions.iter().any(|taken| Arc::ptr_eq(taken, function)))
+            .cloned()
+            .collect();
+        new.sort_by_cached_key(|(function, _)| (function.name.to_string(), token(&function.words)));
+        if !why.is_empty() {
+            self.note(NoteKind::Widened, format!("every function, because {why}"));
+        }
+        for (function, origin) in new {
+            self.trace.enter(
+                Section::Function,
+                (&function.name).into(),
+                origin.file.as_ref().map(|file| &file.path),
+                false,
+            );
+            self.trace.push(token(&function.words));
+            self.trace.leave();
+            let folder = self.home_folder();
+            self.found.request_text(&function.words, folder);
+            self.widening.functions.push(function);
+        }
+    }
+
+    pub(super) fn take_workspace(&mut self, why: &str) {
+        self.note(NoteKind::Widened, format!("the whole workspace, because {why}"));
+        self.request(self.analyzer.tree.root(), How::Bytes);
+    }
+
+    /// Unknown code can read any variable.
+    pub(super) fn scan_variables(&mut self) {
+        self.scan_slots(false);
+    }
+
+    /// A program can read the files that its environment names.
+    pub(super) fn scan_environment(&mut self) {
+        self.scan_slots(true);
+    }
+
+    fn scan_slots(&mut self, exported_only: bool) {
+        let key = (exported_only, Rc::as_ptr(&self.view()));
+        let before = self.widening.scanned.insert(key, self.state.variables.clone());
+        self.scan_since(&before.unwrap_or_default(), exported_only);
+    }
+
+    /// Counts the files that variables name, if they have been set since `before`.
+    pub(super) fn scan_since(&mut self, before: &Slots, exported_only: bool) {
+        // Most values are empty or a number, and if one number leads nowhere, none does.
+        let mut numbers_are_idle = None;
+        for slot in self.state.variables.changed_since(before) {
+            // A followed script's imports are found exactly, and neither the node's name nor a hash is a path.
+            let is_spared = self.state.variables.id(slot) == 0
+                || exported_only && self.memory.stored(&self.state, slot).exported == Truth::No
+                || matches!(&**self.memory.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE")
+                || self.start.digests.contains(&&**self.memory.name(slot));
+            if !is_spared {
+                for text in self.memory.peek(&self.state, slot).items() {
+                    let is_idle = text.is_empty()
+                        || as_number(text).is_some()
+                            && *numbers_are_idle.get_or_insert_with(|| self.leads_nowhere(text));
+                    if !is_idle {
+                        self.argument(text, Usage::Environment);
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn mention_forgotten(&mut self) {
+        while !self.memory.symbols.forgotten.is_empty() {
+            for text in std::mem::take(&mut self.memory.symbols.forgotten) {
+                self.once(Question::Forgotten, &text, |this| {
+                    for fragment in this.memory.symbols.fragments(&text) {
+                        this.argument(&fragment, Usage::Environment);
+                    }
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,462 @@
+//! `perf-changelog.yaml`: its entries, which jobs each declares, and when two entries are the same one.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::fields::{Checker, Spec, Type, optional, required};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::{Place, Problem, Source};
+use ixbuild_core::job::{Job, JobKind, Params, Scenario, integer};
+use ixbuild_core::rule::{Fault, Rule};
+use ixbuild_core::text::List;
+use ixbuild_core::text::{last_match, sign, wildcard};
+use ixbuild_core::tree::is_content_id;
+use ixbuild_core::yaml::{self, Document, Kind, Node};
+
+pub const PATH: &str = "perf-changelog.yaml";
+
+const FIELDS: &[Spec] = &[
+    required("config-keys", Type::Texts),
+    required("description", Type::Texts),
+    required("pr-link", Type::Text),
+    optional("scenario-type", Type::Texts),
+    optional("evals-only", Type::Flag),
+    optional("all-evals", Type::Flag),
+    optional("no-evals", Type::Flag),
+    optional("eval-min-prefill-ep", Type::Number(1)),
+    optional("append-only", Type::Flag),
+    optional("perf-neutral", Type::Flag),
+    optional("defer", Type::Flag),
+    optional("covers", Type::Nested),
+    optional("rerun", Type::Flag),
+    optional("revive", Type::Flag),
+];
+
+/// What an entry says of edits that it does not pay for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Cover {
+    /// They change no measurement.
+    Waiver,
+    /// They may change measurements, so results from before them are behind.
+    Deferral,
+}
+
+impl Cover {
+    /// Its field, and the option of `changelog add` that sets it.
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::Waiver => "perf-neutral",
+            Self::Deferral => "defer",
+        }
+    }
+
+    pub fn participle(self) -> &'static str {
+        match self {
+            Self::Waiver => "waived",
+            Self::Deferral => "deferred",
+        }
+    }
+}
+
+/// One line of `covers`: a file, and the [ids](ixbuild_core::tree::content_id) of its content before and after.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pin {
+    pub path: String,
+    pub before: String,
+    pub after: String,
+}
+
+#[derive(Debug, Clone)]
+pub struct Entry {
+    pub place: Place,
+    /// Key names and globs, each with its place.
+    pub names: Vec<(String, Place)>,
+    pub description: Vec<String>,
+    pub link: String,
+    /// Empty for all of them.
+    pub scenarios: Vec<Scenario>,
+    pub evals_only: bool,
+    pub all_evals: bool,
+    pub no_evals: bool,
+    pub eval_min_prefill_ep: Option<i64>,
+    pub append_only: bool,
+    pub cover: Option<Cover>,
+    /// Without any, a waiver or deferral covers the commit that adds it.
+    pub pins: Vec<Pin>,
+    /// Whether it is a refresh, if it says.
+    pub rerun: Option<bool>,
+    pub revive: bool,
+    pub mark: Mark,
+    pub faults: Vec<Fault>,
+}
+
+/// What identifies an entry. Results keep the marks of the entries that they have seen, so this is part of
+/// the store's format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Mark {
+    /// A digest of the names and flags.
+    declares: String,
+    /// A digest of the description.
+    says: String,
+    /// A digest of the link; empty for a placeholder.
+    link: String,
+}
+
+#[derive(Debug)]
+pub struct Changelog {
+    pub source: Arc<Source>,
+    pub entries: Vec<Entry>,
+}
+
+impl Default for Changelog {
+    fn default() -> Self {
+        Self { source: Source::new(PATH, ""), entries: Vec::new() }
+    }
+}
+
+impl Changelog {
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, Problem> {
+        let document = Document::parse(path, bytes)?;
+        if !matches!(document.root.kind, Kind::List(_)) && !document.root.is_null() {
+            let problem =
+                Problem::new(format!("expected a list of entries, found {}", document.root.describe()));
+            return Err(problem
+                .at(document.at(&document.root))
+                .hint("start each entry with `- config-keys:`"));
+        }
+        let mut entries: Vec<_> =
+            document.root.items().iter().map(|node| Entry::read(&document, node)).collect();
+        for twice in &document.duplicates {
+            let hint = "two entries have run together: give each its own `- config-keys:`";
+            if let Some(entry) = entries.iter_mut().rfind(|entry| entry.place.line <= twice.place.line) {
+                entry.faults.push(Rule::DuplicateKey.broken(twice.problem().hint(hint)));
+            }
+        }
+        Ok(Self { source: document.source, entries })
+    }
+
+    /// For history, whose faults nobody can mend: keeps every entry that can be read on its own.
+    pub fn salvage(path: &str, bytes: &[u8]) -> Self {
+        Self::parse(path, bytes).unwrap_or_else(|_| {
+            let source = yaml::decode(path, String::from_utf8_lossy(bytes).as_bytes());
+            let source = source.unwrap_or_else(|_| Source::new(path, ""));
+            let pieces =
+                split(&source.text).1.into_iter().filter_map(|text| Self::parse(path, text.as_bytes()).ok());
+            Self { entries: pieces.flat_map(|piece| piece.entries).collect(), source }
+        })
+    }
+
+    pub fn marks(&self) -> Vec<Mark> {
+        self.entries.iter().map(|entry| entry.mark.clone()).collect()
+    }
+
+    /// The indexes of the entries that `earlier` lacks.
+    pub fn added_since(&self, earlier: &[Mark]) -> Vec<usize> {
+        let paired = pair(earlier, &self.marks());
+        (0..paired.len()).filter(|&index| paired[index].is_none()).collect()
+    }
+}
+
+/// A changelog's text as what stands before the first entry, and each entry with the lines that trail it.
+pub fn split(text: &str) -> (&str, Vec<&str>) {
+    let (mut starts, mut offset, mut indent) = (Vec::new(), 0, None);
+    for line in text.split_inclusive('\n') {
+        let body = line.trim_start_matches([' ', '\u{feff}']);
+        let depth = line[..line.len() - body.len()].matches(' ').count();
+        if body.strip_prefix('-').is_some_and(|rest| rest.starts_with(char::is_whitespace))
+            && *indent.get_or_insert(depth) == depth
+        {
+            starts.push(offset);
+        }
+        offset += line.len();
+    }
+    let ends = starts.iter().skip(1).copied().chain([text.len()]);
+    (
+        &text[..starts.first().copied().unwrap_or(text.len())],
+        starts.iter().zip(ends).map(|(&start, end)| &text[start..end]).collect(),
+    )
+}
+
+/// For each of the `later` entries, the `earlier` one that it is, if any.
+///
+/// Entries pair by value and count, wherever they stand. Those left over still pair if only the link or the
+/// description was edited. Where that is ambiguous, they stay unpaired and so count as new.
+pub fn pair(earlier: &[Mark], later: &[Mark]) -> Vec<Option<usize>> {
+    type Key<'a> = [&'a str; 3];
+    type KeyOf = for<'a> fn(&'a Mark) -> Key<'a>;
+    let rounds: [(KeyOf, bool); 4] = [
+        (|mark| [&mark.declares, &mark.says, &mark.link], false),
+        (|mark| [&mark.declares, &mark.says, ""], false),
+        (|mark| [&mark.declares, "", &mark.link], true),
+        (|mark| [&mark.declares, "", ""], true),
+    ];
+    let mut paired = vec![None; later.len()];
+    let mut taken = vec![false; earlier.len()];
+    for (key, reworded) in rounds {
+        let mut groups: HashMap<Key, (VecDeque<usize>, Vec<usize>)> = HashMap::new();
+        for index in (0..earlier.len()).filter(|&index| !taken[index]) {
+            groups.entry(key(&earlier[index])).or_default().0.push_back(index);
+        }
+        for index in (0..later.len()).filter(|&index| paired[index].is_none()) {
+            groups.entry(key(&later[index])).and_modify(|group| group.1.push(index));
+        }
+        for (old, new) in groups.into_values().filter(|(old, new)| !reworded || old.len() == new.len()) {
+            for (old, new) in old.into_iter().zip(new) {
+                let links = [&earlier[old].link, &later[new].link];
+                if !reworded || links[0] == links[1] || links.iter().any(|link| link.is_empty()) {
+                    (paired[new], taken[old]) = (Some(old), true);
+                }
+            }
+        }
+    }
+    paired
+}
+
+pub fn is_placeholder(link: &str) -> bool {
+    link.is_empty() || link.ends_with("XXX")
+}
+
+impl Entry {
+    fn read(document: &Document, node: &Node) -> Self {
+        let allowed = List::default();
+        let subject = "a changelog entry".to_owned();
+        let mut checker = Checker { document, subject, allowed: &allowed, faults: Vec::new() };
+        let fields = checker.mapping(node, &[FIELDS]).known;
+        for fault in checker
+            .faults
+            .iter_mut()
+            .filter(|fault| fault.problem.hint.as_ref().is_some_and(|hint| hint.contains("`fields`")))
+        {
+            fault.problem.hint = Some("remove it; docs/changelog.md lists the fields".to_owned());
+        }
+        let items = |name: &str| node.get(name).map_or(&[][..], Node::items);
+        for name in ["config-keys", "description", "scenario-type"] {
+            if let Some(list) = node.get(name).filter(|list| !list.is_null() && list.items().is_empty()) {
+                checker.fault(list, &format!("`{name}` is empty"), "list at least one");
+            }
+        }
+        let mut scenarios = Vec::new();
+        for item in items("scenario-type") {
+            match item.text().unwrap_or_default().parse() {
+                Ok(scenario) => scenarios.push(scenario),
+                Err(_) => checker.report(super::unknown_scenario(
+                    &checker,
+                    item.text().unwrap_or_default(),
+                    document.at(item),
+                )),
+            }
+        }
+        let flag = |name: &str| fields.get(name) == Some(&Value::Bool(true));
+        let given = |name: &str| flag(name) || integer(&fields, name).is_some();
+        let conflicts = [
+            ("append-only", &["evals-only", "all-evals", "eval-min-prefill-ep", "rerun", "perf-neutral"][..]),
+            ("no-evals", &["evals-only", "all-evals", "eval-min-prefill-ep"]),
+            ("perf-neutral", &["rerun"]),
+            ("defer", &["rerun", "perf-neutral", "append-only"]),
+        ];
+        for (one, others) in conflicts {
+            if let Some(other) = others.iter().find(|other| flag(one) && given(other)) {
+                checker.fault(node, &format!("`{one}` cannot go with `{other}`"), "remove one of them");
+            }
+        }
+        let cover = [Cover::Waiver, Cover::Deferral].into_iter().find(|cover| flag(cover.field()));
+        let pins = node.get("covers").map(|covers| Pin::read_all(&mut checker, covers)).unwrap_or_default();
+        if cover.is_none() && !pins.is_empty() {
+            checker.fault(node, "`covers` has no decision", "add `perf-neutral: true` or `defer: true`");
+        }
+        let name = |item: &Node| Some((item.text()?.to_owned(), document.at(item)));
+        let line = |item: &Node| item.text().map_or_else(|| item.value().to_string(), str::to_owned);
+        let names: Vec<_> = items("config-keys").iter().filter_map(name).collect();
+        let description: Vec<_> = items("description").iter().map(line).collect();
+        let link = fields.get("pr-link").and_then(Value::as_str).unwrap_or_default().to_owned();
+        Self {
+            place: document.source.at(node.line, 0),
+            mark: Mark::of(&fields, &pins, &description, &link),
+            evals_only: flag("evals-only"),
+            all_evals: flag("all-evals"),
+            no_evals: flag("no-evals"),
+            eval_min_prefill_ep: integer(&fields, "eval-min-prefill-ep"),
+            append_only: flag("append-only"),
+            // An entry that may not say what its author meant carries no result.
+            cover: cover.filter(|_| checker.faults.is_empty()),
+            rerun: fields.get("rerun").and_then(Value::as_bool),
+            revive: flag("revive"),
+            faults: checker.faults,
+            pins,
+            names,
+            description,
+            link,
+            scenarios,
+        }
+    }
+
+    /// A name with `!` takes keys away from those before it.
+    pub fn names_key(&self, key: &str) -> bool {
+        last_match(self.names.iter().map(|(name, _)| name), |name| wildcard(name, key)) == Some(true)
+    }
+
+    pub fn has_exceptions(&self) -> bool {
+        self.names.iter().any(|(name, _)| !sign(name).1)
+    }
+
+    /// Whether it asks for all of its jobs to be fresh.
+    pub fn is_ordinary(&self) -> bool {
+        self.cover.is_none() && !self.append_only
+    }
+
+    /// Whether it says that its change matters to this job, which no waiver beside it can deny. An entry that asks
+    /// for no evals still says that of them.
+    pub fn outweighs_waiver(&self, job: &Job) -> bool {
+        self.is_ordinary()
+            && self.covers_scenario(job.scenario)
+            && self.names_key(&job.key)
+            && (job.kind == JobKind::Eval || self.covers(job, false))
+    }
+
+    pub fn wants_all_evals(&self, job: &Job) -> bool {
+        self.all_evals && self.covers_scenario(job.scenario) && self.names_key(&job.key)
+    }
+
+    pub fn covers_scenario(&self, scenario: Scenario) -> bool {
+        self.scenarios.is_empty() || self.scenarios.contains(&scenario)
+    }
+
+    /// Whether the entry speaks of this job. `all_evals` widens its evals as its own flag would.
+    pub fn covers(&self, job: &Job, all_evals: bool) -> bool {
+        self.covers_kind(job, all_evals) && self.names_key(&job.key)
+    }
+
+    /// As [`Entry::covers`], whatever the job's key is called.
+    pub fn covers_kind(&self, job: &Job, all_evals: bool) -> bool {
+        let of_its_kind = match job.kind {
+            JobKind::Throughput => !self.evals_only && !self.all_evals,
+            JobKind::Eval => {
+                let in_selection = self.cover.is_some() || job.is_selected(all_evals || self.all_evals);
+                in_selection && !self.no_evals && !self.append_only && self.wants_eval(job.profile.prefill_ep)
+            }
+        };
+        of_its_kind && self.covers_scenario(job.scenario)
+    }
+
+    pub fn wants_eval(&self, prefill_ep: Option<i64>) -> bool {
+        self.eval_min_prefill_ep.zip(prefill_ep).is_none_or(|(least, ep)| ep >= least)
+    }
+
+    /// How messages name it: its place, and its first words.
+    pub fn label(&self) -> String {
+        let words = ixbuild_core::text::clip(self.description.first().map_or("", String::as_str), 48);
+        format!("{} \"{words}\"", self.place)
+    }
+}
+
+impl Pin {
+    fn read_all(checker: &mut Checker, covers: &Node) -> Vec<Self> {
+        const HINT: &str = "remove the entry, and write it again with `ixbuild changelog add`";
+        if covers.fields().is_empty() {
+            checker.fault(covers, "`covers` names no file", HINT);
+        }
+        let mut pins = Vec::new();
+        for field in covers.fields() {
+            let ids = field.value.text().and_then(|text| text.split_once("->"));
+            match ids.map(|(before, after)| [before.trim(), after.trim()]) {
+                Some(ids) if ids.into_iter().all(is_content_id) && is_file_path(&field.name) => {
+                    let [before, after] = ids.map(str::to_owned);
+                    pins.push(Self { path: field.name.clone(), before, after });
+                }
+                _ => checker.fault(&field.value, "a line of `covers` is not `PATH: BEFORE -> AFTER`", HINT),
+            }
+        }
+        pins
+    }
+}
+
+/// Only its start may lead up, to the rest of the repository.
+fn is_file_path(path: &str) -> bool {
+    path.trim_start_matches("../").split('/').all(|name| !matches!(name, "" | "." | ".."))
+}
+
+impl Mark {
+    fn of(fields: &Params, pins: &[Pin], description: &[String], link: &str) -> Self {
+        let mut declared: Vec<_> = pins
+            .iter()
+            .map(|Pin { path, before, after }| format!("covers={path} {before} {after}"))
+            .collect();
+        for (name, value) in fields {
+            match value {
+                _ if ["description", "pr-link", "revive"].contains(&name.as_str()) => {}
+                Value::Bool(false) => {}
+                Value::Array(items) => declared.extend(items.iter().map(|item| format!("{name}={item}"))),
+                _ => declared.push(format!("{name}={value}")),
+            }
+        }
+        declared.sort();
+        Self {
+            declares: Digest::of_parts(declared).short(16),
+            says: Digest::of_parts(description).short(12),
+            link: if is_placeholder(link) { String::new() } else { Digest::of(link).short(12) },
+        }
+    }
+
+    /// Whether the two differ in nothing but, perhaps, the link.
+    pub fn says_the_same(&self, other: &Self) -> bool {
+        (&self.declares, &self.says) == (&other.declares, &other.says)
+    }
+
+    /// Whether both link to one pull request, or this one has yet to be linked.
+    pub fn may_share_link(&self, later: &Self) -> bool {
+        self.link.is_empty() || self.link == later.link
+    }
+
+    /// Whether `later` is this entry, and no other author's that looks like it.
+    pub fn is_surely(&self, later: &Self) -> bool {
+        let has_same_link = !self.link.is_empty() && self.link == later.link;
+        self.declares == later.declares && (has_same_link || self.link.is_empty() && self.says == later.says)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each entry is `KEY DESCRIPTION LINK`.
+    fn log(entries: &[&str]) -> Changelog {
+        let entry = |text: &&str| {
+            let words: Vec<_> = text.split(' ').collect();
+            format!("- config-keys: [{}]\n  description: [{}]\n  pr-link: {}\n", words[0], words[1], words[2])
+        };
+        Changelog::parse(PATH, entries.iter().map(entry).collect::<String>().as_bytes()).unwrap()
+    }
+
+    fn added(before: &[&str], after: &[&str]) -> Vec<usize> {
+        log(after).added_since(&log(before).marks())
+    }
+
+    #[test]
+    fn entries_are_new_by_value_and_count() {
+        assert_eq!(added(&["a x XXX"], &["a x XXX", "a x XXX"]), [1]);
+        assert_eq!(added(&["a x 1", "b x 2"], &["c x 3", "b x 2", "a x 1"]), [0]);
+    }
+
+    #[test]
+    fn an_edited_link_or_description_is_the_same_entry() {
+        assert_eq!(added(&["a x XXX", "b x 2"], &["a y 7", "b z 2"]), [0; 0]);
+    }
+
+    #[test]
+    fn a_look_alike_that_lands_first_is_not_taken_for_the_entry_already_seen() {
+        assert_eq!(added(&["a mine XXX"], &["a theirs 6", "a mine 7"]), [0]);
+        assert_eq!(added(&["a mine XXX"], &["a theirs 6", "a reworded 7"]), [0, 1]);
+        assert_eq!(added(&["a old 1"], &["a new 2"]), [0]);
+    }
+
+    #[test]
+    fn salvage_keeps_the_entries_around_a_broken_one() {
+        let text =
+            format!("{}- config-keys: [oops\n{}", log(&["a x 1"]).source.text, log(&["b x 2"]).source.text);
+        assert_eq!(Changelog::salvage(PATH, text.as_bytes()).marks(), log(&["a x 1", "b x 2"]).marks());
+    }
+}

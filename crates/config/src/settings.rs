@@ -1,0 +1,393 @@
+//! `configs/ixbuild.yaml`: how jobs run, and what analysis may assume. The comments on the fields are the
+//! descriptions in the published JSON Schema.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::workflow::{Launch, Workflow};
+use ixbuild_core::error::{Problem, Source};
+use ixbuild_core::job::{Env, Job, JobKind, Scenario, Variables, is_variable_name};
+use ixbuild_core::rule::{Rule, Severity};
+use ixbuild_core::text::{List, sign};
+use ixbuild_core::tree::path;
+use ixbuild_core::yaml::{Document, Kind, Node};
+
+pub const PATH: &str = "configs/ixbuild.yaml";
+
+/// Settings for ixbuild.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Settings {
+    /// Bash that runs one job. The job's parameters are its environment.
+    pub command: String,
+    /// Globs of the files to store. Each must match a file that is not empty, or the job has failed. One with `!` makes exceptions.
+    pub outputs: List,
+    /// Globs of files to store if the job leaves them.
+    pub optional_outputs: List,
+    /// Globs of files that jobs depend on, on top of what analysis finds. `file.yaml:selector` works.
+    pub inputs: List,
+    /// Globs of files that jobs neither get nor depend on.
+    pub ignore: List,
+    /// With `false`, a job gets only its hashed inputs, and what it reads in the workspace is not watched.
+    pub observe: Option<Flag>,
+    /// Variables for every job. They are hashed.
+    pub env: Env,
+    /// Variables passed through from the caller. Their values are never hashed or recorded.
+    pub pass_env: List,
+    /// Further `pass-env` names whose values are masked in logs and outputs. `!NAME` says that one is no secret.
+    pub secrets: List,
+    /// Bash that must succeed on a job's outputs before they are stored.
+    pub accept: Option<String>,
+    /// Bash that runs after every job, failed and cancelled ones too.
+    pub cleanup: Option<String>,
+    /// Changes to these settings for some jobs, applied in order.
+    pub overrides: Vec<Override>,
+    /// Further fields that `fixed-seq-len` and `agentic-coding` keys may have.
+    pub fields: List,
+    /// A command that prints the jobs as `{"KEY": [row, ...]}`. It needs the caller's consent.
+    pub generator: Option<String>,
+    /// Runner labels that Slurm serves, each with its `sbatch` arguments.
+    pub slurm: BTreeMap<String, List>,
+    /// A folder that Slurm's nodes share, for scratch folders. The default is inside the clone.
+    pub scratch: Option<String>,
+    /// A glob whose `*` stands for a node's name up to its `_`. It finds the launchers of unlisted labels.
+    pub launchers: Option<String>,
+    /// Facts about code outside the repository.
+    pub analysis: Analysis,
+    /// A severity for each rule of `check` that should not keep its own.
+    pub severity: BTreeMap<Rule, Severity>,
+    /// Results older than this, as in `30d` or `12h`, are measured again.
+    pub max_age: Option<String>,
+    /// Measure a whole curve again when one of its points must run.
+    pub whole_curves: Flag,
+    /// Treat each file edit that has landed on the base branch as deferred, for the jobs that its change did not declare.
+    pub defer_landed: Flag,
+    /// `env` is a preset's, which only guesses at a workflow's defaults.
+    #[serde(skip)]
+    pub has_preset_env: bool,
+}
+
+/// Settings for the jobs that `when` picks. `inputs` and `env` add to what stands; the rest replace it.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Override {
+    pub when: When,
+    pub command: Option<String>,
+    pub outputs: Option<List>,
+    pub optional_outputs: Option<List>,
+    pub inputs: List,
+    pub env: Env,
+    pub accept: Option<String>,
+    pub cleanup: Option<String>,
+    /// Takes the literal `env:` values of a GitHub workflow, its inputs' defaults, and its launch step.
+    pub workflow_env: Option<WorkflowEnv>,
+}
+
+/// A job is picked if it meets every condition given.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct When {
+    /// Key names, with `*`.
+    pub key: Option<List>,
+    pub kind: Option<JobKind>,
+    pub scenario: Option<Scenario>,
+    pub multinode: Option<Flag>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct WorkflowEnv {
+    /// The workflow's path from the top of the repository.
+    pub file: String,
+    /// A step whose `run` holds this text launches the job. Its `env`, and its commands up to that text, count.
+    pub step: Option<String>,
+    /// Variables that only steer scheduling. Jobs get them, but their values are not hashed.
+    pub unhashed: List,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Analysis {
+    /// Absolute paths at which outside code mounts or copies the workspace.
+    pub mounts: List,
+    /// Patterns of outside files that jobs source, and that set nothing a job branches on.
+    pub outside_includes: List,
+    /// Variables, with `*`, that hosts or outside code set, so that their values are unknown.
+    pub host_env: List,
+    /// Globs of YAML files that count, by value, only for a job that names them, though it copies them all.
+    pub recipes: List,
+    /// Workspace folders and configs, with `*`, that programs name, write in or mount, and never read whole.
+    pub not_read_whole: List,
+    /// For an outside program, bash that stands for its calls back into the workspace.
+    pub calls: BTreeMap<String, String>,
+    /// For a script that runs `eval` on a program's output, bash that stands for that output.
+    pub evals: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+#[schemars(!try_from, transparent)]
+pub struct Flag(pub bool);
+
+impl TryFrom<String> for Flag {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        ixbuild_core::yaml::boolean(&text).map(Self).ok_or("expected `true` or `false`")
+    }
+}
+
+/// The settings of one job, with its overrides applied.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Task {
+    pub command: String,
+    pub outputs: List,
+    pub optional_outputs: List,
+    pub inputs: Vec<String>,
+    pub env: Env,
+    /// Set for the job, but left out of its fingerprint.
+    pub unhashed_env: Env,
+    /// What the launch step of its `workflow-env` adds.
+    pub launch: Launch,
+    pub accept: Option<String>,
+    pub cleanup: Option<String>,
+}
+
+impl Task {
+    /// A job's variables, with those of the settings and of the launch step among them.
+    pub fn variables(&self, own: &Variables) -> Env {
+        let Launch { defaults, exports, .. } = &self.launch;
+        let fallbacks = own
+            .fallbacks
+            .iter()
+            .map(|(name, usual)| (name.clone(), defaults.get(name).unwrap_or(usual).clone()));
+        let mut env: Env = fallbacks.chain(own.derived.iter().cloned()).collect();
+        let applies = |(name, value): &(&String, &String)| {
+            self.env.contains_key(*name)
+                || !(env.contains_key(*name) || own.omits_empty_defaults && value.is_empty())
+        };
+        let defaults: Vec<_> = defaults.iter().filter(applies).collect();
+        env.extend(
+            self.env.iter().chain(defaults).chain(exports).map(|(name, value)| (name.clone(), value.clone())),
+        );
+        env.extend(own.overrides.iter().cloned());
+        env
+    }
+}
+
+impl When {
+    pub fn picks(&self, job: &Job) -> bool {
+        self.key.as_ref().is_none_or(|keys| keys.matches(&job.key))
+            && self.kind.is_none_or(|kind| kind == job.kind)
+            && self.scenario.is_none_or(|scenario| scenario == job.scenario)
+            && self.multinode.is_none_or(|Flag(multinode)| multinode == job.profile.is_multinode)
+    }
+}
+
+impl Settings {
+    /// Reads a settings file. One that gives no `command` keeps the rest of `preset`, if there is one.
+    pub fn read(file: Option<Document>, preset: Option<&str>) -> Result<Self, Problem> {
+        let preset = preset.map(|text| Document::of(Source::new("the built-in preset", text))).transpose()?;
+        let mut fields = serde_json::Map::new();
+        let stands_alone = file.as_ref().is_some_and(|file| file.root.get("command").is_some());
+        let layers: Vec<_> = preset.iter().filter(|_| !stands_alone).chain(&file).collect();
+        for document in &layers {
+            if let Some(duplicate) = document.duplicates.first() {
+                return Err(duplicate.problem());
+            }
+            document.fields("settings")?;
+            if let Value::Object(layer) = as_text(&document.root) {
+                fields.extend(layer);
+            }
+        }
+        let Some(&document) = layers.last() else {
+            return Err(Problem::new(format!("{PATH} is missing")).hint("write one with `ixbuild init`"));
+        };
+        let settings: Self = serde_path_to_error::deserialize(Value::Object(fields))
+            .map_err(|error| misread(document, &error))?;
+        settings.validate(document)?;
+        let has_own = |field| file.as_ref().is_some_and(|file| file.root.get(field).is_some());
+        Ok(Self { has_preset_env: !stands_alone && !has_own("env") && !has_own("overrides"), ..settings })
+    }
+
+    /// Whether both say the same of which files count.
+    pub fn counts_files_as(&self, other: &Self) -> bool {
+        let varied =
+            |rule: &Override| (!rule.inputs.is_empty()).then(|| (rule.when.clone(), rule.inputs.clone()));
+        (&self.inputs, &self.ignore, &self.analysis) == (&other.inputs, &other.ignore, &other.analysis)
+            && self.overrides.iter().filter_map(varied).eq(other.overrides.iter().filter_map(varied))
+    }
+
+    /// The positions of the overrides that pick a job.
+    pub fn picking(&self, job: &Job) -> Vec<usize> {
+        (0..self.overrides.len()).filter(|&index| self.overrides[index].when.picks(job)).collect()
+    }
+
+    fn validate(&self, document: &Document) -> Result<(), Problem> {
+        let fault = |field: &str, message: String, hint: &str| {
+            let node = document.root.get(field).unwrap_or(&document.root);
+            Err(Problem::new(message).at(document.at(node)).hint(hint))
+        };
+        if self.command.trim().is_empty() {
+            return fault("command", "`command` is missing".into(), "add a line like `command: bash run.sh`");
+        }
+        let own = [
+            ("outputs", &self.outputs),
+            ("optional-outputs", &self.optional_outputs),
+            ("inputs", &self.inputs),
+            ("ignore", &self.ignore),
+        ];
+        let varied = self.overrides.iter().flat_map(|rule| {
+            rule.outputs
+                .iter()
+                .chain(&rule.optional_outputs)
+                .chain([&rule.inputs])
+                .map(|list| ("overrides", list))
+        });
+        for (field, patterns) in own.into_iter().chain(varied).chain([("analysis", &self.analysis.recipes)]) {
+            for (pattern, _) in patterns.iter().map(|pattern| sign(pattern)) {
+                if !path::is_contained(pattern) {
+                    return fault(
+                        field,
+                        format!("`{pattern}` lies outside the workspace"),
+                        "give a path below it",
+                    );
+                }
+                if let Err(error) = path::glob(&super::substitute(pattern, |_| Some("x".into()))) {
+                    return fault(
+                        field,
+                        format!("`{pattern}` is no glob: {}", error.kind()),
+                        "escape it with `\\`",
+                    );
+                }
+            }
+        }
+        // An override's `inputs` follow the others, and so may start with `!`.
+        let replacing =
+            self.overrides.iter().flat_map(|rule| [&rule.outputs, &rule.optional_outputs, &rule.when.key]);
+        for (field, patterns) in own.into_iter().chain(replacing.flatten().map(|list| ("overrides", list))) {
+            if let Some(first) = patterns.first().filter(|first| first.starts_with('!')) {
+                return fault(
+                    field,
+                    format!("`{first}` has nothing to take away from"),
+                    "put it after the patterns that it makes exceptions to",
+                );
+            }
+        }
+        let varied = self.overrides.iter().flat_map(|rule| rule.env.keys()).map(|name| ("overrides", name));
+        let passed = self.pass_env.iter().map(|name| ("pass-env", name));
+        for (field, name) in self.env.keys().map(|name| ("env", name)).chain(varied).chain(passed) {
+            if !is_variable_name(name) {
+                return fault(field, format!("`{name}` is no variable name"), "use letters, digits and `_`");
+            }
+        }
+        if let Some(name) = self.pass_env.iter().find(|name| self.env.contains_key(*name)) {
+            return fault("pass-env", format!("`{name}` is in both `env` and `pass-env`"), "keep it in one");
+        }
+        match (&self.max_age, self.max_age()) {
+            (Some(text), None) => fault("max-age", format!("`{text}` is no duration"), "write it like `30d`"),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn observes(&self) -> bool {
+        self.observe != Some(Flag(false))
+    }
+
+    pub fn max_age(&self) -> Option<std::time::Duration> {
+        humantime::parse_duration(self.max_age.as_ref()?).ok()
+    }
+
+    pub fn severity(&self, rule: Rule) -> Option<Severity> {
+        self.severity.get(&rule).copied()
+    }
+
+    /// Applies the overrides with these indexes.
+    pub fn task<E>(
+        &self,
+        picked: &[usize],
+        mut workflow: impl FnMut(&WorkflowEnv) -> Result<Workflow, E>,
+    ) -> Result<Task, E> {
+        let mut task = Task {
+            command: self.command.clone(),
+            outputs: self.outputs.clone(),
+            optional_outputs: self.optional_outputs.clone(),
+            inputs: self.inputs.to_vec(),
+            env: self.env.clone(),
+            unhashed_env: Env::new(),
+            launch: Launch::default(),
+            accept: self.accept.clone(),
+            cleanup: self.cleanup.clone(),
+        };
+        for rule in picked.iter().map(|&index| self.overrides[index].clone()) {
+            task.command = rule.command.unwrap_or(task.command);
+            task.outputs = rule.outputs.unwrap_or(task.outputs);
+            task.optional_outputs = rule.optional_outputs.unwrap_or(task.optional_outputs);
+            task.accept = rule.accept.or(task.accept);
+            task.cleanup = rule.cleanup.or(task.cleanup);
+            task.inputs.extend(rule.inputs.iter().cloned());
+            task.env.extend(rule.env);
+            let Some(source) = &rule.workflow_env else { continue };
+            let Workflow { env, mut launch } = workflow(source)?;
+            launch.defaults.retain(|name, _| {
+                !source.unhashed.matches(name) && (self.has_preset_env || !task.env.contains_key(name))
+            });
+            launch.exports.retain(|name, _| !source.unhashed.matches(name));
+            task.launch = launch;
+            for (name, value) in env {
+                if source.unhashed.matches(&name) { &mut task.unhashed_env } else { &mut task.env }
+                    .insert(name, value);
+            }
+        }
+        Ok(task)
+    }
+}
+
+/// Every scalar as it was typed, so that `RATIO: 0.80` and `RATIO: "0.80"` agree. Empty fields are left out.
+fn as_text(node: &Node) -> Value {
+    match &node.kind {
+        Kind::List(items) => items.iter().map(as_text).collect(),
+        Kind::Map(fields) => {
+            let typed = |node: &Node| !matches!(&node.kind, Kind::Plain(text) if text.is_empty());
+            let given = fields
+                .iter()
+                .filter(|field| typed(&field.value) || field.name.starts_with(char::is_uppercase));
+            given.map(|field| (field.name.clone(), as_text(&field.value))).collect()
+        }
+        Kind::Plain(text) | Kind::Text(text) => text.as_str().into(),
+    }
+}
+
+/// Points serde's complaint at its line.
+fn misread(document: &Document, error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {
+    use serde_path_to_error::Segment;
+    let (mut node, mut place) = (&document.root, document.at(&document.root));
+    for segment in error.path() {
+        let next = match segment {
+            Segment::Seq { index } => node.items().get(*index).map(|item| (item, document.at(item))),
+            Segment::Map { key } => {
+                let field = node.fields().iter().find(|field| field.name == *key);
+                field.map(|field| (&field.value, document.at_name(field)))
+            }
+            _ => None,
+        };
+        (node, place) = next.unwrap_or((node, place));
+    }
+    let message = error.inner().to_string();
+    match message.split_once(", expected ").filter(|_| message.starts_with("unknown")) {
+        Some((unknown, expected)) => {
+            let word = unknown.split('`').nth(1).unwrap_or_default();
+            let known = expected.split('`').skip(1).step_by(2);
+            let unknown = unknown.replace("variant", "value");
+            Problem::new(format!("{unknown} in the settings")).at(place).suggest(
+                word,
+                known,
+                &format!("expected {expected}"),
+            )
+        }
+        None => Problem::new(format!("`{}`: {message}", error.path())).at(place).hint("see docs/settings.md"),
+    }
+}

@@ -1,0 +1,226 @@
+//! Follows jobs back through history, each until the commit that declared or added it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::{Audit, Drift, Extent, Step};
+use crate::explain::{Earlier, Edits};
+use crate::plan::change::{Change, Effect, Status};
+use crate::snapshot::{JobRef, Snapshot};
+use ixbuild_analysis::Reach;
+use ixbuild_config::changelog::{Cover, Entry};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::manifest::{Difference, Section};
+
+/// For each file, the models (or, without one, the keys) that are known to reach it.
+#[derive(Clone, Default)]
+pub struct Owners(HashMap<String, BTreeSet<String>>);
+
+impl Owners {
+    pub fn of(head: &Snapshot, audited: &[JobRef]) -> Result<Self> {
+        // Keys that are not audited still show which files are shared.
+        let (mut owners, mut jobs) = (Self::default(), head.default_jobs());
+        jobs.dedup_by_key(|job| &head.job(*job).key);
+        for jobs in [audited, &jobs] {
+            head.resolve(jobs, None)?;
+            jobs.iter().for_each(|&job| owners.learn(head.job(job), &head.resolved(job).reach));
+        }
+        Ok(owners)
+    }
+
+    fn learn(&mut self, job: &Job, reach: &Reach) {
+        let owner = job.profile.model.as_deref().unwrap_or(&job.key);
+        for path in reach.inputs() {
+            if !self.0.get(path).is_some_and(|known| known.len() > 1 || known.contains(owner)) {
+                self.0.entry(path.to_owned()).or_default().insert(owner.to_owned());
+            }
+        }
+    }
+
+    fn has_one(&self, path: &str) -> bool {
+        self.0.get(path).is_some_and(|owners| owners.len() == 1)
+    }
+}
+
+/// A job that is still in doubt.
+struct Open {
+    job: JobRef,
+    /// What it reached when it was last analysed.
+    reach: Arc<Reach>,
+    /// Nothing that could alter that has changed since.
+    is_current: bool,
+}
+
+pub struct Walk<'a> {
+    extent: &'a Extent,
+    /// Which jobs it follows.
+    multinode: bool,
+    defers_landed: bool,
+    open: Vec<Open>,
+    owners: Owners,
+    audit: Audit,
+}
+
+impl<'a> Walk<'a> {
+    pub fn new(extent: &'a Extent, multinode: bool, owners: Owners, head: &Snapshot) -> Result<Self> {
+        let defers_landed = head.config.settings.defer_landed.0;
+        let mut walk =
+            Self { extent, multinode, defers_landed, open: Vec::new(), owners, audit: Audit::default() };
+        walk.open_all(head).map(|()| walk)
+    }
+
+    /// Also says whether the steps ended before it did. `progress` is told how many jobs are open.
+    pub fn follow<'w>(
+        mut self,
+        steps: impl IntoIterator<Item = Arc<Step<'w>>>,
+        progress: impl Fn(usize),
+    ) -> Result<(Audit, bool)> {
+        let mut steps = steps.into_iter();
+        loop {
+            progress(self.open.len());
+            if self.open.is_empty() && self.extent.since.is_none() {
+                return Ok((self.audit, false));
+            }
+            let Some(step) = steps.next() else { return Ok((self.audit, true)) };
+            self.step(&step)?;
+        }
+    }
+
+    fn open_all(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.open.retain(|open| snapshot.job(open.job).profile.is_multinode == self.multinode);
+        let open: HashSet<_> = self.open.iter().map(|open| open.job).collect();
+        let mut jobs = self.extent.jobs(snapshot);
+        jobs.retain(|&job| !open.contains(&job) && snapshot.job(job).profile.is_multinode == self.multinode);
+        snapshot.resolve(&jobs, None)?;
+        for job in jobs {
+            let reach = snapshot.resolved(job).reach.clone();
+            self.owners.learn(snapshot.job(job), &reach);
+            self.open.push(Open { job, reach, is_current: true });
+        }
+        self.open.sort_by_key(|open| open.job);
+        Ok(())
+    }
+
+    fn step(&mut self, step: &Step) -> Result<()> {
+        let Step { commit, before, after, .. } = step;
+        let results = ixbuild_store::Index::default();
+        let change = Change {
+            before,
+            after,
+            entries: step.entries.iter().map(|entry| &**entry).collect(),
+            positions: step.positions.clone(),
+            has_landed: true,
+            results: &results,
+        };
+        let mut open = std::mem::take(&mut self.open);
+        open.retain(|open| {
+            let job = after.job(open.job);
+            let declares = |entry: &&Entry| entry.is_ordinary() && entry.covers(job, false);
+            let is_declared = change.entries.iter().any(declares);
+            is_declared.then(|| self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone()));
+            !is_declared
+        });
+        let (mut next, doubtful) = self.sift(open, step)?;
+        if !doubtful.is_empty() {
+            // What the later side still lacks is for jobs whose own files changed, so the earlier need not wait.
+            let neighbour = before.neighbour(after)?;
+            let twins: Vec<_> =
+                doubtful.iter().filter_map(|&job| before.counterpart(after.job(job))).collect();
+            let (later, earlier) =
+                rayon::join(|| after.resolve(&doubtful, None), || before.resolve(&twins, Some(&neighbour)));
+            later.and(earlier)?;
+        }
+
+        let effects = change.effects(&doubtful, false)?;
+        let mut by_key: BTreeMap<&Arc<str>, Vec<(JobRef, &Effect)>> = BTreeMap::new();
+        for (&reference, effect) in doubtful.iter().zip(&effects) {
+            let job = after.job(reference);
+            if effect.declared {
+                self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
+            } else if let Some((twin, resolved)) = effect.earlier.zip(effect.before.as_ref()) {
+                next.push(Open { job: twin, reach: resolved.reach.clone(), is_current: true });
+                (effect.status == Status::Changed).then(|| self.owners.learn(job, &resolved.reach));
+            }
+            if effect.is_undeclared() || effect.cover() == Some(Cover::Deferral) {
+                by_key.entry(&job.key).or_default().push((reference, effect));
+            }
+        }
+        let mut edits = Edits::new(&after.tree);
+        for (key, effects) in by_key {
+            self.audit.drifts.push(self.drift(step, key, &effects, &mut edits));
+        }
+
+        next.sort_by_key(|open| open.job);
+        (self.open, self.audit.commits) = (next, step.age + 1);
+        if self.extent.since.is_some() { self.open_all(before) } else { Ok(()) }
+    }
+
+    /// The jobs that pass to `before` as they are, and those that must be analysed on both sides.
+    fn sift(&self, open: Vec<Open>, step: &Step) -> Result<(Vec<Open>, Vec<JobRef>)> {
+        let Step { before, after, .. } = step;
+        let (own, shared): (Vec<_>, Vec<_>) =
+            step.changed.iter().cloned().partition(|path| self.owners.has_one(path));
+        let (mut own, mut shared) = (after.changes(&own), after.changes(&shared));
+        let same_facts = after.has_facts_of(before);
+        let (mut passed, mut doubtful, mut group) = (Vec::new(), Vec::new(), None);
+        for Open { job: reference, reach, is_current } in open {
+            let job = after.job(reference);
+            let kind = (&job.key, job.scenario, job.kind, job.runner());
+            let is_first = group.is_none_or(|(last, _)| last != kind);
+            if is_first {
+                group = Some((kind, same_facts && before.setup(job)? == after.setup(job)?));
+            }
+            let stays = is_current
+                && group.is_some_and(|(_, same_setup)| same_setup)
+                && !reach.is_touched(&mut shared);
+            let is_followed = is_first || self.extent.exhaustive;
+            match after
+                .twin_in(before, job)
+                .filter(|_| (stays || !is_followed) && !reach.is_touched(&mut own))
+            {
+                Some(twin) => passed.push(Open { job: twin, reach, is_current: stays }),
+                None => {
+                    is_current.then(|| after.adopt(reference, reach)).transpose()?;
+                    doubtful.push(reference);
+                }
+            }
+        }
+        Ok((passed, doubtful))
+    }
+
+    fn drift(&self, step: &Step, key: &Arc<str>, effects: &[(JobRef, &Effect)], edits: &mut Edits) -> Drift {
+        let is_own = |Difference { entry, .. }: &Difference| {
+            matches!(entry.section, Section::Parameter | Section::Image)
+                || entry.path().is_some_and(|path| self.owners.has_one(path))
+        };
+        let mut causes: Vec<_> = effects
+            .iter()
+            .flat_map(|&(job, effect)| effect.causes().into_iter().map(move |cause| (job, cause)))
+            .collect();
+        causes.sort_by_key(|(_, cause)| !is_own(cause));
+        let has_new = effects.iter().any(|(_, effect)| effect.status == Status::New);
+        let first = causes.first().filter(|_| !has_new);
+        let described = causes.iter().map(|(_, cause)| cause.to_string());
+        let described: indexmap::IndexSet<_> =
+            has_new.then(|| "new jobs".to_owned()).into_iter().chain(described).collect();
+        Drift {
+            commit: step.commit.clone(),
+            age: step.age,
+            key: key.clone(),
+            jobs: effects.len(),
+            own: has_new || first.is_some_and(|(_, cause)| is_own(cause)),
+            deferred: effects
+                .iter()
+                .all(|(_, effect)| !effect.is_undeclared() || self.defers_landed && effect.is_coverable),
+            causes: described.into_iter().collect(),
+            edit: first.and_then(|&(job, cause)| {
+                edits.first(
+                    Earlier::Tree(&step.before.tree),
+                    cause.entry.path()?,
+                    &step.after.resolved(job).reach,
+                )
+            }),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Faults of a tree, and of a change. Finding them needs no stored result and no GPU.
+//!
+//! A *standing* finding is about one tree, so with a base it is dropped if the base has it too. The others
+//! are about what lies between the base and the head.
+
+mod covered;
+mod declared;
+mod edited;
+mod patterns;
+mod recipes;
+mod revived;
+mod scripts;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+
+use crate::plan::Span;
+use crate::snapshot::{JobRef, Snapshot};
+use ixbuild_core::error::{Problem, Result};
+use ixbuild_core::job::LOCAL;
+use ixbuild_core::rule::{Fault, Rule, Severity};
+use ixbuild_store::Index;
+
+pub type Keys = BTreeSet<Arc<str>>;
+
+#[derive(Debug, Clone)]
+pub struct Finding {
+    pub rule: Rule,
+    pub severity: Severity,
+    pub problem: Problem,
+    pub keys: Keys,
+    /// For a waiver or deferral: each file that it covers, on a line, followed by its changed lines.
+    pub edits: Vec<String>,
+}
+
+impl Finding {
+    fn new(rule: Rule, problem: Problem, keys: impl IntoIterator<Item = Arc<str>>) -> Self {
+        Self { rule, severity: rule.severity(), problem, keys: keys.into_iter().collect(), edits: Vec::new() }
+    }
+
+    fn of(fault: &Fault, key: Option<&Arc<str>>) -> Self {
+        Self::new(fault.rule, fault.problem.clone(), key.cloned())
+    }
+
+    /// What makes it the same finding in another tree, where its lines may have moved.
+    fn identity(&self) -> (Rule, String) {
+        let message = match self.rule {
+            Rule::DuplicateKey => self.problem.message.split(" line").next().unwrap_or_default(),
+            _ => &self.problem.message,
+        };
+        let file = self.problem.place.as_ref().filter(|_| self.rule == Rule::DuplicateKey);
+        (self.rule, format!("{} {message}", file.map_or("", |place| &place.source.path)))
+    }
+}
+
+/// A snapshot whose jobs have been resolved.
+struct Sweep<'a> {
+    snapshot: &'a Snapshot<'a>,
+    jobs: Vec<JobRef>,
+    /// For each file that jobs reach, their keys.
+    users: BTreeMap<&'a str, Keys>,
+}
+
+impl<'a> Sweep<'a> {
+    fn of(snapshot: &'a Snapshot<'a>, neighbour: Option<&'a Snapshot<'a>>) -> Result<Self> {
+        let jobs = snapshot.default_jobs();
+        snapshot.resolve(&jobs, neighbour.map(|other| snapshot.neighbour(other)).transpose()?.as_ref())?;
+        let mut users: BTreeMap<_, Keys> = BTreeMap::new();
+        for &job in &jobs {
+            for path in snapshot.resolved(job).reach.inputs() {
+                users.entry(path).or_default().insert(snapshot.job(job).key.clone());
+            }
+        }
+        Ok(Self { snapshot, jobs, users })
+    }
+
+    fn keys_using(&self, path: &str) -> Keys {
+        self.users.get(path).cloned().unwrap_or_default()
+    }
+
+    fn standing(&self, base: Option<&Self>) -> Result<Vec<Finding>> {
+        let (snapshot, config) = (self.snapshot, &self.snapshot.config);
+        let mut findings: Vec<_> =
+            config.runners.faults.iter().map(|fault| Finding::of(fault, None)).collect();
+        for key in &config.keys {
+            findings.extend(key.faults.iter().map(|fault| Finding::of(fault, Some(&key.name))));
+        }
+        for &reference in &self.jobs {
+            let job = snapshot.job(reference);
+            let blockers = &snapshot.resolved(reference).blockers;
+            findings.extend(blockers.iter().map(|fault| Finding::of(fault, Some(&job.key))));
+            let label = job.runner();
+            if label != LOCAL
+                && !config.runners.labels.contains_key(label)
+                && !config.settings.slurm.contains_key(label)
+            {
+                let problem = Problem::new(format!("the runner label `{label}` is not in runners.yaml"))
+                    .at(snapshot.key_of(job).place.clone())
+                    .hint("add it there with its nodes, so that its launchers and hardware are known");
+                findings.push(Finding::new(Rule::UnknownRunner, problem, [job.key.clone()]));
+            }
+        }
+        findings.extend(recipes::findings(self)?);
+        findings.extend(patterns::findings(self)?);
+        findings.extend(scripts::broken_mirrors(self, base)?);
+        Ok(findings)
+    }
+}
+
+/// Every finding, gravest first. What `results` were seen to read counts too.
+pub fn check<'a>(span: &'a Span<'a>, results: &'a Index) -> Result<Vec<Finding>> {
+    let head = Sweep::of(&span.head, None)?;
+    let before = span.base.as_ref().map(|base| Sweep::of(&base.snapshot, Some(&span.head))).transpose()?;
+    let mut findings = head.standing(before.as_ref())?;
+    if let (Some(base), Some(before), Some(change)) = (&span.base, &before, span.change(results)) {
+        drop_known(&mut findings, &before.standing(None)?);
+        findings.extend(span.faults_of(&change.entries).iter().map(|fault| Finding::of(fault, None)));
+        findings.extend(edited::findings(span, base)?);
+        findings.extend(declared::findings(span, &change, base)?);
+        findings.extend(revived::findings(&head, before, &change.entries)?);
+        findings.extend(scripts::drifted_twins(&head, before)?);
+        findings.extend(scripts::unused_edits(&head, before)?);
+    } else {
+        findings.extend(span.faults_of(&span.open_entries()).iter().map(|fault| Finding::of(fault, None)));
+        let faults = span.changelog.entries.iter().flat_map(|entry| &entry.faults);
+        findings.extend(
+            faults.filter(|fault| fault.rule == Rule::DuplicateKey).map(|fault| Finding::of(fault, None)),
+        );
+    }
+    // A change cannot excuse itself, so the base's settings weigh its findings.
+    let settings = &before.as_ref().unwrap_or(&head).snapshot.config.settings;
+    let mut findings = merged(findings);
+    for finding in &mut findings {
+        finding.severity = settings.severity(finding.rule).unwrap_or(finding.severity);
+    }
+    findings.retain(|finding| finding.severity != Severity::Off);
+    findings.sort_by_key(|finding| (finding.severity, finding.rule));
+    Ok(findings)
+}
+
+/// Drops, key by key, what the base has too.
+fn drop_known(findings: &mut Vec<Finding>, known: &[Finding]) {
+    let cases = |finding: &Finding| -> Vec<_> {
+        let keys = finding.keys.iter().cloned().map(Some).chain(finding.keys.is_empty().then_some(None));
+        keys.map(|key| (finding.identity(), key)).collect()
+    };
+    let known: HashSet<_> = known.iter().flat_map(cases).collect();
+    findings.retain(|finding| !cases(finding).iter().all(|case| known.contains(case)));
+}
+
+/// One finding for each problem, with all of its keys.
+fn merged(findings: Vec<Finding>) -> Vec<Finding> {
+    let mut by_problem: IndexMap<_, Finding> = IndexMap::new();
+    for finding in findings {
+        let place = finding.problem.place.as_ref().filter(|_| finding.rule != Rule::UnknownRunner);
+        let identity = (finding.rule, finding.problem.message.clone(), place.map(ToString::to_string));
+        by_problem
+            .entry(identity)
+            .and_modify(|known| known.keys.extend(finding.keys.clone()))
+            .or_insert(finding);
+    }
+    by_problem.into_values().collect()
+}

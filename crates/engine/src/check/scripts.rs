@@ -1,0 +1,149 @@
+//! Scripts that should stay alike, and edits that no job sees.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use super::{Finding, Sweep, revived};
+use ixbuild_analysis::shell::syntax::Script;
+use ixbuild_analysis::{self as analysis, recipe};
+use ixbuild_core::error::{Place, Problem, Result, Source};
+use ixbuild_core::rule::{Rule, Severity};
+use ixbuild_core::text::some_of;
+use ixbuild_core::tree::path;
+
+const MIRRORS: &str = "ixbuild: mirrors ";
+
+impl Sweep<'_> {
+    pub(super) fn script(&self, path: &str) -> Option<Arc<Script>> {
+        self.snapshot.analyzer().script(self.snapshot.tree.resolve(path).node?).ok()
+    }
+
+    fn text(&self, path: &str) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.snapshot.tree.read(path)?.unwrap_or_default()).into_owned())
+    }
+
+    pub(super) fn place(&self, path: &str, line: u32) -> Result<Place> {
+        Ok(Source::new(path, self.text(path)?).at(line, 0))
+    }
+
+    /// The shell scripts that are not retired.
+    pub(super) fn scripts(&self) -> impl Iterator<Item = &str> {
+        let tree = &self.snapshot.tree;
+        let paths = tree.files().iter().map(|file| &*file.path).filter(|path| !tree.resolve(path).escapes);
+        paths.filter(|path| analysis::is_shell_name(path) && !revived::is_retired(path))
+    }
+
+    /// The first line of `path` at which `other` departs from it, comments and indentation aside.
+    fn departure(&self, path: &str, other: &str) -> Result<Place> {
+        let (own, theirs) = (self.text(path)?, self.text(other)?);
+        let is_code = |line: &&str| !line.is_empty() && !line.starts_with('#');
+        let mut theirs = theirs.lines().map(str::trim).filter(is_code);
+        let mut lines = own.lines().map(str::trim).enumerate().filter(|(_, line)| is_code(line));
+        let line = lines
+            .find(|&(_, line)| theirs.next() != Some(line))
+            .map_or(own.lines().count(), |(index, _)| index + 1);
+        self.place(path, line.max(1) as u32)
+    }
+}
+
+fn words(sweep: &Sweep, path: &str) -> Option<String> {
+    sweep.script(path).map(|script| script.words.clone())
+}
+
+/// The scripts that a file says it mirrors, each with the line that says so.
+fn mirrored(sweep: &Sweep, script: &str) -> Result<Vec<(String, u32)>> {
+    let named = |(line, number): (&str, u32)| {
+        let name = line.trim().strip_prefix('#')?.trim_start().strip_prefix(MIRRORS)?.trim();
+        let beside = sweep.snapshot.tree.resolve(&path::join(path::parent(script), name)).node;
+        let node = sweep.snapshot.tree.resolve(name).node.or(beside);
+        Some((node.map_or(name, |node| &node.path).to_owned(), number))
+    };
+    Ok(sweep.text(script)?.lines().zip(1..).filter_map(named).collect())
+}
+
+pub(super) fn broken_mirrors(head: &Sweep, base: Option<&Sweep>) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for script in head.scripts() {
+        for (model, line) in mirrored(head, script)? {
+            let is_as_it_was = |path| base.is_some_and(|base| words(base, path) == words(head, path));
+            let (behind, ahead) = if is_as_it_was(&model) && !is_as_it_was(script) {
+                (&*model, script)
+            } else {
+                (script, &*model)
+            };
+            let problem = if head.snapshot.tree.node(&model).is_none() {
+                Problem::new(format!("{script} mirrors {model}, which does not exist"))
+                    .at(head.place(script, line)?)
+                    .hint("mend the path, or remove the comment")
+            } else if words(head, script) != words(head, &model) {
+                Problem::new(format!("{script} says that it mirrors {model}, but they differ"))
+                    .at(head.departure(behind, ahead)?)
+                    .hint(format!("carry the edit over from {ahead}, or remove the `mirrors` comment"))
+            } else {
+                continue;
+            };
+            findings.push(Finding {
+                severity: Severity::Error,
+                ..Finding::new(Rule::TwinDrift, problem, head.keys_using(behind))
+            });
+        }
+    }
+    Ok(findings)
+}
+
+pub(super) fn drifted_twins(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
+    let mut twins: BTreeMap<String, Vec<(&str, String)>> = BTreeMap::new();
+    for script in head.scripts().filter(|path| head.users.contains_key(path) && base.users.contains_key(path))
+    {
+        if let Some((then, now)) =
+            words(base, script).zip(words(head, script)).filter(|(then, _)| !then.is_empty())
+        {
+            twins.entry(then).or_default().push((script, now));
+        }
+    }
+    let mut findings = Vec::new();
+    for (then, mut group) in twins {
+        // The one that has moved furthest leads.
+        group.sort_by_key(|(_, now)| (*now != then, now.len().abs_diff(then.len())));
+        let Some((ahead, newest)) = group.last() else { continue };
+        let leaders = some_of(group.iter().filter(|(_, now)| now == newest).map(|(path, _)| path), 2);
+        for (behind, _) in group.iter().filter(|(_, now)| now != newest) {
+            let mirrors = |one, other: &str| {
+                Ok::<_, ixbuild_core::error::Error>(
+                    mirrored(head, one)?.iter().any(|(model, _)| model == other),
+                )
+            };
+            if !mirrors(behind, ahead)? && !mirrors(ahead, behind)? {
+                let problem = Problem::new(format!(
+                    "{behind} was the same as {leaders}, apart from comments, and now differs"
+                ))
+                .at(head.departure(behind, ahead)?)
+                .hint("make the same edit here, unless it is meant for the other alone");
+                findings.push(Finding::new(Rule::TwinDrift, problem, head.keys_using(behind)));
+            }
+        }
+    }
+    Ok(findings)
+}
+
+/// Edited scripts and recipes that lie among those of jobs, but that no job reaches.
+pub(super) fn unused_edits(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
+    let tree = &head.snapshot.tree;
+    let kind =
+        |path: &str| (path::parent(path).to_owned(), analysis::is_shell_name(path), recipe::is_yaml(path));
+    let used: HashSet<_> =
+        head.users.keys().map(|path| kind(path)).filter(|&(_, shell, yaml)| shell || yaml).collect();
+    let mut findings = Vec::new();
+    for path in tree.changed_paths(&base.snapshot.tree)? {
+        let is_config = head.snapshot.config.files.iter().any(|file| **file == *path);
+        let is_edited = tree.node(&path).is_some()
+            && (!analysis::is_shell_name(&path) || words(head, &path) != words(base, &path));
+        if is_edited && !is_config && used.contains(&kind(&path)) && !head.users.contains_key(&*path) {
+            let problem = Problem::new(format!("{path} is edited, but unused: no job reaches it"))
+                .at(head.place(&path, 1)?)
+                .hint("`ixbuild graph KEY` shows the files that a key does use");
+            findings.push(Finding::new(Rule::UnusedFile, problem, []));
+        }
+    }
+    Ok(findings)
+}

@@ -1,0 +1,146 @@
+//! A three-way merge of changelogs, entry by entry: the base branch's bytes, then the other branch's entries.
+
+use super::{line_ending, link_of, with_link};
+use ixbuild_config::changelog::{self, Changelog, Mark};
+
+pub struct Merged {
+    pub text: String,
+    /// The text holds conflict markers.
+    pub conflicts: bool,
+}
+
+/// One version of the file.
+struct Side<'a> {
+    text: &'a str,
+    log: Changelog,
+    marks: Vec<Mark>,
+    /// Each entry, after the blank lines and comments that lead up to it.
+    entries: Vec<(&'a str, &'a str)>,
+    tail: &'a str,
+}
+
+impl<'a> Side<'a> {
+    fn read(text: &'a str) -> Option<Self> {
+        let log = Changelog::parse(changelog::PATH, text.as_bytes()).ok()?;
+        let (mut lead, pieces) = changelog::split(text);
+        let mut entries = Vec::new();
+        for piece in pieces {
+            let trailing = piece
+                .split_inclusive('\n')
+                .rev()
+                .take_while(|line| line.trim().is_empty() || line.starts_with('#'));
+            let (body, rest) = piece.split_at(piece.len() - trailing.map(str::len).sum::<usize>());
+            entries.push((std::mem::replace(&mut lead, rest), body));
+        }
+        let tail = if lead.trim() == "[]" { "" } else { lead };
+        (entries.len() == log.entries.len()).then(|| Self { text, marks: log.marks(), log, entries, tail })
+    }
+
+    /// For each of the ancestor's entries, its index here; and the indexes of the entries that are new here.
+    fn against(&self, ancestor: &Self) -> (Vec<Option<usize>>, Vec<usize>) {
+        let (mut kept, mut added) = (vec![None; ancestor.marks.len()], Vec::new());
+        for (index, was) in changelog::pair(&ancestor.marks, &self.marks).into_iter().enumerate() {
+            was.map_or_else(|| added.push(index), |was| kept[was] = Some(index));
+        }
+        (kept, added)
+    }
+
+    /// How sure it is that this side is the base branch: its new entries have landed there, and have links.
+    fn standing(&self, ancestor: &Self, landed: &[Mark]) -> (bool, bool) {
+        let added = self.against(ancestor).1;
+        (
+            added.iter().all(|&index| landed.contains(&self.marks[index])),
+            !added.iter().any(|&index| changelog::is_placeholder(&self.log.entries[index].link)),
+        )
+    }
+}
+
+fn conflict(ours: &str, theirs: &str) -> String {
+    let lines = |text: &str| {
+        if text.is_empty() || text.ends_with('\n') { text.to_owned() } else { format!("{text}\n") }
+    };
+    format!("<<<<<<< ours\n{}=======\n{}>>>>>>> theirs\n", lines(ours), lines(theirs))
+}
+
+/// Git calls the base branch "ours" in a rebase, and either in a merge, so `landed`, the entries of the base
+/// branch, tells the sides apart. `pull` fills the other branch's placeholders.
+pub fn merge([ancestor, ours, theirs]: [&str; 3], landed: &[Mark], pull: Option<&str>) -> Merged {
+    let [Some(ancestor), Some(one), Some(other)] = [ancestor, ours, theirs].map(Side::read) else {
+        return Merged { text: conflict(ours, theirs), conflicts: true };
+    };
+    let swapped = other.standing(&ancestor, landed) > one.standing(&ancestor, landed);
+    let (trunk, branch) = if swapped { (other, one) } else { (one, other) };
+    let ((in_trunk, trunk_added), (in_branch, branch_added)) =
+        (trunk.against(&ancestor), branch.against(&ancestor));
+
+    // What the branch did to old entries, as when a later commit of it fills in a link.
+    let mut conflicts = false;
+    let mut texts: Vec<_> =
+        trunk.entries.iter().map(|&(lead, body)| (lead.to_owned(), body.to_owned())).collect();
+    let mut orphans = String::new();
+    for (index, &(old_lead, old)) in ancestor.entries.iter().enumerate() {
+        let (lead, edited) = in_branch[index].map_or(("", ""), |index| branch.entries[index]);
+        let same = |one: &str, other: &str| one.trim_end().lines().eq(other.trim_end().lines());
+        let Some(own) = in_trunk[index].map(|index| &mut texts[index]) else {
+            if !edited.is_empty() && !same(edited, old) {
+                (orphans, conflicts) =
+                    (orphans + &if swapped { conflict(edited, "") } else { conflict("", edited) }, true);
+            }
+            continue;
+        };
+        if !same(lead, old_lead) && same(&own.0, old_lead) && (index > 0 || !edited.is_empty())
+            || edited.is_empty() && own.0.trim().is_empty()
+        {
+            own.0 = lead.to_owned();
+        }
+        if same(edited, old) || same(edited, &own.1) {
+            continue;
+        }
+        conflicts |= !same(&own.1, old);
+        own.1 = match (same(&own.1, old), swapped) {
+            (true, _) => edited.to_owned(),
+            (false, true) => conflict(edited, &own.1),
+            (false, false) => conflict(&own.1, edited),
+        };
+    }
+
+    let ending = line_ending(trunk.text);
+    let mut text = String::new();
+    let mut push = |piece: &str| {
+        if !piece.is_empty() && !text.is_empty() && !text.ends_with('\n') && text != "\u{feff}" {
+            text += ending;
+        }
+        text += piece;
+    };
+    texts.iter().for_each(|(lead, body)| [lead, body].into_iter().for_each(|piece| push(piece)));
+    push(trunk.tail);
+    push(&orphans);
+    let mut unclaimed = trunk_added;
+    let mut is_spaced = !trunk.tail.is_empty() && trunk.tail.trim().is_empty();
+    for index in branch_added {
+        let (entry, (lead, body)) = (&branch.log.entries[index], branch.entries[index]);
+        let is_twin = |&own: &usize| {
+            let own = &trunk.log.entries[own];
+            own.mark.says_the_same(&entry.mark)
+                && (own.link == entry.link || changelog::is_placeholder(&entry.link))
+        };
+        if let Some(twin) = unclaimed.iter().position(is_twin) {
+            unclaimed.remove(twin);
+            continue;
+        }
+        // The first entry's lead is the file's header, which the base branch has too.
+        let lead = if index > 0 {
+            lead
+        } else if trunk.entries.is_empty() {
+            ""
+        } else {
+            ending
+        };
+        push(if std::mem::take(&mut is_spaced) { lead.trim_start() } else { lead });
+        push(&pull.map_or_else(|| body.to_owned(), |pull| with_link(body, &link_of(Some(pull), &trunk.log))));
+    }
+    if ![ancestor.tail, trunk.tail, ""].iter().any(|tail| tail.trim() == branch.tail.trim()) {
+        push(branch.tail);
+    }
+    Merged { text, conflicts }
+}

@@ -1,0 +1,259 @@
+//! The detail behind a reason: the lines of a file that changed, and the commit that changed them.
+
+pub mod advice;
+mod edits;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub use self::edits::{Earlier, Edit, Edits};
+use crate::plan::verdict::{Stale, Valid};
+use crate::plan::{Item, Plan};
+use crate::snapshot::{Resolved, Snapshot};
+use crate::upgrade::Evidence;
+use ixbuild_analysis::{Note, Reach};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::manifest::{Difference, Section};
+use ixbuild_core::tree::{Commit, CommitId, Tree};
+
+/// How many commits back a change is looked for.
+const MOST_COMMITS: usize = 2000;
+
+/// Who made a change.
+#[derive(Debug, Clone)]
+pub enum Author {
+    Commit(Commit),
+    Uncommitted,
+    Unknown,
+}
+
+pub struct Hunk {
+    /// The function and the branches that it stands in, outermost first.
+    pub within: Vec<String>,
+    pub text: String,
+}
+
+pub struct Cause {
+    pub difference: Difference,
+    pub author: Author,
+}
+
+pub struct Explanation {
+    pub causes: Vec<Cause>,
+    /// For each file that changed, the hunks that the job reaches.
+    pub diffs: BTreeMap<String, Vec<Hunk>>,
+}
+
+pub struct Explainer<'p, 'a> {
+    plan: &'p Plan<'a>,
+    past: HashMap<CommitId, Snapshot<'a>>,
+    edits: Edits<'a>,
+}
+
+/// What a job differs from: the base, or else a result of its own.
+enum Reference<'a> {
+    Base(&'a Tree),
+    Result(Rc<Evidence>),
+}
+
+impl Reference<'_> {
+    fn files(&self) -> Earlier<'_> {
+        match self {
+            Self::Base(tree) => Earlier::Tree(tree),
+            Self::Result(evidence) => Earlier::Result(evidence),
+        }
+    }
+}
+
+impl<'p, 'a> Explainer<'p, 'a> {
+    pub fn new(plan: &'p Plan<'a>) -> Self {
+        Self { plan, past: HashMap::new(), edits: Edits::new(&plan.span.head.tree) }
+    }
+
+    fn differences<'i>(&self, item: &'i Item) -> Option<(Cow<'i, [Difference]>, Reference<'a>)> {
+        let judge = &self.plan.judge;
+        let changed = item.effect.as_ref().filter(|effect| !effect.differences.is_empty());
+        let (differences, stored) = match (changed.zip(self.plan.span.base.as_ref()), &item.verdict) {
+            (Some((effect, base)), _) => {
+                return Some((Cow::from(&effect.differences), Reference::Base(&base.snapshot.tree)));
+            }
+            (None, Err(Stale::InputsChanged { last, differences })) if !differences.is_empty() => {
+                (differences.into(), last)
+            }
+            (None, Ok(Valid { stored, carried })) if !carried.is_empty() => {
+                (judge.differences(&item.job, &item.resolved, stored).ok()?.into(), stored)
+            }
+            _ => return None,
+        };
+        Some((differences, Reference::Result(judge.carrier.evidence(stored).ok()?)))
+    }
+
+    /// The edit behind the first thing that differs for a job.
+    pub fn first_edit(&mut self, item: &Item) -> Option<(Difference, Edit)> {
+        let (differences, reference) = self.differences(item)?;
+        let first = differences.first()?;
+        Some((first.clone(), self.edits.first(reference.files(), first.entry.path()?, &item.resolved.reach)?))
+    }
+
+    pub fn explain(&mut self, item: &Item) -> Result<Explanation> {
+        let Some((differences, reference)) = self.differences(item) else {
+            return Ok(Explanation { causes: Vec::new(), diffs: BTreeMap::new() });
+        };
+        let edited = differences.iter().filter(|difference| {
+            !matches!(
+                difference.entry.section,
+                Section::Present | Section::Absent | Section::Submodule | Section::Link
+            )
+        });
+        let mut diffs = BTreeMap::new();
+        for path in edited.filter_map(|difference| difference.entry.path()).collect::<BTreeSet<_>>() {
+            diffs.extend(
+                self.diff(path, reference.files(), &item.resolved.reach)
+                    .map(|hunks| (path.to_owned(), hunks)),
+            );
+        }
+        let since = match &reference {
+            Reference::Base(base) => base.commit(),
+            Reference::Result(evidence) => {
+                let commit = self.plan.span.head.tree.repo().zip(evidence.record.provenance.commit.as_ref());
+                commit.and_then(|(repo, commit)| repo.try_resolve(commit))
+            }
+        };
+        let cause = |difference: &Difference| {
+            Ok(Cause { author: self.author(&item.job, difference, since)?, difference: difference.clone() })
+        };
+        Ok(Explanation { causes: differences.iter().map(cause).collect::<Result<_>>()?, diffs })
+    }
+
+    /// `None` if either version is missing, large or not text.
+    fn diff(&self, path: &str, earlier: Earlier, reach: &Reach) -> Option<Vec<Hunk>> {
+        let (head, old) = (&self.plan.span.head, earlier.text(path)?);
+        let (diff, reached) = (edits::diff(&old, edits::text(&head.tree, path)?), reach.lines.get(path));
+        let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer().script(node).ok());
+        let mut hunks = Vec::new();
+        for hunk in diff.unified_diff().context_radius(1).iter_hunks() {
+            let mut edits = hunk.ops().iter().filter(|op| op.tag() != similar::DiffTag::Equal);
+            let line = edits
+                .find_map(|edit| edits::first_reached(edit.new_range(), reached?))
+                .map(|line| line as u32);
+            let regions = script
+                .iter()
+                .flat_map(|script| &script.regions)
+                .filter(|region| line.is_some_and(|line| (region.lines.0..=region.lines.1).contains(&line)));
+            hunks.push((
+                line.is_some(),
+                Hunk { within: regions.map(|region| region.name.clone()).collect(), text: hunk.to_string() },
+            ));
+        }
+        let any_reached = hunks.iter().any(|(is_reached, _)| *is_reached);
+        Some(
+            hunks
+                .into_iter()
+                .filter(|(is_reached, _)| *is_reached || !any_reached)
+                .map(|(_, hunk)| hunk)
+                .collect(),
+        )
+    }
+
+    /// The job as a commit has it.
+    fn at(&mut self, commit: CommitId, job: &Job) -> Result<Option<Arc<Resolved>>> {
+        let head = &self.plan.span.head;
+        if let std::collections::hash_map::Entry::Vacant(slot) = self.past.entry(commit) {
+            slot.insert(head.workspace.past(commit, &head.config.settings)?);
+        }
+        let snapshot = &self.past[&commit];
+        snapshot
+            .counterpart(job)
+            .map(|twin| snapshot.resolve(&[twin], None).map(|()| snapshot.resolved(twin).clone()))
+            .transpose()
+    }
+
+    /// The newest commit before which the entry had another value.
+    fn author(&mut self, job: &Job, difference: &Difference, since: Option<CommitId>) -> Result<Author> {
+        let head = &self.plan.span.head;
+        let Some((repo, tip)) = head.tree.repo().zip(head.tree.tip()?) else { return Ok(Author::Unknown) };
+        if difference.entry.section.is_observed() {
+            let path = &difference.entry.name;
+            let state = |tree: &Tree| {
+                tree.node(path).filter(|node| !node.ignored).map(|node| tree.summary(node).ok())
+            };
+            let mut commits = repo
+                .history(tip)
+                .take(MOST_COMMITS)
+                .map_while(Result::ok)
+                .take_while(|commit| Some(commit.id) != since);
+            return Ok(match difference.entry.section {
+                Section::Observed if state(&head.tree) != state(&head.tree.at(tip)?) => Author::Uncommitted,
+                Section::Observed => commits
+                    .find(|commit| repo.touches(commit, path).is_ok_and(|touches| touches))
+                    .map_or(Author::Unknown, Author::Commit),
+                _ => Author::Unknown,
+            });
+        }
+        let is_as_now = |resolved: &Option<Arc<Resolved>>| {
+            let same_name = |entry: &&ixbuild_core::manifest::Entry| {
+                (entry.section, &entry.name) == (difference.entry.section, &difference.entry.name)
+            };
+            resolved.as_ref().is_some_and(|resolved| {
+                resolved.manifest.entries().find(same_name).map(|entry| &entry.value)
+                    == difference.now.as_ref()
+            })
+        };
+        let mut later = self.at(tip, job)?;
+        if !is_as_now(&later) {
+            return Ok(Author::Uncommitted);
+        }
+        for commit in repo
+            .history(tip)
+            .take(MOST_COMMITS)
+            .map_while(Result::ok)
+            .take_while(|commit| Some(commit.id) != since)
+        {
+            let Some(&parent) = commit.parents.first() else { break };
+            let changed = head.tree.at(commit.id)?.changed_paths(&head.tree.at(parent)?)?;
+            let is_setup = |path: &str| {
+                head.config.files.iter().any(|file| file == path && file != ixbuild_config::changelog::PATH)
+                    || path.starts_with(".github/")
+            };
+            let could_matter = |path: &Arc<str>| match difference.entry.section.is_file() {
+                true => {
+                    later.as_ref().is_some_and(|later| {
+                        later.reach.is_touched(&mut head.changes(std::slice::from_ref(path)))
+                    }) || is_setup(path)
+                }
+                false => is_setup(path),
+            };
+            if changed.iter().any(could_matter) {
+                later = self.at(parent, job)?;
+                if !is_as_now(&later) {
+                    return Ok(Author::Commit(commit));
+                }
+            }
+        }
+        Ok(Author::Unknown)
+    }
+}
+
+/// What can move outside git under a job: its image, unless that is pinned, and what analysis found.
+pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<String> {
+    let image = job
+        .image()
+        .filter(|image| snapshot.config.pins.digest(image).is_none())
+        .map(|image| format!("image {image}"));
+    let found = resolved.reach.notes.iter().filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
+    image.into_iter().chain(found.map(ToString::to_string)).collect()
+}
+
+/// The line of code that a note is about. It names the program that made analysis widen.
+pub fn source_of(snapshot: &Snapshot, resolved: &Resolved, note: &Note) -> Option<String> {
+    let line = match &note.at {
+        Some((file, line)) => {
+            edits::text(&snapshot.tree, file)?.lines().nth((*line as usize).checked_sub(1)?)?
+        }
+        None => Some(resolved.setup.task.command.trim()).filter(|command| !command.contains('\n'))?,
+    };
+    Some(line.trim().to_owned())
+}

@@ -1,0 +1,72 @@
+//! The files that `init` writes.
+
+use std::fs::{self, File};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use ixbuild_config::{changelog, settings};
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::tree::Tree;
+use ixbuild_inferencex as inferencex;
+
+const SWEEP: [(&str, &str); 4] = [
+    (settings::PATH, include_str!("sweep/ixbuild.yaml")),
+    ("configs/sweep-master.yaml", include_str!("sweep/sweep-master.yaml")),
+    ("benchmarks/compress.sh", include_str!("sweep/compress.sh")),
+    (changelog::PATH, "# Each change appends an entry: `ixbuild changelog add -m 'What changed'`.\n"),
+];
+
+const GITHUB: [(&str, &str); 8] = [
+    ("workflows/ixbuild-check.yml", include_str!("github/check.yml")),
+    ("workflows/ixbuild-sweep.yml", include_str!("github/sweep.yml")),
+    ("workflows/ixbuild-reuse.yml", include_str!("github/reuse.yml")),
+    ("workflows/ixbuild-main.yml", include_str!("github/main.yml")),
+    ("workflows/ixbuild-jobs.yml", include_str!("github/jobs.yml")),
+    ("ixbuild/install.sh", include_str!("github/install.sh")),
+    ("ixbuild/authorised.sh", include_str!("github/authorised.sh")),
+    ("ixbuild/promote.sh", include_str!("github/promote.sh")),
+];
+
+/// The preset for an InferenceX checkout, and a small sweep where there is no workspace.
+pub fn workspace(folder: &Path) -> Result<Vec<(PathBuf, String)>> {
+    let found = crate::sweep::find_workspace(folder).ok();
+    if let Some(workspace) = &found {
+        let tree = Tree::open(workspace)?;
+        let preset = inferencex::preset(&tree, crate::sweep::configs_folder(&tree));
+        if preset.is_some() || workspace == folder {
+            return Ok(vec![(workspace.join(settings::PATH), preset.unwrap_or_default().to_owned())]);
+        }
+    }
+    Ok(SWEEP.iter().map(|(path, text)| (folder.join(path), (*text).to_owned())).collect())
+}
+
+pub fn workflows(tree: &Tree) -> Result<Vec<(PathBuf, String)>> {
+    let repo =
+        tree.repo().ok_or_else(|| Error::input("workflows need a git repository", "run `git init` first"))?;
+    let prefix = Some(repo.prefix()).filter(|prefix| !prefix.is_empty()).unwrap_or(".");
+    if prefix.contains("${{") {
+        return Err(Error::input(
+            "GitHub would read the workspace's path as an expression",
+            "rename the folder",
+        ));
+    }
+    let folder = format!("WORKSPACE_FOLDER: {}", serde_json::Value::from(prefix));
+    Ok(GITHUB
+        .iter()
+        .map(|(path, text)| {
+            (repo.folder().join(".github").join(path), text.replace("WORKSPACE_FOLDER: .", &folder))
+        })
+        .collect())
+}
+
+/// Writes a file unless there is one, and says whether it did.
+pub fn create(file: &Path, text: &str) -> Result<bool> {
+    let writing = || format!("cannot write {}", file.display());
+    fs::create_dir_all(file.parent().expect("a file lies in a folder")).context(writing)?;
+    match File::create_new(file) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
+        created => {
+            created.and_then(|mut file| file.write_all(text.as_bytes())).context(writing).map(|()| true)
+        }
+    }
+}

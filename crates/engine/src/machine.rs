@@ -1,0 +1,55 @@
+//! The hardware that `local` jobs are measured on.
+
+use std::fs;
+use std::sync::OnceLock;
+
+use ixbuild_core::manifest::{Entry, Section};
+
+/// This machine's CPU model, usable cores and GPUs, as Linux reports them.
+pub fn entries() -> [Entry; 3] {
+    static ENTRIES: OnceLock<[Entry; 3]> = OnceLock::new();
+    let facts = || [("local cpu", cpu()), ("local cores", cores()), ("local gpus", gpus())];
+    ENTRIES.get_or_init(|| facts().map(|(name, value)| Entry::new(Section::Hardware, name, value))).clone()
+}
+
+/// Whether a manifest's entry says that its job ran as `local` on other hardware.
+pub fn contradicts(entry: &Entry) -> bool {
+    entries()
+        .iter()
+        .any(|own| (own.section, &own.name) == (entry.section, &entry.name) && own.value != entry.value)
+}
+
+pub fn name() -> String {
+    nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned()).unwrap_or_default()
+}
+
+fn cpu() -> String {
+    let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    let field = |wanted: &str| {
+        info.lines()
+            .filter_map(|line| line.split_once(':'))
+            .find(|(name, _)| name.trim() == wanted)
+            .map(|(_, value)| value.trim())
+    };
+    // Arm names its cores by number, and virtual machines give several generations one name.
+    let fields =
+        ["model name", "cpu family", "model", "CPU implementer", "CPU part"].into_iter().filter_map(field);
+    [std::env::consts::ARCH].into_iter().chain(fields).collect::<Vec<_>>().join(" ")
+}
+
+fn cores() -> String {
+    std::thread::available_parallelism().map(|cores| cores.to_string()).unwrap_or_default()
+}
+
+/// The PCI ids of the display controllers and accelerators.
+fn gpus() -> String {
+    let id = |device: fs::DirEntry| {
+        let read = |name| fs::read_to_string(device.path().join(name)).ok();
+        read("class").filter(|class| class.starts_with("0x03") || class.starts_with("0x12"))?;
+        Some(format!("{}:{}", read("vendor")?.trim(), read("device")?.trim()).replace("0x", ""))
+    };
+    let mut ids: Vec<_> =
+        fs::read_dir("/sys/bus/pci/devices").into_iter().flatten().flatten().filter_map(id).collect();
+    ids.sort();
+    ids.join(" ")
+}

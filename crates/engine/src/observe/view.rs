@@ -1,0 +1,134 @@
+//! What a job finds of a tree: all of it, git-ignored files too, less what earlier runs and builds have left.
+
+use std::sync::Arc;
+
+use ixbuild_core::digest::Digest;
+use ixbuild_core::manifest::Section;
+use ixbuild_core::tree::path::{self, Globs};
+use ixbuild_core::tree::{Kind, Node, Tree};
+
+/// Cargo keeps this in its build folder, whose gigabytes it would not use from another path.
+const CARGO_MARKER: &str = ".rustc_info.json";
+pub const BYTECODE: &str = "__pycache__";
+/// What the names of Python's modules, and of the files that say what is installed, end in.
+const IMPORTABLE: [&str; 7] = [".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info", ".egg-link"];
+
+pub struct View<'a> {
+    tree: &'a Tree,
+    outputs: Globs,
+    /// Those that name their folder. `**/*.json` does not mean the files of `node_modules`.
+    anchored_outputs: Globs,
+}
+
+pub fn is_module(name: &str) -> bool {
+    IMPORTABLE.iter().any(|end| name.ends_with(end))
+}
+
+impl<'a> View<'a> {
+    pub fn new(tree: &'a Tree, outputs: &[String]) -> Self {
+        let anchored = outputs.iter().filter(|glob| !glob.starts_with("**"));
+        Self { tree, outputs: Globs::new(outputs), anchored_outputs: Globs::new(anchored) }
+    }
+
+    fn cargo_marker(&self, folder: &'a Node) -> Option<&'a Arc<Node>> {
+        self.tree.children(folder).get(CARGO_MARKER).filter(|_| self.tree.is_untracked(folder))
+    }
+
+    /// Whether a child of this folder can count.
+    fn shows(&self, folder: &Node, child: &'a Node) -> bool {
+        match child.kind {
+            Kind::Folder => {
+                path::name(&child.path) != BYTECODE
+                    && self.tree.can_list(child)
+                    && self.cargo_marker(child).is_none()
+            }
+            Kind::File => {
+                let outputs = if folder.ignored { &self.anchored_outputs } else { &self.outputs };
+                !(outputs.covers(&child.path) && self.tree.is_untracked(child))
+            }
+            Kind::Link | Kind::Submodule => true,
+        }
+    }
+
+    fn children(&self, folder: &'a Node) -> impl Iterator<Item = &'a Arc<Node>> {
+        self.tree.children(folder).values().filter(move |child| self.shows(folder, child))
+    }
+
+    /// The files, links, submodules and empty folders to give a job, and the files that are withheld because they
+    /// look like its outputs. `None` if there are more than `most`.
+    pub fn nodes(&self, most: usize) -> Option<[Vec<&'a Arc<Node>>; 2]> {
+        let (mut nodes, mut withheld, mut pending) = (Vec::new(), Vec::new(), vec![self.tree.root()]);
+        while let Some(folder) = pending.pop().filter(|_| nodes.len() <= most) {
+            let children = self.tree.children(folder);
+            nodes.extend(children.is_empty().then_some(folder));
+            for child in children.values() {
+                match (child.kind, self.shows(folder, child)) {
+                    (Kind::Folder, true) => pending.push(child),
+                    (_, true) => nodes.push(child),
+                    (Kind::Folder, false) if self.tree.can_list(child) => match self.cargo_marker(child) {
+                        // It tells the job's folder, too, which one is Cargo's.
+                        Some(marker) => nodes.push(marker),
+                        // Compiling a large package again would show in the measurement.
+                        None => pending.extend(child.path.contains("-packages/").then_some(child)),
+                    },
+                    (Kind::File, false) if !child.ignored => withheld.push(child),
+                    (_, false) => {}
+                }
+            }
+        }
+        (nodes.len() <= most).then_some([nodes, withheld])
+    }
+
+    /// What stands at a path or, for one inside a submodule, the submodule.
+    pub fn node(&self, path: &str) -> Option<&'a Arc<Node>> {
+        path.split('/').filter(|name| !name.is_empty()).try_fold(
+            self.tree.root(),
+            |folder, name| match folder.kind {
+                Kind::Submodule => Some(folder),
+                _ => self.tree.children(folder).get(name).filter(|child| self.shows(folder, child)),
+            },
+        )
+    }
+
+    /// Git holds no empty folder, so one counts only for what is in it.
+    fn holds_something(&self, node: &'a Node) -> bool {
+        node.kind != Kind::Folder || self.children(node).any(|child| self.holds_something(child))
+    }
+
+    fn is_importable(&self, node: &'a Node) -> bool {
+        is_module(&node.path)
+            || node.kind == Kind::Link
+            || node.kind == Kind::Submodule
+            || self.children(node).any(|child| is_module(&child.path))
+    }
+
+    pub fn value(&self, section: Section, name: &str) -> Option<Arc<str>> {
+        if let Some((top, name)) = self.tree.above(name) {
+            return View::new(top, &[]).value(section, &name);
+        }
+        let node = self.node(if name == "." { "" } else { name });
+        if section == Section::Withheld {
+            return Some(if node.is_some() { "given" } else { "" }.into());
+        }
+        let node = node?;
+        if node.kind == Kind::Submodule && name != &*node.path {
+            let summary = self.tree.digests().of_file(&path::on_disk(self.tree.folder(), name)).ok()?;
+            return Some(ixbuild_core::manifest::value(summary.digest, summary.executable));
+        }
+        if (section == Section::Observed) == (node.kind == Kind::Folder) {
+            return None;
+        }
+        if section == Section::Observed {
+            return self
+                .tree
+                .summary(node)
+                .ok()
+                .map(|summary| ixbuild_core::manifest::value(summary.digest, summary.executable));
+        }
+        let counts = |child: &&'a Arc<Node>| {
+            self.holds_something(child) && (section == Section::Listing || self.is_importable(child))
+        };
+        let names = self.children(node).filter(counts).map(|child| path::name(&child.path));
+        Some(ixbuild_core::manifest::value(Digest::of_parts(names), false))
+    }
+}

@@ -1,0 +1,195 @@
+//! Finds the stored results that might be carried to a job, and tries each along its [route](super::route).
+
+use std::cell::OnceCell;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rayon::prelude::*;
+
+use super::ledger::Ledger;
+use super::route::{Measured, Route, Router};
+use crate::carry::{Attempt, Carried, Replay, Subject};
+use crate::snapshot::{Resolved, Snapshot};
+use crate::upgrade::{Evidence, Parts};
+use ixbuild_config::changelog::Cover;
+use ixbuild_config::runners::family;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{self, Job};
+use ixbuild_core::lazy::Memo;
+use ixbuild_core::manifest::{self, Manifest, Section};
+use ixbuild_core::tree::Tree;
+use ixbuild_store::{Loaded, Name, Stored, tag};
+
+pub struct Carrier<'a> {
+    pub(super) router: Router<'a>,
+    replay: Replay<'a>,
+    parts: Parts,
+    evidence: Memo<(Name, bool), Rc<Evidence>>,
+    /// For each set of parameters, the tags of the job ids that results have under it.
+    aliases: OnceCell<HashMap<Digest, Vec<u64>>>,
+}
+
+impl<'a> Carrier<'a> {
+    pub fn new(head: &'a Snapshot<'a>) -> Self {
+        Self {
+            router: Router::default(),
+            replay: Replay::new(head),
+            parts: Parts::default(),
+            evidence: Memo::default(),
+            aliases: OnceCell::new(),
+        }
+    }
+
+    pub fn evidence(&self, stored: &Stored) -> Loaded<Rc<Evidence>> {
+        let read = || Evidence::read(&stored.shelf, stored.record()?, &self.parts).map(Rc::new);
+        self.evidence.get((stored.name, stored.shelf.is_local), read)
+    }
+
+    /// A fault shows again when the result is asked for.
+    pub fn read_ahead(&self, results: &[&Stored]) {
+        let parts = &self.parts;
+        let read = |stored: &&Stored| Evidence::read(&stored.shelf, stored.record()?, parts);
+        for (stored, evidence) in results.iter().zip(results.par_iter().map(read).collect::<Vec<_>>()) {
+            _ = self.evidence.get((stored.name, stored.shelf.is_local), || evidence.map(Rc::new));
+        }
+    }
+
+    /// Whether a result is worth reading, going by its name.
+    pub fn may_carry(ledger: &Ledger, job: &Job, stored: &Stored) -> bool {
+        stored.fingerprint().is_some()
+            && (!ledger.head.config.runners.nodes(job.runner()).is_empty()
+                || ledger.unseen(stored).is_ok_and(|unseen| Router::may_carry(ledger, &unseen)))
+    }
+
+    /// The job's results under any id that it has had, newest first.
+    pub fn candidates<'l>(&self, ledger: &'l Ledger, job: &Job, resolved: &Resolved) -> Vec<&'l Stored> {
+        let index = &ledger.results;
+        let mut results: Vec<_> =
+            index.of_job(&job.id).chain(index.with_fingerprint(resolved.fingerprint)).collect();
+        let aliases = self.aliases.get_or_init(|| aliases(ledger));
+        if !aliases.is_empty() {
+            results
+                .extend(aliases.get(&job.identity()).into_iter().flatten().flat_map(|&id| index.of_tag(id)));
+        }
+        results.sort_by_key(|stored| stored.order());
+        results.dedup_by_key(|stored| std::ptr::from_ref(*stored));
+        results.retain(|stored| Self::may_carry(ledger, job, stored));
+        results
+    }
+
+    /// The decisions that carry a result to a job, using nothing weaker than `most`. There are none if its label has
+    /// only lost nodes that it did not run on.
+    pub fn carry(
+        &self,
+        ledger: &Ledger<'a>,
+        (job, resolved): (&Job, &Resolved),
+        stored: &Stored,
+        most: Cover,
+    ) -> Loaded<Option<Vec<Carried>>> {
+        let (head, evidence) = (ledger.head, self.evidence(stored)?);
+        let (record, provenance) = (&evidence.record, &evidence.record.provenance);
+        let Some(fingerprint) =
+            stored.fingerprint().filter(|_| job::digest_of(&record.params, &[]) == job.identity())
+        else {
+            return Ok(None);
+        };
+        let families = former_families(&evidence.manifest, &provenance.machine, resolved);
+        let observed = Vec::from_iter(stored.observed()?);
+        let subject = Subject::new(head, (job, resolved), &evidence.manifest, &observed);
+        let find = |commit: &Option<String>| head.tree.repo()?.try_resolve(commit.as_ref()?);
+        let (commit, unseen) = (find(&provenance.commit), ledger.unseen(stored)?);
+        let commits = commit.into_iter().chain(find(&provenance.base)).collect();
+        let mut route =
+            self.router.route(ledger, &subject, &Measured { unseen: &unseen, key: &record.key, commits })?;
+        if families.is_some() {
+            route.attempts.insert(0, Attempt::default());
+        }
+        route.attempts.retain(|attempt| {
+            attempt.steps.iter().all(|step| step.carried.cover() <= most)
+                && subject.may_be_carried_by(attempt)
+        });
+        if route.attempts.is_empty() {
+            return Ok(None);
+        }
+        let others = [ledger.origins.tree(None)?, ledger.origins.tree(commit)?];
+        let start = self.replay.rebuild(
+            job,
+            (&evidence, fingerprint),
+            (&route.anchor, &others),
+            families.as_deref(),
+        )?;
+        Ok(start.map(|start| self.along(&route, &subject, &start)).transpose()?.flatten())
+    }
+
+    /// As [`Carrier::carry`], for a job that was measured on a whole tree and is not stored yet.
+    pub fn carry_from(
+        &self,
+        ledger: &Ledger<'a>,
+        (job, resolved): (&Job, &Resolved),
+        (tree, manifest): (&Arc<Tree>, &Manifest),
+        measured: &Measured,
+    ) -> Result<Option<Vec<Carried>>> {
+        let subject = Subject::new(ledger.head, (job, resolved), manifest, &[]);
+        let route = self.router.route(ledger, &subject, measured)?;
+        let is_same_job = || -> Result<bool> {
+            let there = self.replay.resolve(job, tree, None)?;
+            Ok(there.is_some_and(|there| there.fingerprint == manifest.fingerprint()))
+        };
+        if !route.attempts.is_empty() && is_same_job()? {
+            self.along(&route, &subject, tree)
+        } else {
+            Ok(None)
+        }
+    }
+
+    /// False if a job surely has the same inputs in both trees.
+    pub fn may_differ(&self, job: &Job, stored: &Stored, trees: &[Arc<Tree>; 2]) -> Loaded<bool> {
+        let [before, after] = trees.each_ref().map(|tree| self.replay.resolve(job, tree, None));
+        let is_whole = |resolved: &Arc<Resolved>| resolved.blockers.is_empty();
+        let Some((before, after)) = before?.filter(is_whole).zip(after?) else { return Ok(true) };
+        let observed = Vec::from_iter(stored.observed()?);
+        let subject = Subject::new(self.replay.head, (job, &after), &before.manifest, &observed);
+        Ok(!self.replay.are_alike(&subject, trees)?)
+    }
+
+    fn along(&self, route: &Route, subject: &Subject, start: &Arc<Tree>) -> Result<Option<Vec<Carried>>> {
+        route
+            .attempts
+            .iter()
+            .find_map(|attempt| self.replay.carry(subject, start, attempt).transpose())
+            .transpose()
+    }
+}
+
+/// The families that a result's label had, if it has only lost some since, and still has the one that measured it.
+fn former_families(manifest: &Manifest, machine: &str, now: &Resolved) -> Option<Vec<String>> {
+    let former: Vec<_> = manifest.own.get(Section::Hardware, manifest::FAMILIES)?.value.split(' ').collect();
+    let today: Vec<_> = now.setup.families.iter().map(Option::as_deref).collect::<Option<_>>()?;
+    let has_shrunk = today.len() < former.len() && today.iter().all(|family| former.contains(family));
+    (has_shrunk && today.contains(&family(machine)?)).then(|| former.into_iter().map(str::to_owned).collect())
+}
+
+/// A job's id changes with its key's name, and two keys may hold the same job. Of an id that is gone, only a record
+/// has the parameters.
+fn aliases(ledger: &Ledger) -> HashMap<Digest, Vec<u64>> {
+    let (head, mut seen) = (ledger.head, HashSet::new());
+    let may_carry =
+        |stored: &&Stored| ledger.unseen(stored).is_ok_and(|unseen| Router::may_carry(ledger, &unseen));
+    let has_covers =
+        head.config.settings.defer_landed.0 || ledger.changelog.entries.iter().any(|own| own.cover.is_some());
+    let results = ledger.results.all().iter().filter(|_| has_covers).filter(may_carry);
+    let newest: Vec<_> = results.filter(|stored| seen.insert(stored.name.job)).collect();
+    let jobs = head.jobs_of(|_| !newest.is_empty()).into_iter().map(|job| head.job(job));
+    let today: HashMap<_, _> = jobs.map(|job| (tag(job.id.as_str()), job)).collect();
+    let identity = |stored: &&Stored| {
+        let recorded = || Some(job::digest_of(&stored.record().ok()?.params, &[]));
+        Some((today.get(&stored.name.job).map(|job| job.identity()).or_else(recorded)?, stored.name.job))
+    };
+    let mut aliases: HashMap<_, Vec<_>> = HashMap::new();
+    for (identity, id) in newest.par_iter().filter_map(identity).collect::<Vec<_>>() {
+        aliases.entry(identity).or_default().push(id);
+    }
+    aliases
+}

@@ -1,0 +1,251 @@
+//! One change: the jobs before and after it, and what its changelog entries make of them.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::comparison::Comparison;
+use super::origins;
+use crate::carry::{Carried, Step};
+use crate::snapshot::{JobRef, Resolved, Snapshot};
+use ixbuild_config::changelog::{Cover, Entry};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind};
+use ixbuild_core::manifest::{Difference, Fingerprint, Part};
+use ixbuild_core::text::wildcard;
+use ixbuild_store::{Index, Stored, Unreadable};
+
+/// How many of a job's results on each side of a change are asked what they read.
+const RECENT_RESULTS: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Status {
+    New,
+    Changed,
+    Unchanged,
+}
+
+/// What a change does to one job.
+#[derive(Debug, Clone)]
+pub struct Effect {
+    pub status: Status,
+    /// The same job before the change.
+    pub before: Option<Arc<Resolved>>,
+    /// That job, in the earlier snapshot.
+    pub earlier: Option<JobRef>,
+    /// What differs, less what only follows from the rest. Where entries cover part of it, it is the other part.
+    pub differences: Vec<Difference>,
+    /// The edited files behind those differences.
+    pub files: BTreeSet<Arc<str>>,
+    /// Nothing but files changed.
+    pub is_coverable: bool,
+    /// An entry asks for it to be measured.
+    pub declared: bool,
+    /// The waivers and deferrals that cover all of its change between them.
+    pub carried: Vec<Carried>,
+    /// It needs no further entry: one speaks for its key and scenario, though perhaps not to run this eval, or its
+    /// label has only lost nodes.
+    pub accounted: bool,
+}
+
+impl Effect {
+    pub fn is_undeclared(&self) -> bool {
+        self.status != Status::Unchanged && !self.accounted
+    }
+
+    pub fn cover(&self) -> Option<Cover> {
+        Carried::cover_of(&self.carried)
+    }
+
+    /// One difference for each parameter or file that changed.
+    pub fn causes(&self) -> Vec<&Difference> {
+        let mut seen = HashSet::new();
+        self.differences.iter().filter(|difference| seen.insert(difference.cause())).collect()
+    }
+}
+
+pub struct Change<'a> {
+    pub before: &'a Snapshot<'a>,
+    pub after: &'a Snapshot<'a>,
+    pub entries: Vec<&'a Entry>,
+    /// Where each of them stands in the later changelog.
+    pub positions: Vec<usize>,
+    /// Its commits are on the base branch, so no squash can drop them.
+    pub has_landed: bool,
+    /// Their observed inputs count too.
+    pub results: &'a Index,
+}
+
+impl<'a> Change<'a> {
+    /// With no entries.
+    pub fn bare(before: &'a Snapshot<'a>, after: &'a Snapshot<'a>, results: &'a Index) -> Self {
+        Self { before, after, entries: Vec::new(), positions: Vec::new(), has_landed: false, results }
+    }
+
+    /// The step of each waiver and deferral. Until the change has landed, only what a squash would leave is searched
+    /// for pinned content, so a change that is covered here is covered however it lands.
+    pub fn steps(&self) -> Result<Vec<(&'a Entry, Rc<Step>)>> {
+        let (before, after) = (self.before.tree.hiding(&[]), Arc::new(self.after.tree.hiding(&[])));
+        let Some((base, tip)) = before.commit().zip(after.tip()?) else { return Ok(Vec::new()) };
+        let mut steps = Vec::new();
+        for (&entry, &position) in self.entries.iter().zip(&self.positions) {
+            let Some(carried) = entry.cover.map(|cover| Carried::Entry(cover, position)) else { continue };
+            let step = match entry.pins.is_empty() {
+                false => {
+                    let history = if self.has_landed { tip } else { base };
+                    Step::pinned(carried, &entry.pins, &before, &[(&after, history)])?
+                }
+                true => match origins::addition(self.after.workspace, &after, position)?.commit {
+                    None => Step::between(carried, Arc::new(after.at(tip)?), after.clone())?,
+                    Some(commit) => {
+                        let parent = commit.parents.first().copied().unwrap_or(commit.id);
+                        Step::between(carried, Arc::new(after.at(parent)?), Arc::new(after.at(commit.id)?))?
+                    }
+                },
+            };
+            steps.push((entry, Rc::new(step)));
+        }
+        Ok(steps)
+    }
+
+    /// Whether the entries ask for all evals of this job's key and scenario.
+    pub fn wants_all_evals(&self, job: &Job) -> bool {
+        self.entries.iter().any(|entry| entry.wants_all_evals(job))
+    }
+
+    /// Resolves these jobs of `after`, and every job of their keys that `before` could match them with.
+    fn resolve(&self, jobs: &[JobRef]) -> Result<HashMap<(Arc<str>, Fingerprint), JobRef>> {
+        if jobs.is_empty() {
+            return Ok(HashMap::new());
+        }
+        self.after.resolve(jobs, None)?;
+        let keys: HashSet<&str> = jobs.iter().map(|&job| &*self.after.job(job).key).collect();
+        let twins: HashSet<_> =
+            jobs.iter().filter_map(|&job| self.before.counterpart(self.after.job(job))).collect();
+        // A job's id changes when a row that shares its name comes or goes, and its parameters then find it.
+        let orphans =
+            jobs.iter().map(|&job| self.after.job(job)).filter(|job| self.before.counterpart(job).is_none());
+        let identities: HashSet<_> = orphans.map(Job::identity).collect();
+        let mut earlier = self.before.jobs_of(|key| keys.contains(key));
+        earlier.retain(|job| {
+            twins.contains(job)
+                || !identities.is_empty() && identities.contains(&self.before.job(*job).identity())
+        });
+        self.before.resolve(&earlier, Some(&self.before.neighbour(self.after)?))?;
+        Ok(earlier
+            .into_iter()
+            .map(|job| ((self.before.job(job).key.clone(), self.before.resolved(job).fingerprint), job))
+            .collect())
+    }
+
+    /// The effect on each of these jobs of `after`. `all_evals` widens every entry's evals.
+    pub fn effects(&self, jobs: &[JobRef], all_evals: bool) -> Result<Vec<Effect>> {
+        let earlier = self.resolve(jobs)?;
+        let comparison = Comparison::of(self);
+        let effect = |&reference: &JobRef| {
+            let (job, now) = (self.after.job(reference), self.after.resolved(reference));
+            let same = earlier.get(&(job.key.clone(), now.fingerprint)).copied();
+            let twin = same.or_else(|| self.before.counterpart(job));
+            let wide = all_evals || self.wants_all_evals(job);
+            let declares = |entry: &&Entry| {
+                entry.cover.is_none() && entry.covers(job, wide) && (!entry.append_only || twin.is_none())
+            };
+            let speaks_for_eval = |entry: &&Entry| {
+                let is_named = entry.covers_scenario(job.scenario) && entry.names_key(&job.key);
+                job.kind == JobKind::Eval && entry.cover.is_none() && is_named
+            };
+            let declared = self.entries.iter().any(declares);
+            let mut effect = Effect {
+                status: Status::New,
+                before: twin.map(|twin| self.before.resolved(twin).clone()),
+                earlier: twin,
+                differences: Vec::new(),
+                files: BTreeSet::new(),
+                is_coverable: false,
+                declared,
+                carried: Vec::new(),
+                accounted: declared || self.entries.iter().any(speaks_for_eval),
+            };
+            comparison.fill(&mut effect, job, now)?;
+            Ok(effect)
+        };
+        jobs.iter().map(effect).collect()
+    }
+
+    /// What the job was last seen to read, on either side of the change.
+    pub(super) fn observed(&self, job: &Job, now: &Resolved, before: &Resolved) -> Result<Vec<Arc<Part>>> {
+        let is_observed = |stored: &&Stored| stored.name.is_observed;
+        let newest = |side: &Resolved| {
+            self.results.with_fingerprint(side.fingerprint).filter(is_observed).take(RECENT_RESULTS)
+        };
+        let mut results: Vec<_> = newest(now).chain(newest(before)).collect();
+        if results.is_empty() {
+            results.extend(self.results.of_job(&job.id).find(is_observed));
+        }
+        let mut parts = Vec::new();
+        for (position, stored) in results.into_iter().enumerate() {
+            let observed = match stored.observed() {
+                Ok(Some(observed)) => observed,
+                Err(Unreadable::Failed(error)) => return Err(error),
+                _ => continue,
+            };
+            // An older one may have read what the job no longer does, unless it still holds on one side.
+            let holds = |side: &Snapshot| {
+                side.changed_since(job, now, &observed).iter().all(|own| own.entry.section.is_of_host())
+            };
+            if position == 0 || holds(self.before) || holds(self.after) {
+                parts.push(observed);
+            }
+        }
+        Ok(parts)
+    }
+
+    /// The jobs that a plan of this change considers, each with what the change does to it.
+    pub fn all_effects(&self) -> Result<Vec<(&'a Job, Effect)>> {
+        self.effects_on(|_| true)
+    }
+
+    /// As [`Change::all_effects`], for some keys.
+    pub fn effects_on(&self, keys: impl Fn(&str) -> bool + Sync) -> Result<Vec<(&'a Job, Effect)>> {
+        let after = self.after;
+        let mut jobs = after.jobs_of(keys);
+        jobs.retain(|&job| after.job(job).is_selected(self.wants_all_evals(after.job(job))));
+        Ok(jobs.iter().map(|&job| after.job(job)).zip(self.effects(&jobs, false)?).collect())
+    }
+
+    /// The jobs of a snapshot that an entry speaks of.
+    pub fn covered(snapshot: &Snapshot, entry: &Entry) -> Vec<JobRef> {
+        let mut jobs = snapshot.jobs_of(|key| entry.names_key(key));
+        jobs.retain(|&job| entry.covers(snapshot.job(job), false));
+        jobs
+    }
+
+    /// Whether one of an entry's names stands for jobs that the change leaves exactly as they were.
+    pub fn leaves_alone(&self, entry: &Entry) -> Result<bool> {
+        if self.before.config.unreadable.is_some() || self.after.config.unreadable.is_some() {
+            return Ok(true);
+        }
+        let covered = [self.before, self.after].map(|snapshot| (snapshot, Self::covered(snapshot, entry)));
+        for (name, _) in &entry.names {
+            let [before, after] = covered.each_ref().map(|(snapshot, jobs)| {
+                jobs.iter().copied().filter(|&job| wildcard(name, &snapshot.job(job).key)).collect::<Vec<_>>()
+            });
+            let identities = |snapshot: &Snapshot, jobs: &[JobRef]| {
+                jobs.iter()
+                    .map(|&job| (snapshot.job(job).key.clone(), snapshot.job(job).identity()))
+                    .collect::<HashSet<_>>()
+            };
+            if after.is_empty() || identities(self.before, &before) != identities(self.after, &after) {
+                continue;
+            }
+            if self.effects(&after, false)?.iter().all(|effect| effect.status == Status::Unchanged) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

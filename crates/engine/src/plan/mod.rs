@@ -1,0 +1,381 @@
+//! Which jobs run, which are reused, and why.
+//!
+//! Fingerprints decide what is true ([`verdict`]), and the changelog decides what is spent ([`change`]).
+
+pub mod behind;
+pub mod carrier;
+pub mod change;
+mod comparison;
+pub mod cost;
+pub mod keep;
+pub mod ledger;
+mod memo;
+pub mod origins;
+pub mod route;
+mod span;
+pub mod verdict;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use self::change::{Effect, Status};
+use self::cost::{Budget, Cost, Estimator, Total};
+pub use self::span::{Base, Span};
+use self::verdict::{Judge, Scrutiny, Stale, Valid};
+use crate::carry::Carried;
+use crate::snapshot::{JobRef, Resolved};
+use crate::sweep::keys;
+use ixbuild_analysis::Worker;
+use ixbuild_config::changelog::Cover;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind, LOCAL};
+use ixbuild_core::rule::{Fault, Rule};
+use ixbuild_inferencex as inferencex;
+use ixbuild_store::{Store, Stored};
+
+/// Which jobs a plan is about.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// Keys, job ids and globs.
+    pub names: Vec<String>,
+    /// With a base, a name only picks jobs. It does not ask for those that no entry declares to run.
+    pub only_picks: bool,
+    /// Run new and changed jobs that no entry declares.
+    pub undeclared: bool,
+    pub trim_conc: bool,
+    pub all_evals: bool,
+    pub evals_only: bool,
+    pub local_only: bool,
+    /// Run jobs that have a valid result too.
+    pub force: bool,
+    /// Run jobs whose results are behind too, as far as this allows.
+    pub catch_up: Option<Budget>,
+    /// Take exactly the named jobs, though the settings keep curves whole.
+    pub exactly: bool,
+    /// The plan is only to be shown, so the analyses of the last one may serve.
+    pub may_recall: bool,
+    pub scrutiny: Scrutiny,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Run,
+    Reuse,
+    Hold,
+    Blocked,
+}
+
+impl Action {
+    /// Higher for what a reader must act on.
+    pub fn urgency(self) -> usize {
+        [Self::Reuse, Self::Run, Self::Hold, Self::Blocked].into_iter().take_while(|&own| own != self).count()
+    }
+}
+
+pub struct Item<'a> {
+    pub job: Cow<'a, Job>,
+    pub resolved: Arc<Resolved>,
+    /// What the change does to it, if there is a base.
+    pub effect: Option<Effect>,
+    pub verdict: Result<Valid, Stale>,
+    pub action: Action,
+    pub cost: Cost,
+}
+
+impl Item<'_> {
+    /// The GPUs that it holds while it runs.
+    pub fn gpus(&self) -> i64 {
+        self.job.profile.gpus
+    }
+
+    pub fn gpu_hours(&self, seconds: f64) -> f64 {
+        seconds * self.gpus() as f64 / 3600.0
+    }
+
+    /// Whether it reuses a result from before a deferred change.
+    pub fn is_behind(&self) -> bool {
+        self.action == Action::Reuse && self.verdict.as_ref().is_ok_and(Valid::is_behind)
+    }
+}
+
+pub struct Plan<'a> {
+    pub span: &'a Span<'a>,
+    pub judge: Judge<'a>,
+    pub items: Vec<Item<'a>>,
+    /// Faults of the new changelog entries. They may make the plan other than its author meant.
+    pub faults: Vec<Fault>,
+    /// What the budget for catching up leaves out, and why.
+    pub over_budget: Option<String>,
+    estimator: Estimator<'a>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(span: &'a Span<'a>, store: &Store, selection: &Selection) -> Result<Self> {
+        let entries =
+            if span.base.is_some() { span.new_entries() } else { span.changelog.entries.iter().collect() };
+        // Two entries that have run together declare neither one's jobs.
+        if let Some(fused) =
+            entries.iter().flat_map(|entry| &entry.faults).find(|fault| fault.rule == Rule::DuplicateKey)
+        {
+            return Err(fused.problem.clone().into());
+        }
+        let faults = span.faults_of(&span.open_entries());
+        let (head, entries) = (&span.head, span.new_entries());
+        let exact: HashSet<_> = selection.names.iter().map(String::as_str).collect();
+        let mut jobs = span.named(&selection.names)?;
+        jobs.retain(|&reference| {
+            let job = head.job(reference);
+            let wide = selection.all_evals || entries.iter().any(|entry| entry.wants_all_evals(job));
+            (job.is_selected(wide) || exact.contains(job.id.as_str()))
+                && (job.kind == JobKind::Eval || !selection.evals_only)
+                && (job.runner() == LOCAL || !selection.local_only)
+        });
+        // A base inherits analyses from the head, which it cannot from those that were recalled.
+        let resolve = || match selection.may_recall && span.base.is_none() {
+            true => memo::resolve(head, &jobs, store),
+            false => head.resolve(&jobs, None),
+        };
+        let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), resolve);
+        let index = crate::upgrade::index(head.workspace, store, results?)?;
+        let (estimator, judge) = (Estimator::new(head, index.clone()), span.judge(index, selection.scrutiny));
+        let mut plan = Self { span, judge, items: Vec::new(), faults, over_budget: None, estimator };
+        resolved?;
+        let mut effects = span
+            .change(&plan.judge.index)
+            .map(|change| change.effects(&jobs, selection.all_evals))
+            .transpose()?
+            .map(Vec::into_iter);
+        plan.judge.prepare(&jobs)?;
+
+        plan.items.reserve(jobs.len());
+        for reference in jobs {
+            let (resolved, effect) = (head.resolved(reference), effects.as_mut().and_then(Iterator::next));
+            let is_named = !selection.names.is_empty();
+            let wanted =
+                effect.as_ref().is_none_or(|effect| effect.declared || is_named && !selection.only_picks);
+            let newly_blocked = |effect: &Effect| {
+                !resolved.blockers.is_empty()
+                    && effect.before.as_ref().is_some_and(|before| before.blockers.is_empty())
+            };
+            if wanted
+                || is_named
+                || effect
+                    .as_ref()
+                    .is_some_and(|effect| effect.status != Status::Unchanged || newly_blocked(effect))
+            {
+                let spend = wanted
+                    || (selection.undeclared
+                        && effect.as_ref().is_some_and(|effect| {
+                            effect.status != Status::Unchanged && effect.carried.is_empty()
+                        }));
+                plan.items.push(plan.item(
+                    Cow::Borrowed(head.job(reference)),
+                    resolved.clone(),
+                    effect,
+                    spend,
+                    selection.force,
+                )?);
+            }
+        }
+        if let Some(budget) = &selection.catch_up {
+            plan.catch_up(budget)?;
+        }
+        if selection.trim_conc {
+            plan.trim(selection)?;
+        } else if head.config.settings.whole_curves.0 && !selection.exactly {
+            plan.complete_curves()?;
+        }
+        Ok(plan)
+    }
+
+    fn item(
+        &self,
+        job: Cow<'a, Job>,
+        resolved: Arc<Resolved>,
+        effect: Option<Effect>,
+        spend: bool,
+        force: bool,
+    ) -> Result<Item<'a>> {
+        let verdict =
+            if force && spend { Err(Stale::Forced) } else { self.judge.verdict(&job, &resolved)? };
+        let action = match &verdict {
+            _ if !resolved.blockers.is_empty() => Action::Blocked,
+            Ok(_) => Action::Reuse,
+            Err(_) if spend => Action::Run,
+            Err(_) => Action::Hold,
+        };
+        Ok(Item {
+            cost: self.estimator.cost(&job, verdict.as_ref().ok().map(|valid| &valid.stored)),
+            job,
+            resolved,
+            effect,
+            verdict,
+            action,
+        })
+    }
+
+    /// Keeps the lowest concurrency of each configuration. Evals stay whole.
+    fn trim(&mut self, selection: &Selection) -> Result<()> {
+        let mut rows: Vec<_> =
+            std::mem::take(&mut self.items).into_iter().map(|item| (item.job.params.clone(), item)).collect();
+        // A held job must not stand in for one that is to run.
+        inferencex::trim(&mut rows, |(row, item)| {
+            let spent = item.action != Action::Hold
+                && item.effect.as_ref().is_none_or(|effect| {
+                    effect.declared || selection.undeclared || !selection.names.is_empty()
+                });
+            (item.job.kind == JobKind::Throughput && spent).then_some(row)
+        });
+        let head = &self.span.head;
+        let analyzer = head.analyzer();
+        let mut worker = Worker::new(&analyzer);
+        for (params, item) in rows {
+            // A result for a whole list of concurrencies answers for its lowest one too.
+            if params == item.job.params || item.action != Action::Run {
+                self.items.push(item);
+                continue;
+            }
+            let job = keys::with_params(&item.job, params);
+            let resolved = head.resolve_other(&mut worker, &job)?;
+            self.items.push(self.item(Cow::Owned(job), resolved, item.effect, true, selection.force)?);
+        }
+        Ok(())
+    }
+
+    /// The throughput jobs that are not listed, on the curves of the listed ones that `picks`.
+    fn rest_of_curves(&self, picks: impl Fn(&Item) -> bool) -> Result<(HashSet<String>, Vec<JobRef>)> {
+        let head = &self.span.head;
+        let measured = || self.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
+        let curves: HashSet<_> =
+            measured().filter(|item| picks(item)).map(|item| item.job.profile.curve.clone()).collect();
+        let listed: HashSet<_> = measured().map(|item| &item.job.id).collect();
+        let mut rest = if curves.is_empty() { Vec::new() } else { head.jobs_of(|_| true) };
+        rest.retain(|&job| {
+            Some(head.job(job)).is_some_and(|job| {
+                job.kind == JobKind::Throughput
+                    && !listed.contains(&job.id)
+                    && curves.contains(&job.profile.curve)
+            })
+        });
+        head.resolve(&rest, None)?;
+        Ok((curves, rest))
+    }
+
+    fn complete_curves(&mut self) -> Result<()> {
+        let head = &self.span.head;
+        let (curves, rest) = self.rest_of_curves(|item| item.action == Action::Run)?;
+        let mut effects = self
+            .span
+            .change(&self.judge.index)
+            .map(|change| change.effects(&rest, false))
+            .transpose()?
+            .map(Vec::into_iter);
+        for job in rest {
+            self.items.push(self.item(
+                Cow::Borrowed(head.job(job)),
+                head.resolved(job).clone(),
+                effects.as_mut().and_then(Iterator::next),
+                true,
+                false,
+            )?);
+        }
+        for item in self.items.iter_mut().filter(|item| {
+            item.action != Action::Blocked
+                && item.job.kind == JobKind::Throughput
+                && curves.contains(&item.job.profile.curve)
+        }) {
+            item.action = Action::Run;
+            if item.verdict.is_ok() {
+                item.verdict = Err(Stale::WithCurve);
+            }
+        }
+        Ok(())
+    }
+
+    /// For each curve that the plan adds to, the points that it would still lack afterwards.
+    pub fn gaps(&self) -> Result<BTreeMap<String, Vec<&Job>>> {
+        let head = &self.span.head;
+        let mut gaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        if self.span.base.is_some() {
+            let (curves, rest) = self.rest_of_curves(|item| {
+                item.action == Action::Run || item.effect.as_ref().is_some_and(|effect| effect.declared)
+            })?;
+            let unmeasured = self.items.iter().filter(|item| {
+                item.job.kind == JobKind::Throughput && matches!(item.action, Action::Hold | Action::Blocked)
+            });
+            let mut lacking: Vec<&Job> =
+                unmeasured.map(|item| &*item.job).filter(|job| curves.contains(&job.profile.curve)).collect();
+            for job in rest {
+                lacking.extend(
+                    self.judge.verdict(head.job(job), head.resolved(job))?.is_err().then(|| head.job(job)),
+                );
+            }
+            lacking.into_iter().for_each(|job| gaps.entry(job.profile.curve.clone()).or_default().push(job));
+        }
+        Ok(gaps)
+    }
+
+    pub fn count(&self, action: Action) -> usize {
+        self.items.iter().filter(|item| item.action == action).count()
+    }
+
+    pub fn behind(&self) -> usize {
+        self.items.iter().filter(|item| item.is_behind()).count()
+    }
+
+    /// The GPU-hours of the jobs with this action.
+    pub fn total(&self, action: Action) -> Total {
+        Total::of(self.items.iter().filter(|item| item.action == action))
+    }
+
+    /// How a decision reads in a reason.
+    pub fn describe(&self, carried: Carried) -> String {
+        let label = |position: usize| self.span.changelog.entries[position].label();
+        match carried {
+            Carried::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
+            Carried::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
+            Carried::Landed { .. } => "behind, since edits have landed after it was measured".to_owned(),
+        }
+    }
+
+    /// Why a job has its action, most telling first.
+    pub fn reasons(&self, item: &Item) -> Vec<String> {
+        let mut reasons: Vec<_> =
+            item.resolved.blockers.iter().map(|fault| fault.problem.to_string()).collect();
+        let changes = item.effect.iter().flat_map(|effect| &effect.differences).map(ToString::to_string);
+        let status = item.effect.as_ref().map(|effect| effect.status);
+        match &item.verdict {
+            Ok(valid) if valid.carried.is_empty() => {
+                reasons.extend(item.resolved.blockers.is_empty().then(|| "has a valid result".to_owned()))
+            }
+            Ok(valid) => {
+                let mut carried = valid.carried.clone();
+                carried.sort_by_key(|own| own.cover() == Cover::Waiver);
+                reasons.extend(carried.into_iter().map(|own| self.describe(own)));
+                reasons.dedup();
+            }
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(Status::New) => {
+                reasons.push("new".to_owned())
+            }
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(Status::Changed) => {}
+            Err(Stale::NeverRun) if status.is_some() => {
+                reasons.push("unchanged, but has no result".to_owned())
+            }
+            Err(stale) => reasons.extend(self.judge.describe(stale)),
+        }
+        reasons.extend(changes);
+        if let (Action::Hold, Some(effect)) = (item.action, &item.effect) {
+            reasons.push(match effect.cover() {
+                Some(cover) => format!("{}, with no result to carry", cover.participle()),
+                None if effect.is_undeclared() => "no entry declares it".to_owned(),
+                None => "no entry asks for it to run".to_owned(),
+            });
+        }
+        reasons
+    }
+}

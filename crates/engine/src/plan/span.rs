@@ -1,0 +1,180 @@
+//! The trees and the changelog entries that a command looks at.
+
+use std::sync::Arc;
+
+use super::change::Change;
+use super::ledger::Ledger;
+use super::verdict::{Judge, Scrutiny};
+use crate::snapshot::{JobRef, Snapshot, Workspace};
+use crate::upgrade;
+use ixbuild_config::changelog::{self, Changelog, Entry};
+use ixbuild_config::load_changelog;
+use ixbuild_core::error::{Error, Problem, Result};
+use ixbuild_core::rule::{Fault, Rule};
+use ixbuild_core::text::{sign, wildcard};
+use ixbuild_core::tree::Tree;
+use ixbuild_store::{Index, Store, Stored};
+
+/// The trees that a command looks at.
+pub struct Span<'w> {
+    pub head: Snapshot<'w>,
+    pub changelog: Changelog,
+    pub base: Option<Base<'w>>,
+    /// The head is on the base branch, so each new entry's change is the commit that added it.
+    pub has_landed: bool,
+}
+
+/// The merge base of the head with the revision that the caller named.
+pub struct Base<'w> {
+    pub revision: String,
+    pub snapshot: Snapshot<'w>,
+    pub changelog: Changelog,
+    /// The indexes of the head's entries that it lacks.
+    pub new_entries: Vec<usize>,
+}
+
+impl<'w> Span<'w> {
+    pub fn open(workspace: &'w Workspace, base: Option<&str>, head: Option<&str>) -> Result<Self> {
+        let head_commit = head.map(|revision| workspace.repo("--head")?.resolve(revision)).transpose()?;
+        let merge_base = |revision: &str| {
+            let repo = workspace.repo("--base")?;
+            let (base, head) =
+                (repo.resolve(revision)?, head_commit.map_or_else(|| repo.resolve("HEAD"), Ok)?);
+            repo.merge_base(base, head)?.ok_or_else(|| {
+                Error::input(
+                    format!("`{revision}` shares no history with the head"),
+                    "name a branch that this one started from",
+                )
+            })
+        };
+        let base_commit = base.map(merge_base).transpose()?;
+        let tree = head_commit
+            .map_or_else(|| Ok(workspace.tree.clone()), |commit| workspace.tree.at(commit).map(Arc::new))?;
+        let Self { head, changelog, .. } = Self::of(workspace, tree)?;
+        let base = base.zip(base_commit).map(|(revision, commit)| {
+            let snapshot = workspace.base(commit, &head.config.settings)?;
+            let earlier = load_changelog(&snapshot.tree, true)?;
+            Ok::<_, Error>(Base {
+                revision: revision.to_owned(),
+                new_entries: changelog.added_since(&earlier.marks()),
+                changelog: earlier,
+                snapshot,
+            })
+        });
+        Ok(Self { base: base.transpose()?, head, changelog, has_landed: false })
+    }
+
+    /// One tree, with no base.
+    pub fn of(workspace: &'w Workspace, tree: Arc<Tree>) -> Result<Self> {
+        let (head, changelog) =
+            rayon::join(|| workspace.present(tree.clone()), || load_changelog(&tree, false));
+        Ok(Self { head: head?, changelog: changelog?, base: None, has_landed: false })
+    }
+
+    /// The results that the store's scope can read.
+    pub fn index(&self, store: &Store) -> Result<Index> {
+        upgrade::index(self.head.workspace, store, Stored::list(&store.readable())?)
+    }
+
+    pub fn new_entries(&self) -> Vec<&Entry> {
+        self.base
+            .iter()
+            .flat_map(|base| &base.new_entries)
+            .map(|&index| &self.changelog.entries[index])
+            .collect()
+    }
+
+    /// The new entries or, with no base given, those that the base branch lacks. Only they can still be mended.
+    pub fn open_entries(&self) -> Vec<&Entry> {
+        let landed = || {
+            let (tree, repo) = (&self.head.tree, self.head.tree.repo()?);
+            let head = tree.commit().or_else(|| repo.head().ok()?)?;
+            let base = tree.at(repo.merge_base(head, repo.default_base()?).ok()??).ok()?;
+            let is_same = base.read(changelog::PATH).ok()? == tree.read(changelog::PATH).ok()?;
+            (!is_same).then(|| load_changelog(&base, true).ok()).flatten()
+        };
+        if self.base.is_some() {
+            return self.new_entries();
+        }
+        let added = landed().map(|landed| self.changelog.added_since(&landed.marks()));
+        added.into_iter().flatten().map(|index| &self.changelog.entries[index]).collect()
+    }
+
+    pub fn change<'a>(&'a self, results: &'a Index) -> Option<Change<'a>> {
+        self.base.as_ref().map(|base| Change {
+            before: &base.snapshot,
+            after: &self.head,
+            entries: self.new_entries(),
+            positions: base.new_entries.clone(),
+            has_landed: self.has_landed,
+            results,
+        })
+    }
+
+    /// What is wrong with these entries, a name that stands for no key included.
+    pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Fault> {
+        let mut faults: Vec<_> = entries.iter().flat_map(|entry| &entry.faults).cloned().collect();
+        let known = || self.head.config.key_names();
+        for (name, place) in entries
+            .iter()
+            .flat_map(|entry| &entry.names)
+            .map(|(name, place)| (sign(name).0, place))
+            .filter(|(name, _)| !known().any(|key| wildcard(name, key)))
+        {
+            let removed = self
+                .base
+                .as_ref()
+                .is_some_and(|base| base.snapshot.config.key_names().any(|key| wildcard(name, key)));
+            let problem = match removed {
+                true => Problem::new(format!("a new entry names `{name}`, which this change removed"))
+                    .hint("drop it from the entry: a removed key has nothing to run"),
+                false => Problem::new(format!("a new entry names `{name}`, which is no key")).suggest(
+                    name,
+                    known(),
+                    "`ixbuild plan` lists the keys",
+                ),
+            };
+            faults.push(Rule::UnknownKey.broken(problem.at(place.clone())));
+        }
+        faults
+    }
+
+    pub fn judge(&self, index: Index, scrutiny: Scrutiny) -> Judge<'_> {
+        let ledger = Ledger::new(
+            &self.head,
+            &self.changelog,
+            self.base.as_ref().filter(|_| !self.has_landed).map(|base| &base.snapshot),
+            index,
+        );
+        Judge::new(ledger, self.head.config.settings.max_age(), scrutiny)
+    }
+
+    /// The jobs that keys, job ids and globs stand for, of both eval tiers; all of them if there are no names.
+    pub fn named(&self, names: &[String]) -> Result<Vec<JobRef>> {
+        let head = &self.head;
+        if names.is_empty() {
+            return Ok(head.jobs_of(|_| true));
+        }
+        let mut jobs = std::collections::BTreeSet::new();
+        for name in names.iter().map(|name| name.trim_end_matches('/')) {
+            let key_part = name.split('/').next().unwrap_or(name);
+            let may_hold = |key: &str| {
+                name.contains(['*', '?']) || key == name || ixbuild_core::text::slug(key) == key_part
+            };
+            let candidates = head.jobs_of(may_hold);
+            let is_named = |&job: &JobRef| {
+                wildcard(name, &head.job(job).key) || wildcard(name, head.job(job).id.as_str())
+            };
+            let found: Vec<_> = candidates.iter().copied().filter(is_named).collect();
+            if found.is_empty() {
+                let known =
+                    head.config.key_names().chain(candidates.iter().map(|&job| head.job(job).id.as_str()));
+                return Err(Problem::new(format!("no key or job matches `{name}`"))
+                    .suggest(name, known, "`ixbuild plan --each` lists them")
+                    .into());
+            }
+            jobs.extend(found);
+        }
+        Ok(jobs.into_iter().collect())
+    }
+}

@@ -1,0 +1,349 @@
+//! Whether a job has a valid result and, if not, why. Running, planning and explaining all use this one answer.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::carrier::Carrier;
+use super::comparison::{keep_causes, put_waived_last};
+use super::ledger::Ledger;
+use crate::carry::Carried;
+use crate::snapshot::{JobRef, Resolved};
+use ixbuild_config::changelog::Cover;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Job;
+use ixbuild_core::lazy::Memo;
+use ixbuild_core::limits;
+use ixbuild_core::manifest::{Difference, Entry, Section};
+use ixbuild_store::{Derived, Index, Loaded, Stored, Unreadable};
+
+/// How many of a job's newest results are compared with it, to explain why none is valid.
+const COMPARED_RESULTS: usize = 8;
+
+#[derive(Clone)]
+pub struct Valid {
+    pub stored: Stored,
+    /// The decisions that carried it here, oldest first, if it was measured with other inputs.
+    pub carried: Vec<Carried>,
+}
+
+impl Valid {
+    pub fn is_behind(&self) -> bool {
+        Carried::cover_of(&self.carried) == Some(Cover::Deferral)
+    }
+
+    pub fn is_waived(&self) -> bool {
+        Carried::cover_of(&self.carried) == Some(Cover::Waiver)
+    }
+}
+
+#[derive(Clone)]
+pub enum Stale {
+    NeverRun,
+    /// Its nearest result had other inputs. A shared store is not asked how they differ.
+    InputsChanged {
+        last: Stored,
+        differences: Vec<Difference>,
+    },
+    /// By the changelog entry with this index.
+    Refreshed {
+        entry: usize,
+        last: Stored,
+    },
+    Expired {
+        last: Stored,
+    },
+    /// Its last result is of an older fingerprint version, and has none by today's rules.
+    NotDerived {
+        last: Stored,
+        why: String,
+    },
+    Damaged(String),
+    Forced,
+    /// Its result is behind, and the caller asked to catch up.
+    CaughtUp,
+    /// Another point of its curve must run, and the settings keep curves whole.
+    WithCurve,
+}
+
+/// How far a result is checked before it counts as valid.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub enum Scrutiny {
+    /// This machine's records and small outputs are read; a shared store is only listed.
+    #[default]
+    Quick,
+    /// As `Quick`, for the shared store too.
+    Sizes,
+    /// This machine's outputs are read whole.
+    Local,
+    /// The shared store's are too.
+    Everything,
+}
+
+pub struct Judge<'a> {
+    pub ledger: Ledger<'a>,
+    pub index: Index,
+    pub max_age: Option<Duration>,
+    pub scrutiny: Scrutiny,
+    /// What each result that has been read turned out to be, by the tag in its name.
+    checked: HashMap<(u64, bool), Option<String>>,
+    pub carrier: Carrier<'a>,
+    obstacles: Memo<Derived, String>,
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(ledger: Ledger<'a>, max_age: Option<Duration>, scrutiny: Scrutiny) -> Self {
+        Self {
+            index: ledger.results.clone(),
+            carrier: Carrier::new(ledger.head),
+            ledger,
+            max_age,
+            scrutiny,
+            checked: HashMap::new(),
+            obstacles: Memo::default(),
+        }
+    }
+
+    fn damage(stored: &Stored, scrutiny: Scrutiny) -> Result<Option<String>> {
+        let hashed_up_to = match scrutiny {
+            Scrutiny::Quick | Scrutiny::Local if !stored.shelf.is_local => return Ok(None),
+            Scrutiny::Quick | Scrutiny::Sizes => limits::SMALL_FILE_BYTES,
+            Scrutiny::Local | Scrutiny::Everything => u64::MAX,
+        };
+        match stored.record().and_then(|record| stored.shelf.check_outputs(&record, hashed_up_to)) {
+            Ok(()) => Ok(None),
+            Err(Unreadable::Damaged(what)) => Ok(Some(what)),
+            Err(Unreadable::Failed(error)) => Err(error),
+        }
+    }
+
+    /// Reads ahead, in parallel, the result that each of these jobs is likeliest to be judged by.
+    pub fn prepare(&mut self, jobs: &[JobRef]) -> Result<()> {
+        use rayon::prelude::*;
+        let (mut newest, mut others) = (Vec::new(), Vec::new());
+        for (job, resolved) in
+            jobs.iter().map(|&job| (self.ledger.head.job(job), self.ledger.head.resolved(job)))
+        {
+            match self.index.with_fingerprint(resolved.fingerprint).next() {
+                Some(stored) => newest.push(stored),
+                None => others.extend(
+                    self.index
+                        .of_job(&job.id)
+                        .next()
+                        .filter(|own| Carrier::may_carry(&self.ledger, job, own)),
+                ),
+            }
+        }
+        self.carrier.read_ahead(&others);
+        let scrutiny = self.scrutiny;
+        let check = |stored: &Stored| {
+            // The shelf keeps them, and a fault shows again when they are asked for.
+            _ = stored.observed();
+            Ok(((stored.name.check, stored.shelf.is_local), Self::damage(stored, scrutiny)?))
+        };
+        self.checked = newest.into_par_iter().map(check).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Why a result does not count for a job, whatever its inputs.
+    pub fn fault(&self, job: &Job, stored: &Stored) -> Result<Option<Stale>> {
+        let age = Timestamp::now().as_millisecond().saturating_sub(stored.name.finished_ms);
+        // A date far in the future is wrong, and says no more of a result's age than one far in the past.
+        if self.max_age.is_some_and(|limit| u128::from(age.unsigned_abs()) > limit.as_millis()) {
+            return Ok(Some(Stale::Expired { last: stored.clone() }));
+        }
+        match self.ledger.refresh_of(job, stored) {
+            Ok(Some(entry)) => return Ok(Some(Stale::Refreshed { entry, last: stored.clone() })),
+            Err(Unreadable::Damaged(what)) => return Ok(Some(Stale::Damaged(what))),
+            Err(Unreadable::Failed(error)) => return Err(error),
+            Ok(None) => {}
+        }
+        let known = self.checked.get(&(stored.name.check, stored.shelf.is_local)).cloned();
+        let damage = known.map_or_else(|| Self::damage(stored, self.scrutiny), Ok)?;
+        if damage.is_some() && self.scrutiny == Scrutiny::Everything {
+            // Plans that only list the store would go on counting on it. A reader may lack the right to write.
+            _ = stored.shelf.set_aside(&stored.name);
+        }
+        Ok(damage.map(Stale::Damaged))
+    }
+
+    /// How a result's observed inputs differ from today's.
+    fn observed_changes(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Arc<[Difference]>> {
+        Ok(stored
+            .observed()?
+            .map(|observed| self.ledger.head.changed_since(job, resolved, &observed))
+            .unwrap_or_default())
+    }
+
+    /// Why a result that has the right fingerprint is not valid as it is, if it is not.
+    pub fn objection(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Result<Option<Stale>> {
+        match self.observed_changes(job, resolved, stored) {
+            Ok(differences) if differences.is_empty() => self.fault(job, stored),
+            Ok(differences) => {
+                Ok(Some(Stale::InputsChanged { last: stored.clone(), differences: differences.to_vec() }))
+            }
+            Err(Unreadable::Damaged(what)) => Ok(Some(Stale::Damaged(what))),
+            Err(Unreadable::Failed(error)) => Err(error),
+        }
+    }
+
+    /// What makes a job's inputs differ from a result's.
+    pub fn differences(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Vec<Difference>> {
+        let evidence = self.carrier.evidence(stored)?;
+        let mut differences = match &stored.derivation {
+            Some(derivation) => resolved.manifest.since(&derivation.manifest()?),
+            None => resolved.manifest.since(&evidence.manifest),
+        };
+        let hashed: HashSet<_> = differences.iter().map(Difference::cause).collect();
+        let observed = self.observed_changes(job, resolved, stored)?;
+        differences
+            .extend(observed.iter().filter(|difference| !hashed.contains(&difference.cause())).cloned());
+        // Of a file that the job did not reach then, only its commit can say whether it was edited.
+        let (tree, commit) = (&self.ledger.head.tree, evidence.record.provenance.commit.as_ref());
+        let measured = || self.ledger.origins.tree(Some(tree.repo()?.try_resolve(commit?)?)).ok();
+        keep_causes(&mut differences, |path| match evidence.had(path) {
+            true => !evidence.had_as_in(tree, path),
+            false => !measured()
+                .is_some_and(|measured| tree.has_same_version(&measured, path).is_ok_and(|same| same)),
+        });
+        let (unseen, entries) = (self.ledger.unseen(stored)?, &self.ledger.changelog.entries);
+        put_waived_last(&mut differences, unseen.entries.iter().map(|&position| &entries[position]));
+        Ok(differences)
+    }
+
+    /// Whether a result has a value of its own for each of these inputs. Only then can a replay say if it holds.
+    fn knows_of(&self, stored: &Stored, inputs: &[Entry]) -> Loaded<bool> {
+        let observed = stored.observed()?.unwrap_or_default();
+        for input in inputs.iter().filter(|input| observed.get(input.section, &input.name).is_none()) {
+            if input.section != Section::Observed || !self.carrier.evidence(stored)?.had(&input.name) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// The newest result with the job's own inputs, or else the newest that is carried here and fresh, or else the
+    /// newest that is behind.
+    pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
+        // What results were seen to read, and has changed since. An older result may have read it unseen.
+        let (mut first_fault, mut changed_reads) = (None, Vec::<Entry>::new());
+        for stored in self.index.with_fingerprint(resolved.fingerprint) {
+            if stored.name.is_observed || changed_reads.is_empty() {
+                let Some(fault) = self.objection(job, resolved, stored)? else {
+                    return Ok(Ok(Valid { stored: stored.clone(), carried: Vec::new() }));
+                };
+                if let Stale::InputsChanged { differences, .. } = &fault {
+                    changed_reads.extend(differences.iter().map(|own| own.entry.clone()));
+                }
+                first_fault.get_or_insert(fault);
+            }
+        }
+        let mut behind = None;
+        for stored in self.carrier.candidates(&self.ledger, job, resolved) {
+            let most = if behind.is_some() { Cover::Waiver } else { Cover::Deferral };
+            let mut carry = || {
+                if !self.knows_of(stored, &changed_reads)? {
+                    return Ok(None);
+                }
+                let carried = self.carrier.carry(&self.ledger, (job, resolved), stored, most)?;
+                let changes = self.observed_changes(job, resolved, stored)?;
+                changed_reads.extend(changes.iter().map(|own| own.entry.clone()));
+                Ok(carried)
+            };
+            let valid = match carry() {
+                Ok(Some(carried)) => Valid { stored: stored.clone(), carried },
+                Ok(None) | Err(Unreadable::Damaged(_)) => continue,
+                Err(Unreadable::Failed(error)) => return Err(error),
+            };
+            match self.fault(job, stored)? {
+                Some(fault) => _ = first_fault.get_or_insert(fault),
+                None if valid.is_behind() => behind = Some(valid),
+                None => return Ok(Ok(valid)),
+            }
+        }
+        Ok(behind.ok_or_else(|| match (first_fault, self.index.of_job(&job.id).next()) {
+            (Some(fault), _) => fault,
+            (None, None) => Stale::NeverRun,
+            (None, Some(last)) if last.fingerprint().is_none() => {
+                Stale::NotDerived { last: last.clone(), why: self.obstacle(last) }
+            }
+            (None, Some(last)) => {
+                let asks_shared = matches!(self.scrutiny, Scrutiny::Sizes | Scrutiny::Everything);
+                let (last, differences) =
+                    self.nearest(job, resolved, asks_shared).unwrap_or((last, Vec::new()));
+                Stale::InputsChanged { last: last.clone(), differences }
+            }
+        }))
+    }
+
+    /// Of a job's newest results, the one that differs from it in the fewest causes.
+    fn nearest(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        asks_shared: bool,
+    ) -> Option<(&Stored, Vec<Difference>)> {
+        let causes = |differences: &[Difference]| {
+            differences.iter().map(Difference::cause).collect::<HashSet<_>>().len()
+        };
+        let mut nearest: Option<(&Stored, Vec<Difference>)> = None;
+        let results = self.index.of_job(&job.id).filter(|stored| stored.fingerprint().is_some());
+        for stored in results.take(COMPARED_RESULTS).filter(|stored| asks_shared || stored.shelf.is_local) {
+            let fewest = nearest.as_ref().map_or(usize::MAX, |(_, differences)| causes(differences));
+            if fewest <= 1 {
+                break;
+            }
+            let differences = self.differences(job, resolved, stored).ok();
+            nearest = differences.filter(|own| causes(own) < fewest).map(|own| (stored, own)).or(nearest);
+        }
+        nearest
+    }
+
+    /// Why a job has no valid result, with the changed inputs even where its last one is in a shared store.
+    pub fn explain(&self, job: &Job, resolved: &Resolved, stale: &Stale) -> String {
+        let nearest = match stale {
+            Stale::InputsChanged { differences, .. } if differences.is_empty() => {
+                self.nearest(job, resolved, true)
+            }
+            _ => None,
+        };
+        let nearest =
+            nearest.map(|(last, differences)| Stale::InputsChanged { last: last.clone(), differences });
+        ixbuild_core::text::some_of(self.describe(nearest.as_ref().unwrap_or(stale)), 3)
+    }
+
+    pub fn describe(&self, stale: &Stale) -> Vec<String> {
+        vec![match stale {
+            Stale::Refreshed { entry, .. } => {
+                format!("refreshed by {}", self.ledger.changelog.entries[*entry].label())
+            }
+            Stale::Expired { .. } => "its result is older than `max-age`".to_owned(),
+            Stale::NotDerived { why, .. } => {
+                format!(
+                    "its last result is kept, but is an older ixbuild's, and its fingerprint cannot be derived: {why}"
+                )
+            }
+            Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
+            Stale::Forced => "--force".to_owned(),
+            Stale::CaughtUp => "its result is behind, and --catch-up measures it".to_owned(),
+            Stale::WithCurve => "another point of its curve runs".to_owned(),
+            Stale::NeverRun => "has no result".to_owned(),
+            Stale::InputsChanged { differences, .. } if differences.is_empty() => {
+                "its inputs changed since its last result".to_owned()
+            }
+            Stale::InputsChanged { differences, .. } => {
+                return differences.iter().map(ToString::to_string).collect();
+            }
+        }]
+    }
+
+    fn obstacle(&self, stored: &Stored) -> String {
+        let Some(derivation) = &stored.derivation else { return String::new() };
+        let read = || derivation.obstacle().map(|found| found.why);
+        self.obstacles
+            .get(derivation.derived, read)
+            .unwrap_or_else(|unreadable| Error::from(unreadable).to_string())
+    }
+}

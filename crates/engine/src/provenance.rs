@@ -1,0 +1,121 @@
+//! Where a result comes from: the commit that it is credited to, and the part of its record that is known beforehand.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::observe::Mode;
+use crate::plan::ledger::Ledger;
+use crate::snapshot::{Resolved, Snapshot};
+use ixbuild_config as config;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::limits;
+use ixbuild_core::manifest::Section;
+use ixbuild_core::tree::Kind;
+use ixbuild_store::{Circumstances, FORMAT, Provenance, Record, Store, StoredFile};
+
+/// The commit that a snapshot's results are credited to, and the files that differ from it.
+pub struct Credit {
+    pub(super) commit: Option<String>,
+    /// Tracked files, and config files, that differ. `None` if there is no commit.
+    edited: Option<Vec<Arc<str>>>,
+    /// Files that the commit lacks. They make a job dirty only if it reads them.
+    added: Vec<Arc<str>>,
+}
+
+impl Credit {
+    pub fn none() -> Self {
+        Self { commit: None, edited: None, added: Vec::new() }
+    }
+
+    pub fn of(snapshot: &Snapshot) -> Result<Self> {
+        let tree = &snapshot.tree;
+        let Some(commit) = tree.tip()? else { return Ok(Self::none()) };
+        let changed =
+            if tree.commit().is_some() { Vec::new() } else { tree.changed_paths(&tree.at(commit)?)? };
+        let is_stray = |path: &Arc<str>| {
+            tree.node(path).is_some_and(|node| tree.is_untracked(node))
+                && !snapshot.config.files.iter().any(|file| **file == **path)
+        };
+        let (added, edited) = changed.into_iter().partition(is_stray);
+        Ok(Self { commit: Some(commit.to_string()), edited: Some(edited), added })
+    }
+
+    /// What keeps a job's result from being that of the commit.
+    pub fn dirt(&self, resolved: &Resolved) -> Option<String> {
+        let Some(edited) = &self.edited else { return Some("the workspace has no commit".to_owned()) };
+        let added = self.added.iter().filter(|path| resolved.reach.paths.binary_search(path).is_ok());
+        edited.iter().chain(added).next().map(|path| format!("{path} is not committed"))
+    }
+}
+
+/// A record with all that is known before a job runs. Its blobs are written to the store.
+pub fn draft_record(
+    store: &Store,
+    snapshot: &Snapshot,
+    ledger: &Ledger,
+    job: &Job,
+    resolved: &Resolved,
+    provenance: Provenance,
+) -> Result<Record> {
+    let (tree, mut sources) = (&snapshot.tree.hiding(&[]), Vec::new());
+    let mut circumstances = Circumstances {
+        workspace: tree.repo().map_or("", |repo| repo.prefix()).to_owned(),
+        ..Circumstances::default()
+    };
+    let settings = config::setting_files(snapshot.config.folder);
+    // Of very many files, those that count by their bytes are known well enough from the manifest.
+    let is_bulk = |path: &str| {
+        resolved.reach.paths.len() > limits::KEPT_SOURCES
+            && resolved.manifest.files.get(Section::File, path).is_some()
+    };
+    let paths = resolved.reach.paths.iter().map(|path| &**path).filter(|path| !is_bulk(path));
+    let paths: BTreeSet<&str> = paths.chain(settings.iter().map(String::as_str)).collect();
+    for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
+        let (path, content) = (node.path.to_string(), tree.content(node)?);
+        match content.bytes.as_ref().filter(|_| !node.ignored) {
+            Some(bytes) => sources.push(StoredFile {
+                path,
+                blob: store.own.put_bytes(bytes)?,
+                size: bytes.len() as u64,
+                executable: content.executable,
+            }),
+            None => _ = circumstances.unkept.insert(path, content.digest),
+        }
+    }
+    for path in snapshot.workflows().collect::<BTreeSet<_>>() {
+        if let Some((bytes, executable)) = tree.small_file(&path, &tree.version(&path))? {
+            sources.push(StoredFile {
+                path,
+                blob: store.own.put_bytes(&bytes)?,
+                size: bytes.len() as u64,
+                executable,
+            });
+        }
+    }
+    // A shallow clone may not know it, which must not cost the result.
+    let base = ledger.origins.merge_base().ok().flatten().map(|commit| commit.to_string());
+    Ok(Record {
+        format: FORMAT,
+        scope: store.scope.to_string(),
+        job: job.id.clone(),
+        key: job.key.to_string(),
+        kind: job.kind,
+        scenario: job.scenario,
+        params: job.params.clone(),
+        fingerprint: resolved.fingerprint,
+        manifest: store.own.put_manifest(&resolved.manifest)?,
+        sources: store.own.put_json(&sources)?,
+        circumstances: Some(store.own.put_json(&circumstances)?),
+        observed: None,
+        mode: Mode::default(),
+        seen: store.own.put_json(&ledger.marks())?,
+        outputs: Vec::new(),
+        unshared: Vec::new(),
+        log: None,
+        failure: None,
+        notes: Vec::new(),
+        follows: None,
+        provenance: Provenance { base, ..provenance },
+    })
+}

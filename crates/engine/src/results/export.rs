@@ -1,0 +1,326 @@
+//! Whole curves as files. A dashboard replaces a curve with the newest upload, so part of one is never written.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use indexmap::IndexSet;
+use serde_json::{Value, json};
+
+use super::deliver::{self, Delivery, Written};
+use super::{Reading, curves_named, flat, on_curves, or_damage};
+use crate::plan::Span;
+use crate::plan::change::Status;
+use crate::plan::verdict::{Judge, Scrutiny, Valid};
+use crate::snapshot::JobRef;
+use ixbuild_config::runners::family;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::{Job, JobId, JobKind, Params, Scenario, text_of};
+use ixbuild_core::text::slug;
+use ixbuild_core::tree::Tree;
+use ixbuild_store::{Drawer, Index, Store, tag};
+
+const JSON: &str = "results.json";
+const CSV: &str = "results.csv";
+const AGGREGATE: &str = "agg_bmk.json";
+/// Each job's own files.
+const OUTPUTS: &str = "outputs";
+
+pub struct Point<'a> {
+    pub job: &'a Job,
+    pub curve: String,
+    valid: Valid,
+    reading: Reading,
+    /// Its failed attempts with these inputs.
+    failures: usize,
+}
+
+#[derive(Default)]
+pub struct Export<'a> {
+    pub points: Vec<Point<'a>>,
+    /// For each curve that is not whole, its jobs without a result and why.
+    pub lacking: BTreeMap<String, Vec<(&'a Job, String)>>,
+    pub warnings: Vec<String>,
+    results: Index,
+}
+
+/// What an export's `results.json` says about the files beside it.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Earlier {
+    exported_by: String,
+    /// Release 0.1.0 listed none.
+    files: Option<BTreeMap<String, Digest>>,
+    points: Vec<EarlierPoint>,
+}
+
+#[derive(serde::Deserialize)]
+struct EarlierPoint {
+    job: JobId,
+    kind: JobKind,
+}
+
+fn earlier(folder: &Path) -> Option<Earlier> {
+    let earlier: Earlier = serde_json::from_slice(&fs::read(folder.join(JSON)).ok()?).ok()?;
+    (earlier.exported_by == "ixbuild").then_some(earlier)
+}
+
+pub fn is_export(folder: &Path) -> bool {
+    earlier(folder).is_some()
+}
+
+/// Where a job's own files lie.
+fn outputs_folder(job: &JobId, kind: JobKind) -> String {
+    match kind {
+        // InferenceX's collector looks for an eval's files one folder down.
+        JobKind::Eval => format!("{OUTPUTS}/eval_{}", slug(&job.as_str().replace('/', "_"))),
+        JobKind::Throughput => format!("{OUTPUTS}/{job}"),
+    }
+}
+
+/// The curves to export, each with whether it must be whole. One that a change only touches, as a revert
+/// does, is exported if it is.
+fn curves(span: &Span, names: &[String], results: &Index) -> Result<BTreeMap<String, bool>> {
+    let Some(change) = span.change(results).filter(|_| names.is_empty()) else {
+        return Ok(curves_named(span, names)?.into_iter().map(|curve| (curve, true)).collect());
+    };
+    let mut curves = BTreeMap::new();
+    for (job, effect) in change
+        .all_effects()?
+        .iter()
+        .filter(|(_, effect)| effect.declared || effect.status != Status::Unchanged)
+    {
+        *curves.entry(job.profile.curve.clone()).or_default() |=
+            effect.declared && job.kind == JobKind::Throughput;
+    }
+    for job in change.before.default_jobs().into_iter().map(|job| change.before.job(job)) {
+        if span.head.counterpart(job).is_none() {
+            curves.entry(job.profile.curve.clone()).or_default();
+        }
+    }
+    Ok(curves)
+}
+
+impl<'a> Export<'a> {
+    /// With `partial`, a curve's valid points are taken though others are missing.
+    pub fn gather(span: &'a Span<'a>, store: &Store, names: &[String], partial: bool) -> Result<Self> {
+        let mut judge = span.judge(span.index(store)?, Scrutiny::Everything);
+        let (head, curves) = (&span.head, curves(span, names, &judge.index)?);
+        let mut failures = Vec::new();
+        for shelf in store.readable() {
+            failures.extend(shelf.list(Drawer::Failures)?);
+        }
+        let failures: HashSet<_> = failures.into_iter().collect();
+        let mut jobs = on_curves(head, &curves.keys().cloned().collect())?;
+        let is_wanted_eval = |job: &Job| {
+            job.kind == JobKind::Eval
+                && curves.contains_key(&job.profile.curve)
+                && (job.is_selected(false) || judge.index.of_job(&job.id).next().is_some())
+        };
+        jobs.extend(head.jobs_of(|_| true).into_iter().filter(|&job| is_wanted_eval(head.job(job))));
+        head.resolve(&jobs, None)?;
+        judge.prepare(&jobs)?;
+
+        let mut export = Self::default();
+        for reference in jobs {
+            let (job, curve) = (head.job(reference), head.job(reference).profile.curve.clone());
+            match read(span, &judge, reference)? {
+                Ok((valid, reading)) => {
+                    export.warnings.extend(reading.unreadable.iter().map(|why| format!("{}: {why}", job.id)));
+                    let failures = failures
+                        .iter()
+                        .filter(|name| {
+                            name.fingerprint == valid.stored.name.fingerprint
+                                && name.job == tag(job.id.as_str())
+                        })
+                        .count();
+                    export.points.push(Point { job, curve, valid, reading, failures });
+                }
+                Err(why) if job.kind == JobKind::Eval => {
+                    export.warnings.extend(curves[&curve].then(|| format!("{} is left out: {why}", job.id)))
+                }
+                Err(why) => export.lacking.entry(curve).or_default().push((job, why)),
+            }
+        }
+        export.points.retain(|point| partial || !export.lacking.contains_key(&point.curve));
+        export.lacking.retain(|curve, _| curves[curve]);
+
+        let mut clusters: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+        for point in export.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
+            let machine = &point.reading.record.provenance.machine;
+            let is_listed = head.config.runners.labels.values().flatten().any(|node| node == machine);
+            clusters
+                .entry(&point.curve)
+                .or_default()
+                .insert(family(machine).filter(|_| is_listed).unwrap_or(point.job.runner()));
+        }
+        let mixed = clusters.into_iter().filter(|(_, clusters)| clusters.len() > 1);
+        export.warnings.extend(mixed.map(|(curve, clusters)| {
+            format!("the curve {curve} mixes clusters: {}", Vec::from_iter(clusters).join(", "))
+        }));
+        let curves_of = |is_behind: bool| {
+            let points = export.points.iter().filter(|point| point.job.kind == JobKind::Throughput);
+            BTreeSet::from_iter(
+                points.filter(|point| point.is_behind() == is_behind).map(|point| &point.curve),
+            )
+        };
+        let mixed = &curves_of(true) & &curves_of(false);
+        export
+            .warnings
+            .extend(mixed.iter().map(|curve| format!("the curve {curve} mixes fresh and behind points")));
+        Ok(Self { results: judge.index, ..export })
+    }
+
+    /// The files of the export that `folder` holds.
+    fn earlier_files(&self, folder: &Path) -> Result<Written> {
+        let Some(earlier) = earlier(folder) else {
+            let own = [JSON, CSV, AGGREGATE, OUTPUTS].map(|name| folder.join(name));
+            return match own.iter().find(|path| path.symlink_metadata().is_ok()) {
+                Some(other) => Err(Error::input(
+                    format!("{} is not from an export", other.display()),
+                    "move it, or export to another folder",
+                )),
+                None => Ok(Written::new()),
+            };
+        };
+        let as_it_is = |name: &str| Some((name.to_owned(), Digest::of(fs::read(folder.join(name)).ok()?)));
+        if let Some(files) = earlier.files {
+            return Ok(files.into_iter().chain(as_it_is(JSON)).collect());
+        }
+        let mut files: Written = [JSON, CSV, AGGREGATE].into_iter().filter_map(as_it_is).collect();
+        for point in earlier.points {
+            for record in self.results.of_job(&point.job).filter_map(|stored| stored.record().ok()) {
+                files.extend(deliver::outputs(&outputs_folder(&point.job, point.kind), &record));
+            }
+        }
+        Ok(files)
+    }
+
+    /// Replaces the export in `folder`, and leaves its other files alone. Gives those that had to be renamed.
+    pub fn write(&self, folder: &Path, workspace: &Tree) -> Result<Vec<PathBuf>> {
+        let earlier = self.earlier_files(folder)?;
+        let mut delivery = Delivery::to(folder, workspace)?;
+        for point in &self.points {
+            let below = outputs_folder(&point.job.id, point.job.kind);
+            or_damage(delivery.add_outputs(&below, &point.valid.stored.shelf, &point.reading.record))?
+                .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
+        }
+        delivery.add(CSV, &self.csv().context(|| format!("cannot write {CSV}"))?)?;
+        let published = self
+            .points
+            .iter()
+            .filter(|point| point.job.scenario != Scenario::Matrix && point.job.kind == JobKind::Throughput);
+        let rows: Vec<Value> = published
+            .flat_map(|point| {
+                point.reading.rows.iter().map(|row| {
+                    row.clone().into_iter().chain([("ixbuild".to_owned(), point.provenance())]).collect()
+                })
+            })
+            .collect();
+        if !rows.is_empty() {
+            delivery.add(AGGREGATE, format!("{:#}\n", Value::from(rows)).as_bytes())?;
+        }
+        let points: Vec<_> = self.points.iter().map(Point::to_json).collect();
+        let all = json!({ "exported-by": "ixbuild", "warnings": self.warnings, "points": points, "files": delivery.files });
+        delivery.add(JSON, format!("{all:#}\n").as_bytes())?;
+        delivery.finish(&earlier)
+    }
+
+    fn csv(&self) -> csv::Result<Vec<u8>> {
+        let mut lines: Vec<Params> = Vec::new();
+        for point in self.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
+            let none = [Params::new()];
+            for row in if point.reading.rows.is_empty() { &none } else { &point.reading.rows[..] } {
+                let own = json!({ "ixbuild": point.provenance() });
+                lines.push(
+                    super::fields(point.job, row)
+                        .into_iter()
+                        .chain(flat(own.as_object().expect("it is an object")))
+                        .collect(),
+                );
+            }
+        }
+        let mut columns: IndexSet<&String> = lines.iter().flat_map(Params::keys).collect();
+        columns.sort_by_key(|name| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(columns.iter().map(|name| inert(name)))?;
+        for line in &lines {
+            writer.write_record(columns.iter().map(|name| {
+                line.get(*name)
+                    .or_else(|| line.get(name.strip_prefix(super::PARAMETER)?))
+                    .filter(|value| !value.is_null())
+                    .map_or(String::new(), |value| inert(&text_of(value)))
+            }))?;
+        }
+        Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+    }
+}
+
+/// Text that no spreadsheet takes for a formula.
+fn inert(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err()
+        || text.starts_with(['\t', '\r']);
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
+
+/// A job's valid result and its rows, or why there is none.
+pub(super) fn read(
+    span: &Span,
+    judge: &Judge,
+    reference: JobRef,
+) -> Result<Result<(Valid, Reading), String>> {
+    let (job, resolved) = (span.head.job(reference), span.head.resolved(reference));
+    if let Some(fault) = resolved.blockers.first() {
+        return Ok(Err(fault.problem.to_string()));
+    }
+    Ok(match judge.verdict(job, resolved)? {
+        Err(stale) => Err(judge.explain(job, resolved, &stale)),
+        Ok(valid) => {
+            or_damage(Reading::of(&span.head, job, resolved, &valid.stored))?.and_then(
+                |reading| match reading.unreadable.first() {
+                    // The dashboard would lose the point.
+                    Some(why)
+                        if (job.scenario != Scenario::Matrix || reading.rows.is_empty())
+                            && job.kind == JobKind::Throughput =>
+                    {
+                        Err(why.clone())
+                    }
+                    _ => Ok((valid, reading)),
+                },
+            )
+        }
+    })
+}
+
+impl Point<'_> {
+    pub fn is_behind(&self) -> bool {
+        self.valid.is_behind()
+    }
+
+    fn provenance(&self) -> Value {
+        let record = &self.reading.record;
+        let own = json!({
+            "job": self.job.id,
+            "key": self.job.key,
+            "curve": self.curve,
+            "fingerprint": self.valid.stored.fingerprint(),
+            "scope": record.scope,
+            "waived": self.valid.is_waived(),
+            "behind": self.valid.is_behind(),
+            "failed-attempts": self.failures,
+        });
+        let mut all: Params = [own, json!(record.provenance)]
+            .iter()
+            .filter_map(Value::as_object)
+            .flatten()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        all["flaky"] = (record.provenance.flaky || self.failures > 0).into();
+        all.into()
+    }
+
+    fn to_json(&self) -> Value {
+        json!({ "job": self.job.id, "kind": self.job.kind, "behind": self.is_behind(), "params": self.job.params, "rows": self.reading.rows, "provenance": self.provenance() })
+    }
+}

@@ -1,0 +1,190 @@
+//! Takes the results of a run that InferenceX's own workflow made, where they are valid today.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::carry::Carried;
+use crate::plan::Span;
+use crate::plan::ledger::Ledger;
+use crate::plan::route;
+use crate::plan::verdict::Scrutiny;
+use crate::provenance::draft_record;
+use crate::results::promote::{Destination, Outcome};
+use crate::snapshot::{JobRef, Snapshot};
+use ixbuild_config::changelog::Cover;
+use ixbuild_config::load_changelog;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::{Job, Scenario};
+use ixbuild_core::text::some_of;
+use ixbuild_core::tree::{Commit, CommitId};
+use ixbuild_inferencex::artifacts::{self, Content, Measured};
+use ixbuild_store::{Record, Shelf, StoredFile, tag};
+
+pub struct Import<'a> {
+    /// As `gh run download` wrote it.
+    pub folder: &'a Path,
+    pub run: &'a str,
+    /// The commit that ran or, with `merged_into`, the pull request's head.
+    pub measured: CommitId,
+    /// The base branch's tip when GitHub made its trial merge.
+    pub merged_into: Option<CommitId>,
+    /// The caller vouches that a pull request's agentic jobs were not shortened.
+    pub full_length: bool,
+}
+
+/// What the base branch added to a trial merge.
+struct TrialMerge<'a> {
+    fork: Snapshot<'a>,
+    tip: Snapshot<'a>,
+    changed: Vec<Arc<str>>,
+}
+
+impl TrialMerge<'_> {
+    /// Why the merge may have given this job other inputs than the pull request's head did.
+    fn doubt(&self, head: &Snapshot, reference: JobRef) -> Result<Option<String>> {
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        if let Some(path) = self
+            .changed
+            .iter()
+            .find(|path| resolved.reach.is_touched(&mut head.changes(std::slice::from_ref(path))))
+        {
+            return Ok(Some(format!("the base branch changed {path}")));
+        }
+        let state = |snapshot: &Snapshot| {
+            let rows: Vec<_> = snapshot
+                .config
+                .key(&job.key)
+                .iter()
+                .flat_map(|key| key.jobs())
+                .map(|job| job.identity())
+                .collect();
+            let pin = job.image().and_then(|image| snapshot.config.pins.digest(image)).map(str::to_owned);
+            Ok::<_, Error>((rows, pin, snapshot.setup(job)?))
+        };
+        Ok((state(&self.fork)? != state(&self.tip)?)
+            .then(|| "the base branch changed its key, runner or workflow".to_owned()))
+    }
+}
+
+fn is_trial_merge(commit: &Commit) -> bool {
+    let sides = commit.subject.strip_prefix("Merge ").and_then(|rest| rest.split_once(" into "));
+    sides.is_some_and(|(head, base)| commit.parents.iter().map(ToString::to_string).eq([base, head]))
+}
+
+pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome> {
+    let (head, workspace) = (&span.head, span.head.workspace);
+    let repo = workspace.repo("importing a run")?;
+    let commit = repo.commit(import.measured)?;
+    let past = |id| workspace.past(id, &head.config.settings);
+    let tip = head.tree.commit().map_or_else(|| repo.resolve("HEAD"), Ok)?;
+    let from_pull = import.merged_into.is_some() || is_trial_merge(&commit);
+    if !from_pull
+        && !repo
+            .history(repo.default_base().unwrap_or(tip))
+            .map_while(Result::ok)
+            .any(|own| own.id == commit.id)
+    {
+        let message = format!(
+            "{} is not on the base branch, and a pull request's run measures GitHub's trial merge, not its head",
+            commit.id.short()
+        );
+        return Err(Error::input(
+            message,
+            "give that merge as --measured, or the base branch's tip at the time as --merged-into",
+        ));
+    }
+    let merge = import.merged_into.map(|tip| {
+        let fork = repo.merge_base(tip, commit.id)?.ok_or_else(|| {
+            Error::input(
+                "--merged-into shares no history with --measured",
+                "name a commit of the base branch",
+            )
+        })?;
+        let (fork, tip) = (past(fork)?, past(tip)?);
+        Ok::<_, Error>(TrialMerge { changed: fork.tree.changed_paths(&tip.tree)?, fork, tip })
+    });
+    let (merge, then) = (merge.transpose()?, past(commit.id)?);
+    let log = load_changelog(&then.tree, true)?;
+    let (seen, today) =
+        (Ledger::new(&then, &log, None, Default::default()), span.judge(Default::default(), Scrutiny::Quick));
+    let (unseen, tree) = (today.ledger.unseen_by(seen.marks()), today.ledger.origins.tree(Some(commit.id))?);
+
+    let all = then.jobs_of(|_| true);
+    let setups = all.iter().map(|&job| then.setup(then.job(job))).collect::<Result<Vec<_>>>()?;
+    let jobs: Vec<_> = all.iter().zip(&setups).map(|(&job, setup)| (then.job(job), &setup.task)).collect();
+    let (measured, refused) = artifacts::read(import.folder, &jobs, &then.tree, &then.config.runners)?;
+    let mut outcome = Outcome { refused, ..Outcome::default() };
+    then.resolve(&measured.iter().map(|found| all[found.job]).collect::<Vec<_>>(), None)?;
+    let by_row: HashMap<_, _> =
+        head.jobs_of(|_| true).into_iter().map(|job| (head.job(job).identity(), job)).collect();
+    let successor = |job: &Job| head.counterpart(job).or_else(|| by_row.get(&job.identity()).copied());
+    head.resolve(
+        &measured.iter().filter_map(|found| successor(then.job(all[found.job]))).collect::<Vec<_>>(),
+        None,
+    )?;
+
+    for Measured { job, files, machine } in measured {
+        let reference = all[job];
+        let (job, resolved) = (then.job(reference), then.resolved(reference));
+        let id = job.id.to_string();
+        let Some((job_now, now)) = successor(job).map(|now| (head.job(now), &**head.resolved(now))) else {
+            outcome.refused.push((id, "there is no such job any more".to_owned()));
+            continue;
+        };
+        let when = route::Measured { unseen: &unseen, key: &job.key, commits: vec![commit.id] };
+        let carried = match now.fingerprint == resolved.fingerprint {
+            true => Some(Vec::new()),
+            false => {
+                today.carrier.carry_from(&today.ledger, (job_now, now), (&tree, &resolved.manifest), &when)?
+            }
+        };
+        let doubt = merge.as_ref().map(|merge| merge.doubt(&then, reference)).transpose()?.flatten();
+        let objection = if carried.is_none() {
+            Some(some_of(now.manifest.since(&resolved.manifest).iter().map(ToString::to_string), 3))
+        } else if from_pull && job.scenario == Scenario::AgenticCoding && !import.full_length {
+            Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
+        } else if let Some(doubt) = doubt {
+            Some(format!("what the trial merge measured cannot be established: {doubt}"))
+        } else if let Some(entry) = today.ledger.refresh_among(&unseen, job_now, tag(&id))? {
+            Some(format!("refreshed by {}", span.changelog.entries[entry].label()))
+        } else {
+            to.objection(now)
+        };
+        let draft = || {
+            draft_record(
+                to.store,
+                &then,
+                &seen,
+                job,
+                resolved,
+                super::provenance(&commit, import.run, machine),
+            )
+        };
+        let fill = |record: &mut Record| {
+            for (path, content) in files {
+                let (blob, size) = store(&content, &to.store.own)?;
+                record.outputs.push(StoredFile { path, blob, size, executable: false });
+            }
+            Ok(())
+        };
+        let is_behind = Carried::cover_of(&carried.unwrap_or_default()) == Some(Cover::Deferral);
+        outcome.note(id, is_behind, objection.map_or_else(|| to.import(draft, fill), |why| Ok(Err(why)))?);
+    }
+    Ok(outcome)
+}
+
+/// Gives the blob and its size.
+fn store(content: &Content, shelf: &Shelf) -> Result<(Digest, u64)> {
+    match content {
+        Content::Row(row) => {
+            let bytes = serde_json::to_vec(row).expect("a row is JSON");
+            Ok((shelf.put_bytes(&bytes)?, bytes.len() as u64))
+        }
+        Content::File(file) => {
+            let size = file.metadata().context(|| format!("cannot read {}", file.display()))?.len();
+            Ok((shelf.put_file(file, ixbuild_core::manifest::VERSION)?, size))
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Finds the files that a job has left.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use ixbuild_core::digest::Digest;
+use ixbuild_core::limits;
+use ixbuild_core::tree::checkout::Contents;
+use ixbuild_core::tree::{STORE_FOLDER, digests, path};
+
+/// Enough of a file's metadata to tell that nothing has written to it.
+type Stamp = (u64, u64, i64, i64);
+
+/// Paths in a job's folder, each with the file that holds it.
+pub type Files = BTreeMap<String, PathBuf>;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Outputs {
+    pub required: Vec<String>,
+    pub optional: Vec<String>,
+    /// Files that were there before the job. Unless it writes them, they are not its results.
+    earlier: BTreeMap<String, Stamp>,
+    /// The file that says what else was there, if the folder is the job's alone.
+    #[serde(default)]
+    contents: Option<PathBuf>,
+}
+
+fn stamp(file: &Path) -> Option<Stamp> {
+    file.metadata()
+        .ok()
+        .map(|metadata| (metadata.ino(), metadata.len(), metadata.mtime(), metadata.mtime_nsec()))
+}
+
+/// It changes if any of the files is written to, replaced or removed.
+pub fn stamps(files: &Files) -> Digest {
+    Digest::of_parts(files.iter().map(|(path, file)| format!("{path} {:?}", stamp(file))))
+}
+
+/// The regular files below a folder.
+pub fn all_files(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
+    let files = WalkDir::new(folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    files.filter_map(move |file| {
+        Some((path::from_os(file.path().strip_prefix(folder).ok()?), file.into_path()))
+    })
+}
+
+impl Outputs {
+    /// Notes which of the files that the globs match are in `folder` before the job starts.
+    pub fn new(
+        required: Vec<String>,
+        optional: Vec<String>,
+        folder: &Path,
+        contents: Option<PathBuf>,
+    ) -> Self {
+        let mut outputs = Self { required, optional, earlier: BTreeMap::new(), contents };
+        let found = outputs.declared(folder).into_iter();
+        outputs.earlier = found.filter_map(|(path, file)| Some((path, stamp(&file)?))).collect();
+        outputs
+    }
+
+    pub fn contents(&self) -> Option<Contents> {
+        Contents::read(self.contents.as_ref()?)
+    }
+
+    /// Every file that the job has made or written to, where that can be told.
+    pub fn all_written(&self, folder: &Path) -> Files {
+        let Some(contents) = self.contents() else { return Files::new() };
+        let is_written = |(path, file): &(String, PathBuf)| {
+            let (then, now) = (contents.get(path), file.metadata().ok());
+            then.zip(now).is_none_or(|(then, now)| !then.stamp.has_content_of(&digests::Stamp::of(&now)))
+        };
+        all_files(folder).filter(is_written).collect()
+    }
+
+    fn is_written(&self, path: &str, file: &Path) -> bool {
+        self.earlier.get(path).copied() != stamp(file)
+    }
+
+    /// What each glob of a list finds that the job wrote, less what later ones take away.
+    fn find<'a>(
+        &'a self,
+        globs: &'a [String],
+        folder: &'a Path,
+    ) -> impl Iterator<Item = (&'a String, Result<Files, String>)> {
+        globs.iter().enumerate().filter(|(_, glob)| !glob.starts_with('!')).map(move |(position, glob)| {
+            let exceptions = path::Globs::negative(&globs[position..]);
+            let found = matches(folder, glob, &exceptions);
+            (
+                glob,
+                found.map(|found| {
+                    found.into_iter().filter(|(path, file)| self.is_written(path, file)).collect()
+                }),
+            )
+        })
+    }
+
+    pub fn declared(&self, folder: &Path) -> Files {
+        let found = self.find(&self.required, folder).chain(self.find(&self.optional, folder));
+        found.flat_map(|(_, files)| files.unwrap_or_default()).collect()
+    }
+
+    /// The job's outputs, or why it has failed.
+    pub fn gather(&self, folder: &Path) -> Result<Files, String> {
+        let mut files: Files =
+            self.find(&self.optional, folder).flat_map(|(_, files)| files.unwrap_or_default()).collect();
+        for (glob, found) in self.find(&self.required, folder) {
+            match found? {
+                found if found.is_empty() => return Err(format!("it wrote no {glob}")),
+                found if found.values().all(|file| file.metadata().is_ok_and(|own| own.len() == 0)) => {
+                    return Err(format!(
+                        "its output {} is empty",
+                        ixbuild_core::text::some_of(found.keys(), 3)
+                    ));
+                }
+                found => files.extend(found),
+            }
+        }
+        Ok(files)
+    }
+
+    /// What a failed attempt wrote: the files to keep, and those past the limits.
+    ///
+    /// Outputs come first, and those of a command that `has_finished` are kept whatever their size. Of other
+    /// files the hidden ones are left out, since tools put credentials there.
+    pub fn salvage(&self, folder: &Path, has_finished: bool) -> (Files, Files) {
+        let declared = self.declared(folder);
+        let is_other = |(path, _): &(String, PathBuf)| {
+            let exceptions = |globs: &[String]| {
+                globs.iter().any(|glob| glob.starts_with('!')) && path::Globs::new(globs).excludes(path)
+            };
+            !declared.contains_key(path)
+                && !path.split('/').any(|name| name.starts_with('.') || name == "__pycache__")
+                && !exceptions(&self.required)
+                && !exceptions(&self.optional)
+        };
+        let others: Vec<_> = self.all_written(folder).into_iter().filter(is_other).collect();
+        let sized = |is_other| {
+            move |(path, file): (String, PathBuf)| {
+                (is_other, file.metadata().map_or(0, |own| own.len()), path, file)
+            }
+        };
+        let mut all: Vec<_> =
+            declared.into_iter().map(sized(false)).chain(others.into_iter().map(sized(true))).collect();
+        all.sort();
+        let (mut kept, mut left_out, mut bytes, mut count) = (Files::new(), Files::new(), 0, 0);
+        for (is_other, size, path, file) in all {
+            if is_other || !has_finished {
+                if bytes + size > limits::FAILURE_BYTES || count == limits::FAILURE_FILES {
+                    left_out.insert(path, file);
+                    continue;
+                }
+                bytes += size;
+                count += 1;
+            }
+            kept.insert(path, file);
+        }
+        (kept, left_out)
+    }
+}
+
+/// The files that a glob matches, and those below the folders that it matches.
+fn matches(folder: &Path, glob: &str, exceptions: &path::Globs) -> Result<Vec<(String, PathBuf)>, String> {
+    let glob = glob.trim_start_matches("./").trim_end_matches('/');
+    let matcher =
+        path::is_glob(glob).then(|| path::glob(glob)).transpose().map_err(|error| error.to_string())?;
+    let is_match =
+        |relative: &str| matcher.as_ref().map_or(relative == glob, |matcher| matcher.is_match(relative));
+    let is_wanted = |relative: &str| {
+        [relative].into_iter().chain(path::ancestors(relative)).any(|path| !path.is_empty() && is_match(path))
+    };
+    let start = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
+    let depth = if glob.contains("**") || glob.contains('{') { usize::MAX } else { glob.split('/').count() };
+    if folder.join(&start).symlink_metadata().is_err() {
+        return Ok(Vec::new());
+    }
+    let root = folder.canonicalize().map_err(|error| format!("its folder cannot be read: {error}"))?;
+    let relative =
+        |entry: &walkdir::DirEntry| path::from_os(entry.path().strip_prefix(folder).unwrap_or(entry.path()));
+    let may_hold = |entry: &walkdir::DirEntry| {
+        let path = relative(entry);
+        ![".git", STORE_FOLDER].contains(&path.as_str())
+            && (path.split('/').count() < depth || path.is_empty() || is_wanted(&path))
+    };
+    let mut found = Vec::new();
+    for entry in WalkDir::new(folder.join(&start)).into_iter().filter_entry(may_hold) {
+        let entry = entry.map_err(|error| format!("its outputs cannot be read: {error}"))?;
+        let path = relative(&entry);
+        if entry.file_type().is_dir() || !is_wanted(&path) || exceptions.excludes(&path) {
+            continue;
+        }
+        match entry.path().canonicalize() {
+            Ok(file) if !file.starts_with(&root) => {
+                return Err(format!("its output {path} is a link out of its folder"));
+            }
+            Ok(file) if file.is_file() => found.push((path, file)),
+            _ => {}
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,141 @@
+//! Mistakes in the settings that would only show after a job has been paid for.
+
+use std::collections::HashSet;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use crate::plan::Item;
+use crate::snapshot::Snapshot;
+use ixbuild_config::{self as config, sbatch};
+use ixbuild_core::error::{Context, Problem, Result};
+use ixbuild_core::job::Env;
+use ixbuild_core::tree::path;
+
+/// Checks the settings of the jobs that are about to run.
+pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
+    let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
+    let analyzer = head.analyzer();
+    for item in jobs.iter().filter(|item| setups.insert(Arc::as_ptr(&item.resolved.setup))) {
+        let (job, setup) = (&*item.job, &item.resolved.setup);
+        let task = &setup.task;
+        let steps = [
+            ("command", Some(&task.command)),
+            ("accept", task.accept.as_ref()),
+            ("cleanup", task.cleanup.as_ref()),
+        ];
+        for (field, code) in steps.into_iter().filter_map(|(field, code)| Some((field, code?))) {
+            if codes.insert(code)
+                && let Some(complaint) = syntax_error(code, caller)?
+            {
+                return Err(fault(
+                    head,
+                    code,
+                    format!("`{field}` is not valid bash: {complaint}"),
+                    "mend it",
+                )
+                .into());
+            }
+        }
+        if let Some((code, reach)) = task.cleanup.as_ref().zip(head.cleanup_reach(&analyzer, job, setup)?)
+            && let Some(missing) =
+                reach.missing.iter().find(|missing| !is_made_by_job(head, item, &missing.path))
+        {
+            let message = format!("`cleanup` runs {}, which does not exist", missing.path);
+            return Err(fault(head, code, message, "add the script, or mend the path").into());
+        }
+        for (position, glob) in task.outputs.iter().enumerate() {
+            check_variables(head, item, glob)?;
+            let is_a_name = !glob.starts_with('!') && !path::is_glob(glob);
+            if is_a_name && path::Globs::negative(&task.outputs[position..]).excludes(glob) {
+                let message =
+                    format!("a later `!` pattern takes away the output `{glob}`, so every job would fail");
+                return Err(fault(head, glob, message, "put it after that pattern").into());
+            }
+        }
+        for argument in head.config.settings.slurm.get(job.runner()).into_iter().flat_map(|own| own.iter()) {
+            if let Some(option) = sbatch::unusable(&sbatch::words(std::slice::from_ref(argument))) {
+                let message = format!("with `{option}`, sbatch would not queue exactly one job and return");
+                return Err(fault(head, argument, message, "remove it").into());
+            }
+        }
+    }
+    check_secrets(head).map_err(Into::into)
+}
+
+/// Whether the job's command or one of its files names this script, and so may write it.
+fn is_made_by_job(head: &Snapshot, item: &Item, script: &str) -> bool {
+    let name = path::name(script);
+    let names_it = |path: &Arc<str>| {
+        let content = head.tree.node(path).and_then(|node| head.tree.content(node).ok());
+        content
+            .and_then(|content| content.bytes.as_ref())
+            .is_some_and(|bytes| String::from_utf8_lossy(bytes).contains(name))
+    };
+    item.resolved.setup.task.command.contains(name) || item.resolved.reach.paths.iter().any(names_it)
+}
+
+fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {
+    let mut bash = Command::new("bash");
+    // Code that turns `extglob` on is valid, though `-n` does not run that line.
+    bash.args(["-n", "-O", "extglob", "-c", code])
+        .env_clear()
+        .envs(caller.get_key_value("PATH"))
+        .stdin(Stdio::null());
+    let output = bash.output().context(|| "cannot run bash".to_owned())?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    let first = said.lines().next().unwrap_or_default().trim_start_matches("bash: -c: ");
+    Ok((!output.status.success()).then(|| first.to_owned()))
+}
+
+/// A variable that no job has stands for nothing, so the glob would miss the file that the job writes.
+fn check_variables(head: &Snapshot, item: &Item, glob: &str) -> Result<()> {
+    let own = head.env(&item.job, &item.resolved.setup.task);
+    let mut unknown = Vec::new();
+    config::substitute(glob, |name| {
+        if !own.contains_key(name) {
+            unknown.push(name.to_owned());
+        }
+        None
+    });
+    for job in head.jobs_of(|_| !unknown.is_empty()).into_iter().map(|job| head.job(job)) {
+        let env = head.env(job, &head.setup(job)?.task);
+        unknown.retain(|name| !env.contains_key(name));
+    }
+    let Some(name) = unknown.first() else { return Ok(()) };
+    let problem = fault(
+        head,
+        glob,
+        format!("the output `{glob}` uses ${name}, which is no job's parameter and not in `env`"),
+        "",
+    );
+    Err(problem.suggest(name, own.keys().map(String::as_str), "write `*` in its place").into())
+}
+
+/// A misspelt name under `secrets` would leave the real one unmasked.
+fn check_secrets(head: &Snapshot) -> Result<(), Problem> {
+    let settings = &head.config.settings;
+    for name in settings
+        .secrets
+        .iter()
+        .filter(|name| !name.contains(['*', '?', '!']) && !settings.pass_env.contains(name))
+    {
+        let is_near = |other: &&String| {
+            strsim::damerau_levenshtein(name, other) <= 1 && !settings.secrets.matches(other)
+        };
+        if let Some(meant) = settings.pass_env.iter().find(is_near) {
+            return Err(fault(
+                head,
+                name,
+                format!("the secret `{name}` is not in `pass-env`"),
+                &format!("did you mean `{meant}`?"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A problem at the value of the settings that holds this text.
+fn fault(head: &Snapshot, text: &str, message: String, hint: &str) -> Problem {
+    let place = config::place_in_settings(&head.tree, text);
+    Problem { place, ..Problem::new(message).hint(hint) }
+}

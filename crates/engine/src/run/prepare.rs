@@ -1,0 +1,230 @@
+//! From a planned job to an attempt: where it may run, its environment, its scratch folder and its record.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::attempt::Attempt;
+use super::executor::{CONTENTS, Launch};
+use super::folders::Place;
+use super::outputs::Outputs;
+use super::queue::Lane;
+use super::slots::Slot;
+use super::{Options, folders, secrets, slurm};
+use crate::observe::Mode;
+use crate::plan::{Item, Plan};
+use crate::provenance::{Credit, draft_record};
+use crate::snapshot::{Snapshot, patterns};
+use ixbuild_analysis::Analyzer;
+use ixbuild_config::runners::family;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::manifest::Section;
+use ixbuild_core::tree::{Node, checkout};
+use ixbuild_store::{Provenance, Record, Store};
+
+/// What every job gets from the caller, beside `pass-env`.
+const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
+
+pub struct Preparer<'a, 'w> {
+    pub plan: &'a Plan<'w>,
+    pub store: &'a Store,
+    pub options: &'a Options,
+    pub credit: Credit,
+    pub analyzer: Analyzer<'a>,
+    /// A job could not be given the whole tree, so the later ones are not either.
+    pub lacks_whole_tree: Cell<bool>,
+}
+
+/// Where a job runs from here, or why it cannot.
+pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, String> {
+    let (config, label) = (&head.config, item.job.runner());
+    let serves = |node: &&String| match config.runners.nodes(label) {
+        [] => family(node).is_some_and(|own| {
+            config.settings.launchers.is_some()
+                && item.resolved.setup.families.iter().flatten().any(|family| family == own)
+        }),
+        nodes => nodes.contains(node),
+    };
+    let lane = match options.caller.get("RUNNER_NAME") {
+        _ if config.settings.slurm.contains_key(label) => Lane::Slurm,
+        node if label == LOCAL || node.filter(serves).is_some() => Lane::Local,
+        _ => {
+            return Err(format!(
+                "this machine does not serve `{label}`: RUNNER_NAME is none of its nodes, and no `slurm` setting maps it"
+            ));
+        }
+    };
+    if (label != LOCAL || lane == Lane::Slurm) && !options.fleet {
+        return Err(format!("jobs on `{label}` only run when they are named, or with --base or --all"));
+    }
+    if lane == Lane::Slurm && options.in_place {
+        return Err("Slurm jobs cannot run --in-place".to_owned());
+    }
+    let submodules =
+        item.resolved.manifest.files.entries().iter().filter(|entry| entry.section == Section::Submodule);
+    match submodules
+        .filter_map(|entry| head.tree.node(&entry.name))
+        .find(|node| !checkout::is_checked_out(&head.tree, node))
+    {
+        Some(node) => Err(format!(
+            "the submodule {0} is not checked out: run `git submodule update --init {0}`",
+            node.path
+        )),
+        None => Ok(lane),
+    }
+}
+
+impl Preparer<'_, '_> {
+    pub(super) fn head(&self) -> &Snapshot<'_> {
+        &self.plan.span.head
+    }
+
+    /// The caller's variables that jobs get. Whatever the settings ask for, the store's credentials stay here.
+    fn passed(&self) -> Env {
+        let caller = &self.options.caller;
+        let on_s3 = caller.get("IXBUILD_REMOTE").is_some_and(|remote| remote.starts_with("s3://"));
+        let store_has_its_own = caller.contains_key("IXBUILD_AWS_ACCESS_KEY_ID");
+        let is_the_stores = |name: &str| {
+            name.starts_with("IXBUILD_AWS_")
+                || on_s3
+                    && (name.starts_with("ACTIONS_ID_TOKEN_")
+                        || name.starts_with("AWS_") && !store_has_its_own)
+        };
+        let names =
+            INHERITED.into_iter().chain(self.head().config.settings.pass_env.iter().map(String::as_str));
+        names
+            .filter(|name| !is_the_stores(name))
+            .filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone())))
+            .collect()
+    }
+
+    pub fn nodes<'n>(&'n self, paths: &'n [Arc<str>]) -> impl Iterator<Item = &'n Arc<Node>> {
+        paths.iter().filter_map(|path| self.head().tree.node(path))
+    }
+
+    /// Makes an attempt's folder. The launch that it gives beside the attempt has the caller's variables too.
+    pub fn attempt(&self, item: &Item, lane: Lane, number: u32, flaky: bool) -> Result<(Attempt, Launch)> {
+        let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
+        let (settings, setup) = (&head.config.settings, &resolved.setup);
+        let started = Timestamp::now();
+        let token = Digest::of(format!(
+            "{} {started} {} {}",
+            resolved.fingerprint,
+            crate::machine::name(),
+            std::process::id()
+        ))
+        .short(folders::TOKEN_DIGITS);
+        let in_place = self.options.in_place;
+        let place = match lane {
+            _ if in_place => Place::WorkTree,
+            Lane::Local => Place::Slot(Slot::take(self.store)?),
+            Lane::Slurm => {
+                Place::Own(settings.scratch.as_ref().map(|shared| head.tree.folder().join(shared)))
+            }
+        };
+        let (folder, workspace) = folders::make(self.store, &head.tree, &token, &place)?;
+        let give_up = |_: &_| folders::remove(&folder, &workspace, in_place);
+        let furnished = self.furnish(item, &place, &folder, &workspace).inspect_err(give_up)?;
+        let mode = furnished.mode;
+
+        let mut env = head.env(job, &setup.task);
+        let outputs = Outputs::new(
+            patterns(setup.task.outputs.iter(), &env),
+            patterns(setup.task.optional_outputs.iter(), &env),
+            &workspace,
+            (!in_place).then(|| folder.join(CONTENTS)),
+        );
+        let is_observed = lane == Lane::Local
+            && self.order_observation(item, furnished, &folder, &workspace).inspect_err(give_up)?;
+        setup
+            .task
+            .unhashed_env
+            .iter()
+            .for_each(|(name, value)| _ = env.entry(name.clone()).or_insert_with(|| value.clone()));
+        env.insert("GITHUB_WORKSPACE".to_owned(), workspace.to_string_lossy().into_owned());
+        // A scratch folder lies inside the real work tree, whose unhashed files git would lead the job to.
+        if let Some(above) = workspace.parent().filter(|_| !self.options.in_place) {
+            env.insert("GIT_CEILING_DIRECTORIES".to_owned(), above.to_string_lossy().into_owned());
+        }
+        // Analysis took the node's name to be of one of the label's families, so the job must get such a name.
+        let expected = setup
+            .families
+            .iter()
+            .map(Option::as_ref)
+            .collect::<Option<Vec<_>>>()
+            .and_then(|families| families.first().map(|&family| family.clone()));
+        let given =
+            self.options.caller.get("RUNNER_NAME").filter(|node| {
+                expected.is_none() || setup.families.contains(&family(node).map(str::to_owned))
+            });
+        let node = given
+            .cloned()
+            .or(expected.as_ref().map(|family| format!("{family}_0")))
+            .filter(|_| lane == Lane::Local);
+        env.extend(node.map(|node| ("RUNNER_NAME".to_owned(), node)));
+
+        let slurm_arguments = settings
+            .slurm
+            .get(job.runner())
+            .map(|own| slurm::arguments(job, &head.config.runners, own))
+            .unwrap_or_default();
+        let launch = Launch {
+            job: job.id.to_string(),
+            command: setup.task.command.clone(),
+            accept: setup.task.accept.clone(),
+            cleanup: setup.task.cleanup.clone(),
+            passed: Env::new(),
+            masked: Vec::new(),
+            timeout: self.options.timeout,
+            nodes: head.config.runners.nodes(job.runner()).to_vec(),
+            family: expected,
+            token,
+            folder,
+            workspace,
+            outputs,
+            env,
+            slurm_arguments,
+        };
+        let (commit, dirty) = (self.credit.commit.clone(), self.credit.dirt(resolved).is_some());
+        let provenance = Provenance {
+            commit,
+            dirty,
+            finished: started,
+            run: self.options.run_id.clone(),
+            attempt: number,
+            flaky,
+            ..Provenance::default()
+        };
+        let record = draft_record(self.store, head, &self.plan.judge.ledger, job, resolved, provenance)?;
+        let (record, mut passed) = (Record { mode, ..record }, self.passed());
+        for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
+        {
+            *list = relocated(list, head.tree.folder(), &launch.workspace);
+        }
+        let secrets = secrets::Names::of(settings, &passed, &launch.token);
+        let full = Launch { masked: secrets.values(&passed)?.in_logs, passed, ..launch.clone() };
+        let image_digest = launch.env.get("IMAGE_DIGEST").cloned();
+        let slot = if let Place::Slot(slot) = place { Some(slot) } else { None };
+        Ok((
+            Attempt { record, launch, lane, in_place, is_observed, secrets, image_digest, _slot: slot },
+            full,
+        ))
+    }
+}
+
+fn is_search_path(variable: &str) -> bool {
+    variable.ends_with("PATH") || variable == "VIRTUAL_ENV"
+}
+
+/// A list of folders, with the job's own copy in place of each that lies in the workspace.
+fn relocated(list: &str, workspace: &Path, copy: &Path) -> String {
+    let relocate = |folder: &str| match Path::new(folder).strip_prefix(workspace) {
+        Ok(inside) => copy.join(inside).to_string_lossy().trim_end_matches('/').to_owned(),
+        Err(_) => folder.to_owned(),
+    };
+    list.split(':').map(relocate).collect::<Vec<_>>().join(":")
+}

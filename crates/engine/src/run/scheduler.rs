@@ -1,0 +1,365 @@
+//! The loop of a run: claim, start, poll, store.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use super::Outcome;
+use super::attempt::Attempt;
+use super::executor::{End, Executor, Update};
+use super::journal::{self, Claim};
+use super::prepare::Preparer;
+use super::queue::{Lane, Queue, Ticket};
+use crate::plan::Item;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::JobKind;
+use ixbuild_core::manifest::Fingerprint;
+use ixbuild_core::tree::checkout;
+use ixbuild_store::{Drawer, Name, Shelf, Stored, Unreadable};
+
+const TICK: Duration = Duration::from_millis(100);
+
+/// What a run tells whoever watches it.
+pub enum Event<'a> {
+    Queued(&'a Item<'a>),
+    Started {
+        item: &'a Item<'a>,
+        machine: &'a str,
+    },
+    /// An earlier run submitted it.
+    Adopted(&'a Item<'a>),
+    /// Another run is at work on it.
+    Waiting(&'a Item<'a>),
+    Retrying {
+        item: &'a Item<'a>,
+        why: &'a str,
+    },
+    Finished {
+        item: &'a Item<'a>,
+        outcome: &'a Outcome,
+    },
+    /// Something was masked in its outputs, withheld or left out.
+    Note {
+        item: &'a Item<'a>,
+        note: &'a str,
+    },
+    Stopping(&'a str),
+    /// About how many seconds are left.
+    Estimate(Option<f64>),
+}
+
+struct Flight {
+    attempt: Attempt,
+    claim: Claim,
+    running: Option<Instant>,
+    /// An earlier run started it, before an entry that voids its result. It is stopped and started again.
+    outdated: bool,
+}
+
+pub struct Scheduler<'a, 'w, 'e> {
+    preparer: &'a Preparer<'a, 'w>,
+    /// For each job of the queue, its index in the plan and its lane.
+    jobs: &'a [(usize, Lane)],
+    queue: Queue,
+    executors: [&'e mut dyn Executor; 2],
+    observe: &'a mut dyn FnMut(Event),
+    flights: HashMap<usize, Flight>,
+    outcomes: HashMap<usize, Outcome>,
+    /// The attempts at each fingerprint that are on record, with the shelves of the failed ones.
+    failures: HashMap<Fingerprint, Vec<(Name, std::sync::Arc<Shelf>)>>,
+    announced: Vec<bool>,
+    /// The seconds and the number of the jobs that have passed.
+    measured: (f64, usize),
+    unsent: Vec<Error>,
+}
+
+impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
+    pub fn new(
+        preparer: &'a Preparer<'a, 'w>,
+        jobs: &'a [(usize, Lane)],
+        executors: [&'e mut dyn Executor; 2],
+        observe: &'a mut dyn FnMut(Event),
+    ) -> Result<Self> {
+        let ticket = |&(index, lane): &(usize, Lane)| {
+            let item = &preparer.plan.items[index];
+            Ticket { lane, seconds: item.cost.measured(), cost: cost(item) }
+        };
+        let mut failures: HashMap<_, Vec<_>> = HashMap::new();
+        for shelf in preparer.store.shelves(&preparer.store.scope).into_iter().filter(|_| !jobs.is_empty()) {
+            for name in shelf.list(Drawer::Failures)? {
+                let known = failures.entry(name.fingerprint).or_default();
+                known.extend((!known.iter().any(|(own, _)| *own == name)).then(|| (name, shelf.clone())));
+            }
+        }
+        Ok(Self {
+            queue: Queue::new(jobs.iter().map(ticket).collect(), preparer.options.policy.clone()),
+            flights: HashMap::new(),
+            outcomes: HashMap::new(),
+            announced: vec![false; jobs.len()],
+            measured: (0.0, 0),
+            unsent: Vec::new(),
+            preparer,
+            jobs,
+            executors,
+            observe,
+            failures,
+        })
+    }
+
+    fn item(&self, job: usize) -> &'a Item<'a> {
+        &self.preparer.plan.items[self.jobs[job].0]
+    }
+
+    pub fn run(mut self, signal: &AtomicUsize, outcomes: &mut [Outcome]) -> Vec<Error> {
+        // Jobs in flight are taken over at once, whatever the order and the limits say.
+        let attempts = journal::in_flight(self.preparer.store).into_iter().map(|(_, attempt)| attempt);
+        let flying: Vec<_> = attempts
+            .filter(|attempt| attempt.lane == Lane::Slurm)
+            .map(|attempt| attempt.record.fingerprint)
+            .collect();
+        for job in 0..self.jobs.len() {
+            if flying.contains(&self.item(job).resolved.fingerprint) {
+                self.queue.adopt(job);
+                self.begin(job);
+            }
+        }
+        let (mut stopping, mut ticked) = (None, Instant::now());
+        while !self.queue.is_over() {
+            if signal.load(Ordering::Relaxed) != 0 {
+                self.queue.stop("the run was interrupted");
+            }
+            if let Some(why) = self.queue.stopped().filter(|&why| stopping.replace(why) != Some(why)) {
+                (self.observe)(Event::Stopping(why));
+                for lane in [Lane::Local, Lane::Slurm].into_iter().filter(|_| self.queue.is_cancelling()) {
+                    self.executors[lane as usize].cancel(&self.queue.active(lane));
+                }
+            }
+            let next = self.queue.take();
+            next.into_iter().for_each(|job| self.begin(job));
+            let updates: Vec<_> = self.executors.iter_mut().flat_map(|executor| executor.poll()).collect();
+            let idle = next.is_none() && updates.is_empty();
+            updates.into_iter().for_each(|(job, update)| self.update(job, update));
+            if ticked.elapsed() > 3 * TICK {
+                self.queue.unpark();
+                let elapsed = |job| {
+                    self.flights
+                        .get(&job)
+                        .and_then(|flight| flight.running)
+                        .map_or(0.0, |since| since.elapsed().as_secs_f64())
+                };
+                let typical = (self.measured.1 > 0).then(|| self.measured.0 / self.measured.1 as f64);
+                let estimate = self.queue.remaining(elapsed, typical);
+                (self.observe)(Event::Estimate(estimate));
+                ticked = Instant::now();
+            }
+            if idle {
+                std::thread::park_timeout(TICK);
+            }
+        }
+        for (job, &(index, _)) in self.jobs.iter().enumerate() {
+            outcomes[index] = self
+                .outcomes
+                .remove(&job)
+                .unwrap_or_else(|| Outcome::Skipped(self.queue.stopped().unwrap_or_default().to_owned()));
+        }
+        self.unsent
+    }
+
+    fn begin(&mut self, job: usize) {
+        if let Err(error) = self.try_begin(job) {
+            self.finish(job, &End::Refused(error.to_string()), Outcome::failed(error.to_string()));
+        }
+    }
+
+    /// Whether a changelog entry that an attempt has not seen voids it. A store that cannot be read says nothing
+    /// either way.
+    fn is_voided(&self, job: usize, stored: &Stored) -> Result<bool> {
+        match self.preparer.plan.judge.ledger.refresh_of(&self.item(job).job, stored) {
+            Ok(refresh) => Ok(refresh.is_some()),
+            Err(Unreadable::Damaged(what)) => Err(Error::input(
+                format!("cannot tell whether its earlier attempt still counts: {what}"),
+                "run again once that attempt has ended",
+            )),
+            Err(Unreadable::Failed(error)) => Err(error),
+        }
+    }
+
+    fn try_begin(&mut self, job: usize) -> Result<()> {
+        let (store, item, lane) = (self.preparer.store, self.item(job), self.jobs[job].1);
+        let fingerprint = item.resolved.fingerprint;
+        let Some(claim) = Claim::take(store, fingerprint)? else {
+            let is_twin =
+                self.flights.values().any(|flight| flight.attempt.record.fingerprint == fingerprint);
+            if !std::mem::replace(&mut self.announced[job], true) && !is_twin {
+                (self.observe)(Event::Waiting(item));
+            }
+            self.queue.park(job);
+            return Ok(());
+        };
+        match claim.left_over()? {
+            Some(attempt) if attempt.lane == Lane::Slurm => return self.adopt(job, attempt, claim),
+            // The run that we waited for was killed.
+            Some(attempt) => {
+                let end = attempt.end_unwatched().expect("a local job ends before its claim does");
+                self.store(item, &attempt, &claim, end)?;
+            }
+            None => {}
+        }
+        // Another run, or a job with the same fingerprint, may have measured it since the plan was made.
+        let index = &self.preparer.plan.judge.index;
+        let last = claim.last_result().filter(|name| name.fingerprint == fingerprint);
+        let is_new = |name: &Name| !index.with_fingerprint(fingerprint).any(|known| known.name == *name);
+        if let Some(stored) = last.filter(is_new).map(|name| Stored::new(name, &store.own))
+            && stored.record().is_ok()
+            && self.preparer.plan.judge.objection(&item.job, &item.resolved, &stored)?.is_none()
+        {
+            self.finish(job, &End::Passed, Outcome::Reused(stored));
+            return Ok(());
+        }
+        let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
+        let is_real = |(name, shelf): &(Name, std::sync::Arc<Shelf>)| {
+            shelf.record(Drawer::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
+        };
+        let earlier: std::collections::HashSet<_> =
+            index.with_fingerprint(fingerprint).map(|stored| stored.name.measurement()).collect();
+        let writing = store.writing()?;
+        let (mut attempt, launch) = self.preparer.attempt(
+            item,
+            lane,
+            (failures.len() + earlier.len()) as u32 + 1,
+            failures.iter().any(is_real),
+        )?;
+        let results =
+            index.with_fingerprint(fingerprint).chain(index.of_job(&item.job.id)).map(|stored| stored.name);
+        let known = results.chain(failures.iter().map(|(name, _)| *name)).chain(last);
+        attempt.record.follows = known.map(|name| name.rank).max();
+        claim.write_journal(&attempt).inspect_err(|_| attempt.remove_folders())?;
+        drop(writing);
+        if let Err(error) = self.executors[lane as usize].submit(job, launch, &claim.file) {
+            claim.remove_journal()?;
+            attempt.remove_folders();
+            return Err(error);
+        }
+        if lane == Lane::Slurm {
+            (self.observe)(Event::Queued(item));
+        }
+        self.flights.insert(job, Flight { attempt, claim, running: None, outdated: false });
+        Ok(())
+    }
+
+    fn adopt(&mut self, job: usize, attempt: Attempt, claim: Claim) -> Result<()> {
+        let outdated =
+            self.is_voided(job, &Stored::new(attempt.record.encode().0, &self.preparer.store.own))?;
+        let executor = &mut self.executors[attempt.lane as usize];
+        executor.adopt(job, attempt.launch.clone());
+        if outdated {
+            executor.cancel(&[job]);
+        }
+        (self.observe)(Event::Adopted(&self.preparer.plan.items[self.jobs[job].0]));
+        self.flights.insert(job, Flight { attempt, claim, running: None, outdated });
+        Ok(())
+    }
+
+    fn update(&mut self, job: usize, update: Update) {
+        let item = self.item(job);
+        match update {
+            Update::Running(machine) => {
+                self.flights.entry(job).and_modify(|flight| flight.running = Some(Instant::now()));
+                (self.observe)(Event::Started { item, machine: &machine });
+            }
+            Update::OutOfSight(why) => {
+                self.flights.remove(&job);
+                self.finish(job, &End::Cancelled, Outcome::Skipped(why));
+            }
+            Update::Ended(end) => {
+                let flight = self.flights.remove(&job).expect("only jobs in flight end");
+                let (end, outcome) = self.land(item, flight, end).unwrap_or_else(|error| {
+                    // More jobs would only end the same way.
+                    self.queue.drain("a result could not be stored");
+                    let why = format!("{error}; its outputs are kept, and the next run stores them");
+                    (End::Refused(why.clone()), Outcome::failed(why))
+                });
+                self.finish(job, &end, outcome);
+            }
+        }
+    }
+
+    fn land(&mut self, item: &Item, flight: Flight, mut end: End) -> Result<(End, Outcome)> {
+        let (preparer, Flight { attempt, claim, outdated, .. }) = (self.preparer, flight);
+        if attempt.in_place && end == End::Passed {
+            let unchanged = checkout::verify_in_place(
+                &preparer.plan.span.head.tree,
+                // A job may write its own log or scratch file. Observation keeps such a result from being reused.
+                preparer
+                    .nodes(&item.resolved.reach.paths)
+                    .filter(|node| !(node.ignored && attempt.is_observed)),
+            );
+            end = unchanged.map_or_else(|error| End::Failed(error.to_string()), |()| end);
+        }
+        if attempt.in_place && end == End::Passed {
+            attempt.mark_verified();
+        }
+        let landed = self.store(item, &attempt, &claim, end)?;
+        if landed.status.is_accept_broken() {
+            self.queue.drain("`accept` cannot be run, so every job would fail");
+        }
+        let outcome = match (&landed.end, landed.record.failure) {
+            _ if outdated => {
+                return Ok((
+                    End::Lost("a new changelog entry voided it".to_owned()),
+                    Outcome::Skipped("a new changelog entry voided it".to_owned()),
+                ));
+            }
+            (End::Cancelled, _) => Outcome::Skipped(format!(
+                "cancelled: {}",
+                self.queue.stopped().unwrap_or("it was sent a signal")
+            )),
+            (_, Some(why)) => {
+                let wrote = landed.record.outputs.into_iter().map(|file| file.path).collect();
+                Outcome::Failed { why, tail: landed.tail, wrote }
+            }
+            (_, None) => {
+                self.measured = (self.measured.0 + landed.name.seconds(), self.measured.1 + 1);
+                Outcome::Ran {
+                    stored: Stored::new(landed.name, &preparer.store.own),
+                    flaky: landed.record.provenance.flaky,
+                }
+            }
+        };
+        Ok((landed.end, outcome))
+    }
+
+    /// Stores an attempt here, and sends it to the shared store.
+    fn store(
+        &mut self,
+        item: &Item,
+        attempt: &Attempt,
+        claim: &Claim,
+        end: End,
+    ) -> Result<super::attempt::Stored> {
+        let store = self.preparer.store;
+        let landed = attempt.store(store, claim, end, &self.preparer.options.caller)?;
+        landed.record.notes.iter().for_each(|note| (self.observe)(Event::Note { item, note }));
+        let sent = store.push(&landed.record);
+        if landed.end != End::Passed {
+            self.failures.entry(landed.name.fingerprint).or_default().push((landed.name, store.own.clone()));
+        } else if let Err(unreadable) = sent {
+            self.unsent.push(unreadable.into());
+        }
+        Ok(landed)
+    }
+
+    fn finish(&mut self, job: usize, end: &End, outcome: Outcome) {
+        let item = self.item(job);
+        match (self.queue.ended(job, end), end) {
+            (true, End::Failed(why) | End::Lost(why)) => (self.observe)(Event::Retrying { item, why }),
+            _ => (self.observe)(Event::Finished { item, outcome: &outcome }),
+        }
+        self.outcomes.insert(job, outcome);
+    }
+}
+
+/// Orders jobs by what they cost where no durations are known: evals last, then by GPUs and by load.
+pub fn cost(item: &Item) -> (bool, i64, i64) {
+    (item.job.kind == JobKind::Eval, item.gpus(), item.job.profile.load)
+}

@@ -1,0 +1,51 @@
+//! A result's observed inputs, as one snapshot has them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Resolved, Snapshot, patterns};
+use crate::observe::{self, View};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::job::Job;
+use ixbuild_core::manifest::{Difference, Part};
+
+/// By the inputs' digest and the job's output globs.
+pub(super) type Known = HashMap<(Digest, Vec<String>), Arc<[Difference]>>;
+
+impl Snapshot<'_> {
+    /// The globs of all that a job's result holds.
+    pub fn outputs(&self, job: &Job, resolved: &Resolved) -> Vec<String> {
+        let task = &resolved.setup.task;
+        patterns(task.outputs.iter().chain(task.optional_outputs.iter()), &self.env(job, task))
+    }
+
+    /// How observed inputs differ here from what their result found.
+    pub fn changed_since(&self, job: &Job, resolved: &Resolved, observed: &Part) -> Arc<[Difference]> {
+        let known = || self.observed.lock().expect("no thread panics under this lock");
+        let key = (observed.digest(), self.outputs(job, resolved));
+        if let Some(differences) = known().get(&key) {
+            return differences.clone();
+        }
+        let differences =
+            observe::differences(&View::new(&self.tree, &key.1), &self.workspace.host, observed);
+        known().entry(key).or_insert(differences.into()).clone()
+    }
+
+    /// How observed inputs differ between an earlier snapshot and this one.
+    pub fn observed_edits(
+        &self,
+        earlier: &Snapshot,
+        job: &Job,
+        resolved: &Resolved,
+        observed: &Part,
+    ) -> Vec<Difference> {
+        let [then, now] = [earlier, self].map(|snapshot| snapshot.changed_since(job, resolved, observed));
+        let mut edits: indexmap::IndexMap<_, _> =
+            now.iter().map(|edit| (&edit.entry, edit.clone())).collect();
+        for Difference { entry, was: recorded, now: value } in then.iter() {
+            let unchanged = || Difference { entry: entry.clone(), was: None, now: recorded.clone() };
+            edits.entry(entry).or_insert_with(unchanged).was = value.clone();
+        }
+        edits.into_values().filter(|edit| edit.was != edit.now).collect()
+    }
+}

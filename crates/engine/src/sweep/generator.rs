@@ -1,0 +1,113 @@
+//! Keys from the repository's own program. This is the only code of the repository that planning runs.
+
+use std::io::Read;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+use super::keys::{self, Key, Product};
+use ixbuild_core::error::{Context, Error, Problem, Result, Source};
+use ixbuild_core::job::Params;
+use ixbuild_core::limits;
+use ixbuild_core::rule::Rule;
+use ixbuild_core::tree::Tree;
+use ixbuild_core::tree::checkout::{Checkout, Contents};
+use ixbuild_inferencex::Sweep;
+
+const SHAPE: &str = r#"it must print {"KEY": [row, ...]}, where each row is an object"#;
+
+pub fn needs_consent(command: &str) -> Error {
+    Error::input(
+        format!("the settings make jobs with `{command}`, which runs this repository's code"),
+        "if you trust that code, pass --allow-generator or set IXBUILD_ALLOW_GENERATOR=1",
+    )
+}
+
+/// Runs the generator in the work tree, or in a temporary copy of a commit.
+pub fn keys(tree: &Tree, command: &str) -> Result<Vec<Key>> {
+    let running = || format!("cannot run the generator `{command}`");
+    let copy = tree.commit().map(|_| tempfile::tempdir().context(running)).transpose()?;
+    if let Some(copy) = &copy {
+        let files = tree.files().iter().filter(|node| node.kind != ixbuild_core::tree::Kind::Submodule);
+        Checkout { tree, folder: copy.path(), copied_bytes: u64::MAX }.write(files, Contents::default())?;
+    }
+    let mut errors = tempfile::tempfile().context(running)?;
+    // Rows must follow from the tree alone, and the caller's secrets are not the generator's business.
+    let kept = ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
+    let mut child = Command::new("bash")
+        .args(["-c", command])
+        .current_dir(copy.as_ref().map_or(tree.folder(), |copy| copy.path()))
+        .env_clear()
+        .envs(kept)
+        .env("PYTHONDONTWRITEBYTECODE", "1")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(errors.try_clone().context(running)?)
+        .spawn()
+        .context(running)?;
+    let mut printed = Vec::new();
+    let limit = 4 * limits::CONFIG_BYTES;
+    child
+        .stdout
+        .take()
+        .expect("it is piped")
+        .take(limit as u64 + 1)
+        .read_to_end(&mut printed)
+        .context(running)?;
+    if printed.len() > limit {
+        child.kill().and_then(|()| child.wait()).context(running)?;
+        return Err(Error::input(
+            format!("the generator printed more than the limit of {} MiB", limit >> 20),
+            SHAPE,
+        ));
+    }
+    let status = child.wait().context(running)?;
+    if !status.success() {
+        let mut said = Vec::new();
+        std::io::Seek::rewind(&mut errors).and_then(|()| errors.read_to_end(&mut said)).context(running)?;
+        let said = String::from_utf8_lossy(&said[said.len().saturating_sub(2000)..]);
+        return Err(Error::input(
+            format!("the generator failed ({status})\n{}", said.trim_end()),
+            format!("mend `{command}`"),
+        ));
+    }
+    let rows: indexmap::IndexMap<String, Vec<Params>> = serde_json::from_slice(&printed)
+        .map_err(|error| Error::input(format!("the generator's output cannot be read: {error}"), SHAPE))?;
+    let mut keys: Vec<_> = rows.into_iter().map(|(name, rows)| key(tree, name, rows)).collect();
+    keys::refuse_excess(&mut keys)?;
+    Ok(keys)
+}
+
+fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
+    let text = String::from_utf8_lossy(
+        &tree.read(ixbuild_config::settings::PATH).ok().flatten().unwrap_or_default(),
+    )
+    .into_owned();
+    let line = text.lines().position(|line| line.starts_with("generator")).unwrap_or(0) + 1;
+    let place = Source::new(ixbuild_config::settings::PATH, text).at(line as u32, 0);
+    let misnamed = rows
+        .iter()
+        .find_map(|row| row.keys().find_map(|field| keys::misnamed(field, row.keys().map(String::as_str))));
+    let problem = |message| {
+        Problem::new(format!("{message} in key `{name}`")).at(place.clone()).hint("rename the field")
+    };
+    let faults = misnamed.map(|message| Rule::Schema.broken(problem(message))).into_iter().collect();
+    // Short values name a job, so that its id stays the same when rows come and go.
+    let names_job = |value: &Value| !value.is_object() && ixbuild_core::job::text_of(value).len() <= 24;
+    let product = |row: Params| {
+        let axes = row
+            .iter()
+            .filter(|(_, value)| names_job(value))
+            .map(|(name, value)| (name.clone(), vec![value.clone()]));
+        Product { axes: axes.collect(), fixed: row }
+    };
+    Key {
+        name: name.as_str().into(),
+        place,
+        faults,
+        sweep: Sweep::default(),
+        products: rows.into_iter().map(product).collect(),
+        jobs: Default::default(),
+        by_id: Default::default(),
+    }
+}

@@ -1,0 +1,351 @@
+//! Master configs to keys, and keys to jobs with their ids.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use rayon::prelude::*;
+use serde_json::Value;
+
+use ixbuild_config::fields::Checker;
+use ixbuild_config::runners::Runners;
+use ixbuild_config::settings::Settings;
+use ixbuild_core::error::{Place, Problem};
+use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scenario, Tier, Variables};
+use ixbuild_core::limits;
+use ixbuild_core::rule::{Fault, Rule};
+use ixbuild_core::yaml::{Document, Field, Kind, Node};
+use ixbuild_inferencex::{self as inferencex, Sweep};
+
+#[derive(Debug)]
+pub struct Key {
+    pub name: Arc<str>,
+    pub place: Place,
+    /// Any fault blocks all of the key's jobs.
+    pub faults: Vec<Fault>,
+    /// Its `fixed-seq-len` and `agentic-coding` scenarios.
+    pub sweep: Sweep,
+    /// The rest: `matrix` scenarios, or a generator's rows.
+    pub products: Vec<Product>,
+    /// Made when they are first needed.
+    pub(super) jobs: OnceLock<Vec<Job>>,
+    pub(super) by_id: OnceLock<HashMap<JobId, usize>>,
+}
+
+/// One item of a `matrix` scenario.
+#[derive(Debug)]
+pub struct Product {
+    pub fixed: Params,
+    pub axes: Vec<(String, Vec<Value>)>,
+}
+
+pub fn era_of(masters: &[Arc<Document>]) -> inferencex::Era {
+    inferencex::Era::of(masters.iter().flat_map(|document| document.root.fields()).map(|field| &field.value))
+}
+
+/// Reads every key of these master files, in order.
+pub fn read(
+    era: inferencex::Era,
+    masters: &[Arc<Document>],
+    settings: &Settings,
+    runners: &Runners,
+) -> Result<Vec<Key>, Problem> {
+    let mut fields = Vec::new();
+    for document in masters {
+        fields.extend(document.fields("keys")?.iter().map(|field| (document, field)));
+    }
+    // A mapping that only exists to be merged into others is no key.
+    fields.retain(|(_, field)| {
+        !field.name.starts_with('.') && !field.name.starts_with("x-")
+            || field.value.get("scenarios").is_some()
+    });
+    let read =
+        |&(document, field): &(&Arc<Document>, &Field)| Key::read(document, field, settings, runners, era);
+    let mut keys: Vec<Key> = Vec::new();
+    let mut index_of = HashMap::new();
+    for mut key in fields.par_iter().map(read).collect::<Vec<_>>() {
+        match *index_of.entry(key.name.clone()).or_insert(keys.len()) {
+            index if index == keys.len() => keys.push(key),
+            index => {
+                let message =
+                    format!("`{}` is defined twice, at {} and {}", key.name, keys[index].place, key.place);
+                key.faults.push(
+                    Rule::DuplicateKey
+                        .broken(Problem::new(message).at(key.place.clone()).hint("keep one of the two")),
+                );
+                keys[index] = key;
+            }
+        }
+    }
+    for document in masters {
+        let top = document.root.fields();
+        for twice in &document.duplicates {
+            let owner =
+                top.iter().filter(|field| field.line <= twice.place.line).max_by_key(|field| field.line);
+            if let Some(&index) = owner.and_then(|field| index_of.get(field.name.as_str())) {
+                keys[index].faults.push(Rule::DuplicateKey.broken(twice.problem()));
+            }
+        }
+    }
+    refuse_excess(&mut keys)?;
+    Ok(keys)
+}
+
+/// A key past the limit on its own is blocked; keys that pass it together cannot be told apart.
+pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Problem> {
+    let limit = ixbuild_core::text::count(limits::JOBS, "job");
+    let mut total = 0;
+    for key in keys {
+        let size = key.size();
+        let problem =
+            |message: String| Problem::new(message).at(key.place.clone()).hint("sweep fewer values");
+        if size > limits::JOBS {
+            key.faults.push(
+                Rule::Schema.broken(problem(format!("key `{}` exceeds the limit of {limit}", key.name))),
+            );
+            (key.products, key.sweep) = Default::default();
+            continue;
+        }
+        total += size;
+        if total > limits::JOBS {
+            return Err(problem(format!(
+                "with key `{}`, the workspace exceeds the limit of {limit}",
+                key.name
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl Key {
+    fn read(
+        document: &Document,
+        field: &Field,
+        settings: &Settings,
+        runners: &Runners,
+        era: inferencex::Era,
+    ) -> Self {
+        let subject = format!("key `{}`", field.name);
+        let mut checker = Checker { document, subject, allowed: &settings.fields, faults: Vec::new() };
+        let node = &field.value;
+        if field.name.contains(['*', '?']) {
+            checker
+                .report(checker.problem(document.at_name(field), "a wildcard stands").hint("rename the key"));
+        }
+        let scenarios = node.get("scenarios").map_or(&[][..], Node::fields);
+        for scenario in scenarios.iter().filter(|scenario| scenario.name.parse::<Scenario>().is_err()) {
+            checker.report(ixbuild_config::unknown_scenario(
+                &checker,
+                &scenario.name,
+                document.at_name(scenario),
+            ));
+        }
+        let sweep = Sweep::read(&mut checker, node, runners, era);
+        let items =
+            node.get("scenarios").and_then(|scenarios| scenarios.get("matrix")).map_or(&[][..], Node::items);
+        let products: Vec<_> =
+            items.iter().filter_map(|item| Product::read(&mut checker, node, item)).collect();
+        if checker.faults.is_empty() && products.is_empty() && sweep.size() == 0 {
+            let hint = "give it `scenarios:` with `matrix`, `fixed-seq-len` or `agentic-coding`";
+            checker.report(checker.problem(document.at_name(field), "there are no jobs").hint(hint));
+        }
+        Self {
+            name: field.name.as_str().into(),
+            place: document.at_name(field),
+            faults: checker.faults,
+            sweep,
+            products,
+            jobs: OnceLock::new(),
+            by_id: OnceLock::new(),
+        }
+    }
+
+    pub fn for_matrix(&self) -> inferencex::matrix::Key<'_> {
+        inferencex::matrix::Key { name: &self.name, faults: &self.faults, sweep: &self.sweep }
+    }
+
+    /// How many jobs it has, evals aside.
+    pub(super) fn size(&self) -> usize {
+        let sizes = self.products.iter().map(|product| {
+            product.axes.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul)
+        });
+        sizes.fold(self.sweep.size(), usize::saturating_add)
+    }
+
+    /// The key's jobs, of both eval tiers. A key whose faults leave none gets one stand-in, so that it shows.
+    pub fn jobs(&self) -> &[Job] {
+        self.jobs.get_or_init(|| self.make_jobs())
+    }
+
+    pub fn position_of(&self, id: &JobId) -> Option<usize> {
+        let index = || self.jobs().iter().enumerate().map(|(index, job)| (job.id.clone(), index)).collect();
+        self.by_id.get_or_init(index).get(id).copied()
+    }
+
+    fn make_jobs(&self) -> Vec<Job> {
+        let mut points = self.sweep.points();
+        // A value that is listed twice makes one job.
+        let mut listed = HashMap::<String, Vec<usize>>::new();
+        for point in self.products.iter().flat_map(Product::points) {
+            let is_same = |other: &Params| {
+                other.len() == point.params.len()
+                    && other.iter().all(|(name, value)| {
+                        point.params.get(name).map(job::text_of) == Some(job::text_of(value))
+                    })
+            };
+            let namesakes = listed.entry(point.name.clone()).or_default();
+            if !namesakes.iter().any(|&index| is_same(&points[index].params)) {
+                namesakes.push(points.len());
+                points.push(point);
+            }
+        }
+        if points.is_empty() && !self.faults.is_empty() {
+            let (kind, scenario) = (JobKind::Throughput, Scenario::Matrix);
+            points.push(Point {
+                name: "invalid".to_owned(),
+                kind,
+                scenario,
+                tier: Tier::Both,
+                params: Params::new(),
+            });
+        }
+        let mut uses: HashMap<String, usize> = HashMap::new();
+        points.iter().for_each(|point| *uses.entry(point.name.clone()).or_default() += 1);
+        let mut seen: HashMap<JobId, usize> = HashMap::new();
+        let job = |point: Point| {
+            let mut name = point.name.clone();
+            if uses[&name] > 1 {
+                // Only a sweep over images leaves nothing else to tell its points apart.
+                let ignored = if point.scenario == Scenario::Matrix { &[] } else { inferencex::KEY_FIELDS };
+                name = format!("{name}-{}", job::digest_of(&point.params, ignored).short(6));
+            }
+            let mut id = JobId::new(&self.name, &name);
+            let copies = seen.entry(id.clone()).or_default();
+            *copies += 1;
+            if *copies > 1 {
+                id = JobId::new(&self.name, &format!("{name}-copy{copies}"));
+            }
+            expand(id, self.name.clone(), point)
+        };
+        points.into_iter().map(job).collect()
+    }
+}
+
+/// Makes a job, with all that follows from its parameters.
+pub fn expand(id: JobId, key: Arc<str>, Point { kind, scenario, tier, params, .. }: Point) -> Job {
+    let mut job = Job { id, key, kind, scenario, tier, params, profile: Profile::default() };
+    job.profile = inferencex::profile(&job);
+    if job.profile.curve.is_empty() {
+        job.profile.curve = job.key.to_string();
+    }
+    if scenario == Scenario::Matrix {
+        let variable =
+            |(name, value): (&String, _)| (job::variable_name(name), job::text_of(value).into_owned());
+        let overrides = job.params.iter().map(variable).collect();
+        job.profile.variables =
+            Variables { convention: "one for each parameter", overrides, ..Variables::default() };
+    }
+    job
+}
+
+/// The same job with other parameters.
+pub fn with_params(job: &Job, params: Params) -> Job {
+    let Job { kind, scenario, tier, .. } = *job;
+    expand(job.id.clone(), job.key.clone(), Point { name: String::new(), kind, scenario, tier, params })
+}
+
+/// Bash or ixbuild gives these a meaning, so a parameter may not take their place.
+const RESERVED: &[&str] = &[
+    "PATH",
+    "HOME",
+    "IFS",
+    "PWD",
+    "UID",
+    "EUID",
+    "PPID",
+    "RANDOM",
+    "SECONDS",
+    "GROUPS",
+    "LINENO",
+    "BASH",
+    "BASH_ENV",
+    "SHELLOPTS",
+    "BASHOPTS",
+    "GITHUB_WORKSPACE",
+    "RUNNER_NAME",
+];
+
+/// Why a field cannot be a parameter beside `others`, if it cannot.
+pub fn misnamed<'a>(field: &str, mut others: impl Iterator<Item = &'a str>) -> Option<String> {
+    let variable = job::variable_name(field);
+    if RESERVED.contains(&variable.as_str()) {
+        return Some(format!("`{field}` would replace the variable {variable}"));
+    }
+    if !job::is_variable_name(&variable) || !field.is_ascii() {
+        return Some(format!("`{field}` makes no variable name"));
+    }
+    let twin = others.find(|other| *other != field && job::variable_name(other) == variable)?;
+    Some(format!("`{field}` and `{twin}` both make the variable {variable}"))
+}
+
+impl Product {
+    fn read(checker: &mut Checker, key: &Node, item: &Node) -> Option<Self> {
+        if !item.is_map() {
+            checker.fault(
+                item,
+                &format!("expected a mapping, found {}", item.describe()),
+                "write it like `{ level: [1, 2] }`",
+            );
+            return None;
+        }
+        let shared = || key.fields().iter().filter(|field| field.name != "scenarios");
+        let fields = || shared().chain(item.fields());
+        for field in fields() {
+            if let Some(message) = misnamed(&field.name, fields().map(|other| other.name.as_str())) {
+                let problem =
+                    checker.problem(checker.document.at_name(field), &message).hint("rename the field");
+                if !checker.faults.iter().any(|fault| fault.problem == problem) {
+                    checker.report(problem);
+                }
+            }
+        }
+        let mut axes = Vec::new();
+        for field in item.fields() {
+            let values: Vec<_> = match &field.value.kind {
+                Kind::List(values) => values.iter().map(Node::value_for_job).collect(),
+                _ => vec![field.value.value_for_job()],
+            };
+            if values.is_empty() {
+                checker.fault(&field.value, &format!("`{}` has no values", field.name), "list at least one");
+            }
+            axes.push((field.name.clone(), values));
+        }
+        let fixed = shared().map(|field| (field.name.clone(), field.value.value_for_job())).collect();
+        Some(Self { fixed, axes })
+    }
+
+    fn points(&self) -> impl Iterator<Item = Point> {
+        let mut named: Vec<&str> =
+            self.axes.iter().map(|(name, _)| name.as_str()).filter(|name| *name != "image").collect();
+        named.sort_unstable();
+        let size = self.axes.iter().map(|(_, values)| values.len()).product();
+        (0..size).map(move |index: usize| {
+            let mut params = self.fixed.clone();
+            let mut stride = size;
+            for (name, values) in &self.axes {
+                stride /= values.len();
+                params.insert(name.clone(), values[index / stride % values.len()].clone());
+            }
+            let part = |name: &&str| {
+                let value = job::text_of(&params[*name]);
+                let joint = if value.starts_with(|char: char| char.is_ascii_digit()) { "" } else { "_" };
+                format!("{name}{joint}{value}")
+            };
+            let name = if named.is_empty() {
+                "job".to_owned()
+            } else {
+                named.iter().map(part).collect::<Vec<_>>().join("-")
+            };
+            Point { name, kind: JobKind::Throughput, scenario: Scenario::Matrix, tier: Tier::Both, params }
+        })
+    }
+}

@@ -1,0 +1,95 @@
+//! All that is particular to SemiAnalysisAI/InferenceX: its scenarios, eval selection, job environment,
+//! curves and result rows, and the settings that describe its launchers.
+
+pub mod artifacts;
+mod environment;
+mod evals;
+pub mod matrix;
+mod rows;
+mod schema;
+pub mod sweep_of_changelog;
+mod validators;
+
+use rows::concurrencies;
+pub use rows::{KEY_FIELDS, Sweep, recipe_fingerprint, trim};
+pub use schema::Era;
+
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{self, Job, JobKind, LOCAL, Profile, Scenario, Variables};
+use ixbuild_core::text::parse_duration;
+use ixbuild_core::tree::{Tree, path};
+
+pub const MASTERS: [&str; 2] = ["amd-master.yaml", "nvidia-master.yaml"];
+/// How the names of the variants in srt-slurm's recipes start, and of those whose lists are axes.
+pub const VARIANTS: &[&str] = &["override_"];
+pub const ZIPPED_VARIANTS: &[&str] = &["zip_override_"];
+/// Where the late-2026 layout keeps its workspace.
+pub const SUBFOLDER: &str = "inferencex-e2e";
+
+/// The built-in settings, if the master configs in `folder` are InferenceX's.
+pub fn preset(tree: &Tree, folder: &str) -> Option<&'static str> {
+    let is_late = tree.node("infx/launch").is_some();
+    MASTERS.iter().any(|name| tree.node(&path::join(folder, name)).is_some()).then_some(if is_late {
+        include_str!("late-preset.yaml")
+    } else {
+        include_str!("preset.yaml")
+    })
+}
+
+/// The script that vets changelog entries in this tree's CI, if it knows no `perf-neutral`.
+pub fn gate_against_waivers(tree: &Tree) -> Result<Option<&'static str>> {
+    const GATE: &str = "utils/process_changelog.py";
+    let holds =
+        |bytes: Option<Vec<u8>>, text| String::from_utf8_lossy(&bytes.unwrap_or_default()).contains(text);
+    let is_used = holds(tree.read_from_repo_root(".github/workflows/run-sweep.yml")?, GATE);
+    Ok((is_used && !holds(tree.read("utils/matrix_logic/validation.py")?, "perf-neutral")).then_some(GATE))
+}
+
+/// The parameter that names a job's model.
+pub const MODEL: &str = "model-prefix";
+
+/// What InferenceX's conventions say of a job. They give a `matrix` job no variables, and a local one no curve.
+pub fn profile(job: &Job) -> Profile {
+    let (row, is_own, is_hosted) = (&job.params, job.scenario != Scenario::Matrix, job.runner() != LOCAL);
+    let is_multinode = is_own && row.contains_key("prefill");
+    let (parallel_gpus, nodes) = rows::resources(row);
+    let is_parallel = is_hosted && (is_own || row.contains_key("tp"));
+    let duration = row.get("duration").filter(|_| job.kind == JobKind::Throughput);
+    let duration = duration.and_then(|stated| parse_duration(&job::text_of(stated)).ok());
+    // A multi-node job measures at each concurrency in turn.
+    let turns = if is_multinode { concurrencies(row).len() } else { 1 };
+    Profile {
+        variables: if is_own { environment::variables(job) } else { Variables::default() },
+        curve: if is_own && is_hosted { rows::curve(job) } else { String::new() },
+        gpus: job::integer(row, "gpus").unwrap_or(if is_parallel { parallel_gpus } else { 0 }),
+        nodes: job::integer(row, "nodes").or(nodes),
+        is_multinode,
+        groups: if is_multinode { &["prefill", "decode"] } else { &[] },
+        stated_seconds: duration.map(|each| each.as_secs_f64() * turns as f64),
+        load: concurrencies(row).into_iter().fold(0, i64::saturating_add),
+        model: row.get(MODEL).and_then(|model| model.as_str()).map(str::to_owned),
+        prefill_ep: rows::prefill_ep(row),
+        headline: match job.scenario {
+            Scenario::FixedSeqLen => Some(["median_intvty", "tput_per_gpu", "median_ttft"]),
+            Scenario::AgenticCoding => Some([
+                "request_metrics.latency.intvty.p90",
+                "request_metrics.throughput.per_gpu.total_tput_tps",
+                "request_metrics.latency.ttft.p90",
+            ]),
+            Scenario::Matrix => None,
+        },
+    }
+}
+
+/// Whether a multi-node job's points are all among those of these jobs, as they are when its list has only grown.
+pub fn has_points_of<'j>(jobs: impl Iterator<Item = &'j Job>, old: &Job) -> bool {
+    let row = rows::without_concurrency(&old.params);
+    let same_row = jobs.filter(|job| job.key == old.key && rows::without_concurrency(&job.params) == row);
+    let now: Vec<_> = same_row.flat_map(|job| concurrencies(&job.params)).collect();
+    old.profile.is_multinode && concurrencies(&old.params).iter().all(|conc| now.contains(conc))
+}
+
+/// The image that one of srt-slurm's recipes names.
+pub fn container(recipe: &serde_json::Value) -> Option<&str> {
+    recipe.pointer("/model/container").or(recipe.get("container"))?.as_str()
+}

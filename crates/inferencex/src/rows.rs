@@ -1,0 +1,319 @@
+//! From a key's search space to rows, as InferenceX's generator prints them. The planner and `matrix` both
+//! get their rows here.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use serde_json::Value;
+use sha2::{Digest as _, Sha256};
+
+use super::evals;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::job::{self, Job, JobKind, Params, Point, Scenario, Tier, integer, text_of};
+
+/// Row fields that come from the key or follow from others, and so never tell two of its rows apart.
+pub const KEY_FIELDS: &[&str] =
+    &["image", "model", "model-prefix", "precision", "framework", "runner", "exp-name", "total-cpu-dram-gb"];
+
+#[derive(Debug, Default)]
+pub struct Sweep {
+    pub(super) arms: Vec<Arm>,
+}
+
+/// One row of a search space.
+#[derive(Debug, Clone)]
+pub(super) struct Arm {
+    pub scenario: Scenario,
+    /// Everything but `conc` and `exp-name`.
+    pub template: Params,
+    pub concurrency: Concurrency,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Concurrency {
+    List(Vec<i64>),
+    Range(i64, i64),
+}
+
+impl Concurrency {
+    /// A range grows by the factor `step`, and always ends on its last value.
+    pub fn values(&self, step: i64) -> Vec<i64> {
+        match *self {
+            Self::List(ref values) => values.clone(),
+            Self::Range(start, end) => {
+                let next = |&value: &i64| (value < end).then(|| value.saturating_mul(step).min(end));
+                std::iter::successors(Some(start).filter(|_| start <= end), next).collect()
+            }
+        }
+    }
+}
+
+impl Arm {
+    pub fn is_multinode(&self) -> bool {
+        self.template.contains_key("prefill")
+    }
+
+    /// The rows at these concurrencies, on each of `runners` if any are given.
+    pub fn rows(&self, values: &[i64], runners: &[&str]) -> Vec<Params> {
+        let batches: Vec<Value> = match (self.is_multinode(), self.scenario) {
+            _ if values.is_empty() => Vec::new(),
+            (false, _) => values.iter().map(|&value| value.into()).collect(),
+            (true, Scenario::AgenticCoding) => values.iter().map(|&value| vec![value].into()).collect(),
+            (true, _) => vec![values.into()],
+        };
+        let row = |conc: &Value, runner: Option<&&str>| {
+            let mut row = self.template.clone();
+            row.insert("conc".to_owned(), conc.clone());
+            row.insert("exp-name".to_owned(), experiment_name(&row).into());
+            row.extend(runner.map(|&runner| ("runner".to_owned(), runner.into())));
+            row
+        };
+        match (runners, self.is_multinode()) {
+            ([], _) => batches.iter().map(|conc| row(conc, None)).collect(),
+            (_, true) => runners
+                .iter()
+                .flat_map(|runner| batches.iter().map(move |conc| row(conc, Some(runner))))
+                .collect(),
+            (_, false) => batches
+                .iter()
+                .flat_map(|conc| runners.iter().map(move |runner| row(conc, Some(runner))))
+                .collect(),
+        }
+    }
+}
+
+impl Sweep {
+    /// About how many jobs it makes, without making them.
+    pub fn size(&self) -> usize {
+        self.arms.iter().map(|arm| arm.concurrency.values(2).len()).sum()
+    }
+
+    pub(super) fn rows(&self, scenarios: &[Scenario]) -> Vec<Params> {
+        let arms = self.arms.iter().filter(|arm| scenarios.is_empty() || scenarios.contains(&arm.scenario));
+        arms.flat_map(|arm| arm.rows(&arm.concurrency.values(2), &[])).collect()
+    }
+
+    pub fn points(&self) -> Vec<Point> {
+        let point = |kind, tier, suffix: &str, params: Params| {
+            let prefix = if kind == JobKind::Eval { "eval-" } else { "" };
+            Point {
+                name: format!("{prefix}{}{suffix}", point_name(&params)),
+                kind,
+                scenario: scenario(&params),
+                tier,
+                params,
+            }
+        };
+        let rows = self.rows(&[]);
+        let mut wide = evals::select(&rows, true);
+        let mut points = Vec::new();
+        for row in evals::select(&rows, false) {
+            let twin = wide
+                .iter()
+                .position(|other| other["conc"] == row["conc"] && *other == row)
+                .map(|index| wide.remove(index));
+            points.push(point(
+                JobKind::Eval,
+                if twin.is_some() { Tier::Both } else { Tier::Default },
+                "",
+                row,
+            ));
+        }
+        for row in wide {
+            points.push(point(
+                JobKind::Eval,
+                Tier::AllEvals,
+                if row.contains_key("prefill") { "-all" } else { "" },
+                row,
+            ));
+        }
+        rows.into_iter().map(|row| point(JobKind::Throughput, Tier::Both, "", row)).chain(points).collect()
+    }
+}
+
+pub(super) fn scenario(row: &Params) -> Scenario {
+    if row.contains_key("scenario-type") { Scenario::AgenticCoding } else { Scenario::FixedSeqLen }
+}
+
+pub(super) fn text(row: &Params, name: &str) -> String {
+    row.get(name).map(|value| text_of(value).into_owned()).unwrap_or_default()
+}
+
+pub(super) fn numbers(value: &Value) -> Vec<i64> {
+    value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice)
+        .iter()
+        .filter_map(Value::as_i64)
+        .collect()
+}
+
+pub fn concurrencies(row: &Params) -> Vec<i64> {
+    row.get("conc").map(numbers).unwrap_or_default()
+}
+
+pub(super) fn workers(row: &Params) -> impl Iterator<Item = (&'static str, &Params)> {
+    ["prefill", "decode"].into_iter().filter_map(|role| Some((role, row.get(role)?.as_object()?)))
+}
+
+pub(super) fn prefill_ep(row: &Params) -> Option<i64> {
+    row.get("prefill").and_then(Value::as_object).map(|prefill| integer(prefill, "ep").unwrap_or(1))
+}
+
+pub(super) fn lengths_name(row: &Params) -> String {
+    match integer(row, "isl").zip(integer(row, "osl")) {
+        Some((1024, 1024)) => "1k1k".to_owned(),
+        Some((8192, 1024)) => "8k1k".to_owned(),
+        Some((isl, osl)) => format!("{isl}_{osl}"),
+        None => "agentic".to_owned(),
+    }
+}
+
+pub(super) fn backend_name(row: &Params) -> String {
+    let backend = row.get("kv-offload-backend");
+    backend.map(|backend| text_of(backend.get("name").unwrap_or(backend)).into_owned()).unwrap_or_default()
+}
+
+fn joined(values: &[i64]) -> String {
+    values.iter().map(i64::to_string).collect::<Vec<_>>().join("x")
+}
+
+/// `p2x4ep4dpa`: the role, its workers, their `tp`, and what is not the default.
+fn worker_tag(role: &str, worker: &Params) -> String {
+    let ep = integer(worker, "ep").filter(|&ep| ep != 1).map(|ep| format!("ep{ep}")).unwrap_or_default();
+    let dpa = if text(worker, "dp-attn") == "true" { "dpa" } else { "" };
+    format!("{}{}x{}{ep}{dpa}", &role[..1], text(worker, "num-worker"), text(worker, "tp"))
+}
+
+fn experiment_name(row: &Params) -> String {
+    let model = text(row, "model-prefix");
+    if scenario(row) == Scenario::FixedSeqLen {
+        return format!("{model}_{}", lengths_name(row));
+    }
+    let conc = joined(&concurrencies(row));
+    let offload = Some(text(row, "kv-offloading")).filter(|mode| mode != "none");
+    let offload = offload.map(|mode| format!("_kv{mode}-{}", backend_name(row)));
+    if row.contains_key("prefill") {
+        let tags: Vec<_> = workers(row).map(|(role, worker)| worker_tag(role, worker)).collect();
+        return format!("{model}_{}_conc{conc}{}", tags.join("_"), offload.unwrap_or_default());
+    }
+    let spec =
+        Some(text(row, "spec-decoding")).filter(|spec| spec != "none").map(|spec| format!("_spec-{spec}"));
+    format!(
+        "{model}_tp{}_conc{conc}{}{}",
+        text(row, "tp"),
+        offload.as_deref().unwrap_or("_kvnone"),
+        spec.unwrap_or_default()
+    )
+}
+
+/// The readable part of a job id, as in `8k1k-tp8-ep8-dpa-mtp-c4`.
+fn point_name(row: &Params) -> String {
+    let unusual = |server: &Params, names: &[(&str, &str)]| -> Vec<String> {
+        names
+            .iter()
+            .filter_map(|(field, tag)| {
+                Some(format!("{tag}{}", integer(server, field).filter(|&size| size != 1)?))
+            })
+            .collect()
+    };
+    let splits = [("pp", "pp"), ("dcp-size", "dcp"), ("pcp-size", "pcp"), ("ep", "ep")];
+    let mut parts = vec![lengths_name(row)];
+    parts.extend(
+        workers(row).map(|(role, worker)| worker_tag(role, worker) + &unusual(worker, &splits[..3]).concat()),
+    );
+    parts.extend(integer(row, "tp").map(|tp| format!("tp{tp}")));
+    parts.extend(unusual(row, &splits));
+    parts.extend((text(row, "dp-attn") == "true").then(|| "dpa".to_owned()));
+    let modes = [text(row, "spec-decoding"), text(row, "offloading"), backend_name(row)];
+    parts.extend(modes.into_iter().filter(|mode| !mode.is_empty() && mode != "none"));
+    parts.push(format!("c{}", joined(&row.get("eval-conc").map_or_else(|| concurrencies(row), numbers))));
+    parts.join("-")
+}
+
+/// The same for rows that differ only in concurrency.
+pub fn without_concurrency(row: &Params) -> Digest {
+    job::digest_of(row, &["conc", "exp-name", "run-eval", "eval-only", "eval-conc", "eval-all-concs"])
+}
+
+/// InferenceX's own identity of a row: SHA-256 of its JSON, compact, sorted and in ASCII.
+pub fn recipe_fingerprint(row: &Params) -> String {
+    let kept =
+        row.iter().filter(|(name, _)| !["conc", "exp-name", "recipe-fingerprint"].contains(&name.as_str()));
+    let mut recipe: Value = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+    recipe.sort_all_objects();
+    let json = serde_json::to_string(&recipe).expect("a row serialises");
+    let mut ascii = String::with_capacity(json.len());
+    for char in json.chars() {
+        match char {
+            ..'\x7f' => ascii.push(char),
+            _ => char.encode_utf16(&mut [0; 2]).iter().for_each(|unit| _ = write!(ascii, "\\u{unit:04x}")),
+        }
+    }
+    hex::encode(Sha256::digest(ascii))
+}
+
+/// Keeps the lowest concurrency of each configuration. A multi-node list shrinks to its lowest value.
+pub fn trim<T>(items: &mut Vec<T>, row_of: impl Fn(&mut T) -> Option<&mut Params>) {
+    let mut lowest: HashMap<Digest, (i64, usize)> = HashMap::new();
+    let mut groups = Vec::new();
+    for (index, item) in items.iter_mut().enumerate() {
+        let row = row_of(item).and_then(|row| Some((concurrencies(row).into_iter().min()?, row)));
+        groups.push(row.and_then(|(least, row)| {
+            if row["conc"].is_array() {
+                row["conc"] = vec![least].into();
+                return None;
+            }
+            let group = without_concurrency(row);
+            lowest
+                .entry(group)
+                .and_modify(|best| *best = (*best).min((least, index)))
+                .or_insert((least, index));
+            Some(group)
+        }));
+    }
+    let mut kept = groups
+        .into_iter()
+        .enumerate()
+        .map(|(index, group)| group.is_none_or(|group| lowest[&group].1 == index));
+    items.retain(|_| kept.next().unwrap_or(true));
+}
+
+pub(super) fn server_gpus(server: &Params) -> i64 {
+    ["tp", "pp", "pcp-size"]
+        .into_iter()
+        .map(|name| integer(server, name).unwrap_or(1))
+        .fold(1, i64::saturating_mul)
+}
+
+/// The GPUs that a row holds, and its nodes if it names them.
+pub fn resources(row: &Params) -> (i64, Option<i64>) {
+    let of_role = |(_, worker): (_, &Params)| {
+        server_gpus(worker).saturating_mul(integer(worker, "num-worker").unwrap_or(1))
+    };
+    let gpus = if row.contains_key("prefill") {
+        workers(row).map(of_role).fold(0, i64::saturating_add)
+    } else {
+        server_gpus(row)
+    };
+    (gpus, integer(row, "num-nodes"))
+}
+
+/// The dashboard's curve for a job. It ignores the key and the cluster, so several keys can share one.
+pub fn curve(job: &Job) -> String {
+    let row = &job.params;
+    let label = job.runner().rsplit(':').next().unwrap_or_default();
+    let hardware = label.split('-').next().unwrap_or_default();
+    let mut parts = vec![
+        text(row, "model-prefix"),
+        hardware.to_owned(),
+        text(row, "framework"),
+        text(row, "precision"),
+        lengths_name(row),
+    ];
+    if job.scenario == Scenario::FixedSeqLen {
+        parts.extend(Some(text(row, "spec-decoding")).filter(|spec| spec != "none"));
+        parts.extend((text(row, "disagg") == "true").then(|| "disagg".to_owned()));
+    }
+    parts.join("/")
+}

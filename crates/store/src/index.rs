@@ -1,0 +1,94 @@
+//! The results on some shelves, found by fingerprint or by job.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{Derivation, Derived, Drawer, Loaded, Name, Record, Shelf, tag};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::JobId;
+use ixbuild_core::manifest::{self, Fingerprint, Part};
+
+/// A result, by its name and where it lies.
+#[derive(Clone)]
+pub struct Stored {
+    pub name: Name,
+    pub shelf: Arc<Shelf>,
+    /// What this release has made of it, if it has an older fingerprint version.
+    pub derivation: Option<Arc<Derivation>>,
+}
+
+impl Stored {
+    pub fn new(name: Name, shelf: &Arc<Shelf>) -> Self {
+        Self { name, shelf: shelf.clone(), derivation: None }
+    }
+
+    /// Every result on these shelves, with no fingerprint derived yet.
+    pub fn list(shelves: &[Arc<Shelf>]) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for shelf in shelves {
+            all.extend(shelf.list(Drawer::Results)?.into_iter().map(|name| Self::new(name, shelf)));
+        }
+        Ok(all)
+    }
+
+    /// Sorts the newest first, and this machine's copy before a shared one.
+    pub fn order(&self) -> impl Ord + use<> {
+        (std::cmp::Reverse(self.name.rank), !self.shelf.is_local, self.name.check)
+    }
+
+    pub fn record(&self) -> Loaded<Record> {
+        self.shelf.record(Drawer::Results, &self.name)
+    }
+
+    pub fn observed(&self) -> Loaded<Option<Arc<Part>>> {
+        self.shelf.observed(&self.name)
+    }
+
+    /// Its fingerprint by this release's rules. An older one says nothing, even where the two are equal.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        match self.derivation.as_ref().map(|derivation| derivation.derived) {
+            Some(Derived::Fingerprint(fingerprint)) => Some(fingerprint),
+            _ => (self.name.version == manifest::VERSION).then_some(self.name.fingerprint),
+        }
+    }
+}
+
+/// Results, newest first.
+#[derive(Default, Clone)]
+pub struct Index {
+    all: Arc<[Stored]>,
+    by_fingerprint: Arc<HashMap<Fingerprint, Vec<usize>>>,
+    by_job: Arc<HashMap<u64, Vec<usize>>>,
+}
+
+impl Index {
+    pub fn new(mut all: Vec<Stored>) -> Self {
+        all.sort_by_key(Stored::order);
+        let (mut by_fingerprint, mut by_job) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
+        for (position, stored) in all.iter().enumerate() {
+            if let Some(fingerprint) = stored.fingerprint() {
+                by_fingerprint.entry(fingerprint).or_default().push(position);
+            }
+            by_job.entry(stored.name.job).or_default().push(position);
+        }
+        Self { all: all.into(), by_fingerprint: Arc::new(by_fingerprint), by_job: Arc::new(by_job) }
+    }
+
+    pub fn all(&self) -> &[Stored] {
+        &self.all
+    }
+
+    pub fn with_fingerprint(&self, fingerprint: Fingerprint) -> impl Iterator<Item = &Stored> {
+        self.by_fingerprint.get(&fingerprint).into_iter().flatten().map(|&position| &self.all[position])
+    }
+
+    /// The results that were measured under this id, whatever their inputs were.
+    pub fn of_job(&self, job: &JobId) -> impl Iterator<Item = &Stored> + use<'_> {
+        self.of_tag(if self.all.is_empty() { 0 } else { tag(job.as_str()) })
+    }
+
+    /// As [`Index::of_job`], by the id's [`tag`].
+    pub fn of_tag(&self, job: u64) -> impl Iterator<Item = &Stored> + use<'_> {
+        self.by_job.get(&job).into_iter().flatten().map(|&position| &self.all[position])
+    }
+}

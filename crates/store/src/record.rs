@@ -1,0 +1,269 @@
+//! The store's format, version 1: records and their names. Later releases must keep reading both.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use ixbuild_core::digest::Digest;
+use ixbuild_core::job::{JobId, JobKind, Params, Scenario};
+use ixbuild_core::manifest::{Fingerprint, Part};
+
+pub const FORMAT: u32 = 1;
+
+/// One attempt at a job. It never changes once written.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Record {
+    pub format: u32,
+    pub scope: String,
+    pub job: JobId,
+    pub key: String,
+    pub kind: JobKind,
+    pub scenario: Scenario,
+    pub params: Params,
+    pub fingerprint: Fingerprint,
+    pub manifest: StoredManifest,
+    /// A blob that lists the job's small input files and its settings, which are blobs too.
+    pub sources: Digest,
+    /// A blob that holds its [`Circumstances`]. Release 0.1.0 wrote none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub circumstances: Option<Digest>,
+    /// A blob that holds its observed inputs, if its reads were watched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Mode::is_default")]
+    pub mode: Mode,
+    /// A blob that lists the changelog entries which stood when it was measured.
+    pub seen: Digest,
+    /// For a failure, what it wrote before it ended.
+    pub outputs: Vec<StoredFile>,
+    /// Those of a failure's files that no glob asked for. They may be private, so they are never shared.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unshared: Vec<String>,
+    pub log: Option<Digest>,
+    /// Why the attempt is no result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// What was masked in its outputs, withheld or left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// The highest [`Name::rank`] among the job's attempts when this one started.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub follows: Option<i64>,
+    pub provenance: Provenance,
+}
+
+/// What a job had in its folder.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    #[default]
+    #[strum(to_string = "with only its hashed inputs")]
+    HashedInputs,
+    #[strum(to_string = "in a copy of the whole tree")]
+    WholeTree,
+    #[strum(to_string = "in the work tree")]
+    InPlace,
+}
+
+impl Mode {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// What a later release needs, beside the commit and the kept sources, to derive a record's fingerprint anew.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Circumstances {
+    /// The workspace's path from the top of its repository.
+    pub workspace: String,
+    /// The digests of the inputs that are too large to keep, or that git ignores and so may be private.
+    pub unkept: BTreeMap<String, Digest>,
+}
+
+/// The parts that many jobs share are blobs.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct StoredManifest {
+    pub version: u32,
+    pub own: Part,
+    pub setup: Digest,
+    pub files: Digest,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct StoredFile {
+    pub path: String,
+    pub blob: Digest,
+    pub size: u64,
+    pub executable: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Provenance {
+    pub commit: Option<String>,
+    /// The base branch's commit under it, which outlives a pull request's own. Release 0.1.0 wrote none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
+    /// The tree differed from that commit.
+    pub dirty: bool,
+    pub finished: Timestamp,
+    pub seconds: f64,
+    pub machine: String,
+    pub run: String,
+    pub attempt: u32,
+    /// It passed after an earlier attempt had failed.
+    pub flaky: bool,
+    /// It was cancelled or lost its node, which says nothing about the job.
+    pub interrupted: bool,
+    /// It was measured by another tool, and matched to the job afterwards.
+    pub imported: bool,
+    /// The scope that it was copied from.
+    pub promoted_from: Option<String>,
+}
+
+impl fmt::Display for Provenance {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{}", self.finished.strftime("%Y-%m-%d %H:%M UTC"))?;
+        if !self.machine.is_empty() {
+            write!(out, " on {}", self.machine)?;
+        }
+        if !self.imported {
+            write!(out, " in {}", ixbuild_core::text::duration(self.seconds))?;
+        }
+        write!(out, ", run {}, attempt {}", self.run, self.attempt)?;
+        if let Some(commit) = &self.commit {
+            write!(
+                out,
+                ", commit {}{}",
+                commit.get(..9).unwrap_or(commit),
+                if self.dirty { " with uncommitted changes" } else { "" }
+            )?;
+        }
+        let marks = [(self.flaky, "flaky"), (self.imported, "imported")].into_iter().filter(|(is, _)| *is);
+        marks.into_iter().try_for_each(|(_, mark)| write!(out, ", {mark}"))?;
+        self.promoted_from.as_ref().map_or(Ok(()), |scope| write!(out, ", promoted from {scope}"))
+    }
+}
+
+impl Record {
+    /// The blobs that it names itself.
+    pub fn blobs(&self) -> impl Iterator<Item = Digest> {
+        [self.manifest.setup, self.manifest.files, self.sources, self.seen]
+            .into_iter()
+            .chain(self.circumstances)
+            .chain(self.observed)
+            .chain(self.log)
+            .chain(self.outputs.iter().map(|file| file.blob))
+    }
+
+    pub fn encode(&self) -> (Name, Vec<u8>) {
+        let bytes = serde_json::to_vec(self).expect("a record serialises");
+        let finished_ms = self.provenance.finished.as_millisecond();
+        let name = Name {
+            fingerprint: self.fingerprint,
+            version: self.manifest.version,
+            job: tag(self.job.as_str()),
+            finished_ms,
+            rank: self.follows.map_or(finished_ms, |earlier| finished_ms.max(earlier.saturating_add(1))),
+            duration_ms: (self.provenance.seconds * 1000.0) as u64,
+            run: tag(&self.provenance.run),
+            seen: self.seen,
+            check: tag(&bytes),
+            is_observed: self.observed.is_some(),
+        };
+        (name, bytes)
+    }
+}
+
+/// A short digest for a name.
+pub fn tag(text: impl AsRef<[u8]>) -> u64 {
+    Digest::of(text).as_u128() as u64
+}
+
+/// A record's file name. It holds all that planning needs but observed inputs, so most plans are made from
+/// listings alone.
+///
+/// Names of fingerprint version 1 end at `check`. Release 0.1.0 passes over longer ones, and so leaves later
+/// records alone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Name {
+    pub fingerprint: Fingerprint,
+    /// The [version](ixbuild_core::manifest::VERSION) of that fingerprint.
+    pub version: u32,
+    /// The [`tag`] of the job id.
+    pub job: u64,
+    pub finished_ms: i64,
+    /// Orders attempts. It is a hybrid logical clock: the time, but above the rank of every attempt that was
+    /// known when this one started, so that a wrong clock cannot put an older one first.
+    pub rank: i64,
+    pub duration_ms: u64,
+    /// The [`tag`] of the run id.
+    pub run: u64,
+    pub seen: Digest,
+    /// The [`tag`] of the record's bytes.
+    pub check: u64,
+    /// Its record names observed inputs, which a plan must read.
+    pub is_observed: bool,
+}
+
+impl Name {
+    pub fn seconds(&self) -> f64 {
+        self.duration_ms as f64 / 1000.0
+    }
+
+    /// The same for every copy of one measurement, promoted ones too.
+    pub fn measurement(&self) -> u128 {
+        let parts: [&[u8]; 3] =
+            [self.fingerprint.0.as_ref(), &self.finished_ms.to_le_bytes(), &self.run.to_le_bytes()];
+        Digest::of_parts(parts).as_u128()
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let Self { fingerprint, version, job, finished_ms, rank, duration_ms, run, seen, check, is_observed } =
+            self;
+        write!(out, "{fingerprint}_{job:016x}_{finished_ms}_{duration_ms}_{run:016x}_{seen}_{check:016x}")?;
+        if *version > 1 {
+            write!(out, "_{rank}_v{version}")?;
+        }
+        out.write_str(if *is_observed { "_o.json" } else { ".json" })
+    }
+}
+
+impl FromStr for Name {
+    type Err = ();
+
+    fn from_str(text: &str) -> Result<Self, ()> {
+        let parse = || {
+            let stem = text.strip_suffix(".json")?;
+            let mut fields = stem.strip_suffix("_o").unwrap_or(stem).split('_');
+            let hex = |field: Option<&str>| u64::from_str_radix(field?, 16).ok();
+            let mut name = Self {
+                fingerprint: Fingerprint(fields.next()?.parse().ok()?),
+                job: hex(fields.next())?,
+                finished_ms: fields.next()?.parse().ok()?,
+                duration_ms: fields.next()?.parse().ok()?,
+                run: hex(fields.next())?,
+                seen: fields.next()?.parse().ok()?,
+                check: hex(fields.next())?,
+                version: 1,
+                rank: 0,
+                is_observed: stem.ends_with("_o"),
+            };
+            name.rank = name.finished_ms;
+            if let Some(rank) = fields.next() {
+                name.rank = rank.parse().ok()?;
+                name.version =
+                    fields.next()?.strip_prefix('v')?.parse().ok().filter(|&version| version > 1)?;
+            }
+            fields.next().is_none().then_some(name)
+        };
+        parse().ok_or(())
+    }
+}

@@ -1,0 +1,26 @@
+//! How far a scope had come when each run ended. A run that reuses a result does not store it again, so this is what
+//! lets its id stand for all that it had.
+//!
+//! Each mark is an empty file, named by the run's [`tag`] and the highest [rank](super::Name::rank) that it knew.
+
+use super::{Shelf, tag};
+use ixbuild_core::error::{Context, Result};
+
+pub(super) const FOLDER: &str = "runs";
+
+impl Shelf {
+    pub fn mark_run(&self, run: &str, rank: i64) -> Result<()> {
+        let path = self.folder(format_args!("{FOLDER}/{:016x}_{rank}", tag(run)));
+        self.backend.put(&path, &mut &b""[..]).context(self.failed("write to"))
+    }
+
+    /// The highest rank that a run knew, if it left a mark here.
+    pub fn rank_after(&self, run: &str) -> Result<Option<i64>> {
+        let (marks, own) = (self.backend.list(&self.folder(FOLDER)), format!("{:016x}_", tag(run)));
+        Ok(marks
+            .context(self.failed("list"))?
+            .iter()
+            .filter_map(|mark| mark.strip_prefix(&own)?.parse().ok())
+            .max())
+    }
+}

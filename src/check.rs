@@ -1,0 +1,146 @@
+//! `ixbuild check`.
+
+use std::io::{self, Write};
+
+use clap::{Args, ValueEnum};
+use serde_json::json;
+
+use crate::{Done, Session, output};
+use ixbuild_core::rule::Severity;
+use ixbuild_core::text::{count, some_of};
+use ixbuild_core::tree::path;
+use ixbuild_engine::check::{self, Finding};
+
+/// Find faults in the configs and scripts and, with --base, in a change and its changelog entries
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild check
+  ixbuild check --base origin/main --format github")]
+pub struct Check {
+    /// Check one change: from the merge base with REV to the head
+    #[arg(long, value_name = "REV")]
+    base: Option<String>,
+    /// Take this commit in place of the work tree
+    #[arg(long, value_name = "REV")]
+    head: Option<String>,
+    /// `github` prints annotations for a workflow's log
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Format {
+    #[default]
+    #[value(alias = "table")]
+    Terminal,
+    Json,
+    Markdown,
+    Github,
+}
+
+impl Check {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let span = session.span(self.base.as_deref(), self.head.as_deref())?;
+        let findings = check::check(span, &span.index(&session.store(span.head.workspace)?)?)?;
+        match self.format {
+            Format::Terminal => terminal(out, &findings)?,
+            Format::Json => {
+                output::json(out, &json!({ "findings": findings.iter().map(to_json).collect::<Vec<_>>() }))?
+            }
+            Format::Markdown => markdown(out, &findings)?,
+            Format::Github => {
+                let prefix = span.head.tree.repo().map_or("", |repo| repo.prefix());
+                findings.iter().try_for_each(|finding| writeln!(out, "{}", annotation(finding, prefix)))?;
+                writeln!(out, "{}", totals(&findings))?;
+            }
+        }
+        Ok(findings.iter().any(|finding| finding.severity == Severity::Error).into())
+    }
+}
+
+fn totals(findings: &[Finding]) -> String {
+    let of = |severity: Severity| {
+        count(findings.iter().filter(|finding| finding.severity == severity).count(), &severity.to_string())
+    };
+    format!("{}, {}, {}.", of(Severity::Error), of(Severity::Warning), of(Severity::Note))
+}
+
+fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
+    for finding in findings {
+        write!(
+            out,
+            "{}",
+            output::problem(finding.severity, &format!("[{}]", finding.rule), &finding.problem)
+        )?;
+        if !finding.keys.iter().all(|key| finding.problem.message.contains(&**key)) {
+            writeln!(out, "keys: {}", output::cell(some_of(&finding.keys, 12)))?;
+        }
+        for edit in &finding.edits {
+            writeln!(out, "covers {}", output::plain(edit))?;
+        }
+        writeln!(out)?;
+    }
+    writeln!(out, "{}", totals(findings))
+}
+
+fn to_json(finding: &Finding) -> serde_json::Value {
+    let place = finding.problem.place.as_ref();
+    json!({
+        "rule": finding.rule,
+        "severity": finding.severity,
+        "message": finding.problem.message,
+        "keys": finding.keys,
+        "file": place.map(|place| &place.source.path),
+        "line": place.map(|place| place.line),
+        "hint": finding.problem.hint,
+        "covers": finding.edits,
+    })
+}
+
+fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
+    writeln!(out, "## Check\n\n{}\n", totals(findings))?;
+    let row = |Finding { rule, severity, problem, keys, .. }: &Finding| {
+        let place = problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
+        vec![
+            severity.to_string(),
+            rule.to_string(),
+            place,
+            problem.message.clone(),
+            some_of(keys, 6),
+            problem.hint.clone().unwrap_or_default(),
+        ]
+    };
+    if findings.is_empty() {
+        return Ok(());
+    }
+    output::markdown_table(
+        out,
+        &["Severity", "Rule", "Where", "Finding", "Keys", "Remedy"],
+        findings.iter().map(row),
+    )?;
+    for finding in findings.iter().filter(|finding| !finding.edits.is_empty()) {
+        let place = finding.problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
+        writeln!(out, "\nThe {} at {} covers:\n", finding.rule, output::markdown(place))?;
+        // Indented, it is a code block that no text can end.
+        let edits = output::plain(&finding.edits.join("\n"));
+        edits.lines().try_for_each(|line| writeln!(out, "    {}", output::cell(line)))?;
+    }
+    Ok(())
+}
+
+/// A workflow command. `prefix` is the workspace's place in its repository.
+fn annotation(Finding { rule, severity, problem, keys, edits }: &Finding, prefix: &str) -> String {
+    let data = |text: &str| output::plain(text).replace('%', "%25").replace('\n', "%0A");
+    let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
+    let level = if *severity == Severity::Note { "notice".to_owned() } else { severity.to_string() };
+    let place = problem.place.as_ref().map(|place| {
+        format!("file={},line={},", property(&path::join(prefix, &place.source.path)), place.line)
+    });
+    let keys = (!keys.is_empty()).then(|| format!("Keys: {}", some_of(keys, 12)));
+    let lines: Vec<_> = [Some(problem.message.clone()), keys, problem.hint.clone()]
+        .into_iter()
+        .flatten()
+        .chain(edits.iter().map(|edit| format!("Covers {edit}")))
+        .collect();
+    format!("::{level} {}title={rule}::{}", place.unwrap_or_default(), data(&lines.join("\n")))
+}

@@ -1,0 +1,77 @@
+//! `ixbuild export`.
+
+use std::collections::HashSet;
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::output::{cell, say};
+use crate::{Done, Range, Session};
+use ixbuild_core::text::count;
+use ixbuild_engine::results::export;
+
+/// Write whole curves, fresh and reused points together, each point with its provenance
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild export gzip-text --out results
+  ixbuild export --base origin/main --out results")]
+pub struct Export {
+    /// Export the curves of these keys; by default all, or those that the change touches
+    #[arg(value_name = "KEY|GLOB")]
+    names: Vec<String>,
+    #[command(flatten)]
+    range: Range,
+    /// Receives results.json, results.csv, outputs/ and, for InferenceX's scenarios, agg_bmk.json
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// Write curves that lack points too, though publishing them removes those points
+    #[arg(long)]
+    partial: bool,
+}
+
+impl Export {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let span = self.range.open(session)?;
+        let export =
+            export::Export::gather(span, &session.store(span.head.workspace)?, &self.names, self.partial)?;
+        export.warnings.iter().for_each(|warning| say(format_args!("warning: {}", cell(warning))));
+        for (curve, jobs) in &export.lacking {
+            let (level, fate) =
+                if self.partial { ("warning", "is partial") } else { ("error", "is refused") };
+            say(format_args!(
+                "{level}: the curve {} {fate}, for lack of {}:",
+                cell(curve),
+                count(jobs.len(), "result")
+            ));
+            jobs.iter().for_each(|(job, why)| say(format_args!("  {}: {}", job.id, cell(why))));
+        }
+        let refused = !export.lacking.is_empty() && !self.partial;
+        if refused {
+            say("hint: run those jobs, or pass --partial to drop their points");
+        }
+        if refused && export::is_export(&self.out) {
+            writeln!(
+                out,
+                "Exported nothing. The earlier export in {} is left as it was.",
+                self.out.display()
+            )?;
+            return Ok(1);
+        }
+        if !refused || !export.points.is_empty() {
+            crate::output::warn_of_renamed(&export.write(&self.out, &span.head.tree)?);
+        }
+        let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
+        let behind = export.points.iter().filter(|point| point.is_behind()).count();
+        let behind = (behind > 0).then(|| format!(" Marked as behind: {}.", count(behind, "result")));
+        writeln!(
+            out,
+            "Exported {} of {} to {}.{}",
+            count(export.points.len(), "result"),
+            count(curves.len(), "curve"),
+            self.out.display(),
+            behind.unwrap_or_default()
+        )?;
+        Ok(refused.into())
+    }
+}

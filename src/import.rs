@@ -1,0 +1,43 @@
+//! `ixbuild import`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::{Done, Session};
+use ixbuild_engine::results::import::folder;
+use ixbuild_engine::results::promote::Destination;
+
+/// Store results that were measured elsewhere, as those of the commit that they measured
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild import results --measured v1.4
+  IXBUILD_SCOPE=trusted ixbuild import results --measured 8dc7ef6
+
+`ixbuild plan` then shows which of them are fresh, behind or stale today.")]
+pub struct Import {
+    /// It holds each job's files in KEY/POINT/, as `run --out` writes them
+    #[arg(value_name = "DIR")]
+    results: PathBuf,
+    /// The commit that they measured
+    #[arg(long, value_name = "REV")]
+    measured: String,
+    /// List what would be taken and refused, and store nothing
+    #[arg(long)]
+    dry_run: bool,
+}
+
+impl Import {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let span = session.span(None, None)?;
+        let (store, measured) = (
+            session.store(span.head.workspace)?,
+            span.head.workspace.repo("--measured")?.resolve(&self.measured)?,
+        );
+        let outcome =
+            folder::import(span, &self.results, measured, &Destination::new(span, &store, self.dry_run)?)?;
+        crate::reuse::summary(out, &outcome, &store, self.dry_run)?;
+        Ok((!outcome.refused.is_empty()).into())
+    }
+}

@@ -1,0 +1,198 @@
+//! `ixbuild log`.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use clap::Args;
+
+use crate::output::{self, cell, heading, hours, say};
+use crate::{Done, Session};
+use ixbuild_core::error::{Error, Problem};
+use ixbuild_core::text::{count, duration, some_of};
+use ixbuild_engine::results::deliver::{Delivery, Written};
+use ixbuild_engine::run::attempt::Attempt;
+use ixbuild_engine::run::executor::{LOG, STATUS};
+use ixbuild_engine::run::history::Summary;
+use ixbuild_engine::run::journal;
+use ixbuild_store::{Drawer, Store, tag};
+
+/// Show or follow a job's log, fetch what an attempt wrote, or list past runs
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild log
+  ixbuild log gzip-text/conc1-level9
+  ixbuild log gzip-text/conc1-level9 --follow
+  ixbuild log gzip-text/conc1-level9 --back 2 --out failed")]
+pub struct Log {
+    /// A job id, or a key with one job; without it, this machine's past runs are listed
+    job: Option<String>,
+    /// Keep printing until the job ends
+    #[arg(short, long, requires = "job")]
+    follow: bool,
+    /// List the job's attempts, newest first, in place of a log
+    #[arg(long, requires = "job", conflicts_with = "follow")]
+    attempts: bool,
+    /// Show the Nth newest attempt
+    #[arg(long, value_name = "N", requires = "job", conflicts_with_all = ["follow", "attempts"], value_parser = clap::value_parser!(u32).range(1..))]
+    back: Option<u32>,
+    /// Write the attempt's files to DIR, in place of printing its log. Those of a failed one are kept too
+    #[arg(long, value_name = "DIR", requires = "job", conflicts_with_all = ["follow", "attempts"])]
+    out: Option<std::path::PathBuf>,
+    /// Print the list of runs as JSON
+    #[arg(long, conflicts_with = "job")]
+    json: bool,
+}
+
+impl Log {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let workspace = session.workspace()?;
+        let store = session.store(workspace)?;
+        let Some(name) = &self.job else {
+            return runs(out, &store, self.json).map(|()| 0).map_err(Into::into);
+        };
+        let span = session.span(None, None)?;
+        let matching = if name.contains('/') && !name.contains('*') {
+            span.named(std::slice::from_ref(name)).unwrap_or_default()
+        } else {
+            span.named(std::slice::from_ref(name))?
+        };
+        let ids: Vec<_> = matching.iter().map(|&job| span.head.job(job).id.as_str()).collect();
+        let id = match ids[..] {
+            [] => name.as_str(),
+            [only] => only,
+            _ => {
+                return Err(Error::input(
+                    format!("`{name}` stands for {} jobs", ids.len()),
+                    format!("name one: {}", some_of(&ids, 6)),
+                )
+                .into());
+            }
+        };
+        if let Some((_, attempt)) = journal::in_flight(&store)
+            .iter()
+            .find(|(_, attempt)| attempt.record.job.as_str() == id)
+            .filter(|_| !self.attempts && self.back.is_none() && self.out.is_none())
+            && live(out, attempt, self.follow)?
+        {
+            return Ok(0);
+        }
+        span.head.resolve(&matching, None)?;
+        // A result that is reused may have been measured under another name.
+        let fingerprint = matching.first().map(|&job| span.head.resolved(job).fingerprint);
+        let mut attempts = Vec::new();
+        for (shelf, drawer) in
+            store.readable().iter().flat_map(|shelf| [(shelf, Drawer::Results), (shelf, Drawer::Failures)])
+        {
+            let own = shelf
+                .list(drawer)?
+                .into_iter()
+                .filter(|name| name.job == tag(id) || Some(name.fingerprint) == fingerprint);
+            attempts.extend(own.map(|name| (name, drawer, shelf.clone())));
+        }
+        attempts.sort_by_key(|(name, _, shelf)| (std::cmp::Reverse(name.rank), !shelf.is_local));
+        attempts.dedup_by_key(|(name, ..)| (name.finished_ms, name.run));
+        let skipped = self.back.map_or(0, |back| back as usize - 1);
+        if attempts.len() <= skipped {
+            let known = span.head.default_jobs();
+            let problem = Problem::new(format!("`{id}` has no such attempt on record"));
+            return Err(Error::from(if ids.is_empty() {
+                problem.suggest(
+                    id,
+                    known.iter().map(|&job| span.head.job(job).id.as_str()),
+                    "`ixbuild plan --each` lists the jobs",
+                )
+            } else {
+                problem.hint("run it first")
+            })
+            .into());
+        }
+        for (name, drawer, shelf) in
+            attempts.iter().skip(skipped).take(if self.attempts { usize::MAX } else { 1 })
+        {
+            let mut record = shelf.record(*drawer, name).map_err(Error::from)?;
+            let line = cell(format_args!(
+                "{}: {}",
+                record.provenance,
+                record.failure.as_deref().unwrap_or("passed")
+            ));
+            if self.attempts {
+                writeln!(out, "{line}")?;
+                continue;
+            }
+            say(line);
+            record.notes.iter().for_each(|note| say(format_args!("note: {}", cell(note))));
+            if let Some(folder) = &self.out {
+                if !shelf.is_local && !record.unshared.is_empty() {
+                    record.outputs.retain(|file| !record.unshared.contains(&file.path));
+                    let (files, machine) = (some_of(&record.unshared, 3), &record.provenance.machine);
+                    say(cell(format_args!("note: files that are no outputs stayed on {machine}: {files}")));
+                }
+                let mut delivery = Delivery::to(folder, &workspace.tree)?;
+                delivery.add_outputs("", shelf, &record).map_err(Error::from)?;
+                output::warn_of_renamed(&delivery.finish(&Written::new())?);
+                writeln!(out, "Wrote {} to {}.", count(record.outputs.len(), "file"), folder.display())?;
+                continue;
+            }
+            let mut log = tempfile::spooled_tempfile(1 << 20);
+            record
+                .log
+                .iter()
+                .try_for_each(|&blob| shelf.copy_blob(blob, "its log", &mut log))
+                .map_err(Error::from)?;
+            io::Seek::rewind(&mut log).and_then(|()| io::copy(&mut log, out))?;
+        }
+        Ok(0)
+    }
+}
+
+/// Prints the log of an attempt in flight. False if it ended, and was cleared away, before it could be opened.
+fn live(out: &mut dyn Write, attempt: &Attempt, follow: bool) -> io::Result<bool> {
+    let folder = &attempt.launch.folder;
+    let mut log = None;
+    loop {
+        let ended = !folder.exists() || folder.join(STATUS).exists();
+        log = log.or_else(|| File::open(folder.join(LOG)).ok());
+        log.iter_mut().try_for_each(|log| io::copy(log, out).map(drop))?;
+        out.flush()?;
+        if ended || !follow {
+            (log.is_none() && !ended).then(|| say("It has not started yet."));
+            return Ok(log.is_some() || !ended);
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+}
+
+fn runs(out: &mut dyn Write, store: &Store, json: bool) -> io::Result<()> {
+    let runs = Summary::all(store);
+    if json {
+        return output::json(out, &serde_json::json!({ "runs": runs }));
+    }
+    let row = |run: &Summary| {
+        let saved = if run.gpu_hours_saved > 0.0 {
+            format!("{} GPU-hours", hours(run.gpu_hours_saved))
+        } else {
+            duration(run.seconds_saved)
+        };
+        let counts = [run.ran, run.reused, run.failed, run.not_run].map(|count| count.to_string());
+        [
+            [
+                cell(&run.id),
+                run.started.strftime("%Y-%m-%d %H:%M").to_string(),
+                cell(&run.scope),
+                duration(run.seconds),
+            ],
+            counts,
+        ]
+        .concat()
+        .into_iter()
+        .chain([saved])
+        .collect()
+    };
+    output::table(
+        out,
+        [heading(["run", "started (UTC)", "scope", "took", "ran", "reused", "failed", "not run", "saved"])]
+            .into_iter()
+            .chain(runs.iter().map(row)),
+    )
+}

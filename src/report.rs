@@ -1,0 +1,49 @@
+//! `ixbuild report`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use crate::{Done, Pick, Session};
+use ixbuild_core::error::Context;
+use ixbuild_engine::plan::Plan;
+use ixbuild_engine::results::report::{self, Axes};
+
+/// Write one HTML page with a plot for each curve, the plan, and each point's provenance
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild report --out report.html
+  ixbuild report --base main --x conc --y mb_per_second --out report.html")]
+pub struct Report {
+    #[command(flatten)]
+    pick: Pick,
+    /// The horizontal axis: a parameter, or a field of the JSON outputs
+    #[arg(long, value_name = "FIELD")]
+    x: Option<String>,
+    /// The vertical axis
+    #[arg(long, value_name = "FIELD")]
+    y: Option<String>,
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+impl Report {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let (span, store, selection) = self.pick.open(session)?;
+        let plan = Plan::new(span, &store, &selection)?;
+        let summary: Vec<_> = crate::plan::title(&plan)
+            .map(|title| title + ".")
+            .into_iter()
+            .chain(crate::plan::totals(&plan))
+            .collect();
+        let page = report::page(&plan, &Axes { x: self.x, y: self.y }, &summary.join(" "))?;
+        let folder = self.out.parent().unwrap_or(&self.out);
+        std::fs::create_dir_all(folder)
+            .and_then(|()| std::fs::write(&self.out, page))
+            .context(|| format!("cannot write {}", self.out.display()))?;
+        store.note_written(&span.head.tree, [self.out.clone()]);
+        writeln!(out, "Wrote {}.", self.out.display())?;
+        Ok(0)
+    }
+}

@@ -1,0 +1,350 @@
+//! `ixbuild run`.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use clap::Args;
+use console::style;
+use indexmap::IndexMap;
+use indicatif::ProgressBar;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::output::{self, cell, hours, number, say};
+use crate::{Done, Limits, Pick, Session};
+use ixbuild_core::error::{Context, Error};
+use ixbuild_core::job::{JobId, LOCAL};
+use ixbuild_core::text::{count, duration, some_of};
+use ixbuild_engine::explain::advice;
+use ixbuild_engine::plan::verdict::Scrutiny;
+use ixbuild_engine::plan::{Action, Plan, Selection};
+use ixbuild_engine::run::local::Local;
+use ixbuild_engine::run::queue::Policy;
+use ixbuild_engine::run::slurm::Slurm;
+use ixbuild_engine::run::{self, Event, Options, Outcome, Report};
+
+/// Slurm jobs that are queued or running at once, unless `--jobs` says otherwise.
+const SLURM_IN_FLIGHT: usize = 100;
+
+/// Run the jobs that have no valid result, and reuse the rest
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild run
+  ixbuild run gzip-text --force --out results
+  ixbuild run --all --catch-up --max-gpu-hours 200
+  ixbuild run --base origin/main --canary --retries 1 --max-gpu-hours 500")]
+pub struct Run {
+    #[command(flatten)]
+    pick: Pick,
+    /// Run jobs on other runners than `local` too, without naming them
+    #[arg(long)]
+    all: bool,
+    /// Jobs in flight at once [default: 1 on this machine, 100 in Slurm]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=900))]
+    jobs: Option<u32>,
+    /// Write every selected job's outputs, fresh or reused, to DIR/<job id>/, in place of its earlier ones
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Measure again, though there is a valid result
+    #[arg(long)]
+    force: bool,
+    /// Run in the work tree, not in a scratch folder, and verify the inputs before and after
+    #[arg(long)]
+    in_place: bool,
+    /// Try a failed job up to N more times
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    retries: u32,
+    /// Cancel the other jobs when one fails
+    #[arg(long)]
+    fail_fast: bool,
+    /// Run the cheapest job first, and nothing else if it fails
+    #[arg(long)]
+    canary: bool,
+    #[command(flatten)]
+    limits: Limits,
+    /// Refuse unless the one named job has this fingerprint, as planned elsewhere
+    #[arg(long, value_name = "FINGERPRINT", requires = "names")]
+    expect: Option<String>,
+}
+
+impl Run {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let (span, store, selection) = self.pick.open(session)?;
+        match run::recover(span.head.workspace, &store, &session.env)? {
+            0 => {}
+            collected => say(format_args!(
+                "Stored {} that finished after an earlier run had stopped.",
+                count(collected, "job")
+            )),
+        }
+        let scrutiny = if self.out.is_some() { Scrutiny::Everything } else { Scrutiny::Local };
+        // A job that was planned elsewhere was planned to run, perhaps to catch up.
+        let exactly = self.expect.is_some();
+        let catch_up = (exactly || self.pick.catch_up).then(|| self.limits.budget());
+        let plan = Plan::new(
+            span,
+            &store,
+            &Selection { force: self.force, exactly, scrutiny, catch_up, ..selection },
+        )?;
+        self.check(&plan)?;
+        let options = self.options(session);
+        let run = run::Run::new(&plan, &store, &options)?;
+        crate::plan::warn_of_faults(&plan);
+        if let Some(folder) = &self.out {
+            std::fs::create_dir_all(folder).context(|| format!("cannot make {}", folder.display()))?;
+        }
+        let (mut local, mut slurm) = (
+            Local::new(std::env::current_exe().context(|| "cannot find ixbuild's own binary".to_owned())?),
+            Slurm::new(&session.env),
+        );
+        run.slurm_labels().into_iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
+        if run.jobs() > 0 {
+            output::note_if_unshared(&store);
+        }
+        let signal = watch_signals().context(|| "cannot watch for signals".to_owned())?;
+        let mut progress = Progress {
+            bar: output::bar(run.jobs()),
+            total: run.jobs(),
+            done: 0,
+            running: BTreeSet::new(),
+            estimate: None,
+        };
+        let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| progress.show(event));
+        progress.bar.finish_and_clear();
+        let mut report = report?;
+        let delivered =
+            self.out.as_ref().map_or(Ok(Vec::new()), |folder| report.deliver(&plan, &store, folder));
+        // The exit code must say how the jobs went, whether or not anyone reads this.
+        _ = summary(out, &plan, &report).and_then(|()| out.flush());
+        output::warn_of_renamed(&delivered?);
+        if let Some(error) = report.unsent.first() {
+            crate::report(error);
+            say(format_args!(
+                "{} kept here but not shared. Send them with `ixbuild cache push`.",
+                count(report.unsent.len(), "result")
+            ));
+        }
+        Ok(match signal.load(Ordering::Relaxed) {
+            0 => u8::from(report.summary.failed + report.summary.not_run + report.unsent.len() > 0),
+            signal => 128 + signal as u8,
+        })
+    }
+
+    fn is_bare(&self) -> bool {
+        !self.all && self.pick.range.start().is_none() && self.pick.names.is_empty()
+    }
+
+    fn check(&self, plan: &Plan) -> Result<(), Error> {
+        if self.is_bare()
+            && plan.count(Action::Run) > 0
+            && plan.items.iter().all(|item| item.job.runner() != LOCAL)
+        {
+            let message =
+                format!("this would book {} on other machines", count(plan.count(Action::Run), "job"));
+            return Err(Error::input(message, "name keys or jobs, or pass --base REV or --all"));
+        }
+        match (&self.expect, &plan.items[..]) {
+            (None, _) => Ok(()),
+            (Some(planned), [item])
+                if planned.len() >= crate::github::FINGERPRINT_DIGITS
+                    && item.resolved.fingerprint.to_string().starts_with(planned) =>
+            {
+                Ok(())
+            }
+            (Some(planned), [item]) => Err(Error::input(
+                format!(
+                    "{} has the fingerprint {}, not the planned {planned}",
+                    item.job.id, item.resolved.fingerprint
+                ),
+                "check out the commit that was planned, with the same ixbuild; a `local` job must be planned where it runs",
+            )),
+            (Some(_), items) => Err(Error::input(
+                format!("--expect is for one job, and {} are selected", items.len()),
+                "name one job by its id",
+            )),
+        }
+    }
+
+    fn options(&self, session: &Session) -> Options {
+        let limits = self.jobs.map_or([1, SLURM_IN_FLIGHT], |jobs| [jobs as usize; 2]);
+        Options {
+            policy: Policy { limits, retries: self.retries, fail_fast: self.fail_fast, canary: self.canary },
+            in_place: self.in_place,
+            fleet: !self.is_bare(),
+            timeout: self.limits.timeout,
+            budget: self.limits.budget(),
+            run_id: session.run_id(),
+            caller: session.env.clone(),
+        }
+    }
+}
+
+/// The first signal stops the run in good order. A second Ctrl-C ends ixbuild at once.
+fn watch_signals() -> io::Result<Arc<AtomicUsize>> {
+    let (signal, impatient) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
+    signal_hook::flag::register_conditional_shutdown(SIGINT, 128 + SIGINT, impatient.clone())?;
+    signal_hook::flag::register(SIGINT, impatient)?;
+    // Under `nohup`, a closed terminal must go on being ignored.
+    let ignored = std::fs::read_to_string("/proc/self/status")?
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let hangup = ignored.is_none_or(|mask| mask & 1 == 0).then_some(SIGHUP);
+    for number in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+        signal_hook::flag::register_usize(number, signal.clone(), number as usize)?;
+    }
+    Ok(signal)
+}
+
+/// A bar on a terminal, and a line for each event elsewhere.
+struct Progress {
+    bar: ProgressBar,
+    total: usize,
+    done: usize,
+    running: BTreeSet<JobId>,
+    estimate: Option<f64>,
+}
+
+impl Progress {
+    fn line(&self, word: console::StyledObject<&str>, text: impl std::fmt::Display) {
+        let width = self.total.to_string().len();
+        let line = format!("[{:width$}/{}] {:<7} {}", self.done, self.total, word.for_stderr(), cell(text));
+        self.bar.suspend(|| say(line));
+    }
+
+    fn left(&self) -> String {
+        self.estimate
+            .filter(|&seconds| seconds >= 1.0 && self.done < self.total)
+            .map(|seconds| format!("about {} left", duration(seconds)))
+            .unwrap_or_default()
+    }
+
+    fn show(&mut self, event: Event) {
+        let is_plain = self.bar.is_hidden();
+        match event {
+            Event::Queued(item) => _ = is_plain.then(|| self.line(style("queued"), &item.job.id)),
+            Event::Started { item, machine } => {
+                self.running.insert(item.job.id.clone());
+                let place = if item.job.runner() == LOCAL { String::new() } else { format!(" on {machine}") };
+                is_plain.then(|| self.line(style("started"), format_args!("{}{place}", item.job.id)));
+            }
+            Event::Adopted(item) => {
+                self.line(style("adopted"), format_args!("{}, which an earlier run started", item.job.id))
+            }
+            Event::Waiting(item) => self
+                .line(style("waiting"), format_args!("for {}, which another run is at work on", item.job.id)),
+            Event::Retrying { item, why } => {
+                self.line(style("retry").yellow(), format_args!("{}: {why}", item.job.id))
+            }
+            Event::Note { item, note } => {
+                self.line(style("note").yellow(), format_args!("{}: {note}", item.job.id))
+            }
+            Event::Stopping(why) => self.line(style("stop").yellow(), why),
+            Event::Estimate(seconds) => self.estimate = seconds,
+            Event::Finished { item, outcome } => {
+                let id = &item.job.id;
+                self.running.remove(id);
+                self.done += 1;
+                let left = Some(self.left())
+                    .filter(|left| is_plain && !left.is_empty())
+                    .map(|left| format!("; {left}"))
+                    .unwrap_or_default();
+                match outcome {
+                    Outcome::Ran { stored, flaky } => {
+                        self.line(
+                            style("done").green(),
+                            format_args!(
+                                "{id} in {}{}{left}",
+                                duration(stored.name.seconds()),
+                                if *flaky { ", flaky" } else { "" }
+                            ),
+                        );
+                    }
+                    Outcome::Reused(_) => {
+                        self.line(style("reused").green(), format_args!("{id}, which has just been measured"))
+                    }
+                    Outcome::Failed { why, .. } => {
+                        self.line(style("FAILED").red(), format_args!("{id}: {why}"))
+                    }
+                    Outcome::Skipped(why) => {
+                        self.line(style("skipped").yellow(), format_args!("{id}: {why}"))
+                    }
+                    Outcome::Held | Outcome::Blocked => {}
+                }
+            }
+        }
+        if !is_plain {
+            self.bar.set_position(self.done as u64);
+            self.bar.set_message(format!(
+                "{}  {}",
+                self.left(),
+                some_of(self.running.iter().map(JobId::as_str), 3)
+            ));
+        }
+    }
+}
+
+fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> {
+    let mut skipped: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    let mut flaky = Vec::new();
+    for (item, outcome) in plan.items.iter().zip(&report.outcomes) {
+        let id = item.job.id.as_str();
+        match outcome {
+            Outcome::Failed { why, tail, wrote } => {
+                write!(
+                    out,
+                    "{} {id}: {}\n{}",
+                    style("failed:").red().bold(),
+                    cell(why),
+                    output::quoted(tail, "  ")
+                )?;
+                if !wrote.is_empty() {
+                    writeln!(
+                        out,
+                        "  It wrote {}. Fetch that with `ixbuild log {id} --out DIR`.",
+                        cell(some_of(wrote, 3))
+                    )?;
+                }
+            }
+            Outcome::Skipped(why) => skipped.entry(why).or_default().push(id),
+            Outcome::Blocked => skipped.entry("blocked by an error above").or_default().push(id),
+            Outcome::Ran { flaky: true, .. } => flaky.push(id),
+            _ => {}
+        }
+    }
+    for (why, jobs) in skipped {
+        writeln!(out, "{} {}: {}", style("not run:").yellow().bold(), some_of(jobs, 3), cell(why))?;
+    }
+    if !flaky.is_empty() {
+        writeln!(out, "{} {}", style("flaky:").yellow().bold(), some_of(flaky, 10))?;
+    }
+    let totals = &report.summary;
+    let others = [(totals.failed, "failed"), (totals.not_run, "not run"), (totals.held, "held")]
+        .into_iter()
+        .filter(|(size, _)| *size > 0);
+    let others: String = others.map(|(size, what)| format!(", {} {what}", number(size))).collect();
+    let behind =
+        if plan.behind() > 0 { format!(" ({} behind)", number(plan.behind())) } else { String::new() };
+    write!(
+        out,
+        "{} ran, {} reused{behind}{others}, in {}.",
+        totals.ran,
+        totals.reused,
+        duration(totals.seconds)
+    )?;
+    if totals.gpu_hours_spent + totals.gpu_hours_saved > 0.0 {
+        write!(
+            out,
+            " GPU-hours: {} spent, {} saved.",
+            hours(totals.gpu_hours_spent),
+            hours(totals.gpu_hours_saved)
+        )?;
+    } else if totals.reused > 0 {
+        write!(out, " Reuse saved {}.", duration(totals.seconds_saved))?;
+    }
+    writeln!(out, "{}", if totals.failed > 0 { " `ixbuild log JOB` shows a whole log." } else { "" })?;
+    advice::next_steps(plan, &Vec::from_iter(&plan.items))
+        .iter()
+        .try_for_each(|step| writeln!(out, "{}", cell(step)))
+}

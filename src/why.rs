@@ -1,0 +1,254 @@
+//! `ixbuild why`.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use clap::Args;
+use console::style;
+use indexmap::IndexMap;
+
+use crate::output::{self, cell, plain};
+use crate::{Done, Pick, Session};
+use ixbuild_analysis::NoteKind;
+use ixbuild_config::changelog::Cover;
+use ixbuild_core::manifest::Section;
+use ixbuild_core::text::{clip, count, some_of};
+use ixbuild_core::tree::Tree;
+use ixbuild_engine::explain::{self, Author, Explainer, Explanation, advice};
+use ixbuild_engine::observe;
+use ixbuild_engine::plan::behind::Lag;
+use ixbuild_engine::plan::origins::Origin;
+use ixbuild_engine::plan::verdict::{Scrutiny, Stale, Valid};
+use ixbuild_engine::plan::{Item, Plan, Selection};
+
+/// Lines of one file's diff that are shown.
+const MOST_DIFF_LINES: usize = 60;
+/// Observed inputs of one kind that are named.
+const MOST_OBSERVED: usize = 20;
+
+/// Explain why a job runs or is reused
+#[derive(Args)]
+#[command(mut_arg("names", |names| names.required(true).help("Keys, job ids, or globs over either")), after_help = "Examples:
+  ixbuild why gzip-text
+  ixbuild why gzip-text/conc1-level9 --base main")]
+pub struct Why {
+    #[command(flatten)]
+    pick: Pick,
+}
+
+impl Why {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let (span, store, selection) = self.pick.open(session)?;
+        let plan =
+            Plan::new(span, &store, &Selection { only_picks: true, scrutiny: Scrutiny::Sizes, ..selection })?;
+        let mut groups: IndexMap<_, Vec<&Item>> = IndexMap::new();
+        for item in &plan.items {
+            let declared = item.effect.as_ref().map(|effect| (effect.status.to_string(), effect.declared));
+            groups.entry((&item.job.key, item.action, plan.reasons(item), declared)).or_default().push(item);
+        }
+        groups.sort_by_key(|_, items| Reverse((items[0].action.urgency(), items[0].is_behind())));
+        let mut explainer = Explainer::new(&plan);
+        for ((key, action, reasons, declared), items) in groups {
+            let names = match items[..] {
+                [only] => only.job.id.to_string(),
+                _ => format!(
+                    "{} of {} ({})",
+                    count(items.len(), "job"),
+                    cell(key),
+                    some_of(items.iter().map(|item| item.job.id.point()), 3)
+                ),
+            };
+            let behind = if items[0].is_behind() { ", behind" } else { "" };
+            writeln!(out, "{}: {}", style(names).bold(), style(format!("{action}{behind}")).bold())?;
+            if let Some((status, declared)) = declared {
+                writeln!(
+                    out,
+                    "  {status} since the base, and {}",
+                    if declared { "declared by a new entry" } else { "not declared by a new entry" }
+                )?;
+            }
+            let (explanation, lags) = (explainer.explain(items[0])?, plan.lags(items[0])?);
+            let carried = items[0].verdict.iter().flat_map(|valid| &valid.carried);
+            let deferrals = carried.filter(|own| own.cover() == Cover::Deferral && !lags.is_empty());
+            let differences = explanation.causes.iter().map(|cause| cause.difference.to_string());
+            let detailed: Vec<_> = differences.chain(deferrals.map(|&own| plan.describe(own))).collect();
+            reasons
+                .iter()
+                .filter(|reason| !detailed.contains(reason))
+                .try_for_each(|reason| writeln!(out, "  {}", cell(reason)))?;
+            for hint in items[0].resolved.blockers.iter().filter_map(|fault| fault.problem.hint.as_ref()) {
+                writeln!(out, "  hint: {}", cell(hint))?;
+            }
+            if let Err(Stale::Refreshed { entry, .. }) = &items[0].verdict {
+                let origins = &plan.judge.ledger.origins;
+                match (origins.landing(*entry)?, origins.origin(*entry)?) {
+                    (Some(commit), _) => writeln!(out, "    added by {}", cell(commit))?,
+                    (_, Origin::Unknown) => writeln!(
+                        out,
+                        "    added after the result; outside git, every such entry is a refresh"
+                    )?,
+                    _ => writeln!(out, "    added since the base branch")?,
+                }
+            }
+            for Lag { commit, entry, .. } in &lags {
+                let commit = commit.as_ref().map_or("uncommitted edits".to_owned(), ToString::to_string);
+                let entry =
+                    entry.map(|entry| format!(", deferred by {}", span.changelog.entries[entry].label()));
+                writeln!(out, "  behind by {}", cell(commit + &entry.unwrap_or_default()))?;
+            }
+            causes(out, &explanation)?;
+            items.iter().try_for_each(|item| provenance(out, item, items.len() > 1))?;
+            observed(out, &span.head.tree, items[0])?;
+            advice::next_steps(&plan, &items)
+                .iter()
+                .try_for_each(|step| writeln!(out, "  {}", cell(step)))?;
+            writeln!(out)?;
+        }
+        Ok(notes(out, &plan).map(|()| 0)?)
+    }
+}
+
+/// What analysis widened, assumed or could not pin, once for each key. It comes last, since it explains no change.
+fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
+    let (head, mut by_key) = (&plan.span.head, IndexMap::<&str, IndexMap<_, _>>::new());
+    for item in &plan.items {
+        let (notes, own) = (&item.resolved.reach.notes, by_key.entry(&item.job.key).or_default());
+        for note in notes.iter().filter(|note| note.kind != NoteKind::Unpinned) {
+            own.entry((note.kind, note.to_string())).or_insert_with(|| {
+                (note.kind == NoteKind::Widened)
+                    .then(|| explain::source_of(head, &item.resolved, note))
+                    .flatten()
+            });
+        }
+        let unpinned = explain::unpinned(head, &item.job, &item.resolved).into_iter();
+        own.extend(unpinned.map(|what| ((NoteKind::Unpinned, what), None)));
+    }
+    for (key, notes) in by_key.iter().filter(|(_, notes)| !notes.is_empty()) {
+        let mut lines = vec![format!("About the inputs of {key}:")];
+        for ((kind, what), source) in notes {
+            lines.push(format!("  {kind}: {what}"));
+            lines.extend(source.as_ref().map(|line| format!("    | {}", clip(line, 140))));
+        }
+        if notes.keys().any(|(kind, _)| *kind == NoteKind::Widened) {
+            lines.push(
+                "  To narrow what is widened, list the files that jobs do not read under `ignore`."
+                    .to_owned(),
+            );
+        }
+        lines.iter().try_for_each(|line| writeln!(out, "{}", style(cell(line)).dim()))?;
+        writeln!(out)?;
+    }
+    Ok(())
+}
+
+fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
+    for cause in &explanation.causes {
+        writeln!(out, "  {}", cell(&cause.difference))?;
+        match &cause.author {
+            Author::Commit(commit) => writeln!(out, "    by {}", cell(commit))?,
+            Author::Uncommitted => writeln!(out, "    not committed yet")?,
+            Author::Unknown => {}
+        }
+    }
+    for (path, hunks) in &explanation.diffs {
+        let mut left = MOST_DIFF_LINES;
+        for hunk in hunks {
+            let within: String = hunk.within.iter().map(|region| format!(", in `{region}`")).collect();
+            writeln!(out, "  {}", style(cell(format_args!("{path}{within}"))).bold())?;
+            for line in output::quoted(&plain(&hunk.text), "").lines().take(left) {
+                let colour = if line.starts_with("| +") {
+                    console::Style::new().green()
+                } else if line.starts_with("| -") {
+                    console::Style::new().red()
+                } else {
+                    console::Style::new()
+                };
+                writeln!(out, "    {}", colour.apply_to(ixbuild_core::text::clip(line, 240)))?;
+            }
+            left = left.saturating_sub(hunk.text.lines().count());
+            if left == 0 {
+                writeln!(out, "    (the rest of the diff is left out)")?;
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The mode of a job's result, and what it was seen to read.
+fn observed(out: &mut dyn Write, tree: &Tree, item: &Item) -> io::Result<()> {
+    let (Ok(Valid { stored, .. }) | Err(Stale::InputsChanged { last: stored, .. })) = &item.verdict else {
+        return Ok(());
+    };
+    let Some(record) = stored.record().ok().filter(|record| !record.provenance.imported) else {
+        return Ok(());
+    };
+    writeln!(out, "  {}", style(format!("it ran {}", record.mode)).dim())?;
+    let inputs = stored.observed().ok().flatten().unwrap_or_default();
+    for link in inputs.entries().iter().filter(|entry| {
+        entry.section == Section::Observed
+            && !entry.name.starts_with("..")
+            && tree.resolve(&entry.name).escapes
+            && !observe::is_executable(&tree.folder().join(&*entry.name))
+    }) {
+        writeln!(
+            out,
+            "  {}",
+            style(cell(format_args!("unpinned: {} leads out of the workspace", link.name))).dim()
+        )?;
+    }
+    for group in inputs.entries().chunk_by(|one, other| one.section == other.section) {
+        let what = match group[0].section {
+            Section::Program => "programs",
+            Section::Packages => "packages of",
+            Section::Listing => "listings of",
+            Section::Importable => "searches for modules in",
+            Section::Withheld => "that it lacked these, which look like its outputs",
+            _ => "files",
+        };
+        let mut names: Vec<_> = group.iter().map(|entry| &*entry.name).collect();
+        names.sort_by_key(|name| name.matches('/').count());
+        writeln!(
+            out,
+            "  {}",
+            style(cell(format_args!("observed {what}: {}", some_of(names, MOST_OBSERVED)))).dim()
+        )?;
+    }
+    Ok(())
+}
+
+fn provenance(out: &mut dyn Write, item: &Item, named: bool) -> io::Result<()> {
+    let (what, stored) = match &item.verdict {
+        Ok(valid) => ("measured", &valid.stored),
+        Err(
+            Stale::InputsChanged { last, .. }
+            | Stale::Refreshed { last, .. }
+            | Stale::Expired { last }
+            | Stale::NotDerived { last, .. },
+        ) if !named => ("last measured", last),
+        Err(_) => return Ok(()),
+    };
+    let name = if named { format!("{}: ", item.job.id.point()) } else { String::new() };
+    match stored.record() {
+        Ok(record) => {
+            let other_name =
+                if record.job == item.job.id { String::new() } else { format!(", as {}", record.job) };
+            let scope = if stored.shelf.scope == ixbuild_store::Scope::Unscoped {
+                String::new()
+            } else {
+                format!(", in scope {}", record.scope)
+            };
+            let version = stored
+                .derivation
+                .as_ref()
+                .map(|_| format!(", with fingerprint version {}", stored.name.version));
+            let version = version.unwrap_or_default();
+            writeln!(
+                out,
+                "  {name}{what} {}",
+                cell(format_args!("{}{other_name}{scope}{version}", record.provenance))
+            )
+        }
+        Err(unreadable) => writeln!(out, "  {name}{}", cell(ixbuild_core::error::Error::from(unreadable))),
+    }
+}
