@@ -55,7 +55,7 @@ impl Graph {
         jobs.retain(|&job| {
             !downward || self.names.is_empty() || self.names.iter().any(|name| names_job(name, job))
         });
-        head.resolve(&jobs, None)?;
+        head.resolve(&jobs)?;
         let graph = graph::Graph::of(head, &jobs);
         let mut starts = Vec::new();
         for name in self.names.iter().filter(|_| !downward) {

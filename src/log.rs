@@ -77,7 +77,7 @@ impl Log {
         {
             return Ok(0);
         }
-        span.head.resolve(&matching, None)?;
+        span.head.resolve(&matching)?;
         // A result that is reused may have been measured under another name.
         let fingerprint = matching.first().map(|&job| span.head.resolved(job).fingerprint);
         let mut attempts = Vec::new();

@@ -315,11 +315,7 @@ fn start(cli: Cli) -> Done {
     let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
     let session = Session { folder, allow_generator: cli.allow_generator, env, workspace: OnceCell::new() };
     let code = cli.command.run(&session, &mut out)?;
-    if let Some(tree) = session.workspace.get().map(|workspace| &workspace.tree)
-        && tree.digests().are_worth_saving()
-    {
-        _ = Store::local(tree).map(|store| store.save_digests(tree));
-    }
+    session.workspace.get().inspect(|workspace| workspace.save_caches());
     match out.flush() {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(code),

@@ -56,10 +56,8 @@ enum Format {
 impl Plan {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let (span, store, selection) = self.pick.open(session)?;
-        // What CI books is never decided from memory.
-        let may_recall = !matches!(self.format, Format::Github);
         let catch_up = selection.catch_up.map(|_| self.limits.budget());
-        let selection = plan::Selection { may_recall, catch_up, ..selection };
+        let selection = plan::Selection { catch_up, ..selection };
         let plan = Box::leak(Box::new(plan::Plan::new(span, &store, &selection)?));
         warn_of_faults(plan);
         let gaps = plan.gaps()?;

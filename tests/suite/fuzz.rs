@@ -60,7 +60,7 @@ fn mutants(original: &str) -> impl Iterator<Item = String> {
 fn resolves(lab: &Lab) -> ixbuild_core::error::Result<()> {
     let workspace = Workspace::find(&lab.root, false)?;
     let snapshot = workspace.present(workspace.tree.clone())?;
-    snapshot.resolve(&snapshot.jobs_of(|key| key == "teal"), None)
+    snapshot.resolve(&snapshot.jobs_of(|key| key == "teal"))
 }
 
 #[test]

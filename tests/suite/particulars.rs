@@ -12,10 +12,10 @@ fn is_the_same_alone(lab: &Lab, script: &str) -> Vec<String> {
     let workspace = Workspace::find(&lab.root, false).unwrap();
     let together = workspace.present(workspace.tree.clone()).unwrap();
     let jobs = together.default_jobs();
-    together.resolve(&jobs, None).unwrap();
+    together.resolve(&jobs).unwrap();
     let check = |job| {
         let alone = workspace.present(workspace.tree.clone()).unwrap();
-        alone.resolve(&[job], None).unwrap();
+        alone.resolve(&[job]).unwrap();
         let (alone, shared) = (alone.resolved(job), together.resolved(job));
         assert_eq!(alone.fingerprint, shared.fingerprint, "{job:?} of:\n{script}");
         assert_eq!(alone.reach.paths, shared.reach.paths, "{job:?} of:\n{script}");

@@ -144,7 +144,7 @@ fn observe(lab: &Lab, [main, inner]: &[String; 2]) -> Vec<(String, Vec<String>)>
     let workspace = Workspace::find(&lab.root, false).unwrap();
     let snapshot = workspace.present(workspace.tree.clone()).unwrap();
     let jobs = snapshot.default_jobs();
-    snapshot.resolve(&jobs, None).unwrap();
+    snapshot.resolve(&jobs).unwrap();
     let behaviour = |size: &str, hidden: &str| {
         let ran = finish(lab.command("bash").arg("main.sh").env("SIZE", size).env("HIDDEN", hidden));
         format!("{} {} {}", ran.code, std::fs::remove_file(lab.root.join("made")).is_ok(), ran.out)

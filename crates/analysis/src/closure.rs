@@ -1,48 +1,37 @@
 //! Everything that a requested file leads to: a Python file's imports, and the files that any text names.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
-use super::found::{Found, How, Note, NoteKind, Request, Wanted};
-use super::python::{self, Module};
-use super::shell::Evaluator;
-use super::shell::symbols::{self, HOST, WORD};
-use super::{Analyzer, mentions, recipe, value};
-use ixbuild_core::manifest::{Entry, Section};
 use ixbuild_core::tree::{Kind, Node, path};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-pub fn of(analyzer: &Analyzer, request: &Request) -> Found {
-    let mut walk = Walk::new(analyzer, &request.folder);
-    match &request.what {
-        Wanted::File(path, how) => {
-            walk.queue.extend(analyzer.tree.node(path).map(|node| (node.clone(), how.clone())))
-        }
-        Wanted::Module(name, roots) => walk.run_module(name, roots),
-        Wanted::Named(code) => walk.scan(code, &request.folder),
-    }
-    loop {
-        while let Some((node, how)) = walk.queue.pop() {
-            if walk.seen.insert((node.path.clone(), how.clone())) {
-                walk.visit(&node, how);
-            }
-        }
-        // What one file adds to `sys.path` holds for all, so imports that failed are tried there too.
-        for (module, roots) in walk.unresolved.clone() {
-            walk.import_from_added(&module, &roots);
-        }
-        walk.queue.retain(|(node, how)| !walk.seen.contains(&(node.path.clone(), how.clone())));
-        if walk.queue.is_empty() {
-            return walk.found;
-        }
-    }
+use crate::collected::{Collected, How, Request, Wanted};
+use crate::files::Files;
+use crate::graph::{Hash, Level};
+use crate::memo::Tracked;
+use crate::python::{self, Module};
+use crate::shell::Evaluator;
+use crate::value::{self as symbols, HOST, WORD};
+use crate::{Analyzer, Location, Note, NoteKind, mentions, recipe};
+
+/// A use that comes from no location is the request itself.
+pub fn of(files: &Rc<Files>, request: &Request) -> Arc<Tracked<Collected>> {
+    files.memoize(&files.analyzer.memo.closures, request, || {
+        let mut walk = Walk::new(files, &request.folder);
+        walk.enqueue(request);
+        walk.finish()
+    })
 }
 
-struct Walk<'a> {
-    analyzer: &'a Analyzer<'a>,
-    folder: &'a Arc<str>,
-    found: Found,
+struct Walk<'w, 'a> {
+    analyzer: &'a Analyzer,
+    files: &'w Rc<Files<'a>>,
+    folder: &'w Arc<str>,
+    /// What first led to each file.
+    parents: FxHashMap<Arc<str>, Location>,
+    found: Collected,
     seen: FxHashSet<(Arc<str>, How)>,
     queue: Vec<(Arc<Node>, How)>,
     /// Imports that were not found, each with the folders that were tried.
@@ -60,15 +49,17 @@ type Place<'a> = (&'a str, Option<&'a Arc<Node>>);
 pub struct Scanned {
     named: Vec<(Arc<Node>, How)>,
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
-    found: Arc<Found>,
+    found: Collected,
 }
 
-impl<'a> Walk<'a> {
-    fn new(analyzer: &'a Analyzer<'a>, folder: &'a Arc<str>) -> Self {
+impl<'w, 'a> Walk<'w, 'a> {
+    fn new(files: &'w Rc<Files<'a>>, folder: &'w Arc<str>) -> Self {
         Self {
-            analyzer,
+            analyzer: files.analyzer,
+            files,
+            parents: FxHashMap::default(),
             folder,
-            found: Found::default(),
+            found: Collected::default(),
             seen: FxHashSet::default(),
             queue: Vec::new(),
             unresolved: BTreeMap::new(),
@@ -77,58 +68,94 @@ impl<'a> Walk<'a> {
         }
     }
 
+    fn enqueue(&mut self, request: &Request) {
+        match &request.what {
+            Wanted::File(path, how) => {
+                self.queue.extend(self.files.node(path).map(|node| (node.clone(), how.clone())))
+            }
+            Wanted::Module(name, roots) => self.run_module(name, roots),
+            Wanted::Named(code) => self.scan(code, &request.folder),
+        }
+    }
+
+    fn finish(mut self) -> Collected {
+        let mut attributed = 0;
+        loop {
+            while !self.queue.is_empty() {
+                for (node, _) in &self.queue[attributed..] {
+                    self.parents.entry(node.path.clone()).or_insert_with(|| self.found.location.clone());
+                }
+                let (node, how) = self.queue.pop().expect("it is not empty");
+                attributed = self.queue.len();
+                if self.seen.insert((node.path.clone(), how.clone())) {
+                    let first = self.found.uses.len();
+                    self.found.location = Some((node.path.clone(), 0));
+                    self.visit(&node, how);
+                    // What it names comes from it, and it comes from what named it.
+                    for own in
+                        self.found.uses[first..].iter_mut().filter(|own| own.of.path() == Some(&node.path))
+                    {
+                        own.from = self.parents[&node.path].clone();
+                    }
+                }
+            }
+            // What one file adds to `sys.path` holds for all, so imports that failed are tried there too.
+            self.found.location = None;
+            for (module, roots) in self.unresolved.clone() {
+                self.import_from_added(&module, &roots);
+            }
+            self.queue.retain(|(node, how)| !self.seen.contains(&(node.path.clone(), how.clone())));
+            if self.queue.is_empty() {
+                return self.found;
+            }
+        }
+    }
+
     /// The folders that words are looked for in.
     fn places<'p>(&mut self, folders: impl IntoIterator<Item = &'p str>) -> Vec<Place<'p>>
     where
         'a: 'p,
     {
-        let place = |folder: &'p str| {
-            // A link in its place could hold what it lacks.
-            (!folder.is_empty()).then(|| self.found.probes.ask(folder));
-            (folder, self.analyzer.tree.node(folder).filter(|node| node.kind == Kind::Folder))
-        };
+        let place =
+            |folder: &'p str| (folder, self.files.node(folder).filter(|node| node.kind == Kind::Folder));
         folders.into_iter().map(place).collect()
     }
 
     fn scan_file(&mut self, node: &Node, text: &str) {
-        let scanned = self.analyzer.scans.get(&(node.path.clone(), self.folder.clone()), || {
-            let mut walk = Walk::new(self.analyzer, self.folder);
+        let scanned = self.files.memoize(&self.analyzer.memo.scans, (&node.path, self.folder), || {
+            let mut walk = Walk::new(self.files, self.folder);
+            // The text comes from this read, which an entry must rest on too.
+            _ = self.files.content(node);
             walk.scan(text, path::parent(&node.path));
-            Arc::new(Scanned { named: walk.queue, unresolved: walk.unresolved, found: Arc::new(walk.found) })
+            Scanned { named: walk.queue, unresolved: walk.unresolved, found: walk.found }
         });
         self.queue.extend_from_slice(&scanned.named);
         for (module, roots) in &scanned.unresolved {
             self.unresolved.entry(module.clone()).or_insert_with(|| roots.clone());
         }
-        self.found.entries.extend_from_slice(&scanned.found.entries);
-        self.found.paths.extend_from_slice(&scanned.found.paths);
-        self.found.notes.extend_from_slice(&scanned.found.notes);
-        self.found.scans.push(scanned.found.clone());
+        self.found.absorb(&scanned.found);
     }
 
     fn visit(&mut self, node: &Arc<Node>, how: How) {
-        let tree = self.analyzer.tree;
         match node.kind {
             Kind::Folder => {
                 self.found.present(node);
-                self.found.probes.watch(&node.path);
                 let wanted = |file: &&&Arc<Node>| {
                     !(self.analyzer.is_config(file) || how == How::Copied && self.analyzer.is_recipe(file))
                 };
-                let files = tree.files_under(node, false);
-                self.analyzer.hash_ahead(&files);
+                let files = self.files.files_under(node, false);
+                self.files.hash_ahead(&files);
                 self.queue.extend(files.iter().filter(wanted).map(|&file| (file.clone(), How::Member)));
             }
             Kind::Link => {
-                self.queue.extend(self.found.find(tree, &node.path).map(|target| (target.clone(), how)))
+                self.queue.extend(self.found.find(self.files, &node.path).map(|target| (target.clone(), how)))
             }
             Kind::Submodule => {
-                let state = self.found.keep(tree, node).and_then(|content| content.bytes.as_deref());
-                self.found.entries.push(Entry::new(
-                    Section::Submodule,
+                let state = self.found.keep(self.files, node).and_then(|content| content.bytes.as_deref());
+                self.found.add(
                     node.path.clone(),
-                    String::from_utf8_lossy(state.unwrap_or_default()),
-                ));
+                    Level::Submodule(String::from_utf8_lossy(state.unwrap_or_default()).into()),
+                );
             }
             Kind::File if how == How::Started => self.evaluate(node),
             Kind::File => self.file(node, how),
@@ -137,33 +164,22 @@ impl<'a> Walk<'a> {
 
     /// Evaluates a script that a program starts, with arguments and variables that are not known.
     fn evaluate(&mut self, script: &Node) {
-        let key = (script.path.clone(), self.folder.clone());
-        let found = self
-            .analyzer
-            .started
-            .get(&key, || Arc::new(Evaluator::new(self.analyzer).started(&key.0, &key.1)));
-        let tree = self.analyzer.tree;
-        for entry in &found.entries {
-            match entry.section {
-                // The job's own evaluation may have entries of the same names, so these scripts count whole.
-                Section::Script | Section::Function => self.queue.extend(
-                    entry.path().and_then(|path| tree.node(path)).map(|node| (node.clone(), How::Bytes)),
-                ),
-                _ => self.found.entries.push(entry.clone()),
-            }
-        }
-        for request in &found.requests {
-            match &request.what {
-                Wanted::File(path, how) => {
-                    self.queue.extend(tree.node(path).map(|node| (node.clone(), how.clone())))
+        let found = self.files.memoize(&self.analyzer.memo.started, (&script.path, self.folder), || {
+            Evaluator::new(self.files.clone()).started(&script.path, self.folder)
+        });
+        for own in &found.uses {
+            match own.level {
+                // The job's own evaluation may reach other commands of the same scripts, so these count whole.
+                Level::Commands { .. } => {
+                    let node = own.of.path().and_then(|path| self.files.node(path));
+                    self.queue.extend(node.map(|node| (node.clone(), How::Bytes)));
                 }
-                Wanted::Module(name, roots) => self.run_module(name, roots),
-                Wanted::Named(code) => self.scan(code, &request.folder),
+                _ => self.found.uses.push(own.clone()),
             }
         }
+        found.requests.keys().for_each(|request| self.enqueue(request));
         self.found.paths.extend_from_slice(&found.paths);
         found.notes.iter().for_each(|note| self.found.note(note.clone()));
-        self.found.scans.push(found);
     }
 
     fn run_module(&mut self, name: &str, roots: &[Arc<str>]) {
@@ -172,25 +188,26 @@ impl<'a> Walk<'a> {
     }
 
     fn file(&mut self, node: &Arc<Node>, how: How) {
-        self.found.has_untracked |= self.analyzer.may_be_leftover(node);
+        self.found.has_untracked |= self.files.may_be_leftover(node);
         let member = how == How::Member;
         // A config names the files of every job, not of this one.
-        if self.analyzer.is_config(node) || member && !self.analyzer.may_be_code(node) {
-            return self.found.count_bytes(self.analyzer.tree, node);
+        if self.analyzer.is_config(node) || member && !self.files.may_be_code(node) {
+            return self.found.count_bytes(self.files, node);
         }
-        let Some(content) = self.found.keep(self.analyzer.tree, node) else { return };
+        let Some(content) = self.found.keep(self.files, node) else { return };
         let by_bytes = (member || how == How::Bytes) && !self.analyzer.is_recipe(node);
+        let hash = |digest| Hash { digest, executable: content.executable };
         let mut understood = false;
         if matches!(how, How::Python(_)) || node.path.ends_with(".py") {
-            if let Some(module) = self.analyzer.python(node) {
+            if let Some(module) = self.files.python(node) {
                 let roots = if let How::Python(roots) = &how {
                     roots.clone()
                 } else {
                     vec![path::parent(&node.path).into(), self.folder.clone()]
                 };
-                self.found.entries.extend((!by_bytes).then(|| {
-                    Entry::new(Section::Python, node.path.clone(), value(module.digest, content.executable))
-                }));
+                if !by_bytes {
+                    self.found.add(node.path.clone(), Level::Python(hash(module.digest)));
+                }
                 self.imports(node, &module, &roots, member);
                 if !member {
                     let queued = self.queue.len();
@@ -212,14 +229,11 @@ impl<'a> Walk<'a> {
                 How::Recipe { selector, commands_followed } => (selector.as_deref(), *commands_followed),
                 _ => (None, false),
             };
-            if let Some(recipe) = self.analyzer.recipe(node, selector) {
-                let name = selector
-                    .map_or_else(|| node.path.clone(), |selector| format!("{}:{selector}", node.path).into());
-                let entry = Entry {
-                    file: selector.map(|_| node.path.clone()),
-                    ..Entry::new(Section::Recipe, name, value(recipe.digest, content.executable))
-                };
-                self.found.entries.extend((!by_bytes).then_some(entry));
+            if let Some(recipe) = self.files.recipe(node, selector) {
+                if !by_bytes {
+                    let (selector, meaning) = (selector.map(Arc::from), hash(recipe.digest));
+                    self.found.add(node.path.clone(), Level::Yaml { selector, meaning });
+                }
                 let commands = recipe.commands.iter().filter(|_| !followed && !self.analyzer.is_recipe(node));
                 if !member {
                     let lines: Vec<_> = recipe.texts.iter().chain(commands).map(String::as_str).collect();
@@ -229,11 +243,7 @@ impl<'a> Walk<'a> {
             }
         }
         if by_bytes || !understood {
-            self.found.entries.push(Entry::new(
-                Section::File,
-                node.path.clone(),
-                value(content.digest, content.executable),
-            ));
+            self.found.add(node.path.clone(), Level::Bytes(hash(content.digest)));
         }
         let prose = [".md", ".rst", ".html", ".patch", ".diff"]
             .iter()
@@ -281,11 +291,14 @@ impl<'a> Walk<'a> {
             return;
         }
         let anywhere = word.starts_with(HOST) && word.contains('/');
-        let top = &[("", Some(self.analyzer.tree.root()))];
+        let top = &[("", Some(self.files.root()))];
         let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, top));
         for (folder, node) in if anywhere { top } else { folders } {
+            // Most words are no paths, and their first name tells.
+            let first = word.split('/').next().unwrap_or(word);
             if symbols::is_plain(word)
-                && node.is_some_and(|node| self.found.lacks(self.analyzer.tree, node, word))
+                && !matches!(first, "" | "." | "..")
+                && node.is_some_and(|node| !self.files.has_child(node, first))
             {
                 continue;
             }
@@ -294,24 +307,21 @@ impl<'a> Walk<'a> {
                 // It may be a file to write, whose folder must be there.
                 if word.contains('/') {
                     let above = self
-                        .analyzer
-                        .tree
+                        .files
                         .node(path::parent(&joined))
                         .filter(|node| node.kind == Kind::Folder && !node.path.is_empty());
                     self.found.paths.extend(above.map(|node| node.path.clone()));
                 }
-                self.found.find(self.analyzer.tree, &joined).into_iter().cloned().collect()
+                self.found.find(self.files, &joined).into_iter().cloned().collect()
             } else if word.contains('/')
                 && path::name(word).split('.').next().is_some_and(|stem| stem.contains(char::is_alphanumeric))
                 || word.contains('/') && !word.starts_with(symbols::is_symbol)
             {
                 let vague =
                     joined.rsplit_once("../").map_or(joined.clone(), |(_, rest)| format!("{HOST}/{rest}"));
-                self.found.matching(self.analyzer, &vague).to_vec()
+                self.files.matching(&vague).to_vec()
             } else if word.contains('.') && !word.contains('/') {
-                self.found
-                    .matching(self.analyzer, &joined.replace(symbols::is_symbol, &WORD.to_string()))
-                    .to_vec()
+                self.files.matching(&joined.replace(symbols::is_symbol, &WORD.to_string())).to_vec()
             } else {
                 Vec::new()
             };
@@ -362,7 +372,7 @@ impl<'a> Walk<'a> {
             // `from . import x` runs the package itself.
             for own in package
                 .iter()
-                .filter_map(|folder| self.found.find(self.analyzer.tree, &path::join(folder, "__init__.py")))
+                .filter_map(|folder| self.found.find(self.files, &path::join(folder, "__init__.py")))
             {
                 self.queue.push((own.clone(), How::Python(roots.to_vec())));
             }
@@ -391,21 +401,20 @@ impl<'a> Walk<'a> {
             .chain(module.lists_own_folder.then(|| path::join(home, &HOST.to_string())))
             .collect::<Vec<_>>()
         {
-            let files = self.found.matching(self.analyzer, &glob);
+            let files = self.files.matching(&glob);
             self.queue.extend(files.iter().map(|file| (file.clone(), How::Member)));
         }
         if module.dynamic {
-            let is_package = |folder: &&str| {
-                self.found.find(self.analyzer.tree, &path::join(folder, "__init__.py")).is_some()
-            };
+            let is_package =
+                |folder: &&str| self.found.find(self.files, &path::join(folder, "__init__.py")).is_some();
             let top = path::ancestors(&node.path).take_while(is_package).last().unwrap_or(home);
             let what = format!(
                 "all Python below {}, because {} imports by a computed name",
                 if top.is_empty() { "the workspace" } else { top },
                 node.path
             );
-            self.found.note(Note { kind: NoteKind::Widened, what, at: None });
-            let files = self.found.matching(self.analyzer, &path::join(top, &format!("{HOST}.py")));
+            self.found.note(Note::new(NoteKind::Widened, what));
+            let files = self.files.matching(&path::join(top, &format!("{HOST}.py")));
             self.queue.extend(files.iter().map(|file| (file.clone(), How::Python(roots.to_vec()))));
         }
     }
@@ -419,10 +428,8 @@ impl<'a> Walk<'a> {
                 let package = path::join(&at, name);
                 for candidate in [format!("{package}.py"), path::join(&package, "__init__.py")] {
                     let files = match symbols::is_plain(&candidate) {
-                        true => {
-                            self.found.find(self.analyzer.tree, &candidate).into_iter().cloned().collect()
-                        }
-                        false => self.found.matching(self.analyzer, &candidate).to_vec(),
+                        true => self.found.find(self.files, &candidate).into_iter().cloned().collect(),
+                        false => self.files.matching(&candidate).to_vec(),
                     };
                     resolved |= !files.is_empty();
                     self.queue.extend(files.into_iter().map(|file| (file, How::Python(roots.to_vec()))));
@@ -450,7 +457,7 @@ impl<'a> Walk<'a> {
             for name in &names {
                 let found = self
                     .found
-                    .find(self.analyzer.tree, &path::join(&folder, name))
+                    .find(self.files, &path::join(&folder, name))
                     .filter(|found| found.kind == Kind::Folder);
                 folders.extend(
                     found.map(|found| found.path.to_string()).filter(|found| !folders.contains(found)),
@@ -468,7 +475,7 @@ impl<'a> Walk<'a> {
         for ending in
             [format!("{top}.py"), format!("{top}/__init__.py")].into_iter().filter(|_| self.anywhere)
         {
-            let found = self.found.matching(self.analyzer, &format!("{HOST}/{ending}"));
+            let found = self.files.matching(&format!("{HOST}/{ending}"));
             folders.extend(
                 found
                     .iter()

@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Analyzer;
-use super::shell::pattern;
-use super::shell::symbols::{COMPUTED, HOST, is_symbol};
+use crate::value::pattern;
+use crate::value::{COMPUTED, HOST, is_symbol};
 use ixbuild_core::tree::{Node, path};
 
 /// Every folder and file that git does not ignore, less the configs.
-pub(super) struct Everything {
+pub struct PathIndex {
     nodes: Vec<Arc<Node>>,
     /// Each path's [`ending`], with its place in `nodes`, in order.
     by_ending: Vec<(u64, usize)>,
@@ -21,9 +21,9 @@ fn ending(text: &str, padding: u8) -> u64 {
     u64::from_be_bytes(std::array::from_fn(|_| bytes.next().unwrap_or(padding)))
 }
 
-impl Everything {
+impl PathIndex {
     fn of(analyzer: &Analyzer) -> Self {
-        let tree = analyzer.tree;
+        let tree = &analyzer.tree;
         let mut parents: Vec<_> = tree.files().iter().map(|file| path::parent(&file.path)).collect();
         parents.dedup();
         let folders: BTreeSet<_> =
@@ -47,8 +47,8 @@ impl Everything {
     }
 }
 
-impl Analyzer<'_> {
-    pub(super) fn matching(&self, vague: &str) -> Arc<[Arc<Node>]> {
+impl Analyzer {
+    pub(crate) fn matching(&self, vague: &str) -> Arc<[Arc<Node>]> {
         self.matches.get(vague, || {
             // A leading hole and its slash may also stand for the workspace itself.
             let from_top = vague.strip_prefix([HOST, COMPUTED]).and_then(|rest| rest.strip_prefix('/'));
@@ -64,8 +64,8 @@ impl Analyzer<'_> {
                     && path.contains(longest)
                     && from_top.into_iter().chain([vague]).any(|vague| pattern::fits(vague, path))
             };
-            let everything = self.everything.get_or_init(|| Everything::of(self));
-            let candidates = everything.ending_in(pieces().next_back().unwrap_or_default());
+            let index = self.index.get_or_init(|| PathIndex::of(self));
+            let candidates = index.ending_in(pieces().next_back().unwrap_or_default());
             candidates.filter(|node| fits(&node.path)).cloned().collect()
         })
     }

@@ -1,6 +1,6 @@
 //! The words in some text that could be paths.
 
-use super::shell::symbols::HOST;
+use crate::value::HOST;
 
 pub fn is_separator(char: char) -> bool {
     char.is_ascii_whitespace()
@@ -42,6 +42,15 @@ pub fn file_words(argument: &str) -> impl Iterator<Item = &str> {
 /// that is all holes does not count.
 pub fn is_module(previous: &str, word: &str) -> bool {
     previous == "-m" && word.contains(char::is_alphabetic)
+}
+
+pub fn is_shell(name: &str) -> bool {
+    matches!(name, "bash" | "sh" | "dash")
+}
+
+pub fn is_python(name: &str) -> bool {
+    name.strip_prefix("python")
+        .is_some_and(|version| version.chars().all(|char| char.is_ascii_digit() || char == '.'))
 }
 
 pub fn is_shell_name(path: &str) -> bool {
@@ -107,7 +116,7 @@ pub fn blur_expansions(text: &str) -> String {
             let into = if open.is_empty() { &mut blurred } else { &mut inner };
             match (char, chars.peek()) {
                 ('"' | '\'', _) => {}
-                ('*', _) => into.push(super::shell::symbols::WORD),
+                ('*', _) => into.push(crate::value::WORD),
                 ('$', Some(&bracket @ ('(' | '{'))) => {
                     into.push(HOST);
                     inner.push(' ');

@@ -8,7 +8,7 @@ use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, InterpolatedStringElement, Operator, Stmt};
 use ruff_text_size::Ranged;
 
-use super::shell::symbols::{HOST, WORD};
+use crate::value::{HOST, WORD};
 use ixbuild_core::digest::Digest;
 
 /// A longer text is no path.

@@ -256,7 +256,9 @@ impl Settings {
                         "give a path below it",
                     );
                 }
-                if let Err(error) = path::glob(&super::substitute(pattern, |_| Some("x".into()))) {
+                if let Err(error) =
+                    path::Glob::new(&super::substitute(pattern, |_| Some("x".into()))).compile()
+                {
                     return fault(
                         field,
                         format!("`{pattern}` is no glob: {}", error.kind()),

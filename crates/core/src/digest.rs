@@ -23,6 +23,23 @@ impl Digest {
         Self::of(bytes)
     }
 
+    /// For keys that only one build of ixbuild compares: `Hash` is not stable between builds.
+    pub fn of_value(value: &impl std::hash::Hash) -> Self {
+        struct Bytes(Vec<u8>);
+        impl std::hash::Hasher for Bytes {
+            fn write(&mut self, bytes: &[u8]) {
+                self.0.extend_from_slice(bytes);
+            }
+
+            fn finish(&self) -> u64 {
+                unreachable!("`Hash` only writes")
+            }
+        }
+        let mut bytes = Bytes(Vec::with_capacity(256));
+        value.hash(&mut bytes);
+        Self::of(bytes.0)
+    }
+
     pub fn of_reader(reader: impl std::io::Read) -> std::io::Result<Self> {
         Ok(blake3::Hasher::new().update_reader(reader)?.finalize().into())
     }

@@ -268,13 +268,7 @@ impl Store {
             .context(|| format!("cannot write to {}", self.folder.display()))
     }
 
-    /// A file of this work tree's that only saves time.
-    pub fn cached(&self, name: &str) -> Option<Vec<u8>> {
-        let path = self.folder.join(name);
-        path.symlink_metadata().ok().filter(fs::Metadata::is_file).and_then(|_| fs::read(path).ok())
-    }
-
-    /// Writes such a file, if `.ixcache` can be written.
+    /// Writes a file that only saves time, if `.ixcache` can be written.
     pub fn cache(&self, name: &str, mut bytes: &[u8]) {
         _ = self.make_ixcache().map(|()| Folder(self.folder.clone()).put(name, &mut bytes));
     }

@@ -1,10 +1,10 @@
 //! `$((...))` and `((...))`.
 
 use super::Machine;
-use super::particulars::Number;
 use super::state::{Status, Value};
-use super::symbols::{Text, Truth, WORD, as_number, hole};
 use super::syntax::{Arithmetic, Expression, Lines, Token};
+use crate::value::numbers::Number;
+use crate::value::{Text, Truth, WORD, as_number, hole};
 
 /// A whole number in decimal. With a leading zero it would be octal.
 pub(super) fn decimal(text: &str) -> Option<i64> {
@@ -124,29 +124,5 @@ fn number_text(number: Option<Number>) -> Text {
         Some(Number::Fixed(value)) => value.to_string().into(),
         Some(Number::Symbol(symbol)) => hole(symbol),
         None => hole(WORD),
-    }
-}
-
-pub(super) fn apply(operator: &str, left: i64, right: i64) -> Option<i64> {
-    match operator {
-        "+" => left.checked_add(right),
-        "-" => left.checked_sub(right),
-        "*" => left.checked_mul(right),
-        "/" => left.checked_div(right),
-        "%" => left.checked_rem(right),
-        "**" => left.checked_pow(right.try_into().ok()?),
-        "<<" => left.checked_shl(right.try_into().ok()?),
-        ">>" => left.checked_shr(right.try_into().ok()?),
-        "&" => Some(left & right),
-        "|" => Some(left | right),
-        "^" => Some(left ^ right),
-        "," => Some(right),
-        "<" | "-lt" => Some((left < right).into()),
-        "<=" | "-le" => Some((left <= right).into()),
-        ">" | "-gt" => Some((left > right).into()),
-        ">=" | "-ge" => Some((left >= right).into()),
-        "==" | "-eq" => Some((left == right).into()),
-        "!=" | "-ne" => Some((left != right).into()),
-        _ => None,
     }
 }

@@ -2,11 +2,11 @@
 
 use super::Machine;
 use super::command::Lookup;
-use super::paths::Usage;
+use super::residual::Mark;
 use super::state::{Status, Value};
-use super::symbols::{self, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
-use super::trace::Mark;
 use super::variables::Setting;
+use crate::resolve::Usage;
+use crate::value::{self as symbols, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
 
 pub(super) struct Call<'a> {
     pub name: &'a str,
@@ -61,7 +61,7 @@ pub(super) fn find(name: &str) -> Option<Builtin> {
             machine.printed_unknown()
         },
         "alias" | "enable" | "fc" => |machine, call| {
-            call.arguments.iter().for_each(|argument| machine.scan_code(argument));
+            call.arguments.iter().for_each(|argument| machine.resolver().scan_code(argument));
             machine.unknown_code(&format!("`{}` changes what commands mean", call.name));
             machine.state.doubt_for_good();
             machine.state.options.odd_tests = true;
@@ -190,7 +190,7 @@ impl Machine<'_> {
         }
         let from = self.state.folder.clone();
         self.disk.visited.extend((!self.disk.visited.contains(&from)).then(|| from.clone()));
-        let (to, exists) = self.folder_at(&target);
+        let (to, exists) = self.resolver().folder_at(&target);
         match exists {
             Truth::Yes => self.state.folder = to,
             Truth::No => {}
@@ -438,7 +438,7 @@ impl Machine<'_> {
                 self.take_functions("a function is asked about");
             }
             if name.contains('/') {
-                self.mention(name, Usage::Tested);
+                self.resolver().mention(name, Usage::Tested);
             }
             let found = self.memory.symbols.one_of([format!("{OUTSIDE}/{name}\n").into(), "".into()]);
             let is_program = call.name == "command"

@@ -5,14 +5,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::Machine;
-use super::parse::token;
-use super::paths::Usage;
+use super::residual::Mark;
 use super::state::{Origin, Status};
-use super::symbols::{COMPUTED, HOST, Join, Text, hole, many};
 use super::syntax::Function;
-use super::trace::Mark;
+use super::syntax::parse::token;
+use crate::resolve::Usage;
+use crate::value::{COMPUTED, HOST, Join, Text, hole, many};
 use ixbuild_core::limits;
-use ixbuild_core::manifest::Section;
 
 /// Calls of one function inside itself that are followed.
 const MOST_RECURSION: usize = 2;
@@ -60,12 +59,7 @@ impl Machine<'_> {
         let outer_arguments = std::mem::replace(&mut self.state.arguments, arguments.into());
         let outer_loops = std::mem::take(&mut self.process.loops);
         let locals = self.state.hidden.len();
-        self.trace.enter(
-            Section::Function,
-            (&function.name).into(),
-            origin.file.as_ref().map(|file| &file.path),
-            false,
-        );
+        self.trace.enter(origin.node_of(function), self.position(), false);
         let in_string = std::mem::replace(&mut self.widening.in_string, u32::from(origin.file.is_none()));
         self.in_frame(origin, Some(function), |this| this.statement(&function.body));
         self.widening.in_string = in_string;
@@ -77,7 +71,7 @@ impl Machine<'_> {
 
     /// A call that is not followed may read its arguments' files, set any variable and print anything.
     fn skip_call(&mut self, arguments: &[Text]) {
-        arguments.iter().for_each(|argument| self.argument(argument, Usage::Argument));
+        arguments.iter().for_each(|argument| self.resolver().argument(argument, Usage::Argument));
         self.memory.doubt(&mut self.state);
         self.disk.stir();
         self.print(&hole(HOST));

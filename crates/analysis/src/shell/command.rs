@@ -2,11 +2,11 @@
 
 use super::Machine;
 use super::builtins::{self, Call};
-use super::paths::Usage;
 use super::state::Status;
-use super::symbols::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, WORKSPACE, bare, hole, is_many};
 use super::syntax::{Part, Piece, Redirect, Simple, Word};
 use super::variables::Setting;
+use crate::resolve::Usage;
+use crate::value::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, WORKSPACE, bare, hole, is_many};
 use ixbuild_core::tree::path;
 
 /// Where a command's name is looked for.
@@ -126,7 +126,7 @@ impl Machine<'_> {
             match redirect {
                 Redirect::Read { descriptor, path } => {
                     let path = self.text(path);
-                    let content = self.read_file(&path, Usage::Read);
+                    let content = self.resolver().read_file(&path, Usage::Read);
                     can_fail |= !path.starts_with("/dev/") && !path.starts_with(&format!("{OUTSIDE}/fd/"));
                     self.feed(*descriptor, content);
                 }
@@ -140,7 +140,7 @@ impl Machine<'_> {
                     self.process.muddled |=
                         path.starts_with("/dev/") && !matches!(&*path, "/dev/null" | "/dev/stderr");
                     if !path.starts_with("/dev/") {
-                        self.write_file(&path);
+                        self.resolver().write_file(&path);
                         (can_fail, to_file) = (true, to_file || *descriptor == 1);
                     }
                 }
@@ -153,7 +153,7 @@ impl Machine<'_> {
                         (_, other) => {
                             self.process.muddled = true;
                             if other.parse::<u8>().is_err() && other != "-" {
-                                self.write_file(&of);
+                                self.resolver().write_file(&of);
                             }
                         }
                     }
@@ -167,7 +167,7 @@ impl Machine<'_> {
         inner(self);
         if let Some(outer_output) = outer_output {
             let written = std::mem::replace(&mut self.state.output, outer_output);
-            self.scan_code(&written);
+            self.resolver().scan_code(&written);
             // A `return` or `exit` inside has carried the file's text along as output.
             self.process.muddled |= changes_shell;
         }
@@ -249,8 +249,8 @@ impl Machine<'_> {
 
     fn is_outside(&mut self, program: &Text) -> bool {
         !self.state.functions.contains_key(program)
-            && !self.places(program).texts.iter().any(|place| place.starts_with(WORKSPACE))
-            && self.nodes(program, Usage::Executed).is_empty()
+            && !self.resolver().places(program).texts.iter().any(|place| place.starts_with(WORKSPACE))
+            && self.resolver().nodes(program, Usage::Executed).is_empty()
     }
 
     /// A command whose name has a hole. Without a slash, it could be any function or builtin.
@@ -259,7 +259,7 @@ impl Machine<'_> {
             return self.run_program(name, arguments);
         }
         if name.contains(COMPUTED) {
-            self.take_workspace("a command's name is computed");
+            self.resolver().take_workspace("a command's name is computed");
         }
         if lookup != Lookup::Programs {
             self.unknown_code("a command's name is not known");

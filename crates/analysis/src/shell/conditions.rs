@@ -9,11 +9,11 @@ use regex::Regex;
 use super::Machine;
 use super::arithmetic::decimal;
 use super::expand::Mode;
-use super::particulars::Number;
-use super::pattern::{self, Pattern};
 use super::state::{Status, Value, mix};
-use super::symbols::{Join, MANY, Text, Truth, as_number, is_known, is_many};
 use super::syntax::{Lines, Piece, Test, Token, Word};
+use crate::value::numbers::Number;
+use crate::value::pattern::{self, Pattern};
+use crate::value::{Join, MANY, Text, Truth, as_number, is_known, is_many};
 
 /// A test's answer, and a digest of the parts of it that remain unknown.
 type Residue = (Truth, Token);
@@ -142,7 +142,7 @@ impl Machine<'_> {
                 _ => Truth::Maybe,
             },
             "-v" | "-t" | "-o" | "-R" => Truth::Maybe,
-            _ => self.test_file(operator, operand),
+            _ => self.resolver().test_file(operator, operand),
         }
     }
 
@@ -171,7 +171,7 @@ impl Machine<'_> {
                 if operator == "!=" { !equal } else { equal }
             }
             "-nt" | "-ot" | "-ef" => {
-                [left, right].into_iter().for_each(|path| _ = self.test_file("-e", path));
+                [left, right].into_iter().for_each(|path| _ = self.resolver().test_file("-e", path));
                 Truth::Maybe
             }
             _ if COMPARISONS.contains(&operator) => {
@@ -223,7 +223,7 @@ impl Machine<'_> {
             arguments
                 .iter()
                 .filter(|argument| !argument.starts_with('-'))
-                .for_each(|argument| _ = self.test_file("-e", argument));
+                .for_each(|argument| _ = self.resolver().test_file("-e", argument));
             Truth::Maybe
         })
     }

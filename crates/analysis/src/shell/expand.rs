@@ -1,11 +1,12 @@
 //! Words to text and to fields: substitution, splitting and globbing.
 
-use super::pattern;
-use super::symbols::{
-    self, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol, is_wild, many,
-};
 use super::syntax::{Part, Piece, Statement, Word};
 use super::{Machine, Shell};
+use crate::value::pattern;
+use crate::value::{
+    self as symbols, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol,
+    is_wild, many,
+};
 
 const BLANKS: &str = " \t\n";
 /// More fields than this in one list are not told apart.
@@ -141,7 +142,7 @@ impl Machine<'_> {
                     let (status, substituted) = (self.state.status, self.substituted);
                     let outer = std::mem::replace(&mut self.process.input, hole(HOST));
                     let printed = self.substitute(block);
-                    self.scan(&printed);
+                    self.resolver().scan(&printed);
                     (self.state.status, self.substituted, self.process.input) = (status, substituted, outer);
                     self.process.muddled = true;
                     // What is read from this path is what the commands printed.
@@ -154,7 +155,7 @@ impl Machine<'_> {
                 }
                 Piece::Opaque(code) => {
                     self.effects = true;
-                    self.scan_code(&code.as_str().into());
+                    self.resolver().scan_code(&code.as_str().into());
                     self.unknown_code("a word is not modelled");
                     self.add_value(builder, &hole(COMPUTED), quoted);
                 }
@@ -299,7 +300,8 @@ impl Machine<'_> {
                 glob.extend((char == '\\' || is_wild(char) && !builder.wild.contains(&at)).then_some('\\'));
                 glob.push(char);
             }
-            let matches = self.glob(&glob, &field, builder.many);
+            let is_plain = !builder.many && !self.state.options.odd_globs;
+            let matches = self.resolver().glob(&glob, &field, is_plain);
             builder.fields.extend(matches);
         } else if builder.many {
             builder.fields.push(many(&field));

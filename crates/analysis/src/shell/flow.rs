@@ -3,11 +3,11 @@
 //! A known condition takes its one arm. An unknown one takes both and joins their states, and a loop whose
 //! end is unknown repeats until its state stops changing.
 
+use super::residual::Mark;
 use super::state::Status;
-use super::symbols::{HOST, Join, Text, Truth, hole, is_many};
 use super::syntax::{ArmEnd, CaseArm, Statement, Token, Word};
-use super::trace::Mark;
 use super::{Exits, Machine, Shell};
+use crate::value::{HOST, Join, Text, Truth, hole, is_many};
 use ixbuild_core::limits;
 
 /// Rounds of a loop that are followed one by one while its course is known.

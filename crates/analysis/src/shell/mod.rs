@@ -1,8 +1,8 @@
 //! A partial evaluator for bash. It runs nothing.
 //!
 //! It starts at a job's command with the job's environment, and yields the commands that the job can reach
-//! ([`trace`]) and the files that they can touch ([`files`]). What it cannot know is a hole in a value
-//! ([`symbols`]), and a condition on a hole keeps both arms ([`flow`]). What it cannot follow widens the
+//! ([`residual`]) and, through a [`Resolver`], the files that they can touch. What it cannot know is a hole in a
+//! [value](crate::value), and a condition on a hole keeps both arms ([`flow`]). What it cannot follow widens the
 //! dependency ([`widen`]).
 //!
 //! To teach it a builtin, add a line to the table in [`builtins`]; for a program, to the one in [`programs`].
@@ -12,62 +12,35 @@ mod builtins;
 mod calls;
 mod command;
 mod conditions;
-mod disk;
-mod errands;
 mod evaluator;
+mod exec;
 mod expand;
-mod files;
 mod flow;
-mod foreign;
-mod globs;
-mod launchers;
-mod naming;
 mod parameters;
-pub mod parse;
-mod particulars;
-mod paths;
-pub mod pattern;
 mod programs;
-mod projects;
-mod python;
 mod read;
+mod residual;
 mod scripts;
 mod state;
-pub mod symbols;
 pub mod syntax;
-mod text;
-mod trace;
 mod variables;
-mod views;
 mod widen;
-mod words;
 
-use std::borrow::Cow;
 use std::rc::Rc;
-use std::sync::Arc;
 
-pub use self::evaluator::{Evaluation, Evaluator, Shape};
-pub use self::particulars::Condition;
-use self::state::{Memory, Origin, State, Status, Variable};
-use self::symbols::{COMPUTED, HOST, Text, WORD, WORKSPACE, hole};
-use self::syntax::{Function, Lines, Token};
-use self::trace::Trace;
-use self::views::Views;
-use super::found::{Found, Note, NoteKind};
-use super::{Analyzer, Start};
-use ixbuild_core::digest::Digest;
 use ixbuild_core::job::BASH_OPTIONS;
 use ixbuild_core::limits;
-use ixbuild_core::manifest::{self, Section};
 
-/// Text from a file or a parameter. Characters that would pass for symbols become a hole.
-fn literal(text: &str) -> Cow<'_, str> {
-    if symbols::is_plain(text) {
-        text.into()
-    } else {
-        text.replace(symbols::is_symbol, &COMPUTED.to_string()).into()
-    }
-}
+pub use self::evaluator::{Evaluator, Shape};
+use self::residual::Trace;
+use self::state::{Memory, Origin, State, Status, Variable};
+use self::syntax::{Function, Lines, Token};
+use crate::collected::Collected;
+use crate::files::Files;
+use crate::graph::Node;
+use crate::resolve::{Disk, Mounts, Resolver, Views};
+use crate::value::{HOST, Text, WORD, WORKSPACE, hole, literal};
+use crate::{Analyzer, EntryPoint, Location, Note, NoteKind};
 
 fn dead() -> State {
     thread_local!(static DEAD: State = State::unreached());
@@ -99,28 +72,6 @@ struct Frame {
     returned: State,
     /// Some path has returned from it without a certain failure.
     may_succeed: bool,
-}
-
-impl Frame {
-    fn position(&self, line: u32) -> Option<(Arc<str>, u32)> {
-        Some((self.origin.file.as_ref()?.path.clone(), line))
-    }
-}
-
-/// For a container: each path inside, and the path that is mounted there.
-#[derive(Default)]
-struct Mounts {
-    list: Vec<(String, String)>,
-    token: Token,
-}
-
-impl From<Vec<(String, String)>> for Mounts {
-    fn from(list: Vec<(String, String)>) -> Self {
-        Self {
-            token: Digest::of_parts(list.iter().flat_map(|(inside, host)| [inside, host])).as_u128(),
-            list,
-        }
-    }
 }
 
 /// What belongs to one shell process and does not vary with the path taken.
@@ -173,8 +124,9 @@ impl Process {
 }
 
 struct Machine<'a> {
-    analyzer: &'a Analyzer<'a>,
-    start: &'a Start<'a>,
+    analyzer: &'a Analyzer,
+    files: &'a Files<'a>,
+    job: &'a EntryPoint<'a>,
     memory: Memory<'a>,
     state: State,
     process: Process,
@@ -182,10 +134,9 @@ struct Machine<'a> {
     /// Every script that has been run.
     scripts: Vec<Rc<Origin>>,
     views: Views,
-    disk: disk::Disk,
+    disk: Disk,
     trace: Trace,
-    found: Found,
-    errands: Vec<errands::Errand>,
+    found: Collected,
     line: u32,
     steps: usize,
     /// Scripts and strings of code that are open inside each other.
@@ -208,7 +159,7 @@ struct Machine<'a> {
 }
 
 impl<'a> Machine<'a> {
-    fn new(analyzer: &'a Analyzer<'a>, start: &'a Start<'a>, memory: Memory<'a>, views: Views) -> Self {
+    fn new(files: &'a Files<'a>, job: &'a EntryPoint<'a>, memory: Memory<'a>, views: Views) -> Self {
         let process = Process {
             name: "bash".into(),
             first_frame: 0,
@@ -227,18 +178,18 @@ impl<'a> Machine<'a> {
             mounts: Rc::default(),
         };
         Self {
-            analyzer,
-            start,
+            analyzer: files.analyzer,
+            files,
+            job,
             memory,
             state: State::default(),
             process,
             frames: Vec::new(),
             scripts: Vec::new(),
             views,
-            disk: disk::Disk::default(),
+            disk: Disk::default(),
             trace: Trace::default(),
-            found: Found::default(),
-            errands: Vec::new(),
+            found: Collected::default(),
             line: 0,
             steps: 0,
             depth: 0,
@@ -253,23 +204,21 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Says whether the job looked at its node's name.
-    fn run_job(&mut self, shape: &Shape, family: Option<&str>) -> bool {
+    fn run_job(&mut self, shape: &Shape, family: Option<&str>) {
         self.import(shape, family);
-        self.trace.enter(Section::Script, manifest::COMMAND.into(), None, false);
-        for command in &self.start.commands {
+        self.trace.enter(Node::Command, None, false);
+        for command in &self.job.commands {
             self.shell_with(&BASH_OPTIONS.map(Text::from), false, &literal(command).into(), &[]);
             if matches!(self.state.status, Status::Code(1..)) {
                 self.trace_status();
             }
         }
         if self.steps > limits::SHELL_STEPS {
-            self.take_workspace(&format!("analysis used up its {} steps", limits::SHELL_STEPS));
+            self.resolver().take_workspace(&format!("analysis used up its {} steps", limits::SHELL_STEPS));
         }
-        self.mention_forgotten();
-        self.settle_disk();
-        self.found.entries.extend(self.trace.entries());
-        self.memory.has_read_watched()
+        self.resolver().mention_forgotten();
+        self.resolver().settle_disk();
+        self.found.uses.extend(self.trace.uses());
     }
 
     fn import(&mut self, shape: &Shape, family: Option<&str>) {
@@ -280,7 +229,7 @@ impl<'a> Machine<'a> {
         };
         shape.iter().for_each(|(name, value)| _ = set(name, Variable::exported(value.clone())));
         let is_modelled = |name: &&String| ["HOME", "TMPDIR", "PATH"].contains(&name.as_str());
-        for name in self.start.unknown.iter().filter(|name| !is_modelled(name)) {
+        for name in self.job.unknown.iter().filter(|name| !is_modelled(name)) {
             set(&name.as_str().into(), Variable::of_host(hole(HOST)));
         }
         set(&"GITHUB_WORKSPACE".into(), Variable::exported(WORKSPACE.into()));
@@ -304,17 +253,31 @@ impl<'a> Machine<'a> {
     }
 
     /// The file being evaluated, and the line.
-    fn position(&self) -> Option<(Arc<str>, u32)> {
-        self.frames.last()?.position(self.line)
+    fn position(&self) -> Location {
+        Some((self.frames.last()?.origin.file.as_ref()?.path.clone(), self.line))
+    }
+
+    /// Finds what paths mean to the current command.
+    fn resolver(&mut self) -> Resolver<'_, 'a> {
+        self.found.location = self.position();
+        Resolver {
+            analyzer: self.analyzer,
+            files: self.files,
+            job: self.job,
+            folder: &self.state.folder,
+            mounts: &self.process.mounts,
+            python_path: self.memory.python_path(&self.state),
+            is_certain: self.guesses == 0,
+            may_fail: self.process.conditions > 0 || self.process.tolerated,
+            symbols: &mut self.memory.symbols,
+            disk: &mut self.disk,
+            views: &mut self.views,
+            found: &mut self.found,
+        }
     }
 
     fn note(&mut self, kind: NoteKind, what: impl Into<String>) {
-        let note = Note {
-            kind,
-            what: what.into().replace(WORKSPACE, ".").replace(symbols::is_symbol, "*"),
-            at: self.position(),
-        };
-        self.found.note(note);
+        self.resolver().found.note_here(Note::new(kind, what));
     }
 
     /// Moves to a command, unless it stands in a string of code, whose lines are not the file's.

@@ -2,13 +2,11 @@
 
 use super::Machine;
 use super::expand::{Builder, Mode};
-use super::parse::token;
-use super::pattern::Pattern;
 use super::state::{Status, Value, Variable};
-use super::symbols::{
-    COMPUTED, HOST, MANY, Text, Truth, WORD, has_whole_names, hole, is_many, is_plain, many,
-};
+use super::syntax::parse::token;
 use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Word};
+use crate::value::pattern::Pattern;
+use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
 
 /// What a parameter holds.
 struct Held {
@@ -337,8 +335,7 @@ impl Machine<'_> {
     fn transform(&mut self, text: &Text, map: impl Fn(&str) -> Option<String>) -> Text {
         self.map_options(text, |this, option| {
             let symbols = &this.memory.symbols;
-            let result = map(option).filter(|result| has_whole_names(result));
-            let result = result.or_else(|| map(&symbols.spell(option)));
+            let result = map(option).or_else(|| map(&symbols.spell(option)));
             result.map_or_else(|| hole(symbols.derived(option)), Text::from)
         })
     }
@@ -358,7 +355,6 @@ impl Machine<'_> {
             }
             Operation::Replace { scope, pattern, with } => {
                 let (pattern, with) = (self.pattern(pattern), self.text(with));
-                let with = self.named(&with);
                 let replaced = self.transform(text, |text| pattern.as_ref()?.replace(text, &with, *scope));
                 if is_plain(&replaced) || is_plain(&with) {
                     replaced

@@ -4,7 +4,7 @@
 use super::Machine;
 use super::builtins::{Call, split_options};
 use super::state::{Status, Value};
-use super::symbols::{HOST, Text, hole, is_blank, is_particular, is_symbol, many};
+use crate::value::{HOST, Text, hole, is_blank, is_number, is_symbol, many};
 
 impl Machine<'_> {
     pub(super) fn read(&mut self, call: Call) -> Status {
@@ -40,9 +40,9 @@ impl Machine<'_> {
             ["-a" | "-ra", _] | ["-r", "-a", _] if names.is_empty() => options.last(),
             _ => return None,
         };
-        let (input, separators) = (self.memory.symbols.spell_names(&self.process.input), self.separators());
+        let (input, separators) = (self.process.input.clone(), self.separators());
         let (line, _) = input.split_once('\n').filter(|_| self.has_own_input)?;
-        let is_unsure = |char| char == '\\' || is_symbol(char) && !is_particular(char);
+        let is_unsure = |char| char == '\\' || is_symbol(char) && !is_number(char);
         if line.contains(is_unsure) || self.state.options.odd_tests {
             return None;
         }

@@ -4,15 +4,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::builtins::split_options;
-use super::files::Target;
-use super::paths::Usage;
 use super::state::{Definitions, Options, Origin, Status};
-use super::symbols::{self, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
 use super::syntax::Script;
-use super::{Machine, Shell, parse};
-use crate::found::{How, NoteKind};
+use super::{Machine, Shell};
+use crate::NoteKind;
+use crate::collected::How;
+use crate::graph;
+use crate::resolve::Target;
+use crate::resolve::Usage;
+use crate::value::{self as symbols, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
 use ixbuild_core::limits;
-use ixbuild_core::manifest::Section;
 use ixbuild_core::tree::Node;
 
 /// A string of code is evaluated once for each text that it can be, up to this many.
@@ -41,9 +42,9 @@ impl Machine<'_> {
         let path = self.memory.symbols.any_field(path);
         let outer =
             (!arguments.is_empty()).then(|| std::mem::replace(&mut self.state.arguments, arguments.into()));
-        let paths = self.on_path(&path).into_iter().chain([path]);
+        let paths = self.find_on_path(&path).into_iter().chain([path]);
         let path = self.memory.symbols.one_of(paths);
-        let targets = self.targets(&path, true);
+        let targets = self.resolver().targets(&path, true);
         self.for_any(&targets, &mut |this, target| match target {
             Target::File { node, name, altered } => {
                 if !this.run_file(node, name) || *altered {
@@ -58,7 +59,8 @@ impl Machine<'_> {
                     this.disk.stir();
                     this.state.status = this.printed_unknown();
                 } else {
-                    this.scan_code(&this.process.input.clone());
+                    let input = this.process.input.clone();
+                    this.resolver().scan_code(&input);
                     this.unknown_code(&format!("{name} is sourced from outside, or is generated"));
                 }
             }
@@ -77,9 +79,8 @@ impl Machine<'_> {
 
     /// Evaluates a script in this shell. If it cannot, the whole file counts.
     fn run_file(&mut self, node: &Arc<Node>, name: &Text) -> bool {
-        self.open(node);
         let script = if self.depth < MOST_NESTING {
-            self.analyzer.script(node)
+            self.files.script(node)
         } else {
             Err("scripts nest too deep".into())
         };
@@ -87,15 +88,15 @@ impl Machine<'_> {
             Ok(script) => script,
             Err(why) => {
                 self.note(NoteKind::Widened, format!("all of {}, because {why}", node.path));
-                self.request(node, How::Bytes);
+                self.resolver().request(node, How::Bytes);
                 return false;
             }
         };
-        let executable = self.found.keep(self.analyzer.tree, node).is_some_and(|content| content.executable);
+        let executable = self.found.keep(self.files, node).is_some_and(|content| content.executable);
         let origin = Origin::new(Some(node.clone()), name.clone());
         self.scripts.push(origin.clone());
         let in_string = std::mem::take(&mut self.widening.in_string);
-        self.trace.enter(Section::Script, (*node.path).into(), None, executable);
+        self.trace.enter(graph::Node::Path(node.path.clone()), self.position(), executable);
         self.trace.push(script.header);
         self.in_frame(&origin, None, |this| this.run_script(&script));
         self.trace.leave();
@@ -145,12 +146,12 @@ impl Machine<'_> {
             let script = (this.depth < MOST_NESTING
                 && code.len() as u64 <= limits::SMALL_FILE_BYTES
                 && (code.is_plain() || !has_hole_in_syntax(code)))
-            .then(|| this.analyzer.code(code, parse::script))
+            .then(|| this.analyzer.inline_script(code))
             .flatten();
             followed &= script.is_some() && !hides_code;
-            let Some(script) = script else { return this.scan_code(code) };
+            let Some(script) = script else { return this.resolver().scan_code(code) };
             if hides_code {
-                code.matches(symbols::is_symbol).for_each(|symbol| this.scan_code(&symbol.into()));
+                code.matches(symbols::is_symbol).for_each(|symbol| this.resolver().scan_code(&symbol.into()));
             }
             this.widening.in_string += 1;
             this.run_script(&script);
@@ -167,7 +168,7 @@ impl Machine<'_> {
                 && self.memory.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
         }) {
             self.found.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
-            code = super::literal(stand_in).into();
+            code = crate::value::literal(stand_in).into();
         }
         let before = self.state.clone();
         if !self.run_code(&code) {
@@ -284,7 +285,7 @@ impl Machine<'_> {
             Some((code, arguments)) if has('c') => self.shell_with(options, posix, &bare(code), arguments),
             Some((path, arguments)) if !has('s') && &**path != "-" => {
                 let path = self.memory.symbols.any_field(path);
-                let targets = self.targets(&path, true);
+                let targets = self.resolver().targets(&path, true);
                 self.for_any(&targets, &mut |this, target| {
                     this.run_target(target, options, arguments, posix)
                 });
@@ -312,7 +313,7 @@ impl Machine<'_> {
             }
             Target::Missing => self.state.status = Status::Code(127),
             Target::Unknown(name) => {
-                self.mention(name, Usage::Tested);
+                self.resolver().mention(name, Usage::Tested);
                 self.unknown_program(name, arguments);
             }
         }
@@ -320,7 +321,7 @@ impl Machine<'_> {
 
     /// A script that something unknown may run, with any arguments and variables, or read as it is.
     pub(super) fn run_blindly(&mut self, node: &Arc<Node>, name: &Text) {
-        self.request(node, How::Bytes);
+        self.resolver().request(node, How::Bytes);
         if self.widening.first_blind_run(node) {
             let any = self.memory.symbols.many_of([&hole(HOST)]);
             self.maybe(|this| {

@@ -3,8 +3,8 @@
 use super::Machine;
 use super::builtins::{Call, split_options};
 use super::state::{Status, Value, Variable};
-use super::symbols::{Join, Text, Truth, bare, is_many};
 use super::syntax::{Assigned, Assignment};
+use crate::value::{Join, Text, Truth, bare, is_many};
 use ixbuild_core::job::is_variable_name;
 
 /// An assignment with its words expanded.
@@ -39,7 +39,6 @@ impl Machine<'_> {
                 for text in
                     value.items().iter().filter(|_| old.recased).flat_map(|item| symbols.versions(item))
                 {
-                    let text = symbols.spell_names(&text);
                     let (lower, upper) = (text.to_ascii_lowercase(), text.to_ascii_uppercase());
                     let capitalised: String = upper.chars().take(1).chain(lower.chars().skip(1)).collect();
                     items.extend([lower, upper, capitalised].map(Text::from));
@@ -141,7 +140,7 @@ impl Machine<'_> {
         match self.memory.symbols.known(name).filter(|name| is_variable_name(name) && !is_list) {
             Some(name) => Some(Setting { name: name.into(), value, element: None, append, keyed: false }),
             None => {
-                self.scan(field);
+                self.resolver().scan(field);
                 self.memory.doubt(&mut self.state);
                 None
             }

@@ -7,14 +7,14 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Machine;
-use super::parse::token;
-use super::paths::Usage;
 use super::state::{Slots, State, Status};
-use super::symbols::{HOST, Join, Text, Truth, as_number, hole};
 use super::syntax::Function;
-use super::views::{Kept, Question, View};
-use crate::found::{How, NoteKind};
-use ixbuild_core::manifest::Section;
+use super::syntax::parse::token;
+use crate::NoteKind;
+use crate::collected::Wanted;
+use crate::resolve::Usage;
+use crate::resolve::ViewKey;
+use crate::value::{HOST, Join, Text, Truth, as_number, hole};
 use ixbuild_core::tree::Node;
 
 pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);
@@ -27,7 +27,7 @@ pub(super) struct Taken {
     blind_calls: Vec<(*const Function, State)>,
     /// The variables as they were when they were last scanned for file names: all of them, or the exported ones,
     /// from one view.
-    scanned: FxHashMap<(bool, *const Kept<View>), Slots>,
+    scanned: FxHashMap<(bool, ViewKey), Slots>,
     /// Each failure that seems sure, with the variables that were found unset on the way there.
     pub failures: Vec<Failure>,
     pub exports_functions: bool,
@@ -85,7 +85,7 @@ impl Machine<'_> {
     /// What any program may do without being told to: make files, print, and read what was copied for it.
     pub(super) fn outside_effects(&mut self) -> Status {
         self.disk.stir();
-        self.take_copies();
+        self.resolver().take_copies();
         self.printed_unknown()
     }
 
@@ -101,23 +101,13 @@ impl Machine<'_> {
             self.note(NoteKind::Widened, format!("every function, because {why}"));
         }
         for (function, origin) in new {
-            self.trace.enter(
-                Section::Function,
-                (&function.name).into(),
-                origin.file.as_ref().map(|file| &file.path),
-                false,
-            );
+            self.trace.enter(origin.node_of(&function), self.position(), false);
             self.trace.push(token(&function.words));
             self.trace.leave();
-            let folder = self.home_folder();
-            self.found.request_text(&function.words, folder);
+            let folder = self.resolver().home_folder();
+            self.found.request(Wanted::Named(function.words.to_string()), folder);
             self.widening.functions.push(function);
         }
-    }
-
-    pub(super) fn take_workspace(&mut self, why: &str) {
-        self.note(NoteKind::Widened, format!("the whole workspace, because {why}"));
-        self.request(self.analyzer.tree.root(), How::Bytes);
     }
 
     /// Unknown code can read any variable.
@@ -131,7 +121,7 @@ impl Machine<'_> {
     }
 
     fn scan_slots(&mut self, exported_only: bool) {
-        let key = (exported_only, Rc::as_ptr(&self.view()));
+        let key = (exported_only, self.resolver().view_key());
         let before = self.widening.scanned.insert(key, self.state.variables.clone());
         self.scan_since(&before.unwrap_or_default(), exported_only);
     }
@@ -145,28 +135,16 @@ impl Machine<'_> {
             let is_spared = self.state.variables.id(slot) == 0
                 || exported_only && self.memory.stored(&self.state, slot).exported == Truth::No
                 || matches!(&**self.memory.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE")
-                || self.start.digests.contains(&&**self.memory.name(slot));
+                || self.job.digests.contains(&&**self.memory.name(slot));
             if !is_spared {
                 for text in self.memory.peek(&self.state, slot).items() {
                     let is_idle = text.is_empty()
                         || as_number(text).is_some()
-                            && *numbers_are_idle.get_or_insert_with(|| self.leads_nowhere(text));
+                            && *numbers_are_idle.get_or_insert_with(|| self.resolver().leads_nowhere(text));
                     if !is_idle {
-                        self.argument(text, Usage::Environment);
+                        self.resolver().argument(text, Usage::Environment);
                     }
                 }
-            }
-        }
-    }
-
-    pub(super) fn mention_forgotten(&mut self) {
-        while !self.memory.symbols.forgotten.is_empty() {
-            for text in std::mem::take(&mut self.memory.symbols.forgotten) {
-                self.once(Question::Forgotten, &text, |this| {
-                    for fragment in this.memory.symbols.fragments(&text) {
-                        this.argument(&fragment, Usage::Environment);
-                    }
-                });
             }
         }
     }

@@ -29,7 +29,7 @@ pub(super) fn is_pointer(bytes: &[u8]) -> bool {
     pointer_id(bytes).is_some()
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Summary {
     pub digest: Digest,
     pub executable: bool,

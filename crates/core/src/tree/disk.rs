@@ -17,6 +17,8 @@ type Committed = FxHashMap<(Arc<str>, Kind, Object), Arc<Node>>;
 pub struct Disk {
     pub folder: PathBuf,
     pub repo: Option<Repo>,
+    /// `.ixcache`, unless it may have come with a commit, and so could say anything.
+    pub(super) cache: Option<PathBuf>,
     pub digests: Digests,
     written: Written,
     /// Commits share the node of a path that they leave alone, and so list and read it once between them.
@@ -29,13 +31,13 @@ impl Disk {
     pub fn open(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().context(|| format!("cannot open {}", folder.display()))?;
         let repo = Repo::around(&folder)?;
-        // What came with a commit could say anything.
         let store = Some(folder.join(STORE_FOLDER)).filter(|store| {
             !store.is_symlink() && !repo.as_ref().is_some_and(|repo| repo.tracks(STORE_FOLDER))
         });
         Ok(Self {
             digests: Digests::new(store.as_ref().map(|store| store.join(digests::NAME))),
-            written: store.map(|store| Written::read(&store)).unwrap_or_default(),
+            written: store.as_deref().map(Written::read).unwrap_or_default(),
+            cache: store,
             committed: Mutex::default(),
             failure: OnceLock::new(),
             repo,

@@ -12,7 +12,6 @@ mod disk;
 mod git;
 mod overlay;
 pub mod path;
-mod seen;
 mod version;
 pub mod written;
 
@@ -27,7 +26,6 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 pub use overlay::Overlay;
 use rustc_hash::FxBuildHasher;
-pub use seen::Seen;
 pub use version::{Version, content_id, is_content_id};
 
 use crate::error::{Context, Error, Result};
@@ -167,6 +165,12 @@ impl Tree {
 
     pub fn hidden(&self) -> &[String] {
         self.hidden.as_ref().map_or(&[], |hidden| &hidden.0)
+    }
+
+    /// A file in `.ixcache` that only saves time.
+    pub fn cached(&self, name: &str) -> Option<Vec<u8>> {
+        let file = self.disk.cache.as_ref()?.join(name);
+        file.symlink_metadata().ok().filter(std::fs::Metadata::is_file).and_then(|_| std::fs::read(file).ok())
     }
 
     pub fn digests(&self) -> &digests::Digests {

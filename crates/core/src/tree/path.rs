@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use crate::lazy::SharedCache;
 
 pub fn join(folder: &str, name: &str) -> String {
     if folder.is_empty() { name.to_owned() } else { [folder, "/", name].concat() }
@@ -41,28 +44,49 @@ pub fn is_contained(path: &str) -> bool {
 }
 
 /// A glob in which `*` stays within one name and `**` crosses folders.
-pub fn glob(pattern: &str) -> Result<globset::GlobMatcher, globset::Error> {
-    let mut builder = globset::GlobBuilder::new(pattern.trim_start_matches("./").trim_end_matches('/'));
-    Ok(builder.literal_separator(true).backslash_escape(true).build()?.compile_matcher())
+#[derive(Debug)]
+pub struct Glob(String);
+
+impl Glob {
+    pub fn new(pattern: &str) -> Self {
+        Self(pattern.trim_start_matches("./").trim_end_matches('/').to_owned())
+    }
+
+    pub fn compile(&self) -> Result<globset::GlobMatcher, globset::Error> {
+        let mut builder = globset::GlobBuilder::new(&self.0);
+        Ok(builder.literal_separator(true).backslash_escape(true).build()?.compile_matcher())
+    }
+
+    /// The settings have been validated, so a pattern that is no glob comes from a variable. It matches nothing.
+    pub fn matches(&self, path: &str) -> bool {
+        static COMPILED: LazyLock<SharedCache<String, Option<Arc<globset::GlobMatcher>>>> =
+            LazyLock::new(SharedCache::default);
+        let Some((start, _)) = self.0.split_once(SPECIAL) else { return self.0 == path };
+        // Each job may have globs of its own, and their ends rule most paths out without compiling them.
+        let end = self.0.rsplit(['*', '?', ']', '}', '\\']).next().unwrap_or_default();
+        path.starts_with(start)
+            && path.ends_with(end.trim_start_matches('/'))
+            && COMPILED
+                .get(&*self.0, || self.compile().ok().map(Arc::new))
+                .is_some_and(|glob| glob.is_match(path))
+    }
 }
 
+const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
+
 pub fn is_glob(pattern: &str) -> bool {
-    pattern.contains(['*', '?', '[', '{', '\\'])
+    pattern.contains(SPECIAL)
 }
 
 /// A list of globs. Each covers the files that it matches and all below the folders that it matches, and one
 /// that starts with `!` takes away from those before it.
 #[derive(Debug, Default)]
-pub struct Globs(Vec<(globset::GlobMatcher, bool)>);
+pub struct Globs(Vec<(Glob, bool)>);
 
 impl Globs {
-    /// The settings have been validated, so a pattern that is no glob comes from a variable, and covers nothing.
     pub fn new<'a>(patterns: impl IntoIterator<Item = &'a String>) -> Self {
-        let compile = |pattern: &String| {
-            let (pattern, adds) = crate::text::sign(pattern);
-            Some((glob(pattern).ok()?, adds))
-        };
-        Self(patterns.into_iter().filter_map(compile).collect())
+        let signed = patterns.into_iter().map(|pattern| crate::text::sign(pattern));
+        Self(signed.map(|(pattern, adds)| (Glob::new(pattern), adds)).collect())
     }
 
     /// Only the patterns that take away.
@@ -73,7 +97,7 @@ impl Globs {
     /// Whether the last glob that speaks of a path adds it or takes it away.
     fn verdict(&self, path: &str) -> Option<bool> {
         let lineage = || [path].into_iter().chain(ancestors(path)).filter(|path| !path.is_empty());
-        self.0.iter().rfind(|(glob, _)| lineage().any(|path| glob.is_match(path))).map(|&(_, adds)| adds)
+        self.0.iter().rfind(|(glob, _)| lineage().any(|path| glob.matches(path))).map(|&(_, adds)| adds)
     }
 
     pub fn covers(&self, path: &str) -> bool {

@@ -7,7 +7,7 @@ use super::{Audit, Drift, Extent, Step};
 use crate::explain::{Earlier, Edits};
 use crate::plan::change::{Change, Effect, Status};
 use crate::snapshot::{JobRef, Snapshot};
-use ixbuild_analysis::Reach;
+use ixbuild_analysis::{Analysis, Dependencies};
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
@@ -23,13 +23,13 @@ impl Owners {
         let (mut owners, mut jobs) = (Self::default(), head.default_jobs());
         jobs.dedup_by_key(|job| &head.job(*job).key);
         for jobs in [audited, &jobs] {
-            head.resolve(jobs, None)?;
+            head.resolve(jobs)?;
             jobs.iter().for_each(|&job| owners.learn(head.job(job), &head.resolved(job).reach));
         }
         Ok(owners)
     }
 
-    fn learn(&mut self, job: &Job, reach: &Reach) {
+    fn learn(&mut self, job: &Job, reach: &Dependencies) {
         let owner = job.profile.model.as_deref().unwrap_or(&job.key);
         for path in reach.inputs() {
             if !self.0.get(path).is_some_and(|known| known.len() > 1 || known.contains(owner)) {
@@ -47,9 +47,7 @@ impl Owners {
 struct Open {
     job: JobRef,
     /// What it reached when it was last analysed.
-    reach: Arc<Reach>,
-    /// Nothing that could alter that has changed since.
-    is_current: bool,
+    reach: Arc<Analysis>,
 }
 
 pub struct Walk<'a> {
@@ -92,11 +90,11 @@ impl<'a> Walk<'a> {
         let open: HashSet<_> = self.open.iter().map(|open| open.job).collect();
         let mut jobs = self.extent.jobs(snapshot);
         jobs.retain(|&job| !open.contains(&job) && snapshot.job(job).profile.is_multinode == self.multinode);
-        snapshot.resolve(&jobs, None)?;
+        snapshot.resolve(&jobs)?;
         for job in jobs {
             let reach = snapshot.resolved(job).reach.clone();
             self.owners.learn(snapshot.job(job), &reach);
-            self.open.push(Open { job, reach, is_current: true });
+            self.open.push(Open { job, reach });
         }
         self.open.sort_by_key(|open| open.job);
         Ok(())
@@ -123,12 +121,10 @@ impl<'a> Walk<'a> {
         });
         let (mut next, doubtful) = self.sift(open, step)?;
         if !doubtful.is_empty() {
-            // What the later side still lacks is for jobs whose own files changed, so the earlier need not wait.
-            let neighbour = before.neighbour(after)?;
+            // Neither side could use the analyses of the other, so they are resolved side by side.
             let twins: Vec<_> =
                 doubtful.iter().filter_map(|&job| before.counterpart(after.job(job))).collect();
-            let (later, earlier) =
-                rayon::join(|| after.resolve(&doubtful, None), || before.resolve(&twins, Some(&neighbour)));
+            let (later, earlier) = rayon::join(|| after.resolve(&doubtful), || before.resolve(&twins));
             later.and(earlier)?;
         }
 
@@ -139,7 +135,7 @@ impl<'a> Walk<'a> {
             if effect.declared {
                 self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
             } else if let Some((twin, resolved)) = effect.earlier.zip(effect.before.as_ref()) {
-                next.push(Open { job: twin, reach: resolved.reach.clone(), is_current: true });
+                next.push(Open { job: twin, reach: resolved.reach.clone() });
                 (effect.status == Status::Changed).then(|| self.owners.learn(job, &resolved.reach));
             }
             if effect.is_undeclared() || effect.cover() == Some(Cover::Deferral) {
@@ -159,31 +155,23 @@ impl<'a> Walk<'a> {
     /// The jobs that pass to `before` as they are, and those that must be analysed on both sides.
     fn sift(&self, open: Vec<Open>, step: &Step) -> Result<(Vec<Open>, Vec<JobRef>)> {
         let Step { before, after, .. } = step;
-        let (own, shared): (Vec<_>, Vec<_>) =
-            step.changed.iter().cloned().partition(|path| self.owners.has_one(path));
-        let (mut own, mut shared) = (after.changes(&own), after.changes(&shared));
-        let same_facts = after.has_facts_of(before);
+        let own = Vec::from_iter(step.changed.iter().filter(|path| self.owners.has_one(path)));
         let (mut passed, mut doubtful, mut group) = (Vec::new(), Vec::new(), None);
-        for Open { job: reference, reach, is_current } in open {
+        for Open { job: reference, reach } in open {
             let job = after.job(reference);
-            let kind = (&job.key, job.scenario, job.kind, job.runner());
-            let is_first = group.is_none_or(|(last, _)| last != kind);
-            if is_first {
-                group = Some((kind, same_facts && before.setup(job)? == after.setup(job)?));
-            }
-            let stays = is_current
-                && group.is_some_and(|(_, same_setup)| same_setup)
-                && !reach.is_touched(&mut shared);
-            let is_followed = is_first || self.extent.exhaustive;
-            match after
-                .twin_in(before, job)
-                .filter(|_| (stays || !is_followed) && !reach.is_touched(&mut own))
-            {
-                Some(twin) => passed.push(Open { job: twin, reach, is_current: stays }),
-                None => {
-                    is_current.then(|| after.adopt(reference, reach)).transpose()?;
-                    doubtful.push(reference);
+            let kind = Some((&job.key, job.scenario, job.kind, job.runner()));
+            let is_followed = std::mem::replace(&mut group, kind) != kind || self.extent.exhaustive;
+            let stays = match is_followed {
+                true => {
+                    after.analyzer.assumes_as(&before.analyzer)
+                        && before.setup(job)? == after.setup(job)?
+                        && before.analyzer.changed_path(&reach).is_none()
                 }
+                false => !own.iter().any(|path| reach.paths.binary_search(path).is_ok()),
+            };
+            match after.twin_in(before, job).filter(|_| stays) {
+                Some(twin) => passed.push(Open { job: twin, reach }),
+                None => doubtful.push(reference),
             }
         }
         Ok((passed, doubtful))

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 use super::step::Applied;
 use super::{Carried, Step};
-use crate::snapshot::{Neighbour, Resolved, Snapshot};
+use crate::snapshot::{Resolved, Snapshot};
 use crate::upgrade::Evidence;
 use ixbuild_config::settings;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{Difference, Entry, Fingerprint, Manifest, Part, Section};
 use ixbuild_core::tree::{Overlay, Tree, path};
 use ixbuild_store::Loaded;
@@ -82,36 +82,27 @@ struct Inputs {
     observed: HashMap<Entry, Option<Arc<str>>>,
 }
 
-/// The head's jobs on another tree.
-struct Variant<'a> {
-    /// Holding it keeps its address from being used again.
-    _tree: Arc<Tree>,
-    snapshot: Snapshot<'a>,
-    head: Neighbour<'a>,
-}
-
 /// A tree's address and, if they are not today's, a label with its node families.
 type VariantKey = (*const Tree, Option<(String, Vec<String>)>);
 
 pub struct Replay<'a> {
     pub head: &'a Snapshot<'a>,
-    variants: Memo<VariantKey, Rc<Variant<'a>>>,
+    /// The head's jobs on other trees. Holding a tree keeps its address from being used again.
+    variants: Cache<VariantKey, (Arc<Tree>, Rc<Snapshot<'a>>)>,
     /// By the address of the tree that each was made from, and a digest of its edits.
-    rebuilt: Memo<(*const Tree, Digest), [Arc<Tree>; 2]>,
+    rebuilt: Cache<(*const Tree, Digest), [Arc<Tree>; 2]>,
 }
 
 impl<'a> Replay<'a> {
     pub fn new(head: &'a Snapshot<'a>) -> Self {
-        Self { head, variants: Memo::default(), rebuilt: Memo::default() }
+        Self { head, variants: Cache::default(), rebuilt: Cache::default() }
     }
 
-    fn variant(&self, tree: &Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Rc<Variant<'a>>> {
+    fn variant(&self, tree: &Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Rc<Snapshot<'a>>> {
         let key =
             (Arc::as_ptr(tree), families.map(|(label, families)| (label.to_owned(), families.to_vec())));
-        self.variants.get(key, || {
-            let snapshot = self.head.on(tree.clone(), families)?;
-            Ok(Rc::new(Variant { _tree: tree.clone(), head: snapshot.neighbour(self.head)?, snapshot }))
-        })
+        let open = || Ok((tree.clone(), Rc::new(self.head.on(tree.clone(), families)?)));
+        self.variants.get(key, open).map(|(_, snapshot)| snapshot)
     }
 
     /// A job of the head on another tree, perhaps with other node families. `None` if that tree has a fault, as a
@@ -123,7 +114,7 @@ impl<'a> Replay<'a> {
         families: Option<&[String]>,
     ) -> Result<Option<Arc<Resolved>>> {
         let variant = self.variant(tree, families.map(|families| (job.runner(), families)))?;
-        match variant.snapshot.resolve_beside(job, &variant.head) {
+        match variant.resolve_beside(job, self.head) {
             Err(Error::Input(_)) => Ok(None),
             resolved => resolved.map(Some),
         }
@@ -131,7 +122,7 @@ impl<'a> Replay<'a> {
 
     /// Whether a job's settings on this tree are the head's, but for those that only say which files count.
     pub fn has_settings_of_head(&self, job: &Job, tree: &Arc<Tree>) -> Result<bool> {
-        self.head.runs_alike_under(job, &self.variant(tree, None)?.snapshot.config.settings)
+        self.head.runs_alike_under(job, &self.variant(tree, None)?.config.settings)
     }
 
     /// The tree that a result was measured on, as far as its job can tell: `anchor` with the inputs that were kept.
@@ -169,7 +160,7 @@ impl<'a> Replay<'a> {
 
     fn inputs(&self, subject: &Subject, tree: &Arc<Tree>) -> Result<Inputs> {
         let fingerprint = self.resolve(subject.job, tree, None)?.map(|resolved| resolved.fingerprint);
-        Ok(Inputs { fingerprint, observed: observed(subject, &self.variant(tree, None)?.snapshot) })
+        Ok(Inputs { fingerprint, observed: observed(subject, &*self.variant(tree, None)?) })
     }
 
     /// Whether the job has the same inputs in both trees.
@@ -201,7 +192,7 @@ impl<'a> Replay<'a> {
             return Ok(None);
         }
         // The rebuilt tree lacks what a job read but the store did not keep. Such an input must not have changed.
-        let unknown = observed(subject, &self.variant(start, None)?.snapshot);
+        let unknown = observed(subject, &*self.variant(start, None)?);
         let target = Inputs {
             fingerprint: Some(subject.resolved.fingerprint),
             observed: observed(subject, self.head),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::merge::merge;
 use ixbuild_config::changelog::{Cover, Pin};
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, Overlay, Tree, Version, path};
 
 /// How many of a file's past versions are searched.
@@ -80,7 +80,7 @@ pub struct Step {
     /// For `defer-landed`: the base branch's commits that it sums up, oldest first.
     landed: Vec<Commit>,
     /// By the tree's address, which holding the tree keeps from being used again.
-    applied: Memo<*const Tree, (Arc<Tree>, Applied)>,
+    applied: Cache<*const Tree, (Arc<Tree>, Applied)>,
 }
 
 impl Step {
@@ -95,7 +95,7 @@ impl Step {
             edits,
             lost: Vec::new(),
             landed: Vec::new(),
-            applied: Memo::default(),
+            applied: Cache::default(),
         })
     }
 
@@ -143,7 +143,7 @@ impl Step {
             )
         };
         let (before, after) = (side(|edit| &edit.before), side(|edit| &edit.after));
-        Self { carried, before, after, edits, lost, landed: Vec::new(), applied: Memo::default() }
+        Self { carried, before, after, edits, lost, landed: Vec::new(), applied: Cache::default() }
     }
 
     /// With the lost pins that start from what `tree` holds. A squash drops such content from git, but a result that

@@ -126,7 +126,7 @@ fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Vec<F
 /// The file that changed, at the edited line if that is known, and else at the function if one changed.
 fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Option<Place> {
     let node = head.tree.node(difference.entry.path()?)?;
-    let script = head.analyzer().script(node).ok();
+    let script = head.analyzer.script(node).ok();
     let is_it = |name: &str| name.split(['(', ' ', '`']).any(|word| *word == *difference.entry.name);
     let line = line.or_else(|| Some(script?.regions.iter().find(|region| is_it(&region.name))?.lines.0));
     let text = line.and_then(|_| head.tree.read(&node.path).ok().flatten()).unwrap_or_default();

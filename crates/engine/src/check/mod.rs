@@ -64,9 +64,9 @@ struct Sweep<'a> {
 }
 
 impl<'a> Sweep<'a> {
-    fn of(snapshot: &'a Snapshot<'a>, neighbour: Option<&'a Snapshot<'a>>) -> Result<Self> {
+    fn of(snapshot: &'a Snapshot<'a>) -> Result<Self> {
         let jobs = snapshot.default_jobs();
-        snapshot.resolve(&jobs, neighbour.map(|other| snapshot.neighbour(other)).transpose()?.as_ref())?;
+        snapshot.resolve(&jobs)?;
         let mut users: BTreeMap<_, Keys> = BTreeMap::new();
         for &job in &jobs {
             for path in snapshot.resolved(job).reach.inputs() {
@@ -111,8 +111,8 @@ impl<'a> Sweep<'a> {
 
 /// Every finding, gravest first. What `results` were seen to read counts too.
 pub fn check<'a>(span: &'a Span<'a>, results: &'a Index) -> Result<Vec<Finding>> {
-    let head = Sweep::of(&span.head, None)?;
-    let before = span.base.as_ref().map(|base| Sweep::of(&base.snapshot, Some(&span.head))).transpose()?;
+    let head = Sweep::of(&span.head)?;
+    let before = span.base.as_ref().map(|base| Sweep::of(&base.snapshot)).transpose()?;
     let mut findings = head.standing(before.as_ref())?;
     if let (Some(base), Some(before), Some(change)) = (&span.base, &before, span.change(results)) {
         drop_known(&mut findings, &before.standing(None)?);

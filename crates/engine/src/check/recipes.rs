@@ -13,7 +13,7 @@ use ixbuild_core::tree::path;
 use ixbuild_core::yaml::{Document, Node};
 
 pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
-    let (snapshot, analyzer) = (sweep.snapshot, sweep.snapshot.analyzer());
+    let (snapshot, analyzer) = (sweep.snapshot, &sweep.snapshot.analyzer);
     let mut by_file: BTreeMap<&str, Vec<(JobRef, Option<&str>)>> = BTreeMap::new();
     for &job in &sweep.jobs {
         let entries = snapshot.resolved(job).reach.part.entries();

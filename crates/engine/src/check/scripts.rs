@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::{Finding, Sweep, revived};
-use ixbuild_analysis::shell::syntax::Script;
+use ixbuild_analysis::Script;
 use ixbuild_analysis::{self as analysis, recipe};
 use ixbuild_core::error::{Place, Problem, Result, Source};
 use ixbuild_core::rule::{Rule, Severity};
@@ -15,7 +15,7 @@ const MIRRORS: &str = "ixbuild: mirrors ";
 
 impl Sweep<'_> {
     pub(super) fn script(&self, path: &str) -> Option<Arc<Script>> {
-        self.snapshot.analyzer().script(self.snapshot.tree.resolve(path).node?).ok()
+        self.snapshot.analyzer.script(self.snapshot.tree.resolve(path).node?).ok()
     }
 
     fn text(&self, path: &str) -> Result<String> {

@@ -10,7 +10,7 @@ use serde::Serialize;
 use similar::{DiffOp, DiffTag, TextDiff};
 
 use crate::upgrade::Evidence;
-use ixbuild_analysis::Reach;
+use ixbuild_analysis::Dependencies;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::text::{change, clip};
 use ixbuild_core::tree::Tree;
@@ -91,7 +91,7 @@ impl<'a> Edits<'a> {
     }
 
     /// The first line of code that changed and, in a script, that the job reaches.
-    pub fn first(&mut self, earlier: Earlier, path: &str, reach: &Reach) -> Option<Edit> {
+    pub fn first(&mut self, earlier: Earlier, path: &str, reach: &Dependencies) -> Option<Edit> {
         let compare = || {
             let (old, new) = (&*earlier.text(path)?, text(self.tree, path)?);
             let edits =

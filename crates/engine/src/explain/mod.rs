@@ -13,7 +13,7 @@ use crate::plan::verdict::{Stale, Valid};
 use crate::plan::{Item, Plan};
 use crate::snapshot::{Resolved, Snapshot};
 use crate::upgrade::Evidence;
-use ixbuild_analysis::{Note, Reach};
+use ixbuild_analysis::{Dependencies, Note};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Section};
@@ -129,10 +129,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
     }
 
     /// `None` if either version is missing, large or not text.
-    fn diff(&self, path: &str, earlier: Earlier, reach: &Reach) -> Option<Vec<Hunk>> {
+    fn diff(&self, path: &str, earlier: Earlier, reach: &Dependencies) -> Option<Vec<Hunk>> {
         let (head, old) = (&self.plan.span.head, earlier.text(path)?);
         let (diff, reached) = (edits::diff(&old, edits::text(&head.tree, path)?), reach.lines.get(path));
-        let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer().script(node).ok());
+        let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer.script(node).ok());
         let mut hunks = Vec::new();
         for hunk in diff.unified_diff().context_radius(1).iter_hunks() {
             let mut edits = hunk.ops().iter().filter(|op| op.tag() != similar::DiffTag::Equal);
@@ -167,7 +167,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let snapshot = &self.past[&commit];
         snapshot
             .counterpart(job)
-            .map(|twin| snapshot.resolve(&[twin], None).map(|()| snapshot.resolved(twin).clone()))
+            .map(|twin| snapshot.resolve(&[twin]).map(|()| snapshot.resolved(twin).clone()))
             .transpose()
     }
 
@@ -213,20 +213,20 @@ impl<'p, 'a> Explainer<'p, 'a> {
             .take_while(|commit| Some(commit.id) != since)
         {
             let Some(&parent) = commit.parents.first() else { break };
-            let changed = head.tree.at(commit.id)?.changed_paths(&head.tree.at(parent)?)?;
-            let is_setup = |path: &str| {
-                head.config.files.iter().any(|file| file == path && file != ixbuild_config::changelog::PATH)
+            let earlier = Arc::new(head.tree.at(parent)?);
+            let is_setup = |path: &Arc<str>| {
+                head.config
+                    .files
+                    .iter()
+                    .any(|file| **file == **path && file != ixbuild_config::changelog::PATH)
                     || path.starts_with(".github/")
             };
-            let could_matter = |path: &Arc<str>| match difference.entry.section.is_file() {
-                true => {
-                    later.as_ref().is_some_and(|later| {
-                        later.reach.is_touched(&mut head.changes(std::slice::from_ref(path)))
-                    }) || is_setup(path)
-                }
-                false => is_setup(path),
+            let reads_other_files = |later: &Arc<Resolved>| {
+                head.analyzer.on(earlier.clone()).changed_path(&later.reach).is_some()
             };
-            if changed.iter().any(could_matter) {
+            if head.tree.at(commit.id)?.changed_paths(&earlier)?.iter().any(is_setup)
+                || difference.entry.section.is_file() && later.as_ref().is_some_and(reads_other_files)
+            {
                 later = self.at(parent, job)?;
                 if !is_as_now(&later) {
                     return Ok(Author::Commit(commit));

@@ -17,7 +17,7 @@ use ixbuild_config::runners::family;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Job};
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{self, Manifest, Section};
 use ixbuild_core::tree::Tree;
 use ixbuild_store::{Loaded, Name, Stored, tag};
@@ -26,7 +26,7 @@ pub struct Carrier<'a> {
     pub(super) router: Router<'a>,
     replay: Replay<'a>,
     parts: Parts,
-    evidence: Memo<(Name, bool), Rc<Evidence>>,
+    evidence: Cache<(Name, bool), Rc<Evidence>>,
     /// For each set of parameters, the tags of the job ids that results have under it.
     aliases: OnceCell<HashMap<Digest, Vec<u64>>>,
 }
@@ -37,7 +37,7 @@ impl<'a> Carrier<'a> {
             router: Router::default(),
             replay: Replay::new(head),
             parts: Parts::default(),
-            evidence: Memo::default(),
+            evidence: Cache::default(),
             aliases: OnceCell::new(),
         }
     }

@@ -122,7 +122,7 @@ impl<'a> Change<'a> {
         if jobs.is_empty() {
             return Ok(HashMap::new());
         }
-        self.after.resolve(jobs, None)?;
+        self.after.resolve(jobs)?;
         let keys: HashSet<&str> = jobs.iter().map(|&job| &*self.after.job(job).key).collect();
         let twins: HashSet<_> =
             jobs.iter().filter_map(|&job| self.before.counterpart(self.after.job(job))).collect();
@@ -135,7 +135,7 @@ impl<'a> Change<'a> {
             twins.contains(job)
                 || !identities.is_empty() && identities.contains(&self.before.job(*job).identity())
         });
-        self.before.resolve(&earlier, Some(&self.before.neighbour(self.after)?))?;
+        self.before.resolve(&earlier)?;
         Ok(earlier
             .into_iter()
             .map(|job| ((self.before.job(job).key.clone(), self.before.resolved(job).fingerprint), job))

@@ -11,7 +11,7 @@ use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_config::settings;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{self, Difference, Section};
 use ixbuild_core::tree::{Tree, path};
 
@@ -23,8 +23,8 @@ pub struct Comparison<'c, 'a> {
     /// The trees, with no file hidden.
     before: Arc<Tree>,
     after: Tree,
-    edited: Memo<(), Rc<BTreeSet<Arc<str>>>>,
-    steps: Memo<(), Steps<'a>>,
+    edited: Cache<(), Rc<BTreeSet<Arc<str>>>>,
+    steps: Cache<(), Steps<'a>>,
 }
 
 /// Drops the differences that only follow from others: a parameter that changes leads a job through other lines of a
@@ -52,8 +52,8 @@ impl<'c, 'a> Comparison<'c, 'a> {
             replay: Replay::new(change.after),
             before: Arc::new(change.before.tree.hiding(&[])),
             after: change.after.tree.hiding(&[]),
-            edited: Memo::default(),
-            steps: Memo::default(),
+            edited: Cache::default(),
+            steps: Cache::default(),
         }
     }
 

@@ -21,9 +21,8 @@ use ixbuild_store::{Drawer, Index, Name, Record, Scope, Store, Stored, Unreadabl
 pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Valid>> {
     let (head, mut found) = (&span.head, Vec::new());
     let jobs = head.jobs_of(|_| true);
-    head.resolve(&jobs, None)?;
-    let analyzer = head.analyzer();
-    let mut worker = Worker::new(&analyzer);
+    head.resolve(&jobs)?;
+    let mut worker = Worker::new(&head.analyzer);
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
         if let Ok(valid) = judge.verdict(job, resolved)? {
             found.push(valid);

@@ -13,7 +13,7 @@ use ixbuild_config::changelog::{self, Changelog, Entry, Mark};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::{Commit, CommitId};
 use ixbuild_store::{Index, Loaded, Stored, tag};
@@ -69,10 +69,10 @@ pub struct Ledger<'a> {
     base: Option<&'a Snapshot<'a>>,
     /// The digest under which a result measured now lists its entries.
     seen: Digest,
-    unseen: Memo<Digest, Rc<Unseen>>,
+    unseen: Cache<Digest, Rc<Unseen>>,
     /// Today's jobs that each entry speaks of, and whether no key that it names can have been renamed since.
-    today: Memo<usize, Rc<(JobSet, bool)>>,
-    refreshed: Memo<usize, Rc<JobSet>>,
+    today: Cache<usize, Rc<(JobSet, bool)>>,
+    refreshed: Cache<usize, Rc<JobSet>>,
 }
 
 impl<'a> Ledger<'a> {
@@ -90,9 +90,9 @@ impl<'a> Ledger<'a> {
             changelog,
             results,
             base,
-            unseen: Memo::default(),
-            today: Memo::default(),
-            refreshed: Memo::default(),
+            unseen: Cache::default(),
+            today: Cache::default(),
+            refreshed: Cache::default(),
         }
     }
 

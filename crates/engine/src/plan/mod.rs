@@ -9,7 +9,6 @@ mod comparison;
 pub mod cost;
 pub mod keep;
 pub mod ledger;
-mod memo;
 pub mod origins;
 pub mod route;
 mod span;
@@ -55,8 +54,6 @@ pub struct Selection {
     pub catch_up: Option<Budget>,
     /// Take exactly the named jobs, though the settings keep curves whole.
     pub exactly: bool,
-    /// The plan is only to be shown, so the analyses of the last one may serve.
-    pub may_recall: bool,
     pub scrutiny: Scrutiny,
 }
 
@@ -135,12 +132,7 @@ impl<'a> Plan<'a> {
                 && (job.kind == JobKind::Eval || !selection.evals_only)
                 && (job.runner() == LOCAL || !selection.local_only)
         });
-        // A base inherits analyses from the head, which it cannot from those that were recalled.
-        let resolve = || match selection.may_recall && span.base.is_none() {
-            true => memo::resolve(head, &jobs, store),
-            false => head.resolve(&jobs, None),
-        };
-        let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), resolve);
+        let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), || head.resolve(&jobs));
         let index = crate::upgrade::index(head.workspace, store, results?)?;
         let (estimator, judge) = (Estimator::new(head, index.clone()), span.judge(index, selection.scrutiny));
         let mut plan = Self { span, judge, items: Vec::new(), faults, over_budget: None, estimator };
@@ -232,8 +224,7 @@ impl<'a> Plan<'a> {
             (item.job.kind == JobKind::Throughput && spent).then_some(row)
         });
         let head = &self.span.head;
-        let analyzer = head.analyzer();
-        let mut worker = Worker::new(&analyzer);
+        let mut worker = Worker::new(&head.analyzer);
         for (params, item) in rows {
             // A result for a whole list of concurrencies answers for its lowest one too.
             if params == item.job.params || item.action != Action::Run {
@@ -262,7 +253,7 @@ impl<'a> Plan<'a> {
                     && curves.contains(&job.profile.curve)
             })
         });
-        head.resolve(&rest, None)?;
+        head.resolve(&rest)?;
         Ok((curves, rest))
     }
 

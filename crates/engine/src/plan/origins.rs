@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::snapshot::{Snapshot, Workspace};
 use ixbuild_config::changelog::{self, Mark};
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, Tree};
 
 /// The change that brought an entry to the base branch.
@@ -81,9 +81,9 @@ pub struct Origins<'a> {
     merge_base: OnceCell<Result<Option<CommitId>>>,
     pub marks: Vec<Mark>,
     walk: RefCell<Option<Walk>>,
-    trees: Memo<Option<CommitId>, Arc<Tree>>,
-    forks: Memo<CommitId, Option<usize>>,
-    edited: Memo<CommitId, Arc<[Arc<str>]>>,
+    trees: Cache<Option<CommitId>, Arc<Tree>>,
+    forks: Cache<CommitId, Option<usize>>,
+    edited: Cache<CommitId, Arc<[Arc<str>]>>,
 }
 
 impl<'a> Origins<'a> {
@@ -95,9 +95,9 @@ impl<'a> Origins<'a> {
             merge_base,
             marks,
             walk: RefCell::default(),
-            trees: Memo::default(),
-            forks: Memo::default(),
-            edited: Memo::default(),
+            trees: Cache::default(),
+            forks: Cache::default(),
+            edited: Cache::default(),
         }
     }
 

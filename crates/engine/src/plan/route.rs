@@ -13,7 +13,7 @@ use crate::snapshot::Snapshot;
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{CommitId, Tree};
 
 /// When a result was measured.
@@ -35,12 +35,12 @@ pub struct Route {
 /// What has been worked out for earlier routes, by the positions of entries.
 #[derive(Default)]
 pub struct Router<'a> {
-    steps: Memo<usize, Option<Rc<Step>>>,
+    steps: Cache<usize, Option<Rc<Step>>>,
     /// By the depths of a run's ends.
-    runs: Memo<(usize, usize), Rc<Step>>,
-    past: Memo<CommitId, Rc<Snapshot<'a>>>,
-    outweighed: Memo<(usize, usize, Arc<str>), bool>,
-    contested: Memo<usize, bool>,
+    runs: Cache<(usize, usize), Rc<Step>>,
+    past: Cache<CommitId, Rc<Snapshot<'a>>>,
+    outweighed: Cache<(usize, usize, Arc<str>), bool>,
+    contested: Cache<usize, bool>,
 }
 
 /// A step, with the depth on the base branch at which it ends. One that has not landed has none.

@@ -66,8 +66,14 @@ impl<'w> Span<'w> {
 
     /// One tree, with no base.
     pub fn of(workspace: &'w Workspace, tree: Arc<Tree>) -> Result<Self> {
-        let (head, changelog) =
-            rayon::join(|| workspace.present(tree.clone()), || load_changelog(&tree, false));
+        let (head, changelog) = rayon::join(
+            || workspace.present(tree.clone()),
+            || {
+                // It is needed next, and loads while the configs do.
+                workspace.memo();
+                load_changelog(&tree, false)
+            },
+        );
         Ok(Self { head: head?, changelog: changelog?, base: None, has_landed: false })
     }
 

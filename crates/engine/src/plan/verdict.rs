@@ -14,7 +14,7 @@ use crate::snapshot::{JobRef, Resolved};
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
-use ixbuild_core::lazy::Memo;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::limits;
 use ixbuild_core::manifest::{Difference, Entry, Section};
 use ixbuild_store::{Derived, Index, Loaded, Stored, Unreadable};
@@ -90,7 +90,7 @@ pub struct Judge<'a> {
     /// What each result that has been read turned out to be, by the tag in its name.
     checked: HashMap<(u64, bool), Option<String>>,
     pub carrier: Carrier<'a>,
-    obstacles: Memo<Derived, String>,
+    obstacles: Cache<Derived, String>,
 }
 
 impl<'a> Judge<'a> {
@@ -102,7 +102,7 @@ impl<'a> Judge<'a> {
             max_age,
             scrutiny,
             checked: HashMap::new(),
-            obstacles: Memo::default(),
+            obstacles: Cache::default(),
         }
     }
 

@@ -119,7 +119,7 @@ impl<'a> Export<'a> {
                 && (job.is_selected(false) || judge.index.of_job(&job.id).next().is_some())
         };
         jobs.extend(head.jobs_of(|_| true).into_iter().filter(|&job| is_wanted_eval(head.job(job))));
-        head.resolve(&jobs, None)?;
+        head.resolve(&jobs)?;
         judge.prepare(&jobs)?;
 
         let mut export = Self::default();

@@ -100,7 +100,7 @@ pub fn on_curves(head: &Snapshot, curves: &HashSet<String>) -> Result<Vec<JobRef
     jobs.retain(|&job| {
         head.job(job).kind == JobKind::Throughput && curves.contains(&head.job(job).profile.curve)
     });
-    head.resolve(&jobs, None)?;
+    head.resolve(&jobs)?;
     Ok(jobs)
 }
 

@@ -136,7 +136,7 @@ pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome>
     jobs.retain(|&job| {
         head.job(job).is_selected(false) || judge.index.of_job(&head.job(job).id).next().is_some()
     });
-    head.resolve(&jobs, None)?;
+    head.resolve(&jobs)?;
     judge.prepare(&jobs)?;
     let mut answered = HashSet::new();
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {

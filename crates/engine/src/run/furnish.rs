@@ -12,6 +12,7 @@ use super::prepare::Preparer;
 use super::queue::Lane;
 use crate::observe::{self, Mode, Orders, View};
 use crate::plan::Item;
+use ixbuild_analysis::Topic;
 use ixbuild_config::changelog;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{Env, LOCAL};
@@ -45,7 +46,7 @@ impl Preparer<'_, '_> {
             checkout::verify_in_place(&head.tree, self.nodes(&resolved.reach.paths))?;
             return Ok(Furnished { mode: Mode::InPlace, ..Furnished::default() });
         }
-        let cleanup = head.cleanup_reach(&self.analyzer, job, &resolved.setup)?;
+        let cleanup = head.cleanup_reach(job, &resolved.setup)?;
         let hashed = || {
             self.nodes(&resolved.reach.paths).chain(cleanup.iter().flat_map(|reach| self.nodes(&reach.paths)))
         };
@@ -100,10 +101,10 @@ impl Preparer<'_, '_> {
         }
         self.store.save_digests(&head.tree);
         if let Some(repo) = head.tree.repo() {
-            if resolved.reach.asks_git_for_files() {
+            if resolved.reach.has_note_on(Topic::GitFiles) {
                 let files = contents.0.iter().filter(|copied| !copied.is_folder() && !copied.ignored);
                 checkout::make_repository(workspace, files.map(|copied| &*copied.path))?;
-            } else if repo.prefix().is_empty() && resolved.reach.asks_git_for_top() {
+            } else if repo.prefix().is_empty() && resolved.reach.has_note_on(Topic::GitTop) {
                 checkout::make_repository(workspace, [])?;
             }
         }

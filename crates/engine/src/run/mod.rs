@@ -147,14 +147,7 @@ impl<'a, 'w> Run<'a, 'w> {
             _ = folders::exclude_from_git(&head.tree);
         }
         Ok(Self {
-            preparer: Preparer {
-                plan,
-                store,
-                options,
-                credit,
-                analyzer: head.analyzer(),
-                lacks_whole_tree: false.into(),
-            },
+            preparer: Preparer { plan, store, options, credit, lacks_whole_tree: false.into() },
             outcomes,
             lanes,
         })

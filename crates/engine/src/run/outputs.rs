@@ -165,13 +165,8 @@ impl Outputs {
 /// The files that a glob matches, and those below the folders that it matches.
 fn matches(folder: &Path, glob: &str, exceptions: &path::Globs) -> Result<Vec<(String, PathBuf)>, String> {
     let glob = glob.trim_start_matches("./").trim_end_matches('/');
-    let matcher =
-        path::is_glob(glob).then(|| path::glob(glob)).transpose().map_err(|error| error.to_string())?;
-    let is_match =
-        |relative: &str| matcher.as_ref().map_or(relative == glob, |matcher| matcher.is_match(relative));
-    let is_wanted = |relative: &str| {
-        [relative].into_iter().chain(path::ancestors(relative)).any(|path| !path.is_empty() && is_match(path))
-    };
+    let own = path::Globs::new([&glob.to_owned()]);
+    let is_wanted = |relative: &str| own.covers(relative);
     let start = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
     let depth = if glob.contains("**") || glob.contains('{') { usize::MAX } else { glob.split('/').count() };
     if folder.join(&start).symlink_metadata().is_err() {

@@ -14,7 +14,6 @@ use ixbuild_core::tree::path;
 /// Checks the settings of the jobs that are about to run.
 pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
     let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
-    let analyzer = head.analyzer();
     for item in jobs.iter().filter(|item| setups.insert(Arc::as_ptr(&item.resolved.setup))) {
         let (job, setup) = (&*item.job, &item.resolved.setup);
         let task = &setup.task;
@@ -36,7 +35,7 @@ pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
                 .into());
             }
         }
-        if let Some((code, reach)) = task.cleanup.as_ref().zip(head.cleanup_reach(&analyzer, job, setup)?)
+        if let Some((code, reach)) = task.cleanup.as_ref().zip(head.cleanup_reach(job, setup)?)
             && let Some(missing) =
                 reach.missing.iter().find(|missing| !is_made_by_job(head, item, &missing.path))
         {

@@ -17,7 +17,6 @@ use crate::observe::Mode;
 use crate::plan::{Item, Plan};
 use crate::provenance::{Credit, draft_record};
 use crate::snapshot::{Snapshot, patterns};
-use ixbuild_analysis::Analyzer;
 use ixbuild_config::runners::family;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
@@ -34,7 +33,6 @@ pub struct Preparer<'a, 'w> {
     pub store: &'a Store,
     pub options: &'a Options,
     pub credit: Credit,
-    pub analyzer: Analyzer<'a>,
     /// A job could not be given the whole tree, so the later ones are not either.
     pub lacks_whole_tree: Cell<bool>,
 }

@@ -9,7 +9,6 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use indexmap::IndexMap;
 use rayon::prelude::*;
 
 use self::setup::Setups;
@@ -17,14 +16,14 @@ pub use self::setup::{Setup, patterns};
 pub use self::workspace::Workspace;
 use crate::sweep::Config;
 use crate::sweep::keys::Key;
-use ixbuild_analysis::{Analyzer, Assumptions, Changed, Lack, Missing, Reach, Start, Worker};
+use ixbuild_analysis::{Analysis, Analyzer, Dependencies, EntryPoint, Graph, Lack, Missing, Worker};
 use ixbuild_config::settings::Task;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Problem, Result, Source};
 use ixbuild_core::job::{self, Env, Job};
 use ixbuild_core::manifest::{self, Entry, Fingerprint, Manifest, Part, Section};
 use ixbuild_core::rule::{Fault, Rule};
-use ixbuild_core::tree::{Kind, Tree};
+use ixbuild_core::tree::Tree;
 
 /// Consecutive jobs that one thread resolves, since neighbours have the most to share.
 const NEIGHBOURS: usize = 128;
@@ -35,7 +34,7 @@ pub struct Resolved {
     pub manifest: Manifest,
     pub fingerprint: Fingerprint,
     pub setup: Arc<Setup>,
-    pub reach: Arc<Reach>,
+    pub reach: Arc<Analysis>,
     /// Why it cannot run.
     pub blockers: Vec<Fault>,
 }
@@ -47,7 +46,7 @@ pub struct Snapshot<'w> {
     /// By key, and then by job.
     resolved: Vec<OnceLock<Vec<OnceLock<Arc<Resolved>>>>>,
     key_index: HashMap<Arc<str>, usize>,
-    assumed: Assumptions,
+    pub analyzer: Analyzer,
     setups: Mutex<Setups>,
     observed: Mutex<observed::Known>,
     is_past: bool,
@@ -57,14 +56,6 @@ pub struct Snapshot<'w> {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct JobRef(usize, usize);
 
-/// A neighbouring snapshot whose analyses hold here too, unless they depend on a path that differs.
-#[derive(Clone)]
-pub struct Neighbour<'a> {
-    snapshot: &'a Snapshot<'a>,
-    changed: Changed,
-    for_evaluations: Changed,
-}
-
 impl<'w> Snapshot<'w> {
     fn new(workspace: &'w Workspace, config: Config, tree: Arc<Tree>, is_past: bool) -> Self {
         let resolved = config.keys.iter().map(|_| OnceLock::new()).collect();
@@ -73,7 +64,7 @@ impl<'w> Snapshot<'w> {
         let ignore = &config.settings.ignore;
         let tree = if tree.hidden() == &**ignore { tree } else { Arc::new(tree.hiding(ignore)) };
         Self {
-            assumed: config.assumptions(),
+            analyzer: Analyzer::new(tree.clone(), config.assumptions(), workspace.memo().clone()),
             workspace,
             tree,
             config,
@@ -125,47 +116,22 @@ impl<'w> Snapshot<'w> {
         (is_same && job.image().is_none_or(same_pin)).then_some(twin)
     }
 
-    /// Whether analysis assumes the same of both.
-    pub fn has_facts_of(&self, other: &Snapshot) -> bool {
-        other.config.settings.analysis == self.config.settings.analysis
-            && other.config.files == self.config.files
-            && other.tree.hidden() == self.tree.hidden()
-    }
-
     /// A job that [`Snapshot::resolve`] has been given.
     pub fn resolved(&self, job: JobRef) -> &Arc<Resolved> {
         self.slot(job).get().expect("jobs are resolved before they are read")
     }
 
-    /// `other`, as a source of analyses for this snapshot.
-    pub fn neighbour<'a>(&self, other: &'a Snapshot<'a>) -> Result<Neighbour<'a>> {
-        let paths = self.tree.changed_paths(&other.tree)?;
-        let is_edit = |path: &str| {
-            let [one, other] = [self, other].map(|snapshot| snapshot.tree.node(path).map(|node| node.kind));
-            one == other && matches!(one, Some(Kind::File | Kind::Submodule))
-        };
-        let for_evaluations = Changed::for_evaluations(&paths, &self.config.files, is_edit);
-        Ok(Neighbour { snapshot: other, changed: self.changes(&paths), for_evaluations })
-    }
-
-    pub fn analyzer(&self) -> Analyzer<'_> {
-        let analyzer = Analyzer::new(&self.tree, &self.assumed, &self.workspace.parsed);
-        if self.is_past { analyzer.of_the_past() } else { analyzer }
-    }
-
     /// Works out the manifests of these jobs, in parallel.
-    pub fn resolve(&self, jobs: &[JobRef], neighbour: Option<&Neighbour>) -> Result<()> {
+    pub fn resolve(&self, jobs: &[JobRef]) -> Result<()> {
         let pending: Vec<_> = jobs.iter().filter(|job| self.slot(**job).get().is_none()).collect();
         if pending.is_empty() {
             return Ok(());
         }
-        let analyzer = self.analyzer();
-        let neighbour = neighbour.filter(|other| self.has_facts_of(other.snapshot));
         let mut chunks = Vec::new();
         for chunk in pending.chunk_by(|one, other| one.0 == other.0).flat_map(|key| key.chunks(NEIGHBOURS)) {
             chunks.push((self.setup(self.job(*chunk[0]))?, chunk));
         }
-        // Threads work from both ends of the launchers' order, so that each learns its way around fewer scripts.
+        // Threads work from both ends of the launchers' order, so that their own caches hit more often.
         chunks.sort_by(|one, other| one.0.families.cmp(&other.0.families));
         let (threads, chunks) =
             (chunks.len().min(rayon::current_num_threads()), Mutex::new(chunks.into_iter()));
@@ -174,63 +140,48 @@ impl<'w> Snapshot<'w> {
                 let mut chunks = chunks.lock().expect("no thread panics under this lock");
                 if thread % 2 == 0 { chunks.next() } else { chunks.next_back() }.map(|(_, chunk)| chunk)
             };
-            let (mut worker, mut neighbour) = (Worker::new(&analyzer), neighbour.cloned());
-            for &reference in std::iter::from_fn(next).flatten() {
-                let job = self.job(*reference);
-                let setup = self.setup(job)?;
-                let reach = match &mut neighbour {
-                    Some(neighbour) => self.inherit(&mut worker, job, &setup, neighbour)?,
-                    None => self.reach(&mut worker, job, &setup)?,
-                };
-                _ = self.slot(*reference).set(self.assemble(job, setup, reach));
+            let mut worker = Worker::new(&self.analyzer);
+            for &job in std::iter::from_fn(next).flatten() {
+                _ = self.slot(*job).set(self.resolve_other(&mut worker, self.job(*job))?);
             }
             Ok(())
         })
     }
 
-    /// A digest of all that analysis of these jobs starts from, the tree's files aside.
-    pub fn digest_of_starts(&self, jobs: &[JobRef]) -> Result<Digest> {
-        let (mut setups, mut bytes) = (IndexMap::new(), Vec::new());
-        for job in jobs.iter().map(|&job| self.job(job)) {
-            let Job { kind, scenario, params, .. } = job;
-            let (setup, pin) =
-                (self.setup(job)?, job.image().and_then(|image| self.config.pins.digest(image)));
-            let setup = setups.insert_full(Arc::as_ptr(&setup), setup).0;
-            serde_json::to_writer(&mut bytes, &(kind, scenario, params, pin, setup))
-                .expect("a job serialises");
-        }
-        let setups = Digest::of(format!("{:?}", Vec::from_iter(setups.values())));
-        Ok(Digest::of_parts([Digest::of(bytes), setups, self.analyzer().facts()]))
-    }
-
-    /// Resolves a job that is not one of the configs' own, such as a trimmed one.
+    /// Resolves a job that need not be one of the configs' own, such as a trimmed one.
     pub fn resolve_other(&self, worker: &mut Worker, job: &Job) -> Result<Arc<Resolved>> {
+        let (manifest, setup, reach) = self.analyse(worker, job)?;
+        Ok(self.assemble(job, manifest, setup, reach))
+    }
+
+    /// The job's key may be gone.
+    pub fn analyse(&self, worker: &mut Worker, job: &Job) -> Result<(Manifest, Arc<Setup>, Arc<Analysis>)> {
         let setup = self.setup(job)?;
-        let reach = self.reach(worker, job, &setup)?;
-        Ok(self.assemble(job, setup, reach))
-    }
-
-    fn reach(&self, worker: &mut Worker, job: &Job, setup: &Setup) -> Result<Arc<Reach>> {
-        worker.reach(&setup.start(&self.env(job, &setup.task)))
-    }
-
-    /// The manifest of a job whose key may be gone.
-    pub fn manifest_of(&self, worker: &mut Worker, job: &Job) -> Result<Manifest> {
-        let setup = self.setup(job)?;
-        Ok(self.manifest(job, &setup, &*self.reach(worker, job, &setup)?))
-    }
-
-    fn manifest(&self, job: &Job, setup: &Setup, reach: &Reach) -> Manifest {
-        Manifest {
+        let env = self.env(job, &setup.task);
+        let reach = worker.analyse(&setup.entry_point(&env))?;
+        let own = self.own_part(job, &env, &setup, &reach);
+        let manifest = Manifest {
             version: manifest::VERSION,
-            own: self.own_part(job, setup, reach),
+            own,
             setup: setup.part.clone(),
             files: reach.part.clone(),
-        }
+        };
+        Ok((manifest, setup, reach))
     }
 
-    fn assemble(&self, job: &Job, setup: Arc<Setup>, reach: Arc<Reach>) -> Arc<Resolved> {
-        let manifest = self.manifest(job, &setup, &reach);
+    /// What reaches what for a job, on each kind of node that makes a difference.
+    pub fn graphs(&self, job: &Job) -> Result<Vec<Graph>> {
+        let setup = self.setup(job)?;
+        Worker::new(&self.analyzer).graphs(&setup.entry_point(&self.env(job, &setup.task)))
+    }
+
+    fn assemble(
+        &self,
+        job: &Job,
+        manifest: Manifest,
+        setup: Arc<Setup>,
+        reach: Arc<Analysis>,
+    ) -> Arc<Resolved> {
         let key = self.key_of(job);
         let missing = reach
             .missing
@@ -250,42 +201,12 @@ impl<'w> Snapshot<'w> {
         Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, reach, blockers })
     }
 
-    /// As [`Snapshot::reach`], with as much of the neighbour's analysis as still holds.
-    fn inherit(
-        &self,
-        worker: &mut Worker,
-        job: &Job,
-        setup: &Setup,
-        neighbour: &mut Neighbour,
-    ) -> Result<Arc<Reach>> {
-        let Neighbour { snapshot: other, changed, for_evaluations } = neighbour;
-        let known = self.twin_in(other, job).and_then(|twin| other.slot(twin).get());
-        match known.filter(|known| *known.setup == *setup).map(|known| &known.reach) {
-            Some(reach) if !reach.is_touched(changed) => Ok(reach.clone()),
-            Some(reach) => {
-                worker.reach_again(&setup.start(&self.env(job, &setup.task)), reach, for_evaluations)
-            }
-            None => self.reach(worker, job, setup),
-        }
-    }
-
-    /// Resolves a job from an analysis that the caller knows to hold here.
-    pub fn adopt(&self, job: JobRef, reach: Arc<Reach>) -> Result<()> {
-        let setup = self.setup(self.job(job))?;
-        self.slot(job).get_or_init(|| self.assemble(self.job(job), setup, reach));
-        Ok(())
-    }
-
-    /// These paths, as a change that could alter what jobs reach.
-    pub fn changes(&self, paths: &[Arc<str>]) -> Changed {
-        Changed::new(paths, &self.config.files)
-    }
-
     /// What `cleanup` needs in the scratch folder. It runs after the measurement, so it is not hashed.
-    pub fn cleanup_reach(&self, analyzer: &Analyzer, job: &Job, setup: &Setup) -> Result<Option<Arc<Reach>>> {
+    pub fn cleanup_reach(&self, job: &Job, setup: &Setup) -> Result<Option<Arc<Analysis>>> {
+        let Some(cleanup) = setup.task.cleanup.as_deref() else { return Ok(None) };
         let env = self.env(job, &setup.task);
-        let start = |cleanup| Start { commands: vec![cleanup], inputs: Vec::new(), ..setup.start(&env) };
-        setup.task.cleanup.as_deref().map(|cleanup| Worker::new(analyzer).reach(&start(cleanup))).transpose()
+        let entry = EntryPoint { commands: vec![cleanup], inputs: Vec::new(), ..setup.entry_point(&env) };
+        Worker::new(&self.analyzer).analyse(&entry).map(Some)
     }
 
     /// The job's hashed variables.
@@ -296,7 +217,7 @@ impl<'w> Snapshot<'w> {
         env
     }
 
-    fn own_part(&self, job: &Job, setup: &Setup, reach: &Reach) -> Part {
+    fn own_part(&self, job: &Job, variables: &Env, setup: &Setup, reach: &Dependencies) -> Part {
         let mut entries = Vec::with_capacity(job.params.len() + 2);
         for (name, value) in &job.params {
             match value.as_object().filter(|_| job.profile.groups.contains(&name.as_str())) {
@@ -311,7 +232,6 @@ impl<'w> Snapshot<'w> {
                 .and_then(|image| self.config.pins.digest(image))
                 .map(|digest| Entry::new(Section::Image, "digest", digest)),
         );
-        let variables = self.env(job, &setup.task);
         let digest = Digest::of_parts(variables.iter().flat_map(|(name, value)| [name, value]));
         entries.push(Entry::new(Section::Env, manifest::ENVIRONMENT, digest.short(32)));
         if reach.varies_by_family {

@@ -5,7 +5,7 @@ use std::sync::{Arc, MutexGuard};
 
 use super::Snapshot;
 use crate::machine;
-use ixbuild_analysis::Start;
+use ixbuild_analysis::EntryPoint;
 use ixbuild_config as config;
 use ixbuild_config::settings::{Settings, Task, WorkflowEnv};
 use ixbuild_config::workflow::Workflow;
@@ -113,9 +113,9 @@ fn task_entries(task: &Task, convention: &str) -> Vec<Entry> {
 }
 
 impl Setup {
-    pub(super) fn start<'a>(&'a self, env: &'a Env) -> Start<'a> {
+    pub(super) fn entry_point<'a>(&'a self, env: &'a Env) -> EntryPoint<'a> {
         let task = &self.task;
-        Start {
+        EntryPoint {
             commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
             inputs: patterns(&task.inputs, env),
             outputs: patterns(task.outputs.iter().chain(task.optional_outputs.iter()), env),

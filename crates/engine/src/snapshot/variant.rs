@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{JobRef, NEIGHBOURS, Neighbour, Resolved, Snapshot};
+use super::{JobRef, NEIGHBOURS, Resolved, Snapshot};
 use ixbuild_analysis::Worker;
 use ixbuild_config::settings::{self, Settings};
 use ixbuild_core::error::{Error, Result};
@@ -31,17 +31,16 @@ impl<'w> Snapshot<'w> {
 
     /// Resolves a job of the snapshot that this one was [made from](Snapshot::on). The jobs around it come along,
     /// since they share most of the work.
-    pub fn resolve_beside(&self, job: &Job, original: &Neighbour) -> Result<Arc<Resolved>> {
+    pub fn resolve_beside(&self, job: &Job, original: &Self) -> Result<Arc<Resolved>> {
         let Some(own) = self.counterpart(job).filter(|&own| self.job(own).params == job.params) else {
-            return self.resolve_other(&mut Worker::new(&self.analyzer()), job);
+            return self.resolve_other(&mut Worker::new(&self.analyzer), job);
         };
         if self.slot(own).get().is_none() {
             let JobRef(key, index) = own;
             let around =
                 (index..self.config.keys[key].jobs().len()).take(NEIGHBOURS).map(|index| JobRef(key, index));
-            let wanted =
-                around.filter(|&other| other == own || original.snapshot.slot(other).get().is_some());
-            self.resolve(&wanted.collect::<Vec<_>>(), Some(original))?;
+            let wanted = around.filter(|&other| other == own || original.slot(other).get().is_some());
+            self.resolve(&wanted.collect::<Vec<_>>())?;
         }
         Ok(self.resolved(own).clone())
     }

@@ -1,22 +1,36 @@
-//! A workspace, and the snapshots of it that a command can ask for. They share what they parse.
+//! A workspace, and the snapshots of it that a command can ask for. They share one memo.
 
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::Snapshot;
 use crate::observe::Host;
 use crate::sweep::history::History;
 use crate::sweep::{self, Age, Loader};
-use ixbuild_analysis::Parsed;
+use ixbuild_analysis::Memo;
 use ixbuild_config::settings::Settings;
+use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
+use ixbuild_core::tree::digests::Stamp;
 use ixbuild_core::tree::{CommitId, Repo, Tree};
+use ixbuild_store::Store;
+
+/// The memo's file in `.ixcache`.
+const MEMO: &str = "analyses";
+/// Fewer analyses than this are as quickly done again as saved.
+const LEAST_SAVED: usize = 256;
+
+/// Tells this build of ixbuild from every other.
+fn build() -> Option<Digest> {
+    let stamp = Stamp::of(&std::fs::metadata("/proc/self/exe").ok()?);
+    Some(Digest::of(postcard::to_stdvec(&stamp).ok()?))
+}
 
 pub struct Workspace {
     pub tree: Arc<Tree>,
     pub host: Host,
     pub(super) loader: Loader,
-    pub(super) parsed: Parsed,
+    memo: OnceLock<Arc<Memo>>,
 }
 
 impl Workspace {
@@ -31,13 +45,32 @@ impl Workspace {
             host: Host::new(tree.clone(), |name| std::env::var(name).ok()),
             tree,
             loader: Loader::new(allow_generator),
-            parsed: Parsed::default(),
+            memo: OnceLock::new(),
         })
     }
 
     /// This workspace as another work tree has it.
     pub fn sibling(&self, folder: &Path) -> Result<Self> {
-        Self::open(folder, self.loader.allow_generator)
+        Ok(Self { memo: self.memo().clone().into(), ..Self::open(folder, self.loader.allow_generator)? })
+    }
+
+    /// It starts with what an earlier command saved.
+    pub fn memo(&self) -> &Arc<Memo> {
+        let load = || Memo::load(&self.tree.cached(MEMO)?, build()?);
+        self.memo.get_or_init(|| Arc::new(load().unwrap_or_default()))
+    }
+
+    /// Keeps for the next command what this one has worked out, if that took long.
+    pub fn save_caches(&self) {
+        let memo = self.memo.get().filter(|memo| memo.analysed() >= LEAST_SAVED);
+        if (memo.is_some() || self.tree.digests().are_worth_saving())
+            && let Ok(store) = Store::local(&self.tree)
+        {
+            store.save_digests(&self.tree);
+            if let Some((memo, build)) = memo.zip(build()).filter(|_| !store.is_tracked) {
+                store.cache(MEMO, &memo.save(build));
+            }
+        }
     }
 
     /// The repository, for a feature that needs history.

@@ -46,8 +46,7 @@ pub fn derive(workspace: &Workspace, records: &[Evidence]) -> Result<Vec<Result<
             }
             for (edits, members) in groups {
                 let snapshot = members[0].1.snapshot(&edits);
-                let analyzer = snapshot.as_ref().map(Snapshot::analyzer);
-                let mut worker = analyzer.as_ref().map(Worker::new);
+                let mut worker = snapshot.as_ref().map(|snapshot| Worker::new(&snapshot.analyzer));
                 for (index, rebuild) in members {
                     let analysed = match (&snapshot, &mut worker) {
                         (Ok(snapshot), Ok(worker)) => rebuild.analyse(snapshot, worker, round),
@@ -175,7 +174,7 @@ impl<'a> Rebuild<'a> {
 
     fn analyse(&self, snapshot: &Snapshot, worker: &mut Worker, round: usize) -> Result<Analysed, Mismatch> {
         let (evidence, old) = (self.evidence, &self.evidence.manifest);
-        let new = snapshot.manifest_of(worker, &evidence.job())?;
+        let (new, ..) = snapshot.analyse(worker, &evidence.job())?;
         same_settings(old, &new)?;
         if old.version == 1 && launch_step_sets_variables(snapshot, &evidence.job())? {
             return Err(Mismatch::in_settings(

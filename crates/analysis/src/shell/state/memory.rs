@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Hidden, SlotList, State, Status, Value, Variable};
-use crate::shell::symbols::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
 use crate::shell::syntax::Function;
+use crate::value::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
 use ixbuild_core::text::List;
 
 /// These change by themselves, whatever was assigned.

@@ -14,8 +14,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub use self::memory::Memory;
-use super::symbols::{Text, Truth, WORKSPACE};
 use super::syntax::{Function, Token};
+use crate::graph;
+use crate::value::{Text, Truth, WORKSPACE};
 use ixbuild_core::tree::Node;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -123,6 +124,14 @@ pub struct Origin {
 impl Origin {
     pub fn new(file: Option<Arc<Node>>, name: Text) -> Rc<Self> {
         Rc::new(Self { file, name, reached: RefCell::default() })
+    }
+
+    /// The graph's node for a function that is defined here.
+    pub fn node_of(&self, function: &Function) -> graph::Node {
+        graph::Node::Function {
+            name: (*function.name).into(),
+            file: self.file.as_ref().map(|file| file.path.clone()),
+        }
     }
 }
 

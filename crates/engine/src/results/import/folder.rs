@@ -74,7 +74,7 @@ pub fn import(span: &Span, folder: &Path, measured: CommitId, to: &Destination) 
     }
     let mut references: Vec<_> = jobs.values().copied().collect();
     references.sort();
-    then.resolve(&references, None)?;
+    then.resolve(&references)?;
     let (log, results) = (load_changelog(&then.tree, true)?, span.index(to.store)?);
     let (ledger, mut outcome) = (Ledger::new(&then, &log, None, Default::default()), Outcome::default());
     for (id, files) in &found {

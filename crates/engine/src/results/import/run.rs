@@ -12,6 +12,7 @@ use crate::plan::verdict::Scrutiny;
 use crate::provenance::draft_record;
 use crate::results::promote::{Destination, Outcome};
 use crate::snapshot::{JobRef, Snapshot};
+use ixbuild_analysis::Analyzer;
 use ixbuild_config::changelog::Cover;
 use ixbuild_config::load_changelog;
 use ixbuild_core::digest::Digest;
@@ -38,18 +39,15 @@ pub struct Import<'a> {
 struct TrialMerge<'a> {
     fork: Snapshot<'a>,
     tip: Snapshot<'a>,
-    changed: Vec<Arc<str>>,
+    /// The pull request's head, with the base branch's version of each file that it changed.
+    merged: Analyzer,
 }
 
 impl TrialMerge<'_> {
     /// Why the merge may have given this job other inputs than the pull request's head did.
     fn doubt(&self, head: &Snapshot, reference: JobRef) -> Result<Option<String>> {
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        if let Some(path) = self
-            .changed
-            .iter()
-            .find(|path| resolved.reach.is_touched(&mut head.changes(std::slice::from_ref(path))))
-        {
+        if let Some(path) = self.merged.changed_path(&resolved.reach) {
             return Ok(Some(format!("the base branch changed {path}")));
         }
         let state = |snapshot: &Snapshot| {
@@ -95,6 +93,7 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
             "give that merge as --measured, or the base branch's tip at the time as --merged-into",
         ));
     }
+    let then = past(commit.id)?;
     let merge = import.merged_into.map(|tip| {
         let fork = repo.merge_base(tip, commit.id)?.ok_or_else(|| {
             Error::input(
@@ -103,9 +102,11 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
             )
         })?;
         let (fork, tip) = (past(fork)?, past(tip)?);
-        Ok::<_, Error>(TrialMerge { changed: fork.tree.changed_paths(&tip.tree)?, fork, tip })
+        let edit = |path: Arc<str>| (path.clone(), tip.tree.version(&path));
+        let merged = then.tree.with(&fork.tree.edited_files(&tip.tree)?.into_iter().map(edit).collect());
+        Ok::<_, Error>(TrialMerge { merged: then.analyzer.on(Arc::new(merged)), fork, tip })
     });
-    let (merge, then) = (merge.transpose()?, past(commit.id)?);
+    let merge = merge.transpose()?;
     let log = load_changelog(&then.tree, true)?;
     let (seen, today) =
         (Ledger::new(&then, &log, None, Default::default()), span.judge(Default::default(), Scrutiny::Quick));
@@ -116,13 +117,12 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
     let jobs: Vec<_> = all.iter().zip(&setups).map(|(&job, setup)| (then.job(job), &setup.task)).collect();
     let (measured, refused) = artifacts::read(import.folder, &jobs, &then.tree, &then.config.runners)?;
     let mut outcome = Outcome { refused, ..Outcome::default() };
-    then.resolve(&measured.iter().map(|found| all[found.job]).collect::<Vec<_>>(), None)?;
+    then.resolve(&measured.iter().map(|found| all[found.job]).collect::<Vec<_>>())?;
     let by_row: HashMap<_, _> =
         head.jobs_of(|_| true).into_iter().map(|job| (head.job(job).identity(), job)).collect();
     let successor = |job: &Job| head.counterpart(job).or_else(|| by_row.get(&job.identity()).copied());
     head.resolve(
         &measured.iter().filter_map(|found| successor(then.job(all[found.job]))).collect::<Vec<_>>(),
-        None,
     )?;
 
     for Measured { job, files, machine } in measured {

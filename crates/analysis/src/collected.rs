@@ -1,0 +1,180 @@
+//! What analysis has collected so far: uses of files, the files that it has yet to follow, and notes for `why`.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use ixbuild_core::error::Error;
+use ixbuild_core::tree::{Content, Kind, Node, Summary};
+use rustc_hash::FxBuildHasher;
+
+use crate::files::Files;
+use crate::graph::{self, Hash, Level, Use};
+use crate::value::{WORKSPACE, is_symbol};
+use crate::{Lack, Location, Missing, Note, NoteKind, Topic};
+
+/// How a file counts.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum How {
+    /// By its bytes; a folder, by all of its files'.
+    Bytes,
+    /// Python and YAML by what they mean, anything else by its bytes.
+    Meaning,
+    /// As [`How::Meaning`], unless it is followed as a script or counts in some other way.
+    IfUnused,
+    /// By its bytes, as one file of a folder that counts whole. Only the code that it brings in is followed.
+    Member,
+    /// As a script that some program starts.
+    Started,
+    /// A folder that was copied: all of its files but the recipes.
+    Copied,
+    /// As Python, with these folders to import from.
+    Python(Vec<Arc<str>>),
+    Recipe {
+        selector: Option<String>,
+        commands_followed: bool,
+    },
+}
+
+/// Something that counts together with all that it leads to. Many jobs make the same request.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Request {
+    pub what: Wanted,
+    /// The folder that relative paths in it start from.
+    pub folder: Arc<str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Wanted {
+    File(Arc<str>, How),
+    Module(String, Vec<Arc<str>>),
+    /// Whatever some shell code names.
+    Named(String),
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Collected {
+    /// The code in hand. What is added comes from there.
+    pub location: Location,
+    pub uses: Vec<Use>,
+    /// What the job's folder must hold.
+    pub paths: Vec<Arc<str>>,
+    pub notes: Vec<Note>,
+    pub missing: Vec<Missing>,
+    /// Each with where it was first made.
+    pub requests: IndexMap<Request, Location, FxBuildHasher>,
+    /// Some of its files are not in git, and so may be leftovers.
+    pub has_untracked: bool,
+    /// A file that could not be read.
+    pub failure: Option<Error>,
+}
+
+impl Collected {
+    pub fn is_empty(&self) -> bool {
+        self.uses.is_empty()
+            && self.paths.is_empty()
+            && self.notes.is_empty()
+            && self.requests.is_empty()
+            && self.failure.is_none()
+    }
+
+    /// Adds what a lookup collected, as if the code in hand had made it.
+    pub fn absorb(&mut self, other: &Self) {
+        self.uses.extend(other.uses.iter().map(|own| Use { from: self.location.clone(), ..own.clone() }));
+        self.paths.extend_from_slice(&other.paths);
+        for request in other.requests.keys() {
+            if !self.requests.contains_key(request) {
+                self.requests.insert(request.clone(), self.location.clone());
+            }
+        }
+        for note in &other.notes {
+            self.note(Note { at: note.at.as_ref().and(self.location.clone()), ..note.clone() });
+        }
+        self.failure = self.failure.take().or_else(|| other.failure.clone());
+    }
+
+    pub fn add(&mut self, path: impl Into<Arc<str>>, level: Level) {
+        self.uses.push(Use { from: self.location.clone(), of: graph::Node::Path(path.into()), level });
+    }
+
+    /// Looks a path up. The links on the way to something count.
+    pub fn find<'t>(&mut self, files: &Files<'t>, path: &str) -> Option<&'t Arc<Node>> {
+        let resolved = files.resolve(path);
+        for node in resolved.through.iter().filter(|_| resolved.node.is_some() || resolved.escapes) {
+            self.paths.push(node.path.clone());
+            if node.kind == Kind::Link {
+                self.add(node.path.clone(), Level::Link(files.link_target(node).into()));
+                if resolved.escapes {
+                    self.note(Note::new(
+                        NoteKind::Unpinned,
+                        format!("{} leads out of the workspace", node.path),
+                    ));
+                }
+            }
+        }
+        resolved.node
+    }
+
+    /// Puts a file in the job's folder, and gives its content.
+    pub fn keep<'t>(&mut self, files: &Files, node: &'t Node) -> Option<&'t Content> {
+        let content = files.content(node).map_err(|error| self.failure = Some(error)).ok()?;
+        self.keep_unread(files, node).map(|_| content)
+    }
+
+    /// As [`Collected::keep`], for a file whose bytes are not needed.
+    fn keep_unread(&mut self, files: &Files, node: &Node) -> Option<Summary> {
+        self.paths.push(node.path.clone());
+        let summary = files.summary(node).map_err(|error| self.failure = Some(error)).ok()?;
+        if summary.is_stand_in {
+            self.missing.push(Missing { path: node.path.to_string(), why: Lack::StandIn, at: None });
+        }
+        Some(summary)
+    }
+
+    /// Counts a file by its bytes, and follows nothing that it names.
+    pub fn count_bytes(&mut self, files: &Files, node: &Node) {
+        if let Some(Summary { digest, executable, .. }) = self.keep_unread(files, node) {
+            self.add(node.path.clone(), Level::Bytes(Hash { digest, executable }));
+        }
+    }
+
+    /// Something that must exist, whatever it holds.
+    pub fn present(&mut self, node: &Node) {
+        if node.path.is_empty() {
+            return self.add("", Level::Passed);
+        }
+        self.paths.push(node.path.clone());
+        self.add(node.path.clone(), Level::Exists);
+    }
+
+    pub fn request(&mut self, what: Wanted, folder: Arc<str>) {
+        self.requests.entry(Request { what, folder }).or_insert_with(|| self.location.clone());
+    }
+
+    pub fn note(&mut self, note: Note) {
+        if !self.notes.iter().any(|known| known.what == note.what) {
+            self.notes.push(note);
+        }
+    }
+
+    /// A note on the code in hand, whose text may have symbols in it.
+    pub fn note_here(&mut self, note: Note) {
+        let what = note.what.replace(WORKSPACE, ".").replace(is_symbol, "*");
+        self.note(Note { what, at: self.location.clone(), ..note });
+    }
+
+    pub fn assume(&mut self, what: String) {
+        self.note(Note::new(NoteKind::Assumed, what));
+    }
+
+    /// `git checkout` moves the last clone to a revision, which pins it if that is a commit.
+    pub fn check_out(&mut self, revision: &str) {
+        let is_commit = revision.len() == 40 && revision.chars().all(|char| char.is_ascii_hexdigit());
+        if let Some(index) = self.notes.iter().rposition(|note| matches!(note.topic, Some(Topic::Clone(_))))
+            && let Note { topic: Some(Topic::Clone(address)), at, .. } = self.notes.remove(index)
+            && !is_commit
+        {
+            let moved = Note::of_clone(&address, revision);
+            self.note(Note { at, what: moved.what.replace(is_symbol, "*"), ..moved });
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Where the analysis of a job starts, and what is kept of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use fixedbitset::FixedBitSet;
+use ixbuild_core::job::Env;
+use ixbuild_core::manifest::{Entry, Part, Section};
+
+use crate::memo::Tracked;
+use crate::{Missing, Note, Topic};
+
+/// All that analysis is told of one job.
+#[derive(Hash)]
+pub struct EntryPoint<'a> {
+    pub commands: Vec<&'a str>,
+    pub env: &'a Env,
+    /// Variables that are set to values which are not known.
+    pub unknown: &'a [String],
+    /// Those of `env` that are hashes of the others. Each is taken for an unknown word, so that jobs share more.
+    pub digests: &'a [&'a str],
+    /// The families of the nodes that may run it.
+    pub families: &'a [Option<String>],
+    /// Globs, with their variables filled in.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+}
+
+impl<'a> EntryPoint<'a> {
+    /// A command and its variables alone.
+    pub fn new(command: &'a str, env: &'a Env) -> Self {
+        let (inputs, outputs) = (Vec::new(), Vec::new());
+        Self { commands: vec![command], env, unknown: &[], digests: &[], families: &[None], inputs, outputs }
+    }
+
+    pub(crate) fn is_output(&self, file: &str) -> bool {
+        ixbuild_core::tree::path::Globs::new(&self.outputs).covers(file)
+    }
+}
+
+/// A job's dependencies, with the reads that they rest on.
+pub type Analysis = Tracked<Dependencies>;
+
+/// What a job can reach.
+#[derive(Debug, Default, PartialEq)]
+pub struct Dependencies {
+    pub part: Arc<Part>,
+    /// The files, links, folders and submodules that its folder must hold, in order.
+    pub paths: Vec<Arc<str>>,
+    pub notes: Vec<Note>,
+    pub missing: Vec<Missing>,
+    /// For each script, the lines of the commands reached.
+    pub lines: BTreeMap<Arc<str>, FixedBitSet>,
+    /// An input or output glob that the job's variables lead out of the workspace.
+    pub escaping: Option<String>,
+    /// What it reaches depends on which node runs it.
+    pub varies_by_family: bool,
+}
+
+impl Dependencies {
+    pub fn has_note_on(&self, topic: Topic) -> bool {
+        self.notes.iter().any(|note| note.topic.as_ref() == Some(&topic))
+    }
+
+    /// The files whose content counts.
+    pub fn inputs(&self) -> BTreeSet<&str> {
+        let counted = self
+            .part
+            .entries()
+            .iter()
+            .filter(|entry| !matches!(entry.section, Section::Absent | Section::Present));
+        counted.filter_map(Entry::path).collect()
+    }
+}

@@ -1,0 +1,220 @@
+//! The only way by which analysis reads the tree. Each read is logged, with what it gave.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use ixbuild_core::error::Result;
+use ixbuild_core::limits;
+use ixbuild_core::tree::{Content, Kind, Node, Resolved, Summary, path};
+use rayon::prelude::*;
+use rustc_hash::FxBuildHasher;
+
+use crate::memo::{Query, Question, ReadId, ReadSet, Table, Tracked};
+use crate::recipe::Recipe;
+use crate::shell::syntax::Script;
+use crate::{Analyzer, mentions, python, recipe};
+
+/// What has been read within one piece of work.
+#[derive(Default)]
+pub struct Log {
+    ids: Vec<ReadId>,
+    sets: Vec<Arc<ReadSet>>,
+}
+
+impl Log {
+    pub fn is_empty(&self) -> bool {
+        self.ids.is_empty() && self.sets.is_empty()
+    }
+
+    pub fn into_set(mut self) -> Arc<ReadSet> {
+        self.ids.sort_unstable();
+        self.ids.dedup();
+        let mut all = ReadSet::from_sorted_iter(self.ids).expect("they are sorted");
+        self.sets.iter().for_each(|set| all |= &**set);
+        Arc::new(all)
+    }
+}
+
+/// One thread's view of a tree.
+pub struct Files<'a> {
+    pub analyzer: &'a Analyzer,
+    /// A query has one answer in this tree, and so one id.
+    ids: RefCell<IndexMap<Query<Box<str>>, ReadId, FxBuildHasher>>,
+    log: RefCell<Log>,
+}
+
+impl<'a> Files<'a> {
+    pub fn new(analyzer: &'a Analyzer) -> Self {
+        Self { analyzer, ids: RefCell::default(), log: RefCell::default() }
+    }
+
+    fn record(&self, question: Question, folder: &str, text: &str) {
+        let (query, mut ids) = (Query { question, folder, text }, self.ids.borrow_mut());
+        let id = ids.get(&query).copied().unwrap_or_else(|| {
+            let id = self.analyzer.memo.reads.intern(query.to_owned(), self.analyzer.answer(&query));
+            ids.insert(query.to_owned(), id);
+            id
+        });
+        self.log.borrow_mut().ids.push(id);
+    }
+
+    /// Starts a log of its own, and gives the one that was open.
+    pub fn swap_log(&self, log: Log) -> Log {
+        self.log.replace(log)
+    }
+
+    /// Adds what an earlier piece of work read, when its result is used again.
+    pub fn replay(&self, earlier: &Log) {
+        let mut log = self.log.borrow_mut();
+        log.ids.extend_from_slice(&earlier.ids);
+        log.sets.extend_from_slice(&earlier.sets);
+    }
+
+    pub fn track<T>(&self, work: impl FnOnce() -> T) -> Tracked<T> {
+        let outer = self.swap_log(Log::default());
+        let value = work();
+        Tracked { value, reads: self.swap_log(outer).into_set() }
+    }
+
+    /// The value that the memo has for this key and tree, or else that of `work`.
+    pub fn memoize<T>(
+        &self,
+        table: &Table<T>,
+        key: impl std::hash::Hash,
+        work: impl FnOnce() -> T,
+    ) -> Arc<Tracked<T>> {
+        let key = self.analyzer.key(key);
+        let entry = table.get(key, self.analyzer).unwrap_or_else(|| {
+            let entry = Arc::new(self.track(work));
+            table.insert(key, entry.clone());
+            entry
+        });
+        self.log.borrow_mut().sets.push(entry.reads.clone());
+        entry
+    }
+
+    pub fn root(&self) -> &'a Arc<Node> {
+        self.analyzer.tree.root()
+    }
+
+    /// The node with exactly this path, with no link followed.
+    pub fn node(&self, path: &str) -> Option<&'a Arc<Node>> {
+        self.record(Question::Node, "", path);
+        self.analyzer.tree.node(path)
+    }
+
+    /// Walks a path as the kernel would.
+    pub fn resolve(&self, path: &str) -> Resolved<'a> {
+        self.record(Question::Resolve, "", path);
+        self.analyzer.tree.resolve(path)
+    }
+
+    /// For a link that [`Files::resolve`] passed.
+    pub fn link_target(&self, link: &Node) -> String {
+        self.analyzer.tree.link_target(link)
+    }
+
+    pub fn has_child(&self, folder: &Node, name: &str) -> bool {
+        self.record(Question::HasChild, &folder.path, name);
+        self.analyzer.tree.children(folder).contains_key(name)
+    }
+
+    pub fn has_child_starting(&self, folder: &Node, start: &str) -> bool {
+        self.record(Question::HasChildStarting, &folder.path, start);
+        self.analyzer.rests_after(folder, start).next().is_some()
+    }
+
+    /// Whether a name goes on with a digit after `start`.
+    pub fn has_numbered_child(&self, folder: &Node, start: &str) -> bool {
+        self.record(Question::HasNumberedChild, &folder.path, start);
+        self.analyzer.has_numbered_child(folder, start)
+    }
+
+    /// The children whose names start and end so.
+    pub fn children_like<'n>(&self, folder: &'n Node, start: &str, end: &str) -> Vec<&'n Arc<Node>>
+    where
+        'a: 'n,
+    {
+        self.record(Question::ChildrenLike, &folder.path, &[start, "/", end].concat());
+        self.analyzer.children_like(folder, start, end)
+    }
+
+    pub fn files_under<'n>(&self, folder: &'n Node, ignored_too: bool) -> Vec<&'n Arc<Node>>
+    where
+        'a: 'n,
+    {
+        self.record(Question::FilesUnder { ignored_too }, &folder.path, "");
+        self.analyzer.tree.files_under(folder, ignored_too)
+    }
+
+    /// The files and folders that a path with unknown parts can be, git-ignored ones aside.
+    pub fn matching(&self, pattern: &str) -> Arc<[Arc<Node>]> {
+        self.record(Question::Matching, "", pattern);
+        self.analyzer.matching(pattern)
+    }
+
+    /// A result that an earlier run left in the work tree is no input of the next. Whichever read gave the node has
+    /// logged whether git tracks it.
+    pub fn may_be_leftover(&self, node: &Node) -> bool {
+        node.kind == Kind::File && self.analyzer.tree.is_untracked(node)
+    }
+
+    pub fn summary(&self, node: &Node) -> Result<Summary> {
+        self.record(Question::Content, "", &node.path);
+        self.analyzer.tree.summary(node)
+    }
+
+    pub fn content<'n>(&self, node: &'n Node) -> Result<&'n Content> {
+        // Reading it first spares the log a second read.
+        let content = self.analyzer.tree.content(node);
+        self.record(Question::Content, "", &node.path);
+        content
+    }
+
+    pub fn script(&self, node: &Node) -> Result<Arc<Script>, String> {
+        _ = self.content(node);
+        self.analyzer.script(node)
+    }
+
+    pub fn python(&self, node: &Node) -> Option<Arc<python::Module>> {
+        self.content(node).ok().and_then(|_| self.analyzer.python(node))
+    }
+
+    pub fn recipe(&self, node: &Node, selector: Option<&str>) -> Option<Arc<Recipe>> {
+        self.content(node).ok().and_then(|_| self.analyzer.recipe(node, selector))
+    }
+
+    /// Whether a file among many is worth reading for the names of others.
+    pub fn may_be_code(&self, node: &Node) -> bool {
+        node.kind != Kind::File
+            || node.path.ends_with(".py")
+            || recipe::is_yaml(&node.path)
+            || mentions::is_code(&node.path, "")
+            || !path::name(&node.path).contains('.') && self.summary(node).is_ok_and(|own| own.executable)
+    }
+
+    /// Hashes many files at once, ahead of their use.
+    pub fn hash_ahead(&self, files: &[&Arc<Node>]) {
+        let tree = &self.analyzer.tree;
+        // A pool of its own, since a thread that waited here could take up work that waits for this very thread.
+        if files.len() > limits::SEARCHED_FILES
+            && let Ok(pool) = rayon::ThreadPoolBuilder::new().build()
+        {
+            let hash = || pool.install(|| files.par_iter().for_each(|file| _ = tree.summary(file)));
+            std::thread::scope(|scope| _ = scope.spawn(hash));
+        }
+    }
+
+    /// Whether one of these reads looked for this absent path.
+    pub fn was_sought(&self, reads: &ReadSet, absent: &str) -> bool {
+        reads.iter().map(|id| self.analyzer.memo.reads.query(id)).any(|query| match query.question {
+            Question::HasChild => query.path() == absent,
+            Question::Resolve => {
+                let missing = self.analyzer.tree.resolve(&query.text).missing;
+                missing.is_some_and(|(folder, name)| path::join(&folder.path, &name) == absent)
+            }
+            _ => false,
+        })
+    }
+}

@@ -1,0 +1,98 @@
+//! The one memo of analysis. It serves other jobs, other commits and later commands by a single rule: an entry holds
+//! for a tree if each read that went into it gives the same answer there. "Build Systems à la Carte" calls such entries
+//! constructive traces.
+
+mod reads;
+mod saved;
+
+use std::hash::Hash;
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, RwLock};
+
+use ixbuild_core::digest::Digest;
+use rustc_hash::FxHashMap;
+
+pub use self::reads::{Query, Question, ReadId, ReadSet, Verdicts};
+use crate::analyzer::Parsed;
+use crate::closure::Scanned;
+use crate::collected::Collected;
+use crate::{Analyzer, Dependencies};
+
+/// How many entries one key has, each for other trees.
+const VERSIONS: usize = 4;
+
+/// A value, with the reads that it rests on.
+#[derive(Debug)]
+pub struct Tracked<T> {
+    pub(crate) value: T,
+    pub(crate) reads: Arc<ReadSet>,
+}
+
+impl<T> Deref for Tracked<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+struct Entry<T> {
+    tracked: Arc<Tracked<T>>,
+    /// By this command.
+    is_used: AtomicBool,
+}
+
+/// Each key's entries, oldest first.
+pub struct Table<T>(RwLock<FxHashMap<Digest, Vec<Arc<Entry<T>>>>>);
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        Self(RwLock::default())
+    }
+}
+
+impl<T> Table<T> {
+    pub fn get(&self, key: Digest, analyzer: &Analyzer) -> Option<Arc<Tracked<T>>> {
+        let entries = self.0.read().expect("no thread panics under this lock").get(&key).cloned()?;
+        let entry = entries.iter().rfind(|entry| analyzer.failed_read(&entry.tracked.reads).is_none())?;
+        entry.is_used.store(true, Ordering::Relaxed);
+        Some(entry.tracked.clone())
+    }
+
+    pub fn insert(&self, key: Digest, tracked: Arc<Tracked<T>>) {
+        let mut table = self.0.write().expect("no thread panics under this lock");
+        let entries = table.entry(key).or_default();
+        if entries.len() == VERSIONS {
+            entries.remove(0);
+        }
+        entries.push(Arc::new(Entry { tracked, is_used: true.into() }));
+    }
+}
+
+#[derive(Default)]
+pub struct Memo {
+    pub(crate) reads: reads::Reads,
+    pub(crate) parsed: Parsed,
+    /// By a job's entry point. Only these are saved.
+    pub(crate) jobs: Table<Dependencies>,
+    /// By request.
+    pub(crate) closures: Table<Collected>,
+    /// What a file's text names, and what a script reaches when a program starts it: by the file and the job's folder.
+    pub(crate) scans: Table<Scanned>,
+    pub(crate) started: Table<Collected>,
+    /// How many jobs this command has had to analyse.
+    pub(crate) analysed: AtomicUsize,
+}
+
+impl Memo {
+    pub fn analysed(&self) -> usize {
+        self.analysed.load(Ordering::Relaxed)
+    }
+}
+
+impl Analyzer {
+    pub(crate) fn key(&self, key: impl Hash) -> Digest {
+        Digest::of_value(&(self.context, key))
+    }
+}

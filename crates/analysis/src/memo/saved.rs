@@ -1,0 +1,138 @@
+//! The memo's jobs as bytes, for the next command. What many analyses share is written once, and named by its position.
+
+use std::hash::Hash;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, RwLock};
+
+use fixedbitset::FixedBitSet;
+use indexmap::{IndexMap, IndexSet};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::manifest::{self, Part, Section};
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use serde::{Deserialize, Serialize};
+
+use super::reads::{Read, Reads};
+use super::{Entry, Memo, ReadSet, Table, Tracked};
+use crate::{Dependencies, Missing, Note};
+
+/// Entries that this command has not used are kept too, up to as many as it has, or this many.
+const SPARE_ENTRIES: usize = 2500;
+
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    reads: Vec<Read>,
+    entries: Vec<(Section, Arc<str>, Arc<str>, Option<Arc<str>>)>,
+    paths: Vec<Arc<str>>,
+    notes: Vec<Note>,
+    analyses: Vec<Packed>,
+    /// Each key with one of its analyses, oldest first.
+    jobs: Vec<(Digest, usize)>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Packed {
+    reads: ReadSet,
+    digest: Digest,
+    entries: Vec<usize>,
+    paths: Vec<usize>,
+    notes: Vec<usize>,
+    missing: Vec<Missing>,
+    lines: Vec<(Arc<str>, FixedBitSet)>,
+    escaping: Option<String>,
+    varies_by_family: bool,
+}
+
+fn positions<'a, T: Hash + Eq>(items: &'a [T], table: &mut IndexSet<&'a T, FxBuildHasher>) -> Vec<usize> {
+    items.iter().map(|item| table.insert_full(item).0).collect()
+}
+
+fn items<T: Clone>(positions: &[usize], table: &[T]) -> Vec<T> {
+    positions.iter().map(|&position| table[position].clone()).collect()
+}
+
+/// It fails for another build and for damage alike.
+fn seal(build: Digest, body: &[u8]) -> Digest {
+    Digest::of_parts([build, Digest::of(body)])
+}
+
+impl Memo {
+    /// `build` identifies the program, since another one may analyse differently.
+    pub fn save(&self, build: Digest) -> Vec<u8> {
+        let table = self.jobs.0.read().expect("no thread panics under this lock");
+        let all = table.iter().flat_map(|(key, entries)| entries.iter().map(move |entry| (*key, entry)));
+        let (used, mut spare): (Vec<_>, Vec<_>) =
+            all.partition(|(_, entry)| entry.is_used.load(Ordering::Relaxed));
+        spare.truncate(used.len().max(SPARE_ENTRIES));
+        let mut analyses = IndexMap::<_, _, FxBuildHasher>::default();
+        let jobs = spare.into_iter().chain(used);
+        let jobs = jobs
+            .map(|(key, entry)| (key, analyses.insert_full(Arc::as_ptr(&entry.tracked), &entry.tracked).0))
+            .collect();
+
+        let reads = analyses.values().fold(ReadSet::new(), |all, analysis| all | &*analysis.reads);
+        let mut new_ids = vec![0; reads.max().map_or(0, |last| last as usize + 1)];
+        reads.iter().zip(0..).for_each(|(old, new)| new_ids[old as usize] = new);
+        let (mut entries, mut paths, mut notes) = Default::default();
+        let analyses = analyses.values().map(|analysis| Packed {
+            reads: ReadSet::from_sorted_iter(analysis.reads.iter().map(|old| new_ids[old as usize]))
+                .expect("the order is kept"),
+            digest: analysis.part.digest(),
+            entries: positions(analysis.part.entries(), &mut entries),
+            paths: positions(&analysis.paths, &mut paths),
+            notes: positions(&analysis.notes, &mut notes),
+            missing: analysis.missing.clone(),
+            lines: analysis.lines.clone().into_iter().collect(),
+            escaping: analysis.escaping.clone(),
+            varies_by_family: analysis.varies_by_family,
+        });
+        let saved = Saved {
+            analyses: analyses.collect(),
+            reads: reads.iter().map(|id| self.reads.get(id)).collect(),
+            entries: entries
+                .into_iter()
+                .cloned()
+                .map(|own| (own.section, own.name, own.value, own.file))
+                .collect(),
+            paths: paths.into_iter().cloned().collect(),
+            notes: notes.into_iter().cloned().collect(),
+            jobs,
+        };
+        let body = postcard::to_stdvec(&saved).expect("a memo serialises");
+        [seal(build, &body).as_ref(), &body].concat()
+    }
+
+    /// `None` unless the same build saved exactly these bytes.
+    pub fn load(bytes: &[u8], build: Digest) -> Option<Self> {
+        let (own, body) = bytes.split_at_checked(size_of::<Digest>())?;
+        if seal(build, body).as_ref() != own {
+            return None;
+        }
+        let Saved { reads, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;
+        let entries = entries.into_iter().map(|(section, name, value, file)| manifest::Entry {
+            section,
+            name,
+            value,
+            file,
+        });
+        let entries: Vec<_> = entries.collect();
+        let unpack = |packed: Packed| {
+            let value = Dependencies {
+                part: Arc::new(Part::known(items(&packed.entries, &entries), packed.digest)),
+                paths: items(&packed.paths, &paths),
+                notes: items(&packed.notes, &notes),
+                missing: packed.missing,
+                lines: packed.lines.into_iter().collect(),
+                escaping: packed.escaping,
+                varies_by_family: packed.varies_by_family,
+            };
+            Arc::new(Tracked { value, reads: Arc::new(packed.reads) })
+        };
+        let (reads, analyses) = (Reads::new(reads), Vec::from_iter(analyses.into_iter().map(unpack)));
+        let mut table = FxHashMap::<_, Vec<_>>::default();
+        for (key, position) in jobs {
+            let entry = Entry { tracked: analyses[position].clone(), is_used: false.into() };
+            table.entry(key).or_default().push(Arc::new(entry));
+        }
+        Some(Self { reads, jobs: Table(RwLock::new(table)), ..Self::default() })
+    }
+}

@@ -1,0 +1,105 @@
+//! The scripts and recipes among a program's arguments, which it may run.
+
+use std::sync::Arc;
+
+use ixbuild_core::tree::{Kind, Node, path};
+
+use super::cache::{Answer, Question};
+use super::{Resolver, Usage};
+use crate::collected::How;
+use crate::mentions::{self, is_shell};
+use crate::recipe;
+use crate::value::{self as symbols, Text, WORKSPACE, bare};
+
+/// What a program may run because an argument names it.
+pub enum Code {
+    Script { node: Arc<Node>, name: Text },
+    Recipe { folder: Text, commands: Vec<String>, env: Vec<(String, String)> },
+}
+
+impl Resolver<'_, '_> {
+    /// Counts what an argument names, and gives the code in that.
+    pub fn code_in(&mut self, argument: &Text, followed: bool) -> Vec<Code> {
+        let runnable = self.ask(Question::Passed, argument, |this| this.count_passed(argument));
+        let code = |(node, word): (&Arc<Node>, &Text)| match recipe::split(word) {
+            (_, selector) if recipe::is_yaml(&node.path) => self.pass_recipe(node, selector, followed),
+            (file, _) => Some(Code::Script { node: node.clone(), name: file.into() }),
+        };
+        runnable.nodes.iter().zip(&runnable.texts).filter_map(code).collect()
+    }
+
+    /// Gives the recipes and scripts that an argument names, each with the word that does. All else just counts.
+    fn count_passed(&mut self, argument: &Text) -> Answer {
+        let mut runnable = Answer::default();
+        for version in self.symbols.versions(&bare(argument)) {
+            let mut is_recipe = false;
+            for word in mentions::file_words(&version) {
+                let (file, selector) = recipe::split(word);
+                for node in self.look_up(file, Usage::Argument) {
+                    let is_yaml = node.kind == Kind::File && recipe::is_yaml(&node.path);
+                    is_recipe |= is_yaml && (selector.is_some() || word == &*version);
+                    if is_yaml || self.is_shell_script(&node) {
+                        runnable.nodes.push(node);
+                        runnable.texts.push(word.into());
+                    }
+                }
+            }
+            // The folder of a file that it is to write must be in the scratch folder too.
+            let folder = path::parent(version.rsplit('=').next().unwrap_or_default());
+            for folder in self
+                .look_up(folder, Usage::Tested)
+                .iter()
+                .filter(|_| symbols::is_known(folder.trim_start_matches(WORKSPACE)))
+            {
+                self.found.paths.extend(
+                    (folder.kind == Kind::Folder && !folder.path.is_empty()).then(|| folder.path.clone()),
+                );
+            }
+            if !is_recipe {
+                self.argument(&version, Usage::Argument);
+            }
+        }
+        runnable
+    }
+
+    /// A program is given a YAML file, and may run the commands in it.
+    fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) -> Option<Code> {
+        let selector = selector.and_then(|selector| self.symbols.known(selector)).map(String::from);
+        self.request(node, How::Recipe { selector: selector.clone(), commands_followed: true });
+        let recipe = self.files.recipe(node, selector.as_deref())?;
+        let is_inert = recipe.commands.is_empty() || followed && self.analyzer.is_recipe(node);
+        (!is_inert).then(|| Code::Recipe {
+            folder: format!("{WORKSPACE}/{}", path::parent(&node.path)).into(),
+            commands: recipe.commands.clone(),
+            env: recipe.env.clone(),
+        })
+    }
+
+    fn shebang(&mut self, node: &Node) -> Option<Vec<Text>> {
+        let bytes = self.files.content(node).ok()?.bytes.as_ref().filter(|bytes| !bytes.contains(&0))?;
+        let line = String::from_utf8_lossy(bytes.split(|&byte| byte == b'\n').next()?).into_owned();
+        let words = line.strip_prefix("#!").unwrap_or("bash").split_ascii_whitespace().map(path::name);
+        Some(words.skip_while(|word| matches!(*word, "env" | "-S")).map(Text::from).collect())
+    }
+
+    /// What runs a file. Bash runs text with no `#!` line itself.
+    pub fn interpreter(&mut self, node: &Node) -> Option<Text> {
+        self.shebang(node)?.into_iter().next()
+    }
+
+    pub fn shebang_options(&mut self, node: &Node) -> Vec<Text> {
+        self.shebang(node).into_iter().flatten().skip(1).collect()
+    }
+
+    pub fn is_shell_script(&mut self, node: &Node) -> bool {
+        let mut says_so = || {
+            self.files
+                .content(node)
+                .ok()
+                .and_then(|content| content.bytes.as_ref())
+                .is_some_and(|bytes| bytes.starts_with(b"#!"))
+                && self.interpreter(node).is_some_and(|name| is_shell(&name))
+        };
+        node.kind == Kind::File && (mentions::is_shell_name(&node.path) || says_so())
+    }
+}

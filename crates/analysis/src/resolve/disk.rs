@@ -1,0 +1,235 @@
+//! What a job may have done to its files so far: writes, copies, and scripts that it sought in vain.
+
+use crate::Lack;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::Resolver;
+use super::cache::{Answer, Question};
+use super::paths::{Usage, inner, is_distinct, tidy};
+use crate::Missing;
+use crate::collected::How;
+use crate::value::pattern;
+use crate::value::{self as symbols, MANY, Text, Truth, WORKSPACE, bare};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::tree::{Kind, Node, path};
+
+#[derive(Clone)]
+pub struct Copy {
+    pub to: String,
+    pub from: Arc<Node>,
+    /// Its files count already.
+    taken: bool,
+}
+
+/// What the job may have done to its files so far. It only grows.
+#[derive(Default)]
+pub struct Disk {
+    /// Rises with every change.
+    pub version: usize,
+    /// A program has run that could have made any file.
+    pub stirred: bool,
+    /// Absolute paths that may have been written, or removed.
+    pub changed: FxHashSet<Text>,
+    /// Those of them that have symbols and still single files out, each with whether it covers what is below it.
+    patterns: Vec<(Text, bool)>,
+    /// The arguments of programs, which may have made files of those names.
+    pub given: FxHashSet<Text>,
+    pub copies: Vec<Copy>,
+    /// A digest of them.
+    pub copies_digest: u128,
+    /// Scripts that are absent, each with whether the job needs it.
+    missing: Vec<(Missing, bool)>,
+    /// Analysis has gone on past a failure, so a script that is absent may never be needed.
+    pub has_failed: bool,
+    /// What descriptors other than 0 may read.
+    pub opened: Text,
+    /// Folders that the shell has left.
+    pub visited: Vec<Text>,
+    /// The mounts of every container so far.
+    pub mounts: Vec<(String, String)>,
+}
+
+impl Disk {
+    pub fn stir(&mut self) {
+        self.version += usize::from(!self.stirred);
+        self.stirred = true;
+    }
+
+    /// The job is sure to fail here, so the last script that it looked for in vain was needed.
+    pub fn fail(&mut self) {
+        if let Some((_, needed)) = self.missing.last_mut() {
+            *needed = true;
+        }
+    }
+
+    pub fn may_have_changed(&self, absolute: &str) -> bool {
+        let own = inner(absolute);
+        self.changed.iter().any(|changed| path::below(absolute, changed).is_some())
+            || self.patterns.iter().any(|(vague, is_open)| {
+                let mut above = path::ancestors(own).take_while(|folder| *is_open && !folder.is_empty());
+                pattern::fits(vague, own) || above.any(|folder| pattern::fits(vague, folder))
+            })
+    }
+
+    /// Whether the job's own writes may have made this path, itself or as a folder on the way to another.
+    pub fn may_have_made(&self, absolute: &str) -> bool {
+        let fits = |path: &str| pattern::fits(inner(path), inner(absolute));
+        self.changed.iter().any(|changed| path::ancestors(changed).chain([&**changed]).any(fits))
+    }
+
+    /// Whether a write or removal that says little of its path may have been of this one. A path that is wholly
+    /// unknown is taken for the host's.
+    pub fn may_have_hit(&self, absolute: &str) -> bool {
+        let may_hit =
+            |vague: &str| vague.contains(char::is_alphanumeric) && pattern::fits(vague, inner(absolute));
+        self.changed.iter().any(|changed| !changed.is_plain() && may_hit(inner(changed)))
+    }
+
+    pub fn change(&mut self, absolute: &Text) {
+        if self.changed.insert(absolute.clone()) {
+            self.version += 1;
+            let (vague, is_known) = (inner(absolute), symbols::is_known(inner(absolute)));
+            if !symbols::is_plain(vague) && (is_known || is_distinct(vague)) {
+                self.patterns.push((vague.into(), is_known || vague.ends_with(symbols::is_symbol)));
+            }
+        }
+    }
+}
+
+impl Resolver<'_, '_> {
+    /// The job may write or remove this path.
+    pub fn write_file(&mut self, field: &Text) {
+        let written = self.ask(Question::Written, field, |this| {
+            let mut texts = Vec::new();
+            for version in this.symbols.versions(&bare(field)) {
+                for absolute in this.absolute(&version) {
+                    texts.extend(this.behind_links(&absolute));
+                    texts.extend(Some(tidy(&absolute)).filter(|path| path != WORKSPACE).map(Text::from));
+                }
+            }
+            Answer { texts, ..Answer::default() }
+        });
+        written.texts.iter().for_each(|absolute| self.disk.change(absolute));
+    }
+
+    /// A program may have written anything below `folder`, as `tar -x` and `patch` do.
+    pub fn overwrite(&mut self, folder: &Text) {
+        // After a `cd` that may have failed, marking the old folder too would put every script in doubt.
+        if let [place] = &self.places(folder).texts[..] {
+            self.disk.change(&tidy(place).into());
+        }
+    }
+
+    /// The places that a write to this path reaches through links. Its folder goes into the scratch folder.
+    fn behind_links(&mut self, absolute: &str) -> Vec<Text> {
+        let Some(written) = path::below(absolute, WORKSPACE) else { return Vec::new() };
+        let (folder, name) = path::split(written);
+        let mut places = Vec::new();
+        if !folder.is_empty() && symbols::is_known(folder) {
+            for node in self.nodes_at(folder, Usage::Tested).iter().filter(|node| node.kind == Kind::Folder) {
+                self.found.paths.push(node.path.clone());
+                places.push(path::join(&node.path, name));
+            }
+        }
+        if symbols::is_known(written) {
+            places.extend(self.nodes_at(written, Usage::Tested).iter().map(|node| node.path.to_string()));
+        }
+        let absolutes = places.iter().map(|place| tidy(&path::join(WORKSPACE, place)));
+        absolutes.filter(|place| place != WORKSPACE).map(Text::from).collect()
+    }
+
+    /// Records a copy. A file counts at once; a folder's files count as they are named, or once a program runs.
+    pub fn copy(&mut self, from: &Arc<Node>, to: &str, into: bool) {
+        let mut taken = from.kind != Kind::Folder;
+        match from.kind {
+            Kind::Folder => self.found.present(from),
+            _ if self.analyzer.is_recipe(from) => self.found.present(from),
+            _ => self.request(from, How::Meaning),
+        }
+        for absolute in self.absolute(to) {
+            let inside = into.then(|| format!("{absolute}/{}", path::name(&from.path)));
+            for to in [Some(absolute), inside].into_iter().flatten().map(|to| tidy(&to)) {
+                // A copy outside the workspace, or one that holds an output, has readers that are not seen.
+                let holds_output = |file: &&Arc<Node>| {
+                    self.job.is_output(&path::join(
+                        inner(&to),
+                        path::below(&file.path, &from.path).unwrap_or_default(),
+                    ))
+                };
+                let is_seen = || {
+                    to.starts_with(WORKSPACE) && !self.files.files_under(from, false).iter().any(holds_output)
+                };
+                if !taken && !is_seen() {
+                    self.take_copy(from);
+                    taken = true;
+                }
+                if !self.disk.copies.iter().any(|copy| copy.to == to && Arc::ptr_eq(&copy.from, from)) {
+                    self.disk.copies_digest =
+                        Digest::of_value(&(self.disk.copies_digest, &to, &from.path)).as_u128();
+                    self.disk.copies.push(Copy { to, from: from.clone(), taken });
+                    self.disk.version += 1;
+                }
+            }
+        }
+    }
+
+    fn take_copy(&mut self, folder: &Arc<Node>) {
+        if folder.path.is_empty() { self.read_folder(folder) } else { self.request(folder, How::Copied) }
+    }
+
+    pub fn take_copies(&mut self) {
+        for index in 0..self.disk.copies.len() {
+            if !std::mem::replace(&mut self.disk.copies[index].taken, true) {
+                self.take_copy(&self.disk.copies[index].from.clone());
+            }
+        }
+    }
+
+    /// Whether a program was told this file's name, and so may have made or edited it.
+    pub fn was_given(&self, name: &str) -> bool {
+        let starts_name = |char| matches!(char, '=' | ' ' | MANY);
+        let spells_name = |end: &str| {
+            let may_be = !end.is_ascii() && symbols::is_known(end) && pattern::fits(end, name);
+            may_be && {
+                let name = name.to_owned();
+                self.symbols.test(&end.into(), move |spelt| (spelt == name).into()) == Truth::Yes
+            }
+        };
+        let may_end_alike = |field: &&Text| {
+            field.bytes().last().is_some_and(|last| !last.is_ascii() || name.bytes().last() == Some(last))
+        };
+        self.disk.given.iter().filter(may_end_alike).any(|field| {
+            let field = path::name(field);
+            let starts = field.match_indices(starts_name).map(|(at, mark)| at + mark.len());
+            starts.chain([0]).map(|start| &field[start..]).any(|end| end == name || spells_name(end))
+        })
+    }
+
+    /// Whether a program that has run may have made this absent file: with its folder, or by being told its name.
+    pub fn may_be_made(&self, path: &str) -> bool {
+        let name = path::name(path);
+        let in_new_folder = self.files.resolve(path).missing.is_some_and(|(_, missing)| missing != name);
+        self.disk.stirred && (in_new_folder || self.was_given(name) || !name.contains('.'))
+    }
+
+    pub fn miss(&mut self, path: &str, needed: bool) {
+        if self.is_certain && !self.may_be_made(path) && !self.disk.has_failed {
+            let escapes = self.files.resolve(path).escapes;
+            self.disk.missing.push((
+                Missing {
+                    path: tidy(path),
+                    why: if escapes { Lack::Outside } else { Lack::Absent },
+                    at: self.found.location.clone(),
+                },
+                needed,
+            ));
+        }
+    }
+
+    pub fn settle_disk(&mut self) {
+        let missing = std::mem::take(&mut self.disk.missing).into_iter().filter(|(_, needed)| *needed);
+        self.found.missing.extend(missing.map(|(missing, _)| missing));
+    }
+}

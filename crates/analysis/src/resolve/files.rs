@@ -1,0 +1,258 @@
+//! How a file counts when a script reads, runs, tests or enters it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Resolver;
+use super::cache::{Answer, Question};
+use super::paths::{Usage, inner, inside, tidy};
+use crate::collected::How;
+use crate::collected::Wanted;
+use crate::graph::Level;
+use crate::value::{self as symbols, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
+use crate::{Note, NoteKind};
+use ixbuild_core::tree::{Kind, Node, path};
+
+/// What running a path may run.
+pub enum Target {
+    /// `altered` if the job may have written to it.
+    File {
+        node: Arc<Node>,
+        name: Text,
+        altered: bool,
+    },
+    Missing,
+    Unknown(Text),
+}
+
+impl Resolver<'_, '_> {
+    pub fn request(&mut self, node: &Arc<Node>, how: How) {
+        let folder = self.home_folder();
+        self.found.request(Wanted::File(node.path.clone(), how), folder);
+    }
+
+    pub fn count_node(&mut self, node: &Arc<Node>, text: &str, usage: Usage) {
+        match (node.kind, usage) {
+            (Kind::Folder, Usage::Tested) => self.found.present(node),
+            (Kind::Folder, Usage::Read | Usage::Executed) => {}
+            (Kind::Folder, Usage::Named) if node.path.is_empty() || !text.contains('/') => {}
+            (Kind::Folder, Usage::Environment) if node.path.is_empty() => {}
+            (Kind::Folder, _) => self.read_folder(node),
+            (_, Usage::Environment) if self.analyzer.is_recipe(node) => {}
+            (_, Usage::Tested) => self.request(node, How::IfUnused),
+            (_, Usage::Read | Usage::Searched | Usage::Executed) => self.request(node, How::Bytes),
+            (_, Usage::Argument | Usage::Named | Usage::Environment) => self.request(node, How::Meaning),
+        }
+    }
+
+    pub fn read_folder(&mut self, folder: &Arc<Node>) {
+        let shown = if folder.path.is_empty() { "the workspace" } else { &folder.path };
+        if self
+            .analyzer
+            .assumed
+            .not_read_whole
+            .iter()
+            .any(|listed| ixbuild_core::text::wildcard(&tidy(listed), &folder.path))
+        {
+            self.found.present(folder);
+            return self.found.assume(format!("no program reads all of {shown}"));
+        }
+        self.found
+            .note_here(Note::new(NoteKind::Widened, format!("all of {shown}, which a program is given")));
+        self.request(folder, How::Bytes);
+    }
+
+    pub fn take_workspace(&mut self, why: &str) {
+        self.found.note_here(Note::new(NoteKind::Widened, format!("the whole workspace, because {why}")));
+        self.request(self.files.root(), How::Bytes);
+    }
+
+    /// Counts a file that is read as text, and gives a hole for that text.
+    pub fn read_file(&mut self, field: &Text, usage: Usage) -> Text {
+        let any = self.symbols.any_field(field);
+        let mut from_repository = false;
+        for option in self.symbols.options(&any) {
+            from_repository |= !self.mention(&option, usage).is_empty()
+                || (option.starts_with(OUTSIDE) && option.ends_with(COMPUTED));
+        }
+        hole(if from_repository { COMPUTED } else { HOST })
+    }
+
+    /// What running or sourcing a path may run. If it is surely absent and `needed`, the job is blocked.
+    pub fn targets(&mut self, field: &Text, needed: bool) -> Vec<Target> {
+        let mut targets = Vec::new();
+        let mut absent = Vec::new();
+        for option in self.symbols.options(field) {
+            let places = self.places(&option);
+            let absolutes = &places.texts;
+            let exact = absolutes.iter().all(|absolute| {
+                absolute.starts_with(WORKSPACE) && self.symbols.known(inner(absolute)).is_some()
+            });
+            let nodes = self.nodes(&option, Usage::Executed);
+            let has_changed = |absolute: &str| self.disk.may_have_changed(&tidy(absolute));
+            let altered = (exact || !nodes.is_empty())
+                && absolutes.iter().any(|absolute| has_changed(&self.symbols.spell(absolute)))
+                || nodes
+                    .iter()
+                    .filter(|node| !absolutes.iter().any(|absolute| inner(absolute) == &*node.path))
+                    .any(|node| has_changed(&path::join(WORKSPACE, &node.path)));
+            let (files, others): (Vec<_>, Vec<_>) = nodes
+                .into_iter()
+                .filter(|node| node.kind != Kind::Folder)
+                .partition(|node| node.kind == Kind::File);
+            others.iter().for_each(|node| self.request(node, How::Bytes));
+            let copied = |node: &Arc<Node>| {
+                !absolutes.iter().any(|absolute| tidy(inner(absolute)) == *node.path)
+                    && !self.disk.copies.is_empty()
+            };
+            let surely = exact && others.is_empty() && !files.iter().all(copied);
+            let is_absent = exact && files.is_empty() && others.is_empty() && !altered;
+            for node in files {
+                let name = if exact { option.clone() } else { format!("{WORKSPACE}/{}", node.path).into() };
+                if !targets.iter().any(
+                    |target| matches!(target, Target::File { node: known, .. } if Arc::ptr_eq(known, &node)),
+                ) {
+                    let altered = altered || self.was_given(path::name(&node.path));
+                    targets.push(Target::File { node, name, altered });
+                }
+            }
+            if is_absent {
+                absent.extend(
+                    absolutes.iter().map(|absolute| self.symbols.spell(inner(absolute)).into_owned()),
+                );
+            }
+            match surely {
+                true => {}
+                false if is_absent && !self.disk.stirred && option.contains(['/', '.']) => {
+                    targets.push(Target::Missing)
+                }
+                false => targets.push(Target::Unknown(option)),
+            }
+        }
+        if absent.len() >= targets.len() && !absent.iter().any(|path| self.may_be_made(path)) {
+            for path in absent.into_iter().rev().take(1).filter(|path| needed || path.ends_with(".sh")) {
+                self.miss(&path, !self.may_fail);
+            }
+        }
+        targets
+    }
+
+    /// The paths in the workspace at which `PATH` finds this name.
+    pub fn on_path(&mut self, name: &Text, search: Text) -> Vec<Text> {
+        let found = self.ask(Question::OnPath(search.clone()), name, |this| {
+            let mut texts = Vec::new();
+            for folder in this.symbols.versions(&search).iter().flat_map(|version| version.split(':')) {
+                let path = Text::from([folder, "/", name].concat());
+                let is_known = !folder.is_empty() && symbols::is_known(folder.trim_start_matches(WORKSPACE));
+                if is_known && !texts.contains(&path) && !this.look_up(&path, Usage::Argument).is_empty() {
+                    texts.push(path);
+                }
+            }
+            Answer { texts, ..Answer::default() }
+        });
+        found.texts.clone()
+    }
+
+    /// `-f`, `-d` and their kin.
+    pub fn test_file(&mut self, operator: &str, field: &Text) -> Truth {
+        let any = self.symbols.any_field(field);
+        let options = self.symbols.options(&any);
+        Truth::of_all(options.iter().map(|option| self.test_path(operator, option)).collect::<Vec<_>>())
+    }
+
+    fn test_path(&mut self, operator: &str, text: &Text) -> Truth {
+        let (nodes, places) = (self.mention(text, Usage::Tested), self.places(text));
+        let [absolute] = &places.texts[..] else { return Truth::Maybe };
+        // After a program has run, an absent file may be there whatever the job's particulars are.
+        let is_telling = (!nodes.is_empty() || !self.disk.stirred || absolute.ends_with(".sh"))
+            && inside(absolute).is_some_and(symbols::is_known);
+        let absolute = &if is_telling { self.symbols.spell(absolute) } else { Cow::from(&**absolute) };
+        let is_as_planned =
+            |inside: &&str| symbols::is_plain(inside) && !self.disk.may_have_changed(&tidy(absolute));
+        let Some(inside) = inside(absolute).filter(is_as_planned) else {
+            return if text.is_empty() { Truth::No } else { Truth::Maybe };
+        };
+        let resolved = self.files.resolve(inside);
+        match resolved.node.filter(|node| nodes.iter().any(|kept| Arc::ptr_eq(kept, node))) {
+            _ if text.is_empty() => Truth::No,
+            _ if resolved.escapes
+                || resolved.through.iter().any(|node| node.kind == Kind::Link)
+                    && matches!(operator, "-L" | "-h") =>
+            {
+                Truth::Maybe
+            }
+            // What the job has written is known by other names than those of links.
+            _ if !self.disk.changed.is_empty()
+                && resolved.through.iter().any(|node| node.kind == Kind::Link) =>
+            {
+                Truth::Maybe
+            }
+            // It may lead out of a folder that the job has made.
+            None if inside.contains("..") => Truth::Maybe,
+            None => {
+                self.found.add(tidy(inside), Level::Absent);
+                if inside.ends_with(".sh") {
+                    self.miss(inside, false);
+                }
+                if self.disk.stirred
+                    || self.disk.may_have_made(&tidy(absolute))
+                    || !self.disk.copies.is_empty()
+                {
+                    Truth::Maybe
+                } else {
+                    Truth::No
+                }
+            }
+            Some(node)
+                if self.disk.may_have_hit(&tidy(absolute))
+                    || node.kind == Kind::File && self.was_given(path::name(inside)) =>
+            {
+                Truth::Maybe
+            }
+            Some(node) => match (operator, node.kind) {
+                (_, Kind::Submodule) => Truth::Maybe,
+                ("-e" | "-a" | "-r", _) => Truth::Yes,
+                ("-f", kind) => (kind == Kind::File && !inside.ends_with('/')).into(),
+                ("-d", kind) => (kind == Kind::Folder).into(),
+                ("-x", Kind::File) if !self.disk.stirred => {
+                    self.files.content(node).ok().map_or(Truth::Maybe, |content| content.executable.into())
+                }
+                _ => Truth::Maybe,
+            },
+        }
+    }
+
+    /// Where `cd` leads, and whether that exists.
+    pub fn folder_at(&mut self, target: &Text) -> (Text, Truth) {
+        let exists = self.test_file("-d", target);
+        let mut folders = Vec::new();
+        for option in self.symbols.options(target) {
+            let bases = if option.starts_with(['/', HOST, COMPUTED]) {
+                vec!["".into()]
+            } else {
+                self.symbols.options(self.folder)
+            };
+            folders.extend(bases.iter().map(|base| {
+                Text::from(tidy(&if base.is_empty() {
+                    option.to_string()
+                } else {
+                    format!("{base}/{option}")
+                }))
+            }));
+        }
+        // `cd` and `pwd -P` treat a link in the path differently from other commands.
+        let physical: Vec<Text> = self
+            .symbols
+            .versions(target)
+            .iter()
+            .flat_map(|option| self.nodes(option, Usage::Tested))
+            .map(|node| tidy(&format!("{WORKSPACE}/{}", node.path)).into())
+            .collect();
+        if folders.iter().all(|folder| folder.starts_with(WORKSPACE) && symbols::is_plain(inner(folder)))
+            && exists == Truth::Yes
+        {
+            folders.extend(physical);
+        }
+        (self.symbols.one_of(folders), if target.is_empty() { Truth::Maybe } else { exists })
+    }
+}

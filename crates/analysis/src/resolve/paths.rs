@@ -1,0 +1,243 @@
+//! From the paths in a script to the files of the workspace, through folders, mounts and copies.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::Resolver;
+use super::cache::{Answer, Kept, Question};
+use super::disk::Copy;
+use crate::value::{
+    self as symbols, ANY_NUMBER, COMPUTED, HOST, Text, WORD, WORKSPACE, is_number, is_symbol,
+};
+use crate::{Note, NoteKind};
+
+use ixbuild_core::tree::{Kind, Node, path};
+
+/// Why a path is looked up, which decides how far a hole in it widens and how a file there counts.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Usage {
+    /// It is run or sourced.
+    Executed,
+    /// A text tool or a redirection reads it.
+    Read,
+    /// A tool reads all below it.
+    Searched,
+    /// It is a whole argument of some program.
+    Argument,
+    /// It is a word inside some text.
+    Named,
+    /// It is in a program's environment.
+    Environment,
+    /// Only its existence is asked. It counts by content unless something else makes it count.
+    Tested,
+}
+
+/// An absolute path as one from the workspace, if it lies there.
+pub fn inside(absolute: &str) -> Option<&str> {
+    path::below(absolute, WORKSPACE).map(|rest| rest.trim_start_matches('/'))
+}
+
+/// As [`inside`], but a path that lies elsewhere stays as it is.
+pub fn inner(absolute: &str) -> &str {
+    inside(absolute).unwrap_or(absolute)
+}
+
+/// Whether a path with holes says enough to single files out: more than an extension.
+pub fn is_distinct(vague: &str) -> bool {
+    let stem = vague
+        .rsplit_once('.')
+        .filter(|(_, extension)| !extension.contains('/'))
+        .map_or(vague, |(stem, _)| stem);
+    stem.contains(char::is_alphanumeric)
+        || stem.split('/').any(|name| !name.is_empty() && name.chars().all(is_number))
+}
+
+/// Drops `.`, `..` and doubled slashes, by the text alone.
+pub fn tidy(absolute: &str) -> String {
+    let mut names: Vec<&str> = Vec::with_capacity(16);
+    names.extend(absolute.starts_with('/').then_some(""));
+    for name in absolute.split('/').filter(|name| !matches!(*name, "" | ".")) {
+        match names.last() {
+            Some(last)
+                if name == ".."
+                    && !matches!(*last, "" | "..")
+                    && !last.contains([HOST, COMPUTED])
+                    && *last != &WORKSPACE[1..] =>
+            {
+                _ = names.pop()
+            }
+            _ => names.push(name),
+        }
+    }
+    if names == [""] { "/".to_owned() } else { names.join("/") }
+}
+
+impl Resolver<'_, '_> {
+    /// Every absolute path that a text without choices can be, as the host sees it.
+    pub fn absolute(&mut self, text: &str) -> Vec<String> {
+        let whole = if text.starts_with(['/', HOST, COMPUTED]) {
+            vec![text.to_owned()]
+        } else if self.folder.strip_prefix(WORKSPACE).is_some_and(symbols::is_plain) {
+            return vec![[self.folder, "/", text].concat()];
+        } else {
+            self.symbols.options(self.folder).iter().map(|folder| [folder, "/", text].concat()).collect()
+        };
+        let mut paths = Vec::with_capacity(whole.len());
+        for absolute in whole {
+            let mounted = self.mounts.list.iter().filter_map(|(inside, host)| {
+                Some((inside.len(), host, self.symbols.below(&absolute, inside)?))
+            });
+            let host =
+                mounted.max_by_key(|&(length, ..)| length).map(|(_, host, rest)| format!("{host}/{rest}"));
+            let assumed = self
+                .analyzer
+                .assumed
+                .mounts
+                .iter()
+                .find_map(|mount| path::below(&absolute, mount.trim_end_matches('/')));
+            let assumed = assumed.map(|rest| format!("{WORKSPACE}/{rest}"));
+            paths.push(
+                host.clone()
+                    .filter(|host| host.starts_with(WORKSPACE))
+                    .or(assumed)
+                    .or(host)
+                    .unwrap_or(absolute),
+            );
+        }
+        paths
+    }
+
+    /// As [`Resolver::absolute`], from memory.
+    pub fn places(&mut self, text: &Text) -> Rc<Kept<Answer>> {
+        self.ask(Question::Absolute, text, |this| Answer {
+            texts: this.absolute(text).into_iter().map(Text::from).collect(),
+            ..Answer::default()
+        })
+    }
+
+    /// The current folder, if it is a known one of the workspace, and else the workspace.
+    pub fn home_folder(&mut self) -> Arc<str> {
+        if &**self.folder == WORKSPACE {
+            return self.files.root().path.clone();
+        }
+        let folders = self.absolute(".");
+        let known = |absolute: &String| {
+            let folder = inside(absolute).filter(|folder| symbols::is_known(folder))?;
+            Some(self.nodes_at(folder, Usage::Tested).first()?.path.clone())
+        };
+        folders.iter().find_map(known).unwrap_or_default()
+    }
+
+    /// The workspace paths whose content an absolute path may have: itself, and what was copied there.
+    pub fn sources(&self, absolute: &str) -> Vec<String> {
+        let mut sources = Vec::new();
+        match inside(absolute) {
+            Some(inside) => sources.push(inside.to_owned()),
+            None => sources.extend(
+                Some(absolute.strip_prefix('/').unwrap_or(absolute))
+                    .filter(|rest| rest.starts_with([HOST, COMPUTED]))
+                    .map(|rest| format!("/{rest}")),
+            ),
+        }
+        if !self.disk.copies.is_empty() {
+            let tidied = tidy(absolute);
+            let copied = |copy: &Copy| {
+                Some(
+                    path::join(&copy.from.path, &self.symbols.below(&tidied, &copy.to)?)
+                        .trim_end_matches('/')
+                        .to_owned(),
+                )
+            };
+            sources.extend(self.disk.copies.iter().filter_map(copied));
+        }
+        sources
+    }
+
+    /// What a workspace path may be. A leading slash marks one that could start anywhere.
+    pub fn nodes_at(&mut self, source: &str, usage: Usage) -> Vec<Arc<Node>> {
+        if symbols::is_plain(source) {
+            let found = self.found.find(self.files, source);
+            // It may lead out of a folder that the job has made.
+            let tidied =
+                || source.contains("..").then(|| self.found.find(self.files, &tidy(source))).flatten();
+            return found.or_else(tidied).into_iter().cloned().collect();
+        }
+        let (folder, start) = path::split(source.split(is_symbol).next().unwrap_or_default());
+        let mut source = source.to_owned();
+        if !source.starts_with('/') && !source.contains("..") {
+            match self.found.find(self.files, folder) {
+                Some(node) if node.kind == Kind::Submodule => return vec![node.clone()],
+                // If no name goes on with a digit here, the job's number need not be known.
+                Some(node) if !symbols::is_known(&source) || self.files.has_numbered_child(node, start) => {
+                    source = path::join(&node.path, source[folder.len()..].trim_start_matches('/'));
+                }
+                _ => return Vec::new(),
+            }
+        }
+        if let Some(spelt) = self.symbols.known(&source).map(String::from) {
+            return self.nodes_at(&spelt, usage);
+        }
+        let vague = tidy(&source.replace(is_number, ANY_NUMBER));
+        let (anywhere, vague) = vague.strip_prefix('/').map_or((false, &*vague), |rest| (true, rest));
+        let within_name = vague.replace(HOST, &WORD.to_string());
+        // A name that a host supplies is tested for where it stands, not in every folder below.
+        let vague = if usage == Usage::Tested && !anywhere { &within_name } else { vague };
+        let reads = matches!(usage, Usage::Read | Usage::Searched);
+        let boundless = usage == Usage::Executed || (reads && vague.contains(COMPUTED));
+        let pattern = match is_distinct(vague) || boundless {
+            // What stands before a hole and `..` says nothing of where the path ends.
+            true => vague
+                .rsplit_once("../")
+                .map_or_else(|| vague.to_owned(), |(_, rest)| format!("{HOST}/{rest}")),
+            false if vague.contains('/') || !vague.contains(char::is_alphanumeric) => return Vec::new(),
+            false => vague.replace(is_symbol, &WORD.to_string()),
+        };
+        if boundless
+            && !pattern.contains(|char: char| !is_symbol(char) && char != '/')
+            && pattern.contains([HOST, COMPUTED])
+        {
+            self.take_workspace("a path is not known");
+            return Vec::new();
+        }
+        // The numbers that were left open may rule these out.
+        if pattern.contains(is_number) && !self.files.matching(&pattern).is_empty() {
+            return self.nodes_at(&self.symbols.spell(&source), usage);
+        }
+        let mut nodes = self.files.matching(&pattern).to_vec();
+        // Any word of a command or its environment would otherwise find every folder of that name.
+        nodes.retain(|node| {
+            node.kind != Kind::Folder
+                || !pattern.starts_with(HOST)
+                || usage == Usage::Searched
+                || vague.contains("../")
+        });
+        if !nodes.is_empty() {
+            self.found.note_here(Note::new(NoteKind::Widened, format!("every file like {pattern}")));
+        }
+        nodes
+    }
+
+    /// The files and folders that a text without choices may name.
+    pub fn look_up(&mut self, text: &str, usage: Usage) -> Vec<Arc<Node>> {
+        let mut nodes = Vec::new();
+        if text.is_empty() || text.len() > 4096 || self.leads_nowhere(text) {
+            return nodes;
+        }
+        for absolute in self.absolute(text) {
+            for source in self.sources(&absolute) {
+                nodes.extend(self.nodes_at(&source, usage));
+            }
+        }
+        let mut seen = FxHashSet::default();
+        nodes.retain(|node| seen.insert(Arc::as_ptr(node)) && !self.is_leftover(node));
+        nodes
+    }
+
+    pub fn is_leftover(&mut self, node: &Node) -> bool {
+        let may_be = self.files.may_be_leftover(node);
+        self.views.special_cases += usize::from(may_be);
+        may_be && self.job.is_output(&node.path)
+    }
+}

@@ -1,0 +1,58 @@
+//! A workspace that is a Python project, and so may be installed: its sources, its commands and its lock files.
+
+use std::sync::Arc;
+
+use super::Resolver;
+use super::cache::Question;
+use super::paths::Usage;
+use crate::collected::How;
+use crate::value::{Text, WORKSPACE};
+use ixbuild_core::tree::{Kind, Node};
+
+const PROJECT: &str = "pyproject.toml";
+/// What `uv run` and its kin read before they run anything.
+const LOCKS: [&str; 8] =
+    [PROJECT, "uv.lock", "uv.toml", "poetry.lock", "pdm.lock", "Pipfile", "Pipfile.lock", ".python-version"];
+const SCRIPT_TABLES: [&[&str]; 2] = [&["project", "scripts"], &["tool", "poetry", "scripts"]];
+
+impl Resolver<'_, '_> {
+    fn at_top(&mut self, name: &str) -> Option<Arc<Node>> {
+        self.nodes(&format!("{WORKSPACE}/{name}").into(), Usage::Tested).pop()
+    }
+
+    /// The folder from which the project's packages are imported once it is installed, in a `src` layout.
+    pub fn installed_sources(&mut self) -> Option<Arc<str>> {
+        let sources = self.at_top("src").filter(|node| node.kind == Kind::Folder)?;
+        self.at_top(PROJECT).or_else(|| self.at_top("setup.py")).map(|_| sources.path.clone())
+    }
+
+    /// Follows a command that the project installs to its module.
+    pub fn console_script(&mut self, name: &Text) {
+        let question = Question::ConsoleScript(self.python_path.clone());
+        self.once(question, name, |this| {
+            let Some(project) = this.at_top(PROJECT) else { return };
+            let bytes = this
+                .files
+                .content(&project)
+                .ok()
+                .and_then(|content| content.bytes.as_deref())
+                .unwrap_or_default();
+            let Ok(all) = toml::from_slice::<toml::Value>(bytes) else { return };
+            let entry = |table: &&[&str]| {
+                table.iter().try_fold(&all, |value, key| value.get(key))?.get(&**name)?.as_str()
+            };
+            if let Some((module, _)) =
+                SCRIPT_TABLES.iter().find_map(entry).and_then(|entry| entry.split_once(':'))
+            {
+                this.request(&project, How::Bytes);
+                this.python_module(&module.trim().into());
+            }
+        });
+    }
+
+    pub fn read_lock_files(&mut self) {
+        for name in LOCKS {
+            self.mention(&name.into(), Usage::Read);
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The script, module or code that Python is given, and the folders that it imports from.
+
+use std::sync::Arc;
+
+use super::Resolver;
+use super::cache::Question;
+use super::files::Target;
+use super::paths::Usage;
+use crate::collected::{How, Wanted};
+use crate::python;
+use crate::value::Text;
+use crate::value::WORKSPACE;
+use ixbuild_core::tree::{Kind, path};
+
+impl Resolver<'_, '_> {
+    fn python_roots(&mut self, first: Option<Arc<str>>) -> Vec<Arc<str>> {
+        first.into_iter().chain(self.path_folders()).chain(self.installed_sources()).collect()
+    }
+
+    /// The workspace's folders in `PYTHONPATH`.
+    fn path_folders(&mut self) -> Vec<Arc<str>> {
+        let (mut roots, value) = (Vec::new(), self.python_path.clone());
+        for entry in self.symbols.versions(&value).iter().flat_map(|version| version.split(':')) {
+            let nodes = self.nodes(&entry.into(), Usage::Tested);
+            roots.extend(nodes.iter().filter(|node| node.kind != Kind::File).map(|node| node.path.clone()));
+        }
+        roots
+    }
+
+    /// A program that is not followed may import anything from `PYTHONPATH`.
+    pub fn take_import_folders(&mut self) {
+        let value = self.python_path.clone();
+        self.once(Question::ImportFolders, &value, |this| {
+            for root in this.path_folders() {
+                this.mention(&format!("{WORKSPACE}/{root}").into(), Usage::Argument);
+            }
+        });
+    }
+
+    pub fn python_module(&mut self, module: &Text) {
+        let question = Question::Module(self.python_path.clone());
+        self.once(question, module, |this| {
+            let here = this.home_folder();
+            let roots = this.python_roots(Some(here.clone()));
+            this.found.request(Wanted::Module(this.symbols.spell(module).into_owned(), roots), here);
+        });
+    }
+
+    pub fn python_script(&mut self, script: &Text) {
+        let script = self.symbols.any_field(script);
+        for target in self.targets(&script, true) {
+            if let Target::File { node, altered, .. } = target {
+                let question = Question::PythonFile(self.python_path.clone());
+                self.once(question, &(*node.path).into(), |this| {
+                    let roots = this.python_roots(Some(path::parent(&node.path).into()));
+                    this.request(&node, How::Python(roots));
+                });
+                altered.then(|| self.request(&node, How::Bytes));
+            }
+        }
+        self.argument(&script, Usage::Tested);
+    }
+
+    pub fn python_code(&mut self, code: &Text) {
+        let question = Question::PythonCode(self.python_path.clone());
+        self.once(question, code, |this| {
+            for version in this.symbols.versions(code) {
+                let Some(parsed) = this.analyzer.inline_python(&version) else {
+                    this.scan(&version);
+                    python::guess_imports(&version).for_each(|module| this.python_module(&module.into()));
+                    continue;
+                };
+                parsed.modules().for_each(|module| this.python_module(&module.into()));
+                for literal in &parsed.literals {
+                    let usage =
+                        if literal.contains(char::is_alphanumeric) { Usage::Argument } else { Usage::Named };
+                    this.argument(&literal.as_str().into(), usage);
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,178 @@
+//! Running programs: finding the one that a name stands for, and following those that have no model.
+//!
+//! Such a program may read any file that its arguments, input or environment name, and may run any script among them.
+
+use ixbuild_core::tree::path;
+
+use super::Machine;
+use super::command::Lookup;
+use super::state::{Status, Variable};
+use crate::collected::How;
+use crate::mentions::{self, is_python, is_shell};
+use crate::resolve::{Code, Target, Usage};
+use crate::value::{Join, Text, Truth, WORKSPACE, bare};
+
+/// Python's `-m` or `-c`, then the module, code or script, and then the arguments of that.
+fn command_line(mut arguments: &[Text]) -> (Option<char>, Option<Text>, &[Text]) {
+    while let Some((word, rest)) = arguments.split_first() {
+        let Some(letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()) else {
+            return (None, Some(word.clone()).filter(|script| &**script != "-"), rest);
+        };
+        arguments = rest;
+        if let Some(at) = letters.find(['m', 'c', 'W', 'X']).filter(|_| !letters.starts_with('-')) {
+            let mut value = Some(Text::from(&letters[at + 1..]));
+            if at + 1 == letters.len() {
+                (value, arguments) = (rest.first().cloned(), rest.get(1..).unwrap_or_default());
+            }
+            if let Some(mode @ ('m' | 'c')) = letters[at..].chars().next() {
+                return (Some(mode), value, arguments);
+            }
+        }
+    }
+    (None, None, arguments)
+}
+
+impl Machine<'_> {
+    /// Runs a program that is named by a path, or found through `PATH`.
+    pub(super) fn run_program(&mut self, name: &Text, arguments: &[Text]) {
+        if !name.contains('/') {
+            for own in self.find_on_path(name) {
+                self.both(|this| this.run_program(&own, arguments), |_| ());
+            }
+            return self.known_program(name, arguments);
+        }
+        // These only fetch and start their build tool, which reads its folder.
+        if matches!(path::name(name), "gradlew" | "mvnw") {
+            self.resolver().argument(&".".into(), Usage::Argument);
+        }
+        let targets = self.resolver().targets(name, false);
+        self.for_any(&targets, &mut |this, target| match target {
+            Target::File { node, name, .. } => match this.resolver().interpreter(node).as_deref() {
+                Some(shell) if is_shell(shell) => {
+                    let options = this.resolver().shebang_options(node);
+                    this.run_target(target, &options, arguments, shell != "bash")
+                }
+                Some(interpreter) if is_python(interpreter) => {
+                    this.python(&[std::slice::from_ref(name), arguments].concat())
+                }
+                _ => {
+                    this.resolver().request(node, How::Bytes);
+                    this.unknown_program(name, arguments);
+                }
+            },
+            Target::Missing => this.state.status = Status::Code(127),
+            Target::Unknown(name) => this.known_program(&path::name(name).into(), arguments),
+        });
+    }
+
+    /// The paths in the workspace at which `PATH` finds this name.
+    pub(super) fn find_on_path(&mut self, name: &Text) -> Vec<Text> {
+        let search = self.memory.search_path(&self.state).filter(|_| !name.contains('/'));
+        search.map(|search| self.resolver().on_path(name, search)).unwrap_or_default()
+    }
+
+    pub(super) fn python(&mut self, arguments: &[Text]) {
+        let ((mode, subject, rest), input) = (command_line(arguments), self.process.input.clone());
+        match (mode, &subject) {
+            (Some('m'), Some(module)) => {
+                self.memory
+                    .symbols
+                    .versions(&bare(module))
+                    .iter()
+                    .for_each(|module| self.resolver().python_module(module));
+                // `timeit` and its kin run the code that they are given.
+                rest.iter()
+                    .filter(|word| word.contains("import "))
+                    .for_each(|code| self.resolver().python_code(code));
+                return self.known_program(&["python -m ", module].concat().into(), rest);
+            }
+            (Some(_), Some(code)) => self.resolver().python_code(code),
+            (None, Some(script)) => self.resolver().python_script(script),
+            _ => self.resolver().python_code(&input),
+        }
+        if subject.is_some() {
+            self.resolver().scan(&input);
+        }
+        self.pass_arguments(rest, true);
+        self.scan_environment();
+        self.state.status = self.outside_effects();
+    }
+
+    pub(super) fn unknown_program(&mut self, name: &Text, arguments: &[Text]) {
+        // It may be a wrapper, as `mpirun` and `numactl` are, around a command that is.
+        let wrapped = arguments
+            .iter()
+            .map(|argument| path::name(argument))
+            .position(|name| is_shell(name) || is_python(name))
+            .filter(|&at| at + 1 < arguments.len() && self.depth < 16);
+        if let Some(at) = wrapped {
+            self.depth += 1;
+            self.maybe(|this| {
+                this.subshell_in_doubt(|this| this.run(&arguments[at..], Vec::new(), Lookup::Programs))
+            });
+            self.depth -= 1;
+        }
+        self.pass_arguments(&arguments[..wrapped.unwrap_or(arguments.len())], false);
+        let input = self.process.input.clone();
+        self.resolver().scan_code(&input);
+        self.scan_environment();
+        self.resolver().take_import_folders();
+        if let Some(code) = self.analyzer.assumed.calls.get(&**name) {
+            self.maybe(|this| this.shell_of_code(&crate::value::literal(code).into(), &[], false));
+        }
+        self.state.status = self.outside_effects();
+    }
+
+    /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
+    pub(super) fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
+        for (index, argument) in arguments.iter().enumerate() {
+            self.disk.given.insert(argument.clone());
+            if index > 0 && &*arguments[index - 1] == "-m" {
+                for module in self
+                    .memory
+                    .symbols
+                    .versions(&bare(argument))
+                    .iter()
+                    .filter(|word| mentions::is_module("-m", word))
+                {
+                    self.resolver().python_module(module);
+                }
+            }
+            for code in self.resolver().code_in(argument, followed) {
+                match code {
+                    Code::Script { node, name } => self.run_blindly(&node, &name),
+                    Code::Recipe { folder, commands, env } => {
+                        commands.iter().for_each(|command| self.call_back(command, &folder, &env))
+                    }
+                }
+            }
+        }
+    }
+
+    /// One of a recipe's commands, with the variables that the recipe sets.
+    fn call_back(&mut self, command: &str, folder: &Text, env: &[(String, String)]) {
+        let run = |this: &mut Self| {
+            for (name, value) in env {
+                let slot = this.memory.slot(&name.as_str().into());
+                let old = this.memory.get(&this.state, slot);
+                let either = this.memory.join_variables(
+                    &Variable::exported(crate::value::literal(value).into()),
+                    &old,
+                    Join::Arms,
+                );
+                this.memory.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
+            }
+            // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
+            let folders = [WORKSPACE.into(), folder.clone(), this.state.folder.clone()];
+            if !command.split_whitespace().any(|word| word.starts_with('/') && mentions::is_shell_name(word))
+            {
+                this.state.folder = this.memory.symbols.one_of(folders);
+            }
+            let shell = if command.contains(char::is_whitespace) { "" } else { "bash " };
+            this.shell_of_code(&crate::value::literal(&[shell, command].concat()).into(), &[], false);
+        };
+        if self.depth < 16 {
+            self.maybe(|this| this.spawn(run));
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! Carries out a program's effects on the interpreter's state.
+
+use std::rc::Rc;
+
+use ixbuild_core::tree::Kind;
+
+use super::effect::{Effect, PathPart, Replacing};
+use super::{Call, model};
+use crate::resolve::{Target, Usage};
+use crate::shell::command::Lookup;
+use crate::shell::state::{State, Status, Variable};
+use crate::shell::{Machine, Shell};
+use crate::value::{COMPUTED, HOST, Join, OUTSIDE, ROOT, Text, Truth, WORKSPACE, bare, hole, is_plain};
+
+/// What earlier effects of one process leave for later ones.
+#[derive(Default)]
+struct Pending {
+    /// The state before the process was spawned.
+    parent: Option<State>,
+    mounts: Vec<(String, String)>,
+    /// It has filtered a file of the repository.
+    has_read_repository: bool,
+}
+
+impl Machine<'_> {
+    /// Runs a program that is not the workspace's own.
+    pub(in crate::shell) fn known_program(&mut self, name: &Text, arguments: &[Text]) {
+        let (is_captured, may_be_function) = (self.process.capturing, self.state.options.tainted);
+        let call = Call { name, arguments, is_captured, may_be_function, symbols: &self.memory.symbols };
+        let mut pending = Pending::default();
+        for effect in model(name)(&call) {
+            self.carry_out(effect, &mut pending);
+        }
+    }
+
+    fn carry_out(&mut self, effect: Effect, pending: &mut Pending) {
+        let input = self.process.input.clone();
+        match effect {
+            Effect::Tests(path) => _ = self.resolver().test_file("-e", &path),
+            Effect::Touches(path) => self.touch(&path),
+            Effect::Reads(file) => _ = self.resolver().read_file(&file, Usage::Read),
+            Effect::Filters(file, usage) => {
+                pending.has_read_repository |= self.resolver().read_file(&file, usage).contains(COMPUTED)
+            }
+            Effect::Searches(folder) => _ = self.resolver().mention(&folder, Usage::Searched),
+            Effect::Names(argument, usage) => self.resolver().argument(&argument, usage),
+            Effect::NamesInText(text) => self.resolver().scan(&text),
+            Effect::NamesInCode(code) => self.resolver().scan_code(&code),
+            Effect::ReadsEnvironment => self.scan_environment(),
+
+            Effect::Writes(path) => self.resolver().write_file(&path),
+            Effect::MakesFolder(path) => {
+                if self
+                    .memory
+                    .symbols
+                    .versions(&bare(&path))
+                    .iter()
+                    .any(|own| self.resolver().nodes(own, Usage::Tested).is_empty())
+                {
+                    self.resolver().write_file(&path);
+                }
+            }
+            Effect::MayEdit(name) => _ = self.disk.given.insert(name),
+            Effect::Overwrites(folder) => self.resolver().overwrite(&folder),
+            Effect::WritesUnknown => self.disk.stir(),
+            Effect::Copies { from, to, into } => {
+                for node in self.resolver().nodes(&from, Usage::Searched) {
+                    to.iter().for_each(|to| self.resolver().copy(&node, to, into));
+                }
+            }
+            Effect::Replaces { path, when } => self.replace(&path, when),
+
+            Effect::Prints(text) => self.print(&text),
+            Effect::PrintsInput => self.print(&input),
+            Effect::PrintsDerived { from_repository } => {
+                // Whatever is made from the repository's own text could name any of its files.
+                let has_own_input = !input.is_empty() && self.memory.symbols.derived(&input) == COMPUTED;
+                let is_own = from_repository || has_own_input || pending.has_read_repository;
+                self.print(&hole(if is_own { COMPUTED } else { HOST }));
+            }
+            Effect::PrintsPath(part, path) => {
+                let path = self.memory.symbols.any_field(&path);
+                let printed = self.map_options(&path, |this, path| this.part_of(part, path));
+                self.print(&[&printed, "\n"].concat());
+            }
+            Effect::MayPrintWorkspace => {
+                let before = self.state.output.strip_suffix(HOST).unwrap_or_default();
+                let top = [before, WORKSPACE, "\n"].concat().into();
+                self.state.output = self.memory.symbols.one_of([self.state.output.clone(), top]);
+            }
+            Effect::PrintsMore => self.process.muddled = true,
+            Effect::PrintsElsewhere => self.process.capturing = false,
+            Effect::SavesInput => self.resolver().scan_code(&input),
+
+            Effect::Opaque { name, arguments } => self.unknown_program(&name, &arguments),
+            Effect::Builtin(fields) => {
+                _ = self.subshell(Shell::Same, |this| this.run(&fields, Vec::new(), Lookup::NoFunctions))
+            }
+            Effect::Runs(command) => self.run(&command, Vec::new(), Lookup::Programs),
+            Effect::RunsCode(code) => self.shell_of_code(&code, &[], false),
+            Effect::RunsShell { name, arguments } => self.shell(&name, &arguments),
+            Effect::RunsPython(arguments) => self.python(&arguments),
+            Effect::RunsBatchScript { script, arguments } => {
+                let script = self.memory.symbols.any_field(&script);
+                let targets = self.resolver().targets(&script, true);
+                self.for_any(&targets, &mut |this, target| this.run_batch(target, &arguments));
+            }
+            Effect::RunsEntryPoint(mut arguments) => {
+                if self.process.mounts.list.iter().any(|(_, host)| host == WORKSPACE) {
+                    arguments.push(WORKSPACE.into());
+                }
+                self.unknown_program(&hole(HOST), &arguments);
+            }
+            Effect::MayBeFunction => self.unknown_code(""),
+            Effect::MayBeConsoleScript(name) => self.resolver().console_script(&name),
+            Effect::ReadsLockFiles => self.resolver().read_lock_files(),
+
+            Effect::Spawns(effects) => {
+                let mut pending = Pending { parent: Some(self.state.clone()), ..Pending::default() };
+                self.spawn(|this| {
+                    effects.into_iter().for_each(|effect| this.carry_out(effect, &mut pending))
+                });
+            }
+            Effect::ChangesFolder(folder) => self.state.folder = self.resolver().folder_at(&folder).0,
+            Effect::Exports { setting, certain } => self.pass_variable(&setting, certain),
+            Effect::Inherits { name, certain } => {
+                self.inherit(pending.parent.as_ref().expect("only a child inherits"), &name, certain);
+            }
+            Effect::Unsets(name) => self.unset_variable(&name),
+            Effect::ClearsVariables => self.state.clear_variables(),
+            Effect::HavocsVariables => self.memory.doubt(&mut self.state),
+            Effect::Mounts(spec) => pending.mounts.extend(self.mount(&spec)),
+            Effect::EntersContainer { folder, lasts } => {
+                if lasts {
+                    self.disk.mounts.extend_from_slice(&pending.mounts);
+                }
+                self.enter_container(std::mem::take(&mut pending.mounts), folder);
+            }
+            // It was set up before, so its paths could start anywhere.
+            Effect::ReentersContainer => self.enter_container(self.disk.mounts.clone(), Some(hole(HOST))),
+
+            Effect::Notes(note) => self.resolver().found.note_here(note),
+            Effect::Assumes(note) => self.found.note(note),
+            Effect::ChecksOut(revision) => self.found.check_out(&revision),
+            Effect::Exits(status) => self.state.status = status,
+            Effect::MayFail => self.state.status = self.state.status.join(Status::UNKNOWN),
+            Effect::MayAbort => self.may_abort(),
+        }
+    }
+
+    fn touch(&mut self, path: &Text) {
+        for version in self.memory.symbols.versions(&bare(path)) {
+            self.resolver().mention(&version, Usage::Tested);
+        }
+    }
+
+    fn replace(&mut self, path: &Text, when: Replacing) {
+        let destinations = self.memory.symbols.versions(&bare(path));
+        let found: Vec<_> = destinations.iter().map(|to| self.resolver().nodes(to, Usage::Tested)).collect();
+        self.touch(path);
+        let is_folder = found.iter().all(|nodes| nodes.iter().any(|node| node.kind == Kind::Folder));
+        let stays = match when {
+            Replacing::UnlessFolder => is_folder,
+            Replacing::UnlessWorkspace => {
+                is_folder && found.iter().flatten().all(|node| node.path.is_empty())
+            }
+            Replacing::Always => false,
+        };
+        if !stays {
+            self.resolver().write_file(path);
+        }
+    }
+
+    fn part_of(&mut self, part: PathPart, path: &Text) -> Text {
+        let trimmed = path.trim_end_matches('/');
+        let (folder, name) = trimmed.rsplit_once('/').unwrap_or((".", trimmed));
+        let is_clear = !trimmed.is_empty() && !name.contains([HOST, COMPUTED, ROOT]) && !folder.is_empty();
+        match part {
+            PathPart::Resolved => {
+                let nodes = self.resolver().mention(path, Usage::Tested);
+                let absolutes = nodes
+                    .iter()
+                    .map(|node| format!("{WORKSPACE}/{}", node.path).trim_end_matches('/').into());
+                let may_be_other = nodes.is_empty() || !is_plain(path.trim_start_matches(WORKSPACE));
+                self.memory.symbols.one_of(absolutes.chain(may_be_other.then(|| hole(HOST))))
+            }
+            PathPart::Folder if is_clear => folder.into(),
+            PathPart::Name if is_clear => name.into(),
+            _ => hole(self.memory.symbols.derived(path)),
+        }
+    }
+
+    fn pass_variable(&mut self, setting: &Text, certain: bool) {
+        let before = (!certain).then(|| self.state.clone());
+        if let Some(setting) = self.setting_in(&bare(setting)) {
+            let name = setting.name.clone();
+            self.apply(setting);
+            self.export(&name);
+        }
+        if let Some(before) = before {
+            self.memory.join(&mut self.state, before, Join::Arms);
+        }
+    }
+
+    fn inherit(&mut self, parent: &State, name: &Text, certain: bool) {
+        let slot = self.memory.slot(name);
+        let given = self.memory.get(parent, slot);
+        let passed = match given.exported {
+            Truth::Yes if certain => given,
+            Truth::No => Variable::unset(),
+            _ => self.memory.join_variables(&given, &Variable::unset(), Join::Arms),
+        };
+        self.memory.put(&mut self.state, slot, Variable { exported: Truth::Yes, read_only: false, ..passed });
+    }
+
+    /// Gives each path inside with the host's. A program inside may read all of it without naming it.
+    fn mount(&mut self, spec: &str) -> Vec<(String, String)> {
+        let mut parts = spec.split(':');
+        let (from, to) = (parts.next().unwrap_or_default(), parts.next());
+        for node in self.resolver().nodes(&from.into(), Usage::Argument) {
+            if !node.path.is_empty() || node.kind != Kind::Folder {
+                self.resolver().count_node(&node, from, Usage::Argument);
+            }
+        }
+        let to = to.unwrap_or(from).trim_end_matches('/');
+        let hosts = if to.starts_with('/') { self.resolver().absolute(from) } else { Vec::new() };
+        hosts.iter().map(|host| (to.to_owned(), host.trim_end_matches(['/', '.']).to_owned())).collect()
+    }
+
+    fn enter_container(&mut self, mounts: Vec<(String, String)>, folder: Option<Text>) {
+        // Without a folder given, the image chooses one, and that may be where the workspace is mounted.
+        let mounted = mounts.iter().filter(|(_, host)| host.starts_with(WORKSPACE));
+        let any = mounted.map(|(inside, _)| inside.as_str().into()).chain([OUTSIDE.into()]);
+        self.state.folder = folder.unwrap_or_else(|| self.memory.symbols.one_of(any));
+        self.process.mounts = Rc::new(mounts.into());
+    }
+
+    /// `#SBATCH` lines can set the folder, the container and the variables too, which is not modelled.
+    fn run_batch(&mut self, target: &Target, arguments: &[Text]) {
+        if let Target::File { node, .. } = target {
+            let bytes = self.files.content(node).ok().and_then(|content| content.bytes.as_deref());
+            let text = String::from_utf8_lossy(bytes.unwrap_or_default());
+            let mut words = text
+                .lines()
+                .filter_map(|line| line.strip_prefix("#SBATCH"))
+                .flat_map(str::split_ascii_whitespace);
+            if words.any(|word| {
+                ["--export", "--chdir", "-D", "--container"].iter().any(|option| word.starts_with(option))
+            }) {
+                self.memory.doubt(&mut self.state);
+                self.state.folder = self.memory.symbols.join(&self.state.folder, &hole(HOST), Join::Arms);
+            }
+        }
+        self.run_target(target, &[], arguments, false);
+    }
+}

@@ -1,0 +1,186 @@
+//! Programs that read, write and name files.
+
+use ixbuild_core::tree::path;
+
+use super::effect::{PathPart, Replacing};
+use super::{Call, Effect, has_flag, likely_success, operands, prints_unknown, reads_own_folder, unknown};
+use crate::resolve::Usage;
+use crate::shell::builtins::split_options;
+use crate::shell::state::Status;
+use crate::value::{COMPUTED, HOST, OUTSIDE, Text, WORKSPACE, bare, hole};
+
+pub fn path_tool(call: &Call) -> Vec<Effect> {
+    let (options, [path]) = split_options(call.arguments, "") else {
+        let all: String = call.arguments.iter().map(|argument| &**argument).collect();
+        return vec![Effect::Prints(hole(call.symbols.derived(&all))), Effect::Exits(Status::UNKNOWN)];
+    };
+    let part = match (&**call.name, options) {
+        ("realpath", []) => PathPart::Resolved,
+        ("realpath" | "readlink", [option]) if matches!(&**option, "-f" | "-e" | "-m") => PathPart::Resolved,
+        ("dirname", []) => PathPart::Folder,
+        ("basename", []) => PathPart::Name,
+        _ => PathPart::Unknown,
+    };
+    let status = if part == PathPart::Resolved || &**call.name == "readlink" {
+        Status::UNKNOWN
+    } else {
+        Status::Code(0)
+    };
+    vec![Effect::PrintsPath(part, path.clone()), Effect::Exits(status)]
+}
+
+pub fn mktemp(call: &Call) -> Vec<Effect> {
+    let is_outside = |template: &Text| template.starts_with('/') && !template.starts_with(WORKSPACE);
+    match call.operands().all(is_outside) && !call.has_flag('p') {
+        true => vec![Effect::Prints(format!("{OUTSIDE}\n").into()), likely_success()],
+        false => vec![Effect::WritesUnknown, Effect::Prints(format!("{HOST}\n").into()), likely_success()],
+    }
+}
+
+pub fn change(call: &Call) -> Vec<Effect> {
+    let (mut effects, sets_mode) = (Vec::new(), call.name.starts_with("ch"));
+    for path in call.operands().skip(sets_mode.into()) {
+        effects.push(Effect::Touches(path.clone()));
+        effects.push(match &**call.name {
+            _ if sets_mode => Effect::WritesUnknown,
+            "mkdir" => Effect::MakesFolder(path.clone()),
+            _ => Effect::Writes(path.clone()),
+        });
+    }
+    if &**call.name == "tee" {
+        effects.extend([Effect::SavesInput, Effect::PrintsInput]);
+    }
+    if call.has_flag('v') {
+        effects.push(Effect::PrintsMore);
+    }
+    effects.push(Effect::Exits(Status::UNKNOWN));
+    effects
+}
+
+pub fn copy(call: &Call) -> Vec<Effect> {
+    let (name, paths) = (&**call.name, Vec::from_iter(call.operands()));
+    // The others take a value, which would pass for a path.
+    let is_plain = |option: &Text| match option.strip_prefix("--") {
+        Some(long) => !long.starts_with('t') && (!long.contains('=') || long.starts_with("exclude")),
+        None => !option.contains(['t', 'm', 'e', 'o', 'g', 'S']),
+    };
+    let is_understood = call.arguments.iter().filter(|argument| argument.starts_with('-')).all(is_plain);
+    let Some((&to, sources @ [_, ..])) = paths.split_last().filter(|_| is_understood) else {
+        return vec![call.opaque(), Effect::Exits(Status::UNKNOWN)];
+    };
+    let (destinations, mut effects) = (call.symbols.versions(&bare(to)), Vec::new());
+    for &source in sources {
+        let mut versions = call.symbols.versions(&bare(source));
+        // A link's text is read from the folder that the link is in.
+        if name == "ln" && !source.starts_with('/') {
+            let folders = destinations
+                .iter()
+                .flat_map(|to| [&**to, path::parent(to)])
+                .filter(|folder| !folder.is_empty());
+            let beside = |folder: &str| {
+                Vec::from_iter(versions.iter().map(|text| Text::from(path::join(folder, text))))
+            };
+            versions.extend(folders.flat_map(beside).collect::<Vec<_>>());
+        }
+        for from in versions {
+            let into =
+                !(call.has_flag('T') || from.ends_with("/.") || name == "rsync" && from.ends_with('/'));
+            effects.push(Effect::Copies { from, to: destinations.clone(), into });
+        }
+        if name == "mv" {
+            effects.push(Effect::Writes(source.clone()));
+        }
+        // A file that it lands on in a folder is replaced.
+        effects.push(Effect::Writes(format!("{}/{}", bare(to), path::name(&bare(source))).into()));
+    }
+    let when = match sources {
+        _ if call.has_flag('T') => Replacing::Always,
+        [only] if only.ends_with(['/', '.']) => Replacing::UnlessWorkspace,
+        _ => Replacing::UnlessFolder,
+    };
+    effects.extend([Effect::Replaces { path: to.clone(), when }, Effect::WritesUnknown]);
+    effects.extend(prints_unknown(call));
+    effects
+}
+
+/// A text tool: it reads `files`, or else its input. `program` holds its patterns or its script.
+pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
+    let (name, all, mut effects) = (&**call.name, [program, files].concat(), Vec::new());
+    let is_recursive = name == "grep"
+        && (has_flag(&all, 'r')
+            || has_flag(&all, 'R')
+            || all.iter().any(|option| option.contains("recursive")));
+    let is_in_place =
+        name == "sed" && (has_flag(&all, 'i') || all.iter().any(|option| option.starts_with("--in-place")));
+    for file in operands(files) {
+        effects.push(Effect::Filters(file.clone(), if is_recursive { Usage::Searched } else { Usage::Read }));
+        if is_in_place {
+            effects.push(Effect::Writes(file.clone()));
+        }
+    }
+    if is_recursive && operands(files).count() <= usize::from(program.is_empty()) {
+        effects.push(Effect::Searches(".".into()));
+    }
+    let options = all.iter().filter(|argument| argument.starts_with('-') && argument.contains(['/', '.']));
+    effects.extend(options.chain(operands(program)).cloned().map(Effect::NamesInText));
+    if matches!(name, "awk" | "sort" | "uniq") {
+        effects.push(Effect::WritesUnknown);
+    }
+    let words = || all.iter().map(|word| &**word).collect::<String>();
+    effects.extend(match name {
+        "cat" if files.is_empty() => vec![Effect::PrintsInput, likely_success()],
+        _ if name == "wc" || name.ends_with("sum") => prints_unknown(call),
+        _ => {
+            let from_repository = name == "expr" && call.symbols.derived(&words()) == COMPUTED;
+            vec![Effect::PrintsDerived { from_repository }, Effect::Exits(Status::UNKNOWN)]
+        }
+    });
+    effects
+}
+
+/// Its first operand is its script, unless an option gives that.
+pub fn scripted_filter(call: &Call) -> Vec<Effect> {
+    let script = call.arguments.iter().position(|argument| !bare(argument).starts_with('-'));
+    let script = script.filter(|_| !call.has_flag('f') && !call.has_flag('e'));
+    let (program, files) = call.arguments.split_at(script.map_or(0, |at| at + 1));
+    filter(call, files, program)
+}
+
+pub fn pack(call: &Call) -> Vec<Effect> {
+    let mut effects = Vec::new();
+    for file in call.operands() {
+        effects.extend([Effect::Reads(file.clone()), Effect::Names(file.clone(), Usage::Argument)]);
+        // Packing it removes it, and unpacking it writes the name without its ending.
+        if &**call.name != "diff" {
+            effects.push(Effect::MayEdit(file.clone()));
+        }
+        effects.extend(file.rsplit_once('.').map(|(stem, _)| Effect::MayEdit(stem.into())));
+    }
+    effects.push(Effect::WritesUnknown);
+    effects.extend(filter(call, &[], call.arguments));
+    effects
+}
+
+pub fn stat(call: &Call) -> Vec<Effect> {
+    call.operands().cloned().map(Effect::Tests).chain(filter(call, call.arguments, &[])).collect()
+}
+
+pub fn unpack(call: &Call) -> Vec<Effect> {
+    let extracts = &**call.name != "tar"
+        || call.has_flag('x')
+        || call.arguments.iter().any(|option| &**option == "--extract")
+        || call.first().is_some_and(|mode| !mode.starts_with('-') && mode.contains('x'));
+    let option = call.arguments.windows(2).find(|pair| matches!(&*pair[0], "-C" | "-d" | "--directory"));
+    let folder = option.map_or_else(|| ".".into(), |pair| bare(&pair[1]));
+    if extracts { vec![call.opaque(), Effect::Overwrites(folder)] } else { vec![call.opaque()] }
+}
+
+pub fn list(call: &Call) -> Vec<Effect> {
+    match (&**call.name, call.operands().count()) {
+        ("ls" | "du", _) if !call.is_captured => {
+            call.operands().cloned().map(Effect::Tests).chain([Effect::Exits(Status::UNKNOWN)]).collect()
+        }
+        (_, 0) | ("rg", 1) => reads_own_folder(call),
+        _ => unknown(call),
+    }
+}

@@ -1,0 +1,79 @@
+//! The residual program: the commands that a job can reach, in order, for each script and function.
+//!
+//! Two runs with the same trace, parameters and files do the same. A condition that is known leaves no
+//! token, and neither does the arm that it rules out. An unknown one leaves marks around both arms.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::FxBuildHasher;
+
+use super::syntax::Token;
+use crate::Location;
+use crate::graph::{Level, Node, Use};
+
+/// Structure that shapes what the commands around it do.
+#[derive(Clone, Copy)]
+pub enum Mark {
+    Branch = 1000,
+    Otherwise,
+    End,
+    Loop,
+    Round,
+    Subshell,
+    Pipe,
+    Background,
+    Not,
+    Timed,
+    Status,
+    Define,
+}
+
+struct Unit {
+    node: Node,
+    /// Where it was first entered.
+    from: Location,
+    executable: bool,
+    tokens: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Trace {
+    /// A function is known by its name alone, so that moving it to another file changes nothing.
+    units: IndexMap<(bool, Option<Arc<str>>), Unit, FxBuildHasher>,
+    open: Vec<usize>,
+}
+
+impl Trace {
+    /// Sends tokens to a script or function until [`Trace::leave`].
+    pub fn enter(&mut self, node: Node, from: Location, executable: bool) {
+        let unit = self.units.entry(match &node {
+            Node::Function { name, .. } => (true, Some(name.clone())),
+            script => (false, script.path().cloned()),
+        });
+        self.open.push(unit.index());
+        unit.or_insert_with(|| Unit { node, from, executable, tokens: Vec::with_capacity(1024) });
+    }
+
+    pub fn leave(&mut self) {
+        self.mark(Mark::End);
+        self.open.pop();
+    }
+
+    pub fn push(&mut self, token: Token) {
+        let open = *self.open.last().expect("the command's own entry is open throughout");
+        self.units[open].tokens.extend_from_slice(&token.to_le_bytes());
+    }
+
+    pub fn mark(&mut self, mark: Mark) {
+        self.push(mark as Token);
+    }
+
+    pub fn uses(&mut self) -> impl Iterator<Item = Use> {
+        self.units.drain(..).map(|(_, Unit { node, from, executable, tokens })| Use {
+            from,
+            of: node,
+            level: Level::Commands { tokens: tokens.into(), executable },
+        })
+    }
+}

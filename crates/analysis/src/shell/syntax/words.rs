@@ -1,0 +1,449 @@
+//! From a word's text to its parts: quotes, braces, expansions and arithmetic.
+
+use brush_parser::ast::{self, ArithmeticExpr, ArithmeticTarget};
+use brush_parser::word::{
+    self as brush, BraceExpressionMember, BraceExpressionOrText, ParameterExpr, WordPiece,
+};
+
+use smallvec::{SmallVec, smallvec};
+
+use super::parse::{Lowering, Parsed};
+use super::*;
+use crate::value::{COMPUTED, OUTSIDE};
+
+/// More words than this from one pair of braces are not told apart.
+const MOST_BRACE_WORDS: usize = 256;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Quoting {
+    Bare,
+    Double,
+    HereDocument,
+}
+
+pub(super) fn text(text: &str, quoted: bool) -> Part {
+    Part { piece: Piece::Text(text.into()), quoted }
+}
+
+fn variable(name: &str, quoted: bool) -> Part {
+    Part { piece: Piece::Variable(name.into()), quoted }
+}
+
+/// Most words are plain text or one variable, and the parser is slow to find that out.
+fn common_word(source: &str) -> Option<Word> {
+    let inner = source.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    let (body, quoted) = (inner.unwrap_or(source), inner.is_some());
+    if !body.contains(['$', '`', '\\', '"', '\'', '~']) {
+        return Some(Word(smallvec![text(body, quoted)]));
+    }
+    let name = body.strip_prefix('$')?;
+    let name = name.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).unwrap_or(name);
+    ixbuild_core::job::is_variable_name(name).then(|| Word(smallvec![variable(name, quoted)]))
+}
+
+/// The words that braces stand for, unless they are too many.
+fn brace_words(pieces: &[BraceExpressionOrText]) -> Option<Vec<String>> {
+    let mut words = vec![String::new()];
+    for piece in pieces {
+        let mut endings = Vec::new();
+        match piece {
+            BraceExpressionOrText::Text(text) => endings.push(text.clone()),
+            BraceExpressionOrText::Expr(members) => {
+                for member in members {
+                    match *member {
+                        BraceExpressionMember::Child(ref inner) => endings.extend(brace_words(inner)?),
+                        BraceExpressionMember::NumberSequence { start, end, increment: 1 }
+                            if start <= end =>
+                        {
+                            endings.extend(
+                                (start..=end).take(MOST_BRACE_WORDS + 1).map(|number| number.to_string()),
+                            );
+                        }
+                        _ => return None,
+                    }
+                }
+            }
+        }
+        if words.len() * endings.len() > MOST_BRACE_WORDS {
+            return None;
+        }
+        words = words
+            .iter()
+            .flat_map(|word| endings.iter().map(move |ending| format!("{word}{ending}")))
+            .collect();
+    }
+    Some(words)
+}
+
+impl Lowering {
+    /// A word that is not split, such as an assignment's value.
+    pub fn word(&mut self, source: &str) -> Parsed<Word> {
+        self.counted_word(source, Quoting::Bare)
+    }
+
+    /// A word that counts toward its command's token.
+    pub fn counted_word(&mut self, source: &str, quoting: Quoting) -> Parsed<Word> {
+        if let Some(word) = common_word(source).filter(|_| quoting == Quoting::Bare) {
+            self.keyword(source);
+            self.own.extend([source, "\x01"]);
+            return Ok(word);
+        }
+        let pieces = self.pieces(source, quoting)?;
+        let mut outline = String::new();
+        let mut copied = 0;
+        let inner = |piece: &brush::WordPieceWithSource| match &piece.piece {
+            WordPiece::DoubleQuotedSequence(inner) => inner.clone(),
+            _ => vec![piece.clone()],
+        };
+        for piece in pieces
+            .iter()
+            .flat_map(inner)
+            .filter(|piece| matches!(piece.piece, WordPiece::CommandSubstitution(_)))
+        {
+            outline.extend([source.get(copied..piece.start_index).ok_or("a word's parts overlap")?, "$()"]);
+            copied = piece.end_index;
+        }
+        outline += source.get(copied..).ok_or("a word's parts overlap")?;
+        self.keyword(&outline);
+        self.own.extend([&outline, "\x01"]);
+        self.parts(&pieces, quoting, source).map(Word)
+    }
+
+    /// Words that are split into fields, after brace expansion.
+    pub fn fields(&mut self, words: &[ast::Word]) -> Parsed<Vec<Word>> {
+        let mut fields = Vec::new();
+        for source in words.iter().map(|word| word.value.as_str()) {
+            let whole = self.word(source)?;
+            let bare = |wanted: &str| {
+                whole.0.iter().any(
+                    |part| matches!(&part.piece, Piece::Text(text) if !part.quoted && text.contains(wanted)),
+                )
+            };
+            if !(bare("{") && (bare(",") || bare(".."))) {
+                fields.push(whole);
+                continue;
+            }
+            let braces =
+                brush::parse_brace_expansions(source, &self.options).map_err(|error| error.to_string())?;
+            // `{01..10}` pads its numbers, which the parser forgets.
+            match brace_words(&braces.unwrap_or_default())
+                .filter(|_| !source.contains("{0") || source.contains("{0.."))
+            {
+                Some(words) => {
+                    for word in words.iter().filter(|word| !word.is_empty()) {
+                        fields.push(self.inner_word(word, Quoting::Bare)?);
+                    }
+                }
+                None => {
+                    let (open, close) = (source.find('{').unwrap_or(0), source.rfind('}').unwrap_or(0));
+                    let vague =
+                        [&source[..open], &COMPUTED.to_string(), source.get(close + 1..).unwrap_or_default()]
+                            .concat();
+                    let plain =
+                        whole.0.iter().all(|part| matches!(part.piece, Piece::Text(_)) && !part.quoted);
+                    fields.push(if plain {
+                        Word(smallvec![text(&vague, false)])
+                    } else {
+                        return Err(format!("cannot expand `{source}`"));
+                    });
+                }
+            }
+        }
+        Ok(fields)
+    }
+
+    fn pieces(&self, source: &str, quoting: Quoting) -> Parsed<Vec<brush::WordPieceWithSource>> {
+        let parse = if quoting == Quoting::HereDocument { brush::parse_heredoc } else { brush::parse };
+        parse(source, &self.options).map_err(|error| error.to_string())
+    }
+
+    fn inner_word(&mut self, source: &str, quoting: Quoting) -> Parsed<Word> {
+        self.parts(&self.pieces(source, quoting)?, quoting, source).map(Word)
+    }
+
+    fn parts(
+        &mut self,
+        pieces: &[brush::WordPieceWithSource],
+        quoting: Quoting,
+        source: &str,
+    ) -> Parsed<SmallVec<[Part; 1]>> {
+        let quoted = quoting != Quoting::Bare;
+        let mut parts = SmallVec::new();
+        for piece in pieces {
+            let line = self.line
+                + source.get(..piece.start_index).map_or(0, |before| before.matches('\n').count() as u32);
+            let piece = match &piece.piece {
+                WordPiece::Text(plain) => Piece::Text(plain.as_str().into()),
+                WordPiece::SingleQuotedText(literal) => {
+                    parts.push(text(literal, true));
+                    continue;
+                }
+                WordPiece::AnsiCQuotedText(escaped) => {
+                    let simple = escaped.replace("\\n", "\n").replace("\\t", "\t");
+                    parts
+                        .push(text(&if simple.contains('\\') { COMPUTED.to_string() } else { simple }, true));
+                    continue;
+                }
+                WordPiece::EscapeSequence(escape) => {
+                    let rest = escape.strip_prefix('\\').unwrap_or(escape);
+                    let special = !quoted
+                        || ["$", "`", "\\"].contains(&rest)
+                        || (rest == "\"" && quoting == Quoting::Double);
+                    parts.extend((rest != "\n").then(|| text(if special { rest } else { escape }, true)));
+                    continue;
+                }
+                WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
+                    parts.extend(inner.is_empty().then(|| text("", true)));
+                    parts.extend(self.parts(inner, Quoting::Double, source)?);
+                    continue;
+                }
+                WordPiece::TildeExpansion(tilde) => {
+                    parts.push(match tilde {
+                        brush::TildeExpr::Home => variable("HOME", true),
+                        brush::TildeExpr::WorkingDir => variable("PWD", true),
+                        brush::TildeExpr::UserHome(_) => text(OUTSIDE, true),
+                        _ => text(&COMPUTED.to_string(), true),
+                    });
+                    continue;
+                }
+                WordPiece::CommandSubstitution(code) => {
+                    Piece::Output(self.program(code, line.saturating_sub(1))?)
+                }
+                WordPiece::BackquotedCommandSubstitution(code) if code.contains('\\') => {
+                    Piece::Opaque(code.clone())
+                }
+                WordPiece::BackquotedCommandSubstitution(code) => {
+                    Piece::Output(self.program(code, line.saturating_sub(1))?)
+                }
+                WordPiece::ArithmeticExpression(expression) => {
+                    Piece::Arithmetic(Box::new(self.arithmetic(&expression.value)?))
+                }
+                WordPiece::ParameterExpansion(expansion) => self.parameter(expansion, quoted)?,
+            };
+            // The parser leaves an expansion that it cannot read as text.
+            if matches!((&piece, parts.last()), (Piece::Text(next), Some(Part { piece: Piece::Text(last), quoted: was })) if *was == quoted && &**last == "$" && next.starts_with(['{', '(', '[']) && !source.contains("\\$"))
+                || matches!(&piece, Piece::Text(plain) if plain.contains("${") || plain.contains("$(") || plain.contains("$["))
+            {
+                return Err(format!("cannot read `{}`", ixbuild_core::text::clip(source, 40)));
+            }
+            parts.push(Part { piece, quoted });
+        }
+        Ok(parts)
+    }
+
+    fn parameter(&mut self, expansion: &ParameterExpr, quoted: bool) -> Parsed<Piece> {
+        use ParameterExpr as Expr;
+        use brush::ParameterTransformOp as Transform;
+        let mut word =
+            |source: &Option<String>| self.inner_word(source.as_deref().unwrap_or_default(), Quoting::Bare);
+        let mut fallback =
+            |sign, test: &brush::ParameterTestType, source: &Option<String>| -> Parsed<Operation> {
+                let mut word = word(source)?;
+                // Inside double quotes these characters follow rules of their own.
+                if quoted && source.as_ref().is_some_and(|source| source.contains(['\'', '\\', '~'])) {
+                    word.0.retain(|part| !matches!(part.piece, Piece::Text(_)));
+                    word.0.push(text(&COMPUTED.to_string(), true));
+                }
+                Ok(Operation::Fallback {
+                    sign,
+                    or_empty: matches!(test, brush::ParameterTestType::UnsetOrNull),
+                    word,
+                })
+            };
+        let (parameter, indirect, operation) = match expansion {
+            Expr::Parameter { parameter, indirect } => (parameter, indirect, Operation::None),
+            Expr::ParameterLength { parameter, indirect } => (parameter, indirect, Operation::Length),
+            Expr::UseDefaultValues { parameter, indirect, test_type, default_value } => {
+                (parameter, indirect, fallback('-', test_type, default_value)?)
+            }
+            Expr::AssignDefaultValues { parameter, indirect, test_type, default_value } => {
+                (parameter, indirect, fallback('=', test_type, default_value)?)
+            }
+            Expr::IndicateErrorIfNullOrUnset { parameter, indirect, test_type, error_message } => {
+                (parameter, indirect, fallback('?', test_type, error_message)?)
+            }
+            Expr::UseAlternativeValue { parameter, indirect, test_type, alternative_value } => {
+                (parameter, indirect, fallback('+', test_type, alternative_value)?)
+            }
+            Expr::RemoveSmallestSuffixPattern { parameter, indirect, pattern }
+            | Expr::RemoveLargestSuffixPattern { parameter, indirect, pattern }
+            | Expr::RemoveSmallestPrefixPattern { parameter, indirect, pattern }
+            | Expr::RemoveLargestPrefixPattern { parameter, indirect, pattern } => {
+                let from_end = matches!(
+                    expansion,
+                    Expr::RemoveSmallestSuffixPattern { .. } | Expr::RemoveLargestSuffixPattern { .. }
+                );
+                let longest = matches!(
+                    expansion,
+                    Expr::RemoveLargestSuffixPattern { .. } | Expr::RemoveLargestPrefixPattern { .. }
+                );
+                (parameter, indirect, Operation::Trim { from_end, longest, pattern: word(pattern)? })
+            }
+            Expr::ReplaceSubstring { parameter, indirect, pattern, replacement, match_kind } => {
+                let scope = match match_kind {
+                    brush::SubstringMatchKind::Prefix => Scope::Start,
+                    brush::SubstringMatchKind::Suffix => Scope::End,
+                    brush::SubstringMatchKind::FirstOccurrence => Scope::First,
+                    brush::SubstringMatchKind::Anywhere => Scope::All,
+                };
+                (
+                    parameter,
+                    indirect,
+                    Operation::Replace {
+                        scope,
+                        pattern: word(&Some(pattern.clone()))?,
+                        with: word(replacement)?,
+                    },
+                )
+            }
+            Expr::Substring { parameter, indirect, offset, length } => {
+                let length = length.as_ref().map(|length| self.arithmetic(&length.value)).transpose()?;
+                (parameter, indirect, Operation::Slice { offset: self.arithmetic(&offset.value)?, length })
+            }
+            Expr::UppercasePattern { parameter, indirect, pattern }
+            | Expr::LowercasePattern { parameter, indirect, pattern }
+                if pattern.as_deref().is_none_or(str::is_empty) =>
+            {
+                (
+                    parameter,
+                    indirect,
+                    Operation::Case { upper: matches!(expansion, Expr::UppercasePattern { .. }) },
+                )
+            }
+            Expr::Transform { op: Transform::PromptExpand, .. } => return Ok(Piece::Opaque(String::new())),
+            Expr::UppercasePattern { parameter, indirect, .. }
+            | Expr::LowercasePattern { parameter, indirect, .. }
+            | Expr::UppercaseFirstChar { parameter, indirect, .. }
+            | Expr::LowercaseFirstChar { parameter, indirect, .. }
+            | Expr::Transform { parameter, indirect, .. } => (parameter, indirect, Operation::Other),
+            Expr::MemberKeys { variable_name: name, concatenate }
+            | Expr::VariableNames { prefix: name, concatenate } => {
+                let operation = if matches!(expansion, Expr::MemberKeys { .. }) {
+                    Operation::Keys
+                } else {
+                    Operation::Other
+                };
+                let name = Name::Elements { name: name.as_str().into(), joined: *concatenate };
+                return Ok(Piece::Parameter(Box::new(Parameter { name, indirect: false, operation })));
+            }
+        };
+        Ok(match (self.name(parameter)?, *indirect, operation) {
+            (Name::Variable(name), false, Operation::None) => Piece::Variable(name),
+            (name, indirect, operation) => {
+                Piece::Parameter(Box::new(Parameter { name, indirect, operation }))
+            }
+        })
+    }
+
+    fn name(&mut self, parameter: &brush::Parameter) -> Parsed<Name> {
+        use brush::{Parameter, SpecialParameter as Special};
+        Ok(match parameter {
+            Parameter::Positional(0) | Parameter::Special(Special::ShellName) => Name::Special('0'),
+            Parameter::Positional(number) => Name::Positional(*number as usize),
+            Parameter::Named(name) => Name::Variable(name.as_str().into()),
+            Parameter::NamedWithIndex { name, index } => {
+                Name::Element(name.as_str().into(), self.arithmetic(index)?)
+            }
+            Parameter::NamedWithAllIndices { name, concatenate } => {
+                Name::Elements { name: name.as_str().into(), joined: *concatenate }
+            }
+            Parameter::Special(Special::AllPositionalParameters { concatenate }) => {
+                Name::Arguments { joined: *concatenate }
+            }
+            Parameter::Special(Special::PositionalParameterCount) => Name::Special('#'),
+            Parameter::Special(Special::LastExitStatus) => Name::Special('?'),
+            Parameter::Special(Special::CurrentOptionFlags) => Name::Special('-'),
+            Parameter::Special(Special::ProcessId) => Name::Special('$'),
+            Parameter::Special(Special::LastBackgroundProcessId) => Name::Special('!'),
+        })
+    }
+
+    pub fn arithmetic(&mut self, source: &str) -> Parsed<Arithmetic> {
+        let (mut operands, mut skeleton) = (Vec::new(), String::new());
+        for part in self.inner_word(source, Quoting::HereDocument)?.0 {
+            match &part.piece {
+                Piece::Text(plain) => skeleton += plain,
+                _ => {
+                    // The spaces keep `$a$b` and `1$a` from passing for something that they are not.
+                    skeleton += &format!(" {OPERAND}{} ", operands.len());
+                    operands.push(Word(smallvec![part]));
+                }
+            }
+        }
+        let comparisons = ["==", "!=", "<=", ">="]
+            .iter()
+            .fold(skeleton.replace("<<=", "=").replace(">>=", "="), |text, operator| {
+                text.replace(operator, "")
+            });
+        let assigns = ["=", "++", "--"].iter().any(|operator| comparisons.contains(operator));
+        let parsed = brush_parser::arithmetic::parse(skeleton.replace('"', "").trim()).ok();
+        let expression =
+            parsed.and_then(|parsed| expression(&parsed)).unwrap_or(Expression::Unknown { assigns });
+        Ok(Arithmetic { operands, expression })
+    }
+}
+
+/// Stands for an expansion inside arithmetic while that is parsed.
+const OPERAND: &str = "__ixbuild_operand_";
+
+fn expression(parsed: &ArithmeticExpr) -> Option<Expression> {
+    use ast::{UnaryAssignmentOperator as Step, UnaryOperator as Unary};
+    let binary = |operator: &str, left, right| {
+        Expression::Binary(operator.to_owned(), Box::new(left), Box::new(right))
+    };
+    let assignable = |target: &ArithmeticTarget| match target {
+        ArithmeticTarget::Variable(name) if !name.starts_with(OPERAND) => Some(Literal::from(name.as_str())),
+        _ => None,
+    };
+    let update = |target, operator: &str, by, postfix| {
+        let name = assignable(target)?;
+        Some(Expression::Assign {
+            value: Box::new(binary(operator, Expression::Variable(name.clone()), by)),
+            name,
+            postfix,
+        })
+    };
+    Some(match parsed {
+        ArithmeticExpr::Literal(number) => Expression::Number(*number),
+        ArithmeticExpr::Reference(ArithmeticTarget::ArrayElement(..)) => return None,
+        ArithmeticExpr::Reference(ArithmeticTarget::Variable(name)) => match name.strip_prefix(OPERAND) {
+            Some(index) => Expression::Operand(index.parse().ok()?),
+            None => Expression::Variable(name.as_str().into()),
+        },
+        ArithmeticExpr::UnaryOp(operator, operand) => {
+            let (operator, left) = match operator {
+                Unary::UnaryPlus => ("+", 0),
+                Unary::UnaryMinus => ("-", 0),
+                Unary::BitwiseNot => ("^", -1),
+                Unary::LogicalNot => ("==", 0),
+            };
+            binary(operator, Expression::Number(left), expression(operand)?)
+        }
+        ArithmeticExpr::BinaryOp(operator, left, right) => {
+            binary(&operator.to_string(), expression(left)?, expression(right)?)
+        }
+        ArithmeticExpr::Conditional(condition, then, otherwise) => Expression::Choose(
+            Box::new(expression(condition)?),
+            Box::new(expression(then)?),
+            Box::new(expression(otherwise)?),
+        ),
+        ArithmeticExpr::Assignment(target, value) => Expression::Assign {
+            name: assignable(target)?,
+            value: Box::new(expression(value)?),
+            postfix: false,
+        },
+        ArithmeticExpr::BinaryAssignment(operator, target, value) => {
+            update(target, &operator.to_string(), expression(value)?, false)?
+        }
+        ArithmeticExpr::UnaryAssignment(step, target) => {
+            let operator =
+                if matches!(step, Step::PrefixIncrement | Step::PostfixIncrement) { "+" } else { "-" };
+            update(
+                target,
+                operator,
+                Expression::Number(1),
+                matches!(step, Step::PostfixIncrement | Step::PostfixDecrement),
+            )?
+        }
+    })
+}
