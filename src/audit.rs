@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use indexmap::IndexMap;
+use ixbuild_core::text::{clip, count, some_of};
+use ixbuild_core::tree::Commit;
+use ixbuild_engine::audit::{self, Drift, Extent};
 use serde_json::json;
 
 use crate::output::{self, Format, cell};
 use crate::{Done, Session};
-use ixbuild_core::text::{clip, count, some_of};
-use ixbuild_core::tree::Commit;
-use ixbuild_engine::audit::{self, Drift, Extent};
 
 /// Find the keys whose published results no longer match their inputs
 #[derive(Args)]

@@ -5,14 +5,14 @@ use std::io::Write;
 
 use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
+use ixbuild_core::error::Error;
+use ixbuild_core::text::{count, duration};
+use ixbuild_engine::plan::verdict::Scrutiny;
+use ixbuild_engine::plan::{Span, keep};
+use ixbuild_store::{Damage, Drawer, Name, Record, Store, Unreadable};
 
 use crate::output::{self, cell, heading, say};
 use crate::{Done, Session};
-use ixbuild_core::error::Error;
-use ixbuild_core::text::{count, duration, wildcard};
-use ixbuild_engine::plan::verdict::Scrutiny;
-use ixbuild_engine::plan::{Span, keep};
-use ixbuild_store::{Drawer, Name, Record, Scope, Store, Unreadable};
 
 /// Look after the stored results
 #[derive(Args)]
@@ -90,31 +90,16 @@ impl Cache {
                         "set IXBUILD_SCOPE to the scope that they were measured in",
                     )
                 };
-                copied(
-                    out,
-                    "Sent",
-                    vec![Store::copy_missing(
-                        &store.own,
-                        store.shared_shelf().ok_or_else(unscoped)?,
-                        |_| true,
-                    )?],
-                )
+                let shared = store.shared_shelf().ok_or_else(unscoped)?;
+                copied(out, "Sent", Store::copy_missing(&store.own, shared, |_| true)?)
             }
             Action::Pull { all } => {
                 let wanted = (!all).then(|| reused(session.span(None, None)?, &store)).transpose()?;
-                let _writing = store.writing()?;
-                let pull = |scope: &Scope| match &store.shelves(scope)[..] {
-                    [local, shared] => Store::copy_missing(shared, local, |name| {
-                        wanted.as_ref().is_none_or(|wanted| wanted.contains(name))
-                    }),
-                    _ => Ok((0, Vec::new())),
-                };
-                let pulled = HashSet::from([store.scope.clone(), Scope::Trusted])
-                    .iter()
-                    .map(pull)
-                    .collect::<Result<_, _>>()?;
-                store.fill_mirror()?;
-                copied(out, "Fetched", pulled)
+                copied(
+                    out,
+                    "Fetched",
+                    store.pull(|name| wanted.as_ref().is_none_or(|wanted| wanted.contains(name)))?,
+                )
             }
         }
     }
@@ -125,33 +110,26 @@ fn reused(span: &Span, store: &Store) -> Result<HashSet<Name>, Error> {
     Ok(reused.into_iter().map(|valid| valid.stored.name).collect())
 }
 
-fn copied(out: &mut dyn Write, verb: &str, copies: Vec<(usize, Vec<String>)>) -> Done {
-    let damaged: Vec<_> = copies.iter().flat_map(|(_, damaged)| damaged).collect();
+fn copied(out: &mut dyn Write, verb: &str, (copied, damaged): (usize, Vec<String>)) -> Done {
     damaged.iter().for_each(|what| say(format_args!("warning: left out a damaged {}", cell(what))));
-    writeln!(out, "{verb} {}.", count(copies.iter().map(|(copied, _)| copied).sum(), "result"))?;
+    writeln!(out, "{verb} {}.", count(copied, "result"))?;
     Ok(u8::from(!damaged.is_empty()))
 }
 
 fn list(out: &mut dyn Write, store: &Store, names: &[String], drawer: Drawer, json: bool) -> Done {
-    let (mut records, mut seen) = (Vec::new(), HashSet::new());
-    for shelf in store.readable() {
-        for name in shelf.list(drawer)?.into_iter().filter(|name| seen.insert(*name)) {
-            match shelf.record(drawer, &name) {
-                Ok(record) => records.push((name.rank, record)),
-                Err(Unreadable::Damaged(_)) if shelf.is_newer(drawer, &name)? => {}
-                Err(Unreadable::Damaged(what)) => {
-                    say(format_args!("warning: result {:?} is damaged: {what}", name.fingerprint.0))
-                }
-                Err(Unreadable::Failed(error)) => return Err(error.into()),
+    let mut records = Vec::new();
+    for listed in store.attempts(&[drawer], |_| true)? {
+        match listed.record() {
+            Ok(record) => records.push(record),
+            Err(Unreadable::Damaged(_)) if listed.is_newer()? => {}
+            Err(Unreadable::Damaged(what)) => {
+                say(format_args!("warning: result {:?} is damaged: {what}", listed.name.fingerprint.0))
             }
+            Err(Unreadable::Failed(error)) => return Err(error.into()),
         }
     }
-    records.sort_by_key(|(rank, _)| std::cmp::Reverse(*rank));
-    let mut records: Vec<_> = records.into_iter().map(|(_, record)| record).collect();
-    records.retain(|record| {
-        names.is_empty()
-            || names.iter().any(|name| wildcard(name, &record.key) || wildcard(name, record.job.as_str()))
-    });
+    records
+        .retain(|record| names.is_empty() || names.iter().any(|name| record.job.is_named(&record.key, name)));
     if json {
         output::json(out, &serde_json::json!({ "records": records }))?;
         return Ok(0);
@@ -189,65 +167,14 @@ fn list(out: &mut dyn Write, store: &Store, names: &[String], drawer: Drawer, js
 }
 
 fn verify(out: &mut dyn Write, store: &Store, shared: bool) -> Done {
-    let (mut sound, mut damaged) = (0, 0);
-    for shelf in store.all_shelves(shared)? {
-        let mut checked = HashSet::new();
-        for name in shelf.list(Drawer::Results)? {
-            let record = shelf.record(Drawer::Results, &name);
-            if record.is_err() && shelf.is_newer(Drawer::Results, &name)? {
-                continue;
-            }
-            let label = record
-                .as_ref()
-                .map_or_else(|_| format!("result {:?}", name.fingerprint.0), |record| record.job.to_string());
-            let measurement = record.clone().and_then(|record| {
-                shelf.check_outputs(&record, u64::MAX).and_then(|()| shelf.blob(record.seen))
-            });
-            let rest = record.and_then(|record| {
-                let sources = shelf
-                    .sources(&record)?
-                    .into_iter()
-                    .map(|file| (file.blob, format!("its copy of {}", file.path)));
-                let own = record.log.map(|log| (log, "its log")).into_iter().chain([
-                    (record.manifest.setup, "its manifest"),
-                    (record.manifest.files, "its manifest"),
-                ]);
-                let mut blobs = own
-                    .chain(record.circumstances.map(|blob| (blob, "its list of inputs")))
-                    .map(|(blob, what)| (blob, what.to_owned()))
-                    .chain(sources)
-                    .filter(|(blob, _)| checked.insert(*blob));
-                blobs.try_for_each(|(blob, what)| shelf.copy_blob(blob, &what, &mut std::io::sink()))
-            });
-            match (measurement.map(drop), rest) {
-                (Ok(()), Ok(())) => sound += 1,
-                (Err(Unreadable::Failed(error)), _) | (_, Err(Unreadable::Failed(error))) => {
-                    return Err(error.into());
-                }
-                (Err(Unreadable::Damaged(what)), _) => {
-                    damaged += 1;
-                    shelf.set_aside(&name)?;
-                    writeln!(
-                        out,
-                        "{} in scope {}: {}; it is set aside, and `ixbuild run` measures it again",
-                        cell(label),
-                        shelf.scope,
-                        cell(what)
-                    )?;
-                }
-                (_, Err(Unreadable::Damaged(what))) => {
-                    damaged += 1;
-                    writeln!(
-                        out,
-                        "{} in scope {}: {}; its outputs are whole and still count",
-                        cell(label),
-                        shelf.scope,
-                        cell(what)
-                    )?;
-                }
-            }
-        }
+    let (sound, damaged) = store.verify(shared)?;
+    for Damage { label, scope, what, is_set_aside } in &damaged {
+        let fate = match is_set_aside {
+            true => "it is set aside, and `ixbuild run` measures it again",
+            false => "its outputs are whole and still count",
+        };
+        writeln!(out, "{} in scope {scope}: {}; {fate}", cell(label), cell(what))?;
     }
-    writeln!(out, "{} sound, {damaged} damaged.", count(sound, "result"))?;
-    Ok(u8::from(damaged > 0))
+    writeln!(out, "{} sound, {} damaged.", count(sound, "result"), damaged.len())?;
+    Ok(u8::from(!damaged.is_empty()))
 }

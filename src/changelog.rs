@@ -4,15 +4,15 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
-
-use crate::{Done, Session, output};
 use ixbuild_config::changelog::{self, Cover};
-use ixbuild_core::error::{Context, Error, Problem};
-use ixbuild_core::rule::Severity;
+use ixbuild_core::diagnostic::{Problem, Severity};
+use ixbuild_core::error::{Context, Error};
 use ixbuild_core::text::{count, wildcard};
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_engine::edit::{self, add, merge};
 use ixbuild_inferencex as inferencex;
+
+use crate::{Done, Session, output};
 
 /// Add to perf-changelog.yaml, merge two versions of it, or fill in its links
 #[derive(Args)]

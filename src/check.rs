@@ -3,13 +3,13 @@
 use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
-use serde_json::json;
-
-use crate::{Done, Session, output};
-use ixbuild_core::rule::Severity;
+use ixbuild_core::diagnostic::{Problem, Severity};
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::path;
 use ixbuild_engine::check::{self, Finding};
+use serde_json::json;
+
+use crate::{Done, Session, output};
 
 /// Find faults in the configs and scripts and, with --base, in a change and its changelog entries
 #[derive(Args)]
@@ -70,7 +70,7 @@ fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
         write!(
             out,
             "{}",
-            output::problem(finding.severity, &format!("[{}]", finding.rule), &finding.problem)
+            output::problem(finding.severity, &format!("[{}]", finding.problem.rule), &finding.problem)
         )?;
         if !finding.keys.iter().all(|key| finding.problem.message.contains(&**key)) {
             writeln!(out, "keys: {}", output::cell(some_of(&finding.keys, 12)))?;
@@ -86,7 +86,7 @@ fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
 fn to_json(finding: &Finding) -> serde_json::Value {
     let place = finding.problem.place.as_ref();
     json!({
-        "rule": finding.rule,
+        "rule": finding.problem.rule,
         "severity": finding.severity,
         "message": finding.problem.message,
         "keys": finding.keys,
@@ -99,7 +99,7 @@ fn to_json(finding: &Finding) -> serde_json::Value {
 
 fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
     writeln!(out, "## Check\n\n{}\n", totals(findings))?;
-    let row = |Finding { rule, severity, problem, keys, .. }: &Finding| {
+    let row = |Finding { severity, problem: problem @ Problem { rule, .. }, keys, .. }: &Finding| {
         let place = problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
         vec![
             severity.to_string(),
@@ -120,7 +120,7 @@ fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
     )?;
     for finding in findings.iter().filter(|finding| !finding.edits.is_empty()) {
         let place = finding.problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
-        writeln!(out, "\nThe {} at {} covers:\n", finding.rule, output::markdown(place))?;
+        writeln!(out, "\nThe {} at {} covers:\n", finding.problem.rule, output::markdown(place))?;
         // Indented, it is a code block that no text can end.
         let edits = output::plain(&finding.edits.join("\n"));
         edits.lines().try_for_each(|line| writeln!(out, "    {}", output::cell(line)))?;
@@ -129,7 +129,10 @@ fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
 }
 
 /// A workflow command. `prefix` is the workspace's place in its repository.
-fn annotation(Finding { rule, severity, problem, keys, edits }: &Finding, prefix: &str) -> String {
+fn annotation(
+    Finding { severity, problem: problem @ Problem { rule, .. }, keys, edits }: &Finding,
+    prefix: &str,
+) -> String {
     let data = |text: &str| output::plain(text).replace('%', "%25").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let level = if *severity == Severity::Note { "notice".to_owned() } else { severity.to_string() };

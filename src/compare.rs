@@ -3,13 +3,13 @@
 use std::io::Write;
 
 use clap::Args;
-
-use crate::output::{self, Format, cell, heading};
-use crate::{Done, Range, Session};
 use ixbuild_core::error::Error;
 use ixbuild_core::job::JobKind;
 use ixbuild_core::text::figure;
 use ixbuild_engine::results::compare::{self, Comparison, Sample};
+
+use crate::output::{self, Format, cell, heading};
+use crate::{Done, Range, Session};
 
 /// Show stored metrics before and after a change, point by point
 #[derive(Args)]

@@ -5,11 +5,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
+use ixbuild_core::text::count;
+use ixbuild_engine::results::export;
 
 use crate::output::{cell, say};
 use crate::{Done, Range, Session};
-use ixbuild_core::text::count;
-use ixbuild_engine::results::export;
 
 /// Write whole curves, fresh and reused points together, each point with its provenance
 #[derive(Args)]

@@ -5,15 +5,15 @@ use std::time::Duration;
 
 use clap::Args;
 use indicatif::HumanBytes;
-
-use crate::Done;
-use crate::output::cell;
 use ixbuild_core::text::count;
 use ixbuild_engine::plan::keep::{Kept, Leave, Survey};
 use ixbuild_engine::run::journal;
 use ixbuild_engine::snapshot::Workspace;
 use ixbuild_store::gc::{self, Policy};
 use ixbuild_store::{Drawer, Store};
+
+use crate::Done;
+use crate::output::cell;
 
 const DEFAULT_AGE: Duration = Duration::from_secs(30 * 24 * 3600);
 

@@ -3,20 +3,19 @@
 use std::fs::File;
 use std::io::Write;
 
-use serde_json::{Value, json};
-
-use crate::Session;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::LOCAL;
 use ixbuild_engine::plan::{Action, Item, Plan};
 use ixbuild_engine::run;
+use ixbuild_engine::run::FINGERPRINT_DIGITS;
+use serde_json::{Value, json};
+
+use crate::Session;
 
 /// GitHub's limit for one matrix.
 const MATRIX_JOBS: usize = 256;
 /// Its limit for all outputs of a job, in bytes of UTF-16, and for a step's summary.
 const MEGABYTE: usize = 1_000_000;
-/// The hex digits of a fingerprint that a matrix carries, and the fewest that `run --expect` takes.
-pub const FINGERPRINT_DIGITS: usize = 24;
 
 pub fn write(session: &Session, plan: &Plan, summary: &str) -> Result<()> {
     let to_run = plan.items.iter().filter(|item| item.action == Action::Run);

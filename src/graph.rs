@@ -2,18 +2,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
+use std::rc::Rc;
 
 use clap::{Args, ValueEnum};
+use ixbuild_core::error::Error;
+use ixbuild_core::lazy::Cache;
+use ixbuild_core::text::{count, some_of};
+use ixbuild_core::tree::path;
+use ixbuild_engine::explain;
+use ixbuild_engine::graph::{self, Node, NodeKind, Routes, Selection};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
 use crate::output::{self, cell};
-use crate::{Done, Session};
-use ixbuild_core::error::{Error, Problem};
-use ixbuild_core::text::{count, some_of, wildcard};
-use ixbuild_engine::explain;
-use ixbuild_engine::graph::{self, Node, NodeKind};
+use crate::{Done, Failure, Session};
 
 /// Show what a key or job depends on, or who uses a file, function, image or runner
 #[derive(Args)]
@@ -47,43 +50,22 @@ type Part = DiGraph<Node, ()>;
 impl Graph {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let head = &session.span(None, self.head.as_deref())?.head;
-        let mut jobs = head.default_jobs();
-        let names_job = |name: &String, job| {
-            wildcard(name, &head.job(job).key) || wildcard(name, head.job(job).id.as_str())
-        };
-        let downward = self.names.iter().all(|name| jobs.iter().any(|&job| names_job(name, job)));
-        jobs.retain(|&job| {
-            !downward || self.names.is_empty() || self.names.iter().any(|name| names_job(name, job))
-        });
-        head.resolve(&jobs)?;
-        let graph = graph::Graph::of(head, &jobs);
-        let mut starts = Vec::new();
-        for name in self.names.iter().filter(|_| !downward) {
-            let found = graph.find(name.trim_start_matches("./"));
-            if found.is_empty() && head.tree.resolve(name).node.is_none() {
-                let known = graph.inner.node_weights().map(|node| &*node.name);
-                return Err(Error::from(
-                    Problem::new(format!("nothing is called `{name}`, or no job reaches it")).suggest(
-                        name,
-                        known,
-                        "name a key, job, file, function, image or runner",
-                    ),
-                )
-                .into());
-            }
-            found.is_empty().then(|| output::say(format_args!("No job uses {}.", cell(name))));
-            starts.extend(found);
-        }
-        let part = if downward { graph.inner } else { graph.around(&starts, Direction::Incoming) };
+        let Selection { graph: part, is_downward, jobs, unused } = graph::select(head, &self.names)?;
+        unused.iter().for_each(|name| output::say(format_args!("No job uses {}.", cell(name))));
         let mut unpinned: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for (job, resolved) in
-            jobs.iter().filter(|_| downward).map(|&job| (head.job(job), head.resolved(job)))
+            jobs.values().filter(|_| is_downward).map(|&job| (head.job(job), head.resolved(job)))
         {
             unpinned.entry(&job.key).or_default().extend(explain::unpinned(head, job, resolved));
         }
+        // Each takes an analysis, so a graph of everything has none.
+        let routes = |job: &Node| match self.names.is_empty() {
+            true => Ok(Routes::new()),
+            false => graph::routes(head, head.job(jobs[&job.name])),
+        };
         match self.format {
-            Format::Tree if downward => dependencies(out, &part, &unpinned)?,
-            Format::Tree => users(out, &part)?,
+            Format::Tree if is_downward => dependencies(out, &part, &unpinned, routes)?,
+            Format::Tree => users(out, &part, routes)?,
             Format::Dot => dot(out, &part)?,
             Format::Mermaid => mermaid(out, &part)?,
             Format::Json => {
@@ -121,8 +103,16 @@ fn label(node: &Node) -> String {
     }
 }
 
+/// The way by which a job comes to a file.
+fn via(routes: &Routes, node: &Node) -> Option<String> {
+    let route = routes.get(node.file.as_ref().unwrap_or(&node.name)).filter(|route| !route.is_empty());
+    route
+        .filter(|_| matches!(node.kind, NodeKind::File | NodeKind::Function))
+        .map(|route| format!("via {route}"))
+}
+
 /// Functions stand below the files that define them.
-fn branches(nodes: &BTreeSet<&Node>) -> Vec<Branch> {
+fn branches(nodes: &BTreeSet<&Node>, routes: &Routes) -> Vec<Branch> {
     let mut tops: BTreeMap<Node, Vec<Branch>> = BTreeMap::new();
     for &node in nodes {
         match &node.file {
@@ -133,7 +123,8 @@ fn branches(nodes: &BTreeSet<&Node>) -> Vec<Branch> {
             None => _ = tops.entry(node.clone()).or_default(),
         }
     }
-    tops.into_iter().map(|(node, below)| Branch(label(&node), below)).collect()
+    let text = |node: &Node| via(routes, node).map_or(label(node), |via| format!("{}, {via}", label(node)));
+    tops.into_iter().map(|(node, below)| Branch(text(&node), below)).collect()
 }
 
 /// What all of a key's jobs share stands once, and what only some need stands below those.
@@ -141,22 +132,24 @@ fn dependencies(
     out: &mut dyn Write,
     part: &Part,
     unpinned: &BTreeMap<&str, BTreeSet<String>>,
-) -> io::Result<()> {
+    routes: impl Fn(&Node) -> Result<Routes, Error>,
+) -> Result<(), Failure> {
     for key in part.node_indices().filter(|&index| part[index].kind == NodeKind::Key) {
         let jobs: BTreeSet<NodeIndex> = part.neighbors(key).collect();
         let needs = |job: &NodeIndex| part.neighbors(*job).map(|need| &part[need]).collect::<BTreeSet<_>>();
         let shared = jobs.iter().map(needs).reduce(|one, other| &one & &other).unwrap_or_default();
-        let mut groups: indexmap::IndexMap<_, Vec<&str>> = indexmap::IndexMap::new();
-        jobs.iter().for_each(|job| {
-            groups
-                .entry(&needs(job) - &shared)
-                .or_default()
-                .push(ixbuild_core::tree::path::name(&part[*job].name))
-        });
-        let mut below = branches(&shared);
-        below.extend(groups.iter().map(|(own, names)| {
-            Branch(format!("{}: {}", count(names.len(), "job"), some_of(names, 4)), branches(own))
-        }));
+        let mut groups: indexmap::IndexMap<_, Vec<&Node>> = indexmap::IndexMap::new();
+        for job in &jobs {
+            groups.entry(&needs(job) - &shared).or_default().push(&part[*job]);
+        }
+        let mut below = branches(&shared, &routes(groups[0][0])?);
+        for (own, jobs) in &groups {
+            let names = some_of(jobs.iter().map(|job| path::name(&job.name)), 4);
+            below.push(Branch(
+                format!("{}: {names}", count(jobs.len(), "job")),
+                branches(own, &routes(jobs[0])?),
+            ));
+        }
         let moving: Vec<_> =
             unpinned[&*part[key].name].iter().map(|what| Branch(what.clone(), Vec::new())).collect();
         below.extend((!moving.is_empty()).then(|| Branch("unpinned".to_owned(), moving)));
@@ -166,12 +159,17 @@ fn dependencies(
     Ok(())
 }
 
-fn users(out: &mut dyn Write, part: &Part) -> io::Result<()> {
+fn users(
+    out: &mut dyn Write,
+    part: &Part,
+    routes: impl Fn(&Node) -> Result<Routes, Error>,
+) -> Result<(), Failure> {
+    let known = Cache::default();
     for used in part.externals(Direction::Outgoing) {
-        let mut keys: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+        let mut keys: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
         for job in part.neighbors_directed(used, Direction::Incoming).collect::<BTreeSet<_>>() {
             let key = part.neighbors_directed(job, Direction::Incoming).next().unwrap_or(job);
-            keys.entry(&part[key].name).or_default().push(ixbuild_core::tree::path::name(&part[job].name));
+            keys.entry(&part[key].name).or_default().push(&part[job]);
         }
         writeln!(
             out,
@@ -180,14 +178,16 @@ fn users(out: &mut dyn Write, part: &Part) -> io::Result<()> {
             count(keys.values().map(Vec::len).sum(), "job"),
             count(keys.len(), "key")
         )?;
-        draw(
-            out,
-            &keys
-                .iter()
-                .map(|(key, jobs)| Branch(format!("{key}: {}", some_of(jobs, 3)), Vec::new()))
-                .collect::<Vec<_>>(),
-            "",
-        )?;
+        let mut below = Vec::new();
+        for (key, jobs) in keys {
+            let via = via(&*known.get(jobs[0], || routes(jobs[0]).map(Rc::new))?, &part[used]);
+            let names = some_of(jobs.iter().map(|job| path::name(&job.name)), 3);
+            below.push(Branch(
+                format!("{key}: {names}"),
+                Vec::from_iter(via.map(|via| Branch(via, Vec::new()))),
+            ));
+        }
+        draw(out, &below, "")?;
     }
     Ok(())
 }

@@ -4,10 +4,10 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-
-use crate::{Done, Session};
 use ixbuild_engine::results::import::folder;
 use ixbuild_engine::results::promote::Destination;
+
+use crate::{Done, Session};
 
 /// Store results that were measured elsewhere, as those of the commit that they measured
 #[derive(Args)]

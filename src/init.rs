@@ -3,10 +3,10 @@
 use std::io::Write;
 
 use clap::{Args, CommandFactory, ValueEnum};
-
-use crate::{Cli, Done, Session};
 use ixbuild_config::settings::Settings;
 use ixbuild_engine::init;
+
+use crate::{Cli, Done, Session};
 
 /// Write settings for an InferenceX checkout, or a small sweep in a new folder. Nothing is overwritten
 #[derive(Args)]

@@ -5,17 +5,18 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::Args;
-
-use crate::output::{self, cell, heading, hours, say};
-use crate::{Done, Session};
-use ixbuild_core::error::{Error, Problem};
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::Error;
 use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_engine::results::deliver::{Delivery, Written};
 use ixbuild_engine::run::attempt::Attempt;
 use ixbuild_engine::run::executor::{LOG, STATUS};
 use ixbuild_engine::run::history::Summary;
 use ixbuild_engine::run::journal;
-use ixbuild_store::{Drawer, Store, tag};
+use ixbuild_store::{Drawer, Listed, Name, Store, tag};
+
+use crate::output::{self, cell, heading, hours, say};
+use crate::{Done, Session};
 
 /// Show or follow a job's log, fetch what an attempt wrote, or list past runs
 #[derive(Args)]
@@ -80,18 +81,10 @@ impl Log {
         span.head.resolve(&matching)?;
         // A result that is reused may have been measured under another name.
         let fingerprint = matching.first().map(|&job| span.head.resolved(job).fingerprint);
-        let mut attempts = Vec::new();
-        for (shelf, drawer) in
-            store.readable().iter().flat_map(|shelf| [(shelf, Drawer::Results), (shelf, Drawer::Failures)])
-        {
-            let own = shelf
-                .list(drawer)?
-                .into_iter()
-                .filter(|name| name.job == tag(id) || Some(name.fingerprint) == fingerprint);
-            attempts.extend(own.map(|name| (name, drawer, shelf.clone())));
-        }
-        attempts.sort_by_key(|(name, _, shelf)| (std::cmp::Reverse(name.rank), !shelf.is_local));
-        attempts.dedup_by_key(|(name, ..)| (name.finished_ms, name.run));
+        let is_its = |name: &Name| name.job == tag(id) || Some(name.fingerprint) == fingerprint;
+        let mut attempts = store.attempts(&[Drawer::Results, Drawer::Failures], is_its)?;
+        // A promoted copy is no second attempt.
+        attempts.dedup_by_key(|own| (own.name.finished_ms, own.name.run));
         let skipped = self.back.map_or(0, |back| back as usize - 1);
         if attempts.len() <= skipped {
             let known = span.head.default_jobs();
@@ -107,10 +100,10 @@ impl Log {
             })
             .into());
         }
-        for (name, drawer, shelf) in
+        for listed @ Listed { shelf, .. } in
             attempts.iter().skip(skipped).take(if self.attempts { usize::MAX } else { 1 })
         {
-            let mut record = shelf.record(*drawer, name).map_err(Error::from)?;
+            let mut record = listed.record().map_err(Error::from)?;
             let line = cell(format_args!(
                 "{}: {}",
                 record.provenance,

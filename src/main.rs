@@ -28,11 +28,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-
-use ixbuild_core::error::{Context, Error, Problem};
+use ixbuild_core::diagnostic::{Problem, Severity};
+use ixbuild_core::error::{Context, Error};
 use ixbuild_core::job::Env;
 use ixbuild_core::limits;
-use ixbuild_core::rule::Severity;
 use ixbuild_core::text::parse_duration;
 use ixbuild_engine::plan::cost::Budget;
 use ixbuild_engine::plan::{Selection, Span};

@@ -3,14 +3,14 @@
 use std::io::Write;
 
 use clap::{Args, Subcommand};
-
-use crate::{Done, Session, output};
 use ixbuild_config::changelog::Changelog;
+use ixbuild_core::diagnostic::Severity;
 use ixbuild_core::error::Error;
-use ixbuild_core::rule::Severity;
 use ixbuild_engine::sweep::{self, keys::Key};
 use ixbuild_inferencex::matrix::{FullSweep, Shared, TestConfig};
 use ixbuild_inferencex::sweep_of_changelog;
+
+use crate::{Done, Session, output};
 
 /// Print the JSON that InferenceX's sweep scripts print, for the same flags
 #[derive(Args)]

@@ -6,9 +6,7 @@ use std::sync::LazyLock;
 
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
-
-use ixbuild_core::error::Problem;
-use ixbuild_core::rule::Severity;
+use ixbuild_core::diagnostic::{Problem, Severity};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {

@@ -6,14 +6,10 @@ use std::io::{self, Write};
 use clap::{Args, ValueEnum};
 use console::style;
 use indexmap::IndexMap;
-use serde::Serialize;
-
-use crate::output::{self, cell, heading, hours, number};
-use crate::{Done, Limits, Pick, Session};
 use ixbuild_config::changelog::Cover;
+use ixbuild_core::diagnostic::Severity;
 use ixbuild_core::job::{JobId, JobKind, Params, Scenario};
 use ixbuild_core::manifest::Fingerprint;
-use ixbuild_core::rule::Severity;
 use ixbuild_core::text::{clip, count, some_of};
 use ixbuild_engine::carry::Carried;
 use ixbuild_engine::explain::{self, Explainer, advice};
@@ -21,6 +17,10 @@ use ixbuild_engine::plan::change::Status;
 use ixbuild_engine::plan::cost::{Basis, Total};
 use ixbuild_engine::plan::verdict::{Stale, Valid};
 use ixbuild_engine::plan::{self, Action, Item};
+use serde::Serialize;
+
+use crate::output::{self, cell, heading, hours, number};
+use crate::{Done, Limits, Pick, Session};
 
 /// Show which jobs would run, which are reused, and why
 #[derive(Args)]
@@ -85,8 +85,8 @@ pub fn warn_of_faults(plan: &plan::Plan) {
     let mut shown = BTreeSet::new();
     let blockers = plan.items.iter().flat_map(|item| &item.resolved.blockers);
     for fault in plan.faults.iter().chain(&plan.span.head.config.runners.faults).chain(blockers) {
-        if shown.insert(fault.problem.to_string()) {
-            crate::warn(Severity::Error, &fault.problem);
+        if shown.insert(fault.to_string()) {
+            crate::warn(Severity::Error, &fault);
         }
     }
     for item in &plan.items {
@@ -363,9 +363,7 @@ pub fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Res
     for step in advice::next_steps(plan, &Vec::from_iter(&plan.items)) {
         writeln!(out, "- {}", output::markdown(step))?;
     }
-    plan.faults
-        .iter()
-        .try_for_each(|fault| writeln!(out, "- **Error:** {}", output::markdown(&fault.problem)))?;
+    plan.faults.iter().try_for_each(|fault| writeln!(out, "- **Error:** {}", output::markdown(&fault)))?;
     gaps.iter().try_for_each(|gap| writeln!(out, "- The curve {}.", output::markdown(gap.describe())))
 }
 
@@ -440,7 +438,7 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
             "saved": plan.total(Action::Reuse).hours,
         },
         "curve-gaps": gaps,
-        "errors": plan.faults.iter().map(|fault| fault.problem.to_string()).collect::<Vec<_>>(),
+        "errors": plan.faults.iter().map(|fault| fault.to_string()).collect::<Vec<_>>(),
     });
     writeln!(out, "\n],{}", &rest.to_string()[1..])
 }

@@ -4,11 +4,11 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-
-use crate::{Done, Pick, Session};
 use ixbuild_core::error::Context;
 use ixbuild_engine::plan::Plan;
 use ixbuild_engine::results::report::{self, Axes};
+
+use crate::{Done, Pick, Session};
 
 /// Write one HTML page with a plot for each curve, the plan, and each point's provenance
 #[derive(Args)]

@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
-
-use crate::output::{self, cell};
-use crate::{Done, Session};
 use ixbuild_core::error::Error;
 use ixbuild_engine::results::import::run::{self as import, Import};
 use ixbuild_engine::results::promote::{self, Destination, Outcome};
 use ixbuild_store::{Scope, Store};
+
+use crate::output::{self, cell};
+use crate::{Done, Session};
 
 /// Copy into this scope the results that a run measured or reused, each only if it is still valid
 #[derive(Args)]

@@ -10,20 +10,20 @@ use clap::Args;
 use console::style;
 use indexmap::IndexMap;
 use indicatif::ProgressBar;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
-
-use crate::output::{self, cell, hours, number, say};
-use crate::{Done, Limits, Pick, Session};
-use ixbuild_core::error::{Context, Error};
+use ixbuild_core::error::Context;
 use ixbuild_core::job::{JobId, LOCAL};
 use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_engine::explain::advice;
 use ixbuild_engine::plan::verdict::Scrutiny;
-use ixbuild_engine::plan::{Action, Plan, Selection};
+use ixbuild_engine::plan::{Plan, Selection};
 use ixbuild_engine::run::local::Local;
 use ixbuild_engine::run::queue::Policy;
 use ixbuild_engine::run::slurm::Slurm;
 use ixbuild_engine::run::{self, Event, Options, Outcome, Report};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use crate::output::{self, cell, hours, number, say};
+use crate::{Done, Limits, Pick, Session};
 
 /// Slurm jobs that are queued or running at once, unless `--jobs` says otherwise.
 const SLURM_IN_FLIGHT: usize = 100;
@@ -88,7 +88,6 @@ impl Run {
             &store,
             &Selection { force: self.force, exactly, scrutiny, catch_up, ..selection },
         )?;
-        self.check(&plan)?;
         let options = self.options(session);
         let run = run::Run::new(&plan, &store, &options)?;
         crate::plan::warn_of_faults(&plan);
@@ -136,37 +135,6 @@ impl Run {
         !self.all && self.pick.range.start().is_none() && self.pick.names.is_empty()
     }
 
-    fn check(&self, plan: &Plan) -> Result<(), Error> {
-        if self.is_bare()
-            && plan.count(Action::Run) > 0
-            && plan.items.iter().all(|item| item.job.runner() != LOCAL)
-        {
-            let message =
-                format!("this would book {} on other machines", count(plan.count(Action::Run), "job"));
-            return Err(Error::input(message, "name keys or jobs, or pass --base REV or --all"));
-        }
-        match (&self.expect, &plan.items[..]) {
-            (None, _) => Ok(()),
-            (Some(planned), [item])
-                if planned.len() >= crate::github::FINGERPRINT_DIGITS
-                    && item.resolved.fingerprint.to_string().starts_with(planned) =>
-            {
-                Ok(())
-            }
-            (Some(planned), [item]) => Err(Error::input(
-                format!(
-                    "{} has the fingerprint {}, not the planned {planned}",
-                    item.job.id, item.resolved.fingerprint
-                ),
-                "check out the commit that was planned, with the same ixbuild; a `local` job must be planned where it runs",
-            )),
-            (Some(_), items) => Err(Error::input(
-                format!("--expect is for one job, and {} are selected", items.len()),
-                "name one job by its id",
-            )),
-        }
-    }
-
     fn options(&self, session: &Session) -> Options {
         let limits = self.jobs.map_or([1, SLURM_IN_FLIGHT], |jobs| [jobs as usize; 2]);
         Options {
@@ -177,6 +145,7 @@ impl Run {
             budget: self.limits.budget(),
             run_id: session.run_id(),
             caller: session.env.clone(),
+            expect: self.expect.clone(),
         }
     }
 }

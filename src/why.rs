@@ -6,9 +6,6 @@ use std::io::{self, Write};
 use clap::Args;
 use console::style;
 use indexmap::IndexMap;
-
-use crate::output::{self, cell, plain};
-use crate::{Done, Pick, Session};
 use ixbuild_analysis::NoteKind;
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::manifest::Section;
@@ -20,6 +17,9 @@ use ixbuild_engine::plan::behind::Lag;
 use ixbuild_engine::plan::origins::Origin;
 use ixbuild_engine::plan::verdict::{Scrutiny, Stale, Valid};
 use ixbuild_engine::plan::{Item, Plan, Selection};
+
+use crate::output::{self, cell, plain};
+use crate::{Done, Pick, Session};
 
 /// Lines of one file's diff that are shown.
 const MOST_DIFF_LINES: usize = 60;
@@ -76,7 +76,7 @@ impl Why {
                 .iter()
                 .filter(|reason| !detailed.contains(reason))
                 .try_for_each(|reason| writeln!(out, "  {}", cell(reason)))?;
-            for hint in items[0].resolved.blockers.iter().filter_map(|fault| fault.problem.hint.as_ref()) {
+            for hint in items[0].resolved.blockers.iter().filter_map(|fault| fault.hint.as_ref()) {
                 writeln!(out, "  hint: {}", cell(hint))?;
             }
             if let Err(Stale::Refreshed { entry, .. }) = &items[0].verdict {
@@ -149,6 +149,7 @@ fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
             Author::Uncommitted => writeln!(out, "    not committed yet")?,
             Author::Unknown => {}
         }
+        cause.route.iter().try_for_each(|route| writeln!(out, "    reached via {}", cell(route)))?;
     }
     for (path, hunks) in &explanation.diffs {
         let mut left = MOST_DIFF_LINES;

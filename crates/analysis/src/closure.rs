@@ -47,7 +47,7 @@ type Place<'a> = (&'a str, Option<&'a Arc<Node>>);
 
 /// What one file's text names. Many requests lead to the same few scripts.
 pub struct Scanned {
-    named: Vec<(Arc<Node>, How)>,
+    named: Vec<(Arc<str>, How)>,
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
     found: Collected,
 }
@@ -127,9 +127,12 @@ impl<'w, 'a> Walk<'w, 'a> {
             // The text comes from this read, which an entry must rest on too.
             _ = self.files.content(node);
             walk.scan(text, path::parent(&node.path));
-            Scanned { named: walk.queue, unresolved: walk.unresolved, found: walk.found }
+            let named = walk.queue.into_iter().map(|(node, how)| (node.path.clone(), how)).collect();
+            Scanned { named, unresolved: walk.unresolved, found: walk.found }
         });
-        self.queue.extend_from_slice(&scanned.named);
+        for (path, how) in &scanned.named {
+            self.queue.extend(self.files.node(path).map(|node| (node.clone(), how.clone())));
+        }
         for (module, roots) in &scanned.unresolved {
             self.unresolved.entry(module.clone()).or_insert_with(|| roots.clone());
         }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::Analyzer;
-use crate::value::pattern;
-use crate::value::{COMPUTED, HOST, is_symbol};
 use ixbuild_core::tree::{Node, path};
+
+use super::Analyzer;
+use crate::value::{COMPUTED, HOST, is_symbol, pattern};
 
 /// Every folder and file that git does not ignore, less the configs.
 pub struct PathIndex {

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use ixbuild_core::digest::Digest;
 use regex::{Captures, Regex};
 use ruff_python_ast::token::TokenKind;
 use ruff_python_ast::visitor::{self, Visitor};
@@ -9,7 +10,6 @@ use ruff_python_ast::{Expr, InterpolatedStringElement, Operator, Stmt};
 use ruff_text_size::Ranged;
 
 use crate::value::{HOST, WORD};
-use ixbuild_core::digest::Digest;
 
 /// A longer text is no path.
 const LONGEST_LITERAL: usize = 1024;

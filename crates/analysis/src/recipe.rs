@@ -1,10 +1,10 @@
 //! YAML files by value. With `file:selector`, only the shared part and that variant count.
 
+use ixbuild_core::digest::Digest;
+use ixbuild_core::yaml::{Document, Kind, Node};
 use serde_json::Value;
 
 use super::{Variants, mentions};
-use ixbuild_core::digest::Digest;
-use ixbuild_core::yaml::{Document, Kind, Node};
 
 #[derive(Debug)]
 pub struct Recipe {

@@ -3,18 +3,16 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use ixbuild_core::diagnostic::{Place, Problem, Source};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::job::{Job, JobKind, Params, Scenario, integer};
+use ixbuild_core::text::{last_match, sign, wildcard};
+use ixbuild_core::tree::is_content_id;
+use ixbuild_core::yaml::{self, Document, Kind, Node};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::fields::{Checker, Spec, Type, optional, required};
-use ixbuild_core::digest::Digest;
-use ixbuild_core::error::{Place, Problem, Source};
-use ixbuild_core::job::{Job, JobKind, Params, Scenario, integer};
-use ixbuild_core::rule::{Fault, Rule};
-use ixbuild_core::text::List;
-use ixbuild_core::text::{last_match, sign, wildcard};
-use ixbuild_core::tree::is_content_id;
-use ixbuild_core::yaml::{self, Document, Kind, Node};
 
 pub const PATH: &str = "perf-changelog.yaml";
 
@@ -91,7 +89,7 @@ pub struct Entry {
     pub rerun: Option<bool>,
     pub revive: bool,
     pub mark: Mark,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<Problem>,
 }
 
 /// What identifies an entry. Results keep the marks of the entries that they have seen, so this is part of
@@ -133,7 +131,7 @@ impl Changelog {
         for twice in &document.duplicates {
             let hint = "two entries have run together: give each its own `- config-keys:`";
             if let Some(entry) = entries.iter_mut().rfind(|entry| entry.place.line <= twice.place.line) {
-                entry.faults.push(Rule::DuplicateKey.broken(twice.problem().hint(hint)));
+                entry.faults.push(twice.problem().hint(hint));
             }
         }
         Ok(Self { source: document.source, entries })
@@ -222,17 +220,9 @@ pub fn is_placeholder(link: &str) -> bool {
 
 impl Entry {
     fn read(document: &Document, node: &Node) -> Self {
-        let allowed = List::default();
         let subject = "a changelog entry".to_owned();
-        let mut checker = Checker { document, subject, allowed: &allowed, faults: Vec::new() };
+        let mut checker = Checker { document, subject, allowed: None, faults: Vec::new() };
         let fields = checker.mapping(node, &[FIELDS]).known;
-        for fault in checker
-            .faults
-            .iter_mut()
-            .filter(|fault| fault.problem.hint.as_ref().is_some_and(|hint| hint.contains("`fields`")))
-        {
-            fault.problem.hint = Some("remove it; docs/changelog.md lists the fields".to_owned());
-        }
         let items = |name: &str| node.get(name).map_or(&[][..], Node::items);
         for name in ["config-keys", "description", "scenario-type"] {
             if let Some(list) = node.get(name).filter(|list| !list.is_null() && list.items().is_empty()) {

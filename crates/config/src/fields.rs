@@ -1,12 +1,10 @@
 //! Checks a YAML mapping against a table of fields, collecting every fault and keeping what it can.
 
-use serde_json::Value;
-
-use ixbuild_core::error::{Place, Problem};
+use ixbuild_core::diagnostic::{Place, Problem};
 use ixbuild_core::job::Params;
-use ixbuild_core::rule::{Fault, Rule};
 use ixbuild_core::text::List;
 use ixbuild_core::yaml::{Document, Kind, Node};
+use serde_json::Value;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Type {
@@ -52,14 +50,14 @@ pub struct Checker<'a> {
     pub document: &'a Document,
     /// What messages call the thing being read, as in "key `a`".
     pub subject: String,
-    /// Fields that the settings allow on top of the tables.
-    pub allowed: &'a List,
-    pub faults: Vec<Fault>,
+    /// Fields that the settings allow on top of the tables, where they can.
+    pub allowed: Option<&'a List>,
+    pub faults: Vec<Problem>,
 }
 
 impl Checker<'_> {
     pub fn report(&mut self, problem: Problem) {
-        self.faults.push(Rule::Schema.broken(problem));
+        self.faults.push(problem);
     }
 
     pub fn problem(&self, place: Place, message: &str) -> Problem {
@@ -89,10 +87,13 @@ impl Checker<'_> {
                     checked.known.extend(self.value(spec, &field.value).map(|value| (name.to_owned(), value)))
                 }
                 None => {
-                    if !self.allowed.matches(name) {
+                    if !self.allowed.is_some_and(|allowed| allowed.matches(name)) {
                         let problem =
                             self.problem(self.document.at_name(field), &format!("unknown field `{name}`"));
-                        let otherwise = "remove it, or list it under `fields` in configs/ixbuild.yaml";
+                        let otherwise = match self.allowed {
+                            Some(_) => "remove it, or list it under `fields` in configs/ixbuild.yaml",
+                            None => "remove it; the manual lists the fields",
+                        };
                         self.report(problem.suggest(name, specs().map(|spec| spec.name), otherwise));
                     }
                     checked.other.insert(name.to_owned(), field.value.value_as_typed());

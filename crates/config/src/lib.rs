@@ -7,9 +7,11 @@ pub mod pins;
 pub mod runners;
 pub mod sbatch;
 pub mod settings;
+mod typed;
 pub mod workflow;
 
-use ixbuild_core::error::{Place, Problem, Result};
+use ixbuild_core::diagnostic::{Place, Problem};
+use ixbuild_core::error::Result;
 use ixbuild_core::job::Scenario;
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_core::yaml::{Document, Kind, Node};

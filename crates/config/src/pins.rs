@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ixbuild_core::error::Problem;
+use ixbuild_core::diagnostic::Problem;
 use ixbuild_core::yaml::{Document, Node};
 
 pub const PATH: &str = "configs/ixbuild.lock";

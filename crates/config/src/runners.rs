@@ -2,25 +2,22 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ixbuild_core::error::Problem;
+use ixbuild_core::diagnostic::Problem;
 use ixbuild_core::job::Params;
-use ixbuild_core::rule::{Fault, Rule};
 use ixbuild_core::yaml::{Document, Field};
 
 #[derive(Debug, Clone, Default)]
 pub struct Runners {
     pub labels: BTreeMap<String, Vec<String>>,
     pub hardware: BTreeMap<String, Params>,
-    pub faults: Vec<Fault>,
+    pub faults: Vec<Problem>,
 }
 
 impl Runners {
     /// Reads `labels` with `hardware` or `clusters`, or the older flat map of labels.
     pub fn read(document: &Document) -> Result<Self, Problem> {
         let mut runners = Self::default();
-        runners
-            .faults
-            .extend(document.duplicates.iter().map(|twice| Rule::DuplicateKey.broken(twice.problem())));
+        runners.faults.extend(document.duplicates.iter().map(|twice| twice.problem()));
         let sections = document.fields("runner labels")?;
         if !sections.iter().any(|section| section.value.is_map()) {
             sections
@@ -39,7 +36,7 @@ impl Runners {
                     let problem =
                         Problem::new(format!("unknown section `{name}`")).at(document.at_name(section));
                     let problem = problem.suggest(name, ["labels", "hardware"], "use `labels` or `hardware`");
-                    runners.faults.push(Rule::Schema.broken(problem));
+                    runners.faults.push(problem);
                 }
             }
         }
@@ -51,9 +48,7 @@ impl Runners {
         let nodes: Vec<String> = items.iter().filter_map(|node| node.text().map(str::to_owned)).collect();
         if nodes.is_empty() || nodes.len() < items.len() {
             let problem = Problem::new(format!("the label `{}` needs a list of node names", label.name));
-            self.faults.push(
-                Rule::Schema.broken(problem.at(document.at_name(label)).hint("list a node, or remove it")),
-            );
+            self.faults.push(problem.at(document.at_name(label)).hint("list a node, or remove it"));
         }
         self.labels.insert(label.name.clone(), nodes);
     }
@@ -67,9 +62,7 @@ impl Runners {
                 None if counted => {
                     let problem =
                         Problem::new(format!("`{}` of `{}` must be above 0", fact.name, label.name));
-                    self.faults.push(
-                        Rule::Schema.broken(problem.at(document.at(&fact.value)).hint("give a whole number")),
-                    );
+                    self.faults.push(problem.at(document.at(&fact.value)).hint("give a whole number"));
                 }
                 _ => _ = facts.insert(fact.name.clone(), fact.value.value()),
             }

@@ -3,17 +3,17 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
-use serde::Deserialize;
-use serde_json::Value;
-
-use super::workflow::{Launch, Workflow};
-use ixbuild_core::error::{Problem, Source};
+use indexmap::IndexMap;
+use ixbuild_core::diagnostic::{Problem, Rule, Severity, Source};
 use ixbuild_core::job::{Env, Job, JobKind, Scenario, Variables, is_variable_name};
-use ixbuild_core::rule::{Rule, Severity};
 use ixbuild_core::text::{List, sign};
 use ixbuild_core::tree::path;
-use ixbuild_core::yaml::{Document, Kind, Node};
+use ixbuild_core::yaml::Document;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::typed;
+use super::workflow::{Launch, Workflow};
 
 pub const PATH: &str = "configs/ixbuild.yaml";
 
@@ -191,7 +191,7 @@ impl Settings {
     /// Reads a settings file. One that gives no `command` keeps the rest of `preset`, if there is one.
     pub fn read(file: Option<Document>, preset: Option<&str>) -> Result<Self, Problem> {
         let preset = preset.map(|text| Document::of(Source::new("the built-in preset", text))).transpose()?;
-        let mut fields = serde_json::Map::new();
+        let mut fields = IndexMap::new();
         let stands_alone = file.as_ref().is_some_and(|file| file.root.get("command").is_some());
         let layers: Vec<_> = preset.iter().filter(|_| !stands_alone).chain(&file).collect();
         for document in &layers {
@@ -199,15 +199,12 @@ impl Settings {
                 return Err(duplicate.problem());
             }
             document.fields("settings")?;
-            if let Value::Object(layer) = as_text(&document.root) {
-                fields.extend(layer);
-            }
+            fields.extend(typed::fields(&document.root));
         }
         let Some(&document) = layers.last() else {
             return Err(Problem::new(format!("{PATH} is missing")).hint("write one with `ixbuild init`"));
         };
-        let settings: Self = serde_path_to_error::deserialize(Value::Object(fields))
-            .map_err(|error| misread(document, &error))?;
+        let settings: Self = typed::read(fields, document)?;
         settings.validate(document)?;
         let has_own = |field| file.as_ref().is_some_and(|file| file.root.get(field).is_some());
         Ok(Self { has_preset_env: !stands_alone && !has_own("env") && !has_own("overrides"), ..settings })
@@ -345,51 +342,5 @@ impl Settings {
             }
         }
         Ok(task)
-    }
-}
-
-/// Every scalar as it was typed, so that `RATIO: 0.80` and `RATIO: "0.80"` agree. Empty fields are left out.
-fn as_text(node: &Node) -> Value {
-    match &node.kind {
-        Kind::List(items) => items.iter().map(as_text).collect(),
-        Kind::Map(fields) => {
-            let typed = |node: &Node| !matches!(&node.kind, Kind::Plain(text) if text.is_empty());
-            let given = fields
-                .iter()
-                .filter(|field| typed(&field.value) || field.name.starts_with(char::is_uppercase));
-            given.map(|field| (field.name.clone(), as_text(&field.value))).collect()
-        }
-        Kind::Plain(text) | Kind::Text(text) => text.as_str().into(),
-    }
-}
-
-/// Points serde's complaint at its line.
-fn misread(document: &Document, error: &serde_path_to_error::Error<serde_json::Error>) -> Problem {
-    use serde_path_to_error::Segment;
-    let (mut node, mut place) = (&document.root, document.at(&document.root));
-    for segment in error.path() {
-        let next = match segment {
-            Segment::Seq { index } => node.items().get(*index).map(|item| (item, document.at(item))),
-            Segment::Map { key } => {
-                let field = node.fields().iter().find(|field| field.name == *key);
-                field.map(|field| (&field.value, document.at_name(field)))
-            }
-            _ => None,
-        };
-        (node, place) = next.unwrap_or((node, place));
-    }
-    let message = error.inner().to_string();
-    match message.split_once(", expected ").filter(|_| message.starts_with("unknown")) {
-        Some((unknown, expected)) => {
-            let word = unknown.split('`').nth(1).unwrap_or_default();
-            let known = expected.split('`').skip(1).step_by(2);
-            let unknown = unknown.replace("variant", "value");
-            Problem::new(format!("{unknown} in the settings")).at(place).suggest(
-                word,
-                known,
-                &format!("expected {expected}"),
-            )
-        }
-        None => Problem::new(format!("`{}`: {message}", error.path())).at(place).hint("see docs/settings.md"),
     }
 }

@@ -2,10 +2,9 @@
 
 use std::sync::LazyLock;
 
-use regex::Regex;
-
 use ixbuild_core::job::{Env, is_variable_name};
 use ixbuild_core::yaml::Node;
+use regex::Regex;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Workflow {

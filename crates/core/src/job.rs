@@ -32,6 +32,11 @@ impl JobId {
         &self.0
     }
 
+    /// Whether a name or glob stands for this job of that key.
+    pub fn is_named(&self, key: &str, name: &str) -> bool {
+        crate::text::wildcard(name, key) || crate::text::wildcard(name, &self.0)
+    }
+
     /// The part after the key.
     pub fn point(&self) -> &str {
         crate::tree::path::name(&self.0)

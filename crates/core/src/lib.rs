@@ -1,5 +1,6 @@
 //! What every other crate builds on: trees of files, YAML, jobs, manifests and errors.
 
+pub mod diagnostic;
 pub mod digest;
 pub mod error;
 pub mod job;
@@ -7,7 +8,6 @@ pub mod lazy;
 pub mod limits;
 pub mod manifest;
 pub mod rows;
-pub mod rule;
 pub mod text;
 pub mod tree;
 pub mod yaml;

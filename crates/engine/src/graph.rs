@@ -1,17 +1,19 @@
 //! The dependency graph: keys to jobs, and jobs to files, functions, images and runner labels.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use petgraph::Direction;
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::manifest::Section;
+use ixbuild_core::text::wildcard;
+use ixbuild_core::tree::path;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Bfs, Reversed, Walker};
 use serde::Serialize;
 
 use crate::snapshot::{JobRef, Snapshot};
-use ixbuild_core::manifest::Section;
-use ixbuild_core::text::wildcard;
-use ixbuild_core::tree::path;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -34,16 +36,71 @@ pub struct Node {
     pub file: Option<Arc<str>>,
 }
 
+/// For each file that a job reaches, the way there from its command, as in `run.sh:12 -> lib.sh:40 -> client.py`. It is
+/// empty for a file that the settings name.
+pub type Routes = BTreeMap<Arc<str>, String>;
+
+pub fn routes(snapshot: &Snapshot, job: &Job) -> Result<Routes> {
+    let step = |(file, line): &(Arc<str>, u32)| match line {
+        0 if file.is_empty() => "the workspace".to_owned(),
+        0 => file.to_string(),
+        _ => format!("{file}:{line}"),
+    };
+    let all = snapshot.graphs(job)?.into_iter().rev().flat_map(|graph| graph.routes());
+    Ok(all.map(|(file, route)| (file, Vec::from_iter(route.iter().map(step)).join(" -> "))).collect())
+}
+
+/// What some names ask to see.
+pub struct Selection {
+    pub graph: DiGraph<Node, ()>,
+    /// They are keys and jobs, and it holds what those depend on. Otherwise it holds the jobs that depend on them.
+    pub is_downward: bool,
+    /// The jobs in it, by their nodes' names.
+    pub jobs: BTreeMap<Arc<str>, JobRef>,
+    /// Files that exist, and that no job reaches.
+    pub unused: Vec<String>,
+}
+
+pub fn select(head: &Snapshot, names: &[String]) -> Result<Selection> {
+    let mut jobs = head.default_jobs();
+    let is_named = |name: &String, job| head.job(job).id.is_named(&head.job(job).key, name);
+    let is_downward = names.iter().all(|name| jobs.iter().any(|&job| is_named(name, job)));
+    jobs.retain(|&job| !is_downward || names.is_empty() || names.iter().any(|name| is_named(name, job)));
+    head.resolve(&jobs)?;
+    let (graph, mut starts, mut unused) = (Graph::of(head, &jobs), Vec::new(), Vec::new());
+    for name in names.iter().filter(|_| !is_downward) {
+        let found = graph.find(name.trim_start_matches("./"));
+        if found.is_empty() && head.tree.resolve(name).node.is_none() {
+            let known = graph.inner.node_weights().map(|node| &*node.name);
+            let problem = Problem::new(format!("nothing is called `{name}`, or no job reaches it"));
+            return Err(problem
+                .suggest(name, known, "name a key, job, file, function, image or runner")
+                .into());
+        }
+        if found.is_empty() {
+            unused.push(name.clone());
+        }
+        starts.extend(found);
+    }
+    let jobs = jobs.into_iter().map(|job| (head.job(job).id.as_str().into(), job)).collect();
+    Ok(Selection {
+        graph: if is_downward { graph.inner } else { graph.users(&starts) },
+        is_downward,
+        jobs,
+        unused,
+    })
+}
+
 /// An edge points from what depends to what it depends on.
 #[derive(Default)]
-pub struct Graph {
-    pub inner: DiGraph<Node, ()>,
+struct Graph {
+    inner: DiGraph<Node, ()>,
     index: HashMap<Node, NodeIndex>,
 }
 
 impl Graph {
     /// The graph of jobs that have been resolved.
-    pub fn of(snapshot: &Snapshot, jobs: &[JobRef]) -> Self {
+    fn of(snapshot: &Snapshot, jobs: &[JobRef]) -> Self {
         let mut graph = Self::default();
         for &reference in jobs {
             let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
@@ -73,7 +130,7 @@ impl Graph {
     }
 
     /// The nodes that a name or glob stands for. A folder stands for the files below it.
-    pub fn find(&self, name: &str) -> Vec<NodeIndex> {
+    fn find(&self, name: &str) -> Vec<NodeIndex> {
         let in_folder = |node: &Node| {
             node.kind == NodeKind::File && path::below(&node.name, name.trim_end_matches('/')).is_some()
         };
@@ -83,18 +140,11 @@ impl Graph {
             .collect()
     }
 
-    /// The part of the graph that these nodes depend on (`Outgoing`), or that depends on them (`Incoming`).
-    pub fn around(&self, starts: &[NodeIndex], direction: Direction) -> DiGraph<Node, ()> {
-        let mut kept = vec![false; self.inner.node_count()];
-        for &start in starts {
-            match direction {
-                Direction::Outgoing => {
-                    Bfs::new(&self.inner, start).iter(&self.inner).for_each(|node| kept[node.index()] = true)
-                }
-                Direction::Incoming => Bfs::new(Reversed(&self.inner), start)
-                    .iter(Reversed(&self.inner))
-                    .for_each(|node| kept[node.index()] = true),
-            }
+    /// The part of the graph that depends on these nodes.
+    fn users(&self, starts: &[NodeIndex]) -> DiGraph<Node, ()> {
+        let (mut kept, reversed) = (vec![false; self.inner.node_count()], Reversed(&self.inner));
+        for node in starts.iter().flat_map(|&start| Bfs::new(reversed, start).iter(reversed)) {
+            kept[node.index()] = true;
         }
         self.inner.filter_map(|index, node| kept[index.index()].then(|| node.clone()), |_, ()| Some(()))
     }

@@ -16,9 +16,10 @@ pub mod carry;
 
 pub mod plan;
 
-pub mod explain;
 pub mod graph;
 pub mod provenance;
+
+pub mod explain;
 
 pub mod audit;
 pub mod check;

@@ -3,9 +3,6 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::observe::Mode;
-use crate::plan::ledger::Ledger;
-use crate::snapshot::{Resolved, Snapshot};
 use ixbuild_config as config;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
@@ -13,6 +10,10 @@ use ixbuild_core::limits;
 use ixbuild_core::manifest::Section;
 use ixbuild_core::tree::Kind;
 use ixbuild_store::{Circumstances, FORMAT, Provenance, Record, Store, StoredFile};
+
+use crate::observe::Mode;
+use crate::plan::ledger::Ledger;
+use crate::snapshot::{Resolved, Snapshot};
 
 /// The commit that a snapshot's results are credited to, and the files that differ from it.
 pub struct Credit {

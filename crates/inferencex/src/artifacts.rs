@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::concurrencies;
-use super::validators::{self, Thresholds};
 use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::Task;
 use ixbuild_core::error::{Context, Error, Result};
@@ -14,6 +12,9 @@ use ixbuild_core::limits;
 use ixbuild_core::rows::rows_of;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::Tree;
+
+use super::concurrencies;
+use super::validators::{self, Thresholds};
 
 /// Fields of a result row, each with the job's variable that it repeats.
 const IDENTITY: [(&str, &str); 9] = [

@@ -1,9 +1,9 @@
 //! The variables that InferenceX's workflows give a row's job. An absent field is set but empty.
 
+use ixbuild_core::job::{Job, JobKind, Scenario, Variables, text_of, variable_name};
 use serde_json::Value;
 
 use super::rows::{backend_name, concurrencies, recipe_fingerprint, server_gpus, text, workers};
-use ixbuild_core::job::{Job, JobKind, Scenario, Variables, text_of, variable_name};
 
 /// Fields whose variable has the field's own name.
 const SHARED: &[&str] = &[

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use indexmap::IndexMap;
-
-use super::rows::{concurrencies, lengths_name, scenario, text, without_concurrency};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{Params, Scenario};
+
+use super::rows::{concurrencies, lengths_name, scenario, text, without_concurrency};
 
 const LEAST_CONCURRENCY: i64 = 16;
 

@@ -10,14 +10,14 @@ mod schema;
 pub mod sweep_of_changelog;
 mod validators;
 
-use rows::concurrencies;
-pub use rows::{KEY_FIELDS, Sweep, recipe_fingerprint, trim};
-pub use schema::Era;
-
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Job, JobKind, LOCAL, Profile, Scenario, Variables};
 use ixbuild_core::text::parse_duration;
 use ixbuild_core::tree::{Tree, path};
+
+use rows::concurrencies;
+pub use rows::{KEY_FIELDS, Sweep, recipe_fingerprint, trim};
+pub use schema::Era;
 
 pub const MASTERS: [&str; 2] = ["amd-master.yaml", "nvidia-master.yaml"];
 /// How the names of the variants in srt-slurm's recipes start, and of those whose lists are axes.

@@ -6,21 +6,21 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indexmap::IndexMap;
+use ixbuild_config::runners::Runners;
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::{Params, Scenario, integer};
+use ixbuild_core::text::wildcard;
 use rayon::prelude::*;
 
 use super::rows::{Arm, Concurrency, lengths_name, text};
 use super::{Sweep, evals};
-use ixbuild_config::runners::Runners;
-use ixbuild_core::error::{Error, Problem, Result};
-use ixbuild_core::job::{Params, Scenario, integer};
-use ixbuild_core::rule::Fault;
-use ixbuild_core::text::wildcard;
 
 /// A key of a master config.
 #[derive(Clone, Copy)]
 pub struct Key<'a> {
     pub name: &'a str,
-    pub faults: &'a [Fault],
+    pub faults: &'a [Problem],
     pub sweep: &'a Sweep,
 }
 
@@ -110,7 +110,7 @@ pub(super) fn refuse_faults<'a>(
     runners: &'a Runners,
 ) -> Result<()> {
     let mut faults = runners.faults.iter().chain(keys.into_iter().flat_map(|key| key.faults));
-    faults.next().map_or(Ok(()), |fault| Err(fault.problem.clone().into()))
+    faults.next().map_or(Ok(()), |fault| Err(fault.clone().into()))
 }
 
 /// The keys that names and globs stand for, in the order named, each once.

@@ -4,12 +4,12 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use ixbuild_core::digest::Digest;
+use ixbuild_core::job::{self, Job, JobKind, Params, Point, Scenario, Tier, integer, text_of};
 use serde_json::Value;
 use sha2::{Digest as _, Sha256};
 
 use super::evals;
-use ixbuild_core::digest::Digest;
-use ixbuild_core::job::{self, Job, JobKind, Params, Point, Scenario, Tier, integer, text_of};
 
 /// Row fields that come from the key or follow from others, and so never tell two of its rows apart.
 pub const KEY_FIELDS: &[&str] =

@@ -1,13 +1,13 @@
 //! InferenceX's rules for `fixed-seq-len` and `agentic-coding` keys, and the reading of a key by them.
 
+use ixbuild_config::fields::{Checked, Checker, Spec, Type, optional, required};
+use ixbuild_config::runners::Runners;
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::job::{LOCAL, Params, Scenario, integer};
+use ixbuild_core::yaml::Node;
 use serde_json::{Value, json};
 
 use super::rows::{Arm, Concurrency, Sweep};
-use ixbuild_config::fields::{Checked, Checker, Spec, Type, optional, required};
-use ixbuild_config::runners::Runners;
-use ixbuild_core::error::Problem;
-use ixbuild_core::job::{LOCAL, Params, Scenario, integer};
-use ixbuild_core::yaml::Node;
 
 const COUNT: Type = Type::Number(1);
 const COMPONENT: Type = Type::Mapping(&[required("name", Type::Text), required("version", Type::Text)]);

@@ -4,15 +4,16 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use clap::Args;
 use indexmap::IndexMap;
+use ixbuild_config::changelog::{Changelog, Entry};
+use ixbuild_config::runners::Runners;
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::{Params, Scenario};
 use serde_json::{Value, json};
 
 use super::evals;
 use super::matrix::{Key, refuse_faults, resolve};
 use super::rows::{self, concurrencies, lengths_name, text, without_concurrency, workers};
-use ixbuild_config::changelog::{Changelog, Entry};
-use ixbuild_config::runners::Runners;
-use ixbuild_core::error::{Error, Problem, Result};
-use ixbuild_core::job::{Params, Scenario};
 
 const SCENARIOS: [Scenario; 2] = [Scenario::FixedSeqLen, Scenario::AgenticCoding];
 
@@ -162,7 +163,7 @@ fn new_entries<'a>(before: &Changelog, after: &'a Changelog) -> Result<Vec<&'a E
     let entries: Vec<_> =
         after.added_since(&before.marks()).into_iter().map(|index| &after.entries[index]).collect();
     match entries.iter().flat_map(|entry| &entry.faults).next() {
-        Some(fault) => Err(fault.problem.clone().into()),
+        Some(fault) => Err(fault.clone().into()),
         None if entries.is_empty() => {
             Err(Error::input("the changelog has no new entry", "add one with `ixbuild changelog add`"))
         }

@@ -4,14 +4,12 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use serde_json::Value;
-
-use ixbuild_core::error::Result;
+use ixbuild_core::error::{Context, Result};
 use ixbuild_core::job::{Env, Params};
 use ixbuild_core::limits;
 use ixbuild_core::rows::{flat, number, rows_of};
 use ixbuild_core::tree::Tree;
-use ixbuild_core::yaml::Document;
+use serde_json::Value;
 
 /// The share of an agentic job's requests that may fail, unless its variables say otherwise.
 const FAILED_REQUESTS: f64 = 0.10;
@@ -75,7 +73,7 @@ impl Thresholds {
     pub fn of(tree: &Tree) -> Result<Self> {
         for path in THRESHOLDS {
             if let Some(bytes) = tree.read(path)? {
-                return Ok(Self(Document::parse(path, &bytes)?.root.value()));
+                return serde_yaml::from_slice(&bytes).map(Self).context(|| format!("cannot read {path}"));
             }
         }
         Ok(Self(Value::Null))

@@ -6,12 +6,12 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
-use super::{Loaded, Name, Shelf, Unreadable};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Result};
 use ixbuild_core::manifest::{Fingerprint, Manifest, VERSION};
+use serde::{Deserialize, Serialize};
+
+use super::{Loaded, Name, Shelf, Unreadable};
 
 const FOLDER: &str = "derived";
 

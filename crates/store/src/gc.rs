@@ -6,13 +6,13 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::{Context, Error, Result};
 use jiff::Timestamp;
 
 use super::backend::PARTIAL;
 use super::shelf::{BLOB_FOLDERS, readable_name};
 use super::{Derivation, Drawer, Name, Record, Scope, Shelf, Store, Unreadable};
-use ixbuild_core::digest::Digest;
-use ixbuild_core::error::{Context, Error, Result};
 
 /// A shared store has no lock, so a blob this young may belong to a record that is still to be written.
 pub const GRACE: Duration = Duration::from_secs(24 * 3600);

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Derivation, Derived, Drawer, Loaded, Name, Record, Shelf, tag};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::JobId;
 use ixbuild_core::manifest::{self, Fingerprint, Part};
+
+use super::{Derivation, Derived, Drawer, Loaded, Name, Record, Shelf, tag};
 
 /// A result, by its name and where it lies.
 #[derive(Clone)]

@@ -7,6 +7,7 @@ mod backend;
 mod derived;
 pub mod gc;
 mod index;
+mod inspect;
 mod local;
 mod record;
 mod runs;
@@ -20,19 +21,21 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::Env;
+use ixbuild_core::tree::{STORE_FOLDER, Tree, digests, written};
+
 use self::backend::{Backend, Folder};
 pub use self::backend::{make_folder, share_with_group};
 pub use self::derived::{Derivation, Derived, Obstacle};
 pub use self::index::{Index, Stored};
+pub use self::inspect::{Damage, Listed};
 use self::local::Mirrored;
 pub use self::local::is_same_device;
 pub use self::record::{
     Circumstances, FORMAT, Mode, Name, Provenance, Record, StoredFile, StoredManifest, tag,
 };
 pub use self::shelf::{Drawer, Loaded, Shelf, Unreadable};
-use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::Env;
-use ixbuild_core::tree::{STORE_FOLDER, Tree, digests, written};
 
 const VERSION_FOLDER: &str = "v1";
 /// Summaries of past runs.

@@ -8,12 +8,12 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
+use ixbuild_core::digest::Digest;
+use ixbuild_core::tree::{Repo, STORE_FOLDER, Tree};
 use walkdir::WalkDir;
 
 use super::VERSION_FOLDER;
 use super::backend::{Backend, Folder, PARTIAL, Stat, make_folder, unless_absent};
-use ixbuild_core::digest::Digest;
-use ixbuild_core::tree::{Repo, STORE_FOLDER, Tree};
 
 pub struct Mirrored {
     /// In the git directory.

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::str::FromStr;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{JobId, JobKind, Params, Scenario};
 use ixbuild_core::manifest::{Fingerprint, Part};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 pub const FORMAT: u32 = 1;
 

@@ -3,8 +3,9 @@
 //!
 //! Each mark is an empty file, named by the run's [`tag`] and the highest [rank](super::Name::rank) that it knew.
 
-use super::{Shelf, tag};
 use ixbuild_core::error::{Context, Result};
+
+use super::{Shelf, tag};
 
 pub(super) const FOLDER: &str = "runs";
 

@@ -7,6 +7,8 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::Env;
 use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::buffered::BufWriter;
 use object_store::path::Path;
@@ -15,8 +17,6 @@ use tokio::io::AsyncWriteExt;
 use tokio::runtime::Runtime;
 
 use super::backend::{Backend, Stat};
-use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::Env;
 
 /// A file above this size is sent in parts of it.
 const PART_BYTES: usize = 16 << 20;

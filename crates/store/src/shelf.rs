@@ -8,17 +8,17 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::limits;
+use ixbuild_core::manifest::{self, Manifest, Part};
+use ixbuild_core::tree::path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backend::Backend;
 use super::record::{self, Circumstances, FORMAT, Name, Record, StoredFile, StoredManifest};
 use super::{Scope, VERSION_FOLDER};
-use ixbuild_core::digest::Digest;
-use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::limits;
-use ixbuild_core::manifest::{self, Manifest, Part};
-use ixbuild_core::tree::path;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]

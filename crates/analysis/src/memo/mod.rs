@@ -22,7 +22,7 @@ use crate::{Analyzer, Dependencies};
 /// How many entries one key has, each for other trees.
 const VERSIONS: usize = 4;
 
-/// A value, with the reads that it rests on.
+/// A value, with the reads that it rests on. It names files by their paths, since a node belongs to one tree.
 #[derive(Debug)]
 pub struct Tracked<T> {
     pub(crate) value: T,

@@ -8,15 +8,14 @@ use std::mem::replace;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ixbuild_core::tree::{Kind, Node};
 use rustc_hash::FxHashMap;
 
 use super::Resolver;
 use super::paths::{Usage, is_distinct, tidy};
 use crate::collected::Collected;
 use crate::files::Log;
-use crate::value::Text;
-use crate::value::{COMPUTED, HOST, WORKSPACE, is_number};
-use ixbuild_core::tree::{Kind, Node};
+use crate::value::{COMPUTED, HOST, Text, WORKSPACE, is_number};
 
 /// The folder, and digests of the mounts and the copies.
 pub type ViewKey = (Text, u128, u128);

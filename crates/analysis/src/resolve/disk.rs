@@ -1,19 +1,17 @@
 //! What a job may have done to its files so far: writes, copies, and scripts that it sought in vain.
 
-use crate::Lack;
 use std::sync::Arc;
 
+use ixbuild_core::digest::Digest;
+use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::FxHashSet;
 
 use super::Resolver;
 use super::cache::{Answer, Question};
 use super::paths::{Usage, inner, is_distinct, tidy};
-use crate::Missing;
 use crate::collected::How;
-use crate::value::pattern;
-use crate::value::{self as symbols, MANY, Text, Truth, WORKSPACE, bare};
-use ixbuild_core::digest::Digest;
-use ixbuild_core::tree::{Kind, Node, path};
+use crate::value::{self as symbols, MANY, Text, Truth, WORKSPACE, bare, pattern};
+use crate::{Lack, Missing};
 
 #[derive(Clone)]
 pub struct Copy {

@@ -3,15 +3,15 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use ixbuild_core::tree::{Kind, Node, path};
+
 use super::Resolver;
 use super::cache::{Answer, Question};
 use super::paths::{Usage, inner, inside, tidy};
-use crate::collected::How;
-use crate::collected::Wanted;
+use crate::collected::{How, Wanted};
 use crate::graph::Level;
 use crate::value::{self as symbols, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
 use crate::{Note, NoteKind};
-use ixbuild_core::tree::{Kind, Node, path};
 
 /// What running a path may run.
 pub enum Target {

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use ixbuild_core::tree::{Kind, Node, path};
+
 use super::Resolver;
 use super::paths::Usage;
 use crate::value::pattern::{self, Pattern};
 use crate::value::{self as symbols, HOST, Text, Truth, WORD, WORKSPACE, many};
-use ixbuild_core::tree::{Kind, Node, path};
 
 /// A glob with a hole for each wildcard.
 fn blur_glob(glob: &str) -> String {

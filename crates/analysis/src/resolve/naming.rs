@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use ixbuild_core::tree::Node;
+
 use super::Resolver;
 use super::cache::{Answer, Question};
 use super::paths::Usage;
-use crate::value::Text;
-use crate::value::bare;
+use crate::value::{Text, bare};
 use crate::{mentions, python, recipe};
-use ixbuild_core::tree::Node;
 
 impl Resolver<'_, '_> {
     /// The files and folders that a text without choices may name. None of them counts yet.

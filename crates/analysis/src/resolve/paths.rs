@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::FxHashSet;
 
 use super::Resolver;
@@ -12,8 +13,6 @@ use crate::value::{
     self as symbols, ANY_NUMBER, COMPUTED, HOST, Text, WORD, WORKSPACE, is_number, is_symbol,
 };
 use crate::{Note, NoteKind};
-
-use ixbuild_core::tree::{Kind, Node, path};
 
 /// Why a path is looked up, which decides how far a hole in it widens and how a file there counts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
+use ixbuild_core::tree::{Kind, Node};
+
 use super::Resolver;
 use super::cache::Question;
 use super::paths::Usage;
 use crate::collected::How;
 use crate::value::{Text, WORKSPACE};
-use ixbuild_core::tree::{Kind, Node};
 
 const PROJECT: &str = "pyproject.toml";
 /// What `uv run` and its kin read before they run anything.

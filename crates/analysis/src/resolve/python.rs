@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use ixbuild_core::tree::{Kind, path};
+
 use super::Resolver;
 use super::cache::Question;
 use super::files::Target;
 use super::paths::Usage;
 use crate::collected::{How, Wanted};
 use crate::python;
-use crate::value::Text;
-use crate::value::WORKSPACE;
-use ixbuild_core::tree::{Kind, path};
+use crate::value::{Text, WORKSPACE};
 
 impl Resolver<'_, '_> {
     fn python_roots(&mut self, first: Option<Arc<str>>) -> Vec<Arc<str>> {

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ixbuild_core::limits;
+
 use super::Machine;
 use super::residual::Mark;
 use super::state::{Origin, Status};
@@ -11,7 +13,6 @@ use super::syntax::Function;
 use super::syntax::parse::token;
 use crate::resolve::Usage;
 use crate::value::{COMPUTED, HOST, Join, Text, hole, many};
-use ixbuild_core::limits;
 
 /// Calls of one function inside itself that are followed.
 const MOST_RECURSION: usize = 2;

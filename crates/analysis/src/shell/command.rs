@@ -1,5 +1,7 @@
 //! Simple commands: expansion, redirection, and finding what a name stands for.
 
+use ixbuild_core::tree::path;
+
 use super::Machine;
 use super::builtins::{self, Call};
 use super::state::Status;
@@ -7,7 +9,6 @@ use super::syntax::{Part, Piece, Redirect, Simple, Word};
 use super::variables::Setting;
 use crate::resolve::Usage;
 use crate::value::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, WORKSPACE, bare, hole, is_many};
-use ixbuild_core::tree::path;
 
 /// Where a command's name is looked for.
 #[derive(Clone, Copy, PartialEq)]

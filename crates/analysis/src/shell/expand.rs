@@ -2,10 +2,9 @@
 
 use super::syntax::{Part, Piece, Statement, Word};
 use super::{Machine, Shell};
-use crate::value::pattern;
 use crate::value::{
     self as symbols, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol,
-    is_wild, many,
+    is_wild, many, pattern,
 };
 
 const BLANKS: &str = " \t\n";

@@ -3,12 +3,13 @@
 //! A known condition takes its one arm. An unknown one takes both and joins their states, and a loop whose
 //! end is unknown repeats until its state stops changing.
 
+use ixbuild_core::limits;
+
 use super::residual::Mark;
 use super::state::Status;
 use super::syntax::{ArmEnd, CaseArm, Statement, Token, Word};
 use super::{Exits, Machine, Shell};
 use crate::value::{HOST, Join, Text, Truth, hole, is_many};
-use ixbuild_core::limits;
 
 /// Rounds of a loop that are followed one by one while its course is known.
 const MOST_KNOWN_ROUNDS: usize = 128;

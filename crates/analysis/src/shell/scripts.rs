@@ -3,18 +3,17 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ixbuild_core::limits;
+use ixbuild_core::tree::Node;
+
 use super::builtins::split_options;
 use super::state::{Definitions, Options, Origin, Status};
 use super::syntax::Script;
 use super::{Machine, Shell};
-use crate::NoteKind;
 use crate::collected::How;
-use crate::graph;
-use crate::resolve::Target;
-use crate::resolve::Usage;
+use crate::resolve::{Target, Usage};
 use crate::value::{self as symbols, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
-use ixbuild_core::limits;
-use ixbuild_core::tree::Node;
+use crate::{NoteKind, graph};
 
 /// A string of code is evaluated once for each text that it can be, up to this many.
 const MOST_VERSIONS: usize = 4;

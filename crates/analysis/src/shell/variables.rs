@@ -1,11 +1,12 @@
 //! Assignments, and the builtins that declare or unset variables.
 
+use ixbuild_core::job::is_variable_name;
+
 use super::Machine;
 use super::builtins::{Call, split_options};
 use super::state::{Status, Value, Variable};
 use super::syntax::{Assigned, Assignment};
 use crate::value::{Join, Text, Truth, bare, is_many};
-use ixbuild_core::job::is_variable_name;
 
 /// An assignment with its words expanded.
 pub(super) struct Setting {

@@ -4,6 +4,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ixbuild_core::tree::Node;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Machine;
@@ -12,10 +13,8 @@ use super::syntax::Function;
 use super::syntax::parse::token;
 use crate::NoteKind;
 use crate::collected::Wanted;
-use crate::resolve::Usage;
-use crate::resolve::ViewKey;
+use crate::resolve::{Usage, ViewKey};
 use crate::value::{HOST, Join, Text, Truth, as_number, hole};
-use ixbuild_core::tree::Node;
 
 pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);
 

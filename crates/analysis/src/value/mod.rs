@@ -18,11 +18,11 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use indexmap::IndexMap;
+use ixbuild_core::tree::path;
 use rustc_hash::FxBuildHasher;
 
 use self::numbers::{Number, Particulars};
 pub use self::text::Text;
-use ixbuild_core::tree::path;
 
 /// Text from outside the repository: a host's variable or a program's output.
 pub const HOST: char = '\u{10FF00}';

@@ -89,6 +89,7 @@ struct Table {
     unsaved: u64,
 }
 
+#[derive(Default)]
 pub struct Digests {
     /// Where they are read from, unless that file could have come with a commit.
     file: Option<PathBuf>,

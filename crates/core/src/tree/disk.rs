@@ -14,6 +14,7 @@ use crate::error::{Context, Error, Result};
 
 type Committed = FxHashMap<(Arc<str>, Kind, Object), Arc<Node>>;
 
+#[derive(Default)]
 pub struct Disk {
     pub folder: PathBuf,
     pub repo: Option<Repo>,

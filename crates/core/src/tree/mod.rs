@@ -19,17 +19,17 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub use content::{Content, Summary};
-pub use git::{Commit, CommitId, Repo, WorkTree};
 use indexmap::IndexMap;
 use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
-pub use overlay::Overlay;
 use rustc_hash::FxBuildHasher;
-pub use version::{Version, content_id, is_content_id};
 
 use crate::error::{Context, Error, Result};
 use crate::limits;
+pub use content::{Content, Summary};
+pub use git::{Commit, CommitId, Repo, WorkTree};
+pub use overlay::Overlay;
+pub use version::{Version, content_id, is_content_id};
 
 /// The store's folder, which is no part of any tree.
 pub const STORE_FOLDER: &str = ".ixcache";
@@ -120,18 +120,20 @@ pub struct Tree {
 impl Tree {
     /// The work tree below `folder`.
     pub fn open(folder: &Path) -> Result<Self> {
-        let disk = Arc::new(disk::Disk::open(folder)?);
-        let root = Node::new(String::new(), Kind::Folder, false, None);
-        let files = OnceLock::new();
-        Ok(Self {
+        Ok(Self::of(disk::Disk::open(folder)?, Node::new(String::new(), Kind::Folder, false, None)))
+    }
+
+    fn of(disk: disk::Disk, root: Arc<Node>) -> Self {
+        let (disk, work_root) = (Arc::new(disk), root.clone());
+        Self {
             disk,
-            work_root: root.clone(),
+            work_root,
             root,
             commit: None,
-            files,
+            files: OnceLock::new(),
             top: OnceLock::new(),
             hidden: None,
-        })
+        }
     }
 
     /// The same workspace at a commit. It is empty if the commit lacks the workspace's folder.

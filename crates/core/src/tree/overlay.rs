@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::disk::Disk;
 use super::{Children, Content, Kind, Node, Tree, path};
 
 /// What stands at each path instead; `None` for nothing.
@@ -18,6 +19,14 @@ impl Node {
 }
 
 impl Tree {
+    /// A tree with no disk and no git behind it, for tests. Each file is a path and its text.
+    pub fn in_memory<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
+        let root = Node::new(String::new(), Kind::Folder, false, None);
+        root.children.get_or_init(Box::default);
+        let file = |(path, text): (&str, &str)| (path.into(), Some(Node::file(path, text.into(), false)));
+        Self::of(Disk::default(), root).with(&files.into_iter().map(file).collect())
+    }
+
     /// A path may lead up into the rest of the repository.
     pub fn with(&self, overlay: &Overlay) -> Self {
         let (mut edits, mut outside) = (Vec::new(), Overlay::new());

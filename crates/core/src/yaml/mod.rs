@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::error::{Place, Problem, Source};
+use crate::diagnostic::{Place, Problem, Source};
 use crate::limits;
 
 #[derive(Debug, Clone)]
@@ -54,6 +54,8 @@ impl Duplicate {
         let Self { name, first_line, place } = self;
         Problem::new(format!("`{name}` is defined twice, on lines {first_line} and {}", place.line))
             .at(place.clone())
+            .under(crate::diagnostic::Rule::DuplicateKey)
+            .about(name)
             .hint("keep one of the two")
     }
 }

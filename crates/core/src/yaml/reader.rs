@@ -6,7 +6,7 @@ use libyaml_safer::{EventData as Event, Mark, Parser, ScalarStyle};
 use rustc_hash::FxHashMap;
 
 use super::{Duplicate, Field, Kind, Node, is_typed};
-use crate::error::{Problem, Source};
+use crate::diagnostic::{Problem, Source};
 use crate::limits;
 
 /// The tags that PyYAML's safe loader knows.

@@ -10,15 +10,16 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
-use self::walk::{Owners, Walk};
-use crate::explain::Edit;
-use crate::snapshot::{JobRef, Snapshot, Workspace};
 use ixbuild_config::changelog::{self, Entry};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::JobKind;
 use ixbuild_core::limits;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::{Commit, CommitId, Tree};
+
+use self::walk::{Owners, Walk};
+use crate::explain::Edit;
+use crate::snapshot::{JobRef, Snapshot, Workspace};
 
 /// Commits that are read ahead of the one in hand.
 const AHEAD: usize = 32;

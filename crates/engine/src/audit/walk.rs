@@ -3,15 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::{Audit, Drift, Extent, Step};
-use crate::explain::{Earlier, Edits};
-use crate::plan::change::{Change, Effect, Status};
-use crate::snapshot::{JobRef, Snapshot};
 use ixbuild_analysis::{Analysis, Dependencies};
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Section};
+
+use super::{Audit, Drift, Extent, Step};
+use crate::explain::{Earlier, Edits};
+use crate::plan::change::{Change, Effect, Status};
+use crate::snapshot::{JobRef, Snapshot};
 
 /// For each file, the models (or, without one, the keys) that are known to reach it.
 #[derive(Clone, Default)]

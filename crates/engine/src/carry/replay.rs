@@ -4,10 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::step::Applied;
-use super::{Carried, Step};
-use crate::snapshot::{Resolved, Snapshot};
-use crate::upgrade::Evidence;
 use ixbuild_config::settings;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
@@ -16,6 +12,11 @@ use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{Difference, Entry, Fingerprint, Manifest, Part, Section};
 use ixbuild_core::tree::{Overlay, Tree, path};
 use ixbuild_store::Loaded;
+
+use super::step::Applied;
+use super::{Carried, Step};
+use crate::snapshot::{Resolved, Snapshot};
+use crate::upgrade::Evidence;
 
 /// How often files that a job did not have are taken out of its tree. Each can lead analysis to another.
 const MOST_ROUNDS: usize = 4;

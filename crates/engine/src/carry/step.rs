@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::merge::merge;
 use ixbuild_config::changelog::{Cover, Pin};
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, Overlay, Tree, Version, path};
+
+use super::merge::merge;
 
 /// How many of a file's past versions are searched.
 const MOST_VERSIONS: usize = 64;

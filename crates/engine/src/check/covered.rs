@@ -1,5 +1,11 @@
 //! Shows a reviewer each edit that a change waives or defers, and those that a later edit has outdated.
 
+use ixbuild_config::changelog::{Cover, Entry, Pin};
+use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::text::{clip, count, shell_word};
+use ixbuild_core::tree::{Tree, Version};
 use similar::{ChangeTag, TextDiff};
 
 use super::Finding;
@@ -7,12 +13,6 @@ use super::declared::about;
 use crate::carry::{Carried, Edit, Step};
 use crate::plan::Base;
 use crate::plan::change::{Change, Effect};
-use ixbuild_config::changelog::{Cover, Entry, Pin};
-use ixbuild_core::error::{Problem, Result};
-use ixbuild_core::job::Job;
-use ixbuild_core::rule::Rule;
-use ixbuild_core::text::{clip, count, shell_word};
-use ixbuild_core::tree::{Tree, Version};
 
 /// The changed lines of one file that are shown.
 const MOST_LINES: usize = 20;

@@ -3,6 +3,13 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
+use ixbuild_config::changelog::Entry;
+use ixbuild_core::diagnostic::{Place, Problem, Rule, Severity, Source};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind};
+use ixbuild_core::manifest::Difference;
+use ixbuild_core::text::{count, some_of};
+use ixbuild_inferencex as inferencex;
 
 use super::{Finding, Keys};
 use crate::explain::{Earlier, Edits, advice};
@@ -11,13 +18,6 @@ use crate::plan::ledger::Ledger;
 use crate::plan::verdict::{Judge, Scrutiny};
 use crate::plan::{Base, Span};
 use crate::snapshot::Snapshot;
-use ixbuild_config::changelog::Entry;
-use ixbuild_core::error::{Place, Problem, Result, Source};
-use ixbuild_core::job::{Job, JobKind};
-use ixbuild_core::manifest::Difference;
-use ixbuild_core::rule::{Rule, Severity};
-use ixbuild_core::text::{count, some_of};
-use ixbuild_inferencex as inferencex;
 
 pub(super) fn findings<'a>(
     span: &'a Span<'a>,

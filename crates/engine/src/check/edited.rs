@@ -2,14 +2,15 @@
 
 use std::collections::HashMap;
 
+use ixbuild_config::changelog::{self, Entry};
+use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::error::Result;
+use ixbuild_core::text::some_of;
+use ixbuild_core::tree::{Commit, Tree};
+
 use super::Finding;
 use crate::plan::ledger::Ledger;
 use crate::plan::{Base, Span};
-use ixbuild_config::changelog::{self, Entry};
-use ixbuild_core::error::{Problem, Result};
-use ixbuild_core::rule::Rule;
-use ixbuild_core::text::some_of;
-use ixbuild_core::tree::{Commit, Tree};
 
 pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
     let (old, new) = (&base.changelog.entries, &span.changelog.entries);

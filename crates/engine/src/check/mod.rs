@@ -15,19 +15,18 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use ixbuild_core::diagnostic::{Problem, Rule, Severity};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::LOCAL;
+use ixbuild_store::Index;
 
 use crate::plan::Span;
 use crate::snapshot::{JobRef, Snapshot};
-use ixbuild_core::error::{Problem, Result};
-use ixbuild_core::job::LOCAL;
-use ixbuild_core::rule::{Fault, Rule, Severity};
-use ixbuild_store::Index;
 
 pub type Keys = BTreeSet<Arc<str>>;
 
 #[derive(Debug, Clone)]
 pub struct Finding {
-    pub rule: Rule,
     pub severity: Severity,
     pub problem: Problem,
     pub keys: Keys,
@@ -37,21 +36,23 @@ pub struct Finding {
 
 impl Finding {
     fn new(rule: Rule, problem: Problem, keys: impl IntoIterator<Item = Arc<str>>) -> Self {
-        Self { rule, severity: rule.severity(), problem, keys: keys.into_iter().collect(), edits: Vec::new() }
+        Self {
+            severity: rule.severity(),
+            problem: problem.under(rule),
+            keys: keys.into_iter().collect(),
+            edits: Vec::new(),
+        }
     }
 
-    fn of(fault: &Fault, key: Option<&Arc<str>>) -> Self {
-        Self::new(fault.rule, fault.problem.clone(), key.cloned())
+    fn of(fault: &Problem, key: Option<&Arc<str>>) -> Self {
+        Self::new(fault.rule, fault.clone(), key.cloned())
     }
 
     /// What makes it the same finding in another tree, where its lines may have moved.
     fn identity(&self) -> (Rule, String) {
-        let message = match self.rule {
-            Rule::DuplicateKey => self.problem.message.split(" line").next().unwrap_or_default(),
-            _ => &self.problem.message,
-        };
-        let file = self.problem.place.as_ref().filter(|_| self.rule == Rule::DuplicateKey);
-        (self.rule, format!("{} {message}", file.map_or("", |place| &place.source.path)))
+        let Problem { rule, message, subject, place, .. } = &self.problem;
+        let file = place.as_ref().filter(|_| subject.is_some()).map_or("", |place| &place.source.path);
+        (*rule, format!("{file} {}", subject.as_ref().unwrap_or(message)))
     }
 }
 
@@ -133,10 +134,10 @@ pub fn check<'a>(span: &'a Span<'a>, results: &'a Index) -> Result<Vec<Finding>>
     let settings = &before.as_ref().unwrap_or(&head).snapshot.config.settings;
     let mut findings = merged(findings);
     for finding in &mut findings {
-        finding.severity = settings.severity(finding.rule).unwrap_or(finding.severity);
+        finding.severity = settings.severity(finding.problem.rule).unwrap_or(finding.severity);
     }
     findings.retain(|finding| finding.severity != Severity::Off);
-    findings.sort_by_key(|finding| (finding.severity, finding.rule));
+    findings.sort_by_key(|finding| (finding.severity, finding.problem.rule));
     Ok(findings)
 }
 
@@ -154,8 +155,9 @@ fn drop_known(findings: &mut Vec<Finding>, known: &[Finding]) {
 fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     let mut by_problem: IndexMap<_, Finding> = IndexMap::new();
     for finding in findings {
-        let place = finding.problem.place.as_ref().filter(|_| finding.rule != Rule::UnknownRunner);
-        let identity = (finding.rule, finding.problem.message.clone(), place.map(ToString::to_string));
+        let place = finding.problem.place.as_ref().filter(|_| finding.problem.rule != Rule::UnknownRunner);
+        let identity =
+            (finding.problem.rule, finding.problem.message.clone(), place.map(ToString::to_string));
         by_problem
             .entry(identity)
             .and_modify(|known| known.keys.extend(finding.keys.clone()))

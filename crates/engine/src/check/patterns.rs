@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Sweep};
-use crate::snapshot::patterns;
 use ixbuild_analysis::recipe;
 use ixbuild_config as config;
-use ixbuild_core::error::{Problem, Result};
-use ixbuild_core::rule::Rule;
+use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::error::Result;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::{Tree, path};
+
+use super::{Finding, Sweep};
+use crate::snapshot::patterns;
 
 pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
     let (snapshot, settings) = (sweep.snapshot, &sweep.snapshot.config.settings);

@@ -2,15 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Finding, Keys, Sweep};
-use crate::snapshot::JobRef;
 use ixbuild_analysis::{self as analysis, recipe};
-use ixbuild_core::error::{Problem, Result};
+use ixbuild_core::diagnostic::{Problem, Rule, Severity};
+use ixbuild_core::error::Result;
 use ixbuild_core::manifest::Section;
-use ixbuild_core::rule::{Rule, Severity};
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::path;
 use ixbuild_core::yaml::{Document, Node};
+
+use super::{Finding, Keys, Sweep};
+use crate::snapshot::JobRef;
 
 pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
     let (snapshot, analyzer) = (sweep.snapshot, &sweep.snapshot.analyzer);

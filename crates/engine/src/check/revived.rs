@@ -2,16 +2,17 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::{Finding, Sweep};
-use crate::sweep::{configs_folder, masters_in};
 use ixbuild_analysis::{self as analysis, recipe};
 use ixbuild_config::changelog::Entry;
-use ixbuild_core::error::{Problem, Result};
+use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
-use ixbuild_core::rule::Rule;
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_core::yaml::{Document, Node};
 use ixbuild_inferencex::MODEL;
+
+use super::{Finding, Sweep};
+use crate::sweep::{configs_folder, masters_in};
 
 const RETIRED: &str = "deprecated";
 /// The share of word pairs that a near copy has in common with its original.

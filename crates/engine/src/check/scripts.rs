@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use super::{Finding, Sweep, revived};
-use ixbuild_analysis::Script;
-use ixbuild_analysis::{self as analysis, recipe};
-use ixbuild_core::error::{Place, Problem, Result, Source};
-use ixbuild_core::rule::{Rule, Severity};
+use ixbuild_analysis::{self as analysis, Script, recipe};
+use ixbuild_core::diagnostic::{Place, Problem, Rule, Severity, Source};
+use ixbuild_core::error::Result;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::path;
+
+use super::{Finding, Sweep, revived};
 
 const MIRRORS: &str = "ixbuild: mirrors ";
 

@@ -3,17 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
+use ixbuild_config::changelog::{self, Changelog, Cover};
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::{Job, JobKind, Scenario};
+use ixbuild_core::text::{some_of, wildcard};
+use ixbuild_inferencex as inferencex;
+use ixbuild_store::Index;
 
 use super::style::{Draft, Style};
 use super::{cover, line_ending, link_of, not_a_block_list};
 use crate::plan::Span;
 use crate::plan::change::{Change, Effect, Status};
-use ixbuild_config::changelog::{self, Changelog, Cover};
-use ixbuild_core::error::{Error, Problem, Result};
-use ixbuild_core::job::{Job, JobKind, Scenario};
-use ixbuild_core::text::{some_of, wildcard};
-use ixbuild_inferencex as inferencex;
-use ixbuild_store::Index;
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -74,7 +75,7 @@ pub fn add(span: &Span, results: &Index, text: &str, request: &Request) -> Resul
         return Err(not_a_block_list());
     }
     match new.iter().flat_map(|entry| &entry.faults).next() {
-        Some(fault) => Err(Problem { place: None, ..fault.problem.clone() }.into()),
+        Some(fault) => Err(Problem { place: None, ..fault.clone() }.into()),
         None => Ok(Some((whole, added))),
     }
 }

@@ -3,14 +3,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::add::Request;
-use super::style::Draft;
-use crate::plan::change::{Change, Effect};
 use ixbuild_config::changelog::{Cover, Entry, Pin};
-use ixbuild_core::error::{Error, Problem, Result};
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::path::Globs;
+
+use super::add::Request;
+use super::style::Draft;
+use crate::plan::change::{Change, Effect};
 
 /// An entry with more names than this also takes in keys that its edits do not reach, if that makes it shorter.
 const MOST_EXACT_NAMES: usize = 4;

@@ -1,7 +1,8 @@
 //! A three-way merge of changelogs, entry by entry: the base branch's bytes, then the other branch's entries.
 
-use super::{line_ending, link_of, with_link};
 use ixbuild_config::changelog::{self, Changelog, Mark};
+
+use super::{line_ending, link_of, with_link};
 
 pub struct Merged {
     pub text: String,

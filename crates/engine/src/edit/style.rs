@@ -1,8 +1,9 @@
 //! Writes an entry as the changelog's last one is laid out.
 
-use super::{quoted, scalar};
 use ixbuild_config::changelog::{self, Pin};
 use ixbuild_core::job::Scenario;
+
+use super::{quoted, scalar};
 
 /// An entry that is about to be written.
 #[derive(Default)]

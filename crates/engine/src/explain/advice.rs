@@ -1,12 +1,12 @@
 //! The one command that settles a change which no entry declares.
 
 use indexmap::IndexMap;
-
-use crate::plan::{Action, Base, Item, Plan};
-use crate::sweep::keys::Key;
 use ixbuild_core::text::{count, shell_word};
 use ixbuild_core::tree::Tree;
 use ixbuild_inferencex as inferencex;
+
+use crate::plan::{Action, Base, Item, Plan};
+use crate::sweep::keys::Key;
 
 /// The most keys and jobs that a suggested command names.
 const MOST_NAMES: usize = 4;

@@ -6,14 +6,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
-use serde::Serialize;
-use similar::{DiffOp, DiffTag, TextDiff};
-
-use crate::upgrade::Evidence;
 use ixbuild_analysis::Dependencies;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::text::{change, clip};
 use ixbuild_core::tree::Tree;
+use serde::Serialize;
+use similar::{DiffOp, DiffTag, TextDiff};
+
+use crate::upgrade::Evidence;
 
 /// One line that changed. A side that it lacks is empty.
 #[derive(Debug, Serialize)]

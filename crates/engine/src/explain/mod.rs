@@ -8,16 +8,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub use self::edits::{Earlier, Edit, Edits};
-use crate::plan::verdict::{Stale, Valid};
-use crate::plan::{Item, Plan};
-use crate::snapshot::{Resolved, Snapshot};
-use crate::upgrade::Evidence;
 use ixbuild_analysis::{Dependencies, Note};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Section};
 use ixbuild_core::tree::{Commit, CommitId, Tree};
+
+pub use self::edits::{Earlier, Edit, Edits};
+use crate::graph::{self, Routes};
+use crate::plan::verdict::{Stale, Valid};
+use crate::plan::{Item, Plan};
+use crate::snapshot::{Resolved, Snapshot};
+use crate::upgrade::Evidence;
 
 /// How many commits back a change is looked for.
 const MOST_COMMITS: usize = 2000;
@@ -39,6 +41,8 @@ pub struct Hunk {
 pub struct Cause {
     pub difference: Difference,
     pub author: Author,
+    /// The way by which the job comes to its file.
+    pub route: Option<String>,
 }
 
 pub struct Explanation {
@@ -122,8 +126,17 @@ impl<'p, 'a> Explainer<'p, 'a> {
                 commit.and_then(|(repo, commit)| repo.try_resolve(commit))
             }
         };
+        let has_files = differences.iter().any(|difference| difference.entry.path().is_some());
+        let mut routes =
+            if has_files { graph::routes(&self.plan.span.head, &item.job)? } else { Routes::new() };
         let cause = |difference: &Difference| {
-            Ok(Cause { author: self.author(&item.job, difference, since)?, difference: difference.clone() })
+            let route =
+                difference.entry.path().and_then(|path| routes.remove(path)).filter(|own| !own.is_empty());
+            Ok(Cause {
+                route,
+                author: self.author(&item.job, difference, since)?,
+                difference: difference.clone(),
+            })
         };
         Ok(Explanation { causes: differences.iter().map(cause).collect::<Result<_>>()?, diffs })
     }

@@ -9,11 +9,12 @@ use ixbuild_config::pins::{self, Pins};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::yaml::Document;
 
-#[cfg(feature = "registry")]
-use self::registry::digests;
 use crate::edit;
 use crate::plan::Span;
 use crate::snapshot::Snapshot;
+
+#[cfg(feature = "registry")]
+use self::registry::digests;
 
 #[cfg(not(feature = "registry"))]
 fn digests(_images: &[&str], _logins: &str) -> Result<Vec<Result<String>>> {

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use ixbuild_core::error::{Context, Error, Result};
 use oci_client::Reference;
 use oci_client::client::{Client, ClientConfig, ClientProtocol};
 use oci_client::secrets::RegistryAuth;
-
-use ixbuild_core::error::{Context, Error, Result};
 
 const AT_ONCE: usize = 8;
 

@@ -6,13 +6,13 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
+use ixbuild_core::digest::Digest;
+use ixbuild_core::manifest::Section;
+use ixbuild_core::tree::Tree;
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
 use super::view::BYTECODE;
-use ixbuild_core::digest::Digest;
-use ixbuild_core::manifest::Section;
-use ixbuild_core::tree::Tree;
 
 /// An installer's notes of where and how it installed a package.
 const INSTALLERS_NOTES: [&str; 4] = ["RECORD", "INSTALLER", "REQUESTED", "uv_cache.json"];

@@ -11,6 +11,7 @@ mod view;
 
 use std::sync::Arc;
 
+use ixbuild_core::manifest::{Difference, Entry, Part, Section};
 pub use ixbuild_store::Mode;
 use rayon::prelude::*;
 
@@ -19,7 +20,6 @@ pub use self::host::{Host, is_executable};
 pub use self::observer::{Findings, Observer, Orders};
 pub use self::programs::named_paths;
 pub use self::view::View;
-use ixbuild_core::manifest::{Difference, Entry, Part, Section};
 
 /// The value of an input that changed while its job ran. Nothing equals it.
 const UNSETTLED: &str = "changed during the job";

@@ -9,6 +9,14 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
 use gix::bstr::ByteSlice;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Env;
+use ixbuild_core::limits;
+use ixbuild_core::manifest::{Entry, Section};
+use ixbuild_core::tree::checkout::{self, Contents, Copied};
+use ixbuild_core::tree::digests::{self, Stamp};
+use ixbuild_core::tree::path::{self, Globs};
+use ixbuild_core::tree::{Kind, STORE_FOLDER, Tree};
 use rayon::prelude::*;
 use regex::bytes::Regex;
 use rustc_hash::FxHashSet;
@@ -20,14 +28,6 @@ use super::host::{self, Host};
 use super::programs::Candidates;
 use super::view::{BYTECODE, is_module};
 use super::{Mode, UNSETTLED, View};
-use ixbuild_core::error::Result;
-use ixbuild_core::job::Env;
-use ixbuild_core::limits;
-use ixbuild_core::manifest::{Entry, Section};
-use ixbuild_core::tree::checkout::{self, Contents, Copied};
-use ixbuild_core::tree::digests::{self, Stamp};
-use ixbuild_core::tree::path::{self, Globs};
-use ixbuild_core::tree::{Kind, STORE_FOLDER, Tree};
 
 /// What the run knows, and the supervisor needs.
 #[derive(Serialize, Deserialize)]

@@ -5,10 +5,11 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::events::Events;
-use super::host::{Host, is_executable, is_python};
 use ixbuild_core::job::Env;
 use ixbuild_core::manifest::Section;
+
+use super::events::Events;
+use super::host::{Host, is_executable, is_python};
 
 /// Variables that list folders of packages.
 const PACKAGE_PATHS: [&str; 2] = ["PYTHONPATH", "NODE_PATH"];

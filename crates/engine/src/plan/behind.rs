@@ -4,16 +4,16 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use ixbuild_config::changelog::Cover;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::JobKind;
+use ixbuild_core::tree::{Commit, CommitId, Tree};
 
 use super::cost::Budget;
 use super::origins::Origin;
 use super::verdict::{Stale, Valid};
 use super::{Action, Item, Plan};
 use crate::carry::Carried;
-use ixbuild_config::changelog::Cover;
-use ixbuild_core::error::Result;
-use ixbuild_core::job::JobKind;
-use ixbuild_core::tree::{Commit, CommitId, Tree};
 
 /// One deferred change.
 pub struct Lag {

@@ -5,13 +5,6 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use rayon::prelude::*;
-
-use super::ledger::Ledger;
-use super::route::{Measured, Route, Router};
-use crate::carry::{Attempt, Carried, Replay, Subject};
-use crate::snapshot::{Resolved, Snapshot};
-use crate::upgrade::{Evidence, Parts};
 use ixbuild_config::changelog::Cover;
 use ixbuild_config::runners::family;
 use ixbuild_core::digest::Digest;
@@ -21,6 +14,13 @@ use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{self, Manifest, Section};
 use ixbuild_core::tree::Tree;
 use ixbuild_store::{Loaded, Name, Stored, tag};
+use rayon::prelude::*;
+
+use super::ledger::Ledger;
+use super::route::{Measured, Route, Router};
+use crate::carry::{Attempt, Carried, Replay, Subject};
+use crate::snapshot::{Resolved, Snapshot};
+use crate::upgrade::{Evidence, Parts};
 
 pub struct Carrier<'a> {
     pub(super) router: Router<'a>,

@@ -4,18 +4,18 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use serde::Serialize;
-
-use super::comparison::Comparison;
-use super::origins;
-use crate::carry::{Carried, Step};
-use crate::snapshot::{JobRef, Resolved, Snapshot};
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind};
 use ixbuild_core::manifest::{Difference, Fingerprint, Part};
 use ixbuild_core::text::wildcard;
 use ixbuild_store::{Index, Stored, Unreadable};
+use serde::Serialize;
+
+use super::comparison::Comparison;
+use super::origins;
+use crate::carry::{Carried, Step};
+use crate::snapshot::{JobRef, Resolved, Snapshot};
 
 /// How many of a job's results on each side of a change are asked what they read.
 const RECENT_RESULTS: usize = 8;

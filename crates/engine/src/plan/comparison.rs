@@ -4,9 +4,6 @@ use std::collections::{BTreeSet, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::change::{Change, Effect, Status};
-use crate::carry::{Attempt, Replay, Step, Subject, is_replaced};
-use crate::snapshot::Resolved;
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_config::settings;
 use ixbuild_core::error::Result;
@@ -14,6 +11,10 @@ use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{self, Difference, Section};
 use ixbuild_core::tree::{Tree, path};
+
+use super::change::{Change, Effect, Status};
+use crate::carry::{Attempt, Replay, Step, Subject, is_replaced};
+use crate::snapshot::Resolved;
 
 type Steps<'a> = Rc<[(&'a Entry, Rc<Step>)]>;
 

@@ -3,14 +3,14 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 
-use serde::Serialize;
-
-use super::Item;
-use crate::snapshot::Snapshot;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobKind, LOCAL, Scenario};
 use ixbuild_core::text::{count, figure};
 use ixbuild_store::{Index, Stored};
+use serde::Serialize;
+
+use super::Item;
+use crate::snapshot::Snapshot;
 
 /// What a job's expected duration rests on, surest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]

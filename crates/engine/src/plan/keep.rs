@@ -3,19 +3,20 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use super::Span;
-use super::verdict::{Judge, Scrutiny, Stale, Valid};
-use crate::machine;
-use crate::snapshot::Workspace;
-use crate::upgrade;
 use ixbuild_analysis::Worker;
-use ixbuild_core::error::{Error, Problem, Result};
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::JobKind;
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::List;
 use ixbuild_core::tree::{CommitId, Overlay, Tree};
 use ixbuild_inferencex as inferencex;
 use ixbuild_store::{Drawer, Index, Name, Record, Scope, Store, Stored, Unreadable};
+
+use super::Span;
+use super::verdict::{Judge, Scrutiny, Stale, Valid};
+use crate::snapshot::Workspace;
+use crate::{machine, upgrade};
 
 /// The results that a plan of every job would reuse: of both eval tiers, and trimmed or not.
 pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Valid>> {

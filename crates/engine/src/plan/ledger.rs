@@ -6,9 +6,6 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use super::change::Change;
-use super::origins::{Origin, Origins};
-use crate::snapshot::Snapshot;
 use ixbuild_config::changelog::{self, Changelog, Entry, Mark};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
@@ -17,6 +14,10 @@ use ixbuild_core::lazy::Cache;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::{Commit, CommitId};
 use ixbuild_store::{Index, Loaded, Stored, tag};
+
+use super::change::Change;
+use super::origins::{Origin, Origins};
+use crate::snapshot::Snapshot;
 
 /// Jobs, known by id and by parameters, so that they are found again under another key name.
 #[derive(Default)]

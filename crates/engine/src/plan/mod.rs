@@ -18,6 +18,13 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use ixbuild_analysis::Worker;
+use ixbuild_config::changelog::Cover;
+use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind, LOCAL};
+use ixbuild_inferencex as inferencex;
+use ixbuild_store::{Store, Stored};
 use serde::Serialize;
 
 use self::change::{Effect, Status};
@@ -27,13 +34,6 @@ use self::verdict::{Judge, Scrutiny, Stale, Valid};
 use crate::carry::Carried;
 use crate::snapshot::{JobRef, Resolved};
 use crate::sweep::keys;
-use ixbuild_analysis::Worker;
-use ixbuild_config::changelog::Cover;
-use ixbuild_core::error::Result;
-use ixbuild_core::job::{Job, JobKind, LOCAL};
-use ixbuild_core::rule::{Fault, Rule};
-use ixbuild_inferencex as inferencex;
-use ixbuild_store::{Store, Stored};
 
 /// Which jobs a plan is about.
 #[derive(Debug, Clone, Default)]
@@ -105,7 +105,7 @@ pub struct Plan<'a> {
     pub judge: Judge<'a>,
     pub items: Vec<Item<'a>>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<Problem>,
     /// What the budget for catching up leaves out, and why.
     pub over_budget: Option<String>,
     estimator: Estimator<'a>,
@@ -119,7 +119,7 @@ impl<'a> Plan<'a> {
         if let Some(fused) =
             entries.iter().flat_map(|entry| &entry.faults).find(|fault| fault.rule == Rule::DuplicateKey)
         {
-            return Err(fused.problem.clone().into());
+            return Err(fused.clone().into());
         }
         let faults = span.faults_of(&span.open_entries());
         let (head, entries) = (&span.head, span.new_entries());
@@ -336,8 +336,7 @@ impl<'a> Plan<'a> {
 
     /// Why a job has its action, most telling first.
     pub fn reasons(&self, item: &Item) -> Vec<String> {
-        let mut reasons: Vec<_> =
-            item.resolved.blockers.iter().map(|fault| fault.problem.to_string()).collect();
+        let mut reasons: Vec<_> = item.resolved.blockers.iter().map(|fault| fault.to_string()).collect();
         let changes = item.effect.iter().flat_map(|effect| &effect.differences).map(ToString::to_string);
         let status = item.effect.as_ref().map(|effect| effect.status);
         match &item.verdict {

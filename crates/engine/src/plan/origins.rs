@@ -6,11 +6,12 @@ use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::snapshot::{Snapshot, Workspace};
 use ixbuild_config::changelog::{self, Mark};
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, Tree};
+
+use crate::snapshot::{Snapshot, Workspace};
 
 /// The change that brought an entry to the base branch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -5,16 +5,17 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::change::{Change, Effect, Status};
-use super::ledger::{Ledger, Unseen};
-use super::origins::Origin;
-use crate::carry::{Attempt, Carried, Edit, Step, Subject};
-use crate::snapshot::Snapshot;
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{CommitId, Tree};
+
+use super::change::{Change, Effect, Status};
+use super::ledger::{Ledger, Unseen};
+use super::origins::Origin;
+use crate::carry::{Attempt, Carried, Edit, Step, Subject};
+use crate::snapshot::Snapshot;
 
 /// When a result was measured.
 pub struct Measured<'m> {

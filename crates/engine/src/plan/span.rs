@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use ixbuild_config::changelog::{self, Changelog, Entry};
+use ixbuild_config::load_changelog;
+use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::text::{sign, wildcard};
+use ixbuild_core::tree::Tree;
+use ixbuild_store::{Index, Store, Stored};
+
 use super::change::Change;
 use super::ledger::Ledger;
 use super::verdict::{Judge, Scrutiny};
 use crate::snapshot::{JobRef, Snapshot, Workspace};
 use crate::upgrade;
-use ixbuild_config::changelog::{self, Changelog, Entry};
-use ixbuild_config::load_changelog;
-use ixbuild_core::error::{Error, Problem, Result};
-use ixbuild_core::rule::{Fault, Rule};
-use ixbuild_core::text::{sign, wildcard};
-use ixbuild_core::tree::Tree;
-use ixbuild_store::{Index, Store, Stored};
 
 /// The trees that a command looks at.
 pub struct Span<'w> {
@@ -118,7 +119,7 @@ impl<'w> Span<'w> {
     }
 
     /// What is wrong with these entries, a name that stands for no key included.
-    pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Fault> {
+    pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Problem> {
         let mut faults: Vec<_> = entries.iter().flat_map(|entry| &entry.faults).cloned().collect();
         let known = || self.head.config.key_names();
         for (name, place) in entries
@@ -140,7 +141,7 @@ impl<'w> Span<'w> {
                     "`ixbuild plan` lists the keys",
                 ),
             };
-            faults.push(Rule::UnknownKey.broken(problem.at(place.clone())));
+            faults.push(problem.at(place.clone()).under(Rule::UnknownKey));
         }
         faults
     }
@@ -168,9 +169,7 @@ impl<'w> Span<'w> {
                 name.contains(['*', '?']) || key == name || ixbuild_core::text::slug(key) == key_part
             };
             let candidates = head.jobs_of(may_hold);
-            let is_named = |&job: &JobRef| {
-                wildcard(name, &head.job(job).key) || wildcard(name, head.job(job).id.as_str())
-            };
+            let is_named = |&job: &JobRef| head.job(job).id.is_named(&head.job(job).key, name);
             let found: Vec<_> = candidates.iter().copied().filter(is_named).collect();
             if found.is_empty() {
                 let known =

@@ -4,13 +4,6 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
-
-use super::carrier::Carrier;
-use super::comparison::{keep_causes, put_waived_last};
-use super::ledger::Ledger;
-use crate::carry::Carried;
-use crate::snapshot::{JobRef, Resolved};
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
@@ -18,6 +11,13 @@ use ixbuild_core::lazy::Cache;
 use ixbuild_core::limits;
 use ixbuild_core::manifest::{Difference, Entry, Section};
 use ixbuild_store::{Derived, Index, Loaded, Stored, Unreadable};
+use jiff::Timestamp;
+
+use super::carrier::Carrier;
+use super::comparison::{keep_causes, put_waived_last};
+use super::ledger::Ledger;
+use crate::carry::Carried;
+use crate::snapshot::{JobRef, Resolved};
 
 /// How many of a job's newest results are compared with it, to explain why none is valid.
 const COMPARED_RESULTS: usize = 8;

@@ -1,5 +1,9 @@
 //! Stored metrics before and after a change, point by point.
 
+use ixbuild_config::changelog::Cover;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobId, JobKind, Params};
+use ixbuild_store::{Index, Stored};
 use serde::Serialize;
 
 use super::{Reading, flat, metrics, number, or_damage};
@@ -7,10 +11,6 @@ use crate::plan::ledger::Ledger;
 use crate::plan::verdict::{Judge, Scrutiny};
 use crate::plan::{Base, Span};
 use crate::snapshot::{JobRef, Resolved, Snapshot};
-use ixbuild_config::changelog::Cover;
-use ixbuild_core::error::Result;
-use ixbuild_core::job::{Job, JobId, JobKind, Params};
-use ixbuild_store::{Index, Stored};
 
 /// One job's results on each side of a change, newest first. No result is on both.
 pub struct Sides<'a> {

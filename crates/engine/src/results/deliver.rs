@@ -6,12 +6,11 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_store::{Loaded, Record, Shelf, Store};
+use tempfile::TempDir;
 
 /// Ends the name of a file that lies beside a job's folder if its outputs are behind.
 pub const BEHIND: &str = ".behind";

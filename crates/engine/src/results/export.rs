@@ -5,6 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use indexmap::IndexSet;
+use ixbuild_config::runners::family;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::{Job, JobId, JobKind, Params, Scenario, text_of};
+use ixbuild_core::text::slug;
+use ixbuild_core::tree::Tree;
+use ixbuild_store::{Drawer, Index, Store, tag};
 use serde_json::{Value, json};
 
 use super::deliver::{self, Delivery, Written};
@@ -13,13 +20,6 @@ use crate::plan::Span;
 use crate::plan::change::Status;
 use crate::plan::verdict::{Judge, Scrutiny, Valid};
 use crate::snapshot::JobRef;
-use ixbuild_config::runners::family;
-use ixbuild_core::digest::Digest;
-use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::{Job, JobId, JobKind, Params, Scenario, text_of};
-use ixbuild_core::text::slug;
-use ixbuild_core::tree::Tree;
-use ixbuild_store::{Drawer, Index, Store, tag};
 
 const JSON: &str = "results.json";
 const CSV: &str = "results.csv";
@@ -272,7 +272,7 @@ pub(super) fn read(
 ) -> Result<Result<(Valid, Reading), String>> {
     let (job, resolved) = (span.head.job(reference), span.head.resolved(reference));
     if let Some(fault) = resolved.blockers.first() {
-        return Ok(Err(fault.problem.to_string()));
+        return Ok(Err(fault.to_string()));
     }
     Ok(match judge.verdict(job, resolved)? {
         Err(stale) => Err(judge.explain(job, resolved, &stale)),

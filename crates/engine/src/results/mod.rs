@@ -9,16 +9,16 @@ pub mod report;
 
 use std::collections::HashSet;
 
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind, Params, Scenario, text_of};
+use ixbuild_core::limits;
 use ixbuild_core::rows::{flat, number, rows_of};
+use ixbuild_core::tree::path;
+use ixbuild_store::{Loaded, Record, Stored, Unreadable};
 use serde_json::Value;
 
 use crate::plan::Span;
 use crate::snapshot::{JobRef, Resolved, Snapshot, patterns};
-use ixbuild_core::error::Result;
-use ixbuild_core::job::{Job, JobKind, Params, Scenario, text_of};
-use ixbuild_core::limits;
-use ixbuild_core::tree::path;
-use ixbuild_store::{Loaded, Record, Stored, Unreadable};
 
 /// A result with the rows of its JSON outputs. A multi-node job has a row for each concurrency.
 pub struct Reading {

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::text::some_of;
+use ixbuild_store::{Drawer, Index, Record, Scope, Store, Stored, tag};
+
 use super::or_damage;
 use crate::plan::Span;
 use crate::plan::verdict::{Scrutiny, Stale};
 use crate::provenance::Credit;
 use crate::snapshot::Resolved;
-use ixbuild_core::error::{Error, Result};
-use ixbuild_core::text::some_of;
-use ixbuild_store::{Drawer, Index, Record, Scope, Store, Stored, tag};
 
 /// What became of each result on offer, by job id or, where there is none, by file.
 #[derive(Debug, Default)]
@@ -91,7 +92,7 @@ impl<'a> Destination<'a> {
     /// Why this job's result may not be trusted from this tree.
     pub fn objection(&self, resolved: &Resolved) -> Option<String> {
         let dirt = self.credit.dirt(resolved).filter(|_| self.store.scope == Scope::Trusted);
-        let blocker = resolved.blockers.first().map(|fault| fault.problem.to_string());
+        let blocker = resolved.blockers.first().map(|fault| fault.to_string());
         blocker.or(dirt.map(|dirt| format!("trusted results need a clean tree, and {dirt}")))
     }
 

@@ -6,6 +6,14 @@ use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use ixbuild_core::error::{Context, Result};
+use ixbuild_core::job::Env;
+use ixbuild_core::manifest::Part;
+use ixbuild_core::text::{count, some_of};
+use ixbuild_core::tree::checkout::{self, Copied};
+use ixbuild_core::tree::digests::Stamp;
+use ixbuild_core::tree::path::{self, Globs};
+use ixbuild_store::{Name, Record, Store, StoredFile, WORK};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -17,14 +25,6 @@ use super::queue::Lane;
 use super::secrets::{self, Screened};
 use super::slots::{Slot, is_slot};
 use crate::observe::Findings;
-use ixbuild_core::error::{Context, Result};
-use ixbuild_core::job::Env;
-use ixbuild_core::manifest::Part;
-use ixbuild_core::text::{count, some_of};
-use ixbuild_core::tree::checkout::{self, Copied};
-use ixbuild_core::tree::digests::Stamp;
-use ixbuild_core::tree::path::{self, Globs};
-use ixbuild_store::{Name, Record, Store, StoredFile, WORK};
 
 const TAIL_LINES: usize = 15;
 

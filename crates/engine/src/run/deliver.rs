@@ -3,12 +3,13 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{Outcome, Report};
-use crate::plan::Plan;
-use crate::results::deliver::{self, BEHIND, Delivery, Written};
 use ixbuild_core::error::Result;
 use ixbuild_core::tree::path;
 use ixbuild_store::{self as store, Store, Unreadable, tag};
+
+use super::{Outcome, Report};
+use crate::plan::Plan;
+use crate::results::deliver::{self, BEHIND, Delivery, Written};
 
 /// In the store: for each folder that was given as `--out`, the files that were written there.
 const LISTS: &str = "delivered";

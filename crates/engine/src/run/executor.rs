@@ -4,11 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Env;
 use serde::{Deserialize, Serialize};
 
 use super::outputs::Outputs;
-use ixbuild_core::error::Result;
-use ixbuild_core::job::Env;
 
 /// The name of the folder that a job runs in. The folder above it is a slot, or is named by the attempt's token.
 pub const SCRATCH: &str = "job";

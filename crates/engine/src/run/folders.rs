@@ -7,12 +7,13 @@ use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use super::executor::{Launch, SCRATCH, STATUS_DRAFT};
-use super::slots::{self, Slot, is_slot};
 use ixbuild_core::error::{Context, Result};
 use ixbuild_core::job::JobId;
 use ixbuild_core::tree::{STORE_FOLDER, Tree};
 use ixbuild_store::{self as store, JOBS, Store, WORK, remove_folder, tag};
+
+use super::executor::{Launch, SCRATCH, STATUS_DRAFT};
+use super::slots::{self, Slot, is_slot};
 
 pub const TOKEN_DIGITS: usize = 24;
 /// In the store: for each job whose last attempt failed, a link to the folder that it ran in.

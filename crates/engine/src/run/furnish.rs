@@ -4,6 +4,13 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
+use ixbuild_analysis::Topic;
+use ixbuild_config::changelog;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::limits;
+use ixbuild_core::tree::checkout::{self, Checkout, Contents};
+use ixbuild_core::tree::path;
 use rayon::prelude::*;
 
 use super::executor::{CONTENTS, FINDINGS, ORDERS};
@@ -12,13 +19,6 @@ use super::prepare::Preparer;
 use super::queue::Lane;
 use crate::observe::{self, Mode, Orders, View};
 use crate::plan::Item;
-use ixbuild_analysis::Topic;
-use ixbuild_config::changelog;
-use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::{Env, LOCAL};
-use ixbuild_core::limits;
-use ixbuild_core::tree::checkout::{self, Checkout, Contents};
-use ixbuild_core::tree::path;
 
 /// Room for most jobs' findings, which are written over these spaces, as the status is.
 const FINDINGS_BYTES: usize = 64 << 10;

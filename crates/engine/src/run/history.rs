@@ -2,11 +2,10 @@
 
 use std::fs;
 
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-
 use ixbuild_core::error::{Context, Result};
 use ixbuild_store::{RUNS, Store, make_folder, tag};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]

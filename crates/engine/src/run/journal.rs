@@ -9,13 +9,14 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::manifest::Fingerprint;
+use ixbuild_store::{self as store, Name, Record, Store, WORK};
+
 use super::attempt::Attempt;
 use super::folders;
 use super::queue::Lane;
 use super::slots::{self, Slot};
-use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::manifest::Fingerprint;
-use ixbuild_store::{self as store, Name, Record, Store, WORK};
 
 /// The sole right to work on one fingerprint of one scope. It ends when the last process holding it does.
 pub struct Claim {

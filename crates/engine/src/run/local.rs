@@ -8,8 +8,9 @@ use std::process::{ChildStdin, Command, Stdio};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::Thread;
 
-use super::executor::{End, Executor, Launch, Status, Update};
 use ixbuild_core::error::{Context, Result};
+
+use super::executor::{End, Executor, Launch, Status, Update};
 
 /// The hidden subcommand that is a supervisor.
 pub const SUPERVISE: &str = "supervise";

@@ -23,6 +23,9 @@ pub mod supervisor;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Env;
+use ixbuild_store::{Scope, Store, Stored};
 use jiff::Timestamp;
 
 use self::executor::Executor;
@@ -35,9 +38,9 @@ pub use self::scheduler::{Event, cost};
 use crate::plan::cost::Budget;
 use crate::plan::{Action, Plan};
 use crate::provenance::Credit;
-use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::Env;
-use ixbuild_store::{Scope, Store, Stored};
+
+/// How many digits of a fingerprint tell a job from the one that was planned.
+pub const FINGERPRINT_DIGITS: usize = 24;
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -50,6 +53,8 @@ pub struct Options {
     pub run_id: String,
     /// The caller's environment, from which jobs get what the settings pass on.
     pub caller: Env,
+    /// The start of the fingerprint that the one selected job was planned with, elsewhere.
+    pub expect: Option<String>,
 }
 
 /// What became of one job of the plan.
@@ -101,8 +106,9 @@ pub struct Run<'a, 'w> {
 impl<'a, 'w> Run<'a, 'w> {
     /// Writes nothing unless there is a job to run.
     pub fn new(plan: &'a Plan<'w>, store: &'a Store, options: &'a Options) -> Result<Self> {
+        preflight::check_selection(plan, options)?;
         if let Some(fault) = plan.faults.first() {
-            return Err(fault.problem.clone().into());
+            return Err(fault.clone().into());
         }
         let head = &plan.span.head;
         if options.in_place

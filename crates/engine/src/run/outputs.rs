@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
-
 use ixbuild_core::digest::Digest;
 use ixbuild_core::limits;
 use ixbuild_core::tree::checkout::Contents;
 use ixbuild_core::tree::{STORE_FOLDER, digests, path};
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
 
 /// Enough of a file's metadata to tell that nothing has written to it.
 type Stamp = (u64, u64, i64, i64);

@@ -4,12 +4,47 @@ use std::collections::HashSet;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
-use crate::plan::Item;
-use crate::snapshot::Snapshot;
 use ixbuild_config::{self as config, sbatch};
-use ixbuild_core::error::{Context, Problem, Result};
-use ixbuild_core::job::Env;
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::text::count;
 use ixbuild_core::tree::path;
+
+use super::{FINGERPRINT_DIGITS, Options};
+use crate::plan::{Action, Item, Plan};
+use crate::snapshot::Snapshot;
+
+/// Refuses to book other machines unasked, and to run anything but what was planned elsewhere.
+pub fn check_selection(plan: &Plan, options: &Options) -> Result<()> {
+    if !options.fleet
+        && plan.count(Action::Run) > 0
+        && plan.items.iter().all(|item| item.job.runner() != LOCAL)
+    {
+        let message = format!("this would book {} on other machines", count(plan.count(Action::Run), "job"));
+        return Err(Error::input(message, "name keys or jobs, or pass --base REV or --all"));
+    }
+    match (&options.expect, &plan.items[..]) {
+        (None, _) => Ok(()),
+        (Some(planned), [item])
+            if planned.len() >= FINGERPRINT_DIGITS
+                && item.resolved.fingerprint.to_string().starts_with(planned) =>
+        {
+            Ok(())
+        }
+        (Some(planned), [item]) => Err(Error::input(
+            format!(
+                "{} has the fingerprint {}, not the planned {planned}",
+                item.job.id, item.resolved.fingerprint
+            ),
+            "check out the commit that was planned, with the same ixbuild; a `local` job must be planned where it runs",
+        )),
+        (Some(_), items) => Err(Error::input(
+            format!("--expect is for one job, and {} are selected", items.len()),
+            "name one job by its id",
+        )),
+    }
+}
 
 /// Checks the settings of the jobs that are about to run.
 pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {

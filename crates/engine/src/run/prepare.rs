@@ -4,6 +4,13 @@ use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 
+use ixbuild_config::runners::family;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::manifest::Section;
+use ixbuild_core::tree::{Node, checkout};
+use ixbuild_store::{Provenance, Record, Store};
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
@@ -17,13 +24,6 @@ use crate::observe::Mode;
 use crate::plan::{Item, Plan};
 use crate::provenance::{Credit, draft_record};
 use crate::snapshot::{Snapshot, patterns};
-use ixbuild_config::runners::family;
-use ixbuild_core::digest::Digest;
-use ixbuild_core::error::Result;
-use ixbuild_core::job::{Env, LOCAL};
-use ixbuild_core::manifest::Section;
-use ixbuild_core::tree::{Node, checkout};
-use ixbuild_store::{Provenance, Record, Store};
 
 /// What every job gets from the caller, beside `pass-env`.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];

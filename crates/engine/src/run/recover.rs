@@ -1,14 +1,15 @@
 //! Finishes what earlier runs left undone, before a new plan is made.
 
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Env;
+use ixbuild_core::manifest::VERSION;
+use ixbuild_store::{self as store, Store, Unreadable};
+
 use super::attempt::Attempt;
 use super::executor::End;
 use super::journal::{self, Claim};
 use crate::snapshot::Workspace;
 use crate::upgrade::{self, Evidence};
-use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::Env;
-use ixbuild_core::manifest::VERSION;
-use ixbuild_store::{self as store, Store, Unreadable};
 
 /// Stores the attempts that ended while no run was watching, and sends what the shared store lacks. Gives how
 /// many of those attempts had passed.

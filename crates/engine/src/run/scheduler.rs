@@ -4,6 +4,12 @@ use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::JobKind;
+use ixbuild_core::manifest::Fingerprint;
+use ixbuild_core::tree::checkout;
+use ixbuild_store::{Drawer, Name, Shelf, Stored, Unreadable};
+
 use super::Outcome;
 use super::attempt::Attempt;
 use super::executor::{End, Executor, Update};
@@ -11,11 +17,6 @@ use super::journal::{self, Claim};
 use super::prepare::Preparer;
 use super::queue::{Lane, Queue, Ticket};
 use crate::plan::Item;
-use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::JobKind;
-use ixbuild_core::manifest::Fingerprint;
-use ixbuild_core::tree::checkout;
-use ixbuild_store::{Drawer, Name, Shelf, Stored, Unreadable};
 
 const TICK: Duration = Duration::from_millis(100);
 

@@ -4,14 +4,14 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use nix::sys::statfs::{self, FsType};
-
-use super::executor::{CONTENTS, SCRATCH};
-use super::journal;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::Tree;
 use ixbuild_core::tree::checkout::{self, Contents};
 use ixbuild_store::{self as store, JOBS, Store};
+use nix::sys::statfs::{self, FsType};
+
+use super::executor::{CONTENTS, SCRATCH};
+use super::journal;
 
 const PREFIX: &str = "slot-";
 /// More than the jobs that any runs have in flight at once.

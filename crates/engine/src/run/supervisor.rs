@@ -11,6 +11,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ixbuild_core::job::BASH_OPTIONS;
+use ixbuild_core::tree::checkout::Contents;
+use ixbuild_store::Store;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -23,9 +26,6 @@ use super::executor::{
 use super::outputs::{self, Files};
 use super::secrets::mask::Masker;
 use crate::observe::{Observer, Watcher};
-use ixbuild_core::job::BASH_OPTIONS;
-use ixbuild_core::tree::checkout::Contents;
-use ixbuild_store::Store;
 
 /// How long stragglers such as `>(tee file)` get to finish by themselves.
 const SETTLE: Duration = Duration::from_millis(200);

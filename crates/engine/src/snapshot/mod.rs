@@ -9,6 +9,14 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
+use ixbuild_analysis::{Analysis, Analyzer, Dependencies, EntryPoint, Graph, Lack, Missing, Worker};
+use ixbuild_config::settings::Task;
+use ixbuild_core::diagnostic::{Problem, Rule, Source};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{self, Env, Job};
+use ixbuild_core::manifest::{self, Entry, Fingerprint, Manifest, Part, Section};
+use ixbuild_core::tree::Tree;
 use rayon::prelude::*;
 
 use self::setup::Setups;
@@ -16,14 +24,6 @@ pub use self::setup::{Setup, patterns};
 pub use self::workspace::Workspace;
 use crate::sweep::Config;
 use crate::sweep::keys::Key;
-use ixbuild_analysis::{Analysis, Analyzer, Dependencies, EntryPoint, Graph, Lack, Missing, Worker};
-use ixbuild_config::settings::Task;
-use ixbuild_core::digest::Digest;
-use ixbuild_core::error::{Problem, Result, Source};
-use ixbuild_core::job::{self, Env, Job};
-use ixbuild_core::manifest::{self, Entry, Fingerprint, Manifest, Part, Section};
-use ixbuild_core::rule::{Fault, Rule};
-use ixbuild_core::tree::Tree;
 
 /// Consecutive jobs that one thread resolves, since neighbours have the most to share.
 const NEIGHBOURS: usize = 128;
@@ -36,7 +36,7 @@ pub struct Resolved {
     pub setup: Arc<Setup>,
     pub reach: Arc<Analysis>,
     /// Why it cannot run.
-    pub blockers: Vec<Fault>,
+    pub blockers: Vec<Problem>,
 }
 
 pub struct Snapshot<'w> {
@@ -191,11 +191,9 @@ impl<'w> Snapshot<'w> {
         let escapes = reach.escaping.as_ref().map(|pattern| {
             let problem =
                 Problem::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));
-            Rule::Schema.broken(
-                problem
-                    .at(key.place.clone())
-                    .hint("keep `..` and absolute paths out of what `inputs` and `outputs` are made of"),
-            )
+            problem
+                .at(key.place.clone())
+                .hint("keep `..` and absolute paths out of what `inputs` and `outputs` are made of")
         });
         let blockers = key.faults.iter().cloned().chain(missing).chain(escapes).collect();
         Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, reach, blockers })
@@ -244,7 +242,7 @@ impl<'w> Snapshot<'w> {
         entries.into()
     }
 
-    fn missing_file(&self, key: &Key, missing: &Missing) -> Fault {
+    fn missing_file(&self, key: &Key, missing: &Missing) -> Problem {
         let text = |file: &str| {
             String::from_utf8_lossy(&self.tree.read(file).ok().flatten().unwrap_or_default()).into_owned()
         };
@@ -267,6 +265,6 @@ impl<'w> Snapshot<'w> {
             Lack::Absent => Problem::new(format!("{} does not exist", missing.path))
                 .hint("add the script, or mend the path or the key that selects it"),
         };
-        Rule::MissingFile.broken(problem.at(place))
+        problem.at(place).under(Rule::MissingFile)
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Resolved, Snapshot, patterns};
-use crate::observe::{self, View};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Part};
+
+use super::{Resolved, Snapshot, patterns};
+use crate::observe::{self, View};
 
 /// By the inputs' digest and the job's output globs.
 pub(super) type Known = HashMap<(Digest, Vec<String>), Arc<[Difference]>>;

@@ -3,8 +3,6 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, MutexGuard};
 
-use super::Snapshot;
-use crate::machine;
 use ixbuild_analysis::EntryPoint;
 use ixbuild_config as config;
 use ixbuild_config::settings::{Settings, Task, WorkflowEnv};
@@ -12,6 +10,9 @@ use ixbuild_config::workflow::Workflow;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{self, Env, Job, LOCAL};
 use ixbuild_core::manifest::{self, Entry, Part, Section};
+
+use super::Snapshot;
+use crate::machine;
 
 /// What the jobs with the same overrides and runner label share.
 #[derive(Debug, PartialEq)]

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::{JobRef, NEIGHBOURS, Resolved, Snapshot};
 use ixbuild_analysis::Worker;
 use ixbuild_config::settings::{self, Settings};
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::tree::Tree;
+
+use super::{JobRef, NEIGHBOURS, Resolved, Snapshot};
 
 impl<'w> Snapshot<'w> {
     /// The same keys, images and hardware on another tree, under that tree's settings. `families` replaces the node

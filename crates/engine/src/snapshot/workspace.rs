@@ -3,10 +3,6 @@
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
-use super::Snapshot;
-use crate::observe::Host;
-use crate::sweep::history::History;
-use crate::sweep::{self, Age, Loader};
 use ixbuild_analysis::Memo;
 use ixbuild_config::settings::Settings;
 use ixbuild_core::digest::Digest;
@@ -14,6 +10,11 @@ use ixbuild_core::error::{Error, Result};
 use ixbuild_core::tree::digests::Stamp;
 use ixbuild_core::tree::{CommitId, Repo, Tree};
 use ixbuild_store::Store;
+
+use super::Snapshot;
+use crate::observe::Host;
+use crate::sweep::history::History;
+use crate::sweep::{self, Age, Loader};
 
 /// The memo's file in `.ixcache`.
 const MEMO: &str = "analyses";

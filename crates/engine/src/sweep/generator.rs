@@ -3,16 +3,16 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use serde_json::Value;
-
-use super::keys::{self, Key, Product};
-use ixbuild_core::error::{Context, Error, Problem, Result, Source};
+use ixbuild_core::diagnostic::{Problem, Source};
+use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::Params;
 use ixbuild_core::limits;
-use ixbuild_core::rule::Rule;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::tree::checkout::{Checkout, Contents};
 use ixbuild_inferencex::Sweep;
+use serde_json::Value;
+
+use super::keys::{self, Key, Product};
 
 const SHAPE: &str = r#"it must print {"KEY": [row, ...]}, where each row is an object"#;
 
@@ -91,7 +91,7 @@ fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
     let problem = |message| {
         Problem::new(format!("{message} in key `{name}`")).at(place.clone()).hint("rename the field")
     };
-    let faults = misnamed.map(|message| Rule::Schema.broken(problem(message))).into_iter().collect();
+    let faults = misnamed.map(|message| problem(message)).into_iter().collect();
     // Short values name a job, so that its id stays the same when rows come and go.
     let names_job = |value: &Value| !value.is_object() && ixbuild_core::job::text_of(value).len() <= 24;
     let product = |row: Params| {

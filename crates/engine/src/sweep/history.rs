@@ -6,9 +6,6 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use indexmap::IndexMap;
-use rustc_hash::FxHashMap;
-
-use super::keys::{self, Key};
 use ixbuild_config::changelog::{self, Changelog, Entry};
 use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::Settings;
@@ -18,6 +15,9 @@ use ixbuild_core::limits;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::yaml::Document;
 use ixbuild_inferencex::Era;
+use rustc_hash::FxHashMap;
+
+use super::keys::{self, Key};
 
 #[derive(Default)]
 pub struct History {

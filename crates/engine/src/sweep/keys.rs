@@ -3,25 +3,23 @@
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
-use rayon::prelude::*;
-use serde_json::Value;
-
 use ixbuild_config::fields::Checker;
 use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::Settings;
-use ixbuild_core::error::{Place, Problem};
+use ixbuild_core::diagnostic::{Place, Problem, Rule};
 use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scenario, Tier, Variables};
 use ixbuild_core::limits;
-use ixbuild_core::rule::{Fault, Rule};
 use ixbuild_core::yaml::{Document, Field, Kind, Node};
 use ixbuild_inferencex::{self as inferencex, Sweep};
+use rayon::prelude::*;
+use serde_json::Value;
 
 #[derive(Debug)]
 pub struct Key {
     pub name: Arc<str>,
     pub place: Place,
     /// Any fault blocks all of the key's jobs.
-    pub faults: Vec<Fault>,
+    pub faults: Vec<Problem>,
     /// Its `fixed-seq-len` and `agentic-coding` scenarios.
     pub sweep: Sweep,
     /// The rest: `matrix` scenarios, or a generator's rows.
@@ -69,8 +67,11 @@ pub fn read(
                 let message =
                     format!("`{}` is defined twice, at {} and {}", key.name, keys[index].place, key.place);
                 key.faults.push(
-                    Rule::DuplicateKey
-                        .broken(Problem::new(message).at(key.place.clone()).hint("keep one of the two")),
+                    Problem::new(message)
+                        .about(&key.name)
+                        .at(key.place.clone())
+                        .hint("keep one of the two")
+                        .under(Rule::DuplicateKey),
                 );
                 keys[index] = key;
             }
@@ -82,7 +83,7 @@ pub fn read(
             let owner =
                 top.iter().filter(|field| field.line <= twice.place.line).max_by_key(|field| field.line);
             if let Some(&index) = owner.and_then(|field| index_of.get(field.name.as_str())) {
-                keys[index].faults.push(Rule::DuplicateKey.broken(twice.problem()));
+                keys[index].faults.push(twice.problem());
             }
         }
     }
@@ -99,9 +100,7 @@ pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Problem> {
         let problem =
             |message: String| Problem::new(message).at(key.place.clone()).hint("sweep fewer values");
         if size > limits::JOBS {
-            key.faults.push(
-                Rule::Schema.broken(problem(format!("key `{}` exceeds the limit of {limit}", key.name))),
-            );
+            key.faults.push(problem(format!("key `{}` exceeds the limit of {limit}", key.name)));
             (key.products, key.sweep) = Default::default();
             continue;
         }
@@ -125,7 +124,7 @@ impl Key {
         era: inferencex::Era,
     ) -> Self {
         let subject = format!("key `{}`", field.name);
-        let mut checker = Checker { document, subject, allowed: &settings.fields, faults: Vec::new() };
+        let mut checker = Checker { document, subject, allowed: Some(&settings.fields), faults: Vec::new() };
         let node = &field.value;
         if field.name.contains(['*', '?']) {
             checker
@@ -303,7 +302,7 @@ impl Product {
             if let Some(message) = misnamed(&field.name, fields().map(|other| other.name.as_str())) {
                 let problem =
                     checker.problem(checker.document.at_name(field), &message).hint("rename the field");
-                if !checker.faults.iter().any(|fault| fault.problem == problem) {
+                if !checker.faults.contains(&problem) {
                     checker.report(problem);
                 }
             }

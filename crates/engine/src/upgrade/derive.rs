@@ -8,9 +8,6 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::evidence::{Edits, Evidence, existing, state};
-use crate::observe::Mode;
-use crate::snapshot::{Snapshot, Workspace};
 use ixbuild_analysis::Worker;
 use ixbuild_config as config;
 use ixbuild_config::settings::Task;
@@ -19,6 +16,10 @@ use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{self, Entry, Manifest, Section};
 use ixbuild_core::tree::{Kind, Tree};
 use ixbuild_store::{Obstacle, Unreadable};
+
+use super::evidence::{Edits, Evidence, existing, state};
+use crate::observe::Mode;
+use crate::snapshot::{Snapshot, Workspace};
 
 /// How often files are taken out of one tree. Taking one out can lead analysis to another.
 const MOST_ROUNDS: usize = 16;

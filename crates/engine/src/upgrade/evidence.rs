@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
-use crate::snapshot::Workspace;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{Job, Point, Tier};
 use ixbuild_core::manifest::{Entry, Manifest, Section};
 use ixbuild_core::tree::{Kind, Overlay, Tree, content_id, path};
 use ixbuild_store::{Circumstances, Loaded, Obstacle, Record, Shelf, StoredFile};
+
+use crate::snapshot::Workspace;
 
 /// How a job's tree differs from another: each path's blob and executable bit, or nothing.
 pub type Edits = BTreeMap<Arc<str>, Option<(Digest, bool)>>;

@@ -12,14 +12,14 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
+use ixbuild_core::error::Result;
+use ixbuild_core::manifest::VERSION;
+use ixbuild_store::{Derivation, Derived, Index, Obstacle, Scope, Shelf, Store, Stored, Unreadable};
 use rayon::prelude::*;
 
 pub use self::derive::derive;
 pub use self::evidence::{Evidence, Parts};
 use crate::snapshot::Workspace;
-use ixbuild_core::error::Result;
-use ixbuild_core::manifest::VERSION;
-use ixbuild_store::{Derivation, Derived, Index, Obstacle, Scope, Shelf, Store, Stored, Unreadable};
 
 /// The copies of one measurement in one scope. A finding of another scope is never taken on trust.
 type Key = (Scope, u128);

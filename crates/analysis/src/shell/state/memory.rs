@@ -3,12 +3,12 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ixbuild_core::text::List;
 use rustc_hash::FxHashMap;
 
 use super::{Hidden, SlotList, State, Status, Value, Variable};
 use crate::shell::syntax::Function;
 use crate::value::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
-use ixbuild_core::text::List;
 
 /// These change by themselves, whatever was assigned.
 fn is_restless(name: &str) -> bool {

@@ -10,6 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
+use ixbuild_core::tree::Node;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -17,7 +18,6 @@ pub use self::memory::Memory;
 use super::syntax::{Function, Token};
 use crate::graph;
 use crate::value::{Text, Truth, WORKSPACE};
-use ixbuild_core::tree::Node;
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Value {

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use brush_parser::ast::{self, SourceLocation};
 use brush_parser::{Parser, ParserOptions};
+use ixbuild_core::digest::Digest;
+use ixbuild_core::limits;
 use smallvec::smallvec;
 
 use super::words::{self, Quoting};
 use super::*;
 use crate::value as symbols;
-use ixbuild_core::digest::Digest;
-use ixbuild_core::limits;
 
 pub type Parsed<T> = Result<T, String>;
 

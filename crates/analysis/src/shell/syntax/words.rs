@@ -4,7 +4,6 @@ use brush_parser::ast::{self, ArithmeticExpr, ArithmeticTarget};
 use brush_parser::word::{
     self as brush, BraceExpressionMember, BraceExpressionOrText, ParameterExpr, WordPiece,
 };
-
 use smallvec::{SmallVec, smallvec};
 
 use super::parse::{Lowering, Parsed};

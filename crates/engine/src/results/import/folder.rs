@@ -5,11 +5,6 @@ use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use crate::plan::Span;
-use crate::plan::ledger::Ledger;
-use crate::provenance::draft_record;
-use crate::results::deliver::BEHIND;
-use crate::results::promote::{Destination, Outcome};
 use ixbuild_config::load_changelog;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
@@ -17,6 +12,12 @@ use ixbuild_core::manifest;
 use ixbuild_core::text::count;
 use ixbuild_core::tree::{CommitId, path};
 use ixbuild_store::{Record, StoredFile};
+
+use crate::plan::Span;
+use crate::plan::ledger::Ledger;
+use crate::provenance::draft_record;
+use crate::results::deliver::BEHIND;
+use crate::results::promote::{Destination, Outcome};
 
 /// A job's files, by their paths below its folder. A link or a device has no content to take.
 type Files = Vec<(String, Option<PathBuf>)>;
@@ -86,7 +87,7 @@ pub fn import(span: &Span, folder: &Path, measured: CommitId, to: &Destination) 
             }
             _ if files.is_empty() => Err("it holds no file".to_owned()),
             (Some(&job), _) => {
-                then.resolved(job).blockers.first().map_or(Ok(job), |fault| Err(fault.problem.to_string()))
+                then.resolved(job).blockers.first().map_or(Ok(job), |fault| Err(fault.to_string()))
             }
         };
         let (job, resolved) = match reference {

@@ -4,14 +4,6 @@ use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::carry::Carried;
-use crate::plan::Span;
-use crate::plan::ledger::Ledger;
-use crate::plan::route;
-use crate::plan::verdict::Scrutiny;
-use crate::provenance::draft_record;
-use crate::results::promote::{Destination, Outcome};
-use crate::snapshot::{JobRef, Snapshot};
 use ixbuild_analysis::Analyzer;
 use ixbuild_config::changelog::Cover;
 use ixbuild_config::load_changelog;
@@ -22,6 +14,14 @@ use ixbuild_core::text::some_of;
 use ixbuild_core::tree::{Commit, CommitId};
 use ixbuild_inferencex::artifacts::{self, Content, Measured};
 use ixbuild_store::{Record, Shelf, StoredFile, tag};
+
+use crate::carry::Carried;
+use crate::plan::ledger::Ledger;
+use crate::plan::verdict::Scrutiny;
+use crate::plan::{Span, route};
+use crate::provenance::draft_record;
+use crate::results::promote::{Destination, Outcome};
+use crate::snapshot::{JobRef, Snapshot};
 
 pub struct Import<'a> {
     /// As `gh run download` wrote it.

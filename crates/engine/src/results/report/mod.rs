@@ -7,15 +7,16 @@ use std::fmt::Write;
 
 use html_escape::encode_safe as escape;
 use indexmap::IndexMap;
+use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobId, JobKind, text_of};
+use ixbuild_core::text::{count, figure};
 
 use self::plot::{Dot, State};
 use super::compare::{self, Sides};
 use super::{Reading, export, fields, flat, metrics, number, on_curves};
 use crate::plan::Plan;
 use crate::snapshot::JobRef;
-use ixbuild_core::error::{Problem, Result};
-use ixbuild_core::job::{Job, JobId, JobKind, text_of};
-use ixbuild_core::text::{count, figure};
 
 /// The fields to plot. Each curve picks its own where one is `None`.
 #[derive(Debug, Default)]

@@ -1,9 +1,8 @@
 //! One curve as SVG.
 
 use indexmap::IndexMap;
-use plotters::prelude::*;
-
 use ixbuild_core::text::figure;
+use plotters::prelude::*;
 
 /// These stay apart under the common kinds of colour blindness.
 const COLOURS: [RGBColor; 6] = [

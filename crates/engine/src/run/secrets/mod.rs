@@ -14,14 +14,14 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use ixbuild_config::settings::Settings;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Env;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use self::mask::Masker;
 use self::trace::Trace;
-use ixbuild_config::settings::Settings;
-use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::Env;
 
 /// A shorter value turns up in outputs by chance.
 const SHORTEST_IN_OUTPUTS: usize = 6;

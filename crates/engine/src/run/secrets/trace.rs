@@ -6,9 +6,8 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
 use ixbuild_core::digest::Digest;
+use serde::{Deserialize, Serialize};
 
 /// Enough to recognise a value, and not enough to read it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -4,12 +4,12 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
-use serde::{Deserialize, Serialize};
-
-use crate::run::executor::Launch;
 use ixbuild_config::sbatch::value_of;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::Env;
+use serde::{Deserialize, Serialize};
+
+use crate::run::executor::Launch;
 
 const COMMENT: &str = "ixbuild:";
 /// In an attempt's folder.

@@ -12,12 +12,13 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::time::{Duration, Instant};
 
-use self::client::{Client, Listed, Route, Submission};
-pub use self::request::arguments;
-use super::executor::{End, Executor, LOG, Launch, STATUS, Status, Update};
 use ixbuild_config::sbatch::words;
 use ixbuild_core::error::{Context, Result};
 use ixbuild_core::job::Env;
+
+use self::client::{Client, Listed, Route, Submission};
+pub use self::request::arguments;
+use super::executor::{End, Executor, LOG, Launch, STATUS, Status, Update};
 
 /// The bounds on the time between two calls of `squeue`. It grows while nothing happens.
 const POLL: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));

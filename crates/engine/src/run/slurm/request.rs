@@ -1,10 +1,11 @@
 //! What Slurm is asked to run: a job's `sbatch` arguments, and its batch script.
 
-use crate::run::executor::Launch;
 use ixbuild_config::runners::Runners;
 use ixbuild_config::sbatch::{asks_for_gpus, value_of, words};
 use ixbuild_core::job::Job;
 use ixbuild_core::text::shell_word;
+
+use crate::run::executor::Launch;
 
 /// A job's `sbatch` arguments: the label's own, and the GPUs and nodes that its parameters ask for, unless those do.
 pub fn arguments(job: &Job, runners: &Runners, own: &[String]) -> Vec<String> {
