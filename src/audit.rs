@@ -45,7 +45,7 @@ impl Audit {
         let workspace = session.workspace()?;
         let repo = workspace.repo("audit")?;
         if !self.keys.is_empty() {
-            session.span(None, Some(&self.head))?.named(&self.keys)?;
+            session.revisions(None, Some(&self.head))?.named(&self.keys)?;
         }
         let since = self.since.as_deref().map(|since| repo.resolve(since)).transpose()?;
         let extent =

@@ -7,9 +7,9 @@ use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use ixbuild_core::error::Error;
 use ixbuild_core::text::{count, duration};
-use ixbuild_engine::plan::verdict::Scrutiny;
-use ixbuild_engine::plan::{Span, keep};
-use ixbuild_store::{Damage, Drawer, Name, Record, Store, Unreadable};
+use ixbuild_engine::plan::verdict::VerifyLevel;
+use ixbuild_engine::plan::{Revisions, keep};
+use ixbuild_store::{Damage, Record, RecordName, RecordStatus, Store, Unreadable};
 
 use crate::output::{self, cell, heading, say};
 use crate::{Done, Session};
@@ -78,9 +78,13 @@ impl Cache {
             .into());
         }
         match self.action {
-            Action::Ls { names, failures, json } => {
-                list(out, &store, &names, if failures { Drawer::Failures } else { Drawer::Results }, json)
-            }
+            Action::Ls { names, failures, json } => list(
+                out,
+                &store,
+                &names,
+                if failures { RecordStatus::Failures } else { RecordStatus::Results },
+                json,
+            ),
             Action::Verify { shared } => verify(out, &store, shared),
             Action::Gc(gc) => gc.run(workspace, &store, out),
             Action::Push => {
@@ -90,11 +94,11 @@ impl Cache {
                         "set IXBUILD_SCOPE to the scope that they were measured in",
                     )
                 };
-                let shared = store.shared_shelf().ok_or_else(unscoped)?;
+                let shared = store.shared_namespace().ok_or_else(unscoped)?;
                 copied(out, "Sent", Store::copy_missing(&store.own, shared, |_| true)?)
             }
             Action::Pull { all } => {
-                let wanted = (!all).then(|| reused(session.span(None, None)?, &store)).transpose()?;
+                let wanted = (!all).then(|| reused(session.revisions(None, None)?, &store)).transpose()?;
                 copied(
                     out,
                     "Fetched",
@@ -105,8 +109,8 @@ impl Cache {
     }
 }
 
-fn reused(span: &Span, store: &Store) -> Result<HashSet<Name>, Error> {
-    let reused = keep::reused(span, &span.judge(span.index(store)?, Scrutiny::Quick))?;
+fn reused(revisions: &Revisions, store: &Store) -> Result<HashSet<RecordName>, Error> {
+    let reused = keep::reused(revisions, &revisions.freshness(revisions.index(store)?, VerifyLevel::Quick))?;
     Ok(reused.into_iter().map(|valid| valid.stored.name).collect())
 }
 
@@ -116,9 +120,15 @@ fn copied(out: &mut dyn Write, verb: &str, (copied, damaged): (usize, Vec<String
     Ok(u8::from(!damaged.is_empty()))
 }
 
-fn list(out: &mut dyn Write, store: &Store, names: &[String], drawer: Drawer, json: bool) -> Done {
+fn list(
+    out: &mut dyn Write,
+    store: &Store,
+    names: &[String],
+    record_status: RecordStatus,
+    json: bool,
+) -> Done {
     let mut records = Vec::new();
-    for listed in store.attempts(&[drawer], |_| true)? {
+    for listed in store.attempts(&[record_status], |_| true)? {
         match listed.record() {
             Ok(record) => records.push(record),
             Err(Unreadable::Damaged(_)) if listed.is_newer()? => {}

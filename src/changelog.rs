@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
 use ixbuild_config::changelog::{self, Cover};
-use ixbuild_core::diagnostic::{Problem, Severity};
+use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::text::{count, wildcard};
 use ixbuild_core::tree::{Tree, path};
@@ -111,11 +111,11 @@ impl Add {
     fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let is_covering = self.perf_neutral.is_some() || self.defer.is_some();
         // Keys can be named where there is no change to look at.
-        let span = match session.branch(self.base.clone(), None) {
+        let revisions = match session.branch(self.base.clone(), None) {
             Err(_) if !self.keys.is_empty() && !is_covering && self.base.is_none() => {
-                session.span(None, None)?
+                session.revisions(None, None)?
             }
-            span => span?,
+            revisions => revisions?,
         };
         let Self { mut keys, message: description, pr: pull, rerun, append_only, revive, .. } = self;
         let mut covers = Vec::new();
@@ -123,13 +123,13 @@ impl Add {
             let Some(names) = names else { continue };
             let is_key = |name: &String| {
                 !session.folder.join(name).exists()
-                    && span.head.config.key_names().any(|key| wildcard(name, key))
+                    && revisions.head.config.key_names().any(|key| wildcard(name, key))
             };
             let (own, paths): (Vec<_>, Vec<_>) = names.into_iter().partition(is_key);
             keys.extend(own);
             covers.push((
                 cover,
-                Vec::from_iter(paths.iter().map(|path| in_workspace(session, &span.head.tree, path))),
+                Vec::from_iter(paths.iter().map(|path| in_workspace(session, &revisions.head.tree, path))),
             ));
         }
         if covers.iter().filter(|(_, paths)| paths.is_empty()).count() > 1 {
@@ -137,10 +137,10 @@ impl Add {
             return Err(Error::input(message, "give one of them its paths").into());
         }
         let request = add::Request { keys, description, pull, covers, rerun, append_only, revive };
-        let file = span.head.tree.folder().join(changelog::PATH);
+        let file = revisions.head.tree.folder().join(changelog::PATH);
         let Some((whole, added)) = add::add(
-            span,
-            &span.index(&session.store(span.head.workspace)?)?,
+            revisions,
+            &revisions.index(&session.store(revisions.head.workspace)?)?,
             &edit::read(&file)?,
             &request,
         )?
@@ -152,8 +152,11 @@ impl Add {
                 )
                 .into());
             }
-            let since =
-                span.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|commit| commit.short());
+            let since = revisions
+                .base
+                .as_ref()
+                .and_then(|base| base.snapshot.tree.commit())
+                .map(|commit| commit.short());
             output::say(format_args!(
                 "Nothing to add: every job that is new or changed since {} has its entry. --base starts elsewhere, and \
                 --rerun measures named keys again.",
@@ -167,11 +170,12 @@ impl Add {
         }
         write!(out, "{added}")?;
         out.flush()?;
-        if let Some(gate) = inferencex::gate_against_waivers(&span.head.tree)?.filter(|_| is_covering) {
-            let problem = Problem::new(format!("{gate} rejects waivers and deferrals while CI runs it"));
+        if let Some(gate) = inferencex::gate_against_waivers(&revisions.head.tree)?.filter(|_| is_covering) {
+            let diagnostic =
+                Diagnostic::new(format!("{gate} rejects waivers and deferrals while CI runs it"));
             crate::warn(
                 Severity::Warning,
-                &problem.hint("retire it first; or set `defer-landed: true`, which needs no entry"),
+                &diagnostic.hint("retire it first; or set `defer-landed: true`, which needs no entry"),
             );
         }
         Ok(0)
@@ -214,7 +218,7 @@ impl Merge {
             for file in tree.files().iter().filter(|file| path::name(&file.path) == changelog::PATH) {
                 landed.extend(
                     changelog::Changelog::salvage(&file.path, &tree.read(&file.path)?.unwrap_or_default())
-                        .marks(),
+                        .entry_ids(),
                 );
             }
         }
@@ -239,9 +243,9 @@ impl Merge {
 
 impl Link {
     fn run(self, session: &Session) -> Done {
-        let span = session.branch(self.base, None)?;
-        let file = span.head.tree.folder().join(changelog::PATH);
-        let new = span.base.as_ref().map_or(&[][..], |base| &base.new_entries);
+        let revisions = session.branch(self.base, None)?;
+        let file = revisions.head.tree.folder().join(changelog::PATH);
+        let new = revisions.base.as_ref().map_or(&[][..], |base| &base.new_entries);
         let (text, filled) = edit::fill_links(&edit::read(&file)?, new, &self.pr)?;
         if filled > 0 {
             edit::write(&file, &text)?;

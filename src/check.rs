@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
-use ixbuild_core::diagnostic::{Problem, Severity};
+use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::path;
 use ixbuild_engine::check::{self, Finding};
@@ -40,8 +40,8 @@ enum Format {
 
 impl Check {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let span = session.span(self.base.as_deref(), self.head.as_deref())?;
-        let findings = check::check(span, &span.index(&session.store(span.head.workspace)?)?)?;
+        let revisions = session.revisions(self.base.as_deref(), self.head.as_deref())?;
+        let findings = check::check(revisions, &revisions.index(&session.store(revisions.head.workspace)?)?)?;
         match self.format {
             Format::Terminal => terminal(out, &findings)?,
             Format::Json => {
@@ -49,7 +49,7 @@ impl Check {
             }
             Format::Markdown => markdown(out, &findings)?,
             Format::Github => {
-                let prefix = span.head.tree.repo().map_or("", |repo| repo.prefix());
+                let prefix = revisions.head.tree.repo().map_or("", |repo| repo.prefix());
                 findings.iter().try_for_each(|finding| writeln!(out, "{}", annotation(finding, prefix)))?;
                 writeln!(out, "{}", totals(&findings))?;
             }
@@ -70,9 +70,13 @@ fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
         write!(
             out,
             "{}",
-            output::problem(finding.severity, &format!("[{}]", finding.problem.rule), &finding.problem)
+            output::diagnostic(
+                finding.severity,
+                &format!("[{}]", finding.diagnostic.rule),
+                &finding.diagnostic
+            )
         )?;
-        if !finding.keys.iter().all(|key| finding.problem.message.contains(&**key)) {
+        if !finding.keys.iter().all(|key| finding.diagnostic.message.contains(&**key)) {
             writeln!(out, "keys: {}", output::cell(some_of(&finding.keys, 12)))?;
         }
         for edit in &finding.edits {
@@ -84,30 +88,30 @@ fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
 }
 
 fn to_json(finding: &Finding) -> serde_json::Value {
-    let place = finding.problem.place.as_ref();
+    let span = finding.diagnostic.span.as_ref();
     json!({
-        "rule": finding.problem.rule,
+        "rule": finding.diagnostic.rule,
         "severity": finding.severity,
-        "message": finding.problem.message,
+        "message": finding.diagnostic.message,
         "keys": finding.keys,
-        "file": place.map(|place| &place.source.path),
-        "line": place.map(|place| place.line),
-        "hint": finding.problem.hint,
+        "file": span.map(|span| &span.source.path),
+        "line": span.map(|span| span.line),
+        "hint": finding.diagnostic.hint,
         "covers": finding.edits,
     })
 }
 
 fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
     writeln!(out, "## Check\n\n{}\n", totals(findings))?;
-    let row = |Finding { severity, problem: problem @ Problem { rule, .. }, keys, .. }: &Finding| {
-        let place = problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
+    let row = |Finding { severity, diagnostic: diagnostic @ Diagnostic { rule, .. }, keys, .. }: &Finding| {
+        let span = diagnostic.span.as_ref().map(ToString::to_string).unwrap_or_default();
         vec![
             severity.to_string(),
             rule.to_string(),
-            place,
-            problem.message.clone(),
+            span,
+            diagnostic.message.clone(),
             some_of(keys, 6),
-            problem.hint.clone().unwrap_or_default(),
+            diagnostic.hint.clone().unwrap_or_default(),
         ]
     };
     if findings.is_empty() {
@@ -119,8 +123,8 @@ fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
         findings.iter().map(row),
     )?;
     for finding in findings.iter().filter(|finding| !finding.edits.is_empty()) {
-        let place = finding.problem.place.as_ref().map(ToString::to_string).unwrap_or_default();
-        writeln!(out, "\nThe {} at {} covers:\n", finding.problem.rule, output::markdown(place))?;
+        let span = finding.diagnostic.span.as_ref().map(ToString::to_string).unwrap_or_default();
+        writeln!(out, "\nThe {} at {} covers:\n", finding.diagnostic.rule, output::markdown(span))?;
         // Indented, it is a code block that no text can end.
         let edits = output::plain(&finding.edits.join("\n"));
         edits.lines().try_for_each(|line| writeln!(out, "    {}", output::cell(line)))?;
@@ -130,20 +134,21 @@ fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
 
 /// A workflow command. `prefix` is the workspace's place in its repository.
 fn annotation(
-    Finding { severity, problem: problem @ Problem { rule, .. }, keys, edits }: &Finding,
+    Finding { severity, diagnostic: diagnostic @ Diagnostic { rule, .. }, keys, edits }: &Finding,
     prefix: &str,
 ) -> String {
     let data = |text: &str| output::plain(text).replace('%', "%25").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let level = if *severity == Severity::Note { "notice".to_owned() } else { severity.to_string() };
-    let place = problem.place.as_ref().map(|place| {
-        format!("file={},line={},", property(&path::join(prefix, &place.source.path)), place.line)
-    });
+    let span = diagnostic
+        .span
+        .as_ref()
+        .map(|span| format!("file={},line={},", property(&path::join(prefix, &span.source.path)), span.line));
     let keys = (!keys.is_empty()).then(|| format!("Keys: {}", some_of(keys, 12)));
-    let lines: Vec<_> = [Some(problem.message.clone()), keys, problem.hint.clone()]
+    let lines: Vec<_> = [Some(diagnostic.message.clone()), keys, diagnostic.hint.clone()]
         .into_iter()
         .flatten()
         .chain(edits.iter().map(|edit| format!("Covers {edit}")))
         .collect();
-    format!("::{level} {}title={rule}::{}", place.unwrap_or_default(), data(&lines.join("\n")))
+    format!("::{level} {}title={rule}::{}", span.unwrap_or_default(), data(&lines.join("\n")))
 }

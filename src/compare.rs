@@ -37,14 +37,15 @@ pub struct Compare {
 
 impl Compare {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let span = match self.since {
+        let revisions = match self.since {
             None => session.branch(self.base, self.head.as_deref())?,
             since => Range { base: None, since, head: self.head }.open(session)?,
         };
-        let (head, base) = (&span.head, span.base.as_ref().expect("a branch has a base"));
-        let mut jobs = span.named(&self.names)?;
+        let (head, base) = (&revisions.head, revisions.base.as_ref().expect("a branch has a base"));
+        let mut jobs = revisions.named(&self.names)?;
         jobs.retain(|&job| head.job(job).kind == JobKind::Throughput);
-        let sides = compare::sides(span, base, &span.index(&session.store(head.workspace)?)?, &jobs)?;
+        let sides =
+            compare::sides(revisions, base, &revisions.index(&session.store(head.workspace)?)?, &jobs)?;
         let comparisons: Vec<_> = sides.iter().flat_map(|sides| sides.compare(&self.metric)).collect();
         let has_results = sides.iter().any(|sides| sides.before.len() + sides.after.len() > 0);
         if let Some(name) = self

@@ -32,9 +32,13 @@ pub struct Export {
 
 impl Export {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let span = self.range.open(session)?;
-        let export =
-            export::Export::gather(span, &session.store(span.head.workspace)?, &self.names, self.partial)?;
+        let revisions = self.range.open(session)?;
+        let export = export::Export::gather(
+            revisions,
+            &session.store(revisions.head.workspace)?,
+            &self.names,
+            self.partial,
+        )?;
         export.warnings.iter().for_each(|warning| say(format_args!("warning: {}", cell(warning))));
         for (curve, jobs) in &export.lacking {
             let (level, fate) =
@@ -59,7 +63,7 @@ impl Export {
             return Ok(1);
         }
         if !refused || !export.points.is_empty() {
-            crate::output::warn_of_renamed(&export.write(&self.out, &span.head.tree)?);
+            crate::output::warn_of_renamed(&export.write(&self.out, &revisions.head.tree)?);
         }
         let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
         let behind = export.points.iter().filter(|point| point.is_behind()).count();

@@ -10,7 +10,7 @@ use ixbuild_engine::plan::keep::{Kept, Leave, Survey};
 use ixbuild_engine::run::journal;
 use ixbuild_engine::snapshot::Workspace;
 use ixbuild_store::gc::{self, Policy};
-use ixbuild_store::{Drawer, Store};
+use ixbuild_store::{RecordStatus, Store};
 
 use crate::Done;
 use crate::output::cell;
@@ -55,16 +55,20 @@ impl Gc {
         let survey = Survey::of(workspace, store, self.shared, &leave)?;
         let is_needless = |scope: &_, name: &_| survey.kept(scope, name).is_none();
         let collected = gc::collect(store, self.shared, policy, is_needless, || journal::records(store))?;
-        for (scope, drawer, record) in collected.dropped.iter().filter(|_| self.dry_run) {
+        for (scope, record_status, record) in collected.dropped.iter().filter(|_| self.dry_run) {
             let what = record.as_ref().map_or("a damaged record".to_owned(), |record| {
                 format!("{} from {}", record.job, record.provenance.finished.strftime("%Y-%m-%d %H:%M"))
             });
-            writeln!(out, "{scope}/{drawer}: {}", cell(what))?;
+            writeln!(out, "{scope}/{record_status}: {}", cell(what))?;
         }
         if !self.dry_run && !self.shared {
             journal::sweep(store, older_than.unwrap_or_default());
         }
-        let results = collected.dropped.iter().filter(|(_, drawer, _)| *drawer == Drawer::Results).count();
+        let results = collected
+            .dropped
+            .iter()
+            .filter(|(_, record_status, _)| *record_status == RecordStatus::Results)
+            .count();
         let [dropped, kept] = if self.dry_run { ["Would drop", "keep"] } else { ["Dropped", "kept"] };
         writeln!(
             out,

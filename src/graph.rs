@@ -10,7 +10,7 @@ use ixbuild_core::lazy::Cache;
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::path;
 use ixbuild_engine::explain;
-use ixbuild_engine::graph::{self, Node, NodeKind, Routes, Selection};
+use ixbuild_engine::graph::{self, Node, NodeKind, Routes, Subgraph};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
@@ -45,12 +45,12 @@ enum Format {
     Json,
 }
 
-type Part = DiGraph<Node, ()>;
+type Drawn = DiGraph<Node, ()>;
 
 impl Graph {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let head = &session.span(None, self.head.as_deref())?.head;
-        let Selection { graph: part, is_downward, jobs, unused } = graph::select(head, &self.names)?;
+        let head = &session.revisions(None, self.head.as_deref())?.head;
+        let Subgraph { graph: part, is_downward, jobs, unused } = graph::select(head, &self.names)?;
         unused.iter().for_each(|name| output::say(format_args!("No job uses {}.", cell(name))));
         let mut unpinned: BTreeMap<&str, BTreeSet<String>> = BTreeMap::new();
         for (job, resolved) in
@@ -130,7 +130,7 @@ fn branches(nodes: &BTreeSet<&Node>, routes: &Routes) -> Vec<Branch> {
 /// What all of a key's jobs share stands once, and what only some need stands below those.
 fn dependencies(
     out: &mut dyn Write,
-    part: &Part,
+    part: &Drawn,
     unpinned: &BTreeMap<&str, BTreeSet<String>>,
     routes: impl Fn(&Node) -> Result<Routes, Error>,
 ) -> Result<(), Failure> {
@@ -152,7 +152,9 @@ fn dependencies(
         }
         let moving: Vec<_> =
             unpinned[&*part[key].name].iter().map(|what| Branch(what.clone(), Vec::new())).collect();
-        below.extend((!moving.is_empty()).then(|| Branch("unpinned".to_owned(), moving)));
+        if !moving.is_empty() {
+            below.push(Branch("unpinned".to_owned(), moving));
+        }
         writeln!(out, "{}", cell(&part[key].name))?;
         draw(out, &below, "")?;
     }
@@ -161,7 +163,7 @@ fn dependencies(
 
 fn users(
     out: &mut dyn Write,
-    part: &Part,
+    part: &Drawn,
     routes: impl Fn(&Node) -> Result<Routes, Error>,
 ) -> Result<(), Failure> {
     let known = Cache::default();
@@ -192,13 +194,13 @@ fn users(
     Ok(())
 }
 
-fn dot(out: &mut dyn Write, part: &Part) -> io::Result<()> {
+fn dot(out: &mut dyn Write, part: &Drawn) -> io::Result<()> {
     use petgraph::dot::{Config, Dot, RankDir};
     let labelled = part.map(|_, node| cell(label(node)), |_, ()| "");
     write!(out, "{}", Dot::with_config(&labelled, &[Config::EdgeNoLabel, Config::RankDir(RankDir::LR)]))
 }
 
-fn mermaid(out: &mut dyn Write, part: &Part) -> io::Result<()> {
+fn mermaid(out: &mut dyn Write, part: &Drawn) -> io::Result<()> {
     writeln!(out, "flowchart LR")?;
     let escape = |char: char| {
         if char.is_alphanumeric() || " -_./:".contains(char) {

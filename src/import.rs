@@ -30,13 +30,17 @@ pub struct Import {
 
 impl Import {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let span = session.span(None, None)?;
+        let revisions = session.revisions(None, None)?;
         let (store, measured) = (
-            session.store(span.head.workspace)?,
-            span.head.workspace.repo("--measured")?.resolve(&self.measured)?,
+            session.store(revisions.head.workspace)?,
+            revisions.head.workspace.repo("--measured")?.resolve(&self.measured)?,
         );
-        let outcome =
-            folder::import(span, &self.results, measured, &Destination::new(span, &store, self.dry_run)?)?;
+        let outcome = folder::import(
+            revisions,
+            &self.results,
+            measured,
+            &Destination::new(revisions, &store, self.dry_run)?,
+        )?;
         crate::reuse::summary(out, &outcome, &store, self.dry_run)?;
         Ok((!outcome.refused.is_empty()).into())
     }

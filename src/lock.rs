@@ -4,7 +4,7 @@ use std::io::Write;
 
 use clap::Args;
 use ixbuild_core::text::{clip, count};
-use ixbuild_engine::lock::{Change, Update};
+use ixbuild_engine::lock::{PinChange, PinUpdate};
 
 use crate::output::{self, cell};
 use crate::{Done, Session};
@@ -28,7 +28,7 @@ pub struct Lock {
 impl Lock {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let logins = session.variable("IXBUILD_REGISTRY_LOGINS").unwrap_or_default();
-        let update = Update::new(session.span(None, None)?, &self.names, logins)?;
+        let update = PinUpdate::new(session.revisions(None, None)?, &self.names, logins)?;
         update.failures.iter().for_each(crate::report);
         writeln!(
             out,
@@ -38,7 +38,7 @@ impl Lock {
             update.changes.len(),
             count(update.images, "pin")
         )?;
-        let row = |Change { image, digest, was_pinned, jobs }: &Change| {
+        let row = |PinChange { image, digest, was_pinned, jobs }: &PinChange| {
             let what = if *was_pinned { "moved" } else { "pinned" };
             vec![what.to_owned(), cell(image), cell(clip(digest, 20)), count(*jobs, "job")]
         };

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::Args;
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::Error;
 use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_engine::results::deliver::{Delivery, Written};
@@ -13,7 +13,7 @@ use ixbuild_engine::run::attempt::Attempt;
 use ixbuild_engine::run::executor::{LOG, STATUS};
 use ixbuild_engine::run::history::Summary;
 use ixbuild_engine::run::journal;
-use ixbuild_store::{Drawer, Listed, Name, Store, tag};
+use ixbuild_store::{Listed, RecordName, RecordStatus, Store, short_hash};
 
 use crate::output::{self, cell, heading, hours, say};
 use crate::{Done, Session};
@@ -52,13 +52,13 @@ impl Log {
         let Some(name) = &self.job else {
             return runs(out, &store, self.json).map(|()| 0).map_err(Into::into);
         };
-        let span = session.span(None, None)?;
+        let revisions = session.revisions(None, None)?;
         let matching = if name.contains('/') && !name.contains('*') {
-            span.named(std::slice::from_ref(name)).unwrap_or_default()
+            revisions.named(std::slice::from_ref(name)).unwrap_or_default()
         } else {
-            span.named(std::slice::from_ref(name))?
+            revisions.named(std::slice::from_ref(name))?
         };
-        let ids: Vec<_> = matching.iter().map(|&job| span.head.job(job).id.as_str()).collect();
+        let ids: Vec<_> = matching.iter().map(|&job| revisions.head.job(job).id.as_str()).collect();
         let id = match ids[..] {
             [] => name.as_str(),
             [only] => only,
@@ -78,29 +78,29 @@ impl Log {
         {
             return Ok(0);
         }
-        span.head.resolve(&matching)?;
+        revisions.head.resolve(&matching)?;
         // A result that is reused may have been measured under another name.
-        let fingerprint = matching.first().map(|&job| span.head.resolved(job).fingerprint);
-        let is_its = |name: &Name| name.job == tag(id) || Some(name.fingerprint) == fingerprint;
-        let mut attempts = store.attempts(&[Drawer::Results, Drawer::Failures], is_its)?;
+        let fingerprint = matching.first().map(|&job| revisions.head.resolved(job).fingerprint);
+        let is_its = |name: &RecordName| name.job == short_hash(id) || Some(name.fingerprint) == fingerprint;
+        let mut attempts = store.attempts(&[RecordStatus::Results, RecordStatus::Failures], is_its)?;
         // A promoted copy is no second attempt.
         attempts.dedup_by_key(|own| (own.name.finished_ms, own.name.run));
         let skipped = self.back.map_or(0, |back| back as usize - 1);
         if attempts.len() <= skipped {
-            let known = span.head.default_jobs();
-            let problem = Problem::new(format!("`{id}` has no such attempt on record"));
+            let known = revisions.head.default_jobs();
+            let diagnostic = Diagnostic::new(format!("`{id}` has no such attempt on record"));
             return Err(Error::from(if ids.is_empty() {
-                problem.suggest(
+                diagnostic.suggest(
                     id,
-                    known.iter().map(|&job| span.head.job(job).id.as_str()),
+                    known.iter().map(|&job| revisions.head.job(job).id.as_str()),
                     "`ixbuild plan --each` lists the jobs",
                 )
             } else {
-                problem.hint("run it first")
+                diagnostic.hint("run it first")
             })
             .into());
         }
-        for listed @ Listed { shelf, .. } in
+        for listed @ Listed { namespace, .. } in
             attempts.iter().skip(skipped).take(if self.attempts { usize::MAX } else { 1 })
         {
             let mut record = listed.record().map_err(Error::from)?;
@@ -116,13 +116,13 @@ impl Log {
             say(line);
             record.notes.iter().for_each(|note| say(format_args!("note: {}", cell(note))));
             if let Some(folder) = &self.out {
-                if !shelf.is_local && !record.unshared.is_empty() {
+                if !namespace.is_local && !record.unshared.is_empty() {
                     record.outputs.retain(|file| !record.unshared.contains(&file.path));
                     let (files, machine) = (some_of(&record.unshared, 3), &record.provenance.machine);
                     say(cell(format_args!("note: files that are no outputs stayed on {machine}: {files}")));
                 }
                 let mut delivery = Delivery::to(folder, &workspace.tree)?;
-                delivery.add_outputs("", shelf, &record).map_err(Error::from)?;
+                delivery.add_outputs("", namespace, &record).map_err(Error::from)?;
                 output::warn_of_renamed(&delivery.finish(&Written::new())?);
                 writeln!(out, "Wrote {} to {}.", count(record.outputs.len(), "file"), folder.display())?;
                 continue;
@@ -131,7 +131,7 @@ impl Log {
             record
                 .log
                 .iter()
-                .try_for_each(|&blob| shelf.copy_blob(blob, "its log", &mut log))
+                .try_for_each(|&blob| namespace.copy_blob(blob, "its log", &mut log))
                 .map_err(Error::from)?;
             io::Seek::rewind(&mut log).and_then(|()| io::copy(&mut log, out))?;
         }
@@ -149,7 +149,9 @@ fn live(out: &mut dyn Write, attempt: &Attempt, follow: bool) -> io::Result<bool
         log.iter_mut().try_for_each(|log| io::copy(log, out).map(drop))?;
         out.flush()?;
         if ended || !follow {
-            (log.is_none() && !ended).then(|| say("It has not started yet."));
+            if log.is_none() && !ended {
+                say("It has not started yet.");
+            }
             return Ok(log.is_some() || !ended);
         }
         std::thread::sleep(Duration::from_millis(200));

@@ -28,13 +28,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
-use ixbuild_core::diagnostic::{Problem, Severity};
+use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::job::Env;
 use ixbuild_core::limits;
 use ixbuild_core::text::parse_duration;
 use ixbuild_engine::plan::cost::Budget;
-use ixbuild_engine::plan::{Selection, Span};
+use ixbuild_engine::plan::{Revisions, Selection};
 use ixbuild_engine::snapshot::Workspace;
 use ixbuild_store::{Scope, Store};
 
@@ -156,18 +156,22 @@ impl Session {
         Ok(self.workspace.get_or_init(|| workspace))
     }
 
-    fn span(&self, base: Option<&str>, head: Option<&str>) -> Result<&'static Span<'static>, Error> {
-        Ok(Box::leak(Box::new(Span::open(self.workspace()?, base, head)?)))
+    fn revisions(
+        &self,
+        base: Option<&str>,
+        head: Option<&str>,
+    ) -> Result<&'static Revisions<'static>, Error> {
+        Ok(Box::leak(Box::new(Revisions::open(self.workspace()?, base, head)?)))
     }
 
     /// The change since the merge base with `base`, or else with the base branch.
-    fn branch(&self, base: Option<String>, head: Option<&str>) -> Result<&'static Span<'static>, Error> {
+    fn branch(&self, base: Option<String>, head: Option<&str>) -> Result<&'static Revisions<'static>, Error> {
         let default = || {
             let base = self.workspace()?.repo("finding what has changed")?.default_base();
             base.map(|base| base.to_string())
                 .ok_or_else(|| Error::input("there is no commit to compare with", "commit first"))
         };
-        self.span(Some(&base.map_or_else(default, Ok)?), head)
+        self.revisions(Some(&base.map_or_else(default, Ok)?), head)
     }
 
     fn store(&self, workspace: &Workspace) -> Result<Store, Error> {
@@ -178,7 +182,7 @@ impl Session {
         if let Err(error) = store.absorb() {
             warn(
                 Severity::Warning,
-                &Problem::new(error.to_string()).hint("until that works, `git clean` deletes them"),
+                &Diagnostic::new(error.to_string()).hint("until that works, `git clean` deletes them"),
             );
         }
         Ok(store)
@@ -211,9 +215,9 @@ impl Range {
         self.base.as_deref().or(self.since.as_deref())
     }
 
-    fn open(&self, session: &Session) -> Result<&'static Span<'static>, Error> {
-        let span = Span::open(session.workspace()?, self.start(), self.head.as_deref())?;
-        Ok(Box::leak(Box::new(Span { has_landed: self.since.is_some(), ..span })))
+    fn open(&self, session: &Session) -> Result<&'static Revisions<'static>, Error> {
+        let revisions = Revisions::open(session.workspace()?, self.start(), self.head.as_deref())?;
+        Ok(Box::leak(Box::new(Revisions { has_landed: self.since.is_some(), ..revisions })))
     }
 }
 
@@ -246,8 +250,8 @@ struct Pick {
 }
 
 impl Pick {
-    fn open(&self, session: &Session) -> Result<(&'static Span<'static>, Store, Selection), Error> {
-        let span = self.range.open(session)?;
+    fn open(&self, session: &Session) -> Result<(&'static Revisions<'static>, Store, Selection), Error> {
+        let revisions = self.range.open(session)?;
         let Self { undeclared, trim_conc, all_evals, evals_only, local_only, .. } = *self;
         let selection = Selection {
             names: self.names.clone(),
@@ -259,7 +263,7 @@ impl Pick {
             catch_up: self.catch_up.then(Budget::default),
             ..Selection::default()
         };
-        Ok((span, session.store(span.head.workspace)?, selection))
+        Ok((revisions, session.store(revisions.head.workspace)?, selection))
     }
 }
 
@@ -294,14 +298,14 @@ impl Limits {
     }
 }
 
-fn warn(severity: Severity, problem: &Problem) {
-    output::say(output::problem(severity, "", problem).trim_end());
+fn warn(severity: Severity, diagnostic: &Diagnostic) {
+    output::say(output::diagnostic(severity, "", diagnostic).trim_end());
 }
 
 fn report(error: &Error) {
     match error {
-        Error::Input(problem) => warn(Severity::Error, problem),
-        Error::System { .. } => warn(Severity::Error, &Problem::new(error.to_string())),
+        Error::Input(diagnostic) => warn(Severity::Error, diagnostic),
+        Error::System { .. } => warn(Severity::Error, &Diagnostic::new(error.to_string())),
     }
 }
 
@@ -330,7 +334,7 @@ fn main() -> ExitCode {
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         // A script that trips the shell parser is hashed whole, and that is all there is to say.
-        if !panic.location().is_some_and(|place| place.file().contains("brush-parser")) {
+        if !panic.location().is_some_and(|span| span.file().contains("brush-parser")) {
             hook(panic);
             output::say("This is a bug in ixbuild. Please report it, with the command that you ran.");
         }
@@ -342,7 +346,7 @@ fn main() -> ExitCode {
         Ok(Ok(Ok(code))) => code,
         Ok(Ok(Err(Failure::Output(error)))) if error.kind() == io::ErrorKind::BrokenPipe => 0,
         Ok(Ok(Err(Failure::Output(error)))) | Err(error) => {
-            warn(Severity::Error, &Problem::new(format!("cannot go on: {error}")));
+            warn(Severity::Error, &Diagnostic::new(format!("cannot go on: {error}")));
             2
         }
         Ok(Ok(Err(Failure::Product(error)))) => {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
-use ixbuild_core::diagnostic::{Problem, Severity};
+use ixbuild_core::diagnostic::{Diagnostic, Severity};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -40,19 +40,19 @@ pub fn cell(text: impl Display) -> String {
 }
 
 /// A problem with its source line and its remedy.
-pub fn problem(severity: Severity, label: &str, problem: &Problem) -> String {
+pub fn diagnostic(severity: Severity, label: &str, diagnostic: &Diagnostic) -> String {
     let word = style(format!("{severity}{label}")).bold();
     let word = match severity {
         Severity::Error => word.red(),
         Severity::Warning => word.yellow(),
         _ => word.cyan(),
     };
-    let (first, rest) = problem.message.split_once('\n').unwrap_or((&problem.message, ""));
+    let (first, rest) = diagnostic.message.split_once('\n').unwrap_or((&diagnostic.message, ""));
     let mut text = format!("{word}: {}\n{}", plain(first), quoted(rest, "  "));
-    if let Some(place) = &problem.place {
-        text += &format!("  {}\n", cell(place));
-        if let Some(line) = place.line_text().map(plain).filter(|line| !line.trim().is_empty()) {
-            let column = place.column.saturating_sub(1) as usize;
+    if let Some(span) = &diagnostic.span {
+        text += &format!("  {}\n", cell(span));
+        if let Some(line) = span.line_text().map(plain).filter(|line| !line.trim().is_empty()) {
+            let column = span.column.saturating_sub(1) as usize;
             let skipped = if column > 100 { column - 60 } else { 0 };
             text += &format!(
                 "  | {}\n",
@@ -63,12 +63,15 @@ pub fn problem(severity: Severity, label: &str, problem: &Problem) -> String {
                 .skip(column)
                 .take_while(|char| !char.is_whitespace() && !":,]}".contains(*char))
                 .count();
-            if place.column > 0 {
+            if span.column > 0 {
                 text += &format!("  | {}{}\n", " ".repeat(column - skipped), "^".repeat(width.clamp(1, 60)));
             }
         }
     }
-    problem.hint.iter().fold(text, |text, hint| format!("{text}{}: {}\n", style("hint").bold(), cell(hint)))
+    diagnostic
+        .hint
+        .iter()
+        .fold(text, |text, hint| format!("{text}{}: {}\n", style("hint").bold(), cell(hint)))
 }
 
 /// Writes rows with their columns lined up.
@@ -176,7 +179,7 @@ mod tests {
 }
 
 pub fn note_if_unshared(store: &ixbuild_store::Store) {
-    if store.is_shared() && store.shared_shelf().is_none() {
+    if store.is_shared() && store.shared_namespace().is_none() {
         say(
             "note: IXBUILD_SCOPE is not set, so nothing is uploaded to IXBUILD_REMOTE, and these results stay on this machine",
         );

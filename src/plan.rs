@@ -13,7 +13,7 @@ use ixbuild_core::manifest::Fingerprint;
 use ixbuild_core::text::{clip, count, some_of};
 use ixbuild_engine::carry::Carried;
 use ixbuild_engine::explain::{self, Explainer, advice};
-use ixbuild_engine::plan::change::Status;
+use ixbuild_engine::plan::change::ChangeKind;
 use ixbuild_engine::plan::cost::{Basis, Total};
 use ixbuild_engine::plan::verdict::{Stale, Valid};
 use ixbuild_engine::plan::{self, Action, Item};
@@ -55,10 +55,10 @@ enum Format {
 
 impl Plan {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let (span, store, selection) = self.pick.open(session)?;
+        let (revisions, store, selection) = self.pick.open(session)?;
         let catch_up = selection.catch_up.map(|_| self.limits.budget());
         let selection = plan::Selection { catch_up, ..selection };
-        let plan = Box::leak(Box::new(plan::Plan::new(span, &store, &selection)?));
+        let plan = Box::leak(Box::new(plan::Plan::new(revisions, &store, &selection)?));
         warn_of_faults(plan);
         let gaps = plan.gaps()?;
         let gaps: Vec<Gap> = gaps
@@ -84,7 +84,7 @@ impl Plan {
 pub fn warn_of_faults(plan: &plan::Plan) {
     let mut shown = BTreeSet::new();
     let blockers = plan.items.iter().flat_map(|item| &item.resolved.blockers);
-    for fault in plan.faults.iter().chain(&plan.span.head.config.runners.faults).chain(blockers) {
+    for fault in plan.faults.iter().chain(&plan.revisions.head.config.runners.faults).chain(blockers) {
         if shown.insert(fault.to_string()) {
             crate::warn(Severity::Error, &fault);
         }
@@ -185,9 +185,9 @@ fn in_words(total: Total) -> String {
 }
 
 pub fn title(plan: &plan::Plan) -> Option<String> {
-    let base = plan.span.base.as_ref()?;
+    let base = plan.revisions.base.as_ref()?;
     let commit = base.snapshot.tree.commit()?.short();
-    let head = plan.span.head.tree.commit().map_or("the work tree".to_owned(), |commit| commit.short());
+    let head = plan.revisions.head.tree.commit().map_or("the work tree".to_owned(), |commit| commit.short());
     let named =
         if base.revision.starts_with(&commit) { String::new() } else { format!(" ({})", base.revision) };
     Some(format!(
@@ -200,7 +200,7 @@ pub fn title(plan: &plan::Plan) -> Option<String> {
 pub fn totals(plan: &plan::Plan) -> Vec<String> {
     if plan.items.is_empty() {
         return vec![
-            if plan.span.base.is_some() {
+            if plan.revisions.base.is_some() {
                 "No job is declared, new or changed."
             } else {
                 "There are no jobs."
@@ -246,12 +246,12 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
             all.iter()
                 .filter(|item| {
                     item.job.kind == kind
-                        && item.effect.as_ref().is_some_and(|effect| effect.status == status)
+                        && item.impact.as_ref().is_some_and(|impact| impact.status == status)
                 })
                 .count()
         };
         let changes = listed(
-            [Status::New, Status::Changed, Status::Unchanged]
+            [ChangeKind::New, ChangeKind::Changed, ChangeKind::Unchanged]
                 .map(|status| (with(status), status.to_string()))
                 .into(),
         );
@@ -381,7 +381,7 @@ struct JobRow<'a> {
     inputs: BTreeSet<&'a str>,
     unpinned: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    change: Option<Status>,
+    change: Option<ChangeKind>,
     #[serde(skip_serializing_if = "Option::is_none")]
     declared: Option<bool>,
     waived: bool,
@@ -395,10 +395,10 @@ struct JobRow<'a> {
 }
 
 fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> {
-    let head = &plan.span.head;
+    let head = &plan.revisions.head;
     write!(out, "{{\"jobs\":[")?;
     for (index, item) in plan.items.iter().enumerate() {
-        let (job, effect) = (&*item.job, item.effect.as_ref());
+        let (job, impact) = (&*item.job, item.impact.as_ref());
         let row = JobRow {
             id: &job.id,
             key: &job.key,
@@ -408,12 +408,12 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
             curve: job.profile.curve.clone(),
             params: &job.params,
             fingerprint: item.resolved.fingerprint,
-            inputs: item.resolved.reach.inputs(),
+            inputs: item.resolved.dependencies.inputs(),
             unpinned: explain::unpinned(head, job, &item.resolved),
-            change: effect.map(|effect| effect.status),
-            declared: effect.map(|effect| effect.declared),
+            change: impact.map(|impact| impact.status),
+            declared: impact.map(|impact| impact.declared),
             waived: !item.is_behind()
-                && (effect.is_some_and(|effect| effect.cover() == Some(Cover::Waiver))
+                && (impact.is_some_and(|impact| impact.cover() == Some(Cover::Waiver))
                     || item.verdict.as_ref().is_ok_and(Valid::is_waived)),
             behind: item.is_behind(),
             action: item.action,
@@ -429,7 +429,7 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
     let commit = |tree: &ixbuild_core::tree::Tree| tree.commit().map(|commit| commit.to_string());
     let spend = plan.total(Action::Run);
     let rest = serde_json::json!({
-        "base": plan.span.base.as_ref().and_then(|base| commit(&base.snapshot.tree)),
+        "base": plan.revisions.base.as_ref().and_then(|base| commit(&base.snapshot.tree)),
         "head": commit(&head.tree),
         "gpu-hours": {
             "spend": (spend.unknown == 0).then_some(spend.hours),

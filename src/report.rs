@@ -30,8 +30,8 @@ pub struct Report {
 
 impl Report {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let (span, store, selection) = self.pick.open(session)?;
-        let plan = Plan::new(span, &store, &selection)?;
+        let (revisions, store, selection) = self.pick.open(session)?;
+        let plan = Plan::new(revisions, &store, &selection)?;
         let summary: Vec<_> = crate::plan::title(&plan)
             .map(|title| title + ".")
             .into_iter()
@@ -42,7 +42,7 @@ impl Report {
         std::fs::create_dir_all(folder)
             .and_then(|()| std::fs::write(&self.out, page))
             .context(|| format!("cannot write {}", self.out.display()))?;
-        store.note_written(&span.head.tree, [self.out.clone()]);
+        store.note_written(&revisions.head.tree, [self.out.clone()]);
         writeln!(out, "Wrote {}.", self.out.display())?;
         Ok(0)
     }

@@ -46,12 +46,12 @@ pub struct Reuse {
 
 impl Reuse {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let span = session.span(None, self.head.as_deref())?;
-        let store = session.store(span.head.workspace)?;
-        let destination = || Destination::new(span, &store, self.dry_run);
+        let revisions = session.revisions(None, self.head.as_deref())?;
+        let store = session.store(revisions.head.workspace)?;
+        let destination = || Destination::new(revisions, &store, self.dry_run);
         let outcome =
             if let (Some(folder), Some(run), Some(measured)) = (&self.from, &self.run, &self.measured) {
-                let repo = span.head.workspace.repo("--measured")?;
+                let repo = revisions.head.workspace.repo("--measured")?;
                 let merged_into = self.merged_into.as_deref().map(|tip| repo.resolve(tip)).transpose()?;
                 let import = Import {
                     folder,
@@ -60,10 +60,10 @@ impl Reuse {
                     merged_into,
                     full_length: self.full_length,
                 };
-                import::import(span, &import, &destination()?)?
+                import::import(revisions, &import, &destination()?)?
             } else {
                 let offered = promote::offered(
-                    span,
+                    revisions,
                     &store,
                     self.run.as_deref(),
                     self.pr.map(|number| Scope::Named(format!("pr-{number}"))),
@@ -80,7 +80,7 @@ impl Reuse {
                 if let Some(number) = self.pr.filter(|_| offered.all().is_empty()) {
                     output::say(format_args!("note: the scope pr-{number} holds no result"));
                 }
-                promote::promote(span, offered, &destination()?)?
+                promote::promote(revisions, offered, &destination()?)?
             };
         summary(out, &outcome, &store, self.dry_run)?;
         Ok(0)

@@ -14,7 +14,7 @@ use ixbuild_core::error::Context;
 use ixbuild_core::job::{JobId, LOCAL};
 use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_engine::explain::advice;
-use ixbuild_engine::plan::verdict::Scrutiny;
+use ixbuild_engine::plan::verdict::VerifyLevel;
 use ixbuild_engine::plan::{Plan, Selection};
 use ixbuild_engine::run::local::Local;
 use ixbuild_engine::run::queue::Policy;
@@ -71,22 +71,22 @@ pub struct Run {
 
 impl Run {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let (span, store, selection) = self.pick.open(session)?;
-        match run::recover(span.head.workspace, &store, &session.env)? {
+        let (revisions, store, selection) = self.pick.open(session)?;
+        match run::recover(revisions.head.workspace, &store, &session.env)? {
             0 => {}
             collected => say(format_args!(
                 "Stored {} that finished after an earlier run had stopped.",
                 count(collected, "job")
             )),
         }
-        let scrutiny = if self.out.is_some() { Scrutiny::Everything } else { Scrutiny::Local };
+        let verify_level = if self.out.is_some() { VerifyLevel::Everything } else { VerifyLevel::Local };
         // A job that was planned elsewhere was planned to run, perhaps to catch up.
         let exactly = self.expect.is_some();
         let catch_up = (exactly || self.pick.catch_up).then(|| self.limits.budget());
         let plan = Plan::new(
-            span,
+            revisions,
             &store,
-            &Selection { force: self.force, exactly, scrutiny, catch_up, ..selection },
+            &Selection { force: self.force, exactly, verify_level, catch_up, ..selection },
         )?;
         let options = self.options(session);
         let run = run::Run::new(&plan, &store, &options)?;
@@ -195,8 +195,10 @@ impl Progress {
             Event::Queued(item) => _ = is_plain.then(|| self.line(style("queued"), &item.job.id)),
             Event::Started { item, machine } => {
                 self.running.insert(item.job.id.clone());
-                let place = if item.job.runner() == LOCAL { String::new() } else { format!(" on {machine}") };
-                is_plain.then(|| self.line(style("started"), format_args!("{}{place}", item.job.id)));
+                let span = if item.job.runner() == LOCAL { String::new() } else { format!(" on {machine}") };
+                if is_plain {
+                    self.line(style("started"), format_args!("{}{span}", item.job.id));
+                }
             }
             Event::Adopted(item) => {
                 self.line(style("adopted"), format_args!("{}, which an earlier run started", item.job.id))

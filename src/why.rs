@@ -15,7 +15,7 @@ use ixbuild_engine::explain::{self, Author, Explainer, Explanation, advice};
 use ixbuild_engine::observe;
 use ixbuild_engine::plan::behind::Lag;
 use ixbuild_engine::plan::origins::Origin;
-use ixbuild_engine::plan::verdict::{Scrutiny, Stale, Valid};
+use ixbuild_engine::plan::verdict::{Stale, Valid, VerifyLevel};
 use ixbuild_engine::plan::{Item, Plan, Selection};
 
 use crate::output::{self, cell, plain};
@@ -38,12 +38,15 @@ pub struct Why {
 
 impl Why {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let (span, store, selection) = self.pick.open(session)?;
-        let plan =
-            Plan::new(span, &store, &Selection { only_picks: true, scrutiny: Scrutiny::Sizes, ..selection })?;
+        let (revisions, store, selection) = self.pick.open(session)?;
+        let plan = Plan::new(
+            revisions,
+            &store,
+            &Selection { only_picks: true, verify_level: VerifyLevel::Sizes, ..selection },
+        )?;
         let mut groups: IndexMap<_, Vec<&Item>> = IndexMap::new();
         for item in &plan.items {
-            let declared = item.effect.as_ref().map(|effect| (effect.status.to_string(), effect.declared));
+            let declared = item.impact.as_ref().map(|impact| (impact.status.to_string(), impact.declared));
             groups.entry((&item.job.key, item.action, plan.reasons(item), declared)).or_default().push(item);
         }
         groups.sort_by_key(|_, items| Reverse((items[0].action.urgency(), items[0].is_behind())));
@@ -80,7 +83,7 @@ impl Why {
                 writeln!(out, "  hint: {}", cell(hint))?;
             }
             if let Err(Stale::Refreshed { entry, .. }) = &items[0].verdict {
-                let origins = &plan.judge.ledger.origins;
+                let origins = &plan.freshness.invalidations.origins;
                 match (origins.landing(*entry)?, origins.origin(*entry)?) {
                     (Some(commit), _) => writeln!(out, "    added by {}", cell(commit))?,
                     (_, Origin::Unknown) => writeln!(
@@ -92,13 +95,13 @@ impl Why {
             }
             for Lag { commit, entry, .. } in &lags {
                 let commit = commit.as_ref().map_or("uncommitted edits".to_owned(), ToString::to_string);
-                let entry =
-                    entry.map(|entry| format!(", deferred by {}", span.changelog.entries[entry].label()));
+                let entry = entry
+                    .map(|entry| format!(", deferred by {}", revisions.changelog.entries[entry].label()));
                 writeln!(out, "  behind by {}", cell(commit + &entry.unwrap_or_default()))?;
             }
             causes(out, &explanation)?;
             items.iter().try_for_each(|item| provenance(out, item, items.len() > 1))?;
-            observed(out, &span.head.tree, items[0])?;
+            observed(out, &revisions.head.tree, items[0])?;
             advice::next_steps(&plan, &items)
                 .iter()
                 .try_for_each(|step| writeln!(out, "  {}", cell(step)))?;
@@ -110,9 +113,9 @@ impl Why {
 
 /// What analysis widened, assumed or could not pin, once for each key. It comes last, since it explains no change.
 fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
-    let (head, mut by_key) = (&plan.span.head, IndexMap::<&str, IndexMap<_, _>>::new());
+    let (head, mut by_key) = (&plan.revisions.head, IndexMap::<&str, IndexMap<_, _>>::new());
     for item in &plan.items {
-        let (notes, own) = (&item.resolved.reach.notes, by_key.entry(&item.job.key).or_default());
+        let (notes, own) = (&item.resolved.dependencies.notes, by_key.entry(&item.job.key).or_default());
         for note in notes.iter().filter(|note| note.kind != NoteKind::Unpinned) {
             own.entry((note.kind, note.to_string())).or_insert_with(|| {
                 (note.kind == NoteKind::Widened)
@@ -234,7 +237,7 @@ fn provenance(out: &mut dyn Write, item: &Item, named: bool) -> io::Result<()> {
         Ok(record) => {
             let other_name =
                 if record.job == item.job.id { String::new() } else { format!(", as {}", record.job) };
-            let scope = if stored.shelf.scope == ixbuild_store::Scope::Unscoped {
+            let scope = if stored.namespace.scope == ixbuild_store::Scope::Unscoped {
                 String::new()
             } else {
                 format!(", in scope {}", record.scope)

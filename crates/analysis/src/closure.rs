@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::collected::{Collected, How, Request, Wanted};
+use crate::collected::{Collected, Granularity, Request, RequestKind};
 use crate::files::Files;
 use crate::graph::{Hash, Level};
 use crate::memo::Tracked;
@@ -19,21 +19,21 @@ use crate::{Analyzer, Location, Note, NoteKind, mentions, recipe};
 /// A use that comes from no location is the request itself.
 pub fn of(files: &Rc<Files>, request: &Request) -> Arc<Tracked<Collected>> {
     files.memoize(&files.analyzer.memo.closures, request, || {
-        let mut walk = Walk::new(files, &request.folder);
-        walk.enqueue(request);
-        walk.finish()
+        let mut closure = Closure::new(files, &request.folder);
+        closure.enqueue(request);
+        closure.finish()
     })
 }
 
-struct Walk<'w, 'a> {
+struct Closure<'w, 'a> {
     analyzer: &'a Analyzer,
     files: &'w Rc<Files<'a>>,
     folder: &'w Arc<str>,
     /// What first led to each file.
     parents: FxHashMap<Arc<str>, Location>,
-    found: Collected,
-    seen: FxHashSet<(Arc<str>, How)>,
-    queue: Vec<(Arc<Node>, How)>,
+    collected: Collected,
+    seen: FxHashSet<(Arc<str>, Granularity)>,
+    queue: Vec<(Arc<Node>, Granularity)>,
     /// Imports that were not found, each with the folders that were tried.
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
     /// Folders that may have been added to `sys.path`.
@@ -43,23 +43,23 @@ struct Walk<'w, 'a> {
 }
 
 /// A folder's path, and its node if the tree has one of exactly that path.
-type Place<'a> = (&'a str, Option<&'a Arc<Node>>);
+type Folder<'a> = (&'a str, Option<&'a Arc<Node>>);
 
 /// What one file's text names. Many requests lead to the same few scripts.
 pub struct Scanned {
-    named: Vec<(Arc<str>, How)>,
+    named: Vec<(Arc<str>, Granularity)>,
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
-    found: Collected,
+    collected: Collected,
 }
 
-impl<'w, 'a> Walk<'w, 'a> {
+impl<'w, 'a> Closure<'w, 'a> {
     fn new(files: &'w Rc<Files<'a>>, folder: &'w Arc<str>) -> Self {
         Self {
             analyzer: files.analyzer,
             files,
             parents: FxHashMap::default(),
             folder,
-            found: Collected::default(),
+            collected: Collected::default(),
             seen: FxHashSet::default(),
             queue: Vec::new(),
             unresolved: BTreeMap::new(),
@@ -70,11 +70,11 @@ impl<'w, 'a> Walk<'w, 'a> {
 
     fn enqueue(&mut self, request: &Request) {
         match &request.what {
-            Wanted::File(path, how) => {
-                self.queue.extend(self.files.node(path).map(|node| (node.clone(), how.clone())))
+            RequestKind::File(path, granularity) => {
+                self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())))
             }
-            Wanted::Module(name, roots) => self.run_module(name, roots),
-            Wanted::Named(code) => self.scan(code, &request.folder),
+            RequestKind::Module(name, roots) => self.run_module(name, roots),
+            RequestKind::Named(code) => self.scan(code, &request.folder),
         }
     }
 
@@ -83,36 +83,38 @@ impl<'w, 'a> Walk<'w, 'a> {
         loop {
             while !self.queue.is_empty() {
                 for (node, _) in &self.queue[attributed..] {
-                    self.parents.entry(node.path.clone()).or_insert_with(|| self.found.location.clone());
+                    self.parents.entry(node.path.clone()).or_insert_with(|| self.collected.location.clone());
                 }
-                let (node, how) = self.queue.pop().expect("it is not empty");
+                let (node, granularity) = self.queue.pop().expect("it is not empty");
                 attributed = self.queue.len();
-                if self.seen.insert((node.path.clone(), how.clone())) {
-                    let first = self.found.uses.len();
-                    self.found.location = Some((node.path.clone(), 0));
-                    self.visit(&node, how);
+                if self.seen.insert((node.path.clone(), granularity.clone())) {
+                    let first = self.collected.uses.len();
+                    self.collected.location = Some((node.path.clone(), 0));
+                    self.visit(&node, granularity);
                     // What it names comes from it, and it comes from what named it.
-                    for own in
-                        self.found.uses[first..].iter_mut().filter(|own| own.of.path() == Some(&node.path))
+                    for own in self.collected.uses[first..]
+                        .iter_mut()
+                        .filter(|own| own.of.path() == Some(&node.path))
                     {
                         own.from = self.parents[&node.path].clone();
                     }
                 }
             }
             // What one file adds to `sys.path` holds for all, so imports that failed are tried there too.
-            self.found.location = None;
+            self.collected.location = None;
             for (module, roots) in self.unresolved.clone() {
                 self.import_from_added(&module, &roots);
             }
-            self.queue.retain(|(node, how)| !self.seen.contains(&(node.path.clone(), how.clone())));
+            self.queue
+                .retain(|(node, granularity)| !self.seen.contains(&(node.path.clone(), granularity.clone())));
             if self.queue.is_empty() {
-                return self.found;
+                return self.collected;
             }
         }
     }
 
     /// The folders that words are looked for in.
-    fn places<'p>(&mut self, folders: impl IntoIterator<Item = &'p str>) -> Vec<Place<'p>>
+    fn places<'p>(&mut self, folders: impl IntoIterator<Item = &'p str>) -> Vec<Folder<'p>>
     where
         'a: 'p,
     {
@@ -123,45 +125,52 @@ impl<'w, 'a> Walk<'w, 'a> {
 
     fn scan_file(&mut self, node: &Node, text: &str) {
         let scanned = self.files.memoize(&self.analyzer.memo.scans, (&node.path, self.folder), || {
-            let mut walk = Walk::new(self.files, self.folder);
+            let mut closure = Closure::new(self.files, self.folder);
             // The text comes from this read, which an entry must rest on too.
             _ = self.files.content(node);
-            walk.scan(text, path::parent(&node.path));
-            let named = walk.queue.into_iter().map(|(node, how)| (node.path.clone(), how)).collect();
-            Scanned { named, unresolved: walk.unresolved, found: walk.found }
+            closure.scan(text, path::parent(&node.path));
+            let named = closure
+                .queue
+                .into_iter()
+                .map(|(node, granularity)| (node.path.clone(), granularity))
+                .collect();
+            Scanned { named, unresolved: closure.unresolved, collected: closure.collected }
         });
-        for (path, how) in &scanned.named {
-            self.queue.extend(self.files.node(path).map(|node| (node.clone(), how.clone())));
+        for (path, granularity) in &scanned.named {
+            self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())));
         }
         for (module, roots) in &scanned.unresolved {
             self.unresolved.entry(module.clone()).or_insert_with(|| roots.clone());
         }
-        self.found.absorb(&scanned.found);
+        self.collected.absorb(&scanned.collected);
     }
 
-    fn visit(&mut self, node: &Arc<Node>, how: How) {
+    fn visit(&mut self, node: &Arc<Node>, granularity: Granularity) {
         match node.kind {
             Kind::Folder => {
-                self.found.present(node);
+                self.collected.present(node);
                 let wanted = |file: &&&Arc<Node>| {
-                    !(self.analyzer.is_config(file) || how == How::Copied && self.analyzer.is_recipe(file))
+                    !(self.analyzer.is_config(file)
+                        || granularity == Granularity::Copied && self.analyzer.is_recipe(file))
                 };
                 let files = self.files.files_under(node, false);
                 self.files.hash_ahead(&files);
-                self.queue.extend(files.iter().filter(wanted).map(|&file| (file.clone(), How::Member)));
+                self.queue
+                    .extend(files.iter().filter(wanted).map(|&file| (file.clone(), Granularity::Member)));
             }
-            Kind::Link => {
-                self.queue.extend(self.found.find(self.files, &node.path).map(|target| (target.clone(), how)))
-            }
+            Kind::Link => self.queue.extend(
+                self.collected.find(self.files, &node.path).map(|target| (target.clone(), granularity)),
+            ),
             Kind::Submodule => {
-                let state = self.found.keep(self.files, node).and_then(|content| content.bytes.as_deref());
-                self.found.add(
+                let state =
+                    self.collected.keep(self.files, node).and_then(|content| content.bytes.as_deref());
+                self.collected.add(
                     node.path.clone(),
                     Level::Submodule(String::from_utf8_lossy(state.unwrap_or_default()).into()),
                 );
             }
-            Kind::File if how == How::Started => self.evaluate(node),
-            Kind::File => self.file(node, how),
+            Kind::File if granularity == Granularity::Started => self.evaluate(node),
+            Kind::File => self.file(node, granularity),
         }
     }
 
@@ -175,14 +184,14 @@ impl<'w, 'a> Walk<'w, 'a> {
                 // The job's own evaluation may reach other commands of the same scripts, so these count whole.
                 Level::Commands { .. } => {
                     let node = own.of.path().and_then(|path| self.files.node(path));
-                    self.queue.extend(node.map(|node| (node.clone(), How::Bytes)));
+                    self.queue.extend(node.map(|node| (node.clone(), Granularity::Bytes)));
                 }
-                _ => self.found.uses.push(own.clone()),
+                _ => self.collected.uses.push(own.clone()),
             }
         }
         found.requests.keys().for_each(|request| self.enqueue(request));
-        self.found.paths.extend_from_slice(&found.paths);
-        found.notes.iter().for_each(|note| self.found.note(note.clone()));
+        self.collected.paths.extend_from_slice(&found.paths);
+        found.notes.iter().for_each(|note| self.collected.note(note.clone()));
     }
 
     fn run_module(&mut self, name: &str, roots: &[Arc<str>]) {
@@ -190,52 +199,56 @@ impl<'w, 'a> Walk<'w, 'a> {
         self.import(&format!("{name}.__main__"), roots, roots);
     }
 
-    fn file(&mut self, node: &Arc<Node>, how: How) {
-        self.found.has_untracked |= self.files.may_be_leftover(node);
-        let member = how == How::Member;
+    fn file(&mut self, node: &Arc<Node>, granularity: Granularity) {
+        self.collected.has_untracked |= self.files.may_be_leftover(node);
+        let member = granularity == Granularity::Member;
         // A config names the files of every job, not of this one.
         if self.analyzer.is_config(node) || member && !self.files.may_be_code(node) {
-            return self.found.count_bytes(self.files, node);
+            return self.collected.count_bytes(self.files, node);
         }
-        let Some(content) = self.found.keep(self.files, node) else { return };
-        let by_bytes = (member || how == How::Bytes) && !self.analyzer.is_recipe(node);
+        let Some(content) = self.collected.keep(self.files, node) else { return };
+        let by_bytes = (member || granularity == Granularity::Bytes) && !self.analyzer.is_recipe(node);
         let hash = |digest| Hash { digest, executable: content.executable };
         let mut understood = false;
-        if matches!(how, How::Python(_)) || node.path.ends_with(".py") {
+        if matches!(granularity, Granularity::Python(_)) || node.path.ends_with(".py") {
             if let Some(module) = self.files.python(node) {
-                let roots = if let How::Python(roots) = &how {
+                let roots = if let Granularity::Python(roots) = &granularity {
                     roots.clone()
                 } else {
                     vec![path::parent(&node.path).into(), self.folder.clone()]
                 };
                 if !by_bytes {
-                    self.found.add(node.path.clone(), Level::Python(hash(module.digest)));
+                    self.collected.add(node.path.clone(), Level::Python(hash(module.digest)));
                 }
                 self.imports(node, &module, &roots, member);
                 if !member {
                     let queued = self.queue.len();
                     self.python_data(node, &module, &roots);
-                    let is_started = |(named, how): &&(Arc<Node>, How)| {
-                        module.spawns && *how == How::Meaning && mentions::is_shell_name(&named.path)
+                    let is_started = |(named, granularity): &&(Arc<Node>, Granularity)| {
+                        module.spawns
+                            && *granularity == Granularity::Meaning
+                            && mentions::is_shell_name(&named.path)
                     };
                     let scripts: Vec<_> = self.queue[queued..]
                         .iter()
                         .filter(is_started)
-                        .map(|(script, _)| (script.clone(), How::Started))
+                        .map(|(script, _)| (script.clone(), Granularity::Started))
                         .collect();
                     self.queue.extend(scripts);
                 }
                 understood = true;
             }
         } else if recipe::is_yaml(&node.path) {
-            let (selector, followed) = match &how {
-                How::Recipe { selector, commands_followed } => (selector.as_deref(), *commands_followed),
+            let (selector, followed) = match &granularity {
+                Granularity::Recipe { selector, commands_followed } => {
+                    (selector.as_deref(), *commands_followed)
+                }
                 _ => (None, false),
             };
             if let Some(recipe) = self.files.recipe(node, selector) {
                 if !by_bytes {
                     let (selector, meaning) = (selector.map(Arc::from), hash(recipe.digest));
-                    self.found.add(node.path.clone(), Level::Yaml { selector, meaning });
+                    self.collected.add(node.path.clone(), Level::Yaml { selector, meaning });
                 }
                 let commands = recipe.commands.iter().filter(|_| !followed && !self.analyzer.is_recipe(node));
                 if !member {
@@ -246,7 +259,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             }
         }
         if by_bytes || !understood {
-            self.found.add(node.path.clone(), Level::Bytes(hash(content.digest)));
+            self.collected.add(node.path.clone(), Level::Bytes(hash(content.digest)));
         }
         let prose = [".md", ".rst", ".html", ".patch", ".diff"]
             .iter()
@@ -268,9 +281,9 @@ impl<'w, 'a> Walk<'w, 'a> {
 
     /// Counts the files that some text names, from the job's folder or from `home`.
     fn scan(&mut self, text: &str, home: &str) {
-        let (blurred, places) = (mentions::blur_expansions(text), self.places([&**self.folder, home]));
+        let (abstracted, places) = (mentions::abstract_expansions(text), self.places([&**self.folder, home]));
         let (mut previous, mut seen) = ("", FxHashSet::default());
-        for word in mentions::words(&blurred)
+        for word in mentions::words(&abstracted)
             .chain(text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.')))
         {
             if mentions::is_module(previous, word) {
@@ -284,7 +297,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         }
     }
 
-    fn mention(&mut self, word: &str, folders: &[Place], folders_too: bool) {
+    fn mention(&mut self, word: &str, folders: &[Folder], folders_too: bool) {
         let mounts = &self.analyzer.assumed.mounts;
         let inside = |word| mounts.iter().find_map(|mount| path::below(word, mount.trim_end_matches('/')));
         if !word.contains(char::is_alphanumeric)
@@ -313,16 +326,16 @@ impl<'w, 'a> Walk<'w, 'a> {
                         .files
                         .node(path::parent(&joined))
                         .filter(|node| node.kind == Kind::Folder && !node.path.is_empty());
-                    self.found.paths.extend(above.map(|node| node.path.clone()));
+                    self.collected.paths.extend(above.map(|node| node.path.clone()));
                 }
-                self.found.find(self.files, &joined).into_iter().cloned().collect()
+                self.collected.find(self.files, &joined).into_iter().cloned().collect()
             } else if word.contains('/')
                 && path::name(word).split('.').next().is_some_and(|stem| stem.contains(char::is_alphanumeric))
                 || word.contains('/') && !word.starts_with(symbols::is_symbol)
             {
-                let vague =
+                let inexact =
                     joined.rsplit_once("../").map_or(joined.clone(), |(_, rest)| format!("{HOST}/{rest}"));
-                self.files.matching(&vague).to_vec()
+                self.files.matching(&inexact).to_vec()
             } else if word.contains('.') && !word.contains('/') {
                 self.files.matching(&joined.replace(symbols::is_symbol, &WORD.to_string())).to_vec()
             } else {
@@ -341,8 +354,11 @@ impl<'w, 'a> Walk<'w, 'a> {
                 _ => !self.analyzer.is_config(node) || symbols::is_plain(word),
             };
             // A name that is all holes stands for its folder's files, and they count as a folder's do.
-            let how =
-                if path::name(word).chars().all(symbols::is_symbol) { How::Member } else { How::Meaning };
+            let granularity = if path::name(word).chars().all(symbols::is_symbol) {
+                Granularity::Member
+            } else {
+                Granularity::Meaning
+            };
             let assumed = &self.analyzer.assumed.not_read_whole;
             let is_spared = |node: &Node| {
                 assumed.matches(&node.path)
@@ -353,9 +369,9 @@ impl<'w, 'a> Walk<'w, 'a> {
             let (spared, nodes): (Vec<_>, Vec<_>) =
                 nodes.into_iter().filter(counts).partition(|node| is_spared(node));
             if !spared.is_empty() {
-                self.found.assume("no program reads all of what `not-read-whole` lists".to_owned());
+                self.collected.assume("no program reads all of what `not-read-whole` lists".to_owned());
             }
-            self.queue.extend(nodes.into_iter().map(|node| (node, how.clone())));
+            self.queue.extend(nodes.into_iter().map(|node| (node, granularity.clone())));
         }
     }
 
@@ -375,9 +391,9 @@ impl<'w, 'a> Walk<'w, 'a> {
             // `from . import x` runs the package itself.
             for own in package
                 .iter()
-                .filter_map(|folder| self.found.find(self.files, &path::join(folder, "__init__.py")))
+                .filter_map(|folder| self.collected.find(self.files, &path::join(folder, "__init__.py")))
             {
-                self.queue.push((own.clone(), How::Python(roots.to_vec())));
+                self.queue.push((own.clone(), Granularity::Python(roots.to_vec())));
             }
             for name in &import.names {
                 let submodule = if name == "*" { WORD.to_string() } else { name.clone() };
@@ -385,7 +401,7 @@ impl<'w, 'a> Walk<'w, 'a> {
             }
         }
         if member {
-            self.queue[queued..].iter_mut().for_each(|(_, how)| *how = How::Member);
+            self.queue[queued..].iter_mut().for_each(|(_, granularity)| *granularity = Granularity::Member);
         }
     }
 
@@ -405,20 +421,20 @@ impl<'w, 'a> Walk<'w, 'a> {
             .collect::<Vec<_>>()
         {
             let files = self.files.matching(&glob);
-            self.queue.extend(files.iter().map(|file| (file.clone(), How::Member)));
+            self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Member)));
         }
         if module.dynamic {
             let is_package =
-                |folder: &&str| self.found.find(self.files, &path::join(folder, "__init__.py")).is_some();
+                |folder: &&str| self.collected.find(self.files, &path::join(folder, "__init__.py")).is_some();
             let top = path::ancestors(&node.path).take_while(is_package).last().unwrap_or(home);
             let what = format!(
                 "all Python below {}, because {} imports by a computed name",
                 if top.is_empty() { "the workspace" } else { top },
                 node.path
             );
-            self.found.note(Note::new(NoteKind::Widened, what));
+            self.collected.note(Note::new(NoteKind::Widened, what));
             let files = self.files.matching(&path::join(top, &format!("{HOST}.py")));
-            self.queue.extend(files.iter().map(|file| (file.clone(), How::Python(roots.to_vec()))));
+            self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Python(roots.to_vec()))));
         }
     }
 
@@ -431,11 +447,12 @@ impl<'w, 'a> Walk<'w, 'a> {
                 let package = path::join(&at, name);
                 for candidate in [format!("{package}.py"), path::join(&package, "__init__.py")] {
                     let files = match symbols::is_plain(&candidate) {
-                        true => self.found.find(self.files, &candidate).into_iter().cloned().collect(),
+                        true => self.collected.find(self.files, &candidate).into_iter().cloned().collect(),
                         false => self.files.matching(&candidate).to_vec(),
                     };
                     resolved |= !files.is_empty();
-                    self.queue.extend(files.into_iter().map(|file| (file, How::Python(roots.to_vec()))));
+                    self.queue
+                        .extend(files.into_iter().map(|file| (file, Granularity::Python(roots.to_vec()))));
                 }
                 at = package;
             }
@@ -459,7 +476,7 @@ impl<'w, 'a> Walk<'w, 'a> {
         while let Some(folder) = folders.get(next).cloned() {
             for name in &names {
                 let found = self
-                    .found
+                    .collected
                     .find(self.files, &path::join(&folder, name))
                     .filter(|found| found.kind == Kind::Folder);
                 folders.extend(

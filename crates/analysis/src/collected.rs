@@ -14,12 +14,12 @@ use crate::{Lack, Location, Missing, Note, NoteKind, Topic};
 
 /// How a file counts.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum How {
+pub enum Granularity {
     /// By its bytes; a folder, by all of its files'.
     Bytes,
     /// Python and YAML by what they mean, anything else by its bytes.
     Meaning,
-    /// As [`How::Meaning`], unless it is followed as a script or counts in some other way.
+    /// As [`Granularity::Meaning`], unless it is followed as a script or counts in some other way.
     IfUnused,
     /// By its bytes, as one file of a folder that counts whole. Only the code that it brings in is followed.
     Member,
@@ -38,14 +38,14 @@ pub enum How {
 /// Something that counts together with all that it leads to. Many jobs make the same request.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Request {
-    pub what: Wanted,
+    pub what: RequestKind,
     /// The folder that relative paths in it start from.
     pub folder: Arc<str>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Wanted {
-    File(Arc<str>, How),
+pub enum RequestKind {
+    File(Arc<str>, Granularity),
     Module(String, Vec<Arc<str>>),
     /// Whatever some shell code names.
     Named(String),
@@ -93,7 +93,7 @@ impl Collected {
     }
 
     pub fn add(&mut self, path: impl Into<Arc<str>>, level: Level) {
-        self.uses.push(Use { from: self.location.clone(), of: graph::Node::Path(path.into()), level });
+        self.uses.push(Use { from: self.location.clone(), of: graph::Vertex::Path(path.into()), level });
     }
 
     /// Looks a path up. The links on the way to something count.
@@ -146,7 +146,7 @@ impl Collected {
         self.add(node.path.clone(), Level::Exists);
     }
 
-    pub fn request(&mut self, what: Wanted, folder: Arc<str>) {
+    pub fn request(&mut self, what: RequestKind, folder: Arc<str>) {
         self.requests.entry(Request { what, folder }).or_insert_with(|| self.location.clone());
     }
 

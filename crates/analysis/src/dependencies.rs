@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
 use ixbuild_core::job::Env;
-use ixbuild_core::manifest::{Entry, Part, Section};
+use ixbuild_core::manifest::{ManifestEntry, Part, Section};
 
 use crate::memo::Tracked;
 use crate::{Missing, Note, Topic};
@@ -69,6 +69,6 @@ impl Dependencies {
             .entries()
             .iter()
             .filter(|entry| !matches!(entry.section, Section::Absent | Section::Present));
-        counted.filter_map(Entry::path).collect()
+        counted.filter_map(ManifestEntry::path).collect()
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use ixbuild_core::error::Result;
 use ixbuild_core::limits;
-use ixbuild_core::tree::{Content, Kind, Node, Resolved, Summary, path};
+use ixbuild_core::tree::{Content, Kind, Node, Resolution, Summary, path};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
@@ -105,7 +105,7 @@ impl<'a> Files<'a> {
     }
 
     /// Walks a path as the kernel would.
-    pub fn resolve(&self, path: &str) -> Resolved<'a> {
+    pub fn resolve(&self, path: &str) -> Resolution<'a> {
         self.record(Question::Resolve, "", path);
         self.analyzer.tree.resolve(path)
     }

@@ -3,20 +3,20 @@
 use std::collections::BTreeMap;
 
 use ixbuild_core::digest::Digest;
-use ixbuild_core::manifest::{self, Entry, Part, Section, value};
+use ixbuild_core::manifest::{self, ManifestEntry, Part, Section, value};
 
-use crate::graph::{Graph, Hash, Level, Node};
+use crate::graph::{Graph, Hash, Level, Vertex};
 
 /// Each use adds the entry for its own level, so the most exacting one decides.
 pub fn part(graph: &Graph) -> Part {
     Vec::from_iter(graph.uses().filter_map(|(node, level)| entry(node, level))).into()
 }
 
-fn entry(node: &Node, level: &Level) -> Option<Entry> {
+fn entry(node: &Vertex, level: &Level) -> Option<ManifestEntry> {
     let (name, file) = match node {
-        Node::Job | Node::Command => (manifest::COMMAND.into(), None),
-        Node::Path(path) => (path.clone(), None),
-        Node::Function { name, file } => (name.clone(), file.clone()),
+        Vertex::Job | Vertex::Command => (manifest::COMMAND.into(), None),
+        Vertex::Path(path) => (path.clone(), None),
+        Vertex::Function { name, file } => (name.clone(), file.clone()),
     };
     let hashed = |hash: &Hash| value(hash.digest, hash.executable);
     let (section, value) = match level {
@@ -27,23 +27,23 @@ fn entry(node: &Node, level: &Level) -> Option<Entry> {
         Level::Submodule(state) => (Section::Submodule, state.clone()),
         Level::Commands { tokens, executable } => {
             let section =
-                if matches!(node, Node::Function { .. }) { Section::Function } else { Section::Script };
+                if matches!(node, Vertex::Function { .. }) { Section::Function } else { Section::Script };
             (section, value(Digest::of(tokens), *executable))
         }
         Level::Python(meaning) => (Section::Python, hashed(meaning)),
         Level::Yaml { selector: None, meaning } => (Section::Recipe, hashed(meaning)),
         Level::Yaml { selector: Some(selector), meaning } => {
-            let entry = Entry::new(Section::Recipe, format!("{name}:{selector}"), hashed(meaning));
-            return Some(Entry { file: Some(name), ..entry });
+            let entry = ManifestEntry::new(Section::Recipe, format!("{name}:{selector}"), hashed(meaning));
+            return Some(ManifestEntry { file: Some(name), ..entry });
         }
         Level::Bytes(bytes) => (Section::File, hashed(bytes)),
     };
-    Some(Entry { section, name, value, file })
+    Some(ManifestEntry { section, name, value, file })
 }
 
 /// One part for several families of nodes. An entry on which they differ says which family has what.
 pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
-    let mut all: BTreeMap<_, Vec<(&str, &Entry)>> = BTreeMap::new();
+    let mut all: BTreeMap<_, Vec<(&str, &ManifestEntry)>> = BTreeMap::new();
     for (family, part) in by_family {
         for entry in part.entries() {
             all.entry((entry.section, &entry.name))
@@ -51,7 +51,7 @@ pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
                 .push((family.as_deref().unwrap_or_default(), entry));
         }
     }
-    let combine = |versions: Vec<(&str, &Entry)>| {
+    let combine = |versions: Vec<(&str, &ManifestEntry)>| {
         let first = versions[0].1.clone();
         // Which family reads a file follows from the residual programs, so only they need to say.
         if versions.iter().all(|(_, entry)| entry.value == first.value)
@@ -60,7 +60,7 @@ pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
         {
             return first;
         }
-        Entry {
+        ManifestEntry {
             value: value(
                 Digest::of_parts(versions.iter().flat_map(|(family, entry)| [*family, &entry.value])),
                 first.value.ends_with("+x"),

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 pub type Location = Option<(Arc<str>, u32)>;
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Node {
+pub enum Vertex {
     /// The root.
     Job,
     Command,
@@ -58,11 +58,11 @@ pub enum Level {
 #[derive(Debug, Clone)]
 pub struct Use {
     pub from: Location,
-    pub of: Node,
+    pub of: Vertex,
     pub level: Level,
 }
 
-impl Node {
+impl Vertex {
     /// The file that it is, or stands in.
     pub fn path(&self) -> Option<&Arc<str>> {
         match self {
@@ -74,15 +74,15 @@ impl Node {
 }
 
 /// An edge points from the user to what it uses, and holds the line of the use and its level.
-pub struct Graph(DiGraph<Node, (u32, Level)>);
+pub struct Graph(DiGraph<Vertex, (u32, Level)>);
 
 impl Graph {
     pub(crate) fn new(uses: Vec<Use>) -> Self {
         let mut graph = DiGraph::with_capacity(uses.len(), uses.len());
         let mut indexes = FxHashMap::default();
-        indexes.insert(Node::Job, graph.add_node(Node::Job));
+        indexes.insert(Vertex::Job, graph.add_node(Vertex::Job));
         for Use { from, of, level } in uses {
-            let (user, line) = from.map_or((Node::Job, 0), |(file, line)| (Node::Path(file), line));
+            let (user, line) = from.map_or((Vertex::Job, 0), |(file, line)| (Vertex::Path(file), line));
             let [user, used] = [user, of]
                 .map(|node| *indexes.entry(node).or_insert_with_key(|node| graph.add_node(node.clone())));
             graph.add_edge(user, used, (line, level));
@@ -90,7 +90,7 @@ impl Graph {
         Self(graph)
     }
 
-    pub(crate) fn uses(&self) -> impl Iterator<Item = (&Node, &Level)> {
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&Vertex, &Level)> {
         self.0.edge_references().map(|edge| (&self.0[edge.target()], &edge.weight().1))
     }
 
@@ -102,7 +102,7 @@ impl Graph {
         nearest_first.sort_by_key(|edge| depths[&edge.source()]);
         let mut routes = BTreeMap::<_, Vec<_>>::new();
         for edge in nearest_first {
-            if let Node::Path(path) = &self.0[edge.target()]
+            if let Vertex::Path(path) = &self.0[edge.target()]
                 && !routes.contains_key(path)
             {
                 let user = self.0[edge.source()].path();

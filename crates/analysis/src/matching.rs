@@ -48,21 +48,22 @@ impl PathIndex {
 }
 
 impl Analyzer {
-    pub(crate) fn matching(&self, vague: &str) -> Arc<[Arc<Node>]> {
-        self.matches.get(vague, || {
+    pub(crate) fn matching(&self, inexact: &str) -> Arc<[Arc<Node>]> {
+        self.matches.get(inexact, || {
             // A leading hole and its slash may also stand for the workspace itself.
-            let from_top = vague.strip_prefix([HOST, COMPUTED]).and_then(|rest| rest.strip_prefix('/'));
-            let pieces = || from_top.unwrap_or(vague).split(is_symbol);
+            let from_top = inexact.strip_prefix([HOST, COMPUTED]).and_then(|rest| rest.strip_prefix('/'));
+            let pieces = || from_top.unwrap_or(inexact).split(is_symbol);
             let (least, longest) =
                 (pieces().map(str::len).sum(), pieces().max_by_key(|piece| piece.len()).unwrap_or_default());
-            let start = vague.split(is_symbol).next().unwrap_or_default();
-            let may_be_hidden = !path::name(vague).starts_with(is_symbol) || !path::name(vague).contains('.');
+            let start = inexact.split(is_symbol).next().unwrap_or_default();
+            let may_be_hidden =
+                !path::name(inexact).starts_with(is_symbol) || !path::name(inexact).contains('.');
             let fits = |path: &str| {
                 path.len() >= least
                     && path.starts_with(start)
                     && (may_be_hidden || !path::name(path).starts_with('.'))
                     && path.contains(longest)
-                    && from_top.into_iter().chain([vague]).any(|vague| pattern::fits(vague, path))
+                    && from_top.into_iter().chain([inexact]).any(|inexact| pattern::fits(inexact, path))
             };
             let index = self.index.get_or_init(|| PathIndex::of(self));
             let candidates = index.ending_in(pieces().next_back().unwrap_or_default());

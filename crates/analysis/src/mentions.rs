@@ -102,18 +102,18 @@ fn is_comment(line: &str) -> bool {
 }
 
 /// Shell-like text with comment lines and quotes dropped, and a hole for each expansion and wildcard.
-pub fn blur_expansions(text: &str) -> String {
-    let mut blurred = String::with_capacity(text.len());
+pub fn abstract_expansions(text: &str) -> String {
+    let mut abstracted = String::with_capacity(text.len());
     let mut inner = String::new();
     for line in text.lines().filter(|line| !is_comment(line)) {
         let plain = line.bytes().position(|byte| matches!(byte, b'"' | b'\'' | b'*' | b'$'));
         let (plain, rest) = line.split_at(plain.unwrap_or(line.len()));
-        blurred += plain;
+        abstracted += plain;
         let mut chars = rest.chars().peekable();
         // Expansions being read, each with its closing bracket. What they hold is scanned on its own.
         let mut open: Vec<char> = Vec::new();
         while let Some(char) = chars.next() {
-            let into = if open.is_empty() { &mut blurred } else { &mut inner };
+            let into = if open.is_empty() { &mut abstracted } else { &mut inner };
             match (char, chars.peek()) {
                 ('"' | '\'', _) => {}
                 ('*', _) => into.push(crate::value::WORD),
@@ -139,9 +139,9 @@ pub fn blur_expansions(text: &str) -> String {
                 _ => into.push(char),
             }
         }
-        blurred.extend(["\n", &std::mem::take(&mut inner), "\n"]);
+        abstracted.extend(["\n", &std::mem::take(&mut inner), "\n"]);
     }
-    blurred
+    abstracted
 }
 
 #[cfg(test)]
@@ -150,10 +150,10 @@ mod tests {
 
     #[test]
     fn expansions_become_holes_and_their_insides_are_kept() {
-        let blurred =
-            blur_expansions("# old.sh\n. \"$(dirname x/y)/lib.sh\" ${A:-data/a.txt}").replace(HOST, "?");
+        let abstracted =
+            abstract_expansions("# old.sh\n. \"$(dirname x/y)/lib.sh\" ${A:-data/a.txt}").replace(HOST, "?");
         assert_eq!(
-            words(&blurred).collect::<Vec<_>>(),
+            words(&abstracted).collect::<Vec<_>>(),
             [".", "?/lib.sh", "?", "dirname", "x/y", "A", "data/a.txt"]
         );
     }

@@ -9,7 +9,7 @@ use ixbuild_core::limits;
 use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::collected::{Collected, How, Request, Wanted};
+use crate::collected::{Collected, Granularity, Request, RequestKind};
 use crate::files::Files;
 use crate::graph::{self, Level, Use};
 use crate::memo::Tracked;
@@ -84,22 +84,22 @@ impl<'a> Worker<'a> {
     }
 
     fn dependencies(&mut self, job: &EntryPoint, shape: &Shape) -> Result<Dependencies> {
-        let (graphs, mut found) = self.build(job, shape)?;
+        let (graphs, mut collected) = self.build(job, shape)?;
         let mut parts: Vec<_> = job.families.iter().zip(graphs.iter().map(fingerprint::part)).collect();
-        found.varies_by_family = parts.iter().any(|(_, part)| part.digest() != parts[0].1.digest());
-        found.part = Arc::new(if found.varies_by_family {
+        collected.varies_by_family = parts.iter().any(|(_, part)| part.digest() != parts[0].1.digest());
+        collected.part = Arc::new(if collected.varies_by_family {
             fingerprint::merge(&parts)
         } else {
             parts.swap_remove(0).1
         });
-        found.escaping =
+        collected.escaping =
             job.inputs.iter().chain(&job.outputs).find(|glob| !path::is_contained(glob)).cloned();
-        found.paths.sort_unstable();
-        found.paths.dedup();
-        found.paths.shrink_to_fit();
-        found.notes.sort();
-        found.notes.dedup_by(|one, other| one.what == other.what);
-        self.files.analyzer.tree.verify().map(|()| found)
+        collected.paths.sort_unstable();
+        collected.paths.dedup();
+        collected.paths.shrink_to_fit();
+        collected.notes.sort();
+        collected.notes.dedup_by(|one, other| one.what == other.what);
+        self.files.analyzer.tree.verify().map(|()| collected)
     }
 
     /// The job's graphs, and all of its dependencies that are not hashed.
@@ -110,17 +110,17 @@ impl<'a> Worker<'a> {
             for (file, lines) in evaluation.lines {
                 all.lines.entry(file).or_default().union_with(&lines);
             }
-            let mut found = evaluation.found;
-            found.location = None;
-            self.declare(job, &mut found);
-            self.follow_requests(job, &mut found);
-            found.failure.map_or(Ok(()), Err)?;
+            let mut collected = evaluation.collected;
+            collected.location = None;
+            self.declare(job, &mut collected);
+            self.follow_requests(job, &mut collected);
+            collected.failure.map_or(Ok(()), Err)?;
             let mut known: FxHashSet<_> = all.missing.iter().map(|missing| missing.path.clone()).collect();
             all.missing
-                .extend(found.missing.into_iter().filter(|missing| known.insert(missing.path.clone())));
-            all.paths.extend(found.paths);
-            all.notes.extend(found.notes);
-            graphs.push(Graph::new(found.uses));
+                .extend(collected.missing.into_iter().filter(|missing| known.insert(missing.path.clone())));
+            all.paths.extend(collected.paths);
+            all.notes.extend(collected.notes);
+            graphs.push(Graph::new(collected.uses));
             // Only a job that looks at its node's name can fare differently on the others.
             if !evaluation.reads_runner_name {
                 break;
@@ -130,21 +130,24 @@ impl<'a> Worker<'a> {
     }
 
     /// Adds the `inputs` of the settings. They may be git-ignored, and count however they are used.
-    fn declare(&self, job: &EntryPoint, found: &mut Collected) {
+    fn declare(&self, job: &EntryPoint, collected: &mut Collected) {
         for (position, input) in job.inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!')) {
             let (glob, selector) = recipe::split(input);
             let exceptions = path::Globs::negative(&job.inputs[position..]);
-            let how = |node: &Node| match selector {
-                None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => How::Bytes,
-                None => How::Meaning,
+            let granularity = |node: &Node| match selector {
+                None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => Granularity::Bytes,
+                None => Granularity::Meaning,
                 Some(selector) => {
                     // One that came in a variable is escaped like the glob before it.
-                    How::Recipe { selector: Some(selector.replace('\\', "")), commands_followed: false }
+                    Granularity::Recipe {
+                        selector: Some(selector.replace('\\', "")),
+                        commands_followed: false,
+                    }
                 }
             };
             let fixed = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
             let matcher = path::is_glob(glob).then(|| path::Globs::new([&glob.to_owned()]));
-            match found.find(&self.files, &fixed) {
+            match collected.find(&self.files, &fixed) {
                 Some(folder) if folder.kind == Kind::Folder => {
                     let spelt = |file: &Node| {
                         path::join(
@@ -163,40 +166,46 @@ impl<'a> Worker<'a> {
                     self.files.hash_ahead(&files);
                     for file in &files {
                         if files.len() <= limits::SEARCHED_FILES || self.files.may_be_code(file) {
-                            found.request(Wanted::File(file.path.clone(), how(file)), "".into());
+                            collected
+                                .request(RequestKind::File(file.path.clone(), granularity(file)), "".into());
                         } else if !self.is_leftover(job, &file.path) {
-                            found.count_bytes(&self.files, file);
+                            collected.count_bytes(&self.files, file);
                         }
                     }
                 }
                 _ if exceptions.excludes(fixed.trim_start_matches("./")) => {}
-                Some(file) => found.request(Wanted::File(file.path.clone(), how(file)), "".into()),
-                None => found.add(glob, Level::Absent),
+                Some(file) => {
+                    collected.request(RequestKind::File(file.path.clone(), granularity(file)), "".into())
+                }
+                None => collected.add(glob, Level::Absent),
             }
         }
     }
 
     /// Adds all that each request leads to. Only two kinds are left out: a mere test for a file that counts anyway,
     /// and the whole of one of the assumed `recipes` beside its variant.
-    fn follow_requests(&self, job: &EntryPoint, found: &mut Collected) {
-        let requests = std::mem::take(&mut found.requests);
-        let is_variant = |how: &How| matches!(how, How::Recipe { selector: Some(_), .. });
+    fn follow_requests(&self, job: &EntryPoint, collected: &mut Collected) {
+        let requests = std::mem::take(&mut collected.requests);
+        let is_variant =
+            |granularity: &Granularity| matches!(granularity, Granularity::Recipe { selector: Some(_), .. });
         let has_variant = |path: &Arc<str>| {
             requests
                 .keys()
-                .any(|other| matches!(&other.what, Wanted::File(own, how) if own == path && is_variant(how)))
+                .any(|other| matches!(&other.what, RequestKind::File(own, granularity) if own == path && is_variant(granularity)))
         };
-        let is_test = |request: &Request| matches!(request.what, Wanted::File(_, How::IfUnused));
+        let is_test = |request: &Request| matches!(request.what, RequestKind::File(_, Granularity::IfUnused));
         let (tests, others): (Vec<_>, Vec<_>) = requests.iter().partition(|(request, _)| is_test(request));
         let mut closures = Vec::new();
         for (request, from) in others.into_iter().chain(tests) {
             let is_needless = match &request.what {
-                Wanted::File(path, How::IfUnused) => found.uses.iter().any(|own| {
-                    matches!(&own.of, graph::Node::Path(used) if used == path)
+                RequestKind::File(path, Granularity::IfUnused) => collected.uses.iter().any(|own| {
+                    matches!(&own.of, graph::Vertex::Path(used) if used == path)
                         && !matches!(own.level, Level::Exists | Level::Passed)
                 }),
-                Wanted::File(path, how) => {
-                    !is_variant(how) && self.files.analyzer.is_among_recipes(path) && has_variant(path)
+                RequestKind::File(path, granularity) => {
+                    !is_variant(granularity)
+                        && self.files.analyzer.is_among_recipes(path)
+                        && has_variant(path)
                 }
                 _ => false,
             };
@@ -206,17 +215,17 @@ impl<'a> Worker<'a> {
             let closure = closure::of(&self.files, request);
             let counts = |path: &str| !(closure.has_untracked && self.is_leftover(job, path));
             let uses = closure.uses.iter().filter(|own| own.of.path().is_none_or(|path| counts(path)));
-            found.uses.extend(
+            collected.uses.extend(
                 uses.map(|own| Use { from: own.from.clone().or_else(|| from.clone()), ..own.clone() }),
             );
-            found.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());
-            found.notes.extend_from_slice(&closure.notes);
-            found.missing.extend_from_slice(&closure.missing);
-            found.failure = found.failure.take().or_else(|| closure.failure.clone());
+            collected.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());
+            collected.notes.extend_from_slice(&closure.notes);
+            collected.missing.extend_from_slice(&closure.missing);
+            collected.failure = collected.failure.take().or_else(|| closure.failure.clone());
             closures.push(closure);
         }
         // A program that names a script may be what makes it.
-        found
+        collected
             .missing
             .retain(|missing| !closures.iter().any(|own| self.files.was_sought(&own.reads, &missing.path)));
     }

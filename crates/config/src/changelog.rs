@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use ixbuild_core::diagnostic::{Place, Problem, Source};
+use ixbuild_core::diagnostic::{Diagnostic, Source, Span};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{Job, JobKind, Params, Scenario, integer};
 use ixbuild_core::text::{last_match, sign, wildcard};
@@ -70,9 +70,9 @@ pub struct Pin {
 
 #[derive(Debug, Clone)]
 pub struct Entry {
-    pub place: Place,
+    pub span: Span,
     /// Key names and globs, each with its place.
-    pub names: Vec<(String, Place)>,
+    pub names: Vec<(String, Span)>,
     pub description: Vec<String>,
     pub link: String,
     /// Empty for all of them.
@@ -88,14 +88,14 @@ pub struct Entry {
     /// Whether it is a refresh, if it says.
     pub rerun: Option<bool>,
     pub revive: bool,
-    pub mark: Mark,
-    pub faults: Vec<Problem>,
+    pub entry_id: EntryId,
+    pub faults: Vec<Diagnostic>,
 }
 
-/// What identifies an entry. Results keep the marks of the entries that they have seen, so this is part of
+/// What identifies an entry. Results keep the ids of the entries that they have seen, so this is part of
 /// the store's format.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Mark {
+pub struct EntryId {
     /// A digest of the names and flags.
     declares: String,
     /// A digest of the description.
@@ -117,12 +117,12 @@ impl Default for Changelog {
 }
 
 impl Changelog {
-    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, Problem> {
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let document = Document::parse(path, bytes)?;
         if !matches!(document.root.kind, Kind::List(_)) && !document.root.is_null() {
-            let problem =
-                Problem::new(format!("expected a list of entries, found {}", document.root.describe()));
-            return Err(problem
+            let diagnostic =
+                Diagnostic::new(format!("expected a list of entries, found {}", document.root.describe()));
+            return Err(diagnostic
                 .at(document.at(&document.root))
                 .hint("start each entry with `- config-keys:`"));
         }
@@ -130,8 +130,8 @@ impl Changelog {
             document.root.items().iter().map(|node| Entry::read(&document, node)).collect();
         for twice in &document.duplicates {
             let hint = "two entries have run together: give each its own `- config-keys:`";
-            if let Some(entry) = entries.iter_mut().rfind(|entry| entry.place.line <= twice.place.line) {
-                entry.faults.push(twice.problem().hint(hint));
+            if let Some(entry) = entries.iter_mut().rfind(|entry| entry.span.line <= twice.span.line) {
+                entry.faults.push(twice.diagnostic().hint(hint));
             }
         }
         Ok(Self { source: document.source, entries })
@@ -148,13 +148,13 @@ impl Changelog {
         })
     }
 
-    pub fn marks(&self) -> Vec<Mark> {
-        self.entries.iter().map(|entry| entry.mark.clone()).collect()
+    pub fn entry_ids(&self) -> Vec<EntryId> {
+        self.entries.iter().map(|entry| entry.entry_id.clone()).collect()
     }
 
     /// The indexes of the entries that `earlier` lacks.
-    pub fn added_since(&self, earlier: &[Mark]) -> Vec<usize> {
-        let paired = pair(earlier, &self.marks());
+    pub fn added_since(&self, earlier: &[EntryId]) -> Vec<usize> {
+        let paired = pair(earlier, &self.entry_ids());
         (0..paired.len()).filter(|&index| paired[index].is_none()).collect()
     }
 }
@@ -183,14 +183,14 @@ pub fn split(text: &str) -> (&str, Vec<&str>) {
 ///
 /// Entries pair by value and count, wherever they stand. Those left over still pair if only the link or the
 /// description was edited. Where that is ambiguous, they stay unpaired and so count as new.
-pub fn pair(earlier: &[Mark], later: &[Mark]) -> Vec<Option<usize>> {
+pub fn pair(earlier: &[EntryId], later: &[EntryId]) -> Vec<Option<usize>> {
     type Key<'a> = [&'a str; 3];
-    type KeyOf = for<'a> fn(&'a Mark) -> Key<'a>;
+    type KeyOf = for<'a> fn(&'a EntryId) -> Key<'a>;
     let rounds: [(KeyOf, bool); 4] = [
-        (|mark| [&mark.declares, &mark.says, &mark.link], false),
-        (|mark| [&mark.declares, &mark.says, ""], false),
-        (|mark| [&mark.declares, "", &mark.link], true),
-        (|mark| [&mark.declares, "", ""], true),
+        (|entry_id| [&entry_id.declares, &entry_id.says, &entry_id.link], false),
+        (|entry_id| [&entry_id.declares, &entry_id.says, ""], false),
+        (|entry_id| [&entry_id.declares, "", &entry_id.link], true),
+        (|entry_id| [&entry_id.declares, "", ""], true),
     ];
     let mut paired = vec![None; later.len()];
     let mut taken = vec![false; earlier.len()];
@@ -264,8 +264,8 @@ impl Entry {
         let description: Vec<_> = items("description").iter().map(line).collect();
         let link = fields.get("pr-link").and_then(Value::as_str).unwrap_or_default().to_owned();
         Self {
-            place: document.source.at(node.line, 0),
-            mark: Mark::of(&fields, &pins, &description, &link),
+            span: document.source.at(node.line, 0),
+            entry_id: EntryId::of(&fields, &pins, &description, &link),
             evals_only: flag("evals-only"),
             all_evals: flag("all-evals"),
             no_evals: flag("no-evals"),
@@ -339,7 +339,7 @@ impl Entry {
     /// How messages name it: its place, and its first words.
     pub fn label(&self) -> String {
         let words = ixbuild_core::text::clip(self.description.first().map_or("", String::as_str), 48);
-        format!("{} \"{words}\"", self.place)
+        format!("{} \"{words}\"", self.span)
     }
 }
 
@@ -369,7 +369,7 @@ fn is_file_path(path: &str) -> bool {
     path.trim_start_matches("../").split('/').all(|name| !matches!(name, "" | "." | ".."))
 }
 
-impl Mark {
+impl EntryId {
     fn of(fields: &Params, pins: &[Pin], description: &[String], link: &str) -> Self {
         let mut declared: Vec<_> = pins
             .iter()
@@ -422,7 +422,7 @@ mod tests {
     }
 
     fn added(before: &[&str], after: &[&str]) -> Vec<usize> {
-        log(after).added_since(&log(before).marks())
+        log(after).added_since(&log(before).entry_ids())
     }
 
     #[test]
@@ -447,6 +447,9 @@ mod tests {
     fn salvage_keeps_the_entries_around_a_broken_one() {
         let text =
             format!("{}- config-keys: [oops\n{}", log(&["a x 1"]).source.text, log(&["b x 2"]).source.text);
-        assert_eq!(Changelog::salvage(PATH, text.as_bytes()).marks(), log(&["a x 1", "b x 2"]).marks());
+        assert_eq!(
+            Changelog::salvage(PATH, text.as_bytes()).entry_ids(),
+            log(&["a x 1", "b x 2"]).entry_ids()
+        );
     }
 }

@@ -1,6 +1,6 @@
 //! Checks a YAML mapping against a table of fields, collecting every fault and keeping what it can.
 
-use ixbuild_core::diagnostic::{Place, Problem};
+use ixbuild_core::diagnostic::{Diagnostic, Span};
 use ixbuild_core::job::Params;
 use ixbuild_core::text::List;
 use ixbuild_core::yaml::{Document, Kind, Node};
@@ -52,20 +52,20 @@ pub struct Checker<'a> {
     pub subject: String,
     /// Fields that the settings allow on top of the tables, where they can.
     pub allowed: Option<&'a List>,
-    pub faults: Vec<Problem>,
+    pub faults: Vec<Diagnostic>,
 }
 
 impl Checker<'_> {
-    pub fn report(&mut self, problem: Problem) {
-        self.faults.push(problem);
+    pub fn report(&mut self, diagnostic: Diagnostic) {
+        self.faults.push(diagnostic);
     }
 
-    pub fn problem(&self, place: Place, message: &str) -> Problem {
-        Problem::new(format!("{message} in {}", self.subject)).at(place)
+    pub fn diagnostic(&self, span: Span, message: &str) -> Diagnostic {
+        Diagnostic::new(format!("{message} in {}", self.subject)).at(span)
     }
 
     pub fn fault(&mut self, node: &Node, message: &str, hint: &str) {
-        self.report(self.problem(self.document.at(node), message).hint(hint));
+        self.report(self.diagnostic(self.document.at(node), message).hint(hint));
     }
 
     pub fn mapping(&mut self, node: &Node, tables: &[&[Spec]]) -> Checked {
@@ -88,13 +88,13 @@ impl Checker<'_> {
                 }
                 None => {
                     if !self.allowed.is_some_and(|allowed| allowed.matches(name)) {
-                        let problem =
-                            self.problem(self.document.at_name(field), &format!("unknown field `{name}`"));
+                        let diagnostic =
+                            self.diagnostic(self.document.at_name(field), &format!("unknown field `{name}`"));
                         let otherwise = match self.allowed {
                             Some(_) => "remove it, or list it under `fields` in configs/ixbuild.yaml",
                             None => "remove it; the manual lists the fields",
                         };
-                        self.report(problem.suggest(name, specs().map(|spec| spec.name), otherwise));
+                        self.report(diagnostic.suggest(name, specs().map(|spec| spec.name), otherwise));
                     }
                     checked.other.insert(name.to_owned(), field.value.value_as_typed());
                 }

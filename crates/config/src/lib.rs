@@ -10,7 +10,7 @@ pub mod settings;
 mod typed;
 pub mod workflow;
 
-use ixbuild_core::diagnostic::{Place, Problem};
+use ixbuild_core::diagnostic::{Diagnostic, Span};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Scenario;
 use ixbuild_core::tree::{Tree, path};
@@ -21,7 +21,7 @@ use self::changelog::Changelog;
 use self::fields::Checker;
 
 /// Where the settings file has a value with this text.
-pub fn place_in_settings(tree: &Tree, text: &str) -> Option<Place> {
+pub fn span_in_settings(tree: &Tree, text: &str) -> Option<Span> {
     fn find<'a>(node: &'a Node, text: &str) -> Option<&'a Node> {
         match &node.kind {
             Kind::List(items) => items.iter().find_map(|item| find(item, text)),
@@ -46,9 +46,9 @@ pub fn load_changelog(tree: &Tree, past: bool) -> Result<Changelog> {
     }
 }
 
-pub fn unknown_scenario(checker: &Checker, name: &str, place: Place) -> Problem {
+pub fn unknown_scenario(checker: &Checker, name: &str, span: Span) -> Diagnostic {
     let known = format!("use `{}`", Scenario::VARIANTS.join("`, `"));
-    checker.problem(place, &format!("unknown scenario `{name}`")).suggest(
+    checker.diagnostic(span, &format!("unknown scenario `{name}`")).suggest(
         name,
         Scenario::VARIANTS.iter().copied(),
         &known,

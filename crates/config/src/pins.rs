@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::yaml::{Document, Node};
 
 pub const PATH: &str = "configs/ixbuild.lock";
@@ -13,16 +13,16 @@ pub struct Pins {
 }
 
 impl Pins {
-    pub fn read(document: &Document) -> Result<Self, Problem> {
+    pub fn read(document: &Document) -> Result<Self, Diagnostic> {
         document.fields("pins")?;
         if let Some(twice) = document.duplicates.first() {
-            return Err(twice.problem());
+            return Err(twice.diagnostic());
         }
         let mut images = BTreeMap::new();
         for field in document.root.get("images").into_iter().flat_map(Node::fields) {
             let Some(digest) = field.value.text().filter(|text| is_digest(text)) else {
-                let problem = Problem::new(format!("{} is no image digest", field.value.describe()));
-                return Err(problem
+                let diagnostic = Diagnostic::new(format!("{} is no image digest", field.value.describe()));
+                return Err(diagnostic
                     .at(document.at(&field.value))
                     .hint("delete the line and run `ixbuild lock`"));
             };

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::job::Params;
 use ixbuild_core::yaml::{Document, Field};
 
@@ -10,14 +10,14 @@ use ixbuild_core::yaml::{Document, Field};
 pub struct Runners {
     pub labels: BTreeMap<String, Vec<String>>,
     pub hardware: BTreeMap<String, Params>,
-    pub faults: Vec<Problem>,
+    pub faults: Vec<Diagnostic>,
 }
 
 impl Runners {
     /// Reads `labels` with `hardware` or `clusters`, or the older flat map of labels.
-    pub fn read(document: &Document) -> Result<Self, Problem> {
+    pub fn read(document: &Document) -> Result<Self, Diagnostic> {
         let mut runners = Self::default();
-        runners.faults.extend(document.duplicates.iter().map(|twice| twice.problem()));
+        runners.faults.extend(document.duplicates.iter().map(|twice| twice.diagnostic()));
         let sections = document.fields("runner labels")?;
         if !sections.iter().any(|section| section.value.is_map()) {
             sections
@@ -33,10 +33,11 @@ impl Runners {
                 "hardware" => fields.for_each(|facts| runners.facts(document, facts, "")),
                 "clusters" => fields.for_each(|facts| runners.facts(document, facts, "cluster:")),
                 name => {
-                    let problem =
-                        Problem::new(format!("unknown section `{name}`")).at(document.at_name(section));
-                    let problem = problem.suggest(name, ["labels", "hardware"], "use `labels` or `hardware`");
-                    runners.faults.push(problem);
+                    let diagnostic =
+                        Diagnostic::new(format!("unknown section `{name}`")).at(document.at_name(section));
+                    let diagnostic =
+                        diagnostic.suggest(name, ["labels", "hardware"], "use `labels` or `hardware`");
+                    runners.faults.push(diagnostic);
                 }
             }
         }
@@ -47,8 +48,9 @@ impl Runners {
         let items = label.value.items();
         let nodes: Vec<String> = items.iter().filter_map(|node| node.text().map(str::to_owned)).collect();
         if nodes.is_empty() || nodes.len() < items.len() {
-            let problem = Problem::new(format!("the label `{}` needs a list of node names", label.name));
-            self.faults.push(problem.at(document.at_name(label)).hint("list a node, or remove it"));
+            let diagnostic =
+                Diagnostic::new(format!("the label `{}` needs a list of node names", label.name));
+            self.faults.push(diagnostic.at(document.at_name(label)).hint("list a node, or remove it"));
         }
         self.labels.insert(label.name.clone(), nodes);
     }
@@ -60,9 +62,9 @@ impl Runners {
             match fact.value.integer().filter(|&number| number > 0) {
                 Some(number) if counted => _ = facts.insert(fact.name.clone(), number.into()),
                 None if counted => {
-                    let problem =
-                        Problem::new(format!("`{}` of `{}` must be above 0", fact.name, label.name));
-                    self.faults.push(problem.at(document.at(&fact.value)).hint("give a whole number"));
+                    let diagnostic =
+                        Diagnostic::new(format!("`{}` of `{}` must be above 0", fact.name, label.name));
+                    self.faults.push(diagnostic.at(document.at(&fact.value)).hint("give a whole number"));
                 }
                 _ => _ = facts.insert(fact.name.clone(), fact.value.value()),
             }

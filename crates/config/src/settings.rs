@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
-use ixbuild_core::diagnostic::{Problem, Rule, Severity, Source};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source};
 use ixbuild_core::job::{Env, Job, JobKind, Scenario, Variables, is_variable_name};
 use ixbuild_core::text::{List, sign};
 use ixbuild_core::tree::path;
@@ -189,20 +189,20 @@ impl When {
 
 impl Settings {
     /// Reads a settings file. One that gives no `command` keeps the rest of `preset`, if there is one.
-    pub fn read(file: Option<Document>, preset: Option<&str>) -> Result<Self, Problem> {
+    pub fn read(file: Option<Document>, preset: Option<&str>) -> Result<Self, Diagnostic> {
         let preset = preset.map(|text| Document::of(Source::new("the built-in preset", text))).transpose()?;
         let mut fields = IndexMap::new();
         let stands_alone = file.as_ref().is_some_and(|file| file.root.get("command").is_some());
         let layers: Vec<_> = preset.iter().filter(|_| !stands_alone).chain(&file).collect();
         for document in &layers {
             if let Some(duplicate) = document.duplicates.first() {
-                return Err(duplicate.problem());
+                return Err(duplicate.diagnostic());
             }
             document.fields("settings")?;
             fields.extend(typed::fields(&document.root));
         }
         let Some(&document) = layers.last() else {
-            return Err(Problem::new(format!("{PATH} is missing")).hint("write one with `ixbuild init`"));
+            return Err(Diagnostic::new(format!("{PATH} is missing")).hint("write one with `ixbuild init`"));
         };
         let settings: Self = typed::read(fields, document)?;
         settings.validate(document)?;
@@ -223,10 +223,10 @@ impl Settings {
         (0..self.overrides.len()).filter(|&index| self.overrides[index].when.picks(job)).collect()
     }
 
-    fn validate(&self, document: &Document) -> Result<(), Problem> {
+    fn validate(&self, document: &Document) -> Result<(), Diagnostic> {
         let fault = |field: &str, message: String, hint: &str| {
             let node = document.root.get(field).unwrap_or(&document.root);
-            Err(Problem::new(message).at(document.at(node)).hint(hint))
+            Err(Diagnostic::new(message).at(document.at(node)).hint(hint))
         };
         if self.command.trim().is_empty() {
             return fault("command", "`command` is missing".into(), "add a line like `command: bash run.sh`");

@@ -1,6 +1,6 @@
 //! Lets serde read the settings from YAML nodes, and points its complaints at their lines.
 
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::yaml::{Document, Kind, Node};
 use serde::de::value::{MapDeserializer, SeqDeserializer, StrDeserializer};
 use serde::de::{self, DeserializeOwned, IntoDeserializer, Visitor};
@@ -86,10 +86,10 @@ impl<'de> de::Deserializer<'de> for Typed<'_> {
 pub fn read<'a, T: DeserializeOwned>(
     fields: impl IntoIterator<Item = (&'a str, Typed<'a>)>,
     document: &Document,
-) -> Result<T, Problem> {
+) -> Result<T, Diagnostic> {
     serde_path_to_error::deserialize(MapDeserializer::<_, Complaint>::new(fields.into_iter())).map_err(
         |error| {
-            let (mut node, mut place) = (&document.root, document.at(&document.root));
+            let (mut node, mut span) = (&document.root, document.at(&document.root));
             for segment in error.path() {
                 let next = match segment {
                     Segment::Seq { index } => node.items().get(*index).map(|item| (item, document.at(item))),
@@ -99,15 +99,15 @@ pub fn read<'a, T: DeserializeOwned>(
                     }
                     _ => None,
                 };
-                (node, place) = next.unwrap_or((node, place));
+                (node, span) = next.unwrap_or((node, span));
             }
             match error.inner() {
                 unknown @ Complaint::Unknown { word, known, .. } => {
                     let all = format!("expected one of `{}`", known.join("`, `"));
-                    Problem::new(unknown.to_string()).at(place).suggest(word, known.iter().copied(), &all)
+                    Diagnostic::new(unknown.to_string()).at(span).suggest(word, known.iter().copied(), &all)
                 }
-                other => Problem::new(format!("`{}`: {other}", error.path()))
-                    .at(place)
+                other => Diagnostic::new(format!("`{}`: {other}", error.path()))
+                    .at(span)
                     .hint("see docs/settings.md"),
             }
         },

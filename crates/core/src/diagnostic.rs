@@ -81,25 +81,25 @@ impl Source {
     }
 
     /// Lines and columns count from 1; column 0 stands for the whole line.
-    pub fn at(self: &Arc<Self>, line: u32, column: u32) -> Place {
-        Place { source: self.clone(), line, column }
+    pub fn at(self: &Arc<Self>, line: u32, column: u32) -> Span {
+        Span { source: self.clone(), line, column }
     }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Place {
+pub struct Span {
     pub source: Arc<Source>,
     pub line: u32,
     pub column: u32,
 }
 
-impl Place {
+impl Span {
     pub fn line_text(&self) -> Option<&str> {
         self.source.text.lines().nth(self.line.checked_sub(1)? as usize)
     }
 }
 
-impl fmt::Display for Place {
+impl fmt::Display for Span {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "{}:{}", self.source.path, self.line)?;
         if self.column > 0 { write!(out, ":{}", self.column) } else { Ok(()) }
@@ -108,23 +108,23 @@ impl fmt::Display for Place {
 
 /// A fault in the user's input: what, where, and how to mend it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Problem {
+pub struct Diagnostic {
     /// It is `schema` unless another is given.
     pub rule: Rule,
     pub message: String,
     /// What it is about, if the message also names lines. They may move while the fault stays the same.
     pub subject: Option<String>,
-    pub place: Option<Place>,
+    pub span: Option<Span>,
     pub hint: Option<String>,
 }
 
-impl Problem {
+impl Diagnostic {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { rule: Rule::Schema, message: message.into(), subject: None, place: None, hint: None }
+        Self { rule: Rule::Schema, message: message.into(), subject: None, span: None, hint: None }
     }
 
-    pub fn at(self, place: Place) -> Self {
-        Self { place: Some(place), ..self }
+    pub fn at(self, span: Span) -> Self {
+        Self { span: Some(span), ..self }
     }
 
     pub fn under(self, rule: Rule) -> Self {
@@ -151,10 +151,10 @@ impl Problem {
     }
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for Diagnostic {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        match &self.place {
-            Some(place) => write!(out, "{} ({place})", self.message),
+        match &self.span {
+            Some(span) => write!(out, "{} ({span})", self.message),
             None => out.write_str(&self.message),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::diagnostic::Problem;
+use crate::diagnostic::Diagnostic;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -10,7 +10,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// The user can mend it: a bad file, name or option.
     #[error("{0}")]
-    Input(Box<Problem>),
+    Input(Box<Diagnostic>),
     /// The system refused: a file, a git object, a process or a server.
     #[error("{action}: {}", describe(.cause.as_ref()))]
     System { action: String, cause: Arc<dyn std::error::Error + Send + Sync> },
@@ -30,13 +30,13 @@ fn describe(error: &dyn std::error::Error) -> String {
 
 impl Error {
     pub fn input(message: impl Into<String>, hint: impl Into<String>) -> Self {
-        Problem::new(message).hint(hint).into()
+        Diagnostic::new(message).hint(hint).into()
     }
 }
 
-impl From<Problem> for Error {
-    fn from(problem: Problem) -> Self {
-        Self::Input(Box::new(problem))
+impl From<Diagnostic> for Error {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Input(Box::new(diagnostic))
     }
 }
 

@@ -102,7 +102,7 @@ impl Section {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Entry {
+pub struct ManifestEntry {
     pub section: Section,
     pub name: Arc<str>,
     pub value: Arc<str>,
@@ -111,7 +111,7 @@ pub struct Entry {
     pub file: Option<Arc<str>>,
 }
 
-impl Entry {
+impl ManifestEntry {
     pub fn new(section: Section, name: impl Into<Arc<str>>, value: impl Into<Arc<str>>) -> Self {
         Self { section, name: name.into(), value: value.into(), file: None }
     }
@@ -137,14 +137,14 @@ pub fn value(digest: Digest, executable: bool) -> Arc<str> {
 
 /// Entries in order, with their digest. Jobs that take the same path through their scripts share one.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
-#[serde(from = "Vec<Entry>")]
+#[serde(from = "Vec<ManifestEntry>")]
 pub struct Part {
-    entries: Vec<Entry>,
+    entries: Vec<ManifestEntry>,
     digest: Digest,
 }
 
-impl From<Vec<Entry>> for Part {
-    fn from(mut entries: Vec<Entry>) -> Self {
+impl From<Vec<ManifestEntry>> for Part {
+    fn from(mut entries: Vec<ManifestEntry>) -> Self {
         entries.sort_by(|one, other| one.key().cmp(&other.key()));
         entries.dedup_by(|one, other| one.key() == other.key() && one.value == other.value);
         let digest = Digest::of_parts(
@@ -162,15 +162,15 @@ impl Serialize for Part {
 
 impl Part {
     /// From the entries and the digest of another.
-    pub fn known(entries: Vec<Entry>, digest: Digest) -> Self {
+    pub fn known(entries: Vec<ManifestEntry>, digest: Digest) -> Self {
         Self { entries, digest }
     }
 
-    pub fn entries(&self) -> &[Entry] {
+    pub fn entries(&self) -> &[ManifestEntry] {
         &self.entries
     }
 
-    pub fn get(&self, section: Section, name: &str) -> Option<&Entry> {
+    pub fn get(&self, section: Section, name: &str) -> Option<&ManifestEntry> {
         self.entries
             .binary_search_by(|entry| entry.key().cmp(&(section, name)))
             .ok()
@@ -209,7 +209,7 @@ impl Manifest {
         ]))
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+    pub fn entries(&self) -> impl Iterator<Item = &ManifestEntry> {
         self.parts().into_iter().flat_map(Part::entries)
     }
 
@@ -231,7 +231,7 @@ impl Manifest {
                 if let Some(entry) =
                     now.or(was).filter(|_| was.map(|entry| &entry.value) != now.map(|entry| &entry.value))
                 {
-                    let value = |entry: &Entry| entry.value.clone();
+                    let value = |entry: &ManifestEntry| entry.value.clone();
                     differences.push(Difference {
                         entry: entry.clone(),
                         was: was.map(value),
@@ -257,7 +257,7 @@ impl Manifest {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Difference {
-    pub entry: Entry,
+    pub entry: ManifestEntry,
     pub was: Option<Arc<str>>,
     pub now: Option<Arc<str>>,
 }
@@ -275,7 +275,7 @@ impl Difference {
 
 impl fmt::Display for Difference {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        let Entry { section, name, file, .. } = &self.entry;
+        let ManifestEntry { section, name, file, .. } = &self.entry;
         let how = if self.now.is_some() { "changed" } else { "is gone" };
         match section {
             Section::Env if &**name == ENVIRONMENT => {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::Section;
@@ -51,7 +51,7 @@ pub fn routes(snapshot: &Snapshot, job: &Job) -> Result<Routes> {
 }
 
 /// What some names ask to see.
-pub struct Selection {
+pub struct Subgraph {
     pub graph: DiGraph<Node, ()>,
     /// They are keys and jobs, and it holds what those depend on. Otherwise it holds the jobs that depend on them.
     pub is_downward: bool,
@@ -61,7 +61,7 @@ pub struct Selection {
     pub unused: Vec<String>,
 }
 
-pub fn select(head: &Snapshot, names: &[String]) -> Result<Selection> {
+pub fn select(head: &Snapshot, names: &[String]) -> Result<Subgraph> {
     let mut jobs = head.default_jobs();
     let is_named = |name: &String, job| head.job(job).id.is_named(&head.job(job).key, name);
     let is_downward = names.iter().all(|name| jobs.iter().any(|&job| is_named(name, job)));
@@ -72,8 +72,8 @@ pub fn select(head: &Snapshot, names: &[String]) -> Result<Selection> {
         let found = graph.find(name.trim_start_matches("./"));
         if found.is_empty() && head.tree.resolve(name).node.is_none() {
             let known = graph.inner.node_weights().map(|node| &*node.name);
-            let problem = Problem::new(format!("nothing is called `{name}`, or no job reaches it"));
-            return Err(problem
+            let diagnostic = Diagnostic::new(format!("nothing is called `{name}`, or no job reaches it"));
+            return Err(diagnostic
                 .suggest(name, known, "name a key, job, file, function, image or runner")
                 .into());
         }
@@ -83,7 +83,7 @@ pub fn select(head: &Snapshot, names: &[String]) -> Result<Selection> {
         starts.extend(found);
     }
     let jobs = jobs.into_iter().map(|job| (head.job(job).id.as_str().into(), job)).collect();
-    Ok(Selection {
+    Ok(Subgraph {
         graph: if is_downward { graph.inner } else { graph.users(&starts) },
         is_downward,
         jobs,
@@ -110,7 +110,7 @@ impl Graph {
             let mut needs = vec![graph.node(NodeKind::Runner, job.runner(), None)];
             needs.extend(job.image().map(|image| graph.node(NodeKind::Image, image, None)));
             needs.extend(
-                resolved.reach.inputs().into_iter().map(|file| graph.node(NodeKind::File, file, None)),
+                resolved.dependencies.inputs().into_iter().map(|file| graph.node(NodeKind::File, file, None)),
             );
             let functions =
                 resolved.manifest.files.entries().iter().filter(|entry| entry.section == Section::Function);

@@ -3,17 +3,19 @@
 use std::fs;
 use std::sync::OnceLock;
 
-use ixbuild_core::manifest::{Entry, Section};
+use ixbuild_core::manifest::{ManifestEntry, Section};
 
 /// This machine's CPU model, usable cores and GPUs, as Linux reports them.
-pub fn entries() -> [Entry; 3] {
-    static ENTRIES: OnceLock<[Entry; 3]> = OnceLock::new();
+pub fn entries() -> [ManifestEntry; 3] {
+    static ENTRIES: OnceLock<[ManifestEntry; 3]> = OnceLock::new();
     let facts = || [("local cpu", cpu()), ("local cores", cores()), ("local gpus", gpus())];
-    ENTRIES.get_or_init(|| facts().map(|(name, value)| Entry::new(Section::Hardware, name, value))).clone()
+    ENTRIES
+        .get_or_init(|| facts().map(|(name, value)| ManifestEntry::new(Section::Hardware, name, value)))
+        .clone()
 }
 
 /// Whether a manifest's entry says that its job ran as `local` on other hardware.
-pub fn contradicts(entry: &Entry) -> bool {
+pub fn contradicts(entry: &ManifestEntry) -> bool {
     entries()
         .iter()
         .any(|own| (own.section, &own.name) == (entry.section, &entry.name) && own.value != entry.value)

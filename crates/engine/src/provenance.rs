@@ -12,11 +12,11 @@ use ixbuild_core::tree::Kind;
 use ixbuild_store::{Circumstances, FORMAT, Provenance, Record, Store, StoredFile};
 
 use crate::observe::Mode;
-use crate::plan::ledger::Ledger;
+use crate::plan::invalidations::Invalidations;
 use crate::snapshot::{Resolved, Snapshot};
 
 /// The commit that a snapshot's results are credited to, and the files that differ from it.
-pub struct Credit {
+pub struct GitState {
     pub(super) commit: Option<String>,
     /// Tracked files, and config files, that differ. `None` if there is no commit.
     edited: Option<Vec<Arc<str>>>,
@@ -24,7 +24,7 @@ pub struct Credit {
     added: Vec<Arc<str>>,
 }
 
-impl Credit {
+impl GitState {
     pub fn none() -> Self {
         Self { commit: None, edited: None, added: Vec::new() }
     }
@@ -43,9 +43,9 @@ impl Credit {
     }
 
     /// What keeps a job's result from being that of the commit.
-    pub fn dirt(&self, resolved: &Resolved) -> Option<String> {
+    pub fn dirty_reason(&self, resolved: &Resolved) -> Option<String> {
         let Some(edited) = &self.edited else { return Some("the workspace has no commit".to_owned()) };
-        let added = self.added.iter().filter(|path| resolved.reach.paths.binary_search(path).is_ok());
+        let added = self.added.iter().filter(|path| resolved.dependencies.paths.binary_search(path).is_ok());
         edited.iter().chain(added).next().map(|path| format!("{path} is not committed"))
     }
 }
@@ -54,7 +54,7 @@ impl Credit {
 pub fn draft_record(
     store: &Store,
     snapshot: &Snapshot,
-    ledger: &Ledger,
+    invalidations: &Invalidations,
     job: &Job,
     resolved: &Resolved,
     provenance: Provenance,
@@ -67,10 +67,10 @@ pub fn draft_record(
     let settings = config::setting_files(snapshot.config.folder);
     // Of very many files, those that count by their bytes are known well enough from the manifest.
     let is_bulk = |path: &str| {
-        resolved.reach.paths.len() > limits::KEPT_SOURCES
+        resolved.dependencies.paths.len() > limits::KEPT_SOURCES
             && resolved.manifest.files.get(Section::File, path).is_some()
     };
-    let paths = resolved.reach.paths.iter().map(|path| &**path).filter(|path| !is_bulk(path));
+    let paths = resolved.dependencies.paths.iter().map(|path| &**path).filter(|path| !is_bulk(path));
     let paths: BTreeSet<&str> = paths.chain(settings.iter().map(String::as_str)).collect();
     for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
         let (path, content) = (node.path.to_string(), tree.content(node)?);
@@ -95,7 +95,7 @@ pub fn draft_record(
         }
     }
     // A shallow clone may not know it, which must not cost the result.
-    let base = ledger.origins.merge_base().ok().flatten().map(|commit| commit.to_string());
+    let base = invalidations.origins.merge_base().ok().flatten().map(|commit| commit.to_string());
     Ok(Record {
         format: FORMAT,
         scope: store.scope.to_string(),
@@ -110,7 +110,7 @@ pub fn draft_record(
         circumstances: Some(store.own.put_json(&circumstances)?),
         observed: None,
         mode: Mode::default(),
-        seen: store.own.put_json(&ledger.marks())?,
+        seen: store.own.put_json(&invalidations.entry_ids())?,
         outputs: Vec::new(),
         unshared: Vec::new(),
         log: None,

@@ -7,7 +7,7 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use indexmap::IndexMap;
 use ixbuild_config::runners::Runners;
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Params, Scenario, integer};
 use ixbuild_core::text::wildcard;
@@ -20,7 +20,7 @@ use super::{Sweep, evals};
 #[derive(Clone, Copy)]
 pub struct Key<'a> {
     pub name: &'a str,
-    pub faults: &'a [Problem],
+    pub faults: &'a [Diagnostic],
     pub sweep: &'a Sweep,
 }
 
@@ -117,13 +117,13 @@ pub(super) fn refuse_faults<'a>(
 pub(super) fn resolve<'a, 'b>(
     keys: &'a [Key<'a>],
     names: impl IntoIterator<Item = &'b str>,
-) -> Result<Vec<&'a Key<'a>>, Problem> {
+) -> Result<Vec<&'a Key<'a>>, Diagnostic> {
     let mut found = IndexMap::new();
     for name in names {
         let mut matches = keys.iter().filter(|key: &&Key| wildcard(name, key.name)).peekable();
         if matches.peek().is_none() {
             let known = keys.iter().map(|key| key.name);
-            return Err(Problem::new(format!("no key matches `{name}`")).suggest(
+            return Err(Diagnostic::new(format!("no key matches `{name}`")).suggest(
                 name,
                 known,
                 "`ixbuild plan` lists the keys",
@@ -169,8 +169,8 @@ impl FullSweep {
             return Err(Error::input("--min-conc is above --max-conc", "swap them"));
         }
         if let Some(label) = self.runner_type.iter().find(|label| !runners.labels.contains_key(*label)) {
-            let problem = Problem::new(format!("unknown runner label `{label}`"));
-            return Err(problem
+            let diagnostic = Diagnostic::new(format!("unknown runner label `{label}`"));
+            return Err(diagnostic
                 .suggest(label, runners.labels.keys().map(String::as_str), "runners.yaml lists the labels")
                 .into());
         }

@@ -224,7 +224,9 @@ fn point_name(row: &Params) -> String {
     );
     parts.extend(integer(row, "tp").map(|tp| format!("tp{tp}")));
     parts.extend(unusual(row, &splits));
-    parts.extend((text(row, "dp-attn") == "true").then(|| "dpa".to_owned()));
+    if text(row, "dp-attn") == "true" {
+        parts.push("dpa".to_owned());
+    }
     let modes = [text(row, "spec-decoding"), text(row, "offloading"), backend_name(row)];
     parts.extend(modes.into_iter().filter(|mode| !mode.is_empty() && mode != "none"));
     parts.push(format!("c{}", joined(&row.get("eval-conc").map_or_else(|| concurrencies(row), numbers))));
@@ -313,7 +315,9 @@ pub fn curve(job: &Job) -> String {
     ];
     if job.scenario == Scenario::FixedSeqLen {
         parts.extend(Some(text(row, "spec-decoding")).filter(|spec| spec != "none"));
-        parts.extend((text(row, "disagg") == "true").then(|| "disagg".to_owned()));
+        if text(row, "disagg") == "true" {
+            parts.push("disagg".to_owned());
+        }
     }
     parts.join("/")
 }

@@ -2,7 +2,7 @@
 
 use ixbuild_config::fields::{Checked, Checker, Spec, Type, optional, required};
 use ixbuild_config::runners::Runners;
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::job::{LOCAL, Params, Scenario, integer};
 use ixbuild_core::yaml::Node;
 use serde_json::{Value, json};
@@ -86,11 +86,11 @@ impl Era {
     }
 
     /// What to tell someone who asks for the rows of such configs.
-    pub fn warning(self) -> Option<Problem> {
+    pub fn warning(self) -> Option<Diagnostic> {
         let message =
             "these configs predate August 2026, whose rules for evals and agentic rows are applied to them";
         (self == Self::Early)
-            .then(|| Problem::new(message).hint("the generator of their own commit may print other rows"))
+            .then(|| Diagnostic::new(message).hint("the generator of their own commit may print other rows"))
     }
 }
 
@@ -183,7 +183,9 @@ impl Reader<'_, '_> {
             tables.push(EARLY_OFFLOAD);
             tables.extend(node.get("kv-offload-backend").and_then(Node::text).map(|_| NAMED_BACKEND));
         }
-        tables.extend(agentic.then_some(OFFLOAD));
+        if agentic {
+            tables.push(OFFLOAD);
+        }
         let Checked { known: row, other } = self.checker.mapping(node, &tables);
         self.check_versions(node);
         let concurrency = self.concurrency(node, &row);

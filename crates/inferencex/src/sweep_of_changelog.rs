@@ -6,7 +6,7 @@ use clap::Args;
 use indexmap::IndexMap;
 use ixbuild_config::changelog::{Changelog, Entry};
 use ixbuild_config::runners::Runners;
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Params, Scenario};
 use serde_json::{Value, json};
@@ -74,7 +74,7 @@ impl Options {
         let mut named = Vec::new();
         for &entry in &entries {
             let keys = resolve(all, entry.names.iter().map(|(name, _)| name.as_str()));
-            let keys = keys.map_err(|problem| problem.at(entry.place.clone()))?;
+            let keys = keys.map_err(|diagnostic| diagnostic.at(entry.span.clone()))?;
             refuse_faults(keys.iter().copied(), runners)?;
             named.push((entry, keys));
         }
@@ -101,7 +101,7 @@ impl Options {
                         Some(base) => {
                             let old_keys = resolve(base, keys.iter().map(|key| key.name))?;
                             appended(&rows_of(&old_keys, &scenarios), rows)
-                                .map_err(|problem| problem.at(entry.place.clone()))?
+                                .map_err(|diagnostic| diagnostic.at(entry.span.clone()))?
                         }
                         None => rows,
                     });
@@ -155,13 +155,13 @@ fn new_entries<'a>(before: &Changelog, after: &'a Changelog) -> Result<Vec<&'a E
     let mut later = after.source.text.split_inclusive('\n');
     for (index, line) in before.source.text.split_inclusive('\n').enumerate() {
         if !line.trim().is_empty() && !later.any(|other| other == line) {
-            let problem = Problem::new("a line of the changelog was changed or deleted")
+            let diagnostic = Diagnostic::new("a line of the changelog was changed or deleted")
                 .at(before.source.at(index as u32 + 1, 0));
-            return Err(problem.hint("restore it: this gate only lets entries be added").into());
+            return Err(diagnostic.hint("restore it: this gate only lets entries be added").into());
         }
     }
     let entries: Vec<_> =
-        after.added_since(&before.marks()).into_iter().map(|index| &after.entries[index]).collect();
+        after.added_since(&before.entry_ids()).into_iter().map(|index| &after.entries[index]).collect();
     match entries.iter().flat_map(|entry| &entry.faults).next() {
         Some(fault) => Err(fault.clone().into()),
         None if entries.is_empty() => {
@@ -195,9 +195,9 @@ fn refuse_edits_outside(entries: &[&Entry], base: &[Key], head: &[Key]) -> Resul
 }
 
 /// The points of `after` that `before` lacks. All old points must remain, and new ones must join a curve.
-fn appended(before: &[Params], after: Vec<Params>) -> Result<Vec<Params>, Problem> {
+fn appended(before: &[Params], after: Vec<Params>) -> Result<Vec<Params>, Diagnostic> {
     let refuse = |message: &str| {
-        Err(Problem::new(format!("an `append-only` change {message}")).hint("use an ordinary entry"))
+        Err(Diagnostic::new(format!("an `append-only` change {message}")).hint("use an ordinary entry"))
     };
     let points = |rows: &[Params]| -> HashSet<_> {
         rows.iter()

@@ -11,7 +11,7 @@ use ixbuild_core::error::{Context, Result};
 use ixbuild_core::manifest::{Fingerprint, Manifest, VERSION};
 use serde::{Deserialize, Serialize};
 
-use super::{Loaded, Name, Shelf, Unreadable};
+use super::{Loaded, Namespace, RecordName, Unreadable};
 
 const FOLDER: &str = "derived";
 
@@ -35,7 +35,7 @@ pub enum Derived {
     Obstacle(Digest),
 }
 
-/// One finding, and the shelf that holds its file.
+/// One finding, and the namespace that holds its file.
 #[derive(Clone)]
 pub struct Derivation {
     pub derived: Derived,
@@ -45,13 +45,13 @@ pub struct Derivation {
 
 #[derive(Clone)]
 enum Content {
-    Stored(Arc<Shelf>),
+    Stored(Arc<Namespace>),
     /// It has just been made, and the store may be read-only.
     Held(Arc<[u8]>),
 }
 
 impl Derivation {
-    pub fn new(of: &Name, outcome: &Result<Manifest, Obstacle>) -> Self {
+    pub fn new(of: &RecordName, outcome: &Result<Manifest, Obstacle>) -> Self {
         let bytes = match outcome {
             Ok(manifest) => serde_json::to_vec(manifest),
             Err(obstacle) => serde_json::to_vec(obstacle),
@@ -64,8 +64,8 @@ impl Derivation {
         Self { derived, measurement: of.measurement(), content: Content::Held(bytes.into()) }
     }
 
-    /// A shelf's findings, by [`Name::measurement`].
-    pub fn all(shelf: &Arc<Shelf>) -> Result<HashMap<u128, Vec<Self>>> {
+    /// A namespace's findings, by [`RecordName::measurement`].
+    pub fn all(namespace: &Arc<Namespace>) -> Result<HashMap<u128, Vec<Self>>> {
         let suffix = format!("_v{VERSION}.json");
         let parse = |name: &String| {
             let (measurement, value) = name.strip_suffix(&suffix)?.split_once('_')?;
@@ -74,29 +74,33 @@ impl Derivation {
                 None => Derived::Fingerprint(Fingerprint(value.parse().ok()?)),
             };
             let measurement = u128::from_str_radix(measurement, 16).ok()?;
-            Some(Self { derived, measurement, content: Content::Stored(shelf.clone()) })
+            Some(Self { derived, measurement, content: Content::Stored(namespace.clone()) })
         };
         let mut all: HashMap<_, Vec<_>> = HashMap::new();
-        for found in
-            shelf.backend.list(&shelf.folder(FOLDER)).context(shelf.failed("list"))?.iter().filter_map(parse)
+        for found in namespace
+            .backend
+            .list(&namespace.folder(FOLDER))
+            .context(namespace.failed("list"))?
+            .iter()
+            .filter_map(parse)
         {
             all.entry(found.measurement).or_default().push(found);
         }
         Ok(all)
     }
 
-    fn path(&self, shelf: &Shelf) -> String {
+    fn path(&self, namespace: &Namespace) -> String {
         let value = match self.derived {
             Derived::Fingerprint(fingerprint) => fingerprint.to_string(),
             Derived::Obstacle(digest) => format!("none_{digest}"),
         };
-        shelf.folder(format_args!("{FOLDER}/{:032x}_{value}_v{VERSION}.json", self.measurement))
+        namespace.folder(format_args!("{FOLDER}/{:032x}_{value}_v{VERSION}.json", self.measurement))
     }
 
     fn bytes(&self) -> Loaded<Arc<[u8]>> {
         match &self.content {
-            Content::Stored(shelf) => {
-                shelf.bytes(&self.path(shelf), "its derived fingerprint").map(Arc::from)
+            Content::Stored(namespace) => {
+                namespace.bytes(&self.path(namespace), "its derived fingerprint").map(Arc::from)
             }
             Content::Held(bytes) => Ok(bytes.clone()),
         }
@@ -117,18 +121,21 @@ impl Derivation {
         matches!(self.content, Content::Stored(_))
     }
 
-    pub fn is_on(&self, shelf: &Shelf) -> bool {
-        matches!(&self.content, Content::Stored(own) if (own.is_local, &own.scope) == (shelf.is_local, &shelf.scope))
+    pub fn is_on(&self, namespace: &Namespace) -> bool {
+        matches!(&self.content, Content::Stored(own) if (own.is_local, &own.scope) == (namespace.is_local, &namespace.scope))
     }
 
-    /// Writes it to a shelf, and gives it as it is there.
-    pub fn put(&self, shelf: &Arc<Shelf>) -> Loaded<Self> {
-        shelf.backend.put(&self.path(shelf), &mut &*self.bytes()?).context(shelf.failed("write to"))?;
-        Ok(Self { content: Content::Stored(shelf.clone()), ..self.clone() })
+    /// Writes it to a namespace, and gives it as it is there.
+    pub fn put(&self, namespace: &Arc<Namespace>) -> Loaded<Self> {
+        namespace
+            .backend
+            .put(&self.path(namespace), &mut &*self.bytes()?)
+            .context(namespace.failed("write to"))?;
+        Ok(Self { content: Content::Stored(namespace.clone()), ..self.clone() })
     }
 
-    pub(super) fn delete(&self, shelf: &Shelf) -> Result<()> {
-        shelf.backend.delete(&self.path(shelf)).context(shelf.failed("write to"))
+    pub(super) fn delete(&self, namespace: &Namespace) -> Result<()> {
+        namespace.backend.delete(&self.path(namespace)).context(namespace.failed("write to"))
     }
 }
 

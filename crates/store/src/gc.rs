@@ -11,8 +11,8 @@ use ixbuild_core::error::{Context, Error, Result};
 use jiff::Timestamp;
 
 use super::backend::PARTIAL;
-use super::shelf::{BLOB_FOLDERS, readable_name};
-use super::{Derivation, Drawer, Name, Record, Scope, Shelf, Store, Unreadable};
+use super::namespace::{BLOB_FOLDERS, readable_name};
+use super::{Derivation, Namespace, Record, RecordName, RecordStatus, Scope, Store, Unreadable};
 
 /// A shared store has no lock, so a blob this young may belong to a record that is still to be written.
 pub const GRACE: Duration = Duration::from_secs(24 * 3600);
@@ -29,18 +29,18 @@ pub struct Policy {
 #[derive(Debug, Default)]
 pub struct Collected {
     /// Each record dropped, with its scope.
-    pub dropped: Vec<(String, Drawer, Option<Record>)>,
+    pub dropped: Vec<(String, RecordStatus, Option<Record>)>,
     /// The results that stay, each with its scope.
-    pub kept: Vec<(Scope, Name)>,
+    pub kept: Vec<(Scope, RecordName)>,
     pub freed_bytes: u64,
     pub kept_bytes: u64,
 }
 
 /// A record that could be dropped.
 struct Candidate {
-    shelf: usize,
-    drawer: Drawer,
-    name: Name,
+    namespace: usize,
+    record_status: RecordStatus,
+    name: RecordName,
     size: u64,
     /// By its own date or by its file's, whichever is later: a clock may be wrong, and an import is dated back.
     age: Duration,
@@ -55,22 +55,22 @@ struct Blob {
     users: usize,
 }
 
-/// All that some shelves hold. Blobs are known by their shelf's index and their digest.
+/// All that some namespaces hold. Blobs are known by their namespace's index and their digest.
 #[derive(Default)]
 struct Inventory {
     candidates: Vec<Candidate>,
     blobs: HashMap<(usize, Digest), Blob>,
-    /// What killed writers left, with its shelf and size.
+    /// What killed writers left, with its namespace and size.
     strays: Vec<(usize, String, u64)>,
     /// The blobs that each list of sources names.
     sources: HashMap<Digest, Vec<Digest>>,
 }
 
 impl Inventory {
-    fn add_blobs(&mut self, index: usize, shelf: &Shelf) -> Result<()> {
-        for folder in BLOB_FOLDERS.map(|folder| shelf.folder(folder)) {
-            for (name, stat) in shelf.backend.list_stats(&folder).context(shelf.failed("list"))? {
-                let is_young = !shelf.is_local && stat.modified.elapsed().unwrap_or_default() < GRACE;
+    fn add_blobs(&mut self, index: usize, namespace: &Namespace) -> Result<()> {
+        for folder in BLOB_FOLDERS.map(|folder| namespace.folder(folder)) {
+            for (name, stat) in namespace.backend.list_stats(&folder).context(namespace.failed("list"))? {
+                let is_young = !namespace.is_local && stat.modified.elapsed().unwrap_or_default() < GRACE;
                 if let Ok(digest) = name.parse() {
                     let blob = self.blobs.entry((index, digest)).or_default();
                     blob.paths.push(format!("{folder}/{name}"));
@@ -85,9 +85,9 @@ impl Inventory {
     }
 
     /// Counts a record as a user of its blobs, and gives them.
-    fn use_blobs(&mut self, index: usize, shelf: &Shelf, record: &Record) -> Result<HashSet<Digest>> {
+    fn use_blobs(&mut self, index: usize, namespace: &Namespace, record: &Record) -> Result<HashSet<Digest>> {
         if let Entry::Vacant(slot) = self.sources.entry(record.sources) {
-            match shelf.sources(record) {
+            match namespace.sources(record) {
                 Ok(files) => _ = slot.insert(files.into_iter().map(|file| file.blob).collect()),
                 Err(Unreadable::Damaged(_)) => {}
                 Err(Unreadable::Failed(error)) => return Err(error),
@@ -101,30 +101,39 @@ impl Inventory {
         Ok(blobs)
     }
 
-    fn add_records(&mut self, index: usize, shelf: &Shelf, drawer: Drawer) -> Result<()> {
-        for (text, stat) in shelf.backend.list_stats(&shelf.folder(drawer)).context(shelf.failed("list"))? {
+    fn add_records(
+        &mut self,
+        index: usize,
+        namespace: &Namespace,
+        record_status: RecordStatus,
+    ) -> Result<()> {
+        for (text, stat) in namespace
+            .backend
+            .list_stats(&namespace.folder(record_status))
+            .context(namespace.failed("list"))?
+        {
             let Some(name) = readable_name(&text) else {
                 // Every record's name starts with a fingerprint.
                 if text.ends_with(".json")
                     && text.split('_').next().is_some_and(|start| start.parse::<Digest>().is_ok())
                 {
-                    return Err(newer(shelf));
+                    return Err(newer(namespace));
                 }
                 continue;
             };
-            let record = match shelf.record(drawer, &name) {
+            let record = match namespace.record(record_status, &name) {
                 Err(Unreadable::Failed(error)) => return Err(error),
-                Err(_) if shelf.is_newer(drawer, &name)? => return Err(newer(shelf)),
+                Err(_) if namespace.is_newer(record_status, &name)? => return Err(newer(namespace)),
                 record => record.ok(),
             };
-            let blobs = record.as_ref().map(|record| self.use_blobs(index, shelf, record)).transpose()?;
+            let blobs = record.as_ref().map(|record| self.use_blobs(index, namespace, record)).transpose()?;
             let since_end = Timestamp::now().as_millisecond().saturating_sub(name.finished_ms).max(0);
             self.candidates.push(Candidate {
                 age: Duration::from_millis(since_end as u64).min(stat.modified.elapsed().unwrap_or_default()),
                 blobs: blobs.unwrap_or_default(),
                 size: stat.size,
-                shelf: index,
-                drawer,
+                namespace: index,
+                record_status,
                 name,
                 record,
             });
@@ -132,15 +141,15 @@ impl Inventory {
         Ok(())
     }
 
-    fn of(shelves: &[Arc<Shelf>], in_flight: &[Record]) -> Result<Self> {
+    fn of(namespaces: &[Arc<Namespace>], in_flight: &[Record]) -> Result<Self> {
         let mut inventory = Self::default();
-        for (index, shelf) in shelves.iter().enumerate() {
-            inventory.add_blobs(index, shelf)?;
-            for record in in_flight.iter().filter(|record| record.scope == shelf.scope.to_string()) {
-                inventory.use_blobs(index, shelf, record)?;
+        for (index, namespace) in namespaces.iter().enumerate() {
+            inventory.add_blobs(index, namespace)?;
+            for record in in_flight.iter().filter(|record| record.scope == namespace.scope.to_string()) {
+                inventory.use_blobs(index, namespace, record)?;
             }
-            for drawer in [Drawer::Results, Drawer::Failures, Drawer::Damaged] {
-                inventory.add_records(index, shelf, drawer)?;
+            for record_status in [RecordStatus::Results, RecordStatus::Failures, RecordStatus::Damaged] {
+                inventory.add_records(index, namespace, record_status)?;
             }
         }
         Ok(inventory)
@@ -149,7 +158,7 @@ impl Inventory {
     /// Drops the records that `goes` picks, given the store's size so far, and then the blobs that nothing uses.
     fn collect(
         mut self,
-        shelves: &[Arc<Shelf>],
+        namespaces: &[Arc<Namespace>],
         dry_run: bool,
         goes: impl Fn(&Candidate, u64) -> bool,
     ) -> Result<Collected> {
@@ -162,57 +171,60 @@ impl Inventory {
             freed_bytes: blobs(false) + self.strays.iter().map(|(.., size)| size).sum::<u64>(),
             ..Collected::default()
         };
-        let derivations = shelves.iter().map(Derivation::all).collect::<Result<Vec<_>>>()?;
-        self.candidates.sort_by_key(|candidate| (candidate.drawer == Drawer::Results, candidate.name.rank));
+        let derivations = namespaces.iter().map(Derivation::all).collect::<Result<Vec<_>>>()?;
+        self.candidates
+            .sort_by_key(|candidate| (candidate.record_status == RecordStatus::Results, candidate.name.rank));
         for candidate in self.candidates {
-            let shelf = &shelves[candidate.shelf];
+            let namespace = &namespaces[candidate.namespace];
             if !goes(&candidate, collected.kept_bytes) {
-                if candidate.drawer == Drawer::Results {
-                    collected.kept.push((shelf.scope.clone(), candidate.name));
+                if candidate.record_status == RecordStatus::Results {
+                    collected.kept.push((namespace.scope.clone(), candidate.name));
                 }
                 continue;
             }
             if !dry_run {
-                shelf.delete(candidate.drawer, &candidate.name)?;
-                let derived = derivations[candidate.shelf].get(&candidate.name.measurement());
-                derived.into_iter().flatten().try_for_each(|derivation| derivation.delete(shelf))?;
+                namespace.delete(candidate.record_status, &candidate.name)?;
+                let derived = derivations[candidate.namespace].get(&candidate.name.measurement());
+                derived.into_iter().flatten().try_for_each(|derivation| derivation.delete(namespace))?;
             }
             let mut freed = candidate.size;
             for digest in candidate.blobs {
-                let blob = self.blobs.entry((candidate.shelf, digest)).or_default();
+                let blob = self.blobs.entry((candidate.namespace, digest)).or_default();
                 blob.users -= 1;
                 freed += if blob.users == 0 { blob.size } else { 0 };
             }
             collected.kept_bytes -= freed;
             collected.freed_bytes += freed;
-            collected.dropped.push((shelf.scope.to_string(), candidate.drawer, candidate.record));
+            collected.dropped.push((namespace.scope.to_string(), candidate.record_status, candidate.record));
         }
         if !dry_run {
             let unused = self.blobs.into_iter().filter(|(_, blob)| blob.users == 0);
-            let paths =
-                unused.flat_map(|((shelf, _), blob)| blob.paths.into_iter().map(move |path| (shelf, path)));
-            for (shelf, path) in paths.chain(self.strays.into_iter().map(|(shelf, path, _)| (shelf, path))) {
-                delete_blob(&shelves[shelf], &path)?;
+            let paths = unused
+                .flat_map(|((namespace, _), blob)| blob.paths.into_iter().map(move |path| (namespace, path)));
+            for (namespace, path) in
+                paths.chain(self.strays.into_iter().map(|(namespace, path, _)| (namespace, path)))
+            {
+                delete_blob(&namespaces[namespace], &path)?;
             }
         }
         Ok(collected)
     }
 }
 
-fn delete_blob(shelf: &Shelf, path: &str) -> Result<()> {
+fn delete_blob(namespace: &Namespace, path: &str) -> Result<()> {
     // A writer may have made it young again since the listing.
-    if !shelf.is_local {
-        let stat = shelf.backend.stat(path).context(shelf.failed("read"))?;
+    if !namespace.is_local {
+        let stat = namespace.backend.stat(path).context(namespace.failed("read"))?;
         if stat.is_none_or(|stat| stat.modified.elapsed().unwrap_or_default() < GRACE) {
             return Ok(());
         }
     }
-    shelf.backend.delete(path).context(shelf.failed("write to"))
+    namespace.backend.delete(path).context(namespace.failed("write to"))
 }
 
-fn newer(shelf: &Shelf) -> Error {
+fn newer(namespace: &Namespace) -> Error {
     Error::input(
-        format!("scope {} of {} holds records of a newer ixbuild", shelf.scope, shelf.backend.name()),
+        format!("scope {} of {} holds records of a newer ixbuild", namespace.scope, namespace.backend.name()),
         "collect it with that release: this one cannot tell which results and files they need",
     )
 }
@@ -230,17 +242,17 @@ pub fn collect(
     store: &Store,
     shared: bool,
     policy: Policy,
-    is_needless: impl Fn(&Scope, &Name) -> bool,
+    is_needless: impl Fn(&Scope, &RecordName) -> bool,
     in_flight: impl FnOnce() -> Result<Vec<Record>>,
 ) -> Result<Collected> {
     let _lock = (!shared && !policy.dry_run && store.home.exists()).then(|| lock(store)).transpose()?;
-    let shelves = store.all_shelves(shared)?;
-    Inventory::of(&shelves, &in_flight()?)?.collect(&shelves, policy.dry_run, |candidate, size| {
+    let namespaces = store.all_namespaces(shared)?;
+    Inventory::of(&namespaces, &in_flight()?)?.collect(&namespaces, policy.dry_run, |candidate, size| {
         let is_due = policy.older_than.is_some_and(|limit| candidate.age >= limit)
             || policy.max_bytes.is_some_and(|limit| size > limit);
         is_due
-            && (candidate.drawer != Drawer::Results
-                || is_needless(&shelves[candidate.shelf].scope, &candidate.name))
+            && (candidate.record_status != RecordStatus::Results
+                || is_needless(&namespaces[candidate.namespace].scope, &candidate.name))
     })
 }
 
@@ -248,31 +260,34 @@ pub fn collect(
 /// store holds whole. A CI runner, which cleans before each job, would otherwise fill its disk.
 pub fn drop_sent(store: &Store, in_flight: impl FnOnce() -> Result<Vec<Record>>) -> Result<()> {
     let Some(mirrored) = store.mirrored.as_ref().filter(|_| store.is_shared()) else { return Ok(()) };
-    let (mut shelves, mut sent) = (Vec::new(), HashSet::new());
-    for local in store.all_shelves(false)? {
-        let Some(shared) = store.shelves(&local.scope).into_iter().find(|shelf| !shelf.is_local) else {
+    let (mut namespaces, mut sent) = (Vec::new(), HashSet::new());
+    for local in store.all_namespaces(false)? {
+        let Some(shared) = store.namespaces(&local.scope).into_iter().find(|namespace| !namespace.is_local)
+        else {
             continue;
         };
         let before = sent.len();
-        for drawer in [Drawer::Results, Drawer::Failures] {
-            let visible = mirrored.list_mirrors(&local.folder(drawer)).context(local.failed("list"))?;
-            let is_whole = |name: &Name| {
+        for record_status in [RecordStatus::Results, RecordStatus::Failures] {
+            let visible =
+                mirrored.list_mirrors(&local.folder(record_status)).context(local.failed("list"))?;
+            let is_whole = |name: &RecordName| {
                 shared
-                    .record(drawer, name)
+                    .record(record_status, name)
                     .and_then(|record| shared.check_outputs(&record, ixbuild_core::limits::SMALL_FILE_BYTES))
                     .is_ok()
             };
-            let cleaned = local.list(drawer)?.into_iter().filter(|name| !visible.contains(&name.to_string()));
-            sent.extend(cleaned.filter(is_whole).map(|name| (shelves.len(), name)));
+            let cleaned =
+                local.list(record_status)?.into_iter().filter(|name| !visible.contains(&name.to_string()));
+            sent.extend(cleaned.filter(is_whole).map(|name| (namespaces.len(), name)));
         }
         if sent.len() > before {
-            shelves.push(local);
+            namespaces.push(local);
         }
     }
     if sent.is_empty() {
         return Ok(());
     }
     let _lock = lock(store)?;
-    let is_sent = |candidate: &Candidate, _| sent.contains(&(candidate.shelf, candidate.name));
-    Inventory::of(&shelves, &in_flight()?)?.collect(&shelves, false, is_sent).map(drop)
+    let is_sent = |candidate: &Candidate, _| sent.contains(&(candidate.namespace, candidate.name));
+    Inventory::of(&namespaces, &in_flight()?)?.collect(&namespaces, false, is_sent).map(drop)
 }

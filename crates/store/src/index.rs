@@ -1,4 +1,4 @@
-//! The results on some shelves, found by fingerprint or by job.
+//! The results on some namespaces, found by fingerprint or by job.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,42 +7,44 @@ use ixbuild_core::error::Result;
 use ixbuild_core::job::JobId;
 use ixbuild_core::manifest::{self, Fingerprint, Part};
 
-use super::{Derivation, Derived, Drawer, Loaded, Name, Record, Shelf, tag};
+use super::{Derivation, Derived, Loaded, Namespace, Record, RecordName, RecordStatus, short_hash};
 
 /// A result, by its name and where it lies.
 #[derive(Clone)]
 pub struct Stored {
-    pub name: Name,
-    pub shelf: Arc<Shelf>,
+    pub name: RecordName,
+    pub namespace: Arc<Namespace>,
     /// What this release has made of it, if it has an older fingerprint version.
     pub derivation: Option<Arc<Derivation>>,
 }
 
 impl Stored {
-    pub fn new(name: Name, shelf: &Arc<Shelf>) -> Self {
-        Self { name, shelf: shelf.clone(), derivation: None }
+    pub fn new(name: RecordName, namespace: &Arc<Namespace>) -> Self {
+        Self { name, namespace: namespace.clone(), derivation: None }
     }
 
-    /// Every result on these shelves, with no fingerprint derived yet.
-    pub fn list(shelves: &[Arc<Shelf>]) -> Result<Vec<Self>> {
+    /// Every result on these namespaces, with no fingerprint derived yet.
+    pub fn list(namespaces: &[Arc<Namespace>]) -> Result<Vec<Self>> {
         let mut all = Vec::new();
-        for shelf in shelves {
-            all.extend(shelf.list(Drawer::Results)?.into_iter().map(|name| Self::new(name, shelf)));
+        for namespace in namespaces {
+            all.extend(
+                namespace.list(RecordStatus::Results)?.into_iter().map(|name| Self::new(name, namespace)),
+            );
         }
         Ok(all)
     }
 
     /// Sorts the newest first, and this machine's copy before a shared one.
     pub fn order(&self) -> impl Ord + use<> {
-        (std::cmp::Reverse(self.name.rank), !self.shelf.is_local, self.name.check)
+        (std::cmp::Reverse(self.name.rank), !self.namespace.is_local, self.name.check)
     }
 
     pub fn record(&self) -> Loaded<Record> {
-        self.shelf.record(Drawer::Results, &self.name)
+        self.namespace.record(RecordStatus::Results, &self.name)
     }
 
     pub fn observed(&self) -> Loaded<Option<Arc<Part>>> {
-        self.shelf.observed(&self.name)
+        self.namespace.observed(&self.name)
     }
 
     /// Its fingerprint by this release's rules. An older one says nothing, even where the two are equal.
@@ -85,11 +87,11 @@ impl Index {
 
     /// The results that were measured under this id, whatever their inputs were.
     pub fn of_job(&self, job: &JobId) -> impl Iterator<Item = &Stored> + use<'_> {
-        self.of_tag(if self.all.is_empty() { 0 } else { tag(job.as_str()) })
+        self.of_job_hash(if self.all.is_empty() { 0 } else { short_hash(job.as_str()) })
     }
 
     /// As [`Index::of_job`], by the id's [`tag`].
-    pub fn of_tag(&self, job: u64) -> impl Iterator<Item = &Stored> + use<'_> {
+    pub fn of_job_hash(&self, job: u64) -> impl Iterator<Item = &Stored> + use<'_> {
         self.by_job.get(&job).into_iter().flatten().map(|&position| &self.all[position])
     }
 }

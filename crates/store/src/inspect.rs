@@ -7,23 +7,23 @@ use std::sync::Arc;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 
-use crate::{Drawer, Loaded, Name, Record, Scope, Shelf, Store, Unreadable};
+use crate::{Loaded, Namespace, Record, RecordName, RecordStatus, Scope, Store, Unreadable};
 
 /// An attempt that is on record.
 pub struct Listed {
-    pub name: Name,
-    pub drawer: Drawer,
-    pub shelf: Arc<Shelf>,
+    pub name: RecordName,
+    pub record_status: RecordStatus,
+    pub namespace: Arc<Namespace>,
 }
 
 impl Listed {
     pub fn record(&self) -> Loaded<Record> {
-        self.shelf.record(self.drawer, &self.name)
+        self.namespace.record(self.record_status, &self.name)
     }
 
     /// Whether a later release wrote it, which is no damage.
     pub fn is_newer(&self) -> Result<bool> {
-        self.shelf.is_newer(self.drawer, &self.name)
+        self.namespace.is_newer(self.record_status, &self.name)
     }
 }
 
@@ -38,15 +38,19 @@ pub struct Damage {
 
 impl Store {
     /// The attempts that this scope can read, newest first. Of copies, this machine's is given.
-    pub fn attempts(&self, drawers: &[Drawer], wanted: impl Fn(&Name) -> bool) -> Result<Vec<Listed>> {
+    pub fn attempts(
+        &self,
+        record_statuses: &[RecordStatus],
+        wanted: impl Fn(&RecordName) -> bool,
+    ) -> Result<Vec<Listed>> {
         let mut all = Vec::new();
-        for shelf in self.readable() {
-            for &drawer in drawers {
-                let names = shelf.list(drawer)?.into_iter().filter(&wanted);
-                all.extend(names.map(|name| Listed { name, drawer, shelf: shelf.clone() }));
+        for namespace in self.readable() {
+            for &record_status in record_statuses {
+                let names = namespace.list(record_status)?.into_iter().filter(&wanted);
+                all.extend(names.map(|name| Listed { name, record_status, namespace: namespace.clone() }));
             }
         }
-        all.sort_by_key(|own| (Reverse(own.name.rank), !own.shelf.is_local));
+        all.sort_by_key(|own| (Reverse(own.name.rank), !own.namespace.is_local));
         let mut seen = HashSet::new();
         all.retain(|own| seen.insert(own.name));
         Ok(all)
@@ -55,29 +59,29 @@ impl Store {
     /// Reads every result whole, here or in the shared store. Gives how many are sound, and the others.
     pub fn verify(&self, shared: bool) -> Result<(usize, Vec<Damage>)> {
         let (mut sound, mut damaged) = (0, Vec::new());
-        for shelf in self.all_shelves(shared)? {
+        for namespace in self.all_namespaces(shared)? {
             let mut checked = HashSet::new();
-            for name in shelf.list(Drawer::Results)? {
-                let record = shelf.record(Drawer::Results, &name);
-                if record.is_err() && shelf.is_newer(Drawer::Results, &name)? {
+            for name in namespace.list(RecordStatus::Results)? {
+                let record = namespace.record(RecordStatus::Results, &name);
+                if record.is_err() && namespace.is_newer(RecordStatus::Results, &name)? {
                     continue;
                 }
                 let label = record
                     .as_ref()
                     .map_or(format!("result {:?}", name.fingerprint.0), |own| own.job.to_string());
                 let measurement = record.and_then(|record| {
-                    shelf.check_outputs(&record, u64::MAX)?;
-                    shelf.blob(record.seen).map(|_| record)
+                    namespace.check_outputs(&record, u64::MAX)?;
+                    namespace.blob(record.seen).map(|_| record)
                 });
                 let is_set_aside = measurement.is_err();
-                match measurement.and_then(|record| check_the_rest(&shelf, &record, &mut checked)) {
+                match measurement.and_then(|record| check_the_rest(&namespace, &record, &mut checked)) {
                     Ok(()) => sound += 1,
                     Err(Unreadable::Failed(error)) => return Err(error),
                     Err(Unreadable::Damaged(what)) => {
                         if is_set_aside {
-                            shelf.set_aside(&name)?;
+                            namespace.set_aside(&name)?;
                         }
-                        damaged.push(Damage { label, scope: shelf.scope.clone(), what, is_set_aside });
+                        damaged.push(Damage { label, scope: namespace.scope.clone(), what, is_set_aside });
                     }
                 }
             }
@@ -86,10 +90,10 @@ impl Store {
     }
 
     /// Fetches the shared results that this scope reads. Gives how many, and the damaged ones.
-    pub fn pull(&self, wanted: impl Fn(&Name) -> bool) -> Result<(usize, Vec<String>)> {
+    pub fn pull(&self, wanted: impl Fn(&RecordName) -> bool) -> Result<(usize, Vec<String>)> {
         let (_writing, mut copied, mut damaged) = (self.writing()?, 0, Vec::new());
         for scope in HashSet::from([self.scope.clone(), Scope::Trusted]) {
-            if let [local, shared] = &self.shelves(&scope)[..] {
+            if let [local, shared] = &self.namespaces(&scope)[..] {
                 let (count, left_out) = Self::copy_missing(shared, local, &wanted)?;
                 copied += count;
                 damaged.extend(left_out);
@@ -100,7 +104,7 @@ impl Store {
 }
 
 /// The blobs that explain a result, and that it can be served without.
-fn check_the_rest(shelf: &Shelf, record: &Record, checked: &mut HashSet<Digest>) -> Loaded<()> {
+fn check_the_rest(namespace: &Namespace, record: &Record, checked: &mut HashSet<Digest>) -> Loaded<()> {
     let own = [
         (record.log, "its log"),
         (Some(record.manifest.setup), "its manifest"),
@@ -109,7 +113,7 @@ fn check_the_rest(shelf: &Shelf, record: &Record, checked: &mut HashSet<Digest>)
     ];
     let own = own.into_iter().filter_map(|(blob, what)| Some((blob?, what.to_owned())));
     let sources =
-        shelf.sources(record)?.into_iter().map(|file| (file.blob, format!("its copy of {}", file.path)));
+        namespace.sources(record)?.into_iter().map(|file| (file.blob, format!("its copy of {}", file.path)));
     let mut blobs = own.chain(sources).filter(|(blob, _)| checked.insert(*blob));
-    blobs.try_for_each(|(blob, what)| shelf.copy_blob(blob, &what, &mut std::io::sink()))
+    blobs.try_for_each(|(blob, what)| namespace.copy_blob(blob, &what, &mut std::io::sink()))
 }

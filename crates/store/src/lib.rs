@@ -9,11 +9,11 @@ pub mod gc;
 mod index;
 mod inspect;
 mod local;
+mod namespace;
 mod record;
 mod runs;
 #[cfg(feature = "s3")]
 mod s3;
-mod shelf;
 
 use std::collections::HashSet;
 use std::fmt;
@@ -32,15 +32,15 @@ pub use self::index::{Index, Stored};
 pub use self::inspect::{Damage, Listed};
 use self::local::Mirrored;
 pub use self::local::is_same_device;
+pub use self::namespace::{Loaded, Namespace, RecordStatus, Unreadable};
 pub use self::record::{
-    Circumstances, FORMAT, Mode, Name, Provenance, Record, StoredFile, StoredManifest, tag,
+    Circumstances, FORMAT, Mode, Provenance, Record, RecordName, StoredFile, StoredManifest, short_hash,
 };
-pub use self::shelf::{Drawer, Loaded, Shelf, Unreadable};
 
 const VERSION_FOLDER: &str = "v1";
 /// Summaries of past runs.
 pub const RUNS: &str = "runs";
-/// The claims, journals and logs of attempts under way.
+/// The locks, journals and logs of attempts under way.
 pub const WORK: &str = "work";
 /// In `.ixcache`: the folders that jobs run in.
 pub const JOBS: &str = "jobs";
@@ -108,8 +108,8 @@ pub struct Store {
     local: Arc<dyn Backend>,
     remote: Option<Arc<dyn Backend>>,
     /// Where this scope writes, here and in the shared store.
-    pub own: Arc<Shelf>,
-    own_remote: Option<Arc<Shelf>>,
+    pub own: Arc<Namespace>,
+    own_remote: Option<Arc<Namespace>>,
 }
 
 impl Store {
@@ -151,9 +151,9 @@ impl Store {
         let own_remote = remote
             .clone()
             .filter(|_| scope != Scope::Unscoped)
-            .map(|remote| Shelf::new(remote, scope.clone(), false));
+            .map(|remote| Namespace::new(remote, scope.clone(), false));
         Ok(Self {
-            own: Shelf::new(local.clone(), scope.clone(), true),
+            own: Namespace::new(local.clone(), scope.clone(), true),
             home: mirrored.as_ref().map_or(&folder, |mirrored| &mirrored.durable.0).clone(),
             is_tracked: workspace.repo().is_some_and(|repo| repo.tracks(STORE_FOLDER)),
             on_upgrade: |_, _| {},
@@ -198,12 +198,12 @@ impl Store {
         self.remote.is_some()
     }
 
-    pub fn shared_shelf(&self) -> Option<&Arc<Shelf>> {
+    pub fn shared_namespace(&self) -> Option<&Arc<Namespace>> {
         self.own_remote.as_ref()
     }
 
-    /// A scope's shelves, here and in the shared store.
-    pub fn shelves(&self, scope: &Scope) -> Vec<Arc<Shelf>> {
+    /// A scope's namespaces, here and in the shared store.
+    pub fn namespaces(&self, scope: &Scope) -> Vec<Arc<Namespace>> {
         if *scope == self.scope {
             return [&self.own].into_iter().chain(&self.own_remote).cloned().collect();
         }
@@ -211,21 +211,21 @@ impl Store {
             .remote
             .iter()
             .filter(|_| *scope != Scope::Unscoped)
-            .map(|remote| Shelf::new(remote.clone(), scope.clone(), false));
-        [Shelf::new(self.local.clone(), scope.clone(), true)].into_iter().chain(remote).collect()
+            .map(|remote| Namespace::new(remote.clone(), scope.clone(), false));
+        [Namespace::new(self.local.clone(), scope.clone(), true)].into_iter().chain(remote).collect()
     }
 
-    /// The shelves that this scope reads.
-    pub fn readable(&self) -> Vec<Arc<Shelf>> {
-        let mut shelves = self.shelves(&self.scope);
-        shelves.extend(
-            (self.scope != Scope::Trusted).then(|| self.shelves(&Scope::Trusted)).into_iter().flatten(),
+    /// The namespaces that this scope reads.
+    pub fn readable(&self) -> Vec<Arc<Namespace>> {
+        let mut namespaces = self.namespaces(&self.scope);
+        namespaces.extend(
+            (self.scope != Scope::Trusted).then(|| self.namespaces(&Scope::Trusted)).into_iter().flatten(),
         );
-        shelves
+        namespaces
     }
 
-    /// The shelves of every scope, in this machine's store or in the shared one.
-    pub fn all_shelves(&self, shared: bool) -> Result<Vec<Arc<Shelf>>> {
+    /// The namespaces of every scope, in this machine's store or in the shared one.
+    pub fn all_namespaces(&self, shared: bool) -> Result<Vec<Arc<Namespace>>> {
         let Some(backend) = (if shared { self.remote.as_ref() } else { Some(&self.local) }) else {
             return Ok(Vec::new());
         };
@@ -243,7 +243,7 @@ impl Store {
         Ok(folders
             .iter()
             .filter_map(scope)
-            .map(|scope| Shelf::new(backend.clone(), scope, !shared))
+            .map(|scope| Namespace::new(backend.clone(), scope, !shared))
             .collect())
     }
 
@@ -289,27 +289,27 @@ impl Store {
     /// Finds out, before anything is spent, whether results can be stored.
     pub fn prove_writable(&self) -> Result<()> {
         let _writing = self.writing()?;
-        for shelf in [&self.own].into_iter().chain(&self.own_remote) {
+        for namespace in [&self.own].into_iter().chain(&self.own_remote) {
             let own = [
                 "",
                 "blobs",
-                shelf::BLOB_FOLDERS[0],
+                namespace::BLOB_FOLDERS[0],
                 "results",
                 "failures",
                 "damaged",
                 "derived",
                 runs::FOLDER,
             ];
-            shelf
+            namespace
                 .backend
-                .share(&[&[VERSION_FOLDER.to_owned()], &own.map(|name| shelf.folder(name))[..]].concat());
+                .share(&[&[VERSION_FOLDER.to_owned()], &own.map(|name| namespace.folder(name))[..]].concat());
             // In a shared folder, each of these may belong to another user.
-            for folder in [shelf::BLOB_FOLDERS[0], "results"] {
-                let probe = shelf.folder(format_args!("{folder}/{}probe", backend::PARTIAL));
-                shelf.backend.put(&probe, &mut &b""[..]).context(shelf.failed("write to"))?;
+            for folder in [namespace::BLOB_FOLDERS[0], "results"] {
+                let probe = namespace.folder(format_args!("{folder}/{}probe", backend::PARTIAL));
+                namespace.backend.put(&probe, &mut &b""[..]).context(namespace.failed("write to"))?;
                 // A pull request may lack the right to delete.
-                if shelf.is_local {
-                    shelf.backend.delete(&probe).context(shelf.failed("write to"))?;
+                if namespace.is_local {
+                    namespace.backend.delete(&probe).context(namespace.failed("write to"))?;
                 }
             }
         }
@@ -321,15 +321,17 @@ impl Store {
         self.own_remote.as_ref().map_or(Ok(()), |remote| remote.copy_in(&self.own, record).map(drop))
     }
 
-    /// Copies the results that one shelf has and another lacks. Gives how many, and the damaged ones.
+    /// Copies the results that one namespace has and another lacks. Gives how many, and the damaged ones.
     pub fn copy_missing(
-        from: &Shelf,
-        to: &Shelf,
-        wanted: impl Fn(&Name) -> bool,
+        from: &Namespace,
+        to: &Namespace,
+        wanted: impl Fn(&RecordName) -> bool,
     ) -> Result<(usize, Vec<String>)> {
-        let there: HashSet<_> = to.list(Drawer::Results)?.into_iter().collect();
+        let there: HashSet<_> = to.list(RecordStatus::Results)?.into_iter().collect();
         let (mut copied, mut damaged) = (0, Vec::new());
-        for name in from.list(Drawer::Results)?.iter().filter(|name| !there.contains(name) && wanted(name)) {
+        for name in
+            from.list(RecordStatus::Results)?.iter().filter(|name| !there.contains(name) && wanted(name))
+        {
             match to.copy_result(from, name) {
                 Ok(()) => copied += 1,
                 Err(Unreadable::Damaged(what)) => {

@@ -49,7 +49,7 @@ pub struct Record {
     /// What was masked in its outputs, withheld or left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    /// The highest [`Name::rank`] among the job's attempts when this one started.
+    /// The highest [`RecordName::rank`] among the job's attempts when this one started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<i64>,
     pub provenance: Provenance,
@@ -160,19 +160,19 @@ impl Record {
             .chain(self.outputs.iter().map(|file| file.blob))
     }
 
-    pub fn encode(&self) -> (Name, Vec<u8>) {
+    pub fn encode(&self) -> (RecordName, Vec<u8>) {
         let bytes = serde_json::to_vec(self).expect("a record serialises");
         let finished_ms = self.provenance.finished.as_millisecond();
-        let name = Name {
+        let name = RecordName {
             fingerprint: self.fingerprint,
             version: self.manifest.version,
-            job: tag(self.job.as_str()),
+            job: short_hash(self.job.as_str()),
             finished_ms,
             rank: self.follows.map_or(finished_ms, |earlier| finished_ms.max(earlier.saturating_add(1))),
             duration_ms: (self.provenance.seconds * 1000.0) as u64,
-            run: tag(&self.provenance.run),
+            run: short_hash(&self.provenance.run),
             seen: self.seen,
-            check: tag(&bytes),
+            check: short_hash(&bytes),
             is_observed: self.observed.is_some(),
         };
         (name, bytes)
@@ -180,7 +180,7 @@ impl Record {
 }
 
 /// A short digest for a name.
-pub fn tag(text: impl AsRef<[u8]>) -> u64 {
+pub fn short_hash(text: impl AsRef<[u8]>) -> u64 {
     Digest::of(text).as_u128() as u64
 }
 
@@ -190,7 +190,7 @@ pub fn tag(text: impl AsRef<[u8]>) -> u64 {
 /// Names of fingerprint version 1 end at `check`. Release 0.1.0 passes over longer ones, and so leaves later
 /// records alone.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Name {
+pub struct RecordName {
     pub fingerprint: Fingerprint,
     /// The [version](ixbuild_core::manifest::VERSION) of that fingerprint.
     pub version: u32,
@@ -210,7 +210,7 @@ pub struct Name {
     pub is_observed: bool,
 }
 
-impl Name {
+impl RecordName {
     pub fn seconds(&self) -> f64 {
         self.duration_ms as f64 / 1000.0
     }
@@ -223,7 +223,7 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for RecordName {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         let Self { fingerprint, version, job, finished_ms, rank, duration_ms, run, seen, check, is_observed } =
             self;
@@ -235,7 +235,7 @@ impl fmt::Display for Name {
     }
 }
 
-impl FromStr for Name {
+impl FromStr for RecordName {
     type Err = ();
 
     fn from_str(text: &str) -> Result<Self, ()> {

@@ -1,23 +1,23 @@
 //! How far a scope had come when each run ended. A run that reuses a result does not store it again, so this is what
 //! lets its id stand for all that it had.
 //!
-//! Each mark is an empty file, named by the run's [`tag`] and the highest [rank](super::Name::rank) that it knew.
+//! Each mark is an empty file, named by the run's [`tag`] and the highest [rank](super::RecordName::rank) that it knew.
 
 use ixbuild_core::error::{Context, Result};
 
-use super::{Shelf, tag};
+use super::{Namespace, short_hash};
 
 pub(super) const FOLDER: &str = "runs";
 
-impl Shelf {
+impl Namespace {
     pub fn mark_run(&self, run: &str, rank: i64) -> Result<()> {
-        let path = self.folder(format_args!("{FOLDER}/{:016x}_{rank}", tag(run)));
+        let path = self.folder(format_args!("{FOLDER}/{:016x}_{rank}", short_hash(run)));
         self.backend.put(&path, &mut &b""[..]).context(self.failed("write to"))
     }
 
     /// The highest rank that a run knew, if it left a mark here.
     pub fn rank_after(&self, run: &str) -> Result<Option<i64>> {
-        let (marks, own) = (self.backend.list(&self.folder(FOLDER)), format!("{:016x}_", tag(run)));
+        let (marks, own) = (self.backend.list(&self.folder(FOLDER)), format!("{:016x}_", short_hash(run)));
         Ok(marks
             .context(self.failed("list"))?
             .iter()

@@ -37,14 +37,14 @@ impl<T> Deref for Tracked<T> {
     }
 }
 
-struct Entry<T> {
+struct MemoEntry<T> {
     tracked: Arc<Tracked<T>>,
     /// By this command.
     is_used: AtomicBool,
 }
 
 /// Each key's entries, oldest first.
-pub struct Table<T>(RwLock<FxHashMap<Digest, Vec<Arc<Entry<T>>>>>);
+pub struct Table<T>(RwLock<FxHashMap<Digest, Vec<Arc<MemoEntry<T>>>>>);
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
@@ -66,7 +66,7 @@ impl<T> Table<T> {
         if entries.len() == VERSIONS {
             entries.remove(0);
         }
-        entries.push(Arc::new(Entry { tracked, is_used: true.into() }));
+        entries.push(Arc::new(MemoEntry { tracked, is_used: true.into() }));
     }
 }
 

@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 use super::reads::{Read, Reads};
-use super::{Entry, Memo, ReadSet, Table, Tracked};
+use super::{Memo, MemoEntry, ReadSet, Table, Tracked};
 use crate::{Dependencies, Missing, Note};
 
 /// Entries that this command has not used are kept too, up to as many as it has, or this many.
@@ -108,7 +108,7 @@ impl Memo {
             return None;
         }
         let Saved { reads, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;
-        let entries = entries.into_iter().map(|(section, name, value, file)| manifest::Entry {
+        let entries = entries.into_iter().map(|(section, name, value, file)| manifest::ManifestEntry {
             section,
             name,
             value,
@@ -130,7 +130,7 @@ impl Memo {
         let (reads, analyses) = (Reads::new(reads), Vec::from_iter(analyses.into_iter().map(unpack)));
         let mut table = FxHashMap::<_, Vec<_>>::default();
         for (key, position) in jobs {
-            let entry = Entry { tracked: analyses[position].clone(), is_used: false.into() };
+            let entry = MemoEntry { tracked: analyses[position].clone(), is_used: false.into() };
             table.entry(key).or_default().push(Arc::new(entry));
         }
         Some(Self { reads, jobs: Table(RwLock::new(table)), ..Self::default() })

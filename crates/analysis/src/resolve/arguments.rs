@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use ixbuild_core::tree::{Kind, Node, path};
 
-use super::cache::{Answer, Question};
-use super::{Resolver, Usage};
-use crate::collected::How;
+use super::cache::{PathQuery, PathResult};
+use super::{Access, Resolver};
+use crate::collected::Granularity;
 use crate::mentions::{self, is_shell};
 use crate::recipe;
 use crate::value::{self as symbols, Text, WORKSPACE, bare};
@@ -20,7 +20,7 @@ pub enum Code {
 impl Resolver<'_, '_> {
     /// Counts what an argument names, and gives the code in that.
     pub fn code_in(&mut self, argument: &Text, followed: bool) -> Vec<Code> {
-        let runnable = self.ask(Question::Passed, argument, |this| this.count_passed(argument));
+        let runnable = self.cached(PathQuery::Passed, argument, |this| this.count_passed(argument));
         let code = |(node, word): (&Arc<Node>, &Text)| match recipe::split(word) {
             (_, selector) if recipe::is_yaml(&node.path) => self.pass_recipe(node, selector, followed),
             (file, _) => Some(Code::Script { node: node.clone(), name: file.into() }),
@@ -29,13 +29,13 @@ impl Resolver<'_, '_> {
     }
 
     /// Gives the recipes and scripts that an argument names, each with the word that does. All else just counts.
-    fn count_passed(&mut self, argument: &Text) -> Answer {
-        let mut runnable = Answer::default();
+    fn count_passed(&mut self, argument: &Text) -> PathResult {
+        let mut runnable = PathResult::default();
         for version in self.symbols.versions(&bare(argument)) {
             let mut is_recipe = false;
             for word in mentions::file_words(&version) {
                 let (file, selector) = recipe::split(word);
-                for node in self.look_up(file, Usage::Argument) {
+                for node in self.look_up(file, Access::Argument) {
                     let is_yaml = node.kind == Kind::File && recipe::is_yaml(&node.path);
                     is_recipe |= is_yaml && (selector.is_some() || word == &*version);
                     if is_yaml || self.is_shell_script(&node) {
@@ -47,16 +47,16 @@ impl Resolver<'_, '_> {
             // The folder of a file that it is to write must be in the scratch folder too.
             let folder = path::parent(version.rsplit('=').next().unwrap_or_default());
             for folder in self
-                .look_up(folder, Usage::Tested)
+                .look_up(folder, Access::Tested)
                 .iter()
                 .filter(|_| symbols::is_known(folder.trim_start_matches(WORKSPACE)))
             {
-                self.found.paths.extend(
-                    (folder.kind == Kind::Folder && !folder.path.is_empty()).then(|| folder.path.clone()),
-                );
+                if folder.kind == Kind::Folder && !folder.path.is_empty() {
+                    self.collected.paths.push(folder.path.clone());
+                }
             }
             if !is_recipe {
-                self.argument(&version, Usage::Argument);
+                self.argument(&version, Access::Argument);
             }
         }
         runnable
@@ -65,7 +65,7 @@ impl Resolver<'_, '_> {
     /// A program is given a YAML file, and may run the commands in it.
     fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) -> Option<Code> {
         let selector = selector.and_then(|selector| self.symbols.known(selector)).map(String::from);
-        self.request(node, How::Recipe { selector: selector.clone(), commands_followed: true });
+        self.request(node, Granularity::Recipe { selector: selector.clone(), commands_followed: true });
         let recipe = self.files.recipe(node, selector.as_deref())?;
         let is_inert = recipe.commands.is_empty() || followed && self.analyzer.is_recipe(node);
         (!is_inert).then(|| Code::Recipe {

@@ -1,6 +1,6 @@
 //! What paths mean from one folder, with one set of mounts and copies, and the answers that were found there.
 //!
-//! Most jobs give the same words to the same programs. An answer depends on its view and its text alone, so it is
+//! Most jobs give the same words to the same programs. An answer depends on its context and its text alone, so it is
 //! worked out once, and what it counted is added to each evaluation that asks again.
 
 use std::cell::{Cell, RefCell};
@@ -12,47 +12,47 @@ use ixbuild_core::tree::{Kind, Node};
 use rustc_hash::FxHashMap;
 
 use super::Resolver;
-use super::paths::{Usage, is_distinct, tidy};
+use super::paths::{Access, is_distinct, tidy};
 use crate::collected::Collected;
 use crate::files::Log;
 use crate::value::{COMPUTED, HOST, Text, WORKSPACE, is_number};
 
 /// The folder, and digests of the mounts and the copies.
-pub type ViewKey = (Text, u128, u128);
+pub type ContextKey = (Text, u128, u128);
 
 #[derive(Default)]
-pub struct Views {
-    all: FxHashMap<ViewKey, Rc<Kept<View>>>,
-    current: Option<(ViewKey, Rc<Kept<View>>)>,
+pub struct LookupCache {
+    all: FxHashMap<ContextKey, Rc<CacheEntry<Context>>>,
+    current: Option<(ContextKey, Rc<CacheEntry<Context>>)>,
     /// The answer to most questions.
-    nothing: Rc<Kept<Answer>>,
+    nothing: Rc<CacheEntry<PathResult>>,
     /// Counts evaluations.
     turn: u64,
     /// What is counted now is kept apart from the evaluation.
-    is_apart: bool,
+    is_nested: bool,
     /// How often an answer has depended on the job's outputs.
-    pub special_cases: usize,
+    pub job_specific: usize,
 }
 
-pub struct View {
+pub struct Context {
     /// The workspace's folders that it may be, unless it could be anywhere.
     folders: Option<Vec<Arc<Node>>>,
     /// The first names of the copies below it.
     copied: Vec<String>,
     /// The first names of the absolute paths that lead into the workspace.
     tops: Vec<String>,
-    answers: RefCell<Answers>,
+    results: RefCell<PathResults>,
 }
 
-type Answers = FxHashMap<(Question, Text), Rc<Kept<Answer>>>;
+type PathResults = FxHashMap<(PathQuery, Text), Rc<CacheEntry<PathResult>>>;
 
 /// What is asked of a text. One that can lead to a Python module holds the value of `PYTHONPATH`.
 #[derive(PartialEq, Eq, Hash)]
-pub enum Question {
+pub enum PathQuery {
     Absolute,
-    Nodes(Usage),
-    Mention(Usage),
-    Argument(Usage),
+    Nodes(Access),
+    Mention(Access),
+    Argument(Access),
     Written,
     Passed,
     Forgotten,
@@ -68,22 +68,22 @@ pub enum Question {
 }
 
 #[derive(Default)]
-pub struct Answer {
+pub struct PathResult {
     pub nodes: Vec<Arc<Node>>,
     pub texts: Vec<Text>,
 }
 
 /// A value, with all that working it out added to an evaluation.
-pub struct Kept<T> {
+pub struct CacheEntry<T> {
     value: T,
-    found: Option<Box<(Collected, Log)>>,
+    collected: Option<Box<(Collected, Log)>>,
     forgotten: Vec<Text>,
     /// It rests on nothing that is the job's own.
     is_general: bool,
     used_in: Cell<u64>,
 }
 
-impl<T> std::ops::Deref for Kept<T> {
+impl<T> std::ops::Deref for CacheEntry<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
@@ -91,11 +91,11 @@ impl<T> std::ops::Deref for Kept<T> {
     }
 }
 
-impl Default for Kept<Answer> {
+impl Default for CacheEntry<PathResult> {
     fn default() -> Self {
         Self {
-            value: Answer::default(),
-            found: None,
+            value: PathResult::default(),
+            collected: None,
             forgotten: Vec::new(),
             is_general: true,
             used_in: Cell::new(0),
@@ -103,10 +103,10 @@ impl Default for Kept<Answer> {
     }
 }
 
-impl Kept<Answer> {
+impl CacheEntry<PathResult> {
     fn is_nothing(&self) -> bool {
         self.is_general
-            && self.found.is_none()
+            && self.collected.is_none()
             && self.forgotten.is_empty()
             && self.nodes.is_empty()
             && self.texts.is_empty()
@@ -117,7 +117,7 @@ fn ascii_start(text: &str) -> &str {
     &text[..text.bytes().position(|byte| !byte.is_ascii()).unwrap_or(text.len())]
 }
 
-impl Views {
+impl LookupCache {
     pub fn next_evaluation(&mut self) {
         (self.turn, self.current) = (self.turn + 1, None);
     }
@@ -125,88 +125,89 @@ impl Views {
 
 impl Resolver<'_, '_> {
     /// `work` may add to what is found, but must change nothing else.
-    pub fn ask(
+    pub fn cached(
         &mut self,
-        question: Question,
+        query: PathQuery,
         text: &Text,
-        work: impl FnOnce(&mut Self) -> Answer,
-    ) -> Rc<Kept<Answer>> {
-        let (view, key) = (self.view(), (question, text.clone()));
-        let known = view.answers.borrow().get(&key).cloned();
+        work: impl FnOnce(&mut Self) -> PathResult,
+    ) -> Rc<CacheEntry<PathResult>> {
+        let (context, key) = (self.context(), (query, text.clone()));
+        let known = context.results.borrow().get(&key).cloned();
         known.filter(|known| self.reuse(known)).unwrap_or_else(|| {
-            let answer = Some(self.record(work))
-                .filter(|answer| !answer.is_nothing())
-                .unwrap_or_else(|| self.views.nothing.clone());
-            view.answers.borrow_mut().insert(key, answer.clone());
-            answer
+            let result = Some(self.record(work))
+                .filter(|result| !result.is_nothing())
+                .unwrap_or_else(|| self.lookups.nothing.clone());
+            context.results.borrow_mut().insert(key, result.clone());
+            result
         })
     }
 
-    /// As [`Resolver::ask`], where all that matters is what `work` counts.
-    pub fn once(&mut self, question: Question, text: &Text, work: impl FnOnce(&mut Self)) {
-        self.ask(question, text, |this| {
+    /// As [`Resolver::cached`], where all that matters is what `work` counts.
+    pub fn once(&mut self, query: PathQuery, text: &Text, work: impl FnOnce(&mut Self)) {
+        self.cached(query, text, |this| {
             work(this);
-            Answer::default()
+            PathResult::default()
         });
     }
 
-    fn record<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Rc<Kept<T>> {
-        let own_facts = |this: &Self| (this.symbols.particulars.questions_asked(), this.views.special_cases);
+    fn record<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Rc<CacheEntry<T>> {
+        let own_facts = |this: &Self| (this.symbols.numbers.questions_asked(), this.lookups.job_specific);
         let (before, forgotten) = (own_facts(self), self.symbols.forgotten.len());
         // It must collect even what the evaluation has already, since others will rely on it.
-        let inner = Collected { location: self.found.location.clone(), ..Collected::default() };
-        let (outer, outer_log) = (replace(self.found, inner), self.files.swap_log(Log::default()));
-        let was_apart = replace(&mut self.views.is_apart, true);
+        let inner = Collected { location: self.collected.location.clone(), ..Collected::default() };
+        let (outer, outer_log) = (replace(self.collected, inner), self.files.swap_log(Log::default()));
+        let was_nested = replace(&mut self.lookups.is_nested, true);
         let value = work(self);
-        self.views.is_apart = was_apart;
-        let (found, log) = (replace(self.found, outer), self.files.swap_log(outer_log));
-        self.found.absorb(&found);
+        self.lookups.is_nested = was_nested;
+        let (collected, log) = (replace(self.collected, outer), self.files.swap_log(outer_log));
+        self.collected.absorb(&collected);
         self.files.replay(&log);
-        Rc::new(Kept {
+        Rc::new(CacheEntry {
             value,
-            found: (!found.is_empty() || !log.is_empty()).then(|| Box::new((found, log))),
+            collected: (!collected.is_empty() || !log.is_empty()).then(|| Box::new((collected, log))),
             forgotten: self.symbols.forgotten[forgotten..].to_vec(),
             is_general: own_facts(self) == before,
-            used_in: Cell::new(if self.views.is_apart { 0 } else { self.views.turn }),
+            used_in: Cell::new(if self.lookups.is_nested { 0 } else { self.lookups.turn }),
         })
     }
 
     /// Whether something that was kept holds for this evaluation. If so, it counts for it from here on.
-    fn reuse<T>(&mut self, kept: &Kept<T>) -> bool {
-        let is_counted = !self.views.is_apart && kept.used_in.get() == self.views.turn;
-        if !is_counted && kept.is_general {
-            if !self.views.is_apart {
-                kept.used_in.set(self.views.turn);
+    fn reuse<T>(&mut self, entry: &CacheEntry<T>) -> bool {
+        let is_counted = !self.lookups.is_nested && entry.used_in.get() == self.lookups.turn;
+        if !is_counted && entry.is_general {
+            if !self.lookups.is_nested {
+                entry.used_in.set(self.lookups.turn);
             }
-            if let Some((found, log)) = kept.found.as_deref() {
-                self.found.absorb(found);
+            if let Some((collected, log)) = entry.collected.as_deref() {
+                self.collected.absorb(collected);
                 self.files.replay(log);
             }
-            self.symbols.forgotten.extend_from_slice(&kept.forgotten);
+            self.symbols.forgotten.extend_from_slice(&entry.forgotten);
         }
-        is_counted || kept.is_general
+        is_counted || entry.is_general
     }
 
     /// Paths mean the same wherever this is the same.
-    pub fn view_key(&self) -> ViewKey {
-        (self.folder.clone(), self.mounts.digest, self.disk.copies_digest)
+    pub fn context_key(&self) -> ContextKey {
+        (self.folder.clone(), self.mounts.digest, self.fs.copies_digest)
     }
 
-    fn view(&mut self) -> Rc<Kept<View>> {
-        let key = self.view_key();
-        if let Some((_, view)) = self.views.current.as_ref().filter(|(current, _)| *current == key) {
-            return view.clone();
+    fn context(&mut self) -> Rc<CacheEntry<Context>> {
+        let key = self.context_key();
+        if let Some((_, context)) = self.lookups.current.as_ref().filter(|(current, _)| *current == key) {
+            return context.clone();
         }
-        let view = self.views.all.get(&key).cloned().filter(|known| self.reuse(known)).unwrap_or_else(|| {
-            let view = self.record(Self::look_around);
-            self.views.all.insert(key.clone(), view.clone());
-            view
-        });
-        self.views.current = Some((key, view.clone()));
-        view
+        let context =
+            self.lookups.all.get(&key).cloned().filter(|known| self.reuse(known)).unwrap_or_else(|| {
+                let context = self.record(Self::build_context);
+                self.lookups.all.insert(key.clone(), context.clone());
+                context
+            });
+        self.lookups.current = Some((key, context.clone()));
+        context
     }
 
-    fn look_around(&mut self) -> View {
+    fn build_context(&mut self) -> Context {
         let top =
             |absolute: &str| absolute.split('/').find(|name| !name.is_empty()).unwrap_or_default().to_owned();
         let (mounts, assumed) = (self.mounts, &self.analyzer.assumed);
@@ -215,7 +216,7 @@ impl Resolver<'_, '_> {
         let tops = mounted
             .iter()
             .map(|inside| inside.as_str())
-            .chain(self.disk.copies.iter().map(|copy| &*copy.to).filter(|to| !to.starts_with(WORKSPACE)))
+            .chain(self.fs.copies.iter().map(|copy| &*copy.to).filter(|to| !to.starts_with(WORKSPACE)))
             .map(top)
             .collect();
         // A container's folder may lie above a mount.
@@ -229,25 +230,25 @@ impl Resolver<'_, '_> {
         let (mut folders, mut copied) = (Some(Vec::new()), Vec::new());
         for absolute in self.absolute(".") {
             let here = tidy(&absolute);
-            let below = self.disk.copies.iter().filter_map(|copy| self.symbols.below(&copy.to, &here));
+            let below = self.fs.copies.iter().filter_map(|copy| self.symbols.below(&copy.to, &here));
             copied.extend(below.map(|rest| top(&rest)));
             let mut above = is_above_mount;
             for source in self.sources(&here) {
                 above |=
                     source.contains([HOST, COMPUTED]) && !is_distinct(&source) || source.starts_with('/');
-                let nodes = if above { Vec::new() } else { self.nodes_at(&source, Usage::Searched) };
+                let nodes = if above { Vec::new() } else { self.nodes_at(&source, Access::Searched) };
                 above |= nodes.iter().any(|node| node.kind != Kind::Folder);
                 folders.iter_mut().for_each(|folders| folders.extend_from_slice(&nodes));
             }
             folders = folders.filter(|_| !above);
         }
-        View { folders, copied, tops, answers: RefCell::default() }
+        Context { folders, copied, tops, results: RefCell::default() }
     }
 
     /// Whether a text is sure to name nothing in the workspace. Most arguments and variables do not, and
     /// their first name is enough to tell.
-    pub fn leads_nowhere(&mut self, text: &str) -> bool {
-        let view = self.view();
+    pub fn names_no_file(&mut self, text: &str) -> bool {
+        let context = self.context();
         let (absolute, rest) = text.strip_prefix('/').map_or((false, text), |rest| (true, rest));
         let first = &rest[..rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())];
         let known = ascii_start(first);
@@ -266,14 +267,14 @@ impl Resolver<'_, '_> {
             return false;
         }
         if absolute {
-            return !view.tops.iter().any(could_be_own);
+            return !context.tops.iter().any(could_be_own);
         }
-        let Some(folders) = &view.folders else { return false };
+        let Some(folders) = &context.folders else { return false };
         let holds = |folder: &Arc<Node>| match (known.len() == first.len(), is_number) {
             (true, _) => self.files.has_child(folder, first),
             (false, true) => self.files.has_numbered_child(folder, ""),
             (false, false) => self.files.has_child_starting(folder, known),
         };
-        !view.copied.iter().any(could_be_own) && !folders.iter().any(holds)
+        !context.copied.iter().any(could_be_own) && !folders.iter().any(holds)
     }
 }

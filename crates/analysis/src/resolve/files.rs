@@ -6,9 +6,9 @@ use std::sync::Arc;
 use ixbuild_core::tree::{Kind, Node, path};
 
 use super::Resolver;
-use super::cache::{Answer, Question};
-use super::paths::{Usage, inner, inside, tidy};
-use crate::collected::{How, Wanted};
+use super::cache::{PathQuery, PathResult};
+use super::paths::{Access, inner, inside, tidy};
+use crate::collected::{Granularity, RequestKind};
 use crate::graph::Level;
 use crate::value::{self as symbols, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
 use crate::{Note, NoteKind};
@@ -26,22 +26,24 @@ pub enum Target {
 }
 
 impl Resolver<'_, '_> {
-    pub fn request(&mut self, node: &Arc<Node>, how: How) {
+    pub fn request(&mut self, node: &Arc<Node>, granularity: Granularity) {
         let folder = self.home_folder();
-        self.found.request(Wanted::File(node.path.clone(), how), folder);
+        self.collected.request(RequestKind::File(node.path.clone(), granularity), folder);
     }
 
-    pub fn count_node(&mut self, node: &Arc<Node>, text: &str, usage: Usage) {
-        match (node.kind, usage) {
-            (Kind::Folder, Usage::Tested) => self.found.present(node),
-            (Kind::Folder, Usage::Read | Usage::Executed) => {}
-            (Kind::Folder, Usage::Named) if node.path.is_empty() || !text.contains('/') => {}
-            (Kind::Folder, Usage::Environment) if node.path.is_empty() => {}
+    pub fn count_node(&mut self, node: &Arc<Node>, text: &str, access: Access) {
+        match (node.kind, access) {
+            (Kind::Folder, Access::Tested) => self.collected.present(node),
+            (Kind::Folder, Access::Read | Access::Executed) => {}
+            (Kind::Folder, Access::Named) if node.path.is_empty() || !text.contains('/') => {}
+            (Kind::Folder, Access::Environment) if node.path.is_empty() => {}
             (Kind::Folder, _) => self.read_folder(node),
-            (_, Usage::Environment) if self.analyzer.is_recipe(node) => {}
-            (_, Usage::Tested) => self.request(node, How::IfUnused),
-            (_, Usage::Read | Usage::Searched | Usage::Executed) => self.request(node, How::Bytes),
-            (_, Usage::Argument | Usage::Named | Usage::Environment) => self.request(node, How::Meaning),
+            (_, Access::Environment) if self.analyzer.is_recipe(node) => {}
+            (_, Access::Tested) => self.request(node, Granularity::IfUnused),
+            (_, Access::Read | Access::Searched | Access::Executed) => self.request(node, Granularity::Bytes),
+            (_, Access::Argument | Access::Named | Access::Environment) => {
+                self.request(node, Granularity::Meaning)
+            }
         }
     }
 
@@ -54,25 +56,25 @@ impl Resolver<'_, '_> {
             .iter()
             .any(|listed| ixbuild_core::text::wildcard(&tidy(listed), &folder.path))
         {
-            self.found.present(folder);
-            return self.found.assume(format!("no program reads all of {shown}"));
+            self.collected.present(folder);
+            return self.collected.assume(format!("no program reads all of {shown}"));
         }
-        self.found
+        self.collected
             .note_here(Note::new(NoteKind::Widened, format!("all of {shown}, which a program is given")));
-        self.request(folder, How::Bytes);
+        self.request(folder, Granularity::Bytes);
     }
 
     pub fn take_workspace(&mut self, why: &str) {
-        self.found.note_here(Note::new(NoteKind::Widened, format!("the whole workspace, because {why}")));
-        self.request(self.files.root(), How::Bytes);
+        self.collected.note_here(Note::new(NoteKind::Widened, format!("the whole workspace, because {why}")));
+        self.request(self.files.root(), Granularity::Bytes);
     }
 
     /// Counts a file that is read as text, and gives a hole for that text.
-    pub fn read_file(&mut self, field: &Text, usage: Usage) -> Text {
+    pub fn read_file(&mut self, field: &Text, access: Access) -> Text {
         let any = self.symbols.any_field(field);
         let mut from_repository = false;
         for option in self.symbols.options(&any) {
-            from_repository |= !self.mention(&option, usage).is_empty()
+            from_repository |= !self.mention(&option, access).is_empty()
                 || (option.starts_with(OUTSIDE) && option.ends_with(COMPUTED));
         }
         hole(if from_repository { COMPUTED } else { HOST })
@@ -88,8 +90,8 @@ impl Resolver<'_, '_> {
             let exact = absolutes.iter().all(|absolute| {
                 absolute.starts_with(WORKSPACE) && self.symbols.known(inner(absolute)).is_some()
             });
-            let nodes = self.nodes(&option, Usage::Executed);
-            let has_changed = |absolute: &str| self.disk.may_have_changed(&tidy(absolute));
+            let nodes = self.nodes(&option, Access::Executed);
+            let has_changed = |absolute: &str| self.fs.may_have_changed(&tidy(absolute));
             let altered = (exact || !nodes.is_empty())
                 && absolutes.iter().any(|absolute| has_changed(&self.symbols.spell(absolute)))
                 || nodes
@@ -100,10 +102,10 @@ impl Resolver<'_, '_> {
                 .into_iter()
                 .filter(|node| node.kind != Kind::Folder)
                 .partition(|node| node.kind == Kind::File);
-            others.iter().for_each(|node| self.request(node, How::Bytes));
+            others.iter().for_each(|node| self.request(node, Granularity::Bytes));
             let copied = |node: &Arc<Node>| {
                 !absolutes.iter().any(|absolute| tidy(inner(absolute)) == *node.path)
-                    && !self.disk.copies.is_empty()
+                    && !self.fs.copies.is_empty()
             };
             let surely = exact && others.is_empty() && !files.iter().all(copied);
             let is_absent = exact && files.is_empty() && others.is_empty() && !altered;
@@ -123,7 +125,7 @@ impl Resolver<'_, '_> {
             }
             match surely {
                 true => {}
-                false if is_absent && !self.disk.stirred && option.contains(['/', '.']) => {
+                false if is_absent && !self.fs.has_unknown_writes && option.contains(['/', '.']) => {
                     targets.push(Target::Missing)
                 }
                 false => targets.push(Target::Unknown(option)),
@@ -139,16 +141,16 @@ impl Resolver<'_, '_> {
 
     /// The paths in the workspace at which `PATH` finds this name.
     pub fn on_path(&mut self, name: &Text, search: Text) -> Vec<Text> {
-        let found = self.ask(Question::OnPath(search.clone()), name, |this| {
+        let found = self.cached(PathQuery::OnPath(search.clone()), name, |this| {
             let mut texts = Vec::new();
             for folder in this.symbols.versions(&search).iter().flat_map(|version| version.split(':')) {
                 let path = Text::from([folder, "/", name].concat());
                 let is_known = !folder.is_empty() && symbols::is_known(folder.trim_start_matches(WORKSPACE));
-                if is_known && !texts.contains(&path) && !this.look_up(&path, Usage::Argument).is_empty() {
+                if is_known && !texts.contains(&path) && !this.look_up(&path, Access::Argument).is_empty() {
                     texts.push(path);
                 }
             }
-            Answer { texts, ..Answer::default() }
+            PathResult { texts, ..PathResult::default() }
         });
         found.texts.clone()
     }
@@ -161,19 +163,19 @@ impl Resolver<'_, '_> {
     }
 
     fn test_path(&mut self, operator: &str, text: &Text) -> Truth {
-        let (nodes, places) = (self.mention(text, Usage::Tested), self.places(text));
+        let (nodes, places) = (self.mention(text, Access::Tested), self.places(text));
         let [absolute] = &places.texts[..] else { return Truth::Maybe };
-        // After a program has run, an absent file may be there whatever the job's particulars are.
-        let is_telling = (!nodes.is_empty() || !self.disk.stirred || absolute.ends_with(".sh"))
+        // After a program has run, an absent file may be there whatever the job's numbers are.
+        let is_telling = (!nodes.is_empty() || !self.fs.has_unknown_writes || absolute.ends_with(".sh"))
             && inside(absolute).is_some_and(symbols::is_known);
         let absolute = &if is_telling { self.symbols.spell(absolute) } else { Cow::from(&**absolute) };
         let is_as_planned =
-            |inside: &&str| symbols::is_plain(inside) && !self.disk.may_have_changed(&tidy(absolute));
+            |inside: &&str| symbols::is_plain(inside) && !self.fs.may_have_changed(&tidy(absolute));
         let Some(inside) = inside(absolute).filter(is_as_planned) else {
             return if text.is_empty() { Truth::No } else { Truth::Maybe };
         };
         let resolved = self.files.resolve(inside);
-        match resolved.node.filter(|node| nodes.iter().any(|kept| Arc::ptr_eq(kept, node))) {
+        match resolved.node.filter(|node| nodes.iter().any(|entry| Arc::ptr_eq(entry, node))) {
             _ if text.is_empty() => Truth::No,
             _ if resolved.escapes
                 || resolved.through.iter().any(|node| node.kind == Kind::Link)
@@ -182,7 +184,7 @@ impl Resolver<'_, '_> {
                 Truth::Maybe
             }
             // What the job has written is known by other names than those of links.
-            _ if !self.disk.changed.is_empty()
+            _ if !self.fs.changed.is_empty()
                 && resolved.through.iter().any(|node| node.kind == Kind::Link) =>
             {
                 Truth::Maybe
@@ -190,13 +192,13 @@ impl Resolver<'_, '_> {
             // It may lead out of a folder that the job has made.
             None if inside.contains("..") => Truth::Maybe,
             None => {
-                self.found.add(tidy(inside), Level::Absent);
+                self.collected.add(tidy(inside), Level::Absent);
                 if inside.ends_with(".sh") {
                     self.miss(inside, false);
                 }
-                if self.disk.stirred
-                    || self.disk.may_have_made(&tidy(absolute))
-                    || !self.disk.copies.is_empty()
+                if self.fs.has_unknown_writes
+                    || self.fs.may_have_made(&tidy(absolute))
+                    || !self.fs.copies.is_empty()
                 {
                     Truth::Maybe
                 } else {
@@ -204,7 +206,7 @@ impl Resolver<'_, '_> {
                 }
             }
             Some(node)
-                if self.disk.may_have_hit(&tidy(absolute))
+                if self.fs.may_have_hit(&tidy(absolute))
                     || node.kind == Kind::File && self.was_given(path::name(inside)) =>
             {
                 Truth::Maybe
@@ -214,7 +216,7 @@ impl Resolver<'_, '_> {
                 ("-e" | "-a" | "-r", _) => Truth::Yes,
                 ("-f", kind) => (kind == Kind::File && !inside.ends_with('/')).into(),
                 ("-d", kind) => (kind == Kind::Folder).into(),
-                ("-x", Kind::File) if !self.disk.stirred => {
+                ("-x", Kind::File) if !self.fs.has_unknown_writes => {
                     self.files.content(node).ok().map_or(Truth::Maybe, |content| content.executable.into())
                 }
                 _ => Truth::Maybe,
@@ -245,7 +247,7 @@ impl Resolver<'_, '_> {
             .symbols
             .versions(target)
             .iter()
-            .flat_map(|option| self.nodes(option, Usage::Tested))
+            .flat_map(|option| self.nodes(option, Access::Tested))
             .map(|node| tidy(&format!("{WORKSPACE}/{}", node.path)).into())
             .collect();
         if folders.iter().all(|folder| folder.starts_with(WORKSPACE) && symbols::is_plain(inner(folder)))

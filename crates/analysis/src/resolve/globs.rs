@@ -5,27 +5,27 @@ use std::sync::Arc;
 use ixbuild_core::tree::{Kind, Node, path};
 
 use super::Resolver;
-use super::paths::Usage;
+use super::paths::Access;
 use crate::value::pattern::{self, Pattern};
 use crate::value::{self as symbols, HOST, Text, Truth, WORD, WORKSPACE, many};
 
 /// A glob with a hole for each wildcard.
-fn blur_glob(glob: &str) -> String {
-    let (mut vague, mut depth) = (String::new(), 0_usize);
+fn abstract_glob(glob: &str) -> String {
+    let (mut inexact, mut depth) = (String::new(), 0_usize);
     // With `globstar`, or `dotglob`, a wildcard goes further than a word does.
     for char in glob.replace("**", &HOST.to_string()).chars() {
         match char {
             '[' | '(' => depth += 1,
             ']' | ')' | '*' | '?' => {
                 depth = depth.saturating_sub(usize::from(matches!(char, ']' | ')')));
-                vague.truncate(vague.trim_end_matches(['@', '!', '+', WORD]).len());
-                vague.push(WORD);
+                inexact.truncate(inexact.trim_end_matches(['@', '!', '+', WORD]).len());
+                inexact.push(WORD);
             }
-            _ if depth == 0 => vague.push(char),
+            _ if depth == 0 => inexact.push(char),
             _ => {}
         }
     }
-    vague
+    inexact
 }
 
 impl Resolver<'_, '_> {
@@ -36,11 +36,11 @@ impl Resolver<'_, '_> {
             if glob.starts_with(WORKSPACE) { format!("{WORKSPACE}{rest}") } else { rest.into_owned() }
         });
         let exact = known.as_deref().filter(|_| is_plain).and_then(|glob| self.matches_of(glob));
-        let vague = blur_glob(field);
-        let may_grow = self.disk.stirred
-            || !self.disk.copies.is_empty()
-            || self.disk.changed.iter().any(|changed| {
-                pattern::fits(path::name(&vague), path::name(changed))
+        let inexact = abstract_glob(field);
+        let may_grow = self.fs.has_unknown_writes
+            || !self.fs.copies.is_empty()
+            || self.fs.changed.iter().any(|changed| {
+                pattern::fits(path::name(&inexact), path::name(changed))
                     || !symbols::is_plain(path::name(changed))
             });
         match exact {
@@ -49,10 +49,10 @@ impl Resolver<'_, '_> {
             _ => {
                 // The glob's own text stands in for the files that match it, here and in what was copied.
                 self.symbols
-                    .versions(&vague.as_str().into())
+                    .versions(&inexact.as_str().into())
                     .iter()
-                    .for_each(|version| _ = self.mention(version, Usage::Tested));
-                let any = self.symbols.one_of(exact.into_iter().flatten().chain([vague.into()]));
+                    .for_each(|version| _ = self.mention(version, Access::Tested));
+                let any = self.symbols.one_of(exact.into_iter().flatten().chain([inexact.into()]));
                 vec![many(&any)]
             }
         }
@@ -67,7 +67,7 @@ impl Resolver<'_, '_> {
         let absolutes = self.absolute(if prefix.is_empty() { "." } else { prefix });
         let [absolute] = &absolutes[..] else { return None };
         let base = self
-            .found
+            .collected
             .find(self.files, path::below(absolute, WORKSPACE).filter(|inside| symbols::is_plain(inside))?);
         let mut matches: Vec<(String, &Arc<Node>)> =
             base.map(|base| (prefix.to_owned(), base)).into_iter().collect();
@@ -94,7 +94,7 @@ impl Resolver<'_, '_> {
                         Truth::Yes if self.is_leftover(node) => {}
                         Truth::Yes => next.push((
                             format!("{text}{child}{}", if index + 1 < names.len() { "/" } else { "" }),
-                            self.found.find(self.files, &node.path)?,
+                            self.collected.find(self.files, &node.path)?,
                         )),
                         Truth::No => {}
                     }
@@ -103,7 +103,7 @@ impl Resolver<'_, '_> {
             matches = next;
         }
         matches.sort_by(|one, other| one.0.cmp(&other.0));
-        matches.iter().for_each(|(text, node)| self.count_node(node, text, Usage::Tested));
+        matches.iter().for_each(|(text, node)| self.count_node(node, text, Access::Tested));
         Some(matches.into_iter().map(|(text, _)| text.into()).collect())
     }
 }

@@ -5,7 +5,7 @@
 
 mod arguments;
 mod cache;
-mod disk;
+mod file_system;
 mod files;
 mod globs;
 mod naming;
@@ -16,10 +16,10 @@ mod python;
 use ixbuild_core::digest::Digest;
 
 pub use self::arguments::Code;
-pub use self::cache::{ViewKey, Views};
-pub use self::disk::Disk;
+pub use self::cache::{ContextKey, LookupCache};
+pub use self::file_system::FileSystem;
 pub use self::files::Target;
-pub use self::paths::Usage;
+pub use self::paths::Access;
 use crate::collected::Collected;
 use crate::files::Files;
 use crate::value::{Symbols, Text};
@@ -51,7 +51,7 @@ pub struct Resolver<'r, 'a> {
     /// Its failure is tested for, and so need not be the job's.
     pub may_fail: bool,
     pub symbols: &'r mut Symbols,
-    pub disk: &'r mut Disk,
-    pub views: &'r mut Views,
-    pub found: &'r mut Collected,
+    pub fs: &'r mut FileSystem,
+    pub lookups: &'r mut LookupCache,
+    pub collected: &'r mut Collected,
 }

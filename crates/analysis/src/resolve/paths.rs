@@ -7,8 +7,8 @@ use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::FxHashSet;
 
 use super::Resolver;
-use super::cache::{Answer, Kept, Question};
-use super::disk::Copy;
+use super::cache::{CacheEntry, PathQuery, PathResult};
+use super::file_system::Copy;
 use crate::value::{
     self as symbols, ANY_NUMBER, COMPUTED, HOST, Text, WORD, WORKSPACE, is_number, is_symbol,
 };
@@ -16,7 +16,7 @@ use crate::{Note, NoteKind};
 
 /// Why a path is looked up, which decides how far a hole in it widens and how a file there counts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Usage {
+pub enum Access {
     /// It is run or sourced.
     Executed,
     /// A text tool or a redirection reads it.
@@ -44,11 +44,11 @@ pub fn inner(absolute: &str) -> &str {
 }
 
 /// Whether a path with holes says enough to single files out: more than an extension.
-pub fn is_distinct(vague: &str) -> bool {
-    let stem = vague
+pub fn is_distinct(inexact: &str) -> bool {
+    let stem = inexact
         .rsplit_once('.')
         .filter(|(_, extension)| !extension.contains('/'))
-        .map_or(vague, |(stem, _)| stem);
+        .map_or(inexact, |(stem, _)| stem);
     stem.contains(char::is_alphanumeric)
         || stem.split('/').any(|name| !name.is_empty() && name.chars().all(is_number))
 }
@@ -56,7 +56,9 @@ pub fn is_distinct(vague: &str) -> bool {
 /// Drops `.`, `..` and doubled slashes, by the text alone.
 pub fn tidy(absolute: &str) -> String {
     let mut names: Vec<&str> = Vec::with_capacity(16);
-    names.extend(absolute.starts_with('/').then_some(""));
+    if absolute.starts_with('/') {
+        names.push("");
+    }
     for name in absolute.split('/').filter(|name| !matches!(*name, "" | ".")) {
         match names.last() {
             Some(last)
@@ -109,10 +111,10 @@ impl Resolver<'_, '_> {
     }
 
     /// As [`Resolver::absolute`], from memory.
-    pub fn places(&mut self, text: &Text) -> Rc<Kept<Answer>> {
-        self.ask(Question::Absolute, text, |this| Answer {
+    pub fn places(&mut self, text: &Text) -> Rc<CacheEntry<PathResult>> {
+        self.cached(PathQuery::Absolute, text, |this| PathResult {
             texts: this.absolute(text).into_iter().map(Text::from).collect(),
-            ..Answer::default()
+            ..PathResult::default()
         })
     }
 
@@ -124,7 +126,7 @@ impl Resolver<'_, '_> {
         let folders = self.absolute(".");
         let known = |absolute: &String| {
             let folder = inside(absolute).filter(|folder| symbols::is_known(folder))?;
-            Some(self.nodes_at(folder, Usage::Tested).first()?.path.clone())
+            Some(self.nodes_at(folder, Access::Tested).first()?.path.clone())
         };
         folders.iter().find_map(known).unwrap_or_default()
     }
@@ -140,7 +142,7 @@ impl Resolver<'_, '_> {
                     .map(|rest| format!("/{rest}")),
             ),
         }
-        if !self.disk.copies.is_empty() {
+        if !self.fs.copies.is_empty() {
             let tidied = tidy(absolute);
             let copied = |copy: &Copy| {
                 Some(
@@ -149,24 +151,24 @@ impl Resolver<'_, '_> {
                         .to_owned(),
                 )
             };
-            sources.extend(self.disk.copies.iter().filter_map(copied));
+            sources.extend(self.fs.copies.iter().filter_map(copied));
         }
         sources
     }
 
     /// What a workspace path may be. A leading slash marks one that could start anywhere.
-    pub fn nodes_at(&mut self, source: &str, usage: Usage) -> Vec<Arc<Node>> {
+    pub fn nodes_at(&mut self, source: &str, access: Access) -> Vec<Arc<Node>> {
         if symbols::is_plain(source) {
-            let found = self.found.find(self.files, source);
+            let found = self.collected.find(self.files, source);
             // It may lead out of a folder that the job has made.
             let tidied =
-                || source.contains("..").then(|| self.found.find(self.files, &tidy(source))).flatten();
+                || source.contains("..").then(|| self.collected.find(self.files, &tidy(source))).flatten();
             return found.or_else(tidied).into_iter().cloned().collect();
         }
         let (folder, start) = path::split(source.split(is_symbol).next().unwrap_or_default());
         let mut source = source.to_owned();
         if !source.starts_with('/') && !source.contains("..") {
-            match self.found.find(self.files, folder) {
+            match self.collected.find(self.files, folder) {
                 Some(node) if node.kind == Kind::Submodule => return vec![node.clone()],
                 // If no name goes on with a digit here, the job's number need not be known.
                 Some(node) if !symbols::is_known(&source) || self.files.has_numbered_child(node, start) => {
@@ -176,22 +178,22 @@ impl Resolver<'_, '_> {
             }
         }
         if let Some(spelt) = self.symbols.known(&source).map(String::from) {
-            return self.nodes_at(&spelt, usage);
+            return self.nodes_at(&spelt, access);
         }
-        let vague = tidy(&source.replace(is_number, ANY_NUMBER));
-        let (anywhere, vague) = vague.strip_prefix('/').map_or((false, &*vague), |rest| (true, rest));
-        let within_name = vague.replace(HOST, &WORD.to_string());
+        let inexact = tidy(&source.replace(is_number, ANY_NUMBER));
+        let (anywhere, inexact) = inexact.strip_prefix('/').map_or((false, &*inexact), |rest| (true, rest));
+        let within_name = inexact.replace(HOST, &WORD.to_string());
         // A name that a host supplies is tested for where it stands, not in every folder below.
-        let vague = if usage == Usage::Tested && !anywhere { &within_name } else { vague };
-        let reads = matches!(usage, Usage::Read | Usage::Searched);
-        let boundless = usage == Usage::Executed || (reads && vague.contains(COMPUTED));
-        let pattern = match is_distinct(vague) || boundless {
+        let inexact = if access == Access::Tested && !anywhere { &within_name } else { inexact };
+        let reads = matches!(access, Access::Read | Access::Searched);
+        let boundless = access == Access::Executed || (reads && inexact.contains(COMPUTED));
+        let pattern = match is_distinct(inexact) || boundless {
             // What stands before a hole and `..` says nothing of where the path ends.
-            true => vague
+            true => inexact
                 .rsplit_once("../")
-                .map_or_else(|| vague.to_owned(), |(_, rest)| format!("{HOST}/{rest}")),
-            false if vague.contains('/') || !vague.contains(char::is_alphanumeric) => return Vec::new(),
-            false => vague.replace(is_symbol, &WORD.to_string()),
+                .map_or_else(|| inexact.to_owned(), |(_, rest)| format!("{HOST}/{rest}")),
+            false if inexact.contains('/') || !inexact.contains(char::is_alphanumeric) => return Vec::new(),
+            false => inexact.replace(is_symbol, &WORD.to_string()),
         };
         if boundless
             && !pattern.contains(|char: char| !is_symbol(char) && char != '/')
@@ -202,31 +204,31 @@ impl Resolver<'_, '_> {
         }
         // The numbers that were left open may rule these out.
         if pattern.contains(is_number) && !self.files.matching(&pattern).is_empty() {
-            return self.nodes_at(&self.symbols.spell(&source), usage);
+            return self.nodes_at(&self.symbols.spell(&source), access);
         }
         let mut nodes = self.files.matching(&pattern).to_vec();
         // Any word of a command or its environment would otherwise find every folder of that name.
         nodes.retain(|node| {
             node.kind != Kind::Folder
                 || !pattern.starts_with(HOST)
-                || usage == Usage::Searched
-                || vague.contains("../")
+                || access == Access::Searched
+                || inexact.contains("../")
         });
         if !nodes.is_empty() {
-            self.found.note_here(Note::new(NoteKind::Widened, format!("every file like {pattern}")));
+            self.collected.note_here(Note::new(NoteKind::Widened, format!("every file like {pattern}")));
         }
         nodes
     }
 
     /// The files and folders that a text without choices may name.
-    pub fn look_up(&mut self, text: &str, usage: Usage) -> Vec<Arc<Node>> {
+    pub fn look_up(&mut self, text: &str, access: Access) -> Vec<Arc<Node>> {
         let mut nodes = Vec::new();
-        if text.is_empty() || text.len() > 4096 || self.leads_nowhere(text) {
+        if text.is_empty() || text.len() > 4096 || self.names_no_file(text) {
             return nodes;
         }
         for absolute in self.absolute(text) {
             for source in self.sources(&absolute) {
-                nodes.extend(self.nodes_at(&source, usage));
+                nodes.extend(self.nodes_at(&source, access));
             }
         }
         let mut seen = FxHashSet::default();
@@ -236,7 +238,7 @@ impl Resolver<'_, '_> {
 
     pub fn is_leftover(&mut self, node: &Node) -> bool {
         let may_be = self.files.may_be_leftover(node);
-        self.views.special_cases += usize::from(may_be);
+        self.lookups.job_specific += usize::from(may_be);
         may_be && self.job.is_output(&node.path)
     }
 }

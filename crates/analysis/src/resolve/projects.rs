@@ -5,9 +5,9 @@ use std::sync::Arc;
 use ixbuild_core::tree::{Kind, Node};
 
 use super::Resolver;
-use super::cache::Question;
-use super::paths::Usage;
-use crate::collected::How;
+use super::cache::PathQuery;
+use super::paths::Access;
+use crate::collected::Granularity;
 use crate::value::{Text, WORKSPACE};
 
 const PROJECT: &str = "pyproject.toml";
@@ -18,7 +18,7 @@ const SCRIPT_TABLES: [&[&str]; 2] = [&["project", "scripts"], &["tool", "poetry"
 
 impl Resolver<'_, '_> {
     fn at_top(&mut self, name: &str) -> Option<Arc<Node>> {
-        self.nodes(&format!("{WORKSPACE}/{name}").into(), Usage::Tested).pop()
+        self.nodes(&format!("{WORKSPACE}/{name}").into(), Access::Tested).pop()
     }
 
     /// The folder from which the project's packages are imported once it is installed, in a `src` layout.
@@ -29,8 +29,8 @@ impl Resolver<'_, '_> {
 
     /// Follows a command that the project installs to its module.
     pub fn console_script(&mut self, name: &Text) {
-        let question = Question::ConsoleScript(self.python_path.clone());
-        self.once(question, name, |this| {
+        let query = PathQuery::ConsoleScript(self.python_path.clone());
+        self.once(query, name, |this| {
             let Some(project) = this.at_top(PROJECT) else { return };
             let bytes = this
                 .files
@@ -45,7 +45,7 @@ impl Resolver<'_, '_> {
             if let Some((module, _)) =
                 SCRIPT_TABLES.iter().find_map(entry).and_then(|entry| entry.split_once(':'))
             {
-                this.request(&project, How::Bytes);
+                this.request(&project, Granularity::Bytes);
                 this.python_module(&module.trim().into());
             }
         });
@@ -53,7 +53,7 @@ impl Resolver<'_, '_> {
 
     pub fn read_lock_files(&mut self) {
         for name in LOCKS {
-            self.mention(&name.into(), Usage::Read);
+            self.mention(&name.into(), Access::Read);
         }
     }
 }

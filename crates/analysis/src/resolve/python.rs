@@ -5,10 +5,10 @@ use std::sync::Arc;
 use ixbuild_core::tree::{Kind, path};
 
 use super::Resolver;
-use super::cache::Question;
+use super::cache::PathQuery;
 use super::files::Target;
-use super::paths::Usage;
-use crate::collected::{How, Wanted};
+use super::paths::Access;
+use crate::collected::{Granularity, RequestKind};
 use crate::python;
 use crate::value::{Text, WORKSPACE};
 
@@ -21,7 +21,7 @@ impl Resolver<'_, '_> {
     fn path_folders(&mut self) -> Vec<Arc<str>> {
         let (mut roots, value) = (Vec::new(), self.python_path.clone());
         for entry in self.symbols.versions(&value).iter().flat_map(|version| version.split(':')) {
-            let nodes = self.nodes(&entry.into(), Usage::Tested);
+            let nodes = self.nodes(&entry.into(), Access::Tested);
             roots.extend(nodes.iter().filter(|node| node.kind != Kind::File).map(|node| node.path.clone()));
         }
         roots
@@ -30,19 +30,19 @@ impl Resolver<'_, '_> {
     /// A program that is not followed may import anything from `PYTHONPATH`.
     pub fn take_import_folders(&mut self) {
         let value = self.python_path.clone();
-        self.once(Question::ImportFolders, &value, |this| {
+        self.once(PathQuery::ImportFolders, &value, |this| {
             for root in this.path_folders() {
-                this.mention(&format!("{WORKSPACE}/{root}").into(), Usage::Argument);
+                this.mention(&format!("{WORKSPACE}/{root}").into(), Access::Argument);
             }
         });
     }
 
     pub fn python_module(&mut self, module: &Text) {
-        let question = Question::Module(self.python_path.clone());
-        self.once(question, module, |this| {
+        let query = PathQuery::Module(self.python_path.clone());
+        self.once(query, module, |this| {
             let here = this.home_folder();
             let roots = this.python_roots(Some(here.clone()));
-            this.found.request(Wanted::Module(this.symbols.spell(module).into_owned(), roots), here);
+            this.collected.request(RequestKind::Module(this.symbols.spell(module).into_owned(), roots), here);
         });
     }
 
@@ -50,20 +50,22 @@ impl Resolver<'_, '_> {
         let script = self.symbols.any_field(script);
         for target in self.targets(&script, true) {
             if let Target::File { node, altered, .. } = target {
-                let question = Question::PythonFile(self.python_path.clone());
-                self.once(question, &(*node.path).into(), |this| {
+                let query = PathQuery::PythonFile(self.python_path.clone());
+                self.once(query, &(*node.path).into(), |this| {
                     let roots = this.python_roots(Some(path::parent(&node.path).into()));
-                    this.request(&node, How::Python(roots));
+                    this.request(&node, Granularity::Python(roots));
                 });
-                altered.then(|| self.request(&node, How::Bytes));
+                if altered {
+                    self.request(&node, Granularity::Bytes);
+                }
             }
         }
-        self.argument(&script, Usage::Tested);
+        self.argument(&script, Access::Tested);
     }
 
     pub fn python_code(&mut self, code: &Text) {
-        let question = Question::PythonCode(self.python_path.clone());
-        self.once(question, code, |this| {
+        let query = PathQuery::PythonCode(self.python_path.clone());
+        self.once(query, code, |this| {
             for version in this.symbols.versions(code) {
                 let Some(parsed) = this.analyzer.inline_python(&version) else {
                     this.scan(&version);
@@ -72,9 +74,12 @@ impl Resolver<'_, '_> {
                 };
                 parsed.modules().for_each(|module| this.python_module(&module.into()));
                 for literal in &parsed.literals {
-                    let usage =
-                        if literal.contains(char::is_alphanumeric) { Usage::Argument } else { Usage::Named };
-                    this.argument(&literal.as_str().into(), usage);
+                    let access = if literal.contains(char::is_alphanumeric) {
+                        Access::Argument
+                    } else {
+                        Access::Named
+                    };
+                    this.argument(&literal.as_str().into(), access);
                 }
             }
         });

@@ -1,7 +1,7 @@
 //! `$((...))` and `((...))`.
 
-use super::Machine;
-use super::state::{Status, Value};
+use super::Interpreter;
+use super::state::{ExitStatus, Value};
 use super::syntax::{Arithmetic, Expression, Lines, Token};
 use crate::value::numbers::Number;
 use crate::value::{Text, Truth, WORD, as_number, hole};
@@ -12,16 +12,16 @@ pub(super) fn decimal(text: &str) -> Option<i64> {
     text.parse().ok().filter(|_| text == "0" || !text.trim_start_matches(['-', '+']).starts_with('0'))
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn arithmetic_command(&mut self, arithmetic: &Arithmetic, token: Token, lines: Lines) {
         self.move_to(lines);
         self.effects = false;
-        let number = self.arithmetic(arithmetic).filter(|_| !self.state.options.odd_tests);
+        let number = self.arithmetic(arithmetic).filter(|_| !self.state.options.unusual_tests);
         let truth = number.and_then(|number| self.is_true(number)).map_or(Truth::Maybe, Truth::from);
         if truth == Truth::Maybe || self.effects {
-            self.reach(token, lines);
+            self.record_command(token, lines);
         }
-        self.state.status = Status::of(truth);
+        self.state.status = ExitStatus::of(truth);
     }
 
     pub(super) fn arithmetic_text(&mut self, arithmetic: &Arithmetic) -> Text {
@@ -29,7 +29,7 @@ impl Machine<'_> {
     }
 
     fn is_true(&self, number: Number) -> Option<bool> {
-        self.memory.symbols.particulars.holds("!=", number, Number::Fixed(0))
+        self.store.symbols.numbers.holds("!=", number, Number::Fixed(0))
     }
 
     pub(super) fn arithmetic(&mut self, arithmetic: &Arithmetic) -> Option<Number> {
@@ -49,12 +49,12 @@ impl Machine<'_> {
         if let Some(number) = as_number(text) {
             return Some(number);
         }
-        let known = self.memory.symbols.known(text);
+        let known = self.store.symbols.known(text);
         if known
             .as_ref()
             .is_some_and(|text| text.contains('=') || text.contains("++") || text.ends_with("--"))
         {
-            self.memory.doubt(&mut self.state);
+            self.store.havoc(&mut self.state);
             self.effects = true;
         }
         known.and_then(|text| if text.is_empty() { Some(0) } else { decimal(&text) }).map(Number::Fixed)
@@ -77,7 +77,7 @@ impl Machine<'_> {
             }
             Expression::Unknown { assigns } => {
                 if *assigns {
-                    self.memory.doubt(&mut self.state);
+                    self.store.havoc(&mut self.state);
                     self.effects = true;
                 }
                 None
@@ -113,7 +113,7 @@ impl Machine<'_> {
             }
             Expression::Binary(operator, left, right) => {
                 let (left, right) = (self.expression(left, operands), self.expression(right, operands));
-                self.memory.symbols.particulars.apply(operator, left?, right?)
+                self.store.symbols.numbers.apply(operator, left?, right?)
             }
         }
     }

@@ -1,11 +1,11 @@
 //! Bash's builtins. To add one, give it a line in [`find`].
 
-use super::Machine;
-use super::command::Lookup;
-use super::residual::Mark;
-use super::state::{Status, Value};
+use super::Interpreter;
+use super::command::Search;
+use super::residual::Marker;
+use super::state::{ExitStatus, Value};
 use super::variables::Setting;
-use crate::resolve::Usage;
+use crate::resolve::Access;
 use crate::value::{self as symbols, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
 
 pub(super) struct Call<'a> {
@@ -15,57 +15,59 @@ pub(super) struct Call<'a> {
     pub declared: Vec<Setting>,
 }
 
-type Builtin = fn(&mut Machine, Call) -> Status;
+type Builtin = fn(&mut Interpreter, Call) -> ExitStatus;
 
 pub(super) fn find(name: &str) -> Option<Builtin> {
     Some(match name {
-        ":" | "true" => |_, _| Status::Code(0),
-        "false" => |_, _| Status::Code(1),
-        "[" | "test" => |machine, call| {
-            Status::of(machine.test_arguments(
+        ":" | "true" => |_, _| ExitStatus::Code(0),
+        "false" => |_, _| ExitStatus::Code(1),
+        "[" | "test" => |interpreter, call| {
+            ExitStatus::of(interpreter.test_arguments(
                 &call.arguments[..call.arguments.len().saturating_sub(usize::from(call.name == "["))],
             ))
-            .join(Status::UNKNOWN)
+            .join(ExitStatus::UNKNOWN)
         },
-        "echo" => |machine, call| machine.echo(call),
-        "printf" => |machine, call| machine.printf(call),
-        "pwd" => |machine, _| machine.printed(&format!("{}\n", machine.state.folder)),
-        "cd" | "pushd" | "popd" => |machine, call| machine.cd(call),
-        "export" | "local" | "declare" | "typeset" | "readonly" => |machine, call| machine.declare(call),
-        "unset" => |machine, call| machine.unset(call),
-        "read" | "mapfile" | "readarray" => |machine, call| machine.read(call),
-        "getopts" => |machine, call| machine.getopts(call),
-        "set" => |machine, call| machine.set_options(call),
-        "shopt" => |machine, call| machine.shopt(call),
-        "shift" => |machine, call| machine.shift(call),
-        "exit" | "logout" | "return" => |machine, call| machine.leave(call),
-        "break" | "continue" => |machine, call| machine.jump(call),
-        "source" | "." => |machine, call| machine.source(call.arguments),
-        "eval" => |machine, call| machine.eval(call.arguments),
-        "trap" => |machine, call| machine.trap(call),
-        "exec" => |machine, call| machine.exec(call),
-        "command" | "builtin" | "type" | "hash" => |machine, call| machine.command(call),
-        "let" => |machine, _| machine.assigns_anything(),
-        "wait" => |machine, call| {
+        "echo" => |interpreter, call| interpreter.echo(call),
+        "printf" => |interpreter, call| interpreter.printf(call),
+        "pwd" => |interpreter, _| interpreter.printed(&format!("{}\n", interpreter.state.folder)),
+        "cd" | "pushd" | "popd" => |interpreter, call| interpreter.cd(call),
+        "export" | "local" | "declare" | "typeset" | "readonly" => {
+            |interpreter, call| interpreter.declare(call)
+        }
+        "unset" => |interpreter, call| interpreter.unset(call),
+        "read" | "mapfile" | "readarray" => |interpreter, call| interpreter.read(call),
+        "getopts" => |interpreter, call| interpreter.getopts(call),
+        "set" => |interpreter, call| interpreter.set_options(call),
+        "shopt" => |interpreter, call| interpreter.shopt(call),
+        "shift" => |interpreter, call| interpreter.shift(call),
+        "exit" | "logout" | "return" => |interpreter, call| interpreter.leave(call),
+        "break" | "continue" => |interpreter, call| interpreter.jump(call),
+        "source" | "." => |interpreter, call| interpreter.source(call.arguments),
+        "eval" => |interpreter, call| interpreter.eval(call.arguments),
+        "trap" => |interpreter, call| interpreter.trap(call),
+        "exec" => |interpreter, call| interpreter.exec(call),
+        "command" | "builtin" | "type" | "hash" => |interpreter, call| interpreter.command(call),
+        "let" => |interpreter, _| interpreter.assigns_anything(),
+        "wait" => |interpreter, call| {
             if call.arguments.iter().any(|argument| argument.starts_with('-') && argument.contains('p')) {
-                machine.assigns_anything()
+                interpreter.assigns_anything()
             } else {
-                Status::UNKNOWN
+                ExitStatus::UNKNOWN
             }
         },
         "kill" | "ulimit" | "umask" | "jobs" | "disown" | "times" | "dirs" | "caller" | "bg" | "fg" => {
-            |machine, _| machine.printed_unknown()
+            |interpreter, _| interpreter.printed_unknown()
         }
-        "compgen" => |machine, _| {
-            machine.take_functions("`compgen` lists names");
-            machine.printed_unknown()
+        "compgen" => |interpreter, _| {
+            interpreter.take_functions("`compgen` lists names");
+            interpreter.printed_unknown()
         },
-        "alias" | "enable" | "fc" => |machine, call| {
-            call.arguments.iter().for_each(|argument| machine.resolver().scan_code(argument));
-            machine.unknown_code(&format!("`{}` changes what commands mean", call.name));
-            machine.state.doubt_for_good();
-            machine.state.options.odd_tests = true;
-            Status::UNKNOWN
+        "alias" | "enable" | "fc" => |interpreter, call| {
+            call.arguments.iter().for_each(|argument| interpreter.resolver().scan_code(argument));
+            interpreter.unknown_code(&format!("`{}` changes what commands mean", call.name));
+            interpreter.state.havoc_for_good();
+            interpreter.state.options.unusual_tests = true;
+            ExitStatus::UNKNOWN
         },
         _ => return None,
     })
@@ -93,31 +95,31 @@ pub(super) fn split_options<'a>(arguments: &'a [Text], valued: &str) -> (&'a [Te
     arguments.split_at(end)
 }
 
-impl Machine<'_> {
-    pub(super) fn printed(&mut self, text: &str) -> Status {
+impl Interpreter<'_> {
+    pub(super) fn printed(&mut self, text: &str) -> ExitStatus {
         self.print(text);
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
-    pub(super) fn printed_unknown(&mut self) -> Status {
+    pub(super) fn printed_unknown(&mut self) -> ExitStatus {
         self.print(&hole(HOST));
-        Status::UNKNOWN
+        ExitStatus::UNKNOWN
     }
 
-    fn assigns_anything(&mut self) -> Status {
-        self.memory.doubt(&mut self.state);
-        Status::UNKNOWN
+    fn assigns_anything(&mut self) -> ExitStatus {
+        self.store.havoc(&mut self.state);
+        ExitStatus::UNKNOWN
     }
 
     /// Text that has gone through a step that is not modelled. It is kept as an option for the files it names.
     fn altered(&mut self, text: Text) -> Text {
-        let unknown = hole(self.memory.symbols.derived(&text));
-        self.memory.symbols.one_of([text, unknown])
+        let unknown = hole(self.store.symbols.derived(&text));
+        self.store.symbols.one_of([text, unknown])
     }
 
-    fn echo(&mut self, call: Call) -> Status {
+    fn echo(&mut self, call: Call) -> ExitStatus {
         if !self.process.capturing {
-            return Status::Code(0);
+            return ExitStatus::Code(0);
         }
         let is_option = |field: &&Text| {
             field.len() > 1
@@ -128,24 +130,24 @@ impl Machine<'_> {
         let (options, words) = call.arguments.split_at(call.arguments.iter().take_while(is_option).count());
         let ending = if options.iter().any(|option| option.contains('n')) { "" } else { "\n" };
         let text: Text = [&self.join_list(words, " "), ending].concat().into();
-        let may_escape = (!options.is_empty() || self.state.options.odd_tests)
-            && self.memory.symbols.any(&text, &|char| char == '\\');
+        let may_escape = (!options.is_empty() || self.state.options.unusual_tests)
+            && self.store.symbols.any(&text, &|char| char == '\\');
         let may_be_option = words
             .first()
-            .is_some_and(|first| first.has_choice() && self.memory.symbols.any(first, &|char| char == '-'));
+            .is_some_and(|first| first.has_choice() && self.store.symbols.any(first, &|char| char == '-'));
         let text = if may_escape || may_be_option { self.altered(text) } else { text };
         self.printed(&text)
     }
 
-    fn printf(&mut self, call: Call) -> Status {
+    fn printf(&mut self, call: Call) -> ExitStatus {
         let (options, operands) = split_options(call.arguments, "v");
         let Some((format, values)) =
             operands.split_first().filter(|_| self.process.capturing || !options.is_empty())
         else {
             return if operands.first().is_some_and(|format| is_simple_format(format)) {
-                Status::Code(0)
+                ExitStatus::Code(0)
             } else {
-                Status::UNKNOWN
+                ExitStatus::UNKNOWN
             };
         };
         let simple = is_simple_format(format) && !values.iter().any(|value| is_many(value));
@@ -173,39 +175,41 @@ impl Machine<'_> {
         match options {
             [] => self.print(&text),
             [_, name] => self.set_named(name, Value::Scalar(text)),
-            _ => self.memory.doubt(&mut self.state),
+            _ => self.store.havoc(&mut self.state),
         }
-        if simple { Status::Code(0) } else { Status::UNKNOWN }
+        if simple { ExitStatus::Code(0) } else { ExitStatus::UNKNOWN }
     }
 
-    fn cd(&mut self, call: Call) -> Status {
+    fn cd(&mut self, call: Call) -> ExitStatus {
         let target = match (call.name, split_options(call.arguments, "").1) {
             ("cd", []) => OUTSIDE.into(),
-            ("cd" | "pushd", [target]) if &**target != "-" => self.memory.symbols.any_field(target),
+            ("cd" | "pushd", [target]) if &**target != "-" => self.store.symbols.any_field(target),
             // Back to somewhere that the shell has been.
-            _ => self.memory.symbols.one_of(self.disk.visited.clone()),
+            _ => self.store.symbols.one_of(self.fs.visited.clone()),
         };
         if call.name != "cd" || call.arguments.iter().any(|argument| &**argument == "-") {
             self.print(&hole(HOST));
         }
         let from = self.state.folder.clone();
-        self.disk.visited.extend((!self.disk.visited.contains(&from)).then(|| from.clone()));
+        if !self.fs.visited.contains(&from) {
+            self.fs.visited.push(from.clone());
+        }
         let (to, exists) = self.resolver().folder_at(&target);
         match exists {
             Truth::Yes => self.state.folder = to,
             Truth::No => {}
             Truth::Maybe => {
-                self.state.folder = self.memory.symbols.one_of([to.clone(), from]);
+                self.state.folder = self.store.symbols.one_of([to.clone(), from]);
                 self.entered = Some(to);
             }
         }
-        Status::of(exists)
+        ExitStatus::of(exists)
     }
 
-    fn getopts(&mut self, call: Call) -> Status {
+    fn getopts(&mut self, call: Call) -> ExitStatus {
         let arguments = [&self.state.arguments, call.arguments].concat();
-        let any = self.memory.symbols.many_of(&[&arguments[..], &[hole(HOST)]].concat());
-        let value = self.memory.symbols.any_field(&any);
+        let any = self.store.symbols.many_of(&[&arguments[..], &[hole(HOST)]].concat());
+        let value = self.store.symbols.any_field(&any);
         self.assign(&"OPTARG".into(), value);
         self.assign(&"OPTIND".into(), hole(WORD));
         call.arguments
@@ -213,7 +217,7 @@ impl Machine<'_> {
             .skip(1)
             .take(1)
             .for_each(|name| self.set_named(name, Value::Scalar(hole(WORD))));
-        Status::UNKNOWN
+        ExitStatus::UNKNOWN
     }
 
     /// Options only ever turn on here: one that may be on is handled as if it might not be.
@@ -225,15 +229,20 @@ impl Machine<'_> {
             "a" | "allexport" => options.allexport = true,
             "pipefail" => options.pipefail = true,
             "f" | "noglob" | "nullglob" | "dotglob" | "globstar" | "failglob" | "nocaseglob" | "extglob" => {
-                options.odd_globs = true
+                options.unusual_globs = true
             }
             "x" | "xtrace" | "v" | "verbose" | "E" | "errtrace" | "T" | "functrace" | "m" | "monitor"
             | "h" | "hashall" | "l" | "c" | "s" | "C" | "noclobber" | "H" | "inherit_errexit" | "o" | "B" => {
             }
             _ => {
-                (options.errexit, options.nounset, options.pipefail, options.odd_globs, options.odd_tests) =
-                    (true, true, true, true, true);
-                self.state.doubt_for_good();
+                (
+                    options.errexit,
+                    options.nounset,
+                    options.pipefail,
+                    options.unusual_globs,
+                    options.unusual_tests,
+                ) = (true, true, true, true, true);
+                self.state.havoc_for_good();
             }
         }
     }
@@ -257,7 +266,7 @@ impl Machine<'_> {
         }
     }
 
-    fn set_options(&mut self, call: Call) -> Status {
+    fn set_options(&mut self, call: Call) -> ExitStatus {
         if call.arguments.is_empty() {
             self.take_functions("`set` prints them");
             return self.printed_unknown();
@@ -270,53 +279,56 @@ impl Machine<'_> {
             self.state.arguments = if certain {
                 operands.into()
             } else {
-                self.memory.symbols.join_fields(operands, &self.state.arguments, Join::Arms).into()
+                self.store.symbols.join_fields(operands, &self.state.arguments, Join::Arms).into()
             };
         }
         if options.last().is_some_and(|last| last.len() == 2 && last.ends_with('o')) {
             self.print(&hole(HOST));
         }
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
-    fn shopt(&mut self, call: Call) -> Status {
+    fn shopt(&mut self, call: Call) -> ExitStatus {
         let (options, names) = split_options(call.arguments, "");
         match options.iter().find(|option| option.contains(['s', 'u'])) {
             Some(option) if option.contains('s') => names.iter().for_each(|name| self.turn_on(name)),
             Some(_) => {}
             None => return self.printed_unknown(),
         }
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
     /// The count that `shift`, `break` and their kin are given, if it is known.
     fn count(&mut self, arguments: &[Text], default: usize) -> Option<usize> {
-        arguments.first().map_or(Some(default), |count| self.memory.symbols.known(count)?.parse().ok())
+        arguments.first().map_or(Some(default), |count| self.store.symbols.known(count)?.parse().ok())
     }
 
-    fn shift(&mut self, call: Call) -> Status {
+    fn shift(&mut self, call: Call) -> ExitStatus {
         let arguments = self.state.arguments.clone();
         let certain = arguments.iter().take_while(|argument| !is_many(argument)).count();
         match self.count(call.arguments, 1) {
             Some(count) if count <= certain => self.state.arguments = arguments[count..].into(),
-            Some(_) if certain == arguments.len() => return Status::Code(1),
+            Some(_) if certain == arguments.len() => return ExitStatus::Code(1),
             _ => {
-                self.state.arguments = [self.memory.symbols.many_of(&*arguments)].into();
-                return Status::UNKNOWN;
+                self.state.arguments = [self.store.symbols.many_of(&*arguments)].into();
+                return ExitStatus::UNKNOWN;
             }
         }
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
-    fn leave(&mut self, call: Call) -> Status {
+    fn leave(&mut self, call: Call) -> ExitStatus {
         if call.arguments.is_empty() {
-            self.trace_status();
+            self.record_status();
         } else {
-            self.state.status =
-                self.count(call.arguments, 0).map_or(Status::UNKNOWN, |code| Status::Code(code as u8));
+            self.state.status = self
+                .count(call.arguments, 0)
+                .map_or(ExitStatus::UNKNOWN, |code| ExitStatus::Code(code as u8));
         }
         let fails = self.always_fails(call.name == "return");
-        fails.then(|| self.meet_failure());
+        if fails {
+            self.record_certain_failure();
+        }
         // A function that rejects its arguments still shows, by its rest, what the job is meant to use.
         let going_on = (fails && call.name == "return").then(|| self.state.clone());
         let is_outermost = matches!(self.frames(), [only] if only.function.is_none());
@@ -325,17 +337,17 @@ impl Machine<'_> {
             _ if is_outermost && call.name == "return" => self.may_abort(),
             Some(frame) => {
                 frame.may_succeed |= self.state.status.succeeded() != Truth::No;
-                self.memory.join(&mut frame.returned, self.state.clone(), Join::Arms);
+                self.store.join(&mut frame.returned, self.state.clone(), Join::Arms);
                 self.state.live = false;
             }
             _ => self.end_process(),
         }
         if let Some(state) = going_on {
             let into = self.process.loops.last_mut().map_or(&mut self.state, |exits| &mut exits.broken);
-            self.memory.join(into, state, Join::Arms);
-            self.disk.has_failed = true;
+            self.store.join(into, state, Join::Arms);
+            self.fs.has_failed = true;
         }
-        if self.state.live { Status::UNKNOWN } else { self.state.status }
+        if self.state.live { ExitStatus::UNKNOWN } else { self.state.status }
     }
 
     /// Whether every run of this shell ends here in a failure, or every run of this function in one that nothing
@@ -346,10 +358,12 @@ impl Machine<'_> {
         self.state.status.succeeded() == Truth::No
             && !has_left_loop
             && match self.frames[self.process.first_own_frame..].last().filter(|_| returns) {
-                Some(frame) => is_untested && !frame.may_succeed && self.guesses == frame.guesses,
+                Some(frame) => {
+                    is_untested && !frame.may_succeed && self.unknown_branches == frame.unknown_branches
+                }
                 None => {
                     let has_returned = self.frames().iter().any(|frame| frame.may_succeed);
-                    self.guesses == self.process.guesses_at_start
+                    self.unknown_branches == self.process.unknown_branches_at_start
                         && !self.process.may_succeed
                         && !has_returned
                 }
@@ -358,58 +372,58 @@ impl Machine<'_> {
 
     fn end_process(&mut self) {
         self.process.may_succeed |= self.state.status.succeeded() != Truth::No;
-        if self.guesses == 0 && self.state.status.succeeded() == Truth::No {
-            self.disk.fail();
+        if self.unknown_branches == 0 && self.state.status.succeeded() == Truth::No {
+            self.fs.fail();
         }
         self.may_end();
         self.state.live = false;
     }
 
-    fn jump(&mut self, call: Call) -> Status {
-        self.state.status = Status::Code(0);
+    fn jump(&mut self, call: Call) -> ExitStatus {
+        self.state.status = ExitStatus::Code(0);
         let open = self.process.loops.len();
         let levels = self.count(call.arguments, 1).filter(|&level| level > 0).map_or(0..open, |level| {
             open.saturating_sub(level)..open.saturating_sub(level - 1).max(1).min(open)
         });
         for exits in &mut self.process.loops[levels] {
             let target = if call.name == "break" { &mut exits.broken } else { &mut exits.continued };
-            self.memory.join(target, self.state.clone(), Join::Arms);
+            self.store.join(target, self.state.clone(), Join::Arms);
         }
         // With no loop of its own, it does nothing in some subshells and ends others.
         if open == 0 {
             self.may_abort();
         }
         self.state.live = open == 0;
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
-    fn trap(&mut self, call: Call) -> Status {
+    fn trap(&mut self, call: Call) -> ExitStatus {
         let (options, operands) = split_options(call.arguments, "");
         let [code, signals @ ..] = operands else { return self.printed_unknown() };
         if !options.is_empty() || signals.is_empty() || matches!(&**code, "" | "-") {
-            return Status::Code(0);
+            return ExitStatus::Code(0);
         }
         if !self.state.traps.contains(code) {
             std::rc::Rc::make_mut(&mut self.state.traps).push(code.clone());
         }
         if signals.iter().any(|signal| !matches!(&**signal, "EXIT" | "exit" | "0")) {
             self.state.options.errexit = true;
-            self.state.options.odd_tests |=
+            self.state.options.unusual_tests |=
                 signals.iter().any(|signal| matches!(&**signal, "DEBUG" | "RETURN"));
             self.signal_trap(code);
         }
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
-    fn exec(&mut self, call: Call) -> Status {
+    fn exec(&mut self, call: Call) -> ExitStatus {
         let (options, command) = split_options(call.arguments, "a");
         if command.is_empty() {
-            return Status::Code(0);
+            return ExitStatus::Code(0);
         }
         if !options.is_empty() {
-            self.memory.doubt(&mut self.state);
+            self.store.havoc(&mut self.state);
         }
-        self.run(command, Vec::new(), Lookup::Programs);
+        self.run(command, Vec::new(), Search::Programs);
         // A command that may be no fields at all leaves the shell running.
         if command.iter().all(|field| is_many(field)) {
             self.may_abort();
@@ -420,12 +434,12 @@ impl Machine<'_> {
     }
 
     /// `command` and `builtin`, and the builtins that say what a name is.
-    fn command(&mut self, call: Call) -> Status {
+    fn command(&mut self, call: Call) -> ExitStatus {
         let (options, operands) = split_options(call.arguments, "");
         if matches!(call.name, "command" | "builtin")
             && !options.iter().any(|option| option.contains(['v', 'V']))
         {
-            self.run(operands, Vec::new(), Lookup::NoFunctions);
+            self.run(operands, Vec::new(), Search::NoFunctions);
             return self.state.status;
         }
         for name in operands {
@@ -433,14 +447,14 @@ impl Machine<'_> {
             let may_be_function = |name: &Text| {
                 functions.contains_key(name) || !symbols::is_plain(name) && !functions.is_empty()
             };
-            if self.memory.symbols.options(name).iter().any(may_be_function) {
-                self.trace.mark(Mark::Define);
+            if self.store.symbols.options(name).iter().any(may_be_function) {
+                self.residual.mark(Marker::Define);
                 self.take_functions("a function is asked about");
             }
             if name.contains('/') {
-                self.resolver().mention(name, Usage::Tested);
+                self.resolver().mention(name, Access::Tested);
             }
-            let found = self.memory.symbols.one_of([format!("{OUTSIDE}/{name}\n").into(), "".into()]);
+            let found = self.store.symbols.one_of([format!("{OUTSIDE}/{name}\n").into(), "".into()]);
             let is_program = call.name == "command"
                 && !name.contains('/')
                 && find(name).is_none()
@@ -451,7 +465,7 @@ impl Machine<'_> {
                 hole(HOST)
             });
         }
-        Status::UNKNOWN
+        ExitStatus::UNKNOWN
     }
 }
 

@@ -6,35 +6,35 @@ use std::sync::Arc;
 
 use ixbuild_core::limits;
 
-use super::Machine;
-use super::residual::Mark;
-use super::state::{Origin, Status};
+use super::Interpreter;
+use super::residual::Marker;
+use super::state::{ExitStatus, SourceFile};
 use super::syntax::Function;
 use super::syntax::parse::token;
-use crate::resolve::Usage;
+use crate::resolve::Access;
 use crate::value::{COMPUTED, HOST, Join, Text, hole, many};
 
 /// Calls of one function inside itself that are followed.
 const MOST_RECURSION: usize = 2;
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     /// A definition leaves no token, unless it is in doubt whether it happens.
     pub(super) fn define(&mut self, function: &Arc<Function>) {
         let leaving = self.own_frame().is_some_and(|frame| frame.returned.live)
             || self.process.loops.iter().any(|exits| exits.broken.live || exits.continued.live);
-        if self.guesses > self.process.guesses_at_start || leaving {
-            self.trace.mark(Mark::Define);
-            self.trace.push(token(&function.name));
+        if self.unknown_branches > self.process.unknown_branches_at_start || leaving {
+            self.residual.mark(Marker::Define);
+            self.residual.push(token(&function.name));
         }
         let definition = Some((function.clone(), self.origin().clone()));
         Rc::make_mut(&mut self.state.functions).insert((&function.name).into(), Rc::new([definition]));
-        self.state.status = Status::Code(0);
+        self.state.status = ExitStatus::Code(0);
         if self.state.options.allexport || &*function.name == "command_not_found_handle" {
             self.take_functions("a function can be called from anywhere");
         }
     }
 
-    pub(super) fn call(&mut self, function: &Arc<Function>, origin: &Rc<Origin>, arguments: &[Text]) {
+    pub(super) fn call(&mut self, function: &Arc<Function>, origin: &Rc<SourceFile>, arguments: &[Text]) {
         let calls =
             self.frames().iter().filter(|frame| frame.function == Some(Arc::as_ptr(function))).count();
         if self.frames().len() > limits::SHELL_DEPTH {
@@ -46,7 +46,7 @@ impl Machine<'_> {
             // One call with nothing known takes every path that a deeper or a later one can.
             Ordering::Equal => {
                 self.skip_call(arguments);
-                match self.widening.earlier_blind_call(function, &self.state) {
+                match self.widening.earlier_call_in_any_context(function, &self.state) {
                     Some(then) => self.scan_since(&then, false),
                     None => self.follow_call(function, origin, &[many(&hole(COMPUTED))]),
                 }
@@ -56,33 +56,33 @@ impl Machine<'_> {
         }
     }
 
-    fn follow_call(&mut self, function: &Arc<Function>, origin: &Rc<Origin>, arguments: &[Text]) {
+    fn follow_call(&mut self, function: &Arc<Function>, origin: &Rc<SourceFile>, arguments: &[Text]) {
         let outer_arguments = std::mem::replace(&mut self.state.arguments, arguments.into());
         let outer_loops = std::mem::take(&mut self.process.loops);
         let locals = self.state.hidden.len();
-        self.trace.enter(origin.node_of(function), self.position(), false);
+        self.residual.enter(origin.node_of(function), self.position(), false);
         let in_string = std::mem::replace(&mut self.widening.in_string, u32::from(origin.file.is_none()));
         self.in_frame(origin, Some(function), |this| this.statement(&function.body));
         self.widening.in_string = in_string;
-        self.trace.leave();
-        self.memory.reveal(&mut self.state, locals);
+        self.residual.leave();
+        self.store.reveal(&mut self.state, locals);
         self.process.loops = outer_loops;
         self.state.arguments = outer_arguments;
     }
 
     /// A call that is not followed may read its arguments' files, set any variable and print anything.
     fn skip_call(&mut self, arguments: &[Text]) {
-        arguments.iter().for_each(|argument| self.resolver().argument(argument, Usage::Argument));
-        self.memory.doubt(&mut self.state);
-        self.disk.stir();
+        arguments.iter().for_each(|argument| self.resolver().argument(argument, Access::Argument));
+        self.store.havoc(&mut self.state);
+        self.fs.note_unknown_writes();
         self.print(&hole(HOST));
-        self.state.status = Status::UNKNOWN;
+        self.state.status = ExitStatus::UNKNOWN;
     }
 
     /// Runs a function's body or a sourced script, from which `return` leaves.
     pub(super) fn in_frame(
         &mut self,
-        origin: &Rc<Origin>,
+        origin: &Rc<SourceFile>,
         function: Option<&Arc<Function>>,
         inner: impl FnOnce(&mut Self),
     ) {
@@ -92,13 +92,13 @@ impl Machine<'_> {
             locals: self.state.hidden.len(),
             returned: super::dead(),
             may_succeed: false,
-            guesses: self.guesses,
+            unknown_branches: self.unknown_branches,
         };
         let line = self.line;
         self.frames.push(frame);
         inner(self);
         let frame = self.frames.pop().expect("it was pushed above");
-        self.memory.join(&mut self.state, frame.returned, Join::Arms);
+        self.store.join(&mut self.state, frame.returned, Join::Arms);
         (self.line, self.entered) = (line, None);
     }
 }

@@ -2,17 +2,17 @@
 
 use ixbuild_core::tree::path;
 
-use super::Machine;
+use super::Interpreter;
 use super::builtins::{self, Call};
-use super::state::Status;
-use super::syntax::{Part, Piece, Redirect, Simple, Word};
+use super::state::ExitStatus;
+use super::syntax::{Piece, Redirect, Simple, Word, WordPart};
 use super::variables::Setting;
-use crate::resolve::Usage;
+use crate::resolve::Access;
 use crate::value::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, WORKSPACE, bare, hole, is_many};
 
 /// Where a command's name is looked for.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Lookup {
+pub(super) enum Search {
     Anything,
     /// As by `command` and `builtin`.
     NoFunctions,
@@ -20,15 +20,15 @@ pub(super) enum Lookup {
     Programs,
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn simple(&mut self, simple: &Simple) {
         self.move_to(simple.lines);
         (self.effects, self.substituted, self.entered) = (false, None, None);
         let fields = match &simple.words[..] {
             // Many commands only print a message.
             [name, message @ ..] if self.prints_to_log(name, simple) && self.skim(message) => {
-                self.state.status = Status::Code(0);
-                return self.reach(simple.token, simple.lines);
+                self.state.status = ExitStatus::Code(0);
+                return self.record_command(simple.token, simple.lines);
             }
             words => self.fields(words),
         };
@@ -37,26 +37,26 @@ impl Machine<'_> {
         let bare_command = simple.assignments.is_empty() && simple.redirects.is_empty() && !self.effects;
         if let Some(truth) = bare_command.then(|| self.guard(&fields)).flatten() {
             if truth == Truth::Maybe {
-                self.reach(simple.token, simple.lines);
+                self.record_command(simple.token, simple.lines);
             }
-            self.state.status = Status::of(truth);
+            self.state.status = ExitStatus::of(truth);
             return;
         }
-        self.reach(simple.token, simple.lines);
+        self.record_command(simple.token, simple.lines);
 
         let locals = self.state.hidden.len();
         for assignment in &simple.assignments {
             let setting = self.setting(assignment);
             if !fields.is_empty() {
-                let slot = self.memory.slot(&setting.name);
-                self.memory.hide(&mut self.state, slot);
+                let slot = self.store.slot(&setting.name);
+                self.store.hide(&mut self.state, slot);
             }
             self.apply(setting);
             if !fields.is_empty() {
                 self.export(&(&assignment.name).into());
             }
         }
-        let status = self.substituted.unwrap_or(Status::Code(0));
+        let status = self.substituted.unwrap_or(ExitStatus::Code(0));
         let is_exec = fields.first().is_some_and(|name| &**name == "exec");
         let changes_shell = !simple.redirects.is_empty()
             && fields
@@ -64,14 +64,14 @@ impl Machine<'_> {
                 .is_some_and(|name| self.state.functions.contains_key(name) || builtins::changes_shell(name));
         self.redirected(&simple.redirects, changes_shell, |this| {
             if is_exec && !simple.redirects.is_empty() {
-                this.disk.opened =
-                    this.memory.symbols.one_of([this.disk.opened.clone(), this.process.input.clone()]);
-                this.process.muddled = true;
+                this.fs.opened =
+                    this.store.symbols.one_of([this.fs.opened.clone(), this.process.input.clone()]);
+                this.process.is_output_imprecise = true;
             }
             this.has_own_input = matches!(simple.redirects[..], [Redirect::Text { descriptor: 0, .. }]);
             match fields.is_empty() {
                 true => this.state.status = status,
-                false => this.run(&fields, declared, Lookup::Anything),
+                false => this.run(&fields, declared, Search::Anything),
             }
         });
         if is_exec
@@ -82,15 +82,15 @@ impl Machine<'_> {
                 )
             })
         {
-            self.process.input = self.disk.opened.clone();
+            self.process.input = self.fs.opened.clone();
         }
         if !simple.assignments.is_empty() && !fields.is_empty() {
-            self.memory.reveal(&mut self.state, locals);
+            self.store.reveal(&mut self.state, locals);
         }
     }
 
     fn prints_to_log(&self, name: &Word, simple: &Simple) -> bool {
-        matches!(&name.0[..], [Part { piece: Piece::Text(name), .. }]
+        matches!(&name.0[..], [WordPart { piece: Piece::Text(name), .. }]
             if &**name == "echo" && !self.state.functions.contains_key(&name.into()))
             && !self.process.capturing
             && simple.assignments.is_empty()
@@ -127,7 +127,7 @@ impl Machine<'_> {
             match redirect {
                 Redirect::Read { descriptor, path } => {
                     let path = self.text(path);
-                    let content = self.resolver().read_file(&path, Usage::Read);
+                    let content = self.resolver().read_file(&path, Access::Read);
                     can_fail |= !path.starts_with("/dev/") && !path.starts_with(&format!("{OUTSIDE}/fd/"));
                     self.feed(*descriptor, content);
                 }
@@ -138,7 +138,7 @@ impl Machine<'_> {
                 Redirect::Write { descriptor, path } => {
                     let path = self.text(path);
                     self.process.capturing &= *descriptor != 1;
-                    self.process.muddled |=
+                    self.process.is_output_imprecise |=
                         path.starts_with("/dev/") && !matches!(&*path, "/dev/null" | "/dev/stderr");
                     if !path.starts_with("/dev/") {
                         self.resolver().write_file(&path);
@@ -150,9 +150,9 @@ impl Machine<'_> {
                     match (*descriptor, &*of) {
                         (1, "2") => self.process.capturing = false,
                         (2, "1") if !self.process.capturing => {}
-                        (0, _) => self.process.input = self.disk.opened.clone(),
+                        (0, _) => self.process.input = self.fs.opened.clone(),
                         (_, other) => {
-                            self.process.muddled = true;
+                            self.process.is_output_imprecise = true;
                             if other.parse::<u8>().is_err() && other != "-" {
                                 self.resolver().write_file(&of);
                             }
@@ -170,14 +170,14 @@ impl Machine<'_> {
             let written = std::mem::replace(&mut self.state.output, outer_output);
             self.resolver().scan_code(&written);
             // A `return` or `exit` inside has carried the file's text along as output.
-            self.process.muddled |= changes_shell;
+            self.process.is_output_imprecise |= changes_shell;
         }
         if let Some(skipped) = skipped {
-            self.memory.join(&mut self.state, skipped, Join::Arms);
+            self.store.join(&mut self.state, skipped, Join::Arms);
         }
         if can_fail {
-            self.state.status = self.state.status.join(Status::UNKNOWN);
-            self.process.muddled |= !to_file;
+            self.state.status = self.state.status.join(ExitStatus::UNKNOWN);
+            self.process.is_output_imprecise |= !to_file;
         }
         (self.process.input, self.process.capturing) = (outer_input, outer_capturing);
     }
@@ -185,25 +185,25 @@ impl Machine<'_> {
     fn feed(&mut self, descriptor: i32, text: Text) {
         match descriptor {
             0 => self.process.input = text,
-            _ => self.disk.opened = self.memory.symbols.one_of([self.disk.opened.clone(), text]),
+            _ => self.fs.opened = self.store.symbols.one_of([self.fs.opened.clone(), text]),
         }
     }
 
     /// Runs the command that these fields spell.
-    pub(super) fn run(&mut self, fields: &[Text], declared: Vec<Setting>, lookup: Lookup) {
+    pub(super) fn run(&mut self, fields: &[Text], declared: Vec<Setting>, search: Search) {
         let Some((name, arguments)) = fields.split_first() else {
-            self.state.status = Status::Code(0);
+            self.state.status = ExitStatus::Code(0);
             return;
         };
         if !name.is_plain() {
-            return self.run_uncertain(name, arguments, lookup);
+            return self.run_uncertain(name, arguments, search);
         }
-        match self.state.functions.get(name).filter(|_| lookup == Lookup::Anything).cloned() {
+        match self.state.functions.get(name).filter(|_| search == Search::Anything).cloned() {
             Some(definitions) => self.for_any(&definitions, &mut |this, definition| match definition {
                 Some((function, origin)) => this.call(function, origin, arguments),
-                None => this.run(fields, Vec::new(), Lookup::NoFunctions),
+                None => this.run(fields, Vec::new(), Search::NoFunctions),
             }),
-            None => match builtins::find(name).filter(|_| lookup != Lookup::Programs) {
+            None => match builtins::find(name).filter(|_| search != Search::Programs) {
                 Some(builtin) => {
                     let status = builtin(self, Call { name, arguments, declared });
                     self.state.status = status;
@@ -213,8 +213,8 @@ impl Machine<'_> {
         }
     }
 
-    fn run_uncertain(&mut self, name: &Text, arguments: &[Text], lookup: Lookup) {
-        let (mut options, mut programs) = (self.memory.symbols.options(&bare(name)), Vec::new());
+    fn run_uncertain(&mut self, name: &Text, arguments: &[Text], search: Search) {
+        let (mut options, mut programs) = (self.store.symbols.options(&bare(name)), Vec::new());
         // Programs of one name that lie outside the workspace all do the same.
         options.retain(|option| {
             let program = Text::from(path::name(option));
@@ -223,11 +223,13 @@ impl Machine<'_> {
                 && option.contains('/')
                 && self.is_outside(option);
             let is_repeat = is_outside && programs.contains(&program);
-            programs.extend(is_outside.then_some(program));
+            if is_outside {
+                programs.push(program);
+            }
             !is_repeat
         });
         self.for_any(&options, &mut |this, option| {
-            let option: Text = this.memory.symbols.spell(option).into();
+            let option: Text = this.store.symbols.spell(option).into();
             let mut fields: Vec<Text> = match is_many(name) {
                 true => option.split_ascii_whitespace().map(Text::from).collect(),
                 false => vec![option.clone()],
@@ -241,9 +243,9 @@ impl Machine<'_> {
             fields.extend_from_slice(arguments);
             match fields.split_first() {
                 Some((name, arguments)) if !name.is_plain() && !option.trim().is_empty() => {
-                    this.run_unnamed(name, arguments, lookup)
+                    this.run_unnamed(name, arguments, search)
                 }
-                _ => this.run(&fields, Vec::new(), lookup),
+                _ => this.run(&fields, Vec::new(), search),
             }
         });
     }
@@ -251,18 +253,18 @@ impl Machine<'_> {
     fn is_outside(&mut self, program: &Text) -> bool {
         !self.state.functions.contains_key(program)
             && !self.resolver().places(program).texts.iter().any(|place| place.starts_with(WORKSPACE))
-            && self.resolver().nodes(program, Usage::Executed).is_empty()
+            && self.resolver().nodes(program, Access::Executed).is_empty()
     }
 
     /// A command whose name has a hole. Without a slash, it could be any function or builtin.
-    fn run_unnamed(&mut self, name: &Text, arguments: &[Text], lookup: Lookup) {
+    fn run_unnamed(&mut self, name: &Text, arguments: &[Text], search: Search) {
         if name.contains('/') {
             return self.run_program(name, arguments);
         }
         if name.contains(COMPUTED) {
             self.resolver().take_workspace("a command's name is computed");
         }
-        if lookup != Lookup::Programs {
+        if search != Search::Programs {
             self.unknown_code("a command's name is not known");
         }
         self.unknown_program(&hole(HOST), arguments);

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock, RwLock};
 
 use regex::Regex;
 
-use super::Machine;
+use super::Interpreter;
 use super::arithmetic::decimal;
 use super::expand::Mode;
-use super::state::{Status, Value, mix};
+use super::state::{ExitStatus, Value, mix};
 use super::syntax::{Lines, Piece, Test, Token, Word};
 use crate::value::numbers::Number;
 use crate::value::pattern::{self, Pattern};
@@ -20,18 +20,18 @@ type Residue = (Truth, Token);
 
 const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn test_command(&mut self, test: &Test, token: Token, lines: Lines) {
         self.move_to(lines);
         self.effects = false;
         let (truth, residue) = self.test(test);
-        let odd = self.state.options.odd_tests;
-        if self.effects || odd {
-            self.reach(token, lines);
+        let is_unmodelled = self.state.options.unusual_tests;
+        if self.effects || is_unmodelled {
+            self.record_command(token, lines);
         } else if truth == Truth::Maybe {
-            self.reach(residue, lines);
+            self.record_command(residue, lines);
         }
-        self.state.status = Status::of(if odd { Truth::Maybe } else { truth });
+        self.state.status = ExitStatus::of(if is_unmodelled { Truth::Maybe } else { truth });
     }
 
     fn test(&mut self, test: &Test) -> Residue {
@@ -71,7 +71,7 @@ impl Machine<'_> {
         let before = (first == Truth::Maybe).then(|| self.state.clone());
         let (second, second_residue) = self.test(right);
         let Some(before) = before else { return (second, second_residue) };
-        self.memory.join(&mut self.state, before, Join::Arms);
+        self.store.join(&mut self.state, before, Join::Arms);
         self.matched = mix(self.matched, first_residue);
         match second {
             Truth::Maybe => (Truth::Maybe, mix(mix(deciding as Token + 2, first_residue), second_residue)),
@@ -86,20 +86,20 @@ impl Machine<'_> {
             && let text = Text::from(text)
             && subject.is_plain()
             && text.is_plain()
-            && !self.state.options.odd_tests
+            && !self.state.options.unusual_tests
             && (part.quoted || text.is_one_word())
         {
             return (*subject == text).into();
         }
         let pattern = self.single(pattern, Mode::Pattern);
-        let patterns = self.memory.symbols.options(&pattern);
+        let patterns = self.store.symbols.options(&pattern);
         Truth::of_all(patterns.iter().map(|pattern| self.matches_text(subject, pattern)).collect::<Vec<_>>())
     }
 
     fn matches_text(&mut self, subject: &Text, pattern: &str) -> Truth {
-        let symbols = &self.memory.symbols;
+        let symbols = &self.store.symbols;
         let pattern = symbols.known(pattern).and_then(|pattern| Pattern::new(&pattern));
-        let (Some(pattern), false) = (pattern, self.state.options.odd_tests) else { return Truth::Maybe };
+        let (Some(pattern), false) = (pattern, self.state.options.unusual_tests) else { return Truth::Maybe };
         let pattern = Rc::new(pattern);
         let one = |option: &Text| match (pattern.matches(option), pattern.clone()) {
             (Truth::Maybe, pattern) => symbols.test(option, move |spelt| pattern.matches(spelt)),
@@ -116,9 +116,9 @@ impl Machine<'_> {
         let expression = self.text(expression);
         // What the groups caught is not worked out, and the test counts wherever they are read.
         self.matched = mix(self.matched, token);
-        let caught = format!("{MANY}{}", self.memory.symbols.derived(subject));
+        let caught = format!("{MANY}{}", self.store.symbols.derived(subject));
         self.set(&"BASH_REMATCH".into(), Value::Array([caught.into()].into()), false);
-        let symbols = &self.memory.symbols;
+        let symbols = &self.store.symbols;
         let Some(regex) = symbols.known(&expression).filter(|_| plain).and_then(|text| regex(&text)) else {
             return Truth::Maybe;
         };
@@ -147,7 +147,7 @@ impl Machine<'_> {
     }
 
     fn is_empty(&self, text: &Text) -> Truth {
-        let symbols = &self.memory.symbols;
+        let symbols = &self.store.symbols;
         match symbols.is_empty(text) {
             Truth::Maybe => symbols.try_options(text).map_or(Truth::Maybe, |options| {
                 Truth::of_all(options.iter().map(|option| symbols.is_empty(option)))
@@ -176,17 +176,17 @@ impl Machine<'_> {
             }
             _ if COMPARISONS.contains(&operator) => {
                 let [left, right] = [left, right].map(|side| {
-                    let options = self.memory.symbols.options(side);
+                    let options = self.store.symbols.options(side);
                     let mut number = |option: &Text| match as_number(option) {
                         _ if arithmetic => self.number_in(option),
-                        None => decimal(&self.memory.symbols.known(option)?).map(Number::Fixed),
+                        None => decimal(&self.store.symbols.known(option)?).map(Number::Fixed),
                         number => number,
                     };
                     options.iter().map(&mut number).collect::<Vec<_>>()
                 });
-                let particulars = &self.memory.symbols.particulars;
+                let numbers = &self.store.symbols.numbers;
                 let compare = |left: &Option<Number>, right: &Option<Number>| {
-                    particulars.holds(operator, (*left)?, (*right)?)
+                    numbers.holds(operator, (*left)?, (*right)?)
                 };
                 Truth::of_all(left.iter().flat_map(|left| {
                     right.iter().map(move |right| compare(left, right).map_or(Truth::Maybe, Truth::from))
@@ -219,7 +219,7 @@ impl Machine<'_> {
             }
             _ => None,
         };
-        truth.filter(|_| !self.state.options.odd_tests).unwrap_or_else(|| {
+        truth.filter(|_| !self.state.options.unusual_tests).unwrap_or_else(|| {
             arguments
                 .iter()
                 .filter(|argument| !argument.starts_with('-'))

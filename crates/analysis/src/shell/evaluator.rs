@@ -8,12 +8,12 @@ use fixedbitset::FixedBitSet;
 use ixbuild_core::job::Env;
 use ixbuild_core::text::shell_word;
 
-use super::Machine;
-use super::state::{Memory, Origin};
+use super::Interpreter;
+use super::state::{SourceFile, VariableStore};
 use super::widen::Failure;
 use crate::collected::Collected;
 use crate::files::Files;
-use crate::resolve::Views;
+use crate::resolve::LookupCache;
 use crate::value::numbers::Condition;
 use crate::value::{Symbols, Text, WORD, hole};
 use crate::{EntryPoint, Note, NoteKind};
@@ -27,14 +27,14 @@ const MOST_RETRIES: usize = 8;
 pub struct Evaluator<'a> {
     files: Rc<Files<'a>>,
     symbols: Symbols,
-    views: Views,
+    lookups: LookupCache,
 }
 
-/// A job's variables, with a symbol for each of its particulars.
+/// A job's variables, with a symbol for each of its numbers.
 pub type Shape = Vec<(Text, Text)>;
 
 pub struct Evaluation {
-    pub found: Collected,
+    pub collected: Collected,
     /// For each run of a script, the lines of the commands reached.
     pub lines: Vec<(Arc<str>, FixedBitSet)>,
     pub reads_runner_name: bool,
@@ -42,7 +42,7 @@ pub struct Evaluation {
 
 impl<'a> Evaluator<'a> {
     pub fn new(files: Rc<Files<'a>>) -> Self {
-        Self { files, symbols: Symbols::default(), views: Views::default() }
+        Self { files, symbols: Symbols::default(), lookups: LookupCache::default() }
     }
 
     /// Starts on a job.
@@ -52,8 +52,7 @@ impl<'a> Evaluator<'a> {
                 && job.digests.contains(&name.as_str())
                 && value.bytes().all(|byte| byte.is_ascii_hexdigit())
         };
-        let mut shape =
-            self.symbols.particulars.import(job.env.iter().filter(|variable| !is_digest(variable)));
+        let mut shape = self.symbols.numbers.import(job.env.iter().filter(|variable| !is_digest(variable)));
         shape.extend(job.env.iter().filter(is_digest).map(|(name, _)| (name.as_str().into(), hole(WORD))));
         shape
     }
@@ -63,9 +62,9 @@ impl<'a> Evaluator<'a> {
     /// A job that seems sure to fail may yet have a result, as when its image sets a variable that it asks for.
     /// So it is evaluated again, with each variable unknown that it found unset on its way to the failure.
     pub fn evaluate(&mut self, job: &EntryPoint, shape: &Shape, family: Option<&str>) -> Evaluation {
-        let mut suspects = Vec::new();
-        let (mut evaluation, mut failures) = self.attempt(job, shape, family, &suspects);
-        let (missing, mut notes) = (take(&mut evaluation.found.missing), Vec::new());
+        let mut external = Vec::new();
+        let (mut evaluation, mut failures) = self.attempt(job, shape, family, &external);
+        let (missing, mut notes) = (take(&mut evaluation.collected.missing), Vec::new());
         while missing.is_empty()
             && notes.len() < MOST_RETRIES
             && let Some((at, unset)) = failures.into_iter().find(|(_, unset)| !unset.is_empty())
@@ -73,11 +72,11 @@ impl<'a> Evaluator<'a> {
             let what =
                 "all that variables set from outside could lead to, because the job fails without them";
             notes.push(Note { at, ..Note::new(NoteKind::Widened, what) });
-            suspects.extend(unset);
-            (evaluation, failures) = self.attempt(job, shape, family, &suspects);
+            external.extend(unset);
+            (evaluation, failures) = self.attempt(job, shape, family, &external);
         }
-        notes.into_iter().for_each(|note| evaluation.found.note(note));
-        evaluation.found.missing = missing;
+        notes.into_iter().for_each(|note| evaluation.collected.note(note));
+        evaluation.collected.missing = missing;
         evaluation
     }
 
@@ -88,7 +87,7 @@ impl<'a> Evaluator<'a> {
         let (command, env) = (format!("cd {folder}; program {script}"), Env::new());
         let job = EntryPoint::new(&command, &env);
         let shape = self.import(&job);
-        self.attempt(&job, &shape, None, &[]).0.found
+        self.attempt(&job, &shape, None, &[]).0.collected
     }
 
     fn attempt(
@@ -96,32 +95,36 @@ impl<'a> Evaluator<'a> {
         job: &EntryPoint,
         shape: &Shape,
         family: Option<&str>,
-        suspects: &[Text],
+        external: &[Text],
     ) -> (Evaluation, Vec<Failure>) {
-        self.views.next_evaluation();
-        let memory =
-            Memory::new(&self.files.analyzer.assumed.host_env, suspects.to_vec(), take(&mut self.symbols));
-        let mut machine = Machine::new(&self.files, job, memory, take(&mut self.views));
-        machine.run_job(shape, family);
-        let lines = |origin: &Rc<Origin>| Some((origin.file.as_ref()?.path.clone(), origin.reached.take()));
+        self.lookups.next_evaluation();
+        let store = VariableStore::new(
+            &self.files.analyzer.assumed.host_env,
+            external.to_vec(),
+            take(&mut self.symbols),
+        );
+        let mut interpreter = Interpreter::new(&self.files, job, store, take(&mut self.lookups));
+        interpreter.run_job(shape, family);
+        let lines =
+            |origin: &Rc<SourceFile>| Some((origin.file.as_ref()?.path.clone(), origin.reached.take()));
         let evaluation = Evaluation {
-            lines: machine.scripts.iter().filter_map(lines).collect(),
-            reads_runner_name: machine.memory.has_read_watched(),
-            found: machine.found,
+            lines: interpreter.scripts.iter().filter_map(lines).collect(),
+            reads_runner_name: interpreter.store.has_read_watched(),
+            collected: interpreter.collected,
         };
-        self.symbols = machine.memory.symbols;
-        self.views = machine.views;
-        (evaluation, machine.widening.failures)
+        self.symbols = interpreter.store.symbols;
+        self.lookups = interpreter.lookups;
+        (evaluation, interpreter.widening.failures)
     }
 
-    /// What the evaluations since the last call needed to know of the job's particulars.
+    /// What the evaluations since the last call needed to know of the job's numbers.
     pub fn take_conditions(&mut self) -> Vec<Condition> {
-        self.symbols.particulars.take_conditions()
+        self.symbols.numbers.take_conditions()
     }
 
     /// Whether evaluations that were made for another job of this one's shape hold for it too.
     pub fn meets(&self, conditions: &[Condition]) -> bool {
-        self.symbols.particulars.meet(conditions)
+        self.symbols.numbers.meet(conditions)
     }
 
     /// It has run out of symbols, so its last result may be wider than a new evaluator's.

@@ -4,12 +4,12 @@
 
 use ixbuild_core::tree::path;
 
-use super::Machine;
-use super::command::Lookup;
-use super::state::{Status, Variable};
-use crate::collected::How;
+use super::Interpreter;
+use super::command::Search;
+use super::state::{ExitStatus, Variable};
+use crate::collected::Granularity;
 use crate::mentions::{self, is_python, is_shell};
-use crate::resolve::{Code, Target, Usage};
+use crate::resolve::{Access, Code, Target};
 use crate::value::{Join, Text, Truth, WORKSPACE, bare};
 
 /// Python's `-m` or `-c`, then the module, code or script, and then the arguments of that.
@@ -32,7 +32,7 @@ fn command_line(mut arguments: &[Text]) -> (Option<char>, Option<Text>, &[Text])
     (None, None, arguments)
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     /// Runs a program that is named by a path, or found through `PATH`.
     pub(super) fn run_program(&mut self, name: &Text, arguments: &[Text]) {
         if !name.contains('/') {
@@ -43,7 +43,7 @@ impl Machine<'_> {
         }
         // These only fetch and start their build tool, which reads its folder.
         if matches!(path::name(name), "gradlew" | "mvnw") {
-            self.resolver().argument(&".".into(), Usage::Argument);
+            self.resolver().argument(&".".into(), Access::Argument);
         }
         let targets = self.resolver().targets(name, false);
         self.for_any(&targets, &mut |this, target| match target {
@@ -56,18 +56,18 @@ impl Machine<'_> {
                     this.python(&[std::slice::from_ref(name), arguments].concat())
                 }
                 _ => {
-                    this.resolver().request(node, How::Bytes);
+                    this.resolver().request(node, Granularity::Bytes);
                     this.unknown_program(name, arguments);
                 }
             },
-            Target::Missing => this.state.status = Status::Code(127),
+            Target::Missing => this.state.status = ExitStatus::Code(127),
             Target::Unknown(name) => this.known_program(&path::name(name).into(), arguments),
         });
     }
 
     /// The paths in the workspace at which `PATH` finds this name.
     pub(super) fn find_on_path(&mut self, name: &Text) -> Vec<Text> {
-        let search = self.memory.search_path(&self.state).filter(|_| !name.contains('/'));
+        let search = self.store.search_path(&self.state).filter(|_| !name.contains('/'));
         search.map(|search| self.resolver().on_path(name, search)).unwrap_or_default()
     }
 
@@ -75,7 +75,7 @@ impl Machine<'_> {
         let ((mode, subject, rest), input) = (command_line(arguments), self.process.input.clone());
         match (mode, &subject) {
             (Some('m'), Some(module)) => {
-                self.memory
+                self.store
                     .symbols
                     .versions(&bare(module))
                     .iter()
@@ -108,7 +108,7 @@ impl Machine<'_> {
         if let Some(at) = wrapped {
             self.depth += 1;
             self.maybe(|this| {
-                this.subshell_in_doubt(|this| this.run(&arguments[at..], Vec::new(), Lookup::Programs))
+                this.havocked_subshell(|this| this.run(&arguments[at..], Vec::new(), Search::Programs))
             });
             self.depth -= 1;
         }
@@ -126,10 +126,10 @@ impl Machine<'_> {
     /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
     pub(super) fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
         for (index, argument) in arguments.iter().enumerate() {
-            self.disk.given.insert(argument.clone());
+            self.fs.given.insert(argument.clone());
             if index > 0 && &*arguments[index - 1] == "-m" {
                 for module in self
-                    .memory
+                    .store
                     .symbols
                     .versions(&bare(argument))
                     .iter()
@@ -140,7 +140,7 @@ impl Machine<'_> {
             }
             for code in self.resolver().code_in(argument, followed) {
                 match code {
-                    Code::Script { node, name } => self.run_blindly(&node, &name),
+                    Code::Script { node, name } => self.run_in_any_context(&node, &name),
                     Code::Recipe { folder, commands, env } => {
                         commands.iter().for_each(|command| self.call_back(command, &folder, &env))
                     }
@@ -153,20 +153,20 @@ impl Machine<'_> {
     fn call_back(&mut self, command: &str, folder: &Text, env: &[(String, String)]) {
         let run = |this: &mut Self| {
             for (name, value) in env {
-                let slot = this.memory.slot(&name.as_str().into());
-                let old = this.memory.get(&this.state, slot);
-                let either = this.memory.join_variables(
+                let slot = this.store.slot(&name.as_str().into());
+                let old = this.store.get(&this.state, slot);
+                let either = this.store.join_variables(
                     &Variable::exported(crate::value::literal(value).into()),
                     &old,
                     Join::Arms,
                 );
-                this.memory.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
+                this.store.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
             }
             // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
             let folders = [WORKSPACE.into(), folder.clone(), this.state.folder.clone()];
             if !command.split_whitespace().any(|word| word.starts_with('/') && mentions::is_shell_name(word))
             {
-                this.state.folder = this.memory.symbols.one_of(folders);
+                this.state.folder = this.store.symbols.one_of(folders);
             }
             let shell = if command.contains(char::is_whitespace) { "" } else { "bash " };
             this.shell_of_code(&crate::value::literal(&[shell, command].concat()).into(), &[], false);

@@ -1,7 +1,7 @@
 //! Words to text and to fields: substitution, splitting and globbing.
 
-use super::syntax::{Part, Piece, Statement, Word};
-use super::{Machine, Shell};
+use super::syntax::{Piece, Statement, Word, WordPart};
+use super::{Interpreter, Shell};
 use crate::value::{
     self as symbols, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol,
     is_wild, many, pattern,
@@ -78,7 +78,7 @@ impl Builder {
     }
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn fields(&mut self, words: &[Word]) -> Vec<Text> {
         let mut builder = Builder { fields: Vec::with_capacity(words.len()), ..Builder::new(Mode::Fields) };
         for word in words {
@@ -87,7 +87,7 @@ impl Machine<'_> {
         }
         if builder.fields.len() > MOST_FIELDS {
             let rest = builder.fields.split_off(MOST_FIELDS);
-            builder.fields.push(self.memory.symbols.many_of(&rest));
+            builder.fields.push(self.store.symbols.many_of(&rest));
         }
         builder.fields
     }
@@ -96,7 +96,7 @@ impl Machine<'_> {
     pub(super) fn skim(&mut self, words: &[Word]) -> bool {
         let parts = || words.iter().flat_map(|word| &word.0);
         let is_simple =
-            |part: &Part| part.quoted && matches!(part.piece, Piece::Text(_) | Piece::Variable(_));
+            |part: &WordPart| part.quoted && matches!(part.piece, Piece::Text(_) | Piece::Variable(_));
         if !parts().all(is_simple) {
             return false;
         }
@@ -115,7 +115,7 @@ impl Machine<'_> {
     pub(super) fn single(&mut self, word: &Word, mode: Mode) -> Text {
         let mut builder = Builder::new(mode);
         self.add_word(&mut builder, word, false, false);
-        self.memory.symbols.bounded(builder.take())
+        self.store.symbols.bounded(builder.take())
     }
 
     /// `nested` is for the word in `${name:-word}`, whose plain text splits like any expansion.
@@ -137,15 +137,15 @@ impl Machine<'_> {
                     self.add_value(builder, &printed, quoted);
                 }
                 Piece::Process(block) => {
-                    self.disk.stir();
+                    self.fs.note_unknown_writes();
                     let (status, substituted) = (self.state.status, self.substituted);
                     let outer = std::mem::replace(&mut self.process.input, hole(HOST));
                     let printed = self.substitute(block);
                     self.resolver().scan(&printed);
                     (self.state.status, self.substituted, self.process.input) = (status, substituted, outer);
-                    self.process.muddled = true;
+                    self.process.is_output_imprecise = true;
                     // What is read from this path is what the commands printed.
-                    let kind = self.memory.symbols.derived(&printed);
+                    let kind = self.store.symbols.derived(&printed);
                     self.add_text(builder, &format!("{OUTSIDE}/fd/{kind}").into(), true);
                 }
                 Piece::Arithmetic(arithmetic) => {
@@ -166,7 +166,7 @@ impl Machine<'_> {
         let printed = self.subshell(Shell::Captured, |this| match block {
             // `$(<file)` prints the file.
             [Statement::Simple(only)] if only.words.is_empty() && !only.redirects.is_empty() => {
-                this.trace.push(only.token);
+                this.residual.push(only.token);
                 this.redirected(&only.redirects, false, |this| this.print(&this.process.input.clone()));
             }
             _ => this.block(block),
@@ -181,8 +181,8 @@ impl Machine<'_> {
             return map(self, text);
         }
         let mapped: Vec<_> =
-            self.memory.symbols.options(text).iter().map(|option| map(self, option)).collect();
-        self.memory.symbols.one_of(mapped)
+            self.store.symbols.options(text).iter().map(|option| map(self, option)).collect();
+        self.store.symbols.one_of(mapped)
     }
 
     fn add_text(&mut self, builder: &mut Builder, text: &Text, quoted: bool) {
@@ -202,7 +202,7 @@ impl Machine<'_> {
         if quoted || builder.mode != Mode::Fields {
             return self.add_text(builder, text, quoted);
         }
-        if let Some(separators) = self.memory.separators(&self.state).filter(|own| **own != *BLANKS) {
+        if let Some(separators) = self.store.separators(&self.state).filter(|own| **own != *BLANKS) {
             return self.add_oddly_split(builder, text, &separators);
         }
         if text.is_one_word() {
@@ -213,7 +213,7 @@ impl Machine<'_> {
                 self.end_field(builder);
             }
             if !symbols::is_plain(piece) {
-                let symbols = &self.memory.symbols;
+                let symbols = &self.store.symbols;
                 let unsteady = |char| is_blank(char) || is_wild(char) || matches!(char, HOST | COMPUTED);
                 let mut unknown = piece.match_indices(is_symbol).map(|(_, symbol)| symbol);
                 let may_vanish =
@@ -226,25 +226,25 @@ impl Machine<'_> {
 
     /// With another `IFS`, the pieces are known but not their number.
     fn add_oddly_split(&mut self, builder: &mut Builder, text: &str, separators: &str) {
-        let known = self.memory.symbols.known(text).filter(|_| symbols::is_plain(separators)).map(Text::from);
+        let known = self.store.symbols.known(text).filter(|_| symbols::is_plain(separators)).map(Text::from);
         match known {
             Some(text) if !text.contains(|char| separators.contains(char)) => {
                 return self.add_text(builder, &text, false);
             }
             Some(text) => {
                 let pieces = text.split(|char| separators.contains(char)).map(Text::from).chain([hole(HOST)]);
-                builder.push(&self.memory.symbols.one_of(pieces));
+                builder.push(&self.store.symbols.one_of(pieces));
             }
             None => {
-                let unknown = hole(self.memory.symbols.derived(text));
-                builder.push(&self.memory.symbols.one_of([text.into(), unknown]));
+                let unknown = hole(self.store.symbols.derived(text));
+                builder.push(&self.store.symbols.one_of([text.into(), unknown]));
             }
         }
         builder.many = true;
     }
 
     pub(super) fn separators(&mut self) -> Text {
-        self.memory.separators(&self.state).unwrap_or_else(|| BLANKS.into())
+        self.store.separators(&self.state).unwrap_or_else(|| BLANKS.into())
     }
 
     /// Adds `$@` or `${array[@]}`; `joined` is for the forms with a star.
@@ -266,8 +266,8 @@ impl Machine<'_> {
     pub(super) fn join_list(&mut self, items: &[Text], separator: &str) -> Text {
         let spelt = |item: &Text| match item.strip_prefix(MANY) {
             Some(any) => {
-                let unknown = hole(self.memory.symbols.derived(any));
-                self.memory.symbols.one_of([any.into(), unknown])
+                let unknown = hole(self.store.symbols.derived(any));
+                self.store.symbols.one_of([any.into(), unknown])
             }
             None => item.clone(),
         };
@@ -296,10 +296,12 @@ impl Machine<'_> {
         {
             let mut glob = String::new();
             for (at, char) in field.char_indices() {
-                glob.extend((char == '\\' || is_wild(char) && !builder.wild.contains(&at)).then_some('\\'));
+                if char == '\\' || is_wild(char) && !builder.wild.contains(&at) {
+                    glob.push('\\');
+                }
                 glob.push(char);
             }
-            let is_plain = !builder.many && !self.state.options.odd_globs;
+            let is_plain = !builder.many && !self.state.options.unusual_globs;
             let matches = self.resolver().glob(&glob, &field, is_plain);
             builder.fields.extend(matches);
         } else if builder.many {

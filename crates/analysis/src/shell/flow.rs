@@ -5,10 +5,10 @@
 
 use ixbuild_core::limits;
 
-use super::residual::Mark;
-use super::state::Status;
+use super::residual::Marker;
+use super::state::ExitStatus;
 use super::syntax::{ArmEnd, CaseArm, Statement, Token, Word};
-use super::{Exits, Machine, Shell};
+use super::{Exits, Interpreter, Shell};
 use crate::value::{HOST, Join, Text, Truth, hole, is_many};
 
 /// Rounds of a loop that are followed one by one while its course is known.
@@ -16,7 +16,7 @@ const MOST_KNOWN_ROUNDS: usize = 128;
 /// Rounds of an unknown loop after which values that still change become holes.
 const ROUNDS_BEFORE_WIDENING: usize = 3;
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn block(&mut self, block: &[Statement]) {
         block.iter().for_each(|statement| self.statement(statement));
     }
@@ -24,7 +24,7 @@ impl Machine<'_> {
     /// A block whose status is zero if it is empty.
     fn arm(&mut self, block: &[Statement]) {
         if block.is_empty() {
-            self.state.status = Status::Code(0);
+            self.state.status = ExitStatus::Code(0);
         }
         self.block(block);
     }
@@ -57,25 +57,25 @@ impl Machine<'_> {
                 self.condition(|this| this.statement(inner));
                 self.entered = None;
                 if self.state.status.succeeded() == Truth::Maybe {
-                    self.trace_status();
-                    self.trace.mark(Mark::Not);
+                    self.record_status();
+                    self.residual.mark(Marker::Not);
                 }
-                self.state.status = Status::of(!self.state.status.succeeded());
+                self.state.status = ExitStatus::of(!self.state.status.succeeded());
                 return;
             }
-            Statement::Timed(inner) => return self.marked(Mark::Timed, |this| this.statement(inner)),
+            Statement::Timed(inner) => return self.marked(Marker::Timed, |this| this.statement(inner)),
             Statement::Subshell(block) => _ = self.subshell(Shell::Same, |this| this.block(block)),
             Statement::Background(inner) => {
-                self.disk.stir();
-                self.trace.mark(Mark::Background);
+                self.fs.note_unknown_writes();
+                self.residual.mark(Marker::Background);
                 self.subshell(Shell::Same, |this| this.statement(inner));
-                self.state.status = Status::Code(0);
-                self.process.muddled = true;
+                self.state.status = ExitStatus::Code(0);
+                self.process.is_output_imprecise = true;
             }
-            Statement::Pipe(stages) => self.marked(Mark::Pipe, |this| this.pipe(stages)),
+            Statement::Pipe(stages) => self.marked(Marker::Pipe, |this| this.pipe(stages)),
             Statement::Case { subject, token, arms } => return self.case(subject, *token, arms),
             Statement::For { name, values, token, lines, body } => {
-                self.reach(*token, *lines);
+                self.record_command(*token, *lines);
                 let values = match values {
                     Some(words) => self.fields(words),
                     None => self.state.arguments.to_vec(),
@@ -85,35 +85,35 @@ impl Machine<'_> {
             Statement::While { condition, body, step } => return self.while_loop(condition, body, step),
             Statement::Define(function) => return self.define(function),
             Statement::Redirected(inner, redirects, token) => {
-                self.trace.push(*token);
+                self.residual.push(*token);
                 self.redirected(redirects, true, |this| {
-                    this.marked(Mark::Subshell, |this| this.statement(inner))
+                    this.marked(Marker::Subshell, |this| this.statement(inner))
                 });
             }
         }
         self.may_fail();
     }
 
-    pub(super) fn marked(&mut self, mark: Mark, inner: impl FnOnce(&mut Self)) {
-        self.trace.mark(mark);
+    pub(super) fn marked(&mut self, mark: Marker, inner: impl FnOnce(&mut Self)) {
+        self.residual.mark(mark);
         inner(self);
-        self.trace.mark(Mark::End);
+        self.residual.mark(Marker::End);
     }
 
-    /// The status is about to matter. Folded conditions leave no token, so the trace must get it from here.
-    pub(super) fn trace_status(&mut self) {
-        self.trace.mark(Mark::Status);
-        self.trace.push(self.state.status.token());
+    /// The status is about to matter. Folded conditions leave no token, so the residual program must get it from here.
+    pub(super) fn record_status(&mut self) {
+        self.residual.mark(Marker::ExitStatus);
+        self.residual.push(self.state.status.token());
     }
 
     /// Under `set -e`, a failure ends the shell.
     fn may_fail(&mut self) {
         if self.state.live
             && self.state.options.errexit
-            && self.state.status != Status::Code(0)
+            && self.state.status != ExitStatus::Code(0)
             && self.process.conditions == 0
         {
-            self.trace_status();
+            self.record_status();
             self.may_abort();
         }
     }
@@ -130,7 +130,7 @@ impl Machine<'_> {
     pub(super) fn may_end(&mut self) {
         let process = &mut self.process;
         if self.state.live {
-            self.memory.join_ending(&mut process.exited, &self.state, &mut process.last_exit);
+            self.store.join_ending(&mut process.exited, &self.state, &mut process.last_exit);
         }
     }
 
@@ -148,10 +148,10 @@ impl Machine<'_> {
             Truth::Yes => then(self),
             Truth::No => otherwise(self),
             Truth::Maybe => {
-                self.trace_status();
-                self.state.status = Status::UNKNOWN;
+                self.record_status();
+                self.state.status = ExitStatus::UNKNOWN;
                 let succeed = |this: &mut Self| {
-                    this.state.status = Status::Code(0);
+                    this.state.status = ExitStatus::Code(0);
                     this.state.folder = entered.unwrap_or_else(|| this.state.folder.clone());
                     then(this);
                 };
@@ -162,23 +162,24 @@ impl Machine<'_> {
 
     pub(super) fn both(&mut self, one: impl FnOnce(&mut Self), other: impl FnOnce(&mut Self)) {
         let start = self.state.clone();
-        (self.guesses, self.forks) = (self.guesses + 1, self.forks + 1);
-        self.trace.mark(Mark::Branch);
+        (self.unknown_branches, self.forks) = (self.unknown_branches + 1, self.forks + 1);
+        self.residual.mark(Marker::Branch);
         one(self);
         let mut joined = std::mem::replace(&mut self.state, start);
-        self.trace.mark(Mark::Otherwise);
+        self.residual.mark(Marker::Otherwise);
         other(self);
-        self.trace.mark(Mark::End);
-        self.guesses -= 1;
+        self.residual.mark(Marker::End);
+        self.unknown_branches -= 1;
         std::mem::swap(&mut joined, &mut self.state);
-        self.memory.join(&mut self.state, joined, Join::Arms);
+        self.store.join(&mut self.state, joined, Join::Arms);
     }
 
     /// Something that a program may do on the side. What it prints is lost among the program's own output.
     pub(super) fn maybe(&mut self, inner: impl FnOnce(&mut Self)) {
-        let (capturing, muddled) = (std::mem::take(&mut self.process.capturing), self.process.muddled);
+        let (capturing, is_output_imprecise) =
+            (std::mem::take(&mut self.process.capturing), self.process.is_output_imprecise);
         self.both(inner, |_| ());
-        (self.process.capturing, self.process.muddled) = (capturing, muddled);
+        (self.process.capturing, self.process.is_output_imprecise) = (capturing, is_output_imprecise);
     }
 
     /// Does `act` for whichever of the options is the real one.
@@ -195,14 +196,14 @@ impl Machine<'_> {
 
     fn pipe(&mut self, stages: &[Statement]) {
         let outer_input = self.process.input.clone();
-        let mut any_status = Status::Code(0);
+        let mut any_status = ExitStatus::Code(0);
         for (index, stage) in stages.iter().enumerate() {
             let shell = if index + 1 == stages.len() { Shell::Same } else { Shell::Captured };
             let printed = self.subshell(shell, |this| this.statement(stage));
             // A stage can die of a closed pipe.
-            any_status = any_status.join(self.state.status).join(Status::UNKNOWN);
+            any_status = any_status.join(self.state.status).join(ExitStatus::UNKNOWN);
             self.process.input = printed;
-            self.trace_status();
+            self.record_status();
         }
         self.process.input = outer_input;
         if self.state.options.pipefail {
@@ -219,25 +220,29 @@ impl Machine<'_> {
         if shell == Shell::Captured {
             self.state.output = "".into();
         }
-        self.trace.mark(Mark::Subshell);
+        self.residual.mark(Marker::Subshell);
         inner(self);
         self.finish_process();
-        self.trace.mark(Mark::End);
+        self.residual.mark(Marker::End);
         let ended = std::mem::replace(&mut self.state, parent);
         let process = std::mem::replace(&mut self.process, outer);
         self.entered = None;
         // One that never ends is killed, and what it printed by then is not known.
-        self.state.status =
-            if process.aborted || !ended.live { ended.status.join(Status::UNKNOWN) } else { ended.status };
-        let uncertain = process.muddled || !ended.live;
+        self.state.status = if process.aborted || !ended.live {
+            ended.status.join(ExitStatus::UNKNOWN)
+        } else {
+            ended.status
+        };
+        let uncertain = process.is_output_imprecise || !ended.live;
         if shell == Shell::Captured {
             return if uncertain {
-                self.memory.symbols.one_of([ended.output, hole(HOST)])
+                self.store.symbols.one_of([ended.output, hole(HOST)])
             } else {
                 ended.output
             };
         }
-        self.process.muddled |= uncertain || (self.process.aborted && ended.output != self.state.output);
+        self.process.is_output_imprecise |=
+            uncertain || (self.process.aborted && ended.output != self.state.output);
         self.state.output = ended.output;
         hole(HOST)
     }
@@ -248,14 +253,14 @@ impl Machine<'_> {
         let status = self.state.status;
         if !self.state.traps.is_empty() {
             let traps = std::mem::take(&mut self.state.traps);
-            self.trace_status();
-            self.state.status = Status::UNKNOWN;
+            self.record_status();
+            self.state.status = ExitStatus::UNKNOWN;
             for code in traps.iter() {
                 self.both(|this| this.run_trap(code), |_| ());
             }
             self.state.status = status;
             self.gather_exits();
-            self.process.muddled = true;
+            self.process.is_output_imprecise = true;
         }
     }
 
@@ -270,7 +275,7 @@ impl Machine<'_> {
         self.effects = false;
         let subject = self.text(subject);
         if self.effects {
-            self.trace.push(subject_token);
+            self.residual.push(subject_token);
         }
         self.case_arms(&subject, subject_token, arms, false);
     }
@@ -282,8 +287,8 @@ impl Machine<'_> {
                 self.effects = false;
                 let truth = self.matches(subject, pattern);
                 if truth == Truth::Maybe || self.effects {
-                    self.trace.push(subject_token);
-                    self.trace.push(*token);
+                    self.residual.push(subject_token);
+                    self.residual.push(*token);
                 }
                 matched = if truth == Truth::No { matched } else { truth };
                 if truth == Truth::Yes {
@@ -314,7 +319,7 @@ impl Machine<'_> {
             }
         }
         if !ran {
-            self.state.status = Status::Code(0);
+            self.state.status = ExitStatus::Code(0);
         }
     }
 
@@ -322,81 +327,81 @@ impl Machine<'_> {
         self.process.loops.push(Exits { broken: super::dead(), continued: super::dead() });
         rounds(self);
         let exits = self.process.loops.pop().expect("it was pushed above");
-        self.memory.join(&mut self.state, exits.broken, Join::Arms);
+        self.store.join(&mut self.state, exits.broken, Join::Arms);
     }
 
     fn round(&mut self, body: &[Statement]) {
-        self.trace.mark(Mark::Round);
+        self.residual.mark(Marker::Round);
         self.block(body);
         let exits = self.process.loops.last_mut().expect("a loop is open");
         let continued = std::mem::replace(&mut exits.continued, super::dead());
-        self.memory.join(&mut self.state, continued, Join::Arms);
+        self.store.join(&mut self.state, continued, Join::Arms);
     }
 
     /// Repeats `round` any number of times. The state ends as what holds before any round.
-    fn settle(&mut self, mut round: impl FnMut(&mut Self)) {
-        self.guesses += 1;
-        self.trace.mark(Mark::Loop);
+    fn fixpoint(&mut self, mut round: impl FnMut(&mut Self)) {
+        self.unknown_branches += 1;
+        self.residual.mark(Marker::Loop);
         for count in 0.. {
-            let (mut start, disk) = (self.state.clone(), self.disk.version);
+            let (mut start, fs) = (self.state.clone(), self.fs.version);
             round(self);
             self.steps += 1;
             std::mem::swap(&mut start, &mut self.state);
-            let changed = self.memory.join(
+            let changed = self.store.join(
                 &mut self.state,
                 start,
                 if count < ROUNDS_BEFORE_WIDENING { Join::Rounds } else { Join::Widen },
             );
-            if !(changed || disk != self.disk.version && count < 2 * ROUNDS_BEFORE_WIDENING)
+            if !(changed || fs != self.fs.version && count < 2 * ROUNDS_BEFORE_WIDENING)
                 || self.steps > limits::SHELL_STEPS
             {
                 break;
             }
         }
-        self.trace.mark(Mark::End);
-        self.guesses -= 1;
+        self.residual.mark(Marker::End);
+        self.unknown_branches -= 1;
     }
 
     fn for_loop(&mut self, name: &Text, values: &[Text], body: &[Statement]) {
-        let all = (values.len() > MOST_KNOWN_ROUNDS).then(|| [self.memory.symbols.many_of(values)]);
+        let all = (values.len() > MOST_KNOWN_ROUNDS).then(|| [self.store.symbols.many_of(values)]);
         if values.first().is_none_or(|first| is_many(first)) || all.is_some() {
-            self.state.status = self.state.status.join(Status::Code(0));
+            self.state.status = self.state.status.join(ExitStatus::Code(0));
         }
         self.in_loop(|this| {
             for value in all.as_ref().map_or(values, |all| all) {
-                let field = this.memory.symbols.any_field(value);
+                let field = this.store.symbols.any_field(value);
                 let round = |this: &mut Self| {
                     this.assign(name, field.clone());
                     this.round(body);
                 };
                 match is_many(value) {
                     _ if !this.state.live => break,
-                    true => this.settle(round),
+                    true => this.fixpoint(round),
                     false => round(this),
                 }
             }
         });
         if values.is_empty() {
-            self.state.status = Status::Code(0);
+            self.state.status = ExitStatus::Code(0);
         }
-        self.trace.mark(Mark::End);
+        self.residual.mark(Marker::End);
     }
 
     fn while_loop(&mut self, condition: &[Statement], body: &[Statement], step: &[Statement]) {
         self.in_loop(|this| {
-            let mut status = Status::Code(0);
+            let mut status = ExitStatus::Code(0);
             // Tests the condition, lets the paths on which it fails leave, and runs the body on the rest.
             let mut round = |this: &mut Self| {
                 this.condition(|this| this.block(condition));
                 this.entered = None;
                 let holds = if this.state.live { this.state.status.succeeded() } else { Truth::Yes };
                 if holds == Truth::Maybe {
-                    this.trace_status();
-                    this.trace.mark(Mark::Branch);
+                    this.record_status();
+                    this.residual.mark(Marker::Branch);
                 }
                 if holds != Truth::Yes {
                     let leaving = this.state.with_status(status);
-                    this.memory.join(
+                    this.store.join(
                         &mut this.process.loops.last_mut().expect("a loop is open").broken,
                         leaving,
                         Join::Arms,
@@ -404,12 +409,12 @@ impl Machine<'_> {
                 }
                 this.state.live &= holds != Truth::No;
                 if this.state.live {
-                    this.guesses += u32::from(holds == Truth::Maybe);
-                    this.state.status = Status::Code(0);
+                    this.unknown_branches += u32::from(holds == Truth::Maybe);
+                    this.state.status = ExitStatus::Code(0);
                     this.round(body);
                     status = this.state.status;
                     this.block(step);
-                    this.guesses -= u32::from(holds == Truth::Maybe);
+                    this.unknown_branches -= u32::from(holds == Truth::Maybe);
                 }
                 let certain =
                     holds != Truth::Maybe && !this.process.loops.last().expect("a loop is open").broken.live;
@@ -427,19 +432,19 @@ impl Machine<'_> {
                 }
             };
             if entered {
-                this.settle(|this| _ = round(this));
+                this.fixpoint(|this| _ = round(this));
                 this.state.live = false;
                 let broken = &mut this.process.loops.last_mut().expect("a loop is open").broken;
-                broken.status = broken.status.join(Status::UNKNOWN);
+                broken.status = broken.status.join(ExitStatus::UNKNOWN);
                 // A loop with no way out ends by a signal, and its shell's traps still run.
                 if !broken.live {
-                    (this.state.live, this.state.status) = (true, Status::UNKNOWN);
+                    (this.state.live, this.state.status) = (true, ExitStatus::UNKNOWN);
                     this.may_end();
                     this.state.live = false;
                 }
             }
             if rounds > 1 || entered {
-                this.trace.mark(Mark::End);
+                this.residual.mark(Marker::End);
             }
         });
     }

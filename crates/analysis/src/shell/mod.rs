@@ -32,13 +32,13 @@ use ixbuild_core::job::BASH_OPTIONS;
 use ixbuild_core::limits;
 
 pub use self::evaluator::{Evaluator, Shape};
-use self::residual::Trace;
-use self::state::{Memory, Origin, State, Status, Variable};
+use self::residual::Residual;
+use self::state::{ExitStatus, SourceFile, State, Variable, VariableStore};
 use self::syntax::{Function, Lines, Token};
 use crate::collected::Collected;
 use crate::files::Files;
-use crate::graph::Node;
-use crate::resolve::{Disk, Mounts, Resolver, Views};
+use crate::graph::Vertex;
+use crate::resolve::{FileSystem, LookupCache, Mounts, Resolver};
 use crate::value::{HOST, Text, WORD, WORKSPACE, hole, literal};
 use crate::{Analyzer, EntryPoint, Location, Note, NoteKind};
 
@@ -62,13 +62,13 @@ struct Exits {
 
 /// A function or script being run.
 struct Frame {
-    origin: Rc<Origin>,
+    origin: Rc<SourceFile>,
     /// Only to tell one function from another.
     function: Option<*const Function>,
     /// Where its local variables start in [`State::hidden`].
     locals: usize,
     /// How many unknown conditions its call depends on.
-    guesses: u32,
+    unknown_branches: u32,
     returned: State,
     /// Some path has returned from it without a certain failure.
     may_succeed: bool,
@@ -77,7 +77,7 @@ struct Frame {
 /// What belongs to one shell process and does not vary with the path taken.
 struct Process {
     name: Text,
-    /// Where its frames start in [`Machine::frames`], those of the shell that it is a subshell of included.
+    /// Where its frames start in [`Interpreter::frames`], those of the shell that it is a subshell of included.
     first_frame: usize,
     /// Where those start that it has entered itself. A `return` from an earlier one acts as `exit`.
     first_own_frame: usize,
@@ -91,13 +91,13 @@ struct Process {
     may_succeed: bool,
     capturing: bool,
     /// Its output may hold more, or less, than [`State::output`].
-    muddled: bool,
+    is_output_imprecise: bool,
     input: Text,
     /// How many conditions the current command is part of.
     conditions: u32,
     /// Whether the command that started it is part of one.
     tolerated: bool,
-    guesses_at_start: u32,
+    unknown_branches_at_start: u32,
     mounts: Rc<Mounts>,
 }
 
@@ -113,53 +113,58 @@ impl Process {
             aborted: false,
             may_succeed: false,
             capturing: self.capturing || shell == Shell::Captured,
-            muddled: false,
+            is_output_imprecise: false,
             input: self.input.clone(),
             conditions: 0,
             tolerated: self.tolerated || self.conditions > 0,
-            guesses_at_start: self.guesses_at_start,
+            unknown_branches_at_start: self.unknown_branches_at_start,
             mounts: self.mounts.clone(),
         }
     }
 }
 
-struct Machine<'a> {
+struct Interpreter<'a> {
     analyzer: &'a Analyzer,
     files: &'a Files<'a>,
     job: &'a EntryPoint<'a>,
-    memory: Memory<'a>,
+    store: VariableStore<'a>,
     state: State,
     process: Process,
     frames: Vec<Frame>,
     /// Every script that has been run.
-    scripts: Vec<Rc<Origin>>,
-    views: Views,
-    disk: Disk,
-    trace: Trace,
-    found: Collected,
+    scripts: Vec<Rc<SourceFile>>,
+    lookups: LookupCache,
+    fs: FileSystem,
+    residual: Residual,
+    collected: Collected,
     line: u32,
     steps: usize,
     /// Scripts and strings of code that are open inside each other.
     depth: usize,
     /// How many unknown conditions the current command depends on.
-    guesses: u32,
+    unknown_branches: u32,
     /// How many unknown conditions there have been.
     forks: usize,
     /// An expansion did something, so the test around it cannot fold away.
     effects: bool,
     /// The status of the current command's last substitution.
-    substituted: Option<Status>,
+    substituted: Option<ExitStatus>,
     /// The current command has a here-string or here-document as its input.
     has_own_input: bool,
     /// Where the last command, a `cd`, leads if it succeeds.
     entered: Option<Text>,
     /// A digest of the regular-expression tests so far, on which `BASH_REMATCH` depends.
     matched: Token,
-    widening: widen::Taken,
+    widening: widen::Widened,
 }
 
-impl<'a> Machine<'a> {
-    fn new(files: &'a Files<'a>, job: &'a EntryPoint<'a>, memory: Memory<'a>, views: Views) -> Self {
+impl<'a> Interpreter<'a> {
+    fn new(
+        files: &'a Files<'a>,
+        job: &'a EntryPoint<'a>,
+        store: VariableStore<'a>,
+        lookups: LookupCache,
+    ) -> Self {
         let process = Process {
             name: "bash".into(),
             first_frame: 0,
@@ -170,61 +175,61 @@ impl<'a> Machine<'a> {
             aborted: false,
             may_succeed: false,
             capturing: false,
-            muddled: false,
+            is_output_imprecise: false,
             input: "".into(),
             conditions: 0,
             tolerated: false,
-            guesses_at_start: 0,
+            unknown_branches_at_start: 0,
             mounts: Rc::default(),
         };
         Self {
             analyzer: files.analyzer,
             files,
             job,
-            memory,
+            store,
             state: State::default(),
             process,
             frames: Vec::new(),
             scripts: Vec::new(),
-            views,
-            disk: Disk::default(),
-            trace: Trace::default(),
-            found: Collected::default(),
+            lookups,
+            fs: FileSystem::default(),
+            residual: Residual::default(),
+            collected: Collected::default(),
             line: 0,
             steps: 0,
             depth: 0,
-            guesses: 0,
+            unknown_branches: 0,
             forks: 0,
             effects: false,
             substituted: None,
             has_own_input: false,
             entered: None,
             matched: 0,
-            widening: widen::Taken::default(),
+            widening: widen::Widened::default(),
         }
     }
 
     fn run_job(&mut self, shape: &Shape, family: Option<&str>) {
         self.import(shape, family);
-        self.trace.enter(Node::Command, None, false);
+        self.residual.enter(Vertex::Command, None, false);
         for command in &self.job.commands {
             self.shell_with(&BASH_OPTIONS.map(Text::from), false, &literal(command).into(), &[]);
-            if matches!(self.state.status, Status::Code(1..)) {
-                self.trace_status();
+            if matches!(self.state.status, ExitStatus::Code(1..)) {
+                self.record_status();
             }
         }
         if self.steps > limits::SHELL_STEPS {
             self.resolver().take_workspace(&format!("analysis used up its {} steps", limits::SHELL_STEPS));
         }
         self.resolver().mention_forgotten();
-        self.resolver().settle_disk();
-        self.found.uses.extend(self.trace.uses());
+        self.resolver().report_missing();
+        self.collected.uses.extend(self.residual.uses());
     }
 
     fn import(&mut self, shape: &Shape, family: Option<&str>) {
         let mut set = |name: &Text, variable| {
-            let slot = self.memory.slot(name);
-            self.memory.put(&mut self.state, slot, variable);
+            let slot = self.store.slot(name);
+            self.store.put(&mut self.state, slot, variable);
             slot
         };
         shape.iter().for_each(|(name, value)| _ = set(name, Variable::exported(value.clone())));
@@ -235,7 +240,7 @@ impl<'a> Machine<'a> {
         set(&"GITHUB_WORKSPACE".into(), Variable::exported(WORKSPACE.into()));
         let node = family.map_or_else(|| hole(HOST), |family| format!("{}_{WORD}", literal(family)).into());
         let slot = set(&"RUNNER_NAME".into(), Variable::exported(node));
-        self.memory.watch(&self.state, slot);
+        self.store.watch(&self.state, slot);
     }
 
     /// The functions and scripts that this shell is in, outermost first.
@@ -248,7 +253,7 @@ impl<'a> Machine<'a> {
         self.frames[self.process.first_own_frame..].last_mut()
     }
 
-    fn origin(&self) -> &Rc<Origin> {
+    fn origin(&self) -> &Rc<SourceFile> {
         &self.frames().last().expect("code runs inside a frame").origin
     }
 
@@ -259,25 +264,25 @@ impl<'a> Machine<'a> {
 
     /// Finds what paths mean to the current command.
     fn resolver(&mut self) -> Resolver<'_, 'a> {
-        self.found.location = self.position();
+        self.collected.location = self.position();
         Resolver {
             analyzer: self.analyzer,
             files: self.files,
             job: self.job,
             folder: &self.state.folder,
             mounts: &self.process.mounts,
-            python_path: self.memory.python_path(&self.state),
-            is_certain: self.guesses == 0,
+            python_path: self.store.python_path(&self.state),
+            is_certain: self.unknown_branches == 0,
             may_fail: self.process.conditions > 0 || self.process.tolerated,
-            symbols: &mut self.memory.symbols,
-            disk: &mut self.disk,
-            views: &mut self.views,
-            found: &mut self.found,
+            symbols: &mut self.store.symbols,
+            fs: &mut self.fs,
+            lookups: &mut self.lookups,
+            collected: &mut self.collected,
         }
     }
 
     fn note(&mut self, kind: NoteKind, what: impl Into<String>) {
-        self.resolver().found.note_here(Note::new(kind, what));
+        self.resolver().collected.note_here(Note::new(kind, what));
     }
 
     /// Moves to a command, unless it stands in a string of code, whose lines are not the file's.
@@ -287,10 +292,10 @@ impl<'a> Machine<'a> {
         }
     }
 
-    /// Adds a command to the trace.
-    fn reach(&mut self, token: Token, lines: Lines) {
+    /// Adds a command to the residual program.
+    fn record_command(&mut self, token: Token, lines: Lines) {
         self.move_to(lines);
-        self.trace.push(token);
+        self.residual.push(token);
         if self.widening.in_string == 0 {
             let (mut reached, end) = (self.origin().reached.borrow_mut(), lines.1.max(lines.0) as usize + 1);
             reached.grow(end.next_multiple_of(1024));
@@ -300,8 +305,8 @@ impl<'a> Machine<'a> {
 
     fn print(&mut self, text: &str) {
         if self.process.capturing {
-            self.process.muddled |= self.process.aborted;
-            self.state.output = self.memory.symbols.bounded([&self.state.output, text].concat().into());
+            self.process.is_output_imprecise |= self.process.aborted;
+            self.state.output = self.store.symbols.bounded([&self.state.output, text].concat().into());
         }
     }
 }

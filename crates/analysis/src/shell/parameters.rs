@@ -1,8 +1,8 @@
 //! `$name` and `${...}`.
 
-use super::Machine;
+use super::Interpreter;
 use super::expand::{Builder, Mode};
-use super::state::{Status, Value, Variable};
+use super::state::{ExitStatus, Value, Variable};
 use super::syntax::parse::token;
 use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Word};
 use crate::value::pattern::Pattern;
@@ -34,7 +34,7 @@ impl Held {
     }
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     pub(super) fn add_parameter(&mut self, builder: &mut Builder, parameter: &Parameter, quoted: bool) {
         let mut held = self.held(&parameter.name);
         if parameter.indirect {
@@ -93,7 +93,7 @@ impl Machine<'_> {
         quoted: bool,
     ) {
         let text = self.as_text(&held.items);
-        let has_value = if or_empty { !self.memory.symbols.is_empty(&text) } else { held.set };
+        let has_value = if or_empty { !self.store.symbols.is_empty(&text) } else { held.set };
         let takes_word = if sign == '+' { has_value } else { !has_value };
         let kept = if sign == '+' { Items::One("".into()) } else { held.items };
         if takes_word == Truth::No {
@@ -107,8 +107,9 @@ impl Machine<'_> {
         self.both(|this| other = this.text(word), |_| ());
         if sign == '?' {
             self.effects = true;
-            (takes_word == Truth::Yes && self.guesses == self.process.guesses_at_start)
-                .then(|| self.meet_failure());
+            if takes_word == Truth::Yes && self.unknown_branches == self.process.unknown_branches_at_start {
+                self.record_certain_failure();
+            }
             self.may_abort();
             return self.add_items(builder, &kept, quoted);
         }
@@ -116,17 +117,17 @@ impl Machine<'_> {
         if takes_word == Truth::Maybe {
             let kept = self.as_text(&kept);
             options.extend(
-                self.memory
+                self.store
                     .symbols
                     .options(&kept)
                     .into_iter()
                     .filter(|option| sign == '+' || !or_empty || !option.is_empty()),
             );
         }
-        let either = self.memory.symbols.one_of(options);
+        let either = self.store.symbols.one_of(options);
         match (&parameter.name, sign) {
             (Name::Variable(name), '=') if !parameter.indirect => self.assign(&name.into(), either.clone()),
-            (_, '=') => self.memory.doubt(&mut self.state),
+            (_, '=') => self.store.havoc(&mut self.state),
             _ => {}
         }
         self.effects |= sign == '=';
@@ -151,10 +152,10 @@ impl Machine<'_> {
             Name::Elements { name, joined } => match self.variable(&name.into()) {
                 variable if variable.set == Truth::No => Held::list(&[], *joined),
                 variable
-                    if variable.odd
+                    if variable.is_unmodelled
                         || (variable.set == Truth::Maybe && matches!(variable.value, Value::Scalar(_))) =>
                 {
-                    let any = self.memory.symbols.many_of(variable.value.items());
+                    let any = self.store.symbols.many_of(variable.value.items());
                     Held::list(&[any], *joined)
                 }
                 variable => Held::list(variable.value.items(), *joined),
@@ -164,8 +165,8 @@ impl Machine<'_> {
             Name::Special('0') => Held::known(self.process.name.clone()),
             Name::Special('#') => Held::known(count(&self.state.arguments)),
             Name::Special('?') => {
-                self.trace_status();
-                Held::known(if let Status::Code(code) = self.state.status {
+                self.record_status();
+                Held::known(if let ExitStatus::Code(code) = self.state.status {
                     code.to_string().into()
                 } else {
                     hole(WORD)
@@ -173,7 +174,7 @@ impl Machine<'_> {
             }
             Name::Special('$') => Held::known(hole(WORD)),
             Name::Special(_) => Held {
-                items: Items::One(self.memory.symbols.one_of([hole(WORD), "".into()])),
+                items: Items::One(self.store.symbols.one_of([hole(WORD), "".into()])),
                 set: Truth::Maybe,
             },
         }
@@ -183,7 +184,7 @@ impl Machine<'_> {
     pub(super) fn variable(&mut self, name: &Text) -> Variable {
         let list =
             |items: Vec<Text>| Variable { value: Value::Array(items.into()), ..Variable::of("".into()) };
-        // These follow from where code stands or from folded tests, which leave no other mark in the trace.
+        // These follow from where code stands or from folded tests, which leave no other mark in the residual program.
         let (variable, cause) = match &**name {
             "PWD" => return Variable::exported(self.state.folder.clone()),
             "BASH_SOURCE" => {
@@ -204,28 +205,28 @@ impl Machine<'_> {
             "FUNCNAME" => return Variable::of_host(hole(COMPUTED)),
             _ => {
                 if &**name == "BASH_REMATCH" {
-                    self.trace.push(self.matched);
+                    self.residual.push(self.matched);
                 }
-                let slot = self.memory.slot(name);
-                let variable = self.memory.read(&self.state, slot);
-                if !variable.odd {
+                let slot = self.store.slot(name);
+                let variable = self.store.read(&self.state, slot);
+                if !variable.is_unmodelled {
                     return variable;
                 }
                 let items = [variable.value.items(), &[hole(HOST)]].concat();
                 return Variable {
-                    value: Value::Array([self.memory.symbols.many_of(&items)].into()),
+                    value: Value::Array([self.store.symbols.many_of(&items)].into()),
                     set: Truth::Maybe,
                     ..variable
                 };
             }
         };
-        self.trace.push(cause);
+        self.residual.push(cause);
         variable
     }
 
     pub(super) fn index(&mut self, index: &Arithmetic) -> Option<i64> {
         let number = self.arithmetic(index)?;
-        self.memory.symbols.particulars.value(number)
+        self.store.symbols.numbers.value(number)
     }
 
     fn element(&mut self, variable: &Variable, index: Option<i64>) -> Held {
@@ -253,10 +254,10 @@ impl Machine<'_> {
                 let candidates = &items[if index.is_some() { certain } else { 0 }..];
                 let fields: Vec<_> = candidates
                     .iter()
-                    .map(|item| self.memory.symbols.any_field(item))
+                    .map(|item| self.store.symbols.any_field(item))
                     .chain(["".into()])
                     .collect();
-                Held { items: Items::One(self.memory.symbols.one_of(fields)), set: Truth::Maybe }
+                Held { items: Items::One(self.store.symbols.one_of(fields)), set: Truth::Maybe }
             }
         }
     }
@@ -264,8 +265,8 @@ impl Machine<'_> {
     fn indirect(&mut self, pointer: &Held) -> Held {
         let text = self.as_text(&pointer.items);
         let (mut values, mut set) = (Vec::new(), Vec::new());
-        for option in self.memory.symbols.options(&text) {
-            let held = match self.memory.symbols.known(&option).map(Text::from) {
+        for option in self.store.symbols.options(&text) {
+            let held = match self.store.symbols.known(&option).map(Text::from) {
                 Some(name) if ixbuild_core::job::is_variable_name(&name) => {
                     let variable = self.variable(&name);
                     self.element(&variable, Some(0))
@@ -281,7 +282,7 @@ impl Machine<'_> {
             }
             set.push(held.set);
         }
-        Held { items: Items::One(self.memory.symbols.one_of(values)), set: Truth::of_all(set) }
+        Held { items: Items::One(self.store.symbols.one_of(values)), set: Truth::of_all(set) }
     }
 
     fn operate_on_list(
@@ -296,7 +297,7 @@ impl Machine<'_> {
             Operation::Length => return Items::One(count(&items)),
             Operation::Keys if certain => (0..items.len()).map(|index| index.to_string().into()).collect(),
             Operation::Keys | Operation::Other => {
-                let any = self.memory.symbols.many_of(&[&items[..], &[hole(HOST)]].concat());
+                let any = self.store.symbols.many_of(&[&items[..], &[hole(HOST)]].concat());
                 vec![any]
             }
             Operation::Slice { offset, length } => {
@@ -308,7 +309,7 @@ impl Machine<'_> {
                 match offset.zip(length).filter(|_| certain) {
                     Some((offset, length)) => items.into_iter().skip(offset).take(length).collect(),
                     None => vec![
-                        self.memory
+                        self.store
                             .symbols
                             .many_of(&[&items[..], &[self.process.name.clone()][..first as usize]].concat()),
                     ],
@@ -316,7 +317,7 @@ impl Machine<'_> {
             }
             _ => {
                 let mut apply = |item: &Text| {
-                    let any = self.memory.symbols.any_field(item);
+                    let any = self.store.symbols.any_field(item);
                     let result = self.operate(operation, &any);
                     if is_many(item) { many(&result) } else { result }
                 };
@@ -328,13 +329,13 @@ impl Machine<'_> {
 
     fn pattern(&mut self, word: &Word) -> Option<Pattern> {
         let text = self.single(word, Mode::Pattern);
-        Pattern::new(&self.memory.symbols.known(&text)?).filter(|_| !self.state.options.odd_tests)
+        Pattern::new(&self.store.symbols.known(&text)?).filter(|_| !self.state.options.unusual_tests)
     }
 
     /// What `map` cannot work out of an option is a hole.
     fn transform(&mut self, text: &Text, map: impl Fn(&str) -> Option<String>) -> Text {
         self.map_options(text, |this, option| {
-            let symbols = &this.memory.symbols;
+            let symbols = &this.store.symbols;
             let result = map(option).or_else(|| map(&symbols.spell(option)));
             result.map_or_else(|| hole(symbols.derived(option)), Text::from)
         })
@@ -343,7 +344,7 @@ impl Machine<'_> {
     fn operate(&mut self, operation: &Operation, text: &Text) -> Text {
         let ascii = |text: &str| text.is_ascii().then(|| text.to_owned());
         match operation {
-            Operation::Length => match self.memory.symbols.known(text).filter(|text| text.is_ascii()) {
+            Operation::Length => match self.store.symbols.known(text).filter(|text| text.is_ascii()) {
                 Some(text) => text.len().to_string().into(),
                 None => hole(WORD),
             },
@@ -359,7 +360,7 @@ impl Machine<'_> {
                 if is_plain(&replaced) || is_plain(&with) {
                     replaced
                 } else {
-                    self.memory.symbols.one_of([replaced, hole(COMPUTED)])
+                    self.store.symbols.one_of([replaced, hole(COMPUTED)])
                 }
             }
             Operation::Slice { offset, length } => {
@@ -391,8 +392,8 @@ impl Machine<'_> {
                 self.transform(text, |text| ascii(text).map(|text| text.to_ascii_lowercase()))
             }
             _ => {
-                let unknown = hole(self.memory.symbols.derived(text));
-                self.memory.symbols.one_of([text.clone(), unknown])
+                let unknown = hole(self.store.symbols.derived(text));
+                self.store.symbols.one_of([text.clone(), unknown])
             }
         }
     }

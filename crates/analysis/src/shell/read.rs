@@ -1,36 +1,36 @@
 //! `read`, `mapfile` and `readarray`. Only a line that the command itself is given is split exactly: how much
 //! of any other input is left is not tracked.
 
-use super::Machine;
+use super::Interpreter;
 use super::builtins::{Call, split_options};
-use super::state::{Status, Value};
+use super::state::{ExitStatus, Value};
 use crate::value::{HOST, Text, hole, is_blank, is_number, is_symbol, many};
 
-impl Machine<'_> {
-    pub(super) fn read(&mut self, call: Call) -> Status {
+impl Interpreter<'_> {
+    pub(super) fn read(&mut self, call: Call) -> ExitStatus {
         let is_read = call.name == "read";
         let (options, names) = split_options(call.arguments, if is_read { "adinNptu" } else { "dnOsuCc" });
         if is_read && self.read_known(options, names).is_some() {
-            return Status::Code(0);
+            return ExitStatus::Code(0);
         }
         let has =
             |letter| options.iter().position(|option| option.starts_with('-') && option.ends_with(letter));
         if has('C').is_some() {
             self.unknown_code("`mapfile` has a callback");
         }
-        let input = if has('u').is_some() { self.disk.opened.clone() } else { self.process.input.clone() };
-        let unknown = hole(if input.is_empty() { HOST } else { self.memory.symbols.derived(&input) });
+        let input = if has('u').is_some() { self.fs.opened.clone() } else { self.process.input.clone() };
+        let unknown = hole(if input.is_empty() { HOST } else { self.store.symbols.derived(&input) });
         let list = Value::Array([many(&unknown)].into());
         let default = [Text::from(if is_read { "REPLY" } else { "MAPFILE" })];
         if let Some(array) = has('a').and_then(|at| options.get(at + 1)) {
             self.set_named(array, list.clone());
         } else if options.iter().any(|option| is_read && option.starts_with('-') && option.contains('a')) {
-            self.memory.doubt(&mut self.state);
+            self.store.havoc(&mut self.state);
         }
         for name in if names.is_empty() { &default } else { names } {
             self.set_named(name, if is_read { Value::Scalar(unknown.clone()) } else { list.clone() });
         }
-        Status::UNKNOWN
+        ExitStatus::UNKNOWN
     }
 
     /// Sets the variables, if the line, the separators and the options leave no doubt.
@@ -43,12 +43,12 @@ impl Machine<'_> {
         let (input, separators) = (self.process.input.clone(), self.separators());
         let (line, _) = input.split_once('\n').filter(|_| self.has_own_input)?;
         let is_unsure = |char| char == '\\' || is_symbol(char) && !is_number(char);
-        if line.contains(is_unsure) || self.state.options.odd_tests {
+        if line.contains(is_unsure) || self.state.options.unusual_tests {
             return None;
         }
         let mut can_be_set = |name: &Text| {
-            let slot = self.memory.slot(name);
-            ixbuild_core::job::is_variable_name(name) && !self.memory.stored(&self.state, slot).read_only
+            let slot = self.store.slot(name);
+            ixbuild_core::job::is_variable_name(name) && !self.store.stored(&self.state, slot).read_only
         };
         if !names.iter().chain(array).all(&mut can_be_set) {
             return None;

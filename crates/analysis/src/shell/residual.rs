@@ -1,6 +1,6 @@
 //! The residual program: the commands that a job can reach, in order, for each script and function.
 //!
-//! Two runs with the same trace, parameters and files do the same. A condition that is known leaves no
+//! Two runs with the same residual program, parameters and files do the same. A condition that is known leaves no
 //! token, and neither does the arm that it rules out. An unknown one leaves marks around both arms.
 
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use rustc_hash::FxBuildHasher;
 
 use super::syntax::Token;
 use crate::Location;
-use crate::graph::{Level, Node, Use};
+use crate::graph::{Level, Use, Vertex};
 
 /// Structure that shapes what the commands around it do.
 #[derive(Clone, Copy)]
-pub enum Mark {
+pub enum Marker {
     Branch = 1000,
     Otherwise,
     End,
@@ -25,12 +25,12 @@ pub enum Mark {
     Background,
     Not,
     Timed,
-    Status,
+    ExitStatus,
     Define,
 }
 
 struct Unit {
-    node: Node,
+    node: Vertex,
     /// Where it was first entered.
     from: Location,
     executable: bool,
@@ -38,17 +38,17 @@ struct Unit {
 }
 
 #[derive(Default)]
-pub struct Trace {
+pub struct Residual {
     /// A function is known by its name alone, so that moving it to another file changes nothing.
     units: IndexMap<(bool, Option<Arc<str>>), Unit, FxBuildHasher>,
     open: Vec<usize>,
 }
 
-impl Trace {
-    /// Sends tokens to a script or function until [`Trace::leave`].
-    pub fn enter(&mut self, node: Node, from: Location, executable: bool) {
+impl Residual {
+    /// Sends tokens to a script or function until [`Residual::leave`].
+    pub fn enter(&mut self, node: Vertex, from: Location, executable: bool) {
         let unit = self.units.entry(match &node {
-            Node::Function { name, .. } => (true, Some(name.clone())),
+            Vertex::Function { name, .. } => (true, Some(name.clone())),
             script => (false, script.path().cloned()),
         });
         self.open.push(unit.index());
@@ -56,7 +56,7 @@ impl Trace {
     }
 
     pub fn leave(&mut self) {
-        self.mark(Mark::End);
+        self.mark(Marker::End);
         self.open.pop();
     }
 
@@ -65,7 +65,7 @@ impl Trace {
         self.units[open].tokens.extend_from_slice(&token.to_le_bytes());
     }
 
-    pub fn mark(&mut self, mark: Mark) {
+    pub fn mark(&mut self, mark: Marker) {
         self.push(mark as Token);
     }
 

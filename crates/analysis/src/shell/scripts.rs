@@ -7,11 +7,11 @@ use ixbuild_core::limits;
 use ixbuild_core::tree::Node;
 
 use super::builtins::split_options;
-use super::state::{Definitions, Options, Origin, Status};
+use super::state::{Definitions, ExitStatus, Options, SourceFile};
 use super::syntax::Script;
-use super::{Machine, Shell};
-use crate::collected::How;
-use crate::resolve::{Target, Usage};
+use super::{Interpreter, Shell};
+use crate::collected::Granularity;
+use crate::resolve::{Access, Target};
 use crate::value::{self as symbols, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
 use crate::{NoteKind, graph};
 
@@ -33,16 +33,16 @@ fn has_hole_in_syntax(code: &str) -> bool {
     })
 }
 
-impl Machine<'_> {
-    pub(super) fn source(&mut self, arguments: &[Text]) -> Status {
+impl Interpreter<'_> {
+    pub(super) fn source(&mut self, arguments: &[Text]) -> ExitStatus {
         let Some((path, arguments)) = split_options(arguments, "").1.split_first() else {
-            return Status::UNKNOWN;
+            return ExitStatus::UNKNOWN;
         };
-        let path = self.memory.symbols.any_field(path);
+        let path = self.store.symbols.any_field(path);
         let outer =
             (!arguments.is_empty()).then(|| std::mem::replace(&mut self.state.arguments, arguments.into()));
         let paths = self.find_on_path(&path).into_iter().chain([path]);
-        let path = self.memory.symbols.one_of(paths);
+        let path = self.store.symbols.one_of(paths);
         let targets = self.resolver().targets(&path, true);
         self.for_any(&targets, &mut |this, target| match target {
             Target::File { node, name, altered } => {
@@ -50,12 +50,12 @@ impl Machine<'_> {
                     this.unknown_code(&format!("{} is sourced, but cannot be followed", node.path));
                 }
             }
-            Target::Missing => this.state.status = Status::Code(1),
+            Target::Missing => this.state.status = ExitStatus::Code(1),
             Target::Unknown(name) => {
                 let shown = name.replace(symbols::is_symbol, "?");
                 if this.analyzer.assumed.outside_includes.matches(&shown) {
                     this.note(NoteKind::Assumed, format!("{name} sets nothing that the job branches on"));
-                    this.disk.stir();
+                    this.fs.note_unknown_writes();
                     this.state.status = this.printed_unknown();
                 } else {
                     let input = this.process.input.clone();
@@ -69,7 +69,7 @@ impl Machine<'_> {
             let kept = if *self.state.arguments == *arguments {
                 outer
             } else {
-                self.memory.symbols.join_fields(&outer, &self.state.arguments, Join::Arms).into()
+                self.store.symbols.join_fields(&outer, &self.state.arguments, Join::Arms).into()
             };
             self.state.arguments = kept;
         }
@@ -87,18 +87,18 @@ impl Machine<'_> {
             Ok(script) => script,
             Err(why) => {
                 self.note(NoteKind::Widened, format!("all of {}, because {why}", node.path));
-                self.resolver().request(node, How::Bytes);
+                self.resolver().request(node, Granularity::Bytes);
                 return false;
             }
         };
-        let executable = self.found.keep(self.files, node).is_some_and(|content| content.executable);
-        let origin = Origin::new(Some(node.clone()), name.clone());
+        let executable = self.collected.keep(self.files, node).is_some_and(|content| content.executable);
+        let origin = SourceFile::new(Some(node.clone()), name.clone());
         self.scripts.push(origin.clone());
         let in_string = std::mem::take(&mut self.widening.in_string);
-        self.trace.enter(graph::Node::Path(node.path.clone()), self.position(), executable);
-        self.trace.push(script.header);
+        self.residual.enter(graph::Vertex::Path(node.path.clone()), self.position(), executable);
+        self.residual.push(script.header);
         self.in_frame(&origin, None, |this| this.run_script(&script));
-        self.trace.leave();
+        self.residual.leave();
         self.widening.in_string = in_string;
         true
     }
@@ -106,7 +106,7 @@ impl Machine<'_> {
     fn run_script(&mut self, script: &Script) {
         self.depth += 1;
         if script.body.is_empty() {
-            self.state.status = Status::Code(0);
+            self.state.status = ExitStatus::Code(0);
         }
         self.block(&script.body);
         self.depth -= 1;
@@ -115,10 +115,10 @@ impl Machine<'_> {
     /// Evaluates a string of code, taking its holes for data. Says whether all of it was known and parsed.
     fn run_code(&mut self, code: &Text) -> bool {
         let versions =
-            self.memory.symbols.try_options(code).filter(|versions| versions.len() <= MOST_VERSIONS);
+            self.store.symbols.try_options(code).filter(|versions| versions.len() <= MOST_VERSIONS);
         let mut followed = true;
         self.for_any(&versions.unwrap_or_else(|| vec![code.clone()]), &mut |this, code| {
-            let symbols = &this.memory.symbols;
+            let symbols = &this.store.symbols;
             // A number may be part of a name or a range.
             let code = &if code.is_plain() { code.clone() } else { Text::from(symbols.spell(code)) };
             let is_syntax = |char| {
@@ -159,19 +159,19 @@ impl Machine<'_> {
         followed
     }
 
-    pub(super) fn eval(&mut self, arguments: &[Text]) -> Status {
+    pub(super) fn eval(&mut self, arguments: &[Text]) -> ExitStatus {
         let mut code = self.join_list(arguments, " ");
         let listed = self.position().and_then(|(file, _)| self.analyzer.assumed.evals.get_key_value(&*file));
         if let Some((file, stand_in)) = listed.filter(|_| {
             code.chars().all(symbols::is_symbol)
-                && self.memory.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
+                && self.store.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
         }) {
-            self.found.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
+            self.collected.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
             code = crate::value::literal(stand_in).into();
         }
         let before = self.state.clone();
         if !self.run_code(&code) {
-            self.memory.join(&mut self.state, before, Join::Arms);
+            self.store.join(&mut self.state, before, Join::Arms);
             self.unknown_code("`eval` runs code that is not known");
         }
         self.state.status
@@ -179,7 +179,7 @@ impl Machine<'_> {
 
     pub(super) fn run_trap(&mut self, code: &Text) {
         if self.frames().is_empty() {
-            let origin = Origin::new(None, self.process.name.clone());
+            let origin = SourceFile::new(None, self.process.name.clone());
             return self.in_frame(&origin, None, |this| this.run_trap(code));
         }
         self.eval(std::slice::from_ref(code));
@@ -188,13 +188,13 @@ impl Machine<'_> {
     /// A signal can come between any two commands, so its trap sees any state, and what it sets is never known.
     pub(super) fn signal_trap(&mut self, code: &Text) {
         self.subshell(Shell::Same, |this| {
-            this.memory.doubt(&mut this.state);
+            this.store.havoc(&mut this.state);
             let before = this.state.clone();
-            this.guesses += 1;
+            this.unknown_branches += 1;
             this.run_trap(code);
-            this.guesses -= 1;
+            this.unknown_branches -= 1;
             if this.state.live {
-                this.memory.restless.extend(this.state.variables.changed_since(&before.variables));
+                this.store.volatile.extend(this.state.variables.changed_since(&before.variables));
             }
             this.state.clear_traps();
         });
@@ -204,7 +204,7 @@ impl Machine<'_> {
     /// Starts a program that inherits the exported variables and the folder, and nothing else.
     pub(super) fn spawn(&mut self, inner: impl FnOnce(&mut Self)) {
         self.subshell(Shell::Same, |this| {
-            this.memory.keep_exported(&mut this.state);
+            this.store.keep_exported(&mut this.state);
             inner(this);
         });
     }
@@ -212,20 +212,21 @@ impl Machine<'_> {
     fn new_shell(&mut self, name: &Text, arguments: &[Text], posix: bool, inner: impl FnOnce(&mut Self)) {
         self.spawn(|this| {
             let tainted = this.state.options.tainted;
-            (this.process.name, this.process.guesses_at_start) = (name.clone(), this.guesses);
+            (this.process.name, this.process.unknown_branches_at_start) =
+                (name.clone(), this.unknown_branches);
             (this.process.first_frame, this.state.hidden) = (this.frames.len(), Rc::default());
-            (this.state.arguments, this.state.status) = (arguments.into(), Status::Code(0));
-            this.state.options = Options { odd_tests: posix, ..Options::default() };
+            (this.state.arguments, this.state.status) = (arguments.into(), ExitStatus::Code(0));
+            this.state.options = Options { unusual_tests: posix, ..Options::default() };
             let exported = (this.widening.exports_functions && !tainted).then_some(&*this.state.functions);
             let inherit = |(name, all): (&Text, &Definitions)| {
                 (name.clone(), all.iter().cloned().chain([None]).collect())
             };
             this.state.functions = Rc::new(exported.into_iter().flatten().map(inherit).collect());
             let startup = Text::from("BASH_ENV");
-            let slot = this.memory.slot(&startup);
-            if this.memory.stored(&this.state, slot).set != Truth::No {
+            let slot = this.store.slot(&startup);
+            if this.store.stored(&this.state, slot).set != Truth::No {
                 let path = this.variable(&startup).value.items().to_vec();
-                this.in_frame(&Origin::new(None, "".into()), None, |this| _ = this.source(&path));
+                this.in_frame(&SourceFile::new(None, "".into()), None, |this| _ = this.source(&path));
             }
             inner(this);
         });
@@ -243,7 +244,7 @@ impl Machine<'_> {
         let file = self.frames().last().and_then(|frame| frame.origin.file.clone());
         self.new_shell(&name, arguments, posix, |this| {
             this.apply_options(options);
-            this.in_frame(&Origin::new(file, "".into()), None, |this| {
+            this.in_frame(&SourceFile::new(file, "".into()), None, |this| {
                 if !this.run_code(code) {
                     this.state.status = this.outside_effects();
                 }
@@ -283,7 +284,7 @@ impl Machine<'_> {
             }
             Some((code, arguments)) if has('c') => self.shell_with(options, posix, &bare(code), arguments),
             Some((path, arguments)) if !has('s') && &**path != "-" => {
-                let path = self.memory.symbols.any_field(path);
+                let path = self.store.symbols.any_field(path);
                 let targets = self.resolver().targets(&path, true);
                 self.for_any(&targets, &mut |this, target| {
                     this.run_target(target, options, arguments, posix)
@@ -307,31 +308,31 @@ impl Machine<'_> {
                 self.shell_of_file(node, name, options, arguments, posix)
             }
             Target::File { node, name, altered: true } => {
-                self.run_blindly(node, name);
+                self.run_in_any_context(node, name);
                 self.unknown_program(name, arguments);
             }
-            Target::Missing => self.state.status = Status::Code(127),
+            Target::Missing => self.state.status = ExitStatus::Code(127),
             Target::Unknown(name) => {
-                self.resolver().mention(name, Usage::Tested);
+                self.resolver().mention(name, Access::Tested);
                 self.unknown_program(name, arguments);
             }
         }
     }
 
     /// A script that something unknown may run, with any arguments and variables, or read as it is.
-    pub(super) fn run_blindly(&mut self, node: &Arc<Node>, name: &Text) {
-        self.resolver().request(node, How::Bytes);
-        if self.widening.first_blind_run(node) {
-            let any = self.memory.symbols.many_of([&hole(HOST)]);
+    pub(super) fn run_in_any_context(&mut self, node: &Arc<Node>, name: &Text) {
+        self.resolver().request(node, Granularity::Bytes);
+        if self.widening.is_first_run_in_any_context(node) {
+            let any = self.store.symbols.many_of([&hole(HOST)]);
             self.maybe(|this| {
-                this.subshell_in_doubt(|this| this.shell_of_file(node, name, &[], &[any], false))
+                this.havocked_subshell(|this| this.shell_of_file(node, name, &[], &[any], false))
             });
         }
     }
 
-    pub(super) fn subshell_in_doubt(&mut self, inner: impl FnOnce(&mut Self)) {
+    pub(super) fn havocked_subshell(&mut self, inner: impl FnOnce(&mut Self)) {
         self.spawn(|this| {
-            this.memory.doubt(&mut this.state);
+            this.store.havoc(&mut this.state);
             inner(this);
         });
     }

@@ -2,9 +2,9 @@
 
 use ixbuild_core::job::is_variable_name;
 
-use super::Machine;
+use super::Interpreter;
 use super::builtins::{Call, split_options};
-use super::state::{Status, Value, Variable};
+use super::state::{ExitStatus, Value, Variable};
 use super::syntax::{Assigned, Assignment};
 use crate::value::{Join, Text, Truth, bare, is_many};
 
@@ -18,24 +18,25 @@ pub(super) struct Setting {
     keyed: bool,
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     /// Sets a scalar, keeping the variable's attributes.
     pub(super) fn assign(&mut self, name: &Text, text: Text) {
         self.set(name, Value::Scalar(text), false);
     }
 
     pub(super) fn set(&mut self, name: &Text, value: Value, append: bool) {
-        let slot = self.memory.slot(name);
-        let stored = self.memory.stored(&self.state, slot);
-        let needs_old = append || stored.read_only || stored.odd || matches!(stored.value, Value::Array(_));
+        let slot = self.store.slot(name);
+        let stored = self.store.stored(&self.state, slot);
+        let needs_old =
+            append || stored.read_only || stored.is_unmodelled || matches!(stored.value, Value::Array(_));
         let old = if needs_old {
-            self.memory.get(&self.state, slot)
+            self.store.get(&self.state, slot)
         } else {
-            self.memory.attributes(&self.state, slot)
+            self.store.attributes(&self.state, slot)
         };
-        let symbols = &mut self.memory.symbols;
+        let symbols = &mut self.store.symbols;
         let value = match (&old.value, value) {
-            (was, value) if old.odd => {
+            (was, value) if old.is_unmodelled => {
                 let mut items = [was.items(), value.items()].concat();
                 for text in
                     value.items().iter().filter(|_| old.recased).flat_map(|item| symbols.versions(item))
@@ -71,13 +72,13 @@ impl Machine<'_> {
         let mut variable = Variable { value, set: Truth::Yes, exported, ..old.clone() };
         if old.read_only {
             self.may_abort();
-            variable = self.memory.join_variables(&old, &variable, Join::Arms);
+            variable = self.store.join_variables(&old, &variable, Join::Arms);
         }
-        self.memory.put(&mut self.state, slot, variable);
+        self.store.put(&mut self.state, slot, variable);
     }
 
     fn bounded_list(&mut self, items: Vec<Text>) -> std::rc::Rc<[Text]> {
-        if items.len() > 1024 { [self.memory.symbols.many_of(&items)].into() } else { items.into() }
+        if items.len() > 1024 { [self.store.symbols.many_of(&items)].into() } else { items.into() }
     }
 
     pub(super) fn setting(&mut self, assignment: &Assignment) -> Setting {
@@ -98,7 +99,7 @@ impl Machine<'_> {
     pub(super) fn apply(&mut self, setting: Setting) {
         let Setting { name, value: Some(value), element, append, keyed } = setting else { return };
         let Some(index) = element else {
-            self.change(&name, |variable| variable.odd |= keyed, keyed);
+            self.change(&name, |variable| variable.is_unmodelled |= keyed, keyed);
             return self.set(&name, value, append);
         };
         let old = self.variable(&name);
@@ -110,7 +111,7 @@ impl Machine<'_> {
         {
             Some(index) => _ = items.splice(index..items.len().min(index + 1), value.items().iter().cloned()),
             None => {
-                self.change(&name, |variable| variable.odd = true, true);
+                self.change(&name, |variable| variable.is_unmodelled = true, true);
                 items = value.items().to_vec();
             }
         }
@@ -120,10 +121,10 @@ impl Machine<'_> {
     /// Changes a variable's attributes, if `needed`.
     fn change(&mut self, name: &Text, change: impl FnOnce(&mut Variable), needed: bool) {
         if needed {
-            let slot = self.memory.slot(name);
-            let mut variable = self.memory.get(&self.state, slot);
+            let slot = self.store.slot(name);
+            let mut variable = self.store.get(&self.state, slot);
             change(&mut variable);
-            self.memory.put(&mut self.state, slot, variable);
+            self.store.put(&mut self.state, slot, variable);
         }
     }
 
@@ -138,18 +139,18 @@ impl Machine<'_> {
             .map_or((&**field, None), |(name, value)| (name, Some(Value::Scalar(value.into()))));
         let (name, append) = name.strip_suffix('+').map_or((name, false), |name| (name, true));
         let is_list = value.as_ref().is_some_and(|value| value.items()[0].starts_with('('));
-        match self.memory.symbols.known(name).filter(|name| is_variable_name(name) && !is_list) {
+        match self.store.symbols.known(name).filter(|name| is_variable_name(name) && !is_list) {
             Some(name) => Some(Setting { name: name.into(), value, element: None, append, keyed: false }),
             None => {
                 self.resolver().scan(field);
-                self.memory.doubt(&mut self.state);
+                self.store.havoc(&mut self.state);
                 None
             }
         }
     }
 
     /// `export`, `local`, `declare`, `typeset` and `readonly`.
-    pub(super) fn declare(&mut self, call: Call) -> Status {
+    pub(super) fn declare(&mut self, call: Call) -> ExitStatus {
         let (options, operands) = split_options(call.arguments, "");
         let has = |letter| options.iter().any(|option| option.starts_with('-') && option.contains(letter));
         if has('f') || has('F') {
@@ -163,36 +164,36 @@ impl Machine<'_> {
         }
         if has('n') && call.name != "export" {
             self.scan_variables();
-            self.state.doubt_for_good();
+            self.state.havoc_for_good();
         }
         let frame = self.frames().iter().rfind(|frame| frame.function.is_some()).map(|frame| frame.locals);
         let locals = frame.filter(|_| !matches!(call.name, "export" | "readonly") && !has('g'));
         if call.name == "local" && locals.is_none() || has('g') && !self.state.hidden.is_empty() {
-            self.memory.doubt(&mut self.state);
+            self.store.havoc(&mut self.state);
             self.may_abort();
         }
         let named: Vec<_> = operands.iter().filter_map(|field| self.setting_in(field)).collect();
         for setting in call.declared.into_iter().chain(named) {
-            let (name, slot) = (setting.name.clone(), self.memory.slot(&setting.name));
+            let (name, slot) = (setting.name.clone(), self.store.slot(&setting.name));
             if let Some(from) = locals.filter(|&from| {
                 !self.state.hidden[from.min(self.state.hidden.len())..]
                     .iter()
                     .any(|hidden| hidden.slot == slot && !hidden.maybe)
             }) {
                 let maybe_local = self.state.hidden.iter().skip(from).any(|hidden| hidden.slot == slot);
-                let outer = self.memory.attributes(&self.state, slot);
+                let outer = self.store.attributes(&self.state, slot);
                 let mut fresh = Variable { exported: outer.exported, ..Variable::unset() };
                 // A local that has no value yet still passes the outer one on to programs.
                 if maybe_local || outer.read_only || (setting.value.is_none() && outer.exported != Truth::No)
                 {
-                    let outer = self.memory.get(&self.state, slot);
-                    fresh = self.memory.join_variables(&outer, &fresh, Join::Arms);
+                    let outer = self.store.get(&self.state, slot);
+                    fresh = self.store.join_variables(&outer, &fresh, Join::Arms);
                 }
-                self.memory.hide(&mut self.state, slot);
-                self.memory.put(&mut self.state, slot, fresh);
+                self.store.hide(&mut self.state, slot);
+                self.store.put(&mut self.state, slot, fresh);
             }
-            let odd = ['A', 'i', 'l', 'u', 'c', 'I'].into_iter().any(has);
-            self.change(&name, |variable| variable.odd = true, odd);
+            let is_unmodelled = ['A', 'i', 'l', 'u', 'c', 'I'].into_iter().any(has);
+            self.change(&name, |variable| variable.is_unmodelled = true, is_unmodelled);
             self.change(&name, |variable| variable.recased = true, ['l', 'u', 'c'].into_iter().any(has));
             self.apply(setting);
             let unexport =
@@ -208,14 +209,14 @@ impl Machine<'_> {
                 exported.is_some() || read_only,
             );
         }
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
-    pub(super) fn unset(&mut self, call: Call) -> Status {
+    pub(super) fn unset(&mut self, call: Call) -> ExitStatus {
         let (options, names) = split_options(call.arguments, "");
         let functions = options.iter().any(|option| option.contains('f'));
         for name in names {
-            let known = self.memory.symbols.known(name).map(Text::from).unwrap_or_default();
+            let known = self.store.symbols.known(name).map(Text::from).unwrap_or_default();
             if self.state.functions.contains_key(&known)
                 || (known.is_empty() && !self.state.functions.is_empty())
             {
@@ -228,50 +229,52 @@ impl Machine<'_> {
             }
             match known.split_once('[') {
                 _ if functions => {}
-                Some((array, _)) => self.change(&array.into(), |variable| variable.odd = true, true),
+                Some((array, _)) => {
+                    self.change(&array.into(), |variable| variable.is_unmodelled = true, true)
+                }
                 None if is_variable_name(&known) => self.unset_variable(&known),
                 None => self.unset_any(),
             }
         }
-        Status::Code(0)
+        ExitStatus::Code(0)
     }
 
     pub(super) fn unset_variable(&mut self, name: &Text) {
-        let slot = self.memory.slot(name);
+        let slot = self.store.slot(name);
         let mut variable = Variable::unset();
         // Unsetting a local can bare the variable that it hid, and a read-only one stays.
-        if self.memory.stored(&self.state, slot).read_only
+        if self.store.stored(&self.state, slot).read_only
             || self.state.hidden.iter().any(|hidden| hidden.slot == slot)
         {
             let mut outer = self.state.clone();
             while let Some(innermost) = outer.hidden.len().checked_sub(1) {
-                let hid = self.memory.get(&outer, slot);
-                variable = self.memory.join_variables(&variable, &hid, Join::Arms);
-                self.memory.reveal(&mut outer, innermost);
+                let hid = self.store.get(&outer, slot);
+                variable = self.store.join_variables(&variable, &hid, Join::Arms);
+                self.store.reveal(&mut outer, innermost);
             }
-            let global = self.memory.get(&outer, slot);
-            variable = self.memory.join_variables(&variable, &global, Join::Arms);
+            let global = self.store.get(&outer, slot);
+            variable = self.store.join_variables(&variable, &global, Join::Arms);
         }
-        self.memory.put(&mut self.state, slot, variable);
+        self.store.put(&mut self.state, slot, variable);
     }
 
     /// Any one variable, or one item of an array, may be gone. None gains a value that it never had.
     pub(super) fn unset_any(&mut self) {
         for slot in self.state.variables.used() {
-            let (name, mut kept) = (self.memory.name(slot).clone(), self.memory.get(&self.state, slot));
-            kept.odd |= kept.value.items().len() > 1;
+            let (name, mut kept) = (self.store.name(slot).clone(), self.store.get(&self.state, slot));
+            kept.is_unmodelled |= kept.value.items().len() > 1;
             self.unset_variable(&name);
-            let gone = self.memory.get(&self.state, slot);
-            let either = self.memory.join_variables(&kept, &gone, Join::Arms);
-            self.memory.put(&mut self.state, slot, either);
+            let gone = self.store.get(&self.state, slot);
+            let either = self.store.join_variables(&kept, &gone, Join::Arms);
+            self.store.put(&mut self.state, slot, either);
         }
     }
 
     /// Sets the variable that a field names.
     pub(super) fn set_named(&mut self, name: &Text, value: Value) {
-        match self.memory.symbols.known(name).filter(|name| is_variable_name(name)).map(Text::from) {
+        match self.store.symbols.known(name).filter(|name| is_variable_name(name)).map(Text::from) {
             Some(name) => self.set(&name, value, false),
-            None => self.memory.doubt(&mut self.state),
+            None => self.store.havoc(&mut self.state),
         }
     }
 }

@@ -7,26 +7,26 @@ use std::sync::Arc;
 use ixbuild_core::tree::Node;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Machine;
-use super::state::{Slots, State, Status};
+use super::Interpreter;
+use super::state::{ExitStatus, Slots, State};
 use super::syntax::Function;
 use super::syntax::parse::token;
 use crate::NoteKind;
-use crate::collected::Wanted;
-use crate::resolve::{Usage, ViewKey};
+use crate::collected::RequestKind;
+use crate::resolve::{Access, ContextKey};
 use crate::value::{HOST, Join, Text, Truth, as_number, hole};
 
 pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);
 
 /// What has been widened to already.
 #[derive(Default)]
-pub(super) struct Taken {
+pub(super) struct Widened {
     functions: Vec<Arc<Function>>,
-    blind_runs: FxHashSet<Arc<str>>,
-    blind_calls: Vec<(*const Function, State)>,
+    runs_in_any_context: FxHashSet<Arc<str>>,
+    calls_in_any_context: Vec<(*const Function, State)>,
     /// The variables as they were when they were last scanned for file names: all of them, or the exported ones,
-    /// from one view.
-    scanned: FxHashMap<(bool, ViewKey), Slots>,
+    /// from one context.
+    scanned: FxHashMap<(bool, ContextKey), Slots>,
     /// Each failure that seems sure, with the variables that were found unset on the way there.
     pub failures: Vec<Failure>,
     pub exports_functions: bool,
@@ -34,34 +34,36 @@ pub(super) struct Taken {
     pub in_string: u32,
 }
 
-impl Taken {
+impl Widened {
     /// The variables as they were when the function was followed with nothing known, from this folder and among
     /// these functions. `None` for the first such call.
-    pub fn earlier_blind_call(&mut self, function: &Function, state: &State) -> Option<Slots> {
+    pub fn earlier_call_in_any_context(&mut self, function: &Function, state: &State) -> Option<Slots> {
         let is_same = |(called, then): &&(*const Function, State)| {
             std::ptr::eq(*called, function)
                 && Rc::ptr_eq(&then.functions, &state.functions)
                 && (&then.folder, then.options) == (&state.folder, state.options)
         };
-        let earlier = self.blind_calls.iter().find(is_same).map(|(_, then)| then.variables.clone());
-        self.blind_calls.extend(earlier.is_none().then(|| (function as *const _, state.clone())));
+        let earlier = self.calls_in_any_context.iter().find(is_same).map(|(_, then)| then.variables.clone());
+        if earlier.is_none() {
+            self.calls_in_any_context.push((function as *const _, state.clone()));
+        }
         earlier
     }
 
-    pub fn first_blind_run(&mut self, script: &Node) -> bool {
-        self.blind_runs.insert(script.path.clone())
+    pub fn is_first_run_in_any_context(&mut self, script: &Node) -> bool {
+        self.runs_in_any_context.insert(script.path.clone())
     }
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     /// Code that was not followed has run in this shell. It may have called any function, set any variable,
     /// changed folder, or left.
     pub(super) fn unknown_code(&mut self, why: &str) {
         self.take_functions(why);
 
         self.scan_variables();
-        self.memory.doubt(&mut self.state);
-        let symbols = &mut self.memory.symbols;
+        self.store.havoc(&mut self.state);
+        let symbols = &mut self.store.symbols;
         self.state.folder = symbols.join(&self.state.folder, &hole(HOST), Join::Arms);
         self.state.arguments = [symbols.many_of(&[&self.state.arguments, &[hole(HOST)][..]].concat())].into();
         self.state.options.tainted = true;
@@ -71,19 +73,19 @@ impl Machine<'_> {
         for exit in left
             .chain(self.frames[self.process.first_own_frame..].last_mut().map(|frame| &mut frame.returned))
         {
-            self.memory.join(exit, self.state.clone(), Join::Arms);
+            self.store.join(exit, self.state.clone(), Join::Arms);
         }
     }
 
     /// The job seems sure to fail here. If it has a result all the same, something outside has set a variable.
-    pub(super) fn meet_failure(&mut self) {
-        let (position, unset) = (self.position(), self.memory.take_unset_reads());
+    pub(super) fn record_certain_failure(&mut self) {
+        let (position, unset) = (self.position(), self.store.take_unset_reads());
         self.widening.failures.push((position, unset));
     }
 
     /// What any program may do without being told to: make files, print, and read what was copied for it.
-    pub(super) fn outside_effects(&mut self) -> Status {
-        self.disk.stir();
+    pub(super) fn outside_effects(&mut self) -> ExitStatus {
+        self.fs.note_unknown_writes();
         self.resolver().take_copies();
         self.printed_unknown()
     }
@@ -100,11 +102,11 @@ impl Machine<'_> {
             self.note(NoteKind::Widened, format!("every function, because {why}"));
         }
         for (function, origin) in new {
-            self.trace.enter(origin.node_of(&function), self.position(), false);
-            self.trace.push(token(&function.words));
-            self.trace.leave();
+            self.residual.enter(origin.node_of(&function), self.position(), false);
+            self.residual.push(token(&function.words));
+            self.residual.leave();
             let folder = self.resolver().home_folder();
-            self.found.request(Wanted::Named(function.words.to_string()), folder);
+            self.collected.request(RequestKind::Named(function.words.to_string()), folder);
             self.widening.functions.push(function);
         }
     }
@@ -120,7 +122,7 @@ impl Machine<'_> {
     }
 
     fn scan_slots(&mut self, exported_only: bool) {
-        let key = (exported_only, self.resolver().view_key());
+        let key = (exported_only, self.resolver().context_key());
         let before = self.widening.scanned.insert(key, self.state.variables.clone());
         self.scan_since(&before.unwrap_or_default(), exported_only);
     }
@@ -132,16 +134,16 @@ impl Machine<'_> {
         for slot in self.state.variables.changed_since(before) {
             // A followed script's imports are found exactly, and neither the node's name nor a hash is a path.
             let is_spared = self.state.variables.id(slot) == 0
-                || exported_only && self.memory.stored(&self.state, slot).exported == Truth::No
-                || matches!(&**self.memory.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE")
-                || self.job.digests.contains(&&**self.memory.name(slot));
+                || exported_only && self.store.stored(&self.state, slot).exported == Truth::No
+                || matches!(&**self.store.name(slot), "PYTHONPATH" | "RUNNER_NAME" | "GITHUB_WORKSPACE")
+                || self.job.digests.contains(&&**self.store.name(slot));
             if !is_spared {
-                for text in self.memory.peek(&self.state, slot).items() {
+                for text in self.store.peek(&self.state, slot).items() {
                     let is_idle = text.is_empty()
                         || as_number(text).is_some()
-                            && *numbers_are_idle.get_or_insert_with(|| self.resolver().leads_nowhere(text));
+                            && *numbers_are_idle.get_or_insert_with(|| self.resolver().names_no_file(text));
                     if !is_idle {
-                        self.resolver().argument(text, Usage::Environment);
+                        self.resolver().argument(text, Access::Environment);
                     }
                 }
             }

@@ -21,7 +21,7 @@ use indexmap::IndexMap;
 use ixbuild_core::tree::path;
 use rustc_hash::FxBuildHasher;
 
-use self::numbers::{Number, Particulars};
+use self::numbers::{Number, Numbers};
 pub use self::text::Text;
 
 /// Text from outside the repository: a host's variable or a program's output.
@@ -89,7 +89,7 @@ pub fn is_plain(text: &str) -> bool {
     text.is_ascii() || !text.contains(is_symbol)
 }
 
-/// Whether a text has no symbols but particulars.
+/// Whether a text has no symbols but numbers.
 pub fn is_known(text: &str) -> bool {
     text.is_ascii() || text.chars().all(|char| !is_symbol(char) || is_number(char))
 }
@@ -176,7 +176,7 @@ struct Choice {
 #[derive(Default)]
 pub struct Symbols {
     choices: IndexMap<Vec<Text>, Choice, FxBuildHasher>,
-    pub particulars: Particulars,
+    pub numbers: Numbers,
     /// Values that gave way to a hole. The files that they name must still count.
     pub forgotten: Vec<Text>,
 }
@@ -203,7 +203,9 @@ impl Symbols {
                     Some(seen) => !std::mem::replace(seen, true),
                     None => true,
                 };
-                chars.extend(is_new.then_some(char));
+                if is_new {
+                    chars.push(char);
+                }
             }
         }
         chars.sort_unstable();
@@ -217,7 +219,7 @@ impl Symbols {
     }
 
     pub fn is_full(&self) -> bool {
-        self.choices.len() == MOST_CHOICES || self.particulars.is_full()
+        self.choices.len() == MOST_CHOICES || self.numbers.is_full()
     }
 
     /// The text, unless a loop has grown it past any real use.
@@ -229,13 +231,13 @@ impl Symbols {
         hole(COMPUTED)
     }
 
-    /// Writes the particulars out.
+    /// Writes the numbers out.
     pub fn spell<'a>(&self, text: &'a str) -> Cow<'a, str> {
         if is_plain(text) || !text.contains(is_number) {
             return text.into();
         }
         let text = text.to_owned();
-        self.particulars.ask(move |values| values.spell(&text)).into()
+        self.numbers.branch_on(move |values| values.spell(&text)).into()
     }
 
     /// The text, if all of it is known.
@@ -258,20 +260,20 @@ impl Symbols {
             .then(|| Some(path::below(&self.spell(path), &self.spell(folder))?.to_owned().into()))?
     }
 
-    /// Asks something of a known text. It tells less of the job's particulars than [`Symbols::spell`] does.
+    /// Asks something of a known text. It tells less of the job's numbers than [`Symbols::spell`] does.
     pub fn test(&self, text: &Text, test: impl Fn(&str) -> Truth + 'static) -> Truth {
         if text.is_plain() {
             return test(text);
         }
         let text = text.clone();
-        self.particulars.ask(move |values| test(&values.spell(&text)))
+        self.numbers.branch_on(move |values| test(&values.spell(&text)))
     }
 
     fn choices(&self, char: char) -> Option<&[Text]> {
         self.choice(char).map(|(options, _)| &options[..])
     }
 
-    /// Whether `test` holds for any character that the text can hold, holes and particulars included.
+    /// Whether `test` holds for any character that the text can hold, holes and numbers included.
     pub fn any(&self, text: &str, test: &impl Fn(char) -> bool) -> bool {
         text.chars().any(|char| match self.choice(char) {
             Some((_, choice)) => choice.chars.iter().any(|&char| test(char)),
@@ -340,12 +342,12 @@ impl Symbols {
     /// As [`Symbols::try_options`], but choices that are too many become holes.
     pub fn options(&mut self, text: &Text) -> Vec<Text> {
         self.try_options(text).unwrap_or_else(|| {
-            let mut blurred = String::new();
+            let mut abstracted = String::new();
             for char in text.chars() {
                 let options = self.choices(char).map(<[Text]>::to_vec);
-                blurred.push(options.map_or(char, |options| self.forget(options)));
+                abstracted.push(options.map_or(char, |options| self.forget(options)));
             }
-            vec![blurred.into()]
+            vec![abstracted.into()]
         })
     }
 
@@ -433,7 +435,9 @@ impl Symbols {
             return one.clone();
         }
         if how != Join::Arms && self.covers(one, other) {
-            self.forgotten.extend(one.ends_with(COMPUTED).then(|| other.clone()));
+            if one.ends_with(COMPUTED) {
+                self.forgotten.push(other.clone());
+            }
             return one.clone();
         }
         let same = |pair: &(char, char)| pair.0 == pair.1;

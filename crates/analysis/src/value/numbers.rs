@@ -1,6 +1,6 @@
 //! The numbers in a job's parameters. They are known, but stand in texts as symbols.
 //!
-//! Evaluation learns of their values only through [`Particulars::ask`], which keeps each question with its answer as a
+//! Evaluation learns of their values only through [`Numbers::branch_on`], which keeps each question with its answer as a
 //! path condition. So an evaluation holds for any other job that gives the same answers: `CONC=8` and `CONC=16` share
 //! one, until a script asks whether `CONC` is above 10.
 
@@ -34,16 +34,16 @@ enum Term {
 pub type Condition = Box<dyn Fn(Values) -> bool>;
 
 #[derive(Default)]
-pub struct Particulars {
+pub struct Numbers {
     /// Each symbol's term, and its size.
     terms: IndexMap<Term, usize, FxBuildHasher>,
     given: FxHashMap<char, i64>,
     conditions: RefCell<Vec<Condition>>,
 }
 
-/// The current job's particulars, as a question sees them.
+/// The current job's numbers, as a question sees them.
 #[derive(Clone, Copy)]
-pub struct Values<'a>(&'a Particulars);
+pub struct Values<'a>(&'a Numbers);
 
 impl Values<'_> {
     pub fn of(self, number: Number) -> Option<i64> {
@@ -56,7 +56,7 @@ impl Values<'_> {
         }
     }
 
-    /// The text with its particulars written out.
+    /// The text with its numbers written out.
     pub fn spell(self, text: &str) -> String {
         let mut spelt = String::with_capacity(text.len());
         for char in text.chars() {
@@ -69,7 +69,7 @@ impl Values<'_> {
     }
 }
 
-impl Particulars {
+impl Numbers {
     fn term(&self, symbol: char) -> (&Term, &usize) {
         self.terms.get_index((symbol as u32 - FIRST_NUMBER) as usize).expect("a symbol has a term")
     }
@@ -113,7 +113,7 @@ impl Particulars {
         text.as_str().into()
     }
 
-    pub fn ask<T: Clone + PartialEq + 'static>(&self, question: impl Fn(Values) -> T + 'static) -> T {
+    pub fn branch_on<T: Clone + PartialEq + 'static>(&self, question: impl Fn(Values) -> T + 'static) -> T {
         let answer = question(Values(self));
         let first = answer.clone();
         self.conditions.borrow_mut().push(Box::new(move |values| question(values) == first));
@@ -136,7 +136,7 @@ impl Particulars {
     pub fn value(&self, number: Number) -> Option<i64> {
         match number {
             Number::Fixed(value) => Some(value),
-            symbol => self.ask(move |values| values.of(symbol)),
+            symbol => self.branch_on(move |values| values.of(symbol)),
         }
     }
 
@@ -146,7 +146,7 @@ impl Particulars {
             return apply(operator, left, right).map(|value| value != 0);
         }
         let operator = Text::from(operator);
-        self.ask(move |values| Some(apply(&operator, values.of(left)?, values.of(right)?)? != 0))
+        self.branch_on(move |values| Some(apply(&operator, values.of(left)?, values.of(right)?)? != 0))
     }
 
     pub fn apply(&mut self, operator: &str, left: Number, right: Number) -> Option<Number> {

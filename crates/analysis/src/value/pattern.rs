@@ -222,16 +222,16 @@ impl Pattern {
 
 /// Whether a path with holes can be this known path. Of the holes, only [`WORD`] stays within one
 /// name, and like a glob's `*` it does not start a hidden one.
-pub fn fits(vague: &str, path: &str) -> bool {
+pub fn fits(inexact: &str, path: &str) -> bool {
     // Most paths fail at one end or the other.
     let agree = |own: Option<u8>, other| own.is_none_or(|own| !own.is_ascii() || Some(own) == other);
-    if !agree(vague.bytes().next(), path.bytes().next())
-        || !agree(vague.bytes().next_back(), path.bytes().next_back())
-        || path.is_empty() && vague.contains(is_number)
+    if !agree(inexact.bytes().next(), path.bytes().next())
+        || !agree(inexact.bytes().next_back(), path.bytes().next_back())
+        || path.is_empty() && inexact.contains(is_number)
     {
         return false;
     }
-    let mut pieces = vague.split(is_symbol);
+    let mut pieces = inexact.split(is_symbol);
     let after_first = path.strip_prefix(pieces.next().unwrap_or_default());
     if pieces.try_fold(after_first, |rest, piece| Some(Some(rest?.split_once(piece)?.1))).flatten().is_none()
     {
@@ -242,7 +242,7 @@ pub fn fits(vague: &str, path: &str) -> bool {
     let bytes = path.as_bytes();
     let ends_word =
         |at: usize| bytes[at] == b'/' || (bytes[at] == b'.' && (at == 0 || bytes[at - 1] == b'/'));
-    for char in vague.chars() {
+    for char in inexact.chars() {
         if is_symbol(char) {
             let takes = |at: usize| match char {
                 ROOT => false,

@@ -94,7 +94,7 @@ impl Node {
 
 /// Where a path leads.
 #[derive(Debug, Default)]
-pub struct Resolved<'a> {
+pub struct Resolution<'a> {
     /// What stands there; for a path into a submodule, the submodule.
     pub node: Option<&'a Arc<Node>>,
     /// The links followed and the folders left by `..`, without which the path leads nowhere.
@@ -274,8 +274,8 @@ impl Tree {
     }
 
     /// Walks a relative path as the kernel would, following links and `..`.
-    pub fn resolve(&self, path: &str) -> Resolved<'_> {
-        let mut resolved = Resolved::default();
+    pub fn resolve(&self, path: &str) -> Resolution<'_> {
+        let mut resolved = Resolution::default();
         let mut trail = Vec::with_capacity(16);
         trail.push(&self.root);
         if self.walk(path, &mut trail, &mut resolved) {
@@ -284,7 +284,7 @@ impl Tree {
         resolved
     }
 
-    fn walk<'a>(&'a self, path: &str, trail: &mut Vec<&'a Arc<Node>>, resolved: &mut Resolved<'a>) -> bool {
+    fn walk<'a>(&'a self, path: &str, trail: &mut Vec<&'a Arc<Node>>, resolved: &mut Resolution<'a>) -> bool {
         for name in path.split('/').filter(|name| !matches!(*name, "" | ".")) {
             let here = trail[trail.len() - 1];
             if here.kind == Kind::Submodule {

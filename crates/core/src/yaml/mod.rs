@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::diagnostic::{Place, Problem, Source};
+use crate::diagnostic::{Diagnostic, Source, Span};
 use crate::limits;
 
 #[derive(Debug, Clone)]
@@ -46,14 +46,14 @@ pub struct Field {
 pub struct Duplicate {
     pub name: String,
     pub first_line: u32,
-    pub place: Place,
+    pub span: Span,
 }
 
 impl Duplicate {
-    pub fn problem(&self) -> Problem {
-        let Self { name, first_line, place } = self;
-        Problem::new(format!("`{name}` is defined twice, on lines {first_line} and {}", place.line))
-            .at(place.clone())
+    pub fn diagnostic(&self) -> Diagnostic {
+        let Self { name, first_line, span } = self;
+        Diagnostic::new(format!("`{name}` is defined twice, on lines {first_line} and {}", span.line))
+            .at(span.clone())
             .under(crate::diagnostic::Rule::DuplicateKey)
             .about(name)
             .hint("keep one of the two")
@@ -68,43 +68,44 @@ pub struct Document {
 }
 
 impl Document {
-    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, Problem> {
+    pub fn parse(path: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         Self::of(decode(path, bytes)?)
     }
 
-    pub fn of(source: Arc<Source>) -> Result<Self, Problem> {
+    pub fn of(source: Arc<Source>) -> Result<Self, Diagnostic> {
         let (root, duplicates) = reader::read(&source)?;
         Ok(Self { source, root, duplicates })
     }
 
-    pub fn at(&self, node: &Node) -> Place {
+    pub fn at(&self, node: &Node) -> Span {
         self.source.at(node.line, node.column)
     }
 
-    pub fn at_name(&self, field: &Field) -> Place {
+    pub fn at_name(&self, field: &Field) -> Span {
         self.source.at(field.line, field.column)
     }
 
     /// The top-level fields; an empty file has none.
-    pub fn fields(&self, holding: &str) -> Result<&[Field], Problem> {
+    pub fn fields(&self, holding: &str) -> Result<&[Field], Diagnostic> {
         match &self.root.kind {
             Kind::Map(fields) => Ok(fields),
             _ if self.root.is_null() => Ok(&[]),
-            _ => {
-                Err(Problem::new(format!("expected a mapping of {holding}, found {}", self.root.describe()))
-                    .at(self.at(&self.root))
-                    .hint("start each line of the top level with `name:`"))
-            }
+            _ => Err(Diagnostic::new(format!(
+                "expected a mapping of {holding}, found {}",
+                self.root.describe()
+            ))
+            .at(self.at(&self.root))
+            .hint("start each line of the top level with `name:`")),
         }
     }
 }
 
 /// A file's text, less its byte-order mark.
-pub fn decode(path: &str, bytes: &[u8]) -> Result<Arc<Source>, Problem> {
+pub fn decode(path: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
     let at = |line: usize| Source::new(path, "").at(line as u32, 0);
     if bytes.len() > limits::CONFIG_BYTES {
         let message = format!("the file is larger than the limit of {} MiB", limits::CONFIG_BYTES >> 20);
-        return Err(Problem::new(message).at(at(1)).hint("split it"));
+        return Err(Diagnostic::new(message).at(at(1)).hint("split it"));
     }
     // A NUL is the mark of UTF-16.
     let valid = match std::str::from_utf8(bytes) {
@@ -113,7 +114,7 @@ pub fn decode(path: &str, bytes: &[u8]) -> Result<Arc<Source>, Problem> {
     };
     match valid {
         Ok(text) => Ok(Source::new(path, text.trim_start_matches('\u{feff}'))),
-        Err(offset) => Err(Problem::new("the file is not UTF-8 text")
+        Err(offset) => Err(Diagnostic::new("the file is not UTF-8 text")
             .at(at(bytes[..offset].split(|&byte| byte == b'\n').count()))
             .hint("save it as UTF-8")),
     }
@@ -318,7 +319,7 @@ mod tests {
 
     use super::*;
 
-    fn read(text: &str) -> Result<Document, Problem> {
+    fn read(text: &str) -> Result<Document, Diagnostic> {
         Document::parse("x.yaml", text.as_bytes())
     }
 
@@ -338,7 +339,7 @@ mod tests {
     fn own_fields_beat_merged_ones_and_the_last_duplicate_wins() {
         let document = read("a: &a {x: 1, y: 1}\nb:\n  y: 2\n  <<: *a\n  y: 3\n").unwrap();
         assert_eq!(document.root.value()["b"], json!({"x": 1, "y": 3}));
-        assert_eq!(document.duplicates[0].problem().message, "`y` is defined twice, on lines 3 and 5");
+        assert_eq!(document.duplicates[0].diagnostic().message, "`y` is defined twice, on lines 3 and 5");
     }
 
     #[test]
@@ -383,8 +384,8 @@ mod tests {
         assert!(
             read(&format!("{}{}", "[".repeat(99), "]".repeat(99))).unwrap_err().message.contains("deeper")
         );
-        let problem = Document::parse("x.yaml", b"a: 1\nb: caf\xe9\n").unwrap_err();
-        assert_eq!(problem.to_string(), "the file is not UTF-8 text (x.yaml:2)");
+        let diagnostic = Document::parse("x.yaml", b"a: 1\nb: caf\xe9\n").unwrap_err();
+        assert_eq!(diagnostic.to_string(), "the file is not UTF-8 text (x.yaml:2)");
         assert!(read("a: 1\n\0b: 2\n").is_err());
     }
 }

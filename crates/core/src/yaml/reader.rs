@@ -6,14 +6,14 @@ use libyaml_safer::{EventData as Event, Mark, Parser, ScalarStyle};
 use rustc_hash::FxHashMap;
 
 use super::{Duplicate, Field, Kind, Node, is_typed};
-use crate::diagnostic::{Problem, Source};
+use crate::diagnostic::{Diagnostic, Source};
 use crate::limits;
 
 /// The tags that PyYAML's safe loader knows.
 const TAGS: [&str; 12] =
     ["str", "int", "float", "bool", "null", "seq", "map", "set", "omap", "pairs", "binary", "timestamp"];
 
-pub fn read(source: &Arc<Source>) -> Result<(Node, Vec<Duplicate>), Problem> {
+pub fn read(source: &Arc<Source>) -> Result<(Node, Vec<Duplicate>), Diagnostic> {
     let mut events = Parser::new();
     events.set_input(source.text.as_bytes());
     let mut reader = Reader {
@@ -42,21 +42,21 @@ struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    fn problem(&self, mark: &Mark, message: impl Into<String>, hint: &str) -> Problem {
-        Problem::new(message).at(self.source.at(mark.line as u32 + 1, mark.column as u32 + 1)).hint(hint)
+    fn diagnostic(&self, mark: &Mark, message: impl Into<String>, hint: &str) -> Diagnostic {
+        Diagnostic::new(message).at(self.source.at(mark.line as u32 + 1, mark.column as u32 + 1)).hint(hint)
     }
 
-    fn next(&mut self) -> Result<(Event, Mark), Problem> {
+    fn next(&mut self) -> Result<(Event, Mark), Diagnostic> {
         self.events.parse().map(|event| (event.data, event.start_mark)).map_err(|error| {
             let context = error.context().zip(error.context_mark());
             let context = context.map(|(doing, start)| format!(" {doing} from line {}", start.line + 1));
             let message = format!("malformed YAML: {}{}", error.problem(), context.unwrap_or_default());
             let hint = "check the indentation, brackets and quotes here and on the line above";
-            self.problem(&error.problem_mark().unwrap_or_default(), message, hint)
+            self.diagnostic(&error.problem_mark().unwrap_or_default(), message, hint)
         })
     }
 
-    fn document(&mut self) -> Result<Node, Problem> {
+    fn document(&mut self) -> Result<Node, Diagnostic> {
         let mut root = Node { kind: Kind::Plain(String::new()), tag: None, line: 1, column: 1 };
         loop {
             match self.next()? {
@@ -66,7 +66,7 @@ impl Reader<'_> {
                     node if node.is_null() => {}
                     node if root.is_null() => root = node,
                     _ => {
-                        return Err(self.problem(
+                        return Err(self.diagnostic(
                             &mark,
                             "the file holds a second document",
                             "remove the `---`",
@@ -77,21 +77,21 @@ impl Reader<'_> {
         }
     }
 
-    fn grow(&mut self, by: Size, mark: &Mark) -> Result<(), Problem> {
+    fn grow(&mut self, by: Size, mark: &Mark) -> Result<(), Diagnostic> {
         self.size = Size { nodes: self.size.nodes + by.nodes, bytes: self.size.bytes + by.bytes };
         if self.size.nodes > limits::YAML_NODES || self.size.bytes > limits::YAML_ALIAS_BYTES {
             let (nodes, mib) = (limits::YAML_NODES, limits::YAML_ALIAS_BYTES >> 20);
             let message =
                 format!("with its aliases, the file exceeds the limit of {nodes} values or {mib} MiB");
-            return Err(self.problem(mark, message, "nest fewer aliases, or split the file"));
+            return Err(self.diagnostic(mark, message, "nest fewer aliases, or split the file"));
         }
         Ok(())
     }
 
-    fn node(&mut self, event: Event, mark: Mark, depth: usize) -> Result<Node, Problem> {
+    fn node(&mut self, event: Event, mark: Mark, depth: usize) -> Result<Node, Diagnostic> {
         if depth > limits::YAML_DEPTH {
             let message = format!("values nest deeper than the limit of {}", limits::YAML_DEPTH);
-            return Err(self.problem(&mark, message, "flatten them"));
+            return Err(self.diagnostic(&mark, message, "flatten them"));
         }
         let before = self.size;
         let own_bytes = if let Event::Scalar { value, .. } = &event { value.len() } else { 0 };
@@ -108,17 +108,19 @@ impl Reader<'_> {
             Event::Alias { anchor } => {
                 let Some(&(_, size)) = self.anchors.get(&anchor) else {
                     let message = format!("malformed YAML: no anchor `{anchor}` ends before this alias");
-                    return Err(self.problem(&mark, message, "quote a value that starts with `*`"));
+                    return Err(self.diagnostic(&mark, message, "quote a value that starts with `*`"));
                 };
                 self.grow(size, &mark)?;
                 return Ok(self.anchors[&anchor].0.clone());
             }
-            _ => return Err(self.problem(&mark, "malformed YAML: a value is missing", "complete the line")),
+            _ => {
+                return Err(self.diagnostic(&mark, "malformed YAML: a value is missing", "complete the line"));
+            }
         };
         let known = |tag: String| {
             let own = tag.strip_prefix("tag:yaml.org,2002:").or((tag == "!").then_some("str"));
             TAGS.into_iter().find(|name| Some(*name) == own).ok_or_else(|| {
-                self.problem(&mark, format!("unknown tag `{tag}`"), "quote a value that starts with `!`")
+                self.diagnostic(&mark, format!("unknown tag `{tag}`"), "quote a value that starts with `!`")
             })
         };
         let tag = tag.map(known).transpose()?.filter(|tag| *tag != "str");
@@ -131,7 +133,7 @@ impl Reader<'_> {
         Ok(node)
     }
 
-    fn list(&mut self, depth: usize) -> Result<Kind, Problem> {
+    fn list(&mut self, depth: usize) -> Result<Kind, Diagnostic> {
         let mut items = Vec::new();
         loop {
             match self.next()? {
@@ -141,7 +143,7 @@ impl Reader<'_> {
         }
     }
 
-    fn map(&mut self, depth: usize) -> Result<Kind, Problem> {
+    fn map(&mut self, depth: usize) -> Result<Kind, Diagnostic> {
         let (mut own, mut merged) = (Vec::new(), Vec::new());
         loop {
             let (event, mark) = self.next()?;
@@ -155,7 +157,7 @@ impl Reader<'_> {
             match key.kind {
                 Kind::Plain(name) if name == "<<" => {
                     if !value.items().iter().all(Node::is_map) {
-                        return Err(self.problem(
+                        return Err(self.diagnostic(
                             &mark,
                             "`<<` merges only mappings",
                             "give it a mapping's alias",
@@ -179,7 +181,7 @@ impl Reader<'_> {
                         is_merged: false,
                     });
                 }
-                _ => return Err(self.problem(&mark, "a mapping key is not text", "quote the key")),
+                _ => return Err(self.diagnostic(&mark, "a mapping key is not text", "quote the key")),
             }
         }
         let few = own.len() <= 16 && merged.is_empty();
@@ -188,9 +190,9 @@ impl Reader<'_> {
         }
         let mut fields = indexmap::IndexMap::<String, Field>::new();
         for field in own {
-            let (name, place) = (field.name.clone(), self.source.at(field.line, field.column));
+            let (name, span) = (field.name.clone(), self.source.at(field.line, field.column));
             if let Some(first) = fields.insert(name.clone(), field) {
-                self.duplicates.push(Duplicate { name, first_line: first.line, place });
+                self.duplicates.push(Duplicate { name, first_line: first.line, span });
             }
         }
         for field in merged {

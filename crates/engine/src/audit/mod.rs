@@ -4,7 +4,7 @@
 //! A job is analysed at a commit that changes its row or its own files. Shared code changes far more often,
 //! so unless the audit is exhaustive, one job stands for its key and scenario there.
 
-mod walk;
+mod auditor;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -17,8 +17,8 @@ use ixbuild_core::limits;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::{Commit, CommitId, Tree};
 
-use self::walk::{Owners, Walk};
-use crate::explain::Edit;
+use self::auditor::{Auditor, Owners};
+use crate::explain::LineEdit;
 use crate::snapshot::{JobRef, Snapshot, Workspace};
 
 /// Commits that are read ahead of the one in hand.
@@ -42,7 +42,7 @@ pub struct Drift {
     /// The key's own come first.
     pub causes: Vec<String>,
     /// For a first cause in a file: the first edit of it that a job reaches.
-    pub edit: Option<Edit>,
+    pub edit: Option<LineEdit>,
 }
 
 #[derive(Debug, Default)]
@@ -79,7 +79,7 @@ impl Extent {
 }
 
 /// A commit: the trees on both sides of it, and the entries that it added.
-struct Step<'w> {
+struct CommitDiff<'w> {
     commit: Arc<Commit>,
     age: usize,
     before: Arc<Snapshot<'w>>,
@@ -105,13 +105,13 @@ pub fn audit(
     let (mut audit, open) = (Audit { keys, ..Audit::default() }, [(); 2].map(|()| AtomicUsize::new(0)));
     std::thread::scope(|scope| {
         // The two kinds of job share little code. Followed apart, one keeps the cores busy while the other waits.
-        let (mut senders, mut walks) = (Vec::new(), Vec::new());
+        let (mut senders, mut auditors) = (Vec::new(), Vec::new());
         for (multinode, open) in [false, true].into_iter().zip(&open) {
-            let (sender, steps) = mpsc::sync_channel::<Arc<Step>>(AHEAD);
-            let walk = Walk::new(extent, multinode, owners.clone(), &head)?;
+            let (sender, steps) = mpsc::sync_channel::<Arc<CommitDiff>>(AHEAD);
+            let auditor = Auditor::new(extent, multinode, owners.clone(), &head)?;
             let thread = std::thread::Builder::new().stack_size(limits::STACK_BYTES);
-            let follow = move || walk.follow(steps, |count| open.store(count, Ordering::Relaxed));
-            walks.push(thread.spawn_scoped(scope, follow).context(|| "cannot start a thread".to_owned())?);
+            let follow = move || auditor.follow(steps, |count| open.store(count, Ordering::Relaxed));
+            auditors.push(thread.spawn_scoped(scope, follow).context(|| "cannot start a thread".to_owned())?);
             senders.push(sender);
         }
         let open_jobs = || open.iter().map(|count| count.load(Ordering::Relaxed)).sum();
@@ -121,8 +121,8 @@ pub fn audit(
             senders.retain(|sender| sender.send(step.clone()).is_ok());
             !senders.is_empty()
         });
-        for walk in walks {
-            let (found, is_cut_short) = walk.join().expect("a walk does not panic")?;
+        for auditor in auditors {
+            let (found, is_cut_short) = auditor.join().expect("a walk does not panic")?;
             // Reading runs ahead, and may fail at a commit that no job needs.
             if is_cut_short {
                 read.clone()?;
@@ -141,13 +141,14 @@ fn each_step<'w>(
     mut after: Arc<Snapshot<'w>>,
     tip: CommitId,
     since: Option<CommitId>,
-    mut take: impl FnMut(Step<'w>) -> bool,
+    mut take: impl FnMut(CommitDiff<'w>) -> bool,
 ) -> Result<()> {
     let (workspace, settings) = (after.workspace, after.config.settings.clone());
     let repo = workspace.repo("audit")?;
     let unrelated = || Error::input("--since shares no history with the head", "name an ancestor");
     let stop = since.map(|since| repo.merge_base(since, tip)?.ok_or_else(unrelated)).transpose()?;
-    let marks = |entries: &[Arc<Entry>]| entries.iter().map(|entry| entry.mark.clone()).collect::<Vec<_>>();
+    let entry_ids =
+        |entries: &[Arc<Entry>]| entries.iter().map(|entry| entry.entry_id.clone()).collect::<Vec<_>>();
     let (mut later, mut has_other_entries) = (workspace.history().entries(&after.tree)?, false);
     let mut first_of_several = None;
     for (age, commit) in repo.history(tip).enumerate() {
@@ -164,8 +165,11 @@ fn each_step<'w>(
         }
         let earlier =
             if has_other_entries { workspace.history().entries(&before.tree)? } else { later.clone() };
-        let paired =
-            if has_other_entries { changelog::pair(&marks(&earlier), &marks(&later)) } else { Vec::new() };
+        let paired = if has_other_entries {
+            changelog::pair(&entry_ids(&earlier), &entry_ids(&later))
+        } else {
+            Vec::new()
+        };
         let positions: Vec<_> = (0..paired.len()).filter(|&position| paired[position].is_none()).collect();
         let entries: Vec<_> = positions.iter().map(|&position| later[position].clone()).collect();
         // After a rebase or a fast-forward, the commits that made the edits which an entry covers count with it.
@@ -177,7 +181,7 @@ fn each_step<'w>(
         (later, has_other_entries) = (earlier, false);
         let changed = after.tree.changed_paths(&before.tree)?;
         let after = std::mem::replace(&mut after, before.clone());
-        if !take(Step { commit, age, before, after, entries, positions, changed }) {
+        if !take(CommitDiff { commit, age, before, after, entries, positions, changed }) {
             break;
         }
     }

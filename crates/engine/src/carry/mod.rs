@@ -8,5 +8,5 @@ mod merge;
 mod replay;
 mod step;
 
-pub use self::replay::{Attempt, Replay, Subject, is_replaced};
+pub use self::replay::{Chain, Replay, Subject, is_replaced};
 pub use self::step::{Carried, Edit, Step};

@@ -9,14 +9,14 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
-use ixbuild_core::manifest::{Difference, Entry, Fingerprint, Manifest, Part, Section};
+use ixbuild_core::manifest::{Difference, Fingerprint, Manifest, ManifestEntry, Part, Section};
 use ixbuild_core::tree::{Overlay, Tree, path};
 use ixbuild_store::Loaded;
 
 use super::step::Applied;
 use super::{Carried, Step};
 use crate::snapshot::{Resolved, Snapshot};
-use crate::upgrade::Evidence;
+use crate::upgrade::StoredInputs;
 
 /// How often files that a job did not have are taken out of its tree. Each can lead analysis to another.
 const MOST_ROUNDS: usize = 4;
@@ -26,7 +26,7 @@ const MOST_FAILED_JUMPS: usize = 2;
 
 /// Steps to take, oldest first.
 #[derive(Default)]
-pub struct Attempt {
+pub struct Chain {
     pub steps: Vec<Rc<Step>>,
     /// How many of them landed before the result's own edits did.
     pub in_flight: usize,
@@ -51,21 +51,22 @@ impl<'s> Subject<'s> {
         observed: &'s [Arc<Part>],
     ) -> Self {
         let parts = [&earlier.files, &resolved.manifest.files].into_iter().chain(observed);
-        let inputs = parts.flat_map(|part| part.entries()).filter_map(Entry::path);
+        let inputs = parts.flat_map(|part| part.entries()).filter_map(ManifestEntry::path);
         let inputs = inputs.map(|path| if path == "." { "" } else { path }).chain([settings::PATH]);
         let paths = inputs.map(str::to_owned).chain(head.workflows()).collect();
-        let is_rewritten = |now: &&Entry| {
+        let is_rewritten = |now: &&ManifestEntry| {
             now.section.is_content()
                 && earlier.version == resolved.manifest.version
                 && earlier.files.get(now.section, &now.name).is_some_and(|was| was.value != now.value)
         };
-        let rewritten = resolved.manifest.files.entries().iter().filter(is_rewritten).filter_map(Entry::path);
+        let rewritten =
+            resolved.manifest.files.entries().iter().filter(is_rewritten).filter_map(ManifestEntry::path);
         Self { job, resolved, observed, paths, rewritten: rewritten.map(str::to_owned).collect() }
     }
 
     /// False if the attempt is sure to fail. This takes no analysis.
-    pub fn may_be_carried_by(&self, attempt: &Attempt) -> bool {
-        self.rewritten.iter().all(|file| attempt.steps.iter().any(|step| step.covers(file)))
+    pub fn may_be_carried_by(&self, chain: &Chain) -> bool {
+        self.rewritten.iter().all(|file| chain.steps.iter().any(|step| step.covers(file)))
     }
 
     /// Whether an edit of this file could matter to it.
@@ -80,7 +81,7 @@ struct Inputs {
     /// `None` if the tree cannot be read.
     fingerprint: Option<Fingerprint>,
     /// The observed inputs that are not as recorded, with their values.
-    observed: HashMap<Entry, Option<Arc<str>>>,
+    observed: HashMap<ManifestEntry, Option<Arc<str>>>,
 }
 
 /// A tree's address and, if they are not today's, a label with its node families.
@@ -131,18 +132,19 @@ impl<'a> Replay<'a> {
     pub fn rebuild(
         &self,
         job: &Job,
-        (evidence, fingerprint): (&Evidence, Fingerprint),
+        (stored_inputs, fingerprint): (&StoredInputs, Fingerprint),
         (anchor, others): (&Arc<Tree>, &[Arc<Tree>]),
         families: Option<&[String]>,
     ) -> Loaded<Option<Arc<Tree>>> {
-        let (mut kept, unkept) = (evidence.kept_edits(anchor), evidence.unkept_edits(anchor, others));
+        let (mut kept, unkept) =
+            (stored_inputs.kept_edits(anchor), stored_inputs.unkept_edits(anchor, others));
         for _ in 0..MOST_ROUNDS {
             let ids = unkept.iter().map(|(path, version)| Ok((path, anchor.content_id(path, version)?)));
             let edits =
                 serde_json::to_vec(&(&kept, ids.collect::<Result<Vec<_>>>()?)).expect("edits serialise");
             let [_, tree] = self.rebuilt.get((Arc::as_ptr(anchor), Digest::of(edits)), || {
                 let overlay: Overlay =
-                    evidence.overlay(anchor, &kept)?.into_iter().chain(unkept.clone()).collect();
+                    stored_inputs.overlay(anchor, &kept)?.into_iter().chain(unkept.clone()).collect();
                 let tree = if overlay.is_empty() { anchor.clone() } else { Arc::new(anchor.with(&overlay)) };
                 Loaded::Ok([anchor.clone(), tree])
             })?;
@@ -151,7 +153,7 @@ impl<'a> Replay<'a> {
                 return Ok(Some(tree));
             }
             let before = kept.len();
-            kept.extend(evidence.lacked(&resolved.manifest).map(|path| (path.into(), None)));
+            kept.extend(stored_inputs.lacked(&resolved.manifest).map(|path| (path.into(), None)));
             if kept.len() == before {
                 break;
             }
@@ -183,13 +185,8 @@ impl<'a> Replay<'a> {
     }
 
     /// The decisions that lead from `start` to the head, if these steps do.
-    pub fn carry(
-        &self,
-        subject: &Subject,
-        start: &Arc<Tree>,
-        attempt: &Attempt,
-    ) -> Result<Option<Vec<Carried>>> {
-        if !subject.may_be_carried_by(attempt) || !self.has_settings_of_head(subject.job, start)? {
+    pub fn carry(&self, subject: &Subject, start: &Arc<Tree>, chain: &Chain) -> Result<Option<Vec<Carried>>> {
+        if !subject.may_be_carried_by(chain) || !self.has_settings_of_head(subject.job, start)? {
             return Ok(None);
         }
         // The rebuilt tree lacks what a job read but the store did not keep. Such an input must not have changed.
@@ -198,22 +195,22 @@ impl<'a> Replay<'a> {
             fingerprint: Some(subject.resolved.fingerprint),
             observed: observed(subject, self.head),
         };
-        let walk = Walk { replay: self, subject, unknown: unknown.into_keys().collect(), target };
-        if walk
+        let search = Search { replay: self, subject, unknown: unknown.into_keys().collect(), target };
+        if search
             .target
             .observed
             .iter()
-            .any(|(entry, now)| walk.unknown.contains(entry) || is_replaced(entry, now))
+            .any(|(entry, now)| search.unknown.contains(entry) || is_replaced(entry, now))
         {
             return Ok(None);
         }
-        let (in_flight, later) = attempt.steps.split_at(attempt.in_flight);
+        let (in_flight, later) = chain.steps.split_at(chain.in_flight);
         let (in_flight, later) =
             (Self::usable(subject, start, in_flight)?, Self::usable(subject, start, later)?);
-        let attempt = Attempt { in_flight: in_flight.len(), steps: [in_flight, later].concat() };
+        let chain = Chain { in_flight: in_flight.len(), steps: [in_flight, later].concat() };
         // Merging needs one analysis for all steps, and jumping needs two for each.
         for may_jump in [false, true] {
-            if let Some(carried) = walk.along(start, &attempt, may_jump)? {
+            if let Some(carried) = search.along(start, &chain, may_jump)? {
                 return Ok(Some(carried));
             }
         }
@@ -228,11 +225,11 @@ impl<'a> Replay<'a> {
 }
 
 /// Whether a file that a job was only seen to read is gone. Nothing says what it reads in its place.
-pub fn is_replaced(entry: &Entry, now: &Option<Arc<str>>) -> bool {
+pub fn is_replaced(entry: &ManifestEntry, now: &Option<Arc<str>>) -> bool {
     entry.section == Section::Observed && now.is_none()
 }
 
-fn observed(subject: &Subject, snapshot: &Snapshot) -> HashMap<Entry, Option<Arc<str>>> {
+fn observed(subject: &Subject, snapshot: &Snapshot) -> HashMap<ManifestEntry, Option<Arc<str>>> {
     let differences =
         subject.observed.iter().map(|part| snapshot.changed_since(subject.job, subject.resolved, part));
     differences.flat_map(|differences| differences.to_vec()).map(|own| (own.entry, own.now)).collect()
@@ -247,15 +244,15 @@ struct Reached<'s> {
     divergent: Arc<[Arc<str>]>,
 }
 
-struct Walk<'w, 'a> {
+struct Search<'w, 'a> {
     replay: &'w Replay<'a>,
     subject: &'w Subject<'w>,
     /// Observed inputs that the start does not have as they were.
-    unknown: HashSet<Entry>,
+    unknown: HashSet<ManifestEntry>,
     target: Inputs,
 }
 
-impl Walk<'_, '_> {
+impl Search<'_, '_> {
     fn inputs(&self, tree: &Arc<Tree>) -> Result<Inputs> {
         let mut inputs = self.replay.inputs(self.subject, tree)?;
         inputs.observed.retain(|entry, _| !self.unknown.contains(entry));
@@ -269,17 +266,12 @@ impl Walk<'_, '_> {
 
     /// With `may_jump`, a job that cannot tell its tree from the one before a step moves to the one after it. That
     /// picks up the edits between steps which did not concern the job, and which a later step may build on.
-    fn along(
-        &self,
-        start: &Arc<Tree>,
-        attempt: &Attempt,
-        mut may_jump: bool,
-    ) -> Result<Option<Vec<Carried>>> {
+    fn along(&self, start: &Arc<Tree>, chain: &Chain, mut may_jump: bool) -> Result<Option<Vec<Carried>>> {
         let mut reached = vec![Reached { tree: start.clone(), from: None, divergent: Arc::default() }];
         let mut failed_jumps = 0;
-        for (index, step) in attempt.steps.iter().enumerate() {
+        for (index, step) in chain.steps.iter().enumerate() {
             let jumped = if may_jump { self.jump(&reached, step)? } else { None };
-            failed_jumps = if jumped.is_some() || index < attempt.in_flight { 0 } else { failed_jumps + 1 };
+            failed_jumps = if jumped.is_some() || index < chain.in_flight { 0 } else { failed_jumps + 1 };
             may_jump &= failed_jumps < MOST_FAILED_JUMPS;
             let next = if jumped.is_some() { jumped } else { self.merge(&reached, step)? };
             reached.extend(next);

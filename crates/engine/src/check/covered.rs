@@ -1,7 +1,7 @@
 //! Shows a reviewer each edit that a change waives or defers, and those that a later edit has outdated.
 
 use ixbuild_config::changelog::{Cover, Entry, Pin};
-use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::text::{clip, count, shell_word};
@@ -12,12 +12,12 @@ use super::Finding;
 use super::declared::about;
 use crate::carry::{Carried, Edit, Step};
 use crate::plan::Base;
-use crate::plan::change::{Change, Effect};
+use crate::plan::change::{Change, Impact};
 
 /// The changed lines of one file that are shown.
 const MOST_LINES: usize = 20;
 
-pub(super) fn findings(change: &Change, base: &Base, effects: &[(&Job, Effect)]) -> Result<Vec<Finding>> {
+pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)]) -> Result<Vec<Finding>> {
     let (steps, mut findings) = (change.steps()?, Vec::new());
     for (position, (entry, step)) in steps.iter().enumerate() {
         let cover = step.carried.cover();
@@ -34,9 +34,9 @@ pub(super) fn findings(change: &Change, base: &Base, effects: &[(&Job, Effect)])
         let mut shown: Vec<_> = own
             .map(|(pin, _)| format!("{}: since a commit of this branch", clip(&pin.path, usize::MAX)))
             .collect();
-        let jobs = carried_by(step, effects);
+        let jobs = carried_by(step, impacts);
         let matters = |edit: &&Edit| {
-            !entry.pins.is_empty() || jobs.iter().any(|(_, effect)| effect.files.contains(&edit.path))
+            !entry.pins.is_empty() || jobs.iter().any(|(_, impact)| impact.files.contains(&edit.path))
         };
         for edit in step.edits.iter().filter(matters) {
             shown.push(show(&step.after, edit)?);
@@ -62,7 +62,7 @@ pub(super) fn findings(change: &Change, base: &Base, effects: &[(&Job, Effect)])
         };
         let finding = about(
             rule,
-            Problem::new(message).at(entry.place.clone()).hint(hint),
+            Diagnostic::new(message).at(entry.span.clone()).hint(hint),
             jobs.iter().map(|own| own.0),
         );
         findings.push(Finding { edits: shown, ..finding });
@@ -70,9 +70,9 @@ pub(super) fn findings(change: &Change, base: &Base, effects: &[(&Job, Effect)])
     Ok(findings)
 }
 
-fn carried_by<'e>(step: &Step, effects: &'e [(&'e Job, Effect)]) -> Vec<&'e (&'e Job, Effect)> {
+fn carried_by<'e>(step: &Step, impacts: &'e [(&'e Job, Impact)]) -> Vec<&'e (&'e Job, Impact)> {
     let is_its = |carried: &Carried| *carried == step.carried;
-    effects.iter().filter(|(_, effect)| effect.carried.iter().any(is_its)).collect()
+    impacts.iter().filter(|(_, impact)| impact.carried.iter().any(is_its)).collect()
 }
 
 fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {
@@ -87,7 +87,7 @@ fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {
         cover.field(),
         shell_word(&pin.path)
     );
-    Finding::new(Rule::OutdatedEntry, Problem::new(message).at(entry.place.clone()).hint(hint), [])
+    Finding::new(Rule::OutdatedEntry, Diagnostic::new(message).at(entry.span.clone()).hint(hint), [])
 }
 
 /// A line for the file, and then the lines that it gains and loses.
@@ -113,9 +113,8 @@ fn show(tree: &Tree, Edit { path, before, after }: &Edit) -> Result<String> {
         let number = line.new_index().or(line.old_index()).unwrap_or_default() + 1;
         format!("{number:>5} {}{}", line.tag(), clip(line.value().trim_end(), 160))
     }));
-    lines.extend(
-        (changes.len() > MOST_LINES)
-            .then(|| format!("      and {}", count(changes.len() - MOST_LINES, "more line"))),
-    );
+    if changes.len() > MOST_LINES {
+        lines.push(format!("      and {}", count(changes.len() - MOST_LINES, "more line")));
+    }
     Ok(lines.join("\n"))
 }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use ixbuild_config::changelog::Entry;
-use ixbuild_core::diagnostic::{Place, Problem, Rule, Severity, Source};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source, Span};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind};
 use ixbuild_core::manifest::Difference;
@@ -13,80 +13,87 @@ use ixbuild_inferencex as inferencex;
 
 use super::{Finding, Keys};
 use crate::explain::{Earlier, Edits, advice};
-use crate::plan::change::{Change, Effect, Status};
-use crate::plan::ledger::Ledger;
-use crate::plan::verdict::{Judge, Scrutiny};
-use crate::plan::{Base, Span};
+use crate::plan::change::{Change, ChangeKind, Impact};
+use crate::plan::invalidations::Invalidations;
+use crate::plan::verdict::{FreshnessChecker, VerifyLevel};
+use crate::plan::{Base, Revisions};
 use crate::snapshot::Snapshot;
 
 pub(super) fn findings<'a>(
-    span: &'a Span<'a>,
+    revisions: &'a Revisions<'a>,
     change: &Change<'a>,
     base: &'a Base<'a>,
 ) -> Result<Vec<Finding>> {
-    let effects = change.all_effects()?;
-    let mut findings = undeclared(change.after, base, &effects);
-    findings.extend(super::covered::findings(change, base, &effects)?);
-    let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot), change.results.clone());
-    let (then, now) =
-        (Judge::new(ledger, None, Scrutiny::Quick), span.judge(change.results.clone(), Scrutiny::Quick));
+    let impacts = change.all_impacts()?;
+    let mut findings = undeclared(change.after, base, &impacts);
+    findings.extend(super::covered::findings(change, base, &impacts)?);
+    let invalidations =
+        Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), change.results.clone());
+    let (then, now) = (
+        FreshnessChecker::new(invalidations, None, VerifyLevel::Quick),
+        revisions.freshness(change.results.clone(), VerifyLevel::Quick),
+    );
     for (entry, &position) in change.entries.iter().zip(&change.positions) {
-        let covered: Vec<_> = effects.iter().filter(|(job, _)| entry.covers(job, false)).collect();
-        let unchanged = || covered.iter().filter(|(_, effect)| effect.status == Status::Unchanged);
+        let covered: Vec<_> = impacts.iter().filter(|(job, _)| entry.covers(job, false)).collect();
+        let unchanged = || covered.iter().filter(|(_, impact)| impact.status == ChangeKind::Unchanged);
         let jobs = covered.iter().map(|(job, _)| *job);
         if entry.append_only {
             findings.extend(altered_points(change, entry, &covered));
-        } else if now.ledger.is_refresh(position)? {
+        } else if now.invalidations.is_refresh(position)? {
             let mut measured = 0;
-            for (job, effect) in unchanged() {
-                let verdict = effect.before.as_ref().map(|before| then.verdict(job, before)).transpose()?;
+            for (job, impact) in unchanged() {
+                let verdict = impact.before.as_ref().map(|before| then.verdict(job, before)).transpose()?;
                 measured +=
                     usize::from(verdict.is_some_and(|verdict| verdict.is_ok_and(|valid| !valid.is_behind())));
             }
             findings.push(about(Rule::Refresh, refresh(entry, covered.len(), measured), jobs));
-        } else if entry.is_ordinary() && entry.rerun.is_none() && now.ledger.is_bare(position)? {
-            let problem = Problem::new("this entry is in another commit than its edits, and alone there it would be a refresh")
+        } else if entry.is_ordinary() && entry.rerun.is_none() && now.invalidations.is_bare(position)? {
+            let diagnostic = Diagnostic::new("this entry is in another commit than its edits, and alone there it would be a refresh")
                 .hint("before a rebase or fast-forward onto the base branch, add `rerun: false` to keep the results");
-            findings.push(about(Rule::Refresh, problem.at(entry.place.clone()), jobs));
+            findings.push(about(Rule::Refresh, diagnostic.at(entry.span.clone()), jobs));
         }
     }
     Ok(findings)
 }
 
-pub(super) fn about<'a>(rule: Rule, problem: Problem, jobs: impl IntoIterator<Item = &'a Job>) -> Finding {
-    Finding::new(rule, problem, jobs.into_iter().map(|job| job.key.clone()))
+pub(super) fn about<'a>(
+    rule: Rule,
+    diagnostic: Diagnostic,
+    jobs: impl IntoIterator<Item = &'a Job>,
+) -> Finding {
+    Finding::new(rule, diagnostic, jobs.into_iter().map(|job| job.key.clone()))
 }
 
-fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Problem {
+fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Diagnostic {
     let why = if entry.rerun == Some(true) {
         "it says `rerun`"
     } else {
         "it names jobs that this change leaves as they were"
     };
     let message = format!("this entry measures {} again, because {why}", count(jobs, "job"));
-    let problem = match measured {
-        0 => Problem::new(message)
+    let diagnostic = match measured {
+        0 => Diagnostic::new(message)
             .hint("keep it if the cause lies outside git, and else drop the names whose jobs are unchanged"),
-        _ => Problem::new(format!(
+        _ => Diagnostic::new(format!(
             "{message}; today's inputs have been measured already for {measured} of them"
         ))
         .hint("if it only records an earlier change, add `rerun: false` to keep those results"),
     };
-    problem.at(entry.place.clone())
+    diagnostic.at(entry.span.clone())
 }
 
 /// A job with one cause of its change. A new job has none.
-type Undeclared<'a> = (&'a Job, &'a Effect, Option<&'a Difference>);
+type Undeclared<'a> = (&'a Job, &'a Impact, Option<&'a Difference>);
 
 /// One finding for each cause.
-fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Vec<Finding> {
+fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<Finding> {
     let defers_landed = base.snapshot.config.settings.defer_landed.0;
     let mut by_cause: IndexMap<(Option<String>, bool), Vec<Undeclared>> = IndexMap::new();
-    for (job, effect) in effects.iter().filter(|(_, effect)| effect.is_undeclared()) {
-        let causes = effect.causes();
+    for (job, impact) in impacts.iter().filter(|(_, impact)| impact.is_undeclared()) {
+        let causes = impact.causes();
         for difference in causes.iter().copied().map(Some).chain(causes.is_empty().then_some(None)) {
-            let group = (difference.map(Difference::cause), defers_landed && effect.is_coverable);
-            by_cause.entry(group).or_default().push((job, effect, difference));
+            let group = (difference.map(Difference::cause), defers_landed && impact.is_coverable);
+            by_cause.entry(group).or_default().push((job, impact, difference));
         }
     }
     let mut edits = Edits::new(&head.tree);
@@ -95,8 +102,8 @@ fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Vec<F
         let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
         let what = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
         let edit = difference.and_then(|difference| {
-            let reach = &head.resolved(head.counterpart(first)?).reach;
-            edits.first(Earlier::Tree(&base.snapshot.tree), difference.entry.path()?, reach)
+            let dependencies = &head.resolved(head.counterpart(first)?).dependencies;
+            edits.first(Earlier::Tree(&base.snapshot.tree), difference.entry.path()?, dependencies)
         });
         let variety =
             HashSet::<_>::from_iter(jobs.iter().filter_map(|(.., own)| own.map(ToString::to_string))).len();
@@ -106,7 +113,7 @@ fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Vec<F
             Some(difference) => format!("{difference}{like}, and no entry declares {what}"),
         };
         message.extend(edit.as_ref().map(|edit| format!("; {edit}")));
-        let is_coverable = jobs.iter().all(|(_, effect, _)| effect.is_coverable);
+        let is_coverable = jobs.iter().all(|(_, impact, _)| impact.is_coverable);
         let hint = match will_be_behind {
             true => format!(
                 "their results will be behind once it lands. To measure them now: {}",
@@ -114,17 +121,18 @@ fn undeclared(head: &Snapshot, base: &Base, effects: &[(&Job, Effect)]) -> Vec<F
             ),
             false => format!("declare them: {}", advice::declare(&head.tree, base, is_coverable)),
         };
-        let place =
+        let span =
             difference.and_then(|difference| place_of(head, difference, edit.map(|edit| edit.line as u32)));
-        let place = place.unwrap_or_else(|| head.key_of(first).place.clone());
-        let finding = Finding::new(Rule::UndeclaredChange, Problem::new(message).at(place).hint(hint), keys);
+        let span = span.unwrap_or_else(|| head.key_of(first).span.clone());
+        let finding =
+            Finding::new(Rule::UndeclaredChange, Diagnostic::new(message).at(span).hint(hint), keys);
         if defers_landed { Finding { severity: Severity::Warning, ..finding } } else { finding }
     };
     by_cause.into_iter().map(finding).collect()
 }
 
 /// The file that changed, at the edited line if that is known, and else at the function if one changed.
-fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Option<Place> {
+fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Option<Span> {
     let node = head.tree.node(difference.entry.path()?)?;
     let script = head.analyzer.script(node).ok();
     let is_it = |name: &str| name.split(['(', ' ', '`']).any(|word| *word == *difference.entry.name);
@@ -137,7 +145,7 @@ fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Opti
 }
 
 /// An `append-only` entry promises that every old point stays as it was.
-fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Effect)]) -> Option<Finding> {
+fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Impact)]) -> Option<Finding> {
     let is_kept = |old: &Job| inferencex::has_points_of(covered.iter().map(|(job, _)| *job), old);
     let identities: HashSet<_> = covered.iter().map(|(job, _)| job.identity()).collect();
     let others_declare =
@@ -151,7 +159,7 @@ fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Effect)]) -
     });
     let changed = covered
         .iter()
-        .filter(|(_, effect)| effect.status == Status::Changed && !effect.accounted)
+        .filter(|(_, impact)| impact.status == ChangeKind::Changed && !impact.accounted)
         .map(|(job, _)| *job);
     let altered: IndexMap<_, _> = changed.chain(lost).map(|job| (job.id.as_str(), job)).collect();
     let message = format!(
@@ -159,6 +167,7 @@ fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Effect)]) -
         count(altered.len(), "old point"),
         some_of(altered.keys(), 3)
     );
-    let problem = Problem::new(message).at(entry.place.clone()).hint("restore them, or remove `append-only`");
-    (!altered.is_empty()).then(|| about(Rule::Schema, problem, altered.into_values()))
+    let diagnostic =
+        Diagnostic::new(message).at(entry.span.clone()).hint("restore them, or remove `append-only`");
+    (!altered.is_empty()).then(|| about(Rule::Schema, diagnostic, altered.into_values()))
 }

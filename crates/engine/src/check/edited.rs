@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 
 use ixbuild_config::changelog::{self, Entry};
-use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::{Commit, Tree};
 
 use super::Finding;
-use crate::plan::ledger::Ledger;
-use crate::plan::{Base, Span};
+use crate::plan::invalidations::Invalidations;
+use crate::plan::{Base, Revisions};
 
-pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
-    let (old, new) = (&base.changelog.entries, &span.changelog.entries);
-    let paired = changelog::pair(&base.changelog.marks(), &span.changelog.marks());
+pub(super) fn findings(revisions: &Revisions, base: &Base) -> Result<Vec<Finding>> {
+    let (old, new) = (&base.changelog.entries, &revisions.changelog.entries);
+    let paired = changelog::pair(&base.changelog.entry_ids(), &revisions.changelog.entry_ids());
     let last_old = paired.iter().rposition(Option::is_some);
     let restore = format!("restore it as {} has it, and add a new entry at the end", base.revision);
     let mut problems = Vec::new();
@@ -24,7 +24,9 @@ pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
             None if Some(index) < last_old => ("a new entry is not at the end", "move it there"),
             None => continue,
             Some((was, _)) if previous.replace(was) > Some(was) => ("an old entry has moved", &*restore),
-            Some((_, was)) if !was.mark.says_the_same(&entry.mark) => ("an old entry is reworded", &*restore),
+            Some((_, was)) if !was.entry_id.says_the_same(&entry.entry_id) => {
+                ("an old entry is reworded", &*restore)
+            }
             Some((_, was))
                 if changelog::is_placeholder(&entry.link) && !changelog::is_placeholder(&was.link) =>
             {
@@ -32,30 +34,31 @@ pub(super) fn findings(span: &Span, base: &Base) -> Result<Vec<Finding>> {
             }
             Some(_) => continue,
         };
-        problems.push(Problem::new(message).at(entry.place.clone()).hint(hint));
+        problems.push(Diagnostic::new(message).at(entry.span.clone()).hint(hint));
     }
 
-    let ledger = Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot), Default::default());
+    let invalidations =
+        Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), Default::default());
     let mut kept_at = vec![None; old.len()];
     paired.iter().enumerate().for_each(|(index, was)| was.iter().for_each(|&was| kept_at[was] = Some(index)));
     let mut lost: Vec<&Entry> = Vec::new();
     for index in (0..old.len()).filter(|&index| kept_at[index].is_none()) {
-        if !is_reverted(ledger.origins.landing(index)?, &base.snapshot.tree, &span.head.tree)? {
+        if !is_reverted(invalidations.origins.landing(index)?, &base.snapshot.tree, &revisions.head.tree)? {
             lost.push(&old[index]);
         }
     }
     if let Some(first) = lost.first() {
         let labels = some_of(lost.iter().map(|entry| entry.label()), 3);
-        let source = &span.changelog.source;
-        let line = first.place.line.min(source.text.lines().count() as u32).max(1);
-        let problem =
-            Problem::new(format!("old entries are changed or lost. In {}: {labels}", base.revision));
-        problems.push(problem.at(source.at(line, 0)).hint(format!(
+        let source = &revisions.changelog.source;
+        let line = first.span.line.min(source.text.lines().count() as u32).max(1);
+        let diagnostic =
+            Diagnostic::new(format!("old entries are changed or lost. In {}: {labels}", base.revision));
+        problems.push(diagnostic.at(source.at(line, 0)).hint(format!(
             "restore them as {} has them; `ixbuild changelog merge` keeps them through a rebase",
             base.revision
         )));
     }
-    Ok(problems.into_iter().map(|problem| Finding::new(Rule::ChangelogEdited, problem, [])).collect())
+    Ok(problems.into_iter().map(|diagnostic| Finding::new(Rule::ChangelogEdited, diagnostic, [])).collect())
 }
 
 /// Whether the head takes out, line for line, what the commit that brought an entry put in.

@@ -15,12 +15,12 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use ixbuild_core::diagnostic::{Problem, Rule, Severity};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::LOCAL;
 use ixbuild_store::Index;
 
-use crate::plan::Span;
+use crate::plan::Revisions;
 use crate::snapshot::{JobRef, Snapshot};
 
 pub type Keys = BTreeSet<Arc<str>>;
@@ -28,49 +28,49 @@ pub type Keys = BTreeSet<Arc<str>>;
 #[derive(Debug, Clone)]
 pub struct Finding {
     pub severity: Severity,
-    pub problem: Problem,
+    pub diagnostic: Diagnostic,
     pub keys: Keys,
     /// For a waiver or deferral: each file that it covers, on a line, followed by its changed lines.
     pub edits: Vec<String>,
 }
 
 impl Finding {
-    fn new(rule: Rule, problem: Problem, keys: impl IntoIterator<Item = Arc<str>>) -> Self {
+    fn new(rule: Rule, diagnostic: Diagnostic, keys: impl IntoIterator<Item = Arc<str>>) -> Self {
         Self {
             severity: rule.severity(),
-            problem: problem.under(rule),
+            diagnostic: diagnostic.under(rule),
             keys: keys.into_iter().collect(),
             edits: Vec::new(),
         }
     }
 
-    fn of(fault: &Problem, key: Option<&Arc<str>>) -> Self {
+    fn of(fault: &Diagnostic, key: Option<&Arc<str>>) -> Self {
         Self::new(fault.rule, fault.clone(), key.cloned())
     }
 
     /// What makes it the same finding in another tree, where its lines may have moved.
     fn identity(&self) -> (Rule, String) {
-        let Problem { rule, message, subject, place, .. } = &self.problem;
-        let file = place.as_ref().filter(|_| subject.is_some()).map_or("", |place| &place.source.path);
+        let Diagnostic { rule, message, subject, span, .. } = &self.diagnostic;
+        let file = span.as_ref().filter(|_| subject.is_some()).map_or("", |span| &span.source.path);
         (*rule, format!("{file} {}", subject.as_ref().unwrap_or(message)))
     }
 }
 
 /// A snapshot whose jobs have been resolved.
-struct Sweep<'a> {
+struct ResolvedSweep<'a> {
     snapshot: &'a Snapshot<'a>,
     jobs: Vec<JobRef>,
     /// For each file that jobs reach, their keys.
     users: BTreeMap<&'a str, Keys>,
 }
 
-impl<'a> Sweep<'a> {
+impl<'a> ResolvedSweep<'a> {
     fn of(snapshot: &'a Snapshot<'a>) -> Result<Self> {
         let jobs = snapshot.default_jobs();
         snapshot.resolve(&jobs)?;
         let mut users: BTreeMap<_, Keys> = BTreeMap::new();
         for &job in &jobs {
-            for path in snapshot.resolved(job).reach.inputs() {
+            for path in snapshot.resolved(job).dependencies.inputs() {
                 users.entry(path).or_default().insert(snapshot.job(job).key.clone());
             }
         }
@@ -97,10 +97,11 @@ impl<'a> Sweep<'a> {
                 && !config.runners.labels.contains_key(label)
                 && !config.settings.slurm.contains_key(label)
             {
-                let problem = Problem::new(format!("the runner label `{label}` is not in runners.yaml"))
-                    .at(snapshot.key_of(job).place.clone())
-                    .hint("add it there with its nodes, so that its launchers and hardware are known");
-                findings.push(Finding::new(Rule::UnknownRunner, problem, [job.key.clone()]));
+                let diagnostic =
+                    Diagnostic::new(format!("the runner label `{label}` is not in runners.yaml"))
+                        .at(snapshot.key_of(job).span.clone())
+                        .hint("add it there with its nodes, so that its launchers and hardware are known");
+                findings.push(Finding::new(Rule::UnknownRunner, diagnostic, [job.key.clone()]));
             }
         }
         findings.extend(recipes::findings(self)?);
@@ -111,21 +112,23 @@ impl<'a> Sweep<'a> {
 }
 
 /// Every finding, gravest first. What `results` were seen to read counts too.
-pub fn check<'a>(span: &'a Span<'a>, results: &'a Index) -> Result<Vec<Finding>> {
-    let head = Sweep::of(&span.head)?;
-    let before = span.base.as_ref().map(|base| Sweep::of(&base.snapshot)).transpose()?;
+pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec<Finding>> {
+    let head = ResolvedSweep::of(&revisions.head)?;
+    let before = revisions.base.as_ref().map(|base| ResolvedSweep::of(&base.snapshot)).transpose()?;
     let mut findings = head.standing(before.as_ref())?;
-    if let (Some(base), Some(before), Some(change)) = (&span.base, &before, span.change(results)) {
+    if let (Some(base), Some(before), Some(change)) = (&revisions.base, &before, revisions.change(results)) {
         drop_known(&mut findings, &before.standing(None)?);
-        findings.extend(span.faults_of(&change.entries).iter().map(|fault| Finding::of(fault, None)));
-        findings.extend(edited::findings(span, base)?);
-        findings.extend(declared::findings(span, &change, base)?);
+        findings.extend(revisions.faults_of(&change.entries).iter().map(|fault| Finding::of(fault, None)));
+        findings.extend(edited::findings(revisions, base)?);
+        findings.extend(declared::findings(revisions, &change, base)?);
         findings.extend(revived::findings(&head, before, &change.entries)?);
         findings.extend(scripts::drifted_twins(&head, before)?);
         findings.extend(scripts::unused_edits(&head, before)?);
     } else {
-        findings.extend(span.faults_of(&span.open_entries()).iter().map(|fault| Finding::of(fault, None)));
-        let faults = span.changelog.entries.iter().flat_map(|entry| &entry.faults);
+        findings.extend(
+            revisions.faults_of(&revisions.open_entries()).iter().map(|fault| Finding::of(fault, None)),
+        );
+        let faults = revisions.changelog.entries.iter().flat_map(|entry| &entry.faults);
         findings.extend(
             faults.filter(|fault| fault.rule == Rule::DuplicateKey).map(|fault| Finding::of(fault, None)),
         );
@@ -134,10 +137,10 @@ pub fn check<'a>(span: &'a Span<'a>, results: &'a Index) -> Result<Vec<Finding>>
     let settings = &before.as_ref().unwrap_or(&head).snapshot.config.settings;
     let mut findings = merged(findings);
     for finding in &mut findings {
-        finding.severity = settings.severity(finding.problem.rule).unwrap_or(finding.severity);
+        finding.severity = settings.severity(finding.diagnostic.rule).unwrap_or(finding.severity);
     }
     findings.retain(|finding| finding.severity != Severity::Off);
-    findings.sort_by_key(|finding| (finding.severity, finding.problem.rule));
+    findings.sort_by_key(|finding| (finding.severity, finding.diagnostic.rule));
     Ok(findings)
 }
 
@@ -155,9 +158,10 @@ fn drop_known(findings: &mut Vec<Finding>, known: &[Finding]) {
 fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     let mut by_problem: IndexMap<_, Finding> = IndexMap::new();
     for finding in findings {
-        let place = finding.problem.place.as_ref().filter(|_| finding.problem.rule != Rule::UnknownRunner);
+        let span =
+            finding.diagnostic.span.as_ref().filter(|_| finding.diagnostic.rule != Rule::UnknownRunner);
         let identity =
-            (finding.problem.rule, finding.problem.message.clone(), place.map(ToString::to_string));
+            (finding.diagnostic.rule, finding.diagnostic.message.clone(), span.map(ToString::to_string));
         by_problem
             .entry(identity)
             .and_modify(|known| known.keys.extend(finding.keys.clone()))

@@ -4,28 +4,29 @@ use std::collections::BTreeSet;
 
 use ixbuild_analysis::recipe;
 use ixbuild_config as config;
-use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::{Tree, path};
 
-use super::{Finding, Sweep};
+use super::{Finding, ResolvedSweep};
 use crate::snapshot::patterns;
 
-pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
+pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
     let (snapshot, settings) = (sweep.snapshot, &sweep.snapshot.config.settings);
     let jobs = || sweep.jobs.iter().map(|&job| (snapshot.job(job), &snapshot.resolved(job).setup.task));
     let mut findings = Vec::new();
     // A preset's patterns have no place in the settings, and serve many layouts.
-    let place = |text: &str| config::place_in_settings(&snapshot.tree, text);
-    let mut report =
-        |problem: Problem, place| findings.push(Finding::new(Rule::UnusedPattern, problem.at(place), None));
+    let span = |text: &str| config::span_in_settings(&snapshot.tree, text);
+    let mut report = |diagnostic: Diagnostic, span| {
+        findings.push(Finding::new(Rule::UnusedPattern, diagnostic.at(span), None))
+    };
     let inputs: BTreeSet<_> =
         settings.inputs.iter().chain(settings.overrides.iter().flat_map(|rule| rule.inputs.iter())).collect();
-    for (input, place) in inputs
+    for (input, span) in inputs
         .into_iter()
         .filter(|input| !input.starts_with('!'))
-        .filter_map(|input| Some((input, place(input)?)))
+        .filter_map(|input| Some((input, span(input)?)))
     {
         let users = jobs().filter(|(_, task)| task.inputs.contains(input));
         let globs: BTreeSet<_> =
@@ -34,23 +35,23 @@ pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
             && !globs.iter().any(|glob| matches_a_file(&snapshot.tree, recipe::split(glob).0))
         {
             report(
-                Problem::new(format!("the input `{input}` matches no file")).hint("mend or remove it"),
-                place,
+                Diagnostic::new(format!("the input `{input}` matches no file")).hint("mend or remove it"),
+                span,
             );
         }
     }
     for rule in &settings.overrides {
         let names = rule.when.key.iter().flat_map(|names| names.iter()).filter(|name| !name.starts_with('!'));
-        for (name, place) in names.filter_map(|name| Some((name, place(name)?))) {
+        for (name, span) in names.filter_map(|name| Some((name, span(name)?))) {
             if !jobs().any(|(job, _)| wildcard(name, &job.key) && rule.when.picks(job)) {
-                let problem = Problem::new(format!("the override for `{name}` picks no job"));
+                let diagnostic = Diagnostic::new(format!("the override for `{name}` picks no job"));
                 report(
-                    problem.suggest(
+                    diagnostic.suggest(
                         name,
                         snapshot.config.key_names().filter(|key| key != name),
                         "mend or remove it",
                     ),
-                    place,
+                    span,
                 );
             }
         }

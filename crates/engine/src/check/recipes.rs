@@ -3,21 +3,21 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ixbuild_analysis::{self as analysis, recipe};
-use ixbuild_core::diagnostic::{Problem, Rule, Severity};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity};
 use ixbuild_core::error::Result;
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::path;
 use ixbuild_core::yaml::{Document, Node};
 
-use super::{Finding, Keys, Sweep};
+use super::{Finding, Keys, ResolvedSweep};
 use crate::snapshot::JobRef;
 
-pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
+pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
     let (snapshot, analyzer) = (sweep.snapshot, &sweep.snapshot.analyzer);
     let mut by_file: BTreeMap<&str, Vec<(JobRef, Option<&str>)>> = BTreeMap::new();
     for &job in &sweep.jobs {
-        let entries = snapshot.resolved(job).reach.part.entries();
+        let entries = snapshot.resolved(job).dependencies.part.entries();
         let recipes: Vec<_> = entries.iter().filter(|entry| entry.section == Section::Recipe).collect();
         let row = serde_json::to_string(&snapshot.job(job).params).expect("parameters are JSON");
         for (file, selector) in recipes.iter().map(|entry| recipe::split(&entry.name)) {
@@ -36,10 +36,10 @@ pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
         };
         let keys: Keys = users.iter().map(|&(job, _)| snapshot.job(job).key.clone()).collect();
         for twice in &document.duplicates {
-            let problem = twice.problem().hint("only the last one counts: remove the other");
+            let diagnostic = twice.diagnostic().hint("only the last one counts: remove the other");
             findings.push(Finding {
                 severity: Severity::Warning,
-                ..Finding::new(Rule::DuplicateKey, problem, keys.clone())
+                ..Finding::new(Rule::DuplicateKey, diagnostic, keys.clone())
             });
         }
         let mut seen = BTreeSet::new();
@@ -49,12 +49,12 @@ pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
                 .and_then(|selector| selector.split('[').next())
                 .filter(|name| !variants().any(|own| wildcard(name, own)))
             {
-                let problem = Problem::new(format!("{file} has no variant `{name}`"))
-                    .at(snapshot.key_of(snapshot.job(reference)).place.clone());
-                let problem = problem.suggest(name, variants(), "name one of its top-level keys");
+                let diagnostic = Diagnostic::new(format!("{file} has no variant `{name}`"))
+                    .at(snapshot.key_of(snapshot.job(reference)).span.clone());
+                let diagnostic = diagnostic.suggest(name, variants(), "name one of its top-level keys");
                 findings.push(Finding::new(
                     Rule::MissingFile,
-                    problem,
+                    diagnostic,
                     [snapshot.job(reference).key.clone()],
                 ));
             }
@@ -68,12 +68,13 @@ pub(super) fn findings(sweep: &Sweep) -> Result<Vec<Finding>> {
                 continue;
             }
             let key = snapshot.key_of(job);
-            let place = document.at(find(&document.root, container).unwrap_or(&document.root));
-            let problem =
-                Problem::new(format!("a recipe's container is {container}, but its key's image is {image}"))
-                    .at(place)
-                    .hint(format!("make it agree with `{}` at {}", key.name, key.place));
-            findings.push(Finding::new(Rule::ImageMismatch, problem, [job.key.clone()]));
+            let span = document.at(find(&document.root, container).unwrap_or(&document.root));
+            let diagnostic = Diagnostic::new(format!(
+                "a recipe's container is {container}, but its key's image is {image}"
+            ))
+            .at(span)
+            .hint(format!("make it agree with `{}` at {}", key.name, key.span));
+            findings.push(Finding::new(Rule::ImageMismatch, diagnostic, [job.key.clone()]));
         }
     }
     Ok(findings)
@@ -107,9 +108,14 @@ fn differ(container: &str, image: &str) -> bool {
 }
 
 /// Whether one of the job's scripts maps the name to something else, on a line that starts `NAME:`.
-fn is_alias(sweep: &Sweep, job: JobRef, container: &str) -> Result<bool> {
-    for script in
-        sweep.snapshot.resolved(job).reach.inputs().into_iter().filter(|path| analysis::is_shell_name(path))
+fn is_alias(sweep: &ResolvedSweep, job: JobRef, container: &str) -> Result<bool> {
+    for script in sweep
+        .snapshot
+        .resolved(job)
+        .dependencies
+        .inputs()
+        .into_iter()
+        .filter(|path| analysis::is_shell_name(path))
     {
         let bytes = sweep.snapshot.tree.read(script)?.unwrap_or_default();
         let registers = |line: &str| {

@@ -4,14 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use ixbuild_analysis::{self as analysis, recipe};
 use ixbuild_config::changelog::Entry;
-use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_core::yaml::{Document, Node};
 use ixbuild_inferencex::MODEL;
 
-use super::{Finding, Sweep};
+use super::{Finding, ResolvedSweep};
 use crate::sweep::{configs_folder, masters_in};
 
 const RETIRED: &str = "deprecated";
@@ -22,7 +22,11 @@ pub(super) fn is_retired(path: &str) -> bool {
     path::ancestors(path).any(|folder| path::name(folder) == RETIRED)
 }
 
-pub(super) fn findings(head: &Sweep, base: &Sweep, entries: &[&Entry]) -> Result<Vec<Finding>> {
+pub(super) fn findings(
+    head: &ResolvedSweep,
+    base: &ResolvedSweep,
+    entries: &[&Entry],
+) -> Result<Vec<Finding>> {
     let mut findings = keys(head, base)?;
     findings.extend(scripts(head, base)?);
     let accepts = |finding: &Finding| {
@@ -34,15 +38,15 @@ pub(super) fn findings(head: &Sweep, base: &Sweep, entries: &[&Entry]) -> Result
     Ok(findings)
 }
 
-fn finding(problem: Problem, keys: super::Keys) -> Finding {
+fn finding(diagnostic: Diagnostic, keys: super::Keys) -> Finding {
     Finding::new(
         Rule::DeprecatedRevived,
-        problem.hint("leave it retired, or say `revive: true` in its changelog entry"),
+        diagnostic.hint("leave it retired, or say `revive: true` in its changelog entry"),
         keys,
     )
 }
 
-fn keys(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
+fn keys(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let tree = &base.snapshot.tree;
     let new: Vec<_> = head
         .snapshot
@@ -96,14 +100,14 @@ fn keys(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
         };
         let when = retirement(tree, |tree| path::join(configs_folder(tree), RETIRED), was_live)?;
         findings.push(finding(
-            Problem::new(format!("{what} was retired{when}, and returns")).at(key.place.clone()),
+            Diagnostic::new(format!("{what} was retired{when}, and returns")).at(key.span.clone()),
             [key.name.clone()].into(),
         ));
     }
     Ok(findings)
 }
 
-fn scripts(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
+fn scripts(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let tree = &base.snapshot.tree;
     let new: Vec<_> = head.scripts().filter(|path| tree.node(path).is_none()).collect();
     let old = tree
@@ -129,11 +133,11 @@ fn scripts(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
             continue;
         };
         let when = retirement(tree, |_| original.to_owned(), |tree| Ok(tree.node(original).is_none()))?;
-        let problem = Problem::new(format!(
+        let diagnostic = Diagnostic::new(format!(
             "{path} is {:.0}% the same as {original}, which was retired{when}",
             share * 100.0
         ));
-        findings.push(finding(problem.at(head.place(path, 1)?), head.keys_using(path)));
+        findings.push(finding(diagnostic.at(head.span(path, 1)?), head.keys_using(path)));
     }
     Ok(findings)
 }

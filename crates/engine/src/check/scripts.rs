@@ -4,16 +4,16 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use ixbuild_analysis::{self as analysis, Script, recipe};
-use ixbuild_core::diagnostic::{Place, Problem, Rule, Severity, Source};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source, Span};
 use ixbuild_core::error::Result;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::path;
 
-use super::{Finding, Sweep, revived};
+use super::{Finding, ResolvedSweep, revived};
 
 const MIRRORS: &str = "ixbuild: mirrors ";
 
-impl Sweep<'_> {
+impl ResolvedSweep<'_> {
     pub(super) fn script(&self, path: &str) -> Option<Arc<Script>> {
         self.snapshot.analyzer.script(self.snapshot.tree.resolve(path).node?).ok()
     }
@@ -22,7 +22,7 @@ impl Sweep<'_> {
         Ok(String::from_utf8_lossy(&self.snapshot.tree.read(path)?.unwrap_or_default()).into_owned())
     }
 
-    pub(super) fn place(&self, path: &str, line: u32) -> Result<Place> {
+    pub(super) fn span(&self, path: &str, line: u32) -> Result<Span> {
         Ok(Source::new(path, self.text(path)?).at(line, 0))
     }
 
@@ -34,7 +34,7 @@ impl Sweep<'_> {
     }
 
     /// The first line of `path` at which `other` departs from it, comments and indentation aside.
-    fn departure(&self, path: &str, other: &str) -> Result<Place> {
+    fn departure(&self, path: &str, other: &str) -> Result<Span> {
         let (own, theirs) = (self.text(path)?, self.text(other)?);
         let is_code = |line: &&str| !line.is_empty() && !line.starts_with('#');
         let mut theirs = theirs.lines().map(str::trim).filter(is_code);
@@ -42,16 +42,16 @@ impl Sweep<'_> {
         let line = lines
             .find(|&(_, line)| theirs.next() != Some(line))
             .map_or(own.lines().count(), |(index, _)| index + 1);
-        self.place(path, line.max(1) as u32)
+        self.span(path, line.max(1) as u32)
     }
 }
 
-fn words(sweep: &Sweep, path: &str) -> Option<String> {
+fn words(sweep: &ResolvedSweep, path: &str) -> Option<String> {
     sweep.script(path).map(|script| script.words.clone())
 }
 
 /// The scripts that a file says it mirrors, each with the line that says so.
-fn mirrored(sweep: &Sweep, script: &str) -> Result<Vec<(String, u32)>> {
+fn mirrored(sweep: &ResolvedSweep, script: &str) -> Result<Vec<(String, u32)>> {
     let named = |(line, number): (&str, u32)| {
         let name = line.trim().strip_prefix('#')?.trim_start().strip_prefix(MIRRORS)?.trim();
         let beside = sweep.snapshot.tree.resolve(&path::join(path::parent(script), name)).node;
@@ -61,7 +61,7 @@ fn mirrored(sweep: &Sweep, script: &str) -> Result<Vec<(String, u32)>> {
     Ok(sweep.text(script)?.lines().zip(1..).filter_map(named).collect())
 }
 
-pub(super) fn broken_mirrors(head: &Sweep, base: Option<&Sweep>) -> Result<Vec<Finding>> {
+pub(super) fn broken_mirrors(head: &ResolvedSweep, base: Option<&ResolvedSweep>) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for script in head.scripts() {
         for (model, line) in mirrored(head, script)? {
@@ -71,12 +71,12 @@ pub(super) fn broken_mirrors(head: &Sweep, base: Option<&Sweep>) -> Result<Vec<F
             } else {
                 (script, &*model)
             };
-            let problem = if head.snapshot.tree.node(&model).is_none() {
-                Problem::new(format!("{script} mirrors {model}, which does not exist"))
-                    .at(head.place(script, line)?)
+            let diagnostic = if head.snapshot.tree.node(&model).is_none() {
+                Diagnostic::new(format!("{script} mirrors {model}, which does not exist"))
+                    .at(head.span(script, line)?)
                     .hint("mend the path, or remove the comment")
             } else if words(head, script) != words(head, &model) {
-                Problem::new(format!("{script} says that it mirrors {model}, but they differ"))
+                Diagnostic::new(format!("{script} says that it mirrors {model}, but they differ"))
                     .at(head.departure(behind, ahead)?)
                     .hint(format!("carry the edit over from {ahead}, or remove the `mirrors` comment"))
             } else {
@@ -84,14 +84,14 @@ pub(super) fn broken_mirrors(head: &Sweep, base: Option<&Sweep>) -> Result<Vec<F
             };
             findings.push(Finding {
                 severity: Severity::Error,
-                ..Finding::new(Rule::TwinDrift, problem, head.keys_using(behind))
+                ..Finding::new(Rule::TwinDrift, diagnostic, head.keys_using(behind))
             });
         }
     }
     Ok(findings)
 }
 
-pub(super) fn drifted_twins(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
+pub(super) fn drifted_twins(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let mut twins: BTreeMap<String, Vec<(&str, String)>> = BTreeMap::new();
     for script in head.scripts().filter(|path| head.users.contains_key(path) && base.users.contains_key(path))
     {
@@ -114,12 +114,12 @@ pub(super) fn drifted_twins(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> 
                 )
             };
             if !mirrors(behind, ahead)? && !mirrors(ahead, behind)? {
-                let problem = Problem::new(format!(
+                let diagnostic = Diagnostic::new(format!(
                     "{behind} was the same as {leaders}, apart from comments, and now differs"
                 ))
                 .at(head.departure(behind, ahead)?)
                 .hint("make the same edit here, unless it is meant for the other alone");
-                findings.push(Finding::new(Rule::TwinDrift, problem, head.keys_using(behind)));
+                findings.push(Finding::new(Rule::TwinDrift, diagnostic, head.keys_using(behind)));
             }
         }
     }
@@ -127,7 +127,7 @@ pub(super) fn drifted_twins(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> 
 }
 
 /// Edited scripts and recipes that lie among those of jobs, but that no job reaches.
-pub(super) fn unused_edits(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
+pub(super) fn unused_edits(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let tree = &head.snapshot.tree;
     let kind =
         |path: &str| (path::parent(path).to_owned(), analysis::is_shell_name(path), recipe::is_yaml(path));
@@ -139,10 +139,10 @@ pub(super) fn unused_edits(head: &Sweep, base: &Sweep) -> Result<Vec<Finding>> {
         let is_edited = tree.node(&path).is_some()
             && (!analysis::is_shell_name(&path) || words(head, &path) != words(base, &path));
         if is_edited && !is_config && used.contains(&kind(&path)) && !head.users.contains_key(&*path) {
-            let problem = Problem::new(format!("{path} is edited, but unused: no job reaches it"))
-                .at(head.place(&path, 1)?)
+            let diagnostic = Diagnostic::new(format!("{path} is edited, but unused: no job reaches it"))
+                .at(head.span(&path, 1)?)
                 .hint("`ixbuild graph KEY` shows the files that a key does use");
-            findings.push(Finding::new(Rule::UnusedFile, problem, []));
+            findings.push(Finding::new(Rule::UnusedFile, diagnostic, []));
         }
     }
     Ok(findings)

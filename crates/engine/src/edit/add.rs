@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::IndexMap;
 use ixbuild_config::changelog::{self, Changelog, Cover};
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobKind, Scenario};
 use ixbuild_core::text::{some_of, wildcard};
@@ -13,8 +13,8 @@ use ixbuild_store::Index;
 
 use super::style::{Draft, Style};
 use super::{cover, line_ending, link_of, not_a_block_list};
-use crate::plan::Span;
-use crate::plan::change::{Change, Effect, Status};
+use crate::plan::Revisions;
+use crate::plan::change::{Change, ChangeKind, Impact};
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -38,25 +38,30 @@ struct Extent {
 }
 
 /// The changelog's text with the entries added, and their text alone. `None` if there is nothing to declare.
-pub fn add(span: &Span, results: &Index, text: &str, request: &Request) -> Result<Option<(String, String)>> {
+pub fn add(
+    revisions: &Revisions,
+    results: &Index,
+    text: &str,
+    request: &Request,
+) -> Result<Option<(String, String)>> {
     if let Some(name) =
-        request.keys.iter().find(|name| !span.head.config.key_names().any(|key| wildcard(name, key)))
+        request.keys.iter().find(|name| !revisions.head.config.key_names().any(|key| wildcard(name, key)))
     {
-        let problem = Problem::new(format!("no key matches `{name}`"));
-        Err(problem.suggest(name, span.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
+        let diagnostic = Diagnostic::new(format!("no key matches `{name}`"));
+        Err(diagnostic.suggest(name, revisions.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
     }
-    let mut drafts = drafts(span.change(results).as_ref(), request)?;
+    let mut drafts = drafts(revisions.change(results).as_ref(), request)?;
     if drafts.is_empty() {
         return Ok(None);
     }
     drafts.iter_mut().for_each(|draft| draft.flags.extend(request.revive.then_some(("revive", true))));
     let style = Style::of(text);
-    let link = link_of(request.pull.as_deref(), &span.changelog);
+    let link = link_of(request.pull.as_deref(), &revisions.changelog);
     let entries: Vec<_> =
         drafts.iter().map(|draft| style.entry(draft, &request.description, &link)).collect();
     let added = entries.join(style.gap).replace('\n', line_ending(text));
 
-    let mut whole = match span.changelog.entries.is_empty() {
+    let mut whole = match revisions.changelog.entries.is_empty() {
         true => text.split_inclusive('\n').filter(|line| line.trim() != "[]").collect(),
         false => text.to_owned(),
     };
@@ -70,12 +75,14 @@ pub fn add(span: &Span, results: &Index, text: &str, request: &Request) -> Resul
 
     let log = Changelog::parse(changelog::PATH, whole.as_bytes()).map_err(|_| not_a_block_list())?;
     let (old, new) =
-        log.entries.split_at_checked(span.changelog.entries.len()).ok_or_else(not_a_block_list)?;
-    if new.len() != drafts.len() || !old.iter().map(|entry| &entry.mark).eq(&span.changelog.marks()) {
+        log.entries.split_at_checked(revisions.changelog.entries.len()).ok_or_else(not_a_block_list)?;
+    if new.len() != drafts.len()
+        || !old.iter().map(|entry| &entry.entry_id).eq(&revisions.changelog.entry_ids())
+    {
         return Err(not_a_block_list());
     }
     match new.iter().flat_map(|entry| &entry.faults).next() {
-        Some(fault) => Err(Problem { place: None, ..fault.clone() }.into()),
+        Some(fault) => Err(Diagnostic { span: None, ..fault.clone() }.into()),
         None => Ok(Some((whole, added))),
     }
 }
@@ -84,17 +91,19 @@ fn drafts(change: Option<&Change>, request: &Request) -> Result<Vec<Draft>> {
     let named = || IndexMap::from([(Extent::default(), request.keys.clone())]);
     let Some(change) = change else { return Ok(declarations(named(), request, false)) };
     let is_named = |key: &str| request.keys.is_empty() || request.keys.iter().any(|name| wildcard(name, key));
-    let effects = change.effects_on(is_named)?;
-    let (mut drafts, rest) = cover::drafts(change, &effects, request)?;
+    let impacts = change.impacts_on(is_named)?;
+    let (mut drafts, rest) = cover::drafts(change, &impacts, request)?;
     if request.keys.is_empty() {
         drafts.extend(declarations(
-            reached(&effects, &rest, request)?,
+            reached(&impacts, &rest, request)?,
             request,
             is_apart_from_edits(change)?,
         ));
     } else if request.covers.is_empty() {
         let has_changed = |name: &String| {
-            effects.iter().any(|(job, effect)| effect.status != Status::Unchanged && wildcard(name, &job.key))
+            impacts
+                .iter()
+                .any(|(job, impact)| impact.status != ChangeKind::Unchanged && wildcard(name, &job.key))
         };
         drafts.extend(declarations(
             named(),
@@ -124,7 +133,9 @@ fn declarations(
             ("rerun", request.rerun),
         ];
         let mut flags: Vec<_> = flags.into_iter().filter(|(_, given)| *given).collect();
-        flags.extend((denies_refresh && !request.rerun && !request.append_only).then_some(("rerun", false)));
+        if denies_refresh && !request.rerun && !request.append_only {
+            flags.push(("rerun", false));
+        }
         Draft { keys, scenarios: Vec::from_iter(extent.scenarios), flags, pins: Vec::new() }
     };
     groups.into_iter().map(draft).collect()
@@ -132,12 +143,12 @@ fn declarations(
 
 /// The keys of the undeclared jobs, grouped so that no entry declares a scenario that is unchanged.
 fn reached(
-    effects: &[(&Job, Effect)],
-    undeclared: &[&(&Job, Effect)],
+    impacts: &[(&Job, Impact)],
+    undeclared: &[&(&Job, Impact)],
     request: &Request,
 ) -> Result<IndexMap<Extent, Vec<String>>> {
-    let unfit = undeclared.iter().filter(|(job, effect)| {
-        request.append_only && job.kind == JobKind::Throughput && effect.status != Status::New
+    let unfit = undeclared.iter().filter(|(job, impact)| {
+        request.append_only && job.kind == JobKind::Throughput && impact.status != ChangeKind::New
     });
     let unfit: BTreeSet<_> = unfit.map(|(job, _)| &job.key).collect();
     if !unfit.is_empty() {
@@ -155,7 +166,7 @@ fn reached(
         *only_evals &= job.kind == JobKind::Eval;
     }
     let mut has: BTreeMap<&str, BTreeSet<Scenario>> = BTreeMap::new();
-    effects.iter().for_each(|(job, _)| _ = has.entry(&job.key).or_default().insert(job.scenario));
+    impacts.iter().for_each(|(job, _)| _ = has.entry(&job.key).or_default().insert(job.scenario));
     let mut groups: IndexMap<Extent, Vec<String>> = IndexMap::new();
     for (key, reached) in by_key {
         for evals_only in [false, true] {

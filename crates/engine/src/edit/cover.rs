@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ixbuild_config::changelog::{Cover, Entry, Pin};
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::text::some_of;
@@ -12,50 +12,50 @@ use ixbuild_core::tree::path::Globs;
 
 use super::add::Request;
 use super::style::Draft;
-use crate::plan::change::{Change, Effect};
+use crate::plan::change::{Change, Impact};
 
 /// An entry with more names than this also takes in keys that its edits do not reach, if that makes it shorter.
 const MOST_EXACT_NAMES: usize = 4;
 
-type Affected<'e, 'a> = &'e (&'a Job, Effect);
+type Affected<'e, 'a> = &'e (&'a Job, Impact);
 type Keys<'k> = BTreeSet<&'k str>;
 
 /// The entries that cover what the request asks them to, and the undeclared jobs that are left.
 pub fn drafts<'e, 'a>(
     change: &Change,
-    effects: &'e [(&'a Job, Effect)],
+    impacts: &'e [(&'a Job, Impact)],
     request: &Request,
 ) -> Result<(Vec<Draft>, Vec<Affected<'e, 'a>>)> {
-    let undeclared = || effects.iter().filter(|(_, effect)| effect.is_undeclared());
-    let named = named_files(change, effects, request)?;
-    refuse_to_overrule(change, effects, request, &named)?;
+    let undeclared = || impacts.iter().filter(|(_, impact)| impact.is_undeclared());
+    let named = named_files(change, impacts, request)?;
+    refuse_to_overrule(change, impacts, request, &named)?;
     let otherwise = request.covers.iter().find(|(_, paths)| paths.is_empty()).map(|(cover, _)| *cover);
     let cover_of = |file: &Arc<str>| named.get(file).copied().or(otherwise);
-    let (covered, rest): (Vec<_>, Vec<_>) = undeclared().partition(|(_, effect)| {
-        effect.is_coverable
-            && !effect.files.is_empty()
-            && effect.files.iter().all(|file| cover_of(file).is_some())
+    let (covered, rest): (Vec<_>, Vec<_>) = undeclared().partition(|(_, impact)| {
+        impact.is_coverable
+            && !impact.files.is_empty()
+            && impact.files.iter().all(|file| cover_of(file).is_some())
     });
     let mut drafts = Vec::new();
     for (cover, _) in &request.covers {
-        let files = covered.iter().flat_map(|(_, effect)| &effect.files);
-        let also = rest.iter().flat_map(|(_, effect)| &effect.files).filter(|file| named.contains_key(*file));
+        let files = covered.iter().flat_map(|(_, impact)| &impact.files);
+        let also = rest.iter().flat_map(|(_, impact)| &impact.files).filter(|file| named.contains_key(*file));
         let files: BTreeSet<_> = files.chain(also).filter(|file| cover_of(file) == Some(*cover)).collect();
         if files.is_empty() {
             continue;
         }
         refuse_to_waive_deferred(change, *cover, &files)?;
-        let is_reached = |(_, effect): &Affected| effect.files.iter().any(|file| files.contains(file));
+        let is_reached = |(_, impact): &Affected| impact.files.iter().any(|file| files.contains(file));
         // A file that was named is neutral for all, though some jobs are declared for something else.
-        let has_other_cause = |(_, effect): &Affected| {
-            let (own, others): (Vec<_>, Vec<_>) = effect.files.iter().partition(|file| files.contains(file));
+        let has_other_cause = |(_, impact): &Affected| {
+            let (own, others): (Vec<_>, Vec<_>) = impact.files.iter().partition(|file| files.contains(file));
             own.into_iter().all(|file| named.contains_key(file))
-                && (!effect.is_coverable || !others.is_empty())
+                && (!impact.is_coverable || !others.is_empty())
         };
-        let wanted = covered.iter().copied().chain(effects.iter().filter(has_other_cause)).filter(is_reached);
+        let wanted = covered.iter().copied().chain(impacts.iter().filter(has_other_cause)).filter(is_reached);
         let wanted: Keys = wanted.map(|(job, _)| &*job.key).collect();
         let barred =
-            effects.iter().filter(is_reached).map(|(job, _)| &*job.key).filter(|key| !wanted.contains(key));
+            impacts.iter().filter(is_reached).map(|(job, _)| &*job.key).filter(|key| !wanted.contains(key));
         let keys = match request.keys.is_empty() {
             true => names(&wanted, &barred.collect(), &change.after.config.key_names().collect()),
             false => request.keys.clone(),
@@ -82,21 +82,21 @@ pub fn drafts<'e, 'a>(
 /// A second entry does not take back the first, so one that would say otherwise of the same edits is refused.
 fn refuse_to_overrule(
     change: &Change,
-    effects: &[(&Job, Effect)],
+    impacts: &[(&Job, Impact)],
     request: &Request,
     named: &BTreeMap<Arc<str>, Cover>,
 ) -> Result<()> {
-    let is_settled = !effects.iter().any(|(_, effect)| effect.is_undeclared());
+    let is_settled = !impacts.iter().any(|(_, impact)| impact.is_undeclared());
     let otherwise = request.covers.iter().find(|(_, paths)| paths.is_empty() && is_settled).map(|own| own.0);
-    for (job, effect) in effects.iter().filter(|(_, effect)| effect.is_coverable) {
-        for file in &effect.files {
+    for (job, impact) in impacts.iter().filter(|(_, impact)| impact.is_coverable) {
+        for file in &impact.files {
             let Some(wanted) = named.get(file).copied().or(otherwise) else { continue };
             let says_otherwise = |entry: &&&Entry| match entry.cover {
                 Some(cover) => {
                     cover != wanted
-                        && !effect.carried.is_empty()
+                        && !impact.carried.is_empty()
                         && entry.pins.iter().any(|pin| *pin.path == **file)
-                        && (named.contains_key(file) || effect.cover() != Some(wanted))
+                        && (named.contains_key(file) || impact.cover() != Some(wanted))
                 }
                 None => {
                     is_settled
@@ -106,9 +106,10 @@ fn refuse_to_overrule(
             };
             if let Some(entry) = change.entries.iter().find(says_otherwise) {
                 let decided = entry.cover.map_or("declared", Cover::participle);
-                let problem = Problem::new(format!("the edit of {file} is {decided} by this entry already"));
+                let diagnostic =
+                    Diagnostic::new(format!("the edit of {file} is {decided} by this entry already"));
                 let hint = "to decide otherwise, remove the entry and run this again";
-                return Err(problem.at(entry.place.clone()).hint(hint).into());
+                return Err(diagnostic.at(entry.span.clone()).hint(hint).into());
             }
         }
     }
@@ -118,10 +119,10 @@ fn refuse_to_overrule(
 /// The edited files that the request's paths stand for.
 fn named_files(
     change: &Change,
-    effects: &[(&Job, Effect)],
+    impacts: &[(&Job, Impact)],
     request: &Request,
 ) -> Result<BTreeMap<Arc<str>, Cover>> {
-    let edited: BTreeSet<_> = effects.iter().flat_map(|(_, effect)| &effect.files).collect();
+    let edited: BTreeSet<_> = impacts.iter().flat_map(|(_, impact)| &impact.files).collect();
     let mut named = BTreeMap::new();
     for (cover, path) in
         request.covers.iter().flat_map(|(cover, paths)| paths.iter().map(move |path| (*cover, path)))
@@ -153,12 +154,12 @@ fn refuse_to_waive_deferred(change: &Change, cover: Cover, files: &BTreeSet<&Arc
         if files.iter().any(|file| ***file == *earlier.path)
             && pin(change, &earlier.path)?.after != earlier.after
         {
-            let problem = Problem::new(format!(
+            let diagnostic = Diagnostic::new(format!(
                 "this entry defers an earlier edit of {}, which a waiver would take in",
                 earlier.path
             ));
-            return Err(problem
-                .at(entry.place.clone())
+            return Err(diagnostic
+                .at(entry.span.clone())
                 .hint("use --defer for that file, or remove the entry")
                 .into());
         }

@@ -1,6 +1,6 @@
 //! A three-way merge of changelogs, entry by entry: the base branch's bytes, then the other branch's entries.
 
-use ixbuild_config::changelog::{self, Changelog, Mark};
+use ixbuild_config::changelog::{self, Changelog, EntryId};
 
 use super::{line_ending, link_of, with_link};
 
@@ -14,7 +14,7 @@ pub struct Merged {
 struct Side<'a> {
     text: &'a str,
     log: Changelog,
-    marks: Vec<Mark>,
+    entry_ids: Vec<EntryId>,
     /// Each entry, after the blank lines and comments that lead up to it.
     entries: Vec<(&'a str, &'a str)>,
     tail: &'a str,
@@ -34,23 +34,29 @@ impl<'a> Side<'a> {
             entries.push((std::mem::replace(&mut lead, rest), body));
         }
         let tail = if lead.trim() == "[]" { "" } else { lead };
-        (entries.len() == log.entries.len()).then(|| Self { text, marks: log.marks(), log, entries, tail })
+        (entries.len() == log.entries.len()).then(|| Self {
+            text,
+            entry_ids: log.entry_ids(),
+            log,
+            entries,
+            tail,
+        })
     }
 
     /// For each of the ancestor's entries, its index here; and the indexes of the entries that are new here.
     fn against(&self, ancestor: &Self) -> (Vec<Option<usize>>, Vec<usize>) {
-        let (mut kept, mut added) = (vec![None; ancestor.marks.len()], Vec::new());
-        for (index, was) in changelog::pair(&ancestor.marks, &self.marks).into_iter().enumerate() {
+        let (mut kept, mut added) = (vec![None; ancestor.entry_ids.len()], Vec::new());
+        for (index, was) in changelog::pair(&ancestor.entry_ids, &self.entry_ids).into_iter().enumerate() {
             was.map_or_else(|| added.push(index), |was| kept[was] = Some(index));
         }
         (kept, added)
     }
 
     /// How sure it is that this side is the base branch: its new entries have landed there, and have links.
-    fn standing(&self, ancestor: &Self, landed: &[Mark]) -> (bool, bool) {
+    fn standing(&self, ancestor: &Self, landed: &[EntryId]) -> (bool, bool) {
         let added = self.against(ancestor).1;
         (
-            added.iter().all(|&index| landed.contains(&self.marks[index])),
+            added.iter().all(|&index| landed.contains(&self.entry_ids[index])),
             !added.iter().any(|&index| changelog::is_placeholder(&self.log.entries[index].link)),
         )
     }
@@ -65,7 +71,7 @@ fn conflict(ours: &str, theirs: &str) -> String {
 
 /// Git calls the base branch "ours" in a rebase, and either in a merge, so `landed`, the entries of the base
 /// branch, tells the sides apart. `pull` fills the other branch's placeholders.
-pub fn merge([ancestor, ours, theirs]: [&str; 3], landed: &[Mark], pull: Option<&str>) -> Merged {
+pub fn merge([ancestor, ours, theirs]: [&str; 3], landed: &[EntryId], pull: Option<&str>) -> Merged {
     let [Some(ancestor), Some(one), Some(other)] = [ancestor, ours, theirs].map(Side::read) else {
         return Merged { text: conflict(ours, theirs), conflicts: true };
     };
@@ -122,7 +128,7 @@ pub fn merge([ancestor, ours, theirs]: [&str; 3], landed: &[Mark], pull: Option<
         let (entry, (lead, body)) = (&branch.log.entries[index], branch.entries[index]);
         let is_twin = |&own: &usize| {
             let own = &trunk.log.entries[own];
-            own.mark.says_the_same(&entry.mark)
+            own.entry_id.says_the_same(&entry.entry_id)
                 && (own.link == entry.link || changelog::is_placeholder(&entry.link))
         };
         if let Some(twin) = unclaimed.iter().position(is_twin) {

@@ -31,11 +31,11 @@ pub fn declare(head: &Tree, base: &Base, is_coverable: bool) -> String {
 pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
     let held = items.iter().filter(|item| item.action == Action::Hold);
     let (undeclared, others): (Vec<&&Item>, Vec<_>) =
-        held.partition(|item| item.effect.as_ref().is_some_and(|effect| effect.is_undeclared()));
+        held.partition(|item| item.impact.as_ref().is_some_and(|impact| impact.is_undeclared()));
     let mut lines = Vec::new();
-    if let Some(base) = plan.span.base.as_ref().filter(|_| !undeclared.is_empty()) {
-        let is_coverable = undeclared.iter().flat_map(|item| &item.effect).any(|effect| effect.is_coverable);
-        lines.push(match plan.span.has_landed {
+    if let Some(base) = plan.revisions.base.as_ref().filter(|_| !undeclared.is_empty()) {
+        let is_coverable = undeclared.iter().flat_map(|item| &item.impact).any(|impact| impact.is_coverable);
+        lines.push(match plan.revisions.has_landed {
             true => format!(
                 "To measure {} that no entry declared: {}",
                 count(undeclared.len(), "held job"),
@@ -44,7 +44,7 @@ pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
             false => format!(
                 "To declare {}: {}",
                 count(undeclared.len(), "held job"),
-                declare(&plan.span.head.tree, base, is_coverable)
+                declare(&plan.revisions.head.tree, base, is_coverable)
             ),
         });
     }
@@ -76,7 +76,7 @@ fn run(plan: &Plan, items: &[&&Item]) -> String {
     }
     let mut names = Vec::new();
     for (key, ids) in by_key {
-        let all = plan.span.head.config.key(key).map_or(&[][..], Key::jobs);
+        let all = plan.revisions.head.config.key(key).map_or(&[][..], Key::jobs);
         let is_whole = ids.len() >= all.iter().filter(|job| job.is_selected(false)).count();
         names.extend(if is_whole { vec![key] } else { ids }.into_iter().map(shell_word));
     }

@@ -13,18 +13,18 @@ use ixbuild_core::tree::Tree;
 use serde::Serialize;
 use similar::{DiffOp, DiffTag, TextDiff};
 
-use crate::upgrade::Evidence;
+use crate::upgrade::StoredInputs;
 
 /// One line that changed. A side that it lacks is empty.
 #[derive(Debug, Serialize)]
-pub struct Edit {
+pub struct LineEdit {
     pub file: String,
     pub line: usize,
     pub was: String,
     pub now: String,
 }
 
-impl fmt::Display for Edit {
+impl fmt::Display for LineEdit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match (self.was.as_str(), self.now.as_str()) {
             ("", now) => write!(out, "line {} is new: {}", self.line, clip(now, 90)),
@@ -38,7 +38,7 @@ impl fmt::Display for Edit {
 #[derive(Clone, Copy)]
 pub enum Earlier<'a> {
     Tree(&'a Tree),
-    Result(&'a Evidence),
+    Result(&'a StoredInputs),
 }
 
 impl Earlier<'_> {
@@ -46,7 +46,7 @@ impl Earlier<'_> {
     fn digest(self, path: &str) -> Option<Digest> {
         match self {
             Self::Tree(tree) => Some(tree.summary(tree.node(path)?).ok()?.digest),
-            Self::Result(evidence) => evidence.kept(path),
+            Self::Result(stored_inputs) => stored_inputs.kept(path),
         }
     }
 
@@ -54,7 +54,9 @@ impl Earlier<'_> {
     pub(super) fn text(self, path: &str) -> Option<String> {
         match self {
             Self::Tree(tree) => text(tree, path).map(str::to_owned),
-            Self::Result(evidence) => String::from_utf8(evidence.shelf.blob(evidence.kept(path)?).ok()?).ok(),
+            Self::Result(stored_inputs) => {
+                String::from_utf8(stored_inputs.namespace.blob(stored_inputs.kept(path)?).ok()?).ok()
+            }
         }
     }
 }
@@ -91,7 +93,7 @@ impl<'a> Edits<'a> {
     }
 
     /// The first line of code that changed and, in a script, that the job reaches.
-    pub fn first(&mut self, earlier: Earlier, path: &str, reach: &Dependencies) -> Option<Edit> {
+    pub fn first(&mut self, earlier: Earlier, path: &str, dependencies: &Dependencies) -> Option<LineEdit> {
         let compare = || {
             let (old, new) = (&*earlier.text(path)?, text(self.tree, path)?);
             let edits =
@@ -102,7 +104,7 @@ impl<'a> Edits<'a> {
         let Compared { lines: [old, new], edits } =
             self.files.entry((path.to_owned(), earlier.digest(path)?)).or_insert_with(compare).as_ref()?;
         let is_code = |line: &&String| !line.is_empty() && !line.starts_with('#');
-        let reached = reach.lines.get(path);
+        let reached = dependencies.lines.get(path);
         edits.iter().find_map(|edit| {
             let (removed, added) = (old.get(edit.old_range())?, new.get(edit.new_range())?);
             let counts = |&(at, line): &(usize, &String)| {
@@ -122,7 +124,7 @@ impl<'a> Edits<'a> {
                     .max_by_key(|was| was.bytes().zip(now.bytes()).take_while(|(a, b)| a == b).count()),
                 None => Some(gone.next().filter(|_| is_deletion())?),
             };
-            Some(Edit {
+            Some(LineEdit {
                 file: path.to_owned(),
                 line: now.map_or(edit.new_range().start, |(at, _)| at) + 1,
                 was: was.cloned().unwrap_or_default(),

@@ -14,12 +14,12 @@ use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Section};
 use ixbuild_core::tree::{Commit, CommitId, Tree};
 
-pub use self::edits::{Earlier, Edit, Edits};
+pub use self::edits::{Earlier, Edits, LineEdit};
 use crate::graph::{self, Routes};
 use crate::plan::verdict::{Stale, Valid};
 use crate::plan::{Item, Plan};
 use crate::snapshot::{Resolved, Snapshot};
-use crate::upgrade::Evidence;
+use crate::upgrade::StoredInputs;
 
 /// How many commits back a change is looked for.
 const MOST_COMMITS: usize = 2000;
@@ -60,46 +60,49 @@ pub struct Explainer<'p, 'a> {
 /// What a job differs from: the base, or else a result of its own.
 enum Reference<'a> {
     Base(&'a Tree),
-    Result(Rc<Evidence>),
+    Result(Rc<StoredInputs>),
 }
 
 impl Reference<'_> {
     fn files(&self) -> Earlier<'_> {
         match self {
             Self::Base(tree) => Earlier::Tree(tree),
-            Self::Result(evidence) => Earlier::Result(evidence),
+            Self::Result(stored_inputs) => Earlier::Result(stored_inputs),
         }
     }
 }
 
 impl<'p, 'a> Explainer<'p, 'a> {
     pub fn new(plan: &'p Plan<'a>) -> Self {
-        Self { plan, past: HashMap::new(), edits: Edits::new(&plan.span.head.tree) }
+        Self { plan, past: HashMap::new(), edits: Edits::new(&plan.revisions.head.tree) }
     }
 
     fn differences<'i>(&self, item: &'i Item) -> Option<(Cow<'i, [Difference]>, Reference<'a>)> {
-        let judge = &self.plan.judge;
-        let changed = item.effect.as_ref().filter(|effect| !effect.differences.is_empty());
-        let (differences, stored) = match (changed.zip(self.plan.span.base.as_ref()), &item.verdict) {
-            (Some((effect, base)), _) => {
-                return Some((Cow::from(&effect.differences), Reference::Base(&base.snapshot.tree)));
+        let freshness = &self.plan.freshness;
+        let changed = item.impact.as_ref().filter(|impact| !impact.differences.is_empty());
+        let (differences, stored) = match (changed.zip(self.plan.revisions.base.as_ref()), &item.verdict) {
+            (Some((impact, base)), _) => {
+                return Some((Cow::from(&impact.differences), Reference::Base(&base.snapshot.tree)));
             }
             (None, Err(Stale::InputsChanged { last, differences })) if !differences.is_empty() => {
                 (differences.into(), last)
             }
             (None, Ok(Valid { stored, carried })) if !carried.is_empty() => {
-                (judge.differences(&item.job, &item.resolved, stored).ok()?.into(), stored)
+                (freshness.differences(&item.job, &item.resolved, stored).ok()?.into(), stored)
             }
             _ => return None,
         };
-        Some((differences, Reference::Result(judge.carrier.evidence(stored).ok()?)))
+        Some((differences, Reference::Result(freshness.carrier.stored_inputs(stored).ok()?)))
     }
 
     /// The edit behind the first thing that differs for a job.
-    pub fn first_edit(&mut self, item: &Item) -> Option<(Difference, Edit)> {
+    pub fn first_edit(&mut self, item: &Item) -> Option<(Difference, LineEdit)> {
         let (differences, reference) = self.differences(item)?;
         let first = differences.first()?;
-        Some((first.clone(), self.edits.first(reference.files(), first.entry.path()?, &item.resolved.reach)?))
+        Some((
+            first.clone(),
+            self.edits.first(reference.files(), first.entry.path()?, &item.resolved.dependencies)?,
+        ))
     }
 
     pub fn explain(&mut self, item: &Item) -> Result<Explanation> {
@@ -115,20 +118,21 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let mut diffs = BTreeMap::new();
         for path in edited.filter_map(|difference| difference.entry.path()).collect::<BTreeSet<_>>() {
             diffs.extend(
-                self.diff(path, reference.files(), &item.resolved.reach)
+                self.diff(path, reference.files(), &item.resolved.dependencies)
                     .map(|hunks| (path.to_owned(), hunks)),
             );
         }
         let since = match &reference {
             Reference::Base(base) => base.commit(),
-            Reference::Result(evidence) => {
-                let commit = self.plan.span.head.tree.repo().zip(evidence.record.provenance.commit.as_ref());
+            Reference::Result(stored_inputs) => {
+                let commit =
+                    self.plan.revisions.head.tree.repo().zip(stored_inputs.record.provenance.commit.as_ref());
                 commit.and_then(|(repo, commit)| repo.try_resolve(commit))
             }
         };
         let has_files = differences.iter().any(|difference| difference.entry.path().is_some());
         let mut routes =
-            if has_files { graph::routes(&self.plan.span.head, &item.job)? } else { Routes::new() };
+            if has_files { graph::routes(&self.plan.revisions.head, &item.job)? } else { Routes::new() };
         let cause = |difference: &Difference| {
             let route =
                 difference.entry.path().and_then(|path| routes.remove(path)).filter(|own| !own.is_empty());
@@ -142,9 +146,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
     }
 
     /// `None` if either version is missing, large or not text.
-    fn diff(&self, path: &str, earlier: Earlier, reach: &Dependencies) -> Option<Vec<Hunk>> {
-        let (head, old) = (&self.plan.span.head, earlier.text(path)?);
-        let (diff, reached) = (edits::diff(&old, edits::text(&head.tree, path)?), reach.lines.get(path));
+    fn diff(&self, path: &str, earlier: Earlier, dependencies: &Dependencies) -> Option<Vec<Hunk>> {
+        let (head, old) = (&self.plan.revisions.head, earlier.text(path)?);
+        let (diff, reached) =
+            (edits::diff(&old, edits::text(&head.tree, path)?), dependencies.lines.get(path));
         let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer.script(node).ok());
         let mut hunks = Vec::new();
         for hunk in diff.unified_diff().context_radius(1).iter_hunks() {
@@ -173,7 +178,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
 
     /// The job as a commit has it.
     fn at(&mut self, commit: CommitId, job: &Job) -> Result<Option<Arc<Resolved>>> {
-        let head = &self.plan.span.head;
+        let head = &self.plan.revisions.head;
         if let std::collections::hash_map::Entry::Vacant(slot) = self.past.entry(commit) {
             slot.insert(head.workspace.past(commit, &head.config.settings)?);
         }
@@ -186,7 +191,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
 
     /// The newest commit before which the entry had another value.
     fn author(&mut self, job: &Job, difference: &Difference, since: Option<CommitId>) -> Result<Author> {
-        let head = &self.plan.span.head;
+        let head = &self.plan.revisions.head;
         let Some((repo, tip)) = head.tree.repo().zip(head.tree.tip()?) else { return Ok(Author::Unknown) };
         if difference.entry.section.is_observed() {
             let path = &difference.entry.name;
@@ -207,7 +212,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
             });
         }
         let is_as_now = |resolved: &Option<Arc<Resolved>>| {
-            let same_name = |entry: &&ixbuild_core::manifest::Entry| {
+            let same_name = |entry: &&ixbuild_core::manifest::ManifestEntry| {
                 (entry.section, &entry.name) == (difference.entry.section, &difference.entry.name)
             };
             resolved.as_ref().is_some_and(|resolved| {
@@ -235,7 +240,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
                     || path.starts_with(".github/")
             };
             let reads_other_files = |later: &Arc<Resolved>| {
-                head.analyzer.on(earlier.clone()).changed_path(&later.reach).is_some()
+                head.analyzer.on(earlier.clone()).changed_path(&later.dependencies).is_some()
             };
             if head.tree.at(commit.id)?.changed_paths(&earlier)?.iter().any(is_setup)
                 || difference.entry.section.is_file() && later.as_ref().is_some_and(reads_other_files)
@@ -256,7 +261,8 @@ pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<Stri
         .image()
         .filter(|image| snapshot.config.pins.digest(image).is_none())
         .map(|image| format!("image {image}"));
-    let found = resolved.reach.notes.iter().filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
+    let found =
+        resolved.dependencies.notes.iter().filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
     image.into_iter().chain(found.map(ToString::to_string)).collect()
 }
 

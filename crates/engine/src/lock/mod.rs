@@ -10,7 +10,7 @@ use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::yaml::Document;
 
 use crate::edit;
-use crate::plan::Span;
+use crate::plan::Revisions;
 use crate::snapshot::Snapshot;
 
 #[cfg(feature = "registry")]
@@ -22,7 +22,7 @@ fn digests(_images: &[&str], _logins: &str) -> Result<Vec<Result<String>>> {
 }
 
 /// An image whose pin is new or has moved.
-pub struct Change<'a> {
+pub struct PinChange<'a> {
     pub image: &'a str,
     pub digest: String,
     pub was_pinned: bool,
@@ -30,26 +30,26 @@ pub struct Change<'a> {
     pub jobs: usize,
 }
 
-pub struct Update<'a> {
+pub struct PinUpdate<'a> {
     head: &'a Snapshot<'a>,
     pins: Pins,
     /// How many images were asked for.
     pub images: usize,
-    pub changes: Vec<Change<'a>>,
+    pub changes: Vec<PinChange<'a>>,
     /// Why some could not be resolved. They keep their pins.
     pub failures: Vec<Error>,
 }
 
-impl<'a> Update<'a> {
+impl<'a> PinUpdate<'a> {
     /// Asks for the images of the named keys, or of all.
-    pub fn new(span: &'a Span<'a>, names: &[String], logins: &str) -> Result<Self> {
-        let head = &span.head;
+    pub fn new(revisions: &'a Revisions<'a>, names: &[String], logins: &str) -> Result<Self> {
+        let head = &revisions.head;
         let mut users: BTreeMap<&str, usize> = BTreeMap::new();
         for image in head.default_jobs().into_iter().filter_map(|job| head.job(job).image()) {
             *users.entry(image).or_default() += 1;
         }
         let mut images: Vec<_> =
-            span.named(names)?.into_iter().filter_map(|job| head.job(job).image()).collect();
+            revisions.named(names)?.into_iter().filter_map(|job| head.job(job).image()).collect();
         images.retain(|image| pins::own_digest(image).is_none() && !image.starts_with(['/', '.']));
         images.sort_unstable();
         images.dedup();
@@ -64,7 +64,7 @@ impl<'a> Update<'a> {
                 Ok((was, digest)) if was.as_ref() == Some(&digest) => {}
                 Ok((was, digest)) => {
                     let jobs = users.get(image).copied().unwrap_or(0);
-                    changes.push(Change { image, digest, was_pinned: was.is_some(), jobs });
+                    changes.push(PinChange { image, digest, was_pinned: was.is_some(), jobs });
                 }
                 Err(error) => failures.push(error),
             }

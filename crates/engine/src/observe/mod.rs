@@ -11,13 +11,13 @@ mod view;
 
 use std::sync::Arc;
 
-use ixbuild_core::manifest::{Difference, Entry, Part, Section};
+use ixbuild_core::manifest::{Difference, ManifestEntry, Part, Section};
 pub use ixbuild_store::Mode;
 use rayon::prelude::*;
 
 pub use self::events::Watcher;
 pub use self::host::{Host, is_executable};
-pub use self::observer::{Findings, Observer, Orders};
+pub use self::observer::{Findings, Observer, WatchSpec};
 pub use self::programs::named_paths;
 pub use self::view::View;
 
@@ -25,7 +25,7 @@ pub use self::view::View;
 const UNSETTLED: &str = "changed during the job";
 
 /// An observed input's value now, if it exists.
-pub fn value(view: &View, host: &Host, entry: &Entry) -> Option<Arc<str>> {
+pub fn value(view: &View, host: &Host, entry: &ManifestEntry) -> Option<Arc<str>> {
     match entry.section {
         Section::Program | Section::Packages => host.value(entry.section, &entry.name),
         section => view.value(section, &entry.name),
@@ -34,7 +34,7 @@ pub fn value(view: &View, host: &Host, entry: &Entry) -> Option<Arc<str>> {
 
 /// The observed inputs whose values are no longer the recorded ones.
 pub fn differences(view: &View, host: &Host, observed: &Part) -> Vec<Difference> {
-    let differs = |entry: &Entry| {
+    let differs = |entry: &ManifestEntry| {
         let (was, now) = (Some(entry.value.clone()), value(view, host, entry));
         (was != now).then(|| Difference { entry: entry.clone(), was, now })
     };

@@ -12,7 +12,7 @@ use gix::bstr::ByteSlice;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Env;
 use ixbuild_core::limits;
-use ixbuild_core::manifest::{Entry, Section};
+use ixbuild_core::manifest::{ManifestEntry, Section};
 use ixbuild_core::tree::checkout::{self, Contents, Copied};
 use ixbuild_core::tree::digests::{self, Stamp};
 use ixbuild_core::tree::path::{self, Globs};
@@ -31,7 +31,7 @@ use super::{Mode, UNSETTLED, View};
 
 /// What the run knows, and the supervisor needs.
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct WatchSpec {
     pub mode: Mode,
     /// The real work tree's.
     pub workspace: PathBuf,
@@ -56,13 +56,13 @@ pub struct Orders {
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Findings {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<ManifestEntry>,
     /// Why the job has not measured what was planned.
     pub failure: Option<String>,
 }
 
 pub struct Observer {
-    orders: Orders,
+    watch_spec: WatchSpec,
     tree: Arc<Tree>,
     host: Host,
     candidates: Option<Candidates>,
@@ -77,12 +77,12 @@ type Reads = BTreeMap<String, bool>;
 
 impl Observer {
     /// The watcher runs from now on.
-    pub fn start(orders: Orders, folder: &Path, env: Env) -> Result<(Self, Watcher)> {
-        let tree = Arc::new(Tree::open(&orders.workspace)?.hiding(&orders.ignore));
-        let host = Host::new(tree.clone(), |name| orders.caller.get(name).cloned());
-        let candidates = orders.named.as_ref().map(|named| Candidates::new(&host, &env, named));
+    pub fn start(watch_spec: WatchSpec, folder: &Path, env: Env) -> Result<(Self, Watcher)> {
+        let tree = Arc::new(Tree::open(&watch_spec.workspace)?.hiding(&watch_spec.ignore));
+        let host = Host::new(tree.clone(), |name| watch_spec.caller.get(name).cloned());
+        let candidates = watch_spec.named.as_ref().map(|named| Candidates::new(&host, &env, named));
         let mut watched: Vec<_> = candidates.iter().flat_map(|found| found.watched.iter().cloned()).collect();
-        if orders.watches_workspace {
+        if watch_spec.watches_workspace {
             watched.extend(tree.repo().map(|repo| repo.git_folder()));
             let is_wanted = |entry: &walkdir::DirEntry| {
                 entry.file_type().is_dir() && entry.file_name() != ".git" && entry.file_name() != STORE_FOLDER
@@ -92,7 +92,15 @@ impl Observer {
         }
         let watcher = Watcher::start(watched);
         Ok((
-            Self { orders, tree, host, candidates, folder: folder.to_owned(), env, started: digests::now() },
+            Self {
+                watch_spec,
+                tree,
+                host,
+                candidates,
+                folder: folder.to_owned(),
+                env,
+                started: digests::now(),
+            },
             watcher,
         ))
     }
@@ -106,7 +114,7 @@ impl Observer {
         let copies = contents.iter().flat_map(|contents| &contents.0).collect::<Vec<_>>();
         let read = copies
             .into_par_iter()
-            .filter(|copied| self.orders.mode == Mode::WholeTree && self.is_read(copied));
+            .filter(|copied| self.watch_spec.mode == Mode::WholeTree && self.is_read(copied));
         let copied: Reads = read.map(|copied| source_of(&copied.path, copied.is_folder())).collect();
         let mut real = self.real_reads(events);
         let is_venv = |path: &String| path::name(path) == "pyvenv.cfg";
@@ -116,7 +124,7 @@ impl Observer {
             .iter()
             .flat_map(|found| found.used(&self.host, events, &self.env, &self.folder, has_own_python));
         let used: Vec<_> = used.collect();
-        let may_be_others = self.orders.mode != Mode::InPlace
+        let may_be_others = self.watch_spec.mode != Mode::InPlace
             && (!real.is_empty() || events.are_partial)
             && self.has_company(events);
         if may_be_others && !self.has_used_links_up() && !self.knows_real_path(&copied, &used, code) {
@@ -124,7 +132,7 @@ impl Observer {
             real.retain(|path, is_folder| {
                 is_above(path) && !*is_folder && !path.contains("/.git") && !self.has_changed(path)
             });
-        } else if events.are_partial && self.orders.watches_workspace {
+        } else if events.are_partial && self.watch_spec.watches_workspace {
             real.extend(self.everything());
         }
 
@@ -135,7 +143,7 @@ impl Observer {
                 .and_then(|file| file.metadata().ok())
                 .is_some_and(|found| Stamp::of(&found).modified > self.started);
             let value = if is_unsettled { Some(UNSETTLED.into()) } else { self.host.value(section, &name) };
-            findings.entries.extend(value.map(|value| Entry::new(section, name, value)));
+            findings.entries.extend(value.map(|value| ManifestEntry::new(section, name, value)));
         }
         findings
     }
@@ -148,14 +156,14 @@ impl Observer {
         contents: Option<&Contents>,
         code: &str,
     ) -> Findings {
-        let Orders { mode, outputs, foreseen, commit, withheld, .. } = &self.orders;
+        let WatchSpec { mode, outputs, foreseen, commit, withheld, .. } = &self.watch_spec;
         let had = contents.map(|contents| contents.as_tree(&self.tree));
         let committed =
             commit.as_ref().and_then(|commit| self.tree.at(self.tree.repo()?.try_resolve(commit)?).ok());
         let [copy, committed] =
             [&had, &committed].map(|tree| tree.as_ref().map(|tree| View::new(tree, outputs)));
         let work_tree = View::new(&self.tree, outputs);
-        let (exempt, mut findings) = (Globs::new(&self.orders.exempt), Findings::default());
+        let (exempt, mut findings) = (Globs::new(&self.watch_spec.exempt), Findings::default());
         let (python_folders, mut submodules) =
             (self.python_folders(copied.iter().chain(real), code), HashMap::new());
         for (path, &is_folder) in copied.iter().chain(real).filter(|(path, _)| !exempt.covers(path)) {
@@ -171,7 +179,7 @@ impl Observer {
                 let name = if path.is_empty() { "." } else { path };
                 findings
                     .entries
-                    .extend(view.value(section, name).map(|value| Entry::new(section, name, value)));
+                    .extend(view.value(section, name).map(|value| ManifestEntry::new(section, name, value)));
                 continue;
             }
             // A submodule counts whole, but for what its own git ignores.
@@ -200,17 +208,19 @@ impl Observer {
             let is_from_disk = copy.is_none() || node.is_some_and(|node| *node.path != *name);
             let value = value_in(view)
                 .map(|value| if is_from_disk && self.has_changed(path) { UNSETTLED.into() } else { value });
-            findings.entries.extend(value.map(|value| Entry::new(Section::Observed, name, value)));
+            findings.entries.extend(value.map(|value| ManifestEntry::new(Section::Observed, name, value)));
         }
         let unmade = withheld.iter().filter(|path| !path::on_disk(&self.folder, path).exists());
-        findings.entries.extend(unmade.map(|path| Entry::new(Section::Withheld, path.clone(), "")));
+        findings.entries.extend(unmade.map(|path| ManifestEntry::new(Section::Withheld, path.clone(), "")));
         // The run verifies the others.
         let rewritten = foreseen.iter().filter(|path| {
             *mode == Mode::InPlace
                 && self.has_changed(path)
                 && self.tree.node(path).is_none_or(|node| node.ignored)
         });
-        findings.entries.extend(rewritten.map(|path| Entry::new(Section::Observed, path.clone(), UNSETTLED)));
+        findings
+            .entries
+            .extend(rewritten.map(|path| ManifestEntry::new(Section::Observed, path.clone(), UNSETTLED)));
         findings
     }
 
@@ -255,14 +265,14 @@ impl Observer {
     /// What was opened in the real work tree, less what was written there before it was read.
     fn real_reads(&self, events: &Events) -> Reads {
         let read = |(file, &first): (&PathBuf, &First)| {
-            let path = self.relative(file).filter(|_| self.orders.watches_workspace)?;
+            let path = self.relative(file).filter(|_| self.watch_spec.watches_workspace)?;
             (first != First::Written || !self.has_changed(&path))
                 .then(|| source_of(&path, first == First::Listed))
         };
         let mut reads: Reads = events.paths.iter().filter_map(read).collect();
         // Following a link causes no event, so every link to something that was read counts.
         if !reads.is_empty() {
-            let view = View::new(&self.tree, &self.orders.outputs);
+            let view = View::new(&self.tree, &self.watch_spec.outputs);
             let touched: FxHashSet<_> =
                 reads.keys().flat_map(|own| path::ancestors(own).chain([&**own])).collect();
             let leads_there = |link: &str| match self.tree.resolve(link) {
@@ -281,7 +291,8 @@ impl Observer {
     }
 
     fn everything(&self) -> Reads {
-        let [nodes, _] = View::new(&self.tree, &self.orders.outputs).nodes(usize::MAX).unwrap_or_default();
+        let [nodes, _] =
+            View::new(&self.tree, &self.watch_spec.outputs).nodes(usize::MAX).unwrap_or_default();
         let paths = nodes.iter().flat_map(|node| {
             path::ancestors(&node.path).map(|above| (above, true)).chain([(&*node.path, false)])
         });
@@ -297,7 +308,7 @@ impl Observer {
                     .relative(file)
                     .is_some_and(|path| !path.contains(BYTECODE) && file.is_file() && self.has_changed(&path))
         };
-        self.orders.has_company || events.paths.keys().any(shows_it)
+        self.watch_spec.has_company || events.paths.keys().any(shows_it)
     }
 
     /// Whether anything that the job read holds the work tree's path, as an editable install does. Without that,
@@ -311,7 +322,7 @@ impl Observer {
                 || small_file(&file).is_some_and(|text| names_it(&text))
         };
         let programs = || used.iter().filter_map(|(_, name)| self.host.program(name));
-        let foreseen = self.orders.foreseen.iter().map(|path| &**path).take(limits::SEARCHED_FILES);
+        let foreseen = self.watch_spec.foreseen.iter().map(|path| &**path).take(limits::SEARCHED_FILES);
         let files =
             copied.keys().map(String::as_str).chain(foreseen).map(|path| path::on_disk(&self.folder, path));
         let sites = programs().filter(|file| host::is_python(file)).flat_map(|file| self.host.sites(&file));
@@ -341,14 +352,16 @@ impl Observer {
         for (file, _) in reads.filter(|&(_, is_folder)| !is_folder) {
             if is_module(file) {
                 searched.extend(path::ancestors(file));
-            } else if !self.orders.foreseen.contains(&**file) {
+            } else if !self.watch_spec.foreseen.contains(&**file) {
                 others.insert(path::parent(file));
             }
             if !is_installed(file) && texts.len() < limits::SEARCHED_FILES {
                 texts.extend(small_file(&path::on_disk(&self.folder, file)));
             }
         }
-        searched.extend(texts.iter().any(|text| text.contains_str("python")).then_some(""));
+        if texts.iter().any(|text| text.contains_str("python")) {
+            searched.insert("");
+        }
         let lists = texts.iter().any(|text| LISTS.is_match(text));
         searched.retain(|folder| !others.contains(folder) && (!lists || is_installed(folder)));
         searched

@@ -127,7 +127,9 @@ impl Candidates {
                 _ => file.to_string_lossy(),
             };
             let finds_none_yet = is_python(file) && !has_own_python && !is_inside && sites.is_empty();
-            entries.extend((has_packages || finds_none_yet).then(|| (Section::Packages, name.to_string())));
+            if has_packages || finds_none_yet {
+                entries.insert((Section::Packages, name.to_string()));
+            }
             entries.insert((Section::Program, name.into_owned()));
         }
         let listed = PACKAGE_PATHS.iter().filter_map(|name| env.get(*name)).flat_map(std::env::split_paths);

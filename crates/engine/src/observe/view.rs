@@ -60,7 +60,9 @@ impl<'a> View<'a> {
         let (mut nodes, mut withheld, mut pending) = (Vec::new(), Vec::new(), vec![self.tree.root()]);
         while let Some(folder) = pending.pop().filter(|_| nodes.len() <= most) {
             let children = self.tree.children(folder);
-            nodes.extend(children.is_empty().then_some(folder));
+            if children.is_empty() {
+                nodes.push(folder);
+            }
             for child in children.values() {
                 match (child.kind, self.shows(folder, child)) {
                     (Kind::Folder, true) => pending.push(child),

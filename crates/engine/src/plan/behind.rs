@@ -29,17 +29,18 @@ pub struct Lag {
 impl Plan<'_> {
     /// The deferred changes since a result that edit its job's files, oldest first.
     fn edits_since<'p>(&'p self, item: &'p Item, valid: &'p Valid) -> Result<Vec<Lag>> {
-        let (ledger, mut lags) = (&self.judge.ledger, Vec::new());
+        let (invalidations, mut lags) = (&self.freshness.invalidations, Vec::new());
         for &carried in &valid.carried {
             match carried {
                 Carried::Entry(Cover::Waiver, _) => {}
                 Carried::Entry(cover, position) => {
-                    let Some(step) = self.judge.carrier.router.step(ledger, position, cover)? else {
+                    let Some(step) = self.freshness.carrier.router.step(invalidations, position, cover)?
+                    else {
                         continue;
                     };
-                    let (depth, commit) = match ledger.origins.origin(position)? {
-                        Origin::Landed(depth) => (Some(depth), ledger.origins.landed(depth)?),
-                        _ => (None, ledger.origins.addition(position)?.commit),
+                    let (depth, commit) = match invalidations.origins.origin(position)? {
+                        Origin::Landed(depth) => (Some(depth), invalidations.origins.landed(depth)?),
+                        _ => (None, invalidations.origins.addition(position)?.commit),
                     };
                     lags.push(Lag {
                         depth,
@@ -58,8 +59,8 @@ impl Plan<'_> {
 
     /// Newest first.
     fn landed_edits(&self, item: &Item, valid: &Valid, [from, to]: [CommitId; 2]) -> Result<Vec<Lag>> {
-        let (origins, mut lags) = (&self.judge.ledger.origins, Vec::new());
-        let differences = self.judge.differences(&item.job, &item.resolved, &valid.stored)?;
+        let (origins, mut lags) = (&self.freshness.invalidations.origins, Vec::new());
+        let differences = self.freshness.differences(&item.job, &item.resolved, &valid.stored)?;
         let mut depth = origins.fork(to)?.unwrap_or_default();
         let entries = origins.since(origins.fork(from)?.unwrap_or_default())?;
         while let Some(commit) = origins.landed(depth)?.filter(|commit| commit.id != from) {
@@ -67,12 +68,12 @@ impl Plan<'_> {
             let is_behind = |file: &Arc<str>| {
                 differences.iter().any(|own| match own.entry.path() {
                     Some(path) => path == "." || ixbuild_core::tree::path::below(file, path).is_some(),
-                    None => self.span.head.workflows().any(|workflow| *workflow == **file),
+                    None => self.revisions.head.workflows().any(|workflow| *workflow == **file),
                 })
             };
             let is_waived = |file: &Arc<str>| {
                 let landed = entries.iter().filter(|(_, origin)| *origin == Origin::Landed(depth));
-                landed.map(|&(position, _)| &self.span.changelog.entries[position]).any(|entry| {
+                landed.map(|&(position, _)| &self.revisions.changelog.entries[position]).any(|entry| {
                     entry.cover == Some(Cover::Waiver)
                         && entry.covers(&item.job, true)
                         && (entry.pins.is_empty() || entry.pins.iter().any(|pin| *pin.path == **file))
@@ -92,14 +93,16 @@ impl Plan<'_> {
         let Ok(valid) = &item.verdict else { return Ok(Vec::new()) };
         let mut lags = Vec::new();
         for lag in self.edits_since(item, valid)? {
-            lags.extend(self.judge.carrier.may_differ(&item.job, &valid.stored, &lag.trees)?.then_some(lag));
+            if self.freshness.carrier.may_differ(&item.job, &valid.stored, &lag.trees)? {
+                lags.push(lag);
+            }
         }
         Ok(lags)
     }
 
     /// Runs the curves that are behind, whole and oldest first, as far as the budget that other jobs leave allows.
     pub(super) fn catch_up(&mut self, budget: &Budget) -> Result<()> {
-        let head = &self.span.head;
+        let head = &self.revisions.head;
         let mut curves: IndexMap<String, (Option<usize>, Vec<usize>)> = IndexMap::new();
         for (index, item) in self.items.iter().enumerate().filter(|(_, item)| item.is_behind()) {
             let (depth, jobs) = curves.entry(item.job.profile.curve.clone()).or_default();

@@ -13,20 +13,20 @@ use ixbuild_core::job::{self, Job};
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{self, Manifest, Section};
 use ixbuild_core::tree::Tree;
-use ixbuild_store::{Loaded, Name, Stored, tag};
+use ixbuild_store::{Loaded, RecordName, Stored, short_hash};
 use rayon::prelude::*;
 
-use super::ledger::Ledger;
+use super::invalidations::Invalidations;
 use super::route::{Measured, Route, Router};
-use crate::carry::{Attempt, Carried, Replay, Subject};
+use crate::carry::{Carried, Chain, Replay, Subject};
 use crate::snapshot::{Resolved, Snapshot};
-use crate::upgrade::{Evidence, Parts};
+use crate::upgrade::{Parts, StoredInputs};
 
 pub struct Carrier<'a> {
     pub(super) router: Router<'a>,
     replay: Replay<'a>,
     parts: Parts,
-    evidence: Cache<(Name, bool), Rc<Evidence>>,
+    stored_inputs: Cache<(RecordName, bool), Rc<StoredInputs>>,
     /// For each set of parameters, the tags of the job ids that results have under it.
     aliases: OnceCell<HashMap<Digest, Vec<u64>>>,
 }
@@ -37,45 +37,53 @@ impl<'a> Carrier<'a> {
             router: Router::default(),
             replay: Replay::new(head),
             parts: Parts::default(),
-            evidence: Cache::default(),
+            stored_inputs: Cache::default(),
             aliases: OnceCell::new(),
         }
     }
 
-    pub fn evidence(&self, stored: &Stored) -> Loaded<Rc<Evidence>> {
-        let read = || Evidence::read(&stored.shelf, stored.record()?, &self.parts).map(Rc::new);
-        self.evidence.get((stored.name, stored.shelf.is_local), read)
+    pub fn stored_inputs(&self, stored: &Stored) -> Loaded<Rc<StoredInputs>> {
+        let read = || StoredInputs::read(&stored.namespace, stored.record()?, &self.parts).map(Rc::new);
+        self.stored_inputs.get((stored.name, stored.namespace.is_local), read)
     }
 
     /// A fault shows again when the result is asked for.
     pub fn read_ahead(&self, results: &[&Stored]) {
         let parts = &self.parts;
-        let read = |stored: &&Stored| Evidence::read(&stored.shelf, stored.record()?, parts);
-        for (stored, evidence) in results.iter().zip(results.par_iter().map(read).collect::<Vec<_>>()) {
-            _ = self.evidence.get((stored.name, stored.shelf.is_local), || evidence.map(Rc::new));
+        let read = |stored: &&Stored| StoredInputs::read(&stored.namespace, stored.record()?, parts);
+        for (stored, stored_inputs) in results.iter().zip(results.par_iter().map(read).collect::<Vec<_>>()) {
+            _ = self
+                .stored_inputs
+                .get((stored.name, stored.namespace.is_local), || stored_inputs.map(Rc::new));
         }
     }
 
     /// Whether a result is worth reading, going by its name.
-    pub fn may_carry(ledger: &Ledger, job: &Job, stored: &Stored) -> bool {
+    pub fn may_carry(invalidations: &Invalidations, job: &Job, stored: &Stored) -> bool {
         stored.fingerprint().is_some()
-            && (!ledger.head.config.runners.nodes(job.runner()).is_empty()
-                || ledger.unseen(stored).is_ok_and(|unseen| Router::may_carry(ledger, &unseen)))
+            && (!invalidations.head.config.runners.nodes(job.runner()).is_empty()
+                || invalidations.unseen(stored).is_ok_and(|unseen| Router::may_carry(invalidations, &unseen)))
     }
 
     /// The job's results under any id that it has had, newest first.
-    pub fn candidates<'l>(&self, ledger: &'l Ledger, job: &Job, resolved: &Resolved) -> Vec<&'l Stored> {
-        let index = &ledger.results;
+    pub fn candidates<'l>(
+        &self,
+        invalidations: &'l Invalidations,
+        job: &Job,
+        resolved: &Resolved,
+    ) -> Vec<&'l Stored> {
+        let index = &invalidations.results;
         let mut results: Vec<_> =
             index.of_job(&job.id).chain(index.with_fingerprint(resolved.fingerprint)).collect();
-        let aliases = self.aliases.get_or_init(|| aliases(ledger));
+        let aliases = self.aliases.get_or_init(|| aliases(invalidations));
         if !aliases.is_empty() {
-            results
-                .extend(aliases.get(&job.identity()).into_iter().flatten().flat_map(|&id| index.of_tag(id)));
+            results.extend(
+                aliases.get(&job.identity()).into_iter().flatten().flat_map(|&id| index.of_job_hash(id)),
+            );
         }
         results.sort_by_key(|stored| stored.order());
         results.dedup_by_key(|stored| std::ptr::from_ref(*stored));
-        results.retain(|stored| Self::may_carry(ledger, job, stored));
+        results.retain(|stored| Self::may_carry(invalidations, job, stored));
         results
     }
 
@@ -83,40 +91,42 @@ impl<'a> Carrier<'a> {
     /// only lost nodes that it did not run on.
     pub fn carry(
         &self,
-        ledger: &Ledger<'a>,
+        invalidations: &Invalidations<'a>,
         (job, resolved): (&Job, &Resolved),
         stored: &Stored,
         most: Cover,
     ) -> Loaded<Option<Vec<Carried>>> {
-        let (head, evidence) = (ledger.head, self.evidence(stored)?);
-        let (record, provenance) = (&evidence.record, &evidence.record.provenance);
+        let (head, stored_inputs) = (invalidations.head, self.stored_inputs(stored)?);
+        let (record, provenance) = (&stored_inputs.record, &stored_inputs.record.provenance);
         let Some(fingerprint) =
             stored.fingerprint().filter(|_| job::digest_of(&record.params, &[]) == job.identity())
         else {
             return Ok(None);
         };
-        let families = former_families(&evidence.manifest, &provenance.machine, resolved);
+        let families = former_families(&stored_inputs.manifest, &provenance.machine, resolved);
         let observed = Vec::from_iter(stored.observed()?);
-        let subject = Subject::new(head, (job, resolved), &evidence.manifest, &observed);
+        let subject = Subject::new(head, (job, resolved), &stored_inputs.manifest, &observed);
         let find = |commit: &Option<String>| head.tree.repo()?.try_resolve(commit.as_ref()?);
-        let (commit, unseen) = (find(&provenance.commit), ledger.unseen(stored)?);
+        let (commit, unseen) = (find(&provenance.commit), invalidations.unseen(stored)?);
         let commits = commit.into_iter().chain(find(&provenance.base)).collect();
-        let mut route =
-            self.router.route(ledger, &subject, &Measured { unseen: &unseen, key: &record.key, commits })?;
+        let mut route = self.router.route(
+            invalidations,
+            &subject,
+            &Measured { unseen: &unseen, key: &record.key, commits },
+        )?;
         if families.is_some() {
-            route.attempts.insert(0, Attempt::default());
+            route.chains.insert(0, Chain::default());
         }
-        route.attempts.retain(|attempt| {
-            attempt.steps.iter().all(|step| step.carried.cover() <= most)
-                && subject.may_be_carried_by(attempt)
+        route.chains.retain(|chain| {
+            chain.steps.iter().all(|step| step.carried.cover() <= most) && subject.may_be_carried_by(chain)
         });
-        if route.attempts.is_empty() {
+        if route.chains.is_empty() {
             return Ok(None);
         }
-        let others = [ledger.origins.tree(None)?, ledger.origins.tree(commit)?];
+        let others = [invalidations.origins.tree(None)?, invalidations.origins.tree(commit)?];
         let start = self.replay.rebuild(
             job,
-            (&evidence, fingerprint),
+            (&stored_inputs, fingerprint),
             (&route.anchor, &others),
             families.as_deref(),
         )?;
@@ -126,22 +136,18 @@ impl<'a> Carrier<'a> {
     /// As [`Carrier::carry`], for a job that was measured on a whole tree and is not stored yet.
     pub fn carry_from(
         &self,
-        ledger: &Ledger<'a>,
+        invalidations: &Invalidations<'a>,
         (job, resolved): (&Job, &Resolved),
         (tree, manifest): (&Arc<Tree>, &Manifest),
         measured: &Measured,
     ) -> Result<Option<Vec<Carried>>> {
-        let subject = Subject::new(ledger.head, (job, resolved), manifest, &[]);
-        let route = self.router.route(ledger, &subject, measured)?;
+        let subject = Subject::new(invalidations.head, (job, resolved), manifest, &[]);
+        let route = self.router.route(invalidations, &subject, measured)?;
         let is_same_job = || -> Result<bool> {
             let there = self.replay.resolve(job, tree, None)?;
             Ok(there.is_some_and(|there| there.fingerprint == manifest.fingerprint()))
         };
-        if !route.attempts.is_empty() && is_same_job()? {
-            self.along(&route, &subject, tree)
-        } else {
-            Ok(None)
-        }
+        if !route.chains.is_empty() && is_same_job()? { self.along(&route, &subject, tree) } else { Ok(None) }
     }
 
     /// False if a job surely has the same inputs in both trees.
@@ -155,11 +161,7 @@ impl<'a> Carrier<'a> {
     }
 
     fn along(&self, route: &Route, subject: &Subject, start: &Arc<Tree>) -> Result<Option<Vec<Carried>>> {
-        route
-            .attempts
-            .iter()
-            .find_map(|attempt| self.replay.carry(subject, start, attempt).transpose())
-            .transpose()
+        route.chains.iter().find_map(|chain| self.replay.carry(subject, start, chain).transpose()).transpose()
     }
 }
 
@@ -173,16 +175,17 @@ fn former_families(manifest: &Manifest, machine: &str, now: &Resolved) -> Option
 
 /// A job's id changes with its key's name, and two keys may hold the same job. Of an id that is gone, only a record
 /// has the parameters.
-fn aliases(ledger: &Ledger) -> HashMap<Digest, Vec<u64>> {
-    let (head, mut seen) = (ledger.head, HashSet::new());
-    let may_carry =
-        |stored: &&Stored| ledger.unseen(stored).is_ok_and(|unseen| Router::may_carry(ledger, &unseen));
-    let has_covers =
-        head.config.settings.defer_landed.0 || ledger.changelog.entries.iter().any(|own| own.cover.is_some());
-    let results = ledger.results.all().iter().filter(|_| has_covers).filter(may_carry);
+fn aliases(invalidations: &Invalidations) -> HashMap<Digest, Vec<u64>> {
+    let (head, mut seen) = (invalidations.head, HashSet::new());
+    let may_carry = |stored: &&Stored| {
+        invalidations.unseen(stored).is_ok_and(|unseen| Router::may_carry(invalidations, &unseen))
+    };
+    let has_covers = head.config.settings.defer_landed.0
+        || invalidations.changelog.entries.iter().any(|own| own.cover.is_some());
+    let results = invalidations.results.all().iter().filter(|_| has_covers).filter(may_carry);
     let newest: Vec<_> = results.filter(|stored| seen.insert(stored.name.job)).collect();
     let jobs = head.jobs_of(|_| !newest.is_empty()).into_iter().map(|job| head.job(job));
-    let today: HashMap<_, _> = jobs.map(|job| (tag(job.id.as_str()), job)).collect();
+    let today: HashMap<_, _> = jobs.map(|job| (short_hash(job.id.as_str()), job)).collect();
     let identity = |stored: &&Stored| {
         let recorded = || Some(job::digest_of(&stored.record().ok()?.params, &[]));
         Some((today.get(&stored.name.job).map(|job| job.identity()).or_else(recorded)?, stored.name.job))

@@ -12,7 +12,7 @@ use ixbuild_core::text::wildcard;
 use ixbuild_store::{Index, Stored, Unreadable};
 use serde::Serialize;
 
-use super::comparison::Comparison;
+use super::comparison::JobDiff;
 use super::origins;
 use crate::carry::{Carried, Step};
 use crate::snapshot::{JobRef, Resolved, Snapshot};
@@ -23,7 +23,7 @@ const RECENT_RESULTS: usize = 8;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
-pub enum Status {
+pub enum ChangeKind {
     New,
     Changed,
     Unchanged,
@@ -31,8 +31,8 @@ pub enum Status {
 
 /// What a change does to one job.
 #[derive(Debug, Clone)]
-pub struct Effect {
-    pub status: Status,
+pub struct Impact {
+    pub status: ChangeKind,
     /// The same job before the change.
     pub before: Option<Arc<Resolved>>,
     /// That job, in the earlier snapshot.
@@ -52,9 +52,9 @@ pub struct Effect {
     pub accounted: bool,
 }
 
-impl Effect {
+impl Impact {
     pub fn is_undeclared(&self) -> bool {
-        self.status != Status::Unchanged && !self.accounted
+        self.status != ChangeKind::Unchanged && !self.accounted
     }
 
     pub fn cover(&self) -> Option<Cover> {
@@ -143,10 +143,10 @@ impl<'a> Change<'a> {
     }
 
     /// The effect on each of these jobs of `after`. `all_evals` widens every entry's evals.
-    pub fn effects(&self, jobs: &[JobRef], all_evals: bool) -> Result<Vec<Effect>> {
+    pub fn impacts(&self, jobs: &[JobRef], all_evals: bool) -> Result<Vec<Impact>> {
         let earlier = self.resolve(jobs)?;
-        let comparison = Comparison::of(self);
-        let effect = |&reference: &JobRef| {
+        let comparison = JobDiff::of(self);
+        let impact = |&reference: &JobRef| {
             let (job, now) = (self.after.job(reference), self.after.resolved(reference));
             let same = earlier.get(&(job.key.clone(), now.fingerprint)).copied();
             let twin = same.or_else(|| self.before.counterpart(job));
@@ -159,8 +159,8 @@ impl<'a> Change<'a> {
                 job.kind == JobKind::Eval && entry.cover.is_none() && is_named
             };
             let declared = self.entries.iter().any(declares);
-            let mut effect = Effect {
-                status: Status::New,
+            let mut impact = Impact {
+                status: ChangeKind::New,
                 before: twin.map(|twin| self.before.resolved(twin).clone()),
                 earlier: twin,
                 differences: Vec::new(),
@@ -170,10 +170,10 @@ impl<'a> Change<'a> {
                 carried: Vec::new(),
                 accounted: declared || self.entries.iter().any(speaks_for_eval),
             };
-            comparison.fill(&mut effect, job, now)?;
-            Ok(effect)
+            comparison.fill(&mut impact, job, now)?;
+            Ok(impact)
         };
-        jobs.iter().map(effect).collect()
+        jobs.iter().map(impact).collect()
     }
 
     /// What the job was last seen to read, on either side of the change.
@@ -205,16 +205,16 @@ impl<'a> Change<'a> {
     }
 
     /// The jobs that a plan of this change considers, each with what the change does to it.
-    pub fn all_effects(&self) -> Result<Vec<(&'a Job, Effect)>> {
-        self.effects_on(|_| true)
+    pub fn all_impacts(&self) -> Result<Vec<(&'a Job, Impact)>> {
+        self.impacts_on(|_| true)
     }
 
-    /// As [`Change::all_effects`], for some keys.
-    pub fn effects_on(&self, keys: impl Fn(&str) -> bool + Sync) -> Result<Vec<(&'a Job, Effect)>> {
+    /// As [`Change::all_impacts`], for some keys.
+    pub fn impacts_on(&self, keys: impl Fn(&str) -> bool + Sync) -> Result<Vec<(&'a Job, Impact)>> {
         let after = self.after;
         let mut jobs = after.jobs_of(keys);
         jobs.retain(|&job| after.job(job).is_selected(self.wants_all_evals(after.job(job))));
-        Ok(jobs.iter().map(|&job| after.job(job)).zip(self.effects(&jobs, false)?).collect())
+        Ok(jobs.iter().map(|&job| after.job(job)).zip(self.impacts(&jobs, false)?).collect())
     }
 
     /// The jobs of a snapshot that an entry speaks of.
@@ -242,7 +242,7 @@ impl<'a> Change<'a> {
             if after.is_empty() || identities(self.before, &before) != identities(self.after, &after) {
                 continue;
             }
-            if self.effects(&after, false)?.iter().all(|effect| effect.status == Status::Unchanged) {
+            if self.impacts(&after, false)?.iter().all(|impact| impact.status == ChangeKind::Unchanged) {
                 return Ok(true);
             }
         }

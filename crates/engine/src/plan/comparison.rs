@@ -12,13 +12,13 @@ use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{self, Difference, Section};
 use ixbuild_core::tree::{Tree, path};
 
-use super::change::{Change, Effect, Status};
-use crate::carry::{Attempt, Replay, Step, Subject, is_replaced};
+use super::change::{Change, ChangeKind, Impact};
+use crate::carry::{Chain, Replay, Step, Subject, is_replaced};
 use crate::snapshot::Resolved;
 
 type Steps<'a> = Rc<[(&'a Entry, Rc<Step>)]>;
 
-pub struct Comparison<'c, 'a> {
+pub struct JobDiff<'c, 'a> {
     change: &'c Change<'a>,
     replay: Replay<'a>,
     /// The trees, with no file hidden.
@@ -46,7 +46,7 @@ pub fn put_waived_last<'e>(differences: &mut [Difference], entries: impl IntoIte
     differences.sort_by_key(|own| own.entry.path().is_some_and(|path| waived.contains(path)));
 }
 
-impl<'c, 'a> Comparison<'c, 'a> {
+impl<'c, 'a> JobDiff<'c, 'a> {
     pub fn of(change: &'c Change<'a>) -> Self {
         Self {
             change,
@@ -59,8 +59,8 @@ impl<'c, 'a> Comparison<'c, 'a> {
     }
 
     /// Fills in all that follows from the job's two sides.
-    pub fn fill(&self, effect: &mut Effect, job: &Job, now: &Resolved) -> Result<()> {
-        let Some(before) = effect.before.clone() else { return Ok(()) };
+    pub fn fill(&self, impact: &mut Impact, job: &Job, now: &Resolved) -> Result<()> {
+        let Some(before) = impact.before.clone() else { return Ok(()) };
         let Change { before: earlier, after: later, entries, .. } = self.change;
         let observed = self.change.observed(job, now, &before)?;
         let mut differences = now.manifest.since(&before.manifest);
@@ -82,14 +82,14 @@ impl<'c, 'a> Comparison<'c, 'a> {
         let read = observed.iter().flat_map(|part| later.observed_edits(earlier, job, now, part));
         differences.extend(read.filter(|edit| seen.insert((edit.entry.section, edit.entry.name.clone()))));
         if differences.is_empty() {
-            effect.status = if removal.is_some() { Status::Changed } else { Status::Unchanged };
-            (effect.accounted, effect.differences) =
-                (effect.accounted || removal.is_some(), Vec::from_iter(removal));
+            impact.status = if removal.is_some() { ChangeKind::Changed } else { ChangeKind::Unchanged };
+            (impact.accounted, impact.differences) =
+                (impact.accounted || removal.is_some(), Vec::from_iter(removal));
             return Ok(());
         }
-        effect.status = Status::Changed;
+        impact.status = ChangeKind::Changed;
         let is_of_workflow = |own: &Difference| matches!(own.entry.section, Section::Env | Section::Setting);
-        effect.is_coverable =
+        impact.is_coverable =
             differences.iter().all(|own| own.entry.section.is_file() || is_of_workflow(own))
                 && !differences.iter().any(|own| is_replaced(&own.entry, &own.now))
                 && later.runs_alike_under(job, &earlier.config.settings)?;
@@ -97,23 +97,23 @@ impl<'c, 'a> Comparison<'c, 'a> {
         let mut edited = self
             .edited
             .get((), || self.after.edited_files(&self.before).map(BTreeSet::from_iter).map(Rc::new))?;
-        let is_outweighed = effect.declared || entries.iter().any(|entry| entry.outweighs_waiver(job));
-        if effect.is_coverable && !is_outweighed && entries.iter().any(|entry| entry.cover.is_some()) {
+        let is_outweighed = impact.declared || entries.iter().any(|entry| entry.outweighs_waiver(job));
+        if impact.is_coverable && !is_outweighed && entries.iter().any(|entry| entry.cover.is_some()) {
             let all = self.steps.get((), || self.change.steps().map(Rc::from))?;
             let steps = |most: Cover| {
                 let own =
                     all.iter().filter(|(entry, _)| entry.cover <= Some(most) && entry.covers(job, true));
-                Attempt { steps: own.map(|(_, step)| step.clone()).collect(), in_flight: 0 }
+                Chain { steps: own.map(|(_, step)| step.clone()).collect(), in_flight: 0 }
             };
             let (waivers, both) = (steps(Cover::Waiver), steps(Cover::Deferral));
             let subject = Subject::new(later, (job, now), &before.manifest, &observed);
-            let attempts =
+            let chains =
                 [&waivers].into_iter().chain((both.steps.len() > waivers.steps.len()).then_some(&both));
             let mut carried =
-                attempts.filter_map(|steps| self.replay.carry(&subject, &self.before, steps).transpose());
-            effect.carried = carried.next().transpose()?.unwrap_or_default();
-            effect.accounted |= !effect.carried.is_empty();
-            if effect.carried.is_empty() && !both.steps.is_empty() {
+                chains.filter_map(|steps| self.replay.carry(&subject, &self.before, steps).transpose());
+            impact.carried = carried.next().transpose()?.unwrap_or_default();
+            impact.accounted |= !impact.carried.is_empty();
+            if impact.carried.is_empty() && !both.steps.is_empty() {
                 let furthest = self.replay.furthest(&subject, &self.before, &both.steps)?;
                 let is_left = |path: &&Arc<str>| {
                     subject.depends_on(path)
@@ -122,12 +122,12 @@ impl<'c, 'a> Comparison<'c, 'a> {
                 edited = Rc::new(edited.iter().filter(is_left).cloned().collect());
             }
         }
-        effect.files = self.files_behind(&differences, &before, &edited);
+        impact.files = self.files_behind(&differences, &before, &edited);
         keep_causes(&mut differences, |path| {
-            effect.files.iter().any(|file| path::below(file, path).is_some())
+            impact.files.iter().any(|file| path::below(file, path).is_some())
         });
         put_waived_last(&mut differences, entries.iter().copied());
-        effect.differences = differences;
+        impact.differences = differences;
         Ok(())
     }
 

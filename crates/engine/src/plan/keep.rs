@@ -4,30 +4,30 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use ixbuild_analysis::Worker;
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::JobKind;
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::List;
 use ixbuild_core::tree::{CommitId, Overlay, Tree};
 use ixbuild_inferencex as inferencex;
-use ixbuild_store::{Drawer, Index, Name, Record, Scope, Store, Stored, Unreadable};
+use ixbuild_store::{Index, Record, RecordName, RecordStatus, Scope, Store, Stored, Unreadable};
 
-use super::Span;
-use super::verdict::{Judge, Scrutiny, Stale, Valid};
+use super::Revisions;
+use super::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
 use crate::snapshot::Workspace;
 use crate::{machine, upgrade};
 
 /// The results that a plan of every job would reuse: of both eval tiers, and trimmed or not.
-pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Valid>> {
-    let (head, mut found) = (&span.head, Vec::new());
+pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec<Valid>> {
+    let (head, mut found) = (&revisions.head, Vec::new());
     let jobs = head.jobs_of(|_| true);
     head.resolve(&jobs)?;
     let mut worker = Worker::new(&head.analyzer);
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
-        if let Ok(valid) = judge.verdict(job, resolved)? {
+        if let Ok(valid) = freshness.verdict(job, resolved)? {
             found.push(valid);
-        } else if job.kind == JobKind::Throughput && judge.index.of_job(&job.id).next().is_some() {
+        } else if job.kind == JobKind::Throughput && freshness.index.of_job(&job.id).next().is_some() {
             let mut rows = vec![job.params.clone()];
             inferencex::trim(&mut rows, |row| Some(row));
             for trimmed in rows
@@ -36,7 +36,7 @@ pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Valid>> {
                 .map(|params| crate::sweep::keys::with_params(job, params))
             {
                 let resolved = head.resolve_other(&mut worker, &trimmed)?;
-                found.extend(judge.verdict(&trimmed, &resolved)?.ok());
+                found.extend(freshness.verdict(&trimmed, &resolved)?.ok());
             }
         }
     }
@@ -45,16 +45,16 @@ pub fn reused(span: &Span, judge: &Judge) -> Result<Vec<Valid>> {
 
 /// For each job with no valid result, the newest that would be one with the right files outside git: untracked,
 /// ignored or converted on checkout, or the programs of another shell. Those come back with a `git switch`.
-fn standing(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
-    let (head, mut found) = (&span.head, Vec::new());
+fn standing(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec<Stored>> {
+    let (head, mut found) = (&revisions.head, Vec::new());
     let mut changes = HashMap::new();
     for (job, resolved) in head.jobs_of(|_| true).into_iter().map(|job| (head.job(job), head.resolved(job))) {
-        if !matches!(judge.verdict(job, resolved)?, Err(Stale::InputsChanged { .. })) {
+        if !matches!(freshness.verdict(job, resolved)?, Err(Stale::InputsChanged { .. })) {
             continue;
         }
         let mut stands = |stored: &Stored| {
             let (record, mut differences) =
-                (stored.record().ok()?, judge.differences(job, resolved, stored).ok()?);
+                (stored.record().ok()?, freshness.differences(job, resolved, stored).ok()?);
             let count = differences.len();
             differences.retain(|difference| !difference.entry.section.is_of_host());
             differences.iter().all(|difference| difference.entry.section.is_file()).then_some(())?;
@@ -77,7 +77,7 @@ fn standing(span: &Span, judge: &Judge) -> Result<Vec<Stored>> {
             };
             (!differences.iter().filter_map(|difference| difference.entry.path()).any(is_edit)).then_some(())
         };
-        found.extend(judge.index.of_job(&job.id).find(|stored| stands(stored).is_some()).cloned());
+        found.extend(freshness.index.of_job(&job.id).find(|stored| stands(stored).is_some()).cloned());
     }
     Ok(found)
 }
@@ -104,14 +104,14 @@ pub struct Leave {
 }
 
 /// A verdict on every result of one store. One that has come since is someone's current work.
-pub struct Survey(HashMap<(Scope, Name), Option<Kept>>);
+pub struct Survey(HashMap<(Scope, RecordName), Option<Kept>>);
 
 impl Survey {
     pub fn of(workspace: &Workspace, store: &Store, shared: bool, leave: &Leave) -> Result<Self> {
         // Each scope is judged on its own, since it may be read without the others.
         let mut indexes = Vec::new();
-        for shelf in store.all_shelves(shared)? {
-            indexes.push(upgrade::index(workspace, store, Stored::list(&[shelf])?)?);
+        for namespace in store.all_namespaces(shared)? {
+            indexes.push(upgrade::index(workspace, store, Stored::list(&[namespace])?)?);
         }
         indexes.retain(|index| !index.all().is_empty());
         let mut needs = Needs { indexes: &indexes, ..Needs::default() };
@@ -120,10 +120,14 @@ impl Survey {
         }
         let mut verdicts = HashMap::new();
         for index in &indexes {
-            let scope = &index.all()[0].shelf.scope;
-            let remote = store.shelves(scope).into_iter().find(|shelf| !shelf.is_local);
-            let sent: HashSet<_> =
-                remote.map(|shelf| shelf.list(Drawer::Results)).transpose()?.into_iter().flatten().collect();
+            let scope = &index.all()[0].namespace.scope;
+            let remote = store.namespaces(scope).into_iter().find(|namespace| !namespace.is_local);
+            let sent: HashSet<_> = remote
+                .map(|namespace| namespace.list(RecordStatus::Results))
+                .transpose()?
+                .into_iter()
+                .flatten()
+                .collect();
             for stored in index.all() {
                 let key = (scope.clone(), stored.name);
                 let kept = if let Some(&need) = needs.reused.get(&key) {
@@ -141,7 +145,7 @@ impl Survey {
         Ok(Self(verdicts))
     }
 
-    pub fn kept(&self, scope: &Scope, name: &Name) -> Option<Kept> {
+    pub fn kept(&self, scope: &Scope, name: &RecordName) -> Option<Kept> {
         self.0.get(&(scope.clone(), *name)).copied().unwrap_or(Some(Kept::Needed))
     }
 }
@@ -149,9 +153,9 @@ impl Survey {
 #[derive(Default)]
 struct Needs<'a> {
     indexes: &'a [Index],
-    reused: HashMap<(Scope, Name), Kept>,
+    reused: HashMap<(Scope, RecordName), Kept>,
     /// Results that are stale on some branch only for reasons that git does not hold.
-    standing: HashSet<(Scope, Name)>,
+    standing: HashSet<(Scope, RecordName)>,
     /// Keys with a fault or a blocked job, somewhere. Their results must outlast the typo.
     faulty: HashSet<Arc<str>>,
 }
@@ -205,27 +209,28 @@ impl Needs<'_> {
         if !crate::sweep::holds_sweep(&tree) {
             return tree.verify();
         }
-        let span = Span::of(workspace, tree)?;
+        let revisions = Revisions::of(workspace, tree)?;
         for index in self.indexes {
             // A damaged result must not pass for the one that is needed, in place of a whole one.
-            let scrutiny = if index.all()[0].shelf.is_local { Scrutiny::Local } else { Scrutiny::Sizes };
-            let judge = span.judge(index.clone(), scrutiny);
-            let key = |stored: Stored| (stored.shelf.scope.clone(), stored.name);
-            for valid in reused(&span, &judge)? {
+            let verify_level =
+                if index.all()[0].namespace.is_local { VerifyLevel::Local } else { VerifyLevel::Sizes };
+            let freshness = revisions.freshness(index.clone(), verify_level);
+            let key = |stored: Stored| (stored.namespace.scope.clone(), stored.name);
+            for valid in reused(&revisions, &freshness)? {
                 let need = if valid.is_behind() { Kept::Behind } else { Kept::Needed };
                 self.reused
                     .entry(key(valid.stored))
                     .and_modify(|known| *known = need.min(*known))
                     .or_insert(need);
             }
-            self.standing.extend(standing(&span, &judge)?.into_iter().map(key));
+            self.standing.extend(standing(&revisions, &freshness)?.into_iter().map(key));
         }
-        let blocked = span
+        let blocked = revisions
             .head
             .jobs_of(|_| true)
             .into_iter()
-            .filter(|&job| !span.head.resolved(job).blockers.is_empty());
-        self.faulty.extend(blocked.map(|job| span.head.job(job).key.clone()));
+            .filter(|&job| !revisions.head.resolved(job).blockers.is_empty());
+        self.faulty.extend(blocked.map(|job| revisions.head.job(job).key.clone()));
         Ok(())
     }
 
@@ -248,9 +253,9 @@ impl Needs<'_> {
 /// Whether a result could be valid somewhere that this machine cannot see: on other hardware, in another
 /// workspace, with an input that is missing here or, in a shared store, on a branch that this clone lacks.
 fn is_foreign(workspace: &Workspace, stored: &Stored, record: &Record) -> Result<bool, Unreadable> {
-    let (tree, shelf) = (&workspace.tree, &stored.shelf);
-    let manifest = shelf.manifest(record)?;
-    let kept: HashSet<_> = shelf.sources(record)?.into_iter().map(|file| file.path).collect();
+    let (tree, namespace) = (&workspace.tree, &stored.namespace);
+    let manifest = namespace.manifest(record)?;
+    let kept: HashSet<_> = namespace.sources(record)?.into_iter().map(|file| file.path).collect();
     let mut inputs = manifest
         .files
         .entries()
@@ -271,9 +276,9 @@ fn is_foreign(workspace: &Workspace, stored: &Stored, record: &Record) -> Result
     Ok(stored.fingerprint().is_none()
         || manifest.setup.entries().iter().any(machine::contradicts)
         || !inputs.all(is_here)
-        || !shelf.is_local
+        || !namespace.is_local
             && (commit.is_none()
-                || shelf.circumstances(record)?.is_some_and(|then| then.workspace != prefix)))
+                || namespace.circumstances(record)?.is_some_and(|then| then.workspace != prefix)))
 }
 
 /// A stash's tracked files with the untracked ones, which its third parent holds.
@@ -289,5 +294,5 @@ fn stashed(workspace: &Workspace, stash: CommitId) -> Result<Tree> {
 fn cannot_judge(name: &str, error: &Error) -> Error {
     let hint =
         format!("mend it, or pass `--ignore {}`; nothing was dropped", ixbuild_core::text::shell_word(name));
-    Problem::new(format!("cannot tell which results `{name}` needs: {error}")).hint(hint).into()
+    Diagnostic::new(format!("cannot tell which results `{name}` needs: {error}")).hint(hint).into()
 }

@@ -7,11 +7,11 @@ pub mod carrier;
 pub mod change;
 mod comparison;
 pub mod cost;
+pub mod invalidations;
 pub mod keep;
-pub mod ledger;
 pub mod origins;
+mod revisions;
 pub mod route;
-mod span;
 pub mod verdict;
 
 use std::borrow::Cow;
@@ -20,17 +20,17 @@ use std::sync::Arc;
 
 use ixbuild_analysis::Worker;
 use ixbuild_config::changelog::Cover;
-use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, LOCAL};
 use ixbuild_inferencex as inferencex;
 use ixbuild_store::{Store, Stored};
 use serde::Serialize;
 
-use self::change::{Effect, Status};
+use self::change::{ChangeKind, Impact};
 use self::cost::{Budget, Cost, Estimator, Total};
-pub use self::span::{Base, Span};
-use self::verdict::{Judge, Scrutiny, Stale, Valid};
+pub use self::revisions::{Base, Revisions};
+use self::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
 use crate::carry::Carried;
 use crate::snapshot::{JobRef, Resolved};
 use crate::sweep::keys;
@@ -54,7 +54,7 @@ pub struct Selection {
     pub catch_up: Option<Budget>,
     /// Take exactly the named jobs, though the settings keep curves whole.
     pub exactly: bool,
-    pub scrutiny: Scrutiny,
+    pub verify_level: VerifyLevel,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
@@ -78,7 +78,7 @@ pub struct Item<'a> {
     pub job: Cow<'a, Job>,
     pub resolved: Arc<Resolved>,
     /// What the change does to it, if there is a base.
-    pub effect: Option<Effect>,
+    pub impact: Option<Impact>,
     pub verdict: Result<Valid, Stale>,
     pub action: Action,
     pub cost: Cost,
@@ -101,30 +101,33 @@ impl Item<'_> {
 }
 
 pub struct Plan<'a> {
-    pub span: &'a Span<'a>,
-    pub judge: Judge<'a>,
+    pub revisions: &'a Revisions<'a>,
+    pub freshness: FreshnessChecker<'a>,
     pub items: Vec<Item<'a>>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
-    pub faults: Vec<Problem>,
+    pub faults: Vec<Diagnostic>,
     /// What the budget for catching up leaves out, and why.
     pub over_budget: Option<String>,
     estimator: Estimator<'a>,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(span: &'a Span<'a>, store: &Store, selection: &Selection) -> Result<Self> {
-        let entries =
-            if span.base.is_some() { span.new_entries() } else { span.changelog.entries.iter().collect() };
+    pub fn new(revisions: &'a Revisions<'a>, store: &Store, selection: &Selection) -> Result<Self> {
+        let entries = if revisions.base.is_some() {
+            revisions.new_entries()
+        } else {
+            revisions.changelog.entries.iter().collect()
+        };
         // Two entries that have run together declare neither one's jobs.
         if let Some(fused) =
             entries.iter().flat_map(|entry| &entry.faults).find(|fault| fault.rule == Rule::DuplicateKey)
         {
             return Err(fused.clone().into());
         }
-        let faults = span.faults_of(&span.open_entries());
-        let (head, entries) = (&span.head, span.new_entries());
+        let faults = revisions.faults_of(&revisions.open_entries());
+        let (head, entries) = (&revisions.head, revisions.new_entries());
         let exact: HashSet<_> = selection.names.iter().map(String::as_str).collect();
-        let mut jobs = span.named(&selection.names)?;
+        let mut jobs = revisions.named(&selection.names)?;
         jobs.retain(|&reference| {
             let job = head.job(reference);
             let wide = selection.all_evals || entries.iter().any(|entry| entry.wants_all_evals(job));
@@ -134,41 +137,42 @@ impl<'a> Plan<'a> {
         });
         let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), || head.resolve(&jobs));
         let index = crate::upgrade::index(head.workspace, store, results?)?;
-        let (estimator, judge) = (Estimator::new(head, index.clone()), span.judge(index, selection.scrutiny));
-        let mut plan = Self { span, judge, items: Vec::new(), faults, over_budget: None, estimator };
+        let (estimator, freshness) =
+            (Estimator::new(head, index.clone()), revisions.freshness(index, selection.verify_level));
+        let mut plan = Self { revisions, freshness, items: Vec::new(), faults, over_budget: None, estimator };
         resolved?;
-        let mut effects = span
-            .change(&plan.judge.index)
-            .map(|change| change.effects(&jobs, selection.all_evals))
+        let mut impacts = revisions
+            .change(&plan.freshness.index)
+            .map(|change| change.impacts(&jobs, selection.all_evals))
             .transpose()?
             .map(Vec::into_iter);
-        plan.judge.prepare(&jobs)?;
+        plan.freshness.prepare(&jobs)?;
 
         plan.items.reserve(jobs.len());
         for reference in jobs {
-            let (resolved, effect) = (head.resolved(reference), effects.as_mut().and_then(Iterator::next));
+            let (resolved, impact) = (head.resolved(reference), impacts.as_mut().and_then(Iterator::next));
             let is_named = !selection.names.is_empty();
             let wanted =
-                effect.as_ref().is_none_or(|effect| effect.declared || is_named && !selection.only_picks);
-            let newly_blocked = |effect: &Effect| {
+                impact.as_ref().is_none_or(|impact| impact.declared || is_named && !selection.only_picks);
+            let newly_blocked = |impact: &Impact| {
                 !resolved.blockers.is_empty()
-                    && effect.before.as_ref().is_some_and(|before| before.blockers.is_empty())
+                    && impact.before.as_ref().is_some_and(|before| before.blockers.is_empty())
             };
             if wanted
                 || is_named
-                || effect
+                || impact
                     .as_ref()
-                    .is_some_and(|effect| effect.status != Status::Unchanged || newly_blocked(effect))
+                    .is_some_and(|impact| impact.status != ChangeKind::Unchanged || newly_blocked(impact))
             {
                 let spend = wanted
                     || (selection.undeclared
-                        && effect.as_ref().is_some_and(|effect| {
-                            effect.status != Status::Unchanged && effect.carried.is_empty()
+                        && impact.as_ref().is_some_and(|impact| {
+                            impact.status != ChangeKind::Unchanged && impact.carried.is_empty()
                         }));
                 plan.items.push(plan.item(
                     Cow::Borrowed(head.job(reference)),
                     resolved.clone(),
-                    effect,
+                    impact,
                     spend,
                     selection.force,
                 )?);
@@ -189,12 +193,12 @@ impl<'a> Plan<'a> {
         &self,
         job: Cow<'a, Job>,
         resolved: Arc<Resolved>,
-        effect: Option<Effect>,
+        impact: Option<Impact>,
         spend: bool,
         force: bool,
     ) -> Result<Item<'a>> {
         let verdict =
-            if force && spend { Err(Stale::Forced) } else { self.judge.verdict(&job, &resolved)? };
+            if force && spend { Err(Stale::Forced) } else { self.freshness.verdict(&job, &resolved)? };
         let action = match &verdict {
             _ if !resolved.blockers.is_empty() => Action::Blocked,
             Ok(_) => Action::Reuse,
@@ -205,7 +209,7 @@ impl<'a> Plan<'a> {
             cost: self.estimator.cost(&job, verdict.as_ref().ok().map(|valid| &valid.stored)),
             job,
             resolved,
-            effect,
+            impact,
             verdict,
             action,
         })
@@ -218,12 +222,12 @@ impl<'a> Plan<'a> {
         // A held job must not stand in for one that is to run.
         inferencex::trim(&mut rows, |(row, item)| {
             let spent = item.action != Action::Hold
-                && item.effect.as_ref().is_none_or(|effect| {
-                    effect.declared || selection.undeclared || !selection.names.is_empty()
+                && item.impact.as_ref().is_none_or(|impact| {
+                    impact.declared || selection.undeclared || !selection.names.is_empty()
                 });
             (item.job.kind == JobKind::Throughput && spent).then_some(row)
         });
-        let head = &self.span.head;
+        let head = &self.revisions.head;
         let mut worker = Worker::new(&head.analyzer);
         for (params, item) in rows {
             // A result for a whole list of concurrencies answers for its lowest one too.
@@ -233,14 +237,14 @@ impl<'a> Plan<'a> {
             }
             let job = keys::with_params(&item.job, params);
             let resolved = head.resolve_other(&mut worker, &job)?;
-            self.items.push(self.item(Cow::Owned(job), resolved, item.effect, true, selection.force)?);
+            self.items.push(self.item(Cow::Owned(job), resolved, item.impact, true, selection.force)?);
         }
         Ok(())
     }
 
     /// The throughput jobs that are not listed, on the curves of the listed ones that `picks`.
     fn rest_of_curves(&self, picks: impl Fn(&Item) -> bool) -> Result<(HashSet<String>, Vec<JobRef>)> {
-        let head = &self.span.head;
+        let head = &self.revisions.head;
         let measured = || self.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
         let curves: HashSet<_> =
             measured().filter(|item| picks(item)).map(|item| item.job.profile.curve.clone()).collect();
@@ -258,19 +262,19 @@ impl<'a> Plan<'a> {
     }
 
     fn complete_curves(&mut self) -> Result<()> {
-        let head = &self.span.head;
+        let head = &self.revisions.head;
         let (curves, rest) = self.rest_of_curves(|item| item.action == Action::Run)?;
-        let mut effects = self
-            .span
-            .change(&self.judge.index)
-            .map(|change| change.effects(&rest, false))
+        let mut impacts = self
+            .revisions
+            .change(&self.freshness.index)
+            .map(|change| change.impacts(&rest, false))
             .transpose()?
             .map(Vec::into_iter);
         for job in rest {
             self.items.push(self.item(
                 Cow::Borrowed(head.job(job)),
                 head.resolved(job).clone(),
-                effects.as_mut().and_then(Iterator::next),
+                impacts.as_mut().and_then(Iterator::next),
                 true,
                 false,
             )?);
@@ -290,11 +294,11 @@ impl<'a> Plan<'a> {
 
     /// For each curve that the plan adds to, the points that it would still lack afterwards.
     pub fn gaps(&self) -> Result<BTreeMap<String, Vec<&Job>>> {
-        let head = &self.span.head;
+        let head = &self.revisions.head;
         let mut gaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        if self.span.base.is_some() {
+        if self.revisions.base.is_some() {
             let (curves, rest) = self.rest_of_curves(|item| {
-                item.action == Action::Run || item.effect.as_ref().is_some_and(|effect| effect.declared)
+                item.action == Action::Run || item.impact.as_ref().is_some_and(|impact| impact.declared)
             })?;
             let unmeasured = self.items.iter().filter(|item| {
                 item.job.kind == JobKind::Throughput && matches!(item.action, Action::Hold | Action::Blocked)
@@ -302,9 +306,9 @@ impl<'a> Plan<'a> {
             let mut lacking: Vec<&Job> =
                 unmeasured.map(|item| &*item.job).filter(|job| curves.contains(&job.profile.curve)).collect();
             for job in rest {
-                lacking.extend(
-                    self.judge.verdict(head.job(job), head.resolved(job))?.is_err().then(|| head.job(job)),
-                );
+                if self.freshness.verdict(head.job(job), head.resolved(job))?.is_err() {
+                    lacking.push(head.job(job));
+                }
             }
             lacking.into_iter().for_each(|job| gaps.entry(job.profile.curve.clone()).or_default().push(job));
         }
@@ -326,7 +330,7 @@ impl<'a> Plan<'a> {
 
     /// How a decision reads in a reason.
     pub fn describe(&self, carried: Carried) -> String {
-        let label = |position: usize| self.span.changelog.entries[position].label();
+        let label = |position: usize| self.revisions.changelog.entries[position].label();
         match carried {
             Carried::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
             Carried::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
@@ -337,8 +341,8 @@ impl<'a> Plan<'a> {
     /// Why a job has its action, most telling first.
     pub fn reasons(&self, item: &Item) -> Vec<String> {
         let mut reasons: Vec<_> = item.resolved.blockers.iter().map(|fault| fault.to_string()).collect();
-        let changes = item.effect.iter().flat_map(|effect| &effect.differences).map(ToString::to_string);
-        let status = item.effect.as_ref().map(|effect| effect.status);
+        let changes = item.impact.iter().flat_map(|impact| &impact.differences).map(ToString::to_string);
+        let status = item.impact.as_ref().map(|impact| impact.status);
         match &item.verdict {
             Ok(valid) if valid.carried.is_empty() => {
                 reasons.extend(item.resolved.blockers.is_empty().then(|| "has a valid result".to_owned()))
@@ -349,20 +353,20 @@ impl<'a> Plan<'a> {
                 reasons.extend(carried.into_iter().map(|own| self.describe(own)));
                 reasons.dedup();
             }
-            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(Status::New) => {
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(ChangeKind::New) => {
                 reasons.push("new".to_owned())
             }
-            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(Status::Changed) => {}
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(ChangeKind::Changed) => {}
             Err(Stale::NeverRun) if status.is_some() => {
                 reasons.push("unchanged, but has no result".to_owned())
             }
-            Err(stale) => reasons.extend(self.judge.describe(stale)),
+            Err(stale) => reasons.extend(self.freshness.describe(stale)),
         }
         reasons.extend(changes);
-        if let (Action::Hold, Some(effect)) = (item.action, &item.effect) {
-            reasons.push(match effect.cover() {
+        if let (Action::Hold, Some(impact)) = (item.action, &item.impact) {
+            reasons.push(match impact.cover() {
                 Some(cover) => format!("{}, with no result to carry", cover.participle()),
-                None if effect.is_undeclared() => "no entry declares it".to_owned(),
+                None if impact.is_undeclared() => "no entry declares it".to_owned(),
                 None => "no entry asks for it to run".to_owned(),
             });
         }

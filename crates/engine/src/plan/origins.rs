@@ -6,7 +6,7 @@ use std::cell::{OnceCell, RefCell, RefMut};
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ixbuild_config::changelog::{self, Mark};
+use ixbuild_config::changelog::{self, EntryId};
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, Tree};
@@ -29,30 +29,30 @@ pub struct Addition {
     /// On whichever branch it was made. `None` while the entry is uncommitted.
     pub commit: Option<Commit>,
     /// The entry as each later commit had it.
-    marks: Vec<Mark>,
+    entry_ids: Vec<EntryId>,
 }
 
-fn marks_of(workspace: &Workspace, tree: &Tree) -> Result<Vec<Mark>> {
-    Ok(workspace.history().entries(tree)?.iter().map(|entry| entry.mark.clone()).collect())
+fn entry_ids_of(workspace: &Workspace, tree: &Tree) -> Result<Vec<EntryId>> {
+    Ok(workspace.history().entries(tree)?.iter().map(|entry| entry.entry_id.clone()).collect())
 }
 
 /// Follows the entry at `position` of a tree's changelog back, into merged branches too.
 pub fn addition(workspace: &Workspace, tree: &Tree, mut position: usize) -> Result<Addition> {
-    let (mut addition, mut marks) =
-        (Addition { commit: None, marks: Vec::new() }, marks_of(workspace, tree)?);
+    let (mut addition, mut entry_ids) =
+        (Addition { commit: None, entry_ids: Vec::new() }, entry_ids_of(workspace, tree)?);
     let mut parents = Vec::from_iter(tree.tip()?);
-    'back: while let Some(repo) = tree.repo().filter(|_| position < marks.len()) {
-        addition.marks.push(marks[position].clone());
+    'back: while let Some(repo) = tree.repo().filter(|_| position < entry_ids.len()) {
+        addition.entry_ids.push(entry_ids[position].clone());
         for parent in parents {
-            let earlier = marks_of(workspace, &tree.at(parent)?)?;
-            if let Some(there) = changelog::pair(&earlier, &marks)[position] {
+            let earlier = entry_ids_of(workspace, &tree.at(parent)?)?;
+            if let Some(there) = changelog::pair(&earlier, &entry_ids)[position] {
                 let mut commit = repo.commit(parent)?;
                 while let Some(&first) = commit.parents.first()
                     && !repo.touches(&commit, changelog::PATH)?
                 {
                     commit = repo.commit(first)?;
                 }
-                (parents, marks, position) = (commit.parents.clone(), earlier, there);
+                (parents, entry_ids, position) = (commit.parents.clone(), earlier, there);
                 addition.commit = Some(commit);
                 continue 'back;
             }
@@ -69,18 +69,18 @@ struct Walk {
     landed: Vec<Commit>,
     next: Option<CommitId>,
     /// The entries at `next`, each with the position of today's entry that it is.
-    marks: Vec<Mark>,
+    entry_ids: Vec<EntryId>,
     today: Vec<Option<usize>>,
     /// For each of today's entries: its origin once that is found, and its position there.
     origins: Vec<Option<(Origin, usize)>>,
     /// Today's entries as the commits passed had them, where that differs.
-    earlier: HashMap<usize, Vec<Mark>>,
+    earlier: HashMap<usize, Vec<EntryId>>,
 }
 
 pub struct Origins<'a> {
     head: &'a Snapshot<'a>,
     merge_base: OnceCell<Result<Option<CommitId>>>,
-    pub marks: Vec<Mark>,
+    pub entry_ids: Vec<EntryId>,
     walk: RefCell<Option<Walk>>,
     trees: Cache<Option<CommitId>, Arc<Tree>>,
     forks: Cache<CommitId, Option<usize>>,
@@ -89,12 +89,12 @@ pub struct Origins<'a> {
 
 impl<'a> Origins<'a> {
     /// `merge_base` is that with the base branch, if the caller has named one.
-    pub fn new(head: &'a Snapshot<'a>, marks: Vec<Mark>, merge_base: Option<CommitId>) -> Self {
+    pub fn new(head: &'a Snapshot<'a>, entry_ids: Vec<EntryId>, merge_base: Option<CommitId>) -> Self {
         let merge_base = merge_base.map(|commit| OnceCell::from(Ok(Some(commit)))).unwrap_or_default();
         Self {
             head,
             merge_base,
-            marks,
+            entry_ids,
             walk: RefCell::default(),
             trees: Cache::default(),
             forks: Cache::default(),
@@ -118,8 +118,8 @@ impl<'a> Origins<'a> {
         })
     }
 
-    pub fn marks_at(&self, commit: CommitId) -> Result<Vec<Mark>> {
-        marks_of(self.head.workspace, &*self.tree(Some(commit))?)
+    pub fn entry_ids_at(&self, commit: CommitId) -> Result<Vec<EntryId>> {
+        entry_ids_of(self.head.workspace, &*self.tree(Some(commit))?)
     }
 
     /// The newest commit of the head's that the base branch has too.
@@ -136,10 +136,12 @@ impl<'a> Origins<'a> {
         if self.walk.borrow().is_none() {
             let mut walk = Walk { next: self.merge_base()?, ..Walk::default() };
             let origin = walk.next.map_or(Origin::Unknown, Origin::Pending);
-            walk.origins = (0..self.marks.len()).map(|position| Some((origin, position))).collect();
-            walk.marks = walk.next.map(|base| self.marks_at(base)).transpose()?.unwrap_or_default();
-            walk.today = vec![None; walk.marks.len()];
-            for (position, landed) in changelog::pair(&walk.marks, &self.marks).into_iter().enumerate() {
+            walk.origins = (0..self.entry_ids.len()).map(|position| Some((origin, position))).collect();
+            walk.entry_ids = walk.next.map(|base| self.entry_ids_at(base)).transpose()?.unwrap_or_default();
+            walk.today = vec![None; walk.entry_ids.len()];
+            for (position, landed) in
+                changelog::pair(&walk.entry_ids, &self.entry_ids).into_iter().enumerate()
+            {
                 if let Some(landed) = landed {
                     (walk.origins[position], walk.today[landed]) = (None, Some(position));
                 }
@@ -157,8 +159,8 @@ impl<'a> Origins<'a> {
         // The base branch's entries come first, which tells.
         if let [first, second] = commit.parents[..] {
             let leads = |parent| {
-                let earlier = self.marks_at(parent)?;
-                let paired = changelog::pair(&earlier, &walk.marks);
+                let earlier = self.entry_ids_at(parent)?;
+                let paired = changelog::pair(&earlier, &walk.entry_ids);
                 Ok::<_, Error>(paired.iter().take(earlier.len()).all(Option::is_some))
             };
             if repo.touches(&commit, changelog::PATH)? && !leads(first)? && leads(second)? {
@@ -167,19 +169,19 @@ impl<'a> Origins<'a> {
         }
         if repo.touches(&commit, changelog::PATH)? {
             let parent = commit.parents.first();
-            let earlier = parent.map(|&parent| self.marks_at(parent)).transpose()?.unwrap_or_default();
+            let earlier = parent.map(|&parent| self.entry_ids_at(parent)).transpose()?.unwrap_or_default();
             let mut today = vec![None; earlier.len()];
-            for (there, before) in changelog::pair(&earlier, &walk.marks).into_iter().enumerate() {
+            for (there, before) in changelog::pair(&earlier, &walk.entry_ids).into_iter().enumerate() {
                 let Some(position) = walk.today[there] else { continue };
-                if walk.marks[there] != self.marks[position] {
-                    walk.earlier.entry(position).or_default().push(walk.marks[there].clone());
+                if walk.entry_ids[there] != self.entry_ids[position] {
+                    walk.earlier.entry(position).or_default().push(walk.entry_ids[there].clone());
                 }
                 match before {
                     Some(before) => today[before] = Some(position),
                     None => walk.origins[position] = Some((Origin::Landed(walk.landed.len()), there)),
                 }
             }
-            (walk.marks, walk.today) = (earlier, today);
+            (walk.entry_ids, walk.today) = (earlier, today);
         }
         walk.next = commit.parents.first().copied();
         walk.landed.push(commit);
@@ -225,7 +227,7 @@ impl<'a> Origins<'a> {
         let (origin, walk) = (self.origin(position)?, self.walk()?);
         let is_sibling =
             |&other: &usize| other != position && walk.origins[other].is_some_and(|own| own.0 == origin);
-        Ok((0..self.marks.len()).filter(is_sibling).collect())
+        Ok((0..self.entry_ids.len()).filter(is_sibling).collect())
     }
 
     /// The entries of the commits that follow this entry's and edit nothing but the changelog. After a rebase or a
@@ -253,14 +255,14 @@ impl<'a> Origins<'a> {
         addition(self.head.workspace, &tree, there)
     }
 
-    /// Whether history shows that an entry once had this mark, as it does after a rewording.
-    pub fn once_was(&self, position: usize, mark: &Mark) -> Result<bool> {
+    /// Whether history shows that an entry once had this id, as it does after a rewording.
+    pub fn once_was(&self, position: usize, entry_id: &EntryId) -> Result<bool> {
         if self.origin(position)? == Origin::Unknown {
             return Ok(true);
         }
-        let mut earlier = self.addition(position)?.marks;
+        let mut earlier = self.addition(position)?.entry_ids;
         earlier.extend(self.walk()?.earlier.get(&position).into_iter().flatten().cloned());
-        Ok(earlier.iter().any(|own| own == mark || mark.is_surely(own)))
+        Ok(earlier.iter().any(|own| own == entry_id || entry_id.is_surely(own)))
     }
 
     /// The depth of the newest commit on the base branch that `commit` builds on.

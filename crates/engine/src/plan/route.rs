@@ -11,10 +11,10 @@ use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{CommitId, Tree};
 
-use super::change::{Change, Effect, Status};
-use super::ledger::{Ledger, Unseen};
+use super::change::{Change, ChangeKind, Impact};
+use super::invalidations::{Invalidations, Unseen};
 use super::origins::Origin;
-use crate::carry::{Attempt, Carried, Edit, Step, Subject};
+use crate::carry::{Carried, Chain, Edit, Step, Subject};
 use crate::snapshot::Snapshot;
 
 /// When a result was measured.
@@ -30,7 +30,7 @@ pub struct Route {
     /// A tree that is close to the one measured.
     pub anchor: Arc<Tree>,
     /// The steps that would leave it fresh, and then those that would leave it behind, if there are any.
-    pub attempts: Vec<Attempt>,
+    pub chains: Vec<Chain>,
 }
 
 /// What has been worked out for earlier routes, by the positions of entries.
@@ -48,53 +48,63 @@ pub struct Router<'a> {
 type Placed = (Option<usize>, Rc<Step>);
 
 /// One job's result, on its way.
-struct Journey<'j, 'a> {
+struct RouteFinder<'j, 'a> {
     router: &'j Router<'a>,
-    ledger: &'j Ledger<'a>,
+    invalidations: &'j Invalidations<'a>,
     job: &'j Job,
     measured: &'j Measured<'j>,
 }
 
 impl<'a> Router<'a> {
     /// Whether anything could carry a result that has not seen these entries.
-    pub fn may_carry(ledger: &Ledger, unseen: &Unseen) -> bool {
-        let covers = |&position: &usize| ledger.changelog.entries[position].cover.is_some();
-        ledger.head.tree.repo().is_some()
-            && (ledger.head.config.settings.defer_landed.0 || unseen.entries.iter().any(covers))
+    pub fn may_carry(invalidations: &Invalidations, unseen: &Unseen) -> bool {
+        let covers = |&position: &usize| invalidations.changelog.entries[position].cover.is_some();
+        invalidations.head.tree.repo().is_some()
+            && (invalidations.head.config.settings.defer_landed.0 || unseen.entries.iter().any(covers))
     }
 
-    pub fn route(&self, ledger: &Ledger<'a>, subject: &Subject, measured: &Measured) -> Result<Route> {
-        if !Self::may_carry(ledger, measured.unseen) {
-            return Ok(Route { anchor: ledger.origins.tree(None)?, attempts: Vec::new() });
+    pub fn route(
+        &self,
+        invalidations: &Invalidations<'a>,
+        subject: &Subject,
+        measured: &Measured,
+    ) -> Result<Route> {
+        if !Self::may_carry(invalidations, measured.unseen) {
+            return Ok(Route { anchor: invalidations.origins.tree(None)?, chains: Vec::new() });
         }
-        let journey = Journey { router: self, ledger, job: subject.job, measured };
+        let finder = RouteFinder { router: self, invalidations, job: subject.job, measured };
         let mut steps = Vec::new();
         for &position in &measured.unseen.entries {
-            steps.extend(journey.step(position, subject)?);
+            steps.extend(finder.step(position, subject)?);
         }
-        let fork = journey.fork()?;
-        let arrival = journey.arrival(fork)?;
+        let fork = finder.fork()?;
+        let arrival = finder.arrival(fork)?;
         let in_order = |mut steps: Vec<Placed>| {
             steps.sort_by_key(|(depth, _)| Reverse(*depth));
             let in_flight = steps.partition_point(|(depth, _)| arrival.is_none() || *depth > arrival);
-            Attempt { in_flight, steps: steps.into_iter().map(|(_, step)| step).collect() }
+            Chain { in_flight, steps: steps.into_iter().map(|(_, step)| step).collect() }
         };
         let is_waiver = |(_, step): &Placed| step.carried.cover() == Cover::Waiver;
         let waivers = in_order(steps.iter().filter(|step| is_waiver(step)).cloned().collect());
-        let all = journey.with_deferrals(steps, fork)?;
+        let all = finder.with_deferrals(steps, fork)?;
         let behind = (!all.iter().all(is_waiver)).then(|| in_order(all));
-        let anchor = fork.map(|depth| ledger.origins.landed(depth)).transpose()?.flatten();
+        let anchor = fork.map(|depth| invalidations.origins.landed(depth)).transpose()?.flatten();
         Ok(Route {
-            anchor: ledger.origins.tree(anchor.map(|commit| commit.id))?,
-            attempts: [waivers].into_iter().chain(behind).filter(|own| !own.steps.is_empty()).collect(),
+            anchor: invalidations.origins.tree(anchor.map(|commit| commit.id))?,
+            chains: [waivers].into_iter().chain(behind).filter(|own| !own.steps.is_empty()).collect(),
         })
     }
 
     /// The edits that an entry covers. Outside git there are none.
-    pub fn step(&self, ledger: &Ledger, position: usize, cover: Cover) -> Result<Option<Rc<Step>>> {
+    pub fn step(
+        &self,
+        invalidations: &Invalidations,
+        position: usize,
+        cover: Cover,
+    ) -> Result<Option<Rc<Step>>> {
         self.steps.get(position, || {
-            let (origins, pins) = (&ledger.origins, &ledger.changelog.entries[position].pins);
-            let (added, tip) = (origins.addition(position)?.commit, ledger.head.tree.tip()?);
+            let (origins, pins) = (&invalidations.origins, &invalidations.changelog.entries[position].pins);
+            let (added, tip) = (origins.addition(position)?.commit, invalidations.head.tree.tip()?);
             let parent = added.as_ref().map_or(tip, |commit| commit.parents.first().copied());
             let Some((parent, tip)) = parent.zip(tip) else { return Ok(None) };
             let (added, carried) = (added.map(|commit| commit.id), Carried::Entry(cover, position));
@@ -127,9 +137,9 @@ impl<'a> Router<'a> {
     }
 }
 
-impl<'a> Journey<'_, 'a> {
+impl<'a> RouteFinder<'_, 'a> {
     fn entry(&self, position: usize) -> &'a Entry {
-        &self.ledger.changelog.entries[position]
+        &self.invalidations.changelog.entries[position]
     }
 
     fn is_named_by(&self, entry: &Entry) -> bool {
@@ -137,11 +147,15 @@ impl<'a> Journey<'_, 'a> {
     }
 
     fn depth(&self, position: usize) -> Result<Option<usize>> {
-        Ok(if let Origin::Landed(depth) = self.ledger.origins.origin(position)? { Some(depth) } else { None })
+        Ok(if let Origin::Landed(depth) = self.invalidations.origins.origin(position)? {
+            Some(depth)
+        } else {
+            None
+        })
     }
 
     fn past(&self, commit: CommitId) -> Result<Rc<Snapshot<'a>>> {
-        self.router.past.get(commit, || self.ledger.past(commit).map(Rc::new))
+        self.router.past.get(commit, || self.invalidations.past(commit).map(Rc::new))
     }
 
     /// The entry's step, if it is a waiver or deferral that holds for the job.
@@ -151,9 +165,9 @@ impl<'a> Journey<'_, 'a> {
         let Some(cover) = entry.cover.filter(|_| may_matter && entry.covers_kind(self.job, true)) else {
             return Ok(None);
         };
-        let Some(step) = self.router.step(self.ledger, position, cover)? else { return Ok(None) };
-        let mut declaring = self.ledger.origins.siblings(position)?;
-        let appended = self.ledger.origins.appended_after(position)?;
+        let Some(step) = self.router.step(self.invalidations, position, cover)? else { return Ok(None) };
+        let mut declaring = self.invalidations.origins.siblings(position)?;
+        let appended = self.invalidations.origins.appended_after(position)?;
         declaring.extend(appended.into_iter().filter(|&other| self.entry(other).rerun == Some(false)));
         declaring.retain(|&other| self.entry(other).is_ordinary());
         let is_named = self.is_named_by(entry);
@@ -175,7 +189,7 @@ impl<'a> Journey<'_, 'a> {
 
     /// Whether the entry's author could have named the job's key.
     fn key_existed(&self, position: usize) -> Result<bool> {
-        let Some(commit) = self.ledger.origins.landing(position)? else { return Ok(true) };
+        let Some(commit) = self.invalidations.origins.landing(position)? else { return Ok(true) };
         let then = self.past(commit.id)?;
         Ok([&*self.job.key, self.measured.key].into_iter().any(|key| then.config.key(key).is_some()))
     }
@@ -190,9 +204,9 @@ impl<'a> Journey<'_, 'a> {
             let look = |change: &Change| {
                 let mut jobs = Change::covered(change.after, entry);
                 jobs.retain(|&job| change.after.job(job).key == *key);
-                Ok(has_no_other_cause(&change.effects(&jobs, false)?.iter().collect::<Vec<_>>(), step))
+                Ok(has_no_other_cause(&change.impacts(&jobs, false)?.iter().collect::<Vec<_>>(), step))
             };
-            Ok(self.ledger.with_change(waiver, look)?.unwrap_or(true))
+            Ok(self.invalidations.with_change(waiver, look)?.unwrap_or(true))
         })
     }
 
@@ -200,51 +214,54 @@ impl<'a> Journey<'_, 'a> {
     fn is_contested(&self, waiver: usize, step: &Step, declaring: &[usize]) -> Result<bool> {
         let entry = self.entry(waiver);
         let look = |change: &Change| {
-            let effects = change.all_effects()?;
-            let is_reached = |effect: &Effect| effect.files.iter().any(|file| step.covers(file));
+            let impacts = change.all_impacts()?;
+            let is_reached = |impact: &Impact| impact.files.iter().any(|file| step.covers(file));
             let is_declared_for_it = |job: &Job, other: &Entry| {
-                let of_key = effects.iter().filter(|(own, _)| own.key == job.key && other.covers(own, false));
+                let of_key = impacts.iter().filter(|(own, _)| own.key == job.key && other.covers(own, false));
                 other.covers(job, false)
                     && (entry.pins.is_empty()
                         || has_no_other_cause(&Vec::from_iter(of_key.map(|own| &own.1)), step))
             };
-            Ok(effects.iter().filter(|(_, effect)| is_reached(effect)).any(|(job, _)| {
+            Ok(impacts.iter().filter(|(_, impact)| is_reached(impact)).any(|(job, _)| {
                 entry.covers_kind(job, true) && !entry.names_key(&job.key)
                     || declaring.iter().any(|&other| is_declared_for_it(job, self.entry(other)))
             }))
         };
-        self.router.contested.get(waiver, || Ok(self.ledger.with_change(waiver, look)?.unwrap_or(true)))
+        self.router
+            .contested
+            .get(waiver, || Ok(self.invalidations.with_change(waiver, look)?.unwrap_or(true)))
     }
 
     /// The depth of the base branch's commit that the result was measured on, or on top of.
     fn fork(&self) -> Result<Option<usize>> {
         for &commit in &self.measured.commits {
-            if let Some(depth) = self.ledger.origins.fork(commit)? {
+            if let Some(depth) = self.invalidations.origins.fork(commit)? {
                 return Ok(Some(depth));
             }
         }
         // A result that outlived its commits was valid, if ever, where the last entry that it saw landed.
-        let entries = (0..self.ledger.changelog.entries.len()).rev();
+        let entries = (0..self.invalidations.changelog.entries.len()).rev();
         let mut seen = entries.filter(|position| !self.measured.unseen.entries.contains(position));
         seen.find_map(|position| self.depth(position).transpose()).transpose()
     }
 
     /// The depth at which the edits that the result was measured with reached the base branch, if that is known.
     fn arrival(&self, fork: Option<usize>) -> Result<Option<usize>> {
-        let forked_at = fork.map(|depth| self.ledger.origins.landed(depth)).transpose()?.flatten();
+        let forked_at = fork.map(|depth| self.invalidations.origins.landed(depth)).transpose()?.flatten();
         if forked_at.is_some_and(|commit| self.measured.commits.first() == Some(&commit.id)) {
             return Ok(fork);
         }
         let Some(fork) = fork else { return Ok(None) };
-        let seen_since =
-            self.ledger.origins.since(fork)?.into_iter().filter_map(|(position, origin)| match origin {
+        let seen_since = self.invalidations.origins.since(fork)?.into_iter().filter_map(
+            |(position, origin)| match origin {
                 Origin::Landed(depth)
                     if depth < fork && !self.measured.unseen.entries.contains(&position) =>
                 {
                     Some(depth)
                 }
                 _ => None,
-            });
+            },
+        );
         Ok(seen_since.min())
     }
 
@@ -255,10 +272,10 @@ impl<'a> Journey<'_, 'a> {
         if entry.cover.is_some() || !speaks_of_it || !self.is_named_by(entry) {
             return Ok(false);
         }
-        let before = match self.ledger.origins.origin(position)? {
+        let before = match self.invalidations.origins.origin(position)? {
             Origin::Pending(base) if entry.append_only => Some(base),
             Origin::Landed(depth) if entry.append_only => {
-                self.ledger.origins.landed(depth + 1)?.map(|own| own.id)
+                self.invalidations.origins.landed(depth + 1)?.map(|own| own.id)
             }
             _ => None,
         };
@@ -268,18 +285,20 @@ impl<'a> Journey<'_, 'a> {
     /// The unseen entries that declare the job, and those of the pull request that the result was measured for, whose
     /// keys were still to be edited then.
     fn declarations(&self, fork: Option<usize>) -> Result<(Vec<usize>, Vec<usize>)> {
-        let (origins, unseen) = (&self.ledger.origins, self.measured.unseen);
+        let (origins, unseen) = (&self.invalidations.origins, self.measured.unseen);
         let mut declaring = Vec::new();
         for &position in &unseen.entries {
-            declaring.extend(self.is_declared_by(position)?.then_some(position));
+            if self.is_declared_by(position)? {
+                declaring.push(position);
+            }
         }
         let fork = fork.filter(|_| !declaring.is_empty() && !unseen.gone.is_empty());
         let Some(fork) = fork.map(|depth| origins.landed(depth)).transpose()?.flatten() else {
             return Ok((declaring, Vec::new()));
         };
-        let (first, landed) = (declaring[0], origins.marks_at(fork.id)?);
-        let mut drafts = unseen.gone.iter().filter(|mark| !landed.contains(mark));
-        if !drafts.any(|draft| draft.may_share_link(&self.entry(first).mark)) {
+        let (first, landed) = (declaring[0], origins.entry_ids_at(fork.id)?);
+        let mut drafts = unseen.gone.iter().filter(|entry_id| !landed.contains(entry_id));
+        if !drafts.any(|draft| draft.may_share_link(&self.entry(first).entry_id)) {
             return Ok((declaring, Vec::new()));
         }
         let siblings = origins.siblings(first)?;
@@ -289,7 +308,7 @@ impl<'a> Journey<'_, 'a> {
     /// The steps for a result that may end up behind. An entry that declares the job asks for a fresh result, so
     /// nothing up to the last one that the result was not measured for counts as deferred.
     fn with_deferrals(&self, mut steps: Vec<Placed>, fork: Option<usize>) -> Result<Vec<Placed>> {
-        let defers_landed = self.ledger.head.config.settings.defer_landed.0;
+        let defers_landed = self.invalidations.head.config.settings.defer_landed.0;
         if !defers_landed && steps.iter().all(|(_, step)| step.carried.cover() == Cover::Waiver) {
             return Ok(steps);
         }
@@ -310,7 +329,7 @@ impl<'a> Journey<'_, 'a> {
         let unseen: HashSet<_> =
             self.measured.unseen.entries.iter().filter(|entry| !own.contains(entry)).collect();
         let mut stops = Vec::new();
-        for (position, origin) in self.ledger.origins.since(from)? {
+        for (position, origin) in self.invalidations.origins.since(from)? {
             if let Origin::Landed(depth) = origin
                 && depth < from
                 && !unseen.contains(&position)
@@ -331,7 +350,7 @@ impl<'a> Journey<'_, 'a> {
 
     /// All that landed between two depths, as one step.
     fn run(&self, from: usize, to: usize) -> Result<Rc<Step>> {
-        let origins = &self.ledger.origins;
+        let origins = &self.invalidations.origins;
         let commit = |depth| origins.landed(depth).map(|commit| commit.expect("the walk has passed it"));
         let tree = |depth| origins.tree(Some(commit(depth)?.id));
         self.router.runs.get((from, to), || {
@@ -342,9 +361,9 @@ impl<'a> Journey<'_, 'a> {
 }
 
 /// Whether all that a change does to these jobs is in files that the step covers.
-fn has_no_other_cause(effects: &[&Effect], step: &Step) -> bool {
-    effects.iter().all(|effect| {
-        effect.status == Status::Unchanged
-            || effect.is_coverable && effect.files.iter().all(|file| step.covers(file))
+fn has_no_other_cause(impacts: &[&Impact], step: &Step) -> bool {
+    impacts.iter().all(|impact| {
+        impact.status == ChangeKind::Unchanged
+            || impact.is_coverable && impact.files.iter().all(|file| step.covers(file))
     })
 }

@@ -9,13 +9,13 @@ use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::limits;
-use ixbuild_core::manifest::{Difference, Entry, Section};
+use ixbuild_core::manifest::{Difference, ManifestEntry, Section};
 use ixbuild_store::{Derived, Index, Loaded, Stored, Unreadable};
 use jiff::Timestamp;
 
 use super::carrier::Carrier;
 use super::comparison::{keep_causes, put_waived_last};
-use super::ledger::Ledger;
+use super::invalidations::Invalidations;
 use crate::carry::Carried;
 use crate::snapshot::{JobRef, Resolved};
 
@@ -70,7 +70,7 @@ pub enum Stale {
 
 /// How far a result is checked before it counts as valid.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub enum Scrutiny {
+pub enum VerifyLevel {
     /// This machine's records and small outputs are read; a shared store is only listed.
     #[default]
     Quick,
@@ -82,37 +82,41 @@ pub enum Scrutiny {
     Everything,
 }
 
-pub struct Judge<'a> {
-    pub ledger: Ledger<'a>,
+pub struct FreshnessChecker<'a> {
+    pub invalidations: Invalidations<'a>,
     pub index: Index,
     pub max_age: Option<Duration>,
-    pub scrutiny: Scrutiny,
+    pub verify_level: VerifyLevel,
     /// What each result that has been read turned out to be, by the tag in its name.
     checked: HashMap<(u64, bool), Option<String>>,
     pub carrier: Carrier<'a>,
     obstacles: Cache<Derived, String>,
 }
 
-impl<'a> Judge<'a> {
-    pub fn new(ledger: Ledger<'a>, max_age: Option<Duration>, scrutiny: Scrutiny) -> Self {
+impl<'a> FreshnessChecker<'a> {
+    pub fn new(
+        invalidations: Invalidations<'a>,
+        max_age: Option<Duration>,
+        verify_level: VerifyLevel,
+    ) -> Self {
         Self {
-            index: ledger.results.clone(),
-            carrier: Carrier::new(ledger.head),
-            ledger,
+            index: invalidations.results.clone(),
+            carrier: Carrier::new(invalidations.head),
+            invalidations,
             max_age,
-            scrutiny,
+            verify_level,
             checked: HashMap::new(),
             obstacles: Cache::default(),
         }
     }
 
-    fn damage(stored: &Stored, scrutiny: Scrutiny) -> Result<Option<String>> {
-        let hashed_up_to = match scrutiny {
-            Scrutiny::Quick | Scrutiny::Local if !stored.shelf.is_local => return Ok(None),
-            Scrutiny::Quick | Scrutiny::Sizes => limits::SMALL_FILE_BYTES,
-            Scrutiny::Local | Scrutiny::Everything => u64::MAX,
+    fn damage(stored: &Stored, verify_level: VerifyLevel) -> Result<Option<String>> {
+        let hashed_up_to = match verify_level {
+            VerifyLevel::Quick | VerifyLevel::Local if !stored.namespace.is_local => return Ok(None),
+            VerifyLevel::Quick | VerifyLevel::Sizes => limits::SMALL_FILE_BYTES,
+            VerifyLevel::Local | VerifyLevel::Everything => u64::MAX,
         };
-        match stored.record().and_then(|record| stored.shelf.check_outputs(&record, hashed_up_to)) {
+        match stored.record().and_then(|record| stored.namespace.check_outputs(&record, hashed_up_to)) {
             Ok(()) => Ok(None),
             Err(Unreadable::Damaged(what)) => Ok(Some(what)),
             Err(Unreadable::Failed(error)) => Err(error),
@@ -124,7 +128,7 @@ impl<'a> Judge<'a> {
         use rayon::prelude::*;
         let (mut newest, mut others) = (Vec::new(), Vec::new());
         for (job, resolved) in
-            jobs.iter().map(|&job| (self.ledger.head.job(job), self.ledger.head.resolved(job)))
+            jobs.iter().map(|&job| (self.invalidations.head.job(job), self.invalidations.head.resolved(job)))
         {
             match self.index.with_fingerprint(resolved.fingerprint).next() {
                 Some(stored) => newest.push(stored),
@@ -132,16 +136,16 @@ impl<'a> Judge<'a> {
                     self.index
                         .of_job(&job.id)
                         .next()
-                        .filter(|own| Carrier::may_carry(&self.ledger, job, own)),
+                        .filter(|own| Carrier::may_carry(&self.invalidations, job, own)),
                 ),
             }
         }
         self.carrier.read_ahead(&others);
-        let scrutiny = self.scrutiny;
+        let verify_level = self.verify_level;
         let check = |stored: &Stored| {
-            // The shelf keeps them, and a fault shows again when they are asked for.
+            // The namespace keeps them, and a fault shows again when they are asked for.
             _ = stored.observed();
-            Ok(((stored.name.check, stored.shelf.is_local), Self::damage(stored, scrutiny)?))
+            Ok(((stored.name.check, stored.namespace.is_local), Self::damage(stored, verify_level)?))
         };
         self.checked = newest.into_par_iter().map(check).collect::<Result<_>>()?;
         Ok(())
@@ -154,17 +158,17 @@ impl<'a> Judge<'a> {
         if self.max_age.is_some_and(|limit| u128::from(age.unsigned_abs()) > limit.as_millis()) {
             return Ok(Some(Stale::Expired { last: stored.clone() }));
         }
-        match self.ledger.refresh_of(job, stored) {
+        match self.invalidations.refresh_of(job, stored) {
             Ok(Some(entry)) => return Ok(Some(Stale::Refreshed { entry, last: stored.clone() })),
             Err(Unreadable::Damaged(what)) => return Ok(Some(Stale::Damaged(what))),
             Err(Unreadable::Failed(error)) => return Err(error),
             Ok(None) => {}
         }
-        let known = self.checked.get(&(stored.name.check, stored.shelf.is_local)).cloned();
-        let damage = known.map_or_else(|| Self::damage(stored, self.scrutiny), Ok)?;
-        if damage.is_some() && self.scrutiny == Scrutiny::Everything {
+        let known = self.checked.get(&(stored.name.check, stored.namespace.is_local)).cloned();
+        let damage = known.map_or_else(|| Self::damage(stored, self.verify_level), Ok)?;
+        if damage.is_some() && self.verify_level == VerifyLevel::Everything {
             // Plans that only list the store would go on counting on it. A reader may lack the right to write.
-            _ = stored.shelf.set_aside(&stored.name);
+            _ = stored.namespace.set_aside(&stored.name);
         }
         Ok(damage.map(Stale::Damaged))
     }
@@ -173,7 +177,7 @@ impl<'a> Judge<'a> {
     fn observed_changes(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Arc<[Difference]>> {
         Ok(stored
             .observed()?
-            .map(|observed| self.ledger.head.changed_since(job, resolved, &observed))
+            .map(|observed| self.invalidations.head.changed_since(job, resolved, &observed))
             .unwrap_or_default())
     }
 
@@ -191,33 +195,33 @@ impl<'a> Judge<'a> {
 
     /// What makes a job's inputs differ from a result's.
     pub fn differences(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Vec<Difference>> {
-        let evidence = self.carrier.evidence(stored)?;
+        let stored_inputs = self.carrier.stored_inputs(stored)?;
         let mut differences = match &stored.derivation {
             Some(derivation) => resolved.manifest.since(&derivation.manifest()?),
-            None => resolved.manifest.since(&evidence.manifest),
+            None => resolved.manifest.since(&stored_inputs.manifest),
         };
         let hashed: HashSet<_> = differences.iter().map(Difference::cause).collect();
         let observed = self.observed_changes(job, resolved, stored)?;
         differences
             .extend(observed.iter().filter(|difference| !hashed.contains(&difference.cause())).cloned());
         // Of a file that the job did not reach then, only its commit can say whether it was edited.
-        let (tree, commit) = (&self.ledger.head.tree, evidence.record.provenance.commit.as_ref());
-        let measured = || self.ledger.origins.tree(Some(tree.repo()?.try_resolve(commit?)?)).ok();
-        keep_causes(&mut differences, |path| match evidence.had(path) {
-            true => !evidence.had_as_in(tree, path),
+        let (tree, commit) = (&self.invalidations.head.tree, stored_inputs.record.provenance.commit.as_ref());
+        let measured = || self.invalidations.origins.tree(Some(tree.repo()?.try_resolve(commit?)?)).ok();
+        keep_causes(&mut differences, |path| match stored_inputs.had(path) {
+            true => !stored_inputs.had_as_in(tree, path),
             false => !measured()
                 .is_some_and(|measured| tree.has_same_version(&measured, path).is_ok_and(|same| same)),
         });
-        let (unseen, entries) = (self.ledger.unseen(stored)?, &self.ledger.changelog.entries);
+        let (unseen, entries) = (self.invalidations.unseen(stored)?, &self.invalidations.changelog.entries);
         put_waived_last(&mut differences, unseen.entries.iter().map(|&position| &entries[position]));
         Ok(differences)
     }
 
     /// Whether a result has a value of its own for each of these inputs. Only then can a replay say if it holds.
-    fn knows_of(&self, stored: &Stored, inputs: &[Entry]) -> Loaded<bool> {
+    fn knows_of(&self, stored: &Stored, inputs: &[ManifestEntry]) -> Loaded<bool> {
         let observed = stored.observed()?.unwrap_or_default();
         for input in inputs.iter().filter(|input| observed.get(input.section, &input.name).is_none()) {
-            if input.section != Section::Observed || !self.carrier.evidence(stored)?.had(&input.name) {
+            if input.section != Section::Observed || !self.carrier.stored_inputs(stored)?.had(&input.name) {
                 return Ok(false);
             }
         }
@@ -228,7 +232,7 @@ impl<'a> Judge<'a> {
     /// newest that is behind.
     pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
         // What results were seen to read, and has changed since. An older result may have read it unseen.
-        let (mut first_fault, mut changed_reads) = (None, Vec::<Entry>::new());
+        let (mut first_fault, mut changed_reads) = (None, Vec::<ManifestEntry>::new());
         for stored in self.index.with_fingerprint(resolved.fingerprint) {
             if stored.name.is_observed || changed_reads.is_empty() {
                 let Some(fault) = self.objection(job, resolved, stored)? else {
@@ -241,13 +245,13 @@ impl<'a> Judge<'a> {
             }
         }
         let mut behind = None;
-        for stored in self.carrier.candidates(&self.ledger, job, resolved) {
+        for stored in self.carrier.candidates(&self.invalidations, job, resolved) {
             let most = if behind.is_some() { Cover::Waiver } else { Cover::Deferral };
             let mut carry = || {
                 if !self.knows_of(stored, &changed_reads)? {
                     return Ok(None);
                 }
-                let carried = self.carrier.carry(&self.ledger, (job, resolved), stored, most)?;
+                let carried = self.carrier.carry(&self.invalidations, (job, resolved), stored, most)?;
                 let changes = self.observed_changes(job, resolved, stored)?;
                 changed_reads.extend(changes.iter().map(|own| own.entry.clone()));
                 Ok(carried)
@@ -270,7 +274,7 @@ impl<'a> Judge<'a> {
                 Stale::NotDerived { last: last.clone(), why: self.obstacle(last) }
             }
             (None, Some(last)) => {
-                let asks_shared = matches!(self.scrutiny, Scrutiny::Sizes | Scrutiny::Everything);
+                let asks_shared = matches!(self.verify_level, VerifyLevel::Sizes | VerifyLevel::Everything);
                 let (last, differences) =
                     self.nearest(job, resolved, asks_shared).unwrap_or((last, Vec::new()));
                 Stale::InputsChanged { last: last.clone(), differences }
@@ -290,7 +294,8 @@ impl<'a> Judge<'a> {
         };
         let mut nearest: Option<(&Stored, Vec<Difference>)> = None;
         let results = self.index.of_job(&job.id).filter(|stored| stored.fingerprint().is_some());
-        for stored in results.take(COMPARED_RESULTS).filter(|stored| asks_shared || stored.shelf.is_local) {
+        for stored in results.take(COMPARED_RESULTS).filter(|stored| asks_shared || stored.namespace.is_local)
+        {
             let fewest = nearest.as_ref().map_or(usize::MAX, |(_, differences)| causes(differences));
             if fewest <= 1 {
                 break;
@@ -317,7 +322,7 @@ impl<'a> Judge<'a> {
     pub fn describe(&self, stale: &Stale) -> Vec<String> {
         vec![match stale {
             Stale::Refreshed { entry, .. } => {
-                format!("refreshed by {}", self.ledger.changelog.entries[*entry].label())
+                format!("refreshed by {}", self.invalidations.changelog.entries[*entry].label())
             }
             Stale::Expired { .. } => "its result is older than `max-age`".to_owned(),
             Stale::NotDerived { why, .. } => {

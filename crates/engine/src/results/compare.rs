@@ -7,9 +7,9 @@ use ixbuild_store::{Index, Stored};
 use serde::Serialize;
 
 use super::{Reading, flat, metrics, number, or_damage};
-use crate::plan::ledger::Ledger;
-use crate::plan::verdict::{Judge, Scrutiny};
-use crate::plan::{Base, Span};
+use crate::plan::invalidations::Invalidations;
+use crate::plan::verdict::{FreshnessChecker, VerifyLevel};
+use crate::plan::{Base, Revisions};
 use crate::snapshot::{JobRef, Resolved, Snapshot};
 
 /// One job's results on each side of a change, newest first. No result is on both.
@@ -22,20 +22,29 @@ pub struct Sides<'a> {
 }
 
 /// The valid results that share the fingerprint of the one that counts, and whether they are behind.
-fn repeats(judge: &Judge, job: &Job, resolved: &Resolved, except: &[Stored]) -> Result<(Vec<Stored>, bool)> {
+fn repeats(
+    freshness: &FreshnessChecker,
+    job: &Job,
+    resolved: &Resolved,
+    except: &[Stored],
+) -> Result<(Vec<Stored>, bool)> {
     let mut results: Vec<Stored> = Vec::new();
-    let Ok(valid) = judge.verdict(job, resolved)? else { return Ok((results, false)) };
+    let Ok(valid) = freshness.verdict(job, resolved)? else { return Ok((results, false)) };
     let inputs = |stored: &Stored| stored.observed().ok().flatten().map(|observed| observed.digest());
-    for stored in valid.stored.fingerprint().into_iter().flat_map(|own| judge.index.with_fingerprint(own)) {
+    for stored in valid.stored.fingerprint().into_iter().flat_map(|own| freshness.index.with_fingerprint(own))
+    {
         // A promoted or pulled copy is no second measurement.
         let is_copy = |other: &Stored| other.name.measurement() == stored.name.measurement();
         let is_alike = || {
             Ok::<_, ixbuild_core::error::Error>(
                 inputs(stored) == inputs(&valid.stored)
-                    || stored.name.is_observed && judge.objection(job, resolved, stored)?.is_none(),
+                    || stored.name.is_observed && freshness.objection(job, resolved, stored)?.is_none(),
             )
         };
-        if !results.iter().chain(except).any(is_copy) && is_alike()? && judge.fault(job, stored)?.is_none() {
+        if !results.iter().chain(except).any(is_copy)
+            && is_alike()?
+            && freshness.fault(job, stored)?.is_none()
+        {
             results.push(stored.clone());
         }
     }
@@ -44,18 +53,18 @@ fn repeats(judge: &Judge, job: &Job, resolved: &Resolved, except: &[Stored]) -> 
 
 /// The jobs, of these, whose results differ between the base and the head.
 pub fn sides<'a>(
-    span: &'a Span<'a>,
+    revisions: &'a Revisions<'a>,
     base: &'a Base<'a>,
     index: &Index,
     jobs: &[JobRef],
 ) -> Result<Vec<Sides<'a>>> {
-    let now = span.judge(index.clone(), Scrutiny::Quick);
-    let then = Judge::new(
-        Ledger::new(&base.snapshot, &base.changelog, Some(&base.snapshot), index.clone()),
+    let now = revisions.freshness(index.clone(), VerifyLevel::Quick);
+    let then = FreshnessChecker::new(
+        Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), index.clone()),
         None,
-        Scrutiny::Quick,
+        VerifyLevel::Quick,
     );
-    let effects = span.change(index).expect("there is a base").effects(jobs, false)?;
+    let impacts = revisions.change(index).expect("there is a base").impacts(jobs, false)?;
     let read = |snapshot: &Snapshot, job: JobRef, results: &[Stored]| {
         let readings = results.iter().map(|stored| {
             or_damage(Reading::of(snapshot, snapshot.job(job), snapshot.resolved(job), stored))
@@ -65,11 +74,11 @@ pub fn sides<'a>(
         )
     };
     let mut sides = Vec::new();
-    for (&reference, effect) in jobs.iter().zip(effects) {
-        let job = span.head.job(reference);
-        let (after, is_behind) = repeats(&now, job, span.head.resolved(reference), &[])?;
+    for (&reference, impact) in jobs.iter().zip(impacts) {
+        let job = revisions.head.job(reference);
+        let (after, is_behind) = repeats(&now, job, revisions.head.resolved(reference), &[])?;
         let (mut before, mut was_behind, mut had_result) = (Vec::new(), false, false);
-        if let Some(old) = effect.earlier {
+        if let Some(old) = impact.earlier {
             let results;
             (results, was_behind) =
                 repeats(&then, base.snapshot.job(old), base.snapshot.resolved(old), &after)?;
@@ -77,9 +86,9 @@ pub fn sides<'a>(
             had_result =
                 is_behind && then.verdict(base.snapshot.job(old), base.snapshot.resolved(old))?.is_ok();
         }
-        let is_changed = !effect.differences.is_empty() && effect.cover() != Some(Cover::Waiver);
-        if !before.is_empty() || effect.earlier.is_none() || is_changed {
-            let mut after = read(&span.head, reference, &after)?;
+        let is_changed = !impact.differences.is_empty() && impact.cover() != Some(Cover::Waiver);
+        if !before.is_empty() || impact.earlier.is_none() || is_changed {
+            let mut after = read(&revisions.head, reference, &after)?;
             // The one result that both sides reuse says what the base did, and nothing of the change.
             if had_result && before.is_empty() {
                 std::mem::swap(&mut before, &mut after);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::{Tree, path};
-use ixbuild_store::{Loaded, Record, Shelf, Store};
+use ixbuild_store::{Loaded, Namespace, Record, Store};
 use tempfile::TempDir;
 
 /// Ends the name of a file that lies beside a job's folder if its outputs are behind.
@@ -52,10 +52,10 @@ impl<'a> Delivery<'a> {
     }
 
     /// Adds all of a record's files below a folder, or none of them.
-    pub fn add_outputs(&mut self, below: &str, shelf: &Shelf, record: &Record) -> Loaded<()> {
+    pub fn add_outputs(&mut self, below: &str, namespace: &Namespace, record: &Record) -> Loaded<()> {
         for output in &record.outputs {
             let mut file = self.create(&path::join(below, &output.path), output.executable)?;
-            shelf.copy_blob(output.blob, &output.path, &mut file)?;
+            namespace.copy_blob(output.blob, &output.path, &mut file)?;
         }
         self.files.extend(outputs(below, record));
         Ok(())

@@ -11,14 +11,14 @@ use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{Job, JobId, JobKind, Params, Scenario, text_of};
 use ixbuild_core::text::slug;
 use ixbuild_core::tree::Tree;
-use ixbuild_store::{Drawer, Index, Store, tag};
+use ixbuild_store::{Index, RecordStatus, Store, short_hash};
 use serde_json::{Value, json};
 
 use super::deliver::{self, Delivery, Written};
 use super::{Reading, curves_named, flat, on_curves, or_damage};
-use crate::plan::Span;
-use crate::plan::change::Status;
-use crate::plan::verdict::{Judge, Scrutiny, Valid};
+use crate::plan::Revisions;
+use crate::plan::change::ChangeKind;
+use crate::plan::verdict::{FreshnessChecker, Valid, VerifyLevel};
 use crate::snapshot::JobRef;
 
 const JSON: &str = "results.json";
@@ -81,21 +81,21 @@ fn outputs_folder(job: &JobId, kind: JobKind) -> String {
 
 /// The curves to export, each with whether it must be whole. One that a change only touches, as a revert
 /// does, is exported if it is.
-fn curves(span: &Span, names: &[String], results: &Index) -> Result<BTreeMap<String, bool>> {
-    let Some(change) = span.change(results).filter(|_| names.is_empty()) else {
-        return Ok(curves_named(span, names)?.into_iter().map(|curve| (curve, true)).collect());
+fn curves(revisions: &Revisions, names: &[String], results: &Index) -> Result<BTreeMap<String, bool>> {
+    let Some(change) = revisions.change(results).filter(|_| names.is_empty()) else {
+        return Ok(curves_named(revisions, names)?.into_iter().map(|curve| (curve, true)).collect());
     };
     let mut curves = BTreeMap::new();
-    for (job, effect) in change
-        .all_effects()?
+    for (job, impact) in change
+        .all_impacts()?
         .iter()
-        .filter(|(_, effect)| effect.declared || effect.status != Status::Unchanged)
+        .filter(|(_, impact)| impact.declared || impact.status != ChangeKind::Unchanged)
     {
         *curves.entry(job.profile.curve.clone()).or_default() |=
-            effect.declared && job.kind == JobKind::Throughput;
+            impact.declared && job.kind == JobKind::Throughput;
     }
     for job in change.before.default_jobs().into_iter().map(|job| change.before.job(job)) {
-        if span.head.counterpart(job).is_none() {
+        if revisions.head.counterpart(job).is_none() {
             curves.entry(job.profile.curve.clone()).or_default();
         }
     }
@@ -104,35 +104,40 @@ fn curves(span: &Span, names: &[String], results: &Index) -> Result<BTreeMap<Str
 
 impl<'a> Export<'a> {
     /// With `partial`, a curve's valid points are taken though others are missing.
-    pub fn gather(span: &'a Span<'a>, store: &Store, names: &[String], partial: bool) -> Result<Self> {
-        let mut judge = span.judge(span.index(store)?, Scrutiny::Everything);
-        let (head, curves) = (&span.head, curves(span, names, &judge.index)?);
+    pub fn gather(
+        revisions: &'a Revisions<'a>,
+        store: &Store,
+        names: &[String],
+        partial: bool,
+    ) -> Result<Self> {
+        let mut freshness = revisions.freshness(revisions.index(store)?, VerifyLevel::Everything);
+        let (head, curves) = (&revisions.head, curves(revisions, names, &freshness.index)?);
         let mut failures = Vec::new();
-        for shelf in store.readable() {
-            failures.extend(shelf.list(Drawer::Failures)?);
+        for namespace in store.readable() {
+            failures.extend(namespace.list(RecordStatus::Failures)?);
         }
         let failures: HashSet<_> = failures.into_iter().collect();
         let mut jobs = on_curves(head, &curves.keys().cloned().collect())?;
         let is_wanted_eval = |job: &Job| {
             job.kind == JobKind::Eval
                 && curves.contains_key(&job.profile.curve)
-                && (job.is_selected(false) || judge.index.of_job(&job.id).next().is_some())
+                && (job.is_selected(false) || freshness.index.of_job(&job.id).next().is_some())
         };
         jobs.extend(head.jobs_of(|_| true).into_iter().filter(|&job| is_wanted_eval(head.job(job))));
         head.resolve(&jobs)?;
-        judge.prepare(&jobs)?;
+        freshness.prepare(&jobs)?;
 
         let mut export = Self::default();
         for reference in jobs {
             let (job, curve) = (head.job(reference), head.job(reference).profile.curve.clone());
-            match read(span, &judge, reference)? {
+            match read(revisions, &freshness, reference)? {
                 Ok((valid, reading)) => {
                     export.warnings.extend(reading.unreadable.iter().map(|why| format!("{}: {why}", job.id)));
                     let failures = failures
                         .iter()
                         .filter(|name| {
                             name.fingerprint == valid.stored.name.fingerprint
-                                && name.job == tag(job.id.as_str())
+                                && name.job == short_hash(job.id.as_str())
                         })
                         .count();
                     export.points.push(Point { job, curve, valid, reading, failures });
@@ -169,7 +174,7 @@ impl<'a> Export<'a> {
         export
             .warnings
             .extend(mixed.iter().map(|curve| format!("the curve {curve} mixes fresh and behind points")));
-        Ok(Self { results: judge.index, ..export })
+        Ok(Self { results: freshness.index, ..export })
     }
 
     /// The files of the export that `folder` holds.
@@ -203,7 +208,7 @@ impl<'a> Export<'a> {
         let mut delivery = Delivery::to(folder, workspace)?;
         for point in &self.points {
             let below = outputs_folder(&point.job.id, point.job.kind);
-            or_damage(delivery.add_outputs(&below, &point.valid.stored.shelf, &point.reading.record))?
+            or_damage(delivery.add_outputs(&below, &point.valid.stored.namespace, &point.reading.record))?
                 .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
         }
         delivery.add(CSV, &self.csv().context(|| format!("cannot write {CSV}"))?)?;
@@ -266,19 +271,19 @@ fn inert(text: &str) -> String {
 
 /// A job's valid result and its rows, or why there is none.
 pub(super) fn read(
-    span: &Span,
-    judge: &Judge,
+    revisions: &Revisions,
+    freshness: &FreshnessChecker,
     reference: JobRef,
 ) -> Result<Result<(Valid, Reading), String>> {
-    let (job, resolved) = (span.head.job(reference), span.head.resolved(reference));
+    let (job, resolved) = (revisions.head.job(reference), revisions.head.resolved(reference));
     if let Some(fault) = resolved.blockers.first() {
         return Ok(Err(fault.to_string()));
     }
-    Ok(match judge.verdict(job, resolved)? {
-        Err(stale) => Err(judge.explain(job, resolved, &stale)),
+    Ok(match freshness.verdict(job, resolved)? {
+        Err(stale) => Err(freshness.explain(job, resolved, &stale)),
         Ok(valid) => {
-            or_damage(Reading::of(&span.head, job, resolved, &valid.stored))?.and_then(
-                |reading| match reading.unreadable.first() {
+            or_damage(Reading::of(&revisions.head, job, resolved, &valid.stored))?.and_then(|reading| {
+                match reading.unreadable.first() {
                     // The dashboard would lose the point.
                     Some(why)
                         if (job.scenario != Scenario::Matrix || reading.rows.is_empty())
@@ -287,8 +292,8 @@ pub(super) fn read(
                         Err(why.clone())
                     }
                     _ => Ok((valid, reading)),
-                },
-            )
+                }
+            })
         }
     })
 }

@@ -17,7 +17,7 @@ use ixbuild_core::tree::path;
 use ixbuild_store::{Loaded, Record, Stored, Unreadable};
 use serde_json::Value;
 
-use crate::plan::Span;
+use crate::plan::Revisions;
 use crate::snapshot::{JobRef, Resolved, Snapshot, patterns};
 
 /// A result with the rows of its JSON outputs. A multi-node job has a row for each concurrency.
@@ -46,7 +46,7 @@ impl Reading {
                 ));
                 continue;
             }
-            match (rows_of(&stored.shelf.blob(output.blob)?), &mut rows[..]) {
+            match (rows_of(&stored.namespace.blob(output.blob)?), &mut rows[..]) {
                 (Ok(more), _) if more.iter().all(|row| flat(row).values().all(Value::is_null)) => {
                     unreadable.push(format!("{} holds no value", output.path))
                 }
@@ -104,8 +104,8 @@ pub fn on_curves(head: &Snapshot, curves: &HashSet<String>) -> Result<Vec<JobRef
     Ok(jobs)
 }
 
-pub fn curves_named(span: &Span, names: &[String]) -> Result<HashSet<String>> {
-    Ok(span.named(names)?.into_iter().map(|job| span.head.job(job).profile.curve.clone()).collect())
+pub fn curves_named(revisions: &Revisions, names: &[String]) -> Result<HashSet<String>> {
+    Ok(revisions.named(names)?.into_iter().map(|job| revisions.head.job(job).profile.curve.clone()).collect())
 }
 
 /// Damage as text. A store that does not answer stays an error.

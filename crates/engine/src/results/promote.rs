@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashSet};
 
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::text::some_of;
-use ixbuild_store::{Drawer, Index, Record, Scope, Store, Stored, tag};
+use ixbuild_store::{Index, Record, RecordStatus, Scope, Store, Stored, short_hash};
 
 use super::or_damage;
-use crate::plan::Span;
-use crate::plan::verdict::{Scrutiny, Stale};
-use crate::provenance::Credit;
+use crate::plan::Revisions;
+use crate::plan::verdict::{Stale, VerifyLevel};
+use crate::provenance::GitState;
 use crate::snapshot::Resolved;
 
 /// What became of each result on offer, by job id or, where there is none, by file.
@@ -34,18 +34,23 @@ impl Outcome {
 }
 
 /// A scope's results or, with a run's id, those that its scope had when it ended. `None` if no scope knows the run.
-pub fn offered(span: &Span, store: &Store, run: Option<&str>, scope: Option<Scope>) -> Result<Option<Index>> {
-    let mut shelves = match &scope {
-        Some(scope) => store.shelves(scope),
-        None => [store.all_shelves(false)?, store.all_shelves(true)?].concat(),
+pub fn offered(
+    revisions: &Revisions,
+    store: &Store,
+    run: Option<&str>,
+    scope: Option<Scope>,
+) -> Result<Option<Index>> {
+    let mut namespaces = match &scope {
+        Some(scope) => store.namespaces(scope),
+        None => [store.all_namespaces(false)?, store.all_namespaces(true)?].concat(),
     };
-    shelves.retain(|shelf| shelf.scope != store.scope && shelf.scope != Scope::Trusted);
-    let mut results = Stored::list(&shelves)?;
+    namespaces.retain(|namespace| namespace.scope != store.scope && namespace.scope != Scope::Trusted);
+    let mut results = Stored::list(&namespaces)?;
     if let Some(run) = run {
-        let own = results.iter().filter(|stored| stored.name.run == tag(run));
-        let mut ranks: Vec<_> = own.map(|stored| (&stored.shelf.scope, stored.name.rank)).collect();
-        for shelf in &shelves {
-            ranks.extend(shelf.rank_after(run)?.map(|rank| (&shelf.scope, rank)));
+        let own = results.iter().filter(|stored| stored.name.run == short_hash(run));
+        let mut ranks: Vec<_> = own.map(|stored| (&stored.namespace.scope, stored.name.rank)).collect();
+        for namespace in &namespaces {
+            ranks.extend(namespace.rank_after(run)?.map(|rank| (&namespace.scope, rank)));
         }
         // Promoting with no scope set leaves unscoped copies.
         if ranks.iter().any(|(scope, _)| **scope != Scope::Unscoped) {
@@ -60,28 +65,28 @@ pub fn offered(span: &Span, store: &Store, run: Option<&str>, scope: Option<Scop
         let Some((scope, last)) = ranks.into_iter().max().map(|(scope, rank)| (scope.clone(), rank)) else {
             return Ok(None);
         };
-        results.retain(|stored| stored.shelf.scope == scope && stored.name.rank <= last);
+        results.retain(|stored| stored.namespace.scope == scope && stored.name.rank <= last);
     }
-    crate::upgrade::index(span.head.workspace, store, results).map(Some)
+    crate::upgrade::index(revisions.head.workspace, store, results).map(Some)
 }
 
 /// Where taken results go.
 pub struct Destination<'a> {
     pub store: &'a Store,
     dry_run: bool,
-    credit: Credit,
+    git_state: GitState,
     /// The measurements that the scope has, each by its job, run and time, which no upgrade changes.
     held: HashSet<(u64, u64, i64)>,
 }
 
 impl<'a> Destination<'a> {
-    pub fn new(span: &Span, store: &'a Store, dry_run: bool) -> Result<Self> {
+    pub fn new(revisions: &Revisions, store: &'a Store, dry_run: bool) -> Result<Self> {
         if !dry_run {
             store.prove_writable()?;
         }
-        let names = store.shared_shelf().unwrap_or(&store.own).list(Drawer::Results)?;
+        let names = store.shared_namespace().unwrap_or(&store.own).list(RecordStatus::Results)?;
         let held = names.iter().map(|name| (name.job, name.run, name.finished_ms)).collect();
-        Ok(Self { store, dry_run, credit: Credit::of(&span.head)?, held })
+        Ok(Self { store, dry_run, git_state: GitState::of(&revisions.head)?, held })
     }
 
     pub fn holds(&self, record: &Record) -> bool {
@@ -91,9 +96,12 @@ impl<'a> Destination<'a> {
 
     /// Why this job's result may not be trusted from this tree.
     pub fn objection(&self, resolved: &Resolved) -> Option<String> {
-        let dirt = self.credit.dirt(resolved).filter(|_| self.store.scope == Scope::Trusted);
+        let dirty_reason =
+            self.git_state.dirty_reason(resolved).filter(|_| self.store.scope == Scope::Trusted);
         let blocker = resolved.blockers.first().map(|fault| fault.to_string());
-        blocker.or(dirt.map(|dirt| format!("trusted results need a clean tree, and {dirt}")))
+        blocker
+            .or(dirty_reason
+                .map(|dirty_reason| format!("trusted results need a clean tree, and {dirty_reason}")))
     }
 
     /// Stores a result that was measured elsewhere, with the files that `fill` gives it. Says whether it is new.
@@ -120,34 +128,34 @@ impl<'a> Destination<'a> {
             return Ok(Ok(()));
         }
         let _writing = self.store.writing()?;
-        let shelf = self.store.shared_shelf().unwrap_or(&self.store.own);
+        let namespace = self.store.shared_namespace().unwrap_or(&self.store.own);
         // The commit that its fingerprint was derived from may not outlive the pull request.
-        let derived = stored.derivation.iter().try_for_each(|derivation| derivation.put(shelf).map(drop));
-        or_damage(derived.and_then(|()| shelf.copy_in(&stored.shelf, record).map(drop)))
+        let derived = stored.derivation.iter().try_for_each(|derivation| derivation.put(namespace).map(drop));
+        or_damage(derived.and_then(|()| namespace.copy_in(&stored.namespace, record).map(drop)))
     }
 }
 
-pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome> {
-    let (head, mut outcome) = (&span.head, Outcome::default());
+pub fn promote(revisions: &Revisions, offered: Index, to: &Destination) -> Result<Outcome> {
+    let (head, mut outcome) = (&revisions.head, Outcome::default());
     if offered.all().is_empty() {
         return Ok(outcome);
     }
-    let mut judge = span.judge(offered, Scrutiny::Quick);
+    let mut freshness = revisions.freshness(offered, VerifyLevel::Quick);
     let mut jobs = head.jobs_of(|_| true);
     jobs.retain(|&job| {
-        head.job(job).is_selected(false) || judge.index.of_job(&head.job(job).id).next().is_some()
+        head.job(job).is_selected(false) || freshness.index.of_job(&head.job(job).id).next().is_some()
     });
     head.resolve(&jobs)?;
-    judge.prepare(&jobs)?;
+    freshness.prepare(&jobs)?;
     let mut answered = HashSet::new();
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
         let id = job.id.to_string();
-        answered.insert(tag(&id));
-        let (is_behind, stored) = match judge.verdict(job, resolved)? {
+        answered.insert(short_hash(&id));
+        let (is_behind, stored) = match freshness.verdict(job, resolved)? {
             Ok(valid) => (valid.is_behind(), valid.stored),
             Err(Stale::NeverRun) => continue,
             Err(stale) => {
-                outcome.refused.push((id, judge.explain(job, resolved, &stale)));
+                outcome.refused.push((id, freshness.explain(job, resolved, &stale)));
                 continue;
             }
         };
@@ -162,7 +170,7 @@ pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome>
                 Err("it was measured with uncommitted changes".to_owned())
             }
             Ok(mut record) => {
-                record.provenance.promoted_from = Some(stored.shelf.scope.to_string());
+                record.provenance.promoted_from = Some(stored.namespace.scope.to_string());
                 record.scope = to.store.scope.to_string();
                 to.objection(resolved).map_or_else(|| to.copy(&stored, &record), |why| Ok(Err(why)))?
             }
@@ -172,7 +180,7 @@ pub fn promote(span: &Span, offered: Index, to: &Destination) -> Result<Outcome>
             Err(why) => outcome.refused.push((id, why)),
         }
     }
-    for stored in judge.index.all().iter().filter(|stored| answered.insert(stored.name.job)) {
+    for stored in freshness.index.all().iter().filter(|stored| answered.insert(stored.name.job)) {
         outcome.refused.push(match or_damage(stored.record())? {
             Ok(record) => (record.job.to_string(), "there is no such job any more".to_owned()),
             Err(damage) => (stored.name.fingerprint.to_string(), damage),

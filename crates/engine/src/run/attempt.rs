@@ -13,15 +13,15 @@ use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::checkout::{self, Copied};
 use ixbuild_core::tree::digests::Stamp;
 use ixbuild_core::tree::path::{self, Globs};
-use ixbuild_store::{Name, Record, Store, StoredFile, WORK};
+use ixbuild_store::{Record, RecordName, Store, StoredFile, WORK};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::executor::{DIGEST_FILE, End, FINDINGS, KEPT, LOG, Launch, STATUS, Status};
+use super::executor::{DIGEST_FILE, End, ExitReport, FINDINGS, KEPT, LOG, Launch, STATUS};
 use super::folders;
-use super::journal::Claim;
+use super::journal::JobLock;
 use super::outputs::{self, Files};
-use super::queue::Lane;
+use super::queue::ExecutorKind;
 use super::secrets::{self, Screened};
 use super::slots::{Slot, is_slot};
 use crate::observe::Findings;
@@ -34,7 +34,8 @@ pub struct Attempt {
     pub record: Record,
     /// Without the caller's variables.
     pub launch: Launch,
-    pub lane: Lane,
+    #[serde(rename = "lane")]
+    pub executor_kind: ExecutorKind,
     pub in_place: bool,
     /// Its supervisor is to say what it read.
     #[serde(default)]
@@ -48,11 +49,11 @@ pub struct Attempt {
 }
 
 /// How an attempt went, once it is in the store.
-pub struct Stored {
+pub struct Finished {
     pub end: End,
-    pub status: Status,
+    pub status: ExitReport,
     pub record: Record,
-    pub name: Name,
+    pub name: RecordName,
     /// The end of the log, for a failure.
     pub tail: String,
 }
@@ -72,7 +73,8 @@ impl Attempt {
     fn written(&self) -> PathBuf {
         let (kept, workspace) = (self.launch.folder.join(KEPT), &self.launch.workspace);
         // A batch script keeps the whole folder, in which a link with an absolute path no longer leads inside.
-        let is_better = self.lane == Lane::Local || self.launch.cleanup.is_some() || !workspace.is_dir();
+        let is_better =
+            self.executor_kind == ExecutorKind::Local || self.launch.cleanup.is_some() || !workspace.is_dir();
         if is_better && kept.is_dir() { kept } else { workspace.clone() }
     }
 
@@ -87,25 +89,25 @@ impl Attempt {
         _ = self.seal().map(File::create);
     }
 
-    /// How it ended while no run was watching, if it has. A local job has, once its claim is free.
+    /// How it ended while no run was watching, if it has. A local job has, once its lock is free.
     pub fn end_unwatched(&self) -> Option<End> {
         let stopped = || End::Lost("the run that started it was stopped".to_owned());
-        match Status::read(&self.launch.folder).map(|status| status.end()) {
+        match ExitReport::read(&self.launch.folder).map(|status| status.end()) {
             Some(End::Passed) if self.in_place && !self.seal().is_some_and(|seal| seal.exists()) => {
                 Some(stopped())
             }
             Some(End::Cancelled) => Some(stopped()),
-            None => (self.lane == Lane::Local).then(stopped),
+            None => (self.executor_kind == ExecutorKind::Local).then(stopped),
             end => end,
         }
     }
 
     /// Stores the attempt as a result or a failure, and clears it away. If that fails it stays, to be tried again.
-    pub fn store(&self, store: &Store, claim: &Claim, mut end: End, caller: &Env) -> Result<Stored> {
+    pub fn store(&self, store: &Store, job_lock: &JobLock, mut end: End, caller: &Env) -> Result<Finished> {
         let (folder, written) = (&self.launch.folder, self.written());
         let _writing = store.writing()?;
-        let status = Status::read(folder);
-        let has_finished = status.as_ref().is_some_and(Status::has_finished);
+        let status = ExitReport::read(folder);
+        let has_finished = status.as_ref().is_some_and(ExitReport::has_finished);
         let (mut put, mut spared, mut observed) = (None, Vec::new(), None);
         if end == End::Passed {
             let check = |files| {
@@ -162,7 +164,7 @@ impl Attempt {
         let name = store.own.publish(&record)?;
         let mut last_lines = None;
         if end == End::Passed {
-            claim.set_last_result(&name);
+            job_lock.set_last_result(&name);
         } else {
             last_lines = tail(&log).or_else(|| tail(&folder.join("slurm.out")));
         }
@@ -170,7 +172,7 @@ impl Attempt {
         let workspace = &self.launch.workspace;
         let slot = workspace.parent().filter(|above| !self.in_place && is_slot(above));
         let lock = slot.filter(|_| self._slot.is_none()).and_then(Slot::lock);
-        claim.remove_journal()?;
+        job_lock.remove_journal()?;
         folders::forget_failed(store, &record.job);
         let is_ours = slot.is_none() || self._slot.is_some() || lock.is_some();
         let made = if is_ours && (slot.is_some() || end != End::Passed) {
@@ -194,10 +196,10 @@ impl Attempt {
         if !is_kept {
             self.remove_folders();
         }
-        Ok(Stored { end, status, record, name, tail: last_lines.unwrap_or_default() })
+        Ok(Finished { end, status, record, name, tail: last_lines.unwrap_or_default() })
     }
 
-    fn finished_record(&self, end: &End, status: &Status) -> Record {
+    fn finished_record(&self, end: &End, status: &ExitReport) -> Record {
         let mut record = self.record.clone();
         let modified = self.launch.folder.join(STATUS).metadata().and_then(|metadata| metadata.modified());
         let written = modified.ok().and_then(|time| Timestamp::try_from(time).ok());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use ixbuild_core::error::Result;
 use ixbuild_core::tree::path;
-use ixbuild_store::{self as store, Store, Unreadable, tag};
+use ixbuild_store::{self as store, Store, Unreadable, short_hash};
 
 use super::{Outcome, Report};
 use crate::plan::Plan;
@@ -18,12 +18,12 @@ impl Report {
     /// Writes each job's outputs to `folder/<job id>`. Its earlier outputs go, even if it has no result now, so
     /// that they cannot pass for new ones. Gives the files of the user's that had to be renamed.
     pub fn deliver(&mut self, plan: &Plan, store: &Store, folder: &Path) -> Result<Vec<PathBuf>> {
-        let mut delivery = Delivery::to(folder, &plan.span.head.tree)?;
+        let mut delivery = Delivery::to(folder, &plan.revisions.head.tree)?;
         let absolute = folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
         let list = store
             .home
             .join(LISTS)
-            .join(format!("{:016x}.json", tag(absolute.as_os_str().as_encoded_bytes())));
+            .join(format!("{:016x}.json", short_hash(absolute.as_os_str().as_encoded_bytes())));
         let listed: Written =
             fs::read(&list).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok()).unwrap_or_default();
         let ids: std::collections::HashSet<_> = plan.items.iter().map(|item| item.job.id.as_str()).collect();
@@ -34,13 +34,17 @@ impl Report {
             let id = item.job.id.as_str();
             // Another clone or release may have written the folder.
             if folder.join(id).exists() {
-                let records = plan.judge.index.of_job(&item.job.id).filter_map(|stored| stored.record().ok());
+                let records =
+                    plan.freshness.index.of_job(&item.job.id).filter_map(|stored| stored.record().ok());
                 records.for_each(|record| earlier.extend(deliver::outputs(id, &record)));
             }
             if item.is_behind() {
                 delivery.add(&format!("{id}{BEHIND}"), (plan.reasons(item).join("\n") + "\n").as_bytes())?;
             }
-            match outcome.stored().map(|stored| delivery.add_outputs(id, &stored.shelf, &stored.record()?)) {
+            match outcome
+                .stored()
+                .map(|stored| delivery.add_outputs(id, &stored.namespace, &stored.record()?))
+            {
                 Some(Err(Unreadable::Failed(error))) => return Err(error),
                 Some(Err(Unreadable::Damaged(what))) => {
                     *outcome =

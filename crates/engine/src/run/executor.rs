@@ -53,7 +53,7 @@ pub struct Launch {
 /// What the process that watched a job wrote down when it ended.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
-pub struct Status {
+pub struct ExitReport {
     /// As bash gives it: 128 and the number for a signal.
     pub code: i32,
     /// The code is that of `accept`, not of the command.
@@ -68,7 +68,7 @@ pub struct Status {
     pub machine: String,
 }
 
-impl Status {
+impl ExitReport {
     pub fn read(folder: &Path) -> Option<Self> {
         serde_json::from_slice(&std::fs::read(folder.join(STATUS)).ok()?).ok()
     }
@@ -125,8 +125,8 @@ pub enum Update {
 
 /// Jobs are known by the scheduler's index for them.
 pub trait Executor {
-    /// Starts or queues an attempt. While `claim` is open, no other run touches the job.
-    fn submit(&mut self, job: usize, launch: Launch, claim: &File) -> Result<()>;
+    /// Starts or queues an attempt. While `job_lock` is open, no other run touches the job.
+    fn submit(&mut self, job: usize, launch: Launch, job_lock: &File) -> Result<()>;
     /// Watches an attempt that an earlier run submitted, and that has outlived it.
     fn adopt(&mut self, job: usize, launch: Launch);
     /// What has happened since the last call. It does not wait.

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use ixbuild_core::error::{Context, Result};
 use ixbuild_core::job::JobId;
 use ixbuild_core::tree::{STORE_FOLDER, Tree};
-use ixbuild_store::{self as store, JOBS, Store, WORK, remove_folder, tag};
+use ixbuild_store::{self as store, JOBS, Store, WORK, remove_folder, short_hash};
 
 use super::executor::{Launch, SCRATCH, STATUS_DRAFT};
 use super::slots::{self, Slot, is_slot};
@@ -22,7 +22,7 @@ const FAILED: &str = "failed";
 const STATUS_BYTES: usize = 1024;
 
 /// Where a job runs.
-pub enum Place {
+pub enum WorkDir {
     WorkTree,
     Slot(Slot),
     /// A folder for this attempt alone: below this one, which then holds the attempt's folder too, or in `.ixcache`.
@@ -30,23 +30,23 @@ pub enum Place {
 }
 
 /// Makes an attempt's folder, and gives it with the one that its job runs in.
-pub fn make(store: &Store, tree: &Tree, token: &str, place: &Place) -> Result<(PathBuf, PathBuf)> {
-    let scratch = if let Place::Own(scratch) = place { scratch.clone() } else { None };
+pub fn make(store: &Store, tree: &Tree, token: &str, work_dir: &WorkDir) -> Result<(PathBuf, PathBuf)> {
+    let scratch = if let WorkDir::Own(scratch) = work_dir { scratch.clone() } else { None };
     let (jobs, work) = (scratch.clone().unwrap_or_else(|| store.folder.join(JOBS)), store.home.join(WORK));
     let making = || format!("cannot make a folder in {}", jobs.display());
     store::make_folder(&jobs).and_then(|()| store::make_folder(&work)).context(making)?;
     // On another file system, outputs could not be linked, and Slurm's nodes may not see it.
     let folder = if scratch.is_none() && store::is_same_device(&jobs, &work) { work } else { jobs.clone() }
         .join(token);
-    let workspace = match place {
-        Place::WorkTree => tree.folder().to_owned(),
-        Place::Slot(slot) => slot.workspace(),
-        Place::Own(_) => jobs.join(token).join(SCRATCH),
+    let workspace = match work_dir {
+        WorkDir::WorkTree => tree.folder().to_owned(),
+        WorkDir::Slot(slot) => slot.workspace(),
+        WorkDir::Own(_) => jobs.join(token).join(SCRATCH),
     };
     fs::create_dir_all(&folder).and_then(|()| fs::create_dir_all(&workspace)).context(making)?;
     store::share_with_group(&folder);
     fs::write(folder.join(STATUS_DRAFT), [b' '; STATUS_BYTES]).context(making)?;
-    if tree.repo().is_some() && matches!(place, Place::Slot(_) | Place::Own(None)) {
+    if tree.repo().is_some() && matches!(work_dir, WorkDir::Slot(_) | WorkDir::Own(None)) {
         pose_as_repository(workspace.parent().expect("it lies in a folder")).context(making)?;
     }
     Ok((folder, workspace))
@@ -90,7 +90,7 @@ pub fn remove(folder: &Path, workspace: &Path, in_place: bool) {
 }
 
 fn pointer(store: &Store, job: &JobId) -> PathBuf {
-    store.home.join(FAILED).join(format!("{:016x}", tag(job.as_str())))
+    store.home.join(FAILED).join(format!("{:016x}", short_hash(job.as_str())))
 }
 
 fn remove_pointed(pointer: &Path) {

@@ -3,7 +3,7 @@
 use std::fs;
 
 use ixbuild_core::error::{Context, Result};
-use ixbuild_store::{RUNS, Store, make_folder, tag};
+use ixbuild_store::{RUNS, Store, make_folder, short_hash};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -29,7 +29,8 @@ pub struct Summary {
 impl Summary {
     pub fn save(&self, store: &Store) -> Result<()> {
         let folder = store.home.join(RUNS);
-        let path = folder.join(format!("{}_{:016x}.json", self.started.as_microsecond(), tag(&self.id)));
+        let path =
+            folder.join(format!("{}_{:016x}.json", self.started.as_microsecond(), short_hash(&self.id)));
         let bytes = serde_json::to_vec(self).expect("a summary serialises");
         make_folder(&folder)
             .and_then(|()| fs::write(&path, bytes))

@@ -11,20 +11,20 @@ use std::time::Duration;
 
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::manifest::Fingerprint;
-use ixbuild_store::{self as store, Name, Record, Store, WORK};
+use ixbuild_store::{self as store, Record, RecordName, Store, WORK};
 
 use super::attempt::Attempt;
 use super::folders;
-use super::queue::Lane;
+use super::queue::ExecutorKind;
 use super::slots::{self, Slot};
 
 /// The sole right to work on one fingerprint of one scope. It ends when the last process holding it does.
-pub struct Claim {
+pub struct JobLock {
     pub file: File,
     journal: PathBuf,
 }
 
-impl Claim {
+impl JobLock {
     /// `None` if another process has it.
     pub fn take(store: &Store, fingerprint: Fingerprint) -> Result<Option<Self>> {
         Self::of(store.home.join(WORK).join(format!("{}@{}.json", fingerprint.0.short(32), store.scope)))
@@ -48,14 +48,14 @@ impl Claim {
     }
 
     /// The result that the last holder stored.
-    pub fn last_result(&self) -> Option<Name> {
+    pub fn last_result(&self) -> Option<RecordName> {
         let mut name = [0; 512];
         let length = self.file.read_at(&mut name, 0).ok()?;
         str::from_utf8(&name[..length]).ok()?.lines().next()?.parse().ok()
     }
 
     /// Only a run that waits for this claim reads it, and at worst that one measures again.
-    pub fn set_last_result(&self, name: &Name) {
+    pub fn set_last_result(&self, name: &RecordName) {
         _ = self.file.write_all_at(format!("{name}\n").as_bytes(), 0);
     }
 
@@ -66,7 +66,7 @@ impl Claim {
         store::share_with_group(draft.path());
         draft.write_all(&serde_json::to_vec(attempt).context(writing)?).context(writing)?;
         // A local job dies with the power, but one in Slurm goes on, and must not be submitted again.
-        let outlives_us = attempt.lane == Lane::Slurm;
+        let outlives_us = attempt.executor_kind == ExecutorKind::Slurm;
         if outlives_us {
             draft.as_file().sync_data().context(writing)?;
         }

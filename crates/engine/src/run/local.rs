@@ -10,7 +10,7 @@ use std::thread::Thread;
 
 use ixbuild_core::error::{Context, Result};
 
-use super::executor::{End, Executor, Launch, Status, Update};
+use super::executor::{End, Executor, ExitReport, Launch, Update};
 
 /// The hidden subcommand that is a supervisor.
 pub const SUPERVISE: &str = "supervise";
@@ -34,15 +34,15 @@ impl Local {
 }
 
 impl Executor for Local {
-    fn submit(&mut self, job: usize, launch: Launch, claim: &File) -> Result<()> {
+    fn submit(&mut self, job: usize, launch: Launch, job_lock: &File) -> Result<()> {
         let starting = || format!("cannot start {}", launch.job);
-        // The supervisor holds the claim too, so that it lasts until the job's last process has gone.
+        // The supervisor holds the lock too, so that it lasts until the job's last process has gone.
         let mut command = Command::new(&self.program);
         command
             .arg(SUPERVISE)
             .env_clear()
             .stdin(Stdio::piped())
-            .stdout(claim.try_clone().context(starting)?)
+            .stdout(job_lock.try_clone().context(starting)?)
             .stderr(Stdio::piped());
         let mut child = command.spawn().context(starting)?;
         let mut lifeline = child.stdin.take().expect("it is piped");
@@ -57,7 +57,7 @@ impl Executor for Local {
                 || End::Failed("how it ended could not be written down; the disk may be full".to_owned());
             _ = updates.send((
                 job,
-                Update::Ended(Status::read(&launch.folder).map_or_else(unwritten, |status| status.end())),
+                Update::Ended(ExitReport::read(&launch.folder).map_or_else(unwritten, |status| status.end())),
             ));
             scheduler.unpark();
             _ = child.wait();

@@ -5,11 +5,11 @@ pub mod attempt;
 mod deliver;
 pub mod executor;
 mod folders;
-mod furnish;
 pub mod history;
 pub mod journal;
 pub mod local;
 mod outputs;
+mod populate;
 mod preflight;
 pub mod prepare;
 pub mod queue;
@@ -31,13 +31,13 @@ use jiff::Timestamp;
 use self::executor::Executor;
 use self::history::Summary;
 use self::prepare::Preparer;
-use self::queue::{Lane, Policy};
+use self::queue::{ExecutorKind, Policy};
 pub use self::recover::recover;
 use self::scheduler::Scheduler;
 pub use self::scheduler::{Event, cost};
 use crate::plan::cost::Budget;
 use crate::plan::{Action, Plan};
-use crate::provenance::Credit;
+use crate::provenance::GitState;
 
 /// How many digits of a fingerprint tell a job from the one that was planned.
 pub const FINGERPRINT_DIGITS: usize = 24;
@@ -96,11 +96,11 @@ pub struct Report {
     pub summary: Summary,
 }
 
-/// A plan that has passed every check, with the lane of each job that will run.
+/// A plan that has passed every check, with the executor kind of each job that will run.
 pub struct Run<'a, 'w> {
     preparer: Preparer<'a, 'w>,
     outcomes: Vec<Outcome>,
-    lanes: Vec<(usize, Lane)>,
+    executor_kinds: Vec<(usize, ExecutorKind)>,
 }
 
 impl<'a, 'w> Run<'a, 'w> {
@@ -110,39 +110,39 @@ impl<'a, 'w> Run<'a, 'w> {
         if let Some(fault) = plan.faults.first() {
             return Err(fault.clone().into());
         }
-        let head = &plan.span.head;
+        let head = &plan.revisions.head;
         if options.in_place
-            && (head.tree.commit().is_some() || options.policy.limits[Lane::Local as usize] > 1)
+            && (head.tree.commit().is_some() || options.policy.limits[ExecutorKind::Local as usize] > 1)
         {
             return Err(Error::input(
                 "--in-place runs one job at a time, on the work tree",
                 "drop --head and --jobs, or drop --in-place",
             ));
         }
-        let (mut outcomes, mut lanes) = (Vec::new(), Vec::new());
+        let (mut outcomes, mut executor_kinds) = (Vec::new(), Vec::new());
         for (index, item) in plan.items.iter().enumerate() {
             outcomes.push(match (item.action, &item.verdict) {
                 (Action::Blocked, _) => Outcome::Blocked,
                 (Action::Hold, _) => Outcome::Held,
                 (Action::Reuse, Ok(valid)) => Outcome::Reused(valid.stored.clone()),
                 _ => Outcome::Skipped(
-                    prepare::lane(head, item, options)
-                        .map(|lane| lanes.push((index, lane)))
+                    prepare::executor_kind(head, item, options)
+                        .map(|executor_kind| executor_kinds.push((index, executor_kind)))
                         .err()
                         .unwrap_or_default(),
                 ),
             });
         }
-        let to_run: Vec<_> = lanes.iter().map(|&(index, _)| &plan.items[index]).collect();
+        let to_run: Vec<_> = executor_kinds.iter().map(|&(index, _)| &plan.items[index]).collect();
         options.budget.check(&to_run, &plan.items)?;
-        let credit = if to_run.is_empty() { Credit::none() } else { Credit::of(head)? };
-        if let Some(dirt) = to_run
+        let git_state = if to_run.is_empty() { GitState::none() } else { GitState::of(head)? };
+        if let Some(dirty_reason) = to_run
             .iter()
-            .find_map(|item| credit.dirt(&item.resolved))
+            .find_map(|item| git_state.dirty_reason(&item.resolved))
             .filter(|_| store.scope == Scope::Trusted)
         {
             return Err(Error::input(
-                format!("trusted results come from a clean tree only, and {dirt}"),
+                format!("trusted results come from a clean tree only, and {dirty_reason}"),
                 "commit it, or use another IXBUILD_SCOPE",
             ));
         }
@@ -153,26 +153,26 @@ impl<'a, 'w> Run<'a, 'w> {
             _ = folders::exclude_from_git(&head.tree);
         }
         Ok(Self {
-            preparer: Preparer { plan, store, options, credit, lacks_whole_tree: false.into() },
+            preparer: Preparer { plan, store, options, git_state, lacks_whole_tree: false.into() },
             outcomes,
-            lanes,
+            executor_kinds,
         })
     }
 
     pub fn jobs(&self) -> usize {
-        self.lanes.len()
+        self.executor_kinds.len()
     }
 
     /// The `sbatch` arguments of each runner label that has a job to submit.
     pub fn slurm_labels(&self) -> Vec<&[String]> {
         let plan = self.preparer.plan;
         let jobs = self
-            .lanes
+            .executor_kinds
             .iter()
-            .filter(|(_, lane)| *lane == Lane::Slurm)
+            .filter(|(_, executor_kind)| *executor_kind == ExecutorKind::Slurm)
             .map(|&(index, _)| &plan.items[index].job);
         let labels: std::collections::BTreeSet<_> = jobs.map(|job| job.runner()).collect();
-        labels.into_iter().map(|label| &*plan.span.head.config.settings.slurm[label]).collect()
+        labels.into_iter().map(|label| &*plan.revisions.head.config.settings.slurm[label]).collect()
     }
 
     /// Runs the jobs. `signal` holds the number of a signal that asks for the run to stop, or zero.
@@ -183,9 +183,10 @@ impl<'a, 'w> Run<'a, 'w> {
         observe: &mut dyn FnMut(Event),
     ) -> Result<Report> {
         let (started, clock) = (Timestamp::now(), Instant::now());
-        let Self { preparer, mut outcomes, lanes } = self;
+        let Self { preparer, mut outcomes, executor_kinds } = self;
         let (plan, store) = (preparer.plan, preparer.store);
-        let unsent = Scheduler::new(&preparer, &lanes, executors, observe)?.run(signal, &mut outcomes);
+        let unsent =
+            Scheduler::new(&preparer, &executor_kinds, executors, observe)?.run(signal, &mut outcomes);
         let mut summary = Summary {
             id: preparer.options.run_id.clone(),
             scope: store.scope.to_string(),
@@ -217,12 +218,12 @@ impl<'a, 'w> Run<'a, 'w> {
             // It is only a convenience, and a store that cannot be written to can still be reused from.
             _ = store.writing().and_then(|_writing| summary.save(store));
         }
-        let known = plan.judge.index.all().iter().chain(outcomes.iter().filter_map(Outcome::stored));
+        let known = plan.freshness.index.all().iter().chain(outcomes.iter().filter_map(Outcome::stored));
         let newest =
-            known.filter(|stored| stored.shelf.scope == store.scope).map(|stored| stored.name.rank).max();
+            known.filter(|stored| stored.namespace.scope == store.scope).map(|stored| stored.name.rank).max();
         if let (Scope::Named(_), Some(rank)) = (&store.scope, newest) {
             // Without it, the run's id stands for all that came before its own last result.
-            _ = store.shared_shelf().unwrap_or(&store.own).mark_run(&summary.id, rank);
+            _ = store.shared_namespace().unwrap_or(&store.own).mark_run(&summary.id, rank);
         }
         Ok(Report { outcomes, unsent, summary })
     }

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use ixbuild_config::{self as config, sbatch};
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{Env, LOCAL};
 use ixbuild_core::text::count;
@@ -70,9 +70,9 @@ pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
                 .into());
             }
         }
-        if let Some((code, reach)) = task.cleanup.as_ref().zip(head.cleanup_reach(job, setup)?)
+        if let Some((code, dependencies)) = task.cleanup.as_ref().zip(head.cleanup_dependencies(job, setup)?)
             && let Some(missing) =
-                reach.missing.iter().find(|missing| !is_made_by_job(head, item, &missing.path))
+                dependencies.missing.iter().find(|missing| !is_made_by_job(head, item, &missing.path))
         {
             let message = format!("`cleanup` runs {}, which does not exist", missing.path);
             return Err(fault(head, code, message, "add the script, or mend the path").into());
@@ -105,7 +105,7 @@ fn is_made_by_job(head: &Snapshot, item: &Item, script: &str) -> bool {
             .and_then(|content| content.bytes.as_ref())
             .is_some_and(|bytes| String::from_utf8_lossy(bytes).contains(name))
     };
-    item.resolved.setup.task.command.contains(name) || item.resolved.reach.paths.iter().any(names_it)
+    item.resolved.setup.task.command.contains(name) || item.resolved.dependencies.paths.iter().any(names_it)
 }
 
 fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {
@@ -136,17 +136,17 @@ fn check_variables(head: &Snapshot, item: &Item, glob: &str) -> Result<()> {
         unknown.retain(|name| !env.contains_key(name));
     }
     let Some(name) = unknown.first() else { return Ok(()) };
-    let problem = fault(
+    let diagnostic = fault(
         head,
         glob,
         format!("the output `{glob}` uses ${name}, which is no job's parameter and not in `env`"),
         "",
     );
-    Err(problem.suggest(name, own.keys().map(String::as_str), "write `*` in its place").into())
+    Err(diagnostic.suggest(name, own.keys().map(String::as_str), "write `*` in its place").into())
 }
 
 /// A misspelt name under `secrets` would leave the real one unmasked.
-fn check_secrets(head: &Snapshot) -> Result<(), Problem> {
+fn check_secrets(head: &Snapshot) -> Result<(), Diagnostic> {
     let settings = &head.config.settings;
     for name in settings
         .secrets
@@ -169,7 +169,7 @@ fn check_secrets(head: &Snapshot) -> Result<(), Problem> {
 }
 
 /// A problem at the value of the settings that holds this text.
-fn fault(head: &Snapshot, text: &str, message: String, hint: &str) -> Problem {
-    let place = config::place_in_settings(&head.tree, text);
-    Problem { place, ..Problem::new(message).hint(hint) }
+fn fault(head: &Snapshot, text: &str, message: String, hint: &str) -> Diagnostic {
+    let span = config::span_in_settings(&head.tree, text);
+    Diagnostic { span, ..Diagnostic::new(message).hint(hint) }
 }

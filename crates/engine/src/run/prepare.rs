@@ -15,14 +15,14 @@ use jiff::Timestamp;
 
 use super::attempt::Attempt;
 use super::executor::{CONTENTS, Launch};
-use super::folders::Place;
+use super::folders::WorkDir;
 use super::outputs::Outputs;
-use super::queue::Lane;
+use super::queue::ExecutorKind;
 use super::slots::Slot;
 use super::{Options, folders, secrets, slurm};
 use crate::observe::Mode;
 use crate::plan::{Item, Plan};
-use crate::provenance::{Credit, draft_record};
+use crate::provenance::{GitState, draft_record};
 use crate::snapshot::{Snapshot, patterns};
 
 /// What every job gets from the caller, beside `pass-env`.
@@ -32,13 +32,13 @@ pub struct Preparer<'a, 'w> {
     pub plan: &'a Plan<'w>,
     pub store: &'a Store,
     pub options: &'a Options,
-    pub credit: Credit,
+    pub git_state: GitState,
     /// A job could not be given the whole tree, so the later ones are not either.
     pub lacks_whole_tree: Cell<bool>,
 }
 
 /// Where a job runs from here, or why it cannot.
-pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, String> {
+pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<ExecutorKind, String> {
     let (config, label) = (&head.config, item.job.runner());
     let serves = |node: &&String| match config.runners.nodes(label) {
         [] => family(node).is_some_and(|own| {
@@ -47,19 +47,19 @@ pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, Str
         }),
         nodes => nodes.contains(node),
     };
-    let lane = match options.caller.get("RUNNER_NAME") {
-        _ if config.settings.slurm.contains_key(label) => Lane::Slurm,
-        node if label == LOCAL || node.filter(serves).is_some() => Lane::Local,
+    let executor_kind = match options.caller.get("RUNNER_NAME") {
+        _ if config.settings.slurm.contains_key(label) => ExecutorKind::Slurm,
+        node if label == LOCAL || node.filter(serves).is_some() => ExecutorKind::Local,
         _ => {
             return Err(format!(
                 "this machine does not serve `{label}`: RUNNER_NAME is none of its nodes, and no `slurm` setting maps it"
             ));
         }
     };
-    if (label != LOCAL || lane == Lane::Slurm) && !options.fleet {
+    if (label != LOCAL || executor_kind == ExecutorKind::Slurm) && !options.fleet {
         return Err(format!("jobs on `{label}` only run when they are named, or with --base or --all"));
     }
-    if lane == Lane::Slurm && options.in_place {
+    if executor_kind == ExecutorKind::Slurm && options.in_place {
         return Err("Slurm jobs cannot run --in-place".to_owned());
     }
     let submodules =
@@ -72,13 +72,13 @@ pub fn lane(head: &Snapshot, item: &Item, options: &Options) -> Result<Lane, Str
             "the submodule {0} is not checked out: run `git submodule update --init {0}`",
             node.path
         )),
-        None => Ok(lane),
+        None => Ok(executor_kind),
     }
 }
 
 impl Preparer<'_, '_> {
     pub(super) fn head(&self) -> &Snapshot<'_> {
-        &self.plan.span.head
+        &self.plan.revisions.head
     }
 
     /// The caller's variables that jobs get. Whatever the settings ask for, the store's credentials stay here.
@@ -105,7 +105,13 @@ impl Preparer<'_, '_> {
     }
 
     /// Makes an attempt's folder. The launch that it gives beside the attempt has the caller's variables too.
-    pub fn attempt(&self, item: &Item, lane: Lane, number: u32, flaky: bool) -> Result<(Attempt, Launch)> {
+    pub fn attempt(
+        &self,
+        item: &Item,
+        executor_kind: ExecutorKind,
+        number: u32,
+        flaky: bool,
+    ) -> Result<(Attempt, Launch)> {
         let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
         let (settings, setup) = (&head.config.settings, &resolved.setup);
         let started = Timestamp::now();
@@ -117,17 +123,17 @@ impl Preparer<'_, '_> {
         ))
         .short(folders::TOKEN_DIGITS);
         let in_place = self.options.in_place;
-        let place = match lane {
-            _ if in_place => Place::WorkTree,
-            Lane::Local => Place::Slot(Slot::take(self.store)?),
-            Lane::Slurm => {
-                Place::Own(settings.scratch.as_ref().map(|shared| head.tree.folder().join(shared)))
+        let work_dir = match executor_kind {
+            _ if in_place => WorkDir::WorkTree,
+            ExecutorKind::Local => WorkDir::Slot(Slot::take(self.store)?),
+            ExecutorKind::Slurm => {
+                WorkDir::Own(settings.scratch.as_ref().map(|shared| head.tree.folder().join(shared)))
             }
         };
-        let (folder, workspace) = folders::make(self.store, &head.tree, &token, &place)?;
+        let (folder, workspace) = folders::make(self.store, &head.tree, &token, &work_dir)?;
         let give_up = |_: &_| folders::remove(&folder, &workspace, in_place);
-        let furnished = self.furnish(item, &place, &folder, &workspace).inspect_err(give_up)?;
-        let mode = furnished.mode;
+        let populated = self.populate(item, &work_dir, &folder, &workspace).inspect_err(give_up)?;
+        let mode = populated.mode;
 
         let mut env = head.env(job, &setup.task);
         let outputs = Outputs::new(
@@ -136,8 +142,8 @@ impl Preparer<'_, '_> {
             &workspace,
             (!in_place).then(|| folder.join(CONTENTS)),
         );
-        let is_observed = lane == Lane::Local
-            && self.order_observation(item, furnished, &folder, &workspace).inspect_err(give_up)?;
+        let is_observed = executor_kind == ExecutorKind::Local
+            && self.order_observation(item, populated, &folder, &workspace).inspect_err(give_up)?;
         setup
             .task
             .unhashed_env
@@ -162,7 +168,7 @@ impl Preparer<'_, '_> {
         let node = given
             .cloned()
             .or(expected.as_ref().map(|family| format!("{family}_0")))
-            .filter(|_| lane == Lane::Local);
+            .filter(|_| executor_kind == ExecutorKind::Local);
         env.extend(node.map(|node| ("RUNNER_NAME".to_owned(), node)));
 
         let slurm_arguments = settings
@@ -187,7 +193,8 @@ impl Preparer<'_, '_> {
             env,
             slurm_arguments,
         };
-        let (commit, dirty) = (self.credit.commit.clone(), self.credit.dirt(resolved).is_some());
+        let (commit, dirty) =
+            (self.git_state.commit.clone(), self.git_state.dirty_reason(resolved).is_some());
         let provenance = Provenance {
             commit,
             dirty,
@@ -197,7 +204,8 @@ impl Preparer<'_, '_> {
             flaky,
             ..Provenance::default()
         };
-        let record = draft_record(self.store, head, &self.plan.judge.ledger, job, resolved, provenance)?;
+        let record =
+            draft_record(self.store, head, &self.plan.freshness.invalidations, job, resolved, provenance)?;
         let (record, mut passed) = (Record { mode, ..record }, self.passed());
         for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
         {
@@ -206,9 +214,18 @@ impl Preparer<'_, '_> {
         let secrets = secrets::Names::of(settings, &passed, &launch.token);
         let full = Launch { masked: secrets.values(&passed)?.in_logs, passed, ..launch.clone() };
         let image_digest = launch.env.get("IMAGE_DIGEST").cloned();
-        let slot = if let Place::Slot(slot) = place { Some(slot) } else { None };
+        let slot = if let WorkDir::Slot(slot) = work_dir { Some(slot) } else { None };
         Ok((
-            Attempt { record, launch, lane, in_place, is_observed, secrets, image_digest, _slot: slot },
+            Attempt {
+                record,
+                launch,
+                executor_kind,
+                in_place,
+                is_observed,
+                secrets,
+                image_digest,
+                _slot: slot,
+            },
             full,
         ))
     }

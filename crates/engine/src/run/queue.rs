@@ -10,7 +10,7 @@ const MOST_LOSSES: u32 = 3;
 /// Where a job runs. Each lane has its own executor and its own bound on jobs in flight.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Lane {
+pub enum ExecutorKind {
     Local,
     Slurm,
 }
@@ -25,8 +25,8 @@ enum JobState {
 }
 
 #[derive(Debug, Clone)]
-pub struct Ticket {
-    pub lane: Lane,
+pub struct QueueEntry {
+    pub executor_kind: ExecutorKind,
     /// How long it took last time.
     pub seconds: Option<f64>,
     /// Orders jobs by what they cost, for the canary.
@@ -35,7 +35,7 @@ pub struct Ticket {
 
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
-    /// The most jobs in flight, for each lane.
+    /// The most jobs in flight, for each executor kind.
     pub limits: [usize; 2],
     pub retries: u32,
     pub fail_fast: bool,
@@ -43,7 +43,7 @@ pub struct Policy {
 }
 
 pub struct Queue {
-    tickets: Vec<Ticket>,
+    entries: Vec<QueueEntry>,
     policy: Policy,
     states: Vec<JobState>,
     /// Failures and losses so far.
@@ -60,29 +60,30 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(tickets: Vec<Ticket>, policy: Policy) -> Self {
-        let mut order: Vec<_> = (0..tickets.len()).collect();
+    pub fn new(entries: Vec<QueueEntry>, policy: Policy) -> Self {
+        let mut order: Vec<_> = (0..entries.len()).collect();
         // Long jobs go first so that none is left to run alone at the end. An unknown one may be long.
-        let length = |job: &usize| tickets[*job].seconds.unwrap_or(f64::INFINITY);
+        let length = |job: &usize| entries[*job].seconds.unwrap_or(f64::INFINITY);
         order.sort_by(|one, other| length(other).total_cmp(&length(one)));
-        let all_timed = tickets.iter().all(|ticket| ticket.seconds.is_some());
+        let all_timed = entries.iter().all(|entry| entry.seconds.is_some());
         let price = |job: &usize| {
-            Some(&tickets[*job]).map(|ticket| {
+            Some(&entries[*job]).map(|entry| {
                 (
-                    ticket
+                    entry
                         .seconds
                         .filter(|_| all_timed)
-                        .map(|seconds| (seconds * 1000.0) as i64 * ticket.cost.1.max(1)),
-                    ticket.cost,
+                        .map(|seconds| (seconds * 1000.0) as i64 * entry.cost.1.max(1)),
+                    entry.cost,
                 )
             })
         };
-        let canary = (0..tickets.len()).min_by_key(price).filter(|_| policy.canary);
-        let waiting = [Lane::Local, Lane::Slurm]
-            .map(|lane| order.iter().copied().filter(|&job| tickets[job].lane == lane).collect());
-        let (states, setbacks) = (vec![JobState::Waiting; tickets.len()], vec![(0, 0); tickets.len()]);
+        let canary = (0..entries.len()).min_by_key(price).filter(|_| policy.canary);
+        let waiting = [ExecutorKind::Local, ExecutorKind::Slurm].map(|executor_kind| {
+            order.iter().copied().filter(|&job| entries[job].executor_kind == executor_kind).collect()
+        });
+        let (states, setbacks) = (vec![JobState::Waiting; entries.len()], vec![(0, 0); entries.len()]);
         Self {
-            tickets,
+            entries,
             policy,
             states,
             setbacks,
@@ -96,12 +97,12 @@ impl Queue {
     }
 
     fn set(&mut self, job: usize, state: JobState) {
-        let lane = self.tickets[job].lane as usize;
-        self.active[lane] -= usize::from(self.states[job] == JobState::Active);
+        let executor_kind = self.entries[job].executor_kind as usize;
+        self.active[executor_kind] -= usize::from(self.states[job] == JobState::Active);
         match state {
-            JobState::Waiting => self.waiting[lane].push_front(job),
+            JobState::Waiting => self.waiting[executor_kind].push_front(job),
             JobState::Parked => self.parked.push(job),
-            JobState::Active => self.active[lane] += 1,
+            JobState::Active => self.active[executor_kind] += 1,
             JobState::Over => {}
         }
         self.states[job] = state;
@@ -112,12 +113,12 @@ impl Queue {
         let job = match (self.stopped, self.canary) {
             (Some(_), _) => None,
             (None, Some(canary)) => Some(canary).filter(|&canary| self.states[canary] == JobState::Waiting),
-            (None, None) => {
-                (0..2).filter(|&lane| self.active[lane] < self.policy.limits[lane]).find_map(|lane| {
-                    std::iter::from_fn(|| self.waiting[lane].pop_front())
+            (None, None) => (0..2)
+                .filter(|&executor_kind| self.active[executor_kind] < self.policy.limits[executor_kind])
+                .find_map(|executor_kind| {
+                    std::iter::from_fn(|| self.waiting[executor_kind].pop_front())
                         .find(|&job| self.states[job] == JobState::Waiting)
-                })
-            }
+                }),
         }?;
         self.set(job, JobState::Active);
         Some(job)
@@ -136,7 +137,7 @@ impl Queue {
     pub fn unpark(&mut self) {
         for job in std::mem::take(&mut self.parked) {
             self.states[job] = JobState::Waiting;
-            self.waiting[self.tickets[job].lane as usize].push_back(job);
+            self.waiting[self.entries[job].executor_kind as usize].push_back(job);
         }
     }
 
@@ -180,9 +181,11 @@ impl Queue {
         self.stopped
     }
 
-    pub fn active(&self, lane: Lane) -> Vec<usize> {
+    pub fn active(&self, executor_kind: ExecutorKind) -> Vec<usize> {
         (0..self.states.len())
-            .filter(|&job| self.states[job] == JobState::Active && self.tickets[job].lane == lane)
+            .filter(|&job| {
+                self.states[job] == JobState::Active && self.entries[job].executor_kind == executor_kind
+            })
             .collect()
     }
 
@@ -197,18 +200,18 @@ impl Queue {
     /// About how long the rest will take, given how long each active job has run. Jobs with no past are taken
     /// to be like the others, or like `typical`.
     pub fn remaining(&self, elapsed: impl Fn(usize) -> f64, typical: Option<f64>) -> Option<f64> {
-        let known: Vec<_> = self.tickets.iter().filter_map(|ticket| ticket.seconds).collect();
+        let known: Vec<_> = self.entries.iter().filter_map(|entry| entry.seconds).collect();
         let typical =
             typical.or((!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64))?;
-        let mut lanes = [(0.0, 0.0_f64); 2];
-        for (job, ticket) in
-            self.tickets.iter().enumerate().filter(|&(job, _)| self.states[job] != JobState::Over)
+        let mut executor_kinds = [(0.0, 0.0_f64); 2];
+        for (job, entry) in
+            self.entries.iter().enumerate().filter(|&(job, _)| self.states[job] != JobState::Over)
         {
-            let left = (ticket.seconds.unwrap_or(typical) - elapsed(job)).max(0.0);
-            let (total, longest) = &mut lanes[ticket.lane as usize];
+            let left = (entry.seconds.unwrap_or(typical) - elapsed(job)).max(0.0);
+            let (total, longest) = &mut executor_kinds[entry.executor_kind as usize];
             (*total, *longest) = (*total + left, longest.max(left));
         }
-        lanes
+        executor_kinds
             .iter()
             .zip(self.policy.limits)
             .map(|((total, longest), limit)| longest.max(total / limit.max(1) as f64))
@@ -224,7 +227,11 @@ mod tests {
         Queue::new(
             seconds
                 .iter()
-                .map(|&seconds| Ticket { lane: Lane::Local, seconds, cost: (false, 0, 0) })
+                .map(|&seconds| QueueEntry {
+                    executor_kind: ExecutorKind::Local,
+                    seconds,
+                    cost: (false, 0, 0),
+                })
                 .collect(),
             policy,
         )

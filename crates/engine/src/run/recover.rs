@@ -7,9 +7,9 @@ use ixbuild_store::{self as store, Store, Unreadable};
 
 use super::attempt::Attempt;
 use super::executor::End;
-use super::journal::{self, Claim};
+use super::journal::{self, JobLock};
 use crate::snapshot::Workspace;
-use crate::upgrade::{self, Evidence};
+use crate::upgrade::{self, StoredInputs};
 
 /// Stores the attempts that ended while no run was watching, and sends what the shared store lacks. Gives how
 /// many of those attempts had passed.
@@ -19,7 +19,7 @@ pub fn recover(workspace: &Workspace, store: &Store, caller: &Env) -> Result<usi
         if seen.record.scope != store.scope.to_string() {
             continue;
         }
-        let Some(claim) = Claim::of(path)? else {
+        let Some(job_lock) = JobLock::of(path)? else {
             if seen.record.manifest.version == VERSION {
                 continue;
             }
@@ -29,20 +29,20 @@ pub fn recover(workspace: &Workspace, store: &Store, caller: &Env) -> Result<usi
                 "wait for it, or stop it",
             ));
         };
-        // It is read again under the claim, since another run may have been storing it.
-        let Some(attempt) = claim.left_over()? else { continue };
+        // It is read again under the lock, since another run may have been storing it.
+        let Some(attempt) = job_lock.left_over()? else { continue };
         match attempt.end_unwatched() {
             Some(end) => {
-                let stored = attempt.store(store, &claim, end, caller)?;
+                let stored = attempt.store(store, &job_lock, end, caller)?;
                 passed += usize::from(stored.end == End::Passed);
             }
             None if attempt.record.manifest.version < VERSION => {
-                upgrade_journal(workspace, store, &claim, attempt)?
+                upgrade_journal(workspace, store, &job_lock, attempt)?
             }
             None => {}
         }
     }
-    if let Some(shared) = store.shared_shelf() {
+    if let Some(shared) = store.shared_namespace() {
         Store::copy_missing(&store.own, shared, |_| true)?;
     }
     // These only free room and show results, and a store that cannot be written to can still be reused from.
@@ -53,19 +53,19 @@ pub fn recover(workspace: &Workspace, store: &Store, caller: &Env) -> Result<usi
 
 /// Files a job that an older release left in Slurm under today's fingerprint, so that it is adopted and not
 /// submitted again. One whose fingerprint cannot be derived is stored once it has ended.
-fn upgrade_journal(workspace: &Workspace, store: &Store, old: &Claim, mut attempt: Attempt) -> Result<()> {
-    let evidence = match Evidence::of(&store.own, attempt.record.clone()) {
+fn upgrade_journal(workspace: &Workspace, store: &Store, old: &JobLock, mut attempt: Attempt) -> Result<()> {
+    let stored_inputs = match StoredInputs::of(&store.own, attempt.record.clone()) {
         Err(Unreadable::Damaged(_)) => return Ok(()),
-        evidence => evidence?,
+        stored_inputs => stored_inputs?,
     };
-    let Some(Ok(manifest)) = upgrade::derive(workspace, &[evidence])?.pop() else { return Ok(()) };
-    let Some(claim) = Claim::take(store, manifest.fingerprint())? else { return Ok(()) };
-    if claim.left_over()?.is_some_and(|other| other.launch.token != attempt.launch.token) {
+    let Some(Ok(manifest)) = upgrade::derive(workspace, &[stored_inputs])?.pop() else { return Ok(()) };
+    let Some(job_lock) = JobLock::take(store, manifest.fingerprint())? else { return Ok(()) };
+    if job_lock.left_over()?.is_some_and(|other| other.launch.token != attempt.launch.token) {
         return Ok(());
     }
     let _writing = store.writing()?;
     attempt.record.fingerprint = manifest.fingerprint();
     attempt.record.manifest = store.own.put_manifest(&manifest)?;
-    claim.write_journal(&attempt)?;
+    job_lock.write_journal(&attempt)?;
     old.remove_journal()
 }

@@ -8,14 +8,14 @@ use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::JobKind;
 use ixbuild_core::manifest::Fingerprint;
 use ixbuild_core::tree::checkout;
-use ixbuild_store::{Drawer, Name, Shelf, Stored, Unreadable};
+use ixbuild_store::{Namespace, RecordName, RecordStatus, Stored, Unreadable};
 
 use super::Outcome;
 use super::attempt::Attempt;
 use super::executor::{End, Executor, Update};
-use super::journal::{self, Claim};
+use super::journal::{self, JobLock};
 use super::prepare::Preparer;
-use super::queue::{Lane, Queue, Ticket};
+use super::queue::{ExecutorKind, Queue, QueueEntry};
 use crate::plan::Item;
 
 const TICK: Duration = Duration::from_millis(100);
@@ -49,9 +49,9 @@ pub enum Event<'a> {
     Estimate(Option<f64>),
 }
 
-struct Flight {
+struct ActiveAttempt {
     attempt: Attempt,
-    claim: Claim,
+    job_lock: JobLock,
     running: Option<Instant>,
     /// An earlier run started it, before an entry that voids its result. It is stopped and started again.
     outdated: bool,
@@ -59,15 +59,15 @@ struct Flight {
 
 pub struct Scheduler<'a, 'w, 'e> {
     preparer: &'a Preparer<'a, 'w>,
-    /// For each job of the queue, its index in the plan and its lane.
-    jobs: &'a [(usize, Lane)],
+    /// For each job of the queue, its index in the plan and its executor kind.
+    jobs: &'a [(usize, ExecutorKind)],
     queue: Queue,
     executors: [&'e mut dyn Executor; 2],
     observe: &'a mut dyn FnMut(Event),
-    flights: HashMap<usize, Flight>,
+    active_attempts: HashMap<usize, ActiveAttempt>,
     outcomes: HashMap<usize, Outcome>,
-    /// The attempts at each fingerprint that are on record, with the shelves of the failed ones.
-    failures: HashMap<Fingerprint, Vec<(Name, std::sync::Arc<Shelf>)>>,
+    /// The attempts at each fingerprint that are on record, with the namespaces of the failed ones.
+    failures: HashMap<Fingerprint, Vec<(RecordName, std::sync::Arc<Namespace>)>>,
     announced: Vec<bool>,
     /// The seconds and the number of the jobs that have passed.
     measured: (f64, usize),
@@ -77,24 +77,28 @@ pub struct Scheduler<'a, 'w, 'e> {
 impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     pub fn new(
         preparer: &'a Preparer<'a, 'w>,
-        jobs: &'a [(usize, Lane)],
+        jobs: &'a [(usize, ExecutorKind)],
         executors: [&'e mut dyn Executor; 2],
         observe: &'a mut dyn FnMut(Event),
     ) -> Result<Self> {
-        let ticket = |&(index, lane): &(usize, Lane)| {
+        let entry = |&(index, executor_kind): &(usize, ExecutorKind)| {
             let item = &preparer.plan.items[index];
-            Ticket { lane, seconds: item.cost.measured(), cost: cost(item) }
+            QueueEntry { executor_kind, seconds: item.cost.measured(), cost: cost(item) }
         };
         let mut failures: HashMap<_, Vec<_>> = HashMap::new();
-        for shelf in preparer.store.shelves(&preparer.store.scope).into_iter().filter(|_| !jobs.is_empty()) {
-            for name in shelf.list(Drawer::Failures)? {
+        for namespace in
+            preparer.store.namespaces(&preparer.store.scope).into_iter().filter(|_| !jobs.is_empty())
+        {
+            for name in namespace.list(RecordStatus::Failures)? {
                 let known = failures.entry(name.fingerprint).or_default();
-                known.extend((!known.iter().any(|(own, _)| *own == name)).then(|| (name, shelf.clone())));
+                if !known.iter().any(|(own, _)| *own == name) {
+                    known.push((name, namespace.clone()));
+                }
             }
         }
         Ok(Self {
-            queue: Queue::new(jobs.iter().map(ticket).collect(), preparer.options.policy.clone()),
-            flights: HashMap::new(),
+            queue: Queue::new(jobs.iter().map(entry).collect(), preparer.options.policy.clone()),
+            active_attempts: HashMap::new(),
             outcomes: HashMap::new(),
             announced: vec![false; jobs.len()],
             measured: (0.0, 0),
@@ -115,7 +119,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         // Jobs in flight are taken over at once, whatever the order and the limits say.
         let attempts = journal::in_flight(self.preparer.store).into_iter().map(|(_, attempt)| attempt);
         let flying: Vec<_> = attempts
-            .filter(|attempt| attempt.lane == Lane::Slurm)
+            .filter(|attempt| attempt.executor_kind == ExecutorKind::Slurm)
             .map(|attempt| attempt.record.fingerprint)
             .collect();
         for job in 0..self.jobs.len() {
@@ -131,8 +135,11 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             }
             if let Some(why) = self.queue.stopped().filter(|&why| stopping.replace(why) != Some(why)) {
                 (self.observe)(Event::Stopping(why));
-                for lane in [Lane::Local, Lane::Slurm].into_iter().filter(|_| self.queue.is_cancelling()) {
-                    self.executors[lane as usize].cancel(&self.queue.active(lane));
+                for executor_kind in [ExecutorKind::Local, ExecutorKind::Slurm]
+                    .into_iter()
+                    .filter(|_| self.queue.is_cancelling())
+                {
+                    self.executors[executor_kind as usize].cancel(&self.queue.active(executor_kind));
                 }
             }
             let next = self.queue.take();
@@ -143,9 +150,9 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             if ticked.elapsed() > 3 * TICK {
                 self.queue.unpark();
                 let elapsed = |job| {
-                    self.flights
+                    self.active_attempts
                         .get(&job)
-                        .and_then(|flight| flight.running)
+                        .and_then(|active| active.running)
                         .map_or(0.0, |since| since.elapsed().as_secs_f64())
                 };
                 let typical = (self.measured.1 > 0).then(|| self.measured.0 / self.measured.1 as f64);
@@ -175,7 +182,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     /// Whether a changelog entry that an attempt has not seen voids it. A store that cannot be read says nothing
     /// either way.
     fn is_voided(&self, job: usize, stored: &Stored) -> Result<bool> {
-        match self.preparer.plan.judge.ledger.refresh_of(&self.item(job).job, stored) {
+        match self.preparer.plan.freshness.invalidations.refresh_of(&self.item(job).job, stored) {
             Ok(refresh) => Ok(refresh.is_some()),
             Err(Unreadable::Damaged(what)) => Err(Error::input(
                 format!("cannot tell whether its earlier attempt still counts: {what}"),
@@ -186,47 +193,50 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     }
 
     fn try_begin(&mut self, job: usize) -> Result<()> {
-        let (store, item, lane) = (self.preparer.store, self.item(job), self.jobs[job].1);
+        let (store, item, executor_kind) = (self.preparer.store, self.item(job), self.jobs[job].1);
         let fingerprint = item.resolved.fingerprint;
-        let Some(claim) = Claim::take(store, fingerprint)? else {
+        let Some(job_lock) = JobLock::take(store, fingerprint)? else {
             let is_twin =
-                self.flights.values().any(|flight| flight.attempt.record.fingerprint == fingerprint);
+                self.active_attempts.values().any(|active| active.attempt.record.fingerprint == fingerprint);
             if !std::mem::replace(&mut self.announced[job], true) && !is_twin {
                 (self.observe)(Event::Waiting(item));
             }
             self.queue.park(job);
             return Ok(());
         };
-        match claim.left_over()? {
-            Some(attempt) if attempt.lane == Lane::Slurm => return self.adopt(job, attempt, claim),
+        match job_lock.left_over()? {
+            Some(attempt) if attempt.executor_kind == ExecutorKind::Slurm => {
+                return self.adopt(job, attempt, job_lock);
+            }
             // The run that we waited for was killed.
             Some(attempt) => {
                 let end = attempt.end_unwatched().expect("a local job ends before its claim does");
-                self.store(item, &attempt, &claim, end)?;
+                self.store(item, &attempt, &job_lock, end)?;
             }
             None => {}
         }
         // Another run, or a job with the same fingerprint, may have measured it since the plan was made.
-        let index = &self.preparer.plan.judge.index;
-        let last = claim.last_result().filter(|name| name.fingerprint == fingerprint);
-        let is_new = |name: &Name| !index.with_fingerprint(fingerprint).any(|known| known.name == *name);
+        let index = &self.preparer.plan.freshness.index;
+        let last = job_lock.last_result().filter(|name| name.fingerprint == fingerprint);
+        let is_new =
+            |name: &RecordName| !index.with_fingerprint(fingerprint).any(|known| known.name == *name);
         if let Some(stored) = last.filter(is_new).map(|name| Stored::new(name, &store.own))
             && stored.record().is_ok()
-            && self.preparer.plan.judge.objection(&item.job, &item.resolved, &stored)?.is_none()
+            && self.preparer.plan.freshness.objection(&item.job, &item.resolved, &stored)?.is_none()
         {
             self.finish(job, &End::Passed, Outcome::Reused(stored));
             return Ok(());
         }
         let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
-        let is_real = |(name, shelf): &(Name, std::sync::Arc<Shelf>)| {
-            shelf.record(Drawer::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
+        let is_real = |(name, namespace): &(RecordName, std::sync::Arc<Namespace>)| {
+            namespace.record(RecordStatus::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
         };
         let earlier: std::collections::HashSet<_> =
             index.with_fingerprint(fingerprint).map(|stored| stored.name.measurement()).collect();
         let writing = store.writing()?;
         let (mut attempt, launch) = self.preparer.attempt(
             item,
-            lane,
+            executor_kind,
             (failures.len() + earlier.len()) as u32 + 1,
             failures.iter().any(is_real),
         )?;
@@ -234,30 +244,30 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             index.with_fingerprint(fingerprint).chain(index.of_job(&item.job.id)).map(|stored| stored.name);
         let known = results.chain(failures.iter().map(|(name, _)| *name)).chain(last);
         attempt.record.follows = known.map(|name| name.rank).max();
-        claim.write_journal(&attempt).inspect_err(|_| attempt.remove_folders())?;
+        job_lock.write_journal(&attempt).inspect_err(|_| attempt.remove_folders())?;
         drop(writing);
-        if let Err(error) = self.executors[lane as usize].submit(job, launch, &claim.file) {
-            claim.remove_journal()?;
+        if let Err(error) = self.executors[executor_kind as usize].submit(job, launch, &job_lock.file) {
+            job_lock.remove_journal()?;
             attempt.remove_folders();
             return Err(error);
         }
-        if lane == Lane::Slurm {
+        if executor_kind == ExecutorKind::Slurm {
             (self.observe)(Event::Queued(item));
         }
-        self.flights.insert(job, Flight { attempt, claim, running: None, outdated: false });
+        self.active_attempts.insert(job, ActiveAttempt { attempt, job_lock, running: None, outdated: false });
         Ok(())
     }
 
-    fn adopt(&mut self, job: usize, attempt: Attempt, claim: Claim) -> Result<()> {
+    fn adopt(&mut self, job: usize, attempt: Attempt, job_lock: JobLock) -> Result<()> {
         let outdated =
             self.is_voided(job, &Stored::new(attempt.record.encode().0, &self.preparer.store.own))?;
-        let executor = &mut self.executors[attempt.lane as usize];
+        let executor = &mut self.executors[attempt.executor_kind as usize];
         executor.adopt(job, attempt.launch.clone());
         if outdated {
             executor.cancel(&[job]);
         }
         (self.observe)(Event::Adopted(&self.preparer.plan.items[self.jobs[job].0]));
-        self.flights.insert(job, Flight { attempt, claim, running: None, outdated });
+        self.active_attempts.insert(job, ActiveAttempt { attempt, job_lock, running: None, outdated });
         Ok(())
     }
 
@@ -265,16 +275,16 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         let item = self.item(job);
         match update {
             Update::Running(machine) => {
-                self.flights.entry(job).and_modify(|flight| flight.running = Some(Instant::now()));
+                self.active_attempts.entry(job).and_modify(|active| active.running = Some(Instant::now()));
                 (self.observe)(Event::Started { item, machine: &machine });
             }
             Update::OutOfSight(why) => {
-                self.flights.remove(&job);
+                self.active_attempts.remove(&job);
                 self.finish(job, &End::Cancelled, Outcome::Skipped(why));
             }
             Update::Ended(end) => {
-                let flight = self.flights.remove(&job).expect("only jobs in flight end");
-                let (end, outcome) = self.land(item, flight, end).unwrap_or_else(|error| {
+                let active = self.active_attempts.remove(&job).expect("only jobs in flight end");
+                let (end, outcome) = self.finalize(item, active, end).unwrap_or_else(|error| {
                     // More jobs would only end the same way.
                     self.queue.drain("a result could not be stored");
                     let why = format!("{error}; its outputs are kept, and the next run stores them");
@@ -285,14 +295,14 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         }
     }
 
-    fn land(&mut self, item: &Item, flight: Flight, mut end: End) -> Result<(End, Outcome)> {
-        let (preparer, Flight { attempt, claim, outdated, .. }) = (self.preparer, flight);
+    fn finalize(&mut self, item: &Item, active: ActiveAttempt, mut end: End) -> Result<(End, Outcome)> {
+        let (preparer, ActiveAttempt { attempt, job_lock, outdated, .. }) = (self.preparer, active);
         if attempt.in_place && end == End::Passed {
             let unchanged = checkout::verify_in_place(
-                &preparer.plan.span.head.tree,
+                &preparer.plan.revisions.head.tree,
                 // A job may write its own log or scratch file. Observation keeps such a result from being reused.
                 preparer
-                    .nodes(&item.resolved.reach.paths)
+                    .nodes(&item.resolved.dependencies.paths)
                     .filter(|node| !(node.ignored && attempt.is_observed)),
             );
             end = unchanged.map_or_else(|error| End::Failed(error.to_string()), |()| end);
@@ -300,11 +310,11 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         if attempt.in_place && end == End::Passed {
             attempt.mark_verified();
         }
-        let landed = self.store(item, &attempt, &claim, end)?;
-        if landed.status.is_accept_broken() {
+        let finished = self.store(item, &attempt, &job_lock, end)?;
+        if finished.status.is_accept_broken() {
             self.queue.drain("`accept` cannot be run, so every job would fail");
         }
-        let outcome = match (&landed.end, landed.record.failure) {
+        let outcome = match (&finished.end, finished.record.failure) {
             _ if outdated => {
                 return Ok((
                     End::Lost("a new changelog entry voided it".to_owned()),
@@ -316,18 +326,18 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
                 self.queue.stopped().unwrap_or("it was sent a signal")
             )),
             (_, Some(why)) => {
-                let wrote = landed.record.outputs.into_iter().map(|file| file.path).collect();
-                Outcome::Failed { why, tail: landed.tail, wrote }
+                let wrote = finished.record.outputs.into_iter().map(|file| file.path).collect();
+                Outcome::Failed { why, tail: finished.tail, wrote }
             }
             (_, None) => {
-                self.measured = (self.measured.0 + landed.name.seconds(), self.measured.1 + 1);
+                self.measured = (self.measured.0 + finished.name.seconds(), self.measured.1 + 1);
                 Outcome::Ran {
-                    stored: Stored::new(landed.name, &preparer.store.own),
-                    flaky: landed.record.provenance.flaky,
+                    stored: Stored::new(finished.name, &preparer.store.own),
+                    flaky: finished.record.provenance.flaky,
                 }
             }
         };
-        Ok((landed.end, outcome))
+        Ok((finished.end, outcome))
     }
 
     /// Stores an attempt here, and sends it to the shared store.
@@ -335,19 +345,22 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         &mut self,
         item: &Item,
         attempt: &Attempt,
-        claim: &Claim,
+        job_lock: &JobLock,
         end: End,
-    ) -> Result<super::attempt::Stored> {
+    ) -> Result<super::attempt::Finished> {
         let store = self.preparer.store;
-        let landed = attempt.store(store, claim, end, &self.preparer.options.caller)?;
-        landed.record.notes.iter().for_each(|note| (self.observe)(Event::Note { item, note }));
-        let sent = store.push(&landed.record);
-        if landed.end != End::Passed {
-            self.failures.entry(landed.name.fingerprint).or_default().push((landed.name, store.own.clone()));
+        let finished = attempt.store(store, job_lock, end, &self.preparer.options.caller)?;
+        finished.record.notes.iter().for_each(|note| (self.observe)(Event::Note { item, note }));
+        let sent = store.push(&finished.record);
+        if finished.end != End::Passed {
+            self.failures
+                .entry(finished.name.fingerprint)
+                .or_default()
+                .push((finished.name, store.own.clone()));
         } else if let Err(unreadable) = sent {
             self.unsent.push(unreadable.into());
         }
-        Ok(landed)
+        Ok(finished)
     }
 
     fn finish(&mut self, job: usize, end: &End, outcome: Outcome) {

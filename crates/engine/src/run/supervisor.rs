@@ -21,7 +21,7 @@ use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::executor::{
-    CONTENTS, DIGEST_FILE, FINDINGS, KEPT, LOG, Launch, ORDERS, STATUS, STATUS_DRAFT, Status,
+    CONTENTS, DIGEST_FILE, ExitReport, FINDINGS, KEPT, LOG, Launch, ORDERS, STATUS, STATUS_DRAFT,
 };
 use super::outputs::{self, Files};
 use super::secrets::mask::Masker;
@@ -70,7 +70,7 @@ pub fn supervise() -> io::Result<()> {
         log,
         events,
         inbox,
-        status: Status { machine: crate::machine::name(), ..Status::default() },
+        status: ExitReport { machine: crate::machine::name(), ..ExitReport::default() },
     };
     job.run()?;
     let Job { status, log, .. } = job;
@@ -80,7 +80,7 @@ pub fn supervise() -> io::Result<()> {
     let draft = launch.folder.join(STATUS_DRAFT);
     File::options().write(true).open(&draft)?.write_all(&serde_json::to_vec(&status)?)?;
     fs::rename(draft, launch.folder.join(STATUS))?;
-    // This gives up the claim and tells the run, which need not wait for the kernel to clear up after this process.
+    // This gives up the lock and tells the run, which need not wait for the kernel to clear up after this process.
     let nothing = File::open("/dev/null")?;
     Ok(nix::unistd::dup2_stdout(&nothing).and_then(|()| nix::unistd::dup2_stderr(&nothing))?)
 }
@@ -90,7 +90,7 @@ struct Job<'a> {
     log: PipeWriter,
     events: Sender<Event>,
     inbox: Receiver<Event>,
-    status: Status,
+    status: ExitReport,
 }
 
 impl Job<'_> {
@@ -98,7 +98,7 @@ impl Job<'_> {
         let launch = self.launch;
         let observing = self.observe();
         (self.status.code, self.status.seconds) = self.step(&launch.command, launch.timeout, true)?;
-        let passing = |status: &Status| status.code == 0 && !status.cancelled && !status.timed_out;
+        let passing = |status: &ExitReport| status.code == 0 && !status.cancelled && !status.timed_out;
         if let Some(accept) = launch.accept.as_ref().filter(|_| passing(&self.status)) {
             self.status.code = self.step(accept, launch.timeout, true)?.0;
             self.status.refused = self.status.code != 0;
@@ -133,9 +133,9 @@ impl Job<'_> {
 
     fn observe(&mut self) -> Option<(Observer, Watcher)> {
         let launch = self.launch;
-        let orders = postcard::from_bytes(&fs::read(launch.folder.join(ORDERS)).ok()?).ok()?;
+        let watch_spec = postcard::from_bytes(&fs::read(launch.folder.join(ORDERS)).ok()?).ok()?;
         let env = launch.passed.clone().into_iter().chain(launch.env.clone()).collect();
-        let started = Observer::start(orders, &launch.workspace, env);
+        let started = Observer::start(watch_spec, &launch.workspace, env);
         started.inspect_err(|error| _ = writeln!(self.log, "ixbuild: {error}")).ok()
     }
 

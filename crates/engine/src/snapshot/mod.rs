@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use ixbuild_analysis::{Analysis, Analyzer, Dependencies, EntryPoint, Graph, Lack, Missing, Worker};
 use ixbuild_config::settings::Task;
-use ixbuild_core::diagnostic::{Problem, Rule, Source};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Source};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Env, Job};
-use ixbuild_core::manifest::{self, Entry, Fingerprint, Manifest, Part, Section};
+use ixbuild_core::manifest::{self, Fingerprint, Manifest, ManifestEntry, Part, Section};
 use ixbuild_core::tree::Tree;
 use rayon::prelude::*;
 
@@ -34,9 +34,9 @@ pub struct Resolved {
     pub manifest: Manifest,
     pub fingerprint: Fingerprint,
     pub setup: Arc<Setup>,
-    pub reach: Arc<Analysis>,
+    pub dependencies: Arc<Analysis>,
     /// Why it cannot run.
-    pub blockers: Vec<Problem>,
+    pub blockers: Vec<Diagnostic>,
 }
 
 pub struct Snapshot<'w> {
@@ -150,23 +150,23 @@ impl<'w> Snapshot<'w> {
 
     /// Resolves a job that need not be one of the configs' own, such as a trimmed one.
     pub fn resolve_other(&self, worker: &mut Worker, job: &Job) -> Result<Arc<Resolved>> {
-        let (manifest, setup, reach) = self.analyse(worker, job)?;
-        Ok(self.assemble(job, manifest, setup, reach))
+        let (manifest, setup, dependencies) = self.analyse(worker, job)?;
+        Ok(self.assemble(job, manifest, setup, dependencies))
     }
 
     /// The job's key may be gone.
     pub fn analyse(&self, worker: &mut Worker, job: &Job) -> Result<(Manifest, Arc<Setup>, Arc<Analysis>)> {
         let setup = self.setup(job)?;
         let env = self.env(job, &setup.task);
-        let reach = worker.analyse(&setup.entry_point(&env))?;
-        let own = self.own_part(job, &env, &setup, &reach);
+        let dependencies = worker.analyse(&setup.entry_point(&env))?;
+        let own = self.own_part(job, &env, &setup, &dependencies);
         let manifest = Manifest {
             version: manifest::VERSION,
             own,
             setup: setup.part.clone(),
-            files: reach.part.clone(),
+            files: dependencies.part.clone(),
         };
-        Ok((manifest, setup, reach))
+        Ok((manifest, setup, dependencies))
     }
 
     /// What reaches what for a job, on each kind of node that makes a difference.
@@ -180,27 +180,27 @@ impl<'w> Snapshot<'w> {
         job: &Job,
         manifest: Manifest,
         setup: Arc<Setup>,
-        reach: Arc<Analysis>,
+        dependencies: Arc<Analysis>,
     ) -> Arc<Resolved> {
         let key = self.key_of(job);
-        let missing = reach
+        let missing = dependencies
             .missing
             .iter()
             .filter(|_| key.faults.is_empty())
             .map(|missing| self.missing_file(key, missing));
-        let escapes = reach.escaping.as_ref().map(|pattern| {
-            let problem =
-                Problem::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));
-            problem
-                .at(key.place.clone())
+        let escapes = dependencies.escaping.as_ref().map(|pattern| {
+            let diagnostic =
+                Diagnostic::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));
+            diagnostic
+                .at(key.span.clone())
                 .hint("keep `..` and absolute paths out of what `inputs` and `outputs` are made of")
         });
         let blockers = key.faults.iter().cloned().chain(missing).chain(escapes).collect();
-        Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, reach, blockers })
+        Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, dependencies, blockers })
     }
 
     /// What `cleanup` needs in the scratch folder. It runs after the measurement, so it is not hashed.
-    pub fn cleanup_reach(&self, job: &Job, setup: &Setup) -> Result<Option<Arc<Analysis>>> {
+    pub fn cleanup_dependencies(&self, job: &Job, setup: &Setup) -> Result<Option<Arc<Analysis>>> {
         let Some(cleanup) = setup.task.cleanup.as_deref() else { return Ok(None) };
         let env = self.env(job, &setup.task);
         let entry = EntryPoint { commands: vec![cleanup], inputs: Vec::new(), ..setup.entry_point(&env) };
@@ -215,25 +215,27 @@ impl<'w> Snapshot<'w> {
         env
     }
 
-    fn own_part(&self, job: &Job, variables: &Env, setup: &Setup, reach: &Dependencies) -> Part {
+    fn own_part(&self, job: &Job, variables: &Env, setup: &Setup, dependencies: &Dependencies) -> Part {
         let mut entries = Vec::with_capacity(job.params.len() + 2);
         for (name, value) in &job.params {
             match value.as_object().filter(|_| job.profile.groups.contains(&name.as_str())) {
                 Some(fields) => entries.extend(fields.iter().map(|(field, value)| {
-                    Entry::new(Section::Parameter, format!("{name}.{field}"), job::text_of(value))
+                    ManifestEntry::new(Section::Parameter, format!("{name}.{field}"), job::text_of(value))
                 })),
-                None => entries.push(Entry::new(Section::Parameter, name.as_str(), job::text_of(value))),
+                None => {
+                    entries.push(ManifestEntry::new(Section::Parameter, name.as_str(), job::text_of(value)))
+                }
             }
         }
         entries.extend(
             job.image()
                 .and_then(|image| self.config.pins.digest(image))
-                .map(|digest| Entry::new(Section::Image, "digest", digest)),
+                .map(|digest| ManifestEntry::new(Section::Image, "digest", digest)),
         );
         let digest = Digest::of_parts(variables.iter().flat_map(|(name, value)| [name, value]));
-        entries.push(Entry::new(Section::Env, manifest::ENVIRONMENT, digest.short(32)));
-        if reach.varies_by_family {
-            entries.push(Entry::new(
+        entries.push(ManifestEntry::new(Section::Env, manifest::ENVIRONMENT, digest.short(32)));
+        if dependencies.varies_by_family {
+            entries.push(ManifestEntry::new(
                 Section::Hardware,
                 manifest::FAMILIES,
                 setup.families.iter().flatten().cloned().collect::<Vec<_>>().join(" "),
@@ -242,29 +244,29 @@ impl<'w> Snapshot<'w> {
         entries.into()
     }
 
-    fn missing_file(&self, key: &Key, missing: &Missing) -> Problem {
+    fn missing_file(&self, key: &Key, missing: &Missing) -> Diagnostic {
         let text = |file: &str| {
             String::from_utf8_lossy(&self.tree.read(file).ok().flatten().unwrap_or_default()).into_owned()
         };
-        let place = missing
+        let span = missing
             .at
             .as_ref()
-            .map_or_else(|| key.place.clone(), |(file, line)| Source::new(&**file, text(file)).at(*line, 0));
-        let problem = match missing.why {
-            Lack::StandIn => Problem::new(format!(
+            .map_or_else(|| key.span.clone(), |(file, line)| Source::new(&**file, text(file)).at(*line, 0));
+        let diagnostic = match missing.why {
+            Lack::StandIn => Diagnostic::new(format!(
                 "{} only stands for the real file, which Git LFS or another filter holds",
                 missing.path
             ))
             .hint("run `git lfs pull`; in GitHub Actions, check out with `lfs: true`"),
-            Lack::Outside => Problem::new(format!("{} lies outside the workspace", missing.path))
+            Lack::Outside => Diagnostic::new(format!("{} lies outside the workspace", missing.path))
                 .hint("move it in, or move the workspace up"),
             Lack::Absent if missing.path.ends_with('\r') => {
-                Problem::new(format!("{} is named with a carriage return", missing.path.trim_end()))
+                Diagnostic::new(format!("{} is named with a carriage return", missing.path.trim_end()))
                     .hint("save the script with LF line endings")
             }
-            Lack::Absent => Problem::new(format!("{} does not exist", missing.path))
+            Lack::Absent => Diagnostic::new(format!("{} does not exist", missing.path))
                 .hint("add the script, or mend the path or the key that selects it"),
         };
-        problem.at(place).under(Rule::MissingFile)
+        diagnostic.at(span).under(Rule::MissingFile)
     }
 }

@@ -9,7 +9,7 @@ use ixbuild_config::settings::{Settings, Task, WorkflowEnv};
 use ixbuild_config::workflow::Workflow;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{self, Env, Job, LOCAL};
-use ixbuild_core::manifest::{self, Entry, Part, Section};
+use ixbuild_core::manifest::{self, ManifestEntry, Part, Section};
 
 use super::Snapshot;
 use crate::machine;
@@ -77,8 +77,8 @@ impl Snapshot<'_> {
         Ok(env)
     }
 
-    fn hardware_entries(&self, label: &str, settings: &Settings) -> Vec<Entry> {
-        let hardware = |name: &str, value: &str| Entry::new(Section::Hardware, name, value);
+    fn hardware_entries(&self, label: &str, settings: &Settings) -> Vec<ManifestEntry> {
+        let hardware = |name: &str, value: &str| ManifestEntry::new(Section::Hardware, name, value);
         let facts = self.config.runners.hardware.get(label).into_iter().flatten();
         let mut entries: Vec<_> = facts.map(|(name, value)| hardware(name, &job::text_of(value))).collect();
         match settings.slurm.get(label) {
@@ -92,8 +92,8 @@ impl Snapshot<'_> {
     }
 }
 
-fn task_entries(task: &Task, convention: &str) -> Vec<Entry> {
-    let setting = |name: &str, value: &str| Entry::new(Section::Setting, name, value);
+fn task_entries(task: &Task, convention: &str) -> Vec<ManifestEntry> {
+    let setting = |name: &str, value: &str| ManifestEntry::new(Section::Setting, name, value);
     // Order only matters where a pattern takes away from those before it.
     let sorted = |list: &[String]| match list.iter().any(|pattern| pattern.starts_with('!')) {
         true => list.join("\n"),
@@ -105,11 +105,15 @@ fn task_entries(task: &Task, convention: &str) -> Vec<Entry> {
         setting("variables", convention),
     ];
     let optional = &task.optional_outputs;
-    entries.extend((!optional.is_empty()).then(|| setting("optional-outputs", &sorted(optional))));
+    if !optional.is_empty() {
+        entries.push(setting("optional-outputs", &sorted(optional)));
+    }
     entries.extend(task.accept.as_deref().map(|accept| setting("accept", accept.trim())));
     let commands = &task.launch.commands;
-    entries.extend((!commands.is_empty()).then(|| setting(manifest::LAUNCH_STEP, &commands.join("\n"))));
-    entries.extend(task.env.iter().map(|(name, value)| Entry::new(Section::Env, &**name, &**value)));
+    if !commands.is_empty() {
+        entries.push(setting(manifest::LAUNCH_STEP, &commands.join("\n")));
+    }
+    entries.extend(task.env.iter().map(|(name, value)| ManifestEntry::new(Section::Env, &**name, &**value)));
     entries
 }
 

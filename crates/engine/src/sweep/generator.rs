@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::process::{Command, Stdio};
 
-use ixbuild_core::diagnostic::{Problem, Source};
+use ixbuild_core::diagnostic::{Diagnostic, Source};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::Params;
 use ixbuild_core::limits;
@@ -84,14 +84,14 @@ fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
     )
     .into_owned();
     let line = text.lines().position(|line| line.starts_with("generator")).unwrap_or(0) + 1;
-    let place = Source::new(ixbuild_config::settings::PATH, text).at(line as u32, 0);
+    let span = Source::new(ixbuild_config::settings::PATH, text).at(line as u32, 0);
     let misnamed = rows
         .iter()
         .find_map(|row| row.keys().find_map(|field| keys::misnamed(field, row.keys().map(String::as_str))));
-    let problem = |message| {
-        Problem::new(format!("{message} in key `{name}`")).at(place.clone()).hint("rename the field")
+    let diagnostic = |message| {
+        Diagnostic::new(format!("{message} in key `{name}`")).at(span.clone()).hint("rename the field")
     };
-    let faults = misnamed.map(|message| problem(message)).into_iter().collect();
+    let faults = misnamed.map(|message| diagnostic(message)).into_iter().collect();
     // Short values name a job, so that its id stays the same when rows come and go.
     let names_job = |value: &Value| !value.is_object() && ixbuild_core::job::text_of(value).len() <= 24;
     let product = |row: Params| {
@@ -103,7 +103,7 @@ fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
     };
     Key {
         name: name.as_str().into(),
-        place,
+        span,
         faults,
         sweep: Sweep::default(),
         products: rows.into_iter().map(product).collect(),

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use ixbuild_config::fields::Checker;
 use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::Settings;
-use ixbuild_core::diagnostic::{Place, Problem, Rule};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Span};
 use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scenario, Tier, Variables};
 use ixbuild_core::limits;
 use ixbuild_core::yaml::{Document, Field, Kind, Node};
@@ -17,9 +17,9 @@ use serde_json::Value;
 #[derive(Debug)]
 pub struct Key {
     pub name: Arc<str>,
-    pub place: Place,
+    pub span: Span,
     /// Any fault blocks all of the key's jobs.
-    pub faults: Vec<Problem>,
+    pub faults: Vec<Diagnostic>,
     /// Its `fixed-seq-len` and `agentic-coding` scenarios.
     pub sweep: Sweep,
     /// The rest: `matrix` scenarios, or a generator's rows.
@@ -46,7 +46,7 @@ pub fn read(
     masters: &[Arc<Document>],
     settings: &Settings,
     runners: &Runners,
-) -> Result<Vec<Key>, Problem> {
+) -> Result<Vec<Key>, Diagnostic> {
     let mut fields = Vec::new();
     for document in masters {
         fields.extend(document.fields("keys")?.iter().map(|field| (document, field)));
@@ -65,11 +65,11 @@ pub fn read(
             index if index == keys.len() => keys.push(key),
             index => {
                 let message =
-                    format!("`{}` is defined twice, at {} and {}", key.name, keys[index].place, key.place);
+                    format!("`{}` is defined twice, at {} and {}", key.name, keys[index].span, key.span);
                 key.faults.push(
-                    Problem::new(message)
+                    Diagnostic::new(message)
                         .about(&key.name)
-                        .at(key.place.clone())
+                        .at(key.span.clone())
                         .hint("keep one of the two")
                         .under(Rule::DuplicateKey),
                 );
@@ -81,9 +81,9 @@ pub fn read(
         let top = document.root.fields();
         for twice in &document.duplicates {
             let owner =
-                top.iter().filter(|field| field.line <= twice.place.line).max_by_key(|field| field.line);
+                top.iter().filter(|field| field.line <= twice.span.line).max_by_key(|field| field.line);
             if let Some(&index) = owner.and_then(|field| index_of.get(field.name.as_str())) {
-                keys[index].faults.push(twice.problem());
+                keys[index].faults.push(twice.diagnostic());
             }
         }
     }
@@ -92,21 +92,21 @@ pub fn read(
 }
 
 /// A key past the limit on its own is blocked; keys that pass it together cannot be told apart.
-pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Problem> {
+pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Diagnostic> {
     let limit = ixbuild_core::text::count(limits::JOBS, "job");
     let mut total = 0;
     for key in keys {
         let size = key.size();
-        let problem =
-            |message: String| Problem::new(message).at(key.place.clone()).hint("sweep fewer values");
+        let diagnostic =
+            |message: String| Diagnostic::new(message).at(key.span.clone()).hint("sweep fewer values");
         if size > limits::JOBS {
-            key.faults.push(problem(format!("key `{}` exceeds the limit of {limit}", key.name)));
+            key.faults.push(diagnostic(format!("key `{}` exceeds the limit of {limit}", key.name)));
             (key.products, key.sweep) = Default::default();
             continue;
         }
         total += size;
         if total > limits::JOBS {
-            return Err(problem(format!(
+            return Err(diagnostic(format!(
                 "with key `{}`, the workspace exceeds the limit of {limit}",
                 key.name
             )));
@@ -127,8 +127,9 @@ impl Key {
         let mut checker = Checker { document, subject, allowed: Some(&settings.fields), faults: Vec::new() };
         let node = &field.value;
         if field.name.contains(['*', '?']) {
-            checker
-                .report(checker.problem(document.at_name(field), "a wildcard stands").hint("rename the key"));
+            checker.report(
+                checker.diagnostic(document.at_name(field), "a wildcard stands").hint("rename the key"),
+            );
         }
         let scenarios = node.get("scenarios").map_or(&[][..], Node::fields);
         for scenario in scenarios.iter().filter(|scenario| scenario.name.parse::<Scenario>().is_err()) {
@@ -145,11 +146,11 @@ impl Key {
             items.iter().filter_map(|item| Product::read(&mut checker, node, item)).collect();
         if checker.faults.is_empty() && products.is_empty() && sweep.size() == 0 {
             let hint = "give it `scenarios:` with `matrix`, `fixed-seq-len` or `agentic-coding`";
-            checker.report(checker.problem(document.at_name(field), "there are no jobs").hint(hint));
+            checker.report(checker.diagnostic(document.at_name(field), "there are no jobs").hint(hint));
         }
         Self {
             name: field.name.as_str().into(),
-            place: document.at_name(field),
+            span: document.at_name(field),
             faults: checker.faults,
             sweep,
             products,
@@ -300,10 +301,10 @@ impl Product {
         let fields = || shared().chain(item.fields());
         for field in fields() {
             if let Some(message) = misnamed(&field.name, fields().map(|other| other.name.as_str())) {
-                let problem =
-                    checker.problem(checker.document.at_name(field), &message).hint("rename the field");
-                if !checker.faults.contains(&problem) {
-                    checker.report(problem);
+                let diagnostic =
+                    checker.diagnostic(checker.document.at_name(field), &message).hint("rename the field");
+                if !checker.faults.contains(&diagnostic) {
+                    checker.report(diagnostic);
                 }
             }
         }

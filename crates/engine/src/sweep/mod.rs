@@ -17,7 +17,7 @@ use ixbuild_config::pins::{self, Pins};
 use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::{self, Analysis, Settings, WorkflowEnv};
 use ixbuild_config::workflow::Workflow;
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::{Tree, path};
@@ -148,7 +148,7 @@ impl Loader {
             (settings, _) => settings?,
         };
         let runners = document(&runners_path).and_then(|file| {
-            Ok(file.map(|file| Ok::<_, Problem>((Runners::read(&file)?, file))).transpose()?)
+            Ok(file.map(|file| Ok::<_, Diagnostic>((Runners::read(&file)?, file))).transpose()?)
         });
         let (runners, runners_file) = runners.or_else(|error| survive(error).map(|()| None))?.unzip();
         let (runners, runners_text) =

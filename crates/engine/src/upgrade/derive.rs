@@ -13,11 +13,11 @@ use ixbuild_config as config;
 use ixbuild_config::settings::Task;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
-use ixbuild_core::manifest::{self, Entry, Manifest, Section};
+use ixbuild_core::manifest::{self, Manifest, ManifestEntry, Section};
 use ixbuild_core::tree::{Kind, Tree};
 use ixbuild_store::{Obstacle, Unreadable};
 
-use super::evidence::{Edits, Evidence, existing, state};
+use super::stored_inputs::{Edits, StoredInputs, existing, state};
 use crate::observe::Mode;
 use crate::snapshot::{Snapshot, Workspace};
 
@@ -25,7 +25,7 @@ use crate::snapshot::{Snapshot, Workspace};
 const MOST_ROUNDS: usize = 16;
 
 /// The manifests, by today's rules, of records that name the same commit.
-pub fn derive(workspace: &Workspace, records: &[Evidence]) -> Result<Vec<Result<Manifest, Obstacle>>> {
+pub fn derive(workspace: &Workspace, records: &[StoredInputs]) -> Result<Vec<Result<Manifest, Obstacle>>> {
     let named = records.first().and_then(|first| first.record.provenance.commit.as_ref());
     let commit = named.zip(workspace.tree.repo()).and_then(|(commit, repo)| repo.try_resolve(commit));
     let committed = commit.map(|commit| workspace.tree.at(commit)).transpose()?;
@@ -33,8 +33,10 @@ pub fn derive(workspace: &Workspace, records: &[Evidence]) -> Result<Vec<Result<
     let mut outcomes = vec![Err(lacking); records.len()];
     for base in committed.iter().chain([&*workspace.tree]) {
         let mut pending = Vec::new();
-        for (index, evidence) in records.iter().enumerate().filter(|&(index, _)| outcomes[index].is_err()) {
-            pending.push((index, Edits::new(), Rebuild { workspace, base, evidence }));
+        for (index, stored_inputs) in
+            records.iter().enumerate().filter(|&(index, _)| outcomes[index].is_err())
+        {
+            pending.push((index, Edits::new(), Rebuild { workspace, base, stored_inputs }));
         }
         for round in 0..MOST_ROUNDS {
             // Most records of a commit need no edit, and so share one analysis.
@@ -117,7 +119,9 @@ impl Mismatch {
 impl From<Error> for Mismatch {
     fn from(error: Error) -> Self {
         match error {
-            Error::Input(problem) => Self::in_settings(format!("its settings cannot be read: {problem}")),
+            Error::Input(diagnostic) => {
+                Self::in_settings(format!("its settings cannot be read: {diagnostic}"))
+            }
             // One commit that cannot be read, as in a partial clone, must not stop every command.
             Error::System { .. } => Self::Unreadable(Unreadable::Damaged(error.to_string())),
         }
@@ -133,13 +137,13 @@ enum Analysed {
 struct Rebuild<'a> {
     workspace: &'a Workspace,
     base: &'a Tree,
-    evidence: &'a Evidence,
+    stored_inputs: &'a StoredInputs,
 }
 
 impl<'a> Rebuild<'a> {
     /// Whether the base's tracked files are surely those that the job had.
     fn is_exact(&self) -> bool {
-        self.base.commit().is_some() && !self.evidence.record.provenance.dirty
+        self.base.commit().is_some() && !self.stored_inputs.record.provenance.dirty
     }
 
     /// Whether the base's own word can be taken for a path.
@@ -148,18 +152,18 @@ impl<'a> Rebuild<'a> {
     }
 
     fn edits(&self) -> Result<Edits, Mismatch> {
-        let (base, evidence) = (self.base, self.evidence);
+        let (base, stored_inputs) = (self.base, self.stored_inputs);
         // Git may have converted a file on checkout, so even the commit's own are verified.
-        for (path, entry) in evidence.unkept() {
-            if evidence.is_in(base, path, entry) == Some(false) {
+        for (path, entry) in stored_inputs.unkept() {
+            if stored_inputs.is_in(base, path, entry) == Some(false) {
                 return Err(Mismatch::of_input(path));
             }
         }
-        let mut edits = evidence.kept_edits(base);
+        let mut edits = stored_inputs.kept_edits(base);
         // Such a record keeps all of its settings, so any other did not exist.
-        if evidence.files.circumstances.is_some() {
+        if stored_inputs.files.circumstances.is_some() {
             let is_later = |path: &String| {
-                !evidence.had(path) && base.node(path).is_some_and(|node| node.kind == Kind::File)
+                !stored_inputs.had(path) && base.node(path).is_some_and(|node| node.kind == Kind::File)
             };
             let settings =
                 config::setting_files(crate::sweep::configs_folder(base)).into_iter().filter(is_later);
@@ -169,22 +173,23 @@ impl<'a> Rebuild<'a> {
     }
 
     fn snapshot(&self, edits: &Edits) -> Result<Snapshot<'a>, Mismatch> {
-        let overlay = self.evidence.overlay(self.base, edits).map_err(Mismatch::Unreadable)?;
+        let overlay = self.stored_inputs.overlay(self.base, edits).map_err(Mismatch::Unreadable)?;
         Ok(self.workspace.measured(self.base.with(&overlay))?)
     }
 
     fn analyse(&self, snapshot: &Snapshot, worker: &mut Worker, round: usize) -> Result<Analysed, Mismatch> {
-        let (evidence, old) = (self.evidence, &self.evidence.manifest);
-        let (new, ..) = snapshot.analyse(worker, &evidence.job())?;
+        let (stored_inputs, old) = (self.stored_inputs, &self.stored_inputs.manifest);
+        let (new, ..) = snapshot.analyse(worker, &stored_inputs.job())?;
         same_settings(old, &new)?;
-        if old.version == 1 && launch_step_sets_variables(snapshot, &evidence.job())? {
+        if old.version == 1 && launch_step_sets_variables(snapshot, &stored_inputs.job())? {
             return Err(Mismatch::in_settings(
                 "it ran without variables that the workflow's launch step sets".to_owned(),
             ));
         }
         // Another tool ran an imported job, in a whole checkout.
-        let had_all = evidence.record.provenance.imported || evidence.record.mode != Mode::HashedInputs;
-        let lacked: BTreeSet<Arc<str>> = evidence
+        let had_all =
+            stored_inputs.record.provenance.imported || stored_inputs.record.mode != Mode::HashedInputs;
+        let lacked: BTreeSet<Arc<str>> = stored_inputs
             .lacked(&new)
             .filter(|path| !(had_all && self.vouches_for(path)))
             .map(Arc::from)
@@ -195,13 +200,13 @@ impl<'a> Rebuild<'a> {
                 false => Err(Mismatch::Differs(format!("it ran without {path}"), Vec::new())),
             };
         }
-        for (path, entry) in evidence.unkept().filter(|(path, _)| !self.vouches_for(path)) {
-            if evidence.is_in(self.base, path, entry).is_none() && !new.files.entries().contains(entry) {
+        for (path, entry) in stored_inputs.unkept().filter(|(path, _)| !self.vouches_for(path)) {
+            if stored_inputs.is_in(self.base, path, entry).is_none() && !new.files.entries().contains(entry) {
                 return Err(Mismatch::of_input(path));
             }
         }
         // Settings that were not kept may have named further `inputs`.
-        if !self.is_exact() && evidence.files.circumstances.is_none() {
+        if !self.is_exact() && stored_inputs.files.circumstances.is_none() {
             let reached: BTreeSet<_> = existing(&new).map(|(path, _)| path).collect();
             if let Some((path, _)) = existing(old).find(|(path, _)| !reached.contains(path)) {
                 return Err(Mismatch::in_settings(format!(
@@ -209,11 +214,11 @@ impl<'a> Rebuild<'a> {
                 )));
             }
         }
-        if evidence.record.manifest.version == 1 && ran_without_gpus(evidence) {
+        if stored_inputs.record.manifest.version == 1 && ran_without_gpus(stored_inputs) {
             return Err(Mismatch::Differs("Slurm was not asked for its GPUs".to_owned(), Vec::new()));
         }
         // Hardware is what the job ran on, not what this machine has.
-        let is_hardware = |entry: &&Entry| entry.section == Section::Hardware;
+        let is_hardware = |entry: &&ManifestEntry| entry.section == Section::Hardware;
         let setup = new.setup.entries().iter().filter(|entry| !is_hardware(entry));
         let setup: Vec<_> = setup.chain(old.setup.entries().iter().filter(is_hardware)).cloned().collect();
         Ok(Analysed::Done(Manifest { setup: Arc::new(setup.into()), ..new }))
@@ -224,7 +229,7 @@ impl<'a> Rebuild<'a> {
 fn same_settings(old: &Manifest, new: &Manifest) -> Result<(), Mismatch> {
     let values = |manifest: &Manifest| -> BTreeMap<_, _> {
         let setup = manifest.setup.entries().iter().filter(|entry| entry.section != Section::Hardware);
-        let value = |entry: &Entry| match entry.section {
+        let value = |entry: &ManifestEntry| match entry.section {
             // Version 1 sorted every list of globs.
             Section::Setting if old.version == 1 && entry.name.ends_with("outputs") => {
                 Vec::from_iter(BTreeSet::from_iter(entry.value.lines())).join("\n").into()
@@ -258,15 +263,15 @@ fn launch_step_sets_variables(snapshot: &Snapshot, job: &Job) -> Result<bool> {
 }
 
 /// Release 0.1.0 asked for no GPU beside an option that only began like `--gres`.
-fn ran_without_gpus(evidence: &Evidence) -> bool {
-    let slurm = evidence
+fn ran_without_gpus(stored_inputs: &StoredInputs) -> bool {
+    let slurm = stored_inputs
         .manifest
         .setup
         .entries()
         .iter()
         .find(|entry| (entry.section, &*entry.name) == (Section::Hardware, "slurm"));
     let words: Vec<_> = slurm.iter().flat_map(|entry| entry.value.split(' ')).map(str::to_owned).collect();
-    evidence.job().profile.gpus > 0
+    stored_inputs.job().profile.gpus > 0
         && words.iter().any(|word| word.starts_with("--gres"))
         && !config::sbatch::asks_for_gpus(&words)
 }

@@ -5,7 +5,7 @@
 //! lists results through [`index`], so none ever compares fingerprints of two versions.
 
 mod derive;
-mod evidence;
+mod stored_inputs;
 
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
@@ -14,21 +14,21 @@ use std::sync::{Arc, Mutex};
 
 use ixbuild_core::error::Result;
 use ixbuild_core::manifest::VERSION;
-use ixbuild_store::{Derivation, Derived, Index, Obstacle, Scope, Shelf, Store, Stored, Unreadable};
+use ixbuild_store::{Derivation, Derived, Index, Namespace, Obstacle, Scope, Store, Stored, Unreadable};
 use rayon::prelude::*;
 
 pub use self::derive::derive;
-pub use self::evidence::{Evidence, Parts};
+pub use self::stored_inputs::{Parts, StoredInputs};
 use crate::snapshot::Workspace;
 
 /// The copies of one measurement in one scope. A finding of another scope is never taken on trust.
 type Key = (Scope, u128);
 
 fn key(stored: &Stored) -> Key {
-    (stored.shelf.scope.clone(), stored.name.measurement())
+    (stored.namespace.scope.clone(), stored.name.measurement())
 }
 
-/// The results on these shelves, each under its fingerprint by today's rules.
+/// The results on these namespaces, each under its fingerprint by today's rules.
 pub fn index(workspace: &Workspace, store: &Store, mut results: Vec<Stored>) -> Result<Index> {
     let mut old: BTreeMap<Key, Vec<Stored>> = BTreeMap::new();
     for stored in results.iter().filter(|stored| stored.name.version < VERSION) {
@@ -46,7 +46,7 @@ pub fn index(workspace: &Workspace, store: &Store, mut results: Vec<Stored>) -> 
     Ok(Index::new(results))
 }
 
-/// The stored findings that still hold, each measurement's from all shelves, this machine's first.
+/// The stored findings that still hold, each measurement's from all namespaces, this machine's first.
 fn known(
     workspace: &Workspace,
     store: &Store,
@@ -55,15 +55,17 @@ fn known(
     let mut scopes: Vec<_> = old.keys().map(|(scope, _)| scope).collect();
     scopes.dedup();
     let (mut known, mut standing) = (HashMap::<Key, Vec<Derivation>>::new(), HashMap::new());
-    for shelf in scopes.into_iter().flat_map(|scope| store.shelves(scope)) {
-        for (measurement, findings) in Derivation::all(&shelf)? {
-            let key = (shelf.scope.clone(), measurement);
+    for namespace in scopes.into_iter().flat_map(|scope| store.namespaces(scope)) {
+        for (measurement, findings) in Derivation::all(&namespace)? {
+            let key = (namespace.scope.clone(), measurement);
             for found in findings.into_iter().filter(|_| old.contains_key(&key)) {
                 if let (Derived::Obstacle(_), Entry::Vacant(slot)) =
                     (found.derived, standing.entry(found.derived))
                 {
                     slot.insert(
-                        found.obstacle().is_ok_and(|obstacle| evidence::still_stands(workspace, &obstacle)),
+                        found
+                            .obstacle()
+                            .is_ok_and(|obstacle| stored_inputs::still_stands(workspace, &obstacle)),
                     );
                 }
                 if standing.get(&found.derived) != Some(&false) {
@@ -97,16 +99,16 @@ fn derive_all(
     (keeper.store.on_upgrade)(0, pending.len());
     let parts = Parts::default();
     let read = |&copies: &&[Stored]| {
-        let read = |stored: &Stored| Evidence::read(&stored.shelf, stored.record()?, &parts);
+        let read = |stored: &Stored| StoredInputs::read(&stored.namespace, stored.record()?, &parts);
         copies[1..].iter().fold(read(&copies[0]), |first, other| first.or_else(|_| read(other)))
     };
     let mut by_commit: HashMap<_, (Vec<_>, Vec<_>)> = HashMap::new();
-    for (&copies, evidence) in pending.iter().zip(pending.par_iter().map(read).collect::<Vec<_>>()) {
-        match evidence {
-            Ok(evidence) => {
-                let group = by_commit.entry(evidence.record.provenance.commit.clone()).or_default();
+    for (&copies, stored_inputs) in pending.iter().zip(pending.par_iter().map(read).collect::<Vec<_>>()) {
+        match stored_inputs {
+            Ok(stored_inputs) => {
+                let group = by_commit.entry(stored_inputs.record.provenance.commit.clone()).or_default();
                 group.0.push(copies);
-                group.1.push(evidence);
+                group.1.push(stored_inputs);
             }
             Err(Unreadable::Damaged(what)) => {
                 finish(copies, Err(Obstacle { why: what, passing: true, ..Obstacle::default() }))
@@ -114,8 +116,8 @@ fn derive_all(
             Err(Unreadable::Failed(error)) => return Err(error),
         }
     }
-    by_commit.into_par_iter().try_for_each(|(_, (results, evidence))| {
-        let outcomes = derive(workspace, &evidence)?;
+    by_commit.into_par_iter().try_for_each(|(_, (results, stored_inputs))| {
+        let outcomes = derive(workspace, &stored_inputs)?;
         results.into_par_iter().zip(outcomes).for_each(|(copies, outcome)| finish(copies, outcome));
         Ok::<_, ixbuild_core::error::Error>(())
     })?;
@@ -133,26 +135,28 @@ impl Keeper<'_> {
     /// Puts the first of `findings` beside each copy of its record or, failing that, on this machine. Gives a
     /// stored one, if it wrote any.
     fn keep(&self, copies: &[Stored], findings: &[Derivation]) -> Option<Derivation> {
-        let (found, scope) = (&findings[0], &copies[0].shelf.scope);
+        let (found, scope) = (&findings[0], &copies[0].namespace.scope);
         if matches!(found.derived, Derived::Obstacle(_))
             && !found.is_stored()
             && found.obstacle().ok()?.passing
         {
             return None;
         }
-        let has = |shelf: &Shelf| findings.iter().any(|own| own.derived == found.derived && own.is_on(shelf));
-        let put_here = |shelf| self.store.writing().ok().and_then(|_writing| found.put(shelf).ok());
+        let has = |namespace: &Namespace| {
+            findings.iter().any(|own| own.derived == found.derived && own.is_on(namespace))
+        };
+        let put_here = |namespace| self.store.writing().ok().and_then(|_writing| found.put(namespace).ok());
         let mut written = None;
-        for shelf in copies.iter().map(|copy| &copy.shelf).filter(|shelf| !has(shelf)) {
-            if shelf.is_local {
-                written = put_here(shelf).or(written);
+        for namespace in copies.iter().map(|copy| &copy.namespace).filter(|namespace| !has(namespace)) {
+            if namespace.is_local {
+                written = put_here(namespace).or(written);
             } else if *scope == self.store.scope && self.may_share.load(Ordering::Relaxed) {
-                let shared = found.put(shelf).ok();
+                let shared = found.put(namespace).ok();
                 self.may_share.fetch_and(shared.is_some(), Ordering::Relaxed);
                 written = written.or(shared);
             }
         }
-        let local = &self.store.shelves(scope)[0];
+        let local = &self.store.namespaces(scope)[0];
         if found.is_stored() { written } else { written.or_else(|| put_here(local)) }
     }
 }

@@ -6,10 +6,10 @@ use ixbuild_core::tree::Kind;
 
 use super::effect::{Effect, PathPart, Replacing};
 use super::{Call, model};
-use crate::resolve::{Target, Usage};
-use crate::shell::command::Lookup;
-use crate::shell::state::{State, Status, Variable};
-use crate::shell::{Machine, Shell};
+use crate::resolve::{Access, Target};
+use crate::shell::command::Search;
+use crate::shell::state::{ExitStatus, State, Variable};
+use crate::shell::{Interpreter, Shell};
 use crate::value::{COMPUTED, HOST, Join, OUTSIDE, ROOT, Text, Truth, WORKSPACE, bare, hole, is_plain};
 
 /// What earlier effects of one process leave for later ones.
@@ -22,11 +22,11 @@ struct Pending {
     has_read_repository: bool,
 }
 
-impl Machine<'_> {
+impl Interpreter<'_> {
     /// Runs a program that is not the workspace's own.
     pub(in crate::shell) fn known_program(&mut self, name: &Text, arguments: &[Text]) {
         let (is_captured, may_be_function) = (self.process.capturing, self.state.options.tainted);
-        let call = Call { name, arguments, is_captured, may_be_function, symbols: &self.memory.symbols };
+        let call = Call { name, arguments, is_captured, may_be_function, symbols: &self.store.symbols };
         let mut pending = Pending::default();
         for effect in model(name)(&call) {
             self.carry_out(effect, &mut pending);
@@ -38,12 +38,12 @@ impl Machine<'_> {
         match effect {
             Effect::Tests(path) => _ = self.resolver().test_file("-e", &path),
             Effect::Touches(path) => self.touch(&path),
-            Effect::Reads(file) => _ = self.resolver().read_file(&file, Usage::Read),
-            Effect::Filters(file, usage) => {
-                pending.has_read_repository |= self.resolver().read_file(&file, usage).contains(COMPUTED)
+            Effect::Reads(file) => _ = self.resolver().read_file(&file, Access::Read),
+            Effect::Filters(file, access) => {
+                pending.has_read_repository |= self.resolver().read_file(&file, access).contains(COMPUTED)
             }
-            Effect::Searches(folder) => _ = self.resolver().mention(&folder, Usage::Searched),
-            Effect::Names(argument, usage) => self.resolver().argument(&argument, usage),
+            Effect::Searches(folder) => _ = self.resolver().mention(&folder, Access::Searched),
+            Effect::Names(argument, access) => self.resolver().argument(&argument, access),
             Effect::NamesInText(text) => self.resolver().scan(&text),
             Effect::NamesInCode(code) => self.resolver().scan_code(&code),
             Effect::ReadsEnvironment => self.scan_environment(),
@@ -51,20 +51,20 @@ impl Machine<'_> {
             Effect::Writes(path) => self.resolver().write_file(&path),
             Effect::MakesFolder(path) => {
                 if self
-                    .memory
+                    .store
                     .symbols
                     .versions(&bare(&path))
                     .iter()
-                    .any(|own| self.resolver().nodes(own, Usage::Tested).is_empty())
+                    .any(|own| self.resolver().nodes(own, Access::Tested).is_empty())
                 {
                     self.resolver().write_file(&path);
                 }
             }
-            Effect::MayEdit(name) => _ = self.disk.given.insert(name),
+            Effect::MayEdit(name) => _ = self.fs.given.insert(name),
             Effect::Overwrites(folder) => self.resolver().overwrite(&folder),
-            Effect::WritesUnknown => self.disk.stir(),
+            Effect::WritesUnknown => self.fs.note_unknown_writes(),
             Effect::Copies { from, to, into } => {
-                for node in self.resolver().nodes(&from, Usage::Searched) {
+                for node in self.resolver().nodes(&from, Access::Searched) {
                     to.iter().for_each(|to| self.resolver().copy(&node, to, into));
                 }
             }
@@ -74,34 +74,34 @@ impl Machine<'_> {
             Effect::PrintsInput => self.print(&input),
             Effect::PrintsDerived { from_repository } => {
                 // Whatever is made from the repository's own text could name any of its files.
-                let has_own_input = !input.is_empty() && self.memory.symbols.derived(&input) == COMPUTED;
+                let has_own_input = !input.is_empty() && self.store.symbols.derived(&input) == COMPUTED;
                 let is_own = from_repository || has_own_input || pending.has_read_repository;
                 self.print(&hole(if is_own { COMPUTED } else { HOST }));
             }
             Effect::PrintsPath(part, path) => {
-                let path = self.memory.symbols.any_field(&path);
+                let path = self.store.symbols.any_field(&path);
                 let printed = self.map_options(&path, |this, path| this.part_of(part, path));
                 self.print(&[&printed, "\n"].concat());
             }
             Effect::MayPrintWorkspace => {
                 let before = self.state.output.strip_suffix(HOST).unwrap_or_default();
                 let top = [before, WORKSPACE, "\n"].concat().into();
-                self.state.output = self.memory.symbols.one_of([self.state.output.clone(), top]);
+                self.state.output = self.store.symbols.one_of([self.state.output.clone(), top]);
             }
-            Effect::PrintsMore => self.process.muddled = true,
+            Effect::PrintsMore => self.process.is_output_imprecise = true,
             Effect::PrintsElsewhere => self.process.capturing = false,
             Effect::SavesInput => self.resolver().scan_code(&input),
 
             Effect::Opaque { name, arguments } => self.unknown_program(&name, &arguments),
             Effect::Builtin(fields) => {
-                _ = self.subshell(Shell::Same, |this| this.run(&fields, Vec::new(), Lookup::NoFunctions))
+                _ = self.subshell(Shell::Same, |this| this.run(&fields, Vec::new(), Search::NoFunctions))
             }
-            Effect::Runs(command) => self.run(&command, Vec::new(), Lookup::Programs),
+            Effect::Runs(command) => self.run(&command, Vec::new(), Search::Programs),
             Effect::RunsCode(code) => self.shell_of_code(&code, &[], false),
             Effect::RunsShell { name, arguments } => self.shell(&name, &arguments),
             Effect::RunsPython(arguments) => self.python(&arguments),
             Effect::RunsBatchScript { script, arguments } => {
-                let script = self.memory.symbols.any_field(&script);
+                let script = self.store.symbols.any_field(&script);
                 let targets = self.resolver().targets(&script, true);
                 self.for_any(&targets, &mut |this, target| this.run_batch(target, &arguments));
             }
@@ -128,35 +128,35 @@ impl Machine<'_> {
             }
             Effect::Unsets(name) => self.unset_variable(&name),
             Effect::ClearsVariables => self.state.clear_variables(),
-            Effect::HavocsVariables => self.memory.doubt(&mut self.state),
+            Effect::HavocsVariables => self.store.havoc(&mut self.state),
             Effect::Mounts(spec) => pending.mounts.extend(self.mount(&spec)),
             Effect::EntersContainer { folder, lasts } => {
                 if lasts {
-                    self.disk.mounts.extend_from_slice(&pending.mounts);
+                    self.fs.mounts.extend_from_slice(&pending.mounts);
                 }
                 self.enter_container(std::mem::take(&mut pending.mounts), folder);
             }
             // It was set up before, so its paths could start anywhere.
-            Effect::ReentersContainer => self.enter_container(self.disk.mounts.clone(), Some(hole(HOST))),
+            Effect::ReentersContainer => self.enter_container(self.fs.mounts.clone(), Some(hole(HOST))),
 
-            Effect::Notes(note) => self.resolver().found.note_here(note),
-            Effect::Assumes(note) => self.found.note(note),
-            Effect::ChecksOut(revision) => self.found.check_out(&revision),
+            Effect::Notes(note) => self.resolver().collected.note_here(note),
+            Effect::Assumes(note) => self.collected.note(note),
+            Effect::ChecksOut(revision) => self.collected.check_out(&revision),
             Effect::Exits(status) => self.state.status = status,
-            Effect::MayFail => self.state.status = self.state.status.join(Status::UNKNOWN),
+            Effect::MayFail => self.state.status = self.state.status.join(ExitStatus::UNKNOWN),
             Effect::MayAbort => self.may_abort(),
         }
     }
 
     fn touch(&mut self, path: &Text) {
-        for version in self.memory.symbols.versions(&bare(path)) {
-            self.resolver().mention(&version, Usage::Tested);
+        for version in self.store.symbols.versions(&bare(path)) {
+            self.resolver().mention(&version, Access::Tested);
         }
     }
 
     fn replace(&mut self, path: &Text, when: Replacing) {
-        let destinations = self.memory.symbols.versions(&bare(path));
-        let found: Vec<_> = destinations.iter().map(|to| self.resolver().nodes(to, Usage::Tested)).collect();
+        let destinations = self.store.symbols.versions(&bare(path));
+        let found: Vec<_> = destinations.iter().map(|to| self.resolver().nodes(to, Access::Tested)).collect();
         self.touch(path);
         let is_folder = found.iter().all(|nodes| nodes.iter().any(|node| node.kind == Kind::Folder));
         let stays = match when {
@@ -177,16 +177,16 @@ impl Machine<'_> {
         let is_clear = !trimmed.is_empty() && !name.contains([HOST, COMPUTED, ROOT]) && !folder.is_empty();
         match part {
             PathPart::Resolved => {
-                let nodes = self.resolver().mention(path, Usage::Tested);
+                let nodes = self.resolver().mention(path, Access::Tested);
                 let absolutes = nodes
                     .iter()
                     .map(|node| format!("{WORKSPACE}/{}", node.path).trim_end_matches('/').into());
                 let may_be_other = nodes.is_empty() || !is_plain(path.trim_start_matches(WORKSPACE));
-                self.memory.symbols.one_of(absolutes.chain(may_be_other.then(|| hole(HOST))))
+                self.store.symbols.one_of(absolutes.chain(may_be_other.then(|| hole(HOST))))
             }
             PathPart::Folder if is_clear => folder.into(),
             PathPart::Name if is_clear => name.into(),
-            _ => hole(self.memory.symbols.derived(path)),
+            _ => hole(self.store.symbols.derived(path)),
         }
     }
 
@@ -198,28 +198,28 @@ impl Machine<'_> {
             self.export(&name);
         }
         if let Some(before) = before {
-            self.memory.join(&mut self.state, before, Join::Arms);
+            self.store.join(&mut self.state, before, Join::Arms);
         }
     }
 
     fn inherit(&mut self, parent: &State, name: &Text, certain: bool) {
-        let slot = self.memory.slot(name);
-        let given = self.memory.get(parent, slot);
+        let slot = self.store.slot(name);
+        let given = self.store.get(parent, slot);
         let passed = match given.exported {
             Truth::Yes if certain => given,
             Truth::No => Variable::unset(),
-            _ => self.memory.join_variables(&given, &Variable::unset(), Join::Arms),
+            _ => self.store.join_variables(&given, &Variable::unset(), Join::Arms),
         };
-        self.memory.put(&mut self.state, slot, Variable { exported: Truth::Yes, read_only: false, ..passed });
+        self.store.put(&mut self.state, slot, Variable { exported: Truth::Yes, read_only: false, ..passed });
     }
 
     /// Gives each path inside with the host's. A program inside may read all of it without naming it.
     fn mount(&mut self, spec: &str) -> Vec<(String, String)> {
         let mut parts = spec.split(':');
         let (from, to) = (parts.next().unwrap_or_default(), parts.next());
-        for node in self.resolver().nodes(&from.into(), Usage::Argument) {
+        for node in self.resolver().nodes(&from.into(), Access::Argument) {
             if !node.path.is_empty() || node.kind != Kind::Folder {
-                self.resolver().count_node(&node, from, Usage::Argument);
+                self.resolver().count_node(&node, from, Access::Argument);
             }
         }
         let to = to.unwrap_or(from).trim_end_matches('/');
@@ -231,7 +231,7 @@ impl Machine<'_> {
         // Without a folder given, the image chooses one, and that may be where the workspace is mounted.
         let mounted = mounts.iter().filter(|(_, host)| host.starts_with(WORKSPACE));
         let any = mounted.map(|(inside, _)| inside.as_str().into()).chain([OUTSIDE.into()]);
-        self.state.folder = folder.unwrap_or_else(|| self.memory.symbols.one_of(any));
+        self.state.folder = folder.unwrap_or_else(|| self.store.symbols.one_of(any));
         self.process.mounts = Rc::new(mounts.into());
     }
 
@@ -247,8 +247,8 @@ impl Machine<'_> {
             if words.any(|word| {
                 ["--export", "--chdir", "-D", "--container"].iter().any(|option| word.starts_with(option))
             }) {
-                self.memory.doubt(&mut self.state);
-                self.state.folder = self.memory.symbols.join(&self.state.folder, &hole(HOST), Join::Arms);
+                self.store.havoc(&mut self.state);
+                self.state.folder = self.store.symbols.join(&self.state.folder, &hole(HOST), Join::Arms);
             }
         }
         self.run_target(target, &[], arguments, false);

@@ -1,8 +1,8 @@
 //! What a program can do, as data.
 
 use crate::Note;
-use crate::resolve::Usage;
-use crate::shell::state::Status;
+use crate::resolve::Access;
+use crate::shell::state::ExitStatus;
 use crate::value::Text;
 
 pub enum Effect {
@@ -12,11 +12,11 @@ pub enum Effect {
     Touches(Text),
     Reads(Text),
     /// Reads a file, and makes its output from that.
-    Filters(Text, Usage),
+    Filters(Text, Access),
     /// Reads all below a folder.
     Searches(Text),
     /// May use any file that an argument names, whole or in its words.
-    Names(Text, Usage),
+    Names(Text, Access),
     /// The same for the words of a pattern or script, and for those of shell code.
     NamesInText(Text),
     NamesInCode(Text),
@@ -117,7 +117,7 @@ pub enum Effect {
     Assumes(Note),
     /// Moves the last clone to a revision.
     ChecksOut(Text),
-    Exits(Status),
+    Exits(ExitStatus),
     MayFail,
     /// The process may end here.
     MayAbort,

@@ -4,15 +4,15 @@ use ixbuild_core::tree::path;
 
 use super::effect::{PathPart, Replacing};
 use super::{Call, Effect, has_flag, likely_success, operands, prints_unknown, reads_own_folder, unknown};
-use crate::resolve::Usage;
+use crate::resolve::Access;
 use crate::shell::builtins::split_options;
-use crate::shell::state::Status;
+use crate::shell::state::ExitStatus;
 use crate::value::{COMPUTED, HOST, OUTSIDE, Text, WORKSPACE, bare, hole};
 
 pub fn path_tool(call: &Call) -> Vec<Effect> {
     let (options, [path]) = split_options(call.arguments, "") else {
         let all: String = call.arguments.iter().map(|argument| &**argument).collect();
-        return vec![Effect::Prints(hole(call.symbols.derived(&all))), Effect::Exits(Status::UNKNOWN)];
+        return vec![Effect::Prints(hole(call.symbols.derived(&all))), Effect::Exits(ExitStatus::UNKNOWN)];
     };
     let part = match (&**call.name, options) {
         ("realpath", []) => PathPart::Resolved,
@@ -22,9 +22,9 @@ pub fn path_tool(call: &Call) -> Vec<Effect> {
         _ => PathPart::Unknown,
     };
     let status = if part == PathPart::Resolved || &**call.name == "readlink" {
-        Status::UNKNOWN
+        ExitStatus::UNKNOWN
     } else {
-        Status::Code(0)
+        ExitStatus::Code(0)
     };
     vec![Effect::PrintsPath(part, path.clone()), Effect::Exits(status)]
 }
@@ -53,7 +53,7 @@ pub fn change(call: &Call) -> Vec<Effect> {
     if call.has_flag('v') {
         effects.push(Effect::PrintsMore);
     }
-    effects.push(Effect::Exits(Status::UNKNOWN));
+    effects.push(Effect::Exits(ExitStatus::UNKNOWN));
     effects
 }
 
@@ -66,7 +66,7 @@ pub fn copy(call: &Call) -> Vec<Effect> {
     };
     let is_understood = call.arguments.iter().filter(|argument| argument.starts_with('-')).all(is_plain);
     let Some((&to, sources @ [_, ..])) = paths.split_last().filter(|_| is_understood) else {
-        return vec![call.opaque(), Effect::Exits(Status::UNKNOWN)];
+        return vec![call.opaque(), Effect::Exits(ExitStatus::UNKNOWN)];
     };
     let (destinations, mut effects) = (call.symbols.versions(&bare(to)), Vec::new());
     for &source in sources {
@@ -113,7 +113,8 @@ pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
     let is_in_place =
         name == "sed" && (has_flag(&all, 'i') || all.iter().any(|option| option.starts_with("--in-place")));
     for file in operands(files) {
-        effects.push(Effect::Filters(file.clone(), if is_recursive { Usage::Searched } else { Usage::Read }));
+        effects
+            .push(Effect::Filters(file.clone(), if is_recursive { Access::Searched } else { Access::Read }));
         if is_in_place {
             effects.push(Effect::Writes(file.clone()));
         }
@@ -132,7 +133,7 @@ pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
         _ if name == "wc" || name.ends_with("sum") => prints_unknown(call),
         _ => {
             let from_repository = name == "expr" && call.symbols.derived(&words()) == COMPUTED;
-            vec![Effect::PrintsDerived { from_repository }, Effect::Exits(Status::UNKNOWN)]
+            vec![Effect::PrintsDerived { from_repository }, Effect::Exits(ExitStatus::UNKNOWN)]
         }
     });
     effects
@@ -149,7 +150,7 @@ pub fn scripted_filter(call: &Call) -> Vec<Effect> {
 pub fn pack(call: &Call) -> Vec<Effect> {
     let mut effects = Vec::new();
     for file in call.operands() {
-        effects.extend([Effect::Reads(file.clone()), Effect::Names(file.clone(), Usage::Argument)]);
+        effects.extend([Effect::Reads(file.clone()), Effect::Names(file.clone(), Access::Argument)]);
         // Packing it removes it, and unpacking it writes the name without its ending.
         if &**call.name != "diff" {
             effects.push(Effect::MayEdit(file.clone()));
@@ -178,7 +179,7 @@ pub fn unpack(call: &Call) -> Vec<Effect> {
 pub fn list(call: &Call) -> Vec<Effect> {
     match (&**call.name, call.operands().count()) {
         ("ls" | "du", _) if !call.is_captured => {
-            call.operands().cloned().map(Effect::Tests).chain([Effect::Exits(Status::UNKNOWN)]).collect()
+            call.operands().cloned().map(Effect::Tests).chain([Effect::Exits(ExitStatus::UNKNOWN)]).collect()
         }
         (_, 0) | ("rg", 1) => reads_own_folder(call),
         _ => unknown(call),

@@ -1,12 +1,12 @@
 //! Programs that start another command: `env` and its kin, Slurm's, and container engines.
 //!
 //! If an option is misread, its value is taken for an unknown program, which still finds the real command
-//! among its arguments and follows it with every variable in doubt.
+//! among its arguments and follows it with every variable unknown.
 
 use ixbuild_core::job::is_variable_name;
 
 use super::{Call, Effect, prints_unknown, reads_own_folder};
-use crate::resolve::Usage;
+use crate::resolve::Access;
 use crate::value::{HOST, Symbols, Text, bare, hole, is_choice, is_many};
 
 const SLURM_VALUED: &str = "-A -C -D -G -J -N -c -e -n -o -p -q -t -w -x --account --chdir --comment \
@@ -142,7 +142,7 @@ pub fn slurm(call: &Call) -> Vec<Effect> {
             "--wrap" => code = Some(value),
             "--export" => effects.extend(slurm_exports(call.symbols, &value)),
             "-o" | "-e" | "--output" | "--error" => effects.push(Effect::Writes(value)),
-            _ => effects.push(Effect::Names(value, Usage::Named)),
+            _ => effects.push(Effect::Names(value, Access::Named)),
         }
     }
     if is_contained {
@@ -222,7 +222,7 @@ fn docker_run(symbols: &Symbols, arguments: &[Text]) -> Vec<Effect> {
             "-e" | "--env" => variables.push(Effect::Exports { setting: value, certain }),
             "--env-file" | "" => {
                 has_unknown_variables |= name == "--env-file" || value.trim_start().starts_with(HOST);
-                effects.push(Effect::Names(value, Usage::Named));
+                effects.push(Effect::Names(value, Access::Named));
             }
             _ => {}
         }

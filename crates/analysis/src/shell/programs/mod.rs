@@ -7,7 +7,7 @@ mod launchers;
 mod network;
 
 use self::effect::Effect;
-use super::state::Status;
+use super::state::ExitStatus;
 use crate::mentions::{is_python, is_shell};
 use crate::value::{HOST, Symbols, Text, WORD, bare, hole, many};
 
@@ -38,7 +38,7 @@ fn model(name: &str) -> Model {
         "uv" | "poetry" | "pdm" | "pipenv" | "hatch" => project_runner,
 
         // These leave the workspace alone.
-        "sleep" | "sync" | "scancel" | "pkill" => |_| vec![Effect::Exits(Status::UNKNOWN)],
+        "sleep" | "sync" | "scancel" | "pkill" => |_| vec![Effect::Exits(ExitStatus::UNKNOWN)],
         "nproc" | "whoami" | "hostname" | "id" | "uname" => host_fact,
         "date" | "seq" | "ps" | "pgrep" | "free" | "df" | "squeue" | "sinfo" | "sacct" | "scontrol"
         | "findmnt" | "which" => prints_unknown,
@@ -110,7 +110,7 @@ fn has_flag(arguments: &[Text], letter: char) -> bool {
 
 /// The status of a program that prints what is known of it, and may yet fail.
 fn likely_success() -> Effect {
-    Effect::Exits(Status::Code(0).join(Status::UNKNOWN))
+    Effect::Exits(ExitStatus::Code(0).join(ExitStatus::UNKNOWN))
 }
 
 fn unknown(call: &Call) -> Vec<Effect> {
@@ -121,7 +121,7 @@ fn unknown(call: &Call) -> Vec<Effect> {
 }
 
 fn prints_unknown(_: &Call) -> Vec<Effect> {
-    vec![Effect::Prints(hole(HOST)), Effect::Exits(Status::UNKNOWN)]
+    vec![Effect::Prints(hole(HOST)), Effect::Exits(ExitStatus::UNKNOWN)]
 }
 
 fn host_fact(call: &Call) -> Vec<Effect> {

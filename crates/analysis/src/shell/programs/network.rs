@@ -2,7 +2,7 @@
 //! is listed.
 
 use super::{Call, Effect, unknown};
-use crate::resolve::Usage;
+use crate::resolve::Access;
 use crate::value::{MANY, is_known};
 use crate::{Note, NoteKind, Topic};
 
@@ -37,7 +37,7 @@ pub fn git(call: &Call) -> Vec<Effect> {
         (Some("apply"), _) => vec![call.opaque(), Effect::Overwrites(".".into())],
         (Some("ls-files" | "grep"), _) => {
             let note = assumes("git's list of files is all that it does not ignore", Topic::GitFiles);
-            vec![call.opaque(), note, Effect::Names(".".into(), Usage::Argument)]
+            vec![call.opaque(), note, Effect::Names(".".into(), Access::Argument)]
         }
         (_, [_, option]) if &**option == "--show-toplevel" && call.is_captured => {
             let note = assumes("`git rev-parse --show-toplevel` may give the workspace", Topic::GitTop);

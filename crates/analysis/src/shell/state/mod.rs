@@ -1,9 +1,9 @@
 //! What a shell knows at one point of a script.
 //!
 //! A state is a few shared vectors of small numbers, so forking it at an unknown condition is cheap. The
-//! values themselves stand in [`Memory`], which only grows.
+//! values themselves stand in [`VariableStore`], which only grows.
 
-mod memory;
+mod store;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use ixbuild_core::tree::Node;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-pub use self::memory::Memory;
+pub use self::store::VariableStore;
 use super::syntax::{Function, Token};
 use crate::graph;
 use crate::value::{Text, Truth, WORKSPACE};
@@ -41,7 +41,7 @@ pub struct Variable {
     pub exported: Truth,
     pub read_only: bool,
     /// It has an attribute that is not modelled, such as `-i` or `-A`.
-    pub odd: bool,
+    pub is_unmodelled: bool,
     /// It has `-l`, `-u` or `-c`.
     pub recased: bool,
 }
@@ -53,7 +53,7 @@ impl Variable {
             set: Truth::Yes,
             exported: Truth::No,
             read_only: false,
-            odd: false,
+            is_unmodelled: false,
             recased: false,
         }
     }
@@ -73,13 +73,13 @@ impl Variable {
 
 /// An exit status.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Status {
+pub enum ExitStatus {
     Code(u8),
-    /// Zero for the status of the last command traced; otherwise a digest of how it came about.
+    /// Zero for the status of the last command recorded; otherwise a digest of how it came about.
     Unknown(Token),
 }
 
-impl Status {
+impl ExitStatus {
     pub const UNKNOWN: Self = Self::Unknown(0);
 
     pub fn of(truth: Truth) -> Self {
@@ -114,21 +114,21 @@ pub fn mix(one: Token, other: Token) -> Token {
 
 /// Where code stands: its file, if it has one, and the name by which the shell knows that file.
 #[derive(Debug)]
-pub struct Origin {
+pub struct SourceFile {
     pub file: Option<Arc<Node>>,
     pub name: Text,
     /// The lines of the commands that have been reached in it.
     pub reached: RefCell<FixedBitSet>,
 }
 
-impl Origin {
+impl SourceFile {
     pub fn new(file: Option<Arc<Node>>, name: Text) -> Rc<Self> {
         Rc::new(Self { file, name, reached: RefCell::default() })
     }
 
     /// The graph's node for a function that is defined here.
-    pub fn node_of(&self, function: &Function) -> graph::Node {
-        graph::Node::Function {
+    pub fn node_of(&self, function: &Function) -> graph::Vertex {
+        graph::Vertex::Function {
             name: (*function.name).into(),
             file: self.file.as_ref().map(|file| file.path.clone()),
         }
@@ -136,7 +136,7 @@ impl Origin {
 }
 
 /// The functions that a name can stand for; `None` if it may stand for none.
-pub type Definitions = Rc<[Option<(Arc<Function>, Rc<Origin>)>]>;
+pub type Definitions = Rc<[Option<(Arc<Function>, Rc<SourceFile>)>]>;
 
 /// Shell options, each true if it may be on.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -145,9 +145,9 @@ pub struct Options {
     pub nounset: bool,
     pub pipefail: bool,
     pub allexport: bool,
-    pub odd_globs: bool,
+    pub unusual_globs: bool,
     /// Tests may not mean what bash's defaults make them mean, so none is folded.
-    pub odd_tests: bool,
+    pub unusual_tests: bool,
     /// Unknown code has run in this shell, so an unknown command may be one of its functions.
     pub tainted: bool,
 }
@@ -159,8 +159,8 @@ impl Options {
             nounset: self.nounset || other.nounset,
             pipefail: self.pipefail || other.pipefail,
             allexport: self.allexport || other.allexport,
-            odd_globs: self.odd_globs || other.odd_globs,
-            odd_tests: self.odd_tests || other.odd_tests,
+            unusual_globs: self.unusual_globs || other.unusual_globs,
+            unusual_tests: self.unusual_tests || other.unusual_tests,
             tainted: self.tainted || other.tainted,
         }
     }
@@ -175,7 +175,8 @@ pub struct Hidden {
     pub maybe: bool,
 }
 
-/// For each name's slot, its variable in [`Memory`]; zero if nothing has set it. Rows compare at a stroke.
+/// For each name's slot, its variable in [`VariableStore`]; zero if nothing has set it. Stored in rows of 16, so that
+/// comparing two states vectorises.
 #[derive(Debug, Clone, Default)]
 pub struct Slots(Rc<Vec<[u32; ROW]>>);
 
@@ -223,12 +224,12 @@ pub struct State {
     pub live: bool,
     pub variables: Slots,
     /// Variables older than this may have been changed by code that was not followed.
-    doubted_below: u32,
+    havoc_below: u32,
     pub hidden: Rc<Vec<Hidden>>,
     pub functions: Rc<FxHashMap<Text, Definitions>>,
     pub arguments: Rc<[Text]>,
     pub folder: Text,
-    pub status: Status,
+    pub status: ExitStatus,
     /// What has been printed, while a command substitution collects it.
     pub output: Text,
     pub options: Options,
@@ -241,12 +242,12 @@ impl Default for State {
         Self {
             live: true,
             variables: Slots::default(),
-            doubted_below: 0,
+            havoc_below: 0,
             hidden: Rc::default(),
             functions: Rc::default(),
             arguments: Rc::new([]),
             folder: WORKSPACE.into(),
-            status: Status::Code(0),
+            status: ExitStatus::Code(0),
             output: "".into(),
             options: Options::default(),
             traps: Rc::default(),
@@ -259,7 +260,7 @@ impl State {
         Self { live: false, ..Self::default() }
     }
 
-    pub fn with_status(&self, status: Status) -> Self {
+    pub fn with_status(&self, status: ExitStatus) -> Self {
         Self { status, ..self.clone() }
     }
 
@@ -268,8 +269,8 @@ impl State {
     }
 
     /// From here on no variable is ever certain again.
-    pub fn doubt_for_good(&mut self) {
-        self.doubted_below = u32::MAX;
+    pub fn havoc_for_good(&mut self) {
+        self.havoc_below = u32::MAX;
     }
 
     pub fn clear_traps(&mut self) {
@@ -279,6 +280,6 @@ impl State {
     }
 
     pub fn clear_variables(&mut self) {
-        (self.variables, self.doubted_below) = (Slots::default(), 0);
+        (self.variables, self.havoc_below) = (Slots::default(), 0);
     }
 }

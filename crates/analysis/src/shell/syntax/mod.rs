@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use crate::value::Text;
 use crate::value::pattern::Scope;
 
-/// The digest of a command's words. The trace of a job is a list of these.
+/// The digest of a command's words. The residual program of a job is a list of these.
 pub type Token = u128;
 pub type Block = Vec<Statement>;
 
@@ -190,10 +190,10 @@ pub enum Test {
 }
 
 #[derive(Debug, Default)]
-pub struct Word(pub SmallVec<[Part; 1]>);
+pub struct Word(pub SmallVec<[WordPart; 1]>);
 
 #[derive(Debug)]
-pub struct Part {
+pub struct WordPart {
     pub piece: Piece,
     pub quoted: bool,
 }

@@ -404,7 +404,7 @@ impl Lowering {
 
     fn process(&mut self, kind: &ast::ProcessSubstitutionKind, inner: &ast::SubshellCommand) -> Parsed<Word> {
         self.operator(&format!("{kind}()"));
-        Ok(Word(smallvec![Part {
+        Ok(Word(smallvec![WordPart {
             piece: Piece::Process(self.enclosed("(", &inner.list, ")")?),
             quoted: true
         }]))

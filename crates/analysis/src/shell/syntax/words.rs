@@ -20,12 +20,12 @@ pub(super) enum Quoting {
     HereDocument,
 }
 
-pub(super) fn text(text: &str, quoted: bool) -> Part {
-    Part { piece: Piece::Text(text.into()), quoted }
+pub(super) fn text(text: &str, quoted: bool) -> WordPart {
+    WordPart { piece: Piece::Text(text.into()), quoted }
 }
 
-fn variable(name: &str, quoted: bool) -> Part {
-    Part { piece: Piece::Variable(name.into()), quoted }
+fn variable(name: &str, quoted: bool) -> WordPart {
+    WordPart { piece: Piece::Variable(name.into()), quoted }
 }
 
 /// Most words are plain text or one variable, and the parser is slow to find that out.
@@ -135,13 +135,13 @@ impl Lowering {
                 }
                 None => {
                     let (open, close) = (source.find('{').unwrap_or(0), source.rfind('}').unwrap_or(0));
-                    let vague =
+                    let inexact =
                         [&source[..open], &COMPUTED.to_string(), source.get(close + 1..).unwrap_or_default()]
                             .concat();
                     let plain =
                         whole.0.iter().all(|part| matches!(part.piece, Piece::Text(_)) && !part.quoted);
                     fields.push(if plain {
-                        Word(smallvec![text(&vague, false)])
+                        Word(smallvec![text(&inexact, false)])
                     } else {
                         return Err(format!("cannot expand `{source}`"));
                     });
@@ -165,7 +165,7 @@ impl Lowering {
         pieces: &[brush::WordPieceWithSource],
         quoting: Quoting,
         source: &str,
-    ) -> Parsed<SmallVec<[Part; 1]>> {
+    ) -> Parsed<SmallVec<[WordPart; 1]>> {
         let quoted = quoting != Quoting::Bare;
         let mut parts = SmallVec::new();
         for piece in pieces {
@@ -188,11 +188,15 @@ impl Lowering {
                     let special = !quoted
                         || ["$", "`", "\\"].contains(&rest)
                         || (rest == "\"" && quoting == Quoting::Double);
-                    parts.extend((rest != "\n").then(|| text(if special { rest } else { escape }, true)));
+                    if rest != "\n" {
+                        parts.push(text(if special { rest } else { escape }, true));
+                    }
                     continue;
                 }
                 WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    parts.extend(inner.is_empty().then(|| text("", true)));
+                    if inner.is_empty() {
+                        parts.push(text("", true));
+                    }
                     parts.extend(self.parts(inner, Quoting::Double, source)?);
                     continue;
                 }
@@ -220,12 +224,12 @@ impl Lowering {
                 WordPiece::ParameterExpansion(expansion) => self.parameter(expansion, quoted)?,
             };
             // The parser leaves an expansion that it cannot read as text.
-            if matches!((&piece, parts.last()), (Piece::Text(next), Some(Part { piece: Piece::Text(last), quoted: was })) if *was == quoted && &**last == "$" && next.starts_with(['{', '(', '[']) && !source.contains("\\$"))
+            if matches!((&piece, parts.last()), (Piece::Text(next), Some(WordPart { piece: Piece::Text(last), quoted: was })) if *was == quoted && &**last == "$" && next.starts_with(['{', '(', '[']) && !source.contains("\\$"))
                 || matches!(&piece, Piece::Text(plain) if plain.contains("${") || plain.contains("$(") || plain.contains("$["))
             {
                 return Err(format!("cannot read `{}`", ixbuild_core::text::clip(source, 40)));
             }
-            parts.push(Part { piece, quoted });
+            parts.push(WordPart { piece, quoted });
         }
         Ok(parts)
     }

@@ -13,8 +13,8 @@ use ixbuild_core::text::count;
 use ixbuild_core::tree::{CommitId, path};
 use ixbuild_store::{Record, StoredFile};
 
-use crate::plan::Span;
-use crate::plan::ledger::Ledger;
+use crate::plan::Revisions;
+use crate::plan::invalidations::Invalidations;
 use crate::provenance::draft_record;
 use crate::results::deliver::BEHIND;
 use crate::results::promote::{Destination, Outcome};
@@ -54,10 +54,10 @@ fn describe(name: &str, file: &Path) -> Result<StoredFile> {
 }
 
 /// Takes each job's files as they are. The same files a second time change nothing, and other ones supersede them.
-pub fn import(span: &Span, folder: &Path, measured: CommitId, to: &Destination) -> Result<Outcome> {
-    let (found, workspace) = (read(folder)?, span.head.workspace);
+pub fn import(revisions: &Revisions, folder: &Path, measured: CommitId, to: &Destination) -> Result<Outcome> {
+    let (found, workspace) = (read(folder)?, revisions.head.workspace);
     let commit = workspace.repo("importing results")?.commit(measured)?;
-    let then = workspace.base(measured, &span.head.config.settings)?;
+    let then = workspace.base(measured, &revisions.head.config.settings)?;
     then.config.unreadable.clone().map_or(Ok(()), Err)?;
     let all = then.jobs_of(|_| true).into_iter().map(|job| (then.job(job).id.as_str(), job));
     let jobs: HashMap<_, _> = all.filter(|(id, _)| found.contains_key(*id)).collect();
@@ -76,8 +76,9 @@ pub fn import(span: &Span, folder: &Path, measured: CommitId, to: &Destination) 
     let mut references: Vec<_> = jobs.values().copied().collect();
     references.sort();
     then.resolve(&references)?;
-    let (log, results) = (load_changelog(&then.tree, true)?, span.index(to.store)?);
-    let (ledger, mut outcome) = (Ledger::new(&then, &log, None, Default::default()), Outcome::default());
+    let (log, results) = (load_changelog(&then.tree, true)?, revisions.index(to.store)?);
+    let (invalidations, mut outcome) =
+        (Invalidations::new(&then, &log, None, Default::default()), Outcome::default());
     for (id, files) in &found {
         let reference = match (jobs.get(id.as_str()), files.iter().find(|(_, file)| file.is_none())) {
             (None, _) => Err(format!("{} has no such job", measured.short())),
@@ -108,7 +109,7 @@ pub fn import(span: &Span, folder: &Path, measured: CommitId, to: &Destination) 
             let record = draft_record(
                 to.store,
                 &then,
-                &ledger,
+                &invalidations,
                 job,
                 resolved,
                 super::provenance(&commit, &run, String::new()),

@@ -13,12 +13,12 @@ use ixbuild_core::job::{Job, Scenario};
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::{Commit, CommitId};
 use ixbuild_inferencex::artifacts::{self, Content, Measured};
-use ixbuild_store::{Record, Shelf, StoredFile, tag};
+use ixbuild_store::{Namespace, Record, StoredFile, short_hash};
 
 use crate::carry::Carried;
-use crate::plan::ledger::Ledger;
-use crate::plan::verdict::Scrutiny;
-use crate::plan::{Span, route};
+use crate::plan::invalidations::Invalidations;
+use crate::plan::verdict::VerifyLevel;
+use crate::plan::{Revisions, route};
 use crate::provenance::draft_record;
 use crate::results::promote::{Destination, Outcome};
 use crate::snapshot::{JobRef, Snapshot};
@@ -47,7 +47,7 @@ impl TrialMerge<'_> {
     /// Why the merge may have given this job other inputs than the pull request's head did.
     fn doubt(&self, head: &Snapshot, reference: JobRef) -> Result<Option<String>> {
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        if let Some(path) = self.merged.changed_path(&resolved.reach) {
+        if let Some(path) = self.merged.changed_path(&resolved.dependencies) {
             return Ok(Some(format!("the base branch changed {path}")));
         }
         let state = |snapshot: &Snapshot| {
@@ -71,8 +71,8 @@ fn is_trial_merge(commit: &Commit) -> bool {
     sides.is_some_and(|(head, base)| commit.parents.iter().map(ToString::to_string).eq([base, head]))
 }
 
-pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome> {
-    let (head, workspace) = (&span.head, span.head.workspace);
+pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Result<Outcome> {
+    let (head, workspace) = (&revisions.head, revisions.head.workspace);
     let repo = workspace.repo("importing a run")?;
     let commit = repo.commit(import.measured)?;
     let past = |id| workspace.past(id, &head.config.settings);
@@ -108,9 +108,12 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
     });
     let merge = merge.transpose()?;
     let log = load_changelog(&then.tree, true)?;
-    let (seen, today) =
-        (Ledger::new(&then, &log, None, Default::default()), span.judge(Default::default(), Scrutiny::Quick));
-    let (unseen, tree) = (today.ledger.unseen_by(seen.marks()), today.ledger.origins.tree(Some(commit.id))?);
+    let (seen, today) = (
+        Invalidations::new(&then, &log, None, Default::default()),
+        revisions.freshness(Default::default(), VerifyLevel::Quick),
+    );
+    let (unseen, tree) =
+        (today.invalidations.unseen_by(seen.entry_ids()), today.invalidations.origins.tree(Some(commit.id))?);
 
     let all = then.jobs_of(|_| true);
     let setups = all.iter().map(|&job| then.setup(then.job(job))).collect::<Result<Vec<_>>>()?;
@@ -136,9 +139,12 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
         let when = route::Measured { unseen: &unseen, key: &job.key, commits: vec![commit.id] };
         let carried = match now.fingerprint == resolved.fingerprint {
             true => Some(Vec::new()),
-            false => {
-                today.carrier.carry_from(&today.ledger, (job_now, now), (&tree, &resolved.manifest), &when)?
-            }
+            false => today.carrier.carry_from(
+                &today.invalidations,
+                (job_now, now),
+                (&tree, &resolved.manifest),
+                &when,
+            )?,
         };
         let doubt = merge.as_ref().map(|merge| merge.doubt(&then, reference)).transpose()?.flatten();
         let objection = if carried.is_none() {
@@ -147,8 +153,8 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
             Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
         } else if let Some(doubt) = doubt {
             Some(format!("what the trial merge measured cannot be established: {doubt}"))
-        } else if let Some(entry) = today.ledger.refresh_among(&unseen, job_now, tag(&id))? {
-            Some(format!("refreshed by {}", span.changelog.entries[entry].label()))
+        } else if let Some(entry) = today.invalidations.refresh_among(&unseen, job_now, short_hash(&id))? {
+            Some(format!("refreshed by {}", revisions.changelog.entries[entry].label()))
         } else {
             to.objection(now)
         };
@@ -176,15 +182,15 @@ pub fn import(span: &Span, import: &Import, to: &Destination) -> Result<Outcome>
 }
 
 /// Gives the blob and its size.
-fn store(content: &Content, shelf: &Shelf) -> Result<(Digest, u64)> {
+fn store(content: &Content, namespace: &Namespace) -> Result<(Digest, u64)> {
     match content {
         Content::Row(row) => {
             let bytes = serde_json::to_vec(row).expect("a row is JSON");
-            Ok((shelf.put_bytes(&bytes)?, bytes.len() as u64))
+            Ok((namespace.put_bytes(&bytes)?, bytes.len() as u64))
         }
         Content::File(file) => {
             let size = file.metadata().context(|| format!("cannot read {}", file.display()))?.len();
-            Ok((shelf.put_file(file, ixbuild_core::manifest::VERSION)?, size))
+            Ok((namespace.put_file(file, ixbuild_core::manifest::VERSION)?, size))
         }
     }
 }

@@ -7,7 +7,7 @@ use std::fmt::Write;
 
 use html_escape::encode_safe as escape;
 use indexmap::IndexMap;
-use ixbuild_core::diagnostic::Problem;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobId, JobKind, text_of};
 use ixbuild_core::text::{count, figure};
@@ -33,10 +33,14 @@ struct Point<'a> {
 }
 
 pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
-    let head = &plan.span.head;
+    let head = &plan.revisions.head;
     let listed = plan.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
     let jobs = on_curves(head, &listed.map(|item| item.job.profile.curve.clone()).collect())?;
-    let sides = plan.span.base.as_ref().map(|base| compare::sides(plan.span, base, &plan.judge.index, &jobs));
+    let sides = plan
+        .revisions
+        .base
+        .as_ref()
+        .map(|base| compare::sides(plan.revisions, base, &plan.freshness.index, &jobs));
     let sides = sides.transpose()?.unwrap_or_default();
     let movers = movers(&sides, axes);
     let curves = points(plan, &jobs, sides)?;
@@ -50,7 +54,7 @@ pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
         [&axes.x, &axes.y].into_iter().flatten().find(|name| !known.is_empty() && !known.contains(*name))
     {
         let all = format!("use one of {}", ixbuild_core::text::some_of(&known, 40));
-        Err(Problem::new(format!("no result has the field `{name}`")).suggest(
+        Err(Diagnostic::new(format!("no result has the field `{name}`")).suggest(
             name,
             known.iter().map(String::as_str),
             &all,
@@ -105,7 +109,7 @@ pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
         "<h2>Plan</h2>\n{}<h2>Provenance</h2>",
         table(&["Key", "Action", "Jobs", "Why"], rows)
     );
-    let has_run = |point: &Point| plan.judge.index.of_job(&point.job.id).next().is_some();
+    let has_run = |point: &Point| plan.freshness.index.of_job(&point.job.id).next().is_some();
     for (name, points) in
         measured.into_iter().chain(empty.into_iter().filter(|(_, points)| points.iter().any(has_run)))
     {
@@ -165,10 +169,10 @@ fn points<'a>(
     jobs: &[JobRef],
     sides: Vec<Sides<'a>>,
 ) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
-    let (span, head) = (plan.span, &plan.span.head);
+    let (revisions, head) = (plan.revisions, &plan.revisions.head);
     let mut points = Vec::new();
     for &job in jobs {
-        let read = export::read(span, &plan.judge, job)?;
+        let read = export::read(revisions, &plan.freshness, job)?;
         let state = match &read {
             Ok((valid, _)) if valid.is_behind() => State::Behind,
             Ok((valid, _)) if valid.is_waived() => State::Waived,

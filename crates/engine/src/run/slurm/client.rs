@@ -149,16 +149,16 @@ impl Client {
 
     /// Submits a job, and notes its id and cluster. The inner error is what `sbatch` said instead.
     ///
-    /// `sbatch` holds the claim too, so that no run looks for the job while a killed one's is still submitting it.
+    /// `sbatch` holds the lock too, so that no run looks for the job while a killed one's is still submitting it.
     pub fn submit(
         &self,
         launch: &Launch,
         submission: &mut Submission,
-        claim: &File,
+        job_lock: &File,
     ) -> Result<Result<(), String>> {
         let running = || "cannot run sbatch".to_owned();
         let mut sbatch = self.command("sbatch", &submission.route);
-        sbatch.stdin(claim.try_clone().context(running)?);
+        sbatch.stdin(job_lock.try_clone().context(running)?);
         sbatch.envs(&launch.passed).env("IXBUILD_MASKED", launch.masked.join("\n"));
         sbatch.arg(format!("--job-name={}", launch.job)).args(&launch.slurm_arguments);
         // A requeued job would start again in a used folder. ixbuild retries with a new one.

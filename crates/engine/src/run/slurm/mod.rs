@@ -18,7 +18,7 @@ use ixbuild_core::job::Env;
 
 use self::client::{Client, Listed, Route, Submission};
 pub use self::request::arguments;
-use super::executor::{End, Executor, LOG, Launch, STATUS, Status, Update};
+use super::executor::{End, Executor, ExitReport, LOG, Launch, STATUS, Update};
 
 /// The bounds on the time between two calls of `squeue`. It grows while nothing happens.
 const POLL: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
@@ -43,7 +43,7 @@ struct Watched {
     launch: Launch,
     submission: Submission,
     /// For a job that this run submits.
-    claim: Option<File>,
+    job_lock: Option<File>,
     /// What `sbatch` said when it failed. Slurm may have taken the job all the same.
     complaint: Option<String>,
     /// This run has seen it in `squeue`.
@@ -55,11 +55,11 @@ struct Watched {
 }
 
 impl Watched {
-    fn new(launch: Launch, submission: Submission, claim: Option<File>) -> Self {
+    fn new(launch: Launch, submission: Submission, job_lock: Option<File>) -> Self {
         Self {
             launch,
             submission,
-            claim,
+            job_lock,
             complaint: None,
             is_listed: false,
             running: false,
@@ -77,8 +77,8 @@ impl Watched {
     }
 
     fn sbatch(&mut self, client: &Client) -> Result<()> {
-        let claim = self.claim.as_ref().expect("only a job of this run's is submitted");
-        self.complaint = client.submit(&self.launch, &mut self.submission, claim)?.err();
+        let job_lock = self.job_lock.as_ref().expect("only a job of this run's is submitted");
+        self.complaint = client.submit(&self.launch, &mut self.submission, job_lock)?.err();
         self.submission.write(&self.launch.folder);
         self.overdue = None;
         Ok(())
@@ -103,7 +103,8 @@ impl Watched {
                 return Some(Update::Running(listed.nodes.clone()));
             }
         }
-        let (state, status) = (listed.map(|listed| listed.state.as_str()), Status::read(&self.launch.folder));
+        let (state, status) =
+            (listed.map(|listed| listed.state.as_str()), ExitReport::read(&self.launch.folder));
         match conclude(state, status.as_ref(), self.submission.is_cancelled) {
             Conclusion::Going => {
                 self.overdue = None;
@@ -121,7 +122,7 @@ impl Watched {
     fn without_status(&mut self, client: &Client, state: Option<&str>) -> Option<Update> {
         let waited = self.overdue.get_or_insert_with(Instant::now).elapsed();
         let has_started = self.launch.folder.join(LOG).exists();
-        let was_just_taken = self.claim.is_some() && self.complaint.is_none();
+        let was_just_taken = self.job_lock.is_some() && self.complaint.is_none();
         let is_hidden = self.submission.is_hidden || was_just_taken && !self.is_listed;
         let end =
             match (state, &self.complaint) {
@@ -221,10 +222,10 @@ enum Conclusion {
 }
 
 /// Slurm's word comes first: a job that traps the signal can exit 0 with half its work done.
-fn conclude(state: Option<&str>, status: Option<&Status>, asked_to_stop: bool) -> Conclusion {
+fn conclude(state: Option<&str>, status: Option<&ExitReport>, asked_to_stop: bool) -> Conclusion {
     let failed = |why: &str| Conclusion::Ended(End::Failed(why.to_owned()));
     let lost = |why: &str| Conclusion::Ended(End::Lost(why.to_owned()));
-    match (state, status.map(Status::end)) {
+    match (state, status.map(ExitReport::end)) {
         (Some("TIMEOUT" | "DEADLINE"), _) => failed("it reached Slurm's time limit"),
         (Some("OUT_OF_MEMORY"), _) => failed("it ran out of memory"),
         (Some("NODE_FAIL" | "BOOT_FAIL"), _) => lost("its node failed"),
@@ -244,14 +245,14 @@ fn conclude(state: Option<&str>, status: Option<&Status>, asked_to_stop: bool) -
 }
 
 impl Executor for Slurm {
-    fn submit(&mut self, job: usize, launch: Launch, claim: &File) -> Result<()> {
+    fn submit(&mut self, job: usize, launch: Launch, job_lock: &File) -> Result<()> {
         let path = launch.folder.join(client::SCRIPT);
         let writing = || format!("cannot write {}", path.display());
         std::fs::write(&path, request::script(&launch)).context(writing)?;
         let submission =
             Submission { route: self.client.route(&launch.slurm_arguments), ..Submission::default() };
         submission.write(&launch.folder);
-        let mut watched = Watched::new(launch, submission, Some(claim.try_clone().context(writing)?));
+        let mut watched = Watched::new(launch, submission, Some(job_lock.try_clone().context(writing)?));
         watched.sbatch(&self.client)?;
         self.watched.insert(job, watched);
         self.last_news = Instant::now();
@@ -303,7 +304,7 @@ impl Executor for Slurm {
         }
         // An adopted job's id may have gone to another job since, so it is cancelled once `squeue` shows it.
         let is_current =
-            |job: &&usize| self.watched.get(job).is_some_and(|own| own.is_listed || own.claim.is_some());
+            |job: &&usize| self.watched.get(job).is_some_and(|own| own.is_listed || own.job_lock.is_some());
         self.scancel(&jobs.iter().filter(is_current).copied().collect::<Vec<_>>());
     }
 }
@@ -314,7 +315,7 @@ mod tests {
 
     #[test]
     fn a_job_that_exits_0_on_slurms_signal_has_not_passed() {
-        let passed = Status::default();
+        let passed = ExitReport::default();
         let end = |state| conclude(Some(state), Some(&passed), false);
         assert_eq!(end("COMPLETED"), Conclusion::Ended(End::Passed));
         assert_eq!(end("COMPLETING"), Conclusion::Going);
@@ -328,9 +329,9 @@ mod tests {
 
     #[test]
     fn a_job_that_has_aged_out_is_judged_by_its_status() {
-        assert_eq!(conclude(None, Some(&Status::default()), false), Conclusion::Ended(End::Passed));
+        assert_eq!(conclude(None, Some(&ExitReport::default()), false), Conclusion::Ended(End::Passed));
         assert_eq!(
-            conclude(None, Some(&Status { code: 3, ..Status::default() }), false),
+            conclude(None, Some(&ExitReport { code: 3, ..ExitReport::default() }), false),
             Conclusion::Ended(End::Failed("exit 3".into()))
         );
         assert_eq!(conclude(None, None, false), Conclusion::Unrecorded);

@@ -7,9 +7,9 @@ use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::FxHashSet;
 
 use super::Resolver;
-use super::cache::{Answer, Question};
-use super::paths::{Usage, inner, is_distinct, tidy};
-use crate::collected::How;
+use super::cache::{PathQuery, PathResult};
+use super::paths::{Access, inner, is_distinct, tidy};
+use crate::collected::Granularity;
 use crate::value::{self as symbols, MANY, Text, Truth, WORKSPACE, bare, pattern};
 use crate::{Lack, Missing};
 
@@ -23,11 +23,11 @@ pub struct Copy {
 
 /// What the job may have done to its files so far. It only grows.
 #[derive(Default)]
-pub struct Disk {
+pub struct FileSystem {
     /// Rises with every change.
     pub version: usize,
     /// A program has run that could have made any file.
-    pub stirred: bool,
+    pub has_unknown_writes: bool,
     /// Absolute paths that may have been written, or removed.
     pub changed: FxHashSet<Text>,
     /// Those of them that have symbols and still single files out, each with whether it covers what is below it.
@@ -49,10 +49,10 @@ pub struct Disk {
     pub mounts: Vec<(String, String)>,
 }
 
-impl Disk {
-    pub fn stir(&mut self) {
-        self.version += usize::from(!self.stirred);
-        self.stirred = true;
+impl FileSystem {
+    pub fn note_unknown_writes(&mut self) {
+        self.version += usize::from(!self.has_unknown_writes);
+        self.has_unknown_writes = true;
     }
 
     /// The job is sure to fail here, so the last script that it looked for in vain was needed.
@@ -65,9 +65,9 @@ impl Disk {
     pub fn may_have_changed(&self, absolute: &str) -> bool {
         let own = inner(absolute);
         self.changed.iter().any(|changed| path::below(absolute, changed).is_some())
-            || self.patterns.iter().any(|(vague, is_open)| {
+            || self.patterns.iter().any(|(inexact, is_open)| {
                 let mut above = path::ancestors(own).take_while(|folder| *is_open && !folder.is_empty());
-                pattern::fits(vague, own) || above.any(|folder| pattern::fits(vague, folder))
+                pattern::fits(inexact, own) || above.any(|folder| pattern::fits(inexact, folder))
             })
     }
 
@@ -80,17 +80,18 @@ impl Disk {
     /// Whether a write or removal that says little of its path may have been of this one. A path that is wholly
     /// unknown is taken for the host's.
     pub fn may_have_hit(&self, absolute: &str) -> bool {
-        let may_hit =
-            |vague: &str| vague.contains(char::is_alphanumeric) && pattern::fits(vague, inner(absolute));
+        let may_hit = |inexact: &str| {
+            inexact.contains(char::is_alphanumeric) && pattern::fits(inexact, inner(absolute))
+        };
         self.changed.iter().any(|changed| !changed.is_plain() && may_hit(inner(changed)))
     }
 
     pub fn change(&mut self, absolute: &Text) {
         if self.changed.insert(absolute.clone()) {
             self.version += 1;
-            let (vague, is_known) = (inner(absolute), symbols::is_known(inner(absolute)));
-            if !symbols::is_plain(vague) && (is_known || is_distinct(vague)) {
-                self.patterns.push((vague.into(), is_known || vague.ends_with(symbols::is_symbol)));
+            let (inexact, is_known) = (inner(absolute), symbols::is_known(inner(absolute)));
+            if !symbols::is_plain(inexact) && (is_known || is_distinct(inexact)) {
+                self.patterns.push((inexact.into(), is_known || inexact.ends_with(symbols::is_symbol)));
             }
         }
     }
@@ -99,7 +100,7 @@ impl Disk {
 impl Resolver<'_, '_> {
     /// The job may write or remove this path.
     pub fn write_file(&mut self, field: &Text) {
-        let written = self.ask(Question::Written, field, |this| {
+        let written = self.cached(PathQuery::Written, field, |this| {
             let mut texts = Vec::new();
             for version in this.symbols.versions(&bare(field)) {
                 for absolute in this.absolute(&version) {
@@ -107,16 +108,16 @@ impl Resolver<'_, '_> {
                     texts.extend(Some(tidy(&absolute)).filter(|path| path != WORKSPACE).map(Text::from));
                 }
             }
-            Answer { texts, ..Answer::default() }
+            PathResult { texts, ..PathResult::default() }
         });
-        written.texts.iter().for_each(|absolute| self.disk.change(absolute));
+        written.texts.iter().for_each(|absolute| self.fs.change(absolute));
     }
 
     /// A program may have written anything below `folder`, as `tar -x` and `patch` do.
     pub fn overwrite(&mut self, folder: &Text) {
         // After a `cd` that may have failed, marking the old folder too would put every script in doubt.
         if let [place] = &self.places(folder).texts[..] {
-            self.disk.change(&tidy(place).into());
+            self.fs.change(&tidy(place).into());
         }
     }
 
@@ -126,13 +127,14 @@ impl Resolver<'_, '_> {
         let (folder, name) = path::split(written);
         let mut places = Vec::new();
         if !folder.is_empty() && symbols::is_known(folder) {
-            for node in self.nodes_at(folder, Usage::Tested).iter().filter(|node| node.kind == Kind::Folder) {
-                self.found.paths.push(node.path.clone());
+            for node in self.nodes_at(folder, Access::Tested).iter().filter(|node| node.kind == Kind::Folder)
+            {
+                self.collected.paths.push(node.path.clone());
                 places.push(path::join(&node.path, name));
             }
         }
         if symbols::is_known(written) {
-            places.extend(self.nodes_at(written, Usage::Tested).iter().map(|node| node.path.to_string()));
+            places.extend(self.nodes_at(written, Access::Tested).iter().map(|node| node.path.to_string()));
         }
         let absolutes = places.iter().map(|place| tidy(&path::join(WORKSPACE, place)));
         absolutes.filter(|place| place != WORKSPACE).map(Text::from).collect()
@@ -142,9 +144,9 @@ impl Resolver<'_, '_> {
     pub fn copy(&mut self, from: &Arc<Node>, to: &str, into: bool) {
         let mut taken = from.kind != Kind::Folder;
         match from.kind {
-            Kind::Folder => self.found.present(from),
-            _ if self.analyzer.is_recipe(from) => self.found.present(from),
-            _ => self.request(from, How::Meaning),
+            Kind::Folder => self.collected.present(from),
+            _ if self.analyzer.is_recipe(from) => self.collected.present(from),
+            _ => self.request(from, Granularity::Meaning),
         }
         for absolute in self.absolute(to) {
             let inside = into.then(|| format!("{absolute}/{}", path::name(&from.path)));
@@ -163,24 +165,28 @@ impl Resolver<'_, '_> {
                     self.take_copy(from);
                     taken = true;
                 }
-                if !self.disk.copies.iter().any(|copy| copy.to == to && Arc::ptr_eq(&copy.from, from)) {
-                    self.disk.copies_digest =
-                        Digest::of_value(&(self.disk.copies_digest, &to, &from.path)).as_u128();
-                    self.disk.copies.push(Copy { to, from: from.clone(), taken });
-                    self.disk.version += 1;
+                if !self.fs.copies.iter().any(|copy| copy.to == to && Arc::ptr_eq(&copy.from, from)) {
+                    self.fs.copies_digest =
+                        Digest::of_value(&(self.fs.copies_digest, &to, &from.path)).as_u128();
+                    self.fs.copies.push(Copy { to, from: from.clone(), taken });
+                    self.fs.version += 1;
                 }
             }
         }
     }
 
     fn take_copy(&mut self, folder: &Arc<Node>) {
-        if folder.path.is_empty() { self.read_folder(folder) } else { self.request(folder, How::Copied) }
+        if folder.path.is_empty() {
+            self.read_folder(folder)
+        } else {
+            self.request(folder, Granularity::Copied)
+        }
     }
 
     pub fn take_copies(&mut self) {
-        for index in 0..self.disk.copies.len() {
-            if !std::mem::replace(&mut self.disk.copies[index].taken, true) {
-                self.take_copy(&self.disk.copies[index].from.clone());
+        for index in 0..self.fs.copies.len() {
+            if !std::mem::replace(&mut self.fs.copies[index].taken, true) {
+                self.take_copy(&self.fs.copies[index].from.clone());
             }
         }
     }
@@ -198,7 +204,7 @@ impl Resolver<'_, '_> {
         let may_end_alike = |field: &&Text| {
             field.bytes().last().is_some_and(|last| !last.is_ascii() || name.bytes().last() == Some(last))
         };
-        self.disk.given.iter().filter(may_end_alike).any(|field| {
+        self.fs.given.iter().filter(may_end_alike).any(|field| {
             let field = path::name(field);
             let starts = field.match_indices(starts_name).map(|(at, mark)| at + mark.len());
             starts.chain([0]).map(|start| &field[start..]).any(|end| end == name || spells_name(end))
@@ -209,25 +215,25 @@ impl Resolver<'_, '_> {
     pub fn may_be_made(&self, path: &str) -> bool {
         let name = path::name(path);
         let in_new_folder = self.files.resolve(path).missing.is_some_and(|(_, missing)| missing != name);
-        self.disk.stirred && (in_new_folder || self.was_given(name) || !name.contains('.'))
+        self.fs.has_unknown_writes && (in_new_folder || self.was_given(name) || !name.contains('.'))
     }
 
     pub fn miss(&mut self, path: &str, needed: bool) {
-        if self.is_certain && !self.may_be_made(path) && !self.disk.has_failed {
+        if self.is_certain && !self.may_be_made(path) && !self.fs.has_failed {
             let escapes = self.files.resolve(path).escapes;
-            self.disk.missing.push((
+            self.fs.missing.push((
                 Missing {
                     path: tidy(path),
                     why: if escapes { Lack::Outside } else { Lack::Absent },
-                    at: self.found.location.clone(),
+                    at: self.collected.location.clone(),
                 },
                 needed,
             ));
         }
     }
 
-    pub fn settle_disk(&mut self) {
-        let missing = std::mem::take(&mut self.disk.missing).into_iter().filter(|(_, needed)| *needed);
-        self.found.missing.extend(missing.map(|(missing, _)| missing));
+    pub fn report_missing(&mut self) {
+        let missing = std::mem::take(&mut self.fs.missing).into_iter().filter(|(_, needed)| *needed);
+        self.collected.missing.extend(missing.map(|(missing, _)| missing));
     }
 }

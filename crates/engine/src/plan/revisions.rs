@@ -4,20 +4,20 @@ use std::sync::Arc;
 
 use ixbuild_config::changelog::{self, Changelog, Entry};
 use ixbuild_config::load_changelog;
-use ixbuild_core::diagnostic::{Problem, Rule};
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::text::{sign, wildcard};
 use ixbuild_core::tree::Tree;
 use ixbuild_store::{Index, Store, Stored};
 
 use super::change::Change;
-use super::ledger::Ledger;
-use super::verdict::{Judge, Scrutiny};
+use super::invalidations::Invalidations;
+use super::verdict::{FreshnessChecker, VerifyLevel};
 use crate::snapshot::{JobRef, Snapshot, Workspace};
 use crate::upgrade;
 
 /// The trees that a command looks at.
-pub struct Span<'w> {
+pub struct Revisions<'w> {
     pub head: Snapshot<'w>,
     pub changelog: Changelog,
     pub base: Option<Base<'w>>,
@@ -34,7 +34,7 @@ pub struct Base<'w> {
     pub new_entries: Vec<usize>,
 }
 
-impl<'w> Span<'w> {
+impl<'w> Revisions<'w> {
     pub fn open(workspace: &'w Workspace, base: Option<&str>, head: Option<&str>) -> Result<Self> {
         let head_commit = head.map(|revision| workspace.repo("--head")?.resolve(revision)).transpose()?;
         let merge_base = |revision: &str| {
@@ -57,7 +57,7 @@ impl<'w> Span<'w> {
             let earlier = load_changelog(&snapshot.tree, true)?;
             Ok::<_, Error>(Base {
                 revision: revision.to_owned(),
-                new_entries: changelog.added_since(&earlier.marks()),
+                new_entries: changelog.added_since(&earlier.entry_ids()),
                 changelog: earlier,
                 snapshot,
             })
@@ -103,7 +103,7 @@ impl<'w> Span<'w> {
         if self.base.is_some() {
             return self.new_entries();
         }
-        let added = landed().map(|landed| self.changelog.added_since(&landed.marks()));
+        let added = landed().map(|landed| self.changelog.added_since(&landed.entry_ids()));
         added.into_iter().flatten().map(|index| &self.changelog.entries[index]).collect()
     }
 
@@ -119,41 +119,41 @@ impl<'w> Span<'w> {
     }
 
     /// What is wrong with these entries, a name that stands for no key included.
-    pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Problem> {
+    pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Diagnostic> {
         let mut faults: Vec<_> = entries.iter().flat_map(|entry| &entry.faults).cloned().collect();
         let known = || self.head.config.key_names();
-        for (name, place) in entries
+        for (name, span) in entries
             .iter()
             .flat_map(|entry| &entry.names)
-            .map(|(name, place)| (sign(name).0, place))
+            .map(|(name, span)| (sign(name).0, span))
             .filter(|(name, _)| !known().any(|key| wildcard(name, key)))
         {
             let removed = self
                 .base
                 .as_ref()
                 .is_some_and(|base| base.snapshot.config.key_names().any(|key| wildcard(name, key)));
-            let problem = match removed {
-                true => Problem::new(format!("a new entry names `{name}`, which this change removed"))
+            let diagnostic = match removed {
+                true => Diagnostic::new(format!("a new entry names `{name}`, which this change removed"))
                     .hint("drop it from the entry: a removed key has nothing to run"),
-                false => Problem::new(format!("a new entry names `{name}`, which is no key")).suggest(
+                false => Diagnostic::new(format!("a new entry names `{name}`, which is no key")).suggest(
                     name,
                     known(),
                     "`ixbuild plan` lists the keys",
                 ),
             };
-            faults.push(problem.at(place.clone()).under(Rule::UnknownKey));
+            faults.push(diagnostic.at(span.clone()).under(Rule::UnknownKey));
         }
         faults
     }
 
-    pub fn judge(&self, index: Index, scrutiny: Scrutiny) -> Judge<'_> {
-        let ledger = Ledger::new(
+    pub fn freshness(&self, index: Index, verify_level: VerifyLevel) -> FreshnessChecker<'_> {
+        let invalidations = Invalidations::new(
             &self.head,
             &self.changelog,
             self.base.as_ref().filter(|_| !self.has_landed).map(|base| &base.snapshot),
             index,
         );
-        Judge::new(ledger, self.head.config.settings.max_age(), scrutiny)
+        FreshnessChecker::new(invalidations, self.head.config.settings.max_age(), verify_level)
     }
 
     /// The jobs that keys, job ids and globs stand for, of both eval tiers; all of them if there are no names.
@@ -174,7 +174,7 @@ impl<'w> Span<'w> {
             if found.is_empty() {
                 let known =
                     head.config.key_names().chain(candidates.iter().map(|&job| head.job(job).id.as_str()));
-                return Err(Problem::new(format!("no key or job matches `{name}`"))
+                return Err(Diagnostic::new(format!("no key or job matches `{name}`"))
                     .suggest(name, known, "`ixbuild plan --each` lists them")
                     .into());
             }

@@ -6,14 +6,14 @@
 use std::collections::HashSet;
 use std::rc::Rc;
 
-use ixbuild_config::changelog::{self, Changelog, Entry, Mark};
+use ixbuild_config::changelog::{self, Changelog, Entry, EntryId};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::{Commit, CommitId};
-use ixbuild_store::{Index, Loaded, Stored, tag};
+use ixbuild_store::{Index, Loaded, Stored, short_hash};
 
 use super::change::Change;
 use super::origins::{Origin, Origins};
@@ -31,7 +31,7 @@ impl JobSet {
         let jobs = snapshot.jobs_of(|key| entry.names_key(key)).into_iter().map(|job| snapshot.job(job));
         // The evals that only `--all-evals` runs are as stale as the usual ones.
         for job in jobs.filter(|job| entry.covers(job, false) || entry.covers(job, true)) {
-            self.ids.insert(tag(job.id.as_str()));
+            self.ids.insert(short_hash(job.id.as_str()));
             self.identities.insert(job.identity());
         }
     }
@@ -56,12 +56,12 @@ pub struct Unseen {
     /// The positions of the entries that it lacked.
     pub entries: Vec<usize>,
     /// Entries that may be ones which it had, reworded, or may be someone else's. Each is given with what it had.
-    lookalikes: Vec<(usize, Mark)>,
+    lookalikes: Vec<(usize, EntryId)>,
     /// What it had that is gone.
-    pub gone: Vec<Mark>,
+    pub gone: Vec<EntryId>,
 }
 
-pub struct Ledger<'a> {
+pub struct Invalidations<'a> {
     pub head: &'a Snapshot<'a>,
     pub changelog: &'a Changelog,
     pub results: Index,
@@ -76,17 +76,17 @@ pub struct Ledger<'a> {
     refreshed: Cache<usize, Rc<JobSet>>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> Invalidations<'a> {
     pub fn new(
         head: &'a Snapshot<'a>,
         changelog: &'a Changelog,
         base: Option<&'a Snapshot<'a>>,
         results: Index,
     ) -> Self {
-        let marks = changelog.marks();
+        let entry_ids = changelog.entry_ids();
         Self {
-            seen: Digest::of(serde_json::to_vec(&marks).expect("marks serialise")),
-            origins: Origins::new(head, marks, base.and_then(|base| base.tree.commit())),
+            seen: Digest::of(serde_json::to_vec(&entry_ids).expect("marks serialise")),
+            origins: Origins::new(head, entry_ids, base.and_then(|base| base.tree.commit())),
             head,
             changelog,
             results,
@@ -97,25 +97,25 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    pub fn marks(&self) -> &[Mark] {
-        &self.origins.marks
+    pub fn entry_ids(&self) -> &[EntryId] {
+        &self.origins.entry_ids
     }
 
     pub fn unseen(&self, stored: &Stored) -> Loaded<Rc<Unseen>> {
         self.unseen.get(stored.name.seen, || match stored.name.seen == self.seen {
             true => Ok(Rc::default()),
-            false => Ok(Rc::new(self.unseen_by(&stored.shelf.json::<Vec<Mark>>(stored.name.seen)?))),
+            false => Ok(Rc::new(self.unseen_by(&stored.namespace.json::<Vec<EntryId>>(stored.name.seen)?))),
         })
     }
 
-    pub fn unseen_by(&self, seen: &[Mark]) -> Unseen {
+    pub fn unseen_by(&self, seen: &[EntryId]) -> Unseen {
         let (mut unseen, mut gone) = (Unseen::default(), Vec::from_iter(seen.iter().map(Some)));
-        for (position, (paired, mark)) in
-            changelog::pair(seen, self.marks()).into_iter().zip(self.marks()).enumerate()
+        for (position, (paired, entry_id)) in
+            changelog::pair(seen, self.entry_ids()).into_iter().zip(self.entry_ids()).enumerate()
         {
             match paired.and_then(|paired| gone[paired].take()) {
                 None => unseen.entries.push(position),
-                Some(had) if had.is_surely(mark) => {}
+                Some(had) if had.is_surely(entry_id) => {}
                 Some(had) => unseen.lookalikes.push((position, had.clone())),
             }
         }
@@ -132,7 +132,7 @@ impl<'a> Ledger<'a> {
         if unseen.entries.is_empty() && unseen.lookalikes.is_empty() {
             return Ok(None);
         }
-        let sought = Sought { id: tag(job.id.as_str()), measured_as, identity: job.identity() };
+        let sought = Sought { id: short_hash(job.id.as_str()), measured_as, identity: job.identity() };
         let lookalikes = unseen.lookalikes.iter().map(|(position, had)| (*position, Some(had)));
         for (position, had) in unseen.entries.iter().rev().map(|&position| (position, None)).chain(lookalikes)
         {

@@ -9,9 +9,9 @@ use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Section};
 
-use super::{Audit, Drift, Extent, Step};
+use super::{Audit, CommitDiff, Drift, Extent};
 use crate::explain::{Earlier, Edits};
-use crate::plan::change::{Change, Effect, Status};
+use crate::plan::change::{Change, ChangeKind, Impact};
 use crate::snapshot::{JobRef, Snapshot};
 
 /// For each file, the models (or, without one, the keys) that are known to reach it.
@@ -25,14 +25,14 @@ impl Owners {
         jobs.dedup_by_key(|job| &head.job(*job).key);
         for jobs in [audited, &jobs] {
             head.resolve(jobs)?;
-            jobs.iter().for_each(|&job| owners.learn(head.job(job), &head.resolved(job).reach));
+            jobs.iter().for_each(|&job| owners.learn(head.job(job), &head.resolved(job).dependencies));
         }
         Ok(owners)
     }
 
-    fn learn(&mut self, job: &Job, reach: &Dependencies) {
+    fn learn(&mut self, job: &Job, dependencies: &Dependencies) {
         let owner = job.profile.model.as_deref().unwrap_or(&job.key);
-        for path in reach.inputs() {
+        for path in dependencies.inputs() {
             if !self.0.get(path).is_some_and(|known| known.len() > 1 || known.contains(owner)) {
                 self.0.entry(path.to_owned()).or_default().insert(owner.to_owned());
             }
@@ -48,10 +48,10 @@ impl Owners {
 struct Open {
     job: JobRef,
     /// What it reached when it was last analysed.
-    reach: Arc<Analysis>,
+    dependencies: Arc<Analysis>,
 }
 
-pub struct Walk<'a> {
+pub struct Auditor<'a> {
     extent: &'a Extent,
     /// Which jobs it follows.
     multinode: bool,
@@ -61,18 +61,18 @@ pub struct Walk<'a> {
     audit: Audit,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Auditor<'a> {
     pub fn new(extent: &'a Extent, multinode: bool, owners: Owners, head: &Snapshot) -> Result<Self> {
         let defers_landed = head.config.settings.defer_landed.0;
-        let mut walk =
+        let mut auditor =
             Self { extent, multinode, defers_landed, open: Vec::new(), owners, audit: Audit::default() };
-        walk.open_all(head).map(|()| walk)
+        auditor.open_all(head).map(|()| auditor)
     }
 
     /// Also says whether the steps ended before it did. `progress` is told how many jobs are open.
     pub fn follow<'w>(
         mut self,
-        steps: impl IntoIterator<Item = Arc<Step<'w>>>,
+        steps: impl IntoIterator<Item = Arc<CommitDiff<'w>>>,
         progress: impl Fn(usize),
     ) -> Result<(Audit, bool)> {
         let mut steps = steps.into_iter();
@@ -93,16 +93,16 @@ impl<'a> Walk<'a> {
         jobs.retain(|&job| !open.contains(&job) && snapshot.job(job).profile.is_multinode == self.multinode);
         snapshot.resolve(&jobs)?;
         for job in jobs {
-            let reach = snapshot.resolved(job).reach.clone();
-            self.owners.learn(snapshot.job(job), &reach);
-            self.open.push(Open { job, reach });
+            let dependencies = snapshot.resolved(job).dependencies.clone();
+            self.owners.learn(snapshot.job(job), &dependencies);
+            self.open.push(Open { job, dependencies });
         }
         self.open.sort_by_key(|open| open.job);
         Ok(())
     }
 
-    fn step(&mut self, step: &Step) -> Result<()> {
-        let Step { commit, before, after, .. } = step;
+    fn step(&mut self, step: &CommitDiff) -> Result<()> {
+        let CommitDiff { commit, before, after, .. } = step;
         let results = ixbuild_store::Index::default();
         let change = Change {
             before,
@@ -117,7 +117,9 @@ impl<'a> Walk<'a> {
             let job = after.job(open.job);
             let declares = |entry: &&Entry| entry.is_ordinary() && entry.covers(job, false);
             let is_declared = change.entries.iter().any(declares);
-            is_declared.then(|| self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone()));
+            if is_declared {
+                self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
+            }
             !is_declared
         });
         let (mut next, doubtful) = self.sift(open, step)?;
@@ -129,23 +131,25 @@ impl<'a> Walk<'a> {
             later.and(earlier)?;
         }
 
-        let effects = change.effects(&doubtful, false)?;
-        let mut by_key: BTreeMap<&Arc<str>, Vec<(JobRef, &Effect)>> = BTreeMap::new();
-        for (&reference, effect) in doubtful.iter().zip(&effects) {
+        let impacts = change.impacts(&doubtful, false)?;
+        let mut by_key: BTreeMap<&Arc<str>, Vec<(JobRef, &Impact)>> = BTreeMap::new();
+        for (&reference, impact) in doubtful.iter().zip(&impacts) {
             let job = after.job(reference);
-            if effect.declared {
+            if impact.declared {
                 self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
-            } else if let Some((twin, resolved)) = effect.earlier.zip(effect.before.as_ref()) {
-                next.push(Open { job: twin, reach: resolved.reach.clone() });
-                (effect.status == Status::Changed).then(|| self.owners.learn(job, &resolved.reach));
+            } else if let Some((twin, resolved)) = impact.earlier.zip(impact.before.as_ref()) {
+                next.push(Open { job: twin, dependencies: resolved.dependencies.clone() });
+                if impact.status == ChangeKind::Changed {
+                    self.owners.learn(job, &resolved.dependencies);
+                }
             }
-            if effect.is_undeclared() || effect.cover() == Some(Cover::Deferral) {
-                by_key.entry(&job.key).or_default().push((reference, effect));
+            if impact.is_undeclared() || impact.cover() == Some(Cover::Deferral) {
+                by_key.entry(&job.key).or_default().push((reference, impact));
             }
         }
         let mut edits = Edits::new(&after.tree);
-        for (key, effects) in by_key {
-            self.audit.drifts.push(self.drift(step, key, &effects, &mut edits));
+        for (key, impacts) in by_key {
+            self.audit.drifts.push(self.drift(step, key, &impacts, &mut edits));
         }
 
         next.sort_by_key(|open| open.job);
@@ -154,11 +158,11 @@ impl<'a> Walk<'a> {
     }
 
     /// The jobs that pass to `before` as they are, and those that must be analysed on both sides.
-    fn sift(&self, open: Vec<Open>, step: &Step) -> Result<(Vec<Open>, Vec<JobRef>)> {
-        let Step { before, after, .. } = step;
+    fn sift(&self, open: Vec<Open>, step: &CommitDiff) -> Result<(Vec<Open>, Vec<JobRef>)> {
+        let CommitDiff { before, after, .. } = step;
         let own = Vec::from_iter(step.changed.iter().filter(|path| self.owners.has_one(path)));
         let (mut passed, mut doubtful, mut group) = (Vec::new(), Vec::new(), None);
-        for Open { job: reference, reach } in open {
+        for Open { job: reference, dependencies } in open {
             let job = after.job(reference);
             let kind = Some((&job.key, job.scenario, job.kind, job.runner()));
             let is_followed = std::mem::replace(&mut group, kind) != kind || self.extent.exhaustive;
@@ -166,29 +170,35 @@ impl<'a> Walk<'a> {
                 true => {
                     after.analyzer.assumes_as(&before.analyzer)
                         && before.setup(job)? == after.setup(job)?
-                        && before.analyzer.changed_path(&reach).is_none()
+                        && before.analyzer.changed_path(&dependencies).is_none()
                 }
-                false => !own.iter().any(|path| reach.paths.binary_search(path).is_ok()),
+                false => !own.iter().any(|path| dependencies.paths.binary_search(path).is_ok()),
             };
             match after.twin_in(before, job).filter(|_| stays) {
-                Some(twin) => passed.push(Open { job: twin, reach }),
+                Some(twin) => passed.push(Open { job: twin, dependencies }),
                 None => doubtful.push(reference),
             }
         }
         Ok((passed, doubtful))
     }
 
-    fn drift(&self, step: &Step, key: &Arc<str>, effects: &[(JobRef, &Effect)], edits: &mut Edits) -> Drift {
+    fn drift(
+        &self,
+        step: &CommitDiff,
+        key: &Arc<str>,
+        impacts: &[(JobRef, &Impact)],
+        edits: &mut Edits,
+    ) -> Drift {
         let is_own = |Difference { entry, .. }: &Difference| {
             matches!(entry.section, Section::Parameter | Section::Image)
                 || entry.path().is_some_and(|path| self.owners.has_one(path))
         };
-        let mut causes: Vec<_> = effects
+        let mut causes: Vec<_> = impacts
             .iter()
-            .flat_map(|&(job, effect)| effect.causes().into_iter().map(move |cause| (job, cause)))
+            .flat_map(|&(job, impact)| impact.causes().into_iter().map(move |cause| (job, cause)))
             .collect();
         causes.sort_by_key(|(_, cause)| !is_own(cause));
-        let has_new = effects.iter().any(|(_, effect)| effect.status == Status::New);
+        let has_new = impacts.iter().any(|(_, impact)| impact.status == ChangeKind::New);
         let first = causes.first().filter(|_| !has_new);
         let described = causes.iter().map(|(_, cause)| cause.to_string());
         let described: indexmap::IndexSet<_> =
@@ -197,17 +207,17 @@ impl<'a> Walk<'a> {
             commit: step.commit.clone(),
             age: step.age,
             key: key.clone(),
-            jobs: effects.len(),
+            jobs: impacts.len(),
             own: has_new || first.is_some_and(|(_, cause)| is_own(cause)),
-            deferred: effects
+            deferred: impacts
                 .iter()
-                .all(|(_, effect)| !effect.is_undeclared() || self.defers_landed && effect.is_coverable),
+                .all(|(_, impact)| !impact.is_undeclared() || self.defers_landed && impact.is_coverable),
             causes: described.into_iter().collect(),
             edit: first.and_then(|&(job, cause)| {
                 edits.first(
                     Earlier::Tree(&step.before.tree),
                     cause.entry.path()?,
-                    &step.after.resolved(job).reach,
+                    &step.after.resolved(job).dependencies,
                 )
             }),
         }

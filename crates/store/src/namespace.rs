@@ -17,12 +17,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::backend::Backend;
-use super::record::{self, Circumstances, FORMAT, Name, Record, StoredFile, StoredManifest};
+use super::record::{self, Circumstances, FORMAT, Record, RecordName, StoredFile, StoredManifest};
 use super::{Scope, VERSION_FOLDER};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::Display)]
 #[strum(serialize_all = "lowercase")]
-pub enum Drawer {
+pub enum RecordStatus {
     Results,
     Failures,
     /// Results that were found damaged. They are kept, but never served.
@@ -58,9 +58,9 @@ impl From<Unreadable> for Error {
 
 pub type Loaded<T> = Result<T, Unreadable>;
 
-type Observed = (HashMap<Name, Digest>, HashMap<Digest, Arc<Part>>);
+type Observed = (HashMap<RecordName, Digest>, HashMap<Digest, Arc<Part>>);
 
-pub struct Shelf {
+pub struct Namespace {
     pub backend: Arc<dyn Backend>,
     pub scope: Scope,
     pub is_local: bool,
@@ -74,7 +74,7 @@ pub struct Shelf {
 /// because the `gc` of release 0.1.0 deletes each file in its folder that no record of its own names.
 pub const BLOB_FOLDERS: [&str; 2] = ["blobs/blake3", "blobs"];
 
-impl Shelf {
+impl Namespace {
     pub fn new(backend: Arc<dyn Backend>, scope: Scope, is_local: bool) -> Arc<Self> {
         Arc::new(Self { backend, scope, is_local, sound: Mutex::default(), observed: Mutex::default() })
     }
@@ -92,8 +92,8 @@ impl Shelf {
         found.transpose().context(self.failed("read"))?.ok_or_else(|| missing(what))
     }
 
-    fn record_path(&self, drawer: Drawer, name: &Name) -> String {
-        self.folder(format_args!("{drawer}/{name}"))
+    fn record_path(&self, record_status: RecordStatus, name: &RecordName) -> String {
+        self.folder(format_args!("{record_status}/{name}"))
     }
 
     pub fn failed(&self, action: &'static str) -> impl Fn() -> String {
@@ -101,19 +101,19 @@ impl Shelf {
     }
 
     /// The records that this release can read. Those of a newer one are left out.
-    pub fn list(&self, drawer: Drawer) -> Result<Vec<Name>> {
-        let names = self.backend.list(&self.folder(drawer)).context(self.failed("list"))?;
+    pub fn list(&self, record_status: RecordStatus) -> Result<Vec<RecordName>> {
+        let names = self.backend.list(&self.folder(record_status)).context(self.failed("list"))?;
         Ok(names.iter().filter_map(|name| readable_name(name)).collect())
     }
 
     /// Whether a record that cannot be read is a newer release's, and not damaged.
-    pub fn is_newer(&self, drawer: Drawer, name: &Name) -> Result<bool> {
-        let bytes = match self.bytes(&self.record_path(drawer, name), "its record") {
+    pub fn is_newer(&self, record_status: RecordStatus, name: &RecordName) -> Result<bool> {
+        let bytes = match self.bytes(&self.record_path(record_status, name), "its record") {
             Err(Unreadable::Damaged(_)) => return Ok(false),
             bytes => bytes?,
         };
         let fields: serde_json::Value = serde_json::from_slice(&bytes).unwrap_or_default();
-        let is_whole = record::tag(&bytes) == name.check;
+        let is_whole = record::short_hash(&bytes) == name.check;
         Ok(fields["format"].as_u64() > Some(FORMAT.into())
             || fields["manifest"]["version"].as_u64() > Some(manifest::VERSION.into())
             || is_whole && serde_json::from_slice::<Record>(&bytes).is_err())
@@ -129,16 +129,17 @@ impl Shelf {
         Ok(bytes)
     }
 
-    pub fn record(&self, drawer: Drawer, name: &Name) -> Loaded<Record> {
-        let bytes = self.bytes(&self.record_path(drawer, name), "its record")?;
-        let record =
-            serde_json::from_slice::<Record>(&bytes).ok().filter(|_| record::tag(&bytes) == name.check);
+    pub fn record(&self, record_status: RecordStatus, name: &RecordName) -> Loaded<Record> {
+        let bytes = self.bytes(&self.record_path(record_status, name), "its record")?;
+        let record = serde_json::from_slice::<Record>(&bytes)
+            .ok()
+            .filter(|_| record::short_hash(&bytes) == name.check);
         // A record copied under another name would answer for a job that it never measured.
         let is_its_own = |record: &Record| {
             (record.fingerprint, record.seen, record.observed.is_some())
                 == (name.fingerprint, name.seen, name.is_observed)
                 && (record.format, record.manifest.version) == (FORMAT, name.version)
-                && record.failure.is_some() == (drawer == Drawer::Failures)
+                && record.failure.is_some() == (record_status == RecordStatus::Failures)
         };
         let stays_inside = |record: &Record| record.outputs.iter().all(|file| path::is_contained(&file.path));
         record
@@ -176,11 +177,11 @@ impl Shelf {
     }
 
     /// A result's observed inputs, if it has any.
-    pub fn observed(&self, name: &Name) -> Loaded<Option<Arc<Part>>> {
+    pub fn observed(&self, name: &RecordName) -> Loaded<Option<Arc<Part>>> {
         let known = || self.observed.lock().expect("no thread panics under this lock");
         let mut blob = known().0.get(name).copied();
         if blob.is_none() && name.is_observed {
-            blob = self.record(Drawer::Results, name)?.observed;
+            blob = self.record(RecordStatus::Results, name)?.observed;
         }
         let Some(blob) = blob else { return Ok(None) };
         let part = known().1.get(&blob).cloned();
@@ -287,28 +288,29 @@ impl Shelf {
     }
 
     /// Writes a record. Its blobs must be here already: without them it would pass for a whole result.
-    pub fn publish(&self, record: &Record) -> Result<Name> {
+    pub fn publish(&self, record: &Record) -> Result<RecordName> {
         let (name, bytes) = record.encode();
-        let drawer = if record.failure.is_some() { Drawer::Failures } else { Drawer::Results };
+        let record_status =
+            if record.failure.is_some() { RecordStatus::Failures } else { RecordStatus::Results };
         self.backend
-            .put(&self.record_path(drawer, &name), &mut &bytes[..])
+            .put(&self.record_path(record_status, &name), &mut &bytes[..])
             .context(self.failed("write to"))?;
         Ok(name)
     }
 
-    /// Copies a record's blobs from another shelf, and then writes the record.
-    pub fn copy_in(&self, from: &Self, record: &Record) -> Loaded<Name> {
+    /// Copies a record's blobs from another namespace, and then writes the record.
+    pub fn copy_in(&self, from: &Self, record: &Record) -> Loaded<RecordName> {
         self.copy_blobs(from, record)?;
         Ok(self.publish(record)?)
     }
 
     /// Copies a result byte for byte, so that it keeps its name.
-    pub fn copy_result(&self, from: &Self, name: &Name) -> Loaded<()> {
-        self.copy_blobs(from, &from.record(Drawer::Results, name)?)?;
-        let bytes = from.bytes(&from.record_path(Drawer::Results, name), "its record")?;
+    pub fn copy_result(&self, from: &Self, name: &RecordName) -> Loaded<()> {
+        self.copy_blobs(from, &from.record(RecordStatus::Results, name)?)?;
+        let bytes = from.bytes(&from.record_path(RecordStatus::Results, name), "its record")?;
         Ok(self
             .backend
-            .put(&self.record_path(Drawer::Results, name), &mut &bytes[..])
+            .put(&self.record_path(RecordStatus::Results, name), &mut &bytes[..])
             .context(self.failed("write to"))?)
     }
 
@@ -350,21 +352,21 @@ impl Shelf {
     }
 
     /// Moves a damaged result out of the listings, so that every later plan sees the miss.
-    pub fn set_aside(&self, name: &Name) -> Result<()> {
-        if self.is_newer(Drawer::Results, name)? {
+    pub fn set_aside(&self, name: &RecordName) -> Result<()> {
+        if self.is_newer(RecordStatus::Results, name)? {
             return Ok(());
         }
-        let from = self.record_path(Drawer::Results, name);
+        let from = self.record_path(RecordStatus::Results, name);
         if let Some(mut record) = self.backend.open(&from).context(self.failed("read"))? {
             self.backend
-                .put(&self.record_path(Drawer::Damaged, name), &mut record)
+                .put(&self.record_path(RecordStatus::Damaged, name), &mut record)
                 .context(self.failed("write to"))?;
         }
-        self.delete(Drawer::Results, name)
+        self.delete(RecordStatus::Results, name)
     }
 
-    pub fn delete(&self, drawer: Drawer, name: &Name) -> Result<()> {
-        self.backend.delete(&self.record_path(drawer, name)).context(self.failed("write to"))
+    pub fn delete(&self, record_status: RecordStatus, name: &RecordName) -> Result<()> {
+        self.backend.delete(&self.record_path(record_status, name)).context(self.failed("write to"))
     }
 }
 
@@ -372,6 +374,6 @@ fn missing(what: &str) -> Unreadable {
     Unreadable::Damaged(format!("{what} is missing"))
 }
 
-pub(super) fn readable_name(text: &str) -> Option<Name> {
-    text.parse().ok().filter(|name: &Name| name.version <= manifest::VERSION)
+pub(super) fn readable_name(text: &str) -> Option<RecordName> {
+    text.parse().ok().filter(|name: &RecordName| name.version <= manifest::VERSION)
 }

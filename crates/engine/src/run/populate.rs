@@ -14,10 +14,10 @@ use ixbuild_core::tree::path;
 use rayon::prelude::*;
 
 use super::executor::{CONTENTS, FINDINGS, ORDERS};
-use super::folders::Place;
+use super::folders::WorkDir;
 use super::prepare::Preparer;
-use super::queue::Lane;
-use crate::observe::{self, Mode, Orders, View};
+use super::queue::ExecutorKind;
+use crate::observe::{self, Mode, View, WatchSpec};
 use crate::plan::Item;
 
 /// Room for most jobs' findings, which are written over these spaces, as the status is.
@@ -25,7 +25,7 @@ const FINDINGS_BYTES: usize = 64 << 10;
 
 /// What a job's folder has been given.
 #[derive(Default)]
-pub struct Furnished {
+pub struct Populated {
     pub mode: Mode,
     contents: Contents,
     /// The files that were left out because they look like its outputs.
@@ -34,25 +34,26 @@ pub struct Furnished {
 
 impl Preparer<'_, '_> {
     /// Fills the folder that a job runs in. `folder` is the attempt's.
-    pub(super) fn furnish(
+    pub(super) fn populate(
         &self,
         item: &Item,
-        place: &Place,
+        work_dir: &WorkDir,
         folder: &Path,
         workspace: &Path,
-    ) -> Result<Furnished> {
+    ) -> Result<Populated> {
         let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
-        if let Place::WorkTree = place {
-            checkout::verify_in_place(&head.tree, self.nodes(&resolved.reach.paths))?;
-            return Ok(Furnished { mode: Mode::InPlace, ..Furnished::default() });
+        if let WorkDir::WorkTree = work_dir {
+            checkout::verify_in_place(&head.tree, self.nodes(&resolved.dependencies.paths))?;
+            return Ok(Populated { mode: Mode::InPlace, ..Populated::default() });
         }
-        let cleanup = head.cleanup_reach(job, &resolved.setup)?;
+        let cleanup = head.cleanup_dependencies(job, &resolved.setup)?;
         let hashed = || {
-            self.nodes(&resolved.reach.paths).chain(cleanup.iter().flat_map(|reach| self.nodes(&reach.paths)))
+            self.nodes(&resolved.dependencies.paths)
+                .chain(cleanup.iter().flat_map(|dependencies| self.nodes(&dependencies.paths)))
         };
         let mut withheld = Vec::new();
-        let (mode, contents) = match place {
-            Place::Slot(slot) => {
+        let (mode, contents) = match work_dir {
+            WorkDir::Slot(slot) => {
                 let checkout =
                     Checkout { tree: &head.tree, folder: workspace, copied_bytes: limits::COPIED_ONCE_BYTES };
                 let write = |more: Vec<_>| {
@@ -96,26 +97,26 @@ impl Preparer<'_, '_> {
         head.tree.verify()?;
         let saved = folder.join(CONTENTS);
         contents.save(&saved).context(|| format!("cannot write {}", saved.display()))?;
-        if let Place::Slot(slot) = place {
+        if let WorkDir::Slot(slot) = work_dir {
             slot.remember(&saved);
         }
         self.store.save_digests(&head.tree);
         if let Some(repo) = head.tree.repo() {
-            if resolved.reach.has_note_on(Topic::GitFiles) {
+            if resolved.dependencies.has_note_on(Topic::GitFiles) {
                 let files = contents.0.iter().filter(|copied| !copied.is_folder() && !copied.ignored);
                 checkout::make_repository(workspace, files.map(|copied| &*copied.path))?;
-            } else if repo.prefix().is_empty() && resolved.reach.has_note_on(Topic::GitTop) {
+            } else if repo.prefix().is_empty() && resolved.dependencies.has_note_on(Topic::GitTop) {
                 checkout::make_repository(workspace, [])?;
             }
         }
-        Ok(Furnished { mode, contents, withheld })
+        Ok(Populated { mode, contents, withheld })
     }
 
     /// Has the supervisor observe the job, if there is anything to see. Nothing may list the job's folder after this.
     pub(super) fn order_observation(
         &self,
         item: &Item,
-        Furnished { mode, contents, withheld }: Furnished,
+        Populated { mode, contents, withheld }: Populated,
         folder: &Path,
         workspace: &Path,
     ) -> Result<bool> {
@@ -131,7 +132,7 @@ impl Preparer<'_, '_> {
         let named = || {
             let task = &resolved.setup.task;
             let scripts = resolved
-                .reach
+                .dependencies
                 .lines
                 .keys()
                 .filter_map(|path| head.tree.content(head.tree.node(path)?).ok()?.bytes.as_ref());
@@ -144,22 +145,23 @@ impl Preparer<'_, '_> {
                 .flat_map(|text| observe::named_paths(&text, caller.get("HOME").map_or("", String::as_str)))
                 .collect()
         };
-        let orders = Orders {
+        let watch_spec = WatchSpec {
             mode,
             workspace: head.tree.folder().to_owned(),
             watches_workspace: settings.observes(),
             commit: head.tree.commit().map(|commit| commit.to_string()),
             withheld,
-            has_company: self.options.policy.limits[Lane::Local as usize] > 1,
+            has_company: self.options.policy.limits[ExecutorKind::Local as usize] > 1,
             ignore: settings.ignore.to_vec(),
             outputs: head.outputs(job, resolved),
             exempt: settings.analysis.recipes.iter().cloned().chain([changelog::PATH.to_owned()]).collect(),
-            foreseen: resolved.reach.inputs().into_iter().map(Arc::from).collect(),
+            foreseen: resolved.dependencies.inputs().into_iter().map(Arc::from).collect(),
             named: (job.runner() == LOCAL).then(named),
             caller,
         };
         let writing = || format!("cannot write to {}", folder.display());
-        fs::write(folder.join(ORDERS), postcard::to_stdvec(&orders).context(writing)?).context(writing)?;
+        fs::write(folder.join(ORDERS), postcard::to_stdvec(&watch_spec).context(writing)?)
+            .context(writing)?;
         fs::write(folder.join(FINDINGS), [b' '; FINDINGS_BYTES]).context(writing)?;
         let folders = contents.0.par_iter().filter(|copied| copied.is_folder());
         folders

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use ixbuild_core::text::List;
 use rustc_hash::FxHashMap;
 
-use super::{Hidden, SlotList, State, Status, Value, Variable};
+use super::{ExitStatus, Hidden, SlotList, State, Value, Variable};
 use crate::shell::syntax::Function;
 use crate::value::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
 
 /// These change by themselves, whatever was assigned.
-fn is_restless(name: &str) -> bool {
+fn is_volatile(name: &str) -> bool {
     matches!(name, "RANDOM" | "SRANDOM" | "SECONDS" | "EPOCHSECONDS" | "EPOCHREALTIME")
 }
 
@@ -20,7 +20,7 @@ const IFS: usize = 0;
 const PYTHONPATH: usize = 1;
 const PATH: usize = 2;
 
-pub struct Memory<'a> {
+pub struct VariableStore<'a> {
     pub symbols: Symbols,
     slots: FxHashMap<Text, usize>,
     /// Each slot's name, and its variable while nothing has set it.
@@ -29,32 +29,32 @@ pub struct Memory<'a> {
     /// One variable, and whether it has been read.
     watched: (u32, bool),
     /// Slots that a trap may assign at any moment.
-    pub restless: Vec<usize>,
+    pub volatile: Vec<usize>,
     host_env: &'a List,
     /// Further variables that something outside may set.
-    suspects: Vec<Text>,
+    external: Vec<Text>,
     unset_reads: Vec<usize>,
 }
 
-impl<'a> Memory<'a> {
-    pub fn new(host_env: &'a List, suspects: Vec<Text>, symbols: Symbols) -> Self {
-        let mut memory = Self {
+impl<'a> VariableStore<'a> {
+    pub fn new(host_env: &'a List, external: Vec<Text>, symbols: Symbols) -> Self {
+        let mut store = Self {
             symbols,
             slots: FxHashMap::with_capacity_and_hasher(400, Default::default()),
             names: Vec::with_capacity(400),
             variables: Vec::with_capacity(1024),
             watched: (u32::MAX, false),
-            restless: Vec::new(),
+            volatile: Vec::new(),
             host_env,
-            suspects,
+            external,
             unset_reads: Vec::new(),
         };
-        memory.variables.push(Variable::unset());
+        store.variables.push(Variable::unset());
         assert_eq!(
-            ["IFS", "PYTHONPATH", "PATH"].map(|name| memory.slot(&name.into())),
+            ["IFS", "PYTHONPATH", "PATH"].map(|name| store.slot(&name.into())),
             [IFS, PYTHONPATH, PATH]
         );
-        memory
+        store
     }
 
     pub fn slot(&mut self, name: &Text) -> usize {
@@ -62,7 +62,9 @@ impl<'a> Memory<'a> {
             return slot;
         }
         let slot = self.names.len();
-        self.restless.extend(is_restless(name).then_some(slot));
+        if is_volatile(name) {
+            self.volatile.push(slot);
+        }
         self.slots.insert(name.clone(), slot);
         self.names.push((name.clone(), None));
         slot
@@ -145,7 +147,7 @@ impl<'a> Memory<'a> {
             _ if name.starts_with("SLURM")
                 || (name.starts_with("BASH_") && name != "BASH_ENV")
                 || self.host_env.matches(name)
-                || self.suspects.iter().any(|suspect| **suspect == *name) =>
+                || self.external.iter().any(|suspect| **suspect == *name) =>
             {
                 Variable::of_host(hole(HOST))
             }
@@ -163,19 +165,21 @@ impl<'a> Memory<'a> {
         let id = state.id(slot);
         let variable = if id == 0 { self.initial(slot) } else { self.stored(state, slot).clone() };
         let exported =
-            if id < state.doubted_below { variable.exported.join(Truth::Yes) } else { variable.exported };
+            if id < state.havoc_below { variable.exported.join(Truth::Yes) } else { variable.exported };
         Variable { exported, ..variable }
     }
 
-    /// The value that a variable was last given, doubts aside.
+    /// The value that a variable was last given, as if nothing had havocked it.
     pub fn peek(&mut self, state: &State, slot: usize) -> Value {
-        self.view(state.id(slot), 0, slot).value
+        self.value_of(state.id(slot), 0, slot).value
     }
 
-    /// As [`Memory::get`], for a script's own use of the variable.
+    /// As [`VariableStore::get`], for a script's own use of the variable.
     pub fn read(&mut self, state: &State, slot: usize) -> Variable {
         let variable = self.get(state, slot);
-        self.unset_reads.extend((variable.set == Truth::No && state.id(slot) == 0).then_some(slot));
+        if variable.set == Truth::No && state.id(slot) == 0 {
+            self.unset_reads.push(slot);
+        }
         variable
     }
 
@@ -185,13 +189,13 @@ impl<'a> Memory<'a> {
     }
 
     pub fn get(&mut self, state: &State, slot: usize) -> Variable {
-        self.view(state.id(slot), state.doubted_below, slot)
+        self.value_of(state.id(slot), state.havoc_below, slot)
     }
 
-    fn view(&mut self, id: u32, doubted_below: u32, slot: usize) -> Variable {
+    fn value_of(&mut self, id: u32, havoc_below: u32, slot: usize) -> Variable {
         self.watched.1 |= id == self.watched.0;
         let variable = if id == 0 { self.initial(slot) } else { self.variables[id as usize].clone() };
-        if id >= doubted_below && !self.restless.contains(&slot) {
+        if id >= havoc_below && !self.volatile.contains(&slot) {
             return variable;
         }
         let unknown = Value::Scalar(hole(HOST));
@@ -209,8 +213,8 @@ impl<'a> Memory<'a> {
     }
 
     /// Every variable may now be anything, as well as what it was.
-    pub fn doubt(&self, state: &mut State) {
-        state.doubted_below = state.doubted_below.max(self.variables.len() as u32);
+    pub fn havoc(&self, state: &mut State) {
+        state.havoc_below = state.havoc_below.max(self.variables.len() as u32);
     }
 
     /// Starts a local variable, which keeps the old one's value until it is set.
@@ -224,7 +228,7 @@ impl<'a> Memory<'a> {
         while state.hidden.len() > from {
             let Hidden { slot, id, maybe } = Rc::make_mut(&mut state.hidden).pop().expect("it is not empty");
             if maybe {
-                let (inner, outer) = (self.get(state, slot), self.view(id, state.doubted_below, slot));
+                let (inner, outer) = (self.get(state, slot), self.value_of(id, state.havoc_below, slot));
                 let either = self.join_variables(&outer, &inner, Join::Arms);
                 self.put(state, slot, either);
             } else {
@@ -238,11 +242,11 @@ impl<'a> Memory<'a> {
         for slot in state.variables.used() {
             let (id, variable) = (state.id(slot), self.stored(state, slot));
             match (variable.exported, &variable.value) {
-                _ if id < state.doubted_below => {}
+                _ if id < state.havoc_below => {}
                 (Truth::No, _) | (_, Value::Array(_)) => state.variables.point(slot, 0),
                 (Truth::Yes, _) if !variable.read_only && slot != IFS => {}
                 _ => {
-                    let (given, missing) = (self.get(state, slot), self.view(0, 0, slot));
+                    let (given, missing) = (self.get(state, slot), self.value_of(0, 0, slot));
                     let either = self.join_variables(&given, &missing, Join::Arms);
                     self.put(state, slot, Variable { read_only: false, ..either });
                 }
@@ -270,7 +274,7 @@ impl<'a> Memory<'a> {
             set: one.set.join(other.set),
             exported: one.exported.join(other.exported),
             read_only: one.read_only || other.read_only,
-            odd: one.odd || other.odd,
+            is_unmodelled: one.is_unmodelled || other.is_unmodelled,
             recased: one.recased || other.recased,
         }
     }
@@ -298,7 +302,7 @@ impl<'a> Memory<'a> {
             into.output = self.symbols.join(&into.output, &other.output, Join::Arms);
             return;
         } else {
-            let since = if last.live && last.doubted_below == other.doubted_below { &*last } else { &*into };
+            let since = if last.live && last.havoc_below == other.havoc_below { &*last } else { &*into };
             let slots = other.variables.changed_since(&since.variables);
             self.join_live(into, other, slots, Join::Arms);
         }
@@ -306,10 +310,10 @@ impl<'a> Memory<'a> {
     }
 
     fn join_live(&mut self, into: &mut State, other: &State, slots: SlotList, how: Join) -> bool {
-        // Doubt spreads with every round of a loop, but only matters once it covers a variable more.
-        let newly_doubted = into.doubted_below..other.doubted_below;
-        let mut changed = !newly_doubted.is_empty()
-            && into.variables.0.iter().flatten().chain([&0]).any(|id| newly_doubted.contains(id));
+        // Havoc spreads with every round of a loop, but only matters once it covers a variable more.
+        let newly_havocked = into.havoc_below..other.havoc_below;
+        let mut changed = !newly_havocked.is_empty()
+            && into.variables.0.iter().flatten().chain([&0]).any(|id| newly_havocked.contains(id));
         for slot in slots {
             let (ours, theirs) = (self.get(into, slot), self.get(other, slot));
             let either = self.join_variables(&ours, &theirs, how);
@@ -318,7 +322,7 @@ impl<'a> Memory<'a> {
                 changed = true;
             }
         }
-        into.doubted_below = into.doubted_below.max(other.doubted_below);
+        into.havoc_below = into.havoc_below.max(other.havoc_below);
         if into.hidden != other.hidden {
             join_hidden(Rc::make_mut(&mut into.hidden), &other.hidden);
         }
@@ -339,7 +343,7 @@ impl<'a> Memory<'a> {
                 changed = true;
             }
         }
-        changed |= matches!(into.status, Status::Code(_)) && into.status != other.status;
+        changed |= matches!(into.status, ExitStatus::Code(_)) && into.status != other.status;
         into.status = into.status.join(other.status);
         let options = into.options.join(other.options);
         changed | replace(&mut into.options, options)

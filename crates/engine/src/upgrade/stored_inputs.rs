@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex};
 
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{Job, Point, Tier};
-use ixbuild_core::manifest::{Entry, Manifest, Section};
+use ixbuild_core::manifest::{Manifest, ManifestEntry, Section};
 use ixbuild_core::tree::{Kind, Overlay, Tree, content_id, path};
-use ixbuild_store::{Circumstances, Loaded, Obstacle, Record, Shelf, StoredFile};
+use ixbuild_store::{Circumstances, Loaded, Namespace, Obstacle, Record, StoredFile};
 
 use crate::snapshot::Workspace;
 
 /// How a job's tree differs from another: each path's blob and executable bit, or nothing.
 pub type Edits = BTreeMap<Arc<str>, Option<(Digest, bool)>>;
 
-pub struct Evidence {
+pub struct StoredInputs {
     pub record: Record,
-    pub shelf: Arc<Shelf>,
+    pub namespace: Arc<Namespace>,
     pub manifest: Manifest,
     pub(super) files: Arc<Files>,
 }
@@ -37,12 +37,12 @@ type PartsKey = [Option<Digest>; 4];
 #[derive(Default)]
 pub struct Parts(Mutex<HashMap<PartsKey, (Manifest, Arc<Files>)>>);
 
-impl Evidence {
-    pub fn of(shelf: &Arc<Shelf>, record: Record) -> Loaded<Self> {
-        Self::read(shelf, record, &Parts::default())
+impl StoredInputs {
+    pub fn of(namespace: &Arc<Namespace>, record: Record) -> Loaded<Self> {
+        Self::read(namespace, record, &Parts::default())
     }
 
-    pub fn read(shelf: &Arc<Shelf>, record: Record, parts: &Parts) -> Loaded<Self> {
+    pub fn read(namespace: &Arc<Namespace>, record: Record, parts: &Parts) -> Loaded<Self> {
         let stored = &record.manifest;
         let key = [Some(stored.setup), Some(stored.files), Some(record.sources), record.circumstances];
         let parts = || parts.0.lock().expect("no thread panics under this lock");
@@ -50,13 +50,14 @@ impl Evidence {
         let (shared, files) = match known {
             Some(known) => known,
             None => {
-                let manifest = shelf.manifest(&record)?;
-                let files = Files::new(&manifest, shelf.sources(&record)?, shelf.circumstances(&record)?);
+                let manifest = namespace.manifest(&record)?;
+                let files =
+                    Files::new(&manifest, namespace.sources(&record)?, namespace.circumstances(&record)?);
                 parts().entry(key).or_insert((manifest, Arc::new(files))).clone()
             }
         };
         let manifest = Manifest { version: stored.version, own: stored.own.clone(), ..shared };
-        Ok(Self { record, shelf: shelf.clone(), manifest, files })
+        Ok(Self { record, namespace: namespace.clone(), manifest, files })
     }
 
     pub(super) fn job(&self) -> Job {
@@ -69,7 +70,7 @@ impl Evidence {
     }
 
     /// The entries for what the job had and the store lacks: large and git-ignored files, links and folders.
-    pub(super) fn unkept(&self) -> impl Iterator<Item = (&str, &Entry)> {
+    pub(super) fn unkept(&self) -> impl Iterator<Item = (&str, &ManifestEntry)> {
         existing(&self.manifest).filter(|(path, _)| !self.files.kept.contains_key(*path))
     }
 
@@ -106,7 +107,7 @@ impl Evidence {
 
     /// The inputs that were not kept and that a tree lacks, from the first of `others` that has each.
     pub fn unkept_edits(&self, tree: &Tree, others: &[Arc<Tree>]) -> Overlay {
-        let found = |(path, entry): (&str, &Entry)| {
+        let found = |(path, entry): (&str, &ManifestEntry)| {
             let holder = others.iter().find(|other| self.is_in(other, path, entry) == Some(true))?;
             Some((path.into(), Some(holder.version(path)?)))
         };
@@ -119,14 +120,14 @@ impl Evidence {
     /// Reads the files that these edits put into `tree`.
     pub fn overlay(&self, tree: &Tree, edits: &Edits) -> Loaded<Overlay> {
         let version = |path: &str, file: Option<(Digest, bool)>| match file {
-            Some((blob, executable)) => Ok(tree.new_version(path, self.shelf.blob(blob)?, executable)),
+            Some((blob, executable)) => Ok(tree.new_version(path, self.namespace.blob(blob)?, executable)),
             None => Loaded::Ok(None),
         };
         edits.iter().map(|(path, file)| Ok((path.clone(), version(path, *file)?))).collect()
     }
 
     /// Whether a tree has what an unkept entry stood for. `None` if only its meaning was hashed.
-    pub(super) fn is_in(&self, tree: &Tree, path: &str, entry: &Entry) -> Option<bool> {
+    pub(super) fn is_in(&self, tree: &Tree, path: &str, entry: &ManifestEntry) -> Option<bool> {
         let Some(node) = tree.node(path) else { return Some(false) };
         let content = || tree.summary(node).ok().filter(|_| node.kind != Kind::Folder);
         let digest =
@@ -155,7 +156,7 @@ impl Files {
 }
 
 /// A manifest's entries for paths that exist.
-pub(super) fn existing(manifest: &Manifest) -> impl Iterator<Item = (&str, &Entry)> {
+pub(super) fn existing(manifest: &Manifest) -> impl Iterator<Item = (&str, &ManifestEntry)> {
     let entries = manifest.files.entries().iter().filter(|entry| entry.section != Section::Absent);
     entries.filter_map(|entry| Some((entry.path()?, entry)))
 }

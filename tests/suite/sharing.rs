@@ -18,8 +18,8 @@ fn is_the_same_alone(lab: &Lab, script: &str) -> Vec<String> {
         alone.resolve(&[job]).unwrap();
         let (alone, shared) = (alone.resolved(job), together.resolved(job));
         assert_eq!(alone.fingerprint, shared.fingerprint, "{job:?} of:\n{script}");
-        assert_eq!(alone.reach.paths, shared.reach.paths, "{job:?} of:\n{script}");
-        assert_eq!(alone.reach.missing, shared.reach.missing, "{job:?} of:\n{script}");
+        assert_eq!(alone.dependencies.paths, shared.dependencies.paths, "{job:?} of:\n{script}");
+        assert_eq!(alone.dependencies.missing, shared.dependencies.missing, "{job:?} of:\n{script}");
         shared.fingerprint.to_string()
     };
     jobs.into_iter().map(check).collect()
