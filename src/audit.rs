@@ -114,21 +114,51 @@ impl Audit {
         let declared = |drifts: &[&Drift]| audit.declared.get(&drifts[0].key).filter(|_| since.is_none());
 
         if self.format == Format::Json {
-            let commit = |commit: &Commit| json!({ "id": commit.id.to_string(), "time": commit.time, "subject": commit.subject });
-            let change = |drift: &&Drift| json!({ "key": drift.key, "commit": commit(&drift.commit), "jobs": drift.jobs, "own": drift.own, "deferred": drift.deferred, "causes": drift.causes, "edit": drift.edit });
+            let commit = |commit: &Commit| {
+                json!({
+                    "id": commit.id.to_string(),
+                    "time": commit.time,
+                    "subject": commit.subject,
+                })
+            };
+            let change = |drift: &&Drift| {
+                json!({
+                    "key": drift.key,
+                    "commit": commit(&drift.commit),
+                    "jobs": drift.jobs,
+                    "own": drift.own,
+                    "deferred": drift.deferred,
+                    "causes": drift.causes,
+                    "edit": drift.edit,
+                })
+            };
             let group = |drifts: &Vec<&Drift>| {
                 let changes: Vec<_> = drifts.iter().map(change).collect();
                 match since {
                     Some(_) => json!({ "commit": commit(&drifts[0].commit), "changes": changes }),
                     None => {
-                        json!({ "key": drifts[0].key, "declared": declared(drifts).map(|last| commit(last)), "behind": is_behind(drifts), "changes": changes })
+                        json!({
+                            "key": drifts[0].key,
+                            "declared": declared(drifts).map(|last| commit(last)),
+                            "behind": is_behind(drifts),
+                            "changes": changes,
+                        })
                     }
                 }
             };
-            let totals = json!({ "exhaustive": self.is_exhaustive(), "commits": audit.commits, "keys": audit.keys, "own-jobs": jobs(true), "shared-jobs": jobs(false) });
+            let totals = json!({
+                "exhaustive": self.is_exhaustive(),
+                "commits": audit.commits,
+                "keys": audit.keys,
+                "own-jobs": jobs(true),
+                "shared-jobs": jobs(false),
+            });
             output::json(
                 out,
-                &json!({ if since.is_some() { "commits" } else { "keys" }: groups.values().map(group).collect::<Vec<_>>(), "totals": totals }),
+                &json!({
+                    if since.is_some() { "commits" } else { "keys" }: groups.values().map(group).collect::<Vec<_>>(),
+                    "totals": totals,
+                }),
             )?;
             return Ok(0);
         }

@@ -26,7 +26,13 @@ pub fn write(session: &Session, plan: &Plan, summary: &str) -> Result<()> {
     let cheapest = (0..jobs).min_by_key(|&index| run::cost(fleet[index]));
     let canary = cheapest.map(|index| fleet.remove(index));
     fleet.sort_by(|one, other| other.cost.seconds.total_cmp(&one.cost.seconds));
-    let entry = |item: &&Item| json!({ "id": item.job.id, "runner": item.job.runner(), "expect": item.resolved.fingerprint.0.short(FINGERPRINT_DIGITS) });
+    let entry = |item: &&Item| {
+        json!({
+            "id": item.job.id,
+            "runner": item.job.runner(),
+            "expect": item.resolved.fingerprint.0.short(FINGERPRINT_DIGITS),
+        })
+    };
     let shards: Value = fleet
         .chunks(MATRIX_JOBS)
         .zip(1..)

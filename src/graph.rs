@@ -75,7 +75,11 @@ impl Graph {
                     .collect();
                 output::json(
                     out,
-                    &serde_json::json!({ "nodes": part.node_weights().collect::<Vec<_>>(), "edges": edges, "unpinned": unpinned }),
+                    &serde_json::json!({
+                        "nodes": part.node_weights().collect::<Vec<_>>(),
+                        "edges": edges,
+                        "unpinned": unpinned,
+                    }),
                 )?;
             }
         }

@@ -192,12 +192,13 @@ impl Progress {
     fn show(&mut self, event: Event) {
         let is_plain = self.bar.is_hidden();
         match event {
-            Event::Queued(item) => _ = is_plain.then(|| self.line(style("queued"), &item.job.id)),
+            Event::Queued(item) if is_plain => self.line(style("queued"), &item.job.id),
+            Event::Queued(_) => {}
             Event::Started { item, machine } => {
                 self.running.insert(item.job.id.clone());
-                let span = if item.job.runner() == LOCAL { String::new() } else { format!(" on {machine}") };
+                let place = if item.job.runner() == LOCAL { String::new() } else { format!(" on {machine}") };
                 if is_plain {
-                    self.line(style("started"), format_args!("{}{span}", item.job.id));
+                    self.line(style("started"), format_args!("{}{place}", item.job.id));
                 }
             }
             Event::Adopted(item) => {

@@ -7,6 +7,10 @@ pub fn reaches(script: &str, files: &[(&str, &str)], [file, old, new]: [&str; 3]
     lab.write("jobs/teal.sh", script);
     files.iter().for_each(|(path, text)| lab.write(path, text));
     let before = lab.planned("teal", "fingerprint");
+    // A script that does not parse is hashed whole, so any edit of it would count.
+    if lab.bash("bash -O extglob -n jobs/teal.sh").code == 0 {
+        lab.ix("why teal").omits("does not parse");
+    }
     lab.replace(file, old, new);
     before != lab.planned("teal", "fingerprint")
 }

@@ -10,6 +10,7 @@ mod changelog;
 mod check;
 mod costs;
 mod covers;
+mod executors;
 mod failures;
 mod faults;
 mod fuzz;

@@ -66,6 +66,24 @@ fn no_change_is_hidden_by_the_memo() {
 }
 
 #[test]
+fn every_command_says_the_same_with_and_without_the_memo() {
+    let lab = large();
+    lab.commit();
+    plan(&lab);
+    lab.replace("jobs/lib.sh", "speed", "spend");
+    let say = |command| {
+        let ran = lab.ix(command);
+        ran.out + &ran.err
+    };
+    for command in ["plan --base HEAD", "check --base HEAD", "why red/sizew7", "graph red", "audit"] {
+        plan(&lab);
+        let with = say(command);
+        std::fs::remove_file(lab.root.join(MEMO)).unwrap();
+        assert_eq!(say(command), with, "{command}");
+    }
+}
+
+#[test]
 fn a_memo_that_is_damaged_or_committed_is_not_used() {
     let lab = large();
     let sound = plan(&lab);

@@ -143,6 +143,20 @@ fn settings_can_expire_results_and_keep_curves_whole() {
 }
 
 #[test]
+fn graph_and_why_show_how_a_job_reaches_a_file() {
+    let lab = Lab::new();
+    lab.append("jobs/lib.sh", "python3 jobs/tool.py\n");
+    lab.write("jobs/tool.py", "import helper\n");
+    lab.write("jobs/helper.py", "SCALE = 1\n");
+    lab.runs("teal", "teal1");
+    lab.replace("jobs/helper.py", "1", "2");
+    for command in ["graph jobs/helper.py", "why teal"] {
+        lab.ix(command).says("via jobs/teal.sh");
+        println!("{}", lab.ix(command).out);
+    }
+}
+
+#[test]
 fn the_graph_answers_in_both_directions() {
     let lab = Lab::new();
     lab.ix("graph teal").exits(0).says("jobs/lib.sh").omits("red.sh");

@@ -48,17 +48,23 @@ fn writers_a_reader_and_gc_can_race() {
 #[test]
 fn a_kill_at_any_moment_loses_no_stored_result_and_serves_no_wrong_one() {
     let lab = Lab::new();
-    lab.write(MASTER, &key("red", "1, 2, 3, 4, 5, 6, 7, 8"));
-    let mut stored = 0;
+    const JOBS: usize = 40;
+    let sizes: Vec<_> = (1..=JOBS).map(|size| size.to_string()).collect();
+    lab.write(MASTER, &key("red", &sizes.join(", ")));
+    let (mut stored, mut interrupted) = (0, 0);
+    // Each kill falls a little later after a job has run, while ixbuild is storing it or starting the next.
     for step in 0..30 {
         let mut run = lab.spawn("run");
-        std::thread::sleep(std::time::Duration::from_millis(10 + step * 5));
+        until(|| !lab.ran().is_empty() || run.try_wait().unwrap().is_some());
+        std::thread::sleep(std::time::Duration::from_micros(step * 300));
         run.kill().and_then(|()| run.wait()).unwrap();
         let now = lab.planned("", "action").matches("reuse").count();
         assert!(now >= std::mem::replace(&mut stored, now));
+        interrupted += usize::from(now < JOBS);
     }
+    assert!(stored > 0 && interrupted > 0, "no kill fell in the middle of a run");
     lab.ix("run --out out").exits(0);
-    (1..=8).for_each(|size| {
+    (1..=JOBS).for_each(|size| {
         assert_eq!(lab.json(&format!("out/red/size{size}/result.json"))["speed"], size * 10)
     });
 }

@@ -92,13 +92,13 @@ impl Module {
 
     fn literal(&mut self, text: &str) {
         if text.len() <= LONGEST_LITERAL && !text.is_empty() {
-            self.literals.push(blur(text));
+            self.literals.push(abstract_placeholders(text));
         }
     }
 }
 
 /// A text with a hole for each wildcard, and for each field of a template.
-fn blur(text: &str) -> String {
+fn abstract_placeholders(text: &str) -> String {
     static HOLES: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r"(\*\*/?|\{[a-zA-Z0-9_]*(?::[^{}]*)?\}|%[0-9]*[sd])|[*?]|\[[^\]/]+\]")
             .expect("it is valid")
@@ -254,7 +254,7 @@ impl<'a> Visitor<'a> for Module {
                     owner.is_none_or(|owner| owner.as_name_expr().is_some_and(|name| name.id == "glob"));
                 match (called, first) {
                     ("glob" | "iglob", Some(glob)) if is_module_glob && glob.starts_with("**") => {
-                        self.globs.push(blur(glob))
+                        self.globs.push(abstract_placeholders(glob))
                     }
                     ("rglob" | "iterdir" | "with_suffix", _) if !self.is_probe => {
                         self.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))

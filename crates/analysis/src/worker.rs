@@ -24,11 +24,13 @@ const RECENT: usize = 16;
 /// All of an [`EntryPoint`] but the values of its numbers.
 type Outline = (Shape, [Vec<Text>; 5]);
 
+/// An analysis, with what another job's numbers must meet to share it.
+type Guarded = (Vec<Condition>, Arc<Analysis>);
+
 pub struct Worker<'a> {
     files: Rc<Files<'a>>,
     evaluator: Evaluator<'a>,
-    /// Each analysis, with what another job's numbers must meet to share it.
-    shared: FxHashMap<Outline, Vec<(Vec<Condition>, Arc<Analysis>)>>,
+    shared: FxHashMap<Outline, Vec<Guarded>>,
 }
 
 impl<'a> Worker<'a> {

@@ -18,10 +18,13 @@ use crate::{Dependencies, Missing, Note};
 /// Entries that this command has not used are kept too, up to as many as it has, or this many.
 const SPARE_ENTRIES: usize = 2500;
 
+/// The fields of a manifest entry, whose own serialised form needs a self-describing format.
+type SavedEntry = (Section, Arc<str>, Arc<str>, Option<Arc<str>>);
+
 #[derive(Serialize, Deserialize)]
 struct Saved {
     reads: Vec<Read>,
-    entries: Vec<(Section, Arc<str>, Arc<str>, Option<Arc<str>>)>,
+    entries: Vec<SavedEntry>,
     paths: Vec<Arc<str>>,
     notes: Vec<Note>,
     analyses: Vec<Packed>,

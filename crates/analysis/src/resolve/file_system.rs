@@ -1,4 +1,4 @@
-//! What a job may have done to its files so far: writes, copies, and scripts that it sought in vain.
+//! What a job may have done to its files so far: writes, copies, and scripts that it did not find.
 
 use std::sync::Arc;
 
@@ -55,7 +55,7 @@ impl FileSystem {
         self.has_unknown_writes = true;
     }
 
-    /// The job is sure to fail here, so the last script that it looked for in vain was needed.
+    /// The job is sure to fail here, so the last script that it did not find was needed.
     pub fn fail(&mut self) {
         if let Some((_, needed)) = self.missing.last_mut() {
             *needed = true;

@@ -112,7 +112,11 @@ impl Interpreter<'_> {
     }
 
     fn matches_regex(&mut self, subject: &Text, expression: &Word, token: Token) -> Truth {
-        let plain = expression.0.iter().all(|part| !part.quoted || matches!(&part.piece, Piece::Text(text) if text.chars().all(|char| char.is_ascii_alphanumeric() || "_ /".contains(char))));
+        let is_literal = |char: char| char.is_ascii_alphanumeric() || "_ /".contains(char);
+        let plain = expression.0.iter().filter(|part| part.quoted).all(|part| match &part.piece {
+            Piece::Text(text) => text.chars().all(is_literal),
+            _ => false,
+        });
         let expression = self.text(expression);
         // What the groups caught is not worked out, and the test counts wherever they are read.
         self.matched = mix(self.matched, token);

@@ -4,7 +4,7 @@ use super::Interpreter;
 use super::expand::{Builder, Mode};
 use super::state::{ExitStatus, Value, Variable};
 use super::syntax::parse::token;
-use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Word};
+use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Piece, Word};
 use crate::value::pattern::Pattern;
 use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
 
@@ -132,7 +132,11 @@ impl Interpreter<'_> {
         }
         self.effects |= sign == '=';
         // The word may hold a list, whose fields would stay apart even inside quotes.
-        let spreads = matches!(kept, Items::List { .. }) || word.0.iter().any(|part| matches!(&part.piece, super::syntax::Piece::Parameter(inner) if matches!(inner.name, Name::Elements { .. } | Name::Arguments { .. })));
+        let is_list = |piece: &Piece| match piece {
+            Piece::Parameter(inner) => matches!(inner.name, Name::Elements { .. } | Name::Arguments { .. }),
+            _ => false,
+        };
+        let spreads = matches!(kept, Items::List { .. }) || word.0.iter().any(|part| is_list(&part.piece));
         match spreads {
             true => self.add_list(builder, &[many(&either)], quoted, false),
             false => self.add_value(builder, &either, quoted),

@@ -84,7 +84,7 @@ impl Numbers {
         self.terms.len() == MOST_TERMS
     }
 
-    /// Starts on a job, and gives its parameters with a symbol for each particular.
+    /// Starts on a job, and gives its parameters with a symbol for each number.
     pub fn import<'a>(
         &mut self,
         parameters: impl Iterator<Item = (&'a String, &'a String)>,

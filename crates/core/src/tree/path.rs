@@ -57,15 +57,25 @@ impl Glob {
         Ok(builder.literal_separator(true).backslash_escape(true).build()?.compile_matcher())
     }
 
+    /// The text that every match starts and ends with. `None` for a plain path.
+    fn ends(&self) -> Option<(&str, &str)> {
+        let end = self.0.rsplit(['*', '?', ']', '}', '\\']).next()?;
+        Some((self.0.split_once(SPECIAL)?.0, end.trim_start_matches('/')))
+    }
+
+    /// A pattern for `find . -path` that matches at least the same paths.
+    pub fn for_find(&self) -> String {
+        self.ends().map_or_else(|| format!("./{}", self.0), |(start, end)| format!("./{start}*{end}"))
+    }
+
     /// The settings have been validated, so a pattern that is no glob comes from a variable. It matches nothing.
     pub fn matches(&self, path: &str) -> bool {
         static COMPILED: LazyLock<SharedCache<String, Option<Arc<globset::GlobMatcher>>>> =
             LazyLock::new(SharedCache::default);
-        let Some((start, _)) = self.0.split_once(SPECIAL) else { return self.0 == path };
         // Each job may have globs of its own, and their ends rule most paths out without compiling them.
-        let end = self.0.rsplit(['*', '?', ']', '}', '\\']).next().unwrap_or_default();
+        let Some((start, end)) = self.ends() else { return self.0 == path };
         path.starts_with(start)
-            && path.ends_with(end.trim_start_matches('/'))
+            && path.ends_with(end)
             && COMPILED
                 .get(&*self.0, || self.compile().ok().map(Arc::new))
                 .is_some_and(|glob| glob.is_match(path))

@@ -114,7 +114,11 @@ impl Reader<'_> {
                 return Ok(self.anchors[&anchor].0.clone());
             }
             _ => {
-                return Err(self.diagnostic(&mark, "malformed YAML: a value is missing", "complete the line"));
+                return Err(self.diagnostic(
+                    &mark,
+                    "malformed YAML: a value is missing",
+                    "complete the line",
+                ));
             }
         };
         let known = |tag: String| {

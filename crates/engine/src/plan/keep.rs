@@ -137,7 +137,7 @@ impl Survey {
                 } else if !leave.unjudged && needs.standing.contains(&key) {
                     Some(Kept::Unjudged)
                 } else {
-                    needs.doubt(workspace, stored, leave)?
+                    needs.reason_to_keep(workspace, stored, leave)?
                 };
                 verdicts.insert(key, kept);
             }
@@ -235,7 +235,7 @@ impl Needs<'_> {
     }
 
     /// Why a result that no plan here would reuse stays all the same.
-    fn doubt(&self, workspace: &Workspace, stored: &Stored, leave: &Leave) -> Result<Option<Kept>> {
+    fn reason_to_keep(&self, workspace: &Workspace, stored: &Stored, leave: &Leave) -> Result<Option<Kept>> {
         let verdict = stored.record().and_then(|record| {
             if self.faulty.contains(record.key.as_str()) {
                 return Ok(Some(Kept::Needed));

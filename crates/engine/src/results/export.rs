@@ -227,7 +227,12 @@ impl<'a> Export<'a> {
             delivery.add(AGGREGATE, format!("{:#}\n", Value::from(rows)).as_bytes())?;
         }
         let points: Vec<_> = self.points.iter().map(Point::to_json).collect();
-        let all = json!({ "exported-by": "ixbuild", "warnings": self.warnings, "points": points, "files": delivery.files });
+        let all = json!({
+            "exported-by": "ixbuild",
+            "warnings": self.warnings,
+            "points": points,
+            "files": delivery.files,
+        });
         delivery.add(JSON, format!("{all:#}\n").as_bytes())?;
         delivery.finish(&earlier)
     }
@@ -326,6 +331,13 @@ impl Point<'_> {
     }
 
     fn to_json(&self) -> Value {
-        json!({ "job": self.job.id, "kind": self.job.kind, "behind": self.is_behind(), "params": self.job.params, "rows": self.reading.rows, "provenance": self.provenance() })
+        json!({
+            "job": self.job.id,
+            "kind": self.job.kind,
+            "behind": self.is_behind(),
+            "params": self.job.params,
+            "rows": self.reading.rows,
+            "provenance": self.provenance(),
+        })
     }
 }

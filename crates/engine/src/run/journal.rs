@@ -30,7 +30,7 @@ impl JobLock {
         Self::of(store.home.join(WORK).join(format!("{}@{}.json", fingerprint.0.short(32), store.scope)))
     }
 
-    /// The claim on a journal, existing or not.
+    /// The lock on a journal, existing or not.
     pub fn of(journal: PathBuf) -> Result<Option<Self>> {
         let path = journal.with_extension("lock");
         let locking = || format!("cannot lock {}", path.display());
@@ -54,7 +54,7 @@ impl JobLock {
         str::from_utf8(&name[..length]).ok()?.lines().next()?.parse().ok()
     }
 
-    /// Only a run that waits for this claim reads it, and at worst that one measures again.
+    /// Only a run that waits for this lock reads it, and at worst that one measures again.
     pub fn set_last_result(&self, name: &RecordName) {
         _ = self.file.write_all_at(format!("{name}\n").as_bytes(), 0);
     }
@@ -128,7 +128,7 @@ pub fn records(store: &Store) -> Result<Vec<Record>> {
     journals(store).filter_map(|path| read(&path).transpose()).map(|attempt| Ok(attempt?.record)).collect()
 }
 
-/// Removes the claims that nobody holds, the folders that belong to no attempt, and those of failed attempts
+/// Removes the locks that nobody holds, the folders that belong to no attempt, and those of failed attempts
 /// that are older than `failed_age`. What cannot be removed now is left for the next time.
 pub fn sweep(store: &Store, failed_age: Duration) {
     let is_old = |path: &Path, limit: Duration| {

@@ -66,7 +66,7 @@ impl Executor for Local {
     }
 
     fn adopt(&mut self, _job: usize, _launch: Launch) {
-        unreachable!("a local job holds its claim until it has ended")
+        unreachable!("a local job holds its lock until it has ended")
     }
 
     fn poll(&mut self) -> Vec<(usize, Update)> {

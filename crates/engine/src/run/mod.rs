@@ -199,15 +199,13 @@ impl<'a, 'w> Run<'a, 'w> {
             let gpu_hours = item.gpu_hours(seconds);
             match outcome {
                 Outcome::Reused(_) => {
-                    (summary.reused, summary.gpu_hours_saved, summary.seconds_saved) = (
-                        summary.reused + 1,
-                        summary.gpu_hours_saved + gpu_hours,
-                        summary.seconds_saved + seconds,
-                    )
+                    summary.reused += 1;
+                    summary.gpu_hours_saved += gpu_hours;
+                    summary.seconds_saved += seconds;
                 }
                 Outcome::Ran { .. } => {
-                    (summary.ran, summary.gpu_hours_spent) =
-                        (summary.ran + 1, summary.gpu_hours_spent + gpu_hours)
+                    summary.ran += 1;
+                    summary.gpu_hours_spent += gpu_hours;
                 }
                 Outcome::Failed { .. } => summary.failed += 1,
                 Outcome::Skipped(_) | Outcome::Blocked => summary.not_run += 1,

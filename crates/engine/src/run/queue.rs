@@ -7,7 +7,7 @@ use super::executor::End;
 /// How often a job is started again after losing its node, on top of its retries.
 const MOST_LOSSES: u32 = 3;
 
-/// Where a job runs. Each lane has its own executor and its own bound on jobs in flight.
+/// Where a job runs. Each kind has its own executor and its own bound on jobs in flight.
 #[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum ExecutorKind {
@@ -18,7 +18,7 @@ pub enum ExecutorKind {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum JobState {
     Waiting,
-    /// Another run has claimed it.
+    /// Another run holds its lock.
     Parked,
     Active,
     Over,

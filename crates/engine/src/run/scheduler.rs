@@ -1,4 +1,4 @@
-//! The loop of a run: claim, start, poll, store.
+//! The loop of a run: lock, start, poll, store.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -210,7 +210,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             }
             // The run that we waited for was killed.
             Some(attempt) => {
-                let end = attempt.end_unwatched().expect("a local job ends before its claim does");
+                let end = attempt.end_unwatched().expect("a local job ends before its lock does");
                 self.store(item, &attempt, &job_lock, end)?;
             }
             None => {}

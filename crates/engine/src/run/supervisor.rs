@@ -1,7 +1,8 @@
 //! The process between ixbuild and one local job.
 //!
 //! It adopts every process that the job leaves, daemons too, and ends them all when the job ends, times out
-//! or is cancelled. It masks the log as it is written, observes what the job reads, runs `cleanup`, and writes down how the job ended.
+//! or is cancelled. It masks the log as it is written, observes what the job reads, runs `cleanup`, and writes
+//! down how the job ended.
 
 use std::collections::HashMap;
 use std::fs::{self, File};

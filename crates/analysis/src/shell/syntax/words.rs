@@ -224,8 +224,12 @@ impl Lowering {
                 WordPiece::ParameterExpansion(expansion) => self.parameter(expansion, quoted)?,
             };
             // The parser leaves an expansion that it cannot read as text.
-            if matches!((&piece, parts.last()), (Piece::Text(next), Some(WordPart { piece: Piece::Text(last), quoted: was })) if *was == quoted && &**last == "$" && next.starts_with(['{', '(', '[']) && !source.contains("\\$"))
-                || matches!(&piece, Piece::Text(plain) if plain.contains("${") || plain.contains("$(") || plain.contains("$["))
+            let follows_dollar = parts.last().is_some_and(|last: &WordPart| {
+                last.quoted == quoted && matches!(&last.piece, Piece::Text(text) if &**text == "$")
+            });
+            if let Piece::Text(text) = &piece
+                && (follows_dollar && text.starts_with(['{', '(', '[']) && !source.contains("\\$")
+                    || ["${", "$(", "$["].iter().any(|opening| text.contains(opening)))
             {
                 return Err(format!("cannot read `{}`", ixbuild_core::text::clip(source, 40)));
             }

@@ -93,6 +93,16 @@ ix_files() { find "$ix_workspace" -type f -printf '%p %s %T@\n' | sort; }
 ix_spoiled=false ix_at_risk=
 if ! { cp -al "$ix_workspace" "$ix_folder/kept.partial" && mv "$ix_folder/kept.partial" "$ix_folder/kept"; }; then
   ix_at_risk=$(ix_files)
+elif [[ -n $ix_cleanup ]]; then
+  # A hard link would show what `cleanup` writes into an output, so `cleanup` gets a copy.
+  for ix_glob in "${ix_outputs[@]}"; do
+    (
+      cd "$ix_workspace" || exit
+      find . -xtype f \( -path "$ix_glob" -o -path "$ix_glob/*" \) -exec realpath -z --relative-base=. {} + |
+        grep -zv ^/ | sort -zu |
+        (cd "$ix_folder/kept" && xargs -0r cp -p --parents --remove-destination -t "$ix_workspace" --)
+    )
+  done
 fi
 if [[ -n $ix_cleanup ]]; then
   ix_step "$ix_cleanup" 600 || echo "ixbuild: \`cleanup\` failed with exit $?"

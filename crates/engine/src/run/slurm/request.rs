@@ -4,6 +4,7 @@ use ixbuild_config::runners::Runners;
 use ixbuild_config::sbatch::{asks_for_gpus, value_of, words};
 use ixbuild_core::job::Job;
 use ixbuild_core::text::shell_word;
+use ixbuild_core::tree::path::Glob;
 
 use crate::run::executor::Launch;
 
@@ -35,7 +36,10 @@ pub fn script(launch: &Launch) -> String {
     let list = |items: Vec<String>| {
         format!("({})", items.iter().map(|item| shell_word(item)).collect::<Vec<_>>().join(" "))
     };
+    let globs = launch.outputs.required.iter().chain(&launch.outputs.optional);
+    let outputs = globs.filter(|glob| !glob.starts_with('!')).map(|glob| Glob::new(glob).for_find());
     let data = [
+        ("outputs", list(outputs.collect())),
         ("folder", shell_word(&launch.folder.to_string_lossy())),
         ("workspace", shell_word(&launch.workspace.to_string_lossy())),
         ("command", shell_word(&launch.command)),
