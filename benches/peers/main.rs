@@ -15,6 +15,7 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const ROUNDS: usize = 7;
 const MASTERS: [&str; 2] = ["configs/amd-master.yaml", "configs/nvidia-master.yaml"];
+const SCRIPT: &str = "benchmarks/single_node/fixed_seq_len/dsr1_fp8_h200.sh";
 const PLAN: &str = "ixbuild plan";
 const FIRST_PLAN: &str = "rm -f .ixcache/analyses; ixbuild plan";
 
@@ -25,11 +26,17 @@ fn inferencex(checkout: &Path) -> Result<()> {
     let arguments = format!("full-sweep --config-files {}", MASTERS.join(" "));
     let script = format!("python3 -B utils/matrix_logic/generate_sweep_configs.py {arguments}");
     let matrix = format!("ixbuild matrix {arguments}");
-    let [script, matrix, first, repeat] =
-        medians(ROUNDS, [&script, &matrix, FIRST_PLAN, PLAN].map(|line| (plain, line)))?;
+    // Each round edits the script anew, so that nothing remembered answers for it.
+    let edit = format!("echo \"tool $RANDOM$$\" >>{SCRIPT}; ixbuild");
+    let (plan, check) = (format!("{edit} plan --base HEAD"), format!("{edit} check --base HEAD || true"));
+    let undo = format!("git checkout -q {SCRIPT}");
+    let lines = [&script, &matrix, FIRST_PLAN, PLAN, &plan, &check, &undo];
+    let [script, matrix, first, repeat, plan, check, _] = medians(ROUNDS, lines.map(|line| (plain, line)))?;
     show("`matrix full-sweep` of InferenceX", matrix, "its script", script);
     show("First `plan` of InferenceX", first, "its script", script);
     show("Repeated `plan` of InferenceX", repeat, "its script", script);
+    show("`plan --base`, one script edited", plan, "its script", script);
+    show("`check --base`, one script edited", check, "its script", script);
 
     MASTERS.iter().try_for_each(|file| workspaces::tenfold(&jobs.join(file), workspaces::rename))?;
     workspaces::tenfold(&entries.join("perf-changelog.yaml"), |line, _| line.to_owned())?;

@@ -151,8 +151,7 @@ fn graph_and_why_show_how_a_job_reaches_a_file() {
     lab.runs("teal", "teal1");
     lab.replace("jobs/helper.py", "1", "2");
     for command in ["graph jobs/helper.py", "why teal"] {
-        lab.ix(command).says("via jobs/teal.sh");
-        println!("{}", lab.ix(command).out);
+        lab.ix(command).says("via jobs/teal.sh:1 -> jobs/lib.sh:5 -> jobs/tool.py");
     }
 }
 
