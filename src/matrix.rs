@@ -74,7 +74,7 @@ impl Matrix {
                     .map_err(Error::from)?;
                 let keys = Vec::from_iter(present.config.keys.iter().map(|key| key.for_matrix()));
                 let base_keys = || {
-                    let keys = workspace.base(base, &present.config.settings)?.config.keys.leak();
+                    let keys = workspace.base(base, &present.config)?.config.keys.leak();
                     Ok(keys.iter().map(|key| key.for_matrix()).collect())
                 };
                 output::json(

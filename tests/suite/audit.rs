@@ -68,14 +68,14 @@ fn history_reads_the_same_in_pieces_as_whole() {
         lab.commit()
     });
     let workspace = Workspace::find(&lab.root, false).unwrap();
-    let settings = workspace.present(workspace.tree.clone()).unwrap().config.settings;
+    let head = workspace.present(workspace.tree.clone()).unwrap().config;
     let jobs = |snapshot: Snapshot| -> Vec<_> {
         snapshot.default_jobs().into_iter().map(|job| format!("{:?}", snapshot.job(job))).collect()
     };
     for commit in commits.map(|commit| workspace.repo("").unwrap().resolve(&commit).unwrap()) {
         assert_eq!(
-            jobs(workspace.past(commit, &settings).unwrap()),
-            jobs(workspace.base(commit, &settings).unwrap())
+            jobs(workspace.past(commit, &head.settings).unwrap()),
+            jobs(workspace.base(commit, &head).unwrap())
         );
     }
 }

@@ -9,7 +9,7 @@ const MEMO: &str = ".ixcache/analyses";
 /// Enough jobs, each with an analysis of its own, for a memo to be kept.
 fn large() -> Lab {
     let lab = Lab::new();
-    let words: Vec<_> = (0..260).map(|number| format!("w{number}")).collect();
+    let words: Vec<_> = (0..40).map(|number| format!("w{number}")).collect();
     lab.write(MASTER, &(key("red", &words.join(", ")) + &key("lost", "1")));
     lab.write(
         "jobs/red.sh",

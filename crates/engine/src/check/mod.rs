@@ -115,9 +115,11 @@ impl<'a> ResolvedSweep<'a> {
 pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec<Finding>> {
     let head = ResolvedSweep::of(&revisions.head)?;
     let before = revisions.base.as_ref().map(|base| ResolvedSweep::of(&base.snapshot)).transpose()?;
-    let mut findings = head.standing(before.as_ref())?;
+    let (findings, known) =
+        rayon::join(|| head.standing(before.as_ref()), || before.as_ref().map(|base| base.standing(None)));
+    let (mut findings, known) = (findings?, known.transpose()?.unwrap_or_default());
     if let (Some(base), Some(before), Some(change)) = (&revisions.base, &before, revisions.change(results)) {
-        drop_known(&mut findings, &before.standing(None)?);
+        drop_known(&mut findings, &known);
         findings.extend(revisions.faults_of(&change.entries).iter().map(|fault| Finding::of(fault, None)));
         findings.extend(edited::findings(revisions, base)?);
         findings.extend(declared::findings(revisions, &change, base)?);

@@ -8,6 +8,7 @@ use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source, Span};
 use ixbuild_core::error::Result;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::path;
+use rayon::prelude::*;
 
 use super::{Finding, ResolvedSweep, revived};
 
@@ -93,13 +94,11 @@ pub(super) fn broken_mirrors(head: &ResolvedSweep, base: Option<&ResolvedSweep>)
 
 pub(super) fn drifted_twins(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let mut twins: BTreeMap<String, Vec<(&str, String)>> = BTreeMap::new();
-    for script in head.scripts().filter(|path| head.users.contains_key(path) && base.users.contains_key(path))
-    {
-        if let Some((then, now)) =
-            words(base, script).zip(words(head, script)).filter(|(then, _)| !then.is_empty())
-        {
-            twins.entry(then).or_default().push((script, now));
-        }
+    let used = head.scripts().filter(|path| head.users.contains_key(path) && base.users.contains_key(path));
+    let versions = |script| Some((script, words(base, script)?, words(head, script)?));
+    let parsed: Vec<_> = Vec::from_iter(used).into_par_iter().filter_map(versions).collect();
+    for (script, then, now) in parsed.into_iter().filter(|(_, then, _)| !then.is_empty()) {
+        twins.entry(then).or_default().push((script, now));
     }
     let mut findings = Vec::new();
     for (then, mut group) in twins {

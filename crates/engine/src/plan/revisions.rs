@@ -53,7 +53,7 @@ impl<'w> Revisions<'w> {
             .map_or_else(|| Ok(workspace.tree.clone()), |commit| workspace.tree.at(commit).map(Arc::new))?;
         let Self { head, changelog, .. } = Self::of(workspace, tree)?;
         let base = base.zip(base_commit).map(|(revision, commit)| {
-            let snapshot = workspace.base(commit, &head.config.settings)?;
+            let snapshot = workspace.base(commit, &head.config)?;
             let earlier = load_changelog(&snapshot.tree, true)?;
             Ok::<_, Error>(Base {
                 revision: revision.to_owned(),

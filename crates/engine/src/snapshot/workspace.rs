@@ -14,12 +14,12 @@ use ixbuild_store::Store;
 use super::Snapshot;
 use crate::observe::Host;
 use crate::sweep::history::History;
-use crate::sweep::{self, Age, Loader};
+use crate::sweep::{self, Age, Config, Loader};
 
 /// The memo's file in `.ixcache`.
 const MEMO: &str = "analyses";
 /// Fewer analyses than this are as quickly done again as saved.
-const LEAST_SAVED: usize = 256;
+const LEAST_SAVED: usize = 32;
 
 /// Tells this build of ixbuild from every other.
 fn build() -> Option<Digest> {
@@ -99,8 +99,8 @@ impl Workspace {
     }
 
     /// The commit that a change starts from, read as far as it makes sense.
-    pub fn base(&self, commit: CommitId, present: &Settings) -> Result<Snapshot<'_>> {
-        self.earlier(commit, Age::Base(present))
+    pub fn base(&self, commit: CommitId, head: &Config) -> Result<Snapshot<'_>> {
+        self.earlier(commit, Age::Base(head))
     }
 
     /// As [`Workspace::base`], but quick for many commits, and with no places for messages to point at.

@@ -91,7 +91,7 @@ fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
     let diagnostic = |message| {
         Diagnostic::new(format!("{message} in key `{name}`")).at(span.clone()).hint("rename the field")
     };
-    let faults = misnamed.map(|message| diagnostic(message)).into_iter().collect();
+    let faults = misnamed.map(diagnostic).into_iter().collect();
     // Short values name a job, so that its id stays the same when rows come and go.
     let names_job = |value: &Value| !value.is_object() && ixbuild_core::job::text_of(value).len() <= 24;
     let product = |row: Params| {

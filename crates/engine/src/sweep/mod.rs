@@ -37,6 +37,8 @@ pub struct Config {
     pub settings: Settings,
     pub runners: Runners,
     pub keys: Vec<Arc<Key>>,
+    /// A digest of all that the keys were read from, if they come from master configs.
+    keys_source: Option<Digest>,
     pub pins: Pins,
     /// The folder of the master configs.
     pub folder: &'static str,
@@ -51,8 +53,8 @@ pub struct Config {
 #[derive(Clone, Copy)]
 pub enum Age<'a> {
     Present,
-    /// Messages may point into it.
-    Base(&'a Settings),
+    /// Messages may point into it. Where the head's keys come from the same text, it has those.
+    Base(&'a Config),
     /// One of many: see [`history`].
     Past(&'a Settings),
     /// For a stored job, whose record has its parameters. No key is read, and no generator runs.
@@ -123,7 +125,7 @@ impl Loader {
     pub fn load(&self, tree: &Tree, age: Age) -> Result<Config> {
         let present = match age {
             Age::Present | Age::Measured => None,
-            Age::Base(settings) | Age::Past(settings) => Some(settings),
+            Age::Base(Config { settings, .. }) | Age::Past(settings) => Some(settings),
         };
         let folder = configs_folder(tree);
         let masters = masters_in(tree, folder);
@@ -156,22 +158,28 @@ impl Loader {
         let pins =
             document(pins::PATH).and_then(|file| Ok(file.map(|file| Pins::read(&file)).transpose()?));
         let pins = pins.or_else(|error| survive(error).map(|()| None))?.unwrap_or_default();
-        let whole = || {
+        let shared = |keys: Vec<Key>| keys.into_iter().map(Arc::new).collect();
+        let mut keys_source = None;
+        let mut whole = || {
             let documents =
                 masters.par_iter().map(|path| document(path).or_else(|error| survive(error).map(|()| None)));
             let documents: Vec<_> = documents.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-            Ok(keys::read(keys::era_of(&documents), &documents, &settings, &runners)?)
+            let texts =
+                documents.iter().chain(&runners_file).map(|file| (&file.source.path, &file.source.text));
+            keys_source = Some(Digest::of_value(&(Vec::from_iter(texts), &*settings.fields)));
+            match age {
+                Age::Base(head) if head.keys_source == keys_source => Ok(head.keys.clone()),
+                _ => Ok(shared(keys::read(keys::era_of(&documents), &documents, &settings, &runners)?)),
+            }
         };
-        let shared = |keys: Result<Vec<Key>>| keys.map(|keys| keys.into_iter().map(Arc::new).collect());
         let keys = match (&settings.generator, age) {
             (_, Age::Measured) => Ok(Vec::new()),
             (Some(command), _) if !self.allow_generator => return Err(generator::needs_consent(command)),
-            (Some(command), _) => shared(generator::keys(tree, command)),
-            (None, Age::Past(_)) => self
-                .history
-                .keys(tree, &masters, &settings, (&runners, runners_text))
-                .map_or_else(|| shared(whole()), Ok),
-            (None, _) => shared(whole()),
+            (Some(command), _) => generator::keys(tree, command).map(shared),
+            (None, Age::Past(_)) => {
+                self.history.keys(tree, &masters, &settings, (&runners, runners_text)).map_or_else(whole, Ok)
+            }
+            (None, _) => whole(),
         };
         let keys = keys.or_else(|error| survive(error).map(|()| Vec::new()))?;
         tree.verify()?;
@@ -181,7 +189,7 @@ impl Loader {
         files.extend(masters);
         files.retain(|file| tree.resolve(file).node.is_some());
         let unreadable = unreadable.into_inner().expect("nothing panics under this lock");
-        Ok(Config { settings, runners, keys, pins, folder, files, unreadable })
+        Ok(Config { settings, runners, keys, keys_source, pins, folder, files, unreadable })
     }
 
     pub fn workflow(&self, tree: &Tree, source: &WorkflowEnv) -> Result<Workflow> {

@@ -57,7 +57,7 @@ fn describe(name: &str, file: &Path) -> Result<StoredFile> {
 pub fn import(revisions: &Revisions, folder: &Path, measured: CommitId, to: &Destination) -> Result<Outcome> {
     let (found, workspace) = (read(folder)?, revisions.head.workspace);
     let commit = workspace.repo("importing results")?.commit(measured)?;
-    let then = workspace.base(measured, &revisions.head.config.settings)?;
+    let then = workspace.base(measured, &revisions.head.config)?;
     then.config.unreadable.clone().map_or(Ok(()), Err)?;
     let all = then.jobs_of(|_| true).into_iter().map(|job| (then.job(job).id.as_str(), job));
     let jobs: HashMap<_, _> = all.filter(|(id, _)| found.contains_key(*id)).collect();
