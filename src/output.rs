@@ -164,6 +164,14 @@ pub fn hours(hours: f64) -> String {
     if hours < 10.0 { format!("{hours:.2}") } else { indicatif::HumanCount(hours.round() as u64).to_string() }
 }
 
+pub fn note_if_unshared(store: &ixbuild_store::Store) {
+    if store.is_shared() && store.shared_namespace().is_none() {
+        say(
+            "note: IXBUILD_SCOPE is not set, so nothing is uploaded to IXBUILD_REMOTE, and these results stay on this machine",
+        );
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -174,14 +182,6 @@ mod tests {
         assert_eq!(
             quoted("::set-output x\n\x1b[2J##[error]y\r::z", " "),
             " | ::set-output x\n | # #[error]y ::z\n"
-        );
-    }
-}
-
-pub fn note_if_unshared(store: &ixbuild_store::Store) {
-    if store.is_shared() && store.shared_namespace().is_none() {
-        say(
-            "note: IXBUILD_SCOPE is not set, so nothing is uploaded to IXBUILD_REMOTE, and these results stay on this machine",
         );
     }
 }

@@ -86,7 +86,7 @@ pub fn warn_of_faults(plan: &plan::Plan) {
     let blockers = plan.items.iter().flat_map(|item| &item.resolved.blockers);
     for fault in plan.faults.iter().chain(&plan.revisions.head.config.runners.faults).chain(blockers) {
         if shown.insert(fault.to_string()) {
-            crate::warn(Severity::Error, &fault);
+            crate::warn(Severity::Error, fault);
         }
     }
     for item in &plan.items {
@@ -363,7 +363,7 @@ pub fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Res
     for step in advice::next_steps(plan, &Vec::from_iter(&plan.items)) {
         writeln!(out, "- {}", output::markdown(step))?;
     }
-    plan.faults.iter().try_for_each(|fault| writeln!(out, "- **Error:** {}", output::markdown(&fault)))?;
+    plan.faults.iter().try_for_each(|fault| writeln!(out, "- **Error:** {}", output::markdown(fault)))?;
     gaps.iter().try_for_each(|gap| writeln!(out, "- The curve {}.", output::markdown(gap.describe())))
 }
 
