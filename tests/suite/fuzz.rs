@@ -110,7 +110,7 @@ fn no_merge_loses_an_entry_of_the_other_side() {
 #[test]
 fn an_image_reference_that_parses_reads_back_the_same() {
     use ixbuild_engine::lock::registry::reference;
-    let mutants = mutants("docker://me@example.test:5000#team/image:v1.2").into_iter();
+    let mutants = mutants("docker://me@example.test:5000#team/image:v1.2");
     let parsed: Vec<_> = mutants.filter_map(|mutant| Some(reference(&mutant).ok()?.whole())).collect();
     assert!(parsed.len() > 20, "only {} parsed", parsed.len());
     for whole in parsed {
