@@ -63,7 +63,13 @@ impl Rule {
             | Self::UnusedPattern
             | Self::OutdatedEntry => Severity::Warning,
             Self::Refresh | Self::Waiver | Self::Deferral => Severity::Note,
-            _ => Severity::Error,
+            Self::UndeclaredChange
+            | Self::ChangelogEdited
+            | Self::UnknownKey
+            | Self::Schema
+            | Self::DuplicateKey
+            | Self::MissingFile
+            | Self::DeprecatedRevived => Severity::Error,
         }
     }
 }
@@ -112,7 +118,7 @@ pub struct Diagnostic {
     /// It is `schema` unless another is given.
     pub rule: Rule,
     pub message: String,
-    /// What it is about, if the message also names lines. They may move while the fault stays the same.
+    /// Identifies the fault across trees, if its message may vary, as with a line or a count.
     pub subject: Option<String>,
     pub span: Option<Span>,
     pub hint: Option<String>,

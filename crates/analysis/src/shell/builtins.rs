@@ -59,7 +59,7 @@ pub(super) fn find(name: &str) -> Option<Builtin> {
             |interpreter, _| interpreter.printed_unknown()
         }
         "compgen" => |interpreter, _| {
-            interpreter.take_functions("`compgen` lists names");
+            interpreter.count_all_functions("`compgen` lists names");
             interpreter.printed_unknown()
         },
         "alias" | "enable" | "fc" => |interpreter, call| {
@@ -73,7 +73,7 @@ pub(super) fn find(name: &str) -> Option<Builtin> {
     })
 }
 
-/// Whether a builtin does more than print.
+/// Whether it may matter to the shell that a failed redirection skips this command. True is always safe.
 pub(super) fn changes_shell(name: &str) -> bool {
     !matches!(name, "echo" | "printf" | ":" | "true" | "exec")
         && (find(name).is_some() || !symbols::is_plain(name))
@@ -96,11 +96,13 @@ pub(super) fn split_options<'a>(arguments: &'a [Text], valued: &str) -> (&'a [Te
 }
 
 impl Interpreter<'_> {
+    /// Prints `text` and succeeds.
     pub(super) fn printed(&mut self, text: &str) -> ExitStatus {
         self.print(text);
         ExitStatus::Code(0)
     }
 
+    /// Prints unknown text, and may fail.
     pub(super) fn printed_unknown(&mut self) -> ExitStatus {
         self.print(&hole(HOST));
         ExitStatus::UNKNOWN
@@ -111,7 +113,7 @@ impl Interpreter<'_> {
         ExitStatus::UNKNOWN
     }
 
-    /// Text that has gone through a step that is not modelled. It is kept as an option for the files it names.
+    /// Text that has gone through a step that is not modelled. It stays as one choice, so that the files it names still count.
     fn altered(&mut self, text: Text) -> Text {
         let unknown = hole(self.store.symbols.derived(&text));
         self.store.symbols.one_of([text, unknown])
@@ -220,7 +222,7 @@ impl Interpreter<'_> {
         ExitStatus::UNKNOWN
     }
 
-    /// Options only ever turn on here: one that may be on is handled as if it might not be.
+    /// `set +e` and its kin are ignored, so an option that was ever on may be either. One that is not known turns on all.
     pub(super) fn turn_on(&mut self, option: &str) {
         let options = &mut self.state.options;
         match option {
@@ -260,7 +262,7 @@ impl Interpreter<'_> {
                     .skip(1)
                     .filter(|&letter| letter != 'O')
                     .for_each(|letter| self.turn_on(&letter.to_string())),
-                (false, false) if option.contains('B') => self.turn_on("no braces"),
+                (false, false) if option.contains('B') => self.turn_on("+B"),
                 _ => {}
             }
         }
@@ -268,7 +270,7 @@ impl Interpreter<'_> {
 
     fn set_options(&mut self, call: Call) -> ExitStatus {
         if call.arguments.is_empty() {
-            self.take_functions("`set` prints them");
+            self.count_all_functions("`set` prints them");
             return self.printed_unknown();
         }
         let (options, operands) = split_options(call.arguments, "o");
@@ -329,7 +331,7 @@ impl Interpreter<'_> {
         if fails {
             self.record_certain_failure();
         }
-        // A function that rejects its arguments still shows, by its rest, what the job is meant to use.
+        // The code after a failing `return` is still followed, because it shows what the job is meant to use.
         let going_on = (fails && call.name == "return").then(|| self.state.clone());
         let is_outermost = matches!(self.frames(), [only] if only.function.is_none());
         match self.frames[self.process.first_own_frame..].last_mut().filter(|_| call.name == "return") {
@@ -449,7 +451,7 @@ impl Interpreter<'_> {
             };
             if self.store.symbols.options(name).iter().any(may_be_function) {
                 self.residual.mark(Marker::Define);
-                self.take_functions("a function is asked about");
+                self.count_all_functions("a function is asked about");
             }
             if name.contains('/') {
                 self.resolver().mention(name, Access::Tested);

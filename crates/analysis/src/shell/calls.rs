@@ -30,7 +30,7 @@ impl Interpreter<'_> {
         Rc::make_mut(&mut self.state.functions).insert((&function.name).into(), Rc::new([definition]));
         self.state.status = ExitStatus::Code(0);
         if self.state.options.allexport || &*function.name == "command_not_found_handle" {
-            self.take_functions("a function can be called from anywhere");
+            self.count_all_functions("a function can be called from anywhere");
         }
     }
 
@@ -38,7 +38,7 @@ impl Interpreter<'_> {
         let calls =
             self.frames().iter().filter(|frame| frame.function == Some(Arc::as_ptr(function))).count();
         if self.frames().len() > limits::SHELL_DEPTH {
-            self.take_functions(&format!("calls nest more than {} deep", limits::SHELL_DEPTH));
+            self.count_all_functions(&format!("calls nest more than {} deep", limits::SHELL_DEPTH));
             return self.skip_call(arguments);
         }
         match calls.cmp(&MOST_RECURSION) {

@@ -154,7 +154,7 @@ impl Interpreter<'_> {
         let (options, operands) = split_options(call.arguments, "");
         let has = |letter| options.iter().any(|option| option.starts_with('-') && option.contains(letter));
         if has('f') || has('F') {
-            self.take_functions("functions are printed or exported");
+            self.count_all_functions("functions are printed or exported");
             self.widening.exports_functions = true;
             return self.printed_unknown();
         }

@@ -59,7 +59,7 @@ impl Interpreter<'_> {
     /// Code that was not followed has run in this shell. It may have called any function, set any variable,
     /// changed folder, or left.
     pub(super) fn unknown_code(&mut self, why: &str) {
-        self.take_functions(why);
+        self.count_all_functions(why);
 
         self.scan_variables();
         self.store.havoc(&mut self.state);
@@ -91,7 +91,7 @@ impl Interpreter<'_> {
     }
 
     /// Every function that is defined counts whole, with the files that it names.
-    pub(super) fn take_functions(&mut self, why: &str) {
+    pub(super) fn count_all_functions(&mut self, why: &str) {
         let defined = self.state.functions.values().flat_map(|definitions| definitions.iter().flatten());
         let mut new: Vec<_> = defined
             .filter(|(function, _)| !self.widening.functions.iter().any(|taken| Arc::ptr_eq(taken, function)))

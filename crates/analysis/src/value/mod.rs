@@ -85,6 +85,7 @@ pub fn is_wild(char: char) -> bool {
     matches!(char, '*' | '?' | '[' | ']' | '(')
 }
 
+/// Whether a text has no symbols at all.
 pub fn is_plain(text: &str) -> bool {
     text.is_ascii() || !text.contains(is_symbol)
 }

@@ -44,7 +44,7 @@ impl Finding {
         }
     }
 
-    fn of(fault: &Diagnostic, key: Option<&Arc<str>>) -> Self {
+    fn from_fault(fault: &Diagnostic, key: Option<&Arc<str>>) -> Self {
         Self::new(fault.rule, fault.clone(), key.cloned())
     }
 
@@ -81,17 +81,18 @@ impl<'a> ResolvedSweep<'a> {
         self.users.get(path).cloned().unwrap_or_default()
     }
 
+    /// The base only says which of two mirrored scripts was edited.
     fn standing(&self, base: Option<&Self>) -> Result<Vec<Finding>> {
         let (snapshot, config) = (self.snapshot, &self.snapshot.config);
         let mut findings: Vec<_> =
-            config.runners.faults.iter().map(|fault| Finding::of(fault, None)).collect();
+            config.runners.faults.iter().map(|fault| Finding::from_fault(fault, None)).collect();
         for key in &config.keys {
-            findings.extend(key.faults.iter().map(|fault| Finding::of(fault, Some(&key.name))));
+            findings.extend(key.faults.iter().map(|fault| Finding::from_fault(fault, Some(&key.name))));
         }
         for &reference in &self.jobs {
             let job = snapshot.job(reference);
             let blockers = &snapshot.resolved(reference).blockers;
-            findings.extend(blockers.iter().map(|fault| Finding::of(fault, Some(&job.key))));
+            findings.extend(blockers.iter().map(|fault| Finding::from_fault(fault, Some(&job.key))));
             let label = job.runner();
             if label != LOCAL
                 && !config.runners.labels.contains_key(label)
@@ -111,7 +112,7 @@ impl<'a> ResolvedSweep<'a> {
     }
 }
 
-/// Every finding, gravest first. What `results` were seen to read counts too.
+/// Every finding, gravest first. Files that stored results were seen to read count as inputs too.
 pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec<Finding>> {
     let head = ResolvedSweep::of(&revisions.head)?;
     let before = revisions.base.as_ref().map(|base| ResolvedSweep::of(&base.snapshot)).transpose()?;
@@ -120,7 +121,9 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
     let (mut findings, known) = (findings?, known.transpose()?.unwrap_or_default());
     if let (Some(base), Some(before), Some(change)) = (&revisions.base, &before, revisions.change(results)) {
         drop_known(&mut findings, &known);
-        findings.extend(revisions.faults_of(&change.entries).iter().map(|fault| Finding::of(fault, None)));
+        findings.extend(
+            revisions.faults_of(&change.entries).iter().map(|fault| Finding::from_fault(fault, None)),
+        );
         findings.extend(edited::findings(revisions, base)?);
         findings.extend(declared::findings(revisions, &change, base)?);
         findings.extend(revived::findings(&head, before, &change.entries)?);
@@ -128,14 +131,19 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
         findings.extend(scripts::unused_edits(&head, before)?);
     } else {
         findings.extend(
-            revisions.faults_of(&revisions.open_entries()).iter().map(|fault| Finding::of(fault, None)),
+            revisions
+                .faults_of(&revisions.open_entries())
+                .iter()
+                .map(|fault| Finding::from_fault(fault, None)),
         );
         let faults = revisions.changelog.entries.iter().flat_map(|entry| &entry.faults);
         findings.extend(
-            faults.filter(|fault| fault.rule == Rule::DuplicateKey).map(|fault| Finding::of(fault, None)),
+            faults
+                .filter(|fault| fault.rule == Rule::DuplicateKey)
+                .map(|fault| Finding::from_fault(fault, None)),
         );
     }
-    // A change cannot excuse itself, so the base's settings weigh its findings.
+    // Severities come from the base, so that a change cannot lower its own.
     let settings = &before.as_ref().unwrap_or(&head).snapshot.config.settings;
     let mut findings = merged(findings);
     for finding in &mut findings {
@@ -160,6 +168,7 @@ fn drop_known(findings: &mut Vec<Finding>, known: &[Finding]) {
 fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     let mut by_problem: IndexMap<_, Finding> = IndexMap::new();
     for finding in findings {
+        // An unknown label is reported once, however many keys name it.
         let span =
             finding.diagnostic.span.as_ref().filter(|_| finding.diagnostic.rule != Rule::UnknownRunner);
         let identity =

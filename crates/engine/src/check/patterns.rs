@@ -56,6 +56,7 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
             }
         }
     }
+    // A folder that could not be listed looks empty, until this reports it.
     snapshot.tree.verify().map(|()| findings)
 }
 
