@@ -17,12 +17,18 @@ use crate::{Lack, Location, Missing, Note, NoteKind, Topic};
 pub enum Granularity {
     /// By its bytes; a folder, by all of its files'.
     Bytes,
+    /// By its bytes, and nothing that it names counts.
+    BytesAlone,
+    /// A folder to import from: its Python by meaning, and the rest as members.
+    Importable,
     /// Python and YAML by what they mean, anything else by its bytes.
     Meaning,
     /// As [`Granularity::Meaning`], unless it is followed as a script or counts in some other way.
     IfUnused,
     /// By its bytes, as one file of a folder that counts whole. Only the code that it brings in is followed.
     Member,
+    /// A shell script that is sourced by one which is only read as text.
+    Library,
     /// As a script that some program starts.
     Started,
     /// A folder that was copied: all of its files but the recipes.
@@ -46,9 +52,25 @@ pub struct Request {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum RequestKind {
     File(Arc<str>, Granularity),
-    Module(String, Vec<Arc<str>>),
+    Module {
+        name: String,
+        roots: Vec<Arc<str>>,
+        caller: Caller,
+    },
+    /// A shell script, and the code that sources it but is not followed.
+    Library(Arc<str>, String),
     /// Whatever some shell code names.
     Named(String),
+}
+
+/// What uses a Python module from outside the workspace's files.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Caller {
+    /// Nothing: it is run, as by `-m`.
+    Main,
+    /// Code that refers to these names.
+    Naming(Vec<String>),
+    Unknown,
 }
 
 #[derive(Debug, Default, Clone)]

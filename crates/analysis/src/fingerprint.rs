@@ -19,23 +19,29 @@ fn entry(node: &Vertex, level: &Level) -> Option<ManifestEntry> {
         Vertex::Function { name, file } => (name.clone(), file.clone()),
     };
     let hashed = |hash: &Hash| value(hash.digest, hash.executable);
+    let part_of = |section, part: &str, hash| ManifestEntry {
+        file: Some(name.clone()),
+        ..ManifestEntry::new(section, format!("{name}:{part}"), hashed(hash))
+    };
     let (section, value) = match level {
         Level::Passed => return None,
         Level::Exists => (Section::Present, "".into()),
         Level::Absent => (Section::Absent, "".into()),
         Level::Link(target) => (Section::Link, target.clone()),
         Level::Submodule(state) => (Section::Submodule, state.clone()),
+        Level::Effects(tokens) => (Section::Effects, value(Digest::of(tokens), false)),
         Level::Commands { tokens, executable } => {
             let section =
                 if matches!(node, Vertex::Function { .. }) { Section::Function } else { Section::Script };
             (section, value(Digest::of(tokens), *executable))
         }
-        Level::Python(meaning) => (Section::Python, hashed(meaning)),
+        Level::Python { unit: None, meaning } => (Section::Python, hashed(meaning)),
         Level::Yaml { selector: None, meaning } => (Section::Recipe, hashed(meaning)),
+        Level::Python { unit: Some(unit), meaning } => return Some(part_of(Section::Python, unit, meaning)),
         Level::Yaml { selector: Some(selector), meaning } => {
-            let entry = ManifestEntry::new(Section::Recipe, format!("{name}:{selector}"), hashed(meaning));
-            return Some(ManifestEntry { file: Some(name), ..entry });
+            return Some(part_of(Section::Recipe, selector, meaning));
         }
+        Level::Library { unit, words } => return Some(part_of(Section::Library, unit, words)),
         Level::Bytes(bytes) => (Section::File, hashed(bytes)),
     };
     Some(ManifestEntry { section, name, value, file })
@@ -53,11 +59,8 @@ pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
     }
     let combine = |versions: Vec<(&str, &ManifestEntry)>| {
         let first = versions[0].1.clone();
-        // Which family reads a file follows from the residual programs, so only they need to say.
-        if versions.iter().all(|(_, entry)| entry.value == first.value)
-            && (versions.len() == by_family.len()
-                || !matches!(first.section, Section::Script | Section::Function))
-        {
+        // Which family reads a file follows from the effects, so only they need to say.
+        if versions.iter().all(|(_, entry)| entry.value == first.value) {
             return first;
         }
         ManifestEntry {

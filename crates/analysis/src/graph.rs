@@ -41,13 +41,23 @@ pub enum Level {
     Link(Arc<str>),
     /// With its commit and uncommitted state.
     Submodule(Arc<str>),
+    /// What the job does, a token for each effect.
+    Effects(Arc<[u8]>),
     /// The residual program: a token for each command that is reached, in order.
     Commands {
         tokens: Arc<[u8]>,
         executable: bool,
     },
-    /// By meaning.
-    Python(Hash),
+    /// By meaning: one unit of the file, or all of it.
+    Python {
+        unit: Option<Arc<str>>,
+        meaning: Hash,
+    },
+    /// The words of a shell library's top level, or of one of its functions.
+    Library {
+        unit: Arc<str>,
+        words: Hash,
+    },
     Yaml {
         selector: Option<Arc<str>>,
         meaning: Hash,

@@ -38,5 +38,6 @@ pub use self::graph::{Graph, Location};
 pub use self::memo::Memo;
 pub use self::mentions::is_shell_name;
 pub use self::notes::{Lack, Missing, Note, NoteKind, Topic};
+pub use self::shell::EffectLine;
 pub use self::shell::syntax::Script;
 pub use self::worker::Worker;

@@ -16,7 +16,7 @@ use crate::memo::Tracked;
 use crate::shell::{Evaluator, Shape};
 use crate::value::Text;
 use crate::value::numbers::Condition;
-use crate::{Analysis, Analyzer, Dependencies, EntryPoint, Graph, closure, fingerprint, recipe};
+use crate::{Analysis, Analyzer, Dependencies, EffectLine, EntryPoint, Graph, closure, fingerprint, recipe};
 
 /// How many analyses of jobs that differ only in their numbers are kept to try.
 const RECENT: usize = 16;
@@ -55,6 +55,20 @@ impl<'a> Worker<'a> {
         Ok(self.build(job, &shape)?.0)
     }
 
+    /// What the job does, for people: on each of its node families, or once for all.
+    pub fn effects(mut self, job: &EntryPoint) -> Vec<(Option<String>, Vec<EffectLine>)> {
+        self.evaluator.lists_effects = true;
+        let (shape, mut all) = (self.evaluator.import(job), Vec::new());
+        for family in job.families {
+            let evaluation = self.evaluator.evaluate(job, &shape, family.as_deref());
+            all.push((family.clone().filter(|_| evaluation.reads_runner_name), evaluation.effects));
+            if !evaluation.reads_runner_name {
+                break;
+            }
+        }
+        all
+    }
+
     /// The analysis of an earlier job whose numbers lead the same way, or else a new one.
     fn share(&mut self, job: &EntryPoint) -> Result<Arc<Analysis>> {
         let (is_first, shape) = (self.shared.is_empty(), self.evaluator.import(job));
@@ -89,7 +103,7 @@ impl<'a> Worker<'a> {
         let (graphs, mut collected) = self.build(job, shape)?;
         let mut parts: Vec<_> = job.families.iter().zip(graphs.iter().map(fingerprint::part)).collect();
         collected.varies_by_family = parts.iter().any(|(_, part)| part.digest() != parts[0].1.digest());
-        collected.part = Arc::new(if collected.varies_by_family {
+        collected.part = Arc::new(if parts.iter().any(|(_, part)| *part != parts[0].1) {
             fingerprint::merge(&parts)
         } else {
             parts.swap_remove(0).1
@@ -191,9 +205,10 @@ impl<'a> Worker<'a> {
         let is_variant =
             |granularity: &Granularity| matches!(granularity, Granularity::Recipe { selector: Some(_), .. });
         let has_variant = |path: &Arc<str>| {
-            requests
-                .keys()
-                .any(|other| matches!(&other.what, RequestKind::File(own, granularity) if own == path && is_variant(granularity)))
+            requests.keys().any(|other| match &other.what {
+                RequestKind::File(own, granularity) => own == path && is_variant(granularity),
+                _ => false,
+            })
         };
         let is_test = |request: &Request| matches!(request.what, RequestKind::File(_, Granularity::IfUnused));
         let (tests, others): (Vec<_>, Vec<_>) = requests.iter().partition(|(request, _)| is_test(request));

@@ -14,9 +14,11 @@ use crate::digest::Digest;
 use crate::text;
 
 /// Changes whenever the same inputs would give other entries. The engine's `upgrade` carries results across.
-pub const VERSION: u32 = 2;
-/// The name of the entry for the path that analysis took through `command` itself.
+pub const VERSION: u32 = 3;
+/// The name of the entry for the job's effects.
 pub const COMMAND: &str = "(command)";
+/// What follows `FILE:` in the name of the entry for a Python module or shell library less its definitions.
+pub const MODULE_BODY: &str = "(body)";
 /// The names of the entries for all of a job's hashed variables as it gets them, and for a workflow's launch step.
 pub const ENVIRONMENT: &str = "(environment)";
 pub const LAUNCH_STEP: &str = "launch step";
@@ -58,10 +60,15 @@ pub enum Section {
     Program,
     /// Observed: all that is installed for such a program, or in one folder.
     Packages,
-    /// The commands reached at a script's top level.
+    /// What the job's shell code does.
+    Effects,
+    /// The commands reached at a script's top level. Beside an entry for effects it is not hashed, and only says where
+    /// those come from.
     Script,
-    /// The commands reached in a shell function, wherever it is defined.
+    /// The same for a shell function, wherever it is defined.
     Function,
+    /// The words of a shell function, or of a top level, that a script may run which is only read as text.
+    Library,
     Python,
     Recipe,
     File,
@@ -84,7 +91,11 @@ pub enum Section {
 impl Section {
     /// Whether an edit of a file can change it, and so a waiver can cover it.
     pub fn is_file(self) -> bool {
-        self >= Self::Script
+        self >= Self::Effects
+    }
+
+    fn is_source_of_effects(self) -> bool {
+        matches!(self, Self::Script | Self::Function)
     }
 
     /// Whether its value follows from a file's content alone, whichever way a job came to the file.
@@ -147,9 +158,10 @@ impl From<Vec<ManifestEntry>> for Part {
     fn from(mut entries: Vec<ManifestEntry>) -> Self {
         entries.sort_by(|one, other| one.key().cmp(&other.key()));
         entries.dedup_by(|one, other| one.key() == other.key() && one.value == other.value);
-        let digest = Digest::of_parts(
-            entries.iter().flat_map(|entry| [entry.section.into(), &*entry.name, &*entry.value]),
-        );
+        let has_effects = entries.iter().any(|entry| entry.section == Section::Effects);
+        let hashed = entries.iter().filter(|entry| !(has_effects && entry.section.is_source_of_effects()));
+        let digest =
+            Digest::of_parts(hashed.flat_map(|entry| [entry.section.into(), &*entry.name, &*entry.value]));
         Self { entries, digest }
     }
 }
@@ -240,7 +252,12 @@ impl Manifest {
                 }
             }
         }
-        // The path through `command` only echoes other changes, and what came or went follows from what changed.
+        // Scripts that differ are no reason while their effects are the same.
+        let has_effects = self.files.get(Section::Effects, COMMAND).is_some();
+        if has_effects && !differences.iter().any(|difference| difference.entry.section == Section::Effects) {
+            differences.retain(|difference| !difference.entry.section.is_source_of_effects());
+        }
+        // The effects only echo what is behind them, and what came or went follows from what changed.
         if differences.len() > 1 {
             differences.retain(|difference| &*difference.entry.name != COMMAND);
         }
@@ -263,6 +280,11 @@ pub struct Difference {
 }
 
 impl Difference {
+    /// Whether it is in what the job's shell code does.
+    pub fn is_of_effects(&self) -> bool {
+        self.entry.section == Section::Effects || self.entry.section.is_source_of_effects()
+    }
+
     /// What changed, without how: a parameter's name, or a file's path.
     pub fn cause(&self) -> String {
         match (self.entry.path(), self.entry.section) {
@@ -281,6 +303,7 @@ impl fmt::Display for Difference {
             Section::Env if &**name == ENVIRONMENT => {
                 return out.write_str("its variables changed, by a default or an export of the workflow");
             }
+            Section::Effects => return out.write_str("what its scripts do changed"),
             Section::Program => return write!(out, "the program {name} {how}"),
             Section::Packages => return write!(out, "the installed packages of {name} changed"),
             Section::Observed => return write!(out, "{name}, which it read, {how}"),
@@ -312,6 +335,12 @@ impl fmt::Display for Difference {
             _ => "changed",
         };
         match (section, file) {
+            (Section::Python | Section::Library, Some(file)) => {
+                match name.rsplit(':').next().filter(|&unit| unit != MODULE_BODY) {
+                    Some(definition) => write!(out, "{definition} in {file} {verb}"),
+                    None => write!(out, "{file} {verb}"),
+                }
+            }
             (Section::Function, Some(file)) => write!(out, "function {name} in {file} {verb}"),
             (Section::Function | Section::Link | Section::Submodule, _) => {
                 write!(out, "{section} {name} {verb}")

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::Resolver;
 use super::paths::{Access, is_distinct, tidy};
-use crate::collected::Collected;
+use crate::collected::{Caller, Collected};
 use crate::files::Log;
 use crate::value::{COMPUTED, HOST, Text, WORKSPACE, is_number};
 
@@ -61,8 +61,8 @@ pub enum PathQuery {
     /// It holds the value of `PATH`.
     OnPath(Text),
     Scan(Text),
-    ScanCode(Text),
-    Module(Text),
+    ScanCode(Text, bool),
+    Module(Text, Caller),
     PythonFile(Text),
     PythonCode(Text),
 }

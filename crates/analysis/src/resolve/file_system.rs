@@ -47,6 +47,8 @@ pub struct FileSystem {
     pub visited: Vec<Text>,
     /// The mounts of every container so far.
     pub mounts: Vec<(String, String)>,
+    /// The folders that they start in.
+    pub container_folders: Vec<Text>,
 }
 
 impl FileSystem {
@@ -177,7 +179,7 @@ impl Resolver<'_, '_> {
 
     fn take_copy(&mut self, folder: &Arc<Node>) {
         if folder.path.is_empty() {
-            self.read_folder(folder)
+            self.read_folder(folder, Granularity::Bytes)
         } else {
             self.request(folder, Granularity::Copied)
         }
@@ -189,6 +191,11 @@ impl Resolver<'_, '_> {
                 self.take_copy(&self.fs.copies[index].from.clone());
             }
         }
+    }
+
+    /// Whether the job's own commands may have written to this very path.
+    pub fn was_written(&mut self, path: &Text) -> bool {
+        self.places(path).texts.iter().any(|absolute| self.fs.changed.contains(&tidy(absolute).into()))
     }
 
     /// Whether a program was told this file's name, and so may have made or edited it.

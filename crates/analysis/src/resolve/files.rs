@@ -34,20 +34,23 @@ impl Resolver<'_, '_> {
     pub fn count_node(&mut self, node: &Arc<Node>, text: &str, access: Access) {
         match (node.kind, access) {
             (Kind::Folder, Access::Tested) => self.collected.present(node),
-            (Kind::Folder, Access::Read | Access::Executed) => {}
+            (Kind::Folder, Access::Read | Access::Measured | Access::Executed) => {}
+            (Kind::File, Access::Measured) => self.request(node, Granularity::BytesAlone),
             (Kind::Folder, Access::Named) if node.path.is_empty() || !text.contains('/') => {}
             (Kind::Folder, Access::Environment) if node.path.is_empty() => {}
-            (Kind::Folder, _) => self.read_folder(node),
+            (Kind::Folder, _) => self.read_folder(node, Granularity::Bytes),
             (_, Access::Environment) if self.analyzer.is_recipe(node) => {}
             (_, Access::Tested) => self.request(node, Granularity::IfUnused),
-            (_, Access::Read | Access::Searched | Access::Executed) => self.request(node, Granularity::Bytes),
+            (_, Access::Read | Access::Measured | Access::Searched | Access::Executed) => {
+                self.request(node, Granularity::Bytes)
+            }
             (_, Access::Argument | Access::Named | Access::Environment) => {
                 self.request(node, Granularity::Meaning)
             }
         }
     }
 
-    pub fn read_folder(&mut self, folder: &Arc<Node>) {
+    pub fn read_folder(&mut self, folder: &Arc<Node>, granularity: Granularity) {
         let shown = if folder.path.is_empty() { "the workspace" } else { &folder.path };
         if self
             .analyzer
@@ -61,7 +64,7 @@ impl Resolver<'_, '_> {
         }
         self.collected
             .note_here(Note::new(NoteKind::Widened, format!("all of {shown}, which a program is given")));
-        self.request(folder, Granularity::Bytes);
+        self.request(folder, granularity);
     }
 
     pub fn take_workspace(&mut self, why: &str) {

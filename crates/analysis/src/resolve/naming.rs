@@ -7,7 +7,8 @@ use ixbuild_core::tree::Node;
 use super::Resolver;
 use super::cache::{PathQuery, PathResult};
 use super::paths::Access;
-use crate::value::{Text, bare};
+use crate::collected::{Caller, RequestKind};
+use crate::value::{Text, bare, is_symbol};
 use crate::{mentions, python, recipe};
 
 impl Resolver<'_, '_> {
@@ -76,30 +77,52 @@ impl Resolver<'_, '_> {
     pub fn scan(&mut self, text: &Text) {
         let query = PathQuery::Scan(self.python_path.clone());
         self.once(query, text, |this| {
-            this.symbols.versions(text).iter().for_each(|version| this.count_words(version))
+            this.symbols.versions(text).iter().for_each(|version| this.count_words(version, None))
         });
     }
 
     /// As [`Resolver::scan`], for text that may be shell code, whose variables are then holes.
     pub fn scan_code(&mut self, text: &Text) {
+        self.scan_shell(text, false);
+    }
+
+    /// `is_whole` if no other code runs in its shell, so that it calls only those functions of a library that it names.
+    pub fn scan_shell(&mut self, text: &Text, is_whole: bool) {
         if !text.is_empty() {
-            let query = PathQuery::ScanCode(self.python_path.clone());
+            let query = PathQuery::ScanCode(self.python_path.clone(), is_whole);
             self.once(query, text, |this| {
-                for version in this.symbols.versions(text) {
-                    this.count_words(&mentions::abstract_expansions(&version));
-                    python::guess_imports(&version).for_each(|module| this.python_module(&module.into()));
+                let versions = this.symbols.versions(text);
+                let all = is_whole.then(|| {
+                    versions
+                        .iter()
+                        .map(|version| version.replace(is_symbol, "${_}") + "\n")
+                        .collect::<String>()
+                });
+                for version in versions {
+                    this.count_words(&mentions::abstract_expansions(&version), all.as_deref());
+                    python::guess_imports(&version)
+                        .for_each(|module| this.python_module(&module.into(), Caller::Unknown));
                 }
             });
         }
     }
 
-    fn count_words(&mut self, text: &str) {
+    fn count_words(&mut self, text: &str, whole_code: Option<&str>) {
         let mut previous = "";
         for word in mentions::words(text) {
             if mentions::is_module(previous, word) {
-                self.python_module(&word.into());
+                self.python_module(&word.into(), Caller::Main);
             }
-            self.count_word(word, Access::Named);
+            match whole_code.filter(|_| previous == "source" && mentions::is_shell_name(word)) {
+                Some(caller) => {
+                    for library in self.nodes(&word.into(), Access::Named) {
+                        let folder = self.home_folder();
+                        self.collected
+                            .request(RequestKind::Library(library.path.clone(), caller.to_owned()), folder);
+                    }
+                }
+                None => self.count_word(word, Access::Named),
+            }
             previous = word;
         }
     }

@@ -21,6 +21,8 @@ pub enum Access {
     Executed,
     /// A text tool or a redirection reads it.
     Read,
+    /// It is read for its size or a checksum, so nothing that it names is.
+    Measured,
     /// A tool reads all below it.
     Searched,
     /// It is a whole argument of some program.
@@ -185,7 +187,16 @@ impl Resolver<'_, '_> {
         let within_name = inexact.replace(HOST, &WORD.to_string());
         // A name that a host supplies is tested for where it stands, not in every folder below.
         let inexact = if access == Access::Tested && !anywhere { &within_name } else { inexact };
-        let reads = matches!(access, Access::Read | Access::Searched);
+        // In a message, `${elapsed}s` is a quantity.
+        let unit = inexact
+            .strip_prefix([HOST, WORD])
+            .filter(|unit| unit.len() <= 3 && unit.chars().all(|char| char.is_ascii_alphabetic()));
+        if access == Access::Named && unit.is_some_and(|unit| !unit.is_empty()) {
+            self.collected
+                .assume("an unknown word that ends in a unit such as `s` or `GB` names no file".to_owned());
+            return Vec::new();
+        }
+        let reads = matches!(access, Access::Read | Access::Measured | Access::Searched);
         let boundless = access == Access::Executed || (reads && inexact.contains(COMPUTED));
         let pattern = match is_distinct(inexact) || boundless {
             // What stands before a hole and `..` says nothing of where the path ends.

@@ -7,7 +7,7 @@ use ixbuild_core::tree::{Kind, Node};
 use super::Resolver;
 use super::cache::PathQuery;
 use super::paths::Access;
-use crate::collected::Granularity;
+use crate::collected::{Caller, Granularity};
 use crate::value::{Text, WORKSPACE};
 
 const PROJECT: &str = "pyproject.toml";
@@ -42,11 +42,12 @@ impl Resolver<'_, '_> {
             let entry = |table: &&[&str]| {
                 table.iter().try_fold(&all, |value, key| value.get(key))?.get(&**name)?.as_str()
             };
-            if let Some((module, _)) =
+            if let Some((module, function)) =
                 SCRIPT_TABLES.iter().find_map(entry).and_then(|entry| entry.split_once(':'))
             {
                 this.request(&project, Granularity::Bytes);
-                this.python_module(&module.trim().into());
+                let names = function.split(['.', '[']).map(|name| name.trim().to_owned()).collect();
+                this.python_module(&module.trim().into(), Caller::Naming(names));
             }
         });
     }

@@ -8,8 +8,9 @@ use super::Resolver;
 use super::cache::PathQuery;
 use super::files::Target;
 use super::paths::Access;
-use crate::collected::{Granularity, RequestKind};
+use crate::collected::{Caller, Granularity, RequestKind};
 use crate::python;
+use crate::python::Unit;
 use crate::value::{Text, WORKSPACE};
 
 impl Resolver<'_, '_> {
@@ -32,17 +33,20 @@ impl Resolver<'_, '_> {
         let value = self.python_path.clone();
         self.once(PathQuery::ImportFolders, &value, |this| {
             for root in this.path_folders() {
-                this.mention(&format!("{WORKSPACE}/{root}").into(), Access::Argument);
+                for folder in this.nodes(&format!("{WORKSPACE}/{root}").into(), Access::Argument) {
+                    this.read_folder(&folder, Granularity::Importable);
+                }
             }
         });
     }
 
-    pub fn python_module(&mut self, module: &Text) {
-        let query = PathQuery::Module(self.python_path.clone());
+    pub fn python_module(&mut self, module: &Text, caller: Caller) {
+        let query = PathQuery::Module(self.python_path.clone(), caller.clone());
         self.once(query, module, |this| {
             let here = this.home_folder();
             let roots = this.python_roots(Some(here.clone()));
-            this.collected.request(RequestKind::Module(this.symbols.spell(module).into_owned(), roots), here);
+            let name = this.symbols.spell(module).into_owned();
+            this.collected.request(RequestKind::Module { name, roots, caller }, here);
         });
     }
 
@@ -69,11 +73,20 @@ impl Resolver<'_, '_> {
             for version in this.symbols.versions(code) {
                 let Some(parsed) = this.analyzer.inline_python(&version) else {
                     this.scan(&version);
-                    python::guess_imports(&version).for_each(|module| this.python_module(&module.into()));
+                    python::guess_imports(&version)
+                        .for_each(|module| this.python_module(&module.into(), Caller::Unknown));
                     continue;
                 };
-                parsed.modules().for_each(|module| this.python_module(&module.into()));
-                for literal in &parsed.literals {
+                let Unit { facts, references, .. } = parsed.whole();
+                let mut names = Vec::from_iter(references.names);
+                names.sort();
+                let caller = if references.reflects || facts.dynamic {
+                    Caller::Unknown
+                } else {
+                    Caller::Naming(names)
+                };
+                facts.modules().for_each(|module| this.python_module(&module.into(), caller.clone()));
+                for literal in &facts.literals {
                     let access = if literal.contains(char::is_alphanumeric) {
                         Access::Argument
                     } else {

@@ -1,12 +1,15 @@
 //! Bash's builtins. To add one, give it a line in [`find`].
 
 use super::Interpreter;
+use super::arithmetic::decimal;
 use super::command::Search;
+use super::effects::{Reach, Tag};
 use super::residual::Marker;
 use super::state::{ExitStatus, Value};
+use super::term::{END, Fields, digest};
 use super::variables::Setting;
 use crate::resolve::Access;
-use crate::value::{self as symbols, HOST, Join, OUTSIDE, Text, Truth, WORD, hole, is_many};
+use crate::value::{self as symbols, HOST, Join, OUTSIDE, Text, Truth, WORD, as_number, hole, is_many};
 
 pub(super) struct Call<'a> {
     pub name: &'a str,
@@ -55,17 +58,22 @@ pub(super) fn find(name: &str) -> Option<Builtin> {
                 ExitStatus::UNKNOWN
             }
         },
-        "kill" | "ulimit" | "umask" | "jobs" | "disown" | "times" | "dirs" | "caller" | "bg" | "fg" => {
+        "kill" | "ulimit" | "umask" | "jobs" | "disown" | "times" | "dirs" | "bg" | "fg" => {
             |interpreter, _| interpreter.printed_unknown()
         }
+        "caller" => |interpreter, _| {
+            interpreter.record(Reach::World, Tag::Verbatim, interpreter.digest_of_calls());
+            interpreter.printed_unknown()
+        },
         "compgen" => |interpreter, _| {
             interpreter.count_all_functions("`compgen` lists names");
+            interpreter.record_all_variables();
             interpreter.printed_unknown()
         },
         "alias" | "enable" | "fc" => |interpreter, call| {
             call.arguments.iter().for_each(|argument| interpreter.resolver().scan_code(argument));
             interpreter.unknown_code(&format!("`{}` changes what commands mean", call.name));
-            interpreter.state.havoc_for_good();
+            interpreter.havoc_for_good();
             interpreter.state.options.unusual_tests = true;
             ExitStatus::UNKNOWN
         },
@@ -109,11 +117,12 @@ impl Interpreter<'_> {
     }
 
     fn assigns_anything(&mut self) -> ExitStatus {
-        self.store.havoc(&mut self.state);
+        self.havoc();
         ExitStatus::UNKNOWN
     }
 
-    /// Text that has gone through a step that is not modelled. It stays as one choice, so that the files it names still count.
+    /// Text that has gone through a step that is not modelled. It stays as one choice, so that the files it names
+    /// still count.
     fn altered(&mut self, text: Text) -> Text {
         let unknown = hole(self.store.symbols.derived(&text));
         self.store.symbols.one_of([text, unknown])
@@ -146,7 +155,7 @@ impl Interpreter<'_> {
         let Some((format, values)) =
             operands.split_first().filter(|_| self.process.capturing || !options.is_empty())
         else {
-            return if operands.first().is_some_and(|format| is_simple_format(format)) {
+            return if operands.split_first().is_some_and(|(format, values)| cannot_fail(format, values)) {
                 ExitStatus::Code(0)
             } else {
                 ExitStatus::UNKNOWN
@@ -177,7 +186,7 @@ impl Interpreter<'_> {
         match options {
             [] => self.print(&text),
             [_, name] => self.set_named(name, Value::Scalar(text)),
-            _ => self.store.havoc(&mut self.state),
+            _ => self.havoc(),
         }
         if simple { ExitStatus::Code(0) } else { ExitStatus::UNKNOWN }
     }
@@ -209,6 +218,7 @@ impl Interpreter<'_> {
     }
 
     fn getopts(&mut self, call: Call) -> ExitStatus {
+        self.record(Reach::World, Tag::Variables, digest(&self.state.arguments.term));
         let arguments = [&self.state.arguments, call.arguments].concat();
         let any = self.store.symbols.many_of(&[&arguments[..], &[hole(HOST)]].concat());
         let value = self.store.symbols.any_field(&any);
@@ -222,7 +232,8 @@ impl Interpreter<'_> {
         ExitStatus::UNKNOWN
     }
 
-    /// `set +e` and its kin are ignored, so an option that was ever on may be either. One that is not known turns on all.
+    /// Of `set +e` and its kin only `+x` is modelled, so an option that was ever on may be either. One that is not
+    /// known turns on all.
     pub(super) fn turn_on(&mut self, option: &str) {
         let options = &mut self.state.options;
         match option {
@@ -231,11 +242,13 @@ impl Interpreter<'_> {
             "a" | "allexport" => options.allexport = true,
             "pipefail" => options.pipefail = true,
             "f" | "noglob" | "nullglob" | "dotglob" | "globstar" | "failglob" | "nocaseglob" | "extglob" => {
-                options.unusual_globs = true
+                options.unusual_globs = true;
+                options.verbatim |= option == "failglob";
             }
-            "x" | "xtrace" | "v" | "verbose" | "E" | "errtrace" | "T" | "functrace" | "m" | "monitor"
-            | "h" | "hashall" | "l" | "c" | "s" | "C" | "noclobber" | "H" | "inherit_errexit" | "o" | "B" => {
-            }
+            "x" | "xtrace" => options.xtrace = true,
+            "v" | "verbose" => options.verbatim = true,
+            "E" | "errtrace" | "T" | "functrace" | "m" | "monitor" | "h" | "hashall" | "l" | "c" | "s"
+            | "C" | "noclobber" | "H" | "inherit_errexit" | "o" | "B" => {}
             _ => {
                 (
                     options.errexit,
@@ -244,7 +257,7 @@ impl Interpreter<'_> {
                     options.unusual_globs,
                     options.unusual_tests,
                 ) = (true, true, true, true, true);
-                self.state.havoc_for_good();
+                self.havoc_for_good();
             }
         }
     }
@@ -263,6 +276,9 @@ impl Interpreter<'_> {
                     .filter(|&letter| letter != 'O')
                     .for_each(|letter| self.turn_on(&letter.to_string())),
                 (false, false) if option.contains('B') => self.turn_on("+B"),
+                (false, false) if option.is_plain() && option.contains('x') => {
+                    self.state.options.xtrace = false
+                }
                 _ => {}
             }
         }
@@ -271,6 +287,7 @@ impl Interpreter<'_> {
     fn set_options(&mut self, call: Call) -> ExitStatus {
         if call.arguments.is_empty() {
             self.count_all_functions("`set` prints them");
+            self.record_all_variables();
             return self.printed_unknown();
         }
         let (options, operands) = split_options(call.arguments, "o");
@@ -278,11 +295,12 @@ impl Interpreter<'_> {
         if options.len() < call.arguments.len() {
             let certain = options.len() + operands.len() < call.arguments.len()
                 || operands.iter().all(|operand| symbols::is_known(operand));
-            self.state.arguments = if certain {
-                operands.into()
-            } else {
-                self.store.symbols.join_fields(operands, &self.state.arguments, Join::Arms).into()
+            self.operands.push(&self.state.arguments.term);
+            let texts = match certain {
+                true => operands.to_vec(),
+                false => self.store.symbols.join_fields(operands, &self.state.arguments, Join::Arms),
             };
+            self.state.arguments = self.derived_fields(&texts);
         }
         if options.last().is_some_and(|last| last.len() == 2 && last.ends_with('o')) {
             self.print(&hole(HOST));
@@ -301,7 +319,7 @@ impl Interpreter<'_> {
     }
 
     /// The count that `shift`, `break` and their kin are given, if it is known.
-    fn count(&mut self, arguments: &[Text], default: usize) -> Option<usize> {
+    pub(super) fn count(&mut self, arguments: &[Text], default: usize) -> Option<usize> {
         arguments.first().map_or(Some(default), |count| self.store.symbols.known(count)?.parse().ok())
     }
 
@@ -309,93 +327,16 @@ impl Interpreter<'_> {
         let arguments = self.state.arguments.clone();
         let certain = arguments.iter().take_while(|argument| !is_many(argument)).count();
         match self.count(call.arguments, 1) {
-            Some(count) if count <= certain => self.state.arguments = arguments[count..].into(),
+            Some(count) if count <= certain => self.state.arguments = arguments.skip(count, self.terms()),
             Some(_) if certain == arguments.len() => return ExitStatus::Code(1),
             _ => {
-                self.state.arguments = [self.store.symbols.many_of(&*arguments)].into();
+                self.operands.push(&arguments.term);
+                let rest = self.terms().unknown_fields(self.operands.digest(), || "$@".to_owned());
+                let texts = [self.store.symbols.many_of(&*arguments)].into();
+                self.state.arguments = Fields { texts, term: format!("{rest}{END}").into() };
                 return ExitStatus::UNKNOWN;
             }
         }
-        ExitStatus::Code(0)
-    }
-
-    fn leave(&mut self, call: Call) -> ExitStatus {
-        if call.arguments.is_empty() {
-            self.record_status();
-        } else {
-            self.state.status = self
-                .count(call.arguments, 0)
-                .map_or(ExitStatus::UNKNOWN, |code| ExitStatus::Code(code as u8));
-        }
-        let fails = self.always_fails(call.name == "return");
-        if fails {
-            self.record_certain_failure();
-        }
-        // The code after a failing `return` is still followed, because it shows what the job is meant to use.
-        let going_on = (fails && call.name == "return").then(|| self.state.clone());
-        let is_outermost = matches!(self.frames(), [only] if only.function.is_none());
-        match self.frames[self.process.first_own_frame..].last_mut().filter(|_| call.name == "return") {
-            // Outside a function or a sourced script, `return` only complains.
-            _ if is_outermost && call.name == "return" => self.may_abort(),
-            Some(frame) => {
-                frame.may_succeed |= self.state.status.succeeded() != Truth::No;
-                self.store.join(&mut frame.returned, self.state.clone(), Join::Arms);
-                self.state.live = false;
-            }
-            _ => self.end_process(),
-        }
-        if let Some(state) = going_on {
-            let into = self.process.loops.last_mut().map_or(&mut self.state, |exits| &mut exits.broken);
-            self.store.join(into, state, Join::Arms);
-            self.fs.has_failed = true;
-        }
-        if self.state.live { ExitStatus::UNKNOWN } else { self.state.status }
-    }
-
-    /// Whether every run of this shell ends here in a failure, or every run of this function in one that nothing
-    /// tests for.
-    fn always_fails(&self, returns: bool) -> bool {
-        let is_untested = self.process.conditions == 0 && !self.process.tolerated;
-        let has_left_loop = self.process.loops.iter().any(|exits| exits.broken.live || exits.continued.live);
-        self.state.status.succeeded() == Truth::No
-            && !has_left_loop
-            && match self.frames[self.process.first_own_frame..].last().filter(|_| returns) {
-                Some(frame) => {
-                    is_untested && !frame.may_succeed && self.unknown_branches == frame.unknown_branches
-                }
-                None => {
-                    let has_returned = self.frames().iter().any(|frame| frame.may_succeed);
-                    self.unknown_branches == self.process.unknown_branches_at_start
-                        && !self.process.may_succeed
-                        && !has_returned
-                }
-            }
-    }
-
-    fn end_process(&mut self) {
-        self.process.may_succeed |= self.state.status.succeeded() != Truth::No;
-        if self.unknown_branches == 0 && self.state.status.succeeded() == Truth::No {
-            self.fs.fail();
-        }
-        self.may_end();
-        self.state.live = false;
-    }
-
-    fn jump(&mut self, call: Call) -> ExitStatus {
-        self.state.status = ExitStatus::Code(0);
-        let open = self.process.loops.len();
-        let levels = self.count(call.arguments, 1).filter(|&level| level > 0).map_or(0..open, |level| {
-            open.saturating_sub(level)..open.saturating_sub(level - 1).max(1).min(open)
-        });
-        for exits in &mut self.process.loops[levels] {
-            let target = if call.name == "break" { &mut exits.broken } else { &mut exits.continued };
-            self.store.join(target, self.state.clone(), Join::Arms);
-        }
-        // With no loop of its own, it does nothing in some subshells and ends others.
-        if open == 0 {
-            self.may_abort();
-        }
-        self.state.live = open == 0;
         ExitStatus::Code(0)
     }
 
@@ -410,6 +351,9 @@ impl Interpreter<'_> {
         }
         if signals.iter().any(|signal| !matches!(&**signal, "EXIT" | "exit" | "0")) {
             self.state.options.errexit = true;
+            self.state.options.traps_signals = true;
+            self.state.options.traps_errors |=
+                signals.iter().any(|signal| !signal.is_plain() || signal.eq_ignore_ascii_case("ERR"));
             self.state.options.unusual_tests |=
                 signals.iter().any(|signal| matches!(&**signal, "DEBUG" | "RETURN"));
             self.signal_trap(code);
@@ -419,13 +363,15 @@ impl Interpreter<'_> {
 
     fn exec(&mut self, call: Call) -> ExitStatus {
         let (options, command) = split_options(call.arguments, "a");
+        self.keep_redirections(self.process.logs);
         if command.is_empty() {
             return ExitStatus::Code(0);
         }
         if !options.is_empty() {
-            self.store.havoc(&mut self.state);
+            self.havoc();
         }
         self.run(command, Vec::new(), Search::Programs);
+        self.name_status();
         // A command that may be no fields at all leaves the shell running.
         if command.iter().all(|field| is_many(field)) {
             self.may_abort();
@@ -474,4 +420,19 @@ impl Interpreter<'_> {
 /// A format of plain text, `%s` and `\n`.
 fn is_simple_format(format: &str) -> bool {
     symbols::is_plain(format) && !format.replace("%s", "").replace("\\n", "").contains(['%', '\\'])
+}
+
+/// Whether `printf` is sure to take these: each conversion is of text, or every value is a number.
+fn cannot_fail(format: &str, values: &[Text]) -> bool {
+    let are_numbers = || values.iter().all(|value| as_number(value).is_some() || decimal(value).is_some());
+    let is_sure = |rest: &str| match rest
+        .trim_start_matches(|char: char| char.is_ascii_digit() || "-.".contains(char))
+        .chars()
+        .next()
+    {
+        Some('s' | 'b' | 'q') => true,
+        Some('d' | 'f') => are_numbers(),
+        _ => false,
+    };
+    symbols::is_known(format) && format.replace("%%", "").split('%').skip(1).all(is_sure)
 }

@@ -2,13 +2,16 @@
 
 use ixbuild_core::tree::path;
 
-use super::Interpreter;
 use super::builtins::{self, Call};
+use super::effects::Reach;
+use super::record::STDOUT;
 use super::state::ExitStatus;
-use super::syntax::{Piece, Redirect, Simple, Word, WordPart};
+use super::syntax::{Piece, Redirect, RedirectKind, Simple, Word, WordPart};
+use super::term::Fields;
 use super::variables::Setting;
+use super::{Interpreter, programs};
 use crate::resolve::Access;
-use crate::value::{COMPUTED, HOST, Join, MANY, OUTSIDE, Text, Truth, WORKSPACE, bare, hole, is_many};
+use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORKSPACE, bare, hole, is_many};
 
 /// Where a command's name is looked for.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,26 +26,35 @@ pub(super) enum Search {
 impl Interpreter<'_> {
     pub(super) fn simple(&mut self, simple: &Simple) {
         self.move_to(simple.lines);
-        (self.effects, self.substituted, self.entered) = (false, None, None);
+        self.is_impure = false;
+        self.substituted = None;
+        self.entered = None;
         let fields = match &simple.words[..] {
             // Many commands only print a message.
             [name, message @ ..] if self.prints_to_log(name, simple) && self.skim(message) => {
                 self.state.status = ExitStatus::Code(0);
-                return self.record_command(simple.token, simple.lines);
+                self.residual.push(simple.token);
+                return;
             }
             words => self.fields(words),
         };
         let declared: Vec<_> =
             simple.declarations.iter().map(|assignment| self.setting(assignment)).collect();
-        let bare_command = simple.assignments.is_empty() && simple.redirects.is_empty() && !self.effects;
-        if let Some(truth) = bare_command.then(|| self.guard(&fields)).flatten() {
-            if truth == Truth::Maybe {
-                self.record_command(simple.token, simple.lines);
-            }
+        let is_bare = simple.assignments.is_empty() && simple.redirects.is_empty() && !self.is_impure;
+        if is_bare && let Some(truth) = self.guard(&fields) {
             self.state.status = ExitStatus::of(truth);
+            self.state.is_checked = false;
+            if truth == Truth::Maybe || self.process.conditions == 0 {
+                self.reach(simple.token, simple.lines);
+            }
+            if truth == Truth::Maybe {
+                self.operands.push(&fields.term);
+                self.name_status();
+                self.terms().label(self.state.status.token(), || self.terms().show(&fields.term));
+            }
             return;
         }
-        self.record_command(simple.token, simple.lines);
+        self.reach(simple.token, simple.lines);
 
         let locals = self.state.hidden.len();
         for assignment in &simple.assignments {
@@ -62,26 +74,27 @@ impl Interpreter<'_> {
             && fields
                 .first()
                 .is_some_and(|name| self.state.functions.contains_key(name) || builtins::changes_shell(name));
-        self.redirected(&simple.redirects, changes_shell, |this| {
+        let program = fields.split_first().filter(|_| !changes_shell);
+        let access = program.map_or(Access::Read, |(name, arguments)| programs::access_of(name, arguments));
+        self.redirected(&simple.redirects, super::redirect::Command { changes_shell, access }, |this| {
             if is_exec && !simple.redirects.is_empty() {
                 this.fs.opened =
                     this.store.symbols.one_of([this.fs.opened.clone(), this.process.input.clone()]);
                 this.process.is_output_imprecise = true;
             }
-            this.has_own_input = matches!(simple.redirects[..], [Redirect::Text { descriptor: 0, .. }]);
-            match fields.is_empty() {
-                true => this.state.status = status,
-                false => this.run(&fields, declared, Search::Anything),
+            this.has_own_input =
+                matches!(simple.redirects[..], [Redirect { kind: RedirectKind::Text, descriptor: 0, .. }]);
+            if fields.term.is_empty() {
+                this.state.status = status;
+                this.state.is_checked = false;
+            } else {
+                this.operation(|this| this.record_and_run(&fields, declared, !simple.assignments.is_empty()));
             }
         });
-        if is_exec
-            && simple.redirects.iter().any(|redirect| {
-                matches!(
-                    redirect,
-                    Redirect::Read { descriptor: 0, .. } | Redirect::Text { descriptor: 0, .. }
-                )
-            })
-        {
+        let is_input = |redirect: &Redirect| {
+            redirect.descriptor == 0 && matches!(redirect.kind, RedirectKind::Read | RedirectKind::Text)
+        };
+        if is_exec && simple.redirects.iter().any(is_input) {
             self.process.input = self.fs.opened.clone();
         }
         if !simple.assignments.is_empty() && !fields.is_empty() {
@@ -89,10 +102,39 @@ impl Interpreter<'_> {
         }
     }
 
+    /// A call of a function leaves only the function's effects, and a silent builtin only what it records itself.
+    fn record_and_run(&mut self, fields: &Fields, declared: Vec<Setting>, has_prefix: bool) {
+        let name = fields.first().filter(|&name| name.is_plain() && fields.term_of(0) == Some(name));
+        let definitions = name.and_then(|name| self.state.functions.get(name)).cloned();
+        let is_silent = !self.is_verbatim()
+            && match definitions.as_deref() {
+                Some(definitions) => matches!(definitions, [Some(_)]),
+                // Some builtins keep the variables that are assigned before them.
+                None => !has_prefix && name.is_some_and(|name| self.is_silent(name, &fields[1..], &declared)),
+            };
+        if is_silent {
+            self.operands.push(&fields.term);
+        } else {
+            let is_query =
+                definitions.is_none() && name.is_some_and(|name| programs::is_query(name, &fields[1..]));
+            self.record_command(fields, &declared, if is_query { Reach::Shell } else { Reach::World });
+        }
+        if let Some([Some((function, origin))]) = definitions.as_deref() {
+            return self.call(function, origin, fields.skip(1, self.terms()));
+        }
+        self.run(fields, declared, Search::Anything);
+        // The status of a sourced script is that of its last command.
+        if !(is_silent && matches!(&*fields[0], "source" | ".")) {
+            self.name_status();
+        }
+    }
+
     fn prints_to_log(&self, name: &Word, simple: &Simple) -> bool {
-        matches!(&name.0[..], [WordPart { piece: Piece::Text(name), .. }]
-            if &**name == "echo" && !self.state.functions.contains_key(&name.into()))
-            && !self.process.capturing
+        let [WordPart { piece: Piece::Text(name), .. }] = &name.0[..] else { return false };
+        &**name == "echo"
+            && !self.state.functions.contains_key(&name.into())
+            && self.is_log(STDOUT)
+            && !self.is_verbatim()
             && simple.assignments.is_empty()
             && simple.redirects.is_empty()
     }
@@ -111,84 +153,6 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Runs `inner` with its redirections. If one can fail, a command that `changes_shell` may not have run.
-    pub(super) fn redirected(
-        &mut self,
-        redirects: &[Redirect],
-        changes_shell: bool,
-        inner: impl FnOnce(&mut Self),
-    ) {
-        if redirects.is_empty() {
-            return inner(self);
-        }
-        let (outer_input, outer_capturing) = (self.process.input.clone(), self.process.capturing);
-        let (mut can_fail, mut to_file) = (false, false);
-        for redirect in redirects {
-            match redirect {
-                Redirect::Read { descriptor, path } => {
-                    let path = self.text(path);
-                    let content = self.resolver().read_file(&path, Access::Read);
-                    can_fail |= !path.starts_with("/dev/") && !path.starts_with(&format!("{OUTSIDE}/fd/"));
-                    self.feed(*descriptor, content);
-                }
-                Redirect::Text { descriptor, text } => {
-                    let text = self.text(text);
-                    self.feed(*descriptor, text);
-                }
-                Redirect::Write { descriptor, path } => {
-                    let path = self.text(path);
-                    self.process.capturing &= *descriptor != 1;
-                    self.process.is_output_imprecise |=
-                        path.starts_with("/dev/") && !matches!(&*path, "/dev/null" | "/dev/stderr");
-                    if !path.starts_with("/dev/") {
-                        self.resolver().write_file(&path);
-                        (can_fail, to_file) = (true, to_file || *descriptor == 1);
-                    }
-                }
-                Redirect::Duplicate { descriptor, of } => {
-                    let of = self.text(of);
-                    match (*descriptor, &*of) {
-                        (1, "2") => self.process.capturing = false,
-                        (2, "1") if !self.process.capturing => {}
-                        (0, _) => self.process.input = self.fs.opened.clone(),
-                        (_, other) => {
-                            self.process.is_output_imprecise = true;
-                            if other.parse::<u8>().is_err() && other != "-" {
-                                self.resolver().write_file(&of);
-                            }
-                        }
-                    }
-                }
-            }
-        }
-        let skipped = (can_fail && changes_shell).then(|| self.state.clone());
-        // What goes into a file may name others, for whatever reads it later.
-        let outer_output = to_file.then(|| std::mem::take(&mut self.state.output));
-        self.process.capturing |= to_file;
-        inner(self);
-        if let Some(outer_output) = outer_output {
-            let written = std::mem::replace(&mut self.state.output, outer_output);
-            self.resolver().scan_code(&written);
-            // A `return` or `exit` inside has carried the file's text along as output.
-            self.process.is_output_imprecise |= changes_shell;
-        }
-        if let Some(skipped) = skipped {
-            self.store.join(&mut self.state, skipped, Join::Arms);
-        }
-        if can_fail {
-            self.state.status = self.state.status.join(ExitStatus::UNKNOWN);
-            self.process.is_output_imprecise |= !to_file;
-        }
-        (self.process.input, self.process.capturing) = (outer_input, outer_capturing);
-    }
-
-    fn feed(&mut self, descriptor: i32, text: Text) {
-        match descriptor {
-            0 => self.process.input = text,
-            _ => self.fs.opened = self.store.symbols.one_of([self.fs.opened.clone(), text]),
-        }
-    }
-
     /// Runs the command that these fields spell.
     pub(super) fn run(&mut self, fields: &[Text], declared: Vec<Setting>, search: Search) {
         let Some((name, arguments)) = fields.split_first() else {
@@ -200,7 +164,10 @@ impl Interpreter<'_> {
         }
         match self.state.functions.get(name).filter(|_| search == Search::Anything).cloned() {
             Some(definitions) => self.for_any(&definitions, &mut |this, definition| match definition {
-                Some((function, origin)) => this.call(function, origin, arguments),
+                Some((function, origin)) => {
+                    let arguments = this.derived_fields(arguments);
+                    this.call(function, origin, arguments)
+                }
                 None => this.run(fields, Vec::new(), Search::NoFunctions),
             }),
             None => match builtins::find(name).filter(|_| search != Search::Programs) {
@@ -230,6 +197,7 @@ impl Interpreter<'_> {
         });
         self.for_any(&options, &mut |this, option| {
             let option: Text = this.store.symbols.spell(option).into();
+            this.record_alternative(&option);
             let mut fields: Vec<Text> = match is_many(name) {
                 true => option.split_ascii_whitespace().map(Text::from).collect(),
                 false => vec![option.clone()],
@@ -265,7 +233,8 @@ impl Interpreter<'_> {
             self.resolver().take_workspace("a command's name is computed");
         }
         if search != Search::Programs {
-            self.unknown_code("a command's name is not known");
+            self.state.options.may_wander |= name.contains(COMPUTED);
+            self.outside_code("a command's name is not known");
         }
         self.unknown_program(&hole(HOST), arguments);
     }

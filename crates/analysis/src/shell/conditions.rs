@@ -13,7 +13,7 @@ use super::state::{ExitStatus, Value, mix};
 use super::syntax::{Lines, Piece, Test, Token, Word};
 use crate::value::numbers::Number;
 use crate::value::pattern::{self, Pattern};
-use crate::value::{Join, MANY, Text, Truth, as_number, is_known, is_many};
+use crate::value::{MANY, Text, Truth, as_number, is_known, is_many};
 
 /// A test's answer, and a digest of the parts of it that remain unknown.
 type Residue = (Truth, Token);
@@ -23,43 +23,60 @@ const COMPARISONS: [&str; 6] = ["-eq", "-ne", "-lt", "-le", "-gt", "-ge"];
 impl Interpreter<'_> {
     pub(super) fn test_command(&mut self, test: &Test, token: Token, lines: Lines) {
         self.move_to(lines);
-        self.effects = false;
+        self.is_impure = false;
         let (truth, residue) = self.test(test);
         let is_unmodelled = self.state.options.unusual_tests;
-        if self.effects || is_unmodelled {
-            self.record_command(token, lines);
-        } else if truth == Truth::Maybe {
-            self.record_command(residue, lines);
+        if self.is_impure || is_unmodelled || truth == Truth::Maybe || self.process.conditions == 0 {
+            self.reach(token, lines);
         }
-        self.state.status = ExitStatus::of(if is_unmodelled { Truth::Maybe } else { truth });
+        let name = self.terms().label(mix(residue, self.clock()), || self.condition_label(residue));
+        self.state.status = match truth {
+            Truth::Yes | Truth::No if !is_unmodelled => ExitStatus::of(truth),
+            _ => ExitStatus::Unknown(name),
+        };
+        self.state.is_checked = false;
     }
 
     fn test(&mut self, test: &Test) -> Residue {
         match test {
             Test::Not(inner) => {
                 let (truth, residue) = self.test(inner);
-                (!truth, mix(1, residue))
+                (
+                    !truth,
+                    self.terms().label(mix(1, residue), || format!("not {}", self.condition_label(residue))),
+                )
             }
             Test::And(left, right) => self.either(left, right, Truth::No),
             Test::Or(left, right) => self.either(left, right, Truth::Yes),
-            Test::Unary(operator, operand, token) => {
-                let operand = self.text(operand);
-                (self.unary(operator, &operand), *token)
-            }
-            Test::Binary(operator, left, right, token) => {
-                let left = self.text(left);
-                let truth = match operator.as_str() {
-                    "==" | "=" => self.matches(&left, right),
-                    "!=" => !self.matches(&left, right),
-                    "=~" => self.matches_regex(&left, right, *token),
+            Test::Unary(operator, operand) => self.comparison(|this| {
+                this.operands.push(operator);
+                let operand = this.text(operand);
+                this.unary(operator, &operand)
+            }),
+            Test::Binary(operator, left, right, token) => self.comparison(|this| {
+                let left = this.text(left);
+                this.operands.push(operator);
+                match operator.as_str() {
+                    "==" | "=" => this.matches(&left, right),
+                    "!=" => !this.matches(&left, right),
+                    "=~" => this.matches_regex(&left, right, *token),
                     _ => {
-                        let right = self.text(right);
-                        self.binary(operator, &left, &right, true)
+                        let right = this.text(right);
+                        this.binary(operator, &left, &right, true)
                     }
-                };
-                (truth, *token)
-            }
+                }
+            }),
         }
+    }
+
+    fn comparison(&mut self, test: impl FnOnce(&mut Self) -> Truth) -> Residue {
+        self.operation(|this| match test(this) {
+            Truth::Maybe => {
+                let label = || this.terms().show(this.operands.term());
+                (Truth::Maybe, this.terms().label(this.operands.digest(), label))
+            }
+            known => (known, 0),
+        })
     }
 
     /// `&&` or `||`, of which either side can give the `deciding` answer alone.
@@ -68,13 +85,19 @@ impl Interpreter<'_> {
         if first == deciding {
             return (deciding, 0);
         }
-        let before = (first == Truth::Maybe).then(|| self.state.clone());
-        let (second, second_residue) = self.test(right);
-        let Some(before) = before else { return (second, second_residue) };
-        self.store.join(&mut self.state, before, Join::Arms);
-        self.matched = mix(self.matched, first_residue);
+        if first != Truth::Maybe {
+            return self.test(right);
+        }
+        let (mut second, mut second_residue) = (Truth::Maybe, 0);
+        let goes_on = mix(mix(deciding as Token + 2, first_residue), self.clock());
+        self.both(goes_on, |this| (second, second_residue) = this.test(right), |_| ());
+        let label = || {
+            let [first, second] =
+                [first_residue, second_residue].map(|residue| self.condition_label(residue));
+            format!("{first} {} {second}", if deciding == Truth::No { "&&" } else { "||" })
+        };
         match second {
-            Truth::Maybe => (Truth::Maybe, mix(mix(deciding as Token + 2, first_residue), second_residue)),
+            Truth::Maybe => (Truth::Maybe, self.terms().label(mix(goes_on, second_residue), label)),
             _ if second == deciding => (deciding, 0),
             _ => (Truth::Maybe, first_residue),
         }
@@ -117,9 +140,12 @@ impl Interpreter<'_> {
             Piece::Text(text) => text.chars().all(is_literal),
             _ => false,
         });
+        // A term does not say which of its characters were quoted.
+        if expression.0.iter().any(|part| part.quoted) {
+            self.operands.push_token(token);
+        }
         let expression = self.text(expression);
-        // What the groups caught is not worked out, and the test counts wherever they are read.
-        self.matched = mix(self.matched, token);
+        // What the groups caught is not worked out.
         let caught = format!("{MANY}{}", self.store.symbols.derived(subject));
         self.set(&"BASH_REMATCH".into(), Value::Array([caught.into()].into()), false);
         let symbols = &self.store.symbols;
@@ -145,7 +171,11 @@ impl Interpreter<'_> {
                 variable if matches!(variable.value, Value::Scalar(_)) => variable.set,
                 _ => Truth::Maybe,
             },
-            "-v" | "-t" | "-o" | "-R" => Truth::Maybe,
+            "-v" | "-R" => {
+                self.read_all_variables();
+                Truth::Maybe
+            }
+            "-t" | "-o" => Truth::Maybe,
             _ => self.resolver().test_file(operator, operand),
         }
     }
@@ -224,6 +254,9 @@ impl Interpreter<'_> {
             _ => None,
         };
         truth.filter(|_| !self.state.options.unusual_tests).unwrap_or_else(|| {
+            if arguments.iter().any(|argument| &**argument == "-v") {
+                self.read_all_variables();
+            }
             arguments
                 .iter()
                 .filter(|argument| !argument.starts_with('-'))

@@ -28,6 +28,8 @@ pub struct Evaluator<'a> {
     files: Rc<Files<'a>>,
     symbols: Symbols,
     lookups: LookupCache,
+    /// Its evaluations list their effects for people.
+    pub lists_effects: bool,
 }
 
 /// A job's variables, with a symbol for each of its numbers.
@@ -37,12 +39,13 @@ pub struct Evaluation {
     pub collected: Collected,
     /// For each run of a script, the lines of the commands reached.
     pub lines: Vec<(Arc<str>, FixedBitSet)>,
+    pub effects: Vec<super::EffectLine>,
     pub reads_runner_name: bool,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(files: Rc<Files<'a>>) -> Self {
-        Self { files, symbols: Symbols::default(), lookups: LookupCache::default() }
+        Self { files, symbols: Symbols::default(), lookups: LookupCache::default(), lists_effects: false }
     }
 
     /// Starts on a job.
@@ -102,6 +105,7 @@ impl<'a> Evaluator<'a> {
             &self.files.analyzer.assumed.host_env,
             external.to_vec(),
             take(&mut self.symbols),
+            super::term::Terms::new(self.lists_effects),
         );
         let mut interpreter = Interpreter::new(&self.files, job, store, take(&mut self.lookups));
         interpreter.run_job(shape, family);
@@ -111,6 +115,7 @@ impl<'a> Evaluator<'a> {
             lines: interpreter.scripts.iter().filter_map(lines).collect(),
             reads_runner_name: interpreter.store.has_read_watched(),
             collected: interpreter.collected,
+            effects: interpreter.effects.into_lines(),
         };
         self.symbols = interpreter.store.symbols;
         self.lookups = interpreter.lookups;

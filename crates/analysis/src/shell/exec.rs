@@ -7,10 +7,10 @@ use ixbuild_core::tree::path;
 use super::Interpreter;
 use super::command::Search;
 use super::state::{ExitStatus, Variable};
-use crate::collected::Granularity;
+use crate::collected::{Caller, Granularity};
 use crate::mentions::{self, is_python, is_shell};
 use crate::resolve::{Access, Code, Target};
-use crate::value::{Join, Text, Truth, WORKSPACE, bare};
+use crate::value::{Text, Truth, WORKSPACE, bare};
 
 /// Python's `-m` or `-c`, then the module, code or script, and then the arguments of that.
 fn command_line(mut arguments: &[Text]) -> (Option<char>, Option<Text>, &[Text]) {
@@ -37,7 +37,7 @@ impl Interpreter<'_> {
     pub(super) fn run_program(&mut self, name: &Text, arguments: &[Text]) {
         if !name.contains('/') {
             for own in self.find_on_path(name) {
-                self.both(|this| this.run_program(&own, arguments), |_| ());
+                self.perhaps(|this| this.run_program(&own, arguments), |_| ());
             }
             return self.known_program(name, arguments);
         }
@@ -79,7 +79,10 @@ impl Interpreter<'_> {
                     .symbols
                     .versions(&bare(module))
                     .iter()
-                    .for_each(|module| self.resolver().python_module(module));
+                    .for_each(|module| self.resolver().python_module(module, Caller::Main));
+                for test in rest.iter().filter(|word| &**module == "unittest" && !word.starts_with('-')) {
+                    self.resolver().python_module(test, Caller::Unknown);
+                }
                 // `timeit` and its kin run the code that they are given.
                 rest.iter()
                     .filter(|word| word.contains("import "))
@@ -135,7 +138,7 @@ impl Interpreter<'_> {
                     .iter()
                     .filter(|word| mentions::is_module("-m", word))
                 {
-                    self.resolver().python_module(module);
+                    self.resolver().python_module(module, Caller::Unknown);
                 }
             }
             for code in self.resolver().code_in(argument, followed) {
@@ -155,11 +158,8 @@ impl Interpreter<'_> {
             for (name, value) in env {
                 let slot = this.store.slot(&name.as_str().into());
                 let old = this.store.get(&this.state, slot);
-                let either = this.store.join_variables(
-                    &Variable::exported(crate::value::literal(value).into()),
-                    &old,
-                    Join::Arms,
-                );
+                let either =
+                    this.store.either(&Variable::exported(crate::value::literal(value).into()), &old);
                 this.store.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
             }
             // Its paths may be meant from the recipe's folder or the workspace, as well as from here.

@@ -1,6 +1,12 @@
 //! Words to text and to fields: substitution, splitting and globbing.
 
-use super::syntax::{Piece, Statement, Word, WordPart};
+use ixbuild_core::text::clip;
+
+use super::effects::{Reach, Tag};
+use super::redirect::Command;
+use super::state::{ExitStatus, Value, mix};
+use super::syntax::{Name, Operation, Piece, Spelling, Statement, Token, Word, WordPart};
+use super::term::{END, Fields, UNQUOTED, digest, is_exact};
 use super::{Interpreter, Shell};
 use crate::value::{
     self as symbols, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol,
@@ -34,6 +40,14 @@ pub(super) struct Builder {
     wild: Vec<usize>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+struct Extent {
+    fields: usize,
+    bytes: usize,
+    wild: usize,
+    many: bool,
+}
+
 impl Builder {
     fn new(mode: Mode) -> Self {
         Self {
@@ -58,6 +72,20 @@ impl Builder {
         self.current.is_empty() && self.whole.as_ref().is_none_or(|whole| whole.is_empty())
     }
 
+    fn text(&self) -> &str {
+        self.whole.as_deref().unwrap_or(&self.current)
+    }
+
+    fn extent(&self) -> Extent {
+        Extent { fields: self.fields.len(), bytes: self.text().len(), wild: self.wild.len(), many: self.many }
+    }
+
+    /// What the current field has gained, unless it has also ended, or gained wildcards or an unknown number of fields.
+    fn added_since(&self, before: Extent) -> Option<&str> {
+        (Extent { bytes: before.bytes, ..self.extent() } == before)
+            .then(|| self.text().get(before.bytes..))?
+    }
+
     fn spelt(&mut self) -> &mut String {
         self.current.reserve(if self.current.is_empty() { 256 } else { 0 });
         self.current.extend(self.whole.take().as_deref());
@@ -79,17 +107,37 @@ impl Builder {
 }
 
 impl Interpreter<'_> {
-    pub(super) fn fields(&mut self, words: &[Word]) -> Vec<Text> {
+    pub(super) fn fields(&mut self, words: &[Word]) -> Fields {
         let mut builder = Builder { fields: Vec::with_capacity(words.len()), ..Builder::new(Mode::Fields) };
+        let mut term = String::with_capacity(128);
         for word in words {
-            self.add_word(&mut builder, word, false, false);
+            let (first, start, assumed) = (builder.fields.len(), term.len(), self.operands.assumed);
+            let is_list = self.add_with_term(&mut builder, word, &mut term);
+            let has_quotes = builder.started;
             self.end_field(&mut builder);
+            let fields = &builder.fields[first..];
+            if self.operands.assumed == assumed && fields.iter().all(|field| is_exact(field)) {
+                term.truncate(start);
+                for field in fields {
+                    self.terms().push_exact(&mut term, field, &self.store.symbols);
+                    term.push(END);
+                }
+            } else if term[start..].contains(UNQUOTED) {
+                // Its fields depend on `IFS`, and on the files that there are now.
+                let own = term.split_off(start);
+                let split =
+                    digest(&format!("{has_quotes} {} {own}", self.store.describe_separators(&self.state)));
+                term += &self.terms().unknown_fields(mix(split, self.clock()), || self.terms().show(&own));
+                term.push(END);
+            } else if !is_list {
+                term.push(END);
+            }
         }
         if builder.fields.len() > MOST_FIELDS {
             let rest = builder.fields.split_off(MOST_FIELDS);
             builder.fields.push(self.store.symbols.many_of(&rest));
         }
-        builder.fields
+        Fields { texts: builder.fields.into(), term: term.into() }
     }
 
     /// Does all that expanding these words would, if that is no more than reading variables.
@@ -102,7 +150,10 @@ impl Interpreter<'_> {
         }
         for part in parts() {
             if let Piece::Variable(name) = &part.piece {
-                self.value_of(name);
+                self.operation(|this| {
+                    let variable = this.variable(&name.into());
+                    this.value_of(&variable);
+                });
             }
         }
         true
@@ -112,54 +163,190 @@ impl Interpreter<'_> {
         self.single(word, Mode::Text)
     }
 
+    /// A word that is not split. It is one more operand of the operation in hand.
     pub(super) fn single(&mut self, word: &Word, mode: Mode) -> Text {
-        let mut builder = Builder::new(mode);
-        self.add_word(&mut builder, word, false, false);
-        self.store.symbols.bounded(builder.take())
+        let (text, term) = self.word(word, mode);
+        self.operands.push(&term);
+        text
+    }
+
+    /// A word that is not split, with its term.
+    pub(super) fn word(&mut self, word: &Word, mode: Mode) -> (Text, String) {
+        let (mut builder, mut term) = (Builder::new(mode), String::with_capacity(64));
+        self.add_with_term(&mut builder, word, &mut term);
+        (self.store.symbols.bounded(builder.take()), term)
+    }
+
+    /// Says whether the word is a whole list, whose term has its own [`END`]s.
+    fn add_with_term(&mut self, builder: &mut Builder, word: &Word, term: &mut String) -> bool {
+        if let ([part @ WordPart { piece: Piece::Parameter(parameter), quoted: true, .. }], Mode::Fields) =
+            (&word.0[..], builder.mode)
+            && let Some(list) = self.term_of_list(parameter)
+        {
+            self.operation(|this| this.add_part(builder, part, true, false));
+            *term += &list;
+            return true;
+        }
+        for part in &word.0 {
+            let (before, assumed) = (builder.extent(), self.operands.assumed);
+            let outer = self.operands.open();
+            let own = self.add_part(builder, part, part.quoted, false);
+            let added = builder
+                .added_since(before)
+                .filter(|added| is_exact(added) && self.operands.assumed == assumed);
+            let is_live = !part.quoted
+                && (builder.mode == Mode::Pattern || builder.mode == Mode::Fields && added.is_none());
+            term.extend(is_live.then_some(UNQUOTED));
+            match (added, own, &part.piece) {
+                (Some(text), ..) => self.terms().push_exact(term, text, &self.store.symbols),
+                (_, Some(own), _) => *term += &own,
+                (_, _, Piece::Text(text)) if part.spelling.is_none() => *term += text,
+                _ => *term += &self.term_of_operation(part, builder.mode),
+            }
+            term.extend(is_live.then_some(UNQUOTED));
+            self.operands.close(outer);
+        }
+        false
+    }
+
+    /// Names a part by its spelling and its operands.
+    fn term_of_operation(&mut self, part: &WordPart, mode: Mode) -> String {
+        let spelling = match &part.piece {
+            Piece::Arithmetic(arithmetic) => Some(&arithmetic.spelling),
+            _ => part.spelling.as_deref(),
+        };
+        let text = spelling.map_or("", |spelling| &spelling.text);
+        // A list is joined by `IFS`, unless it stays a list.
+        if text.contains(['@', '*', '!']) {
+            self.operands.push(&self.store.describe_separators(&self.state));
+        }
+        let label = || match &part.piece {
+            Piece::Arithmetic(_) => format!("$(({text}))"),
+            Piece::Variable(name) => format!("${}", &**name),
+            _ => text.to_owned(),
+        };
+        match mode == Mode::Fields && text.contains(['@', '!']) {
+            true => self.terms().unknown_fields(self.operands.digest(), label),
+            false => self.terms().unknown(self.operands.digest(), label),
+        }
+    }
+
+    /// Adds a spelling to the operation in hand, with whatever it may read that its syntax tree does not.
+    pub(super) fn read_spelling(&mut self, spelling: &Spelling) {
+        self.operands.push_token(spelling.shape);
+        // Its holes are those of the code that the last recorded command was given.
+        if !symbols::is_plain(&spelling.text) {
+            self.operands.push_token(self.clock());
+        }
+        if spelling.is_partial {
+            spelling.names().for_each(|name| _ = self.variable(&name.into()));
+            if spelling.text.contains("${!") || spelling.text.matches('$').count() > 1 {
+                self.read_all_variables();
+                self.read_status();
+            }
+        }
     }
 
     /// `nested` is for the word in `${name:-word}`, whose plain text splits like any expansion.
     pub(super) fn add_word(&mut self, builder: &mut Builder, word: &Word, quoted: bool, nested: bool) {
-        for part in &word.0 {
-            let quoted = quoted || part.quoted;
-            match &part.piece {
-                Piece::Text(text) => match Text::from(text) {
-                    text if nested || !text.is_plain() => self.add_value(builder, &text, quoted),
-                    text => self.add_text(builder, &text, quoted),
-                },
-                Piece::Variable(name) => {
-                    let value = self.value_of(name);
-                    self.add_value(builder, &value, quoted);
-                }
-                Piece::Parameter(parameter) => self.add_parameter(builder, parameter, quoted),
-                Piece::Output(block) => {
-                    let printed = self.substitute(block);
-                    self.add_value(builder, &printed, quoted);
-                }
-                Piece::Process(block) => {
-                    self.fs.note_unknown_writes();
-                    let (status, substituted) = (self.state.status, self.substituted);
-                    let outer = std::mem::replace(&mut self.process.input, hole(HOST));
-                    let printed = self.substitute(block);
-                    self.resolver().scan(&printed);
-                    (self.state.status, self.substituted, self.process.input) = (status, substituted, outer);
-                    self.process.is_output_imprecise = true;
-                    // What is read from this path is what the commands printed.
-                    let kind = self.store.symbols.derived(&printed);
-                    self.add_text(builder, &format!("{OUTSIDE}/fd/{kind}").into(), true);
-                }
-                Piece::Arithmetic(arithmetic) => {
-                    let number = self.arithmetic_text(arithmetic);
-                    self.add_value(builder, &number, quoted);
-                }
-                Piece::Opaque(code) => {
-                    self.effects = true;
-                    self.resolver().scan_code(&code.as_str().into());
-                    self.unknown_code("a word is not modelled");
-                    self.add_value(builder, &hole(COMPUTED), quoted);
+        word.0.iter().for_each(|part| _ = self.add_part(builder, part, quoted || part.quoted, nested));
+    }
+
+    /// Gives the term of a part that only passes a value on.
+    fn add_part(
+        &mut self,
+        builder: &mut Builder,
+        part: &WordPart,
+        quoted: bool,
+        nested: bool,
+    ) -> Option<String> {
+        if let Some(spelling) = &part.spelling {
+            self.read_spelling(spelling);
+        }
+        match &part.piece {
+            Piece::Text(text) => match Text::from(text) {
+                text if nested || !text.is_plain() => self.add_value(builder, &text, quoted),
+                text => self.add_text(builder, &text, quoted),
+            },
+            Piece::Variable(name) => {
+                let variable = self.variable(&name.into());
+                let value = self.value_of(&variable);
+                self.add_value(builder, &value, quoted);
+                return variable
+                    .term
+                    .filter(|_| matches!(variable.value, Value::Scalar(_)))
+                    .map(|term| term.to_string());
+            }
+            Piece::Parameter(parameter) => {
+                self.add_parameter(builder, parameter, quoted);
+                if let (Name::Positional(number), false, Operation::None) =
+                    (&parameter.name, parameter.indirect, &parameter.operation)
+                {
+                    return self.state.arguments.term_of(number - 1).map(str::to_owned);
                 }
             }
+            Piece::Output(block) => {
+                let (printed, term) = self.output_of(block);
+                self.add_value(builder, &printed, quoted);
+                return Some(term);
+            }
+            Piece::Process(block) => {
+                self.fs.note_unknown_writes();
+                let (status, substituted) = (self.state.status, self.substituted);
+                let outer = std::mem::replace(&mut self.process.input, hole(HOST));
+                let mark = self.open(Reach::World, Tag::Background, self.operands.digest(), |_| {
+                    "through a pipe".to_owned()
+                });
+                let printed = self.substitute(block);
+                self.close(mark, 0);
+                self.operands.push_token(self.clock());
+                self.resolver().scan(&printed);
+                (self.state.status, self.substituted, self.process.input) = (status, substituted, outer);
+                self.process.is_output_imprecise = true;
+                // What is read from this path is what the commands printed.
+                let kind = self.store.symbols.derived(&printed);
+                self.add_text(builder, &format!("{OUTSIDE}/fd/{kind}").into(), true);
+            }
+            Piece::Arithmetic(arithmetic) => {
+                let number = self.arithmetic_text(arithmetic);
+                self.add_value(builder, &number, quoted);
+            }
+            Piece::Opaque(code) => {
+                self.is_impure = true;
+                self.resolver().scan_code(&code.as_str().into());
+                self.unknown_code("a word is not modelled");
+                self.operands.push_token(self.clock());
+                self.add_value(builder, &hole(COMPUTED), quoted);
+            }
         }
+        None
+    }
+
+    /// `$(...)`. One that only asks, as `$(date)` does, is no effect: its commands go into its term, and count only if
+    /// that is used.
+    fn output_of(&mut self, block: &[Statement]) -> (Text, String) {
+        let mark = self.mark();
+        self.heading(|_| "$(…)".to_owned());
+        let printed = self.substitute(block);
+        self.effects.depth -= 1;
+        let commands = self.effects.lines_since(mark).iter().filter(|line| {
+            !line.is_heading && line.words.first().is_some_and(|name| name != "export" && name != "unset")
+        });
+        let label = Vec::from_iter(commands.map(|line| line.words.join(" ")).take(3)).join("; ");
+        let mut name = self.clock();
+        if !self.effects.reaches_world_since(mark) {
+            name = mix(self.effects.digest_since(mark), mark.clock);
+            self.effects.truncate(mark);
+            self.store.terms.clock = mark.clock;
+            if let ExitStatus::Unknown(_) = self.state.status {
+                self.state.status = ExitStatus::Unknown(name);
+                self.substituted = Some(self.state.status);
+            }
+        }
+        let term =
+            self.terms().unknown(mix(Tag::Subshell as Token, name), || format!("$({})", clip(&label, 60)));
+        self.operands.push(&term);
+        (printed, term)
     }
 
     fn substitute(&mut self, block: &[Statement]) -> Text {
@@ -167,11 +354,13 @@ impl Interpreter<'_> {
             // `$(<file)` prints the file.
             [Statement::Simple(only)] if only.words.is_empty() && !only.redirects.is_empty() => {
                 this.residual.push(only.token);
-                this.redirected(&only.redirects, false, |this| this.print(&this.process.input.clone()));
+                let command = Command { changes_shell: false, ..Command::ANY };
+                this.redirected(&only.redirects, command, |this| this.print(&this.process.input.clone()));
             }
             _ => this.block(block),
         });
-        (self.effects, self.substituted) = (true, Some(self.state.status));
+        self.is_impure = true;
+        self.substituted = Some(self.state.status);
         self.map_options(&printed, |_, option| option.trim_end_matches('\n').into())
     }
 
@@ -289,11 +478,11 @@ impl Interpreter<'_> {
         }
         let field = builder.take();
         let opens = |wanted| builder.wild.iter().any(|&at| field[at..].starts_with(wanted));
-        if opens('*')
+        let is_glob = opens('*')
             || opens('?')
-            || (opens('[') && opens(']'))
-            || (opens('(') && field.contains(['@', '!', '+']))
-        {
+            || opens('[') && opens(']')
+            || opens('(') && field.contains(['@', '!', '+']);
+        if is_glob {
             let mut glob = String::new();
             for (at, char) in field.char_indices() {
                 if char == '\\' || is_wild(char) && !builder.wild.contains(&at) {

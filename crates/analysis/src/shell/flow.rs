@@ -1,20 +1,17 @@
-//! Control flow: lists, conditions, loops and subshells.
+//! Control flow: lists, conditions, pipes and subshells.
 //!
-//! A known condition takes its one arm. An unknown one takes both and joins their states, and a loop whose
-//! end is unknown repeats until its state stops changing.
+//! A known condition takes its one arm. An unknown one takes both, and joins their states.
 
 use ixbuild_core::limits;
 
+use super::effects::{Reach, Tag};
+use super::record::{STDERR, STDOUT};
 use super::residual::Marker;
-use super::state::ExitStatus;
+use super::state::{ExitStatus, mix};
 use super::syntax::{ArmEnd, CaseArm, Statement, Token, Word};
-use super::{Exits, Interpreter, Shell};
-use crate::value::{HOST, Join, Text, Truth, hole, is_many};
-
-/// Rounds of a loop that are followed one by one while its course is known.
-const MOST_KNOWN_ROUNDS: usize = 128;
-/// Rounds of an unknown loop after which values that still change become holes.
-const ROUNDS_BEFORE_WIDENING: usize = 3;
+use super::term::digest;
+use super::{Interpreter, Shell};
+use crate::value::{HOST, Join, Text, Truth, hole};
 
 impl Interpreter<'_> {
     pub(super) fn block(&mut self, block: &[Statement]) {
@@ -31,9 +28,12 @@ impl Interpreter<'_> {
 
     pub(super) fn statement(&mut self, statement: &Statement) {
         self.steps += 1;
-        if !self.state.live || self.steps > limits::SHELL_STEPS {
-            return;
+        if self.state.live && self.steps <= limits::SHELL_STEPS {
+            self.operation(|this| this.execute(statement));
         }
+    }
+
+    fn execute(&mut self, statement: &Statement) {
         match statement {
             Statement::Simple(simple) => self.simple(simple),
             Statement::Test(test, token, lines) => self.test_command(test, *token, *lines),
@@ -56,29 +56,50 @@ impl Interpreter<'_> {
             Statement::Not(inner) => {
                 self.condition(|this| this.statement(inner));
                 self.entered = None;
-                if self.state.status.succeeded() == Truth::Maybe {
-                    self.record_status();
-                    self.residual.mark(Marker::Not);
-                }
-                self.state.status = ExitStatus::of(!self.state.status.succeeded());
+                self.state.status = match self.state.status {
+                    ExitStatus::Code(code) => ExitStatus::of((code != 0).into()),
+                    ExitStatus::Unknown(token) => {
+                        self.residual.mark(Marker::Not);
+                        let label = || format!("not {}", self.condition_label(token));
+                        ExitStatus::Unknown(self.terms().label(mix(Marker::Not as Token, token), label))
+                    }
+                };
+                self.state.is_checked = false;
                 return;
             }
-            Statement::Timed(inner) => return self.marked(Marker::Timed, |this| this.statement(inner)),
-            Statement::Subshell(block) => _ = self.subshell(Shell::Same, |this| this.block(block)),
+            Statement::Timed(inner, is_posix) => {
+                // What has no effect still takes time.
+                let mark = self.open(Reach::World, Tag::Timed, (*is_posix).into(), |_| "time".to_owned());
+                let outer = std::mem::replace(&mut self.process.is_timed, true);
+                self.marked(Marker::Timed, |this| this.statement(inner));
+                self.process.is_timed = outer;
+                let environment = self.environment_digest();
+                return self.close(mark, environment);
+            }
+            Statement::Subshell(block) => {
+                let mark = self.mark();
+                self.subshell(Shell::Same, |this| this.block(block));
+                if self.clock() == mark.clock {
+                    self.effects.truncate(mark);
+                }
+            }
             Statement::Background(inner) => {
                 self.fs.note_unknown_writes();
                 self.residual.mark(Marker::Background);
+                let mark = self.open(Reach::World, Tag::Background, 0, |_| "in the background".to_owned());
                 self.subshell(Shell::Same, |this| this.statement(inner));
+                self.close(mark, 0);
                 self.state.status = ExitStatus::Code(0);
+                self.state.has_background = true;
                 self.process.is_output_imprecise = true;
             }
             Statement::Pipe(stages) => self.marked(Marker::Pipe, |this| this.pipe(stages)),
             Statement::Case { subject, token, arms } => return self.case(subject, *token, arms),
             Statement::For { name, values, token, lines, body } => {
-                self.record_command(*token, *lines);
+                self.reach(*token, *lines);
                 let values = match values {
                     Some(words) => self.fields(words),
-                    None => self.state.arguments.to_vec(),
+                    None => self.state.arguments.clone(),
                 };
                 return self.for_loop(&name.into(), &values, body);
             }
@@ -86,7 +107,7 @@ impl Interpreter<'_> {
             Statement::Define(function) => return self.define(function),
             Statement::Redirected(inner, redirects, token) => {
                 self.residual.push(*token);
-                self.redirected(redirects, true, |this| {
+                self.redirected(redirects, super::redirect::Command::ANY, |this| {
                     this.marked(Marker::Subshell, |this| this.statement(inner))
                 });
             }
@@ -100,26 +121,41 @@ impl Interpreter<'_> {
         self.residual.mark(Marker::End);
     }
 
-    /// The status is about to matter. Folded conditions leave no token, so the residual program must get it from here.
-    pub(super) fn record_status(&mut self) {
-        self.residual.mark(Marker::ExitStatus);
-        self.residual.push(self.state.status.token());
+    /// The status is about to be used as a value.
+    pub(super) fn read_status(&mut self) {
+        self.status_reads += 1;
+        self.operands.push_token(self.state.status.token());
     }
 
-    /// Under `set -e`, a failure ends the shell.
+    pub(super) fn condition_label(&self, condition: Token) -> String {
+        self.terms().label_of(condition).unwrap_or_else(|| "that succeeds".to_owned())
+    }
+
+    /// Under `set -e`, a failure ends the shell. The check is an effect even where that seems off, since outside code
+    /// may turn it on.
     fn may_fail(&mut self) {
-        if self.state.live
-            && self.state.options.errexit
-            && self.state.status != ExitStatus::Code(0)
-            && self.process.conditions == 0
-        {
-            self.record_status();
-            self.may_abort();
+        if !self.state.live || self.state.status == ExitStatus::Code(0) || self.process.conditions > 0 {
+            return;
+        }
+        if !std::mem::replace(&mut self.state.is_checked, true) {
+            // Whether an `ERR` trap runs depends on the functions around the command.
+            let depth = if self.state.options.traps_errors { self.frames().len() } else { 0 };
+            self.record(Reach::Shell, Tag::Check, mix(self.state.status.token(), depth as Token));
+            self.checked_lines = mix(self.checked_lines, self.line.into());
+        }
+        if self.state.options.errexit {
+            self.may_end_early();
         }
     }
 
-    /// The shell may end here. Evaluation goes on, which can only reach more.
+    /// The operation in hand may end the shell.
     pub(super) fn may_abort(&mut self) {
+        self.record(Reach::Shell, Tag::Abort, self.operands.digest());
+        self.may_end_early();
+    }
+
+    /// Evaluation goes on, which can only reach more.
+    fn may_end_early(&mut self) {
         self.process.aborted = true;
         if !self.state.traps.is_empty() {
             self.may_end();
@@ -128,8 +164,10 @@ impl Interpreter<'_> {
 
     /// The shell may end in the state that it has now.
     pub(super) fn may_end(&mut self) {
+        let logs = [STDOUT, STDERR].map(|stream| self.is_log(stream) && self.process.logs_at_exit[stream]);
         let process = &mut self.process;
         if self.state.live {
+            process.logs_at_exit = logs;
             self.store.join_ending(&mut process.exited, &self.state, &mut process.last_exit);
         }
     }
@@ -148,38 +186,59 @@ impl Interpreter<'_> {
             Truth::Yes => then(self),
             Truth::No => otherwise(self),
             Truth::Maybe => {
-                self.record_status();
-                self.state.status = ExitStatus::UNKNOWN;
                 let succeed = |this: &mut Self| {
                     this.state.status = ExitStatus::Code(0);
                     this.state.folder = entered.unwrap_or_else(|| this.state.folder.clone());
                     then(this);
                 };
-                self.both(succeed, otherwise);
+                self.both(self.state.status.token(), succeed, otherwise);
             }
         }
     }
 
-    pub(super) fn both(&mut self, one: impl FnOnce(&mut Self), other: impl FnOnce(&mut Self)) {
+    /// `condition` is a digest of what decides between them.
+    pub(super) fn both(
+        &mut self,
+        condition: Token,
+        one: impl FnOnce(&mut Self),
+        other: impl FnOnce(&mut Self),
+    ) {
         let start = self.state.clone();
-        (self.unknown_branches, self.forks) = (self.unknown_branches + 1, self.forks + 1);
+        self.unknown_branches += 1;
+        self.forks += 1;
         self.residual.mark(Marker::Branch);
+        let mark = self.open(Reach::Structure, Tag::Branch, condition, |this| {
+            format!("if {}", this.condition_label(condition))
+        });
         one(self);
         let mut joined = std::mem::replace(&mut self.state, start);
         self.residual.mark(Marker::Otherwise);
+        self.effects.depth -= 1;
+        self.open(Reach::Structure, Tag::Otherwise, 0, |_| "else".to_owned());
         other(self);
         self.residual.mark(Marker::End);
+        self.close(mark, 0);
         self.unknown_branches -= 1;
         std::mem::swap(&mut joined, &mut self.state);
-        self.store.join(&mut self.state, joined, Join::Arms);
+        self.store.join(&mut self.state, joined, Join::Arms, condition);
     }
 
-    /// Something that a program may do on the side. What it prints is lost among the program's own output.
+    /// Something that the operation in hand, or the last recorded command, may do.
+    pub(super) fn perhaps(&mut self, one: impl FnOnce(&mut Self), other: impl FnOnce(&mut Self)) {
+        self.operands.push("");
+        self.both(self.terms().label(self.outcome(), || "it comes to that".to_owned()), one, other);
+    }
+
+    /// Something that a program may do on the side. What it prints is lost among the program's own output, or kept.
     pub(super) fn maybe(&mut self, inner: impl FnOnce(&mut Self)) {
-        let (capturing, is_output_imprecise) =
-            (std::mem::take(&mut self.process.capturing), self.process.is_output_imprecise);
-        self.both(inner, |_| ());
-        (self.process.capturing, self.process.is_output_imprecise) = (capturing, is_output_imprecise);
+        let process = &mut self.process;
+        let outer = (
+            std::mem::take(&mut process.capturing),
+            std::mem::take(&mut process.logs),
+            process.is_output_imprecise,
+        );
+        self.perhaps(inner, |_| ());
+        (self.process.capturing, self.process.logs, self.process.is_output_imprecise) = outer;
     }
 
     /// Does `act` for whichever of the options is the real one.
@@ -189,7 +248,10 @@ impl Interpreter<'_> {
             [only] => act(self, only),
             [first, rest @ ..] => {
                 let act = std::cell::RefCell::new(act);
-                self.both(|this| act.borrow_mut()(this, first), |this| this.for_any(rest, *act.borrow_mut()));
+                self.perhaps(
+                    |this| act.borrow_mut()(this, first),
+                    |this| this.for_any(rest, *act.borrow_mut()),
+                );
             }
         }
     }
@@ -197,18 +259,21 @@ impl Interpreter<'_> {
     fn pipe(&mut self, stages: &[Statement]) {
         let outer_input = self.process.input.clone();
         let mut any_status = ExitStatus::Code(0);
+        let mark = self.open(Reach::World, Tag::Pipe, 0, |_| "pipe".to_owned());
         for (index, stage) in stages.iter().enumerate() {
             let shell = if index + 1 == stages.len() { Shell::Same } else { Shell::Captured };
             let printed = self.subshell(shell, |this| this.statement(stage));
             // A stage can die of a closed pipe.
             any_status = any_status.join(self.state.status).join(ExitStatus::UNKNOWN);
             self.process.input = printed;
-            self.record_status();
         }
+        self.close(mark, 0);
+        self.state.pipeline = self.clock();
         self.process.input = outer_input;
         if self.state.options.pipefail {
             self.state.status = any_status;
         }
+        self.name_status();
     }
 
     /// Runs `inner` in a copy of the shell, and gives what it printed if that is captured.
@@ -221,8 +286,12 @@ impl Interpreter<'_> {
             self.state.output = "".into();
         }
         self.residual.mark(Marker::Subshell);
+        let outer_variables = (self.terms().environment, self.terms().is_foreign);
+        self.record(Reach::Structure, Tag::Subshell, mix(self.process.tolerated.into(), shell as Token));
         inner(self);
         self.finish_process();
+        self.record(Reach::Structure, Tag::End, self.state.status.token());
+        (self.store.terms.environment, self.store.terms.is_foreign) = outer_variables;
         self.residual.mark(Marker::End);
         let ended = std::mem::replace(&mut self.state, parent);
         let process = std::mem::replace(&mut self.process, outer);
@@ -233,6 +302,10 @@ impl Interpreter<'_> {
         } else {
             ended.status
         };
+        if let ExitStatus::Unknown(token) = &mut self.state.status {
+            *token = mix(*token, self.store.terms.clock);
+        }
+        self.state.is_checked = false;
         let uncertain = process.is_output_imprecise || !ended.live;
         if shell == Shell::Captured {
             return if uncertain {
@@ -253,11 +326,14 @@ impl Interpreter<'_> {
         let status = self.state.status;
         if !self.state.traps.is_empty() {
             let traps = std::mem::take(&mut self.state.traps);
-            self.record_status();
-            self.state.status = ExitStatus::UNKNOWN;
+            let mark =
+                self.open(Reach::World, Tag::Trap, status.token(), |_| "when the shell ends".to_owned());
+            self.state.status = ExitStatus::Unknown(self.clock());
+            self.keep_redirections(self.process.logs_at_exit);
             for code in traps.iter() {
-                self.both(|this| this.run_trap(code), |_| ());
+                self.perhaps(|this| this.run_trap(code), |_| ());
             }
+            self.close(mark, 0);
             self.state.status = status;
             self.gather_exits();
             self.process.is_output_imprecise = true;
@@ -272,21 +348,25 @@ impl Interpreter<'_> {
     }
 
     fn case(&mut self, subject: &Word, subject_token: Token, arms: &[CaseArm]) {
-        self.effects = false;
-        let subject = self.text(subject);
-        if self.effects {
+        self.is_impure = false;
+        let subject = self.word(subject, super::expand::Mode::Text);
+        if self.is_impure {
             self.residual.push(subject_token);
         }
         self.case_arms(&subject, subject_token, arms, false);
     }
 
-    fn case_arms(&mut self, subject: &Text, subject_token: Token, arms: &[CaseArm], ran: bool) {
+    fn case_arms(&mut self, subject: &(Text, String), subject_token: Token, arms: &[CaseArm], ran: bool) {
         for (index, arm) in arms.iter().enumerate() {
-            let mut matched = Truth::No;
+            let (mut matched, mut open_patterns) = (Truth::No, String::new());
             for (pattern, token) in &arm.patterns {
-                self.effects = false;
-                let truth = self.matches(subject, pattern);
-                if truth == Truth::Maybe || self.effects {
+                self.is_impure = false;
+                let truth = self.operation(|this| {
+                    let truth = this.matches(&subject.0, pattern);
+                    open_patterns += if truth == Truth::Maybe { this.operands.term() } else { "" };
+                    truth
+                });
+                if truth == Truth::Maybe || self.is_impure {
                     self.residual.push(subject_token);
                     self.residual.push(*token);
                 }
@@ -313,139 +393,24 @@ impl Interpreter<'_> {
                 Truth::No => {}
                 Truth::Yes => return take(self),
                 Truth::Maybe => {
-                    return self
-                        .both(take, |this| this.case_arms(subject, subject_token, &arms[index + 1..], ran));
+                    let label = || {
+                        format!(
+                            "{} matches {}",
+                            self.terms().show(&subject.1),
+                            self.terms().show(&open_patterns)
+                        )
+                    };
+                    let condition = self
+                        .terms()
+                        .label(mix(mix(digest(&subject.1), digest(&open_patterns)), self.clock()), label);
+                    return self.both(condition, take, |this| {
+                        this.case_arms(subject, subject_token, &arms[index + 1..], ran)
+                    });
                 }
             }
         }
         if !ran {
             self.state.status = ExitStatus::Code(0);
         }
-    }
-
-    fn in_loop(&mut self, rounds: impl FnOnce(&mut Self)) {
-        self.process.loops.push(Exits { broken: super::dead(), continued: super::dead() });
-        rounds(self);
-        let exits = self.process.loops.pop().expect("it was pushed above");
-        self.store.join(&mut self.state, exits.broken, Join::Arms);
-    }
-
-    fn round(&mut self, body: &[Statement]) {
-        self.residual.mark(Marker::Round);
-        self.block(body);
-        let exits = self.process.loops.last_mut().expect("a loop is open");
-        let continued = std::mem::replace(&mut exits.continued, super::dead());
-        self.store.join(&mut self.state, continued, Join::Arms);
-    }
-
-    /// Repeats `round` any number of times. The state ends as what holds before any round.
-    fn fixpoint(&mut self, mut round: impl FnMut(&mut Self)) {
-        self.unknown_branches += 1;
-        self.residual.mark(Marker::Loop);
-        for count in 0.. {
-            let (mut start, fs) = (self.state.clone(), self.fs.version);
-            round(self);
-            self.steps += 1;
-            std::mem::swap(&mut start, &mut self.state);
-            let changed = self.store.join(
-                &mut self.state,
-                start,
-                if count < ROUNDS_BEFORE_WIDENING { Join::Rounds } else { Join::Widen },
-            );
-            if !(changed || fs != self.fs.version && count < 2 * ROUNDS_BEFORE_WIDENING)
-                || self.steps > limits::SHELL_STEPS
-            {
-                break;
-            }
-        }
-        self.residual.mark(Marker::End);
-        self.unknown_branches -= 1;
-    }
-
-    fn for_loop(&mut self, name: &Text, values: &[Text], body: &[Statement]) {
-        let all = (values.len() > MOST_KNOWN_ROUNDS).then(|| [self.store.symbols.many_of(values)]);
-        if values.first().is_none_or(|first| is_many(first)) || all.is_some() {
-            self.state.status = self.state.status.join(ExitStatus::Code(0));
-        }
-        self.in_loop(|this| {
-            for value in all.as_ref().map_or(values, |all| all) {
-                let field = this.store.symbols.any_field(value);
-                let round = |this: &mut Self| {
-                    this.assign(name, field.clone());
-                    this.round(body);
-                };
-                match is_many(value) {
-                    _ if !this.state.live => break,
-                    true => this.fixpoint(round),
-                    false => round(this),
-                }
-            }
-        });
-        if values.is_empty() {
-            self.state.status = ExitStatus::Code(0);
-        }
-        self.residual.mark(Marker::End);
-    }
-
-    fn while_loop(&mut self, condition: &[Statement], body: &[Statement], step: &[Statement]) {
-        self.in_loop(|this| {
-            let mut status = ExitStatus::Code(0);
-            // Tests the condition, lets the paths on which it fails leave, and runs the body on the rest.
-            let mut round = |this: &mut Self| {
-                this.condition(|this| this.block(condition));
-                this.entered = None;
-                let holds = if this.state.live { this.state.status.succeeded() } else { Truth::Yes };
-                if holds == Truth::Maybe {
-                    this.record_status();
-                    this.residual.mark(Marker::Branch);
-                }
-                if holds != Truth::Yes {
-                    let leaving = this.state.with_status(status);
-                    this.store.join(
-                        &mut this.process.loops.last_mut().expect("a loop is open").broken,
-                        leaving,
-                        Join::Arms,
-                    );
-                }
-                this.state.live &= holds != Truth::No;
-                if this.state.live {
-                    this.unknown_branches += u32::from(holds == Truth::Maybe);
-                    this.state.status = ExitStatus::Code(0);
-                    this.round(body);
-                    status = this.state.status;
-                    this.block(step);
-                    this.unknown_branches -= u32::from(holds == Truth::Maybe);
-                }
-                let certain =
-                    holds != Truth::Maybe && !this.process.loops.last().expect("a loop is open").broken.live;
-                (certain, this.state.live)
-            };
-            let (mut rounds, mut polls) = (0, 0);
-            let entered = loop {
-                let (forks, arguments) = (this.forks, this.state.arguments.len());
-                let (certain, live) = round(this);
-                rounds += 1;
-                // A loop that waits for something unknown gains nothing from being followed round by round.
-                polls += usize::from(this.forks != forks && this.state.arguments.len() == arguments);
-                if !live || !certain || rounds == MOST_KNOWN_ROUNDS || polls > ROUNDS_BEFORE_WIDENING {
-                    break live;
-                }
-            };
-            if entered {
-                this.fixpoint(|this| _ = round(this));
-                this.state.live = false;
-                let broken = &mut this.process.loops.last_mut().expect("a loop is open").broken;
-                broken.status = broken.status.join(ExitStatus::UNKNOWN);
-                // A loop with no way out ends by a signal, and its shell's traps still run.
-                if !broken.live {
-                    (this.state.live, this.state.status) = (true, ExitStatus::UNKNOWN);
-                    this.may_end();
-                    this.state.live = false;
-                }
-            }
-            if rounds > 1 || entered {
-                this.residual.mark(Marker::End);
-            }
-        });
     }
 }

@@ -1,9 +1,9 @@
 //! A partial evaluator for bash. It runs nothing.
 //!
-//! It starts at a job's command with the job's environment, and yields the commands that the job can reach
-//! ([`residual`]) and, through a [`Resolver`], the files that they can touch. What it cannot know is a hole in a
-//! [value](crate::value), and a condition on a hole keeps both arms ([`flow`]). What it cannot follow widens the
-//! dependency ([`widen`]).
+//! It starts at a job's command with the job's environment, and yields what the job does ([`effects`]), the commands
+//! that do it ([`residual`]) and, through a [`Resolver`], the files that they can touch. What it cannot know is a
+//! hole in a [value](crate::value), and a condition on a hole keeps both arms ([`flow`]). What it cannot follow
+//! widens the dependency ([`widen`]).
 //!
 //! To teach it a builtin, add a line to the table in [`builtins`]; for a program, to the one in [`programs`].
 
@@ -12,17 +12,24 @@ mod builtins;
 mod calls;
 mod command;
 mod conditions;
+mod effects;
 mod evaluator;
 mod exec;
 mod expand;
 mod flow;
+mod jumps;
+mod loops;
 mod parameters;
 mod programs;
 mod read;
+mod record;
+mod redirect;
 mod residual;
 mod scripts;
 mod state;
 pub mod syntax;
+mod tables;
+mod term;
 mod variables;
 mod widen;
 
@@ -31,13 +38,17 @@ use std::rc::Rc;
 use ixbuild_core::job::BASH_OPTIONS;
 use ixbuild_core::limits;
 
+pub use self::effects::EffectLine;
+use self::effects::{Effects, Reach, Tag};
 pub use self::evaluator::{Evaluator, Shape};
+use self::record::Tally;
 use self::residual::Residual;
 use self::state::{ExitStatus, SourceFile, State, Variable, VariableStore};
 use self::syntax::{Function, Lines, Token};
+use self::term::Operands;
 use crate::collected::Collected;
 use crate::files::Files;
-use crate::graph::Vertex;
+use crate::graph::{Level, Use, Vertex};
 use crate::resolve::{FileSystem, LookupCache, Mounts, Resolver};
 use crate::value::{HOST, Text, WORD, WORKSPACE, hole, literal};
 use crate::{Analyzer, EntryPoint, Location, Note, NoteKind};
@@ -58,6 +69,8 @@ enum Shell {
 struct Exits {
     broken: State,
     continued: State,
+    /// How many unknown conditions the loop stands under.
+    unknown_branches: u32,
 }
 
 /// A function or script being run.
@@ -65,6 +78,9 @@ struct Frame {
     origin: Rc<SourceFile>,
     /// Only to tell one function from another.
     function: Option<*const Function>,
+    /// A digest of the function's name, and the line that calls it.
+    name: Token,
+    line: u32,
     /// Where its local variables start in [`State::hidden`].
     locals: usize,
     /// How many unknown conditions its call depends on.
@@ -90,6 +106,14 @@ struct Process {
     /// Some path has left it without a certain failure.
     may_succeed: bool,
     capturing: bool,
+    /// For standard output and standard error: the redirections in force lead it to the job's log, or nowhere.
+    logs: [bool; 2],
+    /// `exec`, or unknown code, may have led it elsewhere for good.
+    reopened: [bool; 2],
+    /// It led to the log wherever the shell may have ended, and so does for its traps.
+    logs_at_exit: [bool; 2],
+    /// It is within `time`.
+    is_timed: bool,
     /// Its output may hold more, or less, than [`State::output`].
     is_output_imprecise: bool,
     input: Text,
@@ -113,6 +137,10 @@ impl Process {
             aborted: false,
             may_succeed: false,
             capturing: self.capturing || shell == Shell::Captured,
+            logs: [self.logs[0] && shell != Shell::Captured, self.logs[1]],
+            reopened: self.reopened,
+            logs_at_exit: [true; 2],
+            is_timed: self.is_timed,
             is_output_imprecise: false,
             input: self.input.clone(),
             conditions: 0,
@@ -135,6 +163,11 @@ struct Interpreter<'a> {
     scripts: Vec<Rc<SourceFile>>,
     lookups: LookupCache,
     fs: FileSystem,
+    effects: Effects,
+    operands: Operands,
+    /// The variables that any command may read, and all of them.
+    environment: Tally,
+    all_variables: Tally,
     residual: Residual,
     collected: Collected,
     line: u32,
@@ -146,15 +179,17 @@ struct Interpreter<'a> {
     /// How many unknown conditions there have been.
     forks: usize,
     /// An expansion did something, so the test around it cannot fold away.
-    effects: bool,
+    is_impure: bool,
     /// The status of the current command's last substitution.
     substituted: Option<ExitStatus>,
     /// The current command has a here-string or here-document as its input.
     has_own_input: bool,
     /// Where the last command, a `cd`, leads if it succeeds.
     entered: Option<Text>,
-    /// A digest of the regular-expression tests so far, on which `BASH_REMATCH` depends.
-    matched: Token,
+    /// How often `$?` has been read.
+    status_reads: usize,
+    /// A digest of the lines that may have failed, which a trap can ask for.
+    checked_lines: Token,
     widening: widen::Widened,
 }
 
@@ -175,6 +210,10 @@ impl<'a> Interpreter<'a> {
             aborted: false,
             may_succeed: false,
             capturing: false,
+            logs: [true; 2],
+            reopened: [false; 2],
+            logs_at_exit: [true; 2],
+            is_timed: false,
             is_output_imprecise: false,
             input: "".into(),
             conditions: 0,
@@ -193,6 +232,10 @@ impl<'a> Interpreter<'a> {
             scripts: Vec::new(),
             lookups,
             fs: FileSystem::default(),
+            effects: Effects::default(),
+            operands: Operands::default(),
+            environment: Tally::default(),
+            all_variables: Tally::default(),
             residual: Residual::default(),
             collected: Collected::default(),
             line: 0,
@@ -200,29 +243,34 @@ impl<'a> Interpreter<'a> {
             depth: 0,
             unknown_branches: 0,
             forks: 0,
-            effects: false,
+            is_impure: false,
             substituted: None,
             has_own_input: false,
             entered: None,
-            matched: 0,
+            status_reads: 0,
+            checked_lines: 0,
+
             widening: widen::Widened::default(),
         }
     }
 
     fn run_job(&mut self, shape: &Shape, family: Option<&str>) {
         self.import(shape, family);
-        self.residual.enter(Vertex::Command, None, false);
+        self.start_tallies();
         for command in &self.job.commands {
             self.shell_with(&BASH_OPTIONS.map(Text::from), false, &literal(command).into(), &[]);
-            if matches!(self.state.status, ExitStatus::Code(1..)) {
-                self.record_status();
-            }
+            self.record(Reach::World, Tag::Exit, self.state.status.token());
         }
         if self.steps > limits::SHELL_STEPS {
             self.resolver().take_workspace(&format!("analysis used up its {} steps", limits::SHELL_STEPS));
         }
         self.resolver().mention_forgotten();
         self.resolver().report_missing();
+        self.collected.uses.push(Use {
+            from: None,
+            of: Vertex::Command,
+            level: Level::Effects(self.effects.tokens()),
+        });
         self.collected.uses.extend(self.residual.uses());
     }
 
@@ -293,9 +341,12 @@ impl<'a> Interpreter<'a> {
     }
 
     /// Adds a command to the residual program.
-    fn record_command(&mut self, token: Token, lines: Lines) {
+    fn reach(&mut self, token: Token, lines: Lines) {
         self.move_to(lines);
         self.residual.push(token);
+        if self.is_verbatim() {
+            self.record(Reach::World, Tag::Verbatim, token);
+        }
         if self.widening.in_string == 0 {
             let (mut reached, end) = (self.origin().reached.borrow_mut(), lines.1.max(lines.0) as usize + 1);
             reached.grow(end.next_multiple_of(1024));

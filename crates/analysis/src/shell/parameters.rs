@@ -1,10 +1,12 @@
 //! `$name` and `${...}`.
 
 use super::Interpreter;
+use super::effects::{Reach, Tag};
 use super::expand::{Builder, Mode};
-use super::state::{ExitStatus, Value, Variable};
+use super::state::{ExitStatus, Value, Variable, mix};
 use super::syntax::parse::token;
-use super::syntax::{Arithmetic, Literal, Name, Operation, Parameter, Piece, Word};
+use super::syntax::{Arithmetic, Name, Operation, Parameter, Piece, Token, Word};
+use super::term::{digest, is_exact};
 use crate::value::pattern::Pattern;
 use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
 
@@ -36,11 +38,16 @@ impl Held {
 
 impl Interpreter<'_> {
     pub(super) fn add_parameter(&mut self, builder: &mut Builder, parameter: &Parameter, quoted: bool) {
+        let assumed = self.operands.assumed;
         let mut held = self.held(&parameter.name);
         if parameter.indirect {
             held = self.indirect(&held);
         }
         if let Operation::Fallback { sign, or_empty, word } = &parameter.operation {
+            // A script that gives a default says itself what an unset variable means.
+            if held.set == Truth::No {
+                self.operands.assumed = assumed;
+            }
             return self.add_fallback(builder, parameter, held, (*sign, *or_empty, word), quoted);
         }
         self.require(held.set);
@@ -54,10 +61,23 @@ impl Interpreter<'_> {
         self.add_items(builder, &items, quoted);
     }
 
+    /// The term of `$@` or `${name[@]}`, if it is just that of the list.
+    pub(super) fn term_of_list(&mut self, parameter: &Parameter) -> Option<String> {
+        match (&parameter.name, parameter.indirect, &parameter.operation) {
+            (Name::Arguments { joined: false }, false, Operation::None) => {
+                Some(self.state.arguments.term.to_string())
+            }
+            (Name::Elements { name, joined: false }, false, Operation::None) => {
+                let variable = self.operation(|this| this.variable(&name.into()));
+                matches!(variable.value, Value::Array(_)).then(|| self.store.term(&variable))
+            }
+            _ => None,
+        }
+    }
+
     /// `$name`
-    pub(super) fn value_of(&mut self, name: &Literal) -> Text {
-        let variable = self.variable(&name.into());
-        let held = self.element(&variable, Some(0));
+    pub(super) fn value_of(&mut self, variable: &Variable) -> Text {
+        let held = self.element(variable, Some(0));
         self.require(held.set);
         self.as_text(&held.items)
     }
@@ -65,7 +85,7 @@ impl Interpreter<'_> {
     /// Under `set -u`, reading what is not set ends the shell.
     fn require(&mut self, set: Truth) {
         if self.state.options.nounset && set != Truth::Yes {
-            self.effects = true;
+            self.is_impure = true;
             self.may_abort();
         }
     }
@@ -104,9 +124,9 @@ impl Interpreter<'_> {
             return self.add_word(builder, word, quoted, true);
         }
         let mut other = Text::default();
-        self.both(|this| other = this.text(word), |_| ());
+        self.perhaps(|this| other = this.text(word), |_| ());
         if sign == '?' {
-            self.effects = true;
+            self.is_impure = true;
             if takes_word == Truth::Yes && self.unknown_branches == self.process.unknown_branches_at_start {
                 self.record_certain_failure();
             }
@@ -127,10 +147,10 @@ impl Interpreter<'_> {
         let either = self.store.symbols.one_of(options);
         match (&parameter.name, sign) {
             (Name::Variable(name), '=') if !parameter.indirect => self.assign(&name.into(), either.clone()),
-            (_, '=') => self.store.havoc(&mut self.state),
+            (_, '=') => self.havoc(),
             _ => {}
         }
-        self.effects |= sign == '=';
+        self.is_impure |= sign == '=';
         // The word may hold a list, whose fields would stay apart even inside quotes.
         let is_list = |piece: &Piece| match piece {
             Piece::Parameter(inner) => matches!(inner.name, Name::Elements { .. } | Name::Arguments { .. }),
@@ -150,6 +170,15 @@ impl Interpreter<'_> {
                 self.element(&variable, Some(0))
             }
             Name::Element(name, index) => {
+                if let Some(table) = self.table(&name.into())
+                    && let Some(key) = self.key(index)
+                {
+                    let (text, set) =
+                        (table.get(&key).cloned().unwrap_or_default(), table.contains_key(&key));
+                    self.operands
+                        .push(&format!("{set} {}", self.store.exact_term(&Value::Scalar(text.clone()))));
+                    return Held { items: Items::One(text), set: set.into() };
+                }
                 let (index, variable) = (self.index(index), self.variable(&name.into()));
                 self.element(&variable, index)
             }
@@ -164,68 +193,124 @@ impl Interpreter<'_> {
                 }
                 variable => Held::list(variable.value.items(), *joined),
             },
-            Name::Positional(number) => self.nth(&self.state.arguments.clone(), Some(*number as i64 - 1)),
-            Name::Arguments { joined } => Held::list(&self.state.arguments, *joined),
-            Name::Special('0') => Held::known(self.process.name.clone()),
-            Name::Special('#') => Held::known(count(&self.state.arguments)),
+            Name::Positional(number) => {
+                let arguments = self.state.arguments.clone();
+                let own = arguments.term_of(number - 1);
+                self.read_term(
+                    own.unwrap_or(&arguments.term),
+                    arguments.get(number - 1).map_or(&[], std::slice::from_ref),
+                );
+                self.operands.push(if own.is_some() { "one" } else { "" });
+                self.nth(&arguments, Some(*number as i64 - 1))
+            }
+            Name::Arguments { joined } => {
+                let arguments = self.state.arguments.clone();
+                self.read_term(&arguments.term, &arguments);
+                Held::list(&arguments, *joined)
+            }
+            Name::Special('#') => {
+                self.operands.push(&self.state.arguments.term);
+                Held::known(count(&self.state.arguments))
+            }
             Name::Special('?') => {
-                self.record_status();
-                Held::known(if let ExitStatus::Code(code) = self.state.status {
-                    code.to_string().into()
-                } else {
-                    hole(WORD)
+                self.read_status();
+                Held::known(match self.state.status {
+                    ExitStatus::Code(code) => code.to_string().into(),
+                    ExitStatus::Unknown(_) => hole(WORD),
                 })
             }
-            Name::Special('$') => Held::known(hole(WORD)),
-            Name::Special(_) => Held {
-                items: Items::One(self.store.symbols.one_of([hole(WORD), "".into()])),
-                set: Truth::Maybe,
-            },
+            Name::Special(sign @ ('0' | '$')) => {
+                self.operands.push_token(self.terms().environment);
+                Held::known(if *sign == '0' { self.process.name.clone() } else { hole(WORD) })
+            }
+            Name::Special(sign) => {
+                self.operands.push_token(self.clock());
+                if *sign == '!' && self.state.has_background {
+                    return Held::known(hole(WORD));
+                }
+                Held {
+                    items: Items::One(self.store.symbols.one_of([hole(WORD), "".into()])),
+                    set: Truth::Maybe,
+                }
+            }
         }
     }
 
-    /// A variable, or one of those that bash keeps up itself.
+    /// Makes some texts an operand, by their term.
+    fn read_term(&mut self, term: &str, texts: &[Text]) {
+        self.operands.push(term);
+        if !term.is_ascii() && texts.iter().all(|text| is_exact(text)) {
+            let exact = self.store.exact_term(&Value::Array(texts.into()));
+            self.operands.assumed += usize::from(!texts.is_empty() && !exact.starts_with(term));
+        }
+    }
+
+    /// A variable, as an operand of the operation in hand.
     pub(super) fn variable(&mut self, name: &Text) -> Variable {
+        let variable = self.kept_by_bash(name).unwrap_or_else(|| self.ordinary_variable(name));
+        self.operands.assumed += usize::from(variable.term.is_some() && variable.value.is_exact());
+        self.operands.push(&self.store.describe(&variable));
+        variable
+    }
+
+    fn ordinary_variable(&mut self, name: &Text) -> Variable {
+        // Each read moves the generator on.
+        if matches!(&**name, "RANDOM" | "SRANDOM") {
+            self.record(Reach::World, Tag::Assignment, digest(name));
+        }
+        let slot = self.store.slot(name);
+        let variable = self.store.read(&self.state, slot);
+        if !variable.is_unmodelled {
+            return variable;
+        }
+        let items = [variable.value.items(), &[hole(HOST)]].concat();
+        let (any, was) = (self.store.symbols.many_of(&items), digest(&self.store.describe(&variable)));
+        let variable = Variable { value: Value::Array([any].into()), set: Truth::Maybe, ..variable };
+        self.store.with_unknown(variable, was, || format!("${name}"))
+    }
+
+    /// The variables that say where the shell is and what it has done.
+    fn kept_by_bash(&mut self, name: &str) -> Option<Variable> {
         let list =
             |items: Vec<Text>| Variable { value: Value::Array(items.into()), ..Variable::of("".into()) };
-        // These follow from where code stands or from folded tests, which leave no other mark in the residual program.
-        let (variable, cause) = match &**name {
-            "PWD" => return Variable::exported(self.state.folder.clone()),
+        let (variable, cause) = match name {
+            "PWD" => (Variable::exported(self.state.folder.clone()), self.clock()),
             "BASH_SOURCE" => {
-                let names: Vec<_> = self
-                    .frames()
-                    .iter()
-                    .rev()
-                    .map(|frame| frame.origin.name.clone())
-                    .filter(|name| !name.is_empty())
-                    .collect();
-                let cause = token(names.first().map_or("", |name| name));
-                (list(names), cause)
+                let names = self.frames().iter().rev().map(|frame| frame.origin.name.clone());
+                (list(names.filter(|name| !name.is_empty()).collect()), self.digest_of_calls())
             }
-            "LINENO" | "BASH_LINENO" => (Variable::of_host(hole(HOST)), self.line.into()),
+            "LINENO" => (Variable::of_host(hole(HOST)), mix(self.line.into(), self.failed_lines())),
+            "BASH_LINENO" => (Variable::of_host(hole(HOST)), self.digest_of_calls()),
+            "FUNCNAME" => (Variable::of_host(hole(COMPUTED)), self.digest_of_calls()),
             "PIPESTATUS" => {
-                (list(vec![hole(WORD), format!("{MANY}{WORD}").into()]), self.state.status.token())
+                self.status_reads += 1;
+                (
+                    list(vec![hole(WORD), format!("{MANY}{WORD}").into()]),
+                    mix(mix(self.state.status.token(), self.state.pipeline), self.clock()),
+                )
             }
-            "FUNCNAME" => return Variable::of_host(hole(COMPUTED)),
-            _ => {
-                if &**name == "BASH_REMATCH" {
-                    self.residual.push(self.matched);
-                }
-                let slot = self.store.slot(name);
-                let variable = self.store.read(&self.state, slot);
-                if !variable.is_unmodelled {
-                    return variable;
-                }
-                let items = [variable.value.items(), &[hole(HOST)]].concat();
-                return Variable {
-                    value: Value::Array([self.store.symbols.many_of(&items)].into()),
-                    set: Truth::Maybe,
-                    ..variable
-                };
+            // They hold words of an earlier command, which may have left no effect.
+            "_" | "BASH_COMMAND" => {
+                self.record_all_variables();
+                self.record(Reach::World, Tag::Verbatim, self.residual.digest());
+                (Variable::of_host(hole(COMPUTED)), self.clock())
             }
+            _ => return None,
         };
-        self.residual.push(cause);
-        variable
+        Some(match variable.value.is_exact() {
+            true => variable,
+            false => self.store.with_unknown(variable, mix(digest(name), cause), || format!("${name}")),
+        })
+    }
+
+    /// The functions and scripts that are open, and the lines that they were entered from.
+    pub(super) fn digest_of_calls(&self) -> Token {
+        let call = |frame: &super::Frame| mix(mix(frame.name, token(&frame.origin.name)), frame.line.into());
+        self.frames().iter().map(call).fold(mix(self.terms().environment, self.failed_lines()), mix)
+    }
+
+    fn failed_lines(&self) -> Token {
+        if self.state.options.traps_errors { self.checked_lines } else { 0 }
     }
 
     pub(super) fn index(&mut self, index: &Arithmetic) -> Option<i64> {
@@ -277,6 +362,7 @@ impl Interpreter<'_> {
                 }
                 _ => {
                     self.scan_variables();
+                    self.operands.push_token(self.clock());
                     Held::list(&[format!("{MANY}{HOST}").into()], false)
                 }
             };

@@ -18,6 +18,10 @@ impl Interpreter<'_> {
         if has('C').is_some() {
             self.unknown_code("`mapfile` has a callback");
         }
+        // With `-O`, the array keeps some of its elements.
+        if !is_read && options.iter().any(|option| option.contains('O')) {
+            self.havoc();
+        }
         let input = if has('u').is_some() { self.fs.opened.clone() } else { self.process.input.clone() };
         let unknown = hole(if input.is_empty() { HOST } else { self.store.symbols.derived(&input) });
         let list = Value::Array([many(&unknown)].into());
@@ -25,7 +29,7 @@ impl Interpreter<'_> {
         if let Some(array) = has('a').and_then(|at| options.get(at + 1)) {
             self.set_named(array, list.clone());
         } else if options.iter().any(|option| is_read && option.starts_with('-') && option.contains('a')) {
-            self.store.havoc(&mut self.state);
+            self.havoc();
         }
         for name in if names.is_empty() { &default } else { names } {
             self.set_named(name, if is_read { Value::Scalar(unknown.clone()) } else { list.clone() });

@@ -1,7 +1,7 @@
 //! The residual program: the commands that a job can reach, in order, for each script and function.
 //!
-//! Two runs with the same residual program, parameters and files do the same. A condition that is known leaves no
-//! token, and neither does the arm that it rules out. An unknown one leaves marks around both arms.
+//! It is not hashed. When a job's [effects](super::effects) change, it says which scripts and functions are behind that.
+//! A condition that is known leaves no token, and neither does the arm that it rules out.
 
 use std::sync::Arc;
 
@@ -25,7 +25,6 @@ pub enum Marker {
     Background,
     Not,
     Timed,
-    ExitStatus,
     Define,
 }
 
@@ -61,12 +60,19 @@ impl Residual {
     }
 
     pub fn push(&mut self, token: Token) {
-        let open = *self.open.last().expect("the command's own entry is open throughout");
-        self.units[open].tokens.extend_from_slice(&token.to_le_bytes());
+        // The job's own command is among its settings.
+        if let Some(&open) = self.open.last() {
+            self.units[open].tokens.extend_from_slice(&token.to_le_bytes());
+        }
     }
 
     pub fn mark(&mut self, mark: Marker) {
         self.push(mark as Token);
+    }
+
+    /// A digest of every token so far.
+    pub fn digest(&self) -> Token {
+        ixbuild_core::digest::Digest::of_parts(self.units.values().map(|unit| &unit.tokens)).as_u128()
     }
 
     pub fn uses(&mut self) -> impl Iterator<Item = Use> {

@@ -4,16 +4,29 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use ixbuild_core::limits;
+use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::Node;
 
 use super::builtins::split_options;
-use super::state::{Definitions, ExitStatus, Options, SourceFile};
+use super::effects::{Reach, Tag};
+use super::state::{Definitions, ExitStatus, Options, SourceFile, Variable, mix};
 use super::syntax::Script;
+use super::term::{digest, is_exact};
 use super::{Interpreter, Shell};
 use crate::collected::Granularity;
 use crate::resolve::{Access, Target};
 use crate::value::{self as symbols, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
 use crate::{NoteKind, graph};
+
+/// Files that tools write for sourcing, each with the variables that it sets. All may add to `PATH`.
+const USUAL_INCLUDES: [(&str, &str); 3] = [
+    ("*/bin/activate", "VIRTUAL_ENV VIRTUAL_ENV_PROMPT CONDA_PREFIX CONDA_DEFAULT_ENV"),
+    ("*/.cargo/env", ""),
+    (
+        "/etc/os-release",
+        "ID ID_LIKE NAME PRETTY_NAME VERSION VERSION_ID VERSION_CODENAME UBUNTU_CODENAME PLATFORM_ID",
+    ),
+];
 
 /// A string of code is evaluated once for each text that it can be, up to this many.
 const MOST_VERSIONS: usize = 4;
@@ -39,41 +52,78 @@ impl Interpreter<'_> {
             return ExitStatus::UNKNOWN;
         };
         let path = self.store.symbols.any_field(path);
-        let outer =
-            (!arguments.is_empty()).then(|| std::mem::replace(&mut self.state.arguments, arguments.into()));
+        let own = (!arguments.is_empty()).then(|| self.derived_fields(arguments));
+        let outer = own.clone().map(|own| std::mem::replace(&mut self.state.arguments, own));
         let paths = self.find_on_path(&path).into_iter().chain([path]);
         let path = self.store.symbols.one_of(paths);
         let targets = self.resolver().targets(&path, true);
+        // A script that is sure to be the one leaves only its own effects.
+        let is_sure = is_exact(&path) && matches!(targets[..], [Target::File { altered: false, .. }]);
+        if !is_sure {
+            let environment = self.environment_digest();
+            self.record(Reach::World, Tag::Command, mix(self.operands.digest(), environment));
+            self.list(|this| {
+                this.terms().words(this.operands.term()).into_iter().filter(|word| !word.is_empty()).collect()
+            });
+        }
         self.for_any(&targets, &mut |this, target| match target {
             Target::File { node, name, altered } => {
+                if !is_sure {
+                    this.record_alternative(&node.path);
+                }
                 if !this.run_file(node, name) || *altered {
                     this.unknown_code(&format!("{} is sourced, but cannot be followed", node.path));
                 }
             }
             Target::Missing => this.state.status = ExitStatus::Code(1),
-            Target::Unknown(name) => {
-                let shown = name.replace(symbols::is_symbol, "?");
-                if this.analyzer.assumed.outside_includes.matches(&shown) {
-                    this.note(NoteKind::Assumed, format!("{name} sets nothing that the job branches on"));
-                    this.fs.note_unknown_writes();
-                    this.state.status = this.printed_unknown();
-                } else {
-                    let input = this.process.input.clone();
-                    this.resolver().scan_code(&input);
-                    this.unknown_code(&format!("{name} is sourced from outside, or is generated"));
-                }
-            }
+            Target::Unknown(name) => this.source_unknown(name),
         });
-        if let Some(outer) = outer {
+        if !is_sure {
+            self.name_status();
+        }
+        if let Some((own, outer)) = own.zip(outer) {
             // Arguments that the script itself sets may outlive it.
-            let kept = if *self.state.arguments == *arguments {
-                outer
-            } else {
-                self.store.symbols.join_fields(&outer, &self.state.arguments, Join::Arms).into()
-            };
-            self.state.arguments = kept;
+            let inner = std::mem::replace(&mut self.state.arguments, outer.clone());
+            if inner.term != own.term {
+                self.operands.push(&[&*outer.term, &inner.term].join("\0"));
+                let either = self.store.symbols.join_fields(&outer, &inner, Join::Arms);
+                self.state.arguments = self.derived_fields(&either);
+            }
         }
         self.state.status
+    }
+
+    /// Sources a file from outside the workspace, or one that the job has made.
+    fn source_unknown(&mut self, name: &Text) {
+        let shown = name.replace(symbols::is_symbol, "?");
+        let is_written = self.resolver().was_written(name);
+        let usual = USUAL_INCLUDES.iter().find(|(glob, _)| wildcard(glob, &shown) && !is_written);
+        if usual.is_none() && !self.analyzer.assumed.outside_includes.matches(&shown) {
+            let input = self.process.input.clone();
+            self.resolver().scan_code(&input);
+            self.state.options.may_wander |= is_written || name.contains(COMPUTED);
+            return self.outside_code(&format!("{name} is sourced from outside, or is generated"));
+        }
+        match usual {
+            Some(_) => self.note(NoteKind::Assumed, format!("{name} only sets its usual variables")),
+            None => self.note(NoteKind::Assumed, format!("{name} sets nothing that the job branches on")),
+        }
+        self.record_all_variables();
+        self.admit_foreign_variables();
+        for variable in usual.iter().flat_map(|(_, variables)| variables.split_whitespace()) {
+            let slot = self.store.slot(&variable.into());
+            let kept = self.store.get(&self.state, slot);
+            let either = self.store.either(&kept, &Variable::of_host(hole(HOST)));
+            self.store.put(&mut self.state, slot, Variable { term: None, ..either });
+        }
+        self.fs.note_unknown_writes();
+        self.state.status = self.printed_unknown();
+    }
+
+    /// An image or an outside script has had its say on this shell's variables.
+    pub(super) fn admit_foreign_variables(&mut self) {
+        self.store.terms.environment = self.clock();
+        self.store.terms.is_foreign = true;
     }
 
     /// Evaluates a script in this shell. If it cannot, the whole file counts.
@@ -97,6 +147,13 @@ impl Interpreter<'_> {
         let in_string = std::mem::take(&mut self.widening.in_string);
         self.residual.enter(graph::Vertex::Path(node.path.clone()), self.position(), executable);
         self.residual.push(script.header);
+        if self.frames().is_empty() {
+            self.record(
+                Reach::World,
+                Tag::Script,
+                mix(mix(digest(&node.path), script.header), executable.into()),
+            );
+        }
         self.in_frame(&origin, None, |this| this.run_script(&script));
         self.residual.leave();
         self.widening.in_string = in_string;
@@ -113,11 +170,12 @@ impl Interpreter<'_> {
     }
 
     /// Evaluates a string of code, taking its holes for data. Says whether all of it was known and parsed.
-    fn run_code(&mut self, code: &Text) -> bool {
+    fn run_code(&mut self, code: &Text, has_own_shell: bool) -> bool {
         let versions =
             self.store.symbols.try_options(code).filter(|versions| versions.len() <= MOST_VERSIONS);
         let mut followed = true;
         self.for_any(&versions.unwrap_or_else(|| vec![code.clone()]), &mut |this, code| {
+            this.record_alternative(code);
             let symbols = &this.store.symbols;
             // A number may be part of a name or a range.
             let code = &if code.is_plain() { code.clone() } else { Text::from(symbols.spell(code)) };
@@ -148,7 +206,7 @@ impl Interpreter<'_> {
             .then(|| this.analyzer.inline_script(code))
             .flatten();
             followed &= script.is_some() && !hides_code;
-            let Some(script) = script else { return this.resolver().scan_code(code) };
+            let Some(script) = script else { return this.resolver().scan_shell(code, has_own_shell) };
             if hides_code {
                 code.matches(symbols::is_symbol).for_each(|symbol| this.resolver().scan_code(&symbol.into()));
             }
@@ -170,9 +228,11 @@ impl Interpreter<'_> {
             code = crate::value::literal(stand_in).into();
         }
         let before = self.state.clone();
-        if !self.run_code(&code) {
-            self.store.join(&mut self.state, before, Join::Arms);
-            self.unknown_code("`eval` runs code that is not known");
+        if !self.run_code(&code, false) {
+            let condition = self.clock();
+            self.store.join(&mut self.state, before, Join::Arms, condition);
+            self.state.options.may_wander |= self.store.symbols.derived(&code) == COMPUTED;
+            self.outside_code("`eval` runs code that is not known");
         }
         self.state.status
     }
@@ -182,12 +242,23 @@ impl Interpreter<'_> {
             let origin = SourceFile::new(None, self.process.name.clone());
             return self.in_frame(&origin, None, |this| this.run_trap(code));
         }
+        let before = self.state.variables.clone();
         self.eval(std::slice::from_ref(code));
+        // The script may go on after a signal, with what its trap has set.
+        if self.state.options.traps_signals && self.state.live {
+            self.state
+                .variables
+                .changed_since(&before)
+                .into_iter()
+                .for_each(|slot| self.record_variable(slot));
+        }
     }
 
     /// A signal can come between any two commands, so its trap sees any state, and what it sets is never known.
     pub(super) fn signal_trap(&mut self, code: &Text) {
+        self.heading(|_| "on that signal".to_owned());
         self.subshell(Shell::Same, |this| {
+            // What it reads is recorded when it is run again, as the shell ends.
             this.store.havoc(&mut this.state);
             let before = this.state.clone();
             this.unknown_branches += 1;
@@ -198,6 +269,7 @@ impl Interpreter<'_> {
             }
             this.state.clear_traps();
         });
+        self.effects.depth -= 1;
         self.may_abort();
     }
 
@@ -205,6 +277,7 @@ impl Interpreter<'_> {
     pub(super) fn spawn(&mut self, inner: impl FnOnce(&mut Self)) {
         self.subshell(Shell::Same, |this| {
             this.store.keep_exported(&mut this.state);
+            this.store.terms.environment = this.clock();
             inner(this);
         });
     }
@@ -215,8 +288,16 @@ impl Interpreter<'_> {
             (this.process.name, this.process.unknown_branches_at_start) =
                 (name.clone(), this.unknown_branches);
             (this.process.first_frame, this.state.hidden) = (this.frames.len(), Rc::default());
-            (this.state.arguments, this.state.status) = (arguments.into(), ExitStatus::Code(0));
-            this.state.options = Options { unusual_tests: posix, ..Options::default() };
+            this.state.arguments = this.derived_fields(arguments);
+            this.state.status = ExitStatus::Code(0);
+            this.state.has_background = false;
+            this.process.is_timed = false;
+            this.effects.depth += 1;
+            this.state.options = Options {
+                unusual_tests: posix,
+                verbatim: this.state.is_havocked_for_good(),
+                ..Options::default()
+            };
             let exported = (this.widening.exports_functions && !tainted).then_some(&*this.state.functions);
             let inherit = |(name, all): (&Text, &Definitions)| {
                 (name.clone(), all.iter().cloned().chain([None]).collect())
@@ -229,6 +310,7 @@ impl Interpreter<'_> {
                 this.in_frame(&SourceFile::new(None, "".into()), None, |this| _ = this.source(&path));
             }
             inner(this);
+            this.effects.depth -= 1;
         });
     }
 
@@ -245,7 +327,7 @@ impl Interpreter<'_> {
         self.new_shell(&name, arguments, posix, |this| {
             this.apply_options(options);
             this.in_frame(&SourceFile::new(file, "".into()), None, |this| {
-                if !this.run_code(code) {
+                if !this.run_code(code, true) {
                     this.state.status = this.outside_effects();
                 }
             });
@@ -332,7 +414,7 @@ impl Interpreter<'_> {
 
     pub(super) fn havocked_subshell(&mut self, inner: impl FnOnce(&mut Self)) {
         self.spawn(|this| {
-            this.store.havoc(&mut this.state);
+            this.havoc();
             inner(this);
         });
     }

@@ -4,18 +4,29 @@ use ixbuild_core::job::is_variable_name;
 
 use super::Interpreter;
 use super::builtins::{Call, split_options};
-use super::state::{ExitStatus, Value, Variable};
-use super::syntax::{Assigned, Assignment};
-use crate::value::{Join, Text, Truth, bare, is_many};
+use super::expand::Mode;
+use super::state::{ExitStatus, Table, Value, Variable, mix};
+use super::syntax::{Assigned, Assignment, Token};
+use super::term::{END, digest};
+use crate::value::{Text, Truth, bare, is_many};
 
 /// An assignment with its words expanded.
 pub(super) struct Setting {
     pub name: Text,
-    value: Option<Value>,
-    /// For one element: its index, if that is known.
-    element: Option<Option<i64>>,
+    /// With its term.
+    value: Option<(Value, String)>,
+    /// For one element: its index if that is known, and a digest of its subscript.
+    element: Option<(Option<i64>, Token)>,
     append: bool,
     keyed: bool,
+    /// What it adds to an associative array, if that is known.
+    entries: Option<Table>,
+}
+
+impl Setting {
+    pub fn is_array(&self) -> bool {
+        matches!(self.value, Some((Value::Array(_), _)))
+    }
 }
 
 impl Interpreter<'_> {
@@ -24,7 +35,20 @@ impl Interpreter<'_> {
         self.set(name, Value::Scalar(text), false);
     }
 
+    /// Sets a variable to what the operation in hand, or the last recorded command, gives.
     pub(super) fn set(&mut self, name: &Text, value: Value, append: bool) {
+        let term = self.derived_term(&value);
+        self.set_to(name, value, term, append);
+    }
+
+    fn derived_term(&mut self, value: &Value) -> String {
+        match value {
+            Value::Scalar(text) => self.derived(text),
+            Value::Array(items) => self.derived_fields(items).term.to_string(),
+        }
+    }
+
+    pub(super) fn set_to(&mut self, name: &Text, value: Value, term: String, append: bool) {
         let slot = self.store.slot(name);
         let stored = self.store.stored(&self.state, slot);
         let needs_old =
@@ -33,6 +57,15 @@ impl Interpreter<'_> {
             self.store.get(&self.state, slot)
         } else {
             self.store.attributes(&self.state, slot)
+        };
+        let is_array = |value: &Value| matches!(value, Value::Array(_));
+        let is_plain = !old.is_unmodelled && !old.read_only && old.exported != Truth::Maybe;
+        let term = match (is_array(&old.value), is_array(&value)) {
+            (false, false) | (true, true) if is_plain && append => Ok(self.store.term(&old) + &term),
+            (false, true) if is_plain && old.set == Truth::No => Ok(term),
+            (false, _) | (true, true) if is_plain && !append => Ok(term),
+            // What becomes of the new value depends on the old variable.
+            _ => Err((digest(&format!("{}\0{append} {term}", self.store.describe(&old))), term)),
         };
         let symbols = &mut self.store.symbols;
         let value = match (&old.value, value) {
@@ -69,12 +102,27 @@ impl Interpreter<'_> {
         };
         let exported =
             if self.state.options.allexport { old.exported.join(Truth::Yes) } else { old.exported };
-        let mut variable = Variable { value, set: Truth::Yes, exported, ..old.clone() };
+        let variable = Variable { value, set: Truth::Yes, exported, table: None, term: None, ..old.clone() };
+        let mut variable = match term {
+            Ok(term) if variable.value.is_exact() && term == self.store.exact_term(&variable.value) => {
+                variable
+            }
+            Ok(term) => Variable { term: Some(term.into()), ..variable },
+            Err((name, term)) => self.store.with_unknown(variable, name, || self.terms().show(&term)),
+        };
         if old.read_only {
             self.may_abort();
-            variable = self.store.join_variables(&old, &variable, Join::Arms);
+            variable = self.store.either(&old, &variable);
         }
         self.store.put(&mut self.state, slot, variable);
+        if self.terms().keeps_labels() {
+            self.effects.assignments.insert(slot, self.position());
+        }
+        // Here it matters when it is assigned, and not only what is read of it.
+        self.state.options.verbatim |= matches!(&**name, "BASH_XTRACEFD" | "GLOBIGNORE");
+        if self.is_verbatim() || self.state.options.allexport || self.store.volatile.contains(&slot) {
+            self.record_variable(slot);
+        }
     }
 
     fn bounded_list(&mut self, items: Vec<Text>) -> std::rc::Rc<[Text]> {
@@ -82,27 +130,73 @@ impl Interpreter<'_> {
     }
 
     pub(super) fn setting(&mut self, assignment: &Assignment) -> Setting {
-        let element = assignment.index.as_ref().map(|index| self.index(index));
-        let (value, keyed) = match &assignment.value {
-            Assigned::Scalar(word) => (Value::Scalar(self.text(word)), false),
-            Assigned::Array { items, keyed } => (Value::Array(self.fields(items).into()), *keyed),
+        let (name, assumed) = (Text::from(&assignment.name), self.operands.assumed);
+        let key = assignment
+            .index
+            .as_ref()
+            .filter(|_| self.table(&name).is_some())
+            .and_then(|index| self.key(index));
+        let element = match (&key, &assignment.index) {
+            (Some(key), _) => Some((None, digest(key))),
+            (_, index) => {
+                index.as_ref().map(|index| self.operation(|this| (this.index(index), this.operands.digest())))
+            }
         };
-        Setting {
-            name: (&assignment.name).into(),
-            value: Some(value),
-            element,
-            append: assignment.append,
-            keyed,
-        }
+        let (value, keyed, entries) = match &assignment.value {
+            Assigned::Scalar(word) => {
+                let (text, term) = self.word(word, Mode::Text);
+                let entry = key
+                    .filter(|_| !assignment.append)
+                    .and_then(|key| self.entries(&[key.into(), text.clone()]));
+                ((Value::Scalar(text), term), false, entry)
+            }
+            Assigned::Array { items, keyed } => {
+                let fields = self.fields(items);
+                (
+                    (Value::Array(fields.texts), fields.term.to_string()),
+                    *keyed,
+                    items.is_empty().then(Table::new),
+                )
+            }
+            Assigned::Table(words) => {
+                let (texts, terms): (Vec<_>, Vec<_>) =
+                    words.iter().map(|word| self.word(word, Mode::Text)).unzip();
+                let (term, entries) =
+                    (terms.iter().map(|term| format!("{term}{END}")).collect(), self.entries(&texts));
+                ((Value::Array(texts.into()), term), true, entries)
+            }
+        };
+        let entries = entries.filter(|_| self.operands.assumed == assumed);
+        Setting { name, value: Some(value), element, append: assignment.append, keyed, entries }
     }
 
-    pub(super) fn apply(&mut self, setting: Setting) {
-        let Setting { name, value: Some(value), element, append, keyed } = setting else { return };
-        let Some(index) = element else {
-            self.change(&name, |variable| variable.is_unmodelled |= keyed, keyed);
-            return self.set(&name, value, append);
+    pub(super) fn apply(&mut self, mut setting: Setting) {
+        let (name, keeps_entries) = (setting.name.clone(), setting.append || setting.element.is_some());
+        let table = setting.entries.take().and_then(|entries| {
+            let old = self.table(&name)?;
+            Some(
+                old.iter()
+                    .filter(|_| keeps_entries)
+                    .map(|(key, value)| (key.clone(), value.clone()))
+                    .chain(entries)
+                    .collect(),
+            )
+        });
+        self.apply_to_list(setting);
+        table.into_iter().for_each(|table| self.set_table(&name, table));
+    }
+
+    fn apply_to_list(&mut self, setting: Setting) {
+        let Setting { name, value: Some((value, term)), element, append, keyed, .. } = setting else {
+            return;
         };
-        let old = self.variable(&name);
+        let Some((index, subscript)) = element else {
+            self.change(&name, |variable| variable.is_unmodelled |= keyed, keyed);
+            return self.set_to(&name, value, term, append);
+        };
+        let old = self.operation(|this| this.variable(&name));
+        let is_exact = old.term.is_none() && term == self.store.exact_term(&value);
+        let edit = digest(&format!("{}\0{append} {term}", self.store.describe(&old)));
         let mut items = if old.set == Truth::No { Vec::new() } else { old.value.items().to_vec() };
         let dense = old.set != Truth::Maybe && !append && !items.iter().any(|item| is_many(item));
         match index
@@ -115,7 +209,14 @@ impl Interpreter<'_> {
                 items = value.items().to_vec();
             }
         }
-        self.set(&name, Value::Array(items.into()), false);
+        let (items, slot) = (Value::Array(items.into()), self.store.slot(&name));
+        let term = match is_exact && items.is_exact() && !self.store.stored(&self.state, slot).is_unmodelled {
+            true => self.store.exact_term(&items),
+            false => {
+                format!("{}{END}", self.terms().unknown_fields(mix(edit, subscript), || format!("${name}")))
+            }
+        };
+        self.set_to(&name, items, term, false);
     }
 
     /// Changes a variable's attributes, if `needed`.
@@ -124,6 +225,7 @@ impl Interpreter<'_> {
             let slot = self.store.slot(name);
             let mut variable = self.store.get(&self.state, slot);
             change(&mut variable);
+            variable.table.take_if(|_| variable.recased);
             self.store.put(&mut self.state, slot, variable);
         }
     }
@@ -140,10 +242,14 @@ impl Interpreter<'_> {
         let (name, append) = name.strip_suffix('+').map_or((name, false), |name| (name, true));
         let is_list = value.as_ref().is_some_and(|value| value.items()[0].starts_with('('));
         match self.store.symbols.known(name).filter(|name| is_variable_name(name) && !is_list) {
-            Some(name) => Some(Setting { name: name.into(), value, element: None, append, keyed: false }),
+            Some(name) => {
+                let name = Text::from(name);
+                let value = value.map(|value| (value.clone(), self.derived_term(&value)));
+                Some(Setting { name, value, element: None, append, keyed: false, entries: None })
+            }
             None => {
                 self.resolver().scan(field);
-                self.store.havoc(&mut self.state);
+                self.havoc();
                 None
             }
         }
@@ -153,6 +259,8 @@ impl Interpreter<'_> {
     pub(super) fn declare(&mut self, call: Call) -> ExitStatus {
         let (options, operands) = split_options(call.arguments, "");
         let has = |letter| options.iter().any(|option| option.starts_with('-') && option.contains(letter));
+        // `local -` may turn `set -x` on again when the function returns.
+        self.state.options.verbatim |= operands.iter().any(|name| &**name == "-");
         if has('f') || has('F') {
             self.count_all_functions("functions are printed or exported");
             self.widening.exports_functions = true;
@@ -164,12 +272,18 @@ impl Interpreter<'_> {
         }
         if has('n') && call.name != "export" {
             self.scan_variables();
-            self.state.havoc_for_good();
+            self.havoc_for_good();
+        }
+        // What is assigned to an integer is arithmetic, which reads other variables.
+        if has('i') {
+            self.record_all_variables();
+            self.state.options.verbatim = true;
         }
         let frame = self.frames().iter().rfind(|frame| frame.function.is_some()).map(|frame| frame.locals);
         let locals = frame.filter(|_| !matches!(call.name, "export" | "readonly") && !has('g'));
-        if call.name == "local" && locals.is_none() || has('g') && !self.state.hidden.is_empty() {
-            self.store.havoc(&mut self.state);
+        let mut may_fail = call.name == "local" && locals.is_none();
+        if may_fail || has('g') && !self.state.hidden.is_empty() {
+            self.havoc();
             self.may_abort();
         }
         let named: Vec<_> = operands.iter().filter_map(|field| self.setting_in(field)).collect();
@@ -187,13 +301,19 @@ impl Interpreter<'_> {
                 if maybe_local || outer.read_only || (setting.value.is_none() && outer.exported != Truth::No)
                 {
                     let outer = self.store.get(&self.state, slot);
-                    fresh = self.store.join_variables(&outer, &fresh, Join::Arms);
+                    fresh = self.store.either(&outer, &fresh);
                 }
                 self.store.hide(&mut self.state, slot);
                 self.store.put(&mut self.state, slot, fresh);
             }
             let is_unmodelled = ['A', 'i', 'l', 'u', 'c', 'I'].into_iter().any(has);
+            let old = self.store.stored(&self.state, slot);
+            may_fail |= old.read_only || has('A') && old.set != Truth::No && old.table.is_none();
+            let is_new_table = has('A') && self.store.get(&self.state, slot).set == Truth::No;
             self.change(&name, |variable| variable.is_unmodelled = true, is_unmodelled);
+            if is_new_table {
+                self.set_table(&name, Table::new());
+            }
             self.change(&name, |variable| variable.recased = true, ['l', 'u', 'c'].into_iter().any(has));
             self.apply(setting);
             let unexport =
@@ -209,7 +329,7 @@ impl Interpreter<'_> {
                 exported.is_some() || read_only,
             );
         }
-        ExitStatus::Code(0)
+        if may_fail { ExitStatus::UNKNOWN } else { ExitStatus::Code(0) }
     }
 
     pub(super) fn unset(&mut self, call: Call) -> ExitStatus {
@@ -230,7 +350,9 @@ impl Interpreter<'_> {
             match known.split_once('[') {
                 _ if functions => {}
                 Some((array, _)) => {
-                    self.change(&array.into(), |variable| variable.is_unmodelled = true, true)
+                    let forget =
+                        |variable: &mut Variable| (variable.is_unmodelled, variable.table) = (true, None);
+                    self.change(&array.into(), forget, true)
                 }
                 None if is_variable_name(&known) => self.unset_variable(&known),
                 None => self.unset_any(),
@@ -249,11 +371,11 @@ impl Interpreter<'_> {
             let mut outer = self.state.clone();
             while let Some(innermost) = outer.hidden.len().checked_sub(1) {
                 let hid = self.store.get(&outer, slot);
-                variable = self.store.join_variables(&variable, &hid, Join::Arms);
+                variable = self.store.either(&variable, &hid);
                 self.store.reveal(&mut outer, innermost);
             }
             let global = self.store.get(&outer, slot);
-            variable = self.store.join_variables(&variable, &global, Join::Arms);
+            variable = self.store.either(&variable, &global);
         }
         self.store.put(&mut self.state, slot, variable);
     }
@@ -263,9 +385,14 @@ impl Interpreter<'_> {
         for slot in self.state.variables.used() {
             let (name, mut kept) = (self.store.name(slot).clone(), self.store.get(&self.state, slot));
             kept.is_unmodelled |= kept.value.items().len() > 1;
+            kept.table = None;
             self.unset_variable(&name);
             let gone = self.store.get(&self.state, slot);
-            let either = self.store.join_variables(&kept, &gone, Join::Arms);
+            // Whether it goes depends on its name.
+            let either = self.store.either(&kept, &gone);
+            let cause = digest(&format!("{name}={}", self.store.describe(&either)));
+            let either =
+                self.store.with_unknown(either, cause, || self.terms().show(&self.store.term(&kept)));
             self.store.put(&mut self.state, slot, either);
         }
     }
@@ -274,7 +401,7 @@ impl Interpreter<'_> {
     pub(super) fn set_named(&mut self, name: &Text, value: Value) {
         match self.store.symbols.known(name).filter(|name| is_variable_name(name)).map(Text::from) {
             Some(name) => self.set(&name, value, false),
-            None => self.store.havoc(&mut self.state),
+            None => self.havoc(),
         }
     }
 }

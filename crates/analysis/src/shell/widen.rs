@@ -8,13 +8,14 @@ use ixbuild_core::tree::Node;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Interpreter;
-use super::state::{ExitStatus, Slots, State};
+use super::effects::{Reach, Tag};
+use super::state::{ExitStatus, Slots, State, mix};
 use super::syntax::Function;
 use super::syntax::parse::token;
 use crate::NoteKind;
 use crate::collected::RequestKind;
 use crate::resolve::{Access, ContextKey};
-use crate::value::{HOST, Join, Text, Truth, as_number, hole};
+use crate::value::{HOST, OUTSIDE, Text, Truth, as_number, hole};
 
 pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);
 
@@ -59,21 +60,35 @@ impl Interpreter<'_> {
     /// Code that was not followed has run in this shell. It may have called any function, set any variable,
     /// changed folder, or left.
     pub(super) fn unknown_code(&mut self, why: &str) {
-        self.count_all_functions(why);
+        self.state.options.may_wander = true;
+        self.outside_code(why);
+    }
 
+    /// As [`Interpreter::unknown_code`], for code that is not the repository's, and so does not know its folders.
+    pub(super) fn outside_code(&mut self, why: &str) {
+        self.count_all_functions(why);
         self.scan_variables();
         self.store.havoc(&mut self.state);
+        let may_wander = self.state.options.may_wander;
+        if !may_wander {
+            self.collected.assume("outside code does not move to another folder of the workspace".to_owned());
+        }
         let symbols = &mut self.store.symbols;
-        self.state.folder = symbols.join(&self.state.folder, &hole(HOST), Join::Arms);
-        self.state.arguments = [symbols.many_of(&[&self.state.arguments, &[hole(HOST)][..]].concat())].into();
+        let elsewhere = if may_wander { hole(HOST) } else { OUTSIDE.into() };
+        self.state.folder = symbols.one_of([self.state.folder.clone(), elsewhere]);
+        let arguments = symbols.many_of(&[&self.state.arguments, &[hole(HOST)][..]].concat());
+        self.state.arguments = self.derived_fields(&[arguments]);
+        self.keep_redirections([false; 2]);
         self.state.options.tainted = true;
         self.state.status = self.outside_effects();
+        self.name_status();
         self.may_abort();
+        let leaving = State { jumps: self.clock(), ..self.state.clone() };
         let left = self.process.loops.iter_mut().map(|exits| &mut exits.broken);
         for exit in left
             .chain(self.frames[self.process.first_own_frame..].last_mut().map(|frame| &mut frame.returned))
         {
-            self.store.join(exit, self.state.clone(), Join::Arms);
+            self.store.gather(exit, leaving.clone());
         }
     }
 
@@ -105,6 +120,7 @@ impl Interpreter<'_> {
             self.residual.enter(origin.node_of(&function), self.position(), false);
             self.residual.push(token(&function.words));
             self.residual.leave();
+            self.record(Reach::World, Tag::Verbatim, mix(function.token, token(&function.words)));
             let folder = self.resolver().home_folder();
             self.collected.request(RequestKind::Named(function.words.to_string()), folder);
             self.widening.functions.push(function);
@@ -113,6 +129,7 @@ impl Interpreter<'_> {
 
     /// Unknown code can read any variable.
     pub(super) fn scan_variables(&mut self) {
+        self.record_all_variables();
         self.scan_slots(false);
     }
 

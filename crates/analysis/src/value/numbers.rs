@@ -37,6 +37,7 @@ pub type Condition = Box<dyn Fn(Values) -> bool>;
 pub struct Numbers {
     /// Each symbol's term, and its size.
     terms: IndexMap<Term, usize, FxBuildHasher>,
+    digests: Vec<u128>,
     given: FxHashMap<char, i64>,
     conditions: RefCell<Vec<Condition>>,
 }
@@ -77,7 +78,25 @@ impl Numbers {
     fn symbol(&mut self, term: Term, size: usize) -> Option<char> {
         let index =
             (!self.is_full() && size <= LARGEST_TERM).then(|| self.terms.insert_full(term, size).0)?;
+        if index == self.digests.len() {
+            let name = |number: &Number| match *number {
+                Number::Fixed(value) => value.to_string(),
+                Number::Symbol(symbol) => format!("#{}", self.digest(symbol)),
+            };
+            let text = match self.terms.get_index(index)?.0 {
+                Term::Given(parameter, piece) => format!("{parameter} {piece}"),
+                Term::Applied(operator, left, right) => {
+                    format!("({} {operator} {})", name(left), name(right))
+                }
+            };
+            self.digests.push(ixbuild_core::digest::Digest::of(text).as_u128());
+        }
         char::from_u32(FIRST_NUMBER + index as u32)
+    }
+
+    /// Names a number by how it follows from the parameters. Its symbol depends on what came before, and this does not.
+    pub fn digest(&self, symbol: char) -> u128 {
+        self.digests[(symbol as u32 - FIRST_NUMBER) as usize]
     }
 
     pub fn is_full(&self) -> bool {

@@ -15,7 +15,9 @@ const TAGS: [&str; 12] =
 
 pub fn read(source: &Arc<Source>) -> Result<(Node, Vec<Duplicate>), Diagnostic> {
     let mut events = Parser::new();
-    events.set_input(source.text.as_bytes());
+    // The parser panics on a block scalar that ends the input without a line break.
+    let text = format!("{}{}", source.text, if source.text.ends_with('\n') { "" } else { "\n" });
+    events.set_input(text.as_bytes());
     let mut reader = Reader {
         source,
         events,
@@ -47,7 +49,17 @@ impl Reader<'_> {
     }
 
     fn next(&mut self) -> Result<(Event, Mark), Diagnostic> {
-        self.events.parse().map(|event| (event.data, event.start_mark)).map_err(|error| {
+        let unpad = |mut event: libyaml_safer::Event| {
+            if let Event::Scalar { value, style: ScalarStyle::Literal | ScalarStyle::Folded, .. } =
+                &mut event.data
+                && event.end_mark.index > self.source.text.len() as u64
+                && value.ends_with('\n')
+            {
+                value.pop();
+            }
+            (event.data, event.start_mark)
+        };
+        self.events.parse().map(unpad).map_err(|error| {
             let context = error.context().zip(error.context_mark());
             let context = context.map(|(doing, start)| format!(" {doing} from line {}", start.line + 1));
             let message = format!("malformed YAML: {}{}", error.problem(), context.unwrap_or_default());

@@ -90,6 +90,7 @@ impl Interpreter<'_> {
             }
             Effect::PrintsMore => self.process.is_output_imprecise = true,
             Effect::PrintsElsewhere => self.process.capturing = false,
+            Effect::KeepsOutput => self.process.logs = [false; 2],
             Effect::SavesInput => self.resolver().scan_code(&input),
 
             Effect::Opaque { name, arguments } => self.unknown_program(&name, &arguments),
@@ -111,7 +112,7 @@ impl Interpreter<'_> {
                 }
                 self.unknown_program(&hole(HOST), &arguments);
             }
-            Effect::MayBeFunction => self.unknown_code(""),
+            Effect::MayBeFunction => self.outside_code(""),
             Effect::MayBeConsoleScript(name) => self.resolver().console_script(&name),
             Effect::ReadsLockFiles => self.resolver().read_lock_files(),
 
@@ -128,16 +129,22 @@ impl Interpreter<'_> {
             }
             Effect::Unsets(name) => self.unset_variable(&name),
             Effect::ClearsVariables => self.state.clear_variables(),
-            Effect::HavocsVariables => self.store.havoc(&mut self.state),
+            Effect::HavocsVariables => self.havoc(),
             Effect::Mounts(spec) => pending.mounts.extend(self.mount(&spec)),
             Effect::EntersContainer { folder, lasts } => {
                 if lasts {
                     self.fs.mounts.extend_from_slice(&pending.mounts);
                 }
                 self.enter_container(std::mem::take(&mut pending.mounts), folder);
+                if lasts && !self.fs.container_folders.contains(&self.state.folder) {
+                    self.fs.container_folders.push(self.state.folder.clone());
+                }
             }
-            // It was set up before, so its paths could start anywhere.
-            Effect::ReentersContainer => self.enter_container(self.fs.mounts.clone(), Some(hole(HOST))),
+            Effect::ReentersContainer { folder } => {
+                let earlier = self.fs.container_folders.iter().cloned().chain([OUTSIDE.into()]);
+                let folder = folder.unwrap_or_else(|| self.store.symbols.one_of(earlier));
+                self.enter_container(self.fs.mounts.clone(), Some(folder));
+            }
 
             Effect::Notes(note) => self.resolver().collected.note_here(note),
             Effect::Assumes(note) => self.collected.note(note),
@@ -198,7 +205,8 @@ impl Interpreter<'_> {
             self.export(&name);
         }
         if let Some(before) = before {
-            self.store.join(&mut self.state, before, Join::Arms);
+            let condition = self.outcome();
+            self.store.join(&mut self.state, before, Join::Arms, condition);
         }
     }
 
@@ -208,7 +216,7 @@ impl Interpreter<'_> {
         let passed = match given.exported {
             Truth::Yes if certain => given,
             Truth::No => Variable::unset(),
-            _ => self.store.join_variables(&given, &Variable::unset(), Join::Arms),
+            _ => self.store.either(&given, &Variable::unset()),
         };
         self.store.put(&mut self.state, slot, Variable { exported: Truth::Yes, read_only: false, ..passed });
     }
@@ -233,6 +241,10 @@ impl Interpreter<'_> {
         let any = mounted.map(|(inside, _)| inside.as_str().into()).chain([OUTSIDE.into()]);
         self.state.folder = folder.unwrap_or_else(|| self.store.symbols.one_of(any));
         self.process.mounts = Rc::new(mounts.into());
+        self.admit_foreign_variables();
+        self.collected.assume(
+            "an image sets no variable that scripts test or assign, unless `host-env` lists it".to_owned(),
+        );
     }
 
     /// `#SBATCH` lines can set the folder, the container and the variables too, which is not modelled.
@@ -247,7 +259,7 @@ impl Interpreter<'_> {
             if words.any(|word| {
                 ["--export", "--chdir", "-D", "--container"].iter().any(|option| word.starts_with(option))
             }) {
-                self.store.havoc(&mut self.state);
+                self.havoc();
                 self.state.folder = self.store.symbols.join(&self.state.folder, &hole(HOST), Join::Arms);
             }
         }

@@ -56,6 +56,8 @@ pub enum Effect {
     PrintsMore,
     /// What follows prints to a file.
     PrintsElsewhere,
+    /// What follows prints to more than the job's log, as far as can be told.
+    KeepsOutput,
     /// What it writes from its input may name files, for whatever reads it later.
     SavesInput,
 
@@ -110,7 +112,10 @@ pub enum Effect {
         folder: Option<Text>,
         lasts: bool,
     },
-    ReentersContainer,
+    /// Without a `folder`, in the one that the container started in.
+    ReentersContainer {
+        folder: Option<Text>,
+    },
 
     /// A note on this command, and one on the job.
     Notes(Note),

@@ -113,8 +113,10 @@ pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
     let is_in_place =
         name == "sed" && (has_flag(&all, 'i') || all.iter().any(|option| option.starts_with("--in-place")));
     for file in operands(files) {
-        effects
-            .push(Effect::Filters(file.clone(), if is_recursive { Access::Searched } else { Access::Read }));
+        effects.push(Effect::Filters(
+            file.clone(),
+            if is_recursive { Access::Searched } else { access_of(name, &all) },
+        ));
         if is_in_place {
             effects.push(Effect::Writes(file.clone()));
         }
@@ -130,7 +132,7 @@ pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
     let words = || all.iter().map(|word| &**word).collect::<String>();
     effects.extend(match name {
         "cat" if files.is_empty() => vec![Effect::PrintsInput, likely_success()],
-        _ if name == "wc" || name.ends_with("sum") => prints_unknown(call),
+        _ if only_measures(name) => prints_unknown(call),
         _ => {
             let from_repository = name == "expr" && call.symbols.derived(&words()) == COMPUTED;
             vec![Effect::PrintsDerived { from_repository }, Effect::Exits(ExitStatus::UNKNOWN)]
@@ -141,10 +143,35 @@ pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
 
 /// Its first operand is its script, unless an option gives that.
 pub fn scripted_filter(call: &Call) -> Vec<Effect> {
-    let script = call.arguments.iter().position(|argument| !bare(argument).starts_with('-'));
-    let script = script.filter(|_| !call.has_flag('f') && !call.has_flag('e'));
-    let (program, files) = call.arguments.split_at(script.map_or(0, |at| at + 1));
-    filter(call, files, program)
+    // How many of the following words are an option's own, and no file to read.
+    let values = |option: &str| match (&**call.name, option) {
+        ("jq", "--arg" | "--argjson") => 2,
+        ("jq", "--indent") | ("awk", "-v" | "-F") | ("grep", "-m" | "-A" | "-B" | "-C") => 1,
+        _ => 0,
+    };
+    let (mut program, mut files, mut rest) = (Vec::new(), Vec::new(), call.arguments);
+    let mut has_script = call.has_flag('f') || call.has_flag('e') && &**call.name != "jq";
+    while let Some(word) = rest.first() {
+        let is_option = bare(word).starts_with('-');
+        let (own, after) = rest.split_at(rest.len().min(1 + values(word)));
+        let is_program = own.len() > 1 || !has_script;
+        if is_program { &mut program } else { &mut files }.extend_from_slice(own);
+        has_script |= !is_option;
+        rest = after;
+    }
+    filter(call, &files, &program)
+}
+
+/// Whether all that a program makes of what it reads is a number.
+fn only_measures(name: &str) -> bool {
+    matches!(name, "wc" | "cksum" | "md5sum" | "sha1sum" | "sha256sum" | "sha512sum" | "b2sum")
+}
+
+/// How a program reads its files and its input. With `--check`, a list of checksums names more files.
+pub fn access_of(name: &str, arguments: &[Text]) -> Access {
+    let checks =
+        name != "wc" && has_flag(arguments, 'c') || arguments.iter().any(|word| word.starts_with("--"));
+    if only_measures(name) && !checks { Access::Measured } else { Access::Read }
 }
 
 pub fn pack(call: &Call) -> Vec<Effect> {

@@ -7,7 +7,7 @@ use ixbuild_core::job::is_variable_name;
 
 use super::{Call, Effect, prints_unknown, reads_own_folder};
 use crate::resolve::Access;
-use crate::value::{HOST, Symbols, Text, bare, hole, is_choice, is_many};
+use crate::value::{HOST, Symbols, Text, bare, hole, is_choice, is_known, is_many};
 
 const SLURM_VALUED: &str = "-A -C -D -G -J -N -c -e -n -o -p -q -t -w -x --account --chdir --comment \
     --constraint --container-image --container-mounts --container-name \
@@ -141,7 +141,12 @@ pub fn slurm(call: &Call) -> Vec<Effect> {
             "-D" | "--chdir" => effects.push(Effect::ChangesFolder(value)),
             "--wrap" => code = Some(value),
             "--export" => effects.extend(slurm_exports(call.symbols, &value)),
-            "-o" | "-e" | "--output" | "--error" => effects.push(Effect::Writes(value)),
+            "-o" | "-e" | "--output" | "--error" => {
+                effects.extend([Effect::Writes(value), Effect::KeepsOutput])
+            }
+            "" if !is_known(&value) => {
+                effects.extend([Effect::Names(value, Access::Named), Effect::KeepsOutput])
+            }
             _ => effects.push(Effect::Names(value, Access::Named)),
         }
     }
@@ -152,7 +157,7 @@ pub fn slurm(call: &Call) -> Vec<Effect> {
     effects.push(Effect::WritesUnknown);
     let is_batch = &**call.name == "sbatch";
     if is_batch {
-        effects.extend([Effect::Prints(hole(HOST)), Effect::PrintsElsewhere]);
+        effects.extend([Effect::Prints(hole(HOST)), Effect::PrintsElsewhere, Effect::KeepsOutput]);
     }
     effects.push(match (code, command) {
         (Some(code), _) => Effect::RunsCode(code),
@@ -189,7 +194,14 @@ pub fn docker(call: &Call) -> Vec<Effect> {
         Some("ps" | "rm" | "stop" | "kill" | "pull" | "info" | "logs" | "inspect" | "network" | "wait") => {
             prints_unknown(call)
         }
-        Some("exec") => vec![Effect::Spawns(vec![Effect::ReentersContainer, call.opaque()])],
+        Some("exec") => {
+            let (flags, _) = split_flags(call.symbols, &call.arguments[1..], &|option| {
+                is_among("-e -u -w --env --user --workdir", option)
+            });
+            let folder =
+                flags.into_iter().find(|flag| is_among("-w --workdir", &flag.name)).map(|flag| flag.value);
+            vec![Effect::Spawns(vec![Effect::ReentersContainer { folder }, call.opaque()])]
+        }
         Some("compose") => reads_own_folder(call),
         _ => vec![call.opaque()],
     }
@@ -199,7 +211,13 @@ fn docker_run(symbols: &Symbols, arguments: &[Text]) -> Vec<Effect> {
     let takes_value =
         |option: &str| !is_among(DOCKER_FLAGS, option) && (option.starts_with("--") || option.len() == 2);
     let (flags, rest) = split_flags(symbols, arguments, &takes_value);
-    let (mut effects, mut variables) = (Vec::new(), Vec::new());
+    // `docker logs` can fetch what a container has printed, for as long as that exists.
+    let has = |name: &str| arguments[..arguments.len() - rest.len()].iter().any(|own| &**own == name);
+    let is_detached = flags.iter().any(|flag| {
+        flag.name == "--detach" || flag.name == "-d" || flag.name == "-i" && flag.value.contains('d')
+    });
+    let (mut effects, mut variables) =
+        (Vec::from_iter((is_detached || !has("--rm")).then_some(Effect::KeepsOutput)), Vec::new());
     let (mut folder, mut command, mut has_unknown_variables) = (None, Vec::new(), false);
     for Flag { name, value, certain } in flags {
         match name.as_str() {

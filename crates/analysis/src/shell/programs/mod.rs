@@ -7,6 +7,7 @@ mod launchers;
 mod network;
 
 use self::effect::Effect;
+pub use self::files::access_of;
 use super::state::ExitStatus;
 use crate::mentions::{is_python, is_shell};
 use crate::value::{HOST, Symbols, Text, WORD, bare, hole, many};
@@ -55,7 +56,7 @@ fn model(name: &str) -> Model {
         // These read the files that they are given.
         "tr" | "expr" => |call| files::filter(call, &[], call.arguments),
         "cat" | "head" | "tail" | "wc" | "cut" | "sort" | "uniq" | "paste" | "rev" | "tac" | "base64"
-        | "od" | "cmp" | "md5sum" | "sha1sum" | "sha256sum" => {
+        | "od" | "cmp" | "md5sum" | "sha1sum" | "sha256sum" | "sha512sum" | "b2sum" | "cksum" => {
             |call| files::filter(call, call.arguments, &[])
         }
         "grep" | "sed" | "awk" | "jq" => files::scripted_filter,
@@ -77,6 +78,20 @@ fn model(name: &str) -> Model {
         }
 
         _ => unknown,
+    }
+}
+
+/// Whether a command changes nothing outside its shell, so that in `$(...)` it matters only by what it prints.
+pub fn is_query(name: &str, arguments: &[Text]) -> bool {
+    match name {
+        "echo" | "printf" | "cd" | "pwd" | "dirname" | "basename" | "nproc" | "whoami" | "id" | "uname" => {
+            true
+        }
+        "hostname" => arguments.iter().all(|argument| matches!(&**argument, "-s" | "-f" | "-i" | "-I")),
+        "date" => arguments
+            .iter()
+            .all(|argument| argument.starts_with('+') || argument.starts_with("-I") || &**argument == "-u"),
+        _ => false,
     }
 }
 

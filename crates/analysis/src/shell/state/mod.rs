@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 
 pub use self::store::VariableStore;
 use super::syntax::{Function, Token};
+use super::term::{Fields, Term, is_exact};
 use crate::graph;
 use crate::value::{Text, Truth, WORKSPACE};
 
@@ -26,6 +27,10 @@ pub enum Value {
 }
 
 impl Value {
+    pub fn is_exact(&self) -> bool {
+        self.items().iter().all(|item| is_exact(item))
+    }
+
     pub fn items(&self) -> &[Text] {
         match self {
             Self::Scalar(text) => std::slice::from_ref(text),
@@ -33,6 +38,8 @@ impl Value {
         }
     }
 }
+
+pub type Table = std::collections::BTreeMap<String, Text>;
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Variable {
@@ -44,6 +51,10 @@ pub struct Variable {
     pub is_unmodelled: bool,
     /// It has `-l`, `-u` or `-c`.
     pub recased: bool,
+    /// For an associative array, if all of its keys and values are known.
+    pub table: Option<Rc<Table>>,
+    /// Which value it has, and on which paths it is set and exported. With `None`, the other fields say all of that.
+    pub term: Option<Term>,
 }
 
 impl Variable {
@@ -55,7 +66,27 @@ impl Variable {
             read_only: false,
             is_unmodelled: false,
             recased: false,
+            table: None,
+            term: None,
         }
+    }
+
+    /// Whether it may have the same values and attributes, whatever its term.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.value == other.value && self.table == other.table && self.flags() == other.flags()
+    }
+
+    fn flags(&self) -> [u8; 7] {
+        let is_array = matches!(self.value, Value::Array(_));
+        [
+            self.set as u8,
+            self.exported as u8,
+            self.read_only.into(),
+            self.is_unmodelled.into(),
+            self.recased.into(),
+            is_array.into(),
+            self.table.is_some().into(),
+        ]
     }
 
     pub fn unset() -> Self {
@@ -75,7 +106,7 @@ impl Variable {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ExitStatus {
     Code(u8),
-    /// Zero for the status of the last command recorded; otherwise a digest of how it came about.
+    /// With a digest of how it came about. A command that gives zero there is named when it ends.
     Unknown(Token),
 }
 
@@ -103,6 +134,12 @@ impl ExitStatus {
 
     pub fn join(self, other: Self) -> Self {
         if self == other { self } else { Self::Unknown(mix(self.token(), other.token())) }
+    }
+}
+
+impl std::fmt::Display for ExitStatus {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        if let Self::Code(code) = self { code.fmt(out) } else { out.write_str("$?") }
     }
 }
 
@@ -150,6 +187,14 @@ pub struct Options {
     pub unusual_tests: bool,
     /// Unknown code has run in this shell, so an unknown command may be one of its functions.
     pub tainted: bool,
+    /// That code was the repository's own, or may have been, and so may enter any of its folders.
+    pub may_wander: bool,
+    pub xtrace: bool,
+    /// The text of each command counts, as well as its effects.
+    pub verbatim: bool,
+    /// It has a trap for something other than `EXIT`, and one for `ERR`.
+    pub traps_signals: bool,
+    pub traps_errors: bool,
 }
 
 impl Options {
@@ -162,6 +207,11 @@ impl Options {
             unusual_globs: self.unusual_globs || other.unusual_globs,
             unusual_tests: self.unusual_tests || other.unusual_tests,
             tainted: self.tainted || other.tainted,
+            may_wander: self.may_wander || other.may_wander,
+            xtrace: self.xtrace || other.xtrace,
+            verbatim: self.verbatim || other.verbatim,
+            traps_errors: self.traps_errors || other.traps_errors,
+            traps_signals: self.traps_signals || other.traps_signals,
         }
     }
 }
@@ -224,12 +274,20 @@ pub struct State {
     pub live: bool,
     pub variables: Slots,
     /// Variables older than this may have been changed by code that was not followed.
-    havoc_below: u32,
+    pub havoc_below: u32,
     pub hidden: Rc<Vec<Hidden>>,
     pub functions: Rc<FxHashMap<Text, Definitions>>,
-    pub arguments: Rc<[Text]>,
+    pub arguments: Fields,
     pub folder: Text,
     pub status: ExitStatus,
+    /// `set -e` has had its say on that status.
+    pub is_checked: bool,
+    /// Names the pipe that `PIPESTATUS` may be of. The end of a function or a sourced script forgets it.
+    pub pipeline: Token,
+    /// Every path here has started a process in the background, so `$!` is set.
+    pub has_background: bool,
+    /// For a state that has yet to land: a digest of the jumps that it comes from, or zero for a certain one.
+    pub jumps: Token,
     /// What has been printed, while a command substitution collects it.
     pub output: Text,
     pub options: Options,
@@ -245,7 +303,11 @@ impl Default for State {
             havoc_below: 0,
             hidden: Rc::default(),
             functions: Rc::default(),
-            arguments: Rc::new([]),
+            arguments: Fields::default(),
+            is_checked: true,
+            pipeline: 0,
+            has_background: false,
+            jumps: 0,
             folder: WORKSPACE.into(),
             status: ExitStatus::Code(0),
             output: "".into(),
@@ -260,8 +322,9 @@ impl State {
         Self { live: false, ..Self::default() }
     }
 
-    pub fn with_status(&self, status: ExitStatus) -> Self {
-        Self { status, ..self.clone() }
+    /// Whether `set -e` has no more to say on the status.
+    pub fn passes_errexit(&self) -> bool {
+        self.is_checked || self.status == ExitStatus::Code(0)
     }
 
     fn id(&self, slot: usize) -> u32 {
@@ -271,6 +334,10 @@ impl State {
     /// From here on no variable is ever certain again.
     pub fn havoc_for_good(&mut self) {
         self.havoc_below = u32::MAX;
+    }
+
+    pub fn is_havocked_for_good(&self) -> bool {
+        self.havoc_below == u32::MAX
     }
 
     pub fn clear_traps(&mut self) {

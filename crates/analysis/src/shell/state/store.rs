@@ -6,9 +6,13 @@ use std::sync::Arc;
 use ixbuild_core::text::List;
 use rustc_hash::FxHashMap;
 
-use super::{ExitStatus, Hidden, SlotList, State, Value, Variable};
-use crate::shell::syntax::Function;
+use super::{ExitStatus, Hidden, SlotList, State, Value, Variable, mix};
+use crate::shell::syntax::{Function, Token};
+use crate::shell::term::{END, Terms, digest};
 use crate::value::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
+
+/// A longer term gives way to its digest.
+const LONGEST_TERM: usize = 64 << 10;
 
 /// These change by themselves, whatever was assigned.
 fn is_volatile(name: &str) -> bool {
@@ -22,6 +26,7 @@ const PATH: usize = 2;
 
 pub struct VariableStore<'a> {
     pub symbols: Symbols,
+    pub terms: Terms,
     slots: FxHashMap<Text, usize>,
     /// Each slot's name, and its variable while nothing has set it.
     names: Vec<(Text, Option<Variable>)>,
@@ -34,12 +39,17 @@ pub struct VariableStore<'a> {
     /// Further variables that something outside may set.
     external: Vec<Text>,
     unset_reads: Vec<usize>,
+    /// Counts the reads of scripts, and holds that count as of the last read of each slot, and of all at once.
+    reads: usize,
+    last_reads: FxHashMap<usize, usize>,
+    last_read_of_all: usize,
 }
 
 impl<'a> VariableStore<'a> {
-    pub fn new(host_env: &'a List, external: Vec<Text>, symbols: Symbols) -> Self {
+    pub fn new(host_env: &'a List, external: Vec<Text>, symbols: Symbols, terms: Terms) -> Self {
         let mut store = Self {
             symbols,
+            terms,
             slots: FxHashMap::with_capacity_and_hasher(400, Default::default()),
             names: Vec::with_capacity(400),
             variables: Vec::with_capacity(1024),
@@ -48,6 +58,9 @@ impl<'a> VariableStore<'a> {
             host_env,
             external,
             unset_reads: Vec::new(),
+            reads: 0,
+            last_reads: FxHashMap::default(),
+            last_read_of_all: 0,
         };
         store.variables.push(Variable::unset());
         assert_eq!(
@@ -90,6 +103,11 @@ impl<'a> VariableStore<'a> {
             Truth::Maybe => Some(hole(COMPUTED)),
             Truth::Yes => Some(self.get(state, IFS).value.items().first().cloned().unwrap_or_default()),
         }
+    }
+
+    /// All that tells one `IFS` from another, for a term.
+    pub fn describe_separators(&self, state: &State) -> String {
+        self.describe(self.stored(state, IFS))
     }
 
     pub fn python_path(&mut self, state: &State) -> Text {
@@ -145,7 +163,7 @@ impl<'a> VariableStore<'a> {
             | "GPU_DEVICE_ORDINAL"
             | "RUNNER_NAME" => Variable::of_host(hole(HOST)),
             _ if name.starts_with("SLURM")
-                || (name.starts_with("BASH_") && name != "BASH_ENV")
+                || name.starts_with("BASH_") && !matches!(name, "BASH_ENV" | "BASH_REMATCH")
                 || self.host_env.matches(name)
                 || self.external.iter().any(|suspect| **suspect == *name) =>
             {
@@ -171,16 +189,39 @@ impl<'a> VariableStore<'a> {
 
     /// The value that a variable was last given, as if nothing had havocked it.
     pub fn peek(&mut self, state: &State, slot: usize) -> Value {
-        self.value_of(state.id(slot), 0, slot).value
+        match state.id(slot) {
+            0 => self.initial(slot).value,
+            id => self.value_of(id, 0, slot).value,
+        }
     }
 
     /// As [`VariableStore::get`], for a script's own use of the variable.
     pub fn read(&mut self, state: &State, slot: usize) -> Variable {
+        self.reads += 1;
+        self.last_reads.insert(slot, self.reads);
         let variable = self.get(state, slot);
         if variable.set == Truth::No && state.id(slot) == 0 {
             self.unset_reads.push(slot);
         }
         variable
+    }
+
+    pub fn note_read_of_all(&mut self) {
+        self.reads += 1;
+        self.last_read_of_all = self.reads;
+    }
+
+    pub fn reads_so_far(&self) -> usize {
+        self.reads
+    }
+
+    pub fn is_read_since(&self, slot: usize, reads: usize) -> bool {
+        self.last_read_of_all > reads || self.last_reads.get(&slot).is_some_and(|&last| last > reads)
+    }
+
+    pub fn digest_at(&mut self, state: &State, slot: usize) -> Token {
+        let variable = self.get(state, slot);
+        digest(&self.describe(&variable))
     }
 
     /// The variables that have been read, since the last call, though nothing had set them.
@@ -194,7 +235,7 @@ impl<'a> VariableStore<'a> {
 
     fn value_of(&mut self, id: u32, havoc_below: u32, slot: usize) -> Variable {
         self.watched.1 |= id == self.watched.0;
-        let variable = if id == 0 { self.initial(slot) } else { self.variables[id as usize].clone() };
+        let variable = if id == 0 { self.inherited(slot) } else { self.variables[id as usize].clone() };
         if id >= havoc_below && !self.volatile.contains(&slot) {
             return variable;
         }
@@ -204,10 +245,86 @@ impl<'a> VariableStore<'a> {
         } else {
             self.join_values(&variable.value, &unknown, Join::Arms)
         };
-        Variable { value, set: Truth::Maybe, exported: variable.exported.join(Truth::Yes), ..variable }
+        let (was, exported) = (digest(&self.describe(&variable)), variable.exported.join(Truth::Yes));
+        self.named(
+            Variable { value, set: Truth::Maybe, exported, table: None, ..variable },
+            slot,
+            mix(was, self.terms.clock),
+        )
+    }
+
+    /// A variable that the job has not set, with a term for what something else may have set it to.
+    fn inherited(&mut self, slot: usize) -> Variable {
+        let (variable, name) = (self.initial(slot), &self.names[slot].0);
+        if variable.value.is_exact() && (variable.set == Truth::Yes || !self.terms.is_foreign) {
+            return variable;
+        }
+        let is_kept_by_bash = name.starts_with("BASH") || matches!(&**name, "OLDPWD" | "DIRSTACK" | "OPTIND");
+        self.named(variable, slot, if is_kept_by_bash { self.terms.clock } else { self.terms.environment })
+    }
+
+    /// Gives a variable the term for "what this name holds at that time".
+    fn named(&self, variable: Variable, slot: usize, time: Token) -> Variable {
+        let name = self.name(slot);
+        self.with_unknown(variable, mix(digest(name), time), || format!("${name}"))
+    }
+
+    pub fn with_unknown(
+        &self,
+        variable: Variable,
+        digest: Token,
+        label: impl FnOnce() -> String,
+    ) -> Variable {
+        let term = match variable.value {
+            Value::Scalar(_) => self.terms.unknown(digest, label),
+            Value::Array(_) => format!("{}{END}", self.terms.unknown_fields(digest, label)),
+        };
+        Variable { term: Some(term.into()), ..variable }
+    }
+
+    /// Gives a slot's variable a new term, and leaves it as it is otherwise.
+    pub fn rename(&mut self, state: &mut State, slot: usize, digest: Token) {
+        let variable = self.get(state, slot);
+        let renamed = self.with_unknown(variable, digest, || format!("${}", self.name(slot)));
+        self.put(state, slot, renamed);
+    }
+
+    pub fn term(&self, variable: &Variable) -> String {
+        variable.term.as_ref().map_or_else(|| self.exact_term(&variable.value), |term| term.to_string())
+    }
+
+    pub fn exact_term(&self, value: &Value) -> String {
+        let mut term = String::new();
+        self.push_exact(&mut term, value);
+        term
+    }
+
+    fn push_exact(&self, term: &mut String, value: &Value) {
+        for item in value.items() {
+            self.terms.push_exact(term, item, &self.symbols);
+            term.extend(matches!(value, Value::Array(_)).then_some(END));
+        }
+    }
+
+    /// All that tells a variable from another, but its name.
+    pub fn describe(&self, variable: &Variable) -> String {
+        let mut all = String::with_capacity(64);
+        match &variable.term {
+            Some(term) => all.push_str(term),
+            None => self.push_exact(&mut all, &variable.value),
+        }
+        all.extend(variable.flags().map(|flag| char::from(b'0' + flag)));
+        all
     }
 
     pub fn put(&mut self, state: &mut State, slot: usize, variable: Variable) {
+        let variable = match variable.term.clone() {
+            None if !variable.value.is_exact() => self.named(variable, slot, self.terms.clock),
+            Some(term) if term.len() > LONGEST_TERM => {
+                self.with_unknown(variable, digest(&term), || "…".to_owned())
+            }
+            _ => variable,
+        };
         state.variables.point(slot, self.variables.len() as u32);
         self.variables.push(variable);
     }
@@ -229,7 +346,7 @@ impl<'a> VariableStore<'a> {
             let Hidden { slot, id, maybe } = Rc::make_mut(&mut state.hidden).pop().expect("it is not empty");
             if maybe {
                 let (inner, outer) = (self.get(state, slot), self.value_of(id, state.havoc_below, slot));
-                let either = self.join_variables(&outer, &inner, Join::Arms);
+                let either = self.either(&outer, &inner);
                 self.put(state, slot, either);
             } else {
                 state.variables.point(slot, id);
@@ -247,7 +364,7 @@ impl<'a> VariableStore<'a> {
                 (Truth::Yes, _) if !variable.read_only && slot != IFS => {}
                 _ => {
                     let (given, missing) = (self.get(state, slot), self.value_of(0, 0, slot));
-                    let either = self.join_variables(&given, &missing, Join::Arms);
+                    let either = self.either(&given, &missing);
                     self.put(state, slot, Variable { read_only: false, ..either });
                 }
             }
@@ -268,19 +385,35 @@ impl<'a> VariableStore<'a> {
         }
     }
 
-    pub fn join_variables(&mut self, one: &Variable, other: &Variable, how: Join) -> Variable {
-        Variable {
+    /// One of two, where the effects so far decide which.
+    pub fn either(&mut self, one: &Variable, other: &Variable) -> Variable {
+        self.join_variables(one, other, Join::Arms, self.terms.clock)
+    }
+
+    fn join_variables(&mut self, one: &Variable, other: &Variable, how: Join, condition: Token) -> Variable {
+        if one == other {
+            return one.clone();
+        }
+        let either = Variable {
             value: self.join_values(&one.value, &other.value, how),
             set: one.set.join(other.set),
             exported: one.exported.join(other.exported),
             read_only: one.read_only || other.read_only,
             is_unmodelled: one.is_unmodelled || other.is_unmodelled,
             recased: one.recased || other.recased,
-        }
+            table: one.table.clone().filter(|_| one.table == other.table),
+            term: None,
+        };
+        let both = [self.describe(one), self.describe(other)].join("\0");
+        self.with_unknown(either, mix(condition, digest(&both)), || {
+            let [one, other] = [one, other].map(|variable| self.terms.show(&self.term(variable)));
+            if one == other { one } else { format!("{{{one}|{other}}}") }
+        })
     }
 
-    /// Makes `into` cover `other` too, and says whether it had to change for that.
-    pub fn join(&mut self, into: &mut State, other: State, how: Join) -> bool {
+    /// Makes `into` cover `other` too, and says whether it may then have other values. `condition` is a digest of what
+    /// decides between the two.
+    pub fn join(&mut self, into: &mut State, other: State, how: Join, condition: Token) -> bool {
         if !other.live {
             return false;
         }
@@ -289,7 +422,15 @@ impl<'a> VariableStore<'a> {
             return true;
         }
         let slots = into.variables.changed_since(&other.variables);
-        self.join_live(into, &other, slots, how)
+        self.join_live(into, &other, slots, how, condition)
+    }
+
+    /// Adds a state to those that jump to one place.
+    pub fn gather(&mut self, into: &mut State, jumped: State) {
+        let (condition, jumps) =
+            (jumped.jumps, if into.live { mix(into.jumps, jumped.jumps) } else { jumped.jumps });
+        self.join(into, jumped, Join::Arms, condition);
+        into.jumps = jumps;
     }
 
     /// Joins a state in which a shell ends. Only a trap can still read its variables, and those that have not
@@ -304,22 +445,34 @@ impl<'a> VariableStore<'a> {
         } else {
             let since = if last.live && last.havoc_below == other.havoc_below { &*last } else { &*into };
             let slots = other.variables.changed_since(&since.variables);
-            self.join_live(into, other, slots, Join::Arms);
+            self.join_live(into, other, slots, Join::Arms, self.terms.clock);
         }
         *last = other.clone();
     }
 
-    fn join_live(&mut self, into: &mut State, other: &State, slots: SlotList, how: Join) -> bool {
-        // Havoc spreads with every round of a loop, but only matters once it covers a variable more.
-        let newly_havocked = into.havoc_below..other.havoc_below;
-        let mut changed = !newly_havocked.is_empty()
-            && into.variables.0.iter().flatten().chain([&0]).any(|id| newly_havocked.contains(id));
+    fn join_live(
+        &mut self,
+        into: &mut State,
+        other: &State,
+        slots: SlotList,
+        how: Join,
+        condition: Token,
+    ) -> bool {
+        // Havoc spreads with every round of a loop, but only matters once it lets a variable have other values.
+        let mut changed = into.havoc_below == 0 && other.havoc_below > 0;
+        if into.havoc_below < other.havoc_below {
+            let is_newly_havocked = |id: u32| (into.havoc_below..other.havoc_below).contains(&id);
+            let mut alike = into.variables.used().into_iter().filter(|&slot| into.id(slot) == other.id(slot));
+            changed |= alike.any(|slot| {
+                is_newly_havocked(into.id(slot)) && !self.is_havocked_already(into.id(slot), slot)
+            });
+        }
         for slot in slots {
             let (ours, theirs) = (self.get(into, slot), self.get(other, slot));
-            let either = self.join_variables(&ours, &theirs, how);
+            let either = self.join_variables(&ours, &theirs, how, condition);
+            changed |= !either.is_like(&ours);
             if either != ours {
                 self.put(into, slot, either);
-                changed = true;
             }
         }
         into.havoc_below = into.havoc_below.max(other.havoc_below);
@@ -329,9 +482,14 @@ impl<'a> VariableStore<'a> {
         if !Rc::ptr_eq(&into.functions, &other.functions) {
             changed |= join_functions(into, other);
         }
-        if !Rc::ptr_eq(&into.arguments, &other.arguments) {
+        if !Rc::ptr_eq(&into.arguments.texts, &other.arguments.texts) {
             let either = self.symbols.join_fields(&into.arguments, &other.arguments, how);
-            changed |= replace(&mut into.arguments, either.into());
+            changed |= replace(&mut into.arguments.texts, either.into());
+        }
+        if into.arguments.term != other.arguments.term {
+            let both = mix(digest(&into.arguments.term), digest(&other.arguments.term));
+            let either = self.terms.unknown_fields(mix(condition, both), || "$@".to_owned());
+            into.arguments.term = format!("{either}{END}").into();
         }
         for (ours, theirs) in [(&mut into.folder, &other.folder), (&mut into.output, &other.output)] {
             let either = self.symbols.join(ours, theirs, how);
@@ -344,9 +502,23 @@ impl<'a> VariableStore<'a> {
             }
         }
         changed |= matches!(into.status, ExitStatus::Code(_)) && into.status != other.status;
-        into.status = into.status.join(other.status);
+        changed |= into.has_background && !other.has_background;
+        into.has_background &= other.has_background;
+        if into.pipeline != other.pipeline {
+            into.pipeline = mix(mix(into.pipeline, other.pipeline), condition);
+        }
+        into.is_checked = into.passes_errexit() && other.passes_errexit();
+        if into.status != other.status {
+            into.status = ExitStatus::Unknown(mix(into.status.join(other.status).token(), condition));
+        }
         let options = into.options.join(other.options);
         changed | replace(&mut into.options, options)
+    }
+
+    /// Whether a variable has every value that havoc would give it.
+    fn is_havocked_already(&mut self, id: u32, slot: usize) -> bool {
+        let (own, havocked) = (self.variables[id as usize].clone(), self.value_of(id, u32::MAX, slot));
+        self.join_variables(&own, &havocked, Join::Rounds, 0).is_like(&own)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The syntax tree that the evaluator walks. It holds no comments and no layout.
 
 pub mod parse;
+mod spelling;
 mod words;
 
 use std::sync::Arc;
@@ -71,7 +72,8 @@ pub enum Statement {
     And(Box<Statement>, Box<Statement>),
     Or(Box<Statement>, Box<Statement>),
     Not(Box<Statement>),
-    Timed(Box<Statement>),
+    /// With whether it has `-p`.
+    Timed(Box<Statement>, bool),
     Pipe(Block),
     Background(Box<Statement>),
     Subshell(Block),
@@ -106,6 +108,8 @@ pub enum Statement {
 #[derive(Debug)]
 pub struct Function {
     pub name: Literal,
+    /// A digest of the name.
+    pub token: Token,
     pub body: Statement,
     /// As [`Script::words`].
     pub words: String,
@@ -155,28 +159,36 @@ pub enum Assigned {
         items: Vec<Word>,
         keyed: bool,
     },
+    /// Every element has one. The words are keys and values in turn.
+    Table(Vec<Word>),
 }
 
 #[derive(Debug)]
-pub enum Redirect {
-    Read {
-        descriptor: i32,
-        path: Word,
-    },
-    /// Descriptor 1 also stands for `&>`.
-    Write {
-        descriptor: i32,
-        path: Word,
-    },
-    Duplicate {
-        descriptor: i32,
-        of: Word,
-    },
+pub struct Redirect {
+    pub descriptor: i32,
+    /// As it is typed. One that starts with `&` is for descriptors 1 and 2.
+    pub operator: Box<str>,
+    pub kind: RedirectKind,
+    pub word: Word,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum RedirectKind {
+    Read,
+    Write,
+    Duplicate,
     /// A here-document or here-string.
-    Text {
-        descriptor: i32,
-        text: Word,
-    },
+    Text,
+}
+
+/// How an expansion is written. If its result is not known, this and the values that it reads name the result.
+#[derive(Debug, Default)]
+pub struct Spelling {
+    pub text: Box<str>,
+    /// A digest of the text, less the names of those variables that evaluation is sure to read.
+    pub shape: Token,
+    /// The syntax tree leaves some of it out, so it may read any variable that it names.
+    pub is_partial: bool,
 }
 
 #[derive(Debug)]
@@ -185,7 +197,7 @@ pub enum Test {
     Or(Box<Test>, Box<Test>),
     Not(Box<Test>),
     /// The operator as it is typed, such as `-f`.
-    Unary(String, Word, Token),
+    Unary(String, Word),
     Binary(String, Word, Word, Token),
 }
 
@@ -196,6 +208,8 @@ pub struct Word(pub SmallVec<[WordPart; 1]>);
 pub struct WordPart {
     pub piece: Piece,
     pub quoted: bool,
+    /// For a parameter, a process, and text that is not all known.
+    pub spelling: Option<Box<Spelling>>,
 }
 
 #[derive(Debug)]
@@ -260,8 +274,8 @@ pub enum Operation {
         with: Word,
     },
     Slice {
-        offset: Arithmetic,
-        length: Option<Arithmetic>,
+        offset: Box<Arithmetic>,
+        length: Option<Box<Arithmetic>>,
     },
     Case {
         upper: bool,
@@ -275,6 +289,9 @@ pub struct Arithmetic {
     /// The expansions inside it, which bash performs first.
     pub operands: Vec<Word>,
     pub expression: Expression,
+    pub spelling: Spelling,
+    /// For a subscript: the word that it is to an associative array.
+    pub key: Option<Word>,
 }
 
 #[derive(Debug)]

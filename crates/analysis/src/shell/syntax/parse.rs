@@ -8,6 +8,7 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::limits;
 use smallvec::smallvec;
 
+use super::RedirectKind;
 use super::words::{self, Quoting};
 use super::*;
 use crate::value as symbols;
@@ -52,6 +53,10 @@ pub(super) struct Lowering {
     line_offset: u32,
     pub line: u32,
     depth: usize,
+    /// How many expansions the syntax tree does not hold in full.
+    pub partial: usize,
+    /// How many spellings have holes, which all look alike.
+    pub holes: usize,
 }
 
 /// How deep brackets nest. The parser backtracks over them, so its time grows fast with this.
@@ -160,9 +165,9 @@ impl Lowering {
             self.keyword("!");
             statement = Statement::Not(Box::new(statement));
         }
-        if pipeline.timed.is_some() {
+        if let Some(timed) = &pipeline.timed {
             self.keyword("time");
-            statement = Statement::Timed(Box::new(statement));
+            statement = Statement::Timed(Box::new(statement), timed.is_posix_output());
         }
         Ok(statement)
     }
@@ -198,6 +203,7 @@ impl Lowering {
         let body = self.redirected(body, definition.body.1.as_ref())?;
         Ok(Statement::Define(Arc::new(Function {
             name: name.as_str().into(),
+            token: token(name),
             body,
             words: self.words[start..].to_owned(),
         })))
@@ -334,11 +340,8 @@ impl Lowering {
                 join(Box::new(self.test(left)?), Box::new(self.test(right)?))
             }
             Expr::UnaryTest(operator, operand) => {
-                let (operand, token) = self.with_token(|this| {
-                    this.operator(&format!("[[{operator}"));
-                    this.word(&operand.value)
-                })?;
-                Test::Unary(operator.to_string(), operand, token)
+                self.operator(&format!("[[{operator}"));
+                Test::Unary(operator.to_string(), self.word(&operand.value)?)
             }
             Expr::BinaryTest(operator, left, right) => {
                 let ((left, right), token) = self.with_token(|this| {
@@ -404,10 +407,9 @@ impl Lowering {
 
     fn process(&mut self, kind: &ast::ProcessSubstitutionKind, inner: &ast::SubshellCommand) -> Parsed<Word> {
         self.operator(&format!("{kind}()"));
-        Ok(Word(smallvec![WordPart {
-            piece: Piece::Process(self.enclosed("(", &inner.list, ")")?),
-            quoted: true
-        }]))
+        let spelling = Some(Box::new(self.spelling(&format!("{kind}(…)"), false)));
+        let piece = Piece::Process(self.enclosed("(", &inner.list, ")")?);
+        Ok(Word(smallvec![WordPart { piece, quoted: true, spelling }]))
     }
 
     fn assignment(&mut self, assignment: &ast::Assignment) -> Parsed<Assignment> {
@@ -415,7 +417,7 @@ impl Lowering {
         let (name, index) = match &assignment.name {
             ast::AssignmentName::VariableName(name) => (name.as_str().into(), None),
             ast::AssignmentName::ArrayElementName(name, index) => {
-                (name.as_str().into(), Some(self.arithmetic(index)?))
+                (name.as_str().into(), Some(self.subscript(index)?))
             }
         };
         let value = match &assignment.value {
@@ -423,15 +425,22 @@ impl Lowering {
             ast::AssignmentValue::Array(elements) => {
                 self.operator("(");
                 let mut items = Vec::new();
+                let is_table = !elements.is_empty() && elements.iter().all(|(key, _)| key.is_some());
                 for (key, value) in elements {
                     if let Some(key) = key {
                         self.operator("[]=");
                         items.push(self.word(&key.value)?);
                     }
-                    items.extend(self.fields(std::slice::from_ref(value))?);
+                    match is_table {
+                        true => items.push(self.word(&value.value)?),
+                        false => items.extend(self.fields(std::slice::from_ref(value))?),
+                    }
                 }
                 self.operator(")");
-                Assigned::Array { items, keyed: elements.iter().any(|(key, _)| key.is_some()) }
+                match is_table {
+                    true => Assigned::Table(items),
+                    false => Assigned::Array { items, keyed: elements.iter().any(|(key, _)| key.is_some()) },
+                }
             }
         };
         Ok(Assignment { name, index, value, append: assignment.append })
@@ -439,7 +448,7 @@ impl Lowering {
 
     fn redirect(&mut self, redirect: &ast::IoRedirect) -> Parsed<Redirect> {
         use ast::{IoFileRedirectKind as Kind, IoFileRedirectTarget as Target, IoRedirect};
-        Ok(match redirect {
+        let (descriptor, operator, kind, word) = match redirect {
             IoRedirect::File(descriptor, kind, target) => {
                 let reads = matches!(kind, Kind::Read | Kind::ReadAndWrite | Kind::DuplicateInput);
                 let descriptor = descriptor.unwrap_or(i32::from(!reads));
@@ -449,23 +458,23 @@ impl Lowering {
                     Target::Fd(number) => self.word(&number.to_string())?,
                     Target::ProcessSubstitution(kind, inner) => self.process(kind, inner)?,
                 };
-                match kind {
-                    Kind::DuplicateInput | Kind::DuplicateOutput => {
-                        Redirect::Duplicate { descriptor, of: path }
-                    }
-                    Kind::Read | Kind::ReadAndWrite => Redirect::Read { descriptor, path },
-                    Kind::Write | Kind::Append | Kind::Clobber => Redirect::Write { descriptor, path },
-                }
+                let own = match kind {
+                    Kind::DuplicateInput | Kind::DuplicateOutput => RedirectKind::Duplicate,
+                    Kind::Read | Kind::ReadAndWrite => RedirectKind::Read,
+                    Kind::Write | Kind::Append | Kind::Clobber => RedirectKind::Write,
+                };
+                (descriptor, kind.to_string(), own, path)
             }
             IoRedirect::OutputAndError(word, append) => {
-                self.operator(if *append { "&>>" } else { "&>" });
-                Redirect::Write { descriptor: 1, path: self.word(&word.value)? }
+                let operator = if *append { "&>>" } else { "&>" };
+                self.operator(operator);
+                (1, operator.to_owned(), RedirectKind::Write, self.word(&word.value)?)
             }
             IoRedirect::HereString(descriptor, word) => {
                 self.operator(&format!("{descriptor:?}<<<"));
                 let mut text = self.word(&word.value)?;
                 text.0.push(words::text("\n", true));
-                Redirect::Text { descriptor: descriptor.unwrap_or(0), text }
+                (descriptor.unwrap_or(0), "<<".to_owned(), RedirectKind::Text, text)
             }
             IoRedirect::HereDocument(descriptor, document) => {
                 self.operator(&format!(
@@ -477,10 +486,12 @@ impl Lowering {
                     self.counted_word(body, Quoting::HereDocument)?
                 } else {
                     self.operator(body);
-                    Word(smallvec![words::text(body, true)])
+                    self.spelt(Word(smallvec![words::text(body, true)]), body)
                 };
-                Redirect::Text { descriptor: descriptor.unwrap_or(0), text }
+                let operator = if document.remove_tabs { "<<-" } else { "<<" };
+                (descriptor.unwrap_or(0), operator.to_owned(), RedirectKind::Text, text)
             }
-        })
+        };
+        Ok(Redirect { descriptor, operator: operator.into(), kind, word })
     }
 }

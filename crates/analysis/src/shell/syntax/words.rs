@@ -21,11 +21,11 @@ pub(super) enum Quoting {
 }
 
 pub(super) fn text(text: &str, quoted: bool) -> WordPart {
-    WordPart { piece: Piece::Text(text.into()), quoted }
+    WordPart { piece: Piece::Text(text.into()), quoted, spelling: None }
 }
 
 fn variable(name: &str, quoted: bool) -> WordPart {
-    WordPart { piece: Piece::Variable(name.into()), quoted }
+    WordPart { piece: Piece::Variable(name.into()), quoted, spelling: None }
 }
 
 /// Most words are plain text or one variable, and the parser is slow to find that out.
@@ -85,7 +85,7 @@ impl Lowering {
         if let Some(word) = common_word(source).filter(|_| quoting == Quoting::Bare) {
             self.keyword(source);
             self.own.extend([source, "\x01"]);
-            return Ok(word);
+            return Ok(self.spelt(word, source));
         }
         let pieces = self.pieces(source, quoting)?;
         let mut outline = String::new();
@@ -141,7 +141,7 @@ impl Lowering {
                     let plain =
                         whole.0.iter().all(|part| matches!(part.piece, Piece::Text(_)) && !part.quoted);
                     fields.push(if plain {
-                        Word(smallvec![text(&inexact, false)])
+                        self.spelt(Word(smallvec![text(&inexact, false)]), source)
                     } else {
                         return Err(format!("cannot expand `{source}`"));
                     });
@@ -166,76 +166,89 @@ impl Lowering {
         quoting: Quoting,
         source: &str,
     ) -> Parsed<SmallVec<[WordPart; 1]>> {
-        let quoted = quoting != Quoting::Bare;
         let mut parts = SmallVec::new();
         for piece in pieces {
-            let line = self.line
-                + source.get(..piece.start_index).map_or(0, |before| before.matches('\n').count() as u32);
-            let piece = match &piece.piece {
-                WordPiece::Text(plain) => Piece::Text(plain.as_str().into()),
-                WordPiece::SingleQuotedText(literal) => {
-                    parts.push(text(literal, true));
-                    continue;
-                }
-                WordPiece::AnsiCQuotedText(escaped) => {
-                    let simple = escaped.replace("\\n", "\n").replace("\\t", "\t");
-                    parts
-                        .push(text(&if simple.contains('\\') { COMPUTED.to_string() } else { simple }, true));
-                    continue;
-                }
-                WordPiece::EscapeSequence(escape) => {
-                    let rest = escape.strip_prefix('\\').unwrap_or(escape);
-                    let special = !quoted
-                        || ["$", "`", "\\"].contains(&rest)
-                        || (rest == "\"" && quoting == Quoting::Double);
-                    if rest != "\n" {
-                        parts.push(text(if special { rest } else { escape }, true));
-                    }
-                    continue;
-                }
-                WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
-                    if inner.is_empty() {
-                        parts.push(text("", true));
-                    }
-                    parts.extend(self.parts(inner, Quoting::Double, source)?);
-                    continue;
-                }
-                WordPiece::TildeExpansion(tilde) => {
-                    parts.push(match tilde {
-                        brush::TildeExpr::Home => variable("HOME", true),
-                        brush::TildeExpr::WorkingDir => variable("PWD", true),
-                        brush::TildeExpr::UserHome(_) => text(OUTSIDE, true),
-                        _ => text(&COMPUTED.to_string(), true),
-                    });
-                    continue;
-                }
-                WordPiece::CommandSubstitution(code) => {
-                    Piece::Output(self.program(code, line.saturating_sub(1))?)
-                }
-                WordPiece::BackquotedCommandSubstitution(code) if code.contains('\\') => {
-                    Piece::Opaque(code.clone())
-                }
-                WordPiece::BackquotedCommandSubstitution(code) => {
-                    Piece::Output(self.program(code, line.saturating_sub(1))?)
-                }
-                WordPiece::ArithmeticExpression(expression) => {
-                    Piece::Arithmetic(Box::new(self.arithmetic(&expression.value)?))
-                }
-                WordPiece::ParameterExpansion(expansion) => self.parameter(expansion, quoted)?,
-            };
-            // The parser leaves an expansion that it cannot read as text.
-            let follows_dollar = parts.last().is_some_and(|last: &WordPart| {
-                last.quoted == quoted && matches!(&last.piece, Piece::Text(text) if &**text == "$")
-            });
-            if let Piece::Text(text) = &piece
-                && (follows_dollar && text.starts_with(['{', '(', '[']) && !source.contains("\\$")
-                    || ["${", "$(", "$["].iter().any(|opening| text.contains(opening)))
-            {
-                return Err(format!("cannot read `{}`", ixbuild_core::text::clip(source, 40)));
-            }
-            parts.push(WordPart { piece, quoted });
+            let (first, partial) = (parts.len(), self.partial);
+            self.add_piece(&mut parts, piece, quoting, source)?;
+            let text = source.get(piece.start_index..piece.end_index).unwrap_or(source);
+            self.spell(&mut parts[first..], text, self.partial > partial);
         }
         Ok(parts)
+    }
+
+    fn add_piece(
+        &mut self,
+        parts: &mut SmallVec<[WordPart; 1]>,
+        piece: &brush::WordPieceWithSource,
+        quoting: Quoting,
+        source: &str,
+    ) -> Parsed<()> {
+        let quoted = quoting != Quoting::Bare;
+        let line = self.line
+            + source.get(..piece.start_index).map_or(0, |before| before.matches('\n').count() as u32);
+        let piece = match &piece.piece {
+            WordPiece::Text(plain) => Piece::Text(plain.as_str().into()),
+            WordPiece::SingleQuotedText(literal) => {
+                parts.push(text(literal, true));
+                return Ok(());
+            }
+            WordPiece::AnsiCQuotedText(escaped) => {
+                let simple = escaped.replace("\\n", "\n").replace("\\t", "\t");
+                parts.push(text(&if simple.contains('\\') { COMPUTED.to_string() } else { simple }, true));
+                return Ok(());
+            }
+            WordPiece::EscapeSequence(escape) => {
+                let rest = escape.strip_prefix('\\').unwrap_or(escape);
+                let special = !quoted
+                    || ["$", "`", "\\"].contains(&rest)
+                    || (rest == "\"" && quoting == Quoting::Double);
+                if rest != "\n" {
+                    parts.push(text(if special { rest } else { escape }, true));
+                }
+                return Ok(());
+            }
+            WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
+                if inner.is_empty() {
+                    parts.push(text("", true));
+                }
+                parts.extend(self.parts(inner, Quoting::Double, source)?);
+                return Ok(());
+            }
+            WordPiece::TildeExpansion(tilde) => {
+                parts.push(match tilde {
+                    brush::TildeExpr::Home => variable("HOME", true),
+                    brush::TildeExpr::WorkingDir => variable("PWD", true),
+                    brush::TildeExpr::UserHome(_) => text(OUTSIDE, true),
+                    _ => text(&COMPUTED.to_string(), true),
+                });
+                return Ok(());
+            }
+            WordPiece::CommandSubstitution(code) => {
+                Piece::Output(self.program(code, line.saturating_sub(1))?)
+            }
+            WordPiece::BackquotedCommandSubstitution(code) if code.contains('\\') => {
+                Piece::Opaque(code.clone())
+            }
+            WordPiece::BackquotedCommandSubstitution(code) => {
+                Piece::Output(self.program(code, line.saturating_sub(1))?)
+            }
+            WordPiece::ArithmeticExpression(expression) => {
+                Piece::Arithmetic(Box::new(self.arithmetic(&expression.value)?))
+            }
+            WordPiece::ParameterExpansion(expansion) => self.parameter(expansion, quoted)?,
+        };
+        // The parser leaves an expansion that it cannot read as text.
+        let follows_dollar = parts.last().is_some_and(|last: &WordPart| {
+            last.quoted == quoted && matches!(&last.piece, Piece::Text(text) if &**text == "$")
+        });
+        if let Piece::Text(text) = &piece
+            && (follows_dollar && text.starts_with(['{', '(', '[']) && !source.contains("\\$")
+                || ["${", "$(", "$["].iter().any(|opening| text.contains(opening)))
+        {
+            return Err(format!("cannot read `{}`", ixbuild_core::text::clip(source, 40)));
+        }
+        parts.push(WordPart { piece, quoted, spelling: None });
+        Ok(())
     }
 
     fn parameter(&mut self, expansion: &ParameterExpr, quoted: bool) -> Parsed<Piece> {
@@ -304,8 +317,10 @@ impl Lowering {
                 )
             }
             Expr::Substring { parameter, indirect, offset, length } => {
-                let length = length.as_ref().map(|length| self.arithmetic(&length.value)).transpose()?;
-                (parameter, indirect, Operation::Slice { offset: self.arithmetic(&offset.value)?, length })
+                let length =
+                    length.as_ref().map(|length| self.arithmetic(&length.value).map(Box::new)).transpose()?;
+                let offset = Box::new(self.arithmetic(&offset.value)?);
+                (parameter, indirect, Operation::Slice { offset, length })
             }
             Expr::UppercasePattern { parameter, indirect, pattern }
             | Expr::LowercasePattern { parameter, indirect, pattern }
@@ -330,10 +345,12 @@ impl Lowering {
                 } else {
                     Operation::Other
                 };
+                self.partial += usize::from(matches!(operation, Operation::Other));
                 let name = Name::Elements { name: name.as_str().into(), joined: *concatenate };
                 return Ok(Piece::Parameter(Box::new(Parameter { name, indirect: false, operation })));
             }
         };
+        self.partial += usize::from(matches!(operation, Operation::Other));
         Ok(match (self.name(parameter)?, *indirect, operation) {
             (Name::Variable(name), false, Operation::None) => Piece::Variable(name),
             (name, indirect, operation) => {
@@ -349,7 +366,7 @@ impl Lowering {
             Parameter::Positional(number) => Name::Positional(*number as usize),
             Parameter::Named(name) => Name::Variable(name.as_str().into()),
             Parameter::NamedWithIndex { name, index } => {
-                Name::Element(name.as_str().into(), self.arithmetic(index)?)
+                Name::Element(name.as_str().into(), self.subscript(index)?)
             }
             Parameter::NamedWithAllIndices { name, concatenate } => {
                 Name::Elements { name: name.as_str().into(), joined: *concatenate }
@@ -366,6 +383,14 @@ impl Lowering {
     }
 
     pub fn arithmetic(&mut self, source: &str) -> Parsed<Arithmetic> {
+        self.expression(source, false)
+    }
+
+    pub fn subscript(&mut self, source: &str) -> Parsed<Arithmetic> {
+        self.expression(source, true)
+    }
+
+    fn expression(&mut self, source: &str, is_subscript: bool) -> Parsed<Arithmetic> {
         let (mut operands, mut skeleton) = (Vec::new(), String::new());
         for part in self.inner_word(source, Quoting::HereDocument)?.0 {
             match &part.piece {
@@ -386,12 +411,16 @@ impl Lowering {
         let parsed = brush_parser::arithmetic::parse(skeleton.replace('"', "").trim()).ok();
         let expression =
             parsed.and_then(|parsed| expression(&parsed)).unwrap_or(Expression::Unknown { assigns });
-        Ok(Arithmetic { operands, expression })
+        let is_partial = matches!(expression, Expression::Unknown { .. });
+        let spelling = self.arithmetic_spelling(source, &skeleton, is_partial, is_subscript);
+        let is_simple = is_subscript && !source.contains(['(', '`', '=', '~']);
+        let key = is_simple.then(|| self.inner_word(source, Quoting::Bare).ok()).flatten();
+        Ok(Arithmetic { operands, expression, spelling, key })
     }
 }
 
 /// Stands for an expansion inside arithmetic while that is parsed.
-const OPERAND: &str = "__ixbuild_operand_";
+pub(super) const OPERAND: &str = "__ixbuild_operand_";
 
 fn expression(parsed: &ArithmeticExpr) -> Option<Expression> {
     use ast::{UnaryAssignmentOperator as Step, UnaryOperator as Unary};

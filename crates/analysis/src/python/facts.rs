@@ -1,12 +1,10 @@
-//! Python source: its digest without comments and blank lines, its imports, and its string literals.
+//! What some Python code imports, and the files that it may name.
 
 use std::sync::LazyLock;
 
-use ixbuild_core::digest::Digest;
 use regex::{Captures, Regex};
-use ruff_python_ast::token::TokenKind;
 use ruff_python_ast::visitor::{self, Visitor};
-use ruff_python_ast::{Expr, InterpolatedStringElement, Operator, Stmt};
+use ruff_python_ast::{Expr, ExprList, ExprTuple, InterpolatedStringElement, Operator, Stmt};
 use ruff_text_size::Ranged;
 
 use crate::value::{HOST, WORD};
@@ -14,16 +12,19 @@ use crate::value::{HOST, WORD};
 /// A longer text is no path.
 const LONGEST_LITERAL: usize = 1024;
 
-#[derive(Debug, Default)]
-pub struct Module {
-    pub digest: Digest,
+use super::constants::Constants;
+
+#[derive(Debug, Default, Clone)]
+pub struct Facts {
     pub imports: Vec<Import>,
     /// With a hole for each interpolation and wildcard. Docstrings are left out.
     pub literals: Vec<String>,
     /// It imports by a name that is only known at run time.
     pub dynamic: bool,
     /// It reads its own text, comments and all.
-    reads_itself: bool,
+    pub reads_itself: bool,
+    /// The tables that it takes the names of modules from.
+    pub tables: Vec<String>,
     /// It starts other programs.
     pub spawns: bool,
     /// It changes `sys.path`.
@@ -34,46 +35,42 @@ pub struct Module {
     pub lists_own_folder: bool,
     /// Patterns that it seeks in every folder below the current one.
     pub globs: Vec<String>,
+}
+
+/// Gathers [`Facts`].
+pub struct Finder<'c> {
+    pub facts: Facts,
+    constants: &'c Constants<'c>,
     /// It only serves to look at one expression, and does not ask about that one's parts again.
-    is_probe: bool,
-    /// Variables that hold its own place.
+    is_nested: bool,
+    /// Variables that hold the file's own place.
     places: Vec<String>,
     /// Where the strings stand that cannot be paths.
     labels: std::collections::HashSet<usize>,
 }
 
 /// `from ..a.b import c` has level 2, the module `a.b` and the name `c`.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Import {
     pub level: u32,
     pub module: String,
     pub names: Vec<String>,
+    /// The module is handed over as an object, as by `import_module`.
+    pub escapes: bool,
 }
 
-impl Module {
-    pub fn parse(source: &str) -> Option<Self> {
-        let parsed = ruff_python_parser::parse_module(source).ok()?;
-        let tokens = parsed.tokens().iter().filter_map(|token| match token.kind() {
-            TokenKind::Comment | TokenKind::NonLogicalNewline => None,
-            TokenKind::Newline => Some("\n"),
-            TokenKind::Indent => Some("\n>"),
-            TokenKind::Dedent => Some("\n<"),
-            _ => source.get(token.start().to_usize()..token.end().to_usize()),
-        });
-        // The first lines can name the encoding.
-        let header = source
-            .lines()
-            .take(2)
-            .filter(|line| line.starts_with('#') && line.contains("coding"))
-            .chain(super::mentions::directives(source));
-        let mut module = Self { digest: Digest::of_parts(header.chain(tokens)), ..Self::default() };
-        module.visit_body(parsed.suite());
-        if module.reads_itself {
-            module.digest = Digest::of(source);
-        }
-        module.literals.sort();
-        module.literals.dedup();
-        Some(module)
+impl Facts {
+    pub fn absorb(&mut self, other: &Self) {
+        self.imports.extend_from_slice(&other.imports);
+        self.literals.extend_from_slice(&other.literals);
+        self.globs.extend_from_slice(&other.globs);
+        self.tables.extend_from_slice(&other.tables);
+        self.dynamic |= other.dynamic;
+        self.reads_itself |= other.reads_itself;
+        self.spawns |= other.spawns;
+        self.edits_path |= other.edits_path;
+        self.finds_itself |= other.finds_itself;
+        self.lists_own_folder |= other.lists_own_folder;
     }
 
     /// Every module that an absolute import may load.
@@ -82,17 +79,29 @@ impl Module {
             import.names.iter().map(|name| format!("{}.{name}", import.module)).chain([import.module.clone()])
         })
     }
+}
+
+impl<'c> Finder<'c> {
+    pub fn new(constants: &'c Constants<'c>) -> Self {
+        Self {
+            facts: Facts::default(),
+            constants,
+            is_nested: false,
+            places: Vec::new(),
+            labels: Default::default(),
+        }
+    }
 
     /// Whether an expression is made of `__file__`, with no name added.
     fn is_own_place(&self, expression: &Expr) -> bool {
-        let mut inner = Self { places: self.places.clone(), is_probe: true, ..Self::default() };
+        let mut inner = Self { places: self.places.clone(), is_nested: true, ..Self::new(self.constants) };
         inner.visit_expr(expression);
-        inner.finds_itself && inner.literals.is_empty()
+        inner.facts.finds_itself && inner.facts.literals.is_empty()
     }
 
     fn literal(&mut self, text: &str) {
         if text.len() <= LONGEST_LITERAL && !text.is_empty() {
-            self.literals.push(abstract_placeholders(text));
+            self.facts.literals.push(abstract_placeholders(text));
         }
     }
 }
@@ -159,21 +168,22 @@ fn path_parts(expression: &Expr) -> Vec<&Expr> {
     }
 }
 
-impl<'a> Visitor<'a> for Module {
+impl<'a> Visitor<'a> for Finder<'_> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
             Stmt::Import(import) => {
-                self.imports.extend(import.names.iter().map(|alias| Import {
+                self.facts.imports.extend(import.names.iter().map(|alias| Import {
                     level: 0,
                     module: alias.name.to_string(),
                     names: Vec::new(),
+                    escapes: false,
                 }));
             }
             Stmt::ImportFrom(import) => {
                 let module = import.module.as_ref().map(ToString::to_string).unwrap_or_default();
                 let names: Vec<_> = import.names.iter().map(|alias| alias.name.to_string()).collect();
-                self.edits_path |= module == "sys" && names.iter().any(|name| name == "path");
-                self.imports.push(Import { level: import.level, module, names });
+                self.facts.edits_path |= module == "sys" && names.iter().any(|name| name == "path");
+                self.facts.imports.push(Import { level: import.level, module, names, escapes: false });
             }
             Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {}
             Stmt::Assign(assignment) if self.is_own_place(&assignment.value) => {
@@ -220,21 +230,26 @@ impl<'a> Visitor<'a> for Module {
                 self.literal(&text_of(expression).unwrap_or_default())
             }
             Expr::Name(name) => {
-                self.finds_itself |= name.id == "__file__" || self.places.iter().any(|own| name.id == **own)
+                self.facts.finds_itself |=
+                    name.id == "__file__" || self.places.iter().any(|own| name.id == **own)
             }
-            Expr::List(list) => {
+            Expr::List(ExprList { elts, .. }) | Expr::Tuple(ExprTuple { elts, .. }) => {
                 // A command line for another Python.
-                let modules =
-                    list.elts.windows(2).filter(|pair| text_of(&pair[0]).is_some_and(|flag| flag == "-m"));
-                let import = |module| Import { level: 0, module, names: vec!["__main__".to_owned()] };
-                self.imports.extend(
-                    modules
-                        .filter_map(|pair| Some(pair[1].as_string_literal_expr()?.value.to_string()))
-                        .map(import),
-                );
+                for pair in elts.windows(2).filter(|pair| text_of(&pair[0]).is_some_and(|flag| flag == "-m"))
+                {
+                    let modules =
+                        self.constants.texts_of(&pair[1], &mut self.facts.tables).unwrap_or_default();
+                    let import = |module| Import {
+                        level: 0,
+                        module,
+                        names: vec!["__main__".to_owned()],
+                        escapes: false,
+                    };
+                    self.facts.imports.extend(modules.into_iter().map(import));
+                }
             }
             Expr::Attribute(attribute) => {
-                self.edits_path |= attribute.attr.as_str() == "path"
+                self.facts.edits_path |= attribute.attr.as_str() == "path"
                     && attribute.value.as_name_expr().is_some_and(|name| name.id == "sys");
             }
             Expr::Call(call) => {
@@ -254,19 +269,22 @@ impl<'a> Visitor<'a> for Module {
                     owner.is_none_or(|owner| owner.as_name_expr().is_some_and(|name| name.id == "glob"));
                 match (called, first) {
                     ("glob" | "iglob", Some(glob)) if is_module_glob && glob.starts_with("**") => {
-                        self.globs.push(abstract_placeholders(glob))
+                        self.facts.globs.push(abstract_placeholders(glob))
                     }
-                    ("rglob" | "iterdir" | "with_suffix", _) if !self.is_probe => {
-                        self.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
+                    ("rglob" | "iterdir" | "with_suffix", _) if !self.is_nested => {
+                        self.facts.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
                     }
-                    ("listdir" | "scandir" | "walk", _) if !self.is_probe => {
-                        self.lists_own_folder |=
+                    ("listdir" | "scandir" | "walk", _) if !self.is_nested => {
+                        self.facts.lists_own_folder |=
                             call.arguments.args.iter().any(|folder| self.is_own_place(folder))
                     }
-                    ("import_module" | "__import__" | "run_module", Some(module))
-                        if !module.starts_with('.') =>
+                    ("import_module" | "__import__" | "run_module", _)
+                        if let Some(name) = call.arguments.args.first()
+                            && let Some(modules) = self.constants.texts_of(name, &mut self.facts.tables)
+                            && modules.iter().all(|module| !module.starts_with('.')) =>
                     {
-                        self.imports.push(Import { level: 0, module: module.to_owned(), names: Vec::new() });
+                        let import = |module| Import { level: 0, module, names: Vec::new(), escapes: true };
+                        self.facts.imports.extend(modules.into_iter().map(import));
                     }
                     (
                         "import_module"
@@ -277,8 +295,8 @@ impl<'a> Visitor<'a> for Module {
                         | "iter_modules"
                         | "walk_packages",
                         _,
-                    ) => self.dynamic = true,
-                    ("exec", _) if call.func.is_name_expr() => self.dynamic = true,
+                    ) => self.facts.dynamic = true,
+                    ("exec", _) if call.func.is_name_expr() => self.facts.dynamic = true,
                     (
                         "run"
                         | "call"
@@ -295,35 +313,18 @@ impl<'a> Visitor<'a> for Module {
                         | "create_subprocess_exec"
                         | "create_subprocess_shell",
                         _,
-                    ) => self.spawns = true,
-                    ("getsource" | "getsourcelines" | "getcomments", _) => self.reads_itself = true,
-                    ("open" | "read_text" | "read_bytes", _) if !self.is_probe => {
+                    ) => self.facts.spawns = true,
+                    ("getsource" | "getsourcelines" | "getcomments", _) => self.facts.reads_itself = true,
+                    ("open" | "read_text" | "read_bytes", _) if !self.is_nested => {
                         let mut subjects = owner.into_iter().chain(call.arguments.args.first());
-                        self.reads_itself |= subjects.any(|subject| self.is_own_place(subject));
+                        self.facts.reads_itself |= subjects.any(|subject| self.is_own_place(subject));
                     }
-                    ("addsitedir", _) => self.edits_path = true,
+                    ("addsitedir", _) => self.facts.edits_path = true,
                     _ => {}
                 }
             }
             _ => {}
         }
         visitor::walk_expr(self, expression);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn digest(source: &str) -> Digest {
-        Module::parse(source).unwrap().digest
-    }
-
-    #[test]
-    fn comments_and_blank_lines_do_not_count_but_indentation_and_strings_do() {
-        let plain = digest("if a:\n    b()\nc('x')\n");
-        assert_eq!(plain, digest("# note\nif a:  # why\n\n  b()\nc( 'x' )"));
-        assert_ne!(plain, digest("if a:\n    b()\n    c('x')\n"));
-        assert_ne!(digest("s = '''\n# a\n'''"), digest("s = '''\n# b\n'''"));
     }
 }

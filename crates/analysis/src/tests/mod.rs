@@ -1,5 +1,8 @@
 //! Analyses of trees that exist only in memory.
 
+mod effects;
+mod python;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

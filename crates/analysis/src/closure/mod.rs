@@ -1,17 +1,23 @@
 //! Everything that a requested file leads to: a Python file's imports, and the files that any text names.
 
+mod libraries;
+mod python;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use ixbuild_core::digest::Digest;
 use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::collected::{Collected, Granularity, Request, RequestKind};
+use self::libraries::Libraries;
+use self::python::Loaded;
+use crate::collected::{Caller, Collected, Granularity, Request, RequestKind};
 use crate::files::Files;
 use crate::graph::{Hash, Level};
 use crate::memo::Tracked;
-use crate::python::{self, Module};
+use crate::python::{References, guess_imports};
 use crate::shell::Evaluator;
 use crate::value::{self as symbols, HOST, WORD};
 use crate::{Analyzer, Location, Note, NoteKind, mentions, recipe};
@@ -34,6 +40,10 @@ struct Closure<'w, 'a> {
     collected: Collected,
     seen: FxHashSet<(Arc<str>, Granularity)>,
     queue: Vec<(Arc<Node>, Granularity)>,
+    libraries: Libraries,
+    python: Vec<Loaded>,
+    /// What the Python that has been reached refers to.
+    references: References,
     /// Imports that were not found, each with the folders that were tried.
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
     /// Folders that may have been added to `sys.path`.
@@ -44,6 +54,15 @@ struct Closure<'w, 'a> {
 
 /// A folder's path, and its node if the tree has one of exactly that path.
 type Folder<'a> = (&'a str, Option<&'a Arc<Node>>);
+
+/// What is known of a text that is scanned.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    /// What it sources counts [by function](libraries).
+    finds_libraries: bool,
+    /// It is only read because its whole folder counts.
+    is_member: bool,
+}
 
 /// What one file's text names. Many requests lead to the same few scripts.
 pub struct Scanned {
@@ -62,6 +81,9 @@ impl<'w, 'a> Closure<'w, 'a> {
             collected: Collected::default(),
             seen: FxHashSet::default(),
             queue: Vec::new(),
+            libraries: Libraries::default(),
+            python: Vec::new(),
+            references: References::default(),
             unresolved: BTreeMap::new(),
             added: BTreeSet::new(),
             anywhere: false,
@@ -73,24 +95,35 @@ impl<'w, 'a> Closure<'w, 'a> {
             RequestKind::File(path, granularity) => {
                 self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())))
             }
-            RequestKind::Module(name, roots) => self.run_module(name, roots),
-            RequestKind::Named(code) => self.scan(code, &request.folder),
+            RequestKind::Module { name, roots, caller } => {
+                match caller {
+                    Caller::Main => {}
+                    Caller::Naming(names) => {
+                        self.references.names.extend(names.iter().cloned());
+                        self.references.objects.extend(names.iter().cloned());
+                    }
+                    Caller::Unknown => self.references.reflects = true,
+                }
+                self.run_module(name, roots)
+            }
+            RequestKind::Library(path, caller) => {
+                self.libraries.take_words(caller);
+                self.queue.extend(self.files.node(path).map(|node| (node.clone(), Granularity::Library)));
+            }
+            RequestKind::Named(code) => self.scan(code, &request.folder, Reading::default()),
         }
     }
 
     fn finish(mut self) -> Collected {
-        let mut attributed = 0;
+        self.attribute(0);
         loop {
-            while !self.queue.is_empty() {
-                for (node, _) in &self.queue[attributed..] {
-                    self.parents.entry(node.path.clone()).or_insert_with(|| self.collected.location.clone());
-                }
-                let (node, granularity) = self.queue.pop().expect("it is not empty");
-                attributed = self.queue.len();
+            while let Some((node, granularity)) = self.queue.pop() {
+                let queued = self.queue.len();
                 if self.seen.insert((node.path.clone(), granularity.clone())) {
                     let first = self.collected.uses.len();
                     self.collected.location = Some((node.path.clone(), 0));
                     self.visit(&node, granularity);
+                    self.attribute(queued);
                     // What it names comes from it, and it comes from what named it.
                     for own in self.collected.uses[first..]
                         .iter_mut()
@@ -100,6 +133,9 @@ impl<'w, 'a> Closure<'w, 'a> {
                     }
                 }
             }
+            if self.reach_definitions() || self.reach_functions() {
+                continue;
+            }
             // What one file adds to `sys.path` holds for all, so imports that failed are tried there too.
             self.collected.location = None;
             for (module, roots) in self.unresolved.clone() {
@@ -107,9 +143,18 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             self.queue
                 .retain(|(node, granularity)| !self.seen.contains(&(node.path.clone(), granularity.clone())));
+            self.attribute(0);
             if self.queue.is_empty() {
+                self.count_python();
                 return self.collected;
             }
+        }
+    }
+
+    /// Notes that the code in hand led to the queue's files from `first` on.
+    fn attribute(&mut self, first: usize) {
+        for (node, _) in &self.queue[first..] {
+            self.parents.entry(node.path.clone()).or_insert_with(|| self.collected.location.clone());
         }
     }
 
@@ -123,12 +168,21 @@ impl<'w, 'a> Closure<'w, 'a> {
         folders.into_iter().map(place).collect()
     }
 
-    fn scan_file(&mut self, node: &Node, text: &str) {
-        let scanned = self.files.memoize(&self.analyzer.memo.scans, (&node.path, self.folder), || {
+    fn scan_file(&mut self, node: &Arc<Node>, text: &str, is_member: bool) {
+        self.libraries.callers.push(node.clone());
+        // Any other may be sourced itself, by code that calls what it does not name.
+        let is_program = text.starts_with("#!") && self.files.script(node).is_ok();
+        self.scan_part(node, None, text, Reading { finds_libraries: is_program, is_member });
+    }
+
+    /// As [`Closure::scan`], through the memo. `part` is the text's digest, unless that is the whole file.
+    fn scan_part(&mut self, node: &Arc<Node>, part: Option<Digest>, text: &str, reading: Reading) {
+        let key = (&node.path, part, self.folder, reading.is_member);
+        let scanned = self.files.memoize(&self.analyzer.memo.scans, key, || {
             let mut closure = Closure::new(self.files, self.folder);
             // The text comes from this read, which an entry must rest on too.
             _ = self.files.content(node);
-            closure.scan(text, path::parent(&node.path));
+            closure.scan(text, path::parent(&node.path), reading);
             let named = closure
                 .queue
                 .into_iter()
@@ -155,8 +209,13 @@ impl<'w, 'a> Closure<'w, 'a> {
                 };
                 let files = self.files.files_under(node, false);
                 self.files.hash_ahead(&files);
-                self.queue
-                    .extend(files.iter().filter(wanted).map(|&file| (file.clone(), Granularity::Member)));
+                let of = |file: &Node| match granularity == Granularity::Importable
+                    && file.path.ends_with(".py")
+                {
+                    true => Granularity::Meaning,
+                    false => Granularity::Member,
+                };
+                self.queue.extend(files.iter().filter(wanted).map(|&file| (file.clone(), of(file))));
             }
             Kind::Link => self.queue.extend(
                 self.collected.find(self.files, &node.path).map(|target| (target.clone(), granularity)),
@@ -186,6 +245,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                     let node = own.of.path().and_then(|path| self.files.node(path));
                     self.queue.extend(node.map(|node| (node.clone(), Granularity::Bytes)));
                 }
+                Level::Effects(_) => {}
                 _ => self.collected.uses.push(own.clone()),
             }
         }
@@ -203,39 +263,24 @@ impl<'w, 'a> Closure<'w, 'a> {
         self.collected.has_untracked |= self.files.may_be_leftover(node);
         let member = granularity == Granularity::Member;
         // A config names the files of every job, not of this one.
-        if self.analyzer.is_config(node) || member && !self.files.may_be_code(node) {
+        if granularity == Granularity::BytesAlone
+            || self.analyzer.is_config(node)
+            || member && !self.files.may_be_code(node)
+        {
             return self.collected.count_bytes(self.files, node);
         }
         let Some(content) = self.collected.keep(self.files, node) else { return };
+        if granularity == Granularity::Library
+            && let Ok(script) = self.files.script(node)
+        {
+            return self.load_library(node, &script);
+        }
         let by_bytes = (member || granularity == Granularity::Bytes) && !self.analyzer.is_recipe(node);
         let hash = |digest| Hash { digest, executable: content.executable };
         let mut understood = false;
         if matches!(granularity, Granularity::Python(_)) || node.path.ends_with(".py") {
             if let Some(module) = self.files.python(node) {
-                let roots = if let Granularity::Python(roots) = &granularity {
-                    roots.clone()
-                } else {
-                    vec![path::parent(&node.path).into(), self.folder.clone()]
-                };
-                if !by_bytes {
-                    self.collected.add(node.path.clone(), Level::Python(hash(module.digest)));
-                }
-                self.imports(node, &module, &roots, member);
-                if !member {
-                    let queued = self.queue.len();
-                    self.python_data(node, &module, &roots);
-                    let is_started = |(named, granularity): &&(Arc<Node>, Granularity)| {
-                        module.spawns
-                            && *granularity == Granularity::Meaning
-                            && mentions::is_shell_name(&named.path)
-                    };
-                    let scripts: Vec<_> = self.queue[queued..]
-                        .iter()
-                        .filter(is_started)
-                        .map(|(script, _)| (script.clone(), Granularity::Started))
-                        .collect();
-                    self.queue.extend(scripts);
-                }
+                self.load(node, module, &granularity, content.executable);
                 understood = true;
             }
         } else if recipe::is_yaml(&node.path) {
@@ -253,7 +298,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                 let commands = recipe.commands.iter().filter(|_| !followed && !self.analyzer.is_recipe(node));
                 if !member {
                     let lines: Vec<_> = recipe.texts.iter().chain(commands).map(String::as_str).collect();
-                    self.scan(&lines.join("\n"), path::parent(&node.path));
+                    self.scan(&lines.join("\n"), path::parent(&node.path), Reading::default());
                 }
                 understood = true;
             }
@@ -271,16 +316,25 @@ impl<'w, 'a> Closure<'w, 'a> {
             .and_then(|bytes| str::from_utf8(bytes).ok())
             .filter(|text| !member || mentions::is_code(&node.path, text))
         {
-            self.scan_file(node, text);
+            let queued = self.queue.len();
+            self.scan_file(node, text, member);
+            if self.parents[&node.path].is_none()
+                && self.queue.len() > queued
+                && mentions::is_shell_name(&node.path)
+            {
+                let what = format!("all that {} names, because it is read as text", node.path);
+                self.collected.note(Note::new(NoteKind::Widened, what));
+            }
             if node.path.ends_with(".py") {
                 let roots = [path::parent(&node.path).into(), self.folder.clone()];
-                python::guess_imports(text).for_each(|module| self.import(module, &roots, &roots));
+                self.references.reflects = true;
+                guess_imports(text).for_each(|module| self.import(module, &roots, &roots));
             }
         }
     }
 
     /// Counts the files that some text names, from the job's folder or from `home`.
-    fn scan(&mut self, text: &str, home: &str) {
+    fn scan(&mut self, text: &str, home: &str, Reading { finds_libraries, is_member }: Reading) {
         let (abstracted, places) = (mentions::abstract_expansions(text), self.places([&**self.folder, home]));
         let (mut previous, mut seen) = ("", FxHashSet::default());
         for word in mentions::words(&abstracted)
@@ -290,8 +344,28 @@ impl<'w, 'a> Closure<'w, 'a> {
                 let roots = [self.folder.clone(), "".into()];
                 self.import(word, &roots, &roots);
             }
-            if seen.insert(word) {
-                self.mention(word, &places, word.contains('/'));
+            let (is_sourced, first) =
+                (finds_libraries && matches!(previous, "source" | "."), self.queue.len());
+            let beside = word.strip_prefix(HOST).and_then(|rest| rest.strip_prefix('/')).filter(|name| {
+                !home.is_empty()
+                    && symbols::is_plain(name)
+                    && !name.contains('/')
+                    && self.files.node(&path::join(home, name)).is_some()
+            });
+            match beside.filter(|_| is_member) {
+                _ if !seen.insert((word, is_sourced)) => {}
+                Some(name) => {
+                    self.collected.assume(
+                        "in a folder that counts whole, `$DIR/NAME` is that folder's own file".to_owned(),
+                    );
+                    self.mention(name, &places[1..], false);
+                }
+                None => self.mention(word, &places, word.contains('/')),
+            }
+            for (node, granularity) in self.queue[first..].iter_mut().filter(|_| is_sourced) {
+                if mentions::is_shell_name(&node.path) {
+                    *granularity = Granularity::Library;
+                }
             }
             previous = word;
         }
@@ -373,135 +447,5 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             self.queue.extend(nodes.into_iter().map(|node| (node, granularity.clone())));
         }
-    }
-
-    fn imports(&mut self, node: &Node, module: &Module, roots: &[Arc<str>], member: bool) {
-        let queued = self.queue.len();
-        if module.edits_path && !member {
-            self.add_import_folders(node, module);
-        }
-        for import in &module.imports {
-            let package: Vec<Arc<str>> = path::ancestors(&node.path)
-                .nth((import.level as usize).wrapping_sub(1))
-                .map(Arc::from)
-                .into_iter()
-                .collect();
-            let from = if import.level == 0 { roots } else { &package };
-            self.import(&import.module, from, roots);
-            // `from . import x` runs the package itself.
-            for own in package
-                .iter()
-                .filter_map(|folder| self.collected.find(self.files, &path::join(folder, "__init__.py")))
-            {
-                self.queue.push((own.clone(), Granularity::Python(roots.to_vec())));
-            }
-            for name in &import.names {
-                let submodule = if name == "*" { WORD.to_string() } else { name.clone() };
-                self.import(&format!("{}.{submodule}", import.module), from, roots);
-            }
-        }
-        if member {
-            self.queue[queued..].iter_mut().for_each(|(_, granularity)| *granularity = Granularity::Member);
-        }
-    }
-
-    /// What a Python file's literals name, and what it may import by a computed name.
-    fn python_data(&mut self, node: &Node, module: &Module, roots: &[Arc<str>]) {
-        let home = path::parent(&node.path);
-        let folders = self.places([&**self.folder].into_iter().chain(path::ancestors(&node.path)));
-        for literal in &module.literals {
-            self.mention(literal, &folders, true);
-            if literal.contains(mentions::is_separator) {
-                self.scan(literal, home);
-            }
-        }
-        let below = module.globs.iter().map(|glob| path::join(self.folder, glob));
-        for glob in below
-            .chain(module.lists_own_folder.then(|| path::join(home, &HOST.to_string())))
-            .collect::<Vec<_>>()
-        {
-            let files = self.files.matching(&glob);
-            self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Member)));
-        }
-        if module.dynamic {
-            let is_package =
-                |folder: &&str| self.collected.find(self.files, &path::join(folder, "__init__.py")).is_some();
-            let top = path::ancestors(&node.path).take_while(is_package).last().unwrap_or(home);
-            let what = format!(
-                "all Python below {}, because {} imports by a computed name",
-                if top.is_empty() { "the workspace" } else { top },
-                node.path
-            );
-            self.collected.note(Note::new(NoteKind::Widened, what));
-            let files = self.files.matching(&path::join(top, &format!("{HOST}.py")));
-            self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Python(roots.to_vec()))));
-        }
-    }
-
-    /// Imports a dotted name from each folder of `from` that has it, with its packages' `__init__.py`.
-    fn import(&mut self, module: &str, from: &[Arc<str>], roots: &[Arc<str>]) {
-        let mut resolved = false;
-        for root in from {
-            let mut at = root.to_string();
-            for name in module.split('.').filter(|name| !name.is_empty()) {
-                let package = path::join(&at, name);
-                for candidate in [format!("{package}.py"), path::join(&package, "__init__.py")] {
-                    let files = match symbols::is_plain(&candidate) {
-                        true => self.collected.find(self.files, &candidate).into_iter().cloned().collect(),
-                        false => self.files.matching(&candidate).to_vec(),
-                    };
-                    resolved |= !files.is_empty();
-                    self.queue
-                        .extend(files.into_iter().map(|file| (file, Granularity::Python(roots.to_vec()))));
-                }
-                at = package;
-            }
-        }
-        if !resolved && std::ptr::eq(from, roots) {
-            self.unresolved.entry(module.to_owned()).or_insert_with(|| roots.to_vec());
-        }
-    }
-
-    /// The folders that a file may add to `sys.path`: those above it, and those that its literals name.
-    fn add_import_folders(&mut self, node: &Node, module: &Module) {
-        let mut folders: Vec<String> =
-            path::ancestors(&node.path).chain([&**self.folder]).map(str::to_owned).collect();
-        let above = folders.len();
-        let names: Vec<_> = module
-            .literals
-            .iter()
-            .filter(|literal| symbols::is_plain(literal) && !literal.contains(char::is_whitespace))
-            .collect();
-        let mut next = 0;
-        while let Some(folder) = folders.get(next).cloned() {
-            for name in &names {
-                let found = self
-                    .collected
-                    .find(self.files, &path::join(&folder, name))
-                    .filter(|found| found.kind == Kind::Folder);
-                folders.extend(
-                    found.map(|found| found.path.to_string()).filter(|found| !folders.contains(found)),
-                );
-            }
-            next += 1;
-        }
-        self.anywhere |= !module.finds_itself && folders.len() == above;
-        self.added.extend(folders.into_iter().map(Arc::from));
-    }
-
-    fn import_from_added(&mut self, module: &str, roots: &[Arc<str>]) {
-        let top = module.split('.').next().unwrap_or(module);
-        let mut folders = self.added.clone();
-        for ending in
-            [format!("{top}.py"), format!("{top}/__init__.py")].into_iter().filter(|_| self.anywhere)
-        {
-            let found = self.files.matching(&format!("{HOST}/{ending}"));
-            folders.extend(
-                found
-                    .iter()
-                    .filter_map(|node| Some(node.path.strip_suffix(&ending)?.trim_end_matches('/').into())),
-            );
-        }
-        self.import(module, &Vec::from_iter(folders), roots);
     }
 }
