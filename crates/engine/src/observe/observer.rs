@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use gix::bstr::ByteSlice;
 use ixbuild_core::error::Result;
@@ -17,6 +18,8 @@ use ixbuild_core::tree::checkout::{self, Contents, Copied};
 use ixbuild_core::tree::digests::{self, Stamp};
 use ixbuild_core::tree::path::{self, Globs};
 use ixbuild_core::tree::{Kind, STORE_FOLDER, Tree};
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
 use rayon::prelude::*;
 use regex::bytes::Regex;
 use rustc_hash::FxHashSet;
@@ -28,6 +31,8 @@ use super::host::{self, Host};
 use super::programs::Candidates;
 use super::view::{BYTECODE, is_module};
 use super::{Mode, UNSETTLED, View};
+
+const LONGEST_TICK_MS: usize = 20;
 
 /// What the run knows, and the supervisor needs.
 #[derive(Serialize, Deserialize)]
@@ -78,6 +83,7 @@ type Reads = BTreeMap<String, bool>;
 impl Observer {
     /// The watcher runs from now on.
     pub fn start(watch_spec: WatchSpec, folder: &Path, env: Env) -> Result<(Self, Watcher)> {
+        let started = digests::now();
         let tree = Arc::new(Tree::open(&watch_spec.workspace)?.hiding(&watch_spec.ignore));
         let host = Host::new(tree.clone(), |name| watch_spec.caller.get(name).cloned());
         let candidates = watch_spec.named.as_ref().map(|named| Candidates::new(&host, &env, named));
@@ -91,18 +97,8 @@ impl Observer {
             watched.extend(walk.flatten().map(walkdir::DirEntry::into_path));
         }
         let watcher = Watcher::start(watched);
-        Ok((
-            Self {
-                watch_spec,
-                tree,
-                host,
-                candidates,
-                folder: folder.to_owned(),
-                env,
-                started: digests::now(),
-            },
-            watcher,
-        ))
+        wait_for_file_clock(started);
+        Ok((Self { watch_spec, tree, host, candidates, folder: folder.to_owned(), env, started }, watcher))
     }
 
     pub fn tree(&self) -> &Tree {
@@ -365,6 +361,14 @@ impl Observer {
         let lists = texts.iter().any(|text| LISTS.is_match(text));
         searched.retain(|folder| !others.contains(folder) && (!lists || is_installed(folder)));
         searched
+    }
+}
+
+/// File times come from a clock that lags by up to a tick, so an edit made just after `time` could look older than it.
+fn wait_for_file_clock(time: i64) {
+    let lags = || ClockId::CLOCK_REALTIME_COARSE.now().is_ok_and(|now| now.num_nanoseconds() <= time);
+    for _ in (0..LONGEST_TICK_MS).take_while(|_| lags()) {
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
