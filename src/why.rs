@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use ixbuild_analysis::NoteKind;
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::manifest::Section;
-use ixbuild_core::text::{clip, count, some_of};
+use ixbuild_core::text::{clip, count, shell_word, some_of};
 use ixbuild_core::tree::Tree;
 use ixbuild_engine::explain::{self, Author, Explainer, Explanation, advice};
 use ixbuild_engine::observe;
@@ -23,6 +23,8 @@ use crate::{Done, Pick, Session};
 
 /// Lines of one file's diff that are shown.
 const MOST_DIFF_LINES: usize = 60;
+/// Changes of a job's effects that are shown.
+const MOST_EFFECTS: usize = 12;
 /// Observed inputs of one kind that are named.
 const MOST_OBSERVED: usize = 20;
 
@@ -30,10 +32,14 @@ const MOST_OBSERVED: usize = 20;
 #[derive(Args)]
 #[command(mut_arg("names", |names| names.required(true).help("Keys, job ids, or globs over either")), after_help = "Examples:
   ixbuild why gzip-text
-  ixbuild why gzip-text/conc1-level9 --base main")]
+  ixbuild why gzip-text/conc1-level9 --base main
+  ixbuild why gzip-text/conc1-level9 --effects")]
 pub struct Why {
     #[command(flatten)]
     pick: Pick,
+    /// Print all that one job will execute, in place of the reasons
+    #[arg(long)]
+    effects: bool,
 }
 
 impl Why {
@@ -44,6 +50,9 @@ impl Why {
             &store,
             &Selection { only_picks: true, verify_level: VerifyLevel::Sizes, ..selection },
         )?;
+        if self.effects {
+            return effects(out, &plan);
+        }
         let mut groups: IndexMap<_, Vec<&Item>> = IndexMap::new();
         for item in &plan.items {
             let declared = item.impact.as_ref().map(|impact| (impact.status.to_string(), impact.declared));
@@ -111,6 +120,30 @@ impl Why {
     }
 }
 
+fn effects(out: &mut dyn Write, plan: &Plan) -> Done {
+    let [item] = &plan.items[..] else {
+        let example = plan.items.first().map(|item| format!(", such as {}", item.job.id)).unwrap_or_default();
+        let message = format!("--effects is for one job, and this names {}", count(plan.items.len(), "job"));
+        return Err(ixbuild_core::error::Error::input(message, format!("name one{example}")).into());
+    };
+    for (family, lines) in plan.revisions.head.effects(&item.job)? {
+        let node = family.map(|family| format!(", on {family}")).unwrap_or_default();
+        writeln!(out, "{}", style(cell(format_args!("{}{node}:", item.job.id))).bold())?;
+        for line in lines {
+            let is_ambiguous =
+                |word: &str| word.is_empty() || word.contains(char::is_whitespace) && !word.contains('$');
+            let quote = |word: &String| {
+                if !line.is_heading && is_ambiguous(word) { shell_word(word) } else { word.clone() }
+            };
+            let text = Vec::from_iter(line.words.iter().map(quote)).join(" ").replace('\n', "\\n");
+            let place = line.at.as_ref().map(|(file, line)| format!("  # {file}:{line}")).unwrap_or_default();
+            let colon = if line.is_heading { ":" } else { "" };
+            writeln!(out, "{}{}{colon}{}", "  ".repeat(line.depth), cell(text), style(cell(place)).dim())?;
+        }
+    }
+    Ok(0)
+}
+
 /// What analysis widened, assumed or could not pin, once for each key. It comes last, since it explains no change.
 fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let (head, mut by_key) = (&plan.revisions.head, IndexMap::<&str, IndexMap<_, _>>::new());
@@ -153,6 +186,12 @@ fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
             Author::Unknown => {}
         }
         cause.route.iter().try_for_each(|route| writeln!(out, "    reached via {}", cell(route)))?;
+    }
+    for change in explanation.effects.iter().take(MOST_EFFECTS) {
+        writeln!(out, "  {}", style(cell(change)).yellow())?;
+    }
+    if let Some(more @ 1..) = explanation.effects.len().checked_sub(MOST_EFFECTS) {
+        writeln!(out, "  and {}; --effects lists all that it does", count(more, "more change"))?;
     }
     for (path, hunks) in &explanation.diffs {
         let mut left = MOST_DIFF_LINES;

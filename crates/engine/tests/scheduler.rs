@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Env;
-use ixbuild_engine::plan::Revisions;
-use ixbuild_engine::plan::{Plan, Selection};
+use ixbuild_engine::plan::{Plan, Revisions, Selection};
 use ixbuild_engine::run::executor::{End, Executor, Launch, Update};
 use ixbuild_engine::run::queue::Policy;
 use ixbuild_engine::run::{Options, Outcome, Run};

@@ -71,6 +71,9 @@ env:
 # The launchers copy whole recipe folders, which would make every recipe count for every job.
 observe: false
 
+# Jobs are given folders that hold these, and read none of them.
+ignore: ["**/*.md", "**/test_*.py", experimental]
+
 pass-env: [HF_TOKEN, MODAL_TOKEN_ID, MODAL_TOKEN_SECRET, GITHUB_ACTIONS, GITHUB_RUN_ID, GITHUB_RUN_ATTEMPT]
 
 overrides:

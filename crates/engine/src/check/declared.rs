@@ -12,7 +12,7 @@ use ixbuild_core::text::{count, some_of};
 use ixbuild_inferencex as inferencex;
 
 use super::{Finding, Keys};
-use crate::explain::{Earlier, Edits, advice};
+use crate::explain::{Earlier, Edits, advice, effects};
 use crate::plan::change::{Change, ChangeKind, Impact};
 use crate::plan::invalidations::Invalidations;
 use crate::plan::verdict::{FreshnessChecker, VerifyLevel};
@@ -113,6 +113,13 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
             Some(difference) => format!("{difference}{like}, and no entry declares {what}"),
         };
         message.extend(edit.as_ref().map(|edit| format!("; {edit}")));
+        if let Some(difference) = difference.filter(|own| own.is_of_effects()) {
+            let changes = effects::changes(&base.snapshot, head, first).unwrap_or_default();
+            let in_file = changes
+                .iter()
+                .find(|own| own.at.as_ref().map(|(file, _)| &**file) == difference.entry.path());
+            message.extend(in_file.or(changes.first()).map(|own| format!("; {}", own.what)));
+        }
         let is_coverable = jobs.iter().all(|(_, impact, _)| impact.is_coverable);
         let hint = match will_be_behind {
             true => format!(

@@ -2,6 +2,7 @@
 
 pub mod advice;
 mod edits;
+pub mod effects;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -11,7 +12,7 @@ use std::sync::Arc;
 use ixbuild_analysis::{Dependencies, Note};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
-use ixbuild_core::manifest::{Difference, Section};
+use ixbuild_core::manifest::{Difference, Fingerprint, Section};
 use ixbuild_core::tree::{Commit, CommitId, Tree};
 
 pub use self::edits::{Earlier, Edits, LineEdit};
@@ -47,6 +48,8 @@ pub struct Cause {
 
 pub struct Explanation {
     pub causes: Vec<Cause>,
+    /// What the job does differently.
+    pub effects: Vec<effects::EffectChange>,
     /// For each file that changed, the hunks that the job reaches.
     pub diffs: BTreeMap<String, Vec<Hunk>>,
 }
@@ -59,15 +62,16 @@ pub struct Explainer<'p, 'a> {
 
 /// What a job differs from: the base, or else a result of its own.
 enum Reference<'a> {
-    Base(&'a Tree),
-    Result(Rc<StoredInputs>),
+    Base(&'a Snapshot<'a>),
+    /// With its fingerprint by today's rules.
+    Result(Rc<StoredInputs>, Option<Fingerprint>),
 }
 
 impl Reference<'_> {
     fn files(&self) -> Earlier<'_> {
         match self {
-            Self::Base(tree) => Earlier::Tree(tree),
-            Self::Result(stored_inputs) => Earlier::Result(stored_inputs),
+            Self::Base(base) => Earlier::Tree(&base.tree),
+            Self::Result(stored_inputs, _) => Earlier::Result(stored_inputs),
         }
     }
 }
@@ -82,7 +86,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let changed = item.impact.as_ref().filter(|impact| !impact.differences.is_empty());
         let (differences, stored) = match (changed.zip(self.plan.revisions.base.as_ref()), &item.verdict) {
             (Some((impact, base)), _) => {
-                return Some((Cow::from(&impact.differences), Reference::Base(&base.snapshot.tree)));
+                return Some((Cow::from(&impact.differences), Reference::Base(&base.snapshot)));
             }
             (None, Err(Stale::InputsChanged { last, differences })) if !differences.is_empty() => {
                 (differences.into(), last)
@@ -92,7 +96,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
             }
             _ => return None,
         };
-        Some((differences, Reference::Result(freshness.carrier.stored_inputs(stored).ok()?)))
+        Some((
+            differences,
+            Reference::Result(freshness.carrier.stored_inputs(stored).ok()?, stored.fingerprint()),
+        ))
     }
 
     /// The edit behind the first thing that differs for a job.
@@ -107,7 +114,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
 
     pub fn explain(&mut self, item: &Item) -> Result<Explanation> {
         let Some((differences, reference)) = self.differences(item) else {
-            return Ok(Explanation { causes: Vec::new(), diffs: BTreeMap::new() });
+            return Ok(Explanation { causes: Vec::new(), effects: Vec::new(), diffs: BTreeMap::new() });
         };
         let edited = differences.iter().filter(|difference| {
             !matches!(
@@ -123,8 +130,8 @@ impl<'p, 'a> Explainer<'p, 'a> {
             );
         }
         let since = match &reference {
-            Reference::Base(base) => base.commit(),
-            Reference::Result(stored_inputs) => {
+            Reference::Base(base) => base.tree.commit(),
+            Reference::Result(stored_inputs, _) => {
                 let commit =
                     self.plan.revisions.head.tree.repo().zip(stored_inputs.record.provenance.commit.as_ref());
                 commit.and_then(|(repo, commit)| repo.try_resolve(commit))
@@ -133,6 +140,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let has_files = differences.iter().any(|difference| difference.entry.path().is_some());
         let mut routes =
             if has_files { graph::routes(&self.plan.revisions.head, &item.job)? } else { Routes::new() };
+        let effects = match differences.iter().any(Difference::is_of_effects) {
+            true => self.effects(&item.job, &reference)?,
+            false => Vec::new(),
+        };
         let cause = |difference: &Difference| {
             let route =
                 difference.entry.path().and_then(|path| routes.remove(path)).filter(|own| !own.is_empty());
@@ -142,7 +153,22 @@ impl<'p, 'a> Explainer<'p, 'a> {
                 difference: difference.clone(),
             })
         };
-        Ok(Explanation { causes: differences.iter().map(cause).collect::<Result<_>>()?, diffs })
+        Ok(Explanation { causes: differences.iter().map(cause).collect::<Result<_>>()?, effects, diffs })
+    }
+
+    /// Empty if the tree that a result was measured on cannot be rebuilt.
+    fn effects(&self, job: &Job, reference: &Reference) -> Result<Vec<effects::EffectChange>> {
+        let head = &self.plan.revisions.head;
+        match reference {
+            Reference::Base(base) => effects::changes(base, head, job),
+            Reference::Result(stored_inputs, fingerprint) => {
+                let carrier = &self.plan.freshness.carrier;
+                match fingerprint.and_then(|own| carrier.measured_tree(job, (stored_inputs, own))) {
+                    Some(tree) => effects::changes(&head.on(tree, None)?, head, job),
+                    None => Ok(Vec::new()),
+                }
+            }
+        }
     }
 
     /// `None` if either version is missing, large or not text.

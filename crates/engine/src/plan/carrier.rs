@@ -11,7 +11,7 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Job};
 use ixbuild_core::lazy::Cache;
-use ixbuild_core::manifest::{self, Manifest, Section};
+use ixbuild_core::manifest::{self, Fingerprint, Manifest, Section};
 use ixbuild_core::tree::Tree;
 use ixbuild_store::{Loaded, RecordName, Stored, short_hash};
 use rayon::prelude::*;
@@ -105,7 +105,9 @@ impl<'a> Carrier<'a> {
         };
         let families = former_families(&stored_inputs.manifest, &provenance.machine, resolved);
         let observed = Vec::from_iter(stored.observed()?);
-        let subject = Subject::new(head, (job, resolved), &stored_inputs.manifest, &observed);
+        let derived = stored.derivation.as_ref().map(|derivation| derivation.manifest()).transpose()?;
+        let earlier = derived.as_ref().unwrap_or(&stored_inputs.manifest);
+        let subject = Subject::new(head, (job, resolved), earlier, &observed);
         let find = |commit: &Option<String>| head.tree.repo()?.try_resolve(commit.as_ref()?);
         let (commit, unseen) = (find(&provenance.commit), invalidations.unseen(stored)?);
         let commits = commit.into_iter().chain(find(&provenance.base)).collect();
@@ -148,6 +150,11 @@ impl<'a> Carrier<'a> {
             Ok(there.is_some_and(|there| there.fingerprint == manifest.fingerprint()))
         };
         if !route.chains.is_empty() && is_same_job()? { self.along(&route, &subject, tree) } else { Ok(None) }
+    }
+
+    /// The tree that a result was measured on, as far as its job can tell.
+    pub fn measured_tree(&self, job: &Job, result: (&StoredInputs, Fingerprint)) -> Option<Arc<Tree>> {
+        self.replay.rebuild(job, result, (&self.replay.head.tree, &[]), None).ok()?
     }
 
     /// False if a job surely has the same inputs in both trees.

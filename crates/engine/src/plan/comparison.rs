@@ -159,6 +159,12 @@ impl<'c, 'a> JobDiff<'c, 'a> {
                 files.extend(later.workflows().filter_map(|file| edited.get(&*file).cloned()));
             }
         }
+        // An edit can change a job's effects without changing which commands it reaches.
+        if files.is_empty() && differences.iter().any(Difference::is_of_effects) {
+            let scripts =
+                before.manifest.files.entries().iter().filter(|entry| entry.section == Section::Script);
+            files.extend(scripts.filter_map(|entry| edited.get(entry.path()?).cloned()));
+        }
         if !earlier.config.settings.counts_files_as(&later.config.settings) {
             files.extend(edited.get(settings::PATH).cloned());
         }

@@ -9,7 +9,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ixbuild_analysis::{Analysis, Analyzer, Dependencies, EntryPoint, Graph, Lack, Missing, Worker};
+use ixbuild_analysis::{
+    Analysis, Analyzer, Dependencies, EffectLine, EntryPoint, Graph, Lack, Missing, Worker,
+};
 use ixbuild_config::settings::Task;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Source};
 use ixbuild_core::digest::Digest;
@@ -167,6 +169,12 @@ impl<'w> Snapshot<'w> {
             files: dependencies.part.clone(),
         };
         Ok((manifest, setup, dependencies))
+    }
+
+    /// What a job does, on each kind of node that makes a difference.
+    pub fn effects(&self, job: &Job) -> Result<Vec<(Option<String>, Vec<EffectLine>)>> {
+        let setup = self.setup(job)?;
+        Ok(Worker::new(&self.analyzer).effects(&setup.entry_point(&self.env(job, &setup.task))))
     }
 
     /// What reaches what for a job, on each kind of node that makes a difference.

@@ -251,6 +251,7 @@ impl Config {
             not_read_whole,
             calls,
             evals,
+
             configs,
             variants,
         }
