@@ -19,16 +19,16 @@ pub fn reaches(script: &str, files: &[(&str, &str)], [file, old, new]: [&str; 3]
 fn what_a_job_cannot_reach_does_not_count() {
     let scripts = [
         "echo a # OLD",
-        "if [[ $SIZE == 2 ]]; then echo OLD; fi",
-        "unused() { echo OLD; }",
-        "case $NAME in red) echo OLD ;; esac",
-        "exit 0\necho OLD",
-        "[[ -n $X ]] && echo OLD\nfor try in 1 2; do tool && break; [ $try = 2 ] && exit 1; done",
-        "[[ -n $X ]] && echo OLD\ntool && exit 0\nexit 1",
-        "for size in 2 3; do [ $size = $SIZE ] && echo OLD; done",
-        "down() { [ -z \"$1\" ] || down \"$(pgrep -P $1)\"; }\nunused() { echo OLD; }\ndown $$",
-        "IFS=, read -r one two <<<\"a,$NAME\"\n[[ $two == teal ]] || echo OLD",
-        "unset \"$(hostname)\"\nif [[ $NAME == red ]]; then echo OLD; fi",
+        "if [[ $SIZE == 2 ]]; then env echo OLD; fi",
+        "unused() { env echo OLD; }",
+        "case $NAME in red) env echo OLD ;; esac",
+        "exit 0\nenv echo OLD",
+        "[[ -n $X ]] && env echo OLD\nfor try in 1 2; do tool && break; [ $try = 2 ] && exit 1; done",
+        "[[ -n $X ]] && env echo OLD\ntool && exit 0\nexit 1",
+        "for size in 2 3; do [ $size = $SIZE ] && env echo OLD; done",
+        "down() { [ -z \"$1\" ] || down \"$(pgrep -P $1)\"; }\nunused() { env echo OLD; }\ndown $$",
+        "IFS=, read -r one two <<<\"a,$NAME\"\n[[ $two == teal ]] || env echo OLD",
+        "unset \"$(hostname)\"\nif [[ $NAME == red ]]; then env echo OLD; fi",
     ];
     for script in scripts {
         assert!(!reaches(script, &[], ["jobs/teal.sh", "OLD", "NEW"]), "{script}");
@@ -38,28 +38,28 @@ fn what_a_job_cannot_reach_does_not_count() {
 #[test]
 fn what_is_unknown_counts() {
     let scripts = [
-        "if [[ $API_TOKEN == a ]]; then echo OLD; fi",
-        "maybe() { echo OLD; }\neval \"$(hostname)\"",
-        "run_a() { echo OLD; }\n\"run_$API_TOKEN\"",
+        "if [[ $API_TOKEN == a ]]; then env echo OLD; fi",
+        "maybe() { env echo OLD; }\neval \"$(hostname)\"",
+        "run_a() { env echo OLD; }\n\"run_$API_TOKEN\"",
         "#!/bin/OLD\necho",
         "#SBATCH --gres=OLD\necho",
         "# OLD\ncat \"$0\"",
         "# OLD\nif (",
-        "[ -n \"$FROM_IMAGE\" ] || exit 1\necho OLD",
-        "for round in 1 2; do [[ -n $X ]] || exit 1; [[ -n $Y ]] || exit 1; echo OLD; done",
-        "if [[ -z $X ]]; then exit 1; elif [[ $X == a ]]; then echo OLD; fi",
-        "f() { [[ -n $X ]] || return 1; echo OLD; }\nf || exit 1",
-        ": \"${X:?}\"; if [[ $X == a ]]; then echo OLD; fi",
-        "readonly a=1; read a <<<x || echo OLD",
-        "V_1=y; eval \"x=\\$V_$SIZE\"; if [[ $x == y ]]; then echo OLD; fi",
-        "eval \"V_$SIZE=y\"; if [[ $V_1 == y ]]; then echo OLD; fi",
-        "eval \"x=\\$V_$(nproc)\"; if [[ -z $x ]]; then echo OLD; fi",
-        "n=; eval \"for i in {0..$SIZE}; do n=x\\$n; done\"; if [[ $n == xx ]]; then echo OLD; fi",
-        "echo >$SIZE.txt; if [[ -f 1.txt ]]; then echo OLD; fi",
-        "mkdir new; if [[ -f new/../jobs/lib.sh ]]; then echo OLD; fi",
-        "read -r one two <<<\"a $API_TOKEN\"\n[[ $two == teal ]] && echo OLD",
-        "down() { if [ $1 = 0 ]; then echo OLD; else down $(($1 - 1)); fi; }\ndown 50",
-        "unset \"$(hostname)\"\nif [[ $NAME != teal ]]; then echo OLD; fi",
+        "[ -n \"$FROM_IMAGE\" ] || exit 1\nenv echo OLD",
+        "for round in 1 2; do [[ -n $X ]] || exit 1; [[ -n $Y ]] || exit 1; env echo OLD; done",
+        "if [[ -z $X ]]; then exit 1; elif [[ $X == a ]]; then env echo OLD; fi",
+        "f() { [[ -n $X ]] || return 1; env echo OLD; }\nf || exit 1",
+        ": \"${X:?}\"; if [[ $X == a ]]; then env echo OLD; fi",
+        "readonly a=1; read a <<<x || env echo OLD",
+        "V_1=y; eval \"x=\\$V_$SIZE\"; if [[ $x == y ]]; then env echo OLD; fi",
+        "eval \"V_$SIZE=y\"; if [[ $V_1 == y ]]; then env echo OLD; fi",
+        "eval \"x=\\$V_$(nproc)\"; if [[ -z $x ]]; then env echo OLD; fi",
+        "n=; eval \"for i in {0..$SIZE}; do n=x\\$n; done\"; if [[ $n == xx ]]; then env echo OLD; fi",
+        "echo >$SIZE.txt; if [[ -f 1.txt ]]; then env echo OLD; fi",
+        "mkdir new; if [[ -f new/../jobs/lib.sh ]]; then env echo OLD; fi",
+        "read -r one two <<<\"a $API_TOKEN\"\n[[ $two == teal ]] && env echo OLD",
+        "down() { if [ $1 = 0 ]; then env echo OLD; else down $(($1 - 1)); fi; }\ndown 50",
+        "unset \"$(hostname)\"\nif [[ $NAME != teal ]]; then env echo OLD; fi",
     ];
     for script in scripts {
         assert!(reaches(script, &[], ["jobs/teal.sh", "OLD", "NEW"]), "{script}");
@@ -79,7 +79,10 @@ fn files_are_followed_through_folders_launchers_and_mounts() {
         "for file in sub/*.sh; do bash \"$file\"; done",
     ];
     for script in scripts {
-        assert!(reaches(script, &[("sub/inner.sh", "echo OLD")], ["sub/inner.sh", "OLD", "NEW"]), "{script}");
+        assert!(
+            reaches(script, &[("sub/inner.sh", "env echo OLD")], ["sub/inner.sh", "OLD", "NEW"]),
+            "{script}"
+        );
     }
 }
 
@@ -105,12 +108,12 @@ fn a_recipe_counts_by_its_shared_part_and_one_variant() {
 fn a_stand_in_for_eval_is_shown_as_an_assumption() {
     let lab = Lab::new();
     lab.append(SETTINGS, "analysis:\n  evals: { jobs/teal.sh: 'MODE=$(hostname)' }\n");
-    lab.write("jobs/teal.sh", "unused() { echo A; }\neval \"$(tool)\"\n[[ $MODE == x ]] && echo B\n");
+    lab.write("jobs/teal.sh", "unused() { env echo A; }\neval \"$(tool)\"\n[[ $MODE == x ]] && env echo B\n");
     lab.commit();
     lab.ix("why teal").says("does no more than");
-    lab.replace("jobs/teal.sh", "echo A", "echo C");
+    lab.replace("jobs/teal.sh", "env echo A", "env echo C");
     assert_eq!(lab.planned("--base main", "key"), "");
-    lab.replace("jobs/teal.sh", "echo B", "echo C");
+    lab.replace("jobs/teal.sh", "env echo B", "env echo C");
     assert_eq!(lab.planned("--base main", "key"), "teal");
 }
 
@@ -126,7 +129,7 @@ fn a_preferred_script_that_appears_takes_over_from_the_fallback() {
     lab.write("jobs/special.sh", &lab.read("jobs/red.sh"));
     lab.runs("teal", "teal1");
     lab.commit();
-    lab.append("jobs/plain.sh", "echo\n");
+    lab.append("jobs/plain.sh", "env echo\n");
     lab.runs("teal", "");
     assert_eq!(lab.findings("--base main", "unused-file")[0]["file"], "jobs/plain.sh");
 }
@@ -148,7 +151,9 @@ fn a_moved_script_with_a_broken_include_blocks_its_jobs() {
 fn a_submodule_counts_by_its_commit_whether_or_not_it_is_checked_out() {
     let lab = Lab::new();
     lab.append("jobs/teal.sh", "ls vendor >/dev/null; tool vendor/tool\n");
-    lab.git("init -q ../tool && echo 1 >../tool/f && git -C ../tool add f && git -C ../tool commit -qm One");
+    lab.git(
+        "init -q ../tool && env echo 1 >../tool/f && git -C ../tool add f && git -C ../tool commit -qm One",
+    );
     lab.git("-c protocol.file.allow=always submodule add -q ../tool vendor/tool");
     lab.commit();
     let clean = lab.planned("", "fingerprint");
@@ -189,7 +194,7 @@ fn a_folder_that_is_copied_from_an_unknown_place_counts() {
 
 #[test]
 fn a_variable_in_scanned_text_may_hold_a_folder() {
-    let files = [("outer.txt", "bash sub/${X}_a.sh"), ("sub/deep/one_a.sh", "echo OLD")];
+    let files = [("outer.txt", "bash sub/${X}_a.sh"), ("sub/deep/one_a.sh", "env echo OLD")];
     assert!(reaches("tool outer.txt", &files, ["sub/deep/one_a.sh", "OLD", "NEW"]));
 }
 
@@ -214,16 +219,16 @@ fn a_deleted_file_that_a_job_only_came_across_is_a_change() {
 #[test]
 fn a_file_test_allows_for_what_the_job_has_done() {
     let scripts = [
-        "mkdir -p ./out/tp$SIZE/logs; [ -d ./out/tp$SIZE/ ] && echo OLD",
-        "mkdir -p out/1/logs; [ -d ./out ] && echo OLD",
-        "echo >$(printf r%d.txt $SIZE); [ -f r1.txt ] && echo OLD",
-        "for i in $(seq 2); do rm -f $i.dat; done; [ -f $SIZE.dat ] || echo OLD",
-        "gzip $SIZE.dat; [ -f 1.dat ] || echo OLD",
-        "touch link/new; [ -f sub/new ] && echo OLD",
-        "touch sub/new; [ -f link/new ] && echo OLD",
-        "echo V=y >link/v=1.sh; source sub/v=1.sh; [ $V = y ] && echo OLD",
-        "echo V=y >sub/v=1.sh; source link/v=1.sh; [ $V = y ] && echo OLD",
-        "generate $PWD/sub/v=1.sh; source sub/v=1.sh; [ $V = y ] && echo OLD",
+        "mkdir -p ./out/tp$SIZE/logs; [ -d ./out/tp$SIZE/ ] && env echo OLD",
+        "mkdir -p out/1/logs; [ -d ./out ] && env echo OLD",
+        "echo >$(printf r%d.txt $SIZE); [ -f r1.txt ] && env echo OLD",
+        "for i in $(seq 2); do rm -f $i.dat; done; [ -f $SIZE.dat ] || env echo OLD",
+        "gzip $SIZE.dat; [ -f 1.dat ] || env echo OLD",
+        "touch link/new; [ -f sub/new ] && env echo OLD",
+        "touch sub/new; [ -f link/new ] && env echo OLD",
+        "echo V=y >link/v=1.sh; source sub/v=1.sh; [ $V = y ] && env echo OLD",
+        "echo V=y >sub/v=1.sh; source link/v=1.sh; [ $V = y ] && env echo OLD",
+        "generate $PWD/sub/v=1.sh; source sub/v=1.sh; [ $V = y ] && env echo OLD",
     ];
     for script in scripts {
         let lab = Lab::new();

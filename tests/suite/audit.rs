@@ -6,14 +6,14 @@ use crate::lab::{Lab, MASTER, key};
 fn only_undeclared_changes_after_the_last_declaration_count() {
     let lab = Lab::new();
     let start = lab.commit();
-    lab.append("jobs/red.sh", "echo overtaken\n");
+    lab.append("jobs/red.sh", "env echo overtaken\n");
     let overtaken = lab.commit();
     lab.entry("red, teal", "");
     let declared = lab.commit();
-    lab.append("jobs/red.sh", "echo waived\n");
+    lab.append("jobs/red.sh", "env echo waived\n");
     lab.entry("red", "perf-neutral: true,");
     lab.commit();
-    lab.append("jobs/teal.sh", "echo own\n");
+    lab.append("jobs/teal.sh", "env echo own\n");
     let own = lab.commit();
     lab.replace("jobs/lib.sh", "SIZE *", "2 * SIZE *");
     let shared = lab.commit();
@@ -44,7 +44,8 @@ fn only_undeclared_changes_after_the_last_declaration_count() {
 #[test]
 fn a_drift_shows_the_first_edit_that_its_jobs_reach() {
     let lab = Lab::new();
-    let weights = "if [[ $NAME == red ]]; then\n  WEIGHTS=red-v1\nelse\n  WEIGHTS=teal-v1\nfi\n";
+    let weights =
+        "if [[ $NAME == red ]]; then\n  WEIGHTS=red-v1\nelse\n  WEIGHTS=teal-v1\nfi\nexport WEIGHTS\n";
     lab.append("jobs/lib.sh", weights);
     lab.entry("red, teal", "");
     lab.commit();
@@ -84,7 +85,7 @@ fn history_reads_the_same_in_pieces_as_whole() {
 #[test]
 fn audit_finds_the_commits_that_fresh_plans_tell_apart() {
     let lab = Lab::new();
-    lab.append("jobs/teal.sh", "python3 py/main.py\ntool helper r.yaml\n[ -x flag ] && echo\n");
+    lab.append("jobs/teal.sh", "python3 py/main.py\ntool helper r.yaml\n[ -x flag ] && env echo\n");
     let edits = [
         "mkdir py; echo 'import one' >py/main.py; touch py/one.py py/two.py helper flag a.sh b.sh; echo 'a: 1' >r.yaml",
         "echo 'x = 1' >py/two.py",

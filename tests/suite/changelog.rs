@@ -4,7 +4,7 @@ use crate::lab::{LOG, Lab, MASTER};
 fn add_names_what_the_change_reaches_in_the_files_style() {
     let lab = Lab::new();
     let old = lab.read(LOG);
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     lab.ix("changelog add -m 'Say \"hi\": twice' --pr 7").exits(0);
     let entry = "\n- config-keys:\n    - teal\n  description:\n    - \"Say \\\"hi\\\": twice\"\n  pr-link: https://example.test/o/r/pull/7\n";
     assert_eq!(lab.read(LOG), format!("{old}{entry}"));

@@ -59,7 +59,7 @@ fn what_the_base_has_too_is_dropped_and_its_severities_hold() {
     lab.ix("check").exits(1).says("missing-file");
     lab.ix("check --base main").exits(0);
     lab.append(SETTINGS, "severity: { undeclared-change: warning }\n");
-    lab.append("jobs/red.sh", "echo\n");
+    lab.append("jobs/red.sh", "env echo\n");
     lab.ix("check --base main").exits(1);
     lab.git("commit -qm Lenient configs");
     lab.ix("check --base main").exits(0).says("warning[undeclared-change]");
@@ -87,7 +87,7 @@ fn old_entries_may_only_gain_a_link() {
 fn an_entry_may_go_with_its_change_and_a_branch_may_be_behind() {
     let lab = Lab::new();
     lab.git("branch behind");
-    lab.append("jobs/red.sh", "echo\n");
+    lab.append("jobs/red.sh", "env echo\n");
     lab.entry("red", "");
     lab.commit();
     lab.ix("check --base main --head behind").exits(0);
@@ -110,13 +110,13 @@ fn the_twin_that_is_left_behind_is_named() {
     let lab = Lab::new();
     lab.write("jobs/teal.sh", &format!("# Teal.\n{}", lab.read("jobs/red.sh")));
     lab.commit();
-    lab.append("jobs/red.sh", "echo\n");
+    lab.append("jobs/red.sh", "env echo\n");
     let found = &lab.findings(BASE, "twin-drift")[0];
     assert_eq!((&found["file"], &found["severity"]), (&json!("jobs/teal.sh"), &json!("warning")));
     lab.append("jobs/teal.sh", "# ixbuild: mirrors jobs/red.sh\n");
     let found = lab.findings(BASE, "twin-drift");
     assert_eq!((found.len(), &found[0]["severity"]), (1, &json!("error")));
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     assert!(lab.findings(BASE, "twin-drift").is_empty());
 }
 
@@ -158,7 +158,7 @@ fn a_recipes_container_must_be_its_keys_image_or_an_alias() {
 fn notes_say_what_is_measured_again_or_carried_over() {
     let lab = Lab::new();
     lab.runs("", ALL);
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     lab.entry("teal", "perf-neutral: true,");
     lab.entry("red", "");
     lab.ix("check --base main")

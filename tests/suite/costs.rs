@@ -38,7 +38,7 @@ fn catching_up_takes_the_whole_curves_that_have_been_behind_longest_and_fit() {
     lab.cloned("other").runs("--out ../results", ALL);
     lab.ix(&format!("import ../results --measured {measured}")).exits(0);
     for script in ["jobs/teal.sh", "jobs/red.sh"] {
-        lab.append(script, "echo\n");
+        lab.append(script, "env echo\n");
         lab.commit();
     }
     lab.ix("run --catch-up --max-gpu-hours 100").exits(2).says("--timeout");

@@ -278,7 +278,7 @@ fn two_hundred_keys_take_a_few_lines() {
 fn a_faulty_pin_is_pointed_at_and_carries_nothing() {
     for covers in ["{ jobs/red.sh: nonsense }", "{}", "{ /etc/passwd: none -> none }"] {
         let lab = measured();
-        lab.append("jobs/red.sh", "echo\n");
+        lab.append("jobs/red.sh", "env echo\n");
         lab.entry("red", &format!("perf-neutral: true, covers: {covers},"));
         lab.ix("check --base main").exits(1).says("perf-changelog.yaml:8").says("`covers`");
         assert_eq!(states(&lab, "red"), "stale stale");
@@ -289,10 +289,10 @@ fn a_faulty_pin_is_pointed_at_and_carries_nothing() {
 fn a_waiver_without_pins_covers_only_its_own_commit() {
     let lab = measured();
     lab.git("switch -qc topic");
-    lab.append("jobs/red.sh", "echo\n");
+    lab.append("jobs/red.sh", "env echo\n");
     lab.entry("'*'", "perf-neutral: true,");
     lab.commit();
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     lab.commit();
     lab.ix("check --base main").exits(1).says("jobs/teal.sh changed");
     lab.git("switch -q main && git merge -q --no-ff --no-edit topic");
@@ -510,7 +510,7 @@ fn a_label_that_loses_a_family_keeps_the_results_of_the_others() {
     lab.git("rm -q jobs/west.sh");
     lab.ix("check --base main").exits(0);
     assert_eq!(states(&lab, ""), "fresh fresh stale");
-    lab.append("jobs/east.sh", "echo\n");
+    lab.append("jobs/east.sh", "env echo\n");
     lab.ix("check --base main").exits(1).says("jobs/east.sh changed");
     assert_eq!(states(&lab, ""), "stale stale stale");
 }
@@ -531,7 +531,7 @@ fn the_real_cause_is_given_once_with_its_line_and_advice_that_works() {
     lab.ix("plan --base main --format markdown").omits("throughput").omits("Evals").omits("GPU-hours");
 
     let unmeasured = Lab::new();
-    unmeasured.append("jobs/teal.sh", "echo\n");
+    unmeasured.append("jobs/teal.sh", "env echo\n");
     unmeasured.ix("changelog add -m Tidy --perf-neutral").exits(0);
     unmeasured.ix("plan --base main").says("ixbuild run teal").omits("changelog add");
 }

@@ -116,7 +116,7 @@ fn out_and_export_remove_only_what_they_wrote() {
 fn a_refused_export_leaves_the_last_one_standing() {
     let lab = Lab::new();
     lab.bash("ixbuild run; ixbuild export --out ../out; cp -r ../out ../before").exits(0);
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     lab.ix("export --out ../out").exits(1).says("left as it was");
     lab.bash("diff -r ../out ../before").exits(0);
 }

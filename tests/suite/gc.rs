@@ -15,7 +15,7 @@ fn measure(lab: &Lab, factor: u32) {
 fn recent_results_go_only_when_an_option_says_so() {
     let lab = Lab::new();
     lab.runs("", ALL);
-    lab.append("jobs/red.sh", "echo\n");
+    lab.append("jobs/red.sh", "env echo\n");
     lab.commit();
     lab.runs("", "red1 red2");
     lab.ix("cache gc").exits(0).says("Dropped 0 results").says("2 results that nothing needs");

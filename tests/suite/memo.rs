@@ -13,7 +13,7 @@ fn large() -> Lab {
     lab.write(MASTER, &(key("red", &words.join(", ")) + &key("lost", "1")));
     lab.write(
         "jobs/red.sh",
-        "source jobs/lib.sh\nreport 1\n[ -f maybe ] && echo\ncat link\npip install x\ntool data/\n",
+        "source jobs/lib.sh\nreport 1\n[ -f maybe ] && env echo\ncat link\npip install x\ntool data/\n",
     );
     lab.bash("mkdir data; touch data/one data/result.json a b; ln -s a link").exits(0);
     lab

@@ -69,15 +69,15 @@ fn since_sees_a_refresh_that_a_later_commit_would_hide() {
 #[test]
 fn waivers_chain_but_not_across_an_unwaived_change() {
     let lab = measured();
-    for line in ["echo one\n", "echo two\n"] {
+    for line in ["env echo one\n", "env echo two\n"] {
         lab.append("jobs/red.sh", line);
         lab.entry("red", "perf-neutral: true,");
         lab.commit();
         lab.runs("", "");
     }
-    lab.append("jobs/red.sh", "echo three\n");
+    lab.append("jobs/red.sh", "env echo three\n");
     lab.commit();
-    lab.append("jobs/red.sh", "echo four\n");
+    lab.append("jobs/red.sh", "env echo four\n");
     lab.entry("red", "perf-neutral: true,");
     lab.commit();
     lab.runs("", "red1 red2");
@@ -105,7 +105,7 @@ fn linked_work_trees_alternates_and_packed_refs_are_read() {
     let lab = Lab::new();
     lab.git("gc -q && git worktree add -q ../linked && git clone -q --shared . ../shared");
     for folder in ["linked", "shared"] {
-        lab.append(&format!("../{folder}/jobs/teal.sh"), "echo\n");
+        lab.append(&format!("../{folder}/jobs/teal.sh"), "env echo\n");
         assert_eq!(lab.planned(&format!("-C ../{folder} --base main"), "key"), "teal");
     }
 }
@@ -153,6 +153,32 @@ fn graph_and_why_show_how_a_job_reaches_a_file() {
     for command in ["graph jobs/helper.py", "why teal"] {
         lab.ix(command).says("via jobs/teal.sh:1 -> jobs/lib.sh:5 -> jobs/tool.py");
     }
+}
+
+#[test]
+fn why_and_check_say_what_the_job_does_differently() {
+    let lab = Lab::new();
+    lab.append("jobs/teal.sh", "seqs=256\nenv true serve --max-num-seqs $seqs\n");
+    lab.commit();
+    lab.runs("teal", "teal1");
+    lab.replace("jobs/teal.sh", "seqs=256", "seqs=8\nexport NCCL_ALGO=Ring");
+    for command in ["why teal", "why teal --base main"] {
+        lab.ix(command).says("now exports NCCL_ALGO=Ring (jobs/teal.sh:4)");
+        lab.ix(command).says("env true serve: --max-num-seqs 256 -> 8 (jobs/teal.sh:5)");
+    }
+    lab.ix("check --base main").exits(1).says("now exports NCCL_ALGO=Ring");
+    lab.ix("why teal --effects").exits(0).says("env true serve --max-num-seqs 8  # jobs/teal.sh:5");
+    lab.ix("why red --effects").exits(2).says("name one, such as red/size1");
+}
+
+#[test]
+fn a_yaml_file_may_end_inside_a_block_scalar() {
+    let lab = Lab::new();
+    lab.append("jobs/teal.sh", "cat note.yaml\n");
+    lab.write("note.yaml", "text: |\n  no line break");
+    lab.replace(SETTINGS, "command: bash jobs/$NAME.sh\n", "");
+    lab.append(SETTINGS, "command: |\n  bash jobs/$NAME.sh");
+    lab.runs("teal", "teal1");
 }
 
 #[test]

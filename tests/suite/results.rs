@@ -52,7 +52,7 @@ fn changed() -> Lab {
     let lab = Lab::new();
     lab.runs("", ALL);
     lab.replace("jobs/red.sh", "10", "11");
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     lab.entry("red", "");
     lab.entry("teal", "perf-neutral: true,");
     lab.runs("", "red1 red2");

@@ -111,7 +111,7 @@ fn two_runs_on_one_store_start_each_job_once() {
 fn a_matrix_job_refuses_another_fingerprint() {
     let lab = Lab::new();
     let planned = lab.planned("teal", "fingerprint");
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     lab.ix(&format!("run teal/size1 --expect {planned}")).exits(2).says("not the planned");
 }
 

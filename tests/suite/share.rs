@@ -27,7 +27,7 @@ fn pull_request(lab: &Lab) -> Lab {
 fn promotion_is_job_by_job(lab: Lab) {
     pull_request(&lab.cloned("pull")).runs("", ALL);
     assert_eq!(lab.planned("", "action"), "run run run");
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     lab.commit();
     let main = lab.cloned("main").with("IXBUILD_SCOPE", "trusted");
     main.ix("reuse-sweep-run 42 --dry-run")
@@ -77,7 +77,7 @@ fn a_run_id_that_two_scopes_claim_is_refused() {
 fn nothing_from_a_dirty_tree_is_trusted() {
     let lab = on_folder(Lab::new());
     let trusted = lab.with("IXBUILD_SCOPE", "trusted");
-    lab.append("jobs/teal.sh", "echo\n");
+    lab.append("jobs/teal.sh", "env echo\n");
     trusted.ix("run teal").exits(2).says("jobs/teal.sh");
     pull_request(&lab).runs("teal", "teal1");
     lab.commit();

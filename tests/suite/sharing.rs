@@ -41,7 +41,7 @@ fn lab_of_recipes() -> Lab {
         lab.write(&format!("r/{name}.yaml"), &format!("command: bash s/{name}.sh\n"));
     }
     for name in ["a", "c", "d"] {
-        lab.write(&format!("s/{name}.sh"), "echo 1\n");
+        lab.write(&format!("s/{name}.sh"), "env echo 1\n");
     }
     lab.bash("ln -s a.yaml r/link.yaml").exits(0);
     lab
@@ -56,8 +56,8 @@ fn a_job_depends_on_its_own_recipe_and_on_what_that_leads_to() {
         ("cp $RECIPE own.yaml; tool own.yaml", "s/c.sh", "c.yaml"),
         ("cd r && tool ${RECIPE#r/}", "r/a.yaml", "a.yaml link.yaml"),
         ("name=${RECIPE##*/}; source s/${name%.yaml}.sh", "s/a.sh", "a.yaml"),
-        ("[[ -f ${RECIPE%%:*} ]] || echo 1", "main.sh", "gone.yaml"),
-        ("case $RECIPE in */d*) echo 1 ;; esac", "main.sh", "d.yaml"),
+        ("[[ -f ${RECIPE%%:*} ]] || env echo 1", "main.sh", "gone.yaml"),
+        ("case $RECIPE in */d*) env echo 1 ;; esac", "main.sh", "d.yaml"),
     ];
     for (script, edited, expected) in cases {
         let lab = lab_of_recipes();
@@ -78,8 +78,8 @@ fn no_use_of_a_recipe_carries_over_to_another_job() {
         "tool -f $RECIPE",
         "cat $file",
         "[[ -f $file ]] || exit 1",
-        "[[ -L $file ]] && echo link",
-        "[[ $file == r/b* ]] && echo b",
+        "[[ -L $file ]] && env echo link",
+        "[[ $file == r/b* ]] && env echo b",
         "file=${file%%:*}",
         "file=${file/r\\//copy/}",
         "file=$PWD/$file",
@@ -114,7 +114,7 @@ fn each_number_of_a_list_is_known() {
     let lab = Lab::empty();
     lab.write(SETTINGS, "command: bash main.sh\n");
     lab.write(MASTER, "k:\n  scenarios:\n    matrix:\n      - { sizes: ['1 2', '1 4', '4 8'] }\n");
-    let script = "for size in $SIZES; do ((size == 4)) && echo OLD; done\ncat ${SIZES// /x}.txt\n";
+    let script = "for size in $SIZES; do ((size == 4)) && env echo OLD; done\ncat ${SIZES// /x}.txt\n";
     lab.write("main.sh", script);
     lab.write("1x2.txt", "OLD");
     for (file, expected) in [("main.sh", [false, true, true]), ("1x2.txt", [true, false, false])] {
@@ -130,8 +130,8 @@ fn a_job_has_the_same_fingerprint_alone_and_among_others() {
     let lab = Lab::new();
     lab.write(MASTER, &key("red", "1, 2, 3, 8, 16, 17, 64"));
     lab.write("data/8.txt", "");
-    let script = "half=$((SIZE / 2))\nif ((half > 4)); then echo many; fi\n[ -f data/$half.txt ] && echo listed\n\
-        case $SIZE in *4) echo four ;; esac\nfor ((i = 0; i < SIZE % 3; i++)); do echo round; done\n";
+    let script = "half=$((SIZE / 2))\nif ((half > 4)); then env echo many; fi\n[ -f data/$half.txt ] && env echo listed\n\
+        case $SIZE in *4) env echo four ;; esac\nfor ((i = 0; i < SIZE % 3; i++)); do env echo round; done\n";
     lab.write("jobs/red.sh", script);
     is_the_same_alone(&lab, script);
 }
@@ -150,16 +150,16 @@ fn a_path_with_a_number_is_found_as_a_literal_one_is() {
         let lab = Lab::new();
         lab.bash("mkdir d_1; ln -s d_1 link; echo 'ignored_*' >.gitignore").exits(0);
         lab.write("jobs/teal.sh", script);
-        lab.write(file, "x=1\n");
+        lab.write(file, "run 1\n");
         let before = lab.planned("teal", "fingerprint");
-        lab.write(file, "x=2\n");
+        lab.write(file, "run 2\n");
         assert_ne!(lab.planned("teal", "fingerprint"), before, "{script}");
     }
 }
 
 #[test]
 fn a_script_that_the_job_edits_under_another_spelling_is_not_trusted() {
-    let script = "sed -i s/n/y/ f_1.sh; source ./f_$SIZE.sh; if [[ $V == y ]]; then echo OLD; fi";
+    let script = "sed -i s/n/y/ f_1.sh; source ./f_$SIZE.sh; if [[ $V == y ]]; then env echo OLD; fi";
     assert!(reaches(script, &[("f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]));
 }
 
@@ -171,14 +171,17 @@ fn a_copy_or_a_mount_is_found_under_either_spelling() {
         "docker run -v $PWD/sub:/m_$SIZE image bash -c \"source /m_$SIZE/inner.sh\"",
     ];
     for script in scripts {
-        assert!(reaches(script, &[("sub/inner.sh", "echo OLD")], ["sub/inner.sh", "OLD", "NEW"]), "{script}");
+        assert!(
+            reaches(script, &[("sub/inner.sh", "env echo OLD")], ["sub/inner.sh", "OLD", "NEW"]),
+            "{script}"
+        );
     }
 }
 
 #[test]
 fn a_script_that_a_program_may_rewrite_under_a_numbered_name_is_not_trusted() {
     for first in ["generate d_1x/f_$SIZE.sh", "tar -xf a.tar -C d_${SIZE}x"] {
-        let script = format!("{first}; source d_1x/f_1.sh; if [[ $V == y ]]; then echo OLD; fi");
+        let script = format!("{first}; source d_1x/f_1.sh; if [[ $V == y ]]; then env echo OLD; fi");
         assert!(reaches(&script, &[("d_1x/f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]), "{first}");
     }
 }
@@ -186,7 +189,7 @@ fn a_script_that_a_program_may_rewrite_under_a_numbered_name_is_not_trusted() {
 #[test]
 fn a_numbered_file_is_tested_for_and_written_beside_as_a_literal_one_is() {
     let files = [("d_1/keep", "")];
-    assert!(!reaches("[[ -f d_$SIZE/keep ]] || echo OLD", &files, ["jobs/teal.sh", "OLD", "NEW"]));
+    assert!(!reaches("[[ -f d_$SIZE/keep ]] || env echo OLD", &files, ["jobs/teal.sh", "OLD", "NEW"]));
     let lab = Lab::new();
     lab.write("d_1/keep", "");
     lab.write("jobs/teal.sh", "set -e; echo >d_$SIZE/log; source jobs/lib.sh; report 7");
