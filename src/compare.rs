@@ -1,20 +1,35 @@
 //! `ixbuild compare`.
 
-use std::io::Write;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
 
 use clap::Args;
+use console::style;
+use indexmap::IndexSet;
+use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::Error;
-use ixbuild_core::job::JobKind;
-use ixbuild_core::text::figure;
-use ixbuild_engine::results::compare::{self, Comparison, Sample};
+use ixbuild_core::text::{count, shell_word, some_of};
+use ixbuild_engine::plan::verdict::VerifyLevel;
+use ixbuild_engine::plan::{Plan, Revisions, Selection};
+use ixbuild_engine::results::compare::{self, Comparison, Sides};
+use ixbuild_engine::results::judge::Verdict;
+use ixbuild_engine::run::Options;
+use ixbuild_store::Store;
 
 use crate::output::{self, Format, cell, heading};
-use crate::{Done, Range, Session};
+use crate::{Done, Limits, Range, Session, run};
 
-/// Show stored metrics before and after a change, point by point
+/// Rows of one verdict in Markdown. GitHub limits a comment to 65,536 characters.
+const MOST_MARKDOWN_ROWS: usize = 40;
+
+/// Say what a change made worse or better, and what is within noise
 #[derive(Args)]
+#[command(mut_arg("max_gpu_hours", |own| own.requires("measure_base").help("Refuse to spend more GPU-hours on the base")))]
+#[command(mut_arg("max_jobs", |own| own.requires("measure_base")))]
+#[command(mut_arg("timeout", |own| own.requires("measure_base")))]
 #[command(after_help = "Examples:
   ixbuild compare
+  ixbuild compare --base origin/main --measure-base --check
   ixbuild compare 'dsr1-*' --base HEAD~1 --metric p99_e2el --format markdown")]
 pub struct Compare {
     #[arg(value_name = "KEY|JOB|GLOB")]
@@ -28,67 +43,157 @@ pub struct Compare {
     /// Take this commit in place of the work tree
     #[arg(long, value_name = "REV")]
     head: Option<String>,
-    /// A field of the JSON outputs, with dots between nested names; repeat it for more
+    /// A metric, or a path into the outputs such as runs.0.ms; repeat it for more
     #[arg(long, value_name = "FIELD")]
     metric: Vec<String>,
+    /// Exit 1 if a metric is worse by more than its tolerance and the noise, or a side has no result
+    #[arg(long)]
+    check: bool,
+    /// First run the base's side of the changed jobs, where it lacks samples
+    #[arg(long)]
+    measure_base: bool,
+    #[command(flatten)]
+    limits: Limits,
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 }
 
+pub fn unknown_metric<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
+    let known = IndexSet::<_>::from_iter(known);
+    let hint = format!("the results offer {}; `ixbuild export` shows all fields", some_of(&known, 6));
+    Diagnostic::new(format!("no result has a number named `{name}`")).suggest(name, known, &hint).into()
+}
+
 impl Compare {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let revisions = match self.since {
-            None => session.branch(self.base, self.head.as_deref())?,
-            since => Range { base: None, since, head: self.head }.open(session)?,
+        let revisions = match self.since.clone() {
+            None => session.branch(self.base.clone(), self.head.as_deref())?,
+            since => Range { base: None, since, head: self.head.clone() }.open(session)?,
         };
-        let (head, base) = (&revisions.head, revisions.base.as_ref().expect("a branch has a base"));
-        let mut jobs = revisions.named(&self.names)?;
-        jobs.retain(|&job| head.job(job).kind == JobKind::Throughput);
-        let sides =
-            compare::sides(revisions, base, &revisions.index(&session.store(head.workspace)?)?, &jobs)?;
-        let comparisons: Vec<_> = sides.iter().flat_map(|sides| sides.compare(&self.metric)).collect();
-        let has_results = sides.iter().any(|sides| sides.before.len() + sides.after.len() > 0);
-        if let Some(name) = self
-            .metric
-            .iter()
-            .find(|name| has_results && !comparisons.iter().any(|found| found.metric == **name))
-        {
-            return Err(Error::input(
-                format!("no result has a number named `{name}`"),
-                "`ixbuild export` shows the fields",
-            )
-            .into());
-        }
-        let names = ["Job", "Metric", "Before", "After", "Change"];
-        match self.format {
-            Format::Json => output::json(out, &serde_json::json!({ "points": comparisons }))?,
-            _ if comparisons.is_empty() => {
-                writeln!(out, "No job has a stored result that the change replaces or adds.")?
+        let (base, jobs) = (revisions.base.as_ref().expect("a branch has a base"), revisions.named(&self.names)?);
+        let store = session.store(revisions.head.workspace)?;
+        let read = || compare::sides(revisions, base, &revisions.index(&store)?, &jobs);
+        let mut sides = read()?;
+        if self.measure_base {
+            match self.measure_base(session, revisions, &store, &sides)? {
+                0 | 1 => sides = read()?,
+                interrupted => return Ok(interrupted),
             }
-            Format::Markdown => output::markdown_table(out, &names, comparisons.iter().map(row))?,
-            Format::Table => output::table(
-                out,
-                [heading(names)]
-                    .into_iter()
-                    .chain(comparisons.iter().map(|found| row(found).iter().map(cell).collect())),
-            )?,
+        }
+        let comparisons = compare::compare(&sides, &self.metric);
+        self.refuse_unknown_metrics(&sides, &comparisons)?;
+        let has = |verdict| comparisons.iter().any(|own| own.judgement.verdict == verdict);
+        let fails = has(Verdict::Worse) || has(Verdict::Missing);
+        let notes = notes(&sides, &comparisons, &base.revision);
+        match self.format {
+            Format::Json => {
+                let counts: BTreeMap<_, _> = compare::by_verdict(&comparisons).map(|(own, all)| (own, all.len())).collect();
+                output::json(out, &serde_json::json!({ "passed": !fails, "verdicts": counts, "points": comparisons }))?
+            }
+            Format::Markdown => markdown(out, &comparisons, &notes)?,
+            Format::Table => table(out, &comparisons, &notes)?,
+        }
+        let has_pairs = sides.iter().any(|own| !own.before.is_empty() && !own.after.is_empty());
+        if self.check && !fails && has_pairs && comparisons.iter().all(|own| own.better.is_none()) {
+            let hint = "add a line like `metrics: { NAME: { better: lower } }` to configs/ixbuild.yaml";
+            return Err(Error::input("--check cannot fail: no metric says which way is better", hint).into());
+        }
+        Ok(u8::from(self.check && fails))
+    }
+
+    /// A misspelt metric would let every regression pass.
+    fn refuse_unknown_metrics(&self, sides: &[Sides], comparisons: &[Comparison]) -> Result<(), Error> {
+        let measured = || sides.iter().filter(|own| own.before.len() + own.after.len() > 0);
+        let is_found = |name: &String| comparisons.iter().any(|own| own.metric == *name);
+        // Each declared metric may be of other keys than these, but not all of them.
+        let declared = measured().filter(|own| own.job.kind == ixbuild_core::job::JobKind::Throughput);
+        let declared = IndexSet::<_>::from_iter(declared.flat_map(|own| own.metrics.keys()));
+        let unknown = match self.metric[..] {
+            [] => declared.first().copied().filter(|_| !declared.iter().any(|name| is_found(name))),
+            _ => self.metric.iter().find(|name| measured().next().is_some() && !is_found(name)),
+        };
+        let usual = || compare::compare(sides, &[]);
+        unknown.map_or(Ok(()), |name| Err(unknown_metric(name, usual().iter().map(|own| &*own.metric))))
+    }
+
+    /// Runs the base's jobs that lack samples. Gives the exit code of the last run.
+    fn measure_base(&self, session: &Session, revisions: &Revisions, store: &Store, sides: &[Sides]) -> Done {
+        let commit = revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|own| own.to_string());
+        let base = session.revisions(None, commit.as_deref())?;
+        let mut by_repeat: BTreeMap<usize, Vec<String>> = BTreeMap::new();
+        for own in sides.iter().filter(|own| own.before.len() < own.repeat) {
+            by_repeat.entry(own.repeat).or_default().extend(own.earlier.map(|job| job.id.to_string()));
+        }
+        run::recover(base.head.workspace, store, session)?;
+        let options = Options { timeout: self.limits.timeout, budget: self.limits.budget(), ..run::default_options(session) };
+        let mut plans = Vec::new();
+        for (repeat, names) in by_repeat.into_iter().filter(|(_, names)| !names.is_empty()) {
+            let (repeat, verify_level) = (Some(repeat), VerifyLevel::Local);
+            plans.push(Plan::new(base, store, &Selection { names, exactly: true, repeat, verify_level, ..Selection::default() })?);
+        }
+        let to_run = plans.iter().flat_map(|plan| &plan.items).filter(|item| item.action == ixbuild_engine::plan::Action::Run);
+        options.budget.check(&Vec::from_iter(to_run), plans.first().map_or(&[], |plan| &plan.items))?;
+        for plan in &plans {
+            output::say(format_args!("Measuring {} of the base.", count(plan.items.len(), "job")));
+            if let interrupted @ 2.. = run::execute(plan, store, &options, None, &mut io::stderr())? {
+                return Ok(interrupted);
+            }
         }
         Ok(0)
     }
 }
 
-fn row(found: &Comparison) -> Vec<String> {
-    let show = |sample: &Sample| {
-        let Sample { value, least, most, results, behind } = *sample;
-        let range = (results > 1).then(|| format!(" ({} to {} in {results})", figure(least), figure(most)));
-        format!("{}{}{}", figure(value), range.unwrap_or_default(), if behind { ", behind" } else { "" })
-    };
-    let job = found.point.as_ref().map_or(found.job.to_string(), |point| format!("{}, {point}", found.job));
-    vec![
-        job,
-        found.metric.clone(),
-        found.before.as_ref().map_or("no result".to_owned(), show),
-        found.after.as_ref().map_or(if found.behind { "behind" } else { "no result" }.to_owned(), show),
-        found.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
-    ]
+/// What to do next, a sentence each.
+fn notes(sides: &[Sides], comparisons: &[Comparison], base: &str) -> Vec<String> {
+    let mut notes = Vec::new();
+    if sides.iter().any(|own| own.after.is_empty()) {
+        let flag = if sides.iter().any(|own| own.after.is_empty() && own.behind[1]) { " --catch-up" } else { "" };
+        notes.push(format!("To measure the change: ixbuild run --base {} --undeclared{flag}", shell_word(base)));
+    }
+    if sides.iter().any(|own| own.earlier.is_some() && own.before.is_empty()) {
+        notes.push("To measure the base: add --measure-base".to_owned());
+    }
+    let mut moved = comparisons.iter().filter(|own| own.judgement.percent.is_some() && own.judgement.verdict != Verdict::WithinNoise);
+    if moved.any(|own| own.judgement.noise_percent.is_none()) {
+        notes.push("One sample on each side cannot tell a change from noise. Set `repeat: 5` to take more.".to_owned());
+    }
+    if comparisons.iter().any(|own| own.judgement.verdict == Verdict::Changed) {
+        notes.push("To have a changed metric judged, give its `better` under `metrics`.".to_owned());
+    }
+    notes
+}
+
+fn table(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -> io::Result<()> {
+    writeln!(out, "{}", style(compare::headline(comparisons)).bold())?;
+    for (verdict, all) in compare::by_verdict(comparisons) {
+        let word = style(verdict).bold();
+        let word = match verdict {
+            Verdict::Worse | Verdict::Missing => word.red(),
+            Verdict::Better => word.green(),
+            _ => word,
+        };
+        writeln!(out, "\n{word}:")?;
+        let rows = all.iter().map(|own| own.cells().iter().map(cell).collect());
+        let indented = |mut row: Vec<String>| {
+            row[0].insert_str(0, "  ");
+            row
+        };
+        output::table(out, [heading(Comparison::COLUMNS)].into_iter().chain(rows).map(indented))?;
+    }
+    notes.iter().enumerate().try_for_each(|(at, note)| writeln!(out, "{}{}", if at == 0 { "\n" } else { "" }, cell(note)))
+}
+
+fn markdown(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -> io::Result<()> {
+    writeln!(out, "## {}\n", compare::headline(comparisons).trim_end_matches('.'))?;
+    for (verdict, all) in compare::by_verdict(comparisons) {
+        let open = if verdict <= Verdict::Changed { " open" } else { "" };
+        writeln!(out, "<details{open}><summary><b>{} {verdict}</b></summary>\n", all.len())?;
+        let clipped = |own: &Comparison| own.cells().iter().map(|text| ixbuild_core::text::clip(text, 90)).collect();
+        output::markdown_table(out, &Comparison::COLUMNS, all.iter().take(MOST_MARKDOWN_ROWS).map(clipped))?;
+        if all.len() > MOST_MARKDOWN_ROWS {
+            writeln!(out, "And {} more.\n", all.len() - MOST_MARKDOWN_ROWS)?;
+        }
+        writeln!(out, "</details>\n")?;
+    }
+    notes.iter().try_for_each(|note| writeln!(out, "- {}", output::markdown(note)))
 }

@@ -28,6 +28,9 @@ pub struct Export {
     /// Write curves that lack points too, though publishing them removes those points
     #[arg(long)]
     partial: bool,
+    /// Write every sample too: in results.json, in samples.csv and under samples/
+    #[arg(long)]
+    samples: bool,
 }
 
 impl Export {
@@ -40,6 +43,7 @@ impl Export {
             self.partial,
         )?;
         export.warnings.iter().for_each(|warning| say(format_args!("warning: {}", cell(warning))));
+        export.skipped.iter().for_each(|own| say(format_args!("skipped: {}: {}", own.job.id, cell(&own.reason))));
         for (curve, jobs) in &export.lacking {
             let (level, fate) =
                 if self.partial { ("warning", "is partial") } else { ("error", "is refused") };
@@ -63,7 +67,7 @@ impl Export {
             return Ok(1);
         }
         if !refused || !export.points.is_empty() {
-            crate::output::warn_of_renamed(&export.write(&self.out, &revisions.head.tree)?);
+            crate::output::warn_of_renamed(&export.write(&self.out, &revisions.head.tree, self.samples)?);
         }
         let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
         let behind = export.points.iter().filter(|point| point.is_behind()).count();

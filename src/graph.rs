@@ -100,7 +100,7 @@ fn draw(out: &mut dyn Write, branches: &[Branch], indent: &str) -> io::Result<()
 }
 
 fn label(node: &Node) -> String {
-    if matches!(node.kind, NodeKind::File | NodeKind::Key | NodeKind::Job) {
+    if matches!(node.kind, NodeKind::File | NodeKind::Key | NodeKind::Job | NodeKind::Build) {
         node.name.to_string()
     } else {
         format!("{} {}", node.kind, node.name)
@@ -115,16 +115,18 @@ fn via(routes: &Routes, node: &Node) -> Option<String> {
         .map(|route| format!("via {route}"))
 }
 
-/// Functions stand below the files that define them.
-fn branches(nodes: &BTreeSet<&Node>, routes: &Routes) -> Vec<Branch> {
-    let mut tops: BTreeMap<Node, Vec<Branch>> = BTreeMap::new();
-    for &node in nodes {
+/// Functions stand below the files that define them, and a step's files below the step.
+fn branches(part: &Drawn, nodes: &BTreeSet<NodeIndex>, routes: &Routes) -> Vec<Branch> {
+    let (mut tops, mut sorted) = (BTreeMap::<Node, Vec<Branch>>::new(), Vec::from_iter(nodes));
+    sorted.sort_by_key(|&&index| &part[index]);
+    for &index in sorted {
+        let node = &part[index];
         match &node.file {
             Some(file) => tops
                 .entry(Node { kind: NodeKind::File, name: file.clone(), file: None })
                 .or_default()
                 .push(Branch(format!("{}()", node.name), Vec::new())),
-            None => _ = tops.entry(node.clone()).or_default(),
+            None => tops.entry(node.clone()).or_default().extend(branches(part, &part.neighbors(index).collect(), routes)),
         }
     }
     let text = |node: &Node| via(routes, node).map_or(label(node), |via| format!("{}, {via}", label(node)));
@@ -140,18 +142,18 @@ fn dependencies(
 ) -> Result<(), Failure> {
     for key in part.node_indices().filter(|&index| part[index].kind == NodeKind::Key) {
         let jobs: BTreeSet<NodeIndex> = part.neighbors(key).collect();
-        let needs = |job: &NodeIndex| part.neighbors(*job).map(|need| &part[need]).collect::<BTreeSet<_>>();
+        let needs = |job: &NodeIndex| part.neighbors(*job).collect::<BTreeSet<_>>();
         let shared = jobs.iter().map(needs).reduce(|one, other| &one & &other).unwrap_or_default();
         let mut groups: indexmap::IndexMap<_, Vec<&Node>> = indexmap::IndexMap::new();
         for job in &jobs {
             groups.entry(&needs(job) - &shared).or_default().push(&part[*job]);
         }
-        let mut below = branches(&shared, &routes(groups[0][0])?);
+        let mut below = branches(part, &shared, &routes(groups[0][0])?);
         for (own, jobs) in &groups {
             let names = some_of(jobs.iter().map(|job| path::name(&job.name)), 4);
             below.push(Branch(
                 format!("{}: {names}", count(jobs.len(), "job")),
-                branches(own, &routes(jobs[0])?),
+                branches(part, own, &routes(jobs[0])?),
             ));
         }
         let moving: Vec<_> =
@@ -173,7 +175,9 @@ fn users(
     let known = Cache::default();
     for used in part.externals(Direction::Outgoing) {
         let mut keys: BTreeMap<&str, Vec<&Node>> = BTreeMap::new();
-        for job in part.neighbors_directed(used, Direction::Incoming).collect::<BTreeSet<_>>() {
+        let above = |node| part.neighbors_directed(node, Direction::Incoming);
+        let users = above(used).flat_map(|user| above(user).chain([user]));
+        for job in users.filter(|&user| part[user].kind == NodeKind::Job).collect::<BTreeSet<_>>() {
             let key = part.neighbors_directed(job, Direction::Incoming).next().unwrap_or(job);
             keys.entry(&part[key].name).or_default().push(&part[job]);
         }

@@ -26,7 +26,7 @@ use crate::{Done, Session};
   ixbuild log gzip-text/conc1-level9 --follow
   ixbuild log gzip-text/conc1-level9 --back 2 --out failed")]
 pub struct Log {
-    /// A job id, or a key with one job; without it, this machine's past runs are listed
+    /// A job id, a key with one job, or a step's id such as JOB:process; without it, this machine's past runs are listed
     job: Option<String>,
     /// Keep printing until the job ends
     #[arg(short, long, requires = "job")]
@@ -53,7 +53,7 @@ impl Log {
             return runs(out, &store, self.json).map(|()| 0).map_err(Into::into);
         };
         let revisions = session.revisions(None, None)?;
-        let matching = if name.contains('/') && !name.contains('*') {
+        let matching = if name.contains(['/', ':']) && !name.contains('*') {
             revisions.named(std::slice::from_ref(name)).unwrap_or_default()
         } else {
             revisions.named(std::slice::from_ref(name))?

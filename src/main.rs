@@ -9,6 +9,7 @@ mod export;
 mod gc;
 mod github;
 mod graph;
+mod history;
 mod import;
 mod init;
 mod lock;
@@ -19,6 +20,7 @@ mod plan;
 mod report;
 mod reuse;
 mod run;
+mod shell;
 mod why;
 
 use std::cell::OnceCell;
@@ -73,6 +75,7 @@ enum Command {
     Graph(graph::Graph),
     Audit(audit::Audit),
     Run(run::Run),
+    Shell(shell::Shell),
     Log(log::Log),
     ReuseSweepRun(reuse::Reuse),
     Import(import::Import),
@@ -82,6 +85,7 @@ enum Command {
     Changelog(changelog::Changelog),
     Export(export::Export),
     Compare(compare::Compare),
+    History(history::History),
     Report(report::Report),
     Init(init::Init),
     Matrix(matrix::Matrix),
@@ -106,6 +110,8 @@ impl Command {
             Self::Init(command) => command.run(session, out),
             Self::Print(command) => command.run(out),
             Self::Run(command) => command.run(session, out),
+            Self::Shell(command) => command.run(session, out),
+            Self::History(command) => command.run(session, out),
             Self::Log(command) => command.run(session, out),
             Self::Cache(command) => command.run(session, out),
             Self::Matrix(command) => command.run(session, out),

@@ -122,6 +122,7 @@ struct Heading {
     reason: String,
     /// The line behind that reason.
     edit: Option<String>,
+    steps: Option<&'static str>,
 }
 
 /// The jobs with one action and reason, by key.
@@ -149,6 +150,7 @@ fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
             is_behind: item.is_behind(),
             reason: format!("{}{more}{held}", clip(first, 200)).trim_start_matches("; ").to_owned(),
             edit: edit.map(|(_, edit)| edit.to_string()),
+            steps: plan.steps_note(item),
         };
         groups.entry(heading).or_default().entry(&*item.job.key).or_default().push(item);
     }
@@ -237,6 +239,8 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
         count(keys.len(), "key"),
         listed(actions.map(|(action, word)| (plan.count(action), word.to_owned())).into())
     )];
+    let steps = plan.other_steps().into_iter().zip(["Builds to run", "Jobs to process only"]);
+    lines.extend(steps.filter(|(size, _)| *size > 0).map(|(size, what)| format!("{what}: {}.", number(size))));
     let has_evals = of_kind(&all, JobKind::Eval) > 0;
     for (kind, name) in [(JobKind::Throughput, "throughput job"), (JobKind::Eval, "eval")]
         .into_iter()
@@ -277,6 +281,15 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
     lines
 }
 
+/// The points that the planned keys skip, a line for each reason.
+fn skipped(plan: &plan::Plan) -> impl Iterator<Item = String> {
+    let mut by_reason: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for own in &plan.skipped {
+        by_reason.entry(&own.reason).or_default().push(own.job.id.as_str());
+    }
+    by_reason.into_iter().map(|(reason, jobs)| format!("Skipped: {} ({reason}).", some_of(jobs, 3)))
+}
+
 /// Whether a table needs a column for evals, and one for GPU-hours.
 fn columns(plan: &plan::Plan) -> (bool, bool) {
     (
@@ -300,7 +313,7 @@ fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io
         .max()
         .unwrap_or(0);
     let shown = |row| only(row, [true, !each, has_evals && !each, has_hours, true]);
-    for (Heading { action, is_behind, reason, edit }, keys) in groups(plan) {
+    for (Heading { action, is_behind, reason, edit, steps }, keys) in groups(plan) {
         let word = style(action).bold();
         let word = match action {
             Action::Run => word.cyan(),
@@ -311,6 +324,7 @@ fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io
         };
         writeln!(out, "{word}: {}", cell(reason))?;
         edit.iter().try_for_each(|edit| writeln!(out, "  {}", cell(edit)))?;
+        steps.iter().try_for_each(|note| writeln!(out, "  {note}."))?;
         let row = |items: &[&Item]| {
             let counts = [JobKind::Throughput, JobKind::Eval].map(|kind| number(of_kind(items, kind)));
             vec![
@@ -331,6 +345,7 @@ fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io
         )?;
         writeln!(out)?;
     }
+    skipped(plan).try_for_each(|line| writeln!(out, "{}\n", cell(line)))?;
     gaps.iter().try_for_each(|gap| writeln!(out, "The curve {}.", cell(gap.describe())))?;
     writeln!(out, "{}{}", if gaps.is_empty() { "" } else { "\n" }, totals(plan).join(" "))?;
     advice::next_steps(plan, &Vec::from_iter(&plan.items))
@@ -348,6 +363,7 @@ pub fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Res
     let shown = [true, true, true, has_evals, has_hours, true];
     let row = |heading: &Heading, key: &str, items: &[&Item]| {
         let why = [&heading.reason].into_iter().chain(&heading.edit).cloned().collect::<Vec<_>>().join("; ");
+        let why = heading.steps.iter().fold(why, |why, note| format!("{why}. {note}"));
         let [jobs, evals] = [JobKind::Throughput, JobKind::Eval].map(|kind| number(of_kind(items, kind)));
         only([key.to_owned(), heading.action.to_string(), jobs, evals, gpu_hours(items), why], shown)
     };
@@ -363,6 +379,7 @@ pub fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Res
     for step in advice::next_steps(plan, &Vec::from_iter(&plan.items)) {
         writeln!(out, "- {}", output::markdown(step))?;
     }
+    skipped(plan).try_for_each(|line| writeln!(out, "- {}", output::markdown(line)))?;
     plan.faults.iter().try_for_each(|fault| writeln!(out, "- **Error:** {}", output::markdown(fault)))?;
     gaps.iter().try_for_each(|gap| writeln!(out, "- The curve {}.", output::markdown(gap.describe())))
 }
@@ -387,6 +404,14 @@ struct JobRow<'a> {
     waived: bool,
     behind: bool,
     action: Action,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    build: Option<Action>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    awaits_build: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    process: Option<Action>,
+    samples: usize,
+    repeat: usize,
     reasons: Vec<String>,
     gpus: i64,
     seconds: Option<f64>,
@@ -408,7 +433,7 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
             curve: job.profile.curve.clone(),
             params: &job.params,
             fingerprint: item.resolved.fingerprint,
-            inputs: item.resolved.dependencies.inputs(),
+            inputs: item.resolved.inputs(),
             unpinned: explain::unpinned(head, job, &item.resolved),
             change: impact.map(|impact| impact.status),
             declared: impact.map(|impact| impact.declared),
@@ -417,12 +442,17 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
                     || item.verdict.as_ref().is_ok_and(Valid::is_waived)),
             behind: item.is_behind(),
             action: item.action,
+            build: item.build_action(),
+            awaits_build: item.awaits_build,
+            process: item.process_action(),
+            samples: item.samples.len(),
+            repeat: item.repeat,
             reasons: plan.reasons(item),
             gpus: item.gpus(),
             seconds: item.cost.measured(),
             cost: item.cost.basis,
             gpu_hours: (item.gpus() == 0 || item.cost.basis != Basis::Unknown)
-                .then(|| item.gpu_hours(item.cost.seconds)),
+                .then(|| item.gpu_hours(item.cost.seconds) * item.runs() as f64),
         };
         write!(out, "{}\n{}", if index == 0 { "" } else { "," }, serde_json::to_string(&row)?)?;
     }
@@ -438,6 +468,7 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
             "saved": plan.total(Action::Reuse).hours,
         },
         "curve-gaps": gaps,
+        "skipped": plan.skipped,
         "errors": plan.faults.iter().map(|fault| fault.to_string()).collect::<Vec<_>>(),
     });
     writeln!(out, "\n],{}", &rest.to_string()[1..])

@@ -10,7 +10,7 @@ use ixbuild_engine::results::report::{self, Axes};
 
 use crate::{Done, Pick, Session};
 
-/// Write one HTML page with a plot for each curve, the plan, and each point's provenance
+/// Write one HTML page with the verdict on the change, charts, history, the plan and provenance
 #[derive(Args)]
 #[command(after_help = "Examples:
   ixbuild report --out report.html
@@ -18,7 +18,7 @@ use crate::{Done, Pick, Session};
 pub struct Report {
     #[command(flatten)]
     pick: Pick,
-    /// The horizontal axis: a parameter, or a field of the JSON outputs
+    /// The horizontal axis: a parameter, a metric, or a path into the outputs
     #[arg(long, value_name = "FIELD")]
     x: Option<String>,
     /// The vertical axis
@@ -32,12 +32,15 @@ impl Report {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let (revisions, store, selection) = self.pick.open(session)?;
         let plan = Plan::new(revisions, &store, &selection)?;
+        // Outside git, or with no base branch to find, there is only no verdict.
+        let branch = revisions.base.is_none().then(|| session.branch(None, self.pick.range.head.as_deref()).ok());
+        let compared = branch.flatten().unwrap_or(revisions);
         let summary: Vec<_> = crate::plan::title(&plan)
             .map(|title| title + ".")
             .into_iter()
             .chain(crate::plan::totals(&plan))
             .collect();
-        let page = report::page(&plan, &Axes { x: self.x, y: self.y }, &summary.join(" "))?;
+        let page = report::page(&plan, compared, &Axes { x: self.x, y: self.y }, &summary.join(" "))?;
         let folder = self.out.parent().unwrap_or(&self.out);
         std::fs::create_dir_all(folder)
             .and_then(|()| std::fs::write(&self.out, page))

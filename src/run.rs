@@ -2,16 +2,16 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 use console::style;
 use indexmap::IndexMap;
 use indicatif::ProgressBar;
-use ixbuild_core::error::Context;
-use ixbuild_core::job::{JobId, LOCAL};
+use ixbuild_core::error::{Context, Error};
+use ixbuild_core::job::{JobId, LOCAL, Step};
 use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_engine::explain::advice;
 use ixbuild_engine::plan::verdict::VerifyLevel;
@@ -20,6 +20,8 @@ use ixbuild_engine::run::local::Local;
 use ixbuild_engine::run::queue::Policy;
 use ixbuild_engine::run::slurm::Slurm;
 use ixbuild_engine::run::{self, Event, Options, Outcome, Report};
+use ixbuild_engine::snapshot::Workspace;
+use ixbuild_store::Store;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::output::{self, cell, hours, number, say};
@@ -50,6 +52,9 @@ pub struct Run {
     /// Measure again, though there is a valid result
     #[arg(long)]
     force: bool,
+    /// Measure nothing: run only the builds that the jobs lack, or only process their stored results
+    #[arg(long, value_enum, conflicts_with_all = ["out", "in_place", "force", "catch_up"])]
+    step: Option<OtherStep>,
     /// Run in the work tree, not in a scratch folder, and verify the inputs before and after
     #[arg(long)]
     in_place: bool,
@@ -69,16 +74,16 @@ pub struct Run {
     expect: Option<String>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum OtherStep {
+    Build,
+    Process,
+}
+
 impl Run {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let (revisions, store, selection) = self.pick.open(session)?;
-        match run::recover(revisions.head.workspace, &store, &session.env)? {
-            0 => {}
-            collected => say(format_args!(
-                "Stored {} that finished after an earlier run had stopped.",
-                count(collected, "job")
-            )),
-        }
+        recover(revisions.head.workspace, &store, session)?;
         let verify_level = if self.out.is_some() { VerifyLevel::Everything } else { VerifyLevel::Local };
         // A job that was planned elsewhere was planned to run, perhaps to catch up.
         let exactly = self.expect.is_some();
@@ -88,24 +93,71 @@ impl Run {
             &store,
             &Selection { force: self.force, exactly, verify_level, catch_up, ..selection },
         )?;
-        let options = self.options(session);
-        let run = run::Run::new(&plan, &store, &options)?;
-        crate::plan::warn_of_faults(&plan);
-        if let Some(folder) = &self.out {
+        execute(&plan, &store, &self.options(session), self.out.as_deref(), out)
+    }
+
+    fn is_bare(&self) -> bool {
+        !self.all && self.pick.range.start().is_none() && self.pick.names.is_empty()
+    }
+
+    fn options(&self, session: &Session) -> Options {
+        let usual = default_options(session);
+        let limits = self.jobs.map_or(usual.policy.limits, |jobs| [jobs as usize; 2]);
+        Options {
+            policy: Policy { limits, retries: self.retries, fail_fast: self.fail_fast, canary: self.canary },
+            in_place: self.in_place,
+            fleet: !self.is_bare(),
+            timeout: self.limits.timeout,
+            budget: self.limits.budget(),
+            step: self.step.map(|step| match step {
+                OtherStep::Build => Step::Build,
+                OtherStep::Process => Step::Process,
+            }),
+            expect: self.expect.clone(),
+            ..usual
+        }
+    }
+}
+
+/// Stores what earlier runs have left unfinished. It comes before the plan.
+pub fn recover(workspace: &Workspace, store: &Store, session: &Session) -> Result<(), Error> {
+    let collected = run::recover(workspace, store, &session.env)?;
+    if collected > 0 {
+        say(format_args!("Stored {} that finished after an earlier run had stopped.", count(collected, "job")));
+    }
+    Ok(())
+}
+
+/// Those of a `run` that names its jobs and gives no flag.
+pub fn default_options(session: &Session) -> Options {
+    Options {
+        policy: Policy { limits: [1, SLURM_IN_FLIGHT], ..Policy::default() },
+        fleet: true,
+        run_id: session.run_id(),
+        caller: session.env.clone(),
+        ..Options::default()
+    }
+}
+
+/// Carries out a plan, writes the outputs to `folder` if there is one, and says how it went.
+pub fn execute(plan: &Plan, store: &Store, options: &Options, folder: Option<&Path>, out: &mut dyn Write) -> Done {
+        let run = run::Run::new(plan, store, options)?;
+        crate::plan::warn_of_faults(plan);
+        if let Some(folder) = folder {
             std::fs::create_dir_all(folder).context(|| format!("cannot make {}", folder.display()))?;
         }
         let (mut local, mut slurm) = (
             Local::new(std::env::current_exe().context(|| "cannot find ixbuild's own binary".to_owned())?),
-            Slurm::new(&session.env),
+            Slurm::new(&options.caller),
         );
-        run.slurm_labels().into_iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
-        if run.jobs() > 0 {
-            output::note_if_unshared(&store);
+        run.slurm_labels().iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
+        if run.steps() > 0 {
+            output::note_if_unshared(store);
         }
         let signal = watch_signals().context(|| "cannot watch for signals".to_owned())?;
         let mut progress = Progress {
-            bar: output::bar(run.jobs()),
-            total: run.jobs(),
+            bar: output::bar(run.steps()),
+            total: run.steps(),
             done: 0,
             running: BTreeSet::new(),
             estimate: None,
@@ -114,9 +166,9 @@ impl Run {
         progress.bar.finish_and_clear();
         let mut report = report?;
         let delivered =
-            self.out.as_ref().map_or(Ok(Vec::new()), |folder| report.deliver(&plan, &store, folder));
+            folder.map_or(Ok(Vec::new()), |folder| report.deliver(plan, store, folder));
         // The exit code must say how the jobs went, whether or not anyone reads this.
-        _ = summary(out, &plan, &report).and_then(|()| out.flush());
+        _ = summary(out, plan, &report).and_then(|()| out.flush());
         output::warn_of_renamed(&delivered?);
         if let Some(error) = report.unsent.first() {
             crate::report(error);
@@ -130,25 +182,6 @@ impl Run {
             signal => 128 + signal as u8,
         })
     }
-
-    fn is_bare(&self) -> bool {
-        !self.all && self.pick.range.start().is_none() && self.pick.names.is_empty()
-    }
-
-    fn options(&self, session: &Session) -> Options {
-        let limits = self.jobs.map_or([1, SLURM_IN_FLIGHT], |jobs| [jobs as usize; 2]);
-        Options {
-            policy: Policy { limits, retries: self.retries, fail_fast: self.fail_fast, canary: self.canary },
-            in_place: self.in_place,
-            fleet: !self.is_bare(),
-            timeout: self.limits.timeout,
-            budget: self.limits.budget(),
-            run_id: session.run_id(),
-            caller: session.env.clone(),
-            expect: self.expect.clone(),
-        }
-    }
-}
 
 /// The first signal stops the run in good order. A second Ctrl-C ends ixbuild at once.
 fn watch_signals() -> io::Result<Arc<AtomicUsize>> {
@@ -192,32 +225,36 @@ impl Progress {
     fn show(&mut self, event: Event) {
         let is_plain = self.bar.is_hidden();
         match event {
-            Event::Queued(item) if is_plain => self.line(style("queued"), &item.job.id),
+            Event::Queued(job) if is_plain => self.line(style("queued"), &job.id),
             Event::Queued(_) => {}
-            Event::Started { item, machine } => {
-                self.running.insert(item.job.id.clone());
-                let place = if item.job.runner() == LOCAL { String::new() } else { format!(" on {machine}") };
+            Event::Started { job, machine } => {
+                self.running.insert(job.id.clone());
+                let place = if job.runner() == LOCAL { String::new() } else { format!(" on {machine}") };
                 if is_plain {
-                    self.line(style("started"), format_args!("{}{place}", item.job.id));
+                    self.line(style("started"), format_args!("{}{place}", job.id));
                 }
             }
-            Event::Adopted(item) => {
-                self.line(style("adopted"), format_args!("{}, which an earlier run started", item.job.id))
+            Event::Adopted(job) => {
+                self.line(style("adopted"), format_args!("{}, which an earlier run started", job.id))
             }
-            Event::Waiting(item) => self
-                .line(style("waiting"), format_args!("for {}, which another run is at work on", item.job.id)),
-            Event::Retrying { item, why } => {
-                self.line(style("retry").yellow(), format_args!("{}: {why}", item.job.id))
+            Event::Waiting(job) => self
+                .line(style("waiting"), format_args!("for {}, which another run is at work on", job.id)),
+            Event::Retrying { job, why } => {
+                self.line(style("retry").yellow(), format_args!("{}: {why}", job.id))
             }
-            Event::Note { item, note } => {
-                self.line(style("note").yellow(), format_args!("{}: {note}", item.job.id))
+            Event::Note { job, note } => {
+                self.line(style("note").yellow(), format_args!("{}: {note}", job.id))
             }
             Event::Stopping(why) => self.line(style("stop").yellow(), why),
-            Event::Estimate(seconds) => self.estimate = seconds,
-            Event::Finished { item, outcome } => {
-                let id = &item.job.id;
+            Event::Estimate(steps, seconds) => {
+                (self.total, self.estimate) = (self.done + steps, seconds);
+                self.bar.set_length(self.total as u64);
+            }
+            Event::Finished { job, outcome } => {
+                let id = &job.id;
                 self.running.remove(id);
                 self.done += 1;
+                self.total = self.total.max(self.done);
                 let left = Some(self.left())
                     .filter(|left| is_plain && !left.is_empty())
                     .map(|left| format!("; {left}"))
@@ -234,7 +271,7 @@ impl Progress {
                         );
                     }
                     Outcome::Reused(_) => {
-                        self.line(style("reused").green(), format_args!("{id}, which has just been measured"))
+                        self.line(style("reused").green(), format_args!("{id}, which has just run"))
                     }
                     Outcome::Failed { why, .. } => {
                         self.line(style("FAILED").red(), format_args!("{id}: {why}"))
@@ -259,11 +296,16 @@ impl Progress {
 
 fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> {
     let mut skipped: IndexMap<&str, Vec<&str>> = IndexMap::new();
-    let mut flaky = Vec::new();
+    let (mut flaky, mut failed) = (Vec::new(), BTreeSet::new());
     for (item, outcome) in plan.items.iter().zip(&report.outcomes) {
         let id = item.job.id.as_str();
         match outcome {
-            Outcome::Failed { why, tail, wrote } => {
+            Outcome::Failed { step, why, tail, wrote } => {
+                let id = step.as_ref().unwrap_or(&item.job.id);
+                // Many jobs may have waited for one build.
+                if !failed.insert(id) {
+                    continue;
+                }
                 write!(
                     out,
                     "{} {id}: {}\n{}",
@@ -271,6 +313,10 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
                     cell(why),
                     output::quoted(tail, "  ")
                 )?;
+                if *id == item.job.id.of_process() {
+                    let own = &item.job.id;
+                    writeln!(out, "  The measurement is kept. To measure it again: ixbuild run {own} --force")?;
+                }
                 if !wrote.is_empty() {
                     writeln!(
                         out,
@@ -305,6 +351,10 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
         totals.reused,
         duration(totals.seconds)
     )?;
+    if totals.built + totals.processed > 0 {
+        let steps = [(totals.built, "Built"), (totals.processed, "Processed")].into_iter();
+        steps.filter(|(size, _)| *size > 0).try_for_each(|(size, what)| write!(out, " {what}: {}.", number(size)))?;
+    }
     if totals.gpu_hours_spent + totals.gpu_hours_saved > 0.0 {
         write!(
             out,

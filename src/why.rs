@@ -17,6 +17,7 @@ use ixbuild_engine::plan::behind::Lag;
 use ixbuild_engine::plan::origins::Origin;
 use ixbuild_engine::plan::verdict::{Stale, Valid, VerifyLevel};
 use ixbuild_engine::plan::{Item, Plan, Selection};
+use ixbuild_engine::snapshot::steps;
 
 use crate::output::{self, cell, plain};
 use crate::{Done, Pick, Session};
@@ -59,6 +60,9 @@ impl Why {
             groups.entry((&item.job.key, item.action, plan.reasons(item), declared)).or_default().push(item);
         }
         groups.sort_by_key(|_, items| Reverse((items[0].action.urgency(), items[0].is_behind())));
+        for own in &plan.skipped {
+            writeln!(out, "{}: {}\n  {}\n", style(&own.job.id).bold(), style("skipped").bold(), cell(&own.reason))?;
+        }
         let mut explainer = Explainer::new(&plan);
         for ((key, action, reasons, declared), items) in groups {
             let names = match items[..] {
@@ -88,6 +92,7 @@ impl Why {
                 .iter()
                 .filter(|reason| !detailed.contains(reason))
                 .try_for_each(|reason| writeln!(out, "  {}", cell(reason)))?;
+            plan.steps_note(items[0]).iter().try_for_each(|note| writeln!(out, "  {note}."))?;
             for hint in items[0].resolved.blockers.iter().filter_map(|fault| fault.hint.as_ref()) {
                 writeln!(out, "  hint: {}", cell(hint))?;
             }
@@ -126,9 +131,14 @@ fn effects(out: &mut dyn Write, plan: &Plan) -> Done {
         let message = format!("--effects is for one job, and this names {}", count(plan.items.len(), "job"));
         return Err(ixbuild_core::error::Error::input(message, format!("name one{example}")).into());
     };
-    for (family, lines) in plan.revisions.head.effects(&item.job)? {
+    let process = item.resolved.setup.task.process.as_ref().map(|_| steps::process_job(&item.job, 0));
+    let mut all = Vec::new();
+    for job in item.resolved.build.iter().map(|build| &build.job).chain([&*item.job]).chain(&process) {
+        all.extend(plan.revisions.head.effects(job)?.into_iter().map(|(family, lines)| (&job.id, family, lines)));
+    }
+    for (id, family, lines) in all {
         let node = family.map(|family| format!(", on {family}")).unwrap_or_default();
-        writeln!(out, "{}", style(cell(format_args!("{}{node}:", item.job.id))).bold())?;
+        writeln!(out, "{}", style(cell(format_args!("{id}{node}:"))).bold())?;
         for line in lines {
             let is_ambiguous =
                 |word: &str| word.is_empty() || word.contains(char::is_whitespace) && !word.contains('$');
@@ -148,13 +158,13 @@ fn effects(out: &mut dyn Write, plan: &Plan) -> Done {
 fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let (head, mut by_key) = (&plan.revisions.head, IndexMap::<&str, IndexMap<_, _>>::new());
     for item in &plan.items {
-        let (notes, own) = (&item.resolved.dependencies.notes, by_key.entry(&item.job.key).or_default());
-        for note in notes.iter().filter(|note| note.kind != NoteKind::Unpinned) {
-            own.entry((note.kind, note.to_string())).or_insert_with(|| {
-                (note.kind == NoteKind::Widened)
-                    .then(|| explain::source_of(head, &item.resolved, note))
-                    .flatten()
-            });
+        let own = by_key.entry(&item.job.key).or_default();
+        for step in item.resolved.build.iter().map(|build| &build.resolved).chain([&item.resolved]) {
+            for note in step.dependencies.notes.iter().filter(|note| note.kind != NoteKind::Unpinned) {
+                own.entry((note.kind, note.to_string())).or_insert_with(|| {
+                    (note.kind == NoteKind::Widened).then(|| explain::source_of(head, step, note)).flatten()
+                });
+            }
         }
         let unpinned = explain::unpinned(head, &item.job, &item.resolved).into_iter();
         own.extend(unpinned.map(|what| ((NoteKind::Unpinned, what), None)));

@@ -24,13 +24,15 @@ pub struct EntryPoint<'a> {
     /// Globs, with their variables filled in.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
+    /// Those of the files that an earlier step has put in its folder.
+    pub given: Vec<String>,
 }
 
 impl<'a> EntryPoint<'a> {
     /// A command and its variables alone.
     pub fn new(command: &'a str, env: &'a Env) -> Self {
-        let (inputs, outputs) = (Vec::new(), Vec::new());
-        Self { commands: vec![command], env, unknown: &[], digests: &[], families: &[None], inputs, outputs }
+        let [inputs, outputs, given] = Default::default();
+        Self { commands: vec![command], env, unknown: &[], digests: &[], families: &[None], inputs, outputs, given }
     }
 
     pub(crate) fn is_output(&self, file: &str) -> bool {

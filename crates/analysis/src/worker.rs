@@ -22,7 +22,7 @@ use crate::{Analysis, Analyzer, Dependencies, EffectLine, EntryPoint, Graph, clo
 const RECENT: usize = 16;
 
 /// All of an [`EntryPoint`] but the values of its numbers.
-type Outline = (Shape, [Vec<Text>; 5]);
+type Outline = (Shape, [Vec<Text>; 6]);
 
 /// An analysis, with what another job's numbers must meet to share it.
 type Guarded = (Vec<Condition>, Arc<Analysis>);
@@ -79,6 +79,7 @@ impl<'a> Worker<'a> {
             texts(job.unknown),
             texts(&job.inputs),
             texts(&job.outputs),
+            texts(&job.given),
         ];
         let outline = (shape, lists);
         let mut recent = self.shared.get(&outline).into_iter().flatten().rev().take(RECENT);
@@ -132,6 +133,8 @@ impl<'a> Worker<'a> {
             self.follow_requests(job, &mut collected);
             collected.failure.map_or(Ok(()), Err)?;
             let mut known: FxHashSet<_> = all.missing.iter().map(|missing| missing.path.clone()).collect();
+            let given = path::Globs::new(&job.given);
+            collected.missing.retain(|missing| !given.covers(&missing.path));
             all.missing
                 .extend(collected.missing.into_iter().filter(|missing| known.insert(missing.path.clone())));
             all.paths.extend(collected.paths);

@@ -7,6 +7,7 @@ pub mod pins;
 pub mod runners;
 pub mod sbatch;
 pub mod settings;
+pub mod steps;
 mod typed;
 pub mod workflow;
 
@@ -69,4 +70,16 @@ pub fn substitute(pattern: &str, mut value_of: impl FnMut(&str) -> Option<String
         }
     }
     text
+}
+
+/// The variables that a pattern names and `env` lacks.
+pub fn unset_variables(pattern: &str, env: &ixbuild_core::job::Env) -> Vec<String> {
+    let mut unset = Vec::new();
+    substitute(pattern, |name| {
+        if !env.contains_key(name) {
+            unset.push(name.to_owned());
+        }
+        None
+    });
+    unset
 }

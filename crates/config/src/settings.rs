@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source};
-use ixbuild_core::job::{Env, Job, JobKind, Scenario, Variables, is_variable_name};
+use ixbuild_core::job::{Env, Job, JobKind, Scenario, Step, Variables, is_variable_name};
 use ixbuild_core::text::{List, sign};
 use ixbuild_core::tree::path;
 use ixbuild_core::yaml::Document;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::steps::{Metric, Repeat, StepSettings};
 use super::typed;
 use super::workflow::{Launch, Workflow};
 
@@ -29,6 +30,15 @@ pub struct Settings {
     pub optional_outputs: List,
     /// Globs of files that jobs depend on, on top of what analysis finds. `file.yaml:selector` works.
     pub inputs: List,
+    /// A step before the measurement, which jobs share. They get its outputs, and depend on those.
+    pub build: Option<StepSettings>,
+    /// A step after the measurement. It runs on any machine, from the stored outputs, and editing it measures nothing.
+    pub process: Option<StepSettings>,
+    /// How many samples each job takes. It is not hashed.
+    pub repeat: Repeat,
+    /// The numbers that `compare`, `history` and `report` are about. The default is all that they find.
+    #[schemars(with = "BTreeMap<String, Metric>")]
+    pub metrics: Metrics,
     /// Globs of files that jobs neither get nor depend on.
     pub ignore: List,
     /// With `false`, a job gets only its hashed inputs, and what it reads in the workspace is not watched.
@@ -68,9 +78,14 @@ pub struct Settings {
     /// `env` is a preset's, which only guesses at a workflow's defaults.
     #[serde(skip)]
     pub has_preset_env: bool,
+    /// `command` is a preset's.
+    #[serde(skip)]
+    pub has_preset_command: bool,
 }
 
-/// Settings for the jobs that `when` picks. `inputs` and `env` add to what stands; the rest replace it.
+pub type Metrics = IndexMap<String, Metric>;
+
+/// Settings for the jobs that `when` picks. `inputs`, `env` and `metrics` add to what stands; the rest replace it.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Override {
@@ -82,6 +97,11 @@ pub struct Override {
     pub env: Env,
     pub accept: Option<String>,
     pub cleanup: Option<String>,
+    pub build: Option<StepSettings>,
+    pub process: Option<StepSettings>,
+    pub repeat: Option<Repeat>,
+    #[schemars(with = "BTreeMap<String, Metric>")]
+    pub metrics: Metrics,
     /// Takes the literal `env:` values of a GitHub workflow, its inputs' defaults, and its launch step.
     pub workflow_env: Option<WorkflowEnv>,
 }
@@ -154,9 +174,46 @@ pub struct Task {
     pub launch: Launch,
     pub accept: Option<String>,
     pub cleanup: Option<String>,
+    pub build: Option<StepSettings>,
+    pub process: Option<StepSettings>,
+    pub repeat: usize,
+    pub metrics: Metrics,
+    /// Globs of the files that an earlier step puts in its folder.
+    pub given: Vec<String>,
+    /// Globs of what the job's other steps write. A run by hand leaves such files in the work tree.
+    pub foreign_outputs: Vec<String>,
 }
 
 impl Task {
+    /// The globs of all that its result holds.
+    pub fn all_outputs(&self) -> impl Iterator<Item = &String> {
+        self.outputs.iter().chain(self.optional_outputs.iter())
+    }
+
+    /// The task of one of a job's steps, from that of its measurement.
+    pub fn of_step(self, step: Step) -> Self {
+        let raw: Vec<_> = self.all_outputs().cloned().collect();
+        let (own, rest) = match step {
+            Step::Measure => {
+                let given = self.build.iter().flat_map(StepSettings::all_outputs).cloned().collect();
+                return Self { given, ..self };
+            }
+            // A build lacks most of the variables that other steps name their outputs by.
+            Step::Build => {
+                let later = raw.iter().chain(self.process.iter().flat_map(StepSettings::all_outputs));
+                let foreign_outputs = later.filter(|glob| !glob.contains('$')).cloned().collect();
+                (self.build, Self { foreign_outputs, ..Self::default() })
+            }
+            Step::Process => (
+                self.process,
+                Self { launch: self.launch, foreign_outputs: raw.clone(), given: raw, ..Self::default() },
+            ),
+        };
+        let StepSettings { command, outputs, optional_outputs, inputs, .. } = own.unwrap_or_default();
+        let (env, unhashed_env, inputs) = (self.env, self.unhashed_env, inputs.to_vec());
+        Self { command, outputs, optional_outputs, inputs, env, unhashed_env, repeat: 1, ..rest }
+    }
+
     /// A job's variables, with those of the settings and of the launch step among them.
     pub fn variables(&self, own: &Variables) -> Env {
         let Launch { defaults, exports, .. } = &self.launch;
@@ -207,7 +264,8 @@ impl Settings {
         let settings: Self = typed::read(fields, document)?;
         settings.validate(document)?;
         let has_own = |field| file.as_ref().is_some_and(|file| file.root.get(field).is_some());
-        Ok(Self { has_preset_env: !stands_alone && !has_own("env") && !has_own("overrides"), ..settings })
+        let has_preset_env = !stands_alone && !has_own("env") && !has_own("overrides");
+        Ok(Self { has_preset_env, has_preset_command: !stands_alone, ..settings })
     }
 
     /// Whether both say the same of which files count.
@@ -216,6 +274,21 @@ impl Settings {
             |rule: &Override| (!rule.inputs.is_empty()).then(|| (rule.when.clone(), rule.inputs.clone()));
         (&self.inputs, &self.ignore, &self.analysis) == (&other.inputs, &other.ignore, &other.analysis)
             && self.overrides.iter().filter_map(varied).eq(other.overrides.iter().filter_map(varied))
+            && self.builds().map(|build| &build.inputs).eq(other.builds().map(|build| &build.inputs))
+    }
+
+    /// Every `build` that a job could have.
+    pub fn builds(&self) -> impl Iterator<Item = &StepSettings> {
+        self.build.iter().chain(self.overrides.iter().flat_map(|rule| &rule.build))
+    }
+
+    /// Each `build` and `process`, with the field that holds it.
+    fn steps(&self) -> impl Iterator<Item = (&'static str, Step, &StepSettings)> {
+        let own = [("build", Step::Build, &self.build), ("process", Step::Process, &self.process)];
+        let varied = self.overrides.iter().flat_map(|rule| {
+            [("overrides", Step::Build, &rule.build), ("overrides", Step::Process, &rule.process)]
+        });
+        own.into_iter().chain(varied).filter_map(|(field, step, own)| Some((field, step, own.as_ref()?)))
     }
 
     /// The positions of the overrides that pick a job.
@@ -231,12 +304,27 @@ impl Settings {
         if self.command.trim().is_empty() {
             return fault("command", "`command` is missing".into(), "add a line like `command: bash run.sh`");
         }
-        let own = [
+        for (field, step, own) in self.steps().filter(|(.., own)| **own != StepSettings::default()) {
+            if own.is_empty() {
+                return fault(field, format!("a `{step}` has no `command`"), "add one, or remove the step");
+            }
+            if step == Step::Build && own.outputs.is_empty() {
+                return fault(field, "a `build` has no `outputs`".into(), "list the files that jobs need of it");
+            }
+            if step == Step::Process && !own.by.is_empty() {
+                let hint = "remove it: `process` sees all of a job's parameters";
+                return fault(field, "only a `build` has `by`".into(), hint);
+            }
+        }
+        let mut own = vec![
             ("outputs", &self.outputs),
             ("optional-outputs", &self.optional_outputs),
             ("inputs", &self.inputs),
             ("ignore", &self.ignore),
         ];
+        for (field, _, step) in self.steps() {
+            own.extend([&step.outputs, &step.optional_outputs, &step.inputs].map(|list| (field, list)));
+        }
         let varied = self.overrides.iter().flat_map(|rule| {
             rule.outputs
                 .iter()
@@ -244,7 +332,7 @@ impl Settings {
                 .chain([&rule.inputs])
                 .map(|list| ("overrides", list))
         });
-        for (field, patterns) in own.into_iter().chain(varied).chain([("analysis", &self.analysis.recipes)]) {
+        for (field, patterns) in own.iter().copied().chain(varied).chain([("analysis", &self.analysis.recipes)]) {
             for (pattern, _) in patterns.iter().map(|pattern| sign(pattern)) {
                 if !path::is_contained(pattern) {
                     return fault(
@@ -316,10 +404,13 @@ impl Settings {
             optional_outputs: self.optional_outputs.clone(),
             inputs: self.inputs.to_vec(),
             env: self.env.clone(),
-            unhashed_env: Env::new(),
-            launch: Launch::default(),
             accept: self.accept.clone(),
             cleanup: self.cleanup.clone(),
+            build: self.build.clone(),
+            process: self.process.clone(),
+            repeat: self.repeat.0,
+            metrics: self.metrics.clone(),
+            ..Task::default()
         };
         for rule in picked.iter().map(|&index| self.overrides[index].clone()) {
             task.command = rule.command.unwrap_or(task.command);
@@ -327,6 +418,10 @@ impl Settings {
             task.optional_outputs = rule.optional_outputs.unwrap_or(task.optional_outputs);
             task.accept = rule.accept.or(task.accept);
             task.cleanup = rule.cleanup.or(task.cleanup);
+            task.build = rule.build.or(task.build);
+            task.process = rule.process.or(task.process);
+            task.repeat = rule.repeat.map_or(task.repeat, |repeat| repeat.0);
+            task.metrics.extend(rule.metrics);
             task.inputs.extend(rule.inputs.iter().cloned());
             task.env.extend(rule.env);
             let Some(source) = &rule.workflow_env else { continue };
@@ -341,6 +436,8 @@ impl Settings {
                     .insert(name, value);
             }
         }
+        task.build.take_if(|step| step.is_empty());
+        task.process.take_if(|step| step.is_empty());
         Ok(task)
     }
 }

@@ -28,6 +28,16 @@ impl JobId {
         Self(format!("{}/{}", crate::text::slug(key), crate::text::slug(point)).into())
     }
 
+    /// `build:POINT`. No key's name holds a colon once it is in an id.
+    pub fn of_build(point: &str) -> Self {
+        Self(format!("{}:{}", Step::Build, crate::text::slug(point)).into())
+    }
+
+    /// `KEY/POINT:process`.
+    pub fn of_process(&self) -> Self {
+        Self(format!("{self}:{}", Step::Process).into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }
@@ -81,6 +91,22 @@ pub enum Scenario {
     Matrix,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Step {
+    Build,
+    #[default]
+    Measure,
+    Process,
+}
+
+impl Step {
+    pub fn is_measurement(&self) -> bool {
+        *self == Self::Measure
+    }
+}
+
 /// Which selection of evals a job belongs to. Throughput jobs belong to both.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tier {
@@ -124,6 +150,8 @@ pub struct Job {
     pub kind: JobKind,
     pub scenario: Scenario,
     pub tier: Tier,
+    /// The configs list measurements. The jobs of the other steps are made from those.
+    pub step: Step,
     pub params: Params,
     pub profile: Profile,
 }
@@ -134,6 +162,8 @@ pub struct Profile {
     pub variables: Variables,
     /// It is plotted and published together with the other jobs of this curve.
     pub curve: String,
+    /// Curves that agree on this can be drawn on one chart.
+    pub chart: String,
     /// The GPUs that it holds while it runs, and its nodes if it names them.
     pub gpus: i64,
     pub nodes: Option<i64>,
@@ -156,8 +186,9 @@ impl Job {
         self.tier != if all_evals { Tier::Default } else { Tier::AllEvals }
     }
 
+    /// Processing runs on any machine, and so on this one.
     pub fn runner(&self) -> &str {
-        self.params.get("runner").and_then(Value::as_str).unwrap_or(LOCAL)
+        self.params.get("runner").and_then(Value::as_str).filter(|_| self.step != Step::Process).unwrap_or(LOCAL)
     }
 
     pub fn image(&self) -> Option<&str> {

@@ -10,6 +10,10 @@ pub const YAML_NODES: usize = 2_000_000;
 pub const YAML_ALIAS_BYTES: usize = 64 << 20;
 /// Jobs in a workspace.
 pub const JOBS: usize = 200_000;
+/// Samples of one job.
+pub const SAMPLES: usize = 1000;
+/// Rows of a CSV output that are read as points.
+pub const CSV_ROWS: usize = 10_000;
 /// A file up to this size is held in memory, analysed, and kept with results. Larger ones are only hashed.
 pub const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// Symbolic links followed in one path, as in Linux.

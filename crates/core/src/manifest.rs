@@ -24,6 +24,9 @@ pub const ENVIRONMENT: &str = "(environment)";
 pub const LAUNCH_STEP: &str = "launch step";
 /// The name of the entry for a label's node families. A job has it only if they make it reach different code.
 pub const FAMILIES: &str = "launchers";
+/// The names of a job's [`Section::Step`] entries. Those of its build's settings start with the first.
+pub const BUILD: &str = "build";
+pub const MEASUREMENT: &str = "measurement";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Fingerprint(pub Digest);
@@ -56,6 +59,8 @@ pub enum Section {
     Env,
     Image,
     Hardware,
+    /// For a job with a build: a digest of the files that one of its steps reaches.
+    Step,
     /// Observed: a program of this machine, by its name in `PATH` or by its absolute path.
     Program,
     /// Observed: all that is installed for such a program, or in one folder.
@@ -225,6 +230,15 @@ impl Manifest {
         self.parts().into_iter().flat_map(Part::entries)
     }
 
+    /// Whether two jobs would be the same if their builds gave the same outputs.
+    pub fn differs_only_in_build(&self, other: &Self) -> bool {
+        let counts = |entry: &&ManifestEntry| {
+            !(matches!(entry.section, Section::Step | Section::Setting) && entry.name.starts_with(BUILD))
+        };
+        (self.version, self.setup.digest) == (other.version, other.setup.digest)
+            && self.own.entries.iter().filter(counts).eq(other.own.entries.iter().filter(counts))
+    }
+
     /// How this manifest differs from an earlier one; empty only if their fingerprints are equal.
     pub fn since(&self, earlier: &Self) -> Vec<Difference> {
         let mut differences = Vec::new();
@@ -256,6 +270,9 @@ impl Manifest {
         let has_effects = self.files.get(Section::Effects, COMMAND).is_some();
         if has_effects && !differences.iter().any(|difference| difference.entry.section == Section::Effects) {
             differences.retain(|difference| !difference.entry.section.is_source_of_effects());
+        }
+        if differences.iter().any(|difference| difference.entry.section != Section::Step) {
+            differences.retain(|difference| difference.entry.section != Section::Step);
         }
         // The effects only echo what is behind them, and what came or went follows from what changed.
         if differences.len() > 1 {
@@ -304,6 +321,7 @@ impl fmt::Display for Difference {
                 return out.write_str("its variables changed, by a default or an export of the workflow");
             }
             Section::Effects => return out.write_str("what its scripts do changed"),
+            Section::Step => return write!(out, "what its {name} reaches changed"),
             Section::Program => return write!(out, "the program {name} {how}"),
             Section::Packages => return write!(out, "the installed packages of {name} changed"),
             Section::Observed => return write!(out, "{name}, which it read, {how}"),

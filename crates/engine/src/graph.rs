@@ -1,9 +1,11 @@
-//! The dependency graph: keys to jobs, and jobs to files, functions, images and runner labels.
+//! The dependency graph: keys to jobs, and jobs to their other steps, files, functions, images and runner labels.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use ixbuild_analysis::{Dependencies, Worker};
 use ixbuild_core::diagnostic::Diagnostic;
+use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::Section;
@@ -13,7 +15,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::{Bfs, Reversed, Walker};
 use serde::Serialize;
 
-use crate::snapshot::{JobRef, Snapshot};
+use crate::snapshot::{JobRef, Snapshot, steps};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
@@ -21,6 +23,8 @@ use crate::snapshot::{JobRef, Snapshot};
 pub enum NodeKind {
     Key,
     Job,
+    Build,
+    Process,
     Runner,
     Image,
     File,
@@ -67,7 +71,7 @@ pub fn select(head: &Snapshot, names: &[String]) -> Result<Subgraph> {
     let is_downward = names.iter().all(|name| jobs.iter().any(|&job| is_named(name, job)));
     jobs.retain(|&job| !is_downward || names.is_empty() || names.iter().any(|name| is_named(name, job)));
     head.resolve(&jobs)?;
-    let (graph, mut starts, mut unused) = (Graph::of(head, &jobs), Vec::new(), Vec::new());
+    let (graph, mut starts, mut unused) = (Graph::of(head, &jobs)?, Vec::new(), Vec::new());
     for name in names.iter().filter(|_| !is_downward) {
         let found = graph.find(name.trim_start_matches("./"));
         if found.is_empty() && head.tree.resolve(name).node.is_none() {
@@ -96,12 +100,14 @@ pub fn select(head: &Snapshot, names: &[String]) -> Result<Subgraph> {
 struct Graph {
     inner: DiGraph<Node, ()>,
     index: HashMap<Node, NodeIndex>,
+    added: HashSet<(NodeIndex, Digest)>,
+    edges: HashSet<(NodeIndex, NodeIndex)>,
 }
 
 impl Graph {
     /// The graph of jobs that have been resolved.
-    fn of(snapshot: &Snapshot, jobs: &[JobRef]) -> Self {
-        let mut graph = Self::default();
+    fn of(snapshot: &Snapshot, jobs: &[JobRef]) -> Result<Self> {
+        let (mut graph, mut worker) = (Self::default(), Worker::new(&snapshot.analyzer));
         for &reference in jobs {
             let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
             let (key, own) =
@@ -109,17 +115,37 @@ impl Graph {
             graph.inner.add_edge(key, own, ());
             let mut needs = vec![graph.node(NodeKind::Runner, job.runner(), None)];
             needs.extend(job.image().map(|image| graph.node(NodeKind::Image, image, None)));
-            needs.extend(
-                resolved.dependencies.inputs().into_iter().map(|file| graph.node(NodeKind::File, file, None)),
-            );
-            let functions =
-                resolved.manifest.files.entries().iter().filter(|entry| entry.section == Section::Function);
-            needs.extend(
-                functions.map(|entry| graph.node(NodeKind::Function, &entry.name, entry.file.clone())),
-            );
+            if let Some(build) = &resolved.build {
+                needs.push(graph.node(NodeKind::Build, build.job.id.as_str(), None));
+                graph.add_code(needs[needs.len() - 1], &build.resolved.dependencies);
+            }
+            if resolved.setup.task.process.is_some() {
+                let process = snapshot.analyse(&mut worker, &steps::process_job(job, 0))?;
+                // Jobs whose processing reaches the same files share a node.
+                let name = Digest::of_parts(process.inputs()).short(6);
+                needs.push(graph.node(NodeKind::Process, &name, None));
+                graph.add_code(needs[needs.len() - 1], &process.dependencies);
+            }
             needs.into_iter().for_each(|need| _ = graph.inner.add_edge(own, need, ()));
+            graph.add_code(own, &resolved.dependencies);
         }
-        graph
+        Ok(graph)
+    }
+
+    /// Adds the files and functions of one step. Keys whose settings differ may have builds of the same name.
+    fn add_code(&mut self, step: NodeIndex, dependencies: &Dependencies) {
+        if !self.added.insert((step, dependencies.part.digest())) {
+            return;
+        }
+        let files = dependencies.inputs().into_iter().map(|file| (NodeKind::File, file, None));
+        let functions = dependencies.part.entries().iter().filter(|entry| entry.section == Section::Function);
+        let functions = functions.map(|entry| (NodeKind::Function, &*entry.name, entry.file.clone()));
+        for (kind, name, file) in files.chain(functions) {
+            let need = self.node(kind, name, file);
+            if self.edges.insert((step, need)) {
+                self.inner.add_edge(step, need, ());
+            }
+        }
     }
 
     fn node(&mut self, kind: NodeKind, name: &str, file: Option<Arc<str>>) -> NodeIndex {

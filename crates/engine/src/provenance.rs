@@ -45,7 +45,8 @@ impl GitState {
     /// What keeps a job's result from being that of the commit.
     pub fn dirty_reason(&self, resolved: &Resolved) -> Option<String> {
         let Some(edited) = &self.edited else { return Some("the workspace has no commit".to_owned()) };
-        let added = self.added.iter().filter(|path| resolved.dependencies.paths.binary_search(path).is_ok());
+        let is_read = |path: &&Arc<str>| resolved.analyses().any(|own| own.paths.binary_search(path).is_ok());
+        let added = self.added.iter().filter(is_read);
         edited.iter().chain(added).next().map(|path| format!("{path} is not committed"))
     }
 }
@@ -66,11 +67,9 @@ pub fn draft_record(
     };
     let settings = config::setting_files(snapshot.config.folder);
     // Of very many files, those that count by their bytes are known well enough from the manifest.
-    let is_bulk = |path: &str| {
-        resolved.dependencies.paths.len() > limits::KEPT_SOURCES
-            && resolved.manifest.files.get(Section::File, path).is_some()
-    };
-    let paths = resolved.dependencies.paths.iter().map(|path| &**path).filter(|path| !is_bulk(path));
+    let has_many = resolved.analyses().map(|own| own.paths.len()).sum::<usize>() > limits::KEPT_SOURCES;
+    let is_bulk = |path: &str| has_many && resolved.manifest.files.get(Section::File, path).is_some();
+    let paths = resolved.analyses().flat_map(|own| &own.paths).map(|path| &**path).filter(|path| !is_bulk(path));
     let paths: BTreeSet<&str> = paths.chain(settings.iter().map(String::as_str)).collect();
     for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
         let (path, content) = (node.path.to_string(), tree.content(node)?);
@@ -103,12 +102,15 @@ pub fn draft_record(
         key: job.key.to_string(),
         kind: job.kind,
         scenario: job.scenario,
+        step: job.step,
         params: job.params.clone(),
         fingerprint: resolved.fingerprint,
         manifest: store.own.put_manifest(&resolved.manifest)?,
         sources: store.own.put_json(&sources)?,
         circumstances: Some(store.own.put_json(&circumstances)?),
         observed: None,
+        built: None,
+        is_processed: false,
         mode: Mode::default(),
         seen: store.own.put_json(&invalidations.entry_ids())?,
         outputs: Vec::new(),

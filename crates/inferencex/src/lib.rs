@@ -12,8 +12,10 @@ mod validators;
 
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Job, JobKind, LOCAL, Profile, Scenario, Variables};
+use ixbuild_core::manifest::{Manifest, Section};
 use ixbuild_core::text::parse_duration;
 use ixbuild_core::tree::{Tree, path};
+use sha2::{Digest as _, Sha256};
 
 use rows::concurrencies;
 pub use rows::{KEY_FIELDS, Sweep, recipe_fingerprint, trim};
@@ -34,6 +36,14 @@ pub fn preset(tree: &Tree, folder: &str) -> Option<&'static str> {
     } else {
         include_str!("preset.yaml")
     })
+}
+
+/// Whether a job ran the preset's command as it was while that processed and validated the results too. It started
+/// the same launcher as today's, so such a job's result stays valid, as it is.
+pub fn processed_in_command(manifest: &Manifest) -> bool {
+    const COMMAND: &str = "fb503c0e2615ba2ca7d3244256a73a2b493506cb8f59c3848cc28a65a044d941";
+    let command = manifest.setup.get(Section::Setting, "command");
+    command.is_some_and(|command| hex::encode(Sha256::digest(&*command.value)) == COMMAND)
 }
 
 /// The script that vets changelog entries in this tree's CI, if it knows no `perf-neutral`.
@@ -61,6 +71,10 @@ pub fn profile(job: &Job) -> Profile {
     Profile {
         variables: if is_own { environment::variables(job) } else { Variables::default() },
         curve: if is_own && is_hosted { rows::curve(job) } else { String::new() },
+        chart: match row.get(MODEL).filter(|_| is_own) {
+            Some(model) => format!("{}/{}", job::text_of(model), rows::lengths_name(row)),
+            None => String::new(),
+        },
         gpus: job::integer(row, "gpus").unwrap_or(if is_parallel { parallel_gpus } else { 0 }),
         nodes: job::integer(row, "nodes").or(nodes),
         is_multinode,

@@ -1,5 +1,5 @@
-# Settings for SemiAnalysisAI/InferenceX. They stand for its two benchmark workflows: name the result, start
-# the launcher of the node's family, then process and check what the launcher left.
+# Settings for SemiAnalysisAI/InferenceX. They stand for its two benchmark workflows: name the result and start
+# the launcher of the node's family. What the launcher left is stored as it is, and then processed and checked.
 
 command: |
   set -e
@@ -29,37 +29,35 @@ command: |
   }
 
   if [[ $EVAL_ONLY == true ]]; then
-    if [[ -f utils/evals/validate_scores.py ]]; then
-      python3 utils/evals/validate_scores.py ${EVAL_CONC:+--expected-concs "$EVAL_CONC"}
-    fi
-  elif [[ $IS_AGENTIC == 1 && $IS_MULTINODE == true ]]; then
+    exit 0
+  elif [[ $IS_MULTINODE != true ]]; then
+    await "$RESULT_FILENAME.json"
+  elif [[ $IS_AGENTIC == 1 ]]; then
     for conc in $CONC_LIST; do
       await "${RESULT_FILENAME}_conc$conc.json"
-      python3 -c 'import json, sys; json.load(sys.stdin).get("num_requests_successful") or sys.exit("no request succeeded")' \
-        <"${RESULT_FILENAME}_conc$conc.json"
     done
-  elif [[ $IS_AGENTIC == 1 ]]; then
-    await "$RESULT_FILENAME.json"
-    if [[ -f utils/agentic/validation/validate_agentic_result.py ]]; then
-      python3 -m utils.agentic.validation.validate_agentic_result results/aiperf_artifacts \
-        --failed-request-threshold "$AIPERF_FAILED_REQUEST_THRESHOLD"
-    fi
-  elif [[ $IS_MULTINODE == true ]]; then
-    if [[ -z $POWER_PRODUCER_SHA && -f power-producer-sha.txt ]]; then
-      POWER_PRODUCER_SHA=$(<power-producer-sha.txt)
-    fi
-    for file in "$RESULT_FILENAME"_*.json; do
-      [[ $file =~ _gpus_([0-9]+)(_ctx_([0-9]+)_gen_([0-9]+))? ]] || continue
-      RESULT_FILENAME=${file%.json} PREFILL_GPUS=${BASH_REMATCH[3]:-${BASH_REMATCH[1]}} DECODE_GPUS=${BASH_REMATCH[4]:-0} \
-        python3 utils/process_result.py
-    done
-  else
-    await "$RESULT_FILENAME.json"
-    python3 utils/process_result.py
   fi
 
-outputs: ["agg_${MODEL_PREFIX}_*.json"]
-optional-outputs: [server.log, "gpu_metrics*", "power_validation_*.json", multinode_server_logs.tar.gz]
+outputs: ["${MODEL_PREFIX}_*.json"]
+optional-outputs:
+  [server.log, "gpu_metrics*", multinode_server_logs.tar.gz, LOGS/power, "LOGS/*/results_*.json", power-producer-sha.txt]
+
+process:
+  command: |
+    if [[ $IS_MULTINODE == true && -z $POWER_PRODUCER_SHA && -f power-producer-sha.txt ]]; then
+      POWER_PRODUCER_SHA=$(<power-producer-sha.txt)
+    fi
+    for file in "$MODEL_PREFIX"_*.json; do
+      if [[ $IS_MULTINODE == true ]]; then
+        [[ $file =~ _gpus_([0-9]+)(_ctx_([0-9]+)_gen_([0-9]+))? ]] || continue
+        export PREFILL_GPUS=${BASH_REMATCH[3]:-${BASH_REMATCH[1]}} DECODE_GPUS=${BASH_REMATCH[4]:-0}
+      elif [[ $file == *.pytorch.json ]]; then
+        continue
+      fi
+      RESULT_FILENAME=${file%.json} python3 utils/process_result.py
+    done
+  outputs: ["agg_${MODEL_PREFIX}_*.json"]
+  optional-outputs: ["power_validation_*.json"]
 
 # The defaults of the workflows' inputs.
 env:
@@ -89,12 +87,27 @@ overrides:
       step: runners/launch_
       unhashed: [SALLOC_EXCLUDE]
   - when: { scenario: agentic-coding }
-    outputs: ["${MODEL_PREFIX}_*.json"]
     optional-outputs: [results, LOGS/agentic, multinode_server_logs.tar.gz]
+    process:
+      command: |
+        if [[ $IS_MULTINODE == true ]]; then
+          for file in "$MODEL_PREFIX"_*_conc*.json; do
+            python3 -c 'import json, sys; json.load(sys.stdin).get("num_requests_successful") or sys.exit("no request succeeded")' \
+              <"$file"
+          done
+        elif [[ -f utils/agentic/validation/validate_agentic_result.py ]]; then
+          python3 -m utils.agentic.validation.validate_agentic_result results/aiperf_artifacts \
+            --failed-request-threshold "$AIPERF_FAILED_REQUEST_THRESHOLD"
+        fi
   - when: { kind: eval }
     outputs: ["results*.json"]
     optional-outputs:
       [meta_env.json, "sample*.jsonl", agent_preds.json, predictions.jsonl, "swebench_report_*.json", "*.traj*", server.log]
+    process:
+      command: |
+        if [[ -f utils/evals/validate_scores.py ]]; then
+          python3 utils/evals/validate_scores.py ${EVAL_CONC:+--expected-concs "$EVAL_CONC"}
+        fi
 
 launchers: runners/launch_*.sh
 

@@ -25,6 +25,8 @@ const KEY: &[Spec] = &[
     optional("kv-p2p-transfer", Type::Text),
     optional("scenarios", Type::Nested),
     optional("seq-len-configs", Type::Nested),
+    optional("exclude", Type::Nested),
+    optional("skip", Type::Nested),
 ];
 const FIXED: &[Spec] =
     &[required("isl", COUNT), required("osl", COUNT), required("search-space", Type::Nested)];

@@ -5,8 +5,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use ixbuild_core::digest::Digest;
-use ixbuild_core::job::{JobId, JobKind, Params, Scenario};
+use ixbuild_core::job::{JobId, JobKind, Params, Scenario, Step};
 use ixbuild_core::manifest::{Fingerprint, Part};
+use ixbuild_core::tree::content_id;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,8 @@ pub struct Record {
     pub key: String,
     pub kind: JobKind,
     pub scenario: Scenario,
+    #[serde(default, skip_serializing_if = "Step::is_measurement")]
+    pub step: Step,
     pub params: Params,
     pub fingerprint: Fingerprint,
     pub manifest: StoredManifest,
@@ -33,6 +36,11 @@ pub struct Record {
     /// A blob that holds its observed inputs, if its reads were watched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub observed: Option<Digest>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub built: Option<Built>,
+    /// Another tool has processed and validated its outputs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_processed: bool,
     #[serde(default, skip_serializing_if = "Mode::is_default")]
     pub mode: Mode,
     /// A blob that lists the changelog entries which stood when it was measured.
@@ -53,6 +61,15 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<i64>,
     pub provenance: Provenance,
+}
+
+/// What a measurement had of its build. The record's own `observed` holds the reads of both.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Built {
+    /// The [digest](Record::outputs_digest) of the build's outputs.
+    pub outputs: Digest,
+    /// A blob that holds the observed inputs of the measurement alone.
+    pub observed: Option<Digest>,
 }
 
 /// What a job had in its folder.
@@ -156,8 +173,15 @@ impl Record {
             .into_iter()
             .chain(self.circumstances)
             .chain(self.observed)
+            .chain(self.built.and_then(|built| built.observed))
             .chain(self.log)
             .chain(self.outputs.iter().map(|file| file.blob))
+    }
+
+    /// The same for two records with the same files.
+    pub fn outputs_digest(&self) -> Digest {
+        let file = |own: &StoredFile| [own.path.clone(), content_id(own.blob, own.executable)];
+        Digest::of_parts(self.outputs.iter().flat_map(file))
     }
 
     pub fn encode(&self) -> (RecordName, Vec<u8>) {
@@ -213,6 +237,11 @@ pub struct RecordName {
 impl RecordName {
     pub fn seconds(&self) -> f64 {
         self.duration_ms as f64 / 1000.0
+    }
+
+    /// Whether both are copies of one measurement, as a promoted result is.
+    pub fn is_copy_of(&self, other: &Self) -> bool {
+        (self.finished_ms, self.run, self.fingerprint) == (other.finished_ms, other.run, other.fingerprint)
     }
 
     /// The same for every copy of one measurement, promoted ones too.

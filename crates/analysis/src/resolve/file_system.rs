@@ -57,6 +57,16 @@ impl FileSystem {
         self.has_unknown_writes = true;
     }
 
+    /// An earlier step has written the files that this glob covers.
+    pub fn receive(&mut self, glob: &str) {
+        self.note_unknown_writes();
+        let names = glob.split('/').take_while(|name| !name.contains("**") && !name.contains('{'));
+        let inside = super::globs::abstract_glob(&Vec::from_iter(names).join("/"));
+        if !inside.is_empty() {
+            self.change(&tidy(&path::join(WORKSPACE, &inside)).into());
+        }
+    }
+
     /// The job is sure to fail here, so the last script that it did not find was needed.
     pub fn fail(&mut self) {
         if let Some((_, needed)) = self.missing.last_mut() {

@@ -10,7 +10,7 @@ use crate::value::pattern::{self, Pattern};
 use crate::value::{self as symbols, HOST, Text, Truth, WORD, WORKSPACE, many};
 
 /// A glob with a hole for each wildcard.
-fn abstract_glob(glob: &str) -> String {
+pub(super) fn abstract_glob(glob: &str) -> String {
     let (mut inexact, mut depth) = (String::new(), 0_usize);
     // With `globstar`, or `dotglob`, a wildcard goes further than a word does.
     for char in glob.replace("**", &HOST.to_string()).chars() {

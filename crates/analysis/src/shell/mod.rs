@@ -257,6 +257,7 @@ impl<'a> Interpreter<'a> {
     fn run_job(&mut self, shape: &Shape, family: Option<&str>) {
         self.import(shape, family);
         self.start_tallies();
+        self.job.given.iter().filter(|glob| !glob.starts_with('!')).for_each(|glob| self.fs.receive(glob));
         for command in &self.job.commands {
             self.shell_with(&BASH_OPTIONS.map(Text::from), false, &literal(command).into(), &[]);
             self.record(Reach::World, Tag::Exit, self.state.status.token());

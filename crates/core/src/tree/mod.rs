@@ -113,8 +113,15 @@ pub struct Tree {
     work_root: Arc<Node>,
     files: OnceLock<Vec<Arc<Node>>>,
     top: OnceLock<Result<Option<Arc<Tree>>>>,
-    /// The settings' `ignore`.
-    hidden: Option<Arc<(Vec<String>, path::Globs)>>,
+    hidden: Option<Arc<Hidden>>,
+}
+
+/// What a tree leaves out.
+struct Hidden {
+    patterns: [Vec<String>; 2],
+    ignored: path::Globs,
+    /// What a build makes. Unless git tracks it, such a file is a leftover.
+    products: path::Globs,
 }
 
 impl Tree {
@@ -159,14 +166,26 @@ impl Tree {
 
     /// The same tree without what these globs cover, in place of those that it hid.
     pub fn hiding(&self, globs: &[String]) -> Self {
+        self.hiding_with_leftovers(globs, &[])
+    }
+
+    /// As [`Tree::hiding`], and without the untracked files that `products` cover.
+    pub fn hiding_with_leftovers(&self, ignored: &[String], products: &[String]) -> Self {
         let whole = self.root.whole.as_ref().unwrap_or(&self.root);
-        let hidden = (!globs.is_empty()).then(|| Arc::new((globs.to_vec(), path::Globs::new(globs))));
+        let hidden = (!ignored.is_empty() || !products.is_empty()).then(|| {
+            Arc::new(Hidden {
+                patterns: [ignored.to_vec(), products.to_vec()],
+                ignored: path::Globs::new(ignored),
+                products: path::Globs::new(products),
+            })
+        });
         let root = if hidden.is_some() { Node::filtered(whole) } else { whole.clone() };
         Self { hidden, ..self.with_root(root) }
     }
 
-    pub fn hidden(&self) -> &[String] {
-        self.hidden.as_ref().map_or(&[], |hidden| &hidden.0)
+    /// The globs that [`Tree::hiding_with_leftovers`] was given.
+    pub fn hidden(&self) -> [&[String]; 2] {
+        self.hidden.as_ref().map_or([&[], &[]], |hidden| hidden.patterns.each_ref().map(Vec::as_slice))
     }
 
     /// A file in `.ixcache` that only saves time.
@@ -209,9 +228,12 @@ impl Tree {
     pub fn children<'a>(&self, folder: &'a Node) -> &'a Children {
         folder.children.get_or_init(|| {
             if let Some((whole, hidden)) = folder.whole.as_ref().zip(self.hidden.as_ref()) {
-                let show = |node: &Arc<Node>| match node.kind {
-                    Kind::Folder => (!hidden.1.covers_whole(&node.path)).then(|| Node::filtered(node)),
-                    _ => (!hidden.1.covers(&node.path)).then(|| node.clone()),
+                let show = |node: &Arc<Node>| {
+                    let is_folder = node.kind == Kind::Folder;
+                    let covers = if is_folder { path::Globs::covers_whole } else { path::Globs::covers };
+                    let is_hidden = covers(&hidden.ignored, &node.path)
+                        || covers(&hidden.products, &node.path) && self.is_untracked(node);
+                    (!is_hidden).then(|| if is_folder { Node::filtered(node) } else { node.clone() })
                 };
                 return Box::new(
                     self.children(whole)

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use ixbuild_analysis::{Analysis, Dependencies};
+use ixbuild_analysis::Analysis;
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
@@ -12,7 +12,7 @@ use ixbuild_core::manifest::{Difference, Section};
 use super::{Audit, CommitDiff, Drift, Extent};
 use crate::explain::{Earlier, Edits};
 use crate::plan::change::{Change, ChangeKind, Impact};
-use crate::snapshot::{JobRef, Snapshot};
+use crate::snapshot::{JobRef, Resolved, Snapshot};
 
 /// For each file, the models (or, without one, the keys) that are known to reach it.
 #[derive(Clone, Default)]
@@ -25,14 +25,14 @@ impl Owners {
         jobs.dedup_by_key(|job| &head.job(*job).key);
         for jobs in [audited, &jobs] {
             head.resolve(jobs)?;
-            jobs.iter().for_each(|&job| owners.learn(head.job(job), &head.resolved(job).dependencies));
+            jobs.iter().for_each(|&job| owners.learn(head.job(job), head.resolved(job)));
         }
         Ok(owners)
     }
 
-    fn learn(&mut self, job: &Job, dependencies: &Dependencies) {
+    fn learn(&mut self, job: &Job, resolved: &Resolved) {
         let owner = job.profile.model.as_deref().unwrap_or(&job.key);
-        for path in dependencies.inputs() {
+        for path in resolved.inputs() {
             if !self.0.get(path).is_some_and(|known| known.len() > 1 || known.contains(owner)) {
                 self.0.entry(path.to_owned()).or_default().insert(owner.to_owned());
             }
@@ -48,7 +48,7 @@ impl Owners {
 struct Open {
     job: JobRef,
     /// What it reached when it was last analysed.
-    dependencies: Arc<Analysis>,
+    dependencies: Vec<Arc<Analysis>>,
 }
 
 pub struct Auditor<'a> {
@@ -93,8 +93,8 @@ impl<'a> Auditor<'a> {
         jobs.retain(|&job| !open.contains(&job) && snapshot.job(job).profile.is_multinode == self.multinode);
         snapshot.resolve(&jobs)?;
         for job in jobs {
-            let dependencies = snapshot.resolved(job).dependencies.clone();
-            self.owners.learn(snapshot.job(job), &dependencies);
+            let dependencies = snapshot.resolved(job).analyses().cloned().collect();
+            self.owners.learn(snapshot.job(job), snapshot.resolved(job));
             self.open.push(Open { job, dependencies });
         }
         self.open.sort_by_key(|open| open.job);
@@ -138,9 +138,9 @@ impl<'a> Auditor<'a> {
             if impact.declared {
                 self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
             } else if let Some((twin, resolved)) = impact.earlier.zip(impact.before.as_ref()) {
-                next.push(Open { job: twin, dependencies: resolved.dependencies.clone() });
+                next.push(Open { job: twin, dependencies: resolved.analyses().cloned().collect() });
                 if impact.status == ChangeKind::Changed {
-                    self.owners.learn(job, &resolved.dependencies);
+                    self.owners.learn(job, resolved);
                 }
             }
             if impact.is_undeclared() || impact.cover() == Some(Cover::Deferral) {
@@ -170,9 +170,9 @@ impl<'a> Auditor<'a> {
                 true => {
                     after.analyzer.assumes_as(&before.analyzer)
                         && before.setup(job)? == after.setup(job)?
-                        && before.analyzer.changed_path(&dependencies).is_none()
+                        && dependencies.iter().all(|own| before.analyzer.changed_path(own).is_none())
                 }
-                false => !own.iter().any(|path| dependencies.paths.binary_search(path).is_ok()),
+                false => !own.iter().any(|path| dependencies.iter().any(|own| own.paths.binary_search(path).is_ok())),
             };
             match after.twin_in(before, job).filter(|_| stays) {
                 Some(twin) => passed.push(Open { job: twin, dependencies }),
@@ -214,11 +214,8 @@ impl<'a> Auditor<'a> {
                 .all(|(_, impact)| !impact.is_undeclared() || self.defers_landed && impact.is_coverable),
             causes: described.into_iter().collect(),
             edit: first.and_then(|&(job, cause)| {
-                edits.first(
-                    Earlier::Tree(&step.before.tree),
-                    cause.entry.path()?,
-                    &step.after.resolved(job).dependencies,
-                )
+                let path = cause.entry.path()?;
+                edits.first(Earlier::Tree(&step.before.tree), path, step.after.resolved(job).analysis_of(path))
             }),
         }
     }

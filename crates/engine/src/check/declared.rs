@@ -102,8 +102,8 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
         let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
         let what = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
         let edit = difference.and_then(|difference| {
-            let dependencies = &head.resolved(head.counterpart(first)?).dependencies;
-            edits.first(Earlier::Tree(&base.snapshot.tree), difference.entry.path()?, dependencies)
+            let (resolved, path) = (head.resolved(head.counterpart(first)?), difference.entry.path()?);
+            edits.first(Earlier::Tree(&base.snapshot.tree), path, resolved.analysis_of(path))
         });
         let variety =
             HashSet::<_>::from_iter(jobs.iter().filter_map(|(.., own)| own.map(ToString::to_string))).len();

@@ -70,7 +70,7 @@ impl<'a> ResolvedSweep<'a> {
         snapshot.resolve(&jobs)?;
         let mut users: BTreeMap<_, Keys> = BTreeMap::new();
         for &job in &jobs {
-            for path in snapshot.resolved(job).dependencies.inputs() {
+            for path in snapshot.resolved(job).inputs() {
                 users.entry(path).or_default().insert(snapshot.job(job).key.clone());
             }
         }

@@ -106,10 +106,8 @@ impl<'p, 'a> Explainer<'p, 'a> {
     pub fn first_edit(&mut self, item: &Item) -> Option<(Difference, LineEdit)> {
         let (differences, reference) = self.differences(item)?;
         let first = differences.first()?;
-        Some((
-            first.clone(),
-            self.edits.first(reference.files(), first.entry.path()?, &item.resolved.dependencies)?,
-        ))
+        let path = first.entry.path()?;
+        Some((first.clone(), self.edits.first(reference.files(), path, item.resolved.analysis_of(path))?))
     }
 
     pub fn explain(&mut self, item: &Item) -> Result<Explanation> {
@@ -125,7 +123,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let mut diffs = BTreeMap::new();
         for path in edited.filter_map(|difference| difference.entry.path()).collect::<BTreeSet<_>>() {
             diffs.extend(
-                self.diff(path, reference.files(), &item.resolved.dependencies)
+                self.diff(path, reference.files(), item.resolved.analysis_of(path))
                     .map(|hunks| (path.to_owned(), hunks)),
             );
         }
@@ -141,7 +139,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let mut routes =
             if has_files { graph::routes(&self.plan.revisions.head, &item.job)? } else { Routes::new() };
         let effects = match differences.iter().any(Difference::is_of_effects) {
-            true => self.effects(&item.job, &reference)?,
+            true => {
+                let steps = item.resolved.build.iter().map(|build| &build.job).chain([&*item.job]);
+                self.effects(&item.job, &Vec::from_iter(steps), &reference)?
+            }
             false => Vec::new(),
         };
         let cause = |difference: &Difference| {
@@ -157,14 +158,18 @@ impl<'p, 'a> Explainer<'p, 'a> {
     }
 
     /// Empty if the tree that a result was measured on cannot be rebuilt.
-    fn effects(&self, job: &Job, reference: &Reference) -> Result<Vec<effects::EffectChange>> {
+    fn effects(&self, job: &Job, steps: &[&Job], reference: &Reference) -> Result<Vec<effects::EffectChange>> {
         let head = &self.plan.revisions.head;
+        let since = |earlier: &Snapshot| {
+            let changes = steps.iter().map(|step| effects::changes(earlier, head, step));
+            Ok(changes.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        };
         match reference {
-            Reference::Base(base) => effects::changes(base, head, job),
+            Reference::Base(base) => since(base),
             Reference::Result(stored_inputs, fingerprint) => {
                 let carrier = &self.plan.freshness.carrier;
                 match fingerprint.and_then(|own| carrier.measured_tree(job, (stored_inputs, own))) {
-                    Some(tree) => effects::changes(&head.on(tree, None)?, head, job),
+                    Some(tree) => since(&head.on(tree, None)?),
                     None => Ok(Vec::new()),
                 }
             }
@@ -266,7 +271,8 @@ impl<'p, 'a> Explainer<'p, 'a> {
                     || path.starts_with(".github/")
             };
             let reads_other_files = |later: &Arc<Resolved>| {
-                head.analyzer.on(earlier.clone()).changed_path(&later.dependencies).is_some()
+                let analyzer = head.analyzer.on(earlier.clone());
+                later.analyses().any(|analysis| analyzer.changed_path(analysis).is_some())
             };
             if head.tree.at(commit.id)?.changed_paths(&earlier)?.iter().any(is_setup)
                 || difference.entry.section.is_file() && later.as_ref().is_some_and(reads_other_files)
@@ -288,7 +294,7 @@ pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<Stri
         .filter(|image| snapshot.config.pins.digest(image).is_none())
         .map(|image| format!("image {image}"));
     let found =
-        resolved.dependencies.notes.iter().filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
+        resolved.analyses().flat_map(|own| &own.notes).filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
     image.into_iter().chain(found.map(ToString::to_string)).collect()
 }
 

@@ -134,7 +134,7 @@ impl Plan<'_> {
                 for index in curve {
                     let item = &mut self.items[index];
                     let stale = if item.is_behind() { Stale::CaughtUp } else { Stale::WithCurve };
-                    (item.action, item.verdict) = (Action::Run, Err(stale));
+                    item.measure_again(stale);
                 }
             }
         }

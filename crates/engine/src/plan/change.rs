@@ -43,6 +43,8 @@ pub struct Impact {
     pub files: BTreeSet<Arc<str>>,
     /// Nothing but files changed.
     pub is_coverable: bool,
+    /// Its build's inputs differ, and stored builds show that they give the same outputs.
+    pub is_built_alike: bool,
     /// An entry asks for it to be measured.
     pub declared: bool,
     /// The waivers and deferrals that cover all of its change between them.
@@ -166,6 +168,7 @@ impl<'a> Change<'a> {
                 differences: Vec::new(),
                 files: BTreeSet::new(),
                 is_coverable: false,
+                is_built_alike: false,
                 declared,
                 carried: Vec::new(),
                 accounted: declared || self.entries.iter().any(speaks_for_eval),
@@ -176,8 +179,23 @@ impl<'a> Change<'a> {
         jobs.iter().map(impact).collect()
     }
 
-    /// What the job was last seen to read, on either side of the change.
-    pub(super) fn observed(&self, job: &Job, now: &Resolved, before: &Resolved) -> Result<Vec<Arc<Part>>> {
+    /// Whether the store has a build for each side, and the two are different builds with the same outputs.
+    pub(super) fn is_built_alike(&self, now: &Resolved, before: &Resolved) -> bool {
+        let built = |side: &Snapshot, resolved: &Resolved| {
+            let build = resolved.build.as_ref()?;
+            let holds = |stored: &&Stored| {
+                let changes = |observed: Arc<Part>| side.changed_since(&build.job, &build.resolved, &observed);
+                stored.observed().is_ok_and(|observed| observed.is_none_or(|own| changes(own).is_empty()))
+            };
+            let stored = self.results.with_fingerprint(build.resolved.fingerprint).find(holds)?;
+            Some((stored.name, stored.record().ok()?.outputs_digest()))
+        };
+        let both = built(self.after, now).and_then(|now| Some((now, built(self.before, before)?)));
+        both.is_some_and(|((one, outputs), (other, earlier))| outputs == earlier && !one.is_copy_of(&other))
+    }
+
+    /// What the job was last seen to read, on either side of the change, and its build too if `build_counts`.
+    pub(super) fn observed(&self, job: &Job, [now, before]: [&Resolved; 2], build_counts: bool) -> Result<Vec<Arc<Part>>> {
         let is_observed = |stored: &&Stored| stored.name.is_observed;
         let newest = |side: &Resolved| {
             self.results.with_fingerprint(side.fingerprint).filter(is_observed).take(RECENT_RESULTS)
@@ -188,7 +206,11 @@ impl<'a> Change<'a> {
         }
         let mut parts = Vec::new();
         for (position, stored) in results.into_iter().enumerate() {
-            let observed = match stored.observed() {
+            let own = || {
+                let blob = stored.record()?.built.and_then(|built| built.observed);
+                blob.map(|blob| stored.namespace.json(blob)).transpose()
+            };
+            let observed = match if build_counts { stored.observed() } else { own() } {
                 Ok(Some(observed)) => observed,
                 Err(Unreadable::Failed(error)) => return Err(error),
                 _ => continue,
@@ -242,7 +264,7 @@ impl<'a> Change<'a> {
             if after.is_empty() || identities(self.before, &before) != identities(self.after, &after) {
                 continue;
             }
-            if self.impacts(&after, false)?.iter().all(|impact| impact.status == ChangeKind::Unchanged) {
+            if self.impacts(&after, false)?.iter().all(|impact| impact.status == ChangeKind::Unchanged && !impact.is_built_alike) {
                 return Ok(true);
             }
         }

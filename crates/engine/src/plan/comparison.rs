@@ -62,8 +62,11 @@ impl<'c, 'a> JobDiff<'c, 'a> {
     pub fn fill(&self, impact: &mut Impact, job: &Job, now: &Resolved) -> Result<()> {
         let Some(before) = impact.before.clone() else { return Ok(()) };
         let Change { before: earlier, after: later, entries, .. } = self.change;
-        let observed = self.change.observed(job, now, &before)?;
-        let mut differences = now.manifest.since(&before.manifest);
+        impact.is_built_alike = now.build.is_some()
+            && now.manifest.differs_only_in_build(&before.manifest)
+            && self.change.is_built_alike(now, &before);
+        let observed = self.change.observed(job, [now, &before], !impact.is_built_alike)?;
+        let mut differences = if impact.is_built_alike { Vec::new() } else { now.manifest.since(&before.manifest) };
         let is_families = |own: &Difference| {
             own.entry.section == Section::Hardware && *own.entry.name == *manifest::FAMILIES
         };

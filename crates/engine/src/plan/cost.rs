@@ -9,7 +9,7 @@ use ixbuild_core::text::{count, figure};
 use ixbuild_store::{Index, Stored};
 use serde::Serialize;
 
-use super::Item;
+use super::{Action, Item};
 use crate::snapshot::Snapshot;
 
 /// What a job's expected duration rests on, surest first.
@@ -52,7 +52,7 @@ impl Total {
     pub fn of<'i>(items: impl IntoIterator<Item = &'i Item<'i>>) -> Self {
         let mut total = Self { hours: 0.0, basis: Basis::Measured, unknown: 0 };
         for item in items.into_iter().filter(|item| item.gpus() > 0) {
-            total.hours += item.gpu_hours(item.cost.seconds);
+            total.hours += item.gpu_hours(item.cost.seconds) * item.runs() as f64;
             match item.cost.basis {
                 Basis::Unknown => total.unknown += 1,
                 basis => total.basis = total.basis.max(basis),
@@ -151,8 +151,9 @@ impl Budget {
                     format!("--max-gpu-hours cannot be checked: {} has never run here", item.job.id);
                 Error::input(message, "bound such jobs with --timeout")
             };
-            hours +=
-                item.gpu_hours(item.cost.measured().or(self.timeout).or_else(assumed).ok_or_else(unknown)?);
+            let seconds = item.cost.measured().or(self.timeout).or_else(assumed).ok_or_else(unknown)?;
+            let samples = if item.action == Action::Run { item.runs() } else { item.repeat };
+            hours += item.gpu_hours(seconds) * samples as f64;
         }
         Ok(hours)
     }

@@ -6,17 +6,31 @@ use std::sync::Arc;
 use ixbuild_analysis::Worker;
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::JobKind;
+use ixbuild_core::job::{Job, JobKind};
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::List;
 use ixbuild_core::tree::{CommitId, Overlay, Tree};
 use ixbuild_inferencex as inferencex;
-use ixbuild_store::{Index, Record, RecordName, RecordStatus, Scope, Store, Stored, Unreadable};
+use ixbuild_store::{Index, Record, RecordName, RecordStatus, Scope, Store, Stored, Unreadable, short_hash};
 
 use super::Revisions;
 use super::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
-use crate::snapshot::Workspace;
+use crate::snapshot::{Resolved, Workspace};
 use crate::{machine, upgrade};
+
+/// All that one job would reuse: its samples and their processing, its build, and results that wait for that.
+pub fn reused_by(freshness: &FreshnessChecker, job: &Job, resolved: &Resolved) -> Result<Vec<Valid>> {
+    let fresh = |stored| Valid { stored, carried: Vec::new() };
+    let mut found = freshness.valid_results(job, resolved, resolved.setup.task.repeat)?.unwrap_or_default();
+    if found.first().is_none_or(Valid::is_behind) {
+        found.extend(freshness.awaiting_build(job, resolved)?.into_iter().map(fresh));
+    }
+    let samples = found.iter().map(|valid| freshness.sample(job, resolved, &valid.stored));
+    let samples = samples.collect::<Result<Vec<_>>>()?;
+    found.extend(samples.iter().filter_map(|sample| sample.processed().cloned()).map(fresh));
+    found.extend(freshness.built(job, resolved)?.map(fresh));
+    Ok(found)
+}
 
 /// The results that a plan of every job would reuse: of both eval tiers, and trimmed or not.
 pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec<Valid>> {
@@ -25,9 +39,10 @@ pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec
     head.resolve(&jobs)?;
     let mut worker = Worker::new(&head.analyzer);
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
-        if let Ok(valid) = freshness.verdict(job, resolved)? {
-            found.push(valid);
-        } else if job.kind == JobKind::Throughput && freshness.index.of_job(&job.id).next().is_some() {
+        let own = reused_by(freshness, job, resolved)?;
+        let has_result = own.iter().any(|valid| valid.stored.name.job == short_hash(job.id.as_str()));
+        found.extend(own);
+        if !has_result && job.kind == JobKind::Throughput && freshness.index.of_job(&job.id).next().is_some() {
             let mut rows = vec![job.params.clone()];
             inferencex::trim(&mut rows, |row| Some(row));
             for trimmed in rows
@@ -36,7 +51,7 @@ pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec
                 .map(|params| crate::sweep::keys::with_params(job, params))
             {
                 let resolved = head.resolve_other(&mut worker, &trimmed)?;
-                found.extend(freshness.verdict(&trimmed, &resolved)?.ok());
+                found.extend(reused_by(freshness, &trimmed, &resolved)?);
             }
         }
     }
@@ -77,7 +92,8 @@ fn standing(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec<S
             };
             (!differences.iter().filter_map(|difference| difference.entry.path()).any(is_edit)).then_some(())
         };
-        found.extend(freshness.index.of_job(&job.id).find(|stored| stands(stored).is_some()).cloned());
+        let results = freshness.index.of_job(&job.id).filter(|stored| stands(stored).is_some());
+        found.extend(results.take(resolved.setup.task.repeat).cloned());
     }
     Ok(found)
 }
@@ -158,6 +174,8 @@ struct Needs<'a> {
     standing: HashSet<(Scope, RecordName)>,
     /// Keys with a fault or a blocked job, somewhere. Their results must outlast the typo.
     faulty: HashSet<Arc<str>>,
+    /// The ids of points that are skipped somewhere, and will come back.
+    skipped: HashSet<u64>,
 }
 
 impl Needs<'_> {
@@ -231,13 +249,14 @@ impl Needs<'_> {
             .into_iter()
             .filter(|&job| !revisions.head.resolved(job).blockers.is_empty());
         self.faulty.extend(blocked.map(|job| revisions.head.job(job).key.clone()));
+        self.skipped.extend(revisions.skipped(&[]).iter().map(|own| short_hash(own.job.id.as_str())));
         Ok(())
     }
 
     /// Why a result that no plan here would reuse stays all the same.
     fn reason_to_keep(&self, workspace: &Workspace, stored: &Stored, leave: &Leave) -> Result<Option<Kept>> {
         let verdict = stored.record().and_then(|record| {
-            if self.faulty.contains(record.key.as_str()) {
+            if self.faulty.contains(record.key.as_str()) || self.skipped.contains(&stored.name.job) {
                 return Ok(Some(Kept::Needed));
             }
             Ok((!leave.unjudged && is_foreign(workspace, stored, &record)?).then_some(Kept::Unjudged))

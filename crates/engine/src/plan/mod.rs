@@ -12,6 +12,7 @@ pub mod keep;
 pub mod origins;
 mod revisions;
 pub mod route;
+pub mod steps;
 pub mod verdict;
 
 use std::borrow::Cow;
@@ -30,10 +31,11 @@ use serde::Serialize;
 use self::change::{ChangeKind, Impact};
 use self::cost::{Budget, Cost, Estimator, Total};
 pub use self::revisions::{Base, Revisions};
+use self::steps::Sample;
 use self::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
 use crate::carry::Carried;
 use crate::snapshot::{JobRef, Resolved};
-use crate::sweep::keys;
+use crate::sweep::keys::{self, Skipped};
 
 /// Which jobs a plan is about.
 #[derive(Debug, Clone, Default)]
@@ -54,6 +56,8 @@ pub struct Selection {
     pub catch_up: Option<Budget>,
     /// Take exactly the named jobs, though the settings keep curves whole.
     pub exactly: bool,
+    /// How many samples to take, in place of the settings' `repeat`.
+    pub repeat: Option<usize>,
     pub verify_level: VerifyLevel,
 }
 
@@ -80,11 +84,48 @@ pub struct Item<'a> {
     /// What the change does to it, if there is a base.
     pub impact: Option<Impact>,
     pub verdict: Result<Valid, Stale>,
+    /// It speaks of the measurement.
     pub action: Action,
+    /// That of one sample.
     pub cost: Cost,
+    /// The valid samples, newest first, and how many it is to have.
+    pub samples: Vec<Sample>,
+    pub repeat: usize,
+    /// The valid result of its build.
+    pub built: Option<Stored>,
+    /// It has a result that is valid if its build gives the same outputs as before.
+    pub awaits_build: bool,
 }
 
 impl Item<'_> {
+    /// How many samples it runs or reuses, by its action.
+    pub fn runs(&self) -> usize {
+        match self.action {
+            Action::Run => self.repeat - self.samples.len(),
+            Action::Reuse => self.samples.len(),
+            Action::Hold | Action::Blocked => self.repeat,
+        }
+    }
+
+    /// Whether its build runs, if it has one and is to be measured.
+    pub fn build_action(&self) -> Option<Action> {
+        let action = if self.built.is_some() { Action::Reuse } else { Action::Run };
+        (self.resolved.build.is_some() && self.action == Action::Run).then_some(action)
+    }
+
+    /// Whether its `process` runs, if it has one and will have a result.
+    pub fn process_action(&self) -> Option<Action> {
+        let is_due = self.action == Action::Run || self.samples.iter().any(Sample::is_due);
+        let has_result = matches!(self.action, Action::Run | Action::Reuse);
+        (self.resolved.setup.task.process.is_some() && has_result).then_some(if is_due { Action::Run } else { Action::Reuse })
+    }
+
+    /// Has it measured anew, though it has a valid result.
+    fn measure_again(&mut self, why: Stale) {
+        (self.action, self.verdict) = (Action::Run, Err(why));
+        self.samples.clear();
+    }
+
     /// The GPUs that it holds while it runs.
     pub fn gpus(&self) -> i64 {
         self.job.profile.gpus
@@ -106,9 +147,12 @@ pub struct Plan<'a> {
     pub items: Vec<Item<'a>>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
     pub faults: Vec<Diagnostic>,
+    /// The points that the selected keys skip. With a base and no names, only those of the listed jobs' keys.
+    pub skipped: Vec<&'a Skipped>,
     /// What the budget for catching up leaves out, and why.
     pub over_budget: Option<String>,
     estimator: Estimator<'a>,
+    repeat: Option<usize>,
 }
 
 impl<'a> Plan<'a> {
@@ -139,7 +183,7 @@ impl<'a> Plan<'a> {
         let index = crate::upgrade::index(head.workspace, store, results?)?;
         let (estimator, freshness) =
             (Estimator::new(head, index.clone()), revisions.freshness(index, selection.verify_level));
-        let mut plan = Self { revisions, freshness, items: Vec::new(), faults, over_budget: None, estimator };
+        let mut plan = Self { revisions, freshness, items: Vec::new(), faults, skipped: revisions.skipped(&selection.names), over_budget: None, estimator, repeat: selection.repeat };
         resolved?;
         let mut impacts = revisions
             .change(&plan.freshness.index)
@@ -176,7 +220,14 @@ impl<'a> Plan<'a> {
                     spend,
                     selection.force,
                 )?);
+            } else if plan.has_new_processing(reference, impact.as_ref())? {
+                let item = plan.item(Cow::Borrowed(head.job(reference)), resolved.clone(), impact, false, false)?;
+                plan.items.extend(Some(item).filter(|item| item.process_action() == Some(Action::Run)));
             }
+        }
+        if revisions.base.is_some() && selection.names.is_empty() {
+            let listed: HashSet<_> = plan.items.iter().map(|item| &item.job.key).collect();
+            plan.skipped.retain(|own| listed.contains(&own.job.key));
         }
         if let Some(budget) = &selection.catch_up {
             plan.catch_up(budget)?;
@@ -197,22 +248,54 @@ impl<'a> Plan<'a> {
         spend: bool,
         force: bool,
     ) -> Result<Item<'a>> {
-        let verdict =
-            if force && spend { Err(Stale::Forced) } else { self.freshness.verdict(&job, &resolved)? };
+        let (freshness, repeat) = (&self.freshness, self.repeat.unwrap_or(resolved.setup.task.repeat));
+        let is_forced = force && spend;
+        let valid = if is_forced { Err(Stale::Forced) } else { freshness.valid_results(&job, &resolved, repeat)? };
+        let samples = valid.iter().flatten().map(|valid| freshness.sample(&job, &resolved, &valid.stored));
+        let samples = samples.collect::<Result<Vec<_>>>()?;
+        let verdict = valid.map(|mut valid| valid.swap_remove(0));
         let action = match &verdict {
             _ if !resolved.blockers.is_empty() => Action::Blocked,
+            // New samples would be fresh, and could not stand beside those that are behind.
+            Ok(valid) if spend && samples.len() < repeat && !valid.is_behind() => Action::Run,
             Ok(_) => Action::Reuse,
             Err(_) if spend => Action::Run,
             Err(_) => Action::Hold,
         };
         Ok(Item {
             cost: self.estimator.cost(&job, verdict.as_ref().ok().map(|valid| &valid.stored)),
+            built: if is_forced { None } else { freshness.built(&job, &resolved)? },
+            awaits_build: !is_forced && verdict.is_err() && !freshness.awaiting_build(&job, &resolved)?.is_empty(),
             job,
             resolved,
             impact,
             verdict,
             action,
+            samples,
+            repeat,
         })
+    }
+
+    /// Whether a job has results, and the change alters how they are processed.
+    fn has_new_processing(&self, reference: JobRef, impact: Option<&Impact>) -> Result<bool> {
+        let (head, index) = (&self.revisions.head, &self.freshness.index);
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        let Some((base, before)) = self.revisions.base.as_ref().zip(impact.and_then(|impact| impact.earlier)) else {
+            return Ok(false);
+        };
+        let has_results = || index.of_job(&job.id).chain(index.with_fingerprint(resolved.fingerprint)).next().is_some();
+        if resolved.setup.task.process.is_none() || !has_results() {
+            return Ok(false);
+        }
+        let ((own, now), then) = (self.freshness.process_job(job, 0)?, &base.snapshot);
+        let earlier = then.setup(&crate::snapshot::steps::process_job(then.job(before), 0))?;
+        let was_read = |stored: &Stored| {
+            let observed = stored.observed().ok().flatten().unwrap_or_default();
+            !head.observed_edits(then, &own, &now, &observed).is_empty()
+        };
+        Ok(earlier != now.setup
+            || then.analyzer.changed_path(&now.dependencies).is_some()
+            || index.of_job(&own.id).next().is_some_and(was_read))
     }
 
     /// Keeps the lowest concurrency of each configuration. Evals stay whole.
@@ -263,7 +346,7 @@ impl<'a> Plan<'a> {
 
     fn complete_curves(&mut self) -> Result<()> {
         let head = &self.revisions.head;
-        let (curves, rest) = self.rest_of_curves(|item| item.action == Action::Run)?;
+        let (curves, rest) = self.rest_of_curves(|item| item.action == Action::Run && item.verdict.is_err())?;
         let mut impacts = self
             .revisions
             .change(&self.freshness.index)
@@ -286,7 +369,7 @@ impl<'a> Plan<'a> {
         }) {
             item.action = Action::Run;
             if item.verdict.is_ok() {
-                item.verdict = Err(Stale::WithCurve);
+                item.measure_again(Stale::WithCurve);
             }
         }
         Ok(())
@@ -338,12 +421,35 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// What there is to say of a job's other steps.
+    pub fn steps_note(&self, item: &Item) -> Option<&'static str> {
+        match (item.action, item.awaits_build, item.process_action()) {
+            (Action::Run, true, _) => Some("It is built first, and measured only if the build gives other outputs"),
+            (Action::Hold, true, _) => {
+                Some("If its build gives the same outputs it is unchanged; `ixbuild run --step build` finds out")
+            }
+            (Action::Reuse, _, Some(Action::Run)) => Some("Its `process` runs, from the stored outputs"),
+            _ => None,
+        }
+    }
+
+    /// The builds that run, and the jobs that are only processed.
+    pub fn other_steps(&self) -> [usize; 2] {
+        let building = self.items.iter().filter(|item| item.build_action() == Some(Action::Run));
+        let builds: HashSet<_> = building.flat_map(|item| &item.resolved.build).map(|own| own.resolved.fingerprint).collect();
+        let is_only_processed = |item: &&Item| item.action == Action::Reuse && item.process_action() == Some(Action::Run);
+        [builds.len(), self.items.iter().filter(is_only_processed).count()]
+    }
+
     /// Why a job has its action, most telling first.
     pub fn reasons(&self, item: &Item) -> Vec<String> {
         let mut reasons: Vec<_> = item.resolved.blockers.iter().map(|fault| fault.to_string()).collect();
         let changes = item.impact.iter().flat_map(|impact| &impact.differences).map(ToString::to_string);
         let status = item.impact.as_ref().map(|impact| impact.status);
         match &item.verdict {
+            Ok(_) if item.action == Action::Run => {
+                reasons.push(format!("has {} of its {} samples", item.samples.len(), item.repeat))
+            }
             Ok(valid) if valid.carried.is_empty() => {
                 reasons.extend(item.resolved.blockers.is_empty().then(|| "has a valid result".to_owned()))
             }

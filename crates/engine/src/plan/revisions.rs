@@ -6,6 +6,7 @@ use ixbuild_config::changelog::{self, Changelog, Entry};
 use ixbuild_config::load_changelog;
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Job;
 use ixbuild_core::text::{sign, wildcard};
 use ixbuild_core::tree::Tree;
 use ixbuild_store::{Index, Store, Stored};
@@ -14,6 +15,7 @@ use super::change::Change;
 use super::invalidations::Invalidations;
 use super::verdict::{FreshnessChecker, VerifyLevel};
 use crate::snapshot::{JobRef, Snapshot, Workspace};
+use crate::sweep::keys::Skipped;
 use crate::upgrade;
 
 /// The trees that a command looks at.
@@ -156,6 +158,13 @@ impl<'w> Revisions<'w> {
         FreshnessChecker::new(invalidations, self.head.config.settings.max_age(), verify_level)
     }
 
+    /// The skipped points that these names stand for; all of them if there are no names.
+    pub fn skipped(&self, names: &[String]) -> Vec<&Skipped> {
+        let is_named = |job: &Job| names.iter().any(|name| job.id.is_named(&job.key, name.trim_end_matches('/')));
+        let all = self.head.config.keys.iter().flat_map(|key| key.skipped());
+        all.filter(|own| own.job.is_selected(false) && (names.is_empty() || is_named(&own.job))).collect()
+    }
+
     /// The jobs that keys, job ids and globs stand for, of both eval tiers; all of them if there are no names.
     pub fn named(&self, names: &[String]) -> Result<Vec<JobRef>> {
         let head = &self.head;
@@ -171,7 +180,7 @@ impl<'w> Revisions<'w> {
             let candidates = head.jobs_of(may_hold);
             let is_named = |&job: &JobRef| head.job(job).id.is_named(&head.job(job).key, name);
             let found: Vec<_> = candidates.iter().copied().filter(is_named).collect();
-            if found.is_empty() {
+            if found.is_empty() && head.config.key(name).is_none() && self.skipped(&[name.to_owned()]).is_empty() {
                 let known =
                     head.config.key_names().chain(candidates.iter().map(|&job| head.job(job).id.as_str()));
                 return Err(Diagnostic::new(format!("no key or job matches `{name}`"))

@@ -1,9 +1,11 @@
 //! Whether a job has a valid result and, if not, why. Running, planning and explaining all use this one answer.
 
-use std::collections::{HashMap, HashSet};
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ixbuild_analysis::Worker;
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
@@ -88,7 +90,9 @@ pub struct FreshnessChecker<'a> {
     pub max_age: Option<Duration>,
     pub verify_level: VerifyLevel,
     /// What each result that has been read turned out to be, by the tag in its name.
-    checked: HashMap<(u64, bool), Option<String>>,
+    checked: Cache<(u64, bool), Option<String>>,
+    /// It analyses the jobs that process results.
+    pub(super) worker: RefCell<Worker<'a>>,
     pub carrier: Carrier<'a>,
     obstacles: Cache<Derived, String>,
 }
@@ -102,15 +106,21 @@ impl<'a> FreshnessChecker<'a> {
         Self {
             index: invalidations.results.clone(),
             carrier: Carrier::new(invalidations.head),
+            worker: Worker::new(&invalidations.head.analyzer).into(),
             invalidations,
             max_age,
             verify_level,
-            checked: HashMap::new(),
+            checked: Cache::default(),
             obstacles: Cache::default(),
         }
     }
 
-    fn damage(stored: &Stored, verify_level: VerifyLevel) -> Result<Option<String>> {
+    /// What is wrong with a result's files, if anything is.
+    pub(super) fn damage(&self, stored: &Stored) -> Result<Option<String>> {
+        self.checked.get((stored.name.check, stored.namespace.is_local), || Self::verify(stored, self.verify_level))
+    }
+
+    fn verify(stored: &Stored, verify_level: VerifyLevel) -> Result<Option<String>> {
         let hashed_up_to = match verify_level {
             VerifyLevel::Quick | VerifyLevel::Local if !stored.namespace.is_local => return Ok(None),
             VerifyLevel::Quick | VerifyLevel::Sizes => limits::SMALL_FILE_BYTES,
@@ -124,20 +134,20 @@ impl<'a> FreshnessChecker<'a> {
     }
 
     /// Reads ahead, in parallel, the result that each of these jobs is likeliest to be judged by.
-    pub fn prepare(&mut self, jobs: &[JobRef]) -> Result<()> {
+    pub fn prepare(&self, jobs: &[JobRef]) -> Result<()> {
         use rayon::prelude::*;
         let (mut newest, mut others) = (Vec::new(), Vec::new());
         for (job, resolved) in
             jobs.iter().map(|&job| (self.invalidations.head.job(job), self.invalidations.head.resolved(job)))
         {
-            match self.index.with_fingerprint(resolved.fingerprint).next() {
-                Some(stored) => newest.push(stored),
-                None => others.extend(
-                    self.index
-                        .of_job(&job.id)
-                        .next()
-                        .filter(|own| Carrier::may_carry(&self.invalidations, job, own)),
-                ),
+            let (task, before) = (&resolved.setup.task, newest.len());
+            newest.extend(self.index.with_fingerprint(resolved.fingerprint).take(task.repeat));
+            if newest.len() == before {
+                let last = self.index.of_job(&job.id).next();
+                others.extend(last.filter(|own| Carrier::may_carry(&self.invalidations, job, own)));
+            } else if task.process.is_some() && self.index.of_job(&job.id.of_process()).next().is_none() {
+                // Only its record says whether it has raw outputs to process.
+                others.extend(&newest[before..]);
             }
         }
         self.carrier.read_ahead(&others);
@@ -145,9 +155,11 @@ impl<'a> FreshnessChecker<'a> {
         let check = |stored: &Stored| {
             // The namespace keeps them, and a fault shows again when they are asked for.
             _ = stored.observed();
-            Ok(((stored.name.check, stored.namespace.is_local), Self::damage(stored, verify_level)?))
+            ((stored.name.check, stored.namespace.is_local), Self::verify(stored, verify_level))
         };
-        self.checked = newest.into_par_iter().map(check).collect::<Result<_>>()?;
+        for (key, damage) in newest.into_par_iter().map(check).collect::<Vec<_>>() {
+            self.checked.get(key, || damage)?;
+        }
         Ok(())
     }
 
@@ -164,8 +176,7 @@ impl<'a> FreshnessChecker<'a> {
             Err(Unreadable::Failed(error)) => return Err(error),
             Ok(None) => {}
         }
-        let known = self.checked.get(&(stored.name.check, stored.namespace.is_local)).cloned();
-        let damage = known.map_or_else(|| Self::damage(stored, self.verify_level), Ok)?;
+        let damage = self.damage(stored)?;
         if damage.is_some() && self.verify_level == VerifyLevel::Everything {
             // Plans that only list the store would go on counting on it. A reader may lack the right to write.
             _ = stored.namespace.set_aside(&stored.name);
@@ -174,7 +185,7 @@ impl<'a> FreshnessChecker<'a> {
     }
 
     /// How a result's observed inputs differ from today's.
-    fn observed_changes(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Arc<[Difference]>> {
+    pub(super) fn observed_changes(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Arc<[Difference]>> {
         Ok(stored
             .observed()?
             .map(|observed| self.invalidations.head.changed_since(job, resolved, &observed))
@@ -228,25 +239,59 @@ impl<'a> FreshnessChecker<'a> {
         Ok(true)
     }
 
-    /// The newest result with the job's own inputs, or else the newest that is carried here and fresh, or else the
-    /// newest that is behind.
+    /// The first of [`FreshnessChecker::valid_results`].
     pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
+        Ok(self.valid_results(job, resolved, 1)?.map(|mut valid| valid.swap_remove(0)))
+    }
+
+    /// At least one result and at most `wanted`, with no copy among them. First come the newest with the job's own inputs,
+    /// then those of the same build outputs, and then those that are carried here and fresh. Only if there are none are
+    /// they the newest samples that are behind.
+    pub fn valid_results(&self, job: &Job, resolved: &Resolved, wanted: usize) -> Result<Result<Vec<Valid>, Stale>> {
+        let has = |found: &[Valid], stored: &Stored| {
+            found.iter().any(|own| own.stored.name.is_copy_of(&stored.name))
+        };
         // What results were seen to read, and has changed since. An older result may have read it unseen.
         let (mut first_fault, mut changed_reads) = (None, Vec::<ManifestEntry>::new());
+        let (mut fresh, mut behind) = (Vec::new(), Vec::<Valid>::new());
         for stored in self.index.with_fingerprint(resolved.fingerprint) {
-            if stored.name.is_observed || changed_reads.is_empty() {
-                let Some(fault) = self.objection(job, resolved, stored)? else {
-                    return Ok(Ok(Valid { stored: stored.clone(), carried: Vec::new() }));
-                };
-                if let Stale::InputsChanged { differences, .. } = &fault {
-                    changed_reads.extend(differences.iter().map(|own| own.entry.clone()));
+            if has(&fresh, stored) || !stored.name.is_observed && !changed_reads.is_empty() {
+                continue;
+            }
+            match self.objection(job, resolved, stored)? {
+                None => fresh.push(Valid { stored: stored.clone(), carried: Vec::new() }),
+                Some(fault) => {
+                    if let Stale::InputsChanged { differences, .. } = &fault {
+                        changed_reads.extend(differences.iter().map(|own| own.entry.clone()));
+                    }
+                    first_fault.get_or_insert(fault);
                 }
-                first_fault.get_or_insert(fault);
+            }
+            if fresh.len() == wanted {
+                return Ok(Ok(fresh));
             }
         }
-        let mut behind = None;
+        if let Some(build) = self.built(job, resolved)? {
+            for valid in self.results_on(job, resolved, &build)? {
+                if fresh.len() < wanted && !has(&fresh, &valid.stored) {
+                    fresh.push(valid);
+                }
+            }
+        }
         for stored in self.carrier.candidates(&self.invalidations, job, resolved) {
-            let most = if behind.is_some() { Cover::Waiver } else { Cover::Deferral };
+            if fresh.len() == wanted {
+                break;
+            }
+            if has(&fresh, stored) || has(&behind, stored) {
+                continue;
+            }
+            let is_sibling = |first: &Valid| {
+                behind.len() < wanted
+                    && first.stored.fingerprint() == stored.fingerprint()
+                    && first.stored.observed().ok() == stored.observed().ok()
+            };
+            let may_be_behind = fresh.is_empty() && behind.first().is_none_or(is_sibling);
+            let most = if may_be_behind { Cover::Deferral } else { Cover::Waiver };
             let mut carry = || {
                 if !self.knows_of(stored, &changed_reads)? {
                     return Ok(None);
@@ -263,11 +308,12 @@ impl<'a> FreshnessChecker<'a> {
             };
             match self.fault(job, stored)? {
                 Some(fault) => _ = first_fault.get_or_insert(fault),
-                None if valid.is_behind() => behind = Some(valid),
-                None => return Ok(Ok(valid)),
+                None if valid.is_behind() => behind.push(valid),
+                None => fresh.push(valid),
             }
         }
-        Ok(behind.ok_or_else(|| match (first_fault, self.index.of_job(&job.id).next()) {
+        let found = [fresh, behind].into_iter().find(|found| !found.is_empty());
+        Ok(found.ok_or_else(|| match (first_fault, self.index.of_job(&job.id).next()) {
             (Some(fault), _) => fault,
             (None, None) => Stale::NeverRun,
             (None, Some(last)) if last.fingerprint().is_none() => {

@@ -1,63 +1,60 @@
-//! Stored metrics before and after a change, point by point.
+//! Stored metrics before and after a change, point by point, with a verdict on each.
 
 use ixbuild_config::changelog::Cover;
+use ixbuild_config::settings::Metrics;
+use ixbuild_config::steps::Better;
 use ixbuild_core::error::Result;
-use ixbuild_core::job::{Job, JobId, JobKind, Params};
-use ixbuild_store::{Index, Stored};
+use ixbuild_core::job::{Job, JobId, JobKind};
+use ixbuild_core::text::figure;
+use ixbuild_store::Index;
 use serde::Serialize;
+use strum::VariantArray;
 
-use super::{Reading, flat, metrics, number, or_damage};
+use super::judge::{Judgement, Verdict, judge};
+use super::metrics::{Picker, Series};
+use super::statistics::Estimate;
+use super::{Reading, or_damage};
 use crate::plan::invalidations::Invalidations;
-use crate::plan::verdict::{FreshnessChecker, VerifyLevel};
+use crate::plan::verdict::{FreshnessChecker, Valid, VerifyLevel};
 use crate::plan::{Base, Revisions};
-use crate::snapshot::{JobRef, Resolved, Snapshot};
+use crate::snapshot::JobRef;
+
+/// How many results of a side are read at least. Those past its samples only show the range and the noise.
+const SHOWN_RESULTS: usize = 10;
 
 /// One job's results on each side of a change, newest first. No result is on both.
 pub struct Sides<'a> {
     pub job: &'a Job,
+    /// The same job in the base.
+    pub earlier: Option<&'a Job>,
     pub before: Vec<Reading>,
     pub after: Vec<Reading>,
     /// For each side, whether its results are behind.
     pub behind: [bool; 2],
+    /// The head's settings hold for both.
+    pub repeat: usize,
+    pub metrics: &'a Metrics,
 }
 
-/// The valid results that share the fingerprint of the one that counts, and whether they are behind.
-fn repeats(
-    freshness: &FreshnessChecker,
-    job: &Job,
-    resolved: &Resolved,
-    except: &[Stored],
-) -> Result<(Vec<Stored>, bool)> {
-    let mut results: Vec<Stored> = Vec::new();
-    let Ok(valid) = freshness.verdict(job, resolved)? else { return Ok((results, false)) };
-    let inputs = |stored: &Stored| stored.observed().ok().flatten().map(|observed| observed.digest());
-    for stored in valid.stored.fingerprint().into_iter().flat_map(|own| freshness.index.with_fingerprint(own))
-    {
-        // A promoted or pulled copy is no second measurement.
-        let is_copy = |other: &Stored| other.name.measurement() == stored.name.measurement();
-        let is_alike = || {
-            Ok::<_, ixbuild_core::error::Error>(
-                inputs(stored) == inputs(&valid.stored)
-                    || stored.name.is_observed && freshness.objection(job, resolved, stored)?.is_none(),
-            )
-        };
-        if !results.iter().chain(except).any(is_copy)
-            && is_alike()?
-            && freshness.fault(job, stored)?.is_none()
-        {
-            results.push(stored.clone());
+/// Leaves out the results that are damaged or still to be processed.
+fn read(freshness: &FreshnessChecker, reference: JobRef, results: &[Valid]) -> Result<Vec<Reading>> {
+    let snapshot = freshness.invalidations.head;
+    let (job, resolved, mut readings) = (snapshot.job(reference), snapshot.resolved(reference), Vec::new());
+    for (position, valid) in results.iter().enumerate() {
+        let sample = freshness.sample(job, resolved, &valid.stored)?;
+        // An older result must not stand in for the newest.
+        if sample.is_due() && position == 0 {
+            break;
+        }
+        if !sample.is_due() {
+            readings.extend(or_damage(Reading::of(snapshot, job, resolved, sample))?);
         }
     }
-    Ok((results, valid.is_behind()))
+    Ok(readings)
 }
 
 /// The jobs, of these, whose results differ between the base and the head.
-pub fn sides<'a>(
-    revisions: &'a Revisions<'a>,
-    base: &'a Base<'a>,
-    index: &Index,
-    jobs: &[JobRef],
-) -> Result<Vec<Sides<'a>>> {
+pub fn sides<'a>(revisions: &'a Revisions<'a>, base: &'a Base<'a>, index: &Index, jobs: &[JobRef]) -> Result<Vec<Sides<'a>>> {
     let now = revisions.freshness(index.clone(), VerifyLevel::Quick);
     let then = FreshnessChecker::new(
         Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), index.clone()),
@@ -65,127 +62,160 @@ pub fn sides<'a>(
         VerifyLevel::Quick,
     );
     let impacts = revisions.change(index).expect("there is a base").impacts(jobs, false)?;
-    let read = |snapshot: &Snapshot, job: JobRef, results: &[Stored]| {
-        let readings = results.iter().map(|stored| {
-            or_damage(Reading::of(snapshot, snapshot.job(job), snapshot.resolved(job), stored))
-        });
-        Ok::<Vec<_>, ixbuild_core::error::Error>(
-            readings.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect(),
-        )
-    };
+    now.prepare(jobs)?;
     let mut sides = Vec::new();
     for (&reference, impact) in jobs.iter().zip(impacts) {
-        let job = revisions.head.job(reference);
-        let (after, is_behind) = repeats(&now, job, revisions.head.resolved(reference), &[])?;
-        let (mut before, mut was_behind, mut had_result) = (Vec::new(), false, false);
-        if let Some(old) = impact.earlier {
-            let results;
-            (results, was_behind) =
-                repeats(&then, base.snapshot.job(old), base.snapshot.resolved(old), &after)?;
-            before = read(&base.snapshot, old, &results)?;
-            had_result =
-                is_behind && then.verdict(base.snapshot.job(old), base.snapshot.resolved(old))?.is_ok();
+        let (job, task) = (revisions.head.job(reference), &revisions.head.resolved(reference).setup.task);
+        let valid = |side: &FreshnessChecker, own: JobRef| {
+            let snapshot = side.invalidations.head;
+            let wanted = task.repeat.max(SHOWN_RESULTS);
+            side.valid_results(snapshot.job(own), snapshot.resolved(own), wanted).map(Result::unwrap_or_default)
+        };
+        let mut after = valid(&now, reference)?;
+        // Most evals run only when an entry asks for them.
+        if job.kind == JobKind::Eval && after.is_empty() && !impact.declared {
+            continue;
+        }
+        let mut before = impact.earlier.map(|old| valid(&then, old)).transpose()?.unwrap_or_default();
+        let is_in = |side: &[Valid], own: &Valid| side.iter().any(|other| other.stored.name.is_copy_of(&own.stored.name));
+        let behind = [&before, &after].map(|side| side.first().is_some_and(Valid::is_behind));
+        let is_shared = before.iter().any(|own| is_in(&after, own));
+        if behind[1] {
+            // A result that is behind says what the base did, and nothing of the change.
+            after.retain(|own| !is_in(&before, own));
+        } else {
+            before.retain(|own| !is_shared && !is_in(&after, own));
         }
         let is_changed = !impact.differences.is_empty() && impact.cover() != Some(Cover::Waiver);
-        if !before.is_empty() || impact.earlier.is_none() || is_changed {
-            let mut after = read(&revisions.head, reference, &after)?;
-            // The one result that both sides reuse says what the base did, and nothing of the change.
-            if had_result && before.is_empty() {
-                std::mem::swap(&mut before, &mut after);
-            }
-            sides.push(Sides { job, before, after, behind: [was_behind, is_behind] });
+        let is_same = is_shared && (!behind[1] || !is_changed);
+        if !is_same && (!before.is_empty() || impact.earlier.is_none() || is_changed) {
+            sides.push(Sides {
+                job,
+                earlier: impact.earlier.map(|old| base.snapshot.job(old)),
+                before: impact.earlier.map(|old| read(&then, old, &before)).transpose()?.unwrap_or_default(),
+                after: read(&now, reference, &after)?,
+                behind,
+                repeat: task.repeat,
+                metrics: &task.metrics,
+            });
         }
     }
     Ok(sides)
 }
 
-/// A metric on one side: the newest value, and the range of all.
+/// A metric on one side.
 #[derive(Debug, Serialize)]
-pub struct Sample {
-    pub value: f64,
+pub struct Summary {
+    #[serde(flatten)]
+    pub estimate: Estimate,
+    /// The range of all its valid results, and their number.
     pub least: f64,
     pub most: f64,
     pub results: usize,
     pub behind: bool,
 }
 
+impl Summary {
+    fn of(series: &Series, behind: bool) -> Self {
+        let extreme = |pick: fn(f64, f64) -> f64| series.values.iter().copied().fold(series.newest.value, pick);
+        let (least, most) = (extreme(f64::min), extreme(f64::max));
+        Self { estimate: series.estimate(), least, most, results: series.values.len(), behind }
+    }
+
+    fn describe(&self) -> String {
+        let Self { estimate, least, most, results, behind } = self;
+        let value = match (estimate.samples, results) {
+            (1, 2..) => format!("{} ({} to {} in {results})", figure(estimate.value), figure(*least), figure(*most)),
+            _ => estimate.to_string(),
+        };
+        value + if *behind { ", behind" } else { "" }
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Comparison<'a> {
     pub job: &'a JobId,
-    /// Which of a job's several rows this is.
+    /// Which of a job's several rows or benchmarks this is.
     pub point: Option<String>,
+    /// Empty for a job with no result on either side.
     pub metric: String,
-    pub before: Option<Sample>,
-    pub after: Option<Sample>,
-    pub percent: Option<f64>,
+    pub better: Option<Better>,
+    pub before: Option<Summary>,
+    pub after: Option<Summary>,
+    #[serde(flatten)]
+    pub judgement: Judgement,
     /// The head's result is behind, so the change has not been measured in full.
     pub behind: bool,
 }
 
-impl<'a> Sides<'a> {
-    /// Compares `wanted`, or else the usual metrics.
-    pub fn compare(&self, wanted: &[String]) -> Vec<Comparison<'a>> {
-        let Some(newest) =
-            self.after.first().or(self.before.first()).filter(|_| self.job.kind == JobKind::Throughput)
-        else {
-            return Vec::new();
-        };
-        let label = |(index, row): (usize, &Params)| {
-            row.get("conc")
-                .filter(|_| self.job.profile.is_multinode)
-                .map_or(format!("row {}", index + 1), |conc| format!("conc {conc}"))
-        };
-        let mut comparisons = Vec::new();
-        for (index, row) in newest.rows.iter().enumerate() {
-            let point = label((index, row));
-            let usual = self
-                .job
-                .profile
-                .headline
-                .map(|names| names.map(str::to_owned).to_vec())
-                .filter(|names| flat(row).contains_key(&names[1]));
-            for metric in if wanted.is_empty() {
-                usual.unwrap_or_else(|| metrics(self.job, row))
-            } else {
-                wanted.to_vec()
-            } {
-                let sample = |side: &[Reading], behind| {
-                    let value = |reading: &Reading| {
-                        number(
-                            &flat(reading.rows.iter().enumerate().find(|&own| label(own) == point)?.1),
-                            &metric,
-                        )
-                    };
-                    let values: Vec<_> = side.iter().filter_map(value).collect();
-                    let extreme = |pick: fn(f64, f64) -> f64| values.iter().copied().reduce(pick);
-                    Some(Sample {
-                        value: value(side.first()?)?,
-                        least: extreme(f64::min)?,
-                        most: extreme(f64::max)?,
-                        results: values.len(),
-                        behind,
-                    })
-                };
-                let (before, after) =
-                    (sample(&self.before, self.behind[0]), sample(&self.after, self.behind[1]));
-                let percent = before
-                    .as_ref()
-                    .zip(after.as_ref())
-                    .map(|(old, new)| (new.value - old.value) / old.value.abs() * 100.0)
-                    .filter(|percent| percent.is_finite());
-                if before.is_some() || after.is_some() {
-                    comparisons.push(Comparison {
-                        job: &self.job.id,
-                        point: (newest.rows.len() > 1).then(|| point.clone()),
-                        metric,
-                        before,
-                        after,
-                        percent,
-                        behind: self.behind[1],
-                    });
-                }
-            }
+impl Comparison<'_> {
+    pub const COLUMNS: [&'static str; 6] = ["Job", "Metric", "Before", "After", "Change", "Noise"];
+
+    pub fn cells(&self) -> Vec<String> {
+        let Judgement { verdict, percent, noise_percent, .. } = self.judgement;
+        let lacking = |is_behind| if is_behind { "behind" } else { "no result" }.to_owned();
+        let before = self.before.as_ref().map(Summary::describe);
+        vec![
+            self.point.as_ref().map_or(self.job.to_string(), |point| format!("{}, {point}", self.job)),
+            self.metric.clone(),
+            before.unwrap_or_else(|| if verdict == Verdict::New { String::new() } else { lacking(false) }),
+            self.after.as_ref().map_or_else(|| lacking(self.behind), Summary::describe),
+            percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
+            noise_percent.map_or_else(|| percent.map_or("", |_| "unknown").to_owned(), |noise| format!("±{noise:.1}%")),
+        ]
+    }
+}
+
+/// Compares `wanted`, or else each job's usual metrics. The largest moves of each verdict come first.
+pub fn compare<'a>(all: &[Sides<'a>], wanted: &[String]) -> Vec<Comparison<'a>> {
+    let series = all.iter().map(|sides| {
+        let of = |job, readings| Picker { job, declared: sides.metrics, wanted }.series(readings, sides.repeat);
+        [of(sides.earlier.unwrap_or(sides.job), &sides.before), of(sides.job, &sides.after)]
+    });
+    let (series, mut comparisons, mut pairs) = (Vec::from_iter(series), Vec::<Comparison>::new(), Vec::new());
+    for (sides, [before, after]) in all.iter().zip(&series) {
+        let lacks_result = sides.after.is_empty() || sides.earlier.is_some() && sides.before.is_empty();
+        let nothing = (None, String::new());
+        let keys = after.keys().chain(before.keys().filter(|key| !after.contains_key(*key)));
+        for key in keys.chain(Some(&nothing).filter(|_| lacks_result && before.is_empty() && after.is_empty())) {
+            let (old, new) = (before.get(key), after.get(key));
+            pairs.extend(old.zip(new).map(|(old, new)| (comparisons.len(), [old, new])));
+            comparisons.push(Comparison {
+                job: &sides.job.id,
+                point: key.0.clone(),
+                metric: key.1.clone(),
+                better: new.or(old).and_then(|series| series.newest.better),
+                before: old.map(|series| Summary::of(series, sides.behind[0])),
+                after: new.map(|series| Summary::of(series, sides.behind[1])),
+                judgement: if lacks_result || new.is_none() { Verdict::Missing } else { Verdict::New }.into(),
+                behind: sides.behind[1],
+            });
         }
-        comparisons
+    }
+    let (positions, pairs): (Vec<usize>, Vec<[&Series; 2]>) = pairs.into_iter().unzip();
+    for (position, judgement) in positions.into_iter().zip(judge(&pairs)) {
+        comparisons[position].judgement = judgement;
+    }
+    let size = |own: &Comparison| own.judgement.percent.map_or(0.0, f64::abs);
+    comparisons.sort_by(|one, other| {
+        one.judgement.verdict.cmp(&other.judgement.verdict).then(size(other).total_cmp(&size(one)))
+    });
+    comparisons
+}
+
+/// The comparisons with each verdict that some have, in order.
+pub fn by_verdict<'c, 'a>(all: &'c [Comparison<'a>]) -> impl Iterator<Item = (Verdict, &'c [Comparison<'a>])> {
+    all.chunk_by(|one, other| one.judgement.verdict == other.judgement.verdict).map(|own| (own[0].judgement.verdict, own))
+}
+
+/// As in "2 worse, 1 better, 20 within noise."
+pub fn headline(all: &[Comparison]) -> String {
+    let size = |verdict: &Verdict| all.iter().filter(|own| own.judgement.verdict == *verdict).count();
+    let counts = Verdict::VARIANTS.iter().filter(|own| size(own) > 0).map(|own| format!("{} {own}", size(own)));
+    let counts = Vec::from_iter(counts).join(", ");
+    match size(&Verdict::Worse) + size(&Verdict::Missing) + size(&Verdict::Changed) {
+        _ if all.is_empty() => "The change replaces or adds no result.".to_owned(),
+        0 => format!("Nothing got worse: {counts}."),
+        _ => format!("{counts}."),
     }
 }

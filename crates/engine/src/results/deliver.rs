@@ -12,6 +12,8 @@ use ixbuild_core::tree::{Tree, path};
 use ixbuild_store::{Loaded, Namespace, Record, Store};
 use tempfile::TempDir;
 
+use crate::plan::steps::Sample;
+
 /// Ends the name of a file that lies beside a job's folder if its outputs are behind.
 pub const BEHIND: &str = ".behind";
 
@@ -59,6 +61,11 @@ impl<'a> Delivery<'a> {
         }
         self.files.extend(outputs(below, record));
         Ok(())
+    }
+
+    /// Adds what a job measured, and what was made of that.
+    pub fn add_sample(&mut self, below: &str, sample: &Sample) -> Loaded<()> {
+        sample.records()?.iter().try_for_each(|(namespace, record)| self.add_outputs(below, namespace, record))
     }
 
     /// Puts the new files in place of the `earlier` ones. A file of the user's that stands in the way is renamed,

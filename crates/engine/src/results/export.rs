@@ -1,10 +1,10 @@
 //! Whole curves as files. A dashboard replaces a curve with the newest upload, so part of one is never written.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 use ixbuild_config::runners::family;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
@@ -15,23 +15,33 @@ use ixbuild_store::{Index, RecordStatus, Store, short_hash};
 use serde_json::{Value, json};
 
 use super::deliver::{self, Delivery, Written};
+use super::metrics::{self, Picker, Series, SeriesKey};
+use super::statistics::median;
 use super::{Reading, curves_named, flat, on_curves, or_damage};
 use crate::plan::Revisions;
 use crate::plan::change::ChangeKind;
 use crate::plan::verdict::{FreshnessChecker, Valid, VerifyLevel};
 use crate::snapshot::JobRef;
+use crate::sweep::keys::Skipped;
 
 const JSON: &str = "results.json";
 const CSV: &str = "results.csv";
 const AGGREGATE: &str = "agg_bmk.json";
 /// Each job's own files.
 const OUTPUTS: &str = "outputs";
+/// Each sample's numbers, and its files.
+const SAMPLES_CSV: &str = "samples.csv";
+const SAMPLES: &str = "samples";
 
 pub struct Point<'a> {
     pub job: &'a Job,
     pub curve: String,
     valid: Valid,
-    reading: Reading,
+    /// Its samples, newest first.
+    readings: Vec<Reading>,
+    /// The newest one's, with each number replaced by the median of all.
+    rows: Vec<Params>,
+    picker: Picker<'a>,
     /// Its failed attempts with these inputs.
     failures: usize,
 }
@@ -41,6 +51,8 @@ pub struct Export<'a> {
     pub points: Vec<Point<'a>>,
     /// For each curve that is not whole, its jobs without a result and why.
     pub lacking: BTreeMap<String, Vec<(&'a Job, String)>>,
+    /// The points of these curves that are known to be broken. No curve waits for them.
+    pub skipped: Vec<&'a Skipped>,
     pub warnings: Vec<String>,
     results: Index,
 }
@@ -110,7 +122,7 @@ impl<'a> Export<'a> {
         names: &[String],
         partial: bool,
     ) -> Result<Self> {
-        let mut freshness = revisions.freshness(revisions.index(store)?, VerifyLevel::Everything);
+        let freshness = revisions.freshness(revisions.index(store)?, VerifyLevel::Everything);
         let (head, curves) = (&revisions.head, curves(revisions, names, &freshness.index)?);
         let mut failures = Vec::new();
         for namespace in store.readable() {
@@ -130,9 +142,13 @@ impl<'a> Export<'a> {
         let mut export = Self::default();
         for reference in jobs {
             let (job, curve) = (head.job(reference), head.job(reference).profile.curve.clone());
-            match read(revisions, &freshness, reference)? {
-                Ok((valid, reading)) => {
-                    export.warnings.extend(reading.unreadable.iter().map(|why| format!("{}: {why}", job.id)));
+            let task = &head.resolved(reference).setup.task;
+            match read(&freshness, reference)? {
+                Ok((valid, readings)) => {
+                    let faults = readings[0].unreadable.iter().chain(&readings[0].passed_over).cloned();
+                    let few = (readings.len() < task.repeat)
+                        .then(|| format!("it has {} of its {} samples", readings.len(), task.repeat));
+                    export.warnings.extend(faults.chain(few).map(|why| format!("{}: {why}", job.id)));
                     let failures = failures
                         .iter()
                         .filter(|name| {
@@ -140,7 +156,9 @@ impl<'a> Export<'a> {
                                 && name.job == short_hash(job.id.as_str())
                         })
                         .count();
-                    export.points.push(Point { job, curve, valid, reading, failures });
+                    let picker = Picker { job, declared: &task.metrics, wanted: &[] };
+                    let rows = median_rows(job, &readings);
+                    export.points.push(Point { job, curve, valid, readings, rows, picker, failures });
                 }
                 Err(why) if job.kind == JobKind::Eval => {
                     export.warnings.extend(curves[&curve].then(|| format!("{} is left out: {why}", job.id)))
@@ -150,10 +168,14 @@ impl<'a> Export<'a> {
         }
         export.points.retain(|point| partial || !export.lacking.contains_key(&point.curve));
         export.lacking.retain(|curve, _| curves[curve]);
+        let named: HashSet<_> = revisions.skipped(names).into_iter().map(|own| &own.job.id).collect();
+        let is_asked = |own: &Skipped| named.contains(&own.job.id) && (revisions.base.is_none() || !names.is_empty());
+        export.skipped = revisions.skipped(&[]);
+        export.skipped.retain(|own| curves.contains_key(&own.job.profile.curve) || is_asked(own));
 
         let mut clusters: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for point in export.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
-            let machine = &point.reading.record.provenance.machine;
+            let machine = &point.readings[0].record.provenance.machine;
             let is_listed = head.config.runners.labels.values().flatten().any(|node| node == machine);
             clusters
                 .entry(&point.curve)
@@ -203,22 +225,29 @@ impl<'a> Export<'a> {
     }
 
     /// Replaces the export in `folder`, and leaves its other files alone. Gives those that had to be renamed.
-    pub fn write(&self, folder: &Path, workspace: &Tree) -> Result<Vec<PathBuf>> {
+    pub fn write(&self, folder: &Path, workspace: &Tree, with_samples: bool) -> Result<Vec<PathBuf>> {
         let earlier = self.earlier_files(folder)?;
         let mut delivery = Delivery::to(folder, workspace)?;
         for point in &self.points {
-            let below = outputs_folder(&point.job.id, point.job.kind);
-            or_damage(delivery.add_outputs(&below, &point.valid.stored.namespace, &point.reading.record))?
-                .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
+            let own = [(outputs_folder(&point.job.id, point.job.kind), &point.readings[0])];
+            let each = point.samples().map(|(number, own)| (format!("{SAMPLES}/{}/{number}", point.job.id), own));
+            for (below, reading) in own.into_iter().chain(each.filter(|_| with_samples)) {
+                or_damage(delivery.add_sample(&below, &reading.sample))?
+                    .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
+            }
         }
-        delivery.add(CSV, &self.csv().context(|| format!("cannot write {CSV}"))?)?;
+        delivery.add(CSV, &csv(&self.lines()).context(|| format!("cannot write {CSV}"))?)?;
+        if with_samples {
+            let lines = Vec::from_iter(self.points.iter().flat_map(Point::sample_lines));
+            delivery.add(SAMPLES_CSV, &csv(&lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;
+        }
         let published = self
             .points
             .iter()
             .filter(|point| point.job.scenario != Scenario::Matrix && point.job.kind == JobKind::Throughput);
         let rows: Vec<Value> = published
             .flat_map(|point| {
-                point.reading.rows.iter().map(|row| {
+                point.rows.iter().map(|row| {
                     row.clone().into_iter().chain([("ixbuild".to_owned(), point.provenance())]).collect()
                 })
             })
@@ -226,45 +255,98 @@ impl<'a> Export<'a> {
         if !rows.is_empty() {
             delivery.add(AGGREGATE, format!("{:#}\n", Value::from(rows)).as_bytes())?;
         }
-        let points: Vec<_> = self.points.iter().map(Point::to_json).collect();
+        let points: Vec<_> = self.points.iter().map(|point| point.to_json(with_samples)).collect();
         let all = json!({
             "exported-by": "ixbuild",
             "warnings": self.warnings,
             "points": points,
+            "skipped": self.skipped,
             "files": delivery.files,
         });
         delivery.add(JSON, format!("{all:#}\n").as_bytes())?;
         delivery.finish(&earlier)
     }
 
-    fn csv(&self) -> csv::Result<Vec<u8>> {
+    /// A line for each row, and one for each benchmark within a row.
+    fn lines(&self) -> Vec<Params> {
         let mut lines: Vec<Params> = Vec::new();
         for point in self.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
-            let none = [Params::new()];
-            for row in if point.reading.rows.is_empty() { &none } else { &point.reading.rows[..] } {
-                let own = json!({ "ixbuild": point.provenance() });
-                lines.push(
-                    super::fields(point.job, row)
-                        .into_iter()
-                        .chain(flat(own.as_object().expect("it is an object")))
-                        .collect(),
-                );
+            let own = flat(&Params::from_iter([("ixbuild".to_owned(), point.provenance())]));
+            let (series, none) = (point.picker.series(&point.readings, usize::MAX), [Params::new()]);
+            let mut by_point: IndexMap<_, Params> = IndexMap::new();
+            for ((label, metric), series) in series {
+                by_point.entry(label).or_default().insert(metric, series.estimate().value.into());
+            }
+            let rows = if point.rows.is_empty() { &none } else { &point.rows[..] };
+            let labels = metrics::labels(point.job, rows);
+            for (row, label) in rows.iter().zip(&labels) {
+                let is_within = |own: &&Option<String>| rows.len() == 1 || **own == *label;
+                let mut within = Vec::from_iter(by_point.keys().filter(is_within));
+                within.resize(within.len().max(1), label);
+                for name in within {
+                    let mut line = super::fields(point.job, row);
+                    for (metric, value) in by_point.get(name).into_iter().flatten() {
+                        let is_declared = point.picker.declared.get(metric).is_some_and(|own| own.path.is_some());
+                        if is_declared || !line.contains_key(metric) {
+                            line.insert(metric.clone(), value.clone());
+                        }
+                    }
+                    line.extend(own.clone());
+                    line.extend(name.clone().filter(|_| name != label).map(|name| ("ixbuild.point".to_owned(), name.into())));
+                    lines.push(line);
+                }
             }
         }
-        let mut columns: IndexSet<&String> = lines.iter().flat_map(Params::keys).collect();
-        columns.sort_by_key(|name| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
-        let mut writer = csv::Writer::from_writer(Vec::new());
-        writer.write_record(columns.iter().map(|name| inert(name)))?;
-        for line in &lines {
-            writer.write_record(columns.iter().map(|name| {
-                line.get(*name)
-                    .or_else(|| line.get(name.strip_prefix(super::PARAMETER)?))
-                    .filter(|value| !value.is_null())
-                    .map_or(String::new(), |value| inert(&text_of(value)))
-            }))?;
-        }
-        Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+        lines
     }
+}
+
+fn csv(lines: &[Params]) -> csv::Result<Vec<u8>> {
+    let mut columns: IndexSet<&String> = lines.iter().flat_map(Params::keys).collect();
+    columns.sort_by_key(|name| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(columns.iter().map(|name| inert(name)))?;
+    for line in lines {
+        writer.write_record(columns.iter().map(|name| {
+            line.get(*name)
+                .or_else(|| line.get(name.strip_prefix(super::PARAMETER)?))
+                .filter(|value| !value.is_null())
+                .map_or(String::new(), |value| inert(&text_of(value)))
+        }))?;
+    }
+    Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+}
+
+/// The newest sample's rows, with each number replaced by the median of what the samples have in its place.
+fn median_rows(job: &Job, readings: &[Reading]) -> Vec<Params> {
+    fn merge(newest: &mut Value, others: &[&Value]) {
+        match newest {
+            Value::Number(own) if others.iter().any(|other| other.as_number().is_some_and(|other| other != own)) => {
+                let all = own.as_f64().into_iter().chain(others.iter().filter_map(|other| other.as_f64()));
+                *newest = median(&Vec::from_iter(all)).into();
+            }
+            Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| {
+                merge(value, &Vec::from_iter(others.iter().filter_map(|other| other.get(name))));
+            }),
+            Value::Array(items) => items.iter_mut().enumerate().for_each(|(position, value)| {
+                merge(value, &Vec::from_iter(others.iter().filter_map(|other| other.get(position))));
+            }),
+            _ => {}
+        }
+    }
+    let labelled = |reading| {
+        let rows: &Vec<Params> = reading;
+        metrics::labels(job, rows).into_iter().zip(rows)
+    };
+    let older = Vec::from_iter(readings[1..].iter().map(|own| HashMap::<_, _>::from_iter(labelled(&own.rows))));
+    let row = |(label, row): (Option<String>, &Params)| {
+        let mut row = row.clone();
+        for (name, value) in &mut row {
+            merge(value, &Vec::from_iter(older.iter().filter_map(|rows| rows.get(&label)?.get(name))));
+        }
+        row
+    };
+    labelled(&readings[0].rows).map(row).collect()
 }
 
 /// Text that no spreadsheet takes for a formula.
@@ -274,33 +356,34 @@ fn inert(text: &str) -> String {
     format!("{}{text}", if is_formula { "'" } else { "" })
 }
 
-/// A job's valid result and its rows, or why there is none.
-pub(super) fn read(
-    revisions: &Revisions,
-    freshness: &FreshnessChecker,
-    reference: JobRef,
-) -> Result<Result<(Valid, Reading), String>> {
-    let (job, resolved) = (revisions.head.job(reference), revisions.head.resolved(reference));
+/// A job's newest valid result and the rows of its samples, or why there are none.
+pub(super) fn read(freshness: &FreshnessChecker, reference: JobRef) -> Result<Result<(Valid, Vec<Reading>), String>> {
+    let head = freshness.invalidations.head;
+    let (job, resolved, mut readings) = (head.job(reference), head.resolved(reference), Vec::new());
     if let Some(fault) = resolved.blockers.first() {
         return Ok(Err(fault.to_string()));
     }
-    Ok(match freshness.verdict(job, resolved)? {
-        Err(stale) => Err(freshness.explain(job, resolved, &stale)),
-        Ok(valid) => {
-            or_damage(Reading::of(&revisions.head, job, resolved, &valid.stored))?.and_then(|reading| {
-                match reading.unreadable.first() {
-                    // The dashboard would lose the point.
-                    Some(why)
-                        if (job.scenario != Scenario::Matrix || reading.rows.is_empty())
-                            && job.kind == JobKind::Throughput =>
-                    {
-                        Err(why.clone())
-                    }
-                    _ => Ok((valid, reading)),
-                }
-            })
+    let mut results = match freshness.valid_results(job, resolved, resolved.setup.task.repeat)? {
+        Ok(results) => results,
+        Err(stale) => return Ok(Err(freshness.explain(job, resolved, &stale))),
+    };
+    for valid in &results {
+        let sample = freshness.sample(job, resolved, &valid.stored)?;
+        if sample.is_due() {
+            return Ok(Err("it is measured, but `process` has not passed on it; `ixbuild run --step process` runs that".to_owned()));
         }
-    })
+        let reading = match or_damage(Reading::of(head, job, resolved, sample))? {
+            Ok(reading) => reading,
+            Err(damage) => return Ok(Err(damage)),
+        };
+        // The dashboard would lose the point.
+        let is_needed = job.kind == JobKind::Throughput && (job.scenario != Scenario::Matrix || reading.rows.is_empty());
+        if let Some(why) = reading.unreadable.first().filter(|_| is_needed) {
+            return Ok(Err(why.clone()));
+        }
+        readings.push(reading);
+    }
+    Ok(Ok((results.swap_remove(0), readings)))
 }
 
 impl Point<'_> {
@@ -309,7 +392,7 @@ impl Point<'_> {
     }
 
     fn provenance(&self) -> Value {
-        let record = &self.reading.record;
+        let record = &self.readings[0].record;
         let own = json!({
             "job": self.job.id,
             "key": self.job.key,
@@ -319,6 +402,7 @@ impl Point<'_> {
             "waived": self.valid.is_waived(),
             "behind": self.valid.is_behind(),
             "failed-attempts": self.failures,
+            "samples": self.readings.len(),
         });
         let mut all: Params = [own, json!(record.provenance)]
             .iter()
@@ -330,14 +414,43 @@ impl Point<'_> {
         all.into()
     }
 
-    fn to_json(&self) -> Value {
-        json!({
+    /// Its samples in the order in which they were taken, numbered from 1.
+    fn samples(&self) -> impl Iterator<Item = (usize, &Reading)> {
+        (1..).zip(self.readings.iter().rev())
+    }
+
+    /// A line for each metric of each sample.
+    fn sample_lines(&self) -> impl Iterator<Item = Params> {
+        self.samples().flat_map(move |(number, reading)| {
+            self.picker.measures(&reading.rows).into_iter().map(move |own| {
+                let made = &reading.record.provenance;
+                let names = ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
+                let (job, value, finished) = (json!(self.job.id), own.value.into(), json!(made.finished));
+                let cells = [job, own.point.into(), own.metric.into(), number.into(), value, finished, json!(made.machine)];
+                names.into_iter().zip(cells).collect()
+            })
+        })
+    }
+
+    fn to_json(&self, with_samples: bool) -> Value {
+        let metric = |((point, name), series): (SeriesKey, Series)| {
+            let mut own = json!(series.estimate());
+            (own["name"], own["point"], own["better"]) = (name.into(), point.into(), json!(series.newest.better));
+            own
+        };
+        let mut all = json!({
             "job": self.job.id,
             "kind": self.job.kind,
             "behind": self.is_behind(),
             "params": self.job.params,
-            "rows": self.reading.rows,
+            "rows": self.rows,
+            "metrics": self.picker.series(&self.readings, usize::MAX).into_iter().map(metric).collect::<Value>(),
             "provenance": self.provenance(),
-        })
+        });
+        if with_samples {
+            let sample = |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
+            all["samples"] = self.samples().map(sample).collect();
+        }
+        all
     }
 }

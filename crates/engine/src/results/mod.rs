@@ -3,64 +3,25 @@
 pub mod compare;
 pub mod deliver;
 pub mod export;
+pub mod history;
 pub mod import;
+pub mod judge;
+mod metrics;
 pub mod promote;
+mod reading;
 pub mod report;
+mod statistics;
 
 use std::collections::HashSet;
 
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, Params, Scenario, text_of};
-use ixbuild_core::limits;
-use ixbuild_core::rows::{flat, number, rows_of};
-use ixbuild_core::tree::path;
-use ixbuild_store::{Loaded, Record, Stored, Unreadable};
-use serde_json::Value;
+use ixbuild_core::rows::{flat, number};
+use ixbuild_store::{Loaded, Unreadable};
 
+pub use self::reading::Reading;
 use crate::plan::Revisions;
-use crate::snapshot::{JobRef, Resolved, Snapshot, patterns};
-
-/// A result with the rows of its JSON outputs. A multi-node job has a row for each concurrency.
-pub struct Reading {
-    pub record: Record,
-    pub rows: Vec<Params>,
-    /// Outputs that are no JSON rows, each with why.
-    pub unreadable: Vec<String>,
-}
-
-impl Reading {
-    pub fn of(snapshot: &Snapshot, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Self> {
-        let task = &resolved.setup.task;
-        let required = path::Globs::new(&patterns(task.outputs.iter(), &snapshot.env(job, task)));
-        let record = stored.record()?;
-        let (mut rows, mut unreadable) = (Vec::<Params>::new(), Vec::new());
-        for output in record.outputs.iter().filter(|output| {
-            [".json", ".jsonl", ".ndjson"].iter().any(|end| output.path.ends_with(end))
-                && required.covers(&output.path)
-        }) {
-            if output.size > limits::CONFIG_BYTES as u64 {
-                unreadable.push(format!(
-                    "{} is over the limit of {} MiB",
-                    output.path,
-                    limits::CONFIG_BYTES >> 20
-                ));
-                continue;
-            }
-            match (rows_of(&stored.namespace.blob(output.blob)?), &mut rows[..]) {
-                (Ok(more), _) if more.iter().all(|row| flat(row).values().all(Value::is_null)) => {
-                    unreadable.push(format!("{} holds no value", output.path))
-                }
-                // The files of a `matrix` job describe one point between them.
-                (Ok(mut more), [only]) if job.scenario == Scenario::Matrix && more.len() == 1 => {
-                    only.append(&mut more[0])
-                }
-                (Ok(more), _) => rows.extend(more),
-                (Err(why), _) => unreadable.push(format!("{} holds no JSON rows: {why}", output.path)),
-            }
-        }
-        Ok(Self { record, rows, unreadable })
-    }
-}
+use crate::snapshot::{JobRef, Snapshot};
 
 /// What stands before the name of a parameter when a measured value has that name too.
 pub const PARAMETER: &str = "param.";
@@ -80,18 +41,6 @@ pub fn fields(job: &Job, row: &Params) -> Params {
         (format!("{}{name}", if is_shadowed(name) { PARAMETER } else { "" }), value.clone())
     });
     named.chain(row.clone()).collect()
-}
-
-/// The numbers of a row that are not the job's own parameters.
-pub fn metrics(job: &Job, row: &Params) -> Vec<String> {
-    let (own, row) = (flat(&job.params), flat(row));
-    let is_measured = |name: &str| {
-        !own.contains_key(name) || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name)
-    };
-    row.iter()
-        .filter(|(name, value)| value.is_number() && is_measured(name))
-        .map(|(name, _)| name.clone())
-        .collect()
 }
 
 /// Every throughput job on these curves, resolved.

@@ -1,8 +1,12 @@
 //! Copies a run's results into the caller's scope, each only if it is still valid for its job.
+//!
+//! A build is never copied, since the other scope would then run a program that nobody has reviewed. A result that
+//! waits for a build is: it counts there only once that scope's own build has given the same outputs.
 
 use std::collections::{BTreeSet, HashSet};
 
 use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Step;
 use ixbuild_core::text::some_of;
 use ixbuild_store::{Index, Record, RecordStatus, Scope, Store, Stored, short_hash};
 
@@ -123,6 +127,23 @@ impl<'a> Destination<'a> {
         Ok(or_damage(self.store.push(&record))?.map(|()| true))
     }
 
+    /// Copies a result of another scope. Says whether it is new.
+    fn take(&self, stored: &Stored, resolved: &Resolved) -> Result<Result<bool, String>> {
+        Ok(match or_damage(stored.record())? {
+            Err(damage) => Err(damage),
+            Ok(record) if self.holds(&record) => Ok(false),
+            Ok(record) if record.provenance.dirty && self.store.scope == Scope::Trusted => {
+                Err("it was measured with uncommitted changes".to_owned())
+            }
+            Ok(mut record) => {
+                record.provenance.promoted_from = Some(stored.namespace.scope.to_string());
+                record.scope = self.store.scope.to_string();
+                let copied = self.objection(resolved).map_or_else(|| self.copy(stored, &record), |why| Ok(Err(why)));
+                copied?.map(|()| true)
+            }
+        })
+    }
+
     fn copy(&self, stored: &Stored, record: &Record) -> Result<Result<(), String>> {
         if self.dry_run {
             return Ok(Ok(()));
@@ -140,7 +161,7 @@ pub fn promote(revisions: &Revisions, offered: Index, to: &Destination) -> Resul
     if offered.all().is_empty() {
         return Ok(outcome);
     }
-    let mut freshness = revisions.freshness(offered, VerifyLevel::Quick);
+    let freshness = revisions.freshness(offered, VerifyLevel::Quick);
     let mut jobs = head.jobs_of(|_| true);
     jobs.retain(|&job| {
         head.job(job).is_selected(false) || freshness.index.of_job(&head.job(job).id).next().is_some()
@@ -151,37 +172,32 @@ pub fn promote(revisions: &Revisions, offered: Index, to: &Destination) -> Resul
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
         let id = job.id.to_string();
         answered.insert(short_hash(&id));
-        let (is_behind, stored) = match freshness.verdict(job, resolved)? {
-            Ok(valid) => (valid.is_behind(), valid.stored),
+        let (is_behind, results) = match freshness.valid_results(job, resolved, resolved.setup.task.repeat)? {
+            Ok(valid) => (valid[0].is_behind(), valid.into_iter().map(|valid| valid.stored).collect()),
             Err(Stale::NeverRun) => continue,
-            Err(stale) => {
-                outcome.refused.push((id, freshness.explain(job, resolved, &stale)));
-                continue;
-            }
+            Err(stale) => match freshness.awaiting_build(job, resolved)? {
+                results if !results.is_empty() => (false, results),
+                _ => {
+                    outcome.refused.push((id, freshness.explain(job, resolved, &stale)));
+                    continue;
+                }
+            },
         };
-        answered.insert(stored.name.job);
-        let taken = match or_damage(stored.record())? {
-            Err(damage) => Err(damage),
-            Ok(record) if to.holds(&record) => {
-                outcome.present.push(id);
-                continue;
+        let mut taken = Ok(false);
+        for stored in &results {
+            answered.insert(stored.name.job);
+            let own = to.take(stored, resolved)?;
+            // What is not taken of these, `run` processes again.
+            if let (Ok(_), Some(processed)) = (&own, freshness.sample(job, resolved, stored)?.processed()) {
+                _ = to.take(processed, resolved)?;
             }
-            Ok(record) if record.provenance.dirty && to.store.scope == Scope::Trusted => {
-                Err("it was measured with uncommitted changes".to_owned())
-            }
-            Ok(mut record) => {
-                record.provenance.promoted_from = Some(stored.namespace.scope.to_string());
-                record.scope = to.store.scope.to_string();
-                to.objection(resolved).map_or_else(|| to.copy(&stored, &record), |why| Ok(Err(why)))?
-            }
-        };
-        match taken {
-            Ok(()) => outcome.taken.push((id, is_behind)),
-            Err(why) => outcome.refused.push((id, why)),
+            taken = taken.and_then(|is_new| Ok(own? || is_new));
         }
+        outcome.note(id, is_behind, taken);
     }
     for stored in freshness.index.all().iter().filter(|stored| answered.insert(stored.name.job)) {
         outcome.refused.push(match or_damage(stored.record())? {
+            Ok(record) if record.step != Step::Measure => continue,
             Ok(record) => (record.job.to_string(), "there is no such job any more".to_owned()),
             Err(damage) => (stored.name.fingerprint.to_string(), damage),
         });

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use ixbuild_core::error::{Context, Result};
 use ixbuild_core::job::Env;
@@ -40,6 +41,9 @@ pub struct Attempt {
     /// Its supervisor is to say what it read.
     #[serde(default)]
     pub is_observed: bool,
+    /// The observed inputs of the build that it was given.
+    #[serde(default)]
+    pub build_reads: Option<Arc<Part>>,
     #[serde(flatten)]
     pub secrets: secrets::Names,
     pub image_digest: Option<String>,
@@ -153,8 +157,16 @@ impl Attempt {
         let mut record = self.finished_record(&end, &status);
         record.log = log.is_file().then(|| store.own.put_file(&log, record.manifest.version)).transpose()?;
         (record.outputs, record.notes) = (put.files, put.notes);
-        record.observed =
-            observed.filter(|_| end == End::Passed).map(|inputs| store.own.put_json(&inputs)).transpose()?;
+        if end == End::Passed {
+            record.observed = observed.as_ref().map(|inputs| store.own.put_json(inputs)).transpose()?;
+            if let Some(built) = &mut record.built {
+                built.observed = record.observed;
+            }
+            if let Some(reads) = &self.build_reads {
+                let both: Vec<_> = observed.iter().chain([&**reads]).flat_map(Part::entries).cloned().collect();
+                record.observed = Some(store.own.put_json(&Part::from(both))?);
+            }
+        }
         let declared = self.launch.outputs.declared(&written);
         let paths = record.outputs.iter().map(|file| &file.path);
         record.unshared =

@@ -30,21 +30,19 @@ impl Report {
         let (mut earlier, others): (Written, Written) = listed.into_iter().partition(|(file, _)| {
             path::ancestors(file).chain(file.strip_suffix(BEHIND)).any(|job| ids.contains(job))
         });
-        for (item, outcome) in plan.items.iter().zip(&mut self.outcomes) {
+        for ((item, outcome), sample) in plan.items.iter().zip(&mut self.outcomes).zip(&self.samples) {
             let id = item.job.id.as_str();
             // Another clone or release may have written the folder.
             if folder.join(id).exists() {
-                let records =
-                    plan.freshness.index.of_job(&item.job.id).filter_map(|stored| stored.record().ok());
+                let index = &plan.freshness.index;
+                let results = index.of_job(&item.job.id).chain(index.of_job(&item.job.id.of_process()));
+                let records = results.filter_map(|stored| stored.record().ok());
                 records.for_each(|record| earlier.extend(deliver::outputs(id, &record)));
             }
             if item.is_behind() {
                 delivery.add(&format!("{id}{BEHIND}"), (plan.reasons(item).join("\n") + "\n").as_bytes())?;
             }
-            match outcome
-                .stored()
-                .map(|stored| delivery.add_outputs(id, &stored.namespace, &stored.record()?))
-            {
+            match sample.as_ref().map(|sample| delivery.add_sample(id, sample)) {
                 Some(Err(Unreadable::Failed(error))) => return Err(error),
                 Some(Err(Unreadable::Damaged(what))) => {
                     *outcome =

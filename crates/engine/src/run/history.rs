@@ -16,6 +16,9 @@ pub struct Summary {
     pub seconds: f64,
     pub ran: usize,
     pub reused: usize,
+    /// Builds and processings that ran.
+    pub built: usize,
+    pub processed: usize,
     pub failed: usize,
     /// Blocked, skipped and cancelled jobs.
     pub not_run: usize,

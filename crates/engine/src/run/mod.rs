@@ -9,6 +9,7 @@ pub mod history;
 pub mod journal;
 pub mod local;
 mod outputs;
+mod pipeline;
 mod populate;
 mod preflight;
 pub mod prepare;
@@ -16,26 +17,31 @@ pub mod queue;
 mod recover;
 mod scheduler;
 mod secrets;
+pub mod shell;
 mod slots;
 pub mod slurm;
 pub mod supervisor;
 
+use std::borrow::Cow;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::Env;
+use ixbuild_core::job::{Env, JobId, Step};
 use ixbuild_store::{Scope, Store, Stored};
 use jiff::Timestamp;
 
 use self::executor::Executor;
 use self::history::Summary;
+use self::pipeline::Pipeline;
+pub use self::pipeline::cost;
 use self::prepare::Preparer;
 use self::queue::{ExecutorKind, Policy};
 pub use self::recover::recover;
 use self::scheduler::Scheduler;
-pub use self::scheduler::{Event, cost};
+pub use self::scheduler::Event;
 use crate::plan::cost::Budget;
+use crate::plan::steps::Sample;
 use crate::plan::{Action, Plan};
 use crate::provenance::GitState;
 
@@ -46,6 +52,8 @@ pub const FINGERPRINT_DIGITS: usize = 24;
 pub struct Options {
     pub policy: Policy,
     pub in_place: bool,
+    /// Run only this step: the builds that the jobs lack, or the processing that their results lack.
+    pub step: Option<Step>,
     /// Jobs that are not `local` may run.
     pub fleet: bool,
     pub timeout: Option<Duration>,
@@ -66,6 +74,8 @@ pub enum Outcome {
         flaky: bool,
     },
     Failed {
+        /// The job's own id, or that of its build or processing. `None` if there is no attempt to show.
+        step: Option<JobId>,
         why: String,
         tail: String,
         /// The files that are kept with the attempt.
@@ -80,7 +90,7 @@ pub enum Outcome {
 impl Outcome {
     /// A failure with no attempt to show.
     fn failed(why: String) -> Self {
-        Self::Failed { why, tail: String::new(), wrote: Vec::new() }
+        Self::Failed { step: None, why, tail: String::new(), wrote: Vec::new() }
     }
 
     pub fn stored(&self) -> Option<&Stored> {
@@ -91,16 +101,19 @@ impl Outcome {
 pub struct Report {
     /// One for each item of the plan.
     pub outcomes: Vec<Outcome>,
+    /// The newest sample of each that has a result.
+    pub samples: Vec<Option<Sample>>,
     /// Why results that are stored here could not be sent to the shared store.
     pub unsent: Vec<Error>,
     pub summary: Summary,
 }
 
-/// A plan that has passed every check, with the executor kind of each job that will run.
+/// A plan that has passed every check.
 pub struct Run<'a, 'w> {
     preparer: Preparer<'a, 'w>,
     outcomes: Vec<Outcome>,
-    executor_kinds: Vec<(usize, ExecutorKind)>,
+    pipeline: Pipeline<'a, 'w>,
+    slurm_labels: Vec<&'a [String]>,
 }
 
 impl<'a, 'w> Run<'a, 'w> {
@@ -119,26 +132,45 @@ impl<'a, 'w> Run<'a, 'w> {
                 "drop --head and --jobs, or drop --in-place",
             ));
         }
-        let (mut outcomes, mut executor_kinds) = (Vec::new(), Vec::new());
+        let (mut outcomes, mut jobs, mut steps, mut to_measure) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let mut labels = std::collections::BTreeSet::new();
         for (index, item) in plan.items.iter().enumerate() {
-            outcomes.push(match (item.action, &item.verdict) {
-                (Action::Blocked, _) => Outcome::Blocked,
-                (Action::Hold, _) => Outcome::Held,
-                (Action::Reuse, Ok(valid)) => Outcome::Reused(valid.stored.clone()),
-                _ => Outcome::Skipped(
-                    prepare::executor_kind(head, item, options)
-                        .map(|executor_kind| executor_kinds.push((index, executor_kind)))
-                        .err()
-                        .unwrap_or_default(),
-                ),
+            let measures = item.action == Action::Run && options.step.is_none();
+            let is_build_wanted = measures || options.step == Some(Step::Build) && item.action != Action::Blocked;
+            let build = item.resolved.build.as_ref().filter(|_| is_build_wanted && item.built.is_none());
+            let processes = item.process_action() == Some(Action::Run)
+                && options.step != Some(Step::Build)
+                && (measures || item.samples.iter().any(Sample::is_due));
+            let executor_kind = match measures || build.is_some() {
+                true => prepare::executor_kind(head, item, options),
+                false => Ok(ExecutorKind::Local),
+            };
+            outcomes.push(match (item.action, &item.verdict, &executor_kind) {
+                (Action::Blocked, ..) => Outcome::Blocked,
+                (.., Err(why)) => Outcome::Skipped(why.clone()),
+                (Action::Reuse, Ok(valid), _) => Outcome::Reused(valid.stored.clone()),
+                _ => Outcome::Held,
             });
+            let Some(executor_kind) = executor_kind.ok().filter(|_| measures || build.is_some() || processes) else {
+                continue;
+            };
+            jobs.push((index, executor_kind));
+            labels.extend((executor_kind == ExecutorKind::Slurm).then(|| item.job.runner()));
+            steps.extend(build.map(|build| (Cow::Borrowed(&build.job), build.resolved.clone())));
+            if measures {
+                to_measure.push(item);
+                steps.push((Cow::Borrowed(&*item.job), item.resolved.clone()));
+            }
+            if processes {
+                let (job, resolved) = plan.freshness.process_job(&item.job, 0)?;
+                steps.push((Cow::Owned(job), resolved));
+            }
         }
-        let to_run: Vec<_> = executor_kinds.iter().map(|&(index, _)| &plan.items[index]).collect();
-        options.budget.check(&to_run, &plan.items)?;
-        let git_state = if to_run.is_empty() { GitState::none() } else { GitState::of(head)? };
-        if let Some(dirty_reason) = to_run
+        options.budget.check(&to_measure, &plan.items)?;
+        let git_state = if steps.is_empty() { GitState::none() } else { GitState::of(head)? };
+        if let Some(dirty_reason) = steps
             .iter()
-            .find_map(|item| git_state.dirty_reason(&item.resolved))
+            .find_map(|(_, resolved)| git_state.dirty_reason(resolved))
             .filter(|_| store.scope == Scope::Trusted)
         {
             return Err(Error::input(
@@ -146,8 +178,8 @@ impl<'a, 'w> Run<'a, 'w> {
                 "commit it, or use another IXBUILD_SCOPE",
             ));
         }
-        if !to_run.is_empty() {
-            preflight::check(head, &to_run, &options.caller)?;
+        if !steps.is_empty() {
+            preflight::check(head, &steps, &options.caller)?;
             store.prove_writable()?;
             // Without it, `git status` only shows more for a while.
             _ = folders::exclude_from_git(&head.tree);
@@ -155,24 +187,19 @@ impl<'a, 'w> Run<'a, 'w> {
         Ok(Self {
             preparer: Preparer { plan, store, options, git_state, lacks_whole_tree: false.into() },
             outcomes,
-            executor_kinds,
+            pipeline: Pipeline::new(plan, &jobs, options.step, options.policy.canary),
+            slurm_labels: labels.into_iter().map(|label| &*head.config.settings.slurm[label]).collect(),
         })
     }
 
-    pub fn jobs(&self) -> usize {
-        self.executor_kinds.len()
+    /// How many builds, samples and processings it may take.
+    pub fn steps(&self) -> usize {
+        self.pipeline.steps_left()
     }
 
     /// The `sbatch` arguments of each runner label that has a job to submit.
-    pub fn slurm_labels(&self) -> Vec<&[String]> {
-        let plan = self.preparer.plan;
-        let jobs = self
-            .executor_kinds
-            .iter()
-            .filter(|(_, executor_kind)| *executor_kind == ExecutorKind::Slurm)
-            .map(|&(index, _)| &plan.items[index].job);
-        let labels: std::collections::BTreeSet<_> = jobs.map(|job| job.runner()).collect();
-        labels.into_iter().map(|label| &*plan.revisions.head.config.settings.slurm[label]).collect()
+    pub fn slurm_labels(&self) -> &[&[String]] {
+        &self.slurm_labels
     }
 
     /// Runs the jobs. `signal` holds the number of a signal that asks for the run to stop, or zero.
@@ -183,30 +210,39 @@ impl<'a, 'w> Run<'a, 'w> {
         observe: &mut dyn FnMut(Event),
     ) -> Result<Report> {
         let (started, clock) = (Timestamp::now(), Instant::now());
-        let Self { preparer, mut outcomes, executor_kinds } = self;
+        let Self { preparer, mut outcomes, pipeline, .. } = self;
         let (plan, store) = (preparer.plan, preparer.store);
-        let unsent =
-            Scheduler::new(&preparer, &executor_kinds, executors, observe)?.run(signal, &mut outcomes);
+        let (pipeline, stopped, unsent) = Scheduler::new(&preparer, pipeline, executors, observe)?.run(signal)?;
         let mut summary = Summary {
             id: preparer.options.run_id.clone(),
             scope: store.scope.to_string(),
             started,
             seconds: clock.elapsed().as_secs_f64(),
+            built: pipeline.passed[0],
+            processed: pipeline.passed[1],
             ..Summary::default()
         };
-        for (item, outcome) in plan.items.iter().zip(&outcomes) {
-            let seconds = outcome.stored().map_or(0.0, |stored| stored.name.seconds());
-            let gpu_hours = item.gpu_hours(seconds);
+        let (mut newest, mut ranks) = (Vec::new(), Vec::new());
+        for (index, (item, outcome)) in plan.items.iter().zip(&mut outcomes).enumerate() {
+            let progress = pipeline.jobs.get(&index);
+            let (samples, measured) = progress.map_or((&item.samples, &[][..]), |own| (&own.samples, &own.measured));
+            // A job that was only built is what it was.
+            if let Some(progress) = progress.filter(|own| !own.is_done() || !own.samples.is_empty()) {
+                *outcome = progress.outcome(stopped);
+            }
+            newest.push(outcome.stored().and(samples.first().or(item.samples.first())).cloned());
+            let results = samples.iter().flat_map(|own| [&own.measured].into_iter().chain(own.processed()));
+            ranks.extend(results.filter(|own| own.namespace.scope == store.scope).map(|own| own.name.rank));
+            let spent: f64 = measured.iter().map(|stored| stored.name.seconds()).sum();
+            summary.gpu_hours_spent += item.gpu_hours(spent);
             match outcome {
                 Outcome::Reused(_) => {
+                    let seconds: f64 = samples.iter().map(|sample| sample.measured.name.seconds()).sum();
                     summary.reused += 1;
-                    summary.gpu_hours_saved += gpu_hours;
+                    summary.gpu_hours_saved += item.gpu_hours(seconds);
                     summary.seconds_saved += seconds;
                 }
-                Outcome::Ran { .. } => {
-                    summary.ran += 1;
-                    summary.gpu_hours_spent += gpu_hours;
-                }
+                Outcome::Ran { .. } => summary.ran += 1,
                 Outcome::Failed { .. } => summary.failed += 1,
                 Outcome::Skipped(_) | Outcome::Blocked => summary.not_run += 1,
                 Outcome::Held => summary.held += 1,
@@ -216,13 +252,12 @@ impl<'a, 'w> Run<'a, 'w> {
             // It is only a convenience, and a store that cannot be written to can still be reused from.
             _ = store.writing().and_then(|_writing| summary.save(store));
         }
-        let known = plan.freshness.index.all().iter().chain(outcomes.iter().filter_map(Outcome::stored));
-        let newest =
-            known.filter(|stored| stored.namespace.scope == store.scope).map(|stored| stored.name.rank).max();
-        if let (Scope::Named(_), Some(rank)) = (&store.scope, newest) {
+        let known = plan.freshness.index.all().iter().filter(|stored| stored.namespace.scope == store.scope);
+        let last = known.map(|stored| stored.name.rank).chain(ranks).max();
+        if let (Scope::Named(_), Some(rank)) = (&store.scope, last) {
             // Without it, the run's id stands for all that came before its own last result.
             _ = store.shared_namespace().unwrap_or(&store.own).mark_run(&summary.id, rank);
         }
-        Ok(Report { outcomes, unsent, summary })
+        Ok(Report { outcomes, samples: newest, unsent, summary })
     }
 }

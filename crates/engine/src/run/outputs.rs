@@ -48,15 +48,18 @@ pub fn all_files(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> {
 }
 
 impl Outputs {
-    /// Notes which of the files that the globs match are in `folder` before the job starts.
-    pub fn new(
+    /// Notes which of the files that the globs match are in `folder` before the job starts, and those that an
+    /// earlier step has `given` it.
+    pub fn new<'a>(
         required: Vec<String>,
         optional: Vec<String>,
         folder: &Path,
         contents: Option<PathBuf>,
+        given: impl Iterator<Item = &'a str>,
     ) -> Self {
         let mut outputs = Self { required, optional, earlier: BTreeMap::new(), contents };
-        let found = outputs.declared(folder).into_iter();
+        let given = given.map(|own| (own.to_owned(), path::on_disk(folder, own)));
+        let found = outputs.declared(folder).into_iter().chain(given);
         outputs.earlier = found.filter_map(|(path, file)| Some((path, stamp(&file)?))).collect();
         outputs
     }
@@ -72,7 +75,7 @@ impl Outputs {
             let (then, now) = (contents.get(path), file.metadata().ok());
             then.zip(now).is_none_or(|(then, now)| !then.stamp.has_content_of(&digests::Stamp::of(&now)))
         };
-        all_files(folder).filter(is_written).collect()
+        all_files(folder).filter(is_written).filter(|(path, file)| self.is_written(path, file)).collect()
     }
 
     fn is_written(&self, path: &str, file: &Path) -> bool {

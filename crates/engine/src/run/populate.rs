@@ -1,24 +1,27 @@
 //! Gives a job its files, and tells its supervisor what to watch.
 
 use std::fs;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use ixbuild_analysis::Topic;
 use ixbuild_config::changelog;
 use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::job::{Env, LOCAL, Step};
 use ixbuild_core::limits;
 use ixbuild_core::tree::checkout::{self, Checkout, Contents};
 use ixbuild_core::tree::path;
+use ixbuild_store::{Record, Stored};
 use rayon::prelude::*;
 
 use super::executor::{CONTENTS, FINDINGS, ORDERS};
 use super::folders::WorkDir;
+use super::pipeline::Work;
 use super::prepare::Preparer;
 use super::queue::ExecutorKind;
 use crate::observe::{self, Mode, View, WatchSpec};
-use crate::plan::Item;
 
 /// Room for most jobs' findings, which are written over these spaces, as the status is.
 const FINDINGS_BYTES: usize = 64 << 10;
@@ -32,16 +35,39 @@ pub struct Populated {
     withheld: Vec<Arc<str>>,
 }
 
+/// Copies the outputs of an earlier step into a job's folder, in place of whatever stands there. Gives their record.
+pub(super) fn give(stored: &Stored, workspace: &Path) -> Result<Record> {
+    let record = stored.record()?;
+    // They must look newer than their sources, and older than anything that the job writes in the same clock tick.
+    let modified = SystemTime::now() - Duration::from_millis(15);
+    for output in &record.outputs {
+        let target = path::on_disk(workspace, &output.path);
+        let writing = || format!("cannot write {}", target.display());
+        // A link would lead the write out of the folder, and a file may be a hard link to the work tree's.
+        for above in Vec::from_iter(target.ancestors().take_while(|above| *above != workspace)).into_iter().rev() {
+            if above.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+                fs::remove_file(above).context(writing)?;
+            }
+        }
+        fs::create_dir_all(target.parent().unwrap_or(workspace)).context(writing)?;
+        let mode = if output.executable { 0o755 } else { 0o644 };
+        let mut file = fs::File::options().write(true).create_new(true).mode(mode).open(&target).context(writing)?;
+        stored.namespace.copy_blob(output.blob, &output.path, &mut file)?;
+        file.set_modified(modified).context(writing)?;
+    }
+    Ok(record)
+}
+
 impl Preparer<'_, '_> {
     /// Fills the folder that a job runs in. `folder` is the attempt's.
     pub(super) fn populate(
         &self,
-        item: &Item,
+        work: &Work,
         work_dir: &WorkDir,
         folder: &Path,
         workspace: &Path,
     ) -> Result<Populated> {
-        let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
+        let (head, job, resolved) = (self.head(), &*work.job, &*work.resolved);
         if let WorkDir::WorkTree = work_dir {
             checkout::verify_in_place(&head.tree, self.nodes(&resolved.dependencies.paths))?;
             return Ok(Populated { mode: Mode::InPlace, ..Populated::default() });
@@ -115,14 +141,16 @@ impl Preparer<'_, '_> {
     /// Has the supervisor observe the job, if there is anything to see. Nothing may list the job's folder after this.
     pub(super) fn order_observation(
         &self,
-        item: &Item,
+        work: &Work,
         Populated { mode, contents, withheld }: Populated,
         folder: &Path,
         workspace: &Path,
     ) -> Result<bool> {
-        let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
+        let (head, job, resolved) = (self.head(), &*work.job, &*work.resolved);
         let settings = &head.config.settings;
-        if !settings.observes() && job.runner() != LOCAL {
+        // Processing must be valid on any machine, so this one's programs do not count for it.
+        let counts_programs = job.runner() == LOCAL && job.step != Step::Process;
+        if !settings.observes() && !counts_programs {
             return Ok(false);
         }
         let caller: Env = ["PATH", "HOME"]
@@ -156,7 +184,7 @@ impl Preparer<'_, '_> {
             outputs: head.outputs(job, resolved),
             exempt: settings.analysis.recipes.iter().cloned().chain([changelog::PATH.to_owned()]).collect(),
             foreseen: resolved.dependencies.inputs().into_iter().map(Arc::from).collect(),
-            named: (job.runner() == LOCAL).then(named),
+            named: counts_programs.then(named),
             caller,
         };
         let writing = || format!("cannot write to {}", folder.display());

@@ -1,23 +1,26 @@
 //! Mistakes in the settings that would only show after a job has been paid for.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use ixbuild_config::settings::Task;
 use ixbuild_config::{self as config, sbatch};
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::job::{self, Env, Job, LOCAL, Step};
 use ixbuild_core::text::count;
 use ixbuild_core::tree::path;
 
 use super::{FINGERPRINT_DIGITS, Options};
-use crate::plan::{Action, Item, Plan};
-use crate::snapshot::Snapshot;
+use crate::plan::{Action, Plan};
+use crate::snapshot::{Resolved, Snapshot};
 
 /// Refuses to book other machines unasked, and to run anything but what was planned elsewhere.
 pub fn check_selection(plan: &Plan, options: &Options) -> Result<()> {
     if !options.fleet
+        && options.step != Some(Step::Process)
         && plan.count(Action::Run) > 0
         && plan.items.iter().all(|item| item.job.runner() != LOCAL)
     {
@@ -46,14 +49,18 @@ pub fn check_selection(plan: &Plan, options: &Options) -> Result<()> {
     }
 }
 
-/// Checks the settings of the jobs that are about to run.
-pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
+/// Checks the settings of the steps that are about to run.
+pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env) -> Result<()> {
+    if let Some(fault) = steps.iter().find_map(|(_, resolved)| resolved.blockers.first()) {
+        return Err(fault.clone().into());
+    }
+    check_build_parameters(head)?;
     let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
-    for item in jobs.iter().filter(|item| setups.insert(Arc::as_ptr(&item.resolved.setup))) {
-        let (job, setup) = (&*item.job, &item.resolved.setup);
-        let task = &setup.task;
+    for (job, resolved) in steps.iter().filter(|(_, resolved)| setups.insert(Arc::as_ptr(&resolved.setup))) {
+        let (setup, task) = (&resolved.setup, &resolved.setup.task);
+        let command = if job.step == Step::Measure { "command".to_owned() } else { format!("{}.command", job.step) };
         let steps = [
-            ("command", Some(&task.command)),
+            (&*command, Some(&task.command)),
             ("accept", task.accept.as_ref()),
             ("cleanup", task.cleanup.as_ref()),
         ];
@@ -72,13 +79,13 @@ pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
         }
         if let Some((code, dependencies)) = task.cleanup.as_ref().zip(head.cleanup_dependencies(job, setup)?)
             && let Some(missing) =
-                dependencies.missing.iter().find(|missing| !is_made_by_job(head, item, &missing.path))
+                dependencies.missing.iter().find(|missing| !is_made_by_job(head, resolved, &missing.path))
         {
             let message = format!("`cleanup` runs {}, which does not exist", missing.path);
             return Err(fault(head, code, message, "add the script, or mend the path").into());
         }
         for (position, glob) in task.outputs.iter().enumerate() {
-            check_variables(head, item, glob)?;
+            check_variables(head, job, task, glob)?;
             let is_a_name = !glob.starts_with('!') && !path::is_glob(glob);
             if is_a_name && path::Globs::negative(&task.outputs[position..]).excludes(glob) {
                 let message =
@@ -97,7 +104,7 @@ pub fn check(head: &Snapshot, jobs: &[&Item], caller: &Env) -> Result<()> {
 }
 
 /// Whether the job's command or one of its files names this script, and so may write it.
-fn is_made_by_job(head: &Snapshot, item: &Item, script: &str) -> bool {
+fn is_made_by_job(head: &Snapshot, resolved: &Resolved, script: &str) -> bool {
     let name = path::name(script);
     let names_it = |path: &Arc<str>| {
         let content = head.tree.node(path).and_then(|node| head.tree.content(node).ok());
@@ -105,7 +112,7 @@ fn is_made_by_job(head: &Snapshot, item: &Item, script: &str) -> bool {
             .and_then(|content| content.bytes.as_ref())
             .is_some_and(|bytes| String::from_utf8_lossy(bytes).contains(name))
     };
-    item.resolved.setup.task.command.contains(name) || item.resolved.dependencies.paths.iter().any(names_it)
+    resolved.setup.task.command.contains(name) || resolved.dependencies.paths.iter().any(names_it)
 }
 
 fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {
@@ -122,15 +129,13 @@ fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {
 }
 
 /// A variable that no job has stands for nothing, so the glob would miss the file that the job writes.
-fn check_variables(head: &Snapshot, item: &Item, glob: &str) -> Result<()> {
-    let own = head.env(&item.job, &item.resolved.setup.task);
-    let mut unknown = Vec::new();
-    config::substitute(glob, |name| {
-        if !own.contains_key(name) {
-            unknown.push(name.to_owned());
-        }
-        None
-    });
+fn check_variables(head: &Snapshot, job: &Job, task: &Task, glob: &str) -> Result<()> {
+    let own = head.env(job, task);
+    let mut unknown = config::unset_variables(glob, &own);
+    if let Some(name) = unknown.first().filter(|_| job.step == Step::Build) {
+        let message = format!("the build's output `{glob}` uses ${name}, which the build does not see");
+        return Err(fault(head, glob, message, "list that parameter under `by`").into());
+    }
     for job in head.jobs_of(|_| !unknown.is_empty()).into_iter().map(|job| head.job(job)) {
         let env = head.env(job, &head.setup(job)?.task);
         unknown.retain(|name| !env.contains_key(name));
@@ -143,6 +148,18 @@ fn check_variables(head: &Snapshot, item: &Item, glob: &str) -> Result<()> {
         "",
     );
     Err(diagnostic.suggest(name, own.keys().map(String::as_str), "write `*` in its place").into())
+}
+
+/// With a misspelt name under `by`, jobs that need different builds would share one.
+fn check_build_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
+    let known = || head.config.keys.iter().flat_map(|key| key.jobs()).flat_map(|job| job.params.keys());
+    for name in head.config.settings.builds().flat_map(|build| build.by.iter()).filter(|name| *name != "runner") {
+        if !known().any(|own| job::variable_name(own) == job::variable_name(name)) {
+            let diagnostic = fault(head, name, format!("`by` names `{name}`, which is no job's parameter"), "");
+            return Err(diagnostic.suggest(name, known().map(String::as_str), "remove it"));
+        }
+    }
+    Ok(())
 }
 
 /// A misspelt name under `secrets` would leave the real one unmasked.

@@ -7,19 +7,20 @@ use std::sync::Arc;
 use ixbuild_config::runners::family;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
-use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::job::{Env, LOCAL, Step};
 use ixbuild_core::manifest::Section;
 use ixbuild_core::tree::{Node, checkout};
-use ixbuild_store::{Provenance, Record, Store};
+use ixbuild_store::{Built, Provenance, Record, Store};
 use jiff::Timestamp;
 
 use super::attempt::Attempt;
 use super::executor::{CONTENTS, Launch};
 use super::folders::WorkDir;
 use super::outputs::Outputs;
+use super::pipeline::Work;
 use super::queue::ExecutorKind;
 use super::slots::Slot;
-use super::{Options, folders, secrets, slurm};
+use super::{Options, folders, populate, secrets, slurm};
 use crate::observe::Mode;
 use crate::plan::{Item, Plan};
 use crate::provenance::{GitState, draft_record};
@@ -40,6 +41,9 @@ pub struct Preparer<'a, 'w> {
 /// Where a job runs from here, or why it cannot.
 pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<ExecutorKind, String> {
     let (config, label) = (&head.config, item.job.runner());
+    if options.in_place && item.resolved.build.is_some() {
+        return Err("a job with a `build` cannot run --in-place, where builds would overwrite each other".to_owned());
+    }
     let serves = |node: &&String| match config.runners.nodes(label) {
         [] => family(node).is_some_and(|own| {
             config.settings.launchers.is_some()
@@ -107,12 +111,12 @@ impl Preparer<'_, '_> {
     /// Makes an attempt's folder. The launch that it gives beside the attempt has the caller's variables too.
     pub fn attempt(
         &self,
-        item: &Item,
-        executor_kind: ExecutorKind,
+        work: &Work,
         number: u32,
         flaky: bool,
     ) -> Result<(Attempt, Launch)> {
-        let (head, job, resolved) = (self.head(), &*item.job, &*item.resolved);
+        let (head, job, resolved) = (self.head(), &*work.job, &*work.resolved);
+        let executor_kind = work.executor_kind;
         let (settings, setup) = (&head.config.settings, &resolved.setup);
         let started = Timestamp::now();
         let token = Digest::of(format!(
@@ -122,7 +126,7 @@ impl Preparer<'_, '_> {
             std::process::id()
         ))
         .short(folders::TOKEN_DIGITS);
-        let in_place = self.options.in_place;
+        let in_place = self.options.in_place && job.step == Step::Measure;
         let work_dir = match executor_kind {
             _ if in_place => WorkDir::WorkTree,
             ExecutorKind::Local => WorkDir::Slot(Slot::take(self.store)?),
@@ -132,7 +136,9 @@ impl Preparer<'_, '_> {
         };
         let (folder, workspace) = folders::make(self.store, &head.tree, &token, &work_dir)?;
         let give_up = |_: &_| folders::remove(&folder, &workspace, in_place);
-        let populated = self.populate(item, &work_dir, &folder, &workspace).inspect_err(give_up)?;
+        let populated = self.populate(work, &work_dir, &folder, &workspace).inspect_err(give_up)?;
+        let given = work.given.as_ref().map(|stored| populate::give(stored, &workspace)).transpose();
+        let given = given.inspect_err(give_up)?;
         let mode = populated.mode;
 
         let mut env = head.env(job, &setup.task);
@@ -141,9 +147,10 @@ impl Preparer<'_, '_> {
             patterns(setup.task.optional_outputs.iter(), &env),
             &workspace,
             (!in_place).then(|| folder.join(CONTENTS)),
+            given.iter().flat_map(|record| &record.outputs).map(|file| file.path.as_str()),
         );
         let is_observed = executor_kind == ExecutorKind::Local
-            && self.order_observation(item, populated, &folder, &workspace).inspect_err(give_up)?;
+            && self.order_observation(work, populated, &folder, &workspace).inspect_err(give_up)?;
         setup
             .task
             .unhashed_env
@@ -151,7 +158,7 @@ impl Preparer<'_, '_> {
             .for_each(|(name, value)| _ = env.entry(name.clone()).or_insert_with(|| value.clone()));
         env.insert("GITHUB_WORKSPACE".to_owned(), workspace.to_string_lossy().into_owned());
         // A scratch folder lies inside the real work tree, whose unhashed files git would lead the job to.
-        if let Some(above) = workspace.parent().filter(|_| !self.options.in_place) {
+        if let Some(above) = workspace.parent().filter(|_| !in_place) {
             env.insert("GIT_CEILING_DIRECTORIES".to_owned(), above.to_string_lossy().into_owned());
         }
         // Analysis took the node's name to be of one of the label's families, so the job must get such a name.
@@ -161,14 +168,14 @@ impl Preparer<'_, '_> {
             .map(Option::as_ref)
             .collect::<Option<Vec<_>>>()
             .and_then(|families| families.first().map(|&family| family.clone()));
-        let given =
+        let named =
             self.options.caller.get("RUNNER_NAME").filter(|node| {
                 expected.is_none() || setup.families.contains(&family(node).map(str::to_owned))
             });
-        let node = given
+        let node = named
             .cloned()
             .or(expected.as_ref().map(|family| format!("{family}_0")))
-            .filter(|_| executor_kind == ExecutorKind::Local);
+            .filter(|_| executor_kind == ExecutorKind::Local && job.step != Step::Process);
         env.extend(node.map(|node| ("RUNNER_NAME".to_owned(), node)));
 
         let slurm_arguments = settings
@@ -206,7 +213,10 @@ impl Preparer<'_, '_> {
         };
         let record =
             draft_record(self.store, head, &self.plan.freshness.invalidations, job, resolved, provenance)?;
-        let (record, mut passed) = (Record { mode, ..record }, self.passed());
+        let build = work.given.as_ref().zip(given).filter(|_| job.step == Step::Measure);
+        let built = build.as_ref().map(|(_, record)| Built { outputs: record.outputs_digest(), observed: None });
+        let build_reads = build.map(|(stored, _)| stored.observed()).transpose()?.flatten();
+        let (record, mut passed) = (Record { mode, built, ..record }, self.passed());
         for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
         {
             *list = relocated(list, head.tree.folder(), &launch.workspace);
@@ -222,6 +232,7 @@ impl Preparer<'_, '_> {
                 executor_kind,
                 in_place,
                 is_observed,
+                build_reads,
                 secrets,
                 image_digest,
                 _slot: slot,

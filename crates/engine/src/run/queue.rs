@@ -29,8 +29,8 @@ pub struct QueueEntry {
     pub executor_kind: ExecutorKind,
     /// How long it took last time.
     pub seconds: Option<f64>,
-    /// Orders jobs by what they cost, for the canary.
-    pub cost: (bool, i64, i64),
+    /// It stands for this many runs, of which the later ones are added as it ends.
+    pub runs: usize,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -42,6 +42,7 @@ pub struct Policy {
     pub canary: bool,
 }
 
+#[derive(Default)]
 pub struct Queue {
     entries: Vec<QueueEntry>,
     policy: Policy,
@@ -51,8 +52,6 @@ pub struct Queue {
     waiting: [VecDeque<usize>; 2],
     parked: Vec<usize>,
     active: [usize; 2],
-    /// Nothing else starts until this job has passed.
-    canary: Option<usize>,
     /// Why nothing more is started.
     stopped: Option<&'static str>,
     /// The jobs in flight are to be cancelled too.
@@ -60,40 +59,18 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(entries: Vec<QueueEntry>, policy: Policy) -> Self {
-        let mut order: Vec<_> = (0..entries.len()).collect();
-        // Long jobs go first so that none is left to run alone at the end. An unknown one may be long.
-        let length = |job: &usize| entries[*job].seconds.unwrap_or(f64::INFINITY);
-        order.sort_by(|one, other| length(other).total_cmp(&length(one)));
-        let all_timed = entries.iter().all(|entry| entry.seconds.is_some());
-        let price = |job: &usize| {
-            Some(&entries[*job]).map(|entry| {
-                (
-                    entry
-                        .seconds
-                        .filter(|_| all_timed)
-                        .map(|seconds| (seconds * 1000.0) as i64 * entry.cost.1.max(1)),
-                    entry.cost,
-                )
-            })
-        };
-        let canary = (0..entries.len()).min_by_key(price).filter(|_| policy.canary);
-        let waiting = [ExecutorKind::Local, ExecutorKind::Slurm].map(|executor_kind| {
-            order.iter().copied().filter(|&job| entries[job].executor_kind == executor_kind).collect()
-        });
-        let (states, setbacks) = (vec![JobState::Waiting; entries.len()], vec![(0, 0); entries.len()]);
-        Self {
-            entries,
-            policy,
-            states,
-            setbacks,
-            waiting,
-            parked: Vec::new(),
-            active: [0; 2],
-            canary,
-            stopped: None,
-            is_cancelling: false,
-        }
+    pub fn new(policy: Policy) -> Self {
+        Self { policy, ..Self::default() }
+    }
+
+    /// Adds a job behind those that wait or, if it `is_urgent`, before them. Gives its number.
+    pub fn add(&mut self, entry: QueueEntry, is_urgent: bool) -> usize {
+        let (job, waiting) = (self.entries.len(), &mut self.waiting[entry.executor_kind as usize]);
+        waiting.insert(if is_urgent { 0 } else { waiting.len() }, job);
+        self.entries.push(entry);
+        self.states.push(JobState::Waiting);
+        self.setbacks.push((0, 0));
+        job
     }
 
     fn set(&mut self, job: usize, state: JobState) {
@@ -110,16 +87,10 @@ impl Queue {
 
     /// Takes the next job that may start.
     pub fn take(&mut self) -> Option<usize> {
-        let job = match (self.stopped, self.canary) {
-            (Some(_), _) => None,
-            (None, Some(canary)) => Some(canary).filter(|&canary| self.states[canary] == JobState::Waiting),
-            (None, None) => (0..2)
-                .filter(|&executor_kind| self.active[executor_kind] < self.policy.limits[executor_kind])
-                .find_map(|executor_kind| {
-                    std::iter::from_fn(|| self.waiting[executor_kind].pop_front())
-                        .find(|&job| self.states[job] == JobState::Waiting)
-                }),
-        }?;
+        let has_room = |&kind: &usize| self.stopped.is_none() && self.active[kind] < self.policy.limits[kind];
+        let job = (0..2).filter(has_room).find_map(|kind| {
+            std::iter::from_fn(|| self.waiting[kind].pop_front()).find(|&job| self.states[job] == JobState::Waiting)
+        })?;
         self.set(job, JobState::Active);
         Some(job)
     }
@@ -151,12 +122,8 @@ impl Queue {
                 End::Passed | End::Cancelled | End::Refused(_) => false,
             };
         self.set(job, if again { JobState::Waiting } else { JobState::Over });
-        let is_canary = self.canary.take_if(|canary| *canary == job && !again).is_some();
-        match (end, again) {
-            (End::Passed, _) | (_, true) => {}
-            _ if is_canary => self.stop("the canary failed"),
-            _ if self.policy.fail_fast => self.stop("another job failed, with --fail-fast"),
-            _ => {}
+        if *end != End::Passed && !again && self.policy.fail_fast {
+            self.stop("another job failed, with --fail-fast");
         }
         again
     }
@@ -207,7 +174,7 @@ impl Queue {
         for (job, entry) in
             self.entries.iter().enumerate().filter(|&(job, _)| self.states[job] != JobState::Over)
         {
-            let left = (entry.seconds.unwrap_or(typical) - elapsed(job)).max(0.0);
+            let left = (entry.seconds.unwrap_or(typical) * entry.runs as f64 - elapsed(job)).max(0.0);
             let (total, longest) = &mut executor_kinds[entry.executor_kind as usize];
             (*total, *longest) = (*total + left, longest.max(left));
         }
@@ -224,17 +191,11 @@ mod tests {
     use super::*;
 
     fn queue(seconds: &[Option<f64>], policy: Policy) -> Queue {
-        Queue::new(
-            seconds
-                .iter()
-                .map(|&seconds| QueueEntry {
-                    executor_kind: ExecutorKind::Local,
-                    seconds,
-                    cost: (false, 0, 0),
-                })
-                .collect(),
-            policy,
-        )
+        let mut queue = Queue::new(policy);
+        for &seconds in seconds {
+            queue.add(QueueEntry { executor_kind: ExecutorKind::Local, seconds, runs: 1 }, false);
+        }
+        queue
     }
 
     fn started(queue: &mut Queue) -> Vec<usize> {
@@ -242,23 +203,12 @@ mod tests {
     }
 
     #[test]
-    fn unknown_and_long_jobs_start_first_up_to_the_limit() {
-        let mut queue =
-            queue(&[Some(1.0), Some(9.0), None, Some(5.0)], Policy { limits: [3, 0], ..Policy::default() });
-        assert_eq!(started(&mut queue), [2, 1, 3]);
+    fn jobs_start_in_order_up_to_the_limit_and_urgent_ones_first() {
+        let mut queue = queue(&[None; 3], Policy { limits: [2, 0], ..Policy::default() });
+        assert_eq!(started(&mut queue), [0, 1]);
+        queue.add(QueueEntry { executor_kind: ExecutorKind::Local, seconds: None, runs: 1 }, true);
         queue.ended(1, &End::Passed);
-        assert_eq!(started(&mut queue), [0]);
-    }
-
-    #[test]
-    fn the_cheapest_job_is_the_canary_and_its_failure_stops_the_rest() {
-        let policy = Policy { limits: [4, 0], canary: true, retries: 1, ..Policy::default() };
-        let mut queue = queue(&[Some(9.0), Some(1.0), Some(5.0)], policy);
-        for again in [true, false] {
-            assert_eq!(started(&mut queue), [1]);
-            assert_eq!(queue.ended(1, &End::Failed(String::new())), again);
-        }
-        assert!(started(&mut queue).is_empty() && queue.is_over());
+        assert_eq!(started(&mut queue), [3]);
     }
 
     #[test]

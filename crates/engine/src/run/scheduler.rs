@@ -1,11 +1,12 @@
 //! The loop of a run: lock, start, poll, store.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::JobKind;
+use ixbuild_core::job::{Job, Step};
 use ixbuild_core::manifest::Fingerprint;
 use ixbuild_core::tree::checkout;
 use ixbuild_store::{Namespace, RecordName, RecordStatus, Stored, Unreadable};
@@ -14,39 +15,39 @@ use super::Outcome;
 use super::attempt::Attempt;
 use super::executor::{End, Executor, Update};
 use super::journal::{self, JobLock};
+use super::pipeline::{Pipeline, Work};
 use super::prepare::Preparer;
 use super::queue::{ExecutorKind, Queue, QueueEntry};
-use crate::plan::Item;
 
 const TICK: Duration = Duration::from_millis(100);
 
 /// What a run tells whoever watches it.
 pub enum Event<'a> {
-    Queued(&'a Item<'a>),
+    Queued(&'a Job),
     Started {
-        item: &'a Item<'a>,
+        job: &'a Job,
         machine: &'a str,
     },
     /// An earlier run submitted it.
-    Adopted(&'a Item<'a>),
+    Adopted(&'a Job),
     /// Another run is at work on it.
-    Waiting(&'a Item<'a>),
+    Waiting(&'a Job),
     Retrying {
-        item: &'a Item<'a>,
+        job: &'a Job,
         why: &'a str,
     },
     Finished {
-        item: &'a Item<'a>,
+        job: &'a Job,
         outcome: &'a Outcome,
     },
     /// Something was masked in its outputs, withheld or left out.
     Note {
-        item: &'a Item<'a>,
+        job: &'a Job,
         note: &'a str,
     },
     Stopping(&'a str),
-    /// About how many seconds are left.
-    Estimate(Option<f64>),
+    /// How many steps are left, and about how many seconds.
+    Estimate(usize, Option<f64>),
 }
 
 struct ActiveAttempt {
@@ -59,16 +60,18 @@ struct ActiveAttempt {
 
 pub struct Scheduler<'a, 'w, 'e> {
     preparer: &'a Preparer<'a, 'w>,
-    /// For each job of the queue, its index in the plan and its executor kind.
-    jobs: &'a [(usize, ExecutorKind)],
+    pipeline: Pipeline<'a, 'w>,
+    /// What each job of the queue is.
+    work: Vec<Rc<Work<'a>>>,
+    /// What earlier runs have left in Slurm.
+    flying: HashSet<Fingerprint>,
     queue: Queue,
     executors: [&'e mut dyn Executor; 2],
     observe: &'a mut dyn FnMut(Event),
     active_attempts: HashMap<usize, ActiveAttempt>,
-    outcomes: HashMap<usize, Outcome>,
     /// The attempts at each fingerprint that are on record, with the namespaces of the failed ones.
     failures: HashMap<Fingerprint, Vec<(RecordName, std::sync::Arc<Namespace>)>>,
-    announced: Vec<bool>,
+    announced: HashSet<usize>,
     /// The seconds and the number of the jobs that have passed.
     measured: (f64, usize),
     unsent: Vec<Error>,
@@ -77,17 +80,13 @@ pub struct Scheduler<'a, 'w, 'e> {
 impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     pub fn new(
         preparer: &'a Preparer<'a, 'w>,
-        jobs: &'a [(usize, ExecutorKind)],
+        pipeline: Pipeline<'a, 'w>,
         executors: [&'e mut dyn Executor; 2],
         observe: &'a mut dyn FnMut(Event),
     ) -> Result<Self> {
-        let entry = |&(index, executor_kind): &(usize, ExecutorKind)| {
-            let item = &preparer.plan.items[index];
-            QueueEntry { executor_kind, seconds: item.cost.measured(), cost: cost(item) }
-        };
         let mut failures: HashMap<_, Vec<_>> = HashMap::new();
         for namespace in
-            preparer.store.namespaces(&preparer.store.scope).into_iter().filter(|_| !jobs.is_empty())
+            preparer.store.namespaces(&preparer.store.scope).into_iter().filter(|_| !pipeline.jobs.is_empty())
         {
             for name in namespace.list(RecordStatus::Failures)? {
                 let known = failures.entry(name.fingerprint).or_default();
@@ -96,38 +95,48 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
                 }
             }
         }
+        let attempts = journal::in_flight(preparer.store).into_iter().map(|(_, attempt)| attempt);
+        let in_slurm = attempts.filter(|attempt| attempt.executor_kind == ExecutorKind::Slurm);
         Ok(Self {
-            queue: Queue::new(jobs.iter().map(entry).collect(), preparer.options.policy.clone()),
+            queue: Queue::new(preparer.options.policy.clone()),
+            work: Vec::new(),
+            flying: in_slurm.map(|attempt| attempt.record.fingerprint).collect(),
             active_attempts: HashMap::new(),
-            outcomes: HashMap::new(),
-            announced: vec![false; jobs.len()],
+            announced: HashSet::new(),
             measured: (0.0, 0),
             unsent: Vec::new(),
             preparer,
-            jobs,
+            pipeline,
             executors,
             observe,
             failures,
         })
     }
 
-    fn item(&self, job: usize) -> &'a Item<'a> {
-        &self.preparer.plan.items[self.jobs[job].0]
-    }
-
-    pub fn run(mut self, signal: &AtomicUsize, outcomes: &mut [Outcome]) -> Vec<Error> {
-        // Jobs in flight are taken over at once, whatever the order and the limits say.
-        let attempts = journal::in_flight(self.preparer.store).into_iter().map(|(_, attempt)| attempt);
-        let flying: Vec<_> = attempts
-            .filter(|attempt| attempt.executor_kind == ExecutorKind::Slurm)
-            .map(|attempt| attempt.record.fingerprint)
-            .collect();
-        for job in 0..self.jobs.len() {
-            if flying.contains(&self.item(job).resolved.fingerprint) {
+    /// Builds and processing are short, and others wait for them, so they go before the measurements.
+    fn enqueue(&mut self, all: Vec<Work<'a>>) {
+        let (mut others, measurements): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|work| work.job.step != Step::Measure);
+        others.reverse();
+        for work in others.into_iter().chain(measurements) {
+            let is_urgent = work.job.step != Step::Measure;
+            let seconds = self.preparer.plan.items[work.item].cost.measured();
+            let seconds = if is_urgent { Some(0.0) } else { seconds };
+            let entry = QueueEntry { executor_kind: work.executor_kind, seconds, runs: work.missing };
+            let (job, is_flying) = (self.queue.add(entry, is_urgent), self.flying.remove(&work.resolved.fingerprint));
+            self.work.push(Rc::new(work));
+            // Jobs in flight are taken over at once, whatever the order and the limits say.
+            if is_flying {
                 self.queue.adopt(job);
                 self.begin(job);
             }
         }
+    }
+
+    /// Gives how far each job came, why the run stopped if it did, and why results could not be shared.
+    pub fn run(mut self, signal: &AtomicUsize) -> Result<(Pipeline<'a, 'w>, &'static str, Vec<Error>)> {
+        let first = self.pipeline.start(|fingerprint| self.flying.contains(&fingerprint))?;
+        self.enqueue(first);
         let (mut stopping, mut ticked) = (None, Instant::now());
         while !self.queue.is_over() {
             if signal.load(Ordering::Relaxed) != 0 {
@@ -157,20 +166,14 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
                 };
                 let typical = (self.measured.1 > 0).then(|| self.measured.0 / self.measured.1 as f64);
                 let estimate = self.queue.remaining(elapsed, typical);
-                (self.observe)(Event::Estimate(estimate));
+                (self.observe)(Event::Estimate(self.pipeline.steps_left(), estimate));
                 ticked = Instant::now();
             }
             if idle {
                 std::thread::park_timeout(TICK);
             }
         }
-        for (job, &(index, _)) in self.jobs.iter().enumerate() {
-            outcomes[index] = self
-                .outcomes
-                .remove(&job)
-                .unwrap_or_else(|| Outcome::Skipped(self.queue.stopped().unwrap_or_default().to_owned()));
-        }
-        self.unsent
+        Ok((self.pipeline, self.queue.stopped().unwrap_or_default(), self.unsent))
     }
 
     fn begin(&mut self, job: usize) {
@@ -182,7 +185,8 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     /// Whether a changelog entry that an attempt has not seen voids it. A store that cannot be read says nothing
     /// either way.
     fn is_voided(&self, job: usize, stored: &Stored) -> Result<bool> {
-        match self.preparer.plan.freshness.invalidations.refresh_of(&self.item(job).job, stored) {
+        let plan = self.preparer.plan;
+        match plan.freshness.invalidations.refresh_of(&plan.items[self.work[job].item].job, stored) {
             Ok(refresh) => Ok(refresh.is_some()),
             Err(Unreadable::Damaged(what)) => Err(Error::input(
                 format!("cannot tell whether its earlier attempt still counts: {what}"),
@@ -193,13 +197,13 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     }
 
     fn try_begin(&mut self, job: usize) -> Result<()> {
-        let (store, item, executor_kind) = (self.preparer.store, self.item(job), self.jobs[job].1);
-        let fingerprint = item.resolved.fingerprint;
+        let (store, work) = (self.preparer.store, self.work[job].clone());
+        let (fingerprint, executor_kind) = (work.resolved.fingerprint, work.executor_kind);
         let Some(job_lock) = JobLock::take(store, fingerprint)? else {
             let is_twin =
                 self.active_attempts.values().any(|active| active.attempt.record.fingerprint == fingerprint);
-            if !std::mem::replace(&mut self.announced[job], true) && !is_twin {
-                (self.observe)(Event::Waiting(item));
+            if self.announced.insert(job) && !is_twin {
+                (self.observe)(Event::Waiting(&work.job));
             }
             self.queue.park(job);
             return Ok(());
@@ -211,18 +215,19 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             // The run that we waited for was killed.
             Some(attempt) => {
                 let end = attempt.end_unwatched().expect("a local job ends before its lock does");
-                self.store(item, &attempt, &job_lock, end)?;
+                self.store(&work, &attempt, &job_lock, end)?;
             }
             None => {}
         }
         // Another run, or a job with the same fingerprint, may have measured it since the plan was made.
         let index = &self.preparer.plan.freshness.index;
         let last = job_lock.last_result().filter(|name| name.fingerprint == fingerprint);
-        let is_new =
-            |name: &RecordName| !index.with_fingerprint(fingerprint).any(|known| known.name == *name);
+        let is_new = |name: &RecordName| {
+            !work.held.contains(name) && !index.with_fingerprint(fingerprint).any(|known| known.name == *name)
+        };
         if let Some(stored) = last.filter(is_new).map(|name| Stored::new(name, &store.own))
             && stored.record().is_ok()
-            && self.preparer.plan.freshness.objection(&item.job, &item.resolved, &stored)?.is_none()
+            && self.preparer.plan.freshness.objection(&work.job, &work.resolved, &stored)?.is_none()
         {
             self.finish(job, &End::Passed, Outcome::Reused(stored));
             return Ok(());
@@ -231,17 +236,17 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         let is_real = |(name, namespace): &(RecordName, std::sync::Arc<Namespace>)| {
             namespace.record(RecordStatus::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
         };
-        let earlier: std::collections::HashSet<_> =
-            index.with_fingerprint(fingerprint).map(|stored| stored.name.measurement()).collect();
+        let held = work.held.iter().copied().filter(|name| name.fingerprint == fingerprint);
+        let earlier = index.with_fingerprint(fingerprint).map(|stored| stored.name).chain(held);
+        let earlier: HashSet<_> = earlier.map(|name| name.measurement()).collect();
         let writing = store.writing()?;
         let (mut attempt, launch) = self.preparer.attempt(
-            item,
-            executor_kind,
+            &work,
             (failures.len() + earlier.len()) as u32 + 1,
             failures.iter().any(is_real),
         )?;
         let results =
-            index.with_fingerprint(fingerprint).chain(index.of_job(&item.job.id)).map(|stored| stored.name);
+            index.with_fingerprint(fingerprint).chain(index.of_job(&work.job.id)).map(|stored| stored.name);
         let known = results.chain(failures.iter().map(|(name, _)| *name)).chain(last);
         attempt.record.follows = known.map(|name| name.rank).max();
         job_lock.write_journal(&attempt).inspect_err(|_| attempt.remove_folders())?;
@@ -252,7 +257,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             return Err(error);
         }
         if executor_kind == ExecutorKind::Slurm {
-            (self.observe)(Event::Queued(item));
+            (self.observe)(Event::Queued(&work.job));
         }
         self.active_attempts.insert(job, ActiveAttempt { attempt, job_lock, running: None, outdated: false });
         Ok(())
@@ -266,17 +271,17 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         if outdated {
             executor.cancel(&[job]);
         }
-        (self.observe)(Event::Adopted(&self.preparer.plan.items[self.jobs[job].0]));
+        (self.observe)(Event::Adopted(&self.work[job].job));
         self.active_attempts.insert(job, ActiveAttempt { attempt, job_lock, running: None, outdated });
         Ok(())
     }
 
     fn update(&mut self, job: usize, update: Update) {
-        let item = self.item(job);
+        let work = self.work[job].clone();
         match update {
             Update::Running(machine) => {
                 self.active_attempts.entry(job).and_modify(|active| active.running = Some(Instant::now()));
-                (self.observe)(Event::Started { item, machine: &machine });
+                (self.observe)(Event::Started { job: &work.job, machine: &machine });
             }
             Update::OutOfSight(why) => {
                 self.active_attempts.remove(&job);
@@ -284,7 +289,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             }
             Update::Ended(end) => {
                 let active = self.active_attempts.remove(&job).expect("only jobs in flight end");
-                let (end, outcome) = self.finalize(item, active, end).unwrap_or_else(|error| {
+                let (end, outcome) = self.finalize(&work, active, end).unwrap_or_else(|error| {
                     // More jobs would only end the same way.
                     self.queue.drain("a result could not be stored");
                     let why = format!("{error}; its outputs are kept, and the next run stores them");
@@ -295,14 +300,14 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         }
     }
 
-    fn finalize(&mut self, item: &Item, active: ActiveAttempt, mut end: End) -> Result<(End, Outcome)> {
+    fn finalize(&mut self, work: &Work, active: ActiveAttempt, mut end: End) -> Result<(End, Outcome)> {
         let (preparer, ActiveAttempt { attempt, job_lock, outdated, .. }) = (self.preparer, active);
         if attempt.in_place && end == End::Passed {
             let unchanged = checkout::verify_in_place(
                 &preparer.plan.revisions.head.tree,
                 // A job may write its own log or scratch file. Observation keeps such a result from being reused.
                 preparer
-                    .nodes(&item.resolved.dependencies.paths)
+                    .nodes(&work.resolved.dependencies.paths)
                     .filter(|node| !(node.ignored && attempt.is_observed)),
             );
             end = unchanged.map_or_else(|error| End::Failed(error.to_string()), |()| end);
@@ -310,7 +315,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         if attempt.in_place && end == End::Passed {
             attempt.mark_verified();
         }
-        let finished = self.store(item, &attempt, &job_lock, end)?;
+        let finished = self.store(work, &attempt, &job_lock, end)?;
         if finished.status.is_accept_broken() {
             self.queue.drain("`accept` cannot be run, so every job would fail");
         }
@@ -327,10 +332,12 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             )),
             (_, Some(why)) => {
                 let wrote = finished.record.outputs.into_iter().map(|file| file.path).collect();
-                Outcome::Failed { why, tail: finished.tail, wrote }
+                Outcome::Failed { step: Some(work.job.id.clone()), why, tail: finished.tail, wrote }
             }
             (_, None) => {
-                self.measured = (self.measured.0 + finished.name.seconds(), self.measured.1 + 1);
+                if work.job.step == Step::Measure {
+                    self.measured = (self.measured.0 + finished.name.seconds(), self.measured.1 + 1);
+                }
                 Outcome::Ran {
                     stored: Stored::new(finished.name, &preparer.store.own),
                     flaky: finished.record.provenance.flaky,
@@ -343,14 +350,14 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     /// Stores an attempt here, and sends it to the shared store.
     fn store(
         &mut self,
-        item: &Item,
+        work: &Work,
         attempt: &Attempt,
         job_lock: &JobLock,
         end: End,
     ) -> Result<super::attempt::Finished> {
         let store = self.preparer.store;
         let finished = attempt.store(store, job_lock, end, &self.preparer.options.caller)?;
-        finished.record.notes.iter().for_each(|note| (self.observe)(Event::Note { item, note }));
+        finished.record.notes.iter().for_each(|note| (self.observe)(Event::Note { job: &work.job, note }));
         let sent = store.push(&finished.record);
         if finished.end != End::Passed {
             self.failures
@@ -364,16 +371,21 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     }
 
     fn finish(&mut self, job: usize, end: &End, outcome: Outcome) {
-        let item = self.item(job);
-        match (self.queue.ended(job, end), end) {
-            (true, End::Failed(why) | End::Lost(why)) => (self.observe)(Event::Retrying { item, why }),
-            _ => (self.observe)(Event::Finished { item, outcome: &outcome }),
+        let work = self.work[job].clone();
+        if let (true, End::Failed(why) | End::Lost(why)) = (self.queue.ended(job, end), end) {
+            (self.observe)(Event::Retrying { job: &work.job, why });
+            return self.pipeline.set_back(&work, outcome);
         }
-        self.outcomes.insert(job, outcome);
+        (self.observe)(Event::Finished { job: &work.job, outcome: &outcome });
+        match self.pipeline.advance(&work, outcome) {
+            Ok(next) => self.enqueue(next),
+            Err(error) => {
+                self.pipeline.fail(&work, Outcome::failed(error.to_string()));
+                self.queue.drain("a job's next step could not be planned");
+            }
+        }
+        if self.pipeline.has_canary_failed() {
+            self.queue.stop("the canary failed");
+        }
     }
-}
-
-/// Orders jobs by what they cost where no durations are known: evals last, then by GPUs and by load.
-pub fn cost(item: &Item) -> (bool, i64, i64) {
-    (item.job.kind == JobKind::Eval, item.gpus(), item.job.profile.load)
 }

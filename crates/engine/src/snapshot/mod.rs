@@ -2,10 +2,11 @@
 
 mod observed;
 mod setup;
+pub mod steps;
 mod variant;
 mod workspace;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -23,6 +24,7 @@ use rayon::prelude::*;
 
 use self::setup::Setups;
 pub use self::setup::{Setup, patterns};
+use self::steps::{Build, Builds};
 pub use self::workspace::Workspace;
 use crate::sweep::Config;
 use crate::sweep::keys::Key;
@@ -36,9 +38,28 @@ pub struct Resolved {
     pub manifest: Manifest,
     pub fingerprint: Fingerprint,
     pub setup: Arc<Setup>,
+    /// Its own, without its build's.
     pub dependencies: Arc<Analysis>,
+    pub build: Option<Arc<Build>>,
     /// Why it cannot run.
     pub blockers: Vec<Diagnostic>,
+}
+
+impl Resolved {
+    /// Its own dependencies, and then its build's.
+    pub fn analyses(&self) -> impl Iterator<Item = &Arc<Analysis>> {
+        [&self.dependencies].into_iter().chain(self.build.iter().map(|build| &build.resolved.dependencies))
+    }
+
+    /// The files whose content counts for it or for its build.
+    pub fn inputs(&self) -> BTreeSet<&str> {
+        self.analyses().flat_map(|analysis| analysis.inputs()).collect()
+    }
+
+    /// The dependencies that know which lines of this file are reached.
+    pub fn analysis_of(&self, path: &str) -> &Analysis {
+        self.analyses().find(|analysis| analysis.lines.contains_key(path)).unwrap_or(&self.dependencies)
+    }
 }
 
 pub struct Snapshot<'w> {
@@ -50,6 +71,7 @@ pub struct Snapshot<'w> {
     key_index: HashMap<Arc<str>, usize>,
     pub analyzer: Analyzer,
     setups: Mutex<Setups>,
+    builds: Mutex<Builds>,
     observed: Mutex<observed::Known>,
     is_past: bool,
 }
@@ -63,8 +85,11 @@ impl<'w> Snapshot<'w> {
         let resolved = config.keys.iter().map(|_| OnceLock::new()).collect();
         let key_index =
             config.keys.iter().enumerate().map(|(index, key)| (key.name.clone(), index)).collect();
-        let ignore = &config.settings.ignore;
-        let tree = if tree.hidden() == &**ignore { tree } else { Arc::new(tree.hiding(ignore)) };
+        let (ignored, products) = (&*config.settings.ignore, config.build_products());
+        let tree = match tree.hidden() == [ignored, &products] {
+            true => tree,
+            false => Arc::new(tree.hiding_with_leftovers(ignored, &products)),
+        };
         Self {
             analyzer: Analyzer::new(tree.clone(), config.assumptions(), workspace.memo().clone()),
             workspace,
@@ -73,6 +98,7 @@ impl<'w> Snapshot<'w> {
             resolved,
             key_index,
             setups: Mutex::default(),
+            builds: Mutex::default(),
             observed: Mutex::default(),
             is_past,
         }
@@ -152,23 +178,27 @@ impl<'w> Snapshot<'w> {
 
     /// Resolves a job that need not be one of the configs' own, such as a trimmed one.
     pub fn resolve_other(&self, worker: &mut Worker, job: &Job) -> Result<Arc<Resolved>> {
-        let (manifest, setup, dependencies) = self.analyse(worker, job)?;
-        Ok(self.assemble(job, manifest, setup, dependencies))
+        let resolved = self.analyse(worker, job)?;
+        Ok(Arc::new(Resolved { blockers: self.blockers(job, &resolved), ..resolved }))
     }
 
-    /// The job's key may be gone.
-    pub fn analyse(&self, worker: &mut Worker, job: &Job) -> Result<(Manifest, Arc<Setup>, Arc<Analysis>)> {
+    /// All but the blockers, so the job's key may be gone.
+    pub fn analyse(&self, worker: &mut Worker, job: &Job) -> Result<Resolved> {
         let setup = self.setup(job)?;
         let env = self.env(job, &setup.task);
         let dependencies = worker.analyse(&setup.entry_point(&env))?;
         let own = self.own_part(job, &env, &setup, &dependencies);
-        let manifest = Manifest {
+        let mut manifest = Manifest {
             version: manifest::VERSION,
             own,
             setup: setup.part.clone(),
             files: dependencies.part.clone(),
         };
-        Ok((manifest, setup, dependencies))
+        let build = self.build(worker, job, &setup)?;
+        if let Some((settings, build)) = setup.task.build.as_ref().zip(build.as_ref()) {
+            manifest = self.with_build(manifest, settings, build);
+        }
+        Ok(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, dependencies, build, blockers: Vec::new() })
     }
 
     /// What a job does, on each kind of node that makes a difference.
@@ -177,34 +207,28 @@ impl<'w> Snapshot<'w> {
         Ok(Worker::new(&self.analyzer).effects(&setup.entry_point(&self.env(job, &setup.task))))
     }
 
-    /// What reaches what for a job, on each kind of node that makes a difference.
+    /// What reaches what for a job and for its build, on each kind of node that makes a difference.
     pub fn graphs(&self, job: &Job) -> Result<Vec<Graph>> {
         let setup = self.setup(job)?;
-        Worker::new(&self.analyzer).graphs(&setup.entry_point(&self.env(job, &setup.task)))
+        let mut graphs = Worker::new(&self.analyzer).graphs(&setup.entry_point(&self.env(job, &setup.task)))?;
+        if let Some(build) = Self::build_job(job, &setup) {
+            graphs.extend(self.graphs(&build)?);
+        }
+        Ok(graphs)
     }
 
-    fn assemble(
-        &self,
-        job: &Job,
-        manifest: Manifest,
-        setup: Arc<Setup>,
-        dependencies: Arc<Analysis>,
-    ) -> Arc<Resolved> {
+    fn blockers(&self, job: &Job, resolved: &Resolved) -> Vec<Diagnostic> {
         let key = self.key_of(job);
-        let missing = dependencies
-            .missing
-            .iter()
-            .filter(|_| key.faults.is_empty())
-            .map(|missing| self.missing_file(key, missing));
-        let escapes = dependencies.escaping.as_ref().map(|pattern| {
+        let missing = resolved.analyses().flat_map(|analysis| &analysis.missing).filter(|_| key.faults.is_empty());
+        let escapes = resolved.analyses().find_map(|analysis| analysis.escaping.as_ref()).map(|pattern| {
             let diagnostic =
                 Diagnostic::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));
             diagnostic
                 .at(key.span.clone())
                 .hint("keep `..` and absolute paths out of what `inputs` and `outputs` are made of")
         });
-        let blockers = key.faults.iter().cloned().chain(missing).chain(escapes).collect();
-        Arc::new(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, dependencies, blockers })
+        let missing = missing.map(|missing| self.missing_file(key, missing));
+        key.faults.iter().cloned().chain(missing).chain(escapes).collect()
     }
 
     /// What `cleanup` needs in the scratch folder. It runs after the measurement, so it is not hashed.

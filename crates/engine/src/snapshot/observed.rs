@@ -14,10 +14,10 @@ use crate::observe::{self, View};
 pub(super) type Known = HashMap<(Digest, Vec<String>), Arc<[Difference]>>;
 
 impl Snapshot<'_> {
-    /// The globs of all that a job's result holds.
+    /// The globs of what a job and its other steps write, which it must not find left over.
     pub fn outputs(&self, job: &Job, resolved: &Resolved) -> Vec<String> {
         let task = &resolved.setup.task;
-        patterns(task.outputs.iter().chain(task.optional_outputs.iter()), &self.env(job, task))
+        patterns(task.foreign_outputs.iter().chain(task.all_outputs()), &self.env(job, task))
     }
 
     /// How observed inputs differ here from what their result found.

@@ -8,7 +8,7 @@ use ixbuild_config as config;
 use ixbuild_config::settings::{Settings, Task, WorkflowEnv};
 use ixbuild_config::workflow::Workflow;
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::{self, Env, Job, LOCAL};
+use ixbuild_core::job::{self, Env, Job, LOCAL, Step};
 use ixbuild_core::manifest::{self, ManifestEntry, Part, Section};
 
 use super::Snapshot;
@@ -28,15 +28,15 @@ pub struct Setup {
 
 #[derive(Default)]
 pub(super) struct Setups {
-    /// By the overrides that pick a job, the convention of its variables, and its label.
-    all: HashMap<(Vec<usize>, &'static str, String), Arc<Setup>>,
+    /// By the overrides that pick a job, its step, the convention of its variables, and its label.
+    all: HashMap<(Vec<usize>, Step, &'static str, String), Arc<Setup>>,
     workflows: Vec<(WorkflowEnv, Workflow)>,
 }
 
 impl Snapshot<'_> {
     pub fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
         let settings = &self.config.settings;
-        let key = (settings.picking(job), job.profile.variables.convention, job.runner().to_owned());
+        let key = (settings.picking(job), job.step, job.profile.variables.convention, job.runner().to_owned());
         if let Some(setup) = self.setups().all.get(&key) {
             return Ok(setup.clone());
         }
@@ -52,11 +52,16 @@ impl Snapshot<'_> {
         let (label, variables) = (job.runner(), &job.profile.variables);
         let task =
             settings.task(&settings.picking(job), |source| self.workflow_env(&mut self.setups(), source))?;
+        let task = task.of_step(job.step);
+        let (families, hardware) = match job.step {
+            Step::Process => (vec![None], Vec::new()),
+            _ => (self.config.families(&self.tree, label), self.hardware_entries(label, settings)),
+        };
         Ok(Setup {
-            families: self.config.families(&self.tree, label),
+            families,
             unknown: settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect(),
             part: Arc::new(
-                [task_entries(&task, variables.convention), self.hardware_entries(label, settings)]
+                [task_entries(&task, variables.convention), hardware]
                     .concat()
                     .into(),
             ),
@@ -123,7 +128,8 @@ impl Setup {
         EntryPoint {
             commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
             inputs: patterns(&task.inputs, env),
-            outputs: patterns(task.outputs.iter().chain(task.optional_outputs.iter()), env),
+            outputs: patterns(task.foreign_outputs.iter().chain(task.all_outputs()), env),
+            given: patterns(&task.given, env),
             unknown: &self.unknown,
             digests: self.digests,
             families: &self.families,

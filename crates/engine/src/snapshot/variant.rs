@@ -46,13 +46,16 @@ impl<'w> Snapshot<'w> {
         Ok(self.resolved(own).clone())
     }
 
-    /// Whether other settings would give a job the same command, outputs, variables and hardware.
+    /// Whether other settings would give a job the same command, build, outputs, variables and hardware.
     pub fn runs_alike_under(&self, job: &Job, settings: &Settings) -> Result<bool> {
         if *settings == self.config.settings {
             return Ok(true);
         }
         let (own, other) = (self.setup(job)?, self.setup_under(job, settings)?);
-        Ok(own.part == other.part && self.env(job, &own.task) == self.env(job, &other.task))
+        let build = |setup: &super::Setup| {
+            setup.task.build.clone().map(|build| (build.command, build.by, build.outputs, build.optional_outputs))
+        };
+        Ok(own.part == other.part && build(&own) == build(&other) && self.env(job, &own.task) == self.env(job, &other.task))
     }
 
     /// The workflows that jobs take variables from, as the workspace names them.

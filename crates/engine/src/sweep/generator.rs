@@ -107,6 +107,7 @@ fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
         faults,
         sweep: Sweep::default(),
         products: rows.into_iter().map(product).collect(),
+        exclusions: Vec::new(),
         jobs: Default::default(),
         by_id: Default::default(),
     }

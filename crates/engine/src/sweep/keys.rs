@@ -7,12 +7,15 @@ use ixbuild_config::fields::Checker;
 use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::Settings;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Span};
-use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scenario, Tier, Variables};
+use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scenario, Step, Tier, Variables};
 use ixbuild_core::limits;
-use ixbuild_core::yaml::{Document, Field, Kind, Node};
+use ixbuild_core::yaml::{Document, Field, Node};
 use ixbuild_inferencex::{self as inferencex, Sweep};
 use rayon::prelude::*;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
+
+use super::exclusions::{self, EXCLUDE, Exclusion, SKIP};
 
 #[derive(Debug)]
 pub struct Key {
@@ -24,9 +27,22 @@ pub struct Key {
     pub sweep: Sweep,
     /// The rest: `matrix` scenarios, or a generator's rows.
     pub products: Vec<Product>,
-    /// Made when they are first needed.
-    pub(super) jobs: OnceLock<Vec<Job>>,
+    pub(super) exclusions: Vec<Exclusion>,
+    /// Made when they are first needed: its jobs, and those that it skips.
+    pub(super) jobs: OnceLock<(Vec<Job>, Vec<Skipped>)>,
     pub(super) by_id: OnceLock<HashMap<JobId, usize>>,
+}
+
+/// A point that is known to be broken. It is listed, and is no job to plan.
+#[derive(Debug, Serialize)]
+pub struct Skipped {
+    #[serde(serialize_with = "id_of")]
+    pub job: Job,
+    pub reason: String,
+}
+
+fn id_of<S: Serializer>(job: &Job, out: S) -> Result<S::Ok, S::Error> {
+    job.id.serialize(out)
 }
 
 /// One item of a `matrix` scenario.
@@ -148,7 +164,14 @@ impl Key {
             let hint = "give it `scenarios:` with `matrix`, `fixed-seq-len` or `agentic-coding`";
             checker.report(checker.diagnostic(document.at_name(field), "there are no jobs").hint(hint));
         }
+        let names = || {
+            let rows = sweep.points().into_iter().map(|point| point.params);
+            let rows = rows.chain(products.iter().filter_map(|product| Some(product.points().next()?.params)));
+            let names = rows.flat_map(|row| ixbuild_core::rows::flat(&row).into_iter().chain(row));
+            Vec::from_iter(names.map(|(name, _)| name).collect::<indexmap::IndexSet<_>>())
+        };
         Self {
+            exclusions: exclusions::read(&mut checker, node, items, names),
             name: field.name.as_str().into(),
             span: document.at_name(field),
             faults: checker.faults,
@@ -173,7 +196,24 @@ impl Key {
 
     /// The key's jobs, of both eval tiers. A key whose faults leave none gets one stand-in, so that it shows.
     pub fn jobs(&self) -> &[Job] {
-        self.jobs.get_or_init(|| self.make_jobs())
+        &self.jobs.get_or_init(|| self.split_jobs()).0
+    }
+
+    pub fn skipped(&self) -> &[Skipped] {
+        if self.exclusions.is_empty() { &[] } else { &self.jobs.get_or_init(|| self.split_jobs()).1 }
+    }
+
+    /// Points are left out after they have their ids, so that the others keep theirs.
+    fn split_jobs(&self) -> (Vec<Job>, Vec<Skipped>) {
+        let mut jobs = self.make_jobs();
+        // A key with a fault must still show, and its exclusions may be what is wrong.
+        let rules = if self.faults.is_empty() { &self.exclusions[..] } else { &[] };
+        let reason = |job: &Job| {
+            rules.iter().filter(|rule| rule.matches(&job.params)).map(|rule| &rule.reason).min_by_key(|own| own.is_some())
+        };
+        let left_out = jobs.extract_if(.., |job| reason(job).is_some());
+        let skipped = left_out.filter_map(|job| Some(Skipped { reason: reason(&job)?.clone()?, job })).collect();
+        (jobs, skipped)
     }
 
     pub fn position_of(&self, id: &JobId) -> Option<usize> {
@@ -232,19 +272,33 @@ impl Key {
 
 /// Makes a job, with all that follows from its parameters.
 pub fn expand(id: JobId, key: Arc<str>, Point { kind, scenario, tier, params, .. }: Point) -> Job {
-    let mut job = Job { id, key, kind, scenario, tier, params, profile: Profile::default() };
+    let mut job = Job { id, key, kind, scenario, tier, step: Step::Measure, params, profile: Profile::default() };
     job.profile = inferencex::profile(&job);
     if job.profile.curve.is_empty() {
         job.profile.curve = job.key.to_string();
     }
     if scenario == Scenario::Matrix {
-        let variable =
-            |(name, value): (&String, _)| (job::variable_name(name), job::text_of(value).into_owned());
-        let overrides = job.params.iter().map(variable).collect();
-        job.profile.variables =
-            Variables { convention: "one for each parameter", overrides, ..Variables::default() };
+        job.profile.variables = one_variable_each(&job.params);
     }
     job
+}
+
+pub fn one_variable_each(params: &Params) -> Variables {
+    let variable = |(name, value): (&String, _)| (job::variable_name(name), job::text_of(value).into_owned());
+    let overrides = params.iter().map(variable).collect();
+    Variables { convention: "one for each parameter", overrides, ..Variables::default() }
+}
+
+/// A point's name, as in `level9-mode_fast`, from those of its parameters that are named.
+pub fn point_name<'a>(params: &Params, names: impl Iterator<Item = &'a str>) -> String {
+    let mut names: Vec<_> = names.filter(|name| *name != "image").collect();
+    names.sort_unstable();
+    let part = |name: &&str| {
+        let value = job::text_of(&params[*name]);
+        let joint = if value.starts_with(|char: char| char.is_ascii_digit()) { "" } else { "_" };
+        format!("{name}{joint}{value}")
+    };
+    if names.is_empty() { "job".to_owned() } else { Vec::from_iter(names.iter().map(part)).join("-") }
 }
 
 /// The same job with other parameters.
@@ -297,8 +351,12 @@ impl Product {
             );
             return None;
         }
-        let shared = || key.fields().iter().filter(|field| field.name != "scenarios");
-        let fields = || shared().chain(item.fields());
+        let shared = || key.fields().iter().filter(|field| !["scenarios", EXCLUDE, SKIP].contains(&&*field.name));
+        let own = || item.fields().iter().filter(|field| field.name != SKIP);
+        let fields = || shared().chain(own());
+        if let Some(misplaced) = item.get(EXCLUDE) {
+            checker.fault(misplaced, "`exclude` stands in a `matrix` item", "move it up, beside `scenarios`");
+        }
         for field in fields() {
             if let Some(message) = misnamed(&field.name, fields().map(|other| other.name.as_str())) {
                 let diagnostic =
@@ -309,11 +367,8 @@ impl Product {
             }
         }
         let mut axes = Vec::new();
-        for field in item.fields() {
-            let values: Vec<_> = match &field.value.kind {
-                Kind::List(values) => values.iter().map(Node::value_for_job).collect(),
-                _ => vec![field.value.value_for_job()],
-            };
+        for field in own() {
+            let values = exclusions::values_of(field);
             if values.is_empty() {
                 checker.fault(&field.value, &format!("`{}` has no values", field.name), "list at least one");
             }
@@ -324,10 +379,7 @@ impl Product {
     }
 
     fn points(&self) -> impl Iterator<Item = Point> {
-        let mut named: Vec<&str> =
-            self.axes.iter().map(|(name, _)| name.as_str()).filter(|name| *name != "image").collect();
-        named.sort_unstable();
-        let size = self.axes.iter().map(|(_, values)| values.len()).product();
+        let size = self.axes.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul);
         (0..size).map(move |index: usize| {
             let mut params = self.fixed.clone();
             let mut stride = size;
@@ -335,16 +387,7 @@ impl Product {
                 stride /= values.len();
                 params.insert(name.clone(), values[index / stride % values.len()].clone());
             }
-            let part = |name: &&str| {
-                let value = job::text_of(&params[*name]);
-                let joint = if value.starts_with(|char: char| char.is_ascii_digit()) { "" } else { "_" };
-                format!("{name}{joint}{value}")
-            };
-            let name = if named.is_empty() {
-                "job".to_owned()
-            } else {
-                named.iter().map(part).collect::<Vec<_>>().join("-")
-            };
+            let name = point_name(&params, self.axes.iter().map(|(name, _)| name.as_str()));
             Point { name, kind: JobKind::Throughput, scenario: Scenario::Matrix, tier: Tier::Both, params }
         })
     }

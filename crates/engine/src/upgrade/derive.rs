@@ -15,11 +15,12 @@ use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{self, Manifest, ManifestEntry, Section};
 use ixbuild_core::tree::{Kind, Tree};
+use ixbuild_inferencex as inferencex;
 use ixbuild_store::{Obstacle, Unreadable};
 
 use super::stored_inputs::{Edits, StoredInputs, existing, state};
 use crate::observe::Mode;
-use crate::snapshot::{Snapshot, Workspace};
+use crate::snapshot::{Snapshot, Workspace, steps};
 
 /// How often files are taken out of one tree. Taking one out can lead analysis to another.
 const MOST_ROUNDS: usize = 16;
@@ -179,8 +180,9 @@ impl<'a> Rebuild<'a> {
 
     fn analyse(&self, snapshot: &Snapshot, worker: &mut Worker, round: usize) -> Result<Analysed, Mismatch> {
         let (stored_inputs, old) = (self.stored_inputs, &self.stored_inputs.manifest);
-        let (new, ..) = snapshot.analyse(worker, &stored_inputs.job())?;
-        same_settings(old, &new)?;
+        let new = snapshot.analyse(worker, &stored_inputs.job())?.manifest;
+        let was_one_step = snapshot.config.settings.has_preset_command && inferencex::processed_in_command(old);
+        same_settings(old, &new, was_one_step)?;
         if old.version == 1 && launch_step_sets_variables(snapshot, &stored_inputs.job())? {
             return Err(Mismatch::in_settings(
                 "it ran without variables that the workflow's launch step sets".to_owned(),
@@ -207,7 +209,10 @@ impl<'a> Rebuild<'a> {
         }
         // Settings that were not kept may have named further `inputs`.
         if !self.is_exact() && stored_inputs.files.circumstances.is_none() {
-            let reached: BTreeSet<_> = existing(&new).map(|(path, _)| path).collect();
+            let process = was_one_step.then(|| snapshot.analyse(worker, &steps::process_job(&stored_inputs.job(), 0)));
+            let process = process.transpose()?;
+            let manifests = [&new].into_iter().chain(process.iter().map(|own| &own.manifest));
+            let reached: BTreeSet<_> = manifests.flat_map(existing).map(|(path, _)| path).collect();
             if let Some((path, _)) = existing(old).find(|(path, _)| !reached.contains(path)) {
                 return Err(Mismatch::in_settings(format!(
                     "the settings under which it read {path} were not kept"
@@ -225,8 +230,9 @@ impl<'a> Rebuild<'a> {
     }
 }
 
-/// Fails unless both have the same parameters, settings, variables and image.
-fn same_settings(old: &Manifest, new: &Manifest) -> Result<(), Mismatch> {
+/// Fails unless both have the same parameters, settings, variables and image. A preset's command and outputs may differ
+/// for a job that `was_one_step` with its processing.
+fn same_settings(old: &Manifest, new: &Manifest, was_one_step: bool) -> Result<(), Mismatch> {
     let values = |manifest: &Manifest| -> BTreeMap<_, _> {
         let setup = manifest.setup.entries().iter().filter(|entry| entry.section != Section::Hardware);
         let value = |entry: &ManifestEntry| match entry.section {
@@ -241,6 +247,8 @@ fn same_settings(old: &Manifest, new: &Manifest) -> Result<(), Mismatch> {
             .entries()
             .iter()
             .chain(setup)
+            .filter(|entry| entry.section != Section::Step)
+            .filter(|entry| !(was_one_step && ["command", "outputs", "optional-outputs"].contains(&&*entry.name)))
             .filter(|entry| {
                 old.version > 1 || ![manifest::ENVIRONMENT, manifest::LAUNCH_STEP].contains(&&*entry.name)
             })

@@ -61,12 +61,9 @@ impl StoredInputs {
     }
 
     pub(super) fn job(&self) -> Job {
-        let Record { job, key, kind, scenario, params, .. } = self.record.clone();
-        crate::sweep::keys::expand(
-            job,
-            key.into(),
-            Point { name: String::new(), kind, scenario, tier: Tier::Both, params },
-        )
+        let Record { job, key, kind, scenario, step, params, .. } = self.record.clone();
+        let point = Point { name: String::new(), kind, scenario, tier: Tier::Both, params };
+        crate::snapshot::steps::stored_job(crate::sweep::keys::expand(job, key.into(), point), step)
     }
 
     /// The entries for what the job had and the store lacks: large and git-ignored files, links and folders.

@@ -104,6 +104,8 @@ jobs:
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         run: |
           ixbuild -C "$WORKSPACE_FOLDER" run --local-only --since "${SINCE:?the plan left no outputs}"
+          # If this fails for a job, the export refuses its curve and still takes the others.
+          ixbuild -C "$WORKSPACE_FOLDER" run --step process --since "$SINCE" || true
           ixbuild -C "$WORKSPACE_FOLDER" export --since "$SINCE" --out "$RUNNER_TEMP/export"
       - name: Upload whole curves
         if: ${{ !cancelled() }}

@@ -47,7 +47,7 @@ impl TrialMerge<'_> {
     /// Why the merge may have given this job other inputs than the pull request's head did.
     fn doubt(&self, head: &Snapshot, reference: JobRef) -> Result<Option<String>> {
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        if let Some(path) = self.merged.changed_path(&resolved.dependencies) {
+        if let Some(path) = resolved.analyses().find_map(|own| self.merged.changed_path(own)) {
             return Ok(Some(format!("the base branch changed {path}")));
         }
         let state = |snapshot: &Snapshot| {
@@ -169,6 +169,7 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
             )
         };
         let fill = |record: &mut Record| {
+            record.is_processed = true;
             for (path, content) in files {
                 let (blob, size) = store(&content, &to.store.own)?;
                 record.outputs.push(StoredFile { path, blob, size, executable: false });

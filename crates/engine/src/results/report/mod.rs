@@ -1,22 +1,35 @@
-//! One HTML page that works offline: a plot for each curve, the plan, and each point's provenance.
+//! One HTML page that works offline: the verdict on a change, charts with their history, the plan, and provenance.
 
+mod axis;
+mod charts;
 mod plot;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt::Write;
 
 use html_escape::encode_safe as escape;
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
+use ixbuild_config::settings::Metrics;
 use ixbuild_core::diagnostic::Diagnostic;
+use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
-use ixbuild_core::job::{Job, JobId, JobKind, text_of};
-use ixbuild_core::text::{count, figure};
+use ixbuild_core::job::{Job, JobKind};
+use ixbuild_core::text::{count, some_of};
 
-use self::plot::{Dot, State};
-use super::compare::{self, Sides};
-use super::{Reading, export, fields, flat, metrics, number, on_curves};
+use self::charts::Curve;
+use self::plot::State;
+use super::compare::{self, Comparison, Sides};
+use super::history::Historian;
+use super::judge::Verdict;
+use super::metrics::Picker;
+use super::{Reading, export, fields, on_curves};
 use crate::plan::Plan;
 use crate::snapshot::JobRef;
+
+/// How many of each job's measurements its history shows.
+const HISTORY: usize = 30;
+/// A longer table of the verdict starts folded.
+const MOST_OPEN_ROWS: usize = 25;
 
 /// The fields to plot. Each curve picks its own where one is `None`.
 #[derive(Debug, Default)]
@@ -26,251 +39,143 @@ pub struct Axes {
 }
 
 struct Point<'a> {
+    reference: JobRef,
     job: &'a Job,
+    metrics: &'a Metrics,
+    repeat: usize,
     state: State,
-    /// Or why there is nothing to show.
-    reading: Result<Reading, String>,
+    /// Newest first, or why there is nothing to show.
+    readings: Result<Vec<Reading>, String>,
 }
 
-pub fn page(plan: &Plan, axes: &Axes, summary: &str) -> Result<String> {
-    let head = &plan.revisions.head;
-    let listed = plan.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
-    let jobs = on_curves(head, &listed.map(|item| item.job.profile.curve.clone()).collect())?;
-    let sides = plan
-        .revisions
-        .base
-        .as_ref()
-        .map(|base| compare::sides(plan.revisions, base, &plan.freshness.index, &jobs));
-    let sides = sides.transpose()?.unwrap_or_default();
-    let movers = movers(&sides, axes);
-    let curves = points(plan, &jobs, sides)?;
-    let readings =
-        || curves.values().flatten().filter_map(|point| Some((point.job, point.reading.as_ref().ok()?)));
-    let known: indexmap::IndexSet<_> = readings()
-        .flat_map(|(job, reading)| reading.rows.iter().flat_map(move |row| fields(job, row)))
-        .map(|(name, _)| name)
-        .collect();
-    if let Some(name) =
-        [&axes.x, &axes.y].into_iter().flatten().find(|name| !known.is_empty() && !known.contains(*name))
-    {
-        let all = format!("use one of {}", ixbuild_core::text::some_of(&known, 40));
-        Err(Diagnostic::new(format!("no result has the field `{name}`")).suggest(
-            name,
-            known.iter().map(String::as_str),
-            &all,
-        ))?;
+impl Point<'_> {
+    fn newest(&self) -> Option<&Reading> {
+        self.readings.as_ref().ok()?.first()
     }
+}
 
-    let (measured, empty): (Vec<_>, Vec<_>) =
-        curves.iter().partition(|(_, points)| points.iter().any(|point| point.reading.is_ok()));
-    let mut html = format!(
-        "{}<h1>Sweep report</h1>\n{}<p>{}</p>\n<p class=legend>{}</p>\n",
-        include_str!("head.html"),
-        movers,
-        escape(summary),
-        plot::legend()
-    );
-    if measured.len() > 6 {
-        let links: String = measured
-            .iter()
-            .enumerate()
-            .map(|(index, (name, _))| format!("<li><a href=#curve{index}>{}</a>", escape(name)))
-            .collect::<Vec<_>>()
-            .concat();
-        _ = writeln!(
-            html,
-            "<details><summary>{}</summary><ul>{links}</ul></details>",
-            count(measured.len(), "curve")
-        );
+/// `compared` is the change that the page opens with, which may be the branch's though the plan has no base.
+pub fn page<'a>(plan: &Plan<'a>, compared: &'a crate::plan::Revisions<'a>, axes: &Axes, summary: &str) -> Result<String> {
+    let listed = plan.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
+    let names = HashSet::from_iter(listed.map(|item| item.job.profile.curve.clone()));
+    let jobs = on_curves(&plan.revisions.head, &names)?;
+    let mut judged = compared.head.default_jobs();
+    judged.retain(|&job| names.contains(&compared.head.job(job).profile.curve));
+    let sides = compared.base.as_ref().map(|base| compare::sides(compared, base, &plan.freshness.index, &judged));
+    let sides = sides.transpose()?.unwrap_or_default();
+    let comparisons = compare::compare(&sides, axes.y.as_slice());
+    let curves = points(plan, &jobs, sides)?;
+    refuse_unknown_fields(curves.values().flatten(), axes)?;
+
+    let mut html = "<h1>Sweep report</h1>\n".to_owned();
+    if let Some(base) = compared.base.as_ref().filter(|_| plan.revisions.base.is_some() || !comparisons.is_empty()) {
+        let commit = base.snapshot.tree.commit().map(|commit| commit.short()).unwrap_or_default();
+        _ = writeln!(html, "<p class=verdict>Against {commit}: {}</p>", compare::headline(&comparisons));
     }
-    html += "<div class=curves>\n";
-    for (index, (name, points)) in measured.iter().enumerate() {
-        _ = writeln!(
-            html,
-            "<section id=curve{index}><h2>{}</h2>\n{}</section>",
-            escape(name),
-            curve(points, axes)
-        );
+    html += "<p><input type=search id=filter placeholder='Filter by key, job or metric' aria-label=Filter></p>\n";
+    for (verdict, all) in compare::by_verdict(&comparisons) {
+        let open = if verdict <= Verdict::Changed && all.len() <= MOST_OPEN_ROWS { " open" } else { "" };
+        let rows = table(&Comparison::COLUMNS, all.iter().map(Comparison::cells));
+        _ = writeln!(html, "<details{open} class={verdict:?}><summary>{} {verdict}</summary>{rows}</details>", all.len());
+    }
+    _ = writeln!(html, "<p>{}</p>\n<p class=legend>{}</p>\n<div class=curves>", escape(summary), plot::LEGEND);
+    let drawn = Vec::from_iter(curves.iter().filter_map(|(name, points)| Curve::of(name, points, axes)));
+    let historian = Historian::new(&plan.freshness)?;
+    let has_history = |point: &&Point| {
+        point.state != State::Before && plan.freshness.index.of_job(&point.job.id).nth(point.repeat).is_some()
+    };
+    for chart in charts::overlay(&drawn) {
+        let jobs = chart.iter().flat_map(|curve| curve.points).filter(has_history).map(|point| point.reference);
+        let timelines = historian.timelines(&Vec::from_iter(jobs), &chart[0].axes[1..], HISTORY)?;
+        html += &charts::section(&chart, &timelines);
     }
     html += "</div>\n";
-    if !empty.is_empty() {
-        _ = writeln!(html, "<p>With no result yet: {}.</p>", count(empty.len(), "curve"));
+    if curves.len() > drawn.len() {
+        _ = writeln!(html, "<p>With no number to plot yet: {}.</p>", count(curves.len() - drawn.len(), "curve"));
     }
+    html += &plan_table(plan);
+    html += "<h2>Provenance</h2>\n";
+    let has_run = |point: &Point| point.readings.is_ok() || plan.freshness.index.of_job(&point.job.id).next().is_some();
+    for (name, points) in curves.iter().filter(|(_, points)| points.iter().any(has_run)) {
+        let rows = table(&["Job", "Point", "Measured"], points.iter().map(provenance));
+        _ = writeln!(html, "<details><summary>{}</summary>{rows}</details>", escape(name));
+    }
+    // No text can hold its own digest, so no script of a user's can have this nonce.
+    let nonce = Digest::of(&html).short(32);
+    let script = include_str!("filter.js");
+    Ok(format!("{}{html}<script nonce={nonce}>\n{script}</script>\n", include_str!("head.html").replace("NONCE", &nonce)))
+}
 
-    let mut groups: IndexMap<[String; 3], usize> = IndexMap::new();
-    for item in &plan.items {
-        *groups
-            .entry([item.job.key.to_string(), item.action.to_string(), plan.reasons(item).join("; ")])
-            .or_default() += 1;
-    }
-    let rows = groups.into_iter().map(|([key, action, why], jobs)| vec![key, action, jobs.to_string(), why]);
-    _ = writeln!(
-        html,
-        "<h2>Plan</h2>\n{}<h2>Provenance</h2>",
-        table(&["Key", "Action", "Jobs", "Why"], rows)
-    );
-    let has_run = |point: &Point| plan.freshness.index.of_job(&point.job.id).next().is_some();
-    for (name, points) in
-        measured.into_iter().chain(empty.into_iter().filter(|(_, points)| points.iter().any(has_run)))
-    {
-        let row = |point: &Point| match &point.reading {
-            Ok(reading) => vec![
-                point.job.id.to_string(),
-                point.state.to_string(),
-                [reading.record.provenance.to_string()]
-                    .iter()
-                    .chain(&reading.unreadable)
-                    .cloned()
-                    .collect::<Vec<_>>()
-                    .join("; "),
-            ],
-            Err(why) => vec![point.job.id.to_string(), "missing".to_owned(), why.clone()],
+fn refuse_unknown_fields<'p>(points: impl Iterator<Item = &'p Point<'p>> + Clone, axes: &Axes) -> Result<(), Diagnostic> {
+    let measured = || points.clone().filter_map(|point| Some((point, &point.newest()?.rows))).filter(|(_, rows)| !rows.is_empty());
+    for name in axes.x.iter().chain(&axes.y) {
+        let offered = |(point, rows): (&Point, &Vec<_>), wanted| {
+            let measures = Picker { job: point.job, declared: point.metrics, wanted }.measures(rows);
+            let fields = rows.iter().flat_map(|row| fields(point.job, row)).map(|(name, _)| name);
+            Vec::from_iter(measures.into_iter().map(|own| own.metric).chain(fields))
         };
-        _ = writeln!(
-            html,
-            "<details><summary>{}</summary>{}</details>",
-            escape(name),
-            table(&["Job", "Point", "Measured"], points.iter().map(row))
-        );
+        if measured().next().is_some() && !measured().any(|own| offered(own, std::slice::from_ref(name)).contains(name)) {
+            let known = IndexSet::<_>::from_iter(measured().flat_map(|own| offered(own, &[])));
+            let all = format!("use one of {}", some_of(&known, 40));
+            let diagnostic = Diagnostic::new(format!("no result has the field `{name}`"));
+            return Err(diagnostic.suggest(name, known.iter().map(String::as_str), &all));
+        }
     }
-    Ok(html)
+    Ok(())
 }
 
-/// The largest moves up and down of each metric, for a change that has been measured.
-fn movers(sides: &[Sides], axes: &Axes) -> String {
-    let mut by_metric: IndexMap<_, Vec<_>> = IndexMap::new();
-    for found in sides.iter().flat_map(|sides| sides.compare(axes.y.as_slice())) {
-        by_metric.entry(found.metric).or_default().extend(found.percent.map(|percent| (percent, found.job)));
-    }
-    by_metric.retain(|_, moves| !moves.is_empty());
-    let row = |(metric, mut moves): (String, Vec<(f64, &JobId)>)| {
-        moves.sort_by(|one, other| one.0.total_cmp(&other.0));
-        let extreme = |(percent, job): (f64, &JobId)| format!("{percent:+.1}%, {job}");
-        let median = f64::midpoint(moves[(moves.len() - 1) / 2].0, moves[moves.len() / 2].0);
-        vec![
-            metric,
-            moves.len().to_string(),
-            format!("{median:+.1}%"),
-            extreme(moves[0]),
-            extreme(moves[moves.len() - 1]),
-        ]
+fn plan_table(plan: &Plan) -> String {
+    let mut groups: IndexMap<[String; 3], usize> = IndexMap::new();
+    let planned = plan.items.iter().map(|item| [item.job.key.to_string(), item.action.to_string(), plan.reasons(item).join("; ")]);
+    let skipped = plan.skipped.iter().map(|own| [own.job.key.to_string(), "skip".to_owned(), own.reason.clone()]);
+    planned.chain(skipped).for_each(|row| *groups.entry(row).or_default() += 1);
+    let open = if groups.len() <= MOST_OPEN_ROWS { " open" } else { "" };
+    let rows = groups.into_iter().map(|([key, action, why], jobs)| vec![key, action, jobs.to_string(), why]);
+    let rows = table(&["Key", "Action", "Jobs", "Why"], rows);
+    format!("<h2>Plan</h2>\n<details{open}><summary>By key</summary>{rows}</details>\n")
+}
+
+fn provenance(point: &Point) -> Vec<String> {
+    let (state, text) = match &point.readings {
+        Ok(readings) => {
+            let samples = (readings.len() > 1).then(|| format!("the newest of {}", count(readings.len(), "result")));
+            let Reading { record, unreadable, passed_over, .. } = &readings[0];
+            let notes = samples.into_iter().chain(unreadable.iter().chain(passed_over).cloned());
+            (point.state.to_string(), Vec::from_iter([record.provenance.to_string()].into_iter().chain(notes)).join("; "))
+        }
+        Err(why) => ("missing".to_owned(), why.clone()),
     };
-    match by_metric.is_empty() {
-        true => String::new(),
-        false => table(
-            &["Changed metric", "Points", "Median", "Lowest", "Highest"],
-            by_metric.into_iter().map(row),
-        ),
-    }
+    vec![point.job.id.to_string(), state, text]
 }
 
-fn points<'a>(
-    plan: &Plan<'a>,
-    jobs: &[JobRef],
-    sides: Vec<Sides<'a>>,
-) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
-    let (revisions, head) = (plan.revisions, &plan.revisions.head);
-    let mut points = Vec::new();
+fn points<'a>(plan: &Plan<'a>, jobs: &[JobRef], sides: Vec<Sides<'a>>) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
+    let (head, mut points) = (&plan.revisions.head, Vec::new());
+    let point = |reference, state, readings| {
+        let task = &head.resolved(reference).setup.task;
+        Point { reference, job: head.job(reference), metrics: &task.metrics, repeat: task.repeat, state, readings }
+    };
     for &job in jobs {
-        let read = export::read(revisions, &plan.freshness, job)?;
+        let read = export::read(&plan.freshness, job)?;
         let state = match &read {
             Ok((valid, _)) if valid.is_behind() => State::Behind,
             Ok((valid, _)) if valid.is_waived() => State::Waived,
             _ => State::Reused,
         };
-        points.push(Point { job: head.job(job), state, reading: read.map(|(_, reading)| reading) });
+        points.push(point(job, state, read.map(|(_, readings)| readings)));
     }
-    let provenance = |point: &Point| {
-        point
-            .reading
-            .as_ref()
-            .ok()
-            .map(|reading| (reading.record.provenance.finished, reading.record.provenance.run.clone()))
-    };
-    let last_run = points.iter().filter_map(provenance).max().map(|(_, run)| run);
-    for point in points
-        .iter_mut()
-        .filter(|point| point.state == State::Reused && provenance(point).map(|(_, run)| run) == last_run)
-    {
+    let made = |point: &Point| point.newest().map(|own| (own.record.provenance.finished, own.record.provenance.run.clone()));
+    let last_run = points.iter().filter_map(made).max().map(|(_, run)| run);
+    for point in points.iter_mut().filter(|own| own.state == State::Reused && made(own).map(|(_, run)| run) == last_run) {
         point.state = State::Fresh;
     }
     // A result that is behind stands for both sides, and is drawn once.
-    let replaced = sides.into_iter().filter(|sides| !sides.behind[1] || !sides.after.is_empty());
-    points.extend(replaced.filter_map(|sides| {
-        Some(Point { job: sides.job, state: State::Before, reading: Ok(sides.before.into_iter().next()?) })
-    }));
-    let mut curves: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    points
-        .into_iter()
-        .for_each(|point| curves.entry(point.job.profile.curve.clone()).or_default().push(point));
-    Ok(curves)
-}
-
-fn curve(points: &[Point], axes: &Axes) -> String {
-    let rows: Vec<_> = points
-        .iter()
-        .flat_map(|point| point.reading.iter().flat_map(|reading| &reading.rows).map(move |row| (point, row)))
-        .collect();
-    let Some(&(first, row)) = rows.first() else {
-        return "<p>No result has JSON rows to plot.</p>".to_owned();
-    };
-    let params: HashMap<_, _> = points.iter().map(|point| (&point.job.id, flat(&point.job.params))).collect();
-    let own = &params[&first.job.id];
-    let varying: Vec<_> =
-        own.keys().filter(|name| params.values().any(|other| other.get(*name) != own.get(*name))).collect();
-    let usual = first.job.profile.headline;
-    let x = axes.x.clone().or(usual.map(|[x, ..]| x.to_owned())).or_else(|| {
-        varying.iter().copied().chain(own.keys()).find(|name| number(own, name).is_some()).cloned()
-    });
-    let y = axes
-        .y
-        .clone()
-        .or(usual.map(|[_, y, _]| y.to_owned()))
-        .or_else(|| metrics(first.job, row).into_iter().next());
-    let (Some(x), Some(y)) = (x, y) else { return "<p>Nothing here is a number to plot.</p>".to_owned() };
-
-    let dot = |&(point, row): &(&Point, _)| {
-        let all = fields(point.job, row);
-        let parameter = |name: &str| {
-            Some(format!("{}{name}", super::PARAMETER))
-                .filter(|own| all.contains_key(own))
-                .unwrap_or(name.to_owned())
-        };
-        let across = if axes.x.is_some() { x.clone() } else { parameter(&x) };
-        let others = varying
-            .iter()
-            .filter(|name| ***name != x && usual.is_none())
-            .filter_map(|name| Some(format!("{name} {}", text_of(all.get(&parameter(name))?))));
-        Some(Dot {
-            at: (number(&all, &across)?, number(&all, &y)?),
-            state: point.state,
-            series: others.collect::<Vec<_>>().join(", "),
-        })
-    };
-    let dots: Vec<_> = rows.iter().filter_map(dot).collect();
-    let mut html = plot::svg(&dots, [&x, &y], usual.is_some() && axes.x.is_none() && axes.y.is_none());
-    let unplotted = points
-        .iter()
-        .filter(|point| !rows.iter().any(|row| std::ptr::eq(row.0, *point) && dot(row).is_some()))
-        .count();
-    if unplotted > 0 {
-        _ = write!(
-            html,
-            "<p class=gap>Not plotted: {}. Provenance says why, unless it lacks {} or {}.</p>",
-            count(unplotted, "job"),
-            escape(&x),
-            escape(&y)
-        );
+    for sides in sides.into_iter().filter(|own| !own.before.is_empty() && (!own.behind[1] || !own.after.is_empty())) {
+        let reference = head.counterpart(sides.job).filter(|_| sides.job.kind == JobKind::Throughput);
+        points.extend(reference.map(|reference| point(reference, State::Before, Ok(sides.before))));
     }
-    let values = rows.iter().filter_map(|row| {
-        dot(row).map(|dot| {
-            vec![row.0.job.id.to_string(), dot.state.to_string(), figure(dot.at.0), figure(dot.at.1)]
-        })
-    });
-    html + &format!(
-        "<details><summary>Values</summary>{}</details>",
-        table(&["Job", "Point", &x, &y], values)
-    )
+    let mut curves: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    points.into_iter().for_each(|point| curves.entry(point.job.profile.curve.clone()).or_default().push(point));
+    Ok(curves)
 }
 
 fn table(names: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {

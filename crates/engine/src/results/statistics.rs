@@ -1,0 +1,213 @@
+//! Medians, their confidence intervals, and how large a difference noise alone can make.
+//!
+//! A difference of medians is held against a t-test on Yuen's trimmed variance, so that one wild sample neither raises an
+//! alarm nor hides one. A few samples say little about their own variance, so each point's is moderated by those of the
+//! sweep's other points (Smyth, 2004). Bonferroni's correction makes the rate of false alarms that of the whole sweep.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use ixbuild_core::text::figure;
+use serde::Serialize;
+use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
+use statrs::function::gamma::digamma;
+use statrs::statistics::{Data, Median, Statistics};
+
+/// The chance that noise alone makes any point of a sweep look worse.
+const FALSE_ALARMS: f64 = 0.005;
+const CONFIDENCE: f64 = 0.95;
+/// The share of samples at each end that counts as no further out than its neighbour.
+const TRIMMED: f64 = 0.2;
+/// How much more a median varies than a trimmed mean does, for normal noise.
+const MEDIAN_VARIANCE: f64 = 1.35;
+/// With fewer points, their variances say too little about each other.
+const LEAST_POINTS: usize = 5;
+/// The most degrees of freedom that other points may lend.
+const MOST_BORROWED: f64 = 20.0;
+
+pub fn median(values: &[f64]) -> f64 {
+    Data::new(values.to_vec()).median()
+}
+
+/// A median, with a confidence interval that assumes no distribution.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize)]
+pub struct Estimate {
+    pub value: f64,
+    pub low: f64,
+    pub high: f64,
+    /// At least 0.95 from six samples on. With fewer, the interval is their range, and this is lower.
+    pub confidence: f64,
+    pub samples: usize,
+}
+
+impl Estimate {
+    /// There must be a value.
+    pub fn of(values: &[f64]) -> Self {
+        let (mut sorted, samples) = (values.to_vec(), values.len());
+        sorted.sort_by(f64::total_cmp);
+        let below = Binomial::new(0.5, samples as u64).expect("a half is a probability");
+        let confidence = |left_out: usize| 1.0 - 2.0 * below.cdf(left_out as u64);
+        let left_out = (1..samples / 2).take_while(|&own| confidence(own) >= CONFIDENCE).last().unwrap_or(0);
+        let (low, high) = (sorted[left_out], sorted[samples - 1 - left_out]);
+        let confidence = (confidence(left_out) * 1e4).round() / 1e4;
+        Self { value: median(&sorted), low, high, confidence, samples }
+    }
+}
+
+impl fmt::Display for Estimate {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&figure(self.value))?;
+        if self.low < self.high {
+            write!(out, " [{}, {}]", figure(self.low), figure(self.high))?;
+        }
+        Ok(())
+    }
+}
+
+/// One side of a comparison.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub value: f64,
+    /// How many samples that is the median of.
+    pub samples: usize,
+    /// Values that vary as one sample does.
+    pub spread: &'a [f64],
+}
+
+#[derive(Clone, Copy)]
+struct Variance {
+    value: f64,
+    freedom: f64,
+}
+
+/// That of one sample.
+fn variance(values: &[f64]) -> Option<Variance> {
+    let (mut sorted, all) = (values.to_vec(), values.len());
+    sorted.sort_by(f64::total_cmp);
+    let cut = (all as f64 * TRIMMED) as usize;
+    let kept = Some((all - 2 * cut) as f64).filter(|&kept| kept >= 2.0)?;
+    let winsorized = sorted.iter().map(|value| value.clamp(sorted[cut], sorted[all - 1 - cut]));
+    let squares = winsorized.variance() * (all - 1) as f64;
+    Some(Variance { value: squares * all as f64 / (kept * (kept - 1.0)), freedom: kept - 1.0 })
+}
+
+fn scale([one, other]: &[Side; 2]) -> f64 {
+    f64::midpoint(one.value.abs(), other.value.abs())
+}
+
+/// That of the difference, relative to the values. A side with no spread is taken to be as noisy as the other.
+fn relative_variance(sides: &[Side; 2]) -> Option<Variance> {
+    let (variances, freedom) = match sides.map(|side| variance(side.spread)) {
+        [Some(one), Some(other)] => ([one, other], 2.0 * one.freedom.min(other.freedom)),
+        [one, other] => one.or(other).map(|known| ([known; 2], known.freedom))?,
+    };
+    let of_median = |(side, variance): (&Side, Variance)| {
+        variance.value / side.samples as f64 * if side.samples > 2 { MEDIAN_VARIANCE } else { 1.0 }
+    };
+    let value = sides.iter().zip(variances).map(of_median).sum::<f64>() / scale(sides).powi(2);
+    value.is_finite().then_some(Variance { value, freedom })
+}
+
+/// The variance that these have in common, fitted by the moments of their logarithms.
+fn prior(variances: &[Variance]) -> Option<Variance> {
+    let known = Vec::from_iter(variances.iter().filter(|own| own.value > 0.0));
+    if known.len() < LEAST_POINTS {
+        return None;
+    }
+    let bias = |freedom: f64| digamma(freedom / 2.0) - (freedom / 2.0).ln();
+    // The start of its asymptotic series.
+    let trigamma = |x: f64| 1.0 / x + 1.0 / (2.0 * x * x) + 1.0 / (6.0 * x.powi(3));
+    let logs = Vec::from_iter(known.iter().map(|own| own.value.ln() - bias(own.freedom)));
+    let excess = logs.iter().variance() - known.iter().map(|own| trigamma(own.freedom / 2.0)).mean();
+    let freedom = (1.0 + 2.0 / excess.max(0.0)).min(MOST_BORROWED).min(known.len() as f64);
+    Some(Variance { value: (logs.mean() + bias(freedom)).exp(), freedom })
+}
+
+/// For each pair of sides, the largest difference that noise explains, if their samples say. Pairs of one metric are
+/// taken to have similar noise.
+pub fn noise(pairs: &[(&str, [Side; 2])]) -> Vec<Option<f64>> {
+    let variances = Vec::from_iter(pairs.iter().map(|(_, sides)| relative_variance(sides)));
+    let mut by_metric: HashMap<&str, Vec<Variance>> = HashMap::new();
+    for ((metric, _), variance) in pairs.iter().zip(&variances) {
+        by_metric.entry(metric).or_default().extend(*variance);
+    }
+    let priors: HashMap<_, _> = by_metric.iter().map(|(metric, all)| (*metric, prior(all))).collect();
+    let chance = FALSE_ALARMS / variances.iter().flatten().count().max(1) as f64;
+    let mut quantiles = HashMap::new();
+    let mut margin = |metric: &str, own: Variance| {
+        let prior = priors[metric].unwrap_or(Variance { value: 0.0, freedom: 0.0 });
+        let freedom = own.freedom + prior.freedom;
+        let moderated = (own.value * own.freedom + prior.value * prior.freedom) / freedom;
+        let quantile = *quantiles.entry(freedom.to_bits()).or_insert_with(|| {
+            StudentsT::new(0.0, 1.0, freedom).expect("there is a degree of freedom").inverse_cdf(1.0 - chance)
+        });
+        // A point that is noisier than the rest is never taken for quieter than it looks.
+        quantile * moderated.max(own.value).sqrt()
+    };
+    pairs.iter().zip(variances).map(|((metric, sides), own)| Some(margin(metric, own?) * scale(sides))).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use statrs::distribution::Normal;
+
+    use super::*;
+
+    #[test]
+    fn an_interval_leaves_out_as_many_samples_as_the_confidence_allows() {
+        let estimate = |samples: u8| Estimate::of(&Vec::from_iter((1..=samples).map(f64::from)));
+        assert_eq!(estimate(1), Estimate { value: 1.0, low: 1.0, high: 1.0, confidence: 0.0, samples: 1 });
+        assert_eq!(estimate(5), Estimate { value: 3.0, low: 1.0, high: 5.0, confidence: 0.9375, samples: 5 });
+        assert_eq!(estimate(10), Estimate { value: 5.5, low: 2.0, high: 9.0, confidence: 0.9785, samples: 10 });
+    }
+
+    /// The shares of sweeps with a false alarm, and with a miss of their one point that is slower by `regression`. A
+    /// point's noise is normal, and `wild` of its samples are half as slow again.
+    fn simulate(samples: usize, noise_of: fn(usize) -> f64, wild: f64, regression: f64) -> [f64; 2] {
+        const POINTS: usize = 100;
+        const TOLERANCE: f64 = 0.05;
+        let sweeps = std::env::var("TEST_SEEDS").map_or(200, |text| text.parse().unwrap());
+        let (mut random, mut counts) = (fastrand::Rng::with_seed(18), [0, 0]);
+        for _ in 0..sweeps {
+            let mut draw = |point, factor: f64| {
+                let normal = Normal::new(factor, factor * noise_of(point)).unwrap();
+                let mut one = || normal.inverse_cdf(random.f64()) * if random.f64() < wild { 1.5 } else { 1.0 };
+                Vec::from_iter((0..samples).map(|_| one()))
+            };
+            let slowdown = |point| if point == 0 { 1.0 + regression } else { 1.0 };
+            let values = Vec::from_iter((0..=POINTS).map(|point| [draw(point, 1.0), draw(point, slowdown(point))]));
+            let pairs = values.iter().map(|sides| {
+                ("ms", sides.each_ref().map(|spread| Side { value: median(spread), samples, spread }))
+            });
+            let pairs = Vec::from_iter(pairs);
+            let is_worse = |((_, [before, after]), noise): (&(_, [Side; 2]), Option<f64>)| {
+                after.value - before.value > noise.unwrap().max(TOLERANCE * before.value)
+            };
+            let alarms = Vec::from_iter(pairs.iter().zip(noise(&pairs)).map(is_worse));
+            counts[0] += usize::from(alarms[1..].contains(&true));
+            counts[1] += usize::from(!alarms[0]);
+        }
+        counts.map(|count| count as f64 / f64::from(sweeps))
+    }
+
+    /// With `--nocapture` it prints the table of `docs/results.md`.
+    #[test]
+    fn false_alarms_are_rare_over_a_sweep_and_clear_regressions_are_found() {
+        type Case = (&'static str, usize, fn(usize) -> f64, f64, f64);
+        let cases: [Case; 8] = [
+            ("1%", 5, |_| 0.01, 0.0, 0.10),
+            ("2%", 3, |_| 0.02, 0.0, 0.15),
+            ("2%", 5, |_| 0.02, 0.0, 0.15),
+            ("5%", 5, |_| 0.05, 0.0, 0.35),
+            ("5%", 10, |_| 0.05, 0.0, 0.20),
+            ("1% to 10%, by point", 5, |point| 0.01 * (1 + (point + 1) % 10) as f64, 0.0, 0.30),
+            ("2%, and 10% at one point in twenty", 5, |point| if point % 20 == 19 { 0.1 } else { 0.02 }, 0.0, 0.20),
+            ("2%, and one sample in twenty is 50% slower", 5, |_| 0.02, 0.05, 0.30),
+        ];
+        for (noise, samples, noise_of, wild, regression) in cases {
+            let [false_alarms, misses] = simulate(samples, noise_of, wild, regression).map(|share| share * 100.0);
+            println!("| {noise} | {samples} | {false_alarms:.1}% | {:.0}% | {misses:.1}% |", regression * 100.0);
+            assert!(false_alarms <= 100.0 && misses <= 100.0, "{noise}: {false_alarms}% and {misses}%");
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! `ixbuild history`.
+
+use std::io::Write;
+
+use clap::Args;
+use console::style;
+use ixbuild_core::text::clip;
+use ixbuild_engine::plan::verdict::VerifyLevel;
+use ixbuild_engine::results::history::{Entry, Historian};
+
+use crate::output::{self, Format, cell, heading};
+use crate::{Done, Session};
+
+/// Show metrics over the commits that were measured, and mark where they stepped
+#[derive(Args)]
+#[command(after_help = "Examples:
+  ixbuild history gzip-text/conc1-level9
+  ixbuild history gzip-text --metric mb_per_second --last 10")]
+pub struct History {
+    #[arg(value_name = "KEY|JOB|GLOB", required = true)]
+    names: Vec<String>,
+    /// A metric, or a path into the outputs such as runs.0.ms; repeat it for more
+    #[arg(long, value_name = "FIELD")]
+    metric: Vec<String>,
+    /// Show this many measurements of each job
+    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u32).range(1..))]
+    last: u32,
+    /// Follow the history of this commit in place of the work tree's
+    #[arg(long, value_name = "REV")]
+    head: Option<String>,
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+const COLUMNS: [&str; 7] = ["Commit", "Measured", "Value", "Samples", "Change", "Step", "Subject"];
+
+impl History {
+    pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        let revisions = session.revisions(None, self.head.as_deref())?;
+        let (head, jobs) = (&revisions.head, revisions.named(&self.names)?);
+        head.resolve(&jobs)?;
+        let freshness = revisions.freshness(revisions.index(&session.store(head.workspace)?)?, VerifyLevel::Quick);
+        let historian = Historian::new(&freshness)?;
+        let timelines = historian.timelines(&jobs, &self.metric, self.last as usize)?;
+        if let Some(name) = self.metric.iter().find(|name| timelines.iter().all(|own| own.metric != **name)) {
+            let usual = historian.timelines(&jobs, &[], 1)?;
+            if !usual.is_empty() {
+                return Err(crate::compare::unknown_metric(name, usual.iter().map(|own| &*own.metric)).into());
+            }
+        }
+        if let Format::Json = self.format {
+            output::json(out, &serde_json::json!({ "timelines": timelines }))?;
+            return Ok(0);
+        }
+        if timelines.is_empty() {
+            writeln!(out, "No result with a number was measured on this branch.")?;
+        }
+        for timeline in &timelines {
+            let point = timeline.point.iter().map(|point| format!(", {point}")).collect::<String>();
+            let (title, rows) = (format!("{}{point}: {}", timeline.job, timeline.metric), timeline.entries.iter().map(row));
+            if let Format::Markdown = self.format {
+                writeln!(out, "### {}\n", output::markdown(title))?;
+                output::markdown_table(out, &COLUMNS, rows)?;
+            } else {
+                writeln!(out, "{}", style(cell(title)).bold())?;
+                let rows = rows.map(|row| row.iter().map(cell).collect());
+                output::table(out, [heading(COLUMNS)].into_iter().chain(rows))?;
+                writeln!(out)?;
+            }
+        }
+        if timelines.iter().flat_map(|own| &own.entries).any(|entry| entry.version.label().ends_with('+')) {
+            writeln!(out, "A + marks uncommitted edits on top of that commit.")?;
+        }
+        Ok(0)
+    }
+}
+
+fn row(entry: &Entry) -> Vec<String> {
+    let Entry { version, estimate, change } = entry;
+    vec![
+        version.label(),
+        version.measured.strftime("%Y-%m-%d").to_string(),
+        estimate.to_string(),
+        estimate.samples.to_string(),
+        change.and_then(|own| own.percent).map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
+        change.filter(|_| entry.is_step()).map(|own| own.verdict.to_string()).unwrap_or_default(),
+        clip(&version.subject, 60),
+    ]
+}
