@@ -2,6 +2,5 @@
 set -euo pipefail
 source benchmarks/lib.sh
 
-make_corpus
 gzip "-$LEVEL" --keep corpus
 measure gzip "-$LEVEL" --stdout corpus

@@ -70,7 +70,8 @@ impl Compare {
             None => session.branch(self.base.clone(), self.head.as_deref())?,
             since => Range { base: None, since, head: self.head.clone() }.open(session)?,
         };
-        let (base, jobs) = (revisions.base.as_ref().expect("a branch has a base"), revisions.named(&self.names)?);
+        let (base, jobs) =
+            (revisions.base.as_ref().expect("a branch has a base"), revisions.named(&self.names)?);
         let store = session.store(revisions.head.workspace)?;
         let read = || compare::sides(revisions, base, &revisions.index(&store)?, &jobs);
         let mut sides = read()?;
@@ -87,8 +88,12 @@ impl Compare {
         let notes = notes(&sides, &comparisons, &base.revision);
         match self.format {
             Format::Json => {
-                let counts: BTreeMap<_, _> = compare::by_verdict(&comparisons).map(|(own, all)| (own, all.len())).collect();
-                output::json(out, &serde_json::json!({ "passed": !fails, "verdicts": counts, "points": comparisons }))?
+                let counts: BTreeMap<_, _> =
+                    compare::by_verdict(&comparisons).map(|(own, all)| (own, all.len())).collect();
+                output::json(
+                    out,
+                    &serde_json::json!({ "passed": !fails, "verdicts": counts, "points": comparisons }),
+                )?
             }
             Format::Markdown => markdown(out, &comparisons, &notes)?,
             Format::Table => table(out, &comparisons, &notes)?,
@@ -118,20 +123,32 @@ impl Compare {
 
     /// Runs the base's jobs that lack samples. Gives the exit code of the last run.
     fn measure_base(&self, session: &Session, revisions: &Revisions, store: &Store, sides: &[Sides]) -> Done {
-        let commit = revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|own| own.to_string());
+        let commit =
+            revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|own| own.to_string());
         let base = session.revisions(None, commit.as_deref())?;
         let mut by_repeat: BTreeMap<usize, Vec<String>> = BTreeMap::new();
         for own in sides.iter().filter(|own| own.before.len() < own.repeat) {
             by_repeat.entry(own.repeat).or_default().extend(own.earlier.map(|job| job.id.to_string()));
         }
         run::recover(base.head.workspace, store, session)?;
-        let options = Options { timeout: self.limits.timeout, budget: self.limits.budget(), ..run::default_options(session) };
+        let options = Options {
+            timeout: self.limits.timeout,
+            budget: self.limits.budget(),
+            ..run::default_options(session)
+        };
         let mut plans = Vec::new();
         for (repeat, names) in by_repeat.into_iter().filter(|(_, names)| !names.is_empty()) {
             let (repeat, verify_level) = (Some(repeat), VerifyLevel::Local);
-            plans.push(Plan::new(base, store, &Selection { names, exactly: true, repeat, verify_level, ..Selection::default() })?);
+            plans.push(Plan::new(
+                base,
+                store,
+                &Selection { names, exactly: true, repeat, verify_level, ..Selection::default() },
+            )?);
         }
-        let to_run = plans.iter().flat_map(|plan| &plan.items).filter(|item| item.action == ixbuild_engine::plan::Action::Run);
+        let to_run = plans
+            .iter()
+            .flat_map(|plan| &plan.items)
+            .filter(|item| item.action == ixbuild_engine::plan::Action::Run);
         options.budget.check(&Vec::from_iter(to_run), plans.first().map_or(&[], |plan| &plan.items))?;
         for plan in &plans {
             output::say(format_args!("Measuring {} of the base.", count(plan.items.len(), "job")));
@@ -147,15 +164,24 @@ impl Compare {
 fn notes(sides: &[Sides], comparisons: &[Comparison], base: &str) -> Vec<String> {
     let mut notes = Vec::new();
     if sides.iter().any(|own| own.after.is_empty()) {
-        let flag = if sides.iter().any(|own| own.after.is_empty() && own.behind[1]) { " --catch-up" } else { "" };
-        notes.push(format!("To measure the change: ixbuild run --base {} --undeclared{flag}", shell_word(base)));
+        let flag =
+            if sides.iter().any(|own| own.after.is_empty() && own.behind[1]) { " --catch-up" } else { "" };
+        notes.push(format!(
+            "To measure the change: ixbuild run --base {} --undeclared{flag}",
+            shell_word(base)
+        ));
     }
     if sides.iter().any(|own| own.earlier.is_some() && own.before.is_empty()) {
         notes.push("To measure the base: add --measure-base".to_owned());
     }
-    let mut moved = comparisons.iter().filter(|own| own.judgement.percent.is_some() && own.judgement.verdict != Verdict::WithinNoise);
+    let mut moved = comparisons
+        .iter()
+        .filter(|own| own.judgement.percent.is_some() && own.judgement.verdict != Verdict::WithinNoise);
     if moved.any(|own| own.judgement.noise_percent.is_none()) {
-        notes.push("One sample on each side cannot tell a change from noise. Set `repeat: 5` to take more.".to_owned());
+        notes.push(
+            "One sample on each side cannot tell a change from noise. Set `repeat: 5` to take more."
+                .to_owned(),
+        );
     }
     if comparisons.iter().any(|own| own.judgement.verdict == Verdict::Changed) {
         notes.push("To have a changed metric judged, give its `better` under `metrics`.".to_owned());
@@ -180,7 +206,10 @@ fn table(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -> i
         };
         output::table(out, [heading(Comparison::COLUMNS)].into_iter().chain(rows).map(indented))?;
     }
-    notes.iter().enumerate().try_for_each(|(at, note)| writeln!(out, "{}{}", if at == 0 { "\n" } else { "" }, cell(note)))
+    notes
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, note)| writeln!(out, "{}{}", if at == 0 { "\n" } else { "" }, cell(note)))
 }
 
 fn markdown(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -> io::Result<()> {
@@ -188,7 +217,8 @@ fn markdown(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -
     for (verdict, all) in compare::by_verdict(comparisons) {
         let open = if verdict <= Verdict::Changed { " open" } else { "" };
         writeln!(out, "<details{open}><summary><b>{} {verdict}</b></summary>\n", all.len())?;
-        let clipped = |own: &Comparison| own.cells().iter().map(|text| ixbuild_core::text::clip(text, 90)).collect();
+        let clipped =
+            |own: &Comparison| own.cells().iter().map(|text| ixbuild_core::text::clip(text, 90)).collect();
         output::markdown_table(out, &Comparison::COLUMNS, all.iter().take(MOST_MARKDOWN_ROWS).map(clipped))?;
         if all.len() > MOST_MARKDOWN_ROWS {
             writeln!(out, "And {} more.\n", all.len() - MOST_MARKDOWN_ROWS)?;

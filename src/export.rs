@@ -43,7 +43,10 @@ impl Export {
             self.partial,
         )?;
         export.warnings.iter().for_each(|warning| say(format_args!("warning: {}", cell(warning))));
-        export.skipped.iter().for_each(|own| say(format_args!("skipped: {}: {}", own.job.id, cell(&own.reason))));
+        export
+            .skipped
+            .iter()
+            .for_each(|own| say(format_args!("skipped: {}: {}", own.job.id, cell(&own.reason))));
         for (curve, jobs) in &export.lacking {
             let (level, fate) =
                 if self.partial { ("warning", "is partial") } else { ("error", "is refused") };

@@ -126,7 +126,11 @@ fn branches(part: &Drawn, nodes: &BTreeSet<NodeIndex>, routes: &Routes) -> Vec<B
                 .entry(Node { kind: NodeKind::File, name: file.clone(), file: None })
                 .or_default()
                 .push(Branch(format!("{}()", node.name), Vec::new())),
-            None => tops.entry(node.clone()).or_default().extend(branches(part, &part.neighbors(index).collect(), routes)),
+            None => tops.entry(node.clone()).or_default().extend(branches(
+                part,
+                &part.neighbors(index).collect(),
+                routes,
+            )),
         }
     }
     let text = |node: &Node| via(routes, node).map_or(label(node), |via| format!("{}, {via}", label(node)));

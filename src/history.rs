@@ -39,7 +39,8 @@ impl History {
         let revisions = session.revisions(None, self.head.as_deref())?;
         let (head, jobs) = (&revisions.head, revisions.named(&self.names)?);
         head.resolve(&jobs)?;
-        let freshness = revisions.freshness(revisions.index(&session.store(head.workspace)?)?, VerifyLevel::Quick);
+        let freshness =
+            revisions.freshness(revisions.index(&session.store(head.workspace)?)?, VerifyLevel::Quick);
         let historian = Historian::new(&freshness)?;
         let timelines = historian.timelines(&jobs, &self.metric, self.last as usize)?;
         if let Some(name) = self.metric.iter().find(|name| timelines.iter().all(|own| own.metric != **name)) {
@@ -57,7 +58,8 @@ impl History {
         }
         for timeline in &timelines {
             let point = timeline.point.iter().map(|point| format!(", {point}")).collect::<String>();
-            let (title, rows) = (format!("{}{point}: {}", timeline.job, timeline.metric), timeline.entries.iter().map(row));
+            let (title, rows) =
+                (format!("{}{point}: {}", timeline.job, timeline.metric), timeline.entries.iter().map(row));
             if let Format::Markdown = self.format {
                 writeln!(out, "### {}\n", output::markdown(title))?;
                 output::markdown_table(out, &COLUMNS, rows)?;

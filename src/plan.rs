@@ -240,7 +240,8 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
         listed(actions.map(|(action, word)| (plan.count(action), word.to_owned())).into())
     )];
     let steps = plan.other_steps().into_iter().zip(["Builds to run", "Jobs to process only"]);
-    lines.extend(steps.filter(|(size, _)| *size > 0).map(|(size, what)| format!("{what}: {}.", number(size))));
+    lines
+        .extend(steps.filter(|(size, _)| *size > 0).map(|(size, what)| format!("{what}: {}.", number(size))));
     let has_evals = of_kind(&all, JobKind::Eval) > 0;
     for (kind, name) in [(JobKind::Throughput, "throughput job"), (JobKind::Eval, "eval")]
         .into_iter()

@@ -33,7 +33,8 @@ impl Report {
         let (revisions, store, selection) = self.pick.open(session)?;
         let plan = Plan::new(revisions, &store, &selection)?;
         // Outside git, or with no base branch to find, there is only no verdict.
-        let branch = revisions.base.is_none().then(|| session.branch(None, self.pick.range.head.as_deref()).ok());
+        let branch =
+            revisions.base.is_none().then(|| session.branch(None, self.pick.range.head.as_deref()).ok());
         let compared = branch.flatten().unwrap_or(revisions);
         let summary: Vec<_> = crate::plan::title(&plan)
             .map(|title| title + ".")

@@ -123,7 +123,10 @@ impl Run {
 pub fn recover(workspace: &Workspace, store: &Store, session: &Session) -> Result<(), Error> {
     let collected = run::recover(workspace, store, &session.env)?;
     if collected > 0 {
-        say(format_args!("Stored {} that finished after an earlier run had stopped.", count(collected, "job")));
+        say(format_args!(
+            "Stored {} that finished after an earlier run had stopped.",
+            count(collected, "job")
+        ));
     }
     Ok(())
 }
@@ -140,48 +143,53 @@ pub fn default_options(session: &Session) -> Options {
 }
 
 /// Carries out a plan, writes the outputs to `folder` if there is one, and says how it went.
-pub fn execute(plan: &Plan, store: &Store, options: &Options, folder: Option<&Path>, out: &mut dyn Write) -> Done {
-        let run = run::Run::new(plan, store, options)?;
-        crate::plan::warn_of_faults(plan);
-        if let Some(folder) = folder {
-            std::fs::create_dir_all(folder).context(|| format!("cannot make {}", folder.display()))?;
-        }
-        let (mut local, mut slurm) = (
-            Local::new(std::env::current_exe().context(|| "cannot find ixbuild's own binary".to_owned())?),
-            Slurm::new(&options.caller),
-        );
-        run.slurm_labels().iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
-        if run.steps() > 0 {
-            output::note_if_unshared(store);
-        }
-        let signal = watch_signals().context(|| "cannot watch for signals".to_owned())?;
-        let mut progress = Progress {
-            bar: output::bar(run.steps()),
-            total: run.steps(),
-            done: 0,
-            running: BTreeSet::new(),
-            estimate: None,
-        };
-        let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| progress.show(event));
-        progress.bar.finish_and_clear();
-        let mut report = report?;
-        let delivered =
-            folder.map_or(Ok(Vec::new()), |folder| report.deliver(plan, store, folder));
-        // The exit code must say how the jobs went, whether or not anyone reads this.
-        _ = summary(out, plan, &report).and_then(|()| out.flush());
-        output::warn_of_renamed(&delivered?);
-        if let Some(error) = report.unsent.first() {
-            crate::report(error);
-            say(format_args!(
-                "{} kept here but not shared. Send them with `ixbuild cache push`.",
-                count(report.unsent.len(), "result")
-            ));
-        }
-        Ok(match signal.load(Ordering::Relaxed) {
-            0 => u8::from(report.summary.failed + report.summary.not_run + report.unsent.len() > 0),
-            signal => 128 + signal as u8,
-        })
+pub fn execute(
+    plan: &Plan,
+    store: &Store,
+    options: &Options,
+    folder: Option<&Path>,
+    out: &mut dyn Write,
+) -> Done {
+    let run = run::Run::new(plan, store, options)?;
+    crate::plan::warn_of_faults(plan);
+    if let Some(folder) = folder {
+        std::fs::create_dir_all(folder).context(|| format!("cannot make {}", folder.display()))?;
     }
+    let (mut local, mut slurm) = (
+        Local::new(std::env::current_exe().context(|| "cannot find ixbuild's own binary".to_owned())?),
+        Slurm::new(&options.caller),
+    );
+    run.slurm_labels().iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
+    if run.steps() > 0 {
+        output::note_if_unshared(store);
+    }
+    let signal = watch_signals().context(|| "cannot watch for signals".to_owned())?;
+    let mut progress = Progress {
+        bar: output::bar(run.steps()),
+        total: run.steps(),
+        done: 0,
+        running: BTreeSet::new(),
+        estimate: None,
+    };
+    let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| progress.show(event));
+    progress.bar.finish_and_clear();
+    let mut report = report?;
+    let delivered = folder.map_or(Ok(Vec::new()), |folder| report.deliver(plan, store, folder));
+    // The exit code must say how the jobs went, whether or not anyone reads this.
+    _ = summary(out, plan, &report).and_then(|()| out.flush());
+    output::warn_of_renamed(&delivered?);
+    if let Some(error) = report.unsent.first() {
+        crate::report(error);
+        say(format_args!(
+            "{} kept here but not shared. Send them with `ixbuild cache push`.",
+            count(report.unsent.len(), "result")
+        ));
+    }
+    Ok(match signal.load(Ordering::Relaxed) {
+        0 => u8::from(report.summary.failed + report.summary.not_run + report.unsent.len() > 0),
+        signal => 128 + signal as u8,
+    })
+}
 
 /// The first signal stops the run in good order. A second Ctrl-C ends ixbuild at once.
 fn watch_signals() -> io::Result<Arc<AtomicUsize>> {
@@ -237,8 +245,9 @@ impl Progress {
             Event::Adopted(job) => {
                 self.line(style("adopted"), format_args!("{}, which an earlier run started", job.id))
             }
-            Event::Waiting(job) => self
-                .line(style("waiting"), format_args!("for {}, which another run is at work on", job.id)),
+            Event::Waiting(job) => {
+                self.line(style("waiting"), format_args!("for {}, which another run is at work on", job.id))
+            }
             Event::Retrying { job, why } => {
                 self.line(style("retry").yellow(), format_args!("{}: {why}", job.id))
             }
@@ -315,7 +324,10 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
                 )?;
                 if *id == item.job.id.of_process() {
                     let own = &item.job.id;
-                    writeln!(out, "  The measurement is kept. To measure it again: ixbuild run {own} --force")?;
+                    writeln!(
+                        out,
+                        "  The measurement is kept. To measure it again: ixbuild run {own} --force"
+                    )?;
                 }
                 if !wrote.is_empty() {
                     writeln!(
@@ -353,7 +365,9 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
     )?;
     if totals.built + totals.processed > 0 {
         let steps = [(totals.built, "Built"), (totals.processed, "Processed")].into_iter();
-        steps.filter(|(size, _)| *size > 0).try_for_each(|(size, what)| write!(out, " {what}: {}.", number(size)))?;
+        steps
+            .filter(|(size, _)| *size > 0)
+            .try_for_each(|(size, what)| write!(out, " {what}: {}.", number(size)))?;
     }
     if totals.gpu_hours_spent + totals.gpu_hours_saved > 0.0 {
         write!(

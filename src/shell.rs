@@ -43,7 +43,8 @@ impl Shell {
         if let Some(fault) = item.resolved.blockers.first() {
             return Err(Error::from(fault.clone()).into());
         }
-        let options = ixbuild_engine::run::Options { step: Some(Step::Build), ..run::default_options(session) };
+        let options =
+            ixbuild_engine::run::Options { step: Some(Step::Build), ..run::default_options(session) };
         if item.resolved.build.is_some() && item.built.is_none() {
             match run::execute(&plan, &store, &options, None, &mut std::io::stderr())? {
                 0 => plan = Plan::new(revisions, &store, &selection)?,

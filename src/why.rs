@@ -61,7 +61,13 @@ impl Why {
         }
         groups.sort_by_key(|_, items| Reverse((items[0].action.urgency(), items[0].is_behind())));
         for own in &plan.skipped {
-            writeln!(out, "{}: {}\n  {}\n", style(&own.job.id).bold(), style("skipped").bold(), cell(&own.reason))?;
+            writeln!(
+                out,
+                "{}: {}\n  {}\n",
+                style(&own.job.id).bold(),
+                style("skipped").bold(),
+                cell(&own.reason)
+            )?;
         }
         let mut explainer = Explainer::new(&plan);
         for ((key, action, reasons, declared), items) in groups {
@@ -134,7 +140,9 @@ fn effects(out: &mut dyn Write, plan: &Plan) -> Done {
     let process = item.resolved.setup.task.process.as_ref().map(|_| steps::process_job(&item.job, 0));
     let mut all = Vec::new();
     for job in item.resolved.build.iter().map(|build| &build.job).chain([&*item.job]).chain(&process) {
-        all.extend(plan.revisions.head.effects(job)?.into_iter().map(|(family, lines)| (&job.id, family, lines)));
+        all.extend(
+            plan.revisions.head.effects(job)?.into_iter().map(|(family, lines)| (&job.id, family, lines)),
+        );
     }
     for (id, family, lines) in all {
         let node = family.map(|family| format!(", on {family}")).unwrap_or_default();

@@ -55,6 +55,16 @@ fn a_missing_output_fails_the_job() {
 }
 
 #[test]
+fn a_job_gets_its_builds_outputs_and_each_sample_is_processed() {
+    let steps = "build: { command: 'mkdir out; echo \"echo 4\" >out/engine; chmod +x out/engine', outputs: [out] }\n\
+                 process: { command: tr 4 5 <result.json >five.json, outputs: [five.json] }\nrepeat: 2";
+    on_both(steps, "out/engine >result.json", |lab| {
+        lab.ix("run teal").exits(0).says("Built: 1. Processed: 2.");
+        assert_eq!((&*result(lab), &*lab.read("out/teal/size1/five.json")), ("4\n", "5\n"));
+    });
+}
+
+#[test]
 fn accept_can_refuse_a_result() {
     on_both("accept: grep -q 2 result.json", "echo 1 >result.json", |lab| {
         assert_fails(lab, "", "`accept` refused its outputs (exit 1)")

@@ -77,14 +77,29 @@ fn every_kind_of_job_runs_and_keeps_its_outputs() {
             (_, "agentic-coding") => ("m_", 1),
             _ => ("agg_m_", job["params"]["conc"].as_array().map_or(1, Vec::len)),
         };
-        assert!(job["action"] == "reuse" && files.len() == count, "{job} {files:?}");
+        let starting = |start| {
+            files.iter().filter(|own| own.file_name().unwrap().to_str().unwrap().starts_with(start)).count()
+        };
+        let raw = if start == "agg_m_" { starting("m_") } else { 0 };
+        assert!(job["action"] == "reuse" && job["process"] == "reuse", "{job}");
         assert!(
-            files.iter().all(|file| file.file_name().unwrap().to_str().unwrap().starts_with(start)),
+            starting(start) == count && files.len() == count + raw && [0, count].contains(&raw),
             "{files:?}"
         );
         kinds.insert((start, job["key"] == "multi"));
     }
     assert_eq!(kinds.len(), 6);
+}
+
+#[test]
+fn an_edit_of_the_processing_script_runs_on_any_machine_and_measures_nothing() {
+    let lab = checkout();
+    lab.ix("run --all").exits(0);
+    lab.ran();
+    lab.append("utils/process_result.py", "open('power_validation_' + name, 'w').write('{}')\n");
+    lab.ix("check --base main").exits(0);
+    lab.with("RUNNER_NAME", "hosted").runs("--base main --out ../out", "").says("0 ran, 5 reused");
+    assert_eq!(crate::lab::files_under(&lab.outside("out/single/8k1k-tp4-c4")).len(), 3);
 }
 
 #[test]

@@ -94,11 +94,12 @@ fn a_browser_shows_plots_and_no_markup_of_the_users() {
     lab.replace("jobs/lib.sh", "speed", "</text><img src=y>");
     lab.runs("", ALL);
     lab.ix("report --out page.html").exits(0);
-    let browser = "chromium --headless --no-sandbox --disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND'";
-    let page = lab
-        .bash(&format!("{browser} --dump-dom \"file://$PWD/page.html\""))
-        .exits(0)
-        .omits("<img")
-        .says("&lt;img src=y&gt;");
-    assert_eq!((page.out.matches("<svg").count(), page.out.matches("<circle").count()), (2, 3));
+    let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
+    let browser = format!(
+        "chromium --headless {sandbox} --disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND'"
+    );
+    let open = |end: &str| lab.bash(&format!("{browser} --dump-dom \"file://$PWD/page.html{end}\"")).exits(0);
+    let page = open("").omits("<img").omits("hidden=").says("&lt;img src=y&gt;");
+    assert_eq!((page.out.matches("<svg").count(), page.out.matches("<circle").count()), (1, 3));
+    open("#filter=teal").says("<tr hidden=\"\"><td>&lt;img src=x&gt;").says("<tr><td>teal");
 }

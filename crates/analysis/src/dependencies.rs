@@ -32,7 +32,16 @@ impl<'a> EntryPoint<'a> {
     /// A command and its variables alone.
     pub fn new(command: &'a str, env: &'a Env) -> Self {
         let [inputs, outputs, given] = Default::default();
-        Self { commands: vec![command], env, unknown: &[], digests: &[], families: &[None], inputs, outputs, given }
+        Self {
+            commands: vec![command],
+            env,
+            unknown: &[],
+            digests: &[],
+            families: &[None],
+            inputs,
+            outputs,
+            given,
+        }
     }
 
     pub(crate) fn is_output(&self, file: &str) -> bool {

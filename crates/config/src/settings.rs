@@ -309,7 +309,11 @@ impl Settings {
                 return fault(field, format!("a `{step}` has no `command`"), "add one, or remove the step");
             }
             if step == Step::Build && own.outputs.is_empty() {
-                return fault(field, "a `build` has no `outputs`".into(), "list the files that jobs need of it");
+                return fault(
+                    field,
+                    "a `build` has no `outputs`".into(),
+                    "list the files that jobs need of it",
+                );
             }
             if step == Step::Process && !own.by.is_empty() {
                 let hint = "remove it: `process` sees all of a job's parameters";
@@ -332,7 +336,9 @@ impl Settings {
                 .chain([&rule.inputs])
                 .map(|list| ("overrides", list))
         });
-        for (field, patterns) in own.iter().copied().chain(varied).chain([("analysis", &self.analysis.recipes)]) {
+        for (field, patterns) in
+            own.iter().copied().chain(varied).chain([("analysis", &self.analysis.recipes)])
+        {
             for (pattern, _) in patterns.iter().map(|pattern| sign(pattern)) {
                 if !path::is_contained(pattern) {
                     return fault(

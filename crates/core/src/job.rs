@@ -188,7 +188,11 @@ impl Job {
 
     /// Processing runs on any machine, and so on this one.
     pub fn runner(&self) -> &str {
-        self.params.get("runner").and_then(Value::as_str).filter(|_| self.step != Step::Process).unwrap_or(LOCAL)
+        self.params
+            .get("runner")
+            .and_then(Value::as_str)
+            .filter(|_| self.step != Step::Process)
+            .unwrap_or(LOCAL)
     }
 
     pub fn image(&self) -> Option<&str> {

@@ -69,7 +69,8 @@ pub fn draft_record(
     // Of very many files, those that count by their bytes are known well enough from the manifest.
     let has_many = resolved.analyses().map(|own| own.paths.len()).sum::<usize>() > limits::KEPT_SOURCES;
     let is_bulk = |path: &str| has_many && resolved.manifest.files.get(Section::File, path).is_some();
-    let paths = resolved.analyses().flat_map(|own| &own.paths).map(|path| &**path).filter(|path| !is_bulk(path));
+    let paths =
+        resolved.analyses().flat_map(|own| &own.paths).map(|path| &**path).filter(|path| !is_bulk(path));
     let paths: BTreeSet<&str> = paths.chain(settings.iter().map(String::as_str)).collect();
     for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
         let (path, content) = (node.path.to_string(), tree.content(node)?);

@@ -124,6 +124,10 @@ struct Hidden {
     products: path::Globs,
 }
 
+fn covers(globs: &path::Globs, node: &Node) -> bool {
+    if node.kind == Kind::Folder { globs.covers_whole(&node.path) } else { globs.covers(&node.path) }
+}
+
 impl Tree {
     /// The work tree below `folder`.
     pub fn open(folder: &Path) -> Result<Self> {
@@ -230,9 +234,7 @@ impl Tree {
             if let Some((whole, hidden)) = folder.whole.as_ref().zip(self.hidden.as_ref()) {
                 let show = |node: &Arc<Node>| {
                     let is_folder = node.kind == Kind::Folder;
-                    let covers = if is_folder { path::Globs::covers_whole } else { path::Globs::covers };
-                    let is_hidden = covers(&hidden.ignored, &node.path)
-                        || covers(&hidden.products, &node.path) && self.is_untracked(node);
+                    let is_hidden = covers(&hidden.ignored, node) || self.is_leftover(hidden, node);
                     (!is_hidden).then(|| if is_folder { Node::filtered(node) } else { node.clone() })
                 };
                 return Box::new(
@@ -254,6 +256,18 @@ impl Tree {
             children.sort_unstable_keys();
             Box::new(children)
         })
+    }
+
+    /// Whether it is an untracked product of a build, or an untracked folder that holds nothing else.
+    fn is_leftover(&self, hidden: &Hidden, node: &Node) -> bool {
+        let holds_only_leftovers = || {
+            let children = self.children(node);
+            !children.is_empty() && children.values().all(|child| self.is_leftover(hidden, child))
+        };
+        let is_folder = node.kind == Kind::Folder;
+        !hidden.patterns[1].is_empty()
+            && self.is_untracked(node)
+            && (covers(&hidden.products, node) || is_folder && self.can_list(node) && holds_only_leftovers())
     }
 
     /// Whether [`Tree::children`] would not fail for lack of permission.

@@ -172,7 +172,9 @@ impl<'a> Auditor<'a> {
                         && before.setup(job)? == after.setup(job)?
                         && dependencies.iter().all(|own| before.analyzer.changed_path(own).is_none())
                 }
-                false => !own.iter().any(|path| dependencies.iter().any(|own| own.paths.binary_search(path).is_ok())),
+                false => !own
+                    .iter()
+                    .any(|path| dependencies.iter().any(|own| own.paths.binary_search(path).is_ok())),
             };
             match after.twin_in(before, job).filter(|_| stays) {
                 Some(twin) => passed.push(Open { job: twin, dependencies }),
@@ -215,7 +217,11 @@ impl<'a> Auditor<'a> {
             causes: described.into_iter().collect(),
             edit: first.and_then(|&(job, cause)| {
                 let path = cause.entry.path()?;
-                edits.first(Earlier::Tree(&step.before.tree), path, step.after.resolved(job).analysis_of(path))
+                edits.first(
+                    Earlier::Tree(&step.before.tree),
+                    path,
+                    step.after.resolved(job).analysis_of(path),
+                )
             }),
         }
     }

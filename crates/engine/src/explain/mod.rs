@@ -158,7 +158,12 @@ impl<'p, 'a> Explainer<'p, 'a> {
     }
 
     /// Empty if the tree that a result was measured on cannot be rebuilt.
-    fn effects(&self, job: &Job, steps: &[&Job], reference: &Reference) -> Result<Vec<effects::EffectChange>> {
+    fn effects(
+        &self,
+        job: &Job,
+        steps: &[&Job],
+        reference: &Reference,
+    ) -> Result<Vec<effects::EffectChange>> {
         let head = &self.plan.revisions.head;
         let since = |earlier: &Snapshot| {
             let changes = steps.iter().map(|step| effects::changes(earlier, head, step));
@@ -293,8 +298,10 @@ pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<Stri
         .image()
         .filter(|image| snapshot.config.pins.digest(image).is_none())
         .map(|image| format!("image {image}"));
-    let found =
-        resolved.analyses().flat_map(|own| &own.notes).filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
+    let found = resolved
+        .analyses()
+        .flat_map(|own| &own.notes)
+        .filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
     image.into_iter().chain(found.map(ToString::to_string)).collect()
 }
 

@@ -98,8 +98,9 @@ impl<'a> Carrier<'a> {
     ) -> Loaded<Option<Vec<Carried>>> {
         let (head, stored_inputs) = (invalidations.head, self.stored_inputs(stored)?);
         let (record, provenance) = (&stored_inputs.record, &stored_inputs.record.provenance);
-        let Some(fingerprint) =
-            stored.fingerprint().filter(|_| record.step == job.step && job::digest_of(&record.params, &[]) == job.identity())
+        let Some(fingerprint) = stored
+            .fingerprint()
+            .filter(|_| record.step == job.step && job::digest_of(&record.params, &[]) == job.identity())
         else {
             return Ok(None);
         };

@@ -184,7 +184,8 @@ impl<'a> Change<'a> {
         let built = |side: &Snapshot, resolved: &Resolved| {
             let build = resolved.build.as_ref()?;
             let holds = |stored: &&Stored| {
-                let changes = |observed: Arc<Part>| side.changed_since(&build.job, &build.resolved, &observed);
+                let changes =
+                    |observed: Arc<Part>| side.changed_since(&build.job, &build.resolved, &observed);
                 stored.observed().is_ok_and(|observed| observed.is_none_or(|own| changes(own).is_empty()))
             };
             let stored = self.results.with_fingerprint(build.resolved.fingerprint).find(holds)?;
@@ -195,7 +196,12 @@ impl<'a> Change<'a> {
     }
 
     /// What the job was last seen to read, on either side of the change, and its build too if `build_counts`.
-    pub(super) fn observed(&self, job: &Job, [now, before]: [&Resolved; 2], build_counts: bool) -> Result<Vec<Arc<Part>>> {
+    pub(super) fn observed(
+        &self,
+        job: &Job,
+        [now, before]: [&Resolved; 2],
+        build_counts: bool,
+    ) -> Result<Vec<Arc<Part>>> {
         let is_observed = |stored: &&Stored| stored.name.is_observed;
         let newest = |side: &Resolved| {
             self.results.with_fingerprint(side.fingerprint).filter(is_observed).take(RECENT_RESULTS)
@@ -264,7 +270,11 @@ impl<'a> Change<'a> {
             if after.is_empty() || identities(self.before, &before) != identities(self.after, &after) {
                 continue;
             }
-            if self.impacts(&after, false)?.iter().all(|impact| impact.status == ChangeKind::Unchanged && !impact.is_built_alike) {
+            if self
+                .impacts(&after, false)?
+                .iter()
+                .all(|impact| impact.status == ChangeKind::Unchanged && !impact.is_built_alike)
+            {
                 return Ok(true);
             }
         }

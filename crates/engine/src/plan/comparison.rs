@@ -66,7 +66,8 @@ impl<'c, 'a> JobDiff<'c, 'a> {
             && now.manifest.differs_only_in_build(&before.manifest)
             && self.change.is_built_alike(now, &before);
         let observed = self.change.observed(job, [now, &before], !impact.is_built_alike)?;
-        let mut differences = if impact.is_built_alike { Vec::new() } else { now.manifest.since(&before.manifest) };
+        let mut differences =
+            if impact.is_built_alike { Vec::new() } else { now.manifest.since(&before.manifest) };
         let is_families = |own: &Difference| {
             own.entry.section == Section::Hardware && *own.entry.name == *manifest::FAMILIES
         };

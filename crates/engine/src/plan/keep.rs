@@ -42,7 +42,8 @@ pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec
         let own = reused_by(freshness, job, resolved)?;
         let has_result = own.iter().any(|valid| valid.stored.name.job == short_hash(job.id.as_str()));
         found.extend(own);
-        if !has_result && job.kind == JobKind::Throughput && freshness.index.of_job(&job.id).next().is_some() {
+        if !has_result && job.kind == JobKind::Throughput && freshness.index.of_job(&job.id).next().is_some()
+        {
             let mut rows = vec![job.params.clone()];
             inferencex::trim(&mut rows, |row| Some(row));
             for trimmed in rows

@@ -117,7 +117,11 @@ impl Item<'_> {
     pub fn process_action(&self) -> Option<Action> {
         let is_due = self.action == Action::Run || self.samples.iter().any(Sample::is_due);
         let has_result = matches!(self.action, Action::Run | Action::Reuse);
-        (self.resolved.setup.task.process.is_some() && has_result).then_some(if is_due { Action::Run } else { Action::Reuse })
+        (self.resolved.setup.task.process.is_some() && has_result).then_some(if is_due {
+            Action::Run
+        } else {
+            Action::Reuse
+        })
     }
 
     /// Has it measured anew, though it has a valid result.
@@ -183,7 +187,16 @@ impl<'a> Plan<'a> {
         let index = crate::upgrade::index(head.workspace, store, results?)?;
         let (estimator, freshness) =
             (Estimator::new(head, index.clone()), revisions.freshness(index, selection.verify_level));
-        let mut plan = Self { revisions, freshness, items: Vec::new(), faults, skipped: revisions.skipped(&selection.names), over_budget: None, estimator, repeat: selection.repeat };
+        let mut plan = Self {
+            revisions,
+            freshness,
+            items: Vec::new(),
+            faults,
+            skipped: revisions.skipped(&selection.names),
+            over_budget: None,
+            estimator,
+            repeat: selection.repeat,
+        };
         resolved?;
         let mut impacts = revisions
             .change(&plan.freshness.index)
@@ -221,7 +234,8 @@ impl<'a> Plan<'a> {
                     selection.force,
                 )?);
             } else if plan.has_new_processing(reference, impact.as_ref())? {
-                let item = plan.item(Cow::Borrowed(head.job(reference)), resolved.clone(), impact, false, false)?;
+                let item =
+                    plan.item(Cow::Borrowed(head.job(reference)), resolved.clone(), impact, false, false)?;
                 plan.items.extend(Some(item).filter(|item| item.process_action() == Some(Action::Run)));
             }
         }
@@ -250,7 +264,8 @@ impl<'a> Plan<'a> {
     ) -> Result<Item<'a>> {
         let (freshness, repeat) = (&self.freshness, self.repeat.unwrap_or(resolved.setup.task.repeat));
         let is_forced = force && spend;
-        let valid = if is_forced { Err(Stale::Forced) } else { freshness.valid_results(&job, &resolved, repeat)? };
+        let valid =
+            if is_forced { Err(Stale::Forced) } else { freshness.valid_results(&job, &resolved, repeat)? };
         let samples = valid.iter().flatten().map(|valid| freshness.sample(&job, &resolved, &valid.stored));
         let samples = samples.collect::<Result<Vec<_>>>()?;
         let verdict = valid.map(|mut valid| valid.swap_remove(0));
@@ -265,7 +280,9 @@ impl<'a> Plan<'a> {
         Ok(Item {
             cost: self.estimator.cost(&job, verdict.as_ref().ok().map(|valid| &valid.stored)),
             built: if is_forced { None } else { freshness.built(&job, &resolved)? },
-            awaits_build: !is_forced && verdict.is_err() && !freshness.awaiting_build(&job, &resolved)?.is_empty(),
+            awaits_build: !is_forced
+                && verdict.is_err()
+                && !freshness.awaiting_build(&job, &resolved)?.is_empty(),
             job,
             resolved,
             impact,
@@ -280,10 +297,12 @@ impl<'a> Plan<'a> {
     fn has_new_processing(&self, reference: JobRef, impact: Option<&Impact>) -> Result<bool> {
         let (head, index) = (&self.revisions.head, &self.freshness.index);
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        let Some((base, before)) = self.revisions.base.as_ref().zip(impact.and_then(|impact| impact.earlier)) else {
+        let Some((base, before)) = self.revisions.base.as_ref().zip(impact.and_then(|impact| impact.earlier))
+        else {
             return Ok(false);
         };
-        let has_results = || index.of_job(&job.id).chain(index.with_fingerprint(resolved.fingerprint)).next().is_some();
+        let has_results =
+            || index.of_job(&job.id).chain(index.with_fingerprint(resolved.fingerprint)).next().is_some();
         if resolved.setup.task.process.is_none() || !has_results() {
             return Ok(false);
         }
@@ -346,7 +365,8 @@ impl<'a> Plan<'a> {
 
     fn complete_curves(&mut self) -> Result<()> {
         let head = &self.revisions.head;
-        let (curves, rest) = self.rest_of_curves(|item| item.action == Action::Run && item.verdict.is_err())?;
+        let (curves, rest) =
+            self.rest_of_curves(|item| item.action == Action::Run && item.verdict.is_err())?;
         let mut impacts = self
             .revisions
             .change(&self.freshness.index)
@@ -424,10 +444,12 @@ impl<'a> Plan<'a> {
     /// What there is to say of a job's other steps.
     pub fn steps_note(&self, item: &Item) -> Option<&'static str> {
         match (item.action, item.awaits_build, item.process_action()) {
-            (Action::Run, true, _) => Some("It is built first, and measured only if the build gives other outputs"),
-            (Action::Hold, true, _) => {
-                Some("If its build gives the same outputs it is unchanged; `ixbuild run --step build` finds out")
+            (Action::Run, true, _) => {
+                Some("It is built first, and measured only if the build gives other outputs")
             }
+            (Action::Hold, true, _) => Some(
+                "If its build gives the same outputs it is unchanged; `ixbuild run --step build` finds out",
+            ),
             (Action::Reuse, _, Some(Action::Run)) => Some("Its `process` runs, from the stored outputs"),
             _ => None,
         }
@@ -436,8 +458,10 @@ impl<'a> Plan<'a> {
     /// The builds that run, and the jobs that are only processed.
     pub fn other_steps(&self) -> [usize; 2] {
         let building = self.items.iter().filter(|item| item.build_action() == Some(Action::Run));
-        let builds: HashSet<_> = building.flat_map(|item| &item.resolved.build).map(|own| own.resolved.fingerprint).collect();
-        let is_only_processed = |item: &&Item| item.action == Action::Reuse && item.process_action() == Some(Action::Run);
+        let builds: HashSet<_> =
+            building.flat_map(|item| &item.resolved.build).map(|own| own.resolved.fingerprint).collect();
+        let is_only_processed =
+            |item: &&Item| item.action == Action::Reuse && item.process_action() == Some(Action::Run);
         [builds.len(), self.items.iter().filter(is_only_processed).count()]
     }
 

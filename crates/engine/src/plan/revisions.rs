@@ -160,7 +160,8 @@ impl<'w> Revisions<'w> {
 
     /// The skipped points that these names stand for; all of them if there are no names.
     pub fn skipped(&self, names: &[String]) -> Vec<&Skipped> {
-        let is_named = |job: &Job| names.iter().any(|name| job.id.is_named(&job.key, name.trim_end_matches('/')));
+        let is_named =
+            |job: &Job| names.iter().any(|name| job.id.is_named(&job.key, name.trim_end_matches('/')));
         let all = self.head.config.keys.iter().flat_map(|key| key.skipped());
         all.filter(|own| own.job.is_selected(false) && (names.is_empty() || is_named(&own.job))).collect()
     }
@@ -180,7 +181,10 @@ impl<'w> Revisions<'w> {
             let candidates = head.jobs_of(may_hold);
             let is_named = |&job: &JobRef| head.job(job).id.is_named(&head.job(job).key, name);
             let found: Vec<_> = candidates.iter().copied().filter(is_named).collect();
-            if found.is_empty() && head.config.key(name).is_none() && self.skipped(&[name.to_owned()]).is_empty() {
+            if found.is_empty()
+                && head.config.key(name).is_none()
+                && self.skipped(&[name.to_owned()]).is_empty()
+            {
                 let known =
                     head.config.key_names().chain(candidates.iter().map(|&job| head.job(job).id.as_str()));
                 return Err(Diagnostic::new(format!("no key or job matches `{name}`"))

@@ -70,7 +70,8 @@ impl FreshnessChecker<'_> {
     pub fn built(&self, job: &Job, resolved: &Resolved) -> Result<Option<Stored>> {
         let Some(build) = &resolved.build else { return Ok(None) };
         for stored in self.index.with_fingerprint(build.resolved.fingerprint) {
-            if self.has_same_reads(&build.job, &build.resolved, stored)? && self.fault(job, stored)?.is_none() {
+            if self.has_same_reads(&build.job, &build.resolved, stored)? && self.fault(job, stored)?.is_none()
+            {
                 return Ok(Some(stored.clone()));
             }
         }
@@ -86,12 +87,15 @@ impl FreshnessChecker<'_> {
             if !resolved.manifest.differs_only_in_build(derived.as_ref().unwrap_or(&inputs.manifest)) {
                 return Ok(None);
             }
-            let observed: Option<Part> = built.observed.map(|blob| stored.namespace.json(blob)).transpose()?;
+            let observed: Option<Part> =
+                built.observed.map(|blob| stored.namespace.json(blob)).transpose()?;
             let head = self.invalidations.head;
-            let holds = observed.is_none_or(|observed| head.changed_since(job, resolved, &observed).is_empty());
+            let holds =
+                observed.is_none_or(|observed| head.changed_since(job, resolved, &observed).is_empty());
             Loaded::Ok(holds.then_some(built.outputs))
         };
-        let most = if resolved.build.is_some() { SEARCHED_MEASUREMENTS * resolved.setup.task.repeat } else { 0 };
+        let most =
+            if resolved.build.is_some() { SEARCHED_MEASUREMENTS * resolved.setup.task.repeat } else { 0 };
         let mut found = Vec::new();
         for stored in self.index.of_job(&job.id).filter(|stored| stored.fingerprint().is_some()).take(most) {
             if let Some(outputs) = unless_damaged(outputs_needed(stored))?.flatten()

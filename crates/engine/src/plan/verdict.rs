@@ -117,7 +117,8 @@ impl<'a> FreshnessChecker<'a> {
 
     /// What is wrong with a result's files, if anything is.
     pub(super) fn damage(&self, stored: &Stored) -> Result<Option<String>> {
-        self.checked.get((stored.name.check, stored.namespace.is_local), || Self::verify(stored, self.verify_level))
+        self.checked
+            .get((stored.name.check, stored.namespace.is_local), || Self::verify(stored, self.verify_level))
     }
 
     fn verify(stored: &Stored, verify_level: VerifyLevel) -> Result<Option<String>> {
@@ -185,7 +186,12 @@ impl<'a> FreshnessChecker<'a> {
     }
 
     /// How a result's observed inputs differ from today's.
-    pub(super) fn observed_changes(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Loaded<Arc<[Difference]>> {
+    pub(super) fn observed_changes(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        stored: &Stored,
+    ) -> Loaded<Arc<[Difference]>> {
         Ok(stored
             .observed()?
             .map(|observed| self.invalidations.head.changed_since(job, resolved, &observed))
@@ -247,7 +253,12 @@ impl<'a> FreshnessChecker<'a> {
     /// At least one result and at most `wanted`, with no copy among them. First come the newest with the job's own inputs,
     /// then those of the same build outputs, and then those that are carried here and fresh. Only if there are none are
     /// they the newest samples that are behind.
-    pub fn valid_results(&self, job: &Job, resolved: &Resolved, wanted: usize) -> Result<Result<Vec<Valid>, Stale>> {
+    pub fn valid_results(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        wanted: usize,
+    ) -> Result<Result<Vec<Valid>, Stale>> {
         let has = |found: &[Valid], stored: &Stored| {
             found.iter().any(|own| own.stored.name.is_copy_of(&stored.name))
         };

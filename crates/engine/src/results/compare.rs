@@ -54,7 +54,12 @@ fn read(freshness: &FreshnessChecker, reference: JobRef, results: &[Valid]) -> R
 }
 
 /// The jobs, of these, whose results differ between the base and the head.
-pub fn sides<'a>(revisions: &'a Revisions<'a>, base: &'a Base<'a>, index: &Index, jobs: &[JobRef]) -> Result<Vec<Sides<'a>>> {
+pub fn sides<'a>(
+    revisions: &'a Revisions<'a>,
+    base: &'a Base<'a>,
+    index: &Index,
+    jobs: &[JobRef],
+) -> Result<Vec<Sides<'a>>> {
     let now = revisions.freshness(index.clone(), VerifyLevel::Quick);
     let then = FreshnessChecker::new(
         Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), index.clone()),
@@ -69,7 +74,8 @@ pub fn sides<'a>(revisions: &'a Revisions<'a>, base: &'a Base<'a>, index: &Index
         let valid = |side: &FreshnessChecker, own: JobRef| {
             let snapshot = side.invalidations.head;
             let wanted = task.repeat.max(SHOWN_RESULTS);
-            side.valid_results(snapshot.job(own), snapshot.resolved(own), wanted).map(Result::unwrap_or_default)
+            side.valid_results(snapshot.job(own), snapshot.resolved(own), wanted)
+                .map(Result::unwrap_or_default)
         };
         let mut after = valid(&now, reference)?;
         // Most evals run only when an entry asks for them.
@@ -77,7 +83,9 @@ pub fn sides<'a>(revisions: &'a Revisions<'a>, base: &'a Base<'a>, index: &Index
             continue;
         }
         let mut before = impact.earlier.map(|old| valid(&then, old)).transpose()?.unwrap_or_default();
-        let is_in = |side: &[Valid], own: &Valid| side.iter().any(|other| other.stored.name.is_copy_of(&own.stored.name));
+        let is_in = |side: &[Valid], own: &Valid| {
+            side.iter().any(|other| other.stored.name.is_copy_of(&own.stored.name))
+        };
         let behind = [&before, &after].map(|side| side.first().is_some_and(Valid::is_behind));
         let is_shared = before.iter().any(|own| is_in(&after, own));
         if behind[1] {
@@ -117,7 +125,8 @@ pub struct Summary {
 
 impl Summary {
     fn of(series: &Series, behind: bool) -> Self {
-        let extreme = |pick: fn(f64, f64) -> f64| series.values.iter().copied().fold(series.newest.value, pick);
+        let extreme =
+            |pick: fn(f64, f64) -> f64| series.values.iter().copied().fold(series.newest.value, pick);
         let (least, most) = (extreme(f64::min), extreme(f64::max));
         Self { estimate: series.estimate(), least, most, results: series.values.len(), behind }
     }
@@ -125,7 +134,9 @@ impl Summary {
     fn describe(&self) -> String {
         let Self { estimate, least, most, results, behind } = self;
         let value = match (estimate.samples, results) {
-            (1, 2..) => format!("{} ({} to {} in {results})", figure(estimate.value), figure(*least), figure(*most)),
+            (1, 2..) => {
+                format!("{} ({} to {} in {results})", figure(estimate.value), figure(*least), figure(*most))
+            }
             _ => estimate.to_string(),
         };
         value + if *behind { ", behind" } else { "" }
@@ -161,7 +172,10 @@ impl Comparison<'_> {
             before.unwrap_or_else(|| if verdict == Verdict::New { String::new() } else { lacking(false) }),
             self.after.as_ref().map_or_else(|| lacking(self.behind), Summary::describe),
             percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
-            noise_percent.map_or_else(|| percent.map_or("", |_| "unknown").to_owned(), |noise| format!("±{noise:.1}%")),
+            noise_percent.map_or_else(
+                || percent.map_or("", |_| "unknown").to_owned(),
+                |noise| format!("±{noise:.1}%"),
+            ),
         ]
     }
 }
@@ -169,7 +183,8 @@ impl Comparison<'_> {
 /// Compares `wanted`, or else each job's usual metrics. The largest moves of each verdict come first.
 pub fn compare<'a>(all: &[Sides<'a>], wanted: &[String]) -> Vec<Comparison<'a>> {
     let series = all.iter().map(|sides| {
-        let of = |job, readings| Picker { job, declared: sides.metrics, wanted }.series(readings, sides.repeat);
+        let of =
+            |job, readings| Picker { job, declared: sides.metrics, wanted }.series(readings, sides.repeat);
         [of(sides.earlier.unwrap_or(sides.job), &sides.before), of(sides.job, &sides.after)]
     });
     let (series, mut comparisons, mut pairs) = (Vec::from_iter(series), Vec::<Comparison>::new(), Vec::new());
@@ -177,7 +192,9 @@ pub fn compare<'a>(all: &[Sides<'a>], wanted: &[String]) -> Vec<Comparison<'a>> 
         let lacks_result = sides.after.is_empty() || sides.earlier.is_some() && sides.before.is_empty();
         let nothing = (None, String::new());
         let keys = after.keys().chain(before.keys().filter(|key| !after.contains_key(*key)));
-        for key in keys.chain(Some(&nothing).filter(|_| lacks_result && before.is_empty() && after.is_empty())) {
+        for key in
+            keys.chain(Some(&nothing).filter(|_| lacks_result && before.is_empty() && after.is_empty()))
+        {
             let (old, new) = (before.get(key), after.get(key));
             pairs.extend(old.zip(new).map(|(old, new)| (comparisons.len(), [old, new])));
             comparisons.push(Comparison {
@@ -204,14 +221,18 @@ pub fn compare<'a>(all: &[Sides<'a>], wanted: &[String]) -> Vec<Comparison<'a>> 
 }
 
 /// The comparisons with each verdict that some have, in order.
-pub fn by_verdict<'c, 'a>(all: &'c [Comparison<'a>]) -> impl Iterator<Item = (Verdict, &'c [Comparison<'a>])> {
-    all.chunk_by(|one, other| one.judgement.verdict == other.judgement.verdict).map(|own| (own[0].judgement.verdict, own))
+pub fn by_verdict<'c, 'a>(
+    all: &'c [Comparison<'a>],
+) -> impl Iterator<Item = (Verdict, &'c [Comparison<'a>])> {
+    all.chunk_by(|one, other| one.judgement.verdict == other.judgement.verdict)
+        .map(|own| (own[0].judgement.verdict, own))
 }
 
 /// As in "2 worse, 1 better, 20 within noise."
 pub fn headline(all: &[Comparison]) -> String {
     let size = |verdict: &Verdict| all.iter().filter(|own| own.judgement.verdict == *verdict).count();
-    let counts = Verdict::VARIANTS.iter().filter(|own| size(own) > 0).map(|own| format!("{} {own}", size(own)));
+    let counts =
+        Verdict::VARIANTS.iter().filter(|own| size(own) > 0).map(|own| format!("{} {own}", size(own)));
     let counts = Vec::from_iter(counts).join(", ");
     match size(&Verdict::Worse) + size(&Verdict::Missing) + size(&Verdict::Changed) {
         _ if all.is_empty() => "The change replaces or adds no result.".to_owned(),

@@ -65,7 +65,10 @@ impl<'a> Delivery<'a> {
 
     /// Adds what a job measured, and what was made of that.
     pub fn add_sample(&mut self, below: &str, sample: &Sample) -> Loaded<()> {
-        sample.records()?.iter().try_for_each(|(namespace, record)| self.add_outputs(below, namespace, record))
+        sample
+            .records()?
+            .iter()
+            .try_for_each(|(namespace, record)| self.add_outputs(below, namespace, record))
     }
 
     /// Puts the new files in place of the `earlier` ones. A file of the user's that stands in the way is renamed,

@@ -169,7 +169,8 @@ impl<'a> Export<'a> {
         export.points.retain(|point| partial || !export.lacking.contains_key(&point.curve));
         export.lacking.retain(|curve, _| curves[curve]);
         let named: HashSet<_> = revisions.skipped(names).into_iter().map(|own| &own.job.id).collect();
-        let is_asked = |own: &Skipped| named.contains(&own.job.id) && (revisions.base.is_none() || !names.is_empty());
+        let is_asked =
+            |own: &Skipped| named.contains(&own.job.id) && (revisions.base.is_none() || !names.is_empty());
         export.skipped = revisions.skipped(&[]);
         export.skipped.retain(|own| curves.contains_key(&own.job.profile.curve) || is_asked(own));
 
@@ -230,7 +231,8 @@ impl<'a> Export<'a> {
         let mut delivery = Delivery::to(folder, workspace)?;
         for point in &self.points {
             let own = [(outputs_folder(&point.job.id, point.job.kind), &point.readings[0])];
-            let each = point.samples().map(|(number, own)| (format!("{SAMPLES}/{}/{number}", point.job.id), own));
+            let each =
+                point.samples().map(|(number, own)| (format!("{SAMPLES}/{}/{number}", point.job.id), own));
             for (below, reading) in own.into_iter().chain(each.filter(|_| with_samples)) {
                 or_damage(delivery.add_sample(&below, &reading.sample))?
                     .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
@@ -286,13 +288,18 @@ impl<'a> Export<'a> {
                 for name in within {
                     let mut line = super::fields(point.job, row);
                     for (metric, value) in by_point.get(name).into_iter().flatten() {
-                        let is_declared = point.picker.declared.get(metric).is_some_and(|own| own.path.is_some());
+                        let is_declared =
+                            point.picker.declared.get(metric).is_some_and(|own| own.path.is_some());
                         if is_declared || !line.contains_key(metric) {
                             line.insert(metric.clone(), value.clone());
                         }
                     }
                     line.extend(own.clone());
-                    line.extend(name.clone().filter(|_| name != label).map(|name| ("ixbuild.point".to_owned(), name.into())));
+                    line.extend(
+                        name.clone()
+                            .filter(|_| name != label)
+                            .map(|name| ("ixbuild.point".to_owned(), name.into())),
+                    );
                     lines.push(line);
                 }
             }
@@ -321,7 +328,9 @@ fn csv(lines: &[Params]) -> csv::Result<Vec<u8>> {
 fn median_rows(job: &Job, readings: &[Reading]) -> Vec<Params> {
     fn merge(newest: &mut Value, others: &[&Value]) {
         match newest {
-            Value::Number(own) if others.iter().any(|other| other.as_number().is_some_and(|other| other != own)) => {
+            Value::Number(own)
+                if others.iter().any(|other| other.as_number().is_some_and(|other| other != own)) =>
+            {
                 let all = own.as_f64().into_iter().chain(others.iter().filter_map(|other| other.as_f64()));
                 *newest = median(&Vec::from_iter(all)).into();
             }
@@ -338,7 +347,8 @@ fn median_rows(job: &Job, readings: &[Reading]) -> Vec<Params> {
         let rows: &Vec<Params> = reading;
         metrics::labels(job, rows).into_iter().zip(rows)
     };
-    let older = Vec::from_iter(readings[1..].iter().map(|own| HashMap::<_, _>::from_iter(labelled(&own.rows))));
+    let older =
+        Vec::from_iter(readings[1..].iter().map(|own| HashMap::<_, _>::from_iter(labelled(&own.rows))));
     let row = |(label, row): (Option<String>, &Params)| {
         let mut row = row.clone();
         for (name, value) in &mut row {
@@ -357,7 +367,10 @@ fn inert(text: &str) -> String {
 }
 
 /// A job's newest valid result and the rows of its samples, or why there are none.
-pub(super) fn read(freshness: &FreshnessChecker, reference: JobRef) -> Result<Result<(Valid, Vec<Reading>), String>> {
+pub(super) fn read(
+    freshness: &FreshnessChecker,
+    reference: JobRef,
+) -> Result<Result<(Valid, Vec<Reading>), String>> {
     let head = freshness.invalidations.head;
     let (job, resolved, mut readings) = (head.job(reference), head.resolved(reference), Vec::new());
     if let Some(fault) = resolved.blockers.first() {
@@ -370,14 +383,18 @@ pub(super) fn read(freshness: &FreshnessChecker, reference: JobRef) -> Result<Re
     for valid in &results {
         let sample = freshness.sample(job, resolved, &valid.stored)?;
         if sample.is_due() {
-            return Ok(Err("it is measured, but `process` has not passed on it; `ixbuild run --step process` runs that".to_owned()));
+            return Ok(Err(
+                "it is measured, but `process` has not passed on it; `ixbuild run --step process` runs that"
+                    .to_owned(),
+            ));
         }
         let reading = match or_damage(Reading::of(head, job, resolved, sample))? {
             Ok(reading) => reading,
             Err(damage) => return Ok(Err(damage)),
         };
         // The dashboard would lose the point.
-        let is_needed = job.kind == JobKind::Throughput && (job.scenario != Scenario::Matrix || reading.rows.is_empty());
+        let is_needed =
+            job.kind == JobKind::Throughput && (job.scenario != Scenario::Matrix || reading.rows.is_empty());
         if let Some(why) = reading.unreadable.first().filter(|_| is_needed) {
             return Ok(Err(why.clone()));
         }
@@ -424,9 +441,18 @@ impl Point<'_> {
         self.samples().flat_map(move |(number, reading)| {
             self.picker.measures(&reading.rows).into_iter().map(move |own| {
                 let made = &reading.record.provenance;
-                let names = ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
+                let names =
+                    ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
                 let (job, value, finished) = (json!(self.job.id), own.value.into(), json!(made.finished));
-                let cells = [job, own.point.into(), own.metric.into(), number.into(), value, finished, json!(made.machine)];
+                let cells = [
+                    job,
+                    own.point.into(),
+                    own.metric.into(),
+                    number.into(),
+                    value,
+                    finished,
+                    json!(made.machine),
+                ];
                 names.into_iter().zip(cells).collect()
             })
         })
@@ -435,7 +461,8 @@ impl Point<'_> {
     fn to_json(&self, with_samples: bool) -> Value {
         let metric = |((point, name), series): (SeriesKey, Series)| {
             let mut own = json!(series.estimate());
-            (own["name"], own["point"], own["better"]) = (name.into(), point.into(), json!(series.newest.better));
+            (own["name"], own["point"], own["better"]) =
+                (name.into(), point.into(), json!(series.newest.better));
             own
         };
         let mut all = json!({
@@ -448,7 +475,8 @@ impl Point<'_> {
             "provenance": self.provenance(),
         });
         if with_samples {
-            let sample = |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
+            let sample =
+                |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
             all["samples"] = self.samples().map(sample).collect();
         }
         all

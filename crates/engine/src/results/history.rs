@@ -38,7 +38,9 @@ pub struct Version {
 impl Version {
     pub fn label(&self) -> String {
         match &self.commit {
-            Some(commit) => format!("{}{}", commit.get(..9).unwrap_or(commit), if self.dirty { "+" } else { "" }),
+            Some(commit) => {
+                format!("{}{}", commit.get(..9).unwrap_or(commit), if self.dirty { "+" } else { "" })
+            }
             None => self.measured.strftime("%m-%d %H:%M:%S").to_string(),
         }
     }
@@ -80,7 +82,8 @@ pub struct Historian<'f, 'a> {
 
 impl<'f, 'a> Historian<'f, 'a> {
     pub fn new(freshness: &'f FreshnessChecker<'a>) -> Result<Self> {
-        let (tree, mut line, mut merged) = (&freshness.invalidations.head.tree, HashMap::new(), HashSet::new());
+        let (tree, mut line, mut merged) =
+            (&freshness.invalidations.head.tree, HashMap::new(), HashSet::new());
         if let Some((repo, tip)) = tree.repo().zip(tree.tip()?) {
             let commits = repo.history(tip).take(MOST_COMMITS).map_while(Result::ok).enumerate();
             line.extend(commits.map(|(depth, commit)| (commit.id.to_string(), (depth, commit))));
@@ -93,14 +96,24 @@ impl<'f, 'a> Historian<'f, 'a> {
     fn version(&self, record: &Record, is_current: bool) -> Option<Version> {
         let made = &record.provenance;
         let find = |commit: &Option<String>| self.line.get(commit.as_ref()?);
-        let has_landed = is_current || made.promoted_from.is_some() || made.commit.iter().any(|own| self.merged.contains(own));
+        let has_landed = is_current
+            || made.promoted_from.is_some()
+            || made.commit.iter().any(|own| self.merged.contains(own));
         let (place, subject) = match (find(&made.commit), find(&made.base)) {
             (Some((depth, commit)), _) => ((Reverse(*depth), made.dirty), commit.subject.clone()),
-            (None, base) if has_landed => ((Reverse(base.map_or(0, |(depth, _)| *depth)), true), String::new()),
+            (None, base) if has_landed => {
+                ((Reverse(base.map_or(0, |(depth, _)| *depth)), true), String::new())
+            }
             _ if made.commit.is_none() => ((Reverse(usize::MAX), true), String::new()),
             _ => return None,
         };
-        Some(Version { commit: made.commit.clone(), subject, dirty: made.dirty, measured: made.finished, place })
+        Some(Version {
+            commit: made.commit.clone(),
+            subject,
+            dirty: made.dirty,
+            measured: made.finished,
+            place,
+        })
     }
 
     /// A job's newest versions, oldest first, each with its samples.
@@ -128,7 +141,9 @@ impl<'f, 'a> Historian<'f, 'a> {
             let mut readings = Vec::new();
             for stored in results {
                 let mut sample: Sample = self.freshness.sample(job, resolved, stored)?;
-                if let Some(&last) = processed.get(&Some(stored.name.measurement())).filter(|_| sample.is_due()) {
+                if let Some(&last) =
+                    processed.get(&Some(stored.name.measurement())).filter(|_| sample.is_due())
+                {
                     sample.processing = Processing::Done(last.clone());
                 }
                 if !sample.is_due() {
@@ -156,8 +171,10 @@ impl<'f, 'a> Historian<'f, 'a> {
         let pairs = all.values().flat_map(|own| own.windows(2)).map(|pair| [&pair[0].1, &pair[1].1]);
         let mut changes = judge(&Vec::from_iter(pairs)).into_iter();
         let timeline = |((job, (point, metric)), versions): ((_, SeriesKey), Vec<(Version, Series)>)| {
-            let entry = |(position, (version, series)): (usize, (Version, Series))| {
-                Entry { version, estimate: series.estimate(), change: if position > 0 { changes.next() } else { None } }
+            let entry = |(position, (version, series)): (usize, (Version, Series))| Entry {
+                version,
+                estimate: series.estimate(),
+                change: if position > 0 { changes.next() } else { None },
             };
             Timeline { job, point, metric, entries: versions.into_iter().enumerate().map(entry).collect() }
         };

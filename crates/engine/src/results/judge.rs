@@ -7,7 +7,9 @@ use super::metrics::Series;
 use super::statistics;
 
 /// In the order in which a reader needs them.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display, strum::VariantArray)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display, strum::VariantArray,
+)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "lowercase")]
 pub enum Verdict {
@@ -43,8 +45,12 @@ impl From<Verdict> for Judgement {
 /// Judges each earlier and later series. They are judged together, since many points give noise many chances.
 pub fn judge(pairs: &[[&Series; 2]]) -> Vec<Judgement> {
     let sides = Vec::from_iter(pairs.iter().map(|pair| (&*pair[1].newest.metric, pair.map(Series::side))));
-    let judge = |(([_, later], (_, [before, after])), noise): ((&[&Series; 2], &(_, [statistics::Side; 2])), Option<f64>)| {
-        let (rise, size, tolerance) = (after.value - before.value, before.value.abs(), later.newest.tolerance);
+    let judge = |(([_, later], (_, [before, after])), noise): (
+        (&[&Series; 2], &(_, [statistics::Side; 2])),
+        Option<f64>,
+    )| {
+        let (rise, size, tolerance) =
+            (after.value - before.value, before.value.abs(), later.newest.tolerance);
         // Exactly the tolerance must not pass it by a rounding error.
         let allowed = (tolerance * size).max(noise.unwrap_or_default()) + size * 1e-12;
         let verdict = match later.newest.better {
@@ -55,7 +61,12 @@ pub fn judge(pairs: &[[&Series; 2]]) -> Vec<Judgement> {
         };
         let percent = |value: f64| Some(value / size * 100.0).filter(|percent| percent.is_finite());
         let tolerance_percent = Some(tolerance * 100.0);
-        Judgement { verdict, percent: percent(rise), noise_percent: noise.and_then(percent), tolerance_percent }
+        Judgement {
+            verdict,
+            percent: percent(rise),
+            noise_percent: noise.and_then(percent),
+            tolerance_percent,
+        }
     };
     pairs.iter().zip(&sides).zip(statistics::noise(&sides)).map(judge).collect()
 }

@@ -138,7 +138,8 @@ impl<'a> Destination<'a> {
             Ok(mut record) => {
                 record.provenance.promoted_from = Some(stored.namespace.scope.to_string());
                 record.scope = self.store.scope.to_string();
-                let copied = self.objection(resolved).map_or_else(|| self.copy(stored, &record), |why| Ok(Err(why)));
+                let copied =
+                    self.objection(resolved).map_or_else(|| self.copy(stored, &record), |why| Ok(Err(why)));
                 copied?.map(|()| true)
             }
         })

@@ -43,11 +43,15 @@ fn csv_rows(bytes: &[u8], delimiter: u8) -> Result<Vec<Params>, String> {
     let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).trim(csv::Trim::All).from_reader(bytes);
     let names = reader.headers().map_err(|why| why.to_string())?.clone();
     let value = |cell: &str| cell.parse().map_or_else(|_| Value::from(cell), Value::Number);
-    let row = |cells: csv::StringRecord| names.iter().map(str::to_owned).zip(cells.iter().map(value)).collect();
+    let row =
+        |cells: csv::StringRecord| names.iter().map(str::to_owned).zip(cells.iter().map(value)).collect();
     let rows = reader.records().take(limits::CSV_ROWS + 1).map(|cells| cells.map(row));
     let rows = rows.collect::<Result<Vec<Params>, _>>().map_err(|why| why.to_string())?;
     if rows.len() > limits::CSV_ROWS {
-        return Err(format!("it is over the limit of {}", ixbuild_core::text::count(limits::CSV_ROWS, "row")));
+        return Err(format!(
+            "it is over the limit of {}",
+            ixbuild_core::text::count(limits::CSV_ROWS, "row")
+        ));
     }
     Ok(rows)
 }
@@ -60,11 +64,14 @@ impl Reading {
         let env = snapshot.env(job, task);
         let covered = |globs: &[String]| {
             let globs = Globs::new(&patterns(globs, &env));
-            let all = records.iter().flat_map(|(namespace, own)| own.outputs.iter().map(move |file| (namespace, file)));
+            let all = records
+                .iter()
+                .flat_map(|(namespace, own)| own.outputs.iter().map(move |file| (namespace, file)));
             let all = all.filter(|(_, file)| globs.covers(&file.path));
             Vec::from_iter(all.filter_map(|(namespace, file)| Some((namespace, file, format(&file.path)?))))
         };
-        let processed = task.process.as_ref().map(|step| covered(&step.outputs)).filter(|files| !files.is_empty());
+        let processed =
+            task.process.as_ref().map(|step| covered(&step.outputs)).filter(|files| !files.is_empty());
         let mut files = processed.unwrap_or_else(|| covered(&task.outputs));
         if task.metrics.is_empty() && files.iter().any(|(.., format)| *format == Format::Json) {
             files.retain(|(.., format)| *format == Format::Json);
@@ -75,10 +82,11 @@ impl Reading {
                 _ if file.size > limits::CONFIG_BYTES as u64 => {
                     Err(format!("is over the limit of {} MiB", limits::CONFIG_BYTES >> 20))
                 }
-                Format::Json => rows_of(&namespace.blob(file.blob)?).map_err(|why| format!("holds no JSON rows: {why}")),
-                Format::Csv(delimiter) => {
-                    csv_rows(&namespace.blob(file.blob)?, delimiter).map_err(|why| format!("holds no CSV rows: {why}"))
+                Format::Json => {
+                    rows_of(&namespace.blob(file.blob)?).map_err(|why| format!("holds no JSON rows: {why}"))
                 }
+                Format::Csv(delimiter) => csv_rows(&namespace.blob(file.blob)?, delimiter)
+                    .map_err(|why| format!("holds no CSV rows: {why}")),
             };
             let faults = if format == Format::Json { &mut unreadable } else { &mut passed_over };
             match (found, &mut rows[..]) {
@@ -86,7 +94,9 @@ impl Reading {
                     faults.push(format!("{} holds no value", file.path))
                 }
                 // The files of a `matrix` job describe one point between them.
-                (Ok(mut more), [only]) if job.scenario == Scenario::Matrix && more.len() == 1 => only.append(&mut more[0]),
+                (Ok(mut more), [only]) if job.scenario == Scenario::Matrix && more.len() == 1 => {
+                    only.append(&mut more[0])
+                }
                 (Ok(more), _) => rows.extend(more),
                 (Err(why), _) => faults.push(format!("{} {why}", file.path)),
             }

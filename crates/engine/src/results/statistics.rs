@@ -144,7 +144,11 @@ pub fn noise(pairs: &[(&str, [Side; 2])]) -> Vec<Option<f64>> {
         // A point that is noisier than the rest is never taken for quieter than it looks.
         quantile * moderated.max(own.value).sqrt()
     };
-    pairs.iter().zip(variances).map(|((metric, sides), own)| Some(margin(metric, own?) * scale(sides))).collect()
+    pairs
+        .iter()
+        .zip(variances)
+        .map(|((metric, sides), own)| Some(margin(metric, own?) * scale(sides)))
+        .collect()
 }
 
 #[cfg(test)]
@@ -158,7 +162,10 @@ mod tests {
         let estimate = |samples: u8| Estimate::of(&Vec::from_iter((1..=samples).map(f64::from)));
         assert_eq!(estimate(1), Estimate { value: 1.0, low: 1.0, high: 1.0, confidence: 0.0, samples: 1 });
         assert_eq!(estimate(5), Estimate { value: 3.0, low: 1.0, high: 5.0, confidence: 0.9375, samples: 5 });
-        assert_eq!(estimate(10), Estimate { value: 5.5, low: 2.0, high: 9.0, confidence: 0.9785, samples: 10 });
+        assert_eq!(
+            estimate(10),
+            Estimate { value: 5.5, low: 2.0, high: 9.0, confidence: 0.9785, samples: 10 }
+        );
     }
 
     /// The shares of sweeps with a false alarm, and with a miss of their one point that is slower by `regression`. A
@@ -171,11 +178,13 @@ mod tests {
         for _ in 0..sweeps {
             let mut draw = |point, factor: f64| {
                 let normal = Normal::new(factor, factor * noise_of(point)).unwrap();
-                let mut one = || normal.inverse_cdf(random.f64()) * if random.f64() < wild { 1.5 } else { 1.0 };
+                let mut one =
+                    || normal.inverse_cdf(random.f64()) * if random.f64() < wild { 1.5 } else { 1.0 };
                 Vec::from_iter((0..samples).map(|_| one()))
             };
             let slowdown = |point| if point == 0 { 1.0 + regression } else { 1.0 };
-            let values = Vec::from_iter((0..=POINTS).map(|point| [draw(point, 1.0), draw(point, slowdown(point))]));
+            let values =
+                Vec::from_iter((0..=POINTS).map(|point| [draw(point, 1.0), draw(point, slowdown(point))]));
             let pairs = values.iter().map(|sides| {
                 ("ms", sides.each_ref().map(|spread| Side { value: median(spread), samples, spread }))
             });
@@ -201,13 +210,23 @@ mod tests {
             ("5%", 5, |_| 0.05, 0.0, 0.35),
             ("5%", 10, |_| 0.05, 0.0, 0.20),
             ("1% to 10%, by point", 5, |point| 0.01 * (1 + (point + 1) % 10) as f64, 0.0, 0.30),
-            ("2%, and 10% at one point in twenty", 5, |point| if point % 20 == 19 { 0.1 } else { 0.02 }, 0.0, 0.20),
+            (
+                "2%, and 10% at one point in twenty",
+                5,
+                |point| if point % 20 == 19 { 0.1 } else { 0.02 },
+                0.0,
+                0.20,
+            ),
             ("2%, and one sample in twenty is 50% slower", 5, |_| 0.02, 0.05, 0.30),
         ];
         for (noise, samples, noise_of, wild, regression) in cases {
-            let [false_alarms, misses] = simulate(samples, noise_of, wild, regression).map(|share| share * 100.0);
-            println!("| {noise} | {samples} | {false_alarms:.1}% | {:.0}% | {misses:.1}% |", regression * 100.0);
-            assert!(false_alarms <= 100.0 && misses <= 100.0, "{noise}: {false_alarms}% and {misses}%");
+            let [false_alarms, misses] =
+                simulate(samples, noise_of, wild, regression).map(|share| share * 100.0);
+            println!(
+                "| {noise} | {samples} | {false_alarms:.1}% | {:.0}% | {misses:.1}% |",
+                regression * 100.0
+            );
+            assert!(false_alarms <= 1.0 && misses <= 15.0, "{noise}: {false_alarms}% and {misses}%");
         }
     }
 }

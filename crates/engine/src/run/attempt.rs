@@ -163,7 +163,8 @@ impl Attempt {
                 built.observed = record.observed;
             }
             if let Some(reads) = &self.build_reads {
-                let both: Vec<_> = observed.iter().chain([&**reads]).flat_map(Part::entries).cloned().collect();
+                let both: Vec<_> =
+                    observed.iter().chain([&**reads]).flat_map(Part::entries).cloned().collect();
                 record.observed = Some(store.own.put_json(&Part::from(both))?);
             }
         }

@@ -38,8 +38,8 @@ pub use self::pipeline::cost;
 use self::prepare::Preparer;
 use self::queue::{ExecutorKind, Policy};
 pub use self::recover::recover;
-use self::scheduler::Scheduler;
 pub use self::scheduler::Event;
+use self::scheduler::Scheduler;
 use crate::plan::cost::Budget;
 use crate::plan::steps::Sample;
 use crate::plan::{Action, Plan};
@@ -132,11 +132,13 @@ impl<'a, 'w> Run<'a, 'w> {
                 "drop --head and --jobs, or drop --in-place",
             ));
         }
-        let (mut outcomes, mut jobs, mut steps, mut to_measure) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let (mut outcomes, mut jobs, mut steps, mut to_measure) =
+            (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let mut labels = std::collections::BTreeSet::new();
         for (index, item) in plan.items.iter().enumerate() {
             let measures = item.action == Action::Run && options.step.is_none();
-            let is_build_wanted = measures || options.step == Some(Step::Build) && item.action != Action::Blocked;
+            let is_build_wanted =
+                measures || options.step == Some(Step::Build) && item.action != Action::Blocked;
             let build = item.resolved.build.as_ref().filter(|_| is_build_wanted && item.built.is_none());
             let processes = item.process_action() == Some(Action::Run)
                 && options.step != Some(Step::Build)
@@ -151,7 +153,8 @@ impl<'a, 'w> Run<'a, 'w> {
                 (Action::Reuse, Ok(valid), _) => Outcome::Reused(valid.stored.clone()),
                 _ => Outcome::Held,
             });
-            let Some(executor_kind) = executor_kind.ok().filter(|_| measures || build.is_some() || processes) else {
+            let Some(executor_kind) = executor_kind.ok().filter(|_| measures || build.is_some() || processes)
+            else {
                 continue;
             };
             jobs.push((index, executor_kind));
@@ -212,7 +215,8 @@ impl<'a, 'w> Run<'a, 'w> {
         let (started, clock) = (Timestamp::now(), Instant::now());
         let Self { preparer, mut outcomes, pipeline, .. } = self;
         let (plan, store) = (preparer.plan, preparer.store);
-        let (pipeline, stopped, unsent) = Scheduler::new(&preparer, pipeline, executors, observe)?.run(signal)?;
+        let (pipeline, stopped, unsent) =
+            Scheduler::new(&preparer, pipeline, executors, observe)?.run(signal)?;
         let mut summary = Summary {
             id: preparer.options.run_id.clone(),
             scope: store.scope.to_string(),
@@ -225,7 +229,8 @@ impl<'a, 'w> Run<'a, 'w> {
         let (mut newest, mut ranks) = (Vec::new(), Vec::new());
         for (index, (item, outcome)) in plan.items.iter().zip(&mut outcomes).enumerate() {
             let progress = pipeline.jobs.get(&index);
-            let (samples, measured) = progress.map_or((&item.samples, &[][..]), |own| (&own.samples, &own.measured));
+            let (samples, measured) =
+                progress.map_or((&item.samples, &[][..]), |own| (&own.samples, &own.measured));
             // A job that was only built is what it was.
             if let Some(progress) = progress.filter(|own| !own.is_done() || !own.samples.is_empty()) {
                 *outcome = progress.outcome(stopped);

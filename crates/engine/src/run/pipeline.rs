@@ -54,7 +54,10 @@ pub struct Progress {
 
 impl Progress {
     pub fn is_done(&self) -> bool {
-        self.failure.is_none() && self.open == 0 && self.missing == 0 && !self.samples.iter().any(Sample::is_due)
+        self.failure.is_none()
+            && self.open == 0
+            && self.missing == 0
+            && !self.samples.iter().any(Sample::is_due)
     }
 
     /// `stopped` says why the run ended early.
@@ -108,7 +111,12 @@ fn cheapest(plan: &Plan, jobs: &[usize]) -> Option<usize> {
 
 impl<'a, 'w> Pipeline<'a, 'w> {
     /// `jobs` are positions in the plan, each with where its build and its measurement run.
-    pub fn new(plan: &'a Plan<'w>, jobs: &[(usize, ExecutorKind)], only: Option<Step>, has_canary: bool) -> Self {
+    pub fn new(
+        plan: &'a Plan<'w>,
+        jobs: &[(usize, ExecutorKind)],
+        only: Option<Step>,
+        has_canary: bool,
+    ) -> Self {
         let progress = |&(index, executor_kind): &(usize, ExecutorKind)| {
             let item = &plan.items[index];
             let progress = Progress {
@@ -148,7 +156,8 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         let mut builds = std::collections::HashSet::new();
         let of_job = |(&index, progress): (&usize, &Progress)| {
             let resolved = &self.plan.items[index].resolved;
-            let needs_build = progress.built.is_none() && (progress.missing > 0 || self.only == Some(Step::Build));
+            let needs_build =
+                progress.built.is_none() && (progress.missing > 0 || self.only == Some(Step::Build));
             builds.extend(resolved.build.iter().filter(|_| needs_build).map(|own| own.resolved.fingerprint));
             let per_sample = 1 + usize::from(resolved.setup.task.process.is_some());
             progress.missing * per_sample + progress.samples.iter().filter(|own| own.is_due()).count()
@@ -215,7 +224,8 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         if !matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve)) {
             for valid in plan.freshness.results_on(&item.job, &item.resolved, built)? {
                 let progress = self.progress(job);
-                let is_held = progress.samples.iter().any(|own| own.measured.name.is_copy_of(&valid.stored.name));
+                let is_held =
+                    progress.samples.iter().any(|own| own.measured.name.is_copy_of(&valid.stored.name));
                 if progress.missing > 0 && !is_held {
                     work.extend(self.add_sample(job, valid.stored)?);
                 }
@@ -235,10 +245,20 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         is_due.then(|| self.process(job, measured)).transpose()
     }
 
-    fn work(&self, item: usize, job: Cow<'a, Job>, resolved: Arc<Resolved>, given: Option<Stored>) -> Work<'a> {
+    fn work(
+        &self,
+        item: usize,
+        job: Cow<'a, Job>,
+        resolved: Arc<Resolved>,
+        given: Option<Stored>,
+    ) -> Work<'a> {
         let progress = &self.jobs[&item];
         Work {
-            executor_kind: if job.step == Step::Process { ExecutorKind::Local } else { progress.executor_kind },
+            executor_kind: if job.step == Step::Process {
+                ExecutorKind::Local
+            } else {
+                progress.executor_kind
+            },
             held: progress.samples.iter().map(|sample| sample.measured.name).collect(),
             missing: if job.step == Step::Measure { progress.missing } else { 1 },
             item,
@@ -259,7 +279,8 @@ impl<'a, 'w> Pipeline<'a, 'w> {
     }
 
     fn process(&mut self, job: usize, measured: Stored) -> Result<Work<'a>> {
-        let (own, resolved) = self.plan.freshness.process_job(&self.plan.items[job].job, measured.name.measurement())?;
+        let (own, resolved) =
+            self.plan.freshness.process_job(&self.plan.items[job].job, measured.name.measurement())?;
         self.progress(job).open += 1;
         Ok(self.work(job, Cow::Owned(own), resolved, Some(measured)))
     }
@@ -284,7 +305,8 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         match (step, outcome.stored().cloned()) {
             (Step::Build, _) => {
                 self.passed[0] += usize::from(has_run);
-                let state = self.builds.insert(ended.resolved.fingerprint, BuildState::Ended(outcome.clone()));
+                let state =
+                    self.builds.insert(ended.resolved.fingerprint, BuildState::Ended(outcome.clone()));
                 if let Some(BuildState::Running(waiting)) = state {
                     for job in waiting {
                         work.extend(self.after_build(job, &outcome)?);
@@ -301,7 +323,8 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             }
             (Step::Process, Some(stored)) => {
                 self.passed[1] += usize::from(has_run);
-                let is_its = |own: &&mut Sample| ended.given.as_ref().is_some_and(|raw| raw.name == own.measured.name);
+                let is_its =
+                    |own: &&mut Sample| ended.given.as_ref().is_some_and(|raw| raw.name == own.measured.name);
                 if let Some(sample) = self.progress(job).samples.iter_mut().find(is_its) {
                     sample.processing = Processing::Done(stored);
                 }

@@ -44,14 +44,17 @@ pub(super) fn give(stored: &Stored, workspace: &Path) -> Result<Record> {
         let target = path::on_disk(workspace, &output.path);
         let writing = || format!("cannot write {}", target.display());
         // A link would lead the write out of the folder, and a file may be a hard link to the work tree's.
-        for above in Vec::from_iter(target.ancestors().take_while(|above| *above != workspace)).into_iter().rev() {
+        for above in
+            Vec::from_iter(target.ancestors().take_while(|above| *above != workspace)).into_iter().rev()
+        {
             if above.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
                 fs::remove_file(above).context(writing)?;
             }
         }
         fs::create_dir_all(target.parent().unwrap_or(workspace)).context(writing)?;
         let mode = if output.executable { 0o755 } else { 0o644 };
-        let mut file = fs::File::options().write(true).create_new(true).mode(mode).open(&target).context(writing)?;
+        let mut file =
+            fs::File::options().write(true).create_new(true).mode(mode).open(&target).context(writing)?;
         stored.namespace.copy_blob(output.blob, &output.path, &mut file)?;
         file.set_modified(modified).context(writing)?;
     }

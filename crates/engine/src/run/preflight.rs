@@ -58,7 +58,8 @@ pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env)
     let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
     for (job, resolved) in steps.iter().filter(|(_, resolved)| setups.insert(Arc::as_ptr(&resolved.setup))) {
         let (setup, task) = (&resolved.setup, &resolved.setup.task);
-        let command = if job.step == Step::Measure { "command".to_owned() } else { format!("{}.command", job.step) };
+        let command =
+            if job.step == Step::Measure { "command".to_owned() } else { format!("{}.command", job.step) };
         let steps = [
             (&*command, Some(&task.command)),
             ("accept", task.accept.as_ref()),
@@ -153,9 +154,12 @@ fn check_variables(head: &Snapshot, job: &Job, task: &Task, glob: &str) -> Resul
 /// With a misspelt name under `by`, jobs that need different builds would share one.
 fn check_build_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
     let known = || head.config.keys.iter().flat_map(|key| key.jobs()).flat_map(|job| job.params.keys());
-    for name in head.config.settings.builds().flat_map(|build| build.by.iter()).filter(|name| *name != "runner") {
+    for name in
+        head.config.settings.builds().flat_map(|build| build.by.iter()).filter(|name| *name != "runner")
+    {
         if !known().any(|own| job::variable_name(own) == job::variable_name(name)) {
-            let diagnostic = fault(head, name, format!("`by` names `{name}`, which is no job's parameter"), "");
+            let diagnostic =
+                fault(head, name, format!("`by` names `{name}`, which is no job's parameter"), "");
             return Err(diagnostic.suggest(name, known().map(String::as_str), "remove it"));
         }
     }

@@ -42,7 +42,9 @@ pub struct Preparer<'a, 'w> {
 pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<ExecutorKind, String> {
     let (config, label) = (&head.config, item.job.runner());
     if options.in_place && item.resolved.build.is_some() {
-        return Err("a job with a `build` cannot run --in-place, where builds would overwrite each other".to_owned());
+        return Err(
+            "a job with a `build` cannot run --in-place, where builds would overwrite each other".to_owned()
+        );
     }
     let serves = |node: &&String| match config.runners.nodes(label) {
         [] => family(node).is_some_and(|own| {
@@ -109,12 +111,7 @@ impl Preparer<'_, '_> {
     }
 
     /// Makes an attempt's folder. The launch that it gives beside the attempt has the caller's variables too.
-    pub fn attempt(
-        &self,
-        work: &Work,
-        number: u32,
-        flaky: bool,
-    ) -> Result<(Attempt, Launch)> {
+    pub fn attempt(&self, work: &Work, number: u32, flaky: bool) -> Result<(Attempt, Launch)> {
         let (head, job, resolved) = (self.head(), &*work.job, &*work.resolved);
         let executor_kind = work.executor_kind;
         let (settings, setup) = (&head.config.settings, &resolved.setup);
@@ -214,7 +211,8 @@ impl Preparer<'_, '_> {
         let record =
             draft_record(self.store, head, &self.plan.freshness.invalidations, job, resolved, provenance)?;
         let build = work.given.as_ref().zip(given).filter(|_| job.step == Step::Measure);
-        let built = build.as_ref().map(|(_, record)| Built { outputs: record.outputs_digest(), observed: None });
+        let built =
+            build.as_ref().map(|(_, record)| Built { outputs: record.outputs_digest(), observed: None });
         let build_reads = build.map(|(stored, _)| stored.observed()).transpose()?.flatten();
         let (record, mut passed) = (Record { mode, built, ..record }, self.passed());
         for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))

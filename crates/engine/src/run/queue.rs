@@ -89,7 +89,8 @@ impl Queue {
     pub fn take(&mut self) -> Option<usize> {
         let has_room = |&kind: &usize| self.stopped.is_none() && self.active[kind] < self.policy.limits[kind];
         let job = (0..2).filter(has_room).find_map(|kind| {
-            std::iter::from_fn(|| self.waiting[kind].pop_front()).find(|&job| self.states[job] == JobState::Waiting)
+            std::iter::from_fn(|| self.waiting[kind].pop_front())
+                .find(|&job| self.states[job] == JobState::Waiting)
         })?;
         self.set(job, JobState::Active);
         Some(job)

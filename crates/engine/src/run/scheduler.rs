@@ -123,7 +123,8 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             let seconds = self.preparer.plan.items[work.item].cost.measured();
             let seconds = if is_urgent { Some(0.0) } else { seconds };
             let entry = QueueEntry { executor_kind: work.executor_kind, seconds, runs: work.missing };
-            let (job, is_flying) = (self.queue.add(entry, is_urgent), self.flying.remove(&work.resolved.fingerprint));
+            let (job, is_flying) =
+                (self.queue.add(entry, is_urgent), self.flying.remove(&work.resolved.fingerprint));
             self.work.push(Rc::new(work));
             // Jobs in flight are taken over at once, whatever the order and the limits say.
             if is_flying {

@@ -33,7 +33,8 @@ impl JobFolder {
             held: Vec::new(),
             missing: 1,
         };
-        let preparer = Preparer { plan, store, options, git_state: GitState::none(), lacks_whole_tree: false.into() };
+        let preparer =
+            Preparer { plan, store, options, git_state: GitState::none(), lacks_whole_tree: false.into() };
         let _writing = store.writing()?;
         let (attempt, launch) = preparer.attempt(&work, 1, false)?;
         let mut bash = Command::new("bash");
@@ -46,7 +47,11 @@ impl Drop for JobFolder {
     fn drop(&mut self) {
         let launch = &self.attempt.launch;
         // What was written may hold secrets.
-        launch.outputs.all_written(&launch.workspace).values().for_each(|file| _ = std::fs::remove_file(file));
+        launch
+            .outputs
+            .all_written(&launch.workspace)
+            .values()
+            .for_each(|file| _ = std::fs::remove_file(file));
         self.attempt.remove_folders();
     }
 }

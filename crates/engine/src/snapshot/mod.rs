@@ -198,7 +198,14 @@ impl<'w> Snapshot<'w> {
         if let Some((settings, build)) = setup.task.build.as_ref().zip(build.as_ref()) {
             manifest = self.with_build(manifest, settings, build);
         }
-        Ok(Resolved { fingerprint: manifest.fingerprint(), manifest, setup, dependencies, build, blockers: Vec::new() })
+        Ok(Resolved {
+            fingerprint: manifest.fingerprint(),
+            manifest,
+            setup,
+            dependencies,
+            build,
+            blockers: Vec::new(),
+        })
     }
 
     /// What a job does, on each kind of node that makes a difference.
@@ -210,7 +217,8 @@ impl<'w> Snapshot<'w> {
     /// What reaches what for a job and for its build, on each kind of node that makes a difference.
     pub fn graphs(&self, job: &Job) -> Result<Vec<Graph>> {
         let setup = self.setup(job)?;
-        let mut graphs = Worker::new(&self.analyzer).graphs(&setup.entry_point(&self.env(job, &setup.task)))?;
+        let mut graphs =
+            Worker::new(&self.analyzer).graphs(&setup.entry_point(&self.env(job, &setup.task)))?;
         if let Some(build) = Self::build_job(job, &setup) {
             graphs.extend(self.graphs(&build)?);
         }
@@ -219,7 +227,8 @@ impl<'w> Snapshot<'w> {
 
     fn blockers(&self, job: &Job, resolved: &Resolved) -> Vec<Diagnostic> {
         let key = self.key_of(job);
-        let missing = resolved.analyses().flat_map(|analysis| &analysis.missing).filter(|_| key.faults.is_empty());
+        let missing =
+            resolved.analyses().flat_map(|analysis| &analysis.missing).filter(|_| key.faults.is_empty());
         let escapes = resolved.analyses().find_map(|analysis| analysis.escaping.as_ref()).map(|pattern| {
             let diagnostic =
                 Diagnostic::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));

@@ -36,7 +36,8 @@ pub(super) struct Setups {
 impl Snapshot<'_> {
     pub fn setup(&self, job: &Job) -> Result<Arc<Setup>> {
         let settings = &self.config.settings;
-        let key = (settings.picking(job), job.step, job.profile.variables.convention, job.runner().to_owned());
+        let key =
+            (settings.picking(job), job.step, job.profile.variables.convention, job.runner().to_owned());
         if let Some(setup) = self.setups().all.get(&key) {
             return Ok(setup.clone());
         }
@@ -60,11 +61,7 @@ impl Snapshot<'_> {
         Ok(Setup {
             families,
             unknown: settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect(),
-            part: Arc::new(
-                [task_entries(&task, variables.convention), hardware]
-                    .concat()
-                    .into(),
-            ),
+            part: Arc::new([task_entries(&task, variables.convention), hardware].concat().into()),
             digests: variables.digests,
             task,
         })

@@ -1,7 +1,7 @@
 //! A job's build and its processing. Each is a [`Job`] too, with its own manifest and its own stored results.
 //!
 //! A job's manifest holds its build's inputs, so that an edit of a source changes the job, and can be declared, waived
-//! or deferred like any other. A rebuild that gives the same bytes is settled later, by [`crate::plan::steps`].
+//! or deferred like any other. A rebuild that gives the same bytes is settled later, when a plan is made.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -94,7 +94,12 @@ impl Snapshot<'_> {
         setup.task.build.as_ref().map(|settings| build_job(job, &settings.by))
     }
 
-    pub(super) fn build(&self, worker: &mut Worker, job: &Job, setup: &Arc<Setup>) -> Result<Option<Arc<Build>>> {
+    pub(super) fn build(
+        &self,
+        worker: &mut Worker,
+        job: &Job,
+        setup: &Arc<Setup>,
+    ) -> Result<Option<Arc<Build>>> {
         let Some(job) = Self::build_job(job, setup) else { return Ok(None) };
         let key = (Arc::as_ptr(setup).addr(), job.identity());
         if let Some(build) = self.builds().shared.get(&key) {
@@ -108,20 +113,23 @@ impl Snapshot<'_> {
     pub(super) fn with_build(&self, own: Manifest, settings: &StepSettings, build: &Build) -> Manifest {
         let parts = [own.files.clone(), build.resolved.manifest.files.clone()];
         let steps = [manifest::MEASUREMENT, manifest::BUILD].into_iter().zip(&parts);
-        let digests = steps.map(|(name, part)| ManifestEntry::new(Section::Step, name, part.digest().short(32)));
+        let digests =
+            steps.map(|(name, part)| ManifestEntry::new(Section::Step, name, part.digest().short(32)));
         let settings = [
             ("command", settings.command.trim().to_owned()),
             ("by", Vec::from_iter(build.job.params.keys().cloned()).join(" ")),
             ("outputs", Vec::from_iter(settings.all_outputs().cloned()).join("\n")),
         ];
-        let settings = settings
-            .map(|(name, value)| ManifestEntry::new(Section::Setting, format!("{}.{name}", manifest::BUILD), value));
+        let settings = settings.map(|(name, value)| {
+            ManifestEntry::new(Section::Setting, format!("{}.{name}", manifest::BUILD), value)
+        });
         let entries: Vec<_> = own.own.entries().iter().cloned().chain(digests).chain(settings).collect();
         let mut builds = self.builds();
-        let (_, files) = builds.files.entry(parts.each_ref().map(|part| Arc::as_ptr(part).addr())).or_insert_with(|| {
-            let files = Arc::new(union([&parts[0], &parts[1]]));
-            (parts, files)
-        });
+        let (_, files) =
+            builds.files.entry(parts.each_ref().map(|part| Arc::as_ptr(part).addr())).or_insert_with(|| {
+                let files = Arc::new(union([&parts[0], &parts[1]]));
+                (parts, files)
+            });
         Manifest { own: entries.into(), files: files.clone(), ..own }
     }
 }

@@ -53,9 +53,15 @@ impl<'w> Snapshot<'w> {
         }
         let (own, other) = (self.setup(job)?, self.setup_under(job, settings)?);
         let build = |setup: &super::Setup| {
-            setup.task.build.clone().map(|build| (build.command, build.by, build.outputs, build.optional_outputs))
+            setup
+                .task
+                .build
+                .clone()
+                .map(|build| (build.command, build.by, build.outputs, build.optional_outputs))
         };
-        Ok(own.part == other.part && build(&own) == build(&other) && self.env(job, &own.task) == self.env(job, &other.task))
+        Ok(own.part == other.part
+            && build(&own) == build(&other)
+            && self.env(job, &own.task) == self.env(job, &other.task))
     }
 
     /// The workflows that jobs take variables from, as the workspace names them.

@@ -42,14 +42,20 @@ fn reason(checker: &mut Checker, mapping: &Node) -> Option<String> {
     };
     let reason = node.text().filter(is_words);
     if reason.is_none() {
-        let hint = "say why the points are broken, as in `skip: runs out of memory`; a parameter needs another name";
+        let hint =
+            "say why the points are broken, as in `skip: runs out of memory`; a parameter needs another name";
         checker.fault(node, "`skip` gives no reason", hint);
     }
     reason.map(|text| text.trim().to_owned())
 }
 
 /// A key's `exclude` and `skip`, and the `skip` of its `matrix` items. `names` gives the names of its parameters.
-pub fn read(checker: &mut Checker, key: &Node, items: &[Node], names: impl Fn() -> Vec<String>) -> Vec<Exclusion> {
+pub fn read(
+    checker: &mut Checker,
+    key: &Node,
+    items: &[Node],
+    names: impl Fn() -> Vec<String>,
+) -> Vec<Exclusion> {
     let values = |mapping: &Node| {
         let fields = mapping.fields().iter().filter(|field| field.name != SKIP);
         fields.map(|field| (field.name.clone(), values_of(field))).collect()
@@ -64,16 +70,24 @@ pub fn read(checker: &mut Checker, key: &Node, items: &[Node], names: impl Fn() 
                 checker.fault(rule, "`exclude` names no parameter", hint);
                 continue;
             }
-            for field in rule.fields().iter().filter(|field| field.name != SKIP && !names.contains(&field.name)) {
+            for field in
+                rule.fields().iter().filter(|field| field.name != SKIP && !names.contains(&field.name))
+            {
                 let message = format!("`exclude` names `{}`, which is no parameter", field.name);
                 let diagnostic = checker.diagnostic(checker.document.at_name(field), &message);
-                checker.report(diagnostic.suggest(&field.name, names.iter().map(String::as_str), "remove it"));
+                checker.report(diagnostic.suggest(
+                    &field.name,
+                    names.iter().map(String::as_str),
+                    "remove it",
+                ));
             }
             all.push(Exclusion { values: values(rule), reason: reason(checker, rule) });
         }
     }
     for item in items {
-        all.extend(reason(checker, item).map(|reason| Exclusion { values: values(item), reason: Some(reason) }));
+        all.extend(
+            reason(checker, item).map(|reason| Exclusion { values: values(item), reason: Some(reason) }),
+        );
     }
     all.extend(reason(checker, key).map(|reason| Exclusion { values: Vec::new(), reason: Some(reason) }));
     all

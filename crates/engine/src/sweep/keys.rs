@@ -166,7 +166,8 @@ impl Key {
         }
         let names = || {
             let rows = sweep.points().into_iter().map(|point| point.params);
-            let rows = rows.chain(products.iter().filter_map(|product| Some(product.points().next()?.params)));
+            let rows =
+                rows.chain(products.iter().filter_map(|product| Some(product.points().next()?.params)));
             let names = rows.flat_map(|row| ixbuild_core::rows::flat(&row).into_iter().chain(row));
             Vec::from_iter(names.map(|(name, _)| name).collect::<indexmap::IndexSet<_>>())
         };
@@ -209,10 +210,15 @@ impl Key {
         // A key with a fault must still show, and its exclusions may be what is wrong.
         let rules = if self.faults.is_empty() { &self.exclusions[..] } else { &[] };
         let reason = |job: &Job| {
-            rules.iter().filter(|rule| rule.matches(&job.params)).map(|rule| &rule.reason).min_by_key(|own| own.is_some())
+            rules
+                .iter()
+                .filter(|rule| rule.matches(&job.params))
+                .map(|rule| &rule.reason)
+                .min_by_key(|own| own.is_some())
         };
         let left_out = jobs.extract_if(.., |job| reason(job).is_some());
-        let skipped = left_out.filter_map(|job| Some(Skipped { reason: reason(&job)?.clone()?, job })).collect();
+        let skipped =
+            left_out.filter_map(|job| Some(Skipped { reason: reason(&job)?.clone()?, job })).collect();
         (jobs, skipped)
     }
 
@@ -272,7 +278,8 @@ impl Key {
 
 /// Makes a job, with all that follows from its parameters.
 pub fn expand(id: JobId, key: Arc<str>, Point { kind, scenario, tier, params, .. }: Point) -> Job {
-    let mut job = Job { id, key, kind, scenario, tier, step: Step::Measure, params, profile: Profile::default() };
+    let mut job =
+        Job { id, key, kind, scenario, tier, step: Step::Measure, params, profile: Profile::default() };
     job.profile = inferencex::profile(&job);
     if job.profile.curve.is_empty() {
         job.profile.curve = job.key.to_string();
@@ -351,7 +358,8 @@ impl Product {
             );
             return None;
         }
-        let shared = || key.fields().iter().filter(|field| !["scenarios", EXCLUDE, SKIP].contains(&&*field.name));
+        let shared =
+            || key.fields().iter().filter(|field| !["scenarios", EXCLUDE, SKIP].contains(&&*field.name));
         let own = || item.fields().iter().filter(|field| field.name != SKIP);
         let fields = || shared().chain(own());
         if let Some(misplaced) = item.get(EXCLUDE) {

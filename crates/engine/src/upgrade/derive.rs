@@ -181,7 +181,8 @@ impl<'a> Rebuild<'a> {
     fn analyse(&self, snapshot: &Snapshot, worker: &mut Worker, round: usize) -> Result<Analysed, Mismatch> {
         let (stored_inputs, old) = (self.stored_inputs, &self.stored_inputs.manifest);
         let new = snapshot.analyse(worker, &stored_inputs.job())?.manifest;
-        let was_one_step = snapshot.config.settings.has_preset_command && inferencex::processed_in_command(old);
+        let was_one_step =
+            snapshot.config.settings.has_preset_command && inferencex::processed_in_command(old);
         same_settings(old, &new, was_one_step)?;
         if old.version == 1 && launch_step_sets_variables(snapshot, &stored_inputs.job())? {
             return Err(Mismatch::in_settings(
@@ -209,7 +210,8 @@ impl<'a> Rebuild<'a> {
         }
         // Settings that were not kept may have named further `inputs`.
         if !self.is_exact() && stored_inputs.files.circumstances.is_none() {
-            let process = was_one_step.then(|| snapshot.analyse(worker, &steps::process_job(&stored_inputs.job(), 0)));
+            let process =
+                was_one_step.then(|| snapshot.analyse(worker, &steps::process_job(&stored_inputs.job(), 0)));
             let process = process.transpose()?;
             let manifests = [&new].into_iter().chain(process.iter().map(|own| &own.manifest));
             let reached: BTreeSet<_> = manifests.flat_map(existing).map(|(path, _)| path).collect();
@@ -248,7 +250,9 @@ fn same_settings(old: &Manifest, new: &Manifest, was_one_step: bool) -> Result<(
             .iter()
             .chain(setup)
             .filter(|entry| entry.section != Section::Step)
-            .filter(|entry| !(was_one_step && ["command", "outputs", "optional-outputs"].contains(&&*entry.name)))
+            .filter(|entry| {
+                !(was_one_step && ["command", "outputs", "optional-outputs"].contains(&&*entry.name))
+            })
             .filter(|entry| {
                 old.version > 1 || ![manifest::ENVIRONMENT, manifest::LAUNCH_STEP].contains(&&*entry.name)
             })

@@ -13,11 +13,17 @@ const SCORE_TOLERANCE: f64 = 0.02;
 
 /// `None` for a row that no known program wrote.
 pub fn measures(row: &Params) -> Option<Vec<Measure>> {
-    [hyperfine, google_benchmark, pytest_benchmark, lm_eval].iter().find_map(|read| read(row).filter(|own| !own.is_empty()))
+    [hyperfine, google_benchmark, pytest_benchmark, lm_eval]
+        .iter()
+        .find_map(|read| read(row).filter(|own| !own.is_empty()))
 }
 
 fn timing(point: Option<&str>, metric: &str, value: f64, repetitions: Vec<f64>) -> Measure {
-    Measure { repetitions, better: Some(Better::Lower), ..Measure::new(point.map(str::to_owned), metric, value) }
+    Measure {
+        repetitions,
+        better: Some(Better::Lower),
+        ..Measure::new(point.map(str::to_owned), metric, value)
+    }
 }
 
 /// A single command has no name, since editing it is often the change that is judged.
@@ -58,7 +64,12 @@ fn pytest_benchmark(row: &Params) -> Option<Vec<Measure>> {
     row.get("machine_info")?;
     let read = |test: &Value| {
         let stats = &test["stats"];
-        Some(timing(Some(test["fullname"].as_str()?), "seconds", stats["median"].as_f64()?, numbers(&stats["data"])))
+        Some(timing(
+            Some(test["fullname"].as_str()?),
+            "seconds",
+            stats["median"].as_f64()?,
+            numbers(&stats["data"]),
+        ))
     };
     row.get("benchmarks")?.as_array()?.iter().map(read).collect()
 }
@@ -68,7 +79,8 @@ fn lm_eval(row: &Params) -> Option<Vec<Measure>> {
     let mut scores = Vec::new();
     for (task, fields) in row.get("results")?.as_object()? {
         for (name, value) in fields.as_object()? {
-            let metric = name.split_once(',').map(|(metric, _)| metric).filter(|metric| !metric.ends_with("_stderr"));
+            let metric =
+                name.split_once(',').map(|(metric, _)| metric).filter(|metric| !metric.ends_with("_stderr"));
             let Some((metric, value)) = metric.zip(value.as_f64()) else { continue };
             let is_lower = row.get("higher_is_better").is_some_and(|all| all[task][metric] == false);
             scores.push(Measure {

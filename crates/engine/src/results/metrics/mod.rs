@@ -16,11 +16,40 @@ use super::{Reading, is_echo};
 
 const TOLERANCE: f64 = 0.05;
 /// Words that say which way a metric is better. In a name that has both kinds, as `tokens_per_second` does, the first count.
-const HIGHER: [&str; 13] =
-    ["throughput", "tput", "speed", "speedup", "bandwidth", "score", "accuracy", "intvty", "qps", "rps", "tps", "fps", "iops"];
+const HIGHER: [&str; 13] = [
+    "throughput",
+    "tput",
+    "speed",
+    "speedup",
+    "bandwidth",
+    "score",
+    "accuracy",
+    "intvty",
+    "qps",
+    "rps",
+    "tps",
+    "fps",
+    "iops",
+];
 const LOWER: [&str; 18] = [
-    "time", "seconds", "secs", "milliseconds", "microseconds", "nanoseconds", "ms", "us", "ns", "latency", "elapsed",
-    "duration", "cycles", "rss", "ttft", "tpot", "itl", "e2el",
+    "time",
+    "seconds",
+    "secs",
+    "milliseconds",
+    "microseconds",
+    "nanoseconds",
+    "ms",
+    "us",
+    "ns",
+    "latency",
+    "elapsed",
+    "duration",
+    "cycles",
+    "rss",
+    "ttft",
+    "tpot",
+    "itl",
+    "e2el",
 ];
 
 /// One number of one sample.
@@ -55,7 +84,9 @@ fn better_by_name(name: &str) -> Option<Better> {
     let has = |known: &[&str]| words.iter().any(|word| known.contains(word));
     let is_rate = words.windows(2).any(|pair| pair[0] == "per" && ["s", "sec", "second"].contains(&pair[1]));
     match () {
-        () if has(&["std", "stddev", "stdev", "stderr", "start", "end", "error", "errors", "failures"]) => None,
+        () if has(&["std", "stddev", "stdev", "stderr", "start", "end", "error", "errors", "failures"]) => {
+            None
+        }
         () if is_rate || has(&HIGHER) => Some(Better::Higher),
         () => has(&LOWER).then_some(Better::Lower),
     }
@@ -74,7 +105,11 @@ fn follow<'v>(fields: &'v Params, path: &str) -> Option<&'v Value> {
         let Some(items) = value.as_array() else { return follow(value.as_object()?, path) };
         let (position, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
         let position: isize = position.parse().ok()?;
-        let item = items.get(if position < 0 { items.len().checked_add_signed(position)? } else { position as usize })?;
+        let item = items.get(if position < 0 {
+            items.len().checked_add_signed(position)?
+        } else {
+            position as usize
+        })?;
         rest.map_or(Some(item), |rest| inside(item, rest))
     }
     let deeper = |(at, _)| inside(fields.get(&path[..at])?, &path[at + 1..]);
@@ -84,7 +119,8 @@ fn follow<'v>(fields: &'v Params, path: &str) -> Option<&'v Value> {
 /// What tells a job's rows apart from one run to the next: a concurrency, a column of names, or else the position.
 pub fn labels(job: &Job, rows: &[Params]) -> Vec<Option<String>> {
     let column = |name: &str| {
-        let all: Vec<_> = rows.iter().map(|row| Some(text_of(row.get(name)?).into_owned())).collect::<Option<_>>()?;
+        let all: Vec<_> =
+            rows.iter().map(|row| Some(text_of(row.get(name)?).into_owned())).collect::<Option<_>>()?;
         (HashSet::<_>::from_iter(&all).len() == all.len()).then_some(all)
     };
     if let Some(all) = column("conc").filter(|_| job.profile.is_multinode) {
@@ -94,7 +130,9 @@ pub fn labels(job: &Job, rows: &[Params]) -> Vec<Option<String>> {
         return vec![None; rows.len()];
     }
     // A date or a time starts with a digit.
-    let is_name = |value: &Value| value.as_str().is_some_and(|text| !text.starts_with(|own: char| own.is_ascii_digit()));
+    let is_name = |value: &Value| {
+        value.as_str().is_some_and(|text| !text.starts_with(|own: char| own.is_ascii_digit()))
+    };
     let names = rows[0].iter().filter(|(_, value)| is_name(value)).find_map(|(name, _)| column(name));
     let positions = || (1..=rows.len()).map(|number| format!("row {number}")).collect();
     names.unwrap_or_else(positions).into_iter().map(Some).collect()
@@ -106,8 +144,13 @@ fn offered(job: &Job, row: &Params) -> Vec<String> {
     if let Some(names) = job.profile.headline.filter(|[_, throughput, _]| row.contains_key(*throughput)) {
         return names.map(str::to_owned).into();
     }
-    let is_measured = |name: &str| !own.contains_key(name) || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name);
-    row.iter().filter(|(name, value)| value.is_number() && is_measured(name)).map(|(name, _)| name.clone()).collect()
+    let is_measured = |name: &str| {
+        !own.contains_key(name) || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name)
+    };
+    row.iter()
+        .filter(|(name, value)| value.is_number() && is_measured(name))
+        .map(|(name, _)| name.clone())
+        .collect()
 }
 
 /// Picks metrics from a job's readings.
@@ -124,7 +167,9 @@ impl Picker<'_> {
         let known = Vec::from_iter(rows.iter().map(formats::measures));
         let rows = Vec::from_iter(rows.iter().zip(labels(self.job, rows)).zip(known));
         let unnamed = Metric::default();
-        let named = |names: &mut dyn Iterator<Item = &String>, (row, point): &(&Params, Option<String>), known: &[Measure]| {
+        let named = |names: &mut dyn Iterator<Item = &String>,
+                     (row, point): &(&Params, Option<String>),
+                     known: &[Measure]| {
             let mut found = Vec::new();
             for name in names {
                 let settings = self.declared.get(name).unwrap_or(&unnamed);
@@ -135,24 +180,36 @@ impl Picker<'_> {
                 let own = own.map(|own| Measure { repetitions: all, ..own });
                 let of_format = known.iter().filter(|own| own.metric == *path).map(|own| {
                     let point = Vec::from_iter(point.iter().chain(&own.point).map(String::as_str)).join(", ");
-                    Measure { metric: name.clone(), point: Some(point).filter(|own| !own.is_empty()), ..own.clone() }
+                    Measure {
+                        metric: name.clone(),
+                        point: Some(point).filter(|own| !own.is_empty()),
+                        ..own.clone()
+                    }
                 });
                 found.extend(own.into_iter().chain(of_format).map(|own| own.under(settings)));
             }
             found
         };
         let pick = |names: &[&String]| {
-            let all = rows.iter().flat_map(|(row, known)| named(&mut names.iter().copied(), row, known.as_deref().unwrap_or(&[])));
+            let all = rows.iter().flat_map(|(row, known)| {
+                named(&mut names.iter().copied(), row, known.as_deref().unwrap_or(&[]))
+            });
             Vec::from_iter(all)
         };
-        let names = if self.wanted.is_empty() { Vec::from_iter(self.declared.keys()) } else { Vec::from_iter(self.wanted) };
+        let names = if self.wanted.is_empty() {
+            Vec::from_iter(self.declared.keys())
+        } else {
+            Vec::from_iter(self.wanted)
+        };
         let found = pick(&names);
         if !found.is_empty() || !self.wanted.is_empty() {
             return found;
         }
         let usual = |(row, known): &((&Params, Option<String>), Option<Vec<Measure>>)| {
             let names = match known {
-                Some(known) => Vec::from_iter(indexmap::IndexSet::<_>::from_iter(known.iter().map(|own| own.metric.clone()))),
+                Some(known) => Vec::from_iter(indexmap::IndexSet::<_>::from_iter(
+                    known.iter().map(|own| own.metric.clone()),
+                )),
                 None => offered(self.job, row.0),
             };
             named(&mut names.iter(), row, known.as_deref().unwrap_or(&[]))
@@ -171,7 +228,9 @@ impl Picker<'_> {
                         series.values.push(value);
                         series.samples += usize::from(position < repeat);
                     }
-                    None if position < repeat => _ = all.insert(key, Series { newest: measure, values: vec![value], samples: 1 }),
+                    None if position < repeat => {
+                        _ = all.insert(key, Series { newest: measure, values: vec![value], samples: 1 })
+                    }
                     None => {}
                 }
             }

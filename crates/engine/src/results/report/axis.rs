@@ -41,24 +41,31 @@ impl Ranged for Axis {
 
     fn map(&self, value: &f64, limit: (i32, i32)) -> i32 {
         match self {
-            Self::Logarithmic(range) => RangedCoordf64::from(range.start.ln()..range.end.ln()).map(&value.ln(), limit),
+            Self::Logarithmic(range) => {
+                RangedCoordf64::from(range.start.ln()..range.end.ln()).map(&value.ln(), limit)
+            }
             _ => RangedCoordf64::from(self.range()).map(value, limit),
         }
     }
 
     fn key_points<Hint: KeyPointHint>(&self, hint: Hint) -> Vec<f64> {
         let most = hint.max_num_points();
-        let thinned = |all: Vec<f64>| all.iter().copied().step_by(all.len().div_ceil(most.max(1)).max(1)).take(most).collect();
+        let thinned = |all: Vec<f64>| {
+            all.iter().copied().step_by(all.len().div_ceil(most.max(1)).max(1)).take(most).collect()
+        };
         match self {
             Self::Linear(range) => RangedCoordf64::from(range.clone()).key_points(hint),
             Self::Names(names) => thinned((0..names.len()).map(|position| position as f64).collect()),
             Self::Logarithmic(range) => {
                 let at = |factors: &[f64]| {
                     let powers = range.start.log10().floor() as i32..=range.end.log10() as i32;
-                    let all = powers.flat_map(|power| factors.iter().map(move |factor| factor * 10_f64.powi(power)));
+                    let all = powers
+                        .flat_map(|power| factors.iter().map(move |factor| factor * 10_f64.powi(power)));
                     Vec::from_iter(all.filter(|value| range.contains(value)))
                 };
-                Some(at(&[1.0, 2.0, 5.0])).filter(|fine| fine.len() <= most).unwrap_or_else(|| thinned(at(&[1.0])))
+                Some(at(&[1.0, 2.0, 5.0]))
+                    .filter(|fine| fine.len() <= most)
+                    .unwrap_or_else(|| thinned(at(&[1.0])))
             }
         }
     }
@@ -86,8 +93,15 @@ mod tests {
 
     #[test]
     fn only_positive_values_that_span_a_large_factor_get_a_logarithmic_axis() {
-        let is_logarithmic = |values: [f64; 2]| matches!(Axis::of(values.into_iter()), Some(Axis::Logarithmic(_)));
-        assert_eq!([[1.0, 9.0], [1.0, 64.0], [0.0, 64.0], [-64.0, -1.0]].map(is_logarithmic), [false, true, false, false]);
-        assert_eq!(Axis::of([1.0, 64.0].into_iter()).unwrap().key_points(8), [1.0, 2.0, 5.0, 10.0, 20.0, 50.0]);
+        let is_logarithmic =
+            |values: [f64; 2]| matches!(Axis::of(values.into_iter()), Some(Axis::Logarithmic(_)));
+        assert_eq!(
+            [[1.0, 9.0], [1.0, 64.0], [0.0, 64.0], [-64.0, -1.0]].map(is_logarithmic),
+            [false, true, false, false]
+        );
+        assert_eq!(
+            Axis::of([1.0, 64.0].into_iter()).unwrap().key_points(8),
+            [1.0, 2.0, 5.0, 10.0, 20.0, 50.0]
+        );
     }
 }

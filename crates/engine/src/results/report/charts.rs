@@ -39,11 +39,17 @@ impl<'a> Curve<'a> {
     pub fn of(name: &'a str, points: &'a [Point<'a>], axes: &Axes) -> Option<Self> {
         let (first, usual) = points.iter().find_map(|point| {
             let picker = Picker { job: point.job, declared: point.metrics, wanted: axes.y.as_slice() };
-            Some((point, picker.measures(&point.readings.as_ref().ok()?.first()?.rows).into_iter().next()?.metric))
+            Some((
+                point,
+                picker.measures(&point.readings.as_ref().ok()?.first()?.rows).into_iter().next()?.metric,
+            ))
         })?;
-        let params: HashMap<_, _> = points.iter().map(|point| (&point.job.id, flat(&point.job.params))).collect();
+        let params: HashMap<_, _> =
+            points.iter().map(|point| (&point.job.id, flat(&point.job.params))).collect();
         let own = &params[&first.job.id];
-        let variety = |name: &str| IndexSet::<_>::from_iter(params.values().map(|other| other.get(name).map(text_of))).len();
+        let variety = |name: &str| {
+            IndexSet::<_>::from_iter(params.values().map(|other| other.get(name).map(text_of))).len()
+        };
         let varying = Vec::from_iter(own.keys().filter(|name| variety(name) > 1));
         let headline = first.job.profile.headline.filter(|_| first.metrics.is_empty());
         let widest = varying.iter().rev().max_by_key(|name| (number(own, name).is_some(), variety(name)));
@@ -51,13 +57,18 @@ impl<'a> Curve<'a> {
         let x = axes.x.clone().or(headline.map(|[x, ..]| x.to_owned()));
         // A result may have a field of the same name as the parameter.
         let is_parameter = x.as_ref().is_none_or(|name| name.starts_with(PARAMETER));
-        let x = x.map(|name| name.trim_start_matches(PARAMETER).to_owned()).or(parameter.cloned()).unwrap_or("job".to_owned());
+        let x = x
+            .map(|name| name.trim_start_matches(PARAMETER).to_owned())
+            .or(parameter.cloned())
+            .unwrap_or("job".to_owned());
         let y = axes.y.clone().or(headline.map(|[_, y, _]| y.to_owned())).unwrap_or(usual);
 
         let (wanted, mut placed, mut unplaced) = ([x.clone(), y.clone()], Vec::new(), 0);
         for point in points {
-            let (picker, own) = (Picker { job: point.job, declared: point.metrics, wanted: &wanted }, &params[&point.job.id]);
-            let (all, earlier) = (picker.series(point.readings.as_deref().unwrap_or_default(), point.repeat), placed.len());
+            let (picker, own) =
+                (Picker { job: point.job, declared: point.metrics, wanted: &wanted }, &params[&point.job.id]);
+            let (all, earlier) =
+                (picker.series(point.readings.as_deref().unwrap_or_default(), point.repeat), placed.len());
             for ((label, _), series) in all.iter().filter(|((_, metric), _)| *metric == y) {
                 let measured = all.get(&(label.clone(), x.clone())).filter(|_| !is_parameter);
                 let across = measured.map(|series| series.estimate().value).or(number(own, &x));
@@ -68,7 +79,10 @@ impl<'a> Curve<'a> {
                 }
                 let others = varying.iter().filter(|name| ***name != x && headline.is_none());
                 let others = others.filter_map(|name| Some(format!("{name} {}", text_of(own.get(*name)?))));
-                let parts = [name.to_owned()].into_iter().chain(others).chain(label.clone().filter(|_| measured.is_none()));
+                let parts = [name.to_owned()]
+                    .into_iter()
+                    .chain(others)
+                    .chain(label.clone().filter(|_| measured.is_none()));
                 let (line, y) = (Vec::from_iter(parts).join(", "), series.estimate());
                 let dot = Dot { x: across.unwrap_or_default(), y, state: point.state, series: line };
                 placed.push(Placed { job: point.job, name: text.filter(|_| across.is_none()), dot });
@@ -103,15 +117,24 @@ pub fn overlay<'c, 'a>(curves: &'c [Curve<'a>]) -> Vec<Vec<&'c Curve<'a>>> {
 /// A chart with its values and its history.
 pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
     let ([x, y], shared) = (&curves[0].axes, &curves[0].points[0].job.profile.chart);
-    let title = if shared.is_empty() { some_of(curves.iter().map(|own| own.name), 3) } else { shared.clone() };
+    let title =
+        if shared.is_empty() { some_of(curves.iter().map(|own| own.name), 3) } else { shared.clone() };
     let all = || curves.iter().flat_map(|curve| &curve.placed);
     let text = |own: &Placed| own.name.clone().unwrap_or_else(|| figure(own.dot.x));
     let names = IndexSet::<_>::from_iter(all().filter(|_| all_named(curves)).map(text));
-    let position = |own: &Placed| names.get_index_of(&text(own)).map_or(own.dot.x, |position| position as f64);
-    let dots = Vec::from_iter(all().map(|own| Dot { x: position(own), series: own.dot.series.clone(), ..own.dot }));
-    let chart = Chart { dots: &dots, titles: [x, y], names: names.iter().cloned().collect(), is_front: curves[0].is_front };
+    let position =
+        |own: &Placed| names.get_index_of(&text(own)).map_or(own.dot.x, |position| position as f64);
+    let dots =
+        Vec::from_iter(all().map(|own| Dot { x: position(own), series: own.dot.series.clone(), ..own.dot }));
+    let chart = Chart {
+        dots: &dots,
+        titles: [x, y],
+        names: names.iter().cloned().collect(),
+        is_front: curves[0].is_front,
+    };
 
-    let keys = curves.iter().flat_map(|curve| curve.points.iter().map(|point| &*point.job.key).chain([curve.name]));
+    let keys =
+        curves.iter().flat_map(|curve| curve.points.iter().map(|point| &*point.job.key).chain([curve.name]));
     let mut html = format!(
         "<section data-name=\"{}\"><h2>{}</h2>\n{}",
         escape(&Vec::from_iter(IndexSet::<_>::from_iter(keys)).join(" ")),
@@ -120,10 +143,18 @@ pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
     );
     if let unplaced @ 1.. = curves.iter().map(|curve| curve.unplaced).sum() {
         let (jobs, x, y) = (count(unplaced, "job"), escape(x), escape(y));
-        _ = write!(html, "<p class=gap>Not plotted: {jobs}. Provenance says why, unless it lacks {x} or {y}.</p>");
+        _ = write!(
+            html,
+            "<p class=gap>Not plotted: {jobs}. Provenance says why, unless it lacks {x} or {y}.</p>"
+        );
     }
-    let values = all().map(|own| vec![own.job.id.to_string(), own.dot.state.to_string(), text(own), own.dot.y.to_string()]);
-    _ = write!(html, "<details><summary>Values</summary>{}</details>", table(&["Job", "Point", x, y], values));
+    let values = all()
+        .map(|own| vec![own.job.id.to_string(), own.dot.state.to_string(), text(own), own.dot.y.to_string()]);
+    _ = write!(
+        html,
+        "<details><summary>Values</summary>{}</details>",
+        table(&["Job", "Point", x, y], values)
+    );
     html + &history(timelines, y) + "</section>\n"
 }
 
@@ -138,12 +169,18 @@ fn history(timelines: &[Timeline], metric: &str) -> String {
     if shown.is_empty() {
         return String::new();
     }
-    let name = |own: &Timeline| own.point.iter().fold(own.job.to_string(), |job, point| format!("{job}, {point}"));
+    let name =
+        |own: &Timeline| own.point.iter().fold(own.job.to_string(), |job, point| format!("{job}, {point}"));
     let steps = shown.iter().flat_map(|own| {
         own.entries.iter().filter(|entry| entry.is_step()).filter_map(|entry| {
             let (change, version) = (entry.change?, &entry.version);
             let percent = change.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default();
-            Some(vec![name(own), format!("{} {}", version.label(), version.subject), percent, change.verdict.to_string()])
+            Some(vec![
+                name(own),
+                format!("{} {}", version.label(), version.subject),
+                percent,
+                change.verdict.to_string(),
+            ])
         })
     });
     let steps = Vec::from_iter(steps);
@@ -179,6 +216,10 @@ fn history(timelines: &[Timeline], metric: &str) -> String {
         "<details><summary>History, with {}</summary>{}<p class=legend>A filled dot is a step.</p>{}</details>",
         count(steps.len(), "step"),
         Chart { dots: &dots, titles: ["commit", metric], names, is_front: false }.html(),
-        if steps.is_empty() { String::new() } else { table(&["Job", "Commit", "Change", "Step"], steps.into_iter()) }
+        if steps.is_empty() {
+            String::new()
+        } else {
+            table(&["Job", "Commit", "Change", "Step"], steps.into_iter())
+        }
     )
 }

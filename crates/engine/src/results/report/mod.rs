@@ -55,47 +55,71 @@ impl Point<'_> {
 }
 
 /// `compared` is the change that the page opens with, which may be the branch's though the plan has no base.
-pub fn page<'a>(plan: &Plan<'a>, compared: &'a crate::plan::Revisions<'a>, axes: &Axes, summary: &str) -> Result<String> {
+pub fn page<'a>(
+    plan: &Plan<'a>,
+    compared: &'a crate::plan::Revisions<'a>,
+    axes: &Axes,
+    summary: &str,
+) -> Result<String> {
     let listed = plan.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
     let names = HashSet::from_iter(listed.map(|item| item.job.profile.curve.clone()));
     let jobs = on_curves(&plan.revisions.head, &names)?;
     let mut judged = compared.head.default_jobs();
     judged.retain(|&job| names.contains(&compared.head.job(job).profile.curve));
-    let sides = compared.base.as_ref().map(|base| compare::sides(compared, base, &plan.freshness.index, &judged));
+    let sides =
+        compared.base.as_ref().map(|base| compare::sides(compared, base, &plan.freshness.index, &judged));
     let sides = sides.transpose()?.unwrap_or_default();
     let comparisons = compare::compare(&sides, axes.y.as_slice());
     let curves = points(plan, &jobs, sides)?;
     refuse_unknown_fields(curves.values().flatten(), axes)?;
 
     let mut html = "<h1>Sweep report</h1>\n".to_owned();
-    if let Some(base) = compared.base.as_ref().filter(|_| plan.revisions.base.is_some() || !comparisons.is_empty()) {
+    if let Some(base) =
+        compared.base.as_ref().filter(|_| plan.revisions.base.is_some() || !comparisons.is_empty())
+    {
         let commit = base.snapshot.tree.commit().map(|commit| commit.short()).unwrap_or_default();
         _ = writeln!(html, "<p class=verdict>Against {commit}: {}</p>", compare::headline(&comparisons));
     }
-    html += "<p><input type=search id=filter placeholder='Filter by key, job or metric' aria-label=Filter></p>\n";
+    html +=
+        "<p><input type=search id=filter placeholder='Filter by key, job or metric' aria-label=Filter></p>\n";
     for (verdict, all) in compare::by_verdict(&comparisons) {
         let open = if verdict <= Verdict::Changed && all.len() <= MOST_OPEN_ROWS { " open" } else { "" };
         let rows = table(&Comparison::COLUMNS, all.iter().map(Comparison::cells));
-        _ = writeln!(html, "<details{open} class={verdict:?}><summary>{} {verdict}</summary>{rows}</details>", all.len());
+        _ = writeln!(
+            html,
+            "<details{open} class={verdict:?}><summary>{} {verdict}</summary>{rows}</details>",
+            all.len()
+        );
     }
-    _ = writeln!(html, "<p>{}</p>\n<p class=legend>{}</p>\n<div class=curves>", escape(summary), plot::LEGEND);
+    _ = writeln!(
+        html,
+        "<p>{}</p>\n<p class=legend>{}</p>\n<div class=curves>",
+        escape(summary),
+        plot::LEGEND
+    );
     let drawn = Vec::from_iter(curves.iter().filter_map(|(name, points)| Curve::of(name, points, axes)));
     let historian = Historian::new(&plan.freshness)?;
     let has_history = |point: &&Point| {
         point.state != State::Before && plan.freshness.index.of_job(&point.job.id).nth(point.repeat).is_some()
     };
     for chart in charts::overlay(&drawn) {
-        let jobs = chart.iter().flat_map(|curve| curve.points).filter(has_history).map(|point| point.reference);
+        let jobs =
+            chart.iter().flat_map(|curve| curve.points).filter(has_history).map(|point| point.reference);
         let timelines = historian.timelines(&Vec::from_iter(jobs), &chart[0].axes[1..], HISTORY)?;
         html += &charts::section(&chart, &timelines);
     }
     html += "</div>\n";
     if curves.len() > drawn.len() {
-        _ = writeln!(html, "<p>With no number to plot yet: {}.</p>", count(curves.len() - drawn.len(), "curve"));
+        _ = writeln!(
+            html,
+            "<p>With no number to plot yet: {}.</p>",
+            count(curves.len() - drawn.len(), "curve")
+        );
     }
     html += &plan_table(plan);
     html += "<h2>Provenance</h2>\n";
-    let has_run = |point: &Point| point.readings.is_ok() || plan.freshness.index.of_job(&point.job.id).next().is_some();
+    let has_run =
+        |point: &Point| point.readings.is_ok() || plan.freshness.index.of_job(&point.job.id).next().is_some();
     for (name, points) in curves.iter().filter(|(_, points)| points.iter().any(has_run)) {
         let rows = table(&["Job", "Point", "Measured"], points.iter().map(provenance));
         _ = writeln!(html, "<details><summary>{}</summary>{rows}</details>", escape(name));
@@ -103,18 +127,31 @@ pub fn page<'a>(plan: &Plan<'a>, compared: &'a crate::plan::Revisions<'a>, axes:
     // No text can hold its own digest, so no script of a user's can have this nonce.
     let nonce = Digest::of(&html).short(32);
     let script = include_str!("filter.js");
-    Ok(format!("{}{html}<script nonce={nonce}>\n{script}</script>\n", include_str!("head.html").replace("NONCE", &nonce)))
+    Ok(format!(
+        "{}{html}<script nonce={nonce}>\n{script}</script>\n",
+        include_str!("head.html").replace("NONCE", &nonce)
+    ))
 }
 
-fn refuse_unknown_fields<'p>(points: impl Iterator<Item = &'p Point<'p>> + Clone, axes: &Axes) -> Result<(), Diagnostic> {
-    let measured = || points.clone().filter_map(|point| Some((point, &point.newest()?.rows))).filter(|(_, rows)| !rows.is_empty());
+fn refuse_unknown_fields<'p>(
+    points: impl Iterator<Item = &'p Point<'p>> + Clone,
+    axes: &Axes,
+) -> Result<(), Diagnostic> {
+    let measured = || {
+        points
+            .clone()
+            .filter_map(|point| Some((point, &point.newest()?.rows)))
+            .filter(|(_, rows)| !rows.is_empty())
+    };
     for name in axes.x.iter().chain(&axes.y) {
         let offered = |(point, rows): (&Point, &Vec<_>), wanted| {
             let measures = Picker { job: point.job, declared: point.metrics, wanted }.measures(rows);
             let fields = rows.iter().flat_map(|row| fields(point.job, row)).map(|(name, _)| name);
             Vec::from_iter(measures.into_iter().map(|own| own.metric).chain(fields))
         };
-        if measured().next().is_some() && !measured().any(|own| offered(own, std::slice::from_ref(name)).contains(name)) {
+        if measured().next().is_some()
+            && !measured().any(|own| offered(own, std::slice::from_ref(name)).contains(name))
+        {
             let known = IndexSet::<_>::from_iter(measured().flat_map(|own| offered(own, &[])));
             let all = format!("use one of {}", some_of(&known, 40));
             let diagnostic = Diagnostic::new(format!("no result has the field `{name}`"));
@@ -126,8 +163,12 @@ fn refuse_unknown_fields<'p>(points: impl Iterator<Item = &'p Point<'p>> + Clone
 
 fn plan_table(plan: &Plan) -> String {
     let mut groups: IndexMap<[String; 3], usize> = IndexMap::new();
-    let planned = plan.items.iter().map(|item| [item.job.key.to_string(), item.action.to_string(), plan.reasons(item).join("; ")]);
-    let skipped = plan.skipped.iter().map(|own| [own.job.key.to_string(), "skip".to_owned(), own.reason.clone()]);
+    let planned = plan
+        .items
+        .iter()
+        .map(|item| [item.job.key.to_string(), item.action.to_string(), plan.reasons(item).join("; ")]);
+    let skipped =
+        plan.skipped.iter().map(|own| [own.job.key.to_string(), "skip".to_owned(), own.reason.clone()]);
     planned.chain(skipped).for_each(|row| *groups.entry(row).or_default() += 1);
     let open = if groups.len() <= MOST_OPEN_ROWS { " open" } else { "" };
     let rows = groups.into_iter().map(|([key, action, why], jobs)| vec![key, action, jobs.to_string(), why]);
@@ -138,21 +179,36 @@ fn plan_table(plan: &Plan) -> String {
 fn provenance(point: &Point) -> Vec<String> {
     let (state, text) = match &point.readings {
         Ok(readings) => {
-            let samples = (readings.len() > 1).then(|| format!("the newest of {}", count(readings.len(), "result")));
+            let samples =
+                (readings.len() > 1).then(|| format!("the newest of {}", count(readings.len(), "result")));
             let Reading { record, unreadable, passed_over, .. } = &readings[0];
             let notes = samples.into_iter().chain(unreadable.iter().chain(passed_over).cloned());
-            (point.state.to_string(), Vec::from_iter([record.provenance.to_string()].into_iter().chain(notes)).join("; "))
+            (
+                point.state.to_string(),
+                Vec::from_iter([record.provenance.to_string()].into_iter().chain(notes)).join("; "),
+            )
         }
         Err(why) => ("missing".to_owned(), why.clone()),
     };
     vec![point.job.id.to_string(), state, text]
 }
 
-fn points<'a>(plan: &Plan<'a>, jobs: &[JobRef], sides: Vec<Sides<'a>>) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
+fn points<'a>(
+    plan: &Plan<'a>,
+    jobs: &[JobRef],
+    sides: Vec<Sides<'a>>,
+) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
     let (head, mut points) = (&plan.revisions.head, Vec::new());
     let point = |reference, state, readings| {
         let task = &head.resolved(reference).setup.task;
-        Point { reference, job: head.job(reference), metrics: &task.metrics, repeat: task.repeat, state, readings }
+        Point {
+            reference,
+            job: head.job(reference),
+            metrics: &task.metrics,
+            repeat: task.repeat,
+            state,
+            readings,
+        }
     };
     for &job in jobs {
         let read = export::read(&plan.freshness, job)?;
@@ -163,18 +219,27 @@ fn points<'a>(plan: &Plan<'a>, jobs: &[JobRef], sides: Vec<Sides<'a>>) -> Result
         };
         points.push(point(job, state, read.map(|(_, readings)| readings)));
     }
-    let made = |point: &Point| point.newest().map(|own| (own.record.provenance.finished, own.record.provenance.run.clone()));
+    let made = |point: &Point| {
+        point.newest().map(|own| (own.record.provenance.finished, own.record.provenance.run.clone()))
+    };
     let last_run = points.iter().filter_map(made).max().map(|(_, run)| run);
-    for point in points.iter_mut().filter(|own| own.state == State::Reused && made(own).map(|(_, run)| run) == last_run) {
+    for point in points
+        .iter_mut()
+        .filter(|own| own.state == State::Reused && made(own).map(|(_, run)| run) == last_run)
+    {
         point.state = State::Fresh;
     }
     // A result that is behind stands for both sides, and is drawn once.
-    for sides in sides.into_iter().filter(|own| !own.before.is_empty() && (!own.behind[1] || !own.after.is_empty())) {
+    for sides in
+        sides.into_iter().filter(|own| !own.before.is_empty() && (!own.behind[1] || !own.after.is_empty()))
+    {
         let reference = head.counterpart(sides.job).filter(|_| sides.job.kind == JobKind::Throughput);
         points.extend(reference.map(|reference| point(reference, State::Before, Ok(sides.before))));
     }
     let mut curves: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    points.into_iter().for_each(|point| curves.entry(point.job.profile.curve.clone()).or_default().push(point));
+    points
+        .into_iter()
+        .for_each(|point| curves.entry(point.job.profile.curve.clone()).or_default().push(point));
     Ok(curves)
 }
 

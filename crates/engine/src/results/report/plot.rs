@@ -79,7 +79,11 @@ impl Chart<'_> {
         format!("{svg}<p class=legend>{}</p>", labels.join(" "))
     }
 
-    fn draw(&self, svg: &mut String, series: &IndexMap<&str, Vec<&Dot>>) -> Result<(), Box<dyn std::error::Error>> {
+    fn draw(
+        &self,
+        svg: &mut String,
+        series: &IndexMap<&str, Vec<&Dot>>,
+    ) -> Result<(), Box<dyn std::error::Error>> {
         let across = match self.names.is_empty() {
             true => Axis::of(self.dots.iter().map(|dot| dot.x)),
             false => Some(Axis::Names(self.names.clone())),
@@ -88,8 +92,11 @@ impl Chart<'_> {
         let (across, up) = across.zip(up).ok_or("its numbers are out of range")?;
         let titles = [across.title(self.titles[0]), up.title(self.titles[1])];
         let area = SVGBackend::with_string(svg, (600, 360)).into_drawing_area();
-        let mut chart =
-            ChartBuilder::on(&area).margin(10).x_label_area_size(42).y_label_area_size(84).build_cartesian_2d(across, up)?;
+        let mut chart = ChartBuilder::on(&area)
+            .margin(10)
+            .x_label_area_size(42)
+            .y_label_area_size(84)
+            .build_cartesian_2d(across, up)?;
         chart
             .configure_mesh()
             .x_desc(&titles[0])
@@ -113,12 +120,16 @@ impl Chart<'_> {
                     if y.low < y.high {
                         area.draw(&PathElement::new([(*x, y.low), (*x, y.high)], colour))?;
                         for end in [y.low, y.high] {
-                            area.draw(&(EmptyElement::at((*x, end)) + PathElement::new([(-4, 0), (4, 0)], colour)))?;
+                            area.draw(
+                                &(EmptyElement::at((*x, end)) + PathElement::new([(-4, 0), (4, 0)], colour)),
+                            )?;
                         }
                     }
                     match state {
                         State::Fresh => area.draw(&Circle::new(at, 4, colour.filled()))?,
-                        State::Reused => outlined.iter().try_for_each(|&style| area.draw(&Circle::new(at, 4, style)))?,
+                        State::Reused => {
+                            outlined.iter().try_for_each(|&style| area.draw(&Circle::new(at, 4, style)))?
+                        }
                         State::Waived => area.draw(&TriangleMarker::new(at, 7, colour.filled()))?,
                         State::Behind => outlined.iter().try_for_each(|&style| {
                             area.draw(&(EmptyElement::at(at) + Rectangle::new([(-5, -5), (5, 5)], style)))

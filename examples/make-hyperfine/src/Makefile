@@ -1,0 +1,4 @@
+OPT ?= O2
+
+sort: sort.c
+	$(CC) -$(OPT) -Wall -Wextra -Werror -o $@ $<
