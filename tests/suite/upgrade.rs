@@ -75,6 +75,19 @@ fn a_result_that_cannot_be_derived_is_kept_and_tried_again_when_its_input_return
     assert_eq!(lab.planned("model", "action"), "reuse");
 }
 
+#[test]
+fn results_that_the_presets_command_processed_itself_stay_valid_as_they_are() {
+    let lab = Lab::empty().with("FIXTURE", fixture("store-v1-preset"));
+    lab.bash("bash \"$FIXTURE/history.sh\"; cp -r \"$FIXTURE/store\" ../remote").exits(0);
+    let lab = lab.with("IXBUILD_REMOTE", lab.outside("remote"));
+    lab.append("utils/process_result.py", "raise SystemExit(1)\n");
+    assert_eq!([lab.planned("", "action"), lab.planned("", "process")], ["reuse reuse reuse reuse"; 2]);
+    lab.ix("export --out ../out").exits(0).says("4 results");
+    assert_eq!(lab.json("../out/agg_bmk.json")[0]["tput"], 5);
+    lab.append("runners/launch_lab.sh", "env true\n");
+    assert_eq!(lab.planned("", "action"), "run run run run");
+}
+
 fn a_shared_store_is_upgraded_once(lab: &Lab) {
     let clone = |name: &str, scope: &str| {
         let clone = lab.cloned(name).with("IXBUILD_SCOPE", scope);
