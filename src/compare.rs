@@ -8,13 +8,14 @@ use console::style;
 use indexmap::IndexSet;
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::Error;
-use ixbuild_core::text::{count, shell_word, some_of};
+use ixbuild_core::job::{Job, JobKind};
+use ixbuild_core::text::{clip, count, shell_word, some_of};
 use ixbuild_engine::plan::verdict::VerifyLevel;
-use ixbuild_engine::plan::{Plan, Revisions, Selection};
+use ixbuild_engine::plan::{Action, Plan, Revisions, Selection};
 use ixbuild_engine::results::compare::{self, Comparison, Sides};
 use ixbuild_engine::results::judge::Verdict;
 use ixbuild_engine::run::Options;
-use ixbuild_store::Store;
+use ixbuild_store::{Index, Store};
 
 use crate::output::{self, Format, cell, heading};
 use crate::{Done, Limits, Range, Session, run};
@@ -73,26 +74,41 @@ impl Compare {
         let (base, jobs) =
             (revisions.base.as_ref().expect("a branch has a base"), revisions.named(&self.names)?);
         let store = session.store(revisions.head.workspace)?;
-        let read = || compare::sides(revisions, base, &revisions.index(&store)?, &jobs);
-        let mut sides = read()?;
+        let mut index = revisions.index(&store)?;
+        let mut sides = compare::sides(revisions, base, &index, &jobs)?;
         if self.measure_base {
-            match self.measure_base(session, revisions, &store, &sides)? {
-                0 | 1 => sides = read()?,
-                interrupted => return Ok(interrupted),
+            if let interrupted @ 1.. = self.measure_base(session, revisions, &store, &sides)? {
+                return Ok(interrupted);
             }
+            index = revisions.index(&store)?;
+            sides = compare::sides(revisions, base, &index, &jobs)?;
+        }
+        for own in &sides {
+            let newest = own.before.first().into_iter().chain(own.after.first());
+            let faults = IndexSet::<_>::from_iter(newest.flat_map(|own| own.unreadable.iter().chain(&own.passed_over)));
+            faults.iter().for_each(|why| output::say(format_args!("warning: {}: {}", own.job.id, cell(why))));
         }
         let comparisons = compare::compare(&sides, &self.metric);
-        self.refuse_unknown_metrics(&sides, &comparisons)?;
+        let lacking = self.lacking_metrics(revisions, &index, &sides, &comparisons)?;
+        let is_asked = |job: &Job| self.names.is_empty() || self.names.iter().any(|name| job.id.is_named(&job.key, name));
+        let gone = compare::gone(revisions, base, is_asked);
         let has = |verdict| comparisons.iter().any(|own| own.judgement.verdict == verdict);
         let fails = has(Verdict::Worse) || has(Verdict::Missing);
-        let notes = notes(&sides, &comparisons, &base.revision);
+        let commit = base.snapshot.tree.commit().map(|commit| commit.short()).unwrap_or_default();
+        let mut notes = notes(&sides, &comparisons, self.base.as_ref().unwrap_or(&commit));
+        if !gone.is_empty() {
+            notes.push(format!("Gone or skipped, and so not compared: {}", some_of(gone.iter().map(|id| id.as_str()), 4)));
+        }
+        if !lacking.is_empty() {
+            notes.push(format!("No compared result has: {}", some_of(lacking, 4)));
+        }
         match self.format {
             Format::Json => {
                 let counts: BTreeMap<_, _> =
                     compare::by_verdict(&comparisons).map(|(own, all)| (own, all.len())).collect();
                 output::json(
                     out,
-                    &serde_json::json!({ "passed": !fails, "verdicts": counts, "points": comparisons }),
+                    &serde_json::json!({ "passed": !fails, "verdicts": counts, "points": comparisons, "gone": gone }),
                 )?
             }
             Format::Markdown => markdown(out, &comparisons, &notes)?,
@@ -106,22 +122,33 @@ impl Compare {
         Ok(u8::from(self.check && fails))
     }
 
-    /// A misspelt metric would let every regression pass.
-    fn refuse_unknown_metrics(&self, sides: &[Sides], comparisons: &[Comparison]) -> Result<(), Error> {
-        let measured = || sides.iter().filter(|own| own.before.len() + own.after.len() > 0);
-        let is_found = |name: &String| comparisons.iter().any(|own| own.metric == *name);
-        // Each declared metric may be of other keys than these, but not all of them.
-        let declared = measured().filter(|own| own.job.kind == ixbuild_core::job::JobKind::Throughput);
-        let declared = IndexSet::<_>::from_iter(declared.flat_map(|own| own.metrics.keys()));
-        let unknown = match self.metric[..] {
-            [] => declared.first().copied().filter(|_| !declared.iter().any(|name| is_found(name))),
-            _ => self.metric.iter().find(|name| measured().next().is_some() && !is_found(name)),
-        };
-        let usual = || compare::compare(sides, &[]);
-        unknown.map_or(Ok(()), |name| Err(unknown_metric(name, usual().iter().map(|own| &*own.metric))))
+    /// The declared metrics that these jobs lack, and other keys may have. One that is misspelt is an error, since it
+    /// would let every regression pass.
+    fn lacking_metrics<'s>(
+        &self,
+        revisions: &Revisions,
+        index: &Index,
+        sides: &[Sides<'s>],
+        comparisons: &[Comparison],
+    ) -> Result<Vec<&'s String>, Error> {
+        let measured = || sides.iter().filter(|own| own.before.iter().chain(&own.after).any(|own| !own.rows.is_empty()));
+        let is_lacking = |name: &&String| comparisons.iter().all(|own| own.metric != **name);
+        let unknown = |name: &str| unknown_metric(name, compare::compare(sides, &[]).iter().map(|own| &*own.metric));
+        if let Some(name) = self.metric.iter().find(is_lacking).filter(|_| measured().next().is_some()) {
+            return Err(unknown(name));
+        }
+        let throughput = measured().filter(|own| own.job.kind == JobKind::Throughput && self.metric.is_empty());
+        let declared = IndexSet::<_>::from_iter(throughput.flat_map(|own| own.metrics.keys()));
+        let lacking = Vec::from_iter(declared.iter().copied().filter(is_lacking));
+        for name in &lacking {
+            if lacking.len() == declared.len() || compare::is_unknown(revisions, index, name)? {
+                return Err(unknown(name));
+            }
+        }
+        Ok(lacking)
     }
 
-    /// Runs the base's jobs that lack samples. Gives the exit code of the last run.
+    /// Runs the base's jobs that lack samples. Gives 0, or the exit code of an interrupted run.
     fn measure_base(&self, session: &Session, revisions: &Revisions, store: &Store, sides: &[Sides]) -> Done {
         let commit =
             revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|own| own.to_string());
@@ -148,7 +175,7 @@ impl Compare {
         let to_run = plans
             .iter()
             .flat_map(|plan| &plan.items)
-            .filter(|item| item.action == ixbuild_engine::plan::Action::Run);
+            .filter(|item| item.action == Action::Run);
         options.budget.check(&Vec::from_iter(to_run), plans.first().map_or(&[], |plan| &plan.items))?;
         for plan in &plans {
             output::say(format_args!("Measuring {} of the base.", count(plan.items.len(), "job")));
@@ -179,12 +206,19 @@ fn notes(sides: &[Sides], comparisons: &[Comparison], base: &str) -> Vec<String>
         .filter(|own| own.judgement.percent.is_some() && own.judgement.verdict != Verdict::WithinNoise);
     if moved.any(|own| own.judgement.noise_percent.is_none()) {
         notes.push(
-            "One sample on each side cannot tell a change from noise. Set `repeat: 5` to take more."
+            "One sample on each side cannot tell a change from noise. To take more, set repeat: 5"
                 .to_owned(),
         );
     }
+    if let Some(own) = comparisons.iter().find(|own| own.is_patchy) {
+        notes.push(format!("Some samples lack a metric that others have, such as {} of {}.", own.metric, own.job));
+    }
+    if let hidden @ 1.. = comparisons.iter().filter(|own| own.judgement.is_hidden_by_noise()).count() {
+        let moves = count(hidden, "move");
+        notes.push(format!("Noise hides {moves} past the tolerance. More samples or a quieter machine would tell."));
+    }
     if comparisons.iter().any(|own| own.judgement.verdict == Verdict::Changed) {
-        notes.push("To have a changed metric judged, give its `better` under `metrics`.".to_owned());
+        notes.push("To have a changed metric judged, say under metrics which way it is better.".to_owned());
     }
     notes
 }
@@ -218,7 +252,7 @@ fn markdown(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -
         let open = if verdict <= Verdict::Changed { " open" } else { "" };
         writeln!(out, "<details{open}><summary><b>{} {verdict}</b></summary>\n", all.len())?;
         let clipped =
-            |own: &Comparison| own.cells().iter().map(|text| ixbuild_core::text::clip(text, 90)).collect();
+            |own: &Comparison| own.cells().iter().map(|text| clip(text, 90)).collect();
         output::markdown_table(out, &Comparison::COLUMNS, all.iter().take(MOST_MARKDOWN_ROWS).map(clipped))?;
         if all.len() > MOST_MARKDOWN_ROWS {
             writeln!(out, "And {} more.\n", all.len() - MOST_MARKDOWN_ROWS)?;

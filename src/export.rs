@@ -72,7 +72,7 @@ impl Export {
         if !refused || !export.points.is_empty() {
             crate::output::warn_of_renamed(&export.write(&self.out, &revisions.head.tree, self.samples)?);
         }
-        let curves: HashSet<_> = export.points.iter().map(|point| &point.curve).collect();
+        let curves: HashSet<_> = export.points.iter().map(|point| point.curve()).collect();
         let behind = export.points.iter().filter(|point| point.is_behind()).count();
         let behind = (behind > 0).then(|| format!(" Marked as behind: {}.", count(behind, "result")));
         writeln!(

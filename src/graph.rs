@@ -100,10 +100,10 @@ fn draw(out: &mut dyn Write, branches: &[Branch], indent: &str) -> io::Result<()
 }
 
 fn label(node: &Node) -> String {
-    if matches!(node.kind, NodeKind::File | NodeKind::Key | NodeKind::Job | NodeKind::Build) {
-        node.name.to_string()
-    } else {
-        format!("{} {}", node.kind, node.name)
+    match node.kind {
+        NodeKind::File | NodeKind::Key | NodeKind::Job | NodeKind::Build => node.name.to_string(),
+        NodeKind::Process => node.kind.to_string(),
+        _ => format!("{} {}", node.kind, node.name),
     }
 }
 

@@ -29,10 +29,12 @@ fn only_a_move_past_both_tolerance_and_noise_is_judged() {
     measure(&lab, "100 101 99 100 102");
     lab.commit();
     for (times, code, headline) in [
-        ("99 101 100 102 160", 0, "Nothing got worse: 1 within noise."),
-        ("104 104 104 104 104", 0, "Nothing got worse: 1 within noise."),
-        ("85 140 115 95 130", 0, "Nothing got worse: 1 within noise."),
+        ("99 101 100 102 160", 0, "Nothing got worse: 1 within noise or tolerance."),
+        ("104 104 104 104 104", 0, "Nothing got worse: 1 within noise or tolerance."),
+        ("85 140 115 95 130", 0, "Nothing got worse: 1 within noise or tolerance."),
         ("70 71 69 70 100", 0, "Nothing got worse: 1 better."),
+        ("300 302 304 900 950", 1, "1 worse."),
+        ("1000 2000 3000 4000 5000", 1, "1 worse."),
         ("130 131 129 132 100", 1, "1 worse."),
     ] {
         measure(&lab, times);
@@ -42,6 +44,75 @@ fn only_a_move_past_both_tolerance_and_noise_is_judged() {
     lab.ix("compare --format markdown").exits(0).says("## 1 worse\n").says("| teal/size1 | ms |");
     lab.ix("report --out ../page.html").exits(0);
     assert!(lab.read("../page.html").contains(": 1 worse.</p>"));
+}
+
+#[test]
+fn one_tick_of_a_coarse_timer_is_noise() {
+    let lab = timed(FIVE);
+    measure(&lab, "10 10 10 10 11");
+    lab.commit();
+    measure(&lab, "10 11 11 11 11");
+    lab.ix("compare --check").exits(0).says("Noise hides 1 move");
+}
+
+/// What `compare --check` says once `teal` has written one thing and then another.
+fn compared(outputs: &str, scripts: [&str; 2]) -> crate::lab::Ran {
+    let lab = Lab::new();
+    lab.replace(SETTINGS, "result.json", outputs);
+    for script in scripts {
+        lab.commit();
+        lab.write("jobs/teal.sh", script);
+        lab.ix("run teal").exits(0);
+    }
+    lab.ix("compare teal --check")
+}
+
+#[test]
+fn rows_are_matched_by_what_they_are_of_and_not_by_position() {
+    let csv = |lines: &str| format!("printf '%s\\n' {lines} >t.csv");
+    let of = |before, after| compared("t.csv", [&csv(before), &csv(after)]);
+    of("size,ms 8,80 16,160", "size,ms 1,10 8,160 16,320").exits(1).says("2 worse, 1 new").says("size 16");
+    of("algo,input,ms a,x,1.50 a,y,10 b,x,100", "algo,input,ms b,x,100 a,y,10 a,x,1.50").exits(0).says("3 within noise");
+    of("name,ms a,1", "name,ms b,5 a,1").exits(0).says("1 new, 1 within noise");
+    of("name,ms a,1 b,2", "name,ms a,1").exits(1).says("1 without a result");
+}
+
+#[test]
+fn two_files_with_the_same_field_are_two_points() {
+    let script = |ms| format!("echo '{{\"ms\": {ms}}}' >a.json; echo '{{\"ms\": 5}}' >b.json");
+    compared("a.json, b.json", [&script(1), &script(10)]).exits(1).says("teal/size1, a.json").says("+900.0%");
+}
+
+#[test]
+fn a_command_that_has_begun_to_fail_is_not_faster() {
+    let script = |seconds, code| {
+        format!(r#"echo '{{"results": [{{"command": "x", "median": {seconds}, "exit_codes": [{code}]}}]}}' >h.json"#)
+    };
+    compared("h.json", [&script(9, 0), &script(1, 1)]).exits(1).says("without a result");
+    compared("h.json", [&script(9, 1), &script(1, 1)]).exits(0).says("1 better");
+}
+
+#[test]
+fn a_broken_process_fails_the_check_and_a_removed_job_is_named() {
+    let lab = timed("process: { command: bash sum.sh }\n");
+    lab.write("sum.sh", "true\n");
+    lab.commit();
+    lab.ix("run").exits(0);
+    lab.write("sum.sh", "false\n");
+    lab.replace(MASTER, "1, 2", "1");
+    lab.ix("compare --check").exits(1).says("2 without a result").says("so not compared: red/size2");
+}
+
+#[test]
+fn a_row_that_the_newest_sample_lacks_is_exported_with_a_warning() {
+    let lab = timed("repeat: 3\n");
+    lab.replace(SETTINGS, "result.json", "t.csv");
+    let script = "echo >>\"$OUTSIDE/ran\"; printf '%s\\n' name,version,ms b,3.10,100 a,3.1,10 >t.csv\n";
+    lab.write("jobs/teal.sh", &format!("{script}[[ $(wc -l <\"$OUTSIDE/ran\") != 3 ]] || sed -i /^a/d t.csv\n"));
+    lab.ix("run teal").exits(0);
+    lab.ix("export teal --out ../out").exits(0).says("of a is in only 2 of its 3 samples");
+    let rows = json!([{ "name": "b", "version": "3.10", "ms": 100 }, { "name": "a", "version": 3.1, "ms": 10 }]);
+    assert_eq!(lab.json("../out/results.json")["points"][0]["rows"], rows);
 }
 
 #[test]
@@ -65,12 +136,13 @@ fn a_check_that_could_not_fail_is_refused() {
     for (settings, message) in [
         ("", "no metric says which way is better"),
         ("metrics: { widgest: { better: lower } }\n", "did you mean `widgets`"),
+        ("metrics: { widgets: { better: lower }, ms: { path: typo } }\n", "no result has a number named `ms`"),
     ] {
         let lab = timed(settings);
         lab.replace("jobs/lib.sh", "speed", "widgets");
         lab.commit();
         lab.replace("jobs/teal.sh", "7", "1");
-        lab.runs("teal", "teal1");
+        lab.runs("", crate::lab::ALL);
         lab.ix("compare --check --measure-base").exits(2).says(message);
     }
 }
@@ -173,6 +245,8 @@ fn the_files_of_benchmark_programs_need_no_settings() {
         };
         assert!(found.iter().all(is_a_nap), "{found:?}");
     }
+    lab.append(SETTINGS, "metrics: { rounds: { path: stats.rounds } }\n");
+    assert_eq!(metrics(&lab), [json!(["test_nap.py::test_nap", "rounds", 3.0, null])]);
 }
 
 #[test]

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 /// A `build` or a `process`. In an override, one with no `command` takes the step away.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[serde(expecting = "fields, as in `{ command: make, outputs: [bench] }`")]
 pub struct StepSettings {
     /// Bash that runs the step.
     pub command: String,
@@ -33,7 +34,7 @@ impl StepSettings {
 
 /// A number in a job's outputs.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, expecting = "fields, as in `{ better: lower }`")]
 pub struct Metric {
     /// Field names and array positions with dots between them, as in `runs.0.ms`. The default is the metric's name.
     pub path: Option<String>,

@@ -111,7 +111,6 @@ pub fn draft_record(
         circumstances: Some(store.own.put_json(&circumstances)?),
         observed: None,
         built: None,
-        is_processed: false,
         mode: Mode::default(),
         seen: store.own.put_json(&invalidations.entry_ids())?,
         outputs: Vec::new(),

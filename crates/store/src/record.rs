@@ -38,9 +38,6 @@ pub struct Record {
     pub observed: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built: Option<Built>,
-    /// Another tool has processed and validated its outputs.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_processed: bool,
     #[serde(default, skip_serializing_if = "Mode::is_default")]
     pub mode: Mode,
     /// A blob that lists the changelog entries which stood when it was measured.

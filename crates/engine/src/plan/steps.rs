@@ -138,9 +138,7 @@ impl FreshnessChecker<'_> {
     }
 
     fn processing(&self, job: &Job, resolved: &Resolved, measured: &Stored) -> Result<Processing> {
-        if resolved.setup.task.process.is_none() {
-            return Ok(Processing::Needless);
-        }
+        let Some(step) = &resolved.setup.task.process else { return Ok(Processing::Needless) };
         let (own, process) = self.process_job(job, measured.name.measurement())?;
         for stored in self.index.with_fingerprint(process.fingerprint) {
             if self.has_same_reads(&own, &process, stored)? && self.damage(stored)?.is_none() {
@@ -153,7 +151,9 @@ impl FreshnessChecker<'_> {
         let (task, record) = (&resolved.setup.task, &inputs.record);
         let raw = patterns(task.outputs.iter(), &self.invalidations.head.env(job, task));
         let has = |glob: &String| record.outputs.iter().any(|file| Globs::new([glob]).covers(&file.path));
-        let is_raw = !record.is_processed
+        // Whoever imports a result vouches for it, so a step that only validates has nothing to add.
+        let is_vouched_for = record.provenance.imported && step.all_outputs().next().is_none();
+        let is_raw = !is_vouched_for
             && !inferencex::processed_in_command(&inputs.manifest)
             && raw.iter().filter(|glob| !glob.starts_with('!')).all(has);
         Ok(if is_raw { Processing::Due } else { Processing::Needless })

@@ -296,11 +296,7 @@ impl<'a> FreshnessChecker<'a> {
             if has(&fresh, stored) || has(&behind, stored) {
                 continue;
             }
-            let is_sibling = |first: &Valid| {
-                behind.len() < wanted
-                    && first.stored.fingerprint() == stored.fingerprint()
-                    && first.stored.observed().ok() == stored.observed().ok()
-            };
+            let is_sibling = |first: &Valid| behind.len() < wanted && stored.is_repeat_of(&first.stored);
             let may_be_behind = fresh.is_empty() && behind.first().is_none_or(is_sibling);
             let most = if may_be_behind { Cover::Deferral } else { Cover::Waiver };
             let mut carry = || {

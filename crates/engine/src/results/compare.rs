@@ -88,14 +88,16 @@ pub fn sides<'a>(
         };
         let behind = [&before, &after].map(|side| side.first().is_some_and(Valid::is_behind));
         let is_shared = before.iter().any(|own| is_in(&after, own));
-        if behind[1] {
-            // A result that is behind says what the base did, and nothing of the change.
+        let newest = after.first().map(|valid| now.sample(job, revisions.head.resolved(reference), &valid.stored));
+        let is_unprocessed = newest.transpose()?.is_some_and(|sample| sample.is_due());
+        if behind[1] || is_unprocessed {
+            // Such a result says what the base did, and nothing of the change.
             after.retain(|own| !is_in(&before, own));
         } else {
             before.retain(|own| !is_shared && !is_in(&after, own));
         }
         let is_changed = !impact.differences.is_empty() && impact.cover() != Some(Cover::Waiver);
-        let is_same = is_shared && (!behind[1] || !is_changed);
+        let is_same = is_shared && !is_unprocessed && (!behind[1] || !is_changed);
         if !is_same && (!before.is_empty() || impact.earlier.is_none() || is_changed) {
             sides.push(Sides {
                 job,
@@ -109,6 +111,37 @@ pub fn sides<'a>(
         }
     }
     Ok(sides)
+}
+
+/// The base's jobs, of the keys that `is_asked` picks, that the head lacks or skips.
+pub fn gone<'a>(revisions: &Revisions, base: &'a Base, is_asked: impl Fn(&Job) -> bool) -> Vec<&'a JobId> {
+    let jobs = base.snapshot.default_jobs().into_iter().map(|job| base.snapshot.job(job));
+    jobs.filter(|job| is_asked(job) && revisions.head.counterpart(job).is_none()).map(|job| &job.id).collect()
+}
+
+/// Whether a metric that the settings declare is in no key's results. False while a key that declares it has none.
+pub fn is_unknown(revisions: &Revisions, index: &Index, metric: &String) -> Result<bool> {
+    let (head, freshness) = (&revisions.head, revisions.freshness(index.clone(), VerifyLevel::Quick));
+    let mut jobs = head.default_jobs();
+    jobs.retain(|&job| head.job(job).kind == JobKind::Throughput);
+    head.resolve(&jobs)?;
+    jobs.retain(|&job| head.resolved(job).setup.task.metrics.contains_key(metric));
+    for key in jobs.chunk_by(|one, other| head.job(*one).key == head.job(*other).key) {
+        let mut has_result = false;
+        for &job in key {
+            let Ok((_, readings)) = super::export::read(&freshness, job)? else { continue };
+            let declared = &head.resolved(job).setup.task.metrics;
+            let picker = Picker::new(head.job(job), declared, std::slice::from_ref(metric), &readings);
+            if !picker.series(&readings, usize::MAX).is_empty() {
+                return Ok(false);
+            }
+            has_result = true;
+        }
+        if !has_result {
+            return Ok(false);
+        }
+    }
+    Ok(true)
 }
 
 /// A metric on one side.
@@ -157,6 +190,9 @@ pub struct Comparison<'a> {
     pub judgement: Judgement,
     /// The head's result is behind, so the change has not been measured in full.
     pub behind: bool,
+    /// Some samples of its job lack it.
+    #[serde(skip)]
+    pub is_patchy: bool,
 }
 
 impl Comparison<'_> {
@@ -183,8 +219,8 @@ impl Comparison<'_> {
 /// Compares `wanted`, or else each job's usual metrics. The largest moves of each verdict come first.
 pub fn compare<'a>(all: &[Sides<'a>], wanted: &[String]) -> Vec<Comparison<'a>> {
     let series = all.iter().map(|sides| {
-        let of =
-            |job, readings| Picker { job, declared: sides.metrics, wanted }.series(readings, sides.repeat);
+        let both = || sides.before.iter().chain(&sides.after);
+        let of = |job, readings| Picker::new(job, sides.metrics, wanted, both()).series(readings, sides.repeat);
         [of(sides.earlier.unwrap_or(sides.job), &sides.before), of(sides.job, &sides.after)]
     });
     let (series, mut comparisons, mut pairs) = (Vec::from_iter(series), Vec::<Comparison>::new(), Vec::new());
@@ -206,6 +242,9 @@ pub fn compare<'a>(all: &[Sides<'a>], wanted: &[String]) -> Vec<Comparison<'a>> 
                 after: new.map(|series| Summary::of(series, sides.behind[1])),
                 judgement: if lacks_result || new.is_none() { Verdict::Missing } else { Verdict::New }.into(),
                 behind: sides.behind[1],
+                is_patchy: [(old, &sides.before), (new, &sides.after)].iter().any(|(series, readings)| {
+                    series.is_some_and(|series| series.samples < readings.len().min(sides.repeat))
+                }),
             });
         }
     }
@@ -236,6 +275,7 @@ pub fn headline(all: &[Comparison]) -> String {
     let counts = Vec::from_iter(counts).join(", ");
     match size(&Verdict::Worse) + size(&Verdict::Missing) + size(&Verdict::Changed) {
         _ if all.is_empty() => "The change replaces or adds no result.".to_owned(),
+        _ if size(&Verdict::New) == all.len() => format!("Nothing to compare: {counts}."),
         0 => format!("Nothing got worse: {counts}."),
         _ => format!("{counts}."),
     }

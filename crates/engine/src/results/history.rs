@@ -120,16 +120,20 @@ impl<'f, 'a> Historian<'f, 'a> {
     fn versions(&self, reference: JobRef, most: usize) -> Result<Vec<(Version, Vec<Reading>)>> {
         let (head, index) = (self.freshness.invalidations.head, &self.freshness.index);
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        let (mut groups, mut seen) = (IndexMap::<_, (Version, Vec<&Stored>)>::new(), HashSet::new());
+        let (mut groups, mut seen) = (IndexMap::<_, Vec<(Version, Vec<&Stored>)>>::new(), HashSet::new());
         for stored in index.of_job(&job.id) {
             let Ok(record) = or_damage(stored.record())? else { continue };
             let version = self.version(&record, stored.fingerprint() == Some(resolved.fingerprint));
             if let Some(version) = version.filter(|_| seen.insert(stored.name.measurement())) {
-                let key = (version.commit.clone(), version.dirty, record.fingerprint, record.observed);
-                groups.entry(key).or_insert((version, Vec::new())).1.push(stored);
+                let alike = groups.entry((version.commit.clone(), version.dirty, record.fingerprint)).or_default();
+                match alike.iter_mut().find(|(_, results)| stored.is_repeat_of(results[0])) {
+                    Some((_, results)) => results.push(stored),
+                    None => alike.push((version, vec![stored])),
+                }
             }
         }
-        groups.sort_by_key(|_, (version, _)| (version.place, version.measured));
+        let mut groups = Vec::from_iter(groups.into_values().flatten());
+        groups.sort_by_key(|(version, _)| (version.place, version.measured));
         // A result that today's `process` has not seen is shown as it was processed last.
         let mut processed = HashMap::new();
         for stored in index.of_job(&job.id.of_process()) {
@@ -137,7 +141,7 @@ impl<'f, 'a> Historian<'f, 'a> {
             processed.entry(measurement).or_insert(stored);
         }
         let (older, mut versions) = (groups.len().saturating_sub(most), Vec::new());
-        for (version, results) in groups.into_values().skip(older) {
+        for (version, results) in groups.into_iter().skip(older) {
             let mut readings = Vec::new();
             for stored in results {
                 let mut sample: Sample = self.freshness.sample(job, resolved, stored)?;
@@ -161,9 +165,10 @@ impl<'f, 'a> Historian<'f, 'a> {
         let mut all: IndexMap<(&JobId, SeriesKey), Vec<(Version, Series)>> = IndexMap::new();
         for &reference in jobs {
             let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
-            let picker = Picker { job, declared: &task.metrics, wanted };
-            for (version, readings) in self.versions(reference, most)? {
-                for (key, series) in picker.series(&readings, task.repeat) {
+            let versions = self.versions(reference, most)?;
+            let picker = Picker::new(job, &task.metrics, wanted, versions.iter().flat_map(|(_, readings)| readings));
+            for (version, readings) in &versions {
+                for (key, series) in picker.series(readings, task.repeat) {
                     all.entry((&job.id, key)).or_default().push((version.clone(), series));
                 }
             }

@@ -22,7 +22,7 @@ pub enum Verdict {
     Changed,
     /// The base had no such job or point.
     New,
-    #[strum(to_string = "within noise")]
+    #[strum(to_string = "within noise or tolerance")]
     WithinNoise,
 }
 
@@ -34,6 +34,13 @@ pub struct Judgement {
     /// The largest move that noise explains. One sample on each side does not say.
     pub noise_percent: Option<f64>,
     pub tolerance_percent: Option<f64>,
+}
+
+impl Judgement {
+    pub fn is_hidden_by_noise(&self) -> bool {
+        let is_past = |(percent, tolerance): (f64, f64)| percent.abs() > tolerance + 1e-9;
+        self.verdict == Verdict::WithinNoise && self.percent.zip(self.tolerance_percent).is_some_and(is_past)
+    }
 }
 
 impl From<Verdict> for Judgement {

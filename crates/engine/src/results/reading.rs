@@ -1,5 +1,7 @@
 //! The rows in a sample's JSON and CSV outputs.
 
+use std::collections::HashSet;
+
 use ixbuild_core::job::{Job, Params, Scenario};
 use ixbuild_core::limits;
 use ixbuild_core::rows::{flat, rows_of};
@@ -7,6 +9,7 @@ use ixbuild_core::tree::path::{self, Globs};
 use ixbuild_store::{Loaded, Record};
 use serde_json::Value;
 
+use super::metrics;
 use crate::plan::steps::Sample;
 use crate::snapshot::{Resolved, Snapshot, patterns};
 
@@ -42,7 +45,9 @@ fn format(file: &str) -> Option<Format> {
 fn csv_rows(bytes: &[u8], delimiter: u8) -> Result<Vec<Params>, String> {
     let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).trim(csv::Trim::All).from_reader(bytes);
     let names = reader.headers().map_err(|why| why.to_string())?.clone();
-    let value = |cell: &str| cell.parse().map_or_else(|_| Value::from(cell), Value::Number);
+    // `3.10` may be a version and `1234e56` a commit, so a cell stays text unless it reads back as it was written.
+    let number = |cell: &str| cell.parse().ok().filter(|number: &serde_json::Number| number.to_string() == cell);
+    let value = |cell: &str| number(cell).map_or_else(|| Value::from(cell), Value::Number);
     let row =
         |cells: csv::StringRecord| names.iter().map(str::to_owned).zip(cells.iter().map(value)).collect();
     let rows = reader.records().take(limits::CSV_ROWS + 1).map(|cells| cells.map(row));
@@ -76,7 +81,7 @@ impl Reading {
         if task.metrics.is_empty() && files.iter().any(|(.., format)| *format == Format::Json) {
             files.retain(|(.., format)| *format == Format::Json);
         }
-        let (mut rows, mut unreadable, mut passed_over) = (Vec::<Params>::new(), Vec::new(), Vec::new());
+        let (mut by_file, mut unreadable, mut passed_over) = (Vec::new(), Vec::new(), Vec::new());
         for (namespace, file, format) in files {
             let found = match format {
                 _ if file.size > limits::CONFIG_BYTES as u64 => {
@@ -89,18 +94,34 @@ impl Reading {
                     .map_err(|why| format!("holds no CSV rows: {why}")),
             };
             let faults = if format == Format::Json { &mut unreadable } else { &mut passed_over };
-            match (found, &mut rows[..]) {
-                (Ok(more), _) if more.iter().all(|row| flat(row).values().all(Value::is_null)) => {
+            match found {
+                Ok(rows) if rows.iter().all(|row| flat(row).values().all(Value::is_null)) => {
                     faults.push(format!("{} holds no value", file.path))
                 }
-                // The files of a `matrix` job describe one point between them.
-                (Ok(mut more), [only]) if job.scenario == Scenario::Matrix && more.len() == 1 => {
-                    only.append(&mut more[0])
-                }
-                (Ok(more), _) => rows.extend(more),
-                (Err(why), _) => faults.push(format!("{} {why}", file.path)),
+                Ok(rows) => by_file.push((&*file.path, rows)),
+                Err(why) => faults.push(format!("{} {why}", file.path)),
             }
         }
+        let rows = combine(job, by_file);
         Ok(Self { record: records.swap_remove(0).1, sample, rows, unreadable, passed_over })
     }
+}
+
+/// The files of a `matrix` job describe one point between them, if each has one row and no two measure the same thing.
+/// Otherwise each row says which file it is from.
+fn combine(job: &Job, by_file: Vec<(&str, Vec<Params>)>) -> Vec<Params> {
+    if job.scenario != Scenario::Matrix || by_file.len() < 2 {
+        return by_file.into_iter().flat_map(|(_, rows)| rows).collect();
+    }
+    let (mut seen, mut rows) = (HashSet::new(), by_file.iter().flat_map(|(_, rows)| rows));
+    let is_value = |(name, value): &(&String, &Value)| {
+        !job.params.contains_key(*name) && (!value.is_string() || !metrics::numbers(value).is_empty())
+    };
+    let is_one_point = by_file.iter().all(|(_, rows)| rows.len() == 1)
+        && rows.all(|row| row.iter().filter(is_value).all(|(name, _)| seen.insert(name)));
+    if is_one_point {
+        return vec![by_file.into_iter().flat_map(|(_, rows)| rows).flatten().collect()];
+    }
+    let marked = |file: &str, row: Params| [("file".to_owned(), file.into())].into_iter().chain(row).collect();
+    by_file.into_iter().flat_map(|(file, rows)| rows.into_iter().map(move |row| marked(file, row))).collect()
 }

@@ -1,6 +1,6 @@
 //! Medians, their confidence intervals, and how large a difference noise alone can make.
 //!
-//! A difference of medians is held against a t-test on Yuen's trimmed variance, so that one wild sample neither raises an
+//! Noise grows with a value, so positive values are compared by their logarithms. A difference of medians is held against a t-test on Yuen's trimmed variance, so that one wild sample neither raises an
 //! alarm nor hides one. A few samples say little about their own variance, so each point's is moderated by those of the
 //! sweep's other points (Smyth, 2004). Bonferroni's correction makes the rate of false alarms that of the whole sweep.
 
@@ -10,6 +10,7 @@ use std::fmt;
 use ixbuild_core::text::figure;
 use serde::Serialize;
 use statrs::distribution::{Binomial, ContinuousCDF, DiscreteCDF, StudentsT};
+use statrs::function::factorial::binomial;
 use statrs::function::gamma::digamma;
 use statrs::statistics::{Data, Median, Statistics};
 
@@ -81,8 +82,8 @@ struct Variance {
 }
 
 /// That of one sample.
-fn variance(values: &[f64]) -> Option<Variance> {
-    let (mut sorted, all) = (values.to_vec(), values.len());
+fn variance(mut sorted: Vec<f64>) -> Option<Variance> {
+    let all = sorted.len();
     sorted.sort_by(f64::total_cmp);
     let cut = (all as f64 * TRIMMED) as usize;
     let kept = Some((all - 2 * cut) as f64).filter(|&kept| kept >= 2.0)?;
@@ -91,20 +92,47 @@ fn variance(values: &[f64]) -> Option<Variance> {
     Some(Variance { value: squares * all as f64 / (kept * (kept - 1.0)), freedom: kept - 1.0 })
 }
 
-fn scale([one, other]: &[Side; 2]) -> f64 {
-    f64::midpoint(one.value.abs(), other.value.abs())
+/// How a pair's values are made relative, and so comparable with those of other points.
+#[derive(Clone, Copy)]
+enum Scale {
+    Logarithmic,
+    DividedBy(f64),
+}
+
+impl Scale {
+    fn of(sides: &[Side; 2]) -> Self {
+        match sides.iter().all(|side| side.value > 0.0 && side.spread.iter().all(|&value| value > 0.0)) {
+            true => Self::Logarithmic,
+            false => Self::DividedBy(f64::midpoint(sides[0].value.abs(), sides[1].value.abs())),
+        }
+    }
+
+    fn relative(self, value: f64) -> f64 {
+        if let Self::DividedBy(size) = self { value / size } else { value.ln() }
+    }
+
+    /// A relative difference in the values' own unit, in the direction in which they moved.
+    fn absolute(self, difference: f64, [before, after]: &[Side; 2]) -> f64 {
+        match self {
+            Self::Logarithmic => before.value * difference.copysign(after.value - before.value).exp_m1().abs(),
+            Self::DividedBy(size) => difference * size,
+        }
+    }
 }
 
 /// That of the difference, relative to the values. A side with no spread is taken to be as noisy as the other.
 fn relative_variance(sides: &[Side; 2]) -> Option<Variance> {
-    let (variances, freedom) = match sides.map(|side| variance(side.spread)) {
+    let scale = Scale::of(sides);
+    let relative = |side: Side| Some(Vec::from_iter(side.spread.iter().map(|&value| scale.relative(value))));
+    let relative = |side| relative(side).filter(|values| values.iter().all(|value| value.is_finite()));
+    let (variances, freedom) = match sides.map(|side| variance(relative(side)?)) {
         [Some(one), Some(other)] => ([one, other], 2.0 * one.freedom.min(other.freedom)),
         [one, other] => one.or(other).map(|known| ([known; 2], known.freedom))?,
     };
     let of_median = |(side, variance): (&Side, Variance)| {
         variance.value / side.samples as f64 * if side.samples > 2 { MEDIAN_VARIANCE } else { 1.0 }
     };
-    let value = sides.iter().zip(variances).map(of_median).sum::<f64>() / scale(sides).powi(2);
+    let value = sides.iter().zip(variances).map(of_median).sum::<f64>();
     value.is_finite().then_some(Variance { value, freedom })
 }
 
@@ -123,6 +151,24 @@ fn prior(variances: &[Variance]) -> Option<Variance> {
     Some(Variance { value: (logs.mean() + bias(freedom)).exp(), freedom })
 }
 
+/// If every sample of one side lies beyond all of the other's, and noise does that with at most this chance, the part of
+/// the difference that lies within the samples. A rank test sees this even where a side is very uneven.
+fn margin_of_separation(sides: &[Side; 2], chance: f64) -> Option<f64> {
+    let [lower, upper] = if sides[0].value < sides[1].value { *sides } else { [sides[1], sides[0]] };
+    let (top, bottom) = (Statistics::max(lower.spread), Statistics::min(upper.spread));
+    let orders = binomial((lower.samples + upper.samples) as u64, lower.samples as u64);
+    (top < bottom && 1.0 / orders <= chance).then_some((top - lower.value) + (upper.value - bottom))
+}
+
+/// One step of the last digit, for samples that vary. A coarse timer moves a median by that much with no variance to show.
+fn resolution(sides: &[Side; 2]) -> f64 {
+    let varies = sides.iter().any(|side| side.spread.iter().any(|&value| value != side.value));
+    let is_multiple = |step: &f64| {
+        sides.iter().flat_map(|side| side.spread).all(|value| ((value / step).round() * step - value).abs() < step * 1e-9)
+    };
+    (0..4).map(|digits| 0.1_f64.powi(digits)).find(is_multiple).filter(|_| varies).unwrap_or_default()
+}
+
 /// For each pair of sides, the largest difference that noise explains, if their samples say. Pairs of one metric are
 /// taken to have similar noise.
 pub fn noise(pairs: &[(&str, [Side; 2])]) -> Vec<Option<f64>> {
@@ -132,7 +178,7 @@ pub fn noise(pairs: &[(&str, [Side; 2])]) -> Vec<Option<f64>> {
         by_metric.entry(metric).or_default().extend(*variance);
     }
     let priors: HashMap<_, _> = by_metric.iter().map(|(metric, all)| (*metric, prior(all))).collect();
-    let chance = FALSE_ALARMS / variances.iter().flatten().count().max(1) as f64;
+    let chance = FALSE_ALARMS / variances.iter().flatten().filter(|own| own.value > 0.0).count().max(1) as f64;
     let mut quantiles = HashMap::new();
     let mut margin = |metric: &str, own: Variance| {
         let prior = priors[metric].unwrap_or(Variance { value: 0.0, freedom: 0.0 });
@@ -144,11 +190,11 @@ pub fn noise(pairs: &[(&str, [Side; 2])]) -> Vec<Option<f64>> {
         // A point that is noisier than the rest is never taken for quieter than it looks.
         quantile * moderated.max(own.value).sqrt()
     };
-    pairs
-        .iter()
-        .zip(variances)
-        .map(|((metric, sides), own)| Some(margin(metric, own?) * scale(sides)))
-        .collect()
+    let of_pair = |((metric, sides), own): (&(&str, [Side; 2]), Option<Variance>)| {
+        let tested = Scale::of(sides).absolute(margin(metric, own?), sides).max(resolution(sides));
+        Some(margin_of_separation(sides, chance).map_or(tested, |separated| separated.min(tested)))
+    };
+    pairs.iter().zip(variances).map(of_pair).collect()
 }
 
 #[cfg(test)]

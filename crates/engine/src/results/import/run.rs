@@ -169,7 +169,6 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
             )
         };
         let fill = |record: &mut Record| {
-            record.is_processed = true;
             for (path, content) in files {
                 let (blob, size) = store(&content, &to.store.own)?;
                 record.outputs.push(StoredFile { path, blob, size, executable: false });

@@ -1,62 +1,26 @@
 //! The numbers that a job is judged by: those that the settings name, or else those that its rows offer.
 
+mod direction;
 mod formats;
-
-use std::collections::HashSet;
+mod rows;
 
 use indexmap::IndexMap;
 use ixbuild_config::settings::Metrics;
 use ixbuild_config::steps::{Better, Metric};
-use ixbuild_core::job::{Job, Params, Scenario, text_of};
+use ixbuild_core::job::{Job, Params, Scenario};
 use ixbuild_core::rows::flat;
 use serde_json::Value;
 
+use self::formats::Benchmark;
+use self::rows::RowKey;
 use super::statistics::{Estimate, Side, median};
 use super::{Reading, is_echo};
 
 const TOLERANCE: f64 = 0.05;
-/// Words that say which way a metric is better. In a name that has both kinds, as `tokens_per_second` does, the first count.
-const HIGHER: [&str; 13] = [
-    "throughput",
-    "tput",
-    "speed",
-    "speedup",
-    "bandwidth",
-    "score",
-    "accuracy",
-    "intvty",
-    "qps",
-    "rps",
-    "tps",
-    "fps",
-    "iops",
-];
-const LOWER: [&str; 18] = [
-    "time",
-    "seconds",
-    "secs",
-    "milliseconds",
-    "microseconds",
-    "nanoseconds",
-    "ms",
-    "us",
-    "ns",
-    "latency",
-    "elapsed",
-    "duration",
-    "cycles",
-    "rss",
-    "ttft",
-    "tpot",
-    "itl",
-    "e2el",
-];
 
 /// One number of one sample.
 #[derive(Debug, Clone)]
 pub struct Measure {
-    /// Which of a job's several rows or benchmarks it is of.
-    pub point: Option<String>,
     pub metric: String,
     pub value: f64,
     /// The program's own repetitions, which `value` is the median of.
@@ -66,34 +30,27 @@ pub struct Measure {
 }
 
 impl Measure {
-    fn new(point: Option<String>, metric: &str, value: f64) -> Self {
-        let (metric, better) = (metric.to_owned(), better_by_name(metric));
-        Self { point, metric, value, repetitions: Vec::new(), better, tolerance: TOLERANCE }
+    fn new(metric: &str, value: f64) -> Self {
+        let (metric, better) = (metric.to_owned(), direction::by_name(metric));
+        Self { metric, value, repetitions: Vec::new(), better, tolerance: TOLERANCE }
     }
 
-    fn under(self, settings: &Metric) -> Self {
-        let by_path = settings.path.as_deref().and_then(better_by_name);
+    /// The median of all numbers that a path leads to, if there are any.
+    fn at<'v>(path: &str, values: impl Iterator<Item = &'v Value>) -> Option<Self> {
+        let repetitions = Vec::from_iter(values.flat_map(numbers));
+        let value = (!repetitions.is_empty()).then(|| median(&repetitions))?;
+        Some(Self { repetitions, ..Self::new(path, value) })
+    }
+
+    fn named(self, name: &str, settings: &Metric) -> Self {
+        let better = settings.better.or(direction::by_name(name).filter(|_| name != self.metric)).or(self.better);
         let tolerance = settings.tolerance.map_or(self.tolerance, |share| share.0);
-        Self { better: settings.better.or(self.better).or(by_path), tolerance, ..self }
-    }
-}
-
-fn better_by_name(name: &str) -> Option<Better> {
-    let name = name.to_lowercase();
-    let words = Vec::from_iter(name.split(|char: char| !char.is_alphanumeric()));
-    let has = |known: &[&str]| words.iter().any(|word| known.contains(word));
-    let is_rate = words.windows(2).any(|pair| pair[0] == "per" && ["s", "sec", "second"].contains(&pair[1]));
-    match () {
-        () if has(&["std", "stddev", "stdev", "stderr", "start", "end", "error", "errors", "failures"]) => {
-            None
-        }
-        () if is_rate || has(&HIGHER) => Some(Better::Higher),
-        () => has(&LOWER).then_some(Better::Lower),
+        Self { metric: name.to_owned(), better, tolerance, ..self }
     }
 }
 
 /// A number, or each one of an array. Text that spells a number counts.
-fn numbers(value: &Value) -> Vec<f64> {
+pub fn numbers(value: &Value) -> Vec<f64> {
     let all = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter();
     let all = all.filter_map(|own| own.as_f64().or_else(|| own.as_str()?.parse().ok()));
     all.filter(|number| number.is_finite()).collect()
@@ -101,136 +58,116 @@ fn numbers(value: &Value) -> Vec<f64> {
 
 /// What a path such as `runs.0.ms` leads to. A field's own name may hold dots, and a negative position counts from the end.
 fn follow<'v>(fields: &'v Params, path: &str) -> Option<&'v Value> {
-    fn inside<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
-        let Some(items) = value.as_array() else { return follow(value.as_object()?, path) };
-        let (position, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
-        let position: isize = position.parse().ok()?;
-        let item = items.get(if position < 0 {
-            items.len().checked_add_signed(position)?
-        } else {
-            position as usize
-        })?;
-        rest.map_or(Some(item), |rest| inside(item, rest))
-    }
-    let deeper = |(at, _)| inside(fields.get(&path[..at])?, &path[at + 1..]);
+    let deeper = |(at, _)| follow_in(fields.get(&path[..at])?, &path[at + 1..]);
     fields.get(path).or_else(|| path.match_indices('.').find_map(deeper))
 }
 
-/// What tells a job's rows apart from one run to the next: a concurrency, a column of names, or else the position.
-pub fn labels(job: &Job, rows: &[Params]) -> Vec<Option<String>> {
-    let column = |name: &str| {
-        let all: Vec<_> =
-            rows.iter().map(|row| Some(text_of(row.get(name)?).into_owned())).collect::<Option<_>>()?;
-        (HashSet::<_>::from_iter(&all).len() == all.len()).then_some(all)
-    };
-    if let Some(all) = column("conc").filter(|_| job.profile.is_multinode) {
-        return all.into_iter().map(|conc| Some(format!("conc {conc}"))).collect();
-    }
-    if rows.len() < 2 {
-        return vec![None; rows.len()];
-    }
-    // A date or a time starts with a digit.
-    let is_name = |value: &Value| {
-        value.as_str().is_some_and(|text| !text.starts_with(|own: char| own.is_ascii_digit()))
-    };
-    let names = rows[0].iter().filter(|(_, value)| is_name(value)).find_map(|(name, _)| column(name));
-    let positions = || (1..=rows.len()).map(|number| format!("row {number}")).collect();
-    names.unwrap_or_else(positions).into_iter().map(Some).collect()
+fn follow_in<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
+    let Some(items) = value.as_array() else { return follow(value.as_object()?, path) };
+    let (position, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
+    let position: isize = position.parse().ok()?;
+    let item = items.get(if position < 0 { items.len().checked_add_signed(position)? } else { position as usize })?;
+    rest.map_or(Some(item), |rest| follow_in(item, rest))
 }
 
-/// The numbers of a row that are not the job's own parameters.
-fn offered(job: &Job, row: &Params) -> Vec<String> {
-    let (own, row) = (flat(&job.params), flat(row));
-    if let Some(names) = job.profile.headline.filter(|[_, throughput, _]| row.contains_key(*throughput)) {
-        return names.map(str::to_owned).into();
-    }
-    let is_measured = |name: &str| {
-        !own.contains_key(name) || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name)
-    };
-    row.iter()
-        .filter(|(name, value)| value.is_number() && is_measured(name))
-        .map(|(name, _)| name.clone())
-        .collect()
+fn joined(outer: &Option<String>, inner: &Option<String>) -> Option<String> {
+    outer.iter().chain(inner).cloned().reduce(|outer, inner| format!("{outer}, {inner}"))
 }
+
+/// A measure, with the label of the row or benchmark that it is of if the job has several.
+pub type Labelled = (Option<String>, Measure);
 
 /// Picks metrics from a job's readings.
-#[derive(Clone, Copy)]
 pub struct Picker<'a> {
-    pub job: &'a Job,
+    job: &'a Job,
     pub declared: &'a Metrics,
     /// Names of metrics, or paths. With none, it picks the declared ones or, if the rows have none of them, all.
-    pub wanted: &'a [String],
+    wanted: &'a [String],
+    pub key: RowKey,
 }
 
-impl Picker<'_> {
-    pub fn measures(&self, rows: &[Params]) -> Vec<Measure> {
-        let known = Vec::from_iter(rows.iter().map(formats::measures));
-        let rows = Vec::from_iter(rows.iter().zip(labels(self.job, rows)).zip(known));
+impl<'a> Picker<'a> {
+    /// `readings` are all that will be held against each other.
+    pub fn new<'r>(
+        job: &'a Job,
+        declared: &'a Metrics,
+        wanted: &'a [String],
+        readings: impl IntoIterator<Item = &'r Reading, IntoIter: Clone>,
+    ) -> Self {
+        Self { job, declared, wanted, key: RowKey::of(job, declared, readings.into_iter()) }
+    }
+
+    /// The numbers of a row that are neither the job's own parameters nor the row's label.
+    fn offered(&self, row: &Params) -> Vec<String> {
+        let (job, own, row) = (self.job, flat(&self.job.params), flat(row));
+        if let Some(names) = job.profile.headline.filter(|[_, throughput, _]| row.contains_key(*throughput)) {
+            return names.map(str::to_owned).into();
+        }
+        let is_measured = |(name, value): &(&String, &Value)| {
+            let is_decimal = value.as_str().is_some_and(|text| text.contains(['.', '-']) && !numbers(value).is_empty());
+            (value.is_number() || is_decimal)
+                && !self.key.columns.contains(name)
+                && (!own.contains_key(*name) || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name))
+        };
+        row.iter().filter(is_measured).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// One metric of a row: at its path in the row or, failing that, in each of the row's benchmarks.
+    fn find(&self, name: &str, row: &Params, benchmarks: &[Benchmark]) -> Vec<Labelled> {
         let unnamed = Metric::default();
-        let named = |names: &mut dyn Iterator<Item = &String>,
-                     (row, point): &(&Params, Option<String>),
-                     known: &[Measure]| {
-            let mut found = Vec::new();
-            for name in names {
-                let settings = self.declared.get(name).unwrap_or(&unnamed);
-                let path = settings.path.as_ref().unwrap_or(name);
-                let mut all = follow(row, path).map(numbers).unwrap_or_default();
-                let own = (!all.is_empty()).then(|| Measure::new(point.clone(), name, median(&all)));
-                all.truncate(if all.len() > 1 { usize::MAX } else { 0 });
-                let own = own.map(|own| Measure { repetitions: all, ..own });
-                let of_format = known.iter().filter(|own| own.metric == *path).map(|own| {
-                    let point = Vec::from_iter(point.iter().chain(&own.point).map(String::as_str)).join(", ");
-                    Measure {
-                        metric: name.clone(),
-                        point: Some(point).filter(|own| !own.is_empty()),
-                        ..own.clone()
-                    }
-                });
-                found.extend(own.into_iter().chain(of_format).map(|own| own.under(settings)));
-            }
-            found
+        let settings = self.declared.get(name).unwrap_or(&unnamed);
+        let path = settings.path.as_deref().unwrap_or(name);
+        if let Some(measure) = Measure::at(path, follow(row, path).into_iter()) {
+            return vec![(None, measure.named(name, settings))];
+        }
+        let of_benchmark = |own: &Benchmark| {
+            let inside = || Measure::at(path, own.entries.iter().filter_map(|entry| follow_in(entry, path)));
+            let measure = own.measures.iter().find(|measure| measure.metric == path).cloned().or_else(inside)?;
+            Some((own.name.clone(), measure.named(name, settings)))
         };
-        let pick = |names: &[&String]| {
-            let all = rows.iter().flat_map(|(row, known)| {
-                named(&mut names.iter().copied(), row, known.as_deref().unwrap_or(&[]))
-            });
-            Vec::from_iter(all)
+        benchmarks.iter().filter_map(of_benchmark).collect()
+    }
+
+    /// The measures of each row, labelled within that row.
+    pub fn by_row(&self, rows: &[Params]) -> Vec<Vec<Labelled>> {
+        let rows = Vec::from_iter(rows.iter().map(|row| (row, formats::benchmarks(row, self.key.has_benchmarks))));
+        let names = if self.wanted.is_empty() { Vec::from_iter(self.declared.keys()) } else { Vec::from_iter(self.wanted) };
+        let named = |(row, benchmarks): &(&Params, Vec<Benchmark>)| {
+            Vec::from_iter(names.iter().flat_map(|name| self.find(name, row, benchmarks)))
         };
-        let names = if self.wanted.is_empty() {
-            Vec::from_iter(self.declared.keys())
-        } else {
-            Vec::from_iter(self.wanted)
-        };
-        let found = pick(&names);
-        if !found.is_empty() || !self.wanted.is_empty() {
+        let found = Vec::from_iter(rows.iter().map(named));
+        if !self.wanted.is_empty() || found.iter().any(|own| !own.is_empty()) {
             return found;
         }
-        let usual = |(row, known): &((&Params, Option<String>), Option<Vec<Measure>>)| {
-            let names = match known {
-                Some(known) => Vec::from_iter(indexmap::IndexSet::<_>::from_iter(
-                    known.iter().map(|own| own.metric.clone()),
-                )),
-                None => offered(self.job, row.0),
-            };
-            named(&mut names.iter(), row, known.as_deref().unwrap_or(&[]))
+        let usual = |(row, benchmarks): (&Params, Vec<Benchmark>)| match benchmarks.is_empty() {
+            true => self.offered(row).iter().flat_map(|name| self.find(name, row, &[])).collect(),
+            false => {
+                let labelled = |own: Benchmark| own.measures.into_iter().map(move |measure| (own.name.clone(), measure));
+                Vec::from_iter(benchmarks.into_iter().flat_map(labelled))
+            }
         };
-        rows.iter().flat_map(usual).collect()
+        rows.into_iter().map(usual).collect()
+    }
+
+    pub fn measures(&self, rows: &[Params]) -> Vec<Labelled> {
+        let labelled = |(row, all): (Option<String>, Vec<Labelled>)| {
+            all.into_iter().map(move |(inner, measure)| (joined(&row, &inner), measure))
+        };
+        self.key.labels(rows).into_iter().zip(self.by_row(rows)).flat_map(labelled).collect()
     }
 
     /// Each metric over these readings, which come newest first. The first `repeat` are its samples.
     pub fn series(&self, readings: &[Reading], repeat: usize) -> IndexMap<SeriesKey, Series> {
         let mut all: IndexMap<SeriesKey, Series> = IndexMap::new();
         for (position, reading) in readings.iter().enumerate() {
-            for measure in self.measures(&reading.rows) {
-                let (key, value) = ((measure.point.clone(), measure.metric.clone()), measure.value);
+            for (point, measure) in self.measures(&reading.rows) {
+                let (key, value) = ((point, measure.metric.clone()), measure.value);
                 match all.get_mut(&key) {
                     Some(series) => {
                         series.values.push(value);
                         series.samples += usize::from(position < repeat);
                     }
-                    None if position < repeat => {
-                        _ = all.insert(key, Series { newest: measure, values: vec![value], samples: 1 })
-                    }
+                    None if position < repeat => _ = all.insert(key, Series { newest: measure, values: vec![value], samples: 1 }),
                     None => {}
                 }
             }
@@ -248,7 +185,7 @@ pub struct Series {
     pub newest: Measure,
     /// Newest first. Those past the samples are of older valid results.
     pub values: Vec<f64>,
-    samples: usize,
+    pub samples: usize,
 }
 
 impl Series {

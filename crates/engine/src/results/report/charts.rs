@@ -13,7 +13,6 @@ use super::plot::{COLOURS, Chart, Dot, State};
 use super::{Axes, Point, table};
 use crate::results::PARAMETER;
 use crate::results::history::Timeline;
-use crate::results::metrics::Picker;
 
 /// A point's place on a chart.
 struct Placed<'a> {
@@ -38,11 +37,8 @@ impl<'a> Curve<'a> {
     /// `None` if no result of it has a number.
     pub fn of(name: &'a str, points: &'a [Point<'a>], axes: &Axes) -> Option<Self> {
         let (first, usual) = points.iter().find_map(|point| {
-            let picker = Picker { job: point.job, declared: point.metrics, wanted: axes.y.as_slice() };
-            Some((
-                point,
-                picker.measures(&point.readings.as_ref().ok()?.first()?.rows).into_iter().next()?.metric,
-            ))
+            let (_, first) = point.picker(axes.y.as_slice()).measures(&point.newest()?.rows).into_iter().next()?;
+            Some((point, first.metric))
         })?;
         let params: HashMap<_, _> =
             points.iter().map(|point| (&point.job.id, flat(&point.job.params))).collect();
@@ -66,7 +62,7 @@ impl<'a> Curve<'a> {
         let (wanted, mut placed, mut unplaced) = ([x.clone(), y.clone()], Vec::new(), 0);
         for point in points {
             let (picker, own) =
-                (Picker { job: point.job, declared: point.metrics, wanted: &wanted }, &params[&point.job.id]);
+                (point.picker(&wanted), &params[&point.job.id]);
             let (all, earlier) =
                 (picker.series(point.readings.as_deref().unwrap_or_default(), point.repeat), placed.len());
             for ((label, _), series) in all.iter().filter(|((_, metric), _)| *metric == y) {
@@ -117,8 +113,10 @@ pub fn overlay<'c, 'a>(curves: &'c [Curve<'a>]) -> Vec<Vec<&'c Curve<'a>>> {
 /// A chart with its values and its history.
 pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
     let ([x, y], shared) = (&curves[0].axes, &curves[0].points[0].job.profile.chart);
-    let title =
-        if shared.is_empty() { some_of(curves.iter().map(|own| own.name), 3) } else { shared.clone() };
+    let title = match curves {
+        [first, .., last] if !shared.is_empty() => format!("{} to {}", first.name, last.name),
+        _ => some_of(curves.iter().map(|own| own.name), 3),
+    };
     let all = || curves.iter().flat_map(|curve| &curve.placed);
     let text = |own: &Placed| own.name.clone().unwrap_or_else(|| figure(own.dot.x));
     let names = IndexSet::<_>::from_iter(all().filter(|_| all_named(curves)).map(text));

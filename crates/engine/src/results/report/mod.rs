@@ -49,6 +49,10 @@ struct Point<'a> {
 }
 
 impl Point<'_> {
+    fn picker<'p>(&'p self, wanted: &'p [String]) -> Picker<'p> {
+        Picker::new(self.job, self.metrics, wanted, self.readings.iter().flatten())
+    }
+
     fn newest(&self) -> Option<&Reading> {
         self.readings.as_ref().ok()?.first()
     }
@@ -145,9 +149,9 @@ fn refuse_unknown_fields<'p>(
     };
     for name in axes.x.iter().chain(&axes.y) {
         let offered = |(point, rows): (&Point, &Vec<_>), wanted| {
-            let measures = Picker { job: point.job, declared: point.metrics, wanted }.measures(rows);
+            let measures = point.picker(wanted).measures(rows);
             let fields = rows.iter().flat_map(|row| fields(point.job, row)).map(|(name, _)| name);
-            Vec::from_iter(measures.into_iter().map(|own| own.metric).chain(fields))
+            Vec::from_iter(measures.into_iter().map(|(_, own)| own.metric).chain(fields))
         };
         if measured().next().is_some()
             && !measured().any(|own| offered(own, std::slice::from_ref(name)).contains(name))

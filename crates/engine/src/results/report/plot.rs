@@ -76,7 +76,8 @@ impl Chart<'_> {
             format!("<span><b style='color:rgb({red},{green},{blue})'>━</b> {}</span>", escape(name))
         };
         let labels = Vec::from_iter(series.keys().zip(COLOURS.iter().cycle()).map(label));
-        format!("{svg}<p class=legend>{}</p>", labels.join(" "))
+        let front = if self.is_front { " <span>Each line is a Pareto front.</span>" } else { "" };
+        format!("{svg}<p class=legend>{}{front}</p>", labels.join(" "))
     }
 
     fn draw(

@@ -1,23 +1,23 @@
 //! Whole curves as files. A dashboard replaces a curve with the newest upload, so part of one is never written.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+mod point;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use indexmap::{IndexMap, IndexSet};
 use ixbuild_config::runners::family;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::{Job, JobId, JobKind, Params, Scenario, text_of};
+use ixbuild_core::job::{Job, JobId, JobKind, Scenario};
 use ixbuild_core::text::slug;
 use ixbuild_core::tree::Tree;
 use ixbuild_store::{Index, RecordStatus, Store, short_hash};
 use serde_json::{Value, json};
 
+use self::point::{Point, csv};
 use super::deliver::{self, Delivery, Written};
-use super::metrics::{self, Picker, Series, SeriesKey};
-use super::statistics::median;
-use super::{Reading, curves_named, flat, on_curves, or_damage};
+use super::{Reading, curves_named, on_curves, or_damage};
 use crate::plan::Revisions;
 use crate::plan::change::ChangeKind;
 use crate::plan::verdict::{FreshnessChecker, Valid, VerifyLevel};
@@ -32,19 +32,6 @@ const OUTPUTS: &str = "outputs";
 /// Each sample's numbers, and its files.
 const SAMPLES_CSV: &str = "samples.csv";
 const SAMPLES: &str = "samples";
-
-pub struct Point<'a> {
-    pub job: &'a Job,
-    pub curve: String,
-    valid: Valid,
-    /// Its samples, newest first.
-    readings: Vec<Reading>,
-    /// The newest one's, with each number replaced by the median of all.
-    rows: Vec<Params>,
-    picker: Picker<'a>,
-    /// Its failed attempts with these inputs.
-    failures: usize,
-}
 
 #[derive(Default)]
 pub struct Export<'a> {
@@ -145,10 +132,6 @@ impl<'a> Export<'a> {
             let task = &head.resolved(reference).setup.task;
             match read(&freshness, reference)? {
                 Ok((valid, readings)) => {
-                    let faults = readings[0].unreadable.iter().chain(&readings[0].passed_over).cloned();
-                    let few = (readings.len() < task.repeat)
-                        .then(|| format!("it has {} of its {} samples", readings.len(), task.repeat));
-                    export.warnings.extend(faults.chain(few).map(|why| format!("{}: {why}", job.id)));
                     let failures = failures
                         .iter()
                         .filter(|name| {
@@ -156,9 +139,9 @@ impl<'a> Export<'a> {
                                 && name.job == short_hash(job.id.as_str())
                         })
                         .count();
-                    let picker = Picker { job, declared: &task.metrics, wanted: &[] };
-                    let rows = median_rows(job, &readings);
-                    export.points.push(Point { job, curve, valid, readings, rows, picker, failures });
+                    let point = Point::new(job, &task.metrics, valid, readings, failures);
+                    export.warnings.extend(point.warnings(task.repeat).iter().map(|why| format!("{}: {why}", job.id)));
+                    export.points.push(point);
                 }
                 Err(why) if job.kind == JobKind::Eval => {
                     export.warnings.extend(curves[&curve].then(|| format!("{} is left out: {why}", job.id)))
@@ -166,7 +149,7 @@ impl<'a> Export<'a> {
                 Err(why) => export.lacking.entry(curve).or_default().push((job, why)),
             }
         }
-        export.points.retain(|point| partial || !export.lacking.contains_key(&point.curve));
+        export.points.retain(|point| partial || !export.lacking.contains_key(point.curve()));
         export.lacking.retain(|curve, _| curves[curve]);
         let named: HashSet<_> = revisions.skipped(names).into_iter().map(|own| &own.job.id).collect();
         let is_asked =
@@ -179,7 +162,7 @@ impl<'a> Export<'a> {
             let machine = &point.readings[0].record.provenance.machine;
             let is_listed = head.config.runners.labels.values().flatten().any(|node| node == machine);
             clusters
-                .entry(&point.curve)
+                .entry(point.curve())
                 .or_default()
                 .insert(family(machine).filter(|_| is_listed).unwrap_or(point.job.runner()));
         }
@@ -190,7 +173,7 @@ impl<'a> Export<'a> {
         let curves_of = |is_behind: bool| {
             let points = export.points.iter().filter(|point| point.job.kind == JobKind::Throughput);
             BTreeSet::from_iter(
-                points.filter(|point| point.is_behind() == is_behind).map(|point| &point.curve),
+                points.filter(|point| point.is_behind() == is_behind).map(|point| point.curve()),
             )
         };
         let mixed = &curves_of(true) & &curves_of(false);
@@ -229,6 +212,7 @@ impl<'a> Export<'a> {
     pub fn write(&self, folder: &Path, workspace: &Tree, with_samples: bool) -> Result<Vec<PathBuf>> {
         let earlier = self.earlier_files(folder)?;
         let mut delivery = Delivery::to(folder, workspace)?;
+        let throughput = || self.points.iter().filter(|point| point.job.kind == JobKind::Throughput);
         for point in &self.points {
             let own = [(outputs_folder(&point.job.id, point.job.kind), &point.readings[0])];
             let each =
@@ -238,15 +222,12 @@ impl<'a> Export<'a> {
                     .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
             }
         }
-        delivery.add(CSV, &csv(&self.lines()).context(|| format!("cannot write {CSV}"))?)?;
+        delivery.add(CSV, &csv(&Vec::from_iter(throughput().flat_map(Point::lines))).context(|| format!("cannot write {CSV}"))?)?;
         if with_samples {
             let lines = Vec::from_iter(self.points.iter().flat_map(Point::sample_lines));
             delivery.add(SAMPLES_CSV, &csv(&lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;
         }
-        let published = self
-            .points
-            .iter()
-            .filter(|point| point.job.scenario != Scenario::Matrix && point.job.kind == JobKind::Throughput);
+        let published = throughput().filter(|point| point.job.scenario != Scenario::Matrix);
         let rows: Vec<Value> = published
             .flat_map(|point| {
                 point.rows.iter().map(|row| {
@@ -268,102 +249,6 @@ impl<'a> Export<'a> {
         delivery.add(JSON, format!("{all:#}\n").as_bytes())?;
         delivery.finish(&earlier)
     }
-
-    /// A line for each row, and one for each benchmark within a row.
-    fn lines(&self) -> Vec<Params> {
-        let mut lines: Vec<Params> = Vec::new();
-        for point in self.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
-            let own = flat(&Params::from_iter([("ixbuild".to_owned(), point.provenance())]));
-            let (series, none) = (point.picker.series(&point.readings, usize::MAX), [Params::new()]);
-            let mut by_point: IndexMap<_, Params> = IndexMap::new();
-            for ((label, metric), series) in series {
-                by_point.entry(label).or_default().insert(metric, series.estimate().value.into());
-            }
-            let rows = if point.rows.is_empty() { &none } else { &point.rows[..] };
-            let labels = metrics::labels(point.job, rows);
-            for (row, label) in rows.iter().zip(&labels) {
-                let is_within = |own: &&Option<String>| rows.len() == 1 || **own == *label;
-                let mut within = Vec::from_iter(by_point.keys().filter(is_within));
-                within.resize(within.len().max(1), label);
-                for name in within {
-                    let mut line = super::fields(point.job, row);
-                    for (metric, value) in by_point.get(name).into_iter().flatten() {
-                        let is_declared =
-                            point.picker.declared.get(metric).is_some_and(|own| own.path.is_some());
-                        if is_declared || !line.contains_key(metric) {
-                            line.insert(metric.clone(), value.clone());
-                        }
-                    }
-                    line.extend(own.clone());
-                    line.extend(
-                        name.clone()
-                            .filter(|_| name != label)
-                            .map(|name| ("ixbuild.point".to_owned(), name.into())),
-                    );
-                    lines.push(line);
-                }
-            }
-        }
-        lines
-    }
-}
-
-fn csv(lines: &[Params]) -> csv::Result<Vec<u8>> {
-    let mut columns: IndexSet<&String> = lines.iter().flat_map(Params::keys).collect();
-    columns.sort_by_key(|name| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns.iter().map(|name| inert(name)))?;
-    for line in lines {
-        writer.write_record(columns.iter().map(|name| {
-            line.get(*name)
-                .or_else(|| line.get(name.strip_prefix(super::PARAMETER)?))
-                .filter(|value| !value.is_null())
-                .map_or(String::new(), |value| inert(&text_of(value)))
-        }))?;
-    }
-    Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
-}
-
-/// The newest sample's rows, with each number replaced by the median of what the samples have in its place.
-fn median_rows(job: &Job, readings: &[Reading]) -> Vec<Params> {
-    fn merge(newest: &mut Value, others: &[&Value]) {
-        match newest {
-            Value::Number(own)
-                if others.iter().any(|other| other.as_number().is_some_and(|other| other != own)) =>
-            {
-                let all = own.as_f64().into_iter().chain(others.iter().filter_map(|other| other.as_f64()));
-                *newest = median(&Vec::from_iter(all)).into();
-            }
-            Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| {
-                merge(value, &Vec::from_iter(others.iter().filter_map(|other| other.get(name))));
-            }),
-            Value::Array(items) => items.iter_mut().enumerate().for_each(|(position, value)| {
-                merge(value, &Vec::from_iter(others.iter().filter_map(|other| other.get(position))));
-            }),
-            _ => {}
-        }
-    }
-    let labelled = |reading| {
-        let rows: &Vec<Params> = reading;
-        metrics::labels(job, rows).into_iter().zip(rows)
-    };
-    let older =
-        Vec::from_iter(readings[1..].iter().map(|own| HashMap::<_, _>::from_iter(labelled(&own.rows))));
-    let row = |(label, row): (Option<String>, &Params)| {
-        let mut row = row.clone();
-        for (name, value) in &mut row {
-            merge(value, &Vec::from_iter(older.iter().filter_map(|rows| rows.get(&label)?.get(name))));
-        }
-        row
-    };
-    labelled(&readings[0].rows).map(row).collect()
-}
-
-/// Text that no spreadsheet takes for a formula.
-fn inert(text: &str) -> String {
-    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err()
-        || text.starts_with(['\t', '\r']);
-    format!("{}{text}", if is_formula { "'" } else { "" })
 }
 
 /// A job's newest valid result and the rows of its samples, or why there are none.
@@ -401,84 +286,4 @@ pub(super) fn read(
         readings.push(reading);
     }
     Ok(Ok((results.swap_remove(0), readings)))
-}
-
-impl Point<'_> {
-    pub fn is_behind(&self) -> bool {
-        self.valid.is_behind()
-    }
-
-    fn provenance(&self) -> Value {
-        let record = &self.readings[0].record;
-        let own = json!({
-            "job": self.job.id,
-            "key": self.job.key,
-            "curve": self.curve,
-            "fingerprint": self.valid.stored.fingerprint(),
-            "scope": record.scope,
-            "waived": self.valid.is_waived(),
-            "behind": self.valid.is_behind(),
-            "failed-attempts": self.failures,
-            "samples": self.readings.len(),
-        });
-        let mut all: Params = [own, json!(record.provenance)]
-            .iter()
-            .filter_map(Value::as_object)
-            .flatten()
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
-        all["flaky"] = (record.provenance.flaky || self.failures > 0).into();
-        all.into()
-    }
-
-    /// Its samples in the order in which they were taken, numbered from 1.
-    fn samples(&self) -> impl Iterator<Item = (usize, &Reading)> {
-        (1..).zip(self.readings.iter().rev())
-    }
-
-    /// A line for each metric of each sample.
-    fn sample_lines(&self) -> impl Iterator<Item = Params> {
-        self.samples().flat_map(move |(number, reading)| {
-            self.picker.measures(&reading.rows).into_iter().map(move |own| {
-                let made = &reading.record.provenance;
-                let names =
-                    ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
-                let (job, value, finished) = (json!(self.job.id), own.value.into(), json!(made.finished));
-                let cells = [
-                    job,
-                    own.point.into(),
-                    own.metric.into(),
-                    number.into(),
-                    value,
-                    finished,
-                    json!(made.machine),
-                ];
-                names.into_iter().zip(cells).collect()
-            })
-        })
-    }
-
-    fn to_json(&self, with_samples: bool) -> Value {
-        let metric = |((point, name), series): (SeriesKey, Series)| {
-            let mut own = json!(series.estimate());
-            (own["name"], own["point"], own["better"]) =
-                (name.into(), point.into(), json!(series.newest.better));
-            own
-        };
-        let mut all = json!({
-            "job": self.job.id,
-            "kind": self.job.kind,
-            "behind": self.is_behind(),
-            "params": self.job.params,
-            "rows": self.rows,
-            "metrics": self.picker.series(&self.readings, usize::MAX).into_iter().map(metric).collect::<Value>(),
-            "provenance": self.provenance(),
-        });
-        if with_samples {
-            let sample =
-                |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
-            all["samples"] = self.samples().map(sample).collect();
-        }
-        all
-    }
 }

@@ -1,0 +1,197 @@
+//! One job in an export: its samples as medians, as JSON and as lines of CSV.
+
+use indexmap::{IndexMap, IndexSet};
+use ixbuild_config::settings::Metrics;
+use ixbuild_core::job::{Job, Params, text_of};
+use ixbuild_core::rows::flat;
+use serde_json::{Value, json};
+
+use crate::plan::verdict::Valid;
+use crate::results::metrics::{Picker, Series, SeriesKey, numbers};
+use crate::results::statistics::median;
+use crate::results::{PARAMETER, Reading, fields};
+
+pub struct Point<'a> {
+    pub job: &'a Job,
+    pub(super) valid: Valid,
+    /// Its samples, newest first.
+    pub(super) readings: Vec<Reading>,
+    /// Each row that any sample has, with each number replaced by the median of all.
+    pub(super) rows: Vec<Params>,
+    picker: Picker<'a>,
+    series: IndexMap<SeriesKey, Series>,
+    /// Its failed attempts with these inputs.
+    failures: usize,
+}
+
+/// The first of these values, with each number replaced by the median of what they all have in its place.
+fn median_of(values: &[&Value]) -> Value {
+    let first = values.iter().copied().find(|value| !value.is_null()).unwrap_or(&Value::Null);
+    match first {
+        _ if values.iter().all(|other| *other == first) => first.clone(),
+        Value::Object(_) => median_row(&Vec::from_iter(values.iter().filter_map(|own| own.as_object()))).into(),
+        Value::Array(items) => {
+            let at = |position: usize| median_of(&Vec::from_iter(values.iter().filter_map(|own| own.get(position))));
+            (0..items.len()).map(at).collect()
+        }
+        _ if numbers(first).is_empty() => first.clone(),
+        _ => median(&Vec::from_iter(values.iter().flat_map(|own| numbers(own)))).into(),
+    }
+}
+
+fn median_row(rows: &[&Params]) -> Params {
+    let names: IndexSet<_> = rows.iter().flat_map(|row| row.keys()).collect();
+    let field = |name: &String| (name.clone(), median_of(&Vec::from_iter(rows.iter().filter_map(|row| row.get(name)))));
+    names.into_iter().map(field).collect()
+}
+
+impl<'a> Point<'a> {
+    pub(super) fn new(job: &'a Job, metrics: &'a Metrics, valid: Valid, readings: Vec<Reading>, failures: usize) -> Self {
+        let (picker, mut by_label) = (Picker::new(job, metrics, &[], &readings), IndexMap::<_, Vec<_>>::new());
+        for reading in &readings {
+            for (label, row) in picker.key.labels(&reading.rows).into_iter().zip(&reading.rows) {
+                by_label.entry(label).or_default().push(row);
+            }
+        }
+        let (rows, series) = (by_label.values().map(|own| median_row(own)).collect(), picker.series(&readings, usize::MAX));
+        Self { job, valid, readings, rows, picker, series, failures }
+    }
+
+    pub fn curve(&self) -> &'a String {
+        &self.job.profile.curve
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.valid.is_behind()
+    }
+
+    /// What is amiss with it, though it is exported.
+    pub(super) fn warnings(&self, repeat: usize) -> Vec<String> {
+        let (newest, samples) = (&self.readings[0], self.readings.len());
+        let few = (samples < repeat).then(|| format!("it has {samples} of its {repeat} samples"));
+        let patchy = self.series.iter().find(|(_, series)| series.samples < samples).map(|((point, metric), series)| {
+            let name = point.iter().fold(metric.clone(), |metric, point| format!("{metric} of {point}"));
+            format!("{name} is in only {} of its {samples} samples", series.samples)
+        });
+        newest.unreadable.iter().chain(&newest.passed_over).cloned().chain(few).chain(patchy).collect()
+    }
+
+    pub(super) fn provenance(&self) -> Value {
+        let record = &self.readings[0].record;
+        let own = json!({
+            "job": self.job.id,
+            "key": self.job.key,
+            "curve": self.curve(),
+            "fingerprint": self.valid.stored.fingerprint(),
+            "scope": record.scope,
+            "waived": self.valid.is_waived(),
+            "behind": self.valid.is_behind(),
+            "failed-attempts": self.failures,
+            "samples": self.readings.len(),
+        });
+        let mut all: Params = [own, json!(record.provenance)]
+            .iter()
+            .filter_map(Value::as_object)
+            .flatten()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
+        all["flaky"] = (record.provenance.flaky || self.failures > 0).into();
+        all.into()
+    }
+
+    /// Its samples in the order in which they were taken, numbered from 1.
+    pub(super) fn samples(&self) -> impl Iterator<Item = (usize, &Reading)> {
+        (1..).zip(self.readings.iter().rev())
+    }
+
+    /// A line for each row or, where a row holds several benchmarks, for each of those.
+    pub(super) fn lines(&self) -> Vec<Params> {
+        let mut medians: IndexMap<_, IndexMap<_, IndexMap<_, Vec<f64>>>> = IndexMap::new();
+        for reading in &self.readings {
+            for (label, measures) in self.picker.key.labels(&reading.rows).into_iter().zip(self.picker.by_row(&reading.rows)) {
+                let benchmarks = medians.entry(label).or_default();
+                for (name, own) in measures {
+                    benchmarks.entry(name).or_default().entry(own.metric).or_default().push(own.value);
+                }
+            }
+        }
+        let (provenance, none) = (flat(&Params::from_iter([("ixbuild".to_owned(), self.provenance())])), [Params::new()]);
+        let (mut lines, mut of_rows) = (Vec::new(), medians.into_values());
+        for row in if self.rows.is_empty() { &none } else { &self.rows[..] } {
+            let benchmarks = of_rows.next().filter(|own| !own.is_empty());
+            for (name, metrics) in benchmarks.unwrap_or_else(|| [Default::default()].into()) {
+                let mut line = fields(self.job, row);
+                if name.is_some() {
+                    // The list of all benchmarks would stand in each one's line.
+                    line.retain(|field, value| !value.is_array() || self.job.params.contains_key(field));
+                }
+                for (metric, values) in metrics {
+                    if self.picker.declared.get(&metric).is_some_and(|own| own.path.is_some()) || !line.contains_key(&metric) {
+                        line.insert(metric, median(&values).into());
+                    }
+                }
+                line.extend(name.map(|name| ("ixbuild.point".to_owned(), name.into())).into_iter().chain(provenance.clone()));
+                lines.push(line);
+            }
+        }
+        lines
+    }
+
+    /// A line for each metric of each sample.
+    pub(super) fn sample_lines(&self) -> impl Iterator<Item = Params> {
+        self.samples().flat_map(move |(number, reading)| {
+            self.picker.measures(&reading.rows).into_iter().map(move |(point, own)| {
+                let made = &reading.record.provenance;
+                let names = ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
+                let (job, value, finished) = (json!(self.job.id), own.value.into(), json!(made.finished));
+                let cells = [job, point.into(), own.metric.into(), number.into(), value, finished, json!(made.machine)];
+                names.into_iter().zip(cells).collect()
+            })
+        })
+    }
+
+    pub(super) fn to_json(&self, with_samples: bool) -> Value {
+        let metric = |((point, name), series): (&SeriesKey, &Series)| {
+            let mut own = json!(series.estimate());
+            (own["name"], own["point"], own["better"]) = (json!(name), json!(point), json!(series.newest.better));
+            own
+        };
+        let mut all = json!({
+            "job": self.job.id,
+            "kind": self.job.kind,
+            "behind": self.is_behind(),
+            "params": self.job.params,
+            "rows": self.rows,
+            "metrics": self.series.iter().map(metric).collect::<Value>(),
+            "provenance": self.provenance(),
+        });
+        if with_samples {
+            let sample = |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
+            all["samples"] = self.samples().map(sample).collect();
+        }
+        all
+    }
+}
+
+pub(super) fn csv(lines: &[Params]) -> csv::Result<Vec<u8>> {
+    let mut columns: IndexSet<&String> = lines.iter().flat_map(Params::keys).collect();
+    columns.sort_by_key(|name| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(columns.iter().map(|name| inert(name)))?;
+    for line in lines {
+        writer.write_record(columns.iter().map(|name| {
+            line.get(*name)
+                .or_else(|| line.get(name.strip_prefix(PARAMETER)?))
+                .filter(|value| !value.is_null())
+                .map_or(String::new(), |value| inert(&text_of(value)))
+        }))?;
+    }
+    Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
+}
+
+/// Text that no spreadsheet takes for a formula.
+fn inert(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err()
+        || text.starts_with(['\t', '\r']);
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
