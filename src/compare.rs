@@ -11,7 +11,7 @@ use ixbuild_core::error::Error;
 use ixbuild_core::job::{Job, JobKind};
 use ixbuild_core::text::{clip, count, shell_word, some_of};
 use ixbuild_engine::plan::verdict::VerifyLevel;
-use ixbuild_engine::plan::{Action, Plan, Revisions, Selection};
+use ixbuild_engine::plan::{Action, Base, Plan, Revisions, Selection};
 use ixbuild_engine::results::compare::{self, Comparison, Sides};
 use ixbuild_engine::results::judge::Verdict;
 use ixbuild_engine::run::Options;
@@ -77,7 +77,7 @@ impl Compare {
         let mut index = revisions.index(&store)?;
         let mut sides = compare::sides(revisions, base, &index, &jobs)?;
         if self.measure_base {
-            if let interrupted @ 1.. = self.measure_base(session, revisions, &store, &sides)? {
+            if let interrupted @ 1.. = self.measure_base(session, base, &store, &sides)? {
                 return Ok(interrupted);
             }
             index = revisions.index(&store)?;
@@ -85,19 +85,26 @@ impl Compare {
         }
         for own in &sides {
             let newest = own.before.first().into_iter().chain(own.after.first());
-            let faults = IndexSet::<_>::from_iter(newest.flat_map(|own| own.unreadable.iter().chain(&own.passed_over)));
+            let faults = IndexSet::<_>::from_iter(
+                newest.flat_map(|own| own.unreadable.iter().chain(&own.passed_over)),
+            );
             faults.iter().for_each(|why| output::say(format_args!("warning: {}: {}", own.job.id, cell(why))));
         }
         let comparisons = compare::compare(&sides, &self.metric);
         let lacking = self.lacking_metrics(revisions, &index, &sides, &comparisons)?;
-        let is_asked = |job: &Job| self.names.is_empty() || self.names.iter().any(|name| job.id.is_named(&job.key, name));
+        let is_asked = |job: &Job| {
+            self.names.is_empty() || self.names.iter().any(|name| job.id.is_named(&job.key, name))
+        };
         let gone = compare::gone(revisions, base, is_asked);
         let has = |verdict| comparisons.iter().any(|own| own.judgement.verdict == verdict);
         let fails = has(Verdict::Worse) || has(Verdict::Missing);
         let commit = base.snapshot.tree.commit().map(|commit| commit.short()).unwrap_or_default();
         let mut notes = notes(&sides, &comparisons, self.base.as_ref().unwrap_or(&commit));
         if !gone.is_empty() {
-            notes.push(format!("Gone or skipped, and so not compared: {}", some_of(gone.iter().map(|id| id.as_str()), 4)));
+            notes.push(format!(
+                "Gone or skipped, and so not compared: {}",
+                some_of(gone.iter().map(|id| id.as_str()), 4)
+            ));
         }
         if !lacking.is_empty() {
             notes.push(format!("No compared result has: {}", some_of(lacking, 4)));
@@ -131,13 +138,16 @@ impl Compare {
         sides: &[Sides<'s>],
         comparisons: &[Comparison],
     ) -> Result<Vec<&'s String>, Error> {
-        let measured = || sides.iter().filter(|own| own.before.iter().chain(&own.after).any(|own| !own.rows.is_empty()));
+        let measured =
+            || sides.iter().filter(|own| own.before.iter().chain(&own.after).any(|own| !own.rows.is_empty()));
         let is_lacking = |name: &&String| comparisons.iter().all(|own| own.metric != **name);
-        let unknown = |name: &str| unknown_metric(name, compare::compare(sides, &[]).iter().map(|own| &*own.metric));
+        let unknown =
+            |name: &str| unknown_metric(name, compare::compare(sides, &[]).iter().map(|own| &*own.metric));
         if let Some(name) = self.metric.iter().find(is_lacking).filter(|_| measured().next().is_some()) {
             return Err(unknown(name));
         }
-        let throughput = measured().filter(|own| own.job.kind == JobKind::Throughput && self.metric.is_empty());
+        let throughput =
+            measured().filter(|own| own.job.kind == JobKind::Throughput && self.metric.is_empty());
         let declared = IndexSet::<_>::from_iter(throughput.flat_map(|own| own.metrics.keys()));
         let lacking = Vec::from_iter(declared.iter().copied().filter(is_lacking));
         for name in &lacking {
@@ -149,10 +159,8 @@ impl Compare {
     }
 
     /// Runs the base's jobs that lack samples. Gives 0, or the exit code of an interrupted run.
-    fn measure_base(&self, session: &Session, revisions: &Revisions, store: &Store, sides: &[Sides]) -> Done {
-        let commit =
-            revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit()).map(|own| own.to_string());
-        let base = session.revisions(None, commit.as_deref())?;
+    fn measure_base(&self, session: &Session, base: &Base, store: &Store, sides: &[Sides]) -> Done {
+        let base = session.base_alone(base)?;
         let mut by_repeat: BTreeMap<usize, Vec<String>> = BTreeMap::new();
         for own in sides.iter().filter(|own| own.before.len() < own.repeat) {
             by_repeat.entry(own.repeat).or_default().extend(own.earlier.map(|job| job.id.to_string()));
@@ -172,10 +180,7 @@ impl Compare {
                 &Selection { names, exactly: true, repeat, verify_level, ..Selection::default() },
             )?);
         }
-        let to_run = plans
-            .iter()
-            .flat_map(|plan| &plan.items)
-            .filter(|item| item.action == Action::Run);
+        let to_run = plans.iter().flat_map(|plan| &plan.items).filter(|item| item.action == Action::Run);
         options.budget.check(&Vec::from_iter(to_run), plans.first().map_or(&[], |plan| &plan.items))?;
         for plan in &plans {
             output::say(format_args!("Measuring {} of the base.", count(plan.items.len(), "job")));
@@ -206,16 +211,20 @@ fn notes(sides: &[Sides], comparisons: &[Comparison], base: &str) -> Vec<String>
         .filter(|own| own.judgement.percent.is_some() && own.judgement.verdict != Verdict::WithinNoise);
     if moved.any(|own| own.judgement.noise_percent.is_none()) {
         notes.push(
-            "One sample on each side cannot tell a change from noise. To take more, set repeat: 5"
-                .to_owned(),
+            "One sample on each side cannot tell a change from noise. To take more, set repeat: 5".to_owned(),
         );
     }
     if let Some(own) = comparisons.iter().find(|own| own.is_patchy) {
-        notes.push(format!("Some samples lack a metric that others have, such as {} of {}.", own.metric, own.job));
+        notes.push(format!(
+            "Some samples lack a metric that others have, such as {} of {}.",
+            own.metric, own.job
+        ));
     }
     if let hidden @ 1.. = comparisons.iter().filter(|own| own.judgement.is_hidden_by_noise()).count() {
         let moves = count(hidden, "move");
-        notes.push(format!("Noise hides {moves} past the tolerance. More samples or a quieter machine would tell."));
+        notes.push(format!(
+            "Noise hides {moves} past the tolerance. More samples or a quieter machine would tell."
+        ));
     }
     if comparisons.iter().any(|own| own.judgement.verdict == Verdict::Changed) {
         notes.push("To have a changed metric judged, say under metrics which way it is better.".to_owned());
@@ -251,8 +260,7 @@ fn markdown(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -
     for (verdict, all) in compare::by_verdict(comparisons) {
         let open = if verdict <= Verdict::Changed { " open" } else { "" };
         writeln!(out, "<details{open}><summary><b>{} {verdict}</b></summary>\n", all.len())?;
-        let clipped =
-            |own: &Comparison| own.cells().iter().map(|text| clip(text, 90)).collect();
+        let clipped = |own: &Comparison| own.cells().iter().map(|text| clip(text, 90)).collect();
         output::markdown_table(out, &Comparison::COLUMNS, all.iter().take(MOST_MARKDOWN_ROWS).map(clipped))?;
         if all.len() > MOST_MARKDOWN_ROWS {
             writeln!(out, "And {} more.\n", all.len() - MOST_MARKDOWN_ROWS)?;

@@ -36,7 +36,7 @@ use ixbuild_core::job::Env;
 use ixbuild_core::limits;
 use ixbuild_core::text::parse_duration;
 use ixbuild_engine::plan::cost::Budget;
-use ixbuild_engine::plan::{Revisions, Selection};
+use ixbuild_engine::plan::{Base, Revisions, Selection};
 use ixbuild_engine::snapshot::Workspace;
 use ixbuild_store::{Scope, Store};
 
@@ -168,6 +168,11 @@ impl Session {
         head: Option<&str>,
     ) -> Result<&'static Revisions<'static>, Error> {
         Ok(Box::leak(Box::new(Revisions::open(self.workspace()?, base, head)?)))
+    }
+
+    /// A change's base as a head of its own, for running its jobs.
+    fn base_alone(&self, base: &Base) -> Result<&'static Revisions<'static>, Error> {
+        self.revisions(None, base.snapshot.tree.commit().map(|commit| commit.to_string()).as_deref())
     }
 
     /// The change since the merge base with `base`, or else with the base branch.

@@ -15,12 +15,12 @@ use ixbuild_core::job::{JobId, LOCAL, Step};
 use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_engine::explain::advice;
 use ixbuild_engine::plan::verdict::VerifyLevel;
-use ixbuild_engine::plan::{Plan, Selection};
+use ixbuild_engine::plan::{Base, Plan, Selection};
 use ixbuild_engine::run::local::Local;
 use ixbuild_engine::run::queue::Policy;
 use ixbuild_engine::run::slurm::Slurm;
 use ixbuild_engine::run::{self, Event, Options, Outcome, Report};
-use ixbuild_engine::snapshot::Workspace;
+use ixbuild_engine::snapshot::{JobRef, Workspace};
 use ixbuild_store::Store;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -93,7 +93,12 @@ impl Run {
             &store,
             &Selection { force: self.force, exactly, verify_level, catch_up, ..selection },
         )?;
-        execute(&plan, &store, &self.options(session), self.out.as_deref(), out)
+        let options = self.options(session);
+        let code = execute(&plan, &store, &options, self.out.as_deref(), out)?;
+        match revisions.base.as_ref().filter(|_| code == 0 && options.step == Some(Step::Build)) {
+            Some(base) => build_base(session, &plan, base, &store, &options, out),
+            None => Ok(code),
+        }
     }
 
     fn is_bare(&self) -> bool {
@@ -117,6 +122,30 @@ impl Run {
             ..usual
         }
     }
+}
+
+/// Makes the base's builds of the changed jobs too, where the store cannot say what they give.
+fn build_base(
+    session: &Session,
+    plan: &Plan,
+    base: &Base,
+    store: &Store,
+    options: &Options,
+    out: &mut dyn Write,
+) -> Done {
+    let is_unknown = |job: &JobRef| {
+        let (side, resolved) = (&base.snapshot, base.snapshot.resolved(*job));
+        resolved.build.is_some()
+            && plan.freshness.carrier.builds().outputs(side, side.job(*job), resolved).is_empty()
+    };
+    let earlier = plan.items.iter().filter_map(|item| item.impact.as_ref()?.earlier).filter(is_unknown);
+    let names = Vec::from_iter(earlier.map(|job| base.snapshot.job(job).id.to_string()));
+    if names.is_empty() {
+        return Ok(0);
+    }
+    say("Building the base too.");
+    let selection = Selection { names, exactly: true, ..Selection::default() };
+    execute(&Plan::new(session.base_alone(base)?, store, &selection)?, store, options, None, out)
 }
 
 /// Stores what earlier runs have left unfinished. It comes before the plan.

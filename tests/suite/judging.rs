@@ -72,7 +72,9 @@ fn rows_are_matched_by_what_they_are_of_and_not_by_position() {
     let csv = |lines: &str| format!("printf '%s\\n' {lines} >t.csv");
     let of = |before, after| compared("t.csv", [&csv(before), &csv(after)]);
     of("size,ms 8,80 16,160", "size,ms 1,10 8,160 16,320").exits(1).says("2 worse, 1 new").says("size 16");
-    of("algo,input,ms a,x,1.50 a,y,10 b,x,100", "algo,input,ms b,x,100 a,y,10 a,x,1.50").exits(0).says("3 within noise");
+    of("algo,input,ms a,x,1.50 a,y,10 b,x,100", "algo,input,ms b,x,100 a,y,10 a,x,1.50")
+        .exits(0)
+        .says("3 within noise");
     of("name,ms a,1", "name,ms b,5 a,1").exits(0).says("1 new, 1 within noise");
     of("name,ms a,1 b,2", "name,ms a,1").exits(1).says("1 without a result");
 }
@@ -86,7 +88,9 @@ fn two_files_with_the_same_field_are_two_points() {
 #[test]
 fn a_command_that_has_begun_to_fail_is_not_faster() {
     let script = |seconds, code| {
-        format!(r#"echo '{{"results": [{{"command": "x", "median": {seconds}, "exit_codes": [{code}]}}]}}' >h.json"#)
+        format!(
+            r#"echo '{{"results": [{{"command": "x", "median": {seconds}, "exit_codes": [{code}]}}]}}' >h.json"#
+        )
     };
     compared("h.json", [&script(9, 0), &script(1, 1)]).exits(1).says("without a result");
     compared("h.json", [&script(9, 1), &script(1, 1)]).exits(0).says("1 better");
@@ -108,10 +112,14 @@ fn a_row_that_the_newest_sample_lacks_is_exported_with_a_warning() {
     let lab = timed("repeat: 3\n");
     lab.replace(SETTINGS, "result.json", "t.csv");
     let script = "echo >>\"$OUTSIDE/ran\"; printf '%s\\n' name,version,ms b,3.10,100 a,3.1,10 >t.csv\n";
-    lab.write("jobs/teal.sh", &format!("{script}[[ $(wc -l <\"$OUTSIDE/ran\") != 3 ]] || sed -i /^a/d t.csv\n"));
+    lab.write(
+        "jobs/teal.sh",
+        &format!("{script}[[ $(wc -l <\"$OUTSIDE/ran\") != 3 ]] || sed -i /^a/d t.csv\n"),
+    );
     lab.ix("run teal").exits(0);
     lab.ix("export teal --out ../out").exits(0).says("of a is in only 2 of its 3 samples");
-    let rows = json!([{ "name": "b", "version": "3.10", "ms": 100 }, { "name": "a", "version": 3.1, "ms": 10 }]);
+    let rows =
+        json!([{ "name": "b", "version": "3.10", "ms": 100 }, { "name": "a", "version": 3.1, "ms": 10 }]);
     assert_eq!(lab.json("../out/results.json")["points"][0]["rows"], rows);
 }
 
@@ -136,7 +144,10 @@ fn a_check_that_could_not_fail_is_refused() {
     for (settings, message) in [
         ("", "no metric says which way is better"),
         ("metrics: { widgest: { better: lower } }\n", "did you mean `widgets`"),
-        ("metrics: { widgets: { better: lower }, ms: { path: typo } }\n", "no result has a number named `ms`"),
+        (
+            "metrics: { widgets: { better: lower }, ms: { path: typo } }\n",
+            "no result has a number named `ms`",
+        ),
     ] {
         let lab = timed(settings);
         lab.replace("jobs/lib.sh", "speed", "widgets");

@@ -123,8 +123,8 @@ fn an_edit_of_a_source_is_declared_waived_or_shown_to_change_nothing() {
     lab.runs("red", "build-red red1 red2");
     lab.append("source.txt", "a remark\n");
     lab.ix("check --base main").exits(1).says("source.txt");
-    lab.runs("--step build", "build-red build-teal");
-    assert_eq!(lab.planned("--base main", "id"), "teal/size1");
+    lab.runs("--step build --base main", "build-red build-teal build-teal");
+    lab.ix("check --base main").exits(0);
 
     lab.write("source.txt", "2\n");
     lab.ix("changelog add --perf-neutral -m Harmless").exits(0);
@@ -134,6 +134,116 @@ fn an_edit_of_a_source_is_declared_waived_or_shown_to_change_nothing() {
     lab.replace(MASTER, "1, 2", "1, 2, 3");
     lab.runs("red --out ../out", "build-red red3");
     assert_eq!(lab.json("../out/red/size3/result.json")["speed"], 6);
+}
+
+#[test]
+fn a_rebuild_with_the_same_bytes_combines_with_waivers_deferrals_and_renaming() {
+    let remark = |lab: &Lab| {
+        lab.append("source.txt", "a remark\n");
+        lab.runs("--step build", "build-red build-teal");
+        lab.commit();
+    };
+    for (flag, file, text) in [("--perf-neutral", "jobs/red.sh", "env true\n"), ("--defer", "source.txt", "")]
+    {
+        let lab = built();
+        lab.runs("red", "build-red red1 red2");
+        remark(&lab);
+        lab.write(file, &(lab.read(file).replace("1\n", "2\n") + text));
+        lab.ix(&format!("changelog add {flag} -m Later")).exits(0);
+        lab.ix("run --step build").exits(0);
+        lab.commit();
+        lab.ran();
+        remark(&lab);
+        lab.ix("cache gc --older-than 0").exits(0);
+        lab.runs("red", "");
+        assert_eq!(lab.jobs("red")[0]["behind"], flag == "--defer");
+    }
+    let lab = built();
+    lab.runs("red", "build-red red1 red2");
+    lab.replace(MASTER, "red:", "crimson:");
+    lab.append("source.txt", "a remark\n");
+    lab.runs("crimson", "build-red");
+}
+
+#[test]
+fn an_import_outlives_a_rebuild_if_its_own_build_is_known() {
+    let lab = built();
+    lab.write("../given/teal/size1/result.json", "{\"speed\": 4}");
+    lab.ix("import ../given --measured HEAD").exits(0);
+    lab.runs("teal --step build", "build-teal");
+    lab.append("source.txt", "a remark\n");
+    lab.runs("teal", "build-teal");
+    lab.runs("teal", "");
+}
+
+#[test]
+fn a_program_that_holds_its_builds_path_finds_its_own_files_there() {
+    let lab = on_folder(built());
+    let script =
+        "mkdir bin\necho \"cat $PWD/bin/data\" >bin/engine\nchmod +x bin/engine\necho ${#NAME} >bin/data\n";
+    lab.write("build.sh", script);
+    lab.replace(SETTINGS, "[bin/engine]", "[bin]");
+    lab.commit();
+    let in_clone = |name, jobs| {
+        let clone = lab.cloned(name).with("IXBUILD_SCOPE", "pr-7");
+        clone.ix(&format!("run {jobs} -j 3 --out ../out")).exits(0).says("Built: ");
+    };
+    in_clone("first", "red/size1 teal");
+    in_clone("second", "red/size2");
+    let speed = |job| lab.json(&format!("../out/{job}/result.json"))["speed"].clone();
+    assert_eq!(["red/size1", "red/size2", "teal/size1"].map(speed), [3, 6, 4]);
+}
+
+#[test]
+fn a_job_may_not_read_an_old_copy_of_what_its_build_makes_and_does_not_list() {
+    for reader in ["cat lib.data", "cat \"$(cat \"$OUTSIDE/name\")\""] {
+        let lab = built();
+        lab.append("build.sh", "echo 2 >lib.data\n");
+        lab.write("jobs/teal.sh", &format!("{reader} >result.json\n"));
+        lab.write("../name", "lib.data");
+        lab.write(".gitignore", "lib.data\n");
+        lab.write("lib.data", "1\n");
+        lab.ix("run teal").exits(1).says("old lib.data, which its build makes anew");
+    }
+}
+
+#[test]
+fn make_in_a_folder_depends_on_that_alone_and_takes_no_leftover_for_current() {
+    let lab = Lab::new();
+    lab.append(SETTINGS, "build: { command: make -C src, outputs: ['src/engine*'] }\n");
+    lab.write("jobs/teal.sh", "cat src/engine-link/* >result.json\n");
+    let rules = "engine: a.o\n\tmkdir engine; cat a.o $(wildcard *.h) >engine/all; ln -s engine engine-link\na.o: a.c\n\tcp a.c a.o\n";
+    lab.write("src/Makefile", rules);
+    lab.commit();
+    lab.write("src/a.c", "new\n");
+    lab.write("src/engine.h", "header\n");
+    lab.write("src/a.o", "old\n");
+    lab.ix("run teal --out ../out").exits(0);
+    assert_eq!(lab.read("../out/teal/size1/result.json"), "new\nheader\n");
+    lab.write("NOTES.md", "");
+    assert_eq!(lab.planned("teal", "action"), "reuse");
+}
+
+#[test]
+fn a_whole_curve_is_measured_again_though_its_build_gives_the_same_bytes() {
+    let lab = built();
+    lab.append(SETTINGS, "whole-curves: true\n");
+    lab.runs("red", "build-red red1 red2");
+    lab.append("source.txt", "a remark\n");
+    lab.runs("red", "build-red");
+    lab.append("source.txt", "another\n");
+    lab.replace(MASTER, "1, 2", "1, 2, 3");
+    lab.runs("red", "build-red red1 red2 red3");
+}
+
+#[test]
+fn two_runs_at_once_take_each_sample_once() {
+    let lab = Lab::new();
+    lab.append(SETTINGS, "repeat: 3\n");
+    for mut run in [lab.spawn("run red"), lab.spawn("run red")] {
+        assert!(run.wait().unwrap().success());
+    }
+    assert_eq!(lab.ran(), "red1 red1 red1 red2 red2 red2");
 }
 
 #[test]
@@ -201,6 +311,10 @@ fn process_may_rewrite_a_raw_file_and_finds_no_leftover_beside_it() {
     lab.write("rest.json", "{}\n");
     lab.runs("teal --out ../out", "teal1");
     assert_eq!(lab.read("../out/teal/size1/result.json"), "{\"speed\": 8}\n");
+    lab.commit();
+    let clone = lab.cloned("clone");
+    clone.ix("import ../out --measured HEAD").exits(0);
+    assert_eq!(clone.planned("teal", "process"), "reuse");
 }
 
 #[test]

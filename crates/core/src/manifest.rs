@@ -200,7 +200,8 @@ impl Part {
 
     /// Whether no entry that both have differs. Two runs on the same files need not be seen to read all the same ones.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let agrees = |own: &ManifestEntry| other.get(own.section, &own.name).is_none_or(|its| its.value == own.value);
+        let agrees =
+            |own: &ManifestEntry| other.get(own.section, &own.name).is_none_or(|its| its.value == own.value);
         self.digest == other.digest || self.entries.iter().all(agrees)
     }
 }

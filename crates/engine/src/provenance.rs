@@ -111,6 +111,8 @@ pub fn draft_record(
         circumstances: Some(store.own.put_json(&circumstances)?),
         observed: None,
         built: None,
+        bound_to: None,
+        by_products: None,
         mode: Mode::default(),
         seen: store.own.put_json(&invalidations.entry_ids())?,
         outputs: Vec::new(),

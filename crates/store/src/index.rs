@@ -50,7 +50,8 @@ impl Stored {
     /// Whether both were measured with the same inputs, as far as is known.
     pub fn is_repeat_of(&self, other: &Self) -> bool {
         let observed = |own: &Self| own.observed().ok().map(Option::unwrap_or_default);
-        self.fingerprint().unwrap_or(self.name.fingerprint) == other.fingerprint().unwrap_or(other.name.fingerprint)
+        self.fingerprint().unwrap_or(self.name.fingerprint)
+            == other.fingerprint().unwrap_or(other.name.fingerprint)
             && observed(self).zip(observed(other)).is_some_and(|(one, other)| one.agrees_with(&other))
     }
 

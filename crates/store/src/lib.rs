@@ -88,6 +88,11 @@ impl fmt::Display for Scope {
     }
 }
 
+/// The folder in `.ixcache` that this user's builds run in. Its number lies beyond those of all other slots.
+pub fn build_slot() -> PathBuf {
+    Path::new(JOBS).join(format!("slot-{}", 10_000 + u64::from(nix::unistd::geteuid().as_raw())))
+}
+
 pub fn remove_folder(folder: &Path) -> Result<()> {
     match fs::remove_dir_all(folder) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use ixbuild_core::digest::Digest;
@@ -38,6 +39,12 @@ pub struct Record {
     pub observed: Option<Digest>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub built: Option<Built>,
+    /// For a build whose outputs name the folder that it ran in, as an rpath does: that folder.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bound_to: Option<PathBuf>,
+    /// For a build: a blob that lists the files which it wrote and which are no outputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by_products: Option<Digest>,
     #[serde(default, skip_serializing_if = "Mode::is_default")]
     pub mode: Mode,
     /// A blob that lists the changelog entries which stood when it was measured.
@@ -171,6 +178,7 @@ impl Record {
             .chain(self.circumstances)
             .chain(self.observed)
             .chain(self.built.and_then(|built| built.observed))
+            .chain(self.by_products)
             .chain(self.log)
             .chain(self.outputs.iter().map(|file| file.blob))
     }

@@ -187,11 +187,10 @@ impl Checkout<'_> {
                 && found.as_ref().map(Stamp::of) == Some(before.stamp)
                 && node.known().is_none_or(|known| before.summary == Some(known))
         };
-        let mut modified = None;
+        let modified;
         if let Some(before) = before.filter(is_unchanged).filter(|_| !item.is_linked) {
             copied.summary = before.summary;
-            modified =
-                (item.is_tracked && before.stamp.modified <= times.newest_untracked).then_some(times.now);
+            modified = times.of_source(item).filter(|_| before.stamp.modified <= times.below(item));
         } else if item.is_linked && self.link(item, &target)? {
             let stamp = Stamp::of(&target.symlink_metadata().context(writing)?);
             return Ok(Copied { summary: node.known(), is_linked: true, stamp, ..copied });
@@ -204,8 +203,11 @@ impl Checkout<'_> {
                     .map(Some)?,
                 _ => self.copy(item, &target, relocates)?,
             };
-            let own = item.holder.as_ref().filter(|_| !item.is_tracked).map(|(_, stamp)| stamp.modified);
-            modified.replace(own.map_or(times.now, |own| own.min(times.newest_untracked)));
+            let own = item
+                .holder
+                .as_ref()
+                .map_or(times.now, |(_, stamp)| stamp.modified.min(times.newest_untracked));
+            modified = Some(times.of_source(item).unwrap_or(own));
         }
         if modified.is_some() || found.as_ref().is_none_or(|found| digests::accessed(found) != UNREAD) {
             found = Some(
@@ -316,7 +318,7 @@ impl Checkout<'_> {
 }
 
 /// Modification times. What git tracks is made newer than all else, so that no leftover build product passes for
-/// a current one. The rest keep their own, on which Python's caches rely.
+/// a current one, and untracked sources come just before it. The rest keep their own, on which Python's caches rely.
 #[derive(Clone, Copy)]
 struct Times {
     now: i64,
@@ -328,6 +330,16 @@ impl Times {
         // File times lag the clock by up to a tick, and what a job builds must come out newer than its sources.
         let now = digests::now() - 20_000_000;
         Self { now, newest_untracked: newest_untracked.unwrap_or(0).min(now - 1_000_000) }
+    }
+
+    fn of_source(self, item: &Item) -> Option<i64> {
+        let untracked = item.node.is_likely_source().then_some(self.newest_untracked + 1000);
+        if item.is_tracked { Some(self.now) } else { untracked }
+    }
+
+    /// The newest time that a source must be newer than.
+    fn below(self, item: &Item) -> i64 {
+        self.newest_untracked + if item.is_tracked { 1000 } else { 0 }
     }
 }
 

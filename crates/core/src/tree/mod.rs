@@ -83,6 +83,13 @@ impl Node {
         }
     }
 
+    /// Whether it looks like code that someone has written and not yet added to git, and not like a build's product.
+    fn is_likely_source(&self) -> bool {
+        const ENDINGS: &str = "c cc cpp cxx cu h hh hpp cuh s S rs go zig f f90 java mk cmake";
+        let ending = path::name(&self.path).rsplit_once('.').map(|(_, ending)| ending);
+        !self.ignored && ending.is_some_and(|ending| ENDINGS.split(' ').any(|own| own == ending))
+    }
+
     /// A folder as a tree that hides files shows it.
     fn filtered(whole: &Arc<Self>) -> Arc<Self> {
         Arc::new(Self {
@@ -265,7 +272,9 @@ impl Tree {
             !children.is_empty() && children.values().all(|child| self.is_leftover(hidden, child))
         };
         let is_folder = node.kind == Kind::Folder;
+        let is_named = || hidden.patterns[1].iter().any(|glob| **glob == *node.path);
         !hidden.patterns[1].is_empty()
+            && (!node.is_likely_source() || is_named())
             && self.is_untracked(node)
             && (covers(&hidden.products, node) || is_folder && self.can_list(node) && holds_only_leftovers())
     }

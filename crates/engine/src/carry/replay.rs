@@ -11,10 +11,10 @@ use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{Difference, Fingerprint, Manifest, ManifestEntry, Part, Section};
 use ixbuild_core::tree::{Overlay, Tree, path};
-use ixbuild_store::Loaded;
+use ixbuild_store::{Index, Loaded};
 
 use super::step::Applied;
-use super::{Carried, Step};
+use super::{Carried, KnownBuilds, Step};
 use crate::snapshot::{Resolved, Snapshot};
 use crate::upgrade::StoredInputs;
 
@@ -56,11 +56,13 @@ impl<'s> Subject<'s> {
         let paths = inputs.map(str::to_owned).chain(head.workflows()).collect();
         let is_rewritten = |now: &&ManifestEntry| {
             now.section.is_content()
+                && resolved.manifest.files.get(now.section, &now.name) == Some(now)
                 && earlier.version == resolved.manifest.version
                 && earlier.files.get(now.section, &now.name).is_some_and(|was| was.value != now.value)
         };
+        // A build's inputs may differ, and still give the same outputs.
         let rewritten =
-            resolved.manifest.files.entries().iter().filter(is_rewritten).filter_map(ManifestEntry::path);
+            resolved.dependencies.part.entries().iter().filter(is_rewritten).filter_map(ManifestEntry::path);
         Self { job, resolved, observed, paths, rewritten: rewritten.map(str::to_owned).collect() }
     }
 
@@ -76,12 +78,25 @@ impl<'s> Subject<'s> {
 }
 
 /// All that tells a job on one tree from the same job on another.
-#[derive(PartialEq)]
 struct Inputs {
     /// `None` if the tree cannot be read.
     fingerprint: Option<Fingerprint>,
+    /// For a job with a build: its manifest, and the outputs that the build is known to give.
+    built: Option<(Manifest, HashSet<Digest>)>,
     /// The observed inputs that are not as recorded, with their values.
     observed: HashMap<ManifestEntry, Option<Arc<str>>>,
+}
+
+impl Inputs {
+    fn are_like(&self, other: &Self) -> bool {
+        let is_built_alike =
+            |((own, outputs), (its, others)): (&(Manifest, HashSet<_>), &(Manifest, HashSet<_>))| {
+                own.differs_only_in_build(its) && !outputs.is_disjoint(others)
+            };
+        self.observed == other.observed
+            && (self.fingerprint == other.fingerprint
+                || self.built.as_ref().zip(other.built.as_ref()).is_some_and(is_built_alike))
+    }
 }
 
 /// A tree's address and, if they are not today's, a label with its node families.
@@ -89,6 +104,7 @@ type VariantKey = (*const Tree, Option<(String, Vec<String>)>);
 
 pub struct Replay<'a> {
     pub head: &'a Snapshot<'a>,
+    pub builds: KnownBuilds,
     /// The head's jobs on other trees. Holding a tree keeps its address from being used again.
     variants: Cache<VariantKey, (Arc<Tree>, Rc<Snapshot<'a>>)>,
     /// By the address of the tree that each was made from, and a digest of its edits.
@@ -96,8 +112,13 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(head: &'a Snapshot<'a>) -> Self {
-        Self { head, variants: Cache::default(), rebuilt: Cache::default() }
+    pub fn new(head: &'a Snapshot<'a>, results: &Index) -> Self {
+        Self {
+            head,
+            builds: KnownBuilds::new(results.clone()),
+            variants: Cache::default(),
+            rebuilt: Cache::default(),
+        }
     }
 
     fn variant(&self, tree: &Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Rc<Snapshot<'a>>> {
@@ -162,13 +183,22 @@ impl<'a> Replay<'a> {
     }
 
     fn inputs(&self, subject: &Subject, tree: &Arc<Tree>) -> Result<Inputs> {
-        let fingerprint = self.resolve(subject.job, tree, None)?.map(|resolved| resolved.fingerprint);
-        Ok(Inputs { fingerprint, observed: observed(subject, &*self.variant(tree, None)?) })
+        let resolved = self.resolve(subject.job, tree, None)?;
+        Ok(self.inputs_in(subject, &*self.variant(tree, None)?, resolved.as_deref()))
+    }
+
+    fn inputs_in(&self, subject: &Subject, side: &Snapshot, resolved: Option<&Resolved>) -> Inputs {
+        let built = |own: &Resolved| (own.manifest.clone(), self.builds.outputs(side, subject.job, own));
+        Inputs {
+            fingerprint: resolved.map(|own| own.fingerprint),
+            built: resolved.filter(|own| own.build.is_some()).map(built),
+            observed: observed(subject, side),
+        }
     }
 
     /// Whether the job has the same inputs in both trees.
     pub fn are_alike(&self, subject: &Subject, [one, other]: &[Arc<Tree>; 2]) -> Result<bool> {
-        Ok(self.inputs(subject, one)? == self.inputs(subject, other)?)
+        Ok(self.inputs(subject, one)?.are_like(&self.inputs(subject, other)?))
     }
 
     /// Those of these steps that could matter to the job, less any that needs content which is lost.
@@ -191,10 +221,7 @@ impl<'a> Replay<'a> {
         }
         // The rebuilt tree lacks what a job read but the store did not keep. Such an input must not have changed.
         let unknown = observed(subject, &*self.variant(start, None)?);
-        let target = Inputs {
-            fingerprint: Some(subject.resolved.fingerprint),
-            observed: observed(subject, self.head),
-        };
+        let target = self.inputs_in(subject, self.head, Some(subject.resolved));
         let search = Search { replay: self, subject, unknown: unknown.into_keys().collect(), target };
         if search
             .target
@@ -261,7 +288,7 @@ impl Search<'_, '_> {
 
     fn are_alike(&self, one: &Arc<Tree>, other: &Arc<Tree>) -> Result<bool> {
         let inputs = self.inputs(one)?;
-        Ok(inputs.fingerprint.is_some() && inputs == self.inputs(other)?)
+        Ok(inputs.fingerprint.is_some() && inputs.are_like(&self.inputs(other)?))
     }
 
     /// With `may_jump`, a job that cannot tell its tree from the one before a step moves to the one after it. That
@@ -277,7 +304,7 @@ impl Search<'_, '_> {
             reached.extend(next);
         }
         for end in &reached[if may_jump { 0 } else { reached.len() - 1 }..] {
-            if self.inputs(&end.tree)? == self.target
+            if self.inputs(&end.tree)?.are_like(&self.target)
                 && let Some(carried) = self.verify(&reached, end)?
             {
                 return Ok(Some(carried));

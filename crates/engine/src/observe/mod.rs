@@ -19,10 +19,17 @@ pub use self::events::Watcher;
 pub use self::host::{Host, is_executable};
 pub use self::observer::{Findings, Observer, WatchSpec};
 pub use self::programs::named_paths;
-pub use self::view::View;
+pub use self::view::{BYTECODE, View};
 
 /// The value of an input that changed while its job ran. Nothing equals it.
 const UNSETTLED: &str = "changed during the job";
+
+/// Why a job that uses a leftover of its build has no result.
+pub fn read_leftover(path: &str) -> String {
+    format!(
+        "it reads the work tree's old {path}, which its build makes anew: add that to the build's `outputs`"
+    )
+}
 
 /// An observed input's value now, if it exists.
 pub fn value(view: &View, host: &Host, entry: &ManifestEntry) -> Option<Arc<str>> {

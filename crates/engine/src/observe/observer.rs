@@ -53,6 +53,8 @@ pub struct WatchSpec {
     pub foreseen: FxHashSet<Arc<str>>,
     /// The files that it did not get, because they look like its outputs.
     pub withheld: Vec<Arc<str>>,
+    /// The files that it must not read, because they are left over from a build by hand.
+    pub leftovers: Vec<String>,
     /// The caller's `PATH` and `HOME`.
     pub caller: Env,
     /// For a `local` job: the absolute paths that its code names.
@@ -133,6 +135,17 @@ impl Observer {
         }
 
         let mut findings = self.workspace_findings(&copied, &real, contents, code);
+        let is_as_given = |path: &&String| {
+            let now =
+                path::on_disk(&self.folder, path).symlink_metadata().ok().map(|found| Stamp::of(&found));
+            contents
+                .and_then(|own| own.get(path))
+                .zip(now)
+                .is_some_and(|(then, now)| then.stamp.has_content_of(&now))
+        };
+        let leftover =
+            self.watch_spec.leftovers.iter().filter(|path| copied.contains_key(*path)).find(is_as_given);
+        findings.failure = findings.failure.or(leftover.map(|path| super::read_leftover(path)));
         for (section, name) in used {
             let file = self.host.program(&name).filter(|_| section == Section::Program);
             let is_unsettled = file

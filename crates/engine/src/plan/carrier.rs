@@ -13,12 +13,12 @@ use ixbuild_core::job::{self, Job};
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::manifest::{self, Fingerprint, Manifest, Section};
 use ixbuild_core::tree::Tree;
-use ixbuild_store::{Loaded, RecordName, Stored, short_hash};
+use ixbuild_store::{Index, Loaded, RecordName, Stored, short_hash};
 use rayon::prelude::*;
 
 use super::invalidations::Invalidations;
 use super::route::{Measured, Route, Router};
-use crate::carry::{Carried, Chain, Replay, Subject};
+use crate::carry::{Carried, Chain, KnownBuilds, Replay, Subject};
 use crate::snapshot::{Resolved, Snapshot};
 use crate::upgrade::{Parts, StoredInputs};
 
@@ -32,14 +32,18 @@ pub struct Carrier<'a> {
 }
 
 impl<'a> Carrier<'a> {
-    pub fn new(head: &'a Snapshot<'a>) -> Self {
+    pub fn new(head: &'a Snapshot<'a>, results: &Index) -> Self {
         Self {
             router: Router::default(),
-            replay: Replay::new(head),
+            replay: Replay::new(head, results),
             parts: Parts::default(),
             stored_inputs: Cache::default(),
             aliases: OnceCell::new(),
         }
+    }
+
+    pub fn builds(&self) -> &KnownBuilds {
+        &self.replay.builds
     }
 
     pub fn stored_inputs(&self, stored: &Stored) -> Loaded<Rc<StoredInputs>> {
@@ -60,13 +64,17 @@ impl<'a> Carrier<'a> {
 
     /// Whether a result is worth reading, going by its name.
     pub fn may_carry(invalidations: &Invalidations, job: &Job, stored: &Stored) -> bool {
+        // An import has no duration, and does not say what its build gave.
+        let may_be_built_alike =
+            stored.name.duration_ms == 0 && invalidations.head.config.settings.builds().next().is_some();
         stored.fingerprint().is_some()
-            && (!invalidations.head.config.runners.nodes(job.runner()).is_empty()
+            && (may_be_built_alike
+                || !invalidations.head.config.runners.nodes(job.runner()).is_empty()
                 || invalidations.unseen(stored).is_ok_and(|unseen| Router::may_carry(invalidations, &unseen)))
     }
 
     /// The job's results under any id that it has had, newest first.
-    pub fn candidates<'l>(
+    pub fn results_of<'l>(
         &self,
         invalidations: &'l Invalidations,
         job: &Job,
@@ -83,7 +91,6 @@ impl<'a> Carrier<'a> {
         }
         results.sort_by_key(|stored| stored.order());
         results.dedup_by_key(|stored| std::ptr::from_ref(*stored));
-        results.retain(|stored| Self::may_carry(invalidations, job, stored));
         results
     }
 
@@ -117,7 +124,7 @@ impl<'a> Carrier<'a> {
             &subject,
             &Measured { unseen: &unseen, key: &record.key, commits },
         )?;
-        if families.is_some() {
+        if families.is_some() || resolved.build.is_some() && record.built.is_none() {
             route.chains.insert(0, Chain::default());
         }
         route.chains.retain(|chain| {
@@ -185,21 +192,30 @@ fn former_families(manifest: &Manifest, machine: &str, now: &Resolved) -> Option
 /// has the parameters.
 fn aliases(invalidations: &Invalidations) -> HashMap<Digest, Vec<u64>> {
     let (head, mut seen) = (invalidations.head, HashSet::new());
+    let has_builds = head.config.settings.builds().next().is_some();
     let may_carry = |stored: &&Stored| {
-        invalidations.unseen(stored).is_ok_and(|unseen| Router::may_carry(invalidations, &unseen))
+        has_builds
+            || invalidations.unseen(stored).is_ok_and(|unseen| Router::may_carry(invalidations, &unseen))
     };
-    let has_covers = head.config.settings.defer_landed.0
+    let may_differ = has_builds
+        || head.config.settings.defer_landed.0
         || invalidations.changelog.entries.iter().any(|own| own.cover.is_some());
-    let results = invalidations.results.all().iter().filter(|_| has_covers).filter(may_carry);
+    let results = invalidations.results.all().iter().filter(|_| may_differ).filter(may_carry);
     let newest: Vec<_> = results.filter(|stored| seen.insert(stored.name.job)).collect();
     let jobs = head.jobs_of(|_| !newest.is_empty()).into_iter().map(|job| head.job(job));
     let today: HashMap<_, _> = jobs.map(|job| (short_hash(job.id.as_str()), job)).collect();
+    let processed: HashSet<_> = today.values().map(|job| short_hash(job.id.of_process().as_str())).collect();
     let identity = |stored: &&Stored| {
         let recorded = || Some(job::digest_of(&stored.record().ok()?.params, &[]));
         Some((today.get(&stored.name.job).map(|job| job.identity()).or_else(recorded)?, stored.name.job))
     };
     let mut aliases: HashMap<_, Vec<_>> = HashMap::new();
-    for (identity, id) in newest.par_iter().filter_map(identity).collect::<Vec<_>>() {
+    for (identity, id) in newest
+        .par_iter()
+        .filter(|own| !processed.contains(&own.name.job))
+        .filter_map(identity)
+        .collect::<Vec<_>>()
+    {
         aliases.entry(identity).or_default().push(id);
     }
     aliases

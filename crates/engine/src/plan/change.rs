@@ -179,22 +179,6 @@ impl<'a> Change<'a> {
         jobs.iter().map(impact).collect()
     }
 
-    /// Whether the store has a build for each side, and the two are different builds with the same outputs.
-    pub(super) fn is_built_alike(&self, now: &Resolved, before: &Resolved) -> bool {
-        let built = |side: &Snapshot, resolved: &Resolved| {
-            let build = resolved.build.as_ref()?;
-            let holds = |stored: &&Stored| {
-                let changes =
-                    |observed: Arc<Part>| side.changed_since(&build.job, &build.resolved, &observed);
-                stored.observed().is_ok_and(|observed| observed.is_none_or(|own| changes(own).is_empty()))
-            };
-            let stored = self.results.with_fingerprint(build.resolved.fingerprint).find(holds)?;
-            Some((stored.name, stored.record().ok()?.outputs_digest()))
-        };
-        let both = built(self.after, now).and_then(|now| Some((now, built(self.before, before)?)));
-        both.is_some_and(|((one, outputs), (other, earlier))| outputs == earlier && !one.is_copy_of(&other))
-    }
-
     /// What the job was last seen to read, on either side of the change, and its build too if `build_counts`.
     pub(super) fn observed(
         &self,

@@ -9,7 +9,7 @@ use ixbuild_config::settings;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
-use ixbuild_core::manifest::{self, Difference, Section};
+use ixbuild_core::manifest::{self, Difference, Part, Section};
 use ixbuild_core::tree::{Tree, path};
 
 use super::change::{Change, ChangeKind, Impact};
@@ -50,7 +50,7 @@ impl<'c, 'a> JobDiff<'c, 'a> {
     pub fn of(change: &'c Change<'a>) -> Self {
         Self {
             change,
-            replay: Replay::new(change.after),
+            replay: Replay::new(change.after, change.results),
             before: Arc::new(change.before.tree.hiding(&[])),
             after: change.after.tree.hiding(&[]),
             edited: Cache::default(),
@@ -62,12 +62,17 @@ impl<'c, 'a> JobDiff<'c, 'a> {
     pub fn fill(&self, impact: &mut Impact, job: &Job, now: &Resolved) -> Result<()> {
         let Some(before) = impact.before.clone() else { return Ok(()) };
         let Change { before: earlier, after: later, entries, .. } = self.change;
+        let mut observed = self.change.observed(job, [now, &before], true)?;
+        let mut differences = now.manifest.since(&before.manifest);
+        let is_edited = |part: &Arc<Part>| !later.observed_edits(earlier, job, now, part).is_empty();
+        let outputs = |side, resolved| self.replay.builds.outputs(side, job, resolved);
         impact.is_built_alike = now.build.is_some()
             && now.manifest.differs_only_in_build(&before.manifest)
-            && self.change.is_built_alike(now, &before);
-        let observed = self.change.observed(job, [now, &before], !impact.is_built_alike)?;
-        let mut differences =
-            if impact.is_built_alike { Vec::new() } else { now.manifest.since(&before.manifest) };
+            && (!differences.is_empty() || observed.iter().any(is_edited))
+            && !outputs(later, now).is_disjoint(&outputs(earlier, &before));
+        if impact.is_built_alike {
+            (observed, differences) = (self.change.observed(job, [now, &before], false)?, Vec::new());
+        }
         let is_families = |own: &Difference| {
             own.entry.section == Section::Hardware && *own.entry.name == *manifest::FAMILIES
         };

@@ -25,10 +25,15 @@ pub fn reused_by(freshness: &FreshnessChecker, job: &Job, resolved: &Resolved) -
     if found.first().is_none_or(Valid::is_behind) {
         found.extend(freshness.awaiting_build(job, resolved)?.into_iter().map(fresh));
     }
+    // A carried result may rest on what the builds in between gave.
+    let is_carried = found.iter().any(|valid| !valid.carried.is_empty());
     let samples = found.iter().map(|valid| freshness.sample(job, resolved, &valid.stored));
     let samples = samples.collect::<Result<Vec<_>>>()?;
     found.extend(samples.iter().filter_map(|sample| sample.processed().cloned()).map(fresh));
     found.extend(freshness.built(job, resolved)?.map(fresh));
+    let builds =
+        resolved.build.iter().filter(|_| is_carried).flat_map(|build| freshness.index.of_job(&build.job.id));
+    found.extend(builds.cloned().map(fresh));
     Ok(found)
 }
 

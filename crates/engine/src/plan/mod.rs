@@ -126,7 +126,7 @@ impl Item<'_> {
 
     /// Has it measured anew, though it has a valid result.
     fn measure_again(&mut self, why: Stale) {
-        (self.action, self.verdict) = (Action::Run, Err(why));
+        (self.action, self.verdict, self.awaits_build) = (Action::Run, Err(why), false);
         self.samples.clear();
     }
 
@@ -382,13 +382,18 @@ impl<'a> Plan<'a> {
                 false,
             )?);
         }
+        let surely_run = self
+            .items
+            .iter()
+            .filter(|item| item.action == Action::Run && item.verdict.is_err() && !item.awaits_build);
+        let surely_run: HashSet<_> = surely_run.map(|item| item.job.profile.curve.clone()).collect();
         for item in self.items.iter_mut().filter(|item| {
             item.action != Action::Blocked
                 && item.job.kind == JobKind::Throughput
                 && curves.contains(&item.job.profile.curve)
         }) {
             item.action = Action::Run;
-            if item.verdict.is_ok() {
+            if item.verdict.is_ok() || item.awaits_build && surely_run.contains(&item.job.profile.curve) {
                 item.measure_again(Stale::WithCurve);
             }
         }

@@ -1,14 +1,16 @@
 //! Which of a job's builds, samples and processed results still count.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ixbuild_core::digest::Digest;
-use ixbuild_core::error::Result;
+use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::Part;
+use ixbuild_core::tree::STORE_FOLDER;
 use ixbuild_core::tree::path::Globs;
 use ixbuild_inferencex as inferencex;
-use ixbuild_store::{Loaded, Namespace, Record, Stored, Unreadable};
+use ixbuild_store::{Loaded, Namespace, Record, Stored, StoredFile, Unreadable};
 
 use super::verdict::{FreshnessChecker, Valid};
 use crate::snapshot::{Resolved, patterns, steps};
@@ -69,17 +71,26 @@ impl FreshnessChecker<'_> {
     /// The newest valid result of a job's build. No waiver carries one, and an entry that refreshes the job voids it.
     pub fn built(&self, job: &Job, resolved: &Resolved) -> Result<Option<Stored>> {
         let Some(build) = &resolved.build else { return Ok(None) };
-        for stored in self.index.with_fingerprint(build.resolved.fingerprint) {
-            if self.has_same_reads(&build.job, &build.resolved, stored)? && self.fault(job, stored)?.is_none()
+        let is_usable_here = |stored: &Stored| {
+            let inputs = unless_damaged(self.carrier.stored_inputs(stored))?;
+            let here =
+                self.invalidations.head.tree.folder().join(STORE_FOLDER).join(ixbuild_store::build_slot());
+            let is_here = |folder: &PathBuf| folder.starts_with(here);
+            Ok::<_, Error>(inputs.is_some_and(|own| own.record.bound_to.as_ref().is_none_or(is_here)))
+        };
+        for stored in self.carrier.builds().with_fingerprint(build.resolved.fingerprint) {
+            if self.has_same_reads(&build.job, &build.resolved, &stored)?
+                && self.fault(job, &stored)?.is_none()
+                && is_usable_here(&stored)?
             {
-                return Ok(Some(stored.clone()));
+                return Ok(Some(stored));
             }
         }
         Ok(None)
     }
 
     /// A job's results that are valid if its build gives certain outputs, each with the digest of those.
-    pub fn conditional_results(&self, job: &Job, resolved: &Resolved) -> Result<Vec<(Stored, Digest)>> {
+    fn conditional_results(&self, job: &Job, resolved: &Resolved) -> Result<Vec<(Stored, Digest)>> {
         let outputs_needed = |stored: &Stored| {
             let inputs = self.carrier.stored_inputs(stored)?;
             let Some(built) = &inputs.record.built else { return Ok(None) };
@@ -94,10 +105,9 @@ impl FreshnessChecker<'_> {
                 observed.is_none_or(|observed| head.changed_since(job, resolved, &observed).is_empty());
             Loaded::Ok(holds.then_some(built.outputs))
         };
-        let most =
-            if resolved.build.is_some() { SEARCHED_MEASUREMENTS * resolved.setup.task.repeat } else { 0 };
-        let mut found = Vec::new();
-        for stored in self.index.of_job(&job.id).filter(|stored| stored.fingerprint().is_some()).take(most) {
+        let (results, mut found) = (self.carrier.results_of(&self.invalidations, job, resolved), Vec::new());
+        let most = SEARCHED_MEASUREMENTS * resolved.setup.task.repeat;
+        for stored in results.into_iter().filter(|stored| stored.fingerprint().is_some()).take(most) {
             if let Some(outputs) = unless_damaged(outputs_needed(stored))?.flatten()
                 && self.fault(job, stored)?.is_none()
             {
@@ -109,7 +119,7 @@ impl FreshnessChecker<'_> {
 
     /// The newest samples that are valid if a build that has not run yet gives the outputs that they had.
     pub fn awaiting_build(&self, job: &Job, resolved: &Resolved) -> Result<Vec<Stored>> {
-        if self.built(job, resolved)?.is_some() {
+        if resolved.build.is_none() || self.built(job, resolved)?.is_some() {
             return Ok(Vec::new());
         }
         let results = self.conditional_results(job, resolved)?;
@@ -118,11 +128,10 @@ impl FreshnessChecker<'_> {
     }
 
     /// Early cutoff: the results that were measured on the very bytes that this build gave.
-    pub fn results_on(&self, job: &Job, resolved: &Resolved, build: &Stored) -> Result<Vec<Valid>> {
-        let record = unless_damaged(self.carrier.stored_inputs(build))?;
-        let Some(built) = record.map(|inputs| inputs.record.outputs_digest()) else { return Ok(Vec::new()) };
+    pub(super) fn results_on(&self, job: &Job, resolved: &Resolved, build: &Stored) -> Result<Vec<Valid>> {
+        let built = self.carrier.builds().outputs_of(build);
         let results = self.conditional_results(job, resolved)?.into_iter();
-        let same = results.filter(|(_, outputs)| *outputs == built);
+        let same = results.filter(|(_, outputs)| Some(*outputs) == built);
         Ok(same.map(|(stored, _)| Valid { stored, carried: Vec::new() }).collect())
     }
 
@@ -149,10 +158,15 @@ impl FreshnessChecker<'_> {
             return Ok(Processing::Due);
         };
         let (task, record) = (&resolved.setup.task, &inputs.record);
-        let raw = patterns(task.outputs.iter(), &self.invalidations.head.env(job, task));
+        let env = self.invalidations.head.env(job, task);
+        let raw = patterns(task.outputs.iter(), &env);
         let has = |glob: &String| record.outputs.iter().any(|file| Globs::new([glob]).covers(&file.path));
-        // Whoever imports a result vouches for it, so a step that only validates has nothing to add.
-        let is_vouched_for = record.provenance.imported && step.all_outputs().next().is_none();
+        // Whoever imports a result vouches for it, so a step that only validates has nothing to add. One that rewrites a
+        // raw file may have done so already.
+        let (is_raw, is_made) = (Globs::new(&raw), Globs::new(&patterns(step.all_outputs(), &env)));
+        let is_rewritten = |file: &StoredFile| is_raw.covers(&file.path) && is_made.covers(&file.path);
+        let is_vouched_for = record.provenance.imported
+            && (step.all_outputs().next().is_none() || record.outputs.iter().any(is_rewritten));
         let is_raw = !is_vouched_for
             && !inferencex::processed_in_command(&inputs.manifest)
             && raw.iter().filter(|glob| !glob.starts_with('!')).all(has);

@@ -105,7 +105,7 @@ impl<'a> FreshnessChecker<'a> {
     ) -> Self {
         Self {
             index: invalidations.results.clone(),
-            carrier: Carrier::new(invalidations.head),
+            carrier: Carrier::new(invalidations.head, &invalidations.results),
             worker: Worker::new(&invalidations.head.analyzer).into(),
             invalidations,
             max_age,
@@ -289,11 +289,14 @@ impl<'a> FreshnessChecker<'a> {
                 }
             }
         }
-        for stored in self.carrier.candidates(&self.invalidations, job, resolved) {
+        for stored in self.carrier.results_of(&self.invalidations, job, resolved) {
             if fresh.len() == wanted {
                 break;
             }
-            if has(&fresh, stored) || has(&behind, stored) {
+            if has(&fresh, stored)
+                || has(&behind, stored)
+                || !Carrier::may_carry(&self.invalidations, job, stored)
+            {
                 continue;
             }
             let is_sibling = |first: &Valid| behind.len() < wanted && stored.is_repeat_of(&first.stored);

@@ -88,7 +88,8 @@ pub fn sides<'a>(
         };
         let behind = [&before, &after].map(|side| side.first().is_some_and(Valid::is_behind));
         let is_shared = before.iter().any(|own| is_in(&after, own));
-        let newest = after.first().map(|valid| now.sample(job, revisions.head.resolved(reference), &valid.stored));
+        let newest =
+            after.first().map(|valid| now.sample(job, revisions.head.resolved(reference), &valid.stored));
         let is_unprocessed = newest.transpose()?.is_some_and(|sample| sample.is_due());
         if behind[1] || is_unprocessed {
             // Such a result says what the base did, and nothing of the change.
@@ -220,7 +221,8 @@ impl Comparison<'_> {
 pub fn compare<'a>(all: &[Sides<'a>], wanted: &[String]) -> Vec<Comparison<'a>> {
     let series = all.iter().map(|sides| {
         let both = || sides.before.iter().chain(&sides.after);
-        let of = |job, readings| Picker::new(job, sides.metrics, wanted, both()).series(readings, sides.repeat);
+        let of =
+            |job, readings| Picker::new(job, sides.metrics, wanted, both()).series(readings, sides.repeat);
         [of(sides.earlier.unwrap_or(sides.job), &sides.before), of(sides.job, &sides.after)]
     });
     let (series, mut comparisons, mut pairs) = (Vec::from_iter(series), Vec::<Comparison>::new(), Vec::new());

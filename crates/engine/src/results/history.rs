@@ -125,7 +125,8 @@ impl<'f, 'a> Historian<'f, 'a> {
             let Ok(record) = or_damage(stored.record())? else { continue };
             let version = self.version(&record, stored.fingerprint() == Some(resolved.fingerprint));
             if let Some(version) = version.filter(|_| seen.insert(stored.name.measurement())) {
-                let alike = groups.entry((version.commit.clone(), version.dirty, record.fingerprint)).or_default();
+                let alike =
+                    groups.entry((version.commit.clone(), version.dirty, record.fingerprint)).or_default();
                 match alike.iter_mut().find(|(_, results)| stored.is_repeat_of(results[0])) {
                     Some((_, results)) => results.push(stored),
                     None => alike.push((version, vec![stored])),
@@ -166,7 +167,8 @@ impl<'f, 'a> Historian<'f, 'a> {
         for &reference in jobs {
             let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
             let versions = self.versions(reference, most)?;
-            let picker = Picker::new(job, &task.metrics, wanted, versions.iter().flat_map(|(_, readings)| readings));
+            let picker =
+                Picker::new(job, &task.metrics, wanted, versions.iter().flat_map(|(_, readings)| readings));
             for (version, readings) in &versions {
                 for (key, series) in picker.series(readings, task.repeat) {
                     all.entry((&job.id, key)).or_default().push((version.clone(), series));

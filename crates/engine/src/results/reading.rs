@@ -46,7 +46,8 @@ fn csv_rows(bytes: &[u8], delimiter: u8) -> Result<Vec<Params>, String> {
     let mut reader = csv::ReaderBuilder::new().delimiter(delimiter).trim(csv::Trim::All).from_reader(bytes);
     let names = reader.headers().map_err(|why| why.to_string())?.clone();
     // `3.10` may be a version and `1234e56` a commit, so a cell stays text unless it reads back as it was written.
-    let number = |cell: &str| cell.parse().ok().filter(|number: &serde_json::Number| number.to_string() == cell);
+    let number =
+        |cell: &str| cell.parse().ok().filter(|number: &serde_json::Number| number.to_string() == cell);
     let value = |cell: &str| number(cell).map_or_else(|| Value::from(cell), Value::Number);
     let row =
         |cells: csv::StringRecord| names.iter().map(str::to_owned).zip(cells.iter().map(value)).collect();
@@ -122,6 +123,7 @@ fn combine(job: &Job, by_file: Vec<(&str, Vec<Params>)>) -> Vec<Params> {
     if is_one_point {
         return vec![by_file.into_iter().flat_map(|(_, rows)| rows).flatten().collect()];
     }
-    let marked = |file: &str, row: Params| [("file".to_owned(), file.into())].into_iter().chain(row).collect();
+    let marked =
+        |file: &str, row: Params| [("file".to_owned(), file.into())].into_iter().chain(row).collect();
     by_file.into_iter().flat_map(|(file, rows)| rows.into_iter().map(move |row| marked(file, row))).collect()
 }

@@ -114,7 +114,9 @@ impl Scale {
     /// A relative difference in the values' own unit, in the direction in which they moved.
     fn absolute(self, difference: f64, [before, after]: &[Side; 2]) -> f64 {
         match self {
-            Self::Logarithmic => before.value * difference.copysign(after.value - before.value).exp_m1().abs(),
+            Self::Logarithmic => {
+                before.value * difference.copysign(after.value - before.value).exp_m1().abs()
+            }
             Self::DividedBy(size) => difference * size,
         }
     }
@@ -164,7 +166,10 @@ fn margin_of_separation(sides: &[Side; 2], chance: f64) -> Option<f64> {
 fn resolution(sides: &[Side; 2]) -> f64 {
     let varies = sides.iter().any(|side| side.spread.iter().any(|&value| value != side.value));
     let is_multiple = |step: &f64| {
-        sides.iter().flat_map(|side| side.spread).all(|value| ((value / step).round() * step - value).abs() < step * 1e-9)
+        sides
+            .iter()
+            .flat_map(|side| side.spread)
+            .all(|value| ((value / step).round() * step - value).abs() < step * 1e-9)
     };
     (0..4).map(|digits| 0.1_f64.powi(digits)).find(is_multiple).filter(|_| varies).unwrap_or_default()
 }
@@ -178,7 +183,8 @@ pub fn noise(pairs: &[(&str, [Side; 2])]) -> Vec<Option<f64>> {
         by_metric.entry(metric).or_default().extend(*variance);
     }
     let priors: HashMap<_, _> = by_metric.iter().map(|(metric, all)| (*metric, prior(all))).collect();
-    let chance = FALSE_ALARMS / variances.iter().flatten().filter(|own| own.value > 0.0).count().max(1) as f64;
+    let chance =
+        FALSE_ALARMS / variances.iter().flatten().filter(|own| own.value > 0.0).count().max(1) as f64;
     let mut quantiles = HashMap::new();
     let mut margin = |metric: &str, own: Variance| {
         let prior = priors[metric].unwrap_or(Variance { value: 0.0, freedom: 0.0 });

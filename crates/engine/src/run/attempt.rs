@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ixbuild_core::error::{Context, Result};
-use ixbuild_core::job::Env;
+use ixbuild_core::job::{Env, Step};
 use ixbuild_core::manifest::Part;
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::checkout::{self, Copied};
@@ -24,8 +24,8 @@ use super::journal::JobLock;
 use super::outputs::{self, Files};
 use super::queue::ExecutorKind;
 use super::secrets::{self, Screened};
-use super::slots::{Slot, is_slot};
-use crate::observe::Findings;
+use super::slots::{Slot, is_for_builds, is_slot};
+use crate::observe::{self, Findings};
 
 const TAIL_LINES: usize = 15;
 
@@ -169,6 +169,15 @@ impl Attempt {
             }
         }
         let declared = self.launch.outputs.declared(&written);
+        if end == End::Passed && record.step == Step::Build {
+            let workspace = &self.launch.workspace;
+            let is_bound =
+                self.executor_kind == ExecutorKind::Local && outputs::any_holds(&declared, workspace);
+            let mut others = self.launch.outputs.all_written(workspace);
+            others.retain(|path, _| !declared.contains_key(path) && !path.contains(observe::BYTECODE));
+            record.bound_to = is_bound.then(|| workspace.clone());
+            record.by_products = Some(store.own.put_json(&Vec::from_iter(others.keys()))?);
+        }
         let paths = record.outputs.iter().map(|file| &file.path);
         record.unshared =
             paths.filter(|path| end != End::Passed && !declared.contains_key(*path)).cloned().collect();
@@ -177,7 +186,7 @@ impl Attempt {
         let name = store.own.publish(&record)?;
         let mut last_lines = None;
         if end == End::Passed {
-            job_lock.set_last_result(&name);
+            job_lock.add_result(&name);
         } else {
             last_lines = tail(&log).or_else(|| tail(&folder.join("slurm.out")));
         }
@@ -193,17 +202,21 @@ impl Attempt {
         } else {
             Files::new()
         };
-        let is_kept = matches!(end, End::Failed(_)) && !self.in_place && is_ours && {
-            let sources = store.own.sources(&record).unwrap_or_default();
-            let stays = |path: &str| match made.contains_key(path) {
-                true => {
-                    record.outputs.iter().any(|own| own.path == path) && !put.masked.contains(path)
-                        || spared.iter().any(|own| own == path)
-                }
-                false => sources.iter().any(|own| own.path == path),
+        let is_kept = matches!(end, End::Failed(_))
+            && !self.in_place
+            && is_ours
+            && !slot.is_some_and(is_for_builds)
+            && {
+                let sources = store.own.sources(&record).unwrap_or_default();
+                let stays = |path: &str| match made.contains_key(path) {
+                    true => {
+                        record.outputs.iter().any(|own| own.path == path) && !put.masked.contains(path)
+                            || spared.iter().any(|own| own == path)
+                    }
+                    false => sources.iter().any(|own| own.path == path),
+                };
+                folders::keep_failed(store, &record.job, &self.launch, stays).is_ok()
             };
-            folders::keep_failed(store, &record.job, &self.launch, stays).is_ok()
-        };
         // What the job wrote may hold secrets.
         made.values().filter(|_| slot.is_some() && !is_kept).for_each(|file| _ = fs::remove_file(file));
         if !is_kept {

@@ -47,16 +47,18 @@ impl JobLock {
         read(&self.journal)
     }
 
-    /// The result that the last holder stored.
-    pub fn last_result(&self) -> Option<RecordName> {
-        let mut name = [0; 512];
-        let length = self.file.read_at(&mut name, 0).ok()?;
-        str::from_utf8(&name[..length]).ok()?.lines().next()?.parse().ok()
+    /// The results that its holders have stored, oldest first.
+    pub fn results(&self) -> Vec<RecordName> {
+        let lines = fs::read_to_string(self.journal.with_extension("lock")).unwrap_or_default();
+        lines.lines().filter_map(|line| line.parse().ok()).collect()
     }
 
-    /// Only a run that waits for this lock reads it, and at worst that one measures again.
-    pub fn set_last_result(&self, name: &RecordName) {
-        _ = self.file.write_all_at(format!("{name}\n").as_bytes(), 0);
+    /// Only a run that has waited for this lock reads it, and at worst that one measures again.
+    pub fn add_result(&self, name: &RecordName) {
+        _ = self
+            .file
+            .metadata()
+            .and_then(|own| self.file.write_all_at(format!("{name}\n").as_bytes(), own.len()));
     }
 
     pub fn write_journal(&self, attempt: &Attempt) -> Result<()> {

@@ -5,6 +5,7 @@ pub mod attempt;
 mod deliver;
 pub mod executor;
 mod folders;
+mod given;
 pub mod history;
 pub mod journal;
 pub mod local;
@@ -250,7 +251,7 @@ impl<'a, 'w> Run<'a, 'w> {
                 Outcome::Ran { .. } => summary.ran += 1,
                 Outcome::Failed { .. } => summary.failed += 1,
                 Outcome::Skipped(_) | Outcome::Blocked => summary.not_run += 1,
-                Outcome::Held => summary.held += 1,
+                Outcome::Held => summary.held += usize::from(preparer.options.step.is_none()),
             }
         }
         if summary.ran + summary.reused + summary.failed > 0 {

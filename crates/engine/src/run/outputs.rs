@@ -1,9 +1,11 @@
 //! Finds the files that a job has left.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use aho_corasick::AhoCorasick;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::limits;
 use ixbuild_core::tree::checkout::Contents;
@@ -37,6 +39,15 @@ fn stamp(file: &Path) -> Option<Stamp> {
 /// It changes if any of the files is written to, replaced or removed.
 pub fn stamps(files: &Files) -> Digest {
     Digest::of_parts(files.iter().map(|(path, file)| format!("{path} {:?}", stamp(file))))
+}
+
+/// Whether any of these files holds this folder's path. One that cannot be read may.
+pub fn any_holds(files: &Files, folder: &Path) -> bool {
+    let search =
+        AhoCorasick::new([folder.as_os_str().as_encoded_bytes()]).expect("one path is a valid pattern");
+    files
+        .values()
+        .any(|file| !File::open(file).is_ok_and(|opened| search.stream_find_iter(opened).next().is_none()))
 }
 
 /// The regular files below a folder.
@@ -194,6 +205,11 @@ fn matches(folder: &Path, glob: &str, exceptions: &path::Globs) -> Result<Vec<(S
                 return Err(format!("its output {path} is a link out of its folder"));
             }
             Ok(file) if file.is_file() => found.push((path, file)),
+            // A link to a folder is stored as a copy of it.
+            Ok(linked) if linked.is_dir() && linked != root => {
+                let files = all_files(&linked).map(|(inner, file)| (path::join(&path, &inner), file));
+                found.extend(files.filter(|(path, _)| !exceptions.excludes(path)));
+            }
             _ => {}
         }
     }

@@ -221,8 +221,11 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             return Ok(work);
         };
         self.progress(job).built = Some(built.clone());
+        plan.freshness.carrier.builds().add(built);
         if !matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve)) {
-            for valid in plan.freshness.results_on(&item.job, &item.resolved, built)? {
+            let results =
+                plan.freshness.valid_results(&item.job, &item.resolved, item.repeat)?.unwrap_or_default();
+            for valid in results.into_iter().filter(|valid| !valid.is_behind()) {
                 let progress = self.progress(job);
                 let is_held =
                     progress.samples.iter().any(|own| own.measured.name.is_copy_of(&valid.stored.name));

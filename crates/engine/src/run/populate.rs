@@ -1,10 +1,8 @@
 //! Gives a job its files, and tells its supervisor what to watch.
 
 use std::fs;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
 
 use ixbuild_analysis::Topic;
 use ixbuild_config::changelog;
@@ -13,11 +11,11 @@ use ixbuild_core::job::{Env, LOCAL, Step};
 use ixbuild_core::limits;
 use ixbuild_core::tree::checkout::{self, Checkout, Contents};
 use ixbuild_core::tree::path;
-use ixbuild_store::{Record, Stored};
 use rayon::prelude::*;
 
 use super::executor::{CONTENTS, FINDINGS, ORDERS};
 use super::folders::WorkDir;
+use super::given::Given;
 use super::pipeline::Work;
 use super::prepare::Preparer;
 use super::queue::ExecutorKind;
@@ -33,32 +31,6 @@ pub struct Populated {
     contents: Contents,
     /// The files that were left out because they look like its outputs.
     withheld: Vec<Arc<str>>,
-}
-
-/// Copies the outputs of an earlier step into a job's folder, in place of whatever stands there. Gives their record.
-pub(super) fn give(stored: &Stored, workspace: &Path) -> Result<Record> {
-    let record = stored.record()?;
-    // They must look newer than their sources, and older than anything that the job writes in the same clock tick.
-    let modified = SystemTime::now() - Duration::from_millis(15);
-    for output in &record.outputs {
-        let target = path::on_disk(workspace, &output.path);
-        let writing = || format!("cannot write {}", target.display());
-        // A link would lead the write out of the folder, and a file may be a hard link to the work tree's.
-        for above in
-            Vec::from_iter(target.ancestors().take_while(|above| *above != workspace)).into_iter().rev()
-        {
-            if above.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
-                fs::remove_file(above).context(writing)?;
-            }
-        }
-        fs::create_dir_all(target.parent().unwrap_or(workspace)).context(writing)?;
-        let mode = if output.executable { 0o755 } else { 0o644 };
-        let mut file =
-            fs::File::options().write(true).create_new(true).mode(mode).open(&target).context(writing)?;
-        stored.namespace.copy_blob(output.blob, &output.path, &mut file)?;
-        file.set_modified(modified).context(writing)?;
-    }
-    Ok(record)
 }
 
 impl Preparer<'_, '_> {
@@ -145,6 +117,7 @@ impl Preparer<'_, '_> {
     pub(super) fn order_observation(
         &self,
         work: &Work,
+        given: Option<&Given>,
         Populated { mode, contents, withheld }: Populated,
         folder: &Path,
         workspace: &Path,
@@ -182,6 +155,11 @@ impl Preparer<'_, '_> {
             watches_workspace: settings.observes(),
             commit: head.tree.commit().map(|commit| commit.to_string()),
             withheld,
+            leftovers: given
+                .iter()
+                .flat_map(|own| &own.leftovers)
+                .map(|node| node.path.to_string())
+                .collect(),
             has_company: self.options.policy.limits[ExecutorKind::Local as usize] > 1,
             ignore: settings.ignore.to_vec(),
             outputs: head.outputs(job, resolved),

@@ -16,11 +16,12 @@ use jiff::Timestamp;
 use super::attempt::Attempt;
 use super::executor::{CONTENTS, Launch};
 use super::folders::WorkDir;
+use super::given::Given;
 use super::outputs::Outputs;
 use super::pipeline::Work;
 use super::queue::ExecutorKind;
 use super::slots::Slot;
-use super::{Options, folders, populate, secrets, slurm};
+use super::{Options, folders, secrets, slurm};
 use crate::observe::Mode;
 use crate::plan::{Item, Plan};
 use crate::provenance::{GitState, draft_record};
@@ -111,7 +112,8 @@ impl Preparer<'_, '_> {
     }
 
     /// Makes an attempt's folder. The launch that it gives beside the attempt has the caller's variables too.
-    pub fn attempt(&self, work: &Work, number: u32, flaky: bool) -> Result<(Attempt, Launch)> {
+    /// `None` if the one folder that it can run in is in use.
+    pub fn attempt(&self, work: &Work, number: u32, flaky: bool) -> Result<Option<(Attempt, Launch)>> {
         let (head, job, resolved) = (self.head(), &*work.job, &*work.resolved);
         let executor_kind = work.executor_kind;
         let (settings, setup) = (&head.config.settings, &resolved.setup);
@@ -124,8 +126,14 @@ impl Preparer<'_, '_> {
         ))
         .short(folders::TOKEN_DIGITS);
         let in_place = self.options.in_place && job.step == Step::Measure;
+        let given = work.given.as_ref().map(|stored| Given::read(stored, &head.tree)).transpose()?;
+        let is_bound = job.step == Step::Build || given.iter().any(|own| own.record.bound_to.is_some());
         let work_dir = match executor_kind {
             _ if in_place => WorkDir::WorkTree,
+            ExecutorKind::Local if is_bound => match Slot::for_builds(self.store)? {
+                Some(slot) => WorkDir::Slot(slot),
+                None => return Ok(None),
+            },
             ExecutorKind::Local => WorkDir::Slot(Slot::take(self.store)?),
             ExecutorKind::Slurm => {
                 WorkDir::Own(settings.scratch.as_ref().map(|shared| head.tree.folder().join(shared)))
@@ -134,8 +142,7 @@ impl Preparer<'_, '_> {
         let (folder, workspace) = folders::make(self.store, &head.tree, &token, &work_dir)?;
         let give_up = |_: &_| folders::remove(&folder, &workspace, in_place);
         let populated = self.populate(work, &work_dir, &folder, &workspace).inspect_err(give_up)?;
-        let given = work.given.as_ref().map(|stored| populate::give(stored, &workspace)).transpose();
-        let given = given.inspect_err(give_up)?;
+        given.iter().try_for_each(|own| own.write(resolved, &workspace)).inspect_err(give_up)?;
         let mode = populated.mode;
 
         let mut env = head.env(job, &setup.task);
@@ -144,10 +151,12 @@ impl Preparer<'_, '_> {
             patterns(setup.task.optional_outputs.iter(), &env),
             &workspace,
             (!in_place).then(|| folder.join(CONTENTS)),
-            given.iter().flat_map(|record| &record.outputs).map(|file| file.path.as_str()),
+            given.iter().flat_map(|own| &own.record.outputs).map(|file| file.path.as_str()),
         );
         let is_observed = executor_kind == ExecutorKind::Local
-            && self.order_observation(work, populated, &folder, &workspace).inspect_err(give_up)?;
+            && self
+                .order_observation(work, given.as_ref(), populated, &folder, &workspace)
+                .inspect_err(give_up)?;
         setup
             .task
             .unhashed_env
@@ -210,10 +219,9 @@ impl Preparer<'_, '_> {
         };
         let record =
             draft_record(self.store, head, &self.plan.freshness.invalidations, job, resolved, provenance)?;
-        let build = work.given.as_ref().zip(given).filter(|_| job.step == Step::Measure);
-        let built =
-            build.as_ref().map(|(_, record)| Built { outputs: record.outputs_digest(), observed: None });
-        let build_reads = build.map(|(stored, _)| stored.observed()).transpose()?.flatten();
+        let build = given.filter(|_| job.step == Step::Measure);
+        let built = build.as_ref().map(|own| Built { outputs: own.record.outputs_digest(), observed: None });
+        let build_reads = build.map(|own| own.stored.observed()).transpose()?.flatten();
         let (record, mut passed) = (Record { mode, built, ..record }, self.passed());
         for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
         {
@@ -223,7 +231,7 @@ impl Preparer<'_, '_> {
         let full = Launch { masked: secrets.values(&passed)?.in_logs, passed, ..launch.clone() };
         let image_digest = launch.env.get("IMAGE_DIGEST").cloned();
         let slot = if let WorkDir::Slot(slot) = work_dir { Some(slot) } else { None };
-        Ok((
+        Ok(Some((
             Attempt {
                 record,
                 launch,
@@ -236,7 +244,7 @@ impl Preparer<'_, '_> {
                 _slot: slot,
             },
             full,
-        ))
+        )))
     }
 }
 

@@ -18,8 +18,10 @@ pub enum ExecutorKind {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum JobState {
     Waiting,
-    /// Another run holds its lock.
+    /// Another run holds its lock or its folder.
     Parked,
+    /// A job of this run holds its folder.
+    Deferred,
     Active,
     Over,
 }
@@ -51,6 +53,7 @@ pub struct Queue {
     setbacks: Vec<(u32, u32)>,
     waiting: [VecDeque<usize>; 2],
     parked: Vec<usize>,
+    deferred: VecDeque<usize>,
     active: [usize; 2],
     /// Why nothing more is started.
     stopped: Option<&'static str>,
@@ -79,6 +82,7 @@ impl Queue {
         match state {
             JobState::Waiting => self.waiting[executor_kind].push_front(job),
             JobState::Parked => self.parked.push(job),
+            JobState::Deferred => self.deferred.push_back(job),
             JobState::Active => self.active[executor_kind] += 1,
             JobState::Over => {}
         }
@@ -105,6 +109,11 @@ impl Queue {
         self.set(job, JobState::Parked);
     }
 
+    /// The job is tried again once another has ended.
+    pub fn defer(&mut self, job: usize) {
+        self.set(job, JobState::Deferred);
+    }
+
     /// Lets parked jobs be tried again, after those that wait.
     pub fn unpark(&mut self) {
         for job in std::mem::take(&mut self.parked) {
@@ -123,6 +132,9 @@ impl Queue {
                 End::Passed | End::Cancelled | End::Refused(_) => false,
             };
         self.set(job, if again { JobState::Waiting } else { JobState::Over });
+        if let Some(next) = self.deferred.pop_front() {
+            self.set(next, JobState::Waiting);
+        }
         if *end != End::Passed && !again && self.policy.fail_fast {
             self.stop("another job failed, with --fail-fast");
         }

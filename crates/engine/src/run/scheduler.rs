@@ -1,6 +1,7 @@
 //! The loop of a run: lock, start, poll, store.
 
 use std::collections::{HashMap, HashSet};
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -18,6 +19,7 @@ use super::journal::{self, JobLock};
 use super::pipeline::{Pipeline, Work};
 use super::prepare::Preparer;
 use super::queue::{ExecutorKind, Queue, QueueEntry};
+use super::slots::is_for_builds;
 
 const TICK: Duration = Duration::from_millis(100);
 
@@ -222,16 +224,19 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         }
         // Another run, or a job with the same fingerprint, may have measured it since the plan was made.
         let index = &self.preparer.plan.freshness.index;
-        let last = job_lock.last_result().filter(|name| name.fingerprint == fingerprint);
+        let mut recent = job_lock.results();
+        recent.retain(|name| name.fingerprint == fingerprint);
         let is_new = |name: &RecordName| {
             !work.held.contains(name) && !index.with_fingerprint(fingerprint).any(|known| known.name == *name)
         };
-        if let Some(stored) = last.filter(is_new).map(|name| Stored::new(name, &store.own))
-            && stored.record().is_ok()
-            && self.preparer.plan.freshness.objection(&work.job, &work.resolved, &stored)?.is_none()
-        {
-            self.finish(job, &End::Passed, Outcome::Reused(stored));
-            return Ok(());
+        let is_here = |folder: PathBuf| folder.starts_with(store.folder.join(ixbuild_store::build_slot()));
+        for stored in recent.iter().copied().rev().filter(is_new).map(|name| Stored::new(name, &store.own)) {
+            if stored.record().is_ok_and(|record| record.bound_to.is_none_or(is_here))
+                && self.preparer.plan.freshness.objection(&work.job, &work.resolved, &stored)?.is_none()
+            {
+                self.finish(job, &End::Passed, Outcome::Reused(stored));
+                return Ok(());
+            }
         }
         let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
         let is_real = |(name, namespace): &(RecordName, std::sync::Arc<Namespace>)| {
@@ -241,14 +246,22 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         let earlier = index.with_fingerprint(fingerprint).map(|stored| stored.name).chain(held);
         let earlier: HashSet<_> = earlier.map(|name| name.measurement()).collect();
         let writing = store.writing()?;
-        let (mut attempt, launch) = self.preparer.attempt(
-            &work,
-            (failures.len() + earlier.len()) as u32 + 1,
-            failures.iter().any(is_real),
-        )?;
+        let number = (failures.len() + earlier.len()) as u32 + 1;
+        let Some((mut attempt, launch)) =
+            self.preparer.attempt(&work, number, failures.iter().any(is_real))?
+        else {
+            let holds_slot =
+                |own: &ActiveAttempt| own.attempt.launch.workspace.parent().is_some_and(is_for_builds);
+            if self.active_attempts.values().any(holds_slot) {
+                self.queue.defer(job)
+            } else {
+                self.queue.park(job)
+            }
+            return Ok(());
+        };
         let results =
             index.with_fingerprint(fingerprint).chain(index.of_job(&work.job.id)).map(|stored| stored.name);
-        let known = results.chain(failures.iter().map(|(name, _)| *name)).chain(last);
+        let known = results.chain(failures.iter().map(|(name, _)| *name)).chain(recent);
         attempt.record.follows = known.map(|name| name.rank).max();
         job_lock.write_journal(&attempt).inspect_err(|_| attempt.remove_folders())?;
         drop(writing);

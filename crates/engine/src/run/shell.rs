@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use ixbuild_core::error::Result;
+use ixbuild_core::error::{Error, Result};
 use ixbuild_store::Store;
 
 use super::Options;
@@ -36,7 +36,12 @@ impl JobFolder {
         let preparer =
             Preparer { plan, store, options, git_state: GitState::none(), lacks_whole_tree: false.into() };
         let _writing = store.writing()?;
-        let (attempt, launch) = preparer.attempt(&work, 1, false)?;
+        let (attempt, launch) = preparer.attempt(&work, 1, false)?.ok_or_else(|| {
+            Error::input(
+                "a run is using the one folder that this job's build works in",
+                "try again once it has ended",
+            )
+        })?;
         let mut bash = Command::new("bash");
         bash.current_dir(&launch.workspace).env_clear().envs(&launch.passed).envs(&launch.env);
         Ok(Self { attempt, bash })

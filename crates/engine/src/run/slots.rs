@@ -11,7 +11,7 @@ use ixbuild_store::{self as store, JOBS, Store};
 use nix::sys::statfs::{self, FsType};
 
 use super::executor::{CONTENTS, SCRATCH};
-use super::journal;
+use super::journal::{self, JobLock};
 
 const PREFIX: &str = "slot-";
 /// More than the jobs that any runs have in flight at once.
@@ -49,6 +49,10 @@ pub fn is_retired(folder: &Path) -> bool {
     is_slot(folder) && folder.join(RETIRED).exists()
 }
 
+pub fn is_for_builds(folder: &Path) -> bool {
+    folder.ends_with(store::build_slot())
+}
+
 /// From now on `git clean` removes it, as it does any failed job's folder.
 pub fn retire(folder: &Path) -> std::io::Result<()> {
     File::create(folder.join(RETIRED))?;
@@ -74,6 +78,24 @@ impl Slot {
                 "remove them",
             ))
         })
+    }
+
+    /// Every build runs in one slot, since compilers write their folder's path into what they make: the same sources
+    /// then give the same bytes. A job whose program holds that path runs there too, so that it leads to the job's own
+    /// files. `None` while the slot is in use.
+    pub fn for_builds(store: &Store) -> Result<Option<Self>> {
+        let folder = store.folder.join(store::build_slot());
+        store::make_folder(&folder).context(|| format!("cannot make {}", folder.display()))?;
+        let Some(lock) = Self::lock(&folder) else { return Ok(None) };
+        let mut attempts = journal::in_flight(store).into_iter();
+        match attempts.find(|(_, attempt)| attempt.launch.workspace.starts_with(&folder)) {
+            None => Ok(Some(Self { folder, _lock: lock })),
+            Some((path, _)) if JobLock::of(path.clone())?.is_none() => Ok(None),
+            Some((_, attempt)) => Err(Error::input(
+                format!("a run that was killed left {} in the folder for builds", attempt.record.job),
+                format!("`ixbuild run` in its scope, `{}`, stores it", attempt.record.scope),
+            )),
+        }
     }
 
     /// `None` if it is in use, or is another user's.

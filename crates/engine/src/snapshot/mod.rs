@@ -85,7 +85,7 @@ impl<'w> Snapshot<'w> {
         let resolved = config.keys.iter().map(|_| OnceLock::new()).collect();
         let key_index =
             config.keys.iter().enumerate().map(|(index, key)| (key.name.clone(), index)).collect();
-        let (ignored, products) = (&*config.settings.ignore, config.build_products());
+        let (ignored, products) = (&*config.settings.ignore, steps::build_products(&config));
         let tree = match tree.hidden() == [ignored, &products] {
             true => tree,
             false => Arc::new(tree.hiding_with_leftovers(ignored, &products)),

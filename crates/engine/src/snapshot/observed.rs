@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use ixbuild_core::digest::Digest;
-use ixbuild_core::job::Job;
+use ixbuild_core::job::{Job, Step};
 use ixbuild_core::manifest::{Difference, Part};
 
 use super::{Resolved, Snapshot, patterns};
@@ -17,7 +17,9 @@ impl Snapshot<'_> {
     /// The globs of what a job and its other steps write, which it must not find left over.
     pub fn outputs(&self, job: &Job, resolved: &Resolved) -> Vec<String> {
         let task = &resolved.setup.task;
-        patterns(task.foreign_outputs.iter().chain(task.all_outputs()), &self.env(job, task))
+        // The tree itself hides what builds have left.
+        let own = task.all_outputs().filter(|_| job.step != Step::Build);
+        patterns(task.foreign_outputs.iter().chain(own), &self.env(job, task))
     }
 
     /// How observed inputs differ here from what their result found.

@@ -14,7 +14,7 @@ use ixbuild_core::job::{self, Job, JobId, Params, Profile, Step};
 use ixbuild_core::manifest::{self, Manifest, ManifestEntry, Part, Section};
 
 use super::{Resolved, Setup, Snapshot};
-use crate::sweep::keys;
+use crate::sweep::{Config, keys};
 
 /// The parameter of a processing job that says which measurement it is for. It is hashed, and is no variable.
 const MEASUREMENT: &str = "(measurement)";
@@ -71,6 +71,22 @@ pub fn stored_job(mut job: Job, step: Step) -> Job {
             Job { step, params, ..keys::with_params(&job, own) }
         }
     }
+}
+
+/// The globs of all that any job's build makes.
+pub(super) fn build_products(config: &Config) -> Vec<String> {
+    let mut products = indexmap::IndexSet::new();
+    for build in config.settings.builds() {
+        let (varied, fixed): (Vec<_>, Vec<_>) = build.all_outputs().partition(|glob| glob.contains('$'));
+        products.extend(fixed.into_iter().cloned());
+        for job in config.keys.iter().filter(|_| !varied.is_empty()).flat_map(|key| key.jobs()) {
+            let own = keys::one_variable_each(&job.params).overrides;
+            let env = config.settings.env.clone().into_iter().chain(own).collect();
+            let is_known = |glob: &&&String| ixbuild_config::unset_variables(glob, &env).is_empty();
+            products.extend(super::patterns(varied.iter().filter(is_known).copied(), &env));
+        }
+    }
+    products.into_iter().collect()
 }
 
 /// Both parts' entries. One that they give different values gets a digest of the two.

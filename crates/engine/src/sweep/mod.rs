@@ -258,22 +258,6 @@ impl Config {
         }
     }
 
-    /// The globs of all that any job's build makes.
-    pub fn build_products(&self) -> Vec<String> {
-        let mut products = indexmap::IndexSet::new();
-        for build in self.settings.builds() {
-            let (varied, fixed): (Vec<_>, Vec<_>) = build.all_outputs().partition(|glob| glob.contains('$'));
-            products.extend(fixed.into_iter().cloned());
-            for job in self.keys.iter().filter(|_| !varied.is_empty()).flat_map(|key| key.jobs()) {
-                let own = keys::one_variable_each(&job.params).overrides;
-                let env = self.settings.env.clone().into_iter().chain(own).collect();
-                let is_known = |glob: &&&String| ixbuild_config::unset_variables(glob, &env).is_empty();
-                products.extend(crate::snapshot::patterns(varied.iter().filter(is_known).copied(), &env));
-            }
-        }
-        products.into_iter().collect()
-    }
-
     pub fn key(&self, name: &str) -> Option<&Key> {
         self.keys.iter().find(|key| &*key.name == name).map(|key| &**key)
     }

@@ -66,8 +66,9 @@ fn model(name: &str) -> Model {
         "ls" | "du" | "tree" | "rg" => files::list,
 
         // These read their folder without being told to.
-        "make" | "cmake" | "ninja" | "cargo" | "go" | "npm" | "npx" | "yarn" | "mvn" | "gradle" | "bazel"
-        | "just" | "pytest" | "tox" => reads_own_folder,
+        "cmake" | "ninja" | "cargo" | "go" | "npm" | "npx" | "yarn" | "mvn" | "gradle" | "bazel" | "just"
+        | "pytest" | "tox" => reads_own_folder,
+        "make" => make,
 
         // These fetch what can move while the repository stands still.
         "git" => network::git,
@@ -148,6 +149,23 @@ fn host_fact(call: &Call) -> Vec<Effect> {
         vec![Effect::Prints(format!("{WORD}\n").into()), likely_success()]
     } else {
         prints_unknown(call)
+    }
+}
+
+/// With `-C DIR`, that folder is the one that it reads.
+fn make(call: &Call) -> Vec<Effect> {
+    let mut moves = call
+        .arguments
+        .iter()
+        .enumerate()
+        .filter(|(_, word)| word.starts_with("-C") || word.starts_with("--dir"));
+    match (moves.next(), moves.next()) {
+        (Some((at, word)), None)
+            if &**word == "-C" && call.arguments.get(at + 1).is_some_and(|own| own.is_plain()) =>
+        {
+            vec![call.opaque()]
+        }
+        _ => reads_own_folder(call),
     }
 }
 

@@ -140,7 +140,9 @@ impl<'a> Export<'a> {
                         })
                         .count();
                     let point = Point::new(job, &task.metrics, valid, readings, failures);
-                    export.warnings.extend(point.warnings(task.repeat).iter().map(|why| format!("{}: {why}", job.id)));
+                    export
+                        .warnings
+                        .extend(point.warnings(task.repeat).iter().map(|why| format!("{}: {why}", job.id)));
                     export.points.push(point);
                 }
                 Err(why) if job.kind == JobKind::Eval => {
@@ -222,7 +224,11 @@ impl<'a> Export<'a> {
                     .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
             }
         }
-        delivery.add(CSV, &csv(&Vec::from_iter(throughput().flat_map(Point::lines))).context(|| format!("cannot write {CSV}"))?)?;
+        delivery.add(
+            CSV,
+            &csv(&Vec::from_iter(throughput().flat_map(Point::lines)))
+                .context(|| format!("cannot write {CSV}"))?,
+        )?;
         if with_samples {
             let lines = Vec::from_iter(self.points.iter().flat_map(Point::sample_lines));
             delivery.add(SAMPLES_CSV, &csv(&lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;

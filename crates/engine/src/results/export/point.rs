@@ -29,9 +29,13 @@ fn median_of(values: &[&Value]) -> Value {
     let first = values.iter().copied().find(|value| !value.is_null()).unwrap_or(&Value::Null);
     match first {
         _ if values.iter().all(|other| *other == first) => first.clone(),
-        Value::Object(_) => median_row(&Vec::from_iter(values.iter().filter_map(|own| own.as_object()))).into(),
+        Value::Object(_) => {
+            median_row(&Vec::from_iter(values.iter().filter_map(|own| own.as_object()))).into()
+        }
         Value::Array(items) => {
-            let at = |position: usize| median_of(&Vec::from_iter(values.iter().filter_map(|own| own.get(position))));
+            let at = |position: usize| {
+                median_of(&Vec::from_iter(values.iter().filter_map(|own| own.get(position))))
+            };
             (0..items.len()).map(at).collect()
         }
         _ if numbers(first).is_empty() => first.clone(),
@@ -41,19 +45,29 @@ fn median_of(values: &[&Value]) -> Value {
 
 fn median_row(rows: &[&Params]) -> Params {
     let names: IndexSet<_> = rows.iter().flat_map(|row| row.keys()).collect();
-    let field = |name: &String| (name.clone(), median_of(&Vec::from_iter(rows.iter().filter_map(|row| row.get(name)))));
+    let field = |name: &String| {
+        (name.clone(), median_of(&Vec::from_iter(rows.iter().filter_map(|row| row.get(name)))))
+    };
     names.into_iter().map(field).collect()
 }
 
 impl<'a> Point<'a> {
-    pub(super) fn new(job: &'a Job, metrics: &'a Metrics, valid: Valid, readings: Vec<Reading>, failures: usize) -> Self {
-        let (picker, mut by_label) = (Picker::new(job, metrics, &[], &readings), IndexMap::<_, Vec<_>>::new());
+    pub(super) fn new(
+        job: &'a Job,
+        metrics: &'a Metrics,
+        valid: Valid,
+        readings: Vec<Reading>,
+        failures: usize,
+    ) -> Self {
+        let (picker, mut by_label) =
+            (Picker::new(job, metrics, &[], &readings), IndexMap::<_, Vec<_>>::new());
         for reading in &readings {
             for (label, row) in picker.key.labels(&reading.rows).into_iter().zip(&reading.rows) {
                 by_label.entry(label).or_default().push(row);
             }
         }
-        let (rows, series) = (by_label.values().map(|own| median_row(own)).collect(), picker.series(&readings, usize::MAX));
+        let (rows, series) =
+            (by_label.values().map(|own| median_row(own)).collect(), picker.series(&readings, usize::MAX));
         Self { job, valid, readings, rows, picker, series, failures }
     }
 
@@ -69,10 +83,12 @@ impl<'a> Point<'a> {
     pub(super) fn warnings(&self, repeat: usize) -> Vec<String> {
         let (newest, samples) = (&self.readings[0], self.readings.len());
         let few = (samples < repeat).then(|| format!("it has {samples} of its {repeat} samples"));
-        let patchy = self.series.iter().find(|(_, series)| series.samples < samples).map(|((point, metric), series)| {
-            let name = point.iter().fold(metric.clone(), |metric, point| format!("{metric} of {point}"));
-            format!("{name} is in only {} of its {samples} samples", series.samples)
-        });
+        let patchy = self.series.iter().find(|(_, series)| series.samples < samples).map(
+            |((point, metric), series)| {
+                let name = point.iter().fold(metric.clone(), |metric, point| format!("{metric} of {point}"));
+                format!("{name} is in only {} of its {samples} samples", series.samples)
+            },
+        );
         newest.unreadable.iter().chain(&newest.passed_over).cloned().chain(few).chain(patchy).collect()
     }
 
@@ -108,14 +124,17 @@ impl<'a> Point<'a> {
     pub(super) fn lines(&self) -> Vec<Params> {
         let mut medians: IndexMap<_, IndexMap<_, IndexMap<_, Vec<f64>>>> = IndexMap::new();
         for reading in &self.readings {
-            for (label, measures) in self.picker.key.labels(&reading.rows).into_iter().zip(self.picker.by_row(&reading.rows)) {
+            for (label, measures) in
+                self.picker.key.labels(&reading.rows).into_iter().zip(self.picker.by_row(&reading.rows))
+            {
                 let benchmarks = medians.entry(label).or_default();
                 for (name, own) in measures {
                     benchmarks.entry(name).or_default().entry(own.metric).or_default().push(own.value);
                 }
             }
         }
-        let (provenance, none) = (flat(&Params::from_iter([("ixbuild".to_owned(), self.provenance())])), [Params::new()]);
+        let (provenance, none) =
+            (flat(&Params::from_iter([("ixbuild".to_owned(), self.provenance())])), [Params::new()]);
         let (mut lines, mut of_rows) = (Vec::new(), medians.into_values());
         for row in if self.rows.is_empty() { &none } else { &self.rows[..] } {
             let benchmarks = of_rows.next().filter(|own| !own.is_empty());
@@ -126,11 +145,17 @@ impl<'a> Point<'a> {
                     line.retain(|field, value| !value.is_array() || self.job.params.contains_key(field));
                 }
                 for (metric, values) in metrics {
-                    if self.picker.declared.get(&metric).is_some_and(|own| own.path.is_some()) || !line.contains_key(&metric) {
+                    if self.picker.declared.get(&metric).is_some_and(|own| own.path.is_some())
+                        || !line.contains_key(&metric)
+                    {
                         line.insert(metric, median(&values).into());
                     }
                 }
-                line.extend(name.map(|name| ("ixbuild.point".to_owned(), name.into())).into_iter().chain(provenance.clone()));
+                line.extend(
+                    name.map(|name| ("ixbuild.point".to_owned(), name.into()))
+                        .into_iter()
+                        .chain(provenance.clone()),
+                );
                 lines.push(line);
             }
         }
@@ -142,9 +167,18 @@ impl<'a> Point<'a> {
         self.samples().flat_map(move |(number, reading)| {
             self.picker.measures(&reading.rows).into_iter().map(move |(point, own)| {
                 let made = &reading.record.provenance;
-                let names = ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
+                let names =
+                    ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
                 let (job, value, finished) = (json!(self.job.id), own.value.into(), json!(made.finished));
-                let cells = [job, point.into(), own.metric.into(), number.into(), value, finished, json!(made.machine)];
+                let cells = [
+                    job,
+                    point.into(),
+                    own.metric.into(),
+                    number.into(),
+                    value,
+                    finished,
+                    json!(made.machine),
+                ];
                 names.into_iter().zip(cells).collect()
             })
         })
@@ -153,7 +187,8 @@ impl<'a> Point<'a> {
     pub(super) fn to_json(&self, with_samples: bool) -> Value {
         let metric = |((point, name), series): (&SeriesKey, &Series)| {
             let mut own = json!(series.estimate());
-            (own["name"], own["point"], own["better"]) = (json!(name), json!(point), json!(series.newest.better));
+            (own["name"], own["point"], own["better"]) =
+                (json!(name), json!(point), json!(series.newest.better));
             own
         };
         let mut all = json!({
@@ -166,7 +201,8 @@ impl<'a> Point<'a> {
             "provenance": self.provenance(),
         });
         if with_samples {
-            let sample = |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
+            let sample =
+                |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
             all["samples"] = self.samples().map(sample).collect();
         }
         all

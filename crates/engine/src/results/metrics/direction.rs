@@ -8,7 +8,8 @@ const LOWER: &str = "time latency elapsed duration cycles rss ttft tpot itl e2el
 const TIME_UNITS: &str = "s sec secs second seconds ms millisecond milliseconds us microsecond microseconds ns nanosecond \
                           nanoseconds minute minutes hour hours";
 /// With one of these, the number is about a timing and is not the timing itself.
-const NEITHER: &str = "std stddev stdev stderr start end timestamp error errors failures count n samples limit timeout";
+const NEITHER: &str =
+    "std stddev stdev stderr start end timestamp error errors failures count n samples limit timeout";
 
 pub fn by_name(name: &str) -> Option<Better> {
     let name = name.replace('/', " per ").to_snake_case();
@@ -30,7 +31,10 @@ mod tests {
     #[test]
     fn a_rate_is_better_higher_and_a_time_lower_however_they_are_spelt() {
         for (names, better) in [
-            ("ops_per_ms opsPerSec MB/s tput_per_gpu median_intvty request_metrics.latency.intvty.p90", Some(Better::Higher)),
+            (
+                "ops_per_ms opsPerSec MB/s tput_per_gpu median_intvty request_metrics.latency.intvty.p90",
+                Some(Better::Higher),
+            ),
             ("ms latencyMs wall_s ns/op ms_per_token p99_e2el", Some(Better::Lower)),
             ("latency.count std_ttft start_time errors_per_second widgets", None),
         ] {

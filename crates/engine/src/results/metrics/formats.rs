@@ -23,7 +23,12 @@ pub struct Benchmark<'a> {
 /// change that is judged, unless it `has_company` in another result.
 pub fn benchmarks(row: &Params, has_company: bool) -> Vec<Benchmark<'_>> {
     let others = [google_benchmark, pytest_benchmark, lm_eval].into_iter().map(|read| read(row));
-    [hyperfine(row, has_company)].into_iter().chain(others).flatten().find(|all| !all.is_empty()).unwrap_or_default()
+    [hyperfine(row, has_company)]
+        .into_iter()
+        .chain(others)
+        .flatten()
+        .find(|all| !all.is_empty())
+        .unwrap_or_default()
 }
 
 fn timed(name: Option<String>, entries: Vec<&Value>, value: f64, repetitions: Vec<f64>) -> Benchmark<'_> {
@@ -34,7 +39,8 @@ fn hyperfine(row: &Params, has_company: bool) -> Option<Vec<Benchmark<'_>>> {
     let results = row.get("results")?.as_array()?;
     let read = |result| {
         let result: &Value = result;
-        let command = Some(result["command"].as_str()?.to_owned()).filter(|_| has_company || results.len() > 1);
+        let command =
+            Some(result["command"].as_str()?.to_owned()).filter(|_| has_company || results.len() > 1);
         // Under `--ignore-failure`, a command that has begun to fail must not pass for a faster one.
         let mut codes = result["exit_codes"].as_array().into_iter().flatten();
         let failure = codes.find(|code| **code != 0).map(|code| format!("exit {code}"));
@@ -49,7 +55,8 @@ fn google_benchmark(row: &Params) -> Option<Vec<Benchmark<'_>>> {
     // For each benchmark, its repetitions and the median that stands in for them where only aggregates are reported.
     let mut runs: IndexMap<&str, [Vec<&Value>; 2]> = IndexMap::new();
     for run in row.get("benchmarks")?.as_array()? {
-        let (name, is_aggregate) = (run["run_name"].as_str().or(run["name"].as_str())?, run["run_type"] == "aggregate");
+        let (name, is_aggregate) =
+            (run["run_name"].as_str().or(run["name"].as_str())?, run["run_type"] == "aggregate");
         let has_run = run["error_occurred"] != true && run["skipped"] != true;
         if has_run && (!is_aggregate || run["aggregate_name"] == "median") {
             runs.entry(name).or_default()[usize::from(is_aggregate)].push(run);
@@ -83,7 +90,8 @@ fn lm_eval(row: &Params) -> Option<Vec<Benchmark<'_>>> {
     let mut tasks = Vec::new();
     for (task, fields) in row.get("results")?.as_object()? {
         let score = |(name, value): (&String, &Value)| {
-            let metric = name.split_once(',').map(|(metric, _)| metric).filter(|own| !own.ends_with("_stderr"))?;
+            let metric =
+                name.split_once(',').map(|(metric, _)| metric).filter(|own| !own.ends_with("_stderr"))?;
             let is_lower = row.get("higher_is_better").is_some_and(|all| all[task][metric] == false);
             let better = Some(if is_lower { Better::Lower } else { Better::Higher });
             Some(Measure { better, tolerance: SCORE_TOLERANCE, ..Measure::new(name, value.as_f64()?) })

@@ -43,7 +43,8 @@ impl Measure {
     }
 
     fn named(self, name: &str, settings: &Metric) -> Self {
-        let better = settings.better.or(direction::by_name(name).filter(|_| name != self.metric)).or(self.better);
+        let better =
+            settings.better.or(direction::by_name(name).filter(|_| name != self.metric)).or(self.better);
         let tolerance = settings.tolerance.map_or(self.tolerance, |share| share.0);
         Self { metric: name.to_owned(), better, tolerance, ..self }
     }
@@ -66,7 +67,11 @@ fn follow_in<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
     let Some(items) = value.as_array() else { return follow(value.as_object()?, path) };
     let (position, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
     let position: isize = position.parse().ok()?;
-    let item = items.get(if position < 0 { items.len().checked_add_signed(position)? } else { position as usize })?;
+    let item = items.get(if position < 0 {
+        items.len().checked_add_signed(position)?
+    } else {
+        position as usize
+    })?;
     rest.map_or(Some(item), |rest| follow_in(item, rest))
 }
 
@@ -104,10 +109,12 @@ impl<'a> Picker<'a> {
             return names.map(str::to_owned).into();
         }
         let is_measured = |(name, value): &(&String, &Value)| {
-            let is_decimal = value.as_str().is_some_and(|text| text.contains(['.', '-']) && !numbers(value).is_empty());
+            let is_decimal =
+                value.as_str().is_some_and(|text| text.contains(['.', '-']) && !numbers(value).is_empty());
             (value.is_number() || is_decimal)
                 && !self.key.columns.contains(name)
-                && (!own.contains_key(*name) || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name))
+                && (!own.contains_key(*name)
+                    || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name))
         };
         row.iter().filter(is_measured).map(|(name, _)| name.clone()).collect()
     }
@@ -122,7 +129,8 @@ impl<'a> Picker<'a> {
         }
         let of_benchmark = |own: &Benchmark| {
             let inside = || Measure::at(path, own.entries.iter().filter_map(|entry| follow_in(entry, path)));
-            let measure = own.measures.iter().find(|measure| measure.metric == path).cloned().or_else(inside)?;
+            let measure =
+                own.measures.iter().find(|measure| measure.metric == path).cloned().or_else(inside)?;
             Some((own.name.clone(), measure.named(name, settings)))
         };
         benchmarks.iter().filter_map(of_benchmark).collect()
@@ -130,8 +138,13 @@ impl<'a> Picker<'a> {
 
     /// The measures of each row, labelled within that row.
     pub fn by_row(&self, rows: &[Params]) -> Vec<Vec<Labelled>> {
-        let rows = Vec::from_iter(rows.iter().map(|row| (row, formats::benchmarks(row, self.key.has_benchmarks))));
-        let names = if self.wanted.is_empty() { Vec::from_iter(self.declared.keys()) } else { Vec::from_iter(self.wanted) };
+        let rows =
+            Vec::from_iter(rows.iter().map(|row| (row, formats::benchmarks(row, self.key.has_benchmarks))));
+        let names = if self.wanted.is_empty() {
+            Vec::from_iter(self.declared.keys())
+        } else {
+            Vec::from_iter(self.wanted)
+        };
         let named = |(row, benchmarks): &(&Params, Vec<Benchmark>)| {
             Vec::from_iter(names.iter().flat_map(|name| self.find(name, row, benchmarks)))
         };
@@ -142,7 +155,8 @@ impl<'a> Picker<'a> {
         let usual = |(row, benchmarks): (&Params, Vec<Benchmark>)| match benchmarks.is_empty() {
             true => self.offered(row).iter().flat_map(|name| self.find(name, row, &[])).collect(),
             false => {
-                let labelled = |own: Benchmark| own.measures.into_iter().map(move |measure| (own.name.clone(), measure));
+                let labelled =
+                    |own: Benchmark| own.measures.into_iter().map(move |measure| (own.name.clone(), measure));
                 Vec::from_iter(benchmarks.into_iter().flat_map(labelled))
             }
         };
@@ -167,7 +181,9 @@ impl<'a> Picker<'a> {
                         series.values.push(value);
                         series.samples += usize::from(position < repeat);
                     }
-                    None if position < repeat => _ = all.insert(key, Series { newest: measure, values: vec![value], samples: 1 }),
+                    None if position < repeat => {
+                        _ = all.insert(key, Series { newest: measure, values: vec![value], samples: 1 })
+                    }
                     None => {}
                 }
             }

@@ -35,28 +35,41 @@ fn labels_by(columns: &[String], rows: &[Params]) -> Option<Vec<String>> {
 
 /// The columns that may name a row: text that is no date, and the whole numbers that come before the first measured value.
 fn candidates(rows: &[Params], declared: &Metrics) -> Vec<String> {
-    let is_date = |text: &str| text.parse::<jiff::civil::Date>().is_ok() || text.parse::<jiff::civil::Time>().is_ok() && text.contains(':');
-    let is_metric = |name: &String| {
-        direction::by_name(name).is_some() || declared.iter().any(|(own, metric)| metric.path.as_ref().unwrap_or(own) == name)
+    let is_date = |text: &str| {
+        text.parse::<jiff::civil::Date>().is_ok()
+            || text.parse::<jiff::civil::Time>().is_ok() && text.contains(':')
     };
-    let is_all = |name: &String, test: &dyn Fn(&Value) -> bool| rows.iter().all(|row| row.get(name).is_some_and(test));
+    let is_metric = |name: &String| {
+        direction::by_name(name).is_some()
+            || declared.iter().any(|(own, metric)| metric.path.as_ref().unwrap_or(own) == name)
+    };
+    let is_all =
+        |name: &String, test: &dyn Fn(&Value) -> bool| rows.iter().all(|row| row.get(name).is_some_and(test));
     let names = Vec::from_iter(rows[0].keys());
     let is_number = |name: &&String| is_all(name, &|value| !super::numbers(value).is_empty());
-    let first_measured = names.iter().position(|name| is_number(name) && (is_metric(name) || !is_all(name, &Value::is_i64)));
+    let first_measured =
+        names.iter().position(|name| is_number(name) && (is_metric(name) || !is_all(name, &Value::is_i64)));
     let first_measured = first_measured.or(names.iter().rposition(is_number)).unwrap_or_default();
     let may_name = |(position, name): &(usize, &String)| match is_number(name) {
         true => *position < first_measured,
-        false => is_all(name, &|value| value.is_boolean() || value.as_str().is_some_and(|text| !is_date(text))),
+        false => {
+            is_all(name, &|value| value.is_boolean() || value.as_str().is_some_and(|text| !is_date(text)))
+        }
     };
     names.iter().copied().enumerate().filter(may_name).map(|(_, name)| name.clone()).collect()
 }
 
 impl RowKey {
     /// A multi-node job's rows go by their concurrency. Others go by the fewest leading columns that tell them apart.
-    pub fn of<'r>(job: &Job, declared: &Metrics, readings: impl Iterator<Item = &'r Reading> + Clone) -> Self {
+    pub fn of<'r>(
+        job: &Job,
+        declared: &Metrics,
+        readings: impl Iterator<Item = &'r Reading> + Clone,
+    ) -> Self {
         let mut all_rows = readings.clone().flat_map(|reading| &reading.rows);
         let has_benchmarks = all_rows.any(|row| formats::benchmarks(row, false).len() > 1);
-        let rows = readings.map(|reading| &reading.rows[..]).max_by_key(|rows| rows.len()).unwrap_or_default();
+        let rows =
+            readings.map(|reading| &reading.rows[..]).max_by_key(|rows| rows.len()).unwrap_or_default();
         let all = match rows {
             [first, ..] if job.profile.is_multinode && first.contains_key("conc") => vec!["conc".to_owned()],
             [_, _, ..] => candidates(rows, declared),

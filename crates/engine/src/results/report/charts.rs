@@ -37,7 +37,8 @@ impl<'a> Curve<'a> {
     /// `None` if no result of it has a number.
     pub fn of(name: &'a str, points: &'a [Point<'a>], axes: &Axes) -> Option<Self> {
         let (first, usual) = points.iter().find_map(|point| {
-            let (_, first) = point.picker(axes.y.as_slice()).measures(&point.newest()?.rows).into_iter().next()?;
+            let (_, first) =
+                point.picker(axes.y.as_slice()).measures(&point.newest()?.rows).into_iter().next()?;
             Some((point, first.metric))
         })?;
         let params: HashMap<_, _> =
@@ -61,8 +62,7 @@ impl<'a> Curve<'a> {
 
         let (wanted, mut placed, mut unplaced) = ([x.clone(), y.clone()], Vec::new(), 0);
         for point in points {
-            let (picker, own) =
-                (point.picker(&wanted), &params[&point.job.id]);
+            let (picker, own) = (point.picker(&wanted), &params[&point.job.id]);
             let (all, earlier) =
                 (picker.series(point.readings.as_deref().unwrap_or_default(), point.repeat), placed.len());
             for ((label, _), series) in all.iter().filter(|((_, metric), _)| *metric == y) {
