@@ -52,10 +52,8 @@ impl From<Verdict> for Judgement {
 /// Judges each earlier and later series. They are judged together, since many points give noise many chances.
 pub fn judge(pairs: &[[&Series; 2]]) -> Vec<Judgement> {
     let sides = Vec::from_iter(pairs.iter().map(|pair| (&*pair[1].newest.metric, pair.map(Series::side))));
-    let judge = |(([_, later], (_, [before, after])), noise): (
-        (&[&Series; 2], &(_, [statistics::Side; 2])),
-        Option<f64>,
-    )| {
+    let judge = |([earlier, later], noise): (&[&Series; 2], Option<f64>)| {
+        let (before, after) = (earlier.side(), later.side());
         let (rise, size, tolerance) =
             (after.value - before.value, before.value.abs(), later.newest.tolerance);
         // Exactly the tolerance must not pass it by a rounding error.
@@ -75,5 +73,5 @@ pub fn judge(pairs: &[[&Series; 2]]) -> Vec<Judgement> {
             tolerance_percent,
         }
     };
-    pairs.iter().zip(&sides).zip(statistics::noise(&sides)).map(judge).collect()
+    pairs.iter().zip(statistics::noise(&sides)).map(judge).collect()
 }

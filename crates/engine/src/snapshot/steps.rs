@@ -29,8 +29,8 @@ pub struct Build {
 pub(super) struct Builds {
     /// By the address of a job's setup, which its snapshot keeps, and the parameters that the build sees.
     shared: HashMap<(usize, Digest), Arc<Build>>,
-    /// The files of a measurement and of its build together, by the addresses of the two.
-    files: HashMap<[usize; 2], ([Arc<Part>; 2], Arc<Part>)>,
+    /// The files of a measurement and of its build together, by the addresses of the two, which are kept beside them.
+    files: HashMap<[usize; 2], [Arc<Part>; 3]>,
 }
 
 /// The build that a job shares with those that agree on these parameters and on the runner.
@@ -141,10 +141,10 @@ impl Snapshot<'_> {
         });
         let entries: Vec<_> = own.own.entries().iter().cloned().chain(digests).chain(settings).collect();
         let mut builds = self.builds();
-        let (_, files) =
+        let [.., files] =
             builds.files.entry(parts.each_ref().map(|part| Arc::as_ptr(part).addr())).or_insert_with(|| {
                 let files = Arc::new(union([&parts[0], &parts[1]]));
-                (parts, files)
+                [parts[0].clone(), parts[1].clone(), files]
             });
         Manifest { own: entries.into(), files: files.clone(), ..own }
     }
