@@ -44,9 +44,9 @@ enum Script {
 impl Matrix {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let load = |shared: &Shared| {
-            let (keys, runners, era) =
+            let (keys, runners, layout) =
                 sweep::read_files(&session.folder, &shared.config_files, &shared.runner_config)?;
-            era.warning().iter().for_each(|warning| crate::warn(Severity::Warning, warning));
+            layout.warning().iter().for_each(|warning| crate::warn(Severity::Warning, warning));
             Ok::<_, Error>((Vec::from_iter(keys.leak().iter().map(Key::for_matrix)), runners))
         };
         let rows = match self.script {
@@ -77,10 +77,7 @@ impl Matrix {
                     let keys = workspace.base(base, &present.config)?.config.keys.leak();
                     Ok(keys.iter().map(|key| key.for_matrix()).collect())
                 };
-                output::json(
-                    out,
-                    &options.sweep(&before, &after, (&keys, &present.config.runners), base_keys)?,
-                )?;
+                output::json(out, &options.sweep(&before, &after, (&keys, present.sources()), base_keys)?)?;
                 return Ok(0);
             }
         };

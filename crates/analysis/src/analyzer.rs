@@ -35,6 +35,7 @@ pub struct Analyzer {
     pub(crate) matches: SharedCache<String, Arc<[Arc<Node>]>>,
     pub(crate) index: OnceLock<PathIndex>,
     recipes: Globs,
+    chosen: Globs,
 }
 
 impl Analyzer {
@@ -42,6 +43,7 @@ impl Analyzer {
         Self {
             context: Digest::of_value(&assumed),
             recipes: Globs::new(assumed.recipes.iter()),
+            chosen: Globs::new(assumed.chosen.iter()),
             verdicts: Verdicts::default(),
             matches: SharedCache::default(),
             index: OnceLock::new(),
@@ -75,6 +77,10 @@ impl Analyzer {
 
     pub(crate) fn is_among_recipes(&self, path: &str) -> bool {
         self.recipes.covers(path)
+    }
+
+    pub(crate) fn is_chosen(&self, path: &str) -> bool {
+        !self.assumed.chosen.is_empty() && self.chosen.covers(path)
     }
 
     fn text_of<'n>(&self, node: &'n Node) -> Result<(Digest, &'n str), String> {

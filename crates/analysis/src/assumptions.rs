@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use ixbuild_core::text::List;
+use ixbuild_core::tree::path;
 
 /// Each of these narrows what counts, so a wrong one can hide a change.
 #[derive(Debug, Clone, Default, PartialEq, Hash)]
 pub struct Assumptions {
-    /// Absolute paths at which outside code mounts or copies the workspace.
+    /// Absolute paths at which outside code mounts or copies the workspace, or with `FOLDER:PATH` one of its folders.
     pub mounts: List,
     /// Outside files that jobs source, and that set nothing a job branches on.
     pub outside_includes: List,
@@ -15,6 +16,8 @@ pub struct Assumptions {
     pub host_env: List,
     /// Globs of YAML files that count only for a job that names them.
     pub recipes: List,
+    /// Globs of files that count only if an input, a command or a YAML file names them, or Python imports them by name.
+    pub chosen: List,
     /// Folders and configs that no program reads whole.
     pub not_read_whole: List,
     /// For an outside program, bash that stands for its calls back into the workspace.
@@ -24,6 +27,22 @@ pub struct Assumptions {
     /// Files that reach jobs as parameters, so that no widening takes them in.
     pub configs: Vec<String>,
     pub variants: Variants,
+}
+
+impl Assumptions {
+    /// Each mounted folder, with where it is mounted.
+    pub(crate) fn mount_points(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.mounts
+            .iter()
+            .map(|mount| mount.find(":/").map_or(("", &**mount), |at| (&mount[..at], &mount[at + 1..])))
+    }
+
+    /// The workspace path that an absolute one stands for.
+    pub(crate) fn mounted(&self, absolute: &str) -> Option<String> {
+        self.mount_points().find_map(|(folder, place)| {
+            Some(path::join(folder, path::below(absolute, place.trim_end_matches('/'))?))
+        })
+    }
 }
 
 /// How the names of a YAML file's variants start. `file.yaml:NAME` leaves out the others.

@@ -35,6 +35,8 @@ pub enum Granularity {
     Copied,
     /// As Python, with these folders to import from.
     Python(Vec<Arc<str>>),
+    /// As [`Granularity::Python`], for a module that is run with this first argument.
+    Subcommand(Vec<Arc<str>>, String),
     Recipe {
         selector: Option<String>,
         commands_followed: bool,
@@ -66,8 +68,8 @@ pub enum RequestKind {
 /// What uses a Python module from outside the workspace's files.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Caller {
-    /// Nothing: it is run, as by `-m`.
-    Main,
+    /// Nothing: it is run, as by `-m`. Its first argument may be known.
+    Main(Option<String>),
     /// Code that refers to these names.
     Naming(Vec<String>),
     Unknown,

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use fixedbitset::FixedBitSet;
-use ixbuild_core::job::Env;
+use ixbuild_core::job::{Choices, Env};
 use ixbuild_core::manifest::{ManifestEntry, Part, Section};
 
 use crate::memo::Tracked;
@@ -26,6 +26,7 @@ pub struct EntryPoint<'a> {
     pub outputs: Vec<String>,
     /// Those of the files that an earlier step has put in its folder.
     pub given: Vec<String>,
+    pub choices: Choices,
 }
 
 impl<'a> EntryPoint<'a> {
@@ -41,6 +42,7 @@ impl<'a> EntryPoint<'a> {
             inputs,
             outputs,
             given,
+            choices: Choices::default(),
         }
     }
 
@@ -56,7 +58,7 @@ pub type Analysis = Tracked<Dependencies>;
 #[derive(Debug, Default, PartialEq)]
 pub struct Dependencies {
     pub part: Arc<Part>,
-    /// The files, links, folders and submodules that its folder must hold, in order.
+    /// The files, links, folders and submodules that its folder must hold, in order. Some may start with `../`.
     pub paths: Vec<Arc<str>>,
     pub notes: Vec<Note>,
     pub missing: Vec<Missing>,

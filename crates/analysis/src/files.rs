@@ -148,6 +148,12 @@ impl<'a> Files<'a> {
         self.analyzer.tree.files_under(folder, ignored_too)
     }
 
+    /// The files at or below a path that leads into the rest of the repository.
+    pub fn files_above(&self, path: &str) -> Vec<(String, Summary)> {
+        self.record(Question::FilesAbove, "", path);
+        self.analyzer.tree.files_above(path)
+    }
+
     /// The files and folders that a path with unknown parts can be, git-ignored ones aside.
     pub fn matching(&self, pattern: &str) -> Arc<[Arc<Node>]> {
         self.record(Question::Matching, "", pattern);

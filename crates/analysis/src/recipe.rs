@@ -1,4 +1,7 @@
 //! YAML files by value. With `file:selector`, only the shared part and that variant count.
+//!
+//! A selector is a variant's name, `NAME[INDEX]` for one point of a zipped variant, or `!a.b` for all but one field.
+//! `NAME[~INDEX]` is a point that is picked by its content, so that its place in the lists does not count.
 
 use ixbuild_core::digest::Digest;
 use ixbuild_core::yaml::{Document, Kind, Node};
@@ -35,6 +38,11 @@ fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
+/// What of a selector counts.
+pub fn label(selector: &str) -> &str {
+    selector.split("[~").next().unwrap_or(selector)
+}
+
 /// Whether a selector picks something in this document.
 pub fn has_variant(document: &Document, selector: &str) -> bool {
     document.root.get(selector.split('[').next().unwrap_or(selector)).is_some()
@@ -52,12 +60,17 @@ impl Recipe {
             let is_variant =
                 |name: &str| starts_with_any(name, variants.plain) || starts_with_any(name, variants.zipped);
             fields.retain(|field| field.name == name || !is_variant(&field.name));
-            if let (Ok(index), true) = (index.parse(), starts_with_any(name, variants.zipped)) {
+            if let (Ok(index), true) =
+                (index.trim_start_matches('~').parse(), starts_with_any(name, variants.zipped))
+            {
                 fields
                     .iter_mut()
                     .filter(|field| field.name == name)
                     .for_each(|field| slice(&mut field.value, index));
             }
+        }
+        if let Some(field) = selector.and_then(|selector| selector.strip_prefix('!')) {
+            remove(&mut root, field);
         }
         let mut meaning: String =
             mentions::directives(&document.source.text).flat_map(|line| [line, "\n"]).collect();
@@ -86,6 +99,12 @@ impl Recipe {
                     list.push(text.clone());
                 }
             }
+            // A command line for Python, whose words belong together.
+            Value::Array(items)
+                if items.iter().any(|item| item == "-m") && items.iter().all(Value::is_string) =>
+            {
+                self.collect(&ixbuild_core::job::text_of(value).into())
+            }
             Value::Array(items) => items.iter().for_each(|item| self.collect(item)),
             Value::Object(fields) => {
                 for (name, value) in fields {
@@ -110,6 +129,17 @@ impl Recipe {
             }
             _ => {}
         }
+    }
+}
+
+fn remove(node: &mut Node, path: &str) {
+    let Kind::Map(fields) = &mut node.kind else { return };
+    match path.split_once('.') {
+        Some((name, rest)) => fields
+            .iter_mut()
+            .filter(|field| field.name == name)
+            .for_each(|field| remove(&mut field.value, rest)),
+        None => fields.retain(|field| field.name != path),
     }
 }
 

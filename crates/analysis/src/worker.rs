@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ixbuild_core::error::Result;
+use ixbuild_core::job::Choices;
 use ixbuild_core::limits;
 use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::collected::{Collected, Granularity, Request, RequestKind};
 use crate::files::Files;
-use crate::graph::{self, Level, Use};
+use crate::graph::{self, Hash, Level, Use};
 use crate::memo::Tracked;
 use crate::shell::{Evaluator, Shape};
 use crate::value::Text;
@@ -22,7 +23,7 @@ use crate::{Analysis, Analyzer, Dependencies, EffectLine, EntryPoint, Graph, clo
 const RECENT: usize = 16;
 
 /// All of an [`EntryPoint`] but the values of its numbers.
-type Outline = (Shape, [Vec<Text>; 6]);
+type Outline = (Shape, [Vec<Text>; 6], Choices);
 
 /// An analysis, with what another job's numbers must meet to share it.
 type Guarded = (Vec<Condition>, Arc<Analysis>);
@@ -81,7 +82,7 @@ impl<'a> Worker<'a> {
             texts(&job.outputs),
             texts(&job.given),
         ];
-        let outline = (shape, lists);
+        let outline = (shape, lists, job.choices.clone());
         let mut recent = self.shared.get(&outline).into_iter().flatten().rev().take(RECENT);
         if let Some((_, analysis)) = recent.find(|(conditions, _)| self.evaluator.meets(conditions)) {
             return Ok(analysis.clone());
@@ -129,7 +130,8 @@ impl<'a> Worker<'a> {
             }
             let mut collected = evaluation.collected;
             collected.location = None;
-            self.declare(job, &mut collected);
+            self.declare(job, &job.inputs, &mut collected);
+            self.choose(job, &mut collected);
             self.follow_requests(job, &mut collected);
             collected.failure.map_or(Ok(()), Err)?;
             let mut known: FxHashSet<_> = all.missing.iter().map(|missing| missing.path.clone()).collect();
@@ -148,11 +150,30 @@ impl<'a> Worker<'a> {
         Ok((graphs, all))
     }
 
-    /// Adds the `inputs` of the settings. They may be git-ignored, and count however they are used.
-    fn declare(&self, job: &EntryPoint, collected: &mut Collected) {
-        for (position, input) in job.inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!')) {
+    /// Adds what the job's launcher will choose.
+    fn choose(&self, job: &EntryPoint, collected: &mut Collected) {
+        let Choices { inputs, text, present, outside } = &job.choices;
+        self.declare(job, inputs, collected);
+        if !text.is_empty() {
+            collected.request(RequestKind::Named(text.clone()), "".into());
+        }
+        present.iter().filter_map(|path| self.files.node(path)).for_each(|node| collected.present(node));
+        let picked = path::Globs::new(outside);
+        let files = outside.iter().filter(|path| path.starts_with("../"));
+        for (path, summary) in files.flat_map(|path| self.files.files_above(path)) {
+            if picked.covers(&path) {
+                collected.paths.push(path.as_str().into());
+                collected
+                    .add(path, Level::Bytes(Hash { digest: summary.digest, executable: summary.executable }));
+            }
+        }
+    }
+
+    /// Adds `inputs`. They may be git-ignored, and count however they are used.
+    fn declare(&self, job: &EntryPoint, inputs: &[String], collected: &mut Collected) {
+        for (position, input) in inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!')) {
             let (glob, selector) = recipe::split(input);
-            let exceptions = path::Globs::negative(&job.inputs[position..]);
+            let exceptions = path::Globs::negative(&inputs[position..]);
             let granularity = |node: &Node| match selector {
                 None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => Granularity::Bytes,
                 None => Granularity::Meaning,

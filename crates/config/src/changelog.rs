@@ -31,6 +31,7 @@ const FIELDS: &[Spec] = &[
     optional("covers", Type::Nested),
     optional("rerun", Type::Flag),
     optional("revive", Type::Flag),
+    optional("retired", Type::Flag),
 ];
 
 /// What an entry says of edits that it does not pay for.
@@ -88,6 +89,8 @@ pub struct Entry {
     /// Whether it is a refresh, if it says.
     pub rerun: Option<bool>,
     pub revive: bool,
+    /// Its names are of keys that the change removes. It declares no job.
+    pub retired: bool,
     pub entry_id: EntryId,
     pub faults: Vec<Diagnostic>,
 }
@@ -221,7 +224,7 @@ pub fn is_placeholder(link: &str) -> bool {
 impl Entry {
     fn read(document: &Document, node: &Node) -> Self {
         let subject = "a changelog entry".to_owned();
-        let mut checker = Checker { document, subject, allowed: None, faults: Vec::new() };
+        let mut checker = Checker { document, subject, allowed: None, reserved: None, faults: Vec::new() };
         let fields = checker.mapping(node, &[FIELDS]).known;
         let items = |name: &str| node.get(name).map_or(&[][..], Node::items);
         for name in ["config-keys", "description", "scenario-type"] {
@@ -247,6 +250,8 @@ impl Entry {
             ("no-evals", &["evals-only", "all-evals", "eval-min-prefill-ep"]),
             ("perf-neutral", &["rerun"]),
             ("defer", &["rerun", "perf-neutral", "append-only"]),
+            ("retired", &["evals-only", "all-evals", "no-evals", "eval-min-prefill-ep", "append-only"]),
+            ("retired", &["perf-neutral", "defer", "rerun"]),
         ];
         for (one, others) in conflicts {
             if let Some(other) = others.iter().find(|other| flag(one) && given(other)) {
@@ -273,7 +278,8 @@ impl Entry {
             append_only: flag("append-only"),
             // An entry that may not say what its author meant carries no result.
             cover: cover.filter(|_| checker.faults.is_empty()),
-            rerun: fields.get("rerun").and_then(Value::as_bool),
+            rerun: fields.get("rerun").and_then(Value::as_bool).or(flag("retired").then_some(false)),
+            retired: flag("retired"),
             revive: flag("revive"),
             faults: checker.faults,
             pins,
@@ -286,7 +292,8 @@ impl Entry {
 
     /// A name with `!` takes keys away from those before it.
     pub fn names_key(&self, key: &str) -> bool {
-        last_match(self.names.iter().map(|(name, _)| name), |name| wildcard(name, key)) == Some(true)
+        !self.retired
+            && last_match(self.names.iter().map(|(name, _)| name), |name| wildcard(name, key)) == Some(true)
     }
 
     pub fn has_exceptions(&self) -> bool {
@@ -311,8 +318,10 @@ impl Entry {
         self.all_evals && self.covers_scenario(job.scenario) && self.names_key(&job.key)
     }
 
+    /// Video is measured only for an entry that names it.
     pub fn covers_scenario(&self, scenario: Scenario) -> bool {
-        self.scenarios.is_empty() || self.scenarios.contains(&scenario)
+        let is_usual = scenario != Scenario::VideoGeneration || self.cover.is_some();
+        self.scenarios.is_empty() && is_usual || self.scenarios.contains(&scenario)
     }
 
     /// Whether the entry speaks of this job. `all_evals` widens its evals as its own flag would.

@@ -1,6 +1,6 @@
 //! Checks a YAML mapping against a table of fields, collecting every fault and keeping what it can.
 
-use ixbuild_core::diagnostic::{Diagnostic, Span};
+use ixbuild_core::diagnostic::{Diagnostic, Span, meant_by};
 use ixbuild_core::job::Params;
 use ixbuild_core::text::List;
 use ixbuild_core::yaml::{Document, Kind, Node};
@@ -25,7 +25,7 @@ pub enum Type {
 
 #[derive(Debug, Clone, Copy)]
 pub struct Spec {
-    name: &'static str,
+    pub name: &'static str,
     of: Type,
     required: bool,
 }
@@ -52,6 +52,8 @@ pub struct Checker<'a> {
     pub subject: String,
     /// Fields that the settings allow on top of the tables, where they can.
     pub allowed: Option<&'a List>,
+    /// If it is given, any field is allowed that is none of these names and looks like none of its table's.
+    pub reserved: Option<&'a [&'a str]>,
     pub faults: Vec<Diagnostic>,
 }
 
@@ -87,7 +89,12 @@ impl Checker<'_> {
                     checked.known.extend(self.value(spec, &field.value).map(|value| (name.to_owned(), value)))
                 }
                 None => {
-                    if !self.allowed.is_some_and(|allowed| allowed.matches(name)) {
+                    let is_new = |reserved: &[&str]| {
+                        !reserved.contains(&name) && meant_by(name, specs().map(|spec| spec.name)).is_none()
+                    };
+                    if !self.allowed.is_some_and(|allowed| allowed.matches(name))
+                        && !self.reserved.is_some_and(is_new)
+                    {
                         let diagnostic =
                             self.diagnostic(self.document.at_name(field), &format!("unknown field `{name}`"));
                         let otherwise = match self.allowed {

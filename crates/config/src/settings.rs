@@ -124,6 +124,8 @@ pub struct WorkflowEnv {
     pub file: String,
     /// A step whose `run` holds this text launches the job. Its `env`, and its commands up to that text, count.
     pub step: Option<String>,
+    /// That step's script is run, in place of the line of `command` that holds the same text.
+    pub run: Flag,
     /// Variables that only steer scheduling. Jobs get them, but their values are not hashed.
     pub unhashed: List,
 }
@@ -131,7 +133,7 @@ pub struct WorkflowEnv {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Analysis {
-    /// Absolute paths at which outside code mounts or copies the workspace.
+    /// Absolute paths at which outside code mounts or copies the workspace, or with `FOLDER:PATH` one of its folders.
     pub mounts: List,
     /// Patterns of outside files that jobs source, and that set nothing a job branches on.
     pub outside_includes: List,
@@ -139,6 +141,8 @@ pub struct Analysis {
     pub host_env: List,
     /// Globs of YAML files that count, by value, only for a job that names them, though it copies them all.
     pub recipes: List,
+    /// Globs of files among which programs choose. No text in Python, variable or folder around them makes one count.
+    pub chosen: List,
     /// Workspace folders and configs, with `*`, that programs name, write in or mount, and never read whole.
     pub not_read_whole: List,
     /// For an outside program, bash that stands for its calls back into the workspace.
@@ -164,6 +168,8 @@ impl TryFrom<String> for Flag {
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Task {
     pub command: String,
+    /// `command` as the settings have it, if the script of a workflow's step has taken the place of a line.
+    pub written_command: Option<String>,
     pub outputs: List,
     pub optional_outputs: List,
     pub inputs: Vec<String>,
@@ -206,7 +212,12 @@ impl Task {
             }
             Step::Process => (
                 self.process,
-                Self { launch: self.launch, foreign_outputs: raw.clone(), given: raw, ..Self::default() },
+                Self {
+                    launch: self.launch.without_script(),
+                    foreign_outputs: raw.clone(),
+                    given: raw,
+                    ..Self::default()
+                },
             ),
         };
         let StepSettings { command, outputs, optional_outputs, inputs, .. } = own.unwrap_or_default();
@@ -336,8 +347,11 @@ impl Settings {
                 .chain([&rule.inputs])
                 .map(|list| ("overrides", list))
         });
-        for (field, patterns) in
-            own.iter().copied().chain(varied).chain([("analysis", &self.analysis.recipes)])
+        for (field, patterns) in own
+            .iter()
+            .copied()
+            .chain(varied)
+            .chain([("analysis", &self.analysis.recipes), ("analysis", &self.analysis.chosen)])
         {
             for (pattern, _) in patterns.iter().map(|pattern| sign(pattern)) {
                 if !path::is_contained(pattern) {
@@ -441,6 +455,12 @@ impl Settings {
                 if source.unhashed.matches(&name) { &mut task.unhashed_env } else { &mut task.env }
                     .insert(name, value);
             }
+        }
+        if let Some((text, script)) = &task.launch.script {
+            let lines =
+                task.command.lines().map(|line| if line.contains(text) { script.trim_end() } else { line });
+            let command = Vec::from_iter(lines).join("\n");
+            task.written_command = Some(std::mem::replace(&mut task.command, command));
         }
         task.build.take_if(|step| step.is_empty());
         task.process.take_if(|step| step.is_empty());

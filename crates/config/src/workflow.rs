@@ -21,11 +21,13 @@ pub struct Launch {
     pub exports: Env,
     /// Its other commands up to there, less those that only print or name the result.
     pub commands: Vec<String>,
+    /// If the job runs the step itself: the text that found it, and its script. `commands` then has all of its lines.
+    pub script: Option<(String, String)>,
 }
 
 impl Workflow {
     /// The launch step is any whose `run` holds the text `launcher`.
-    pub fn read(root: &Node, launcher: Option<&str>) -> Self {
+    pub fn read(root: &Node, launcher: Option<&str>, runs_step: bool) -> Self {
         let jobs = || root.get("jobs").into_iter().flat_map(Node::fields).map(|job| &job.value);
         let code = |step: &'_ Node| {
             step.get("run")
@@ -49,6 +51,13 @@ impl Workflow {
             }
         }
         for (code, launcher) in steps().filter_map(code).zip(launcher.into_iter().cycle()) {
+            if runs_step {
+                let is_command = |line: &&str| !line.is_empty() && !line.starts_with('#');
+                workflow.launch.commands =
+                    code.lines().map(str::trim).filter(is_command).map(str::to_owned).collect();
+                workflow.launch.script = Some((launcher.to_owned(), code));
+                break;
+            }
             workflow.launch.add_step(&code, launcher);
         }
         workflow
@@ -56,6 +65,12 @@ impl Workflow {
 }
 
 impl Launch {
+    /// For a step that gets the job's variables, and launches nothing.
+    pub fn without_script(self) -> Self {
+        let commands = if self.script.is_some() { Vec::new() } else { self.commands };
+        Self { commands, script: None, ..self }
+    }
+
     fn add_step(&mut self, code: &str, launcher: &str) {
         let lines: Vec<_> = code.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
         let end = lines.iter().position(|line| line.contains(launcher)).map_or(0, |at| at + 1);

@@ -30,6 +30,7 @@ pub enum Rule {
     DuplicateKey,
     MissingFile,
     DeprecatedRevived,
+    GeneratorDrift,
     TwinDrift,
     ImageMismatch,
     UnknownRunner,
@@ -56,7 +57,8 @@ pub enum Severity {
 impl Rule {
     pub fn severity(self) -> Severity {
         match self {
-            Self::TwinDrift
+            Self::GeneratorDrift
+            | Self::TwinDrift
             | Self::ImageMismatch
             | Self::UnknownRunner
             | Self::UnusedFile
@@ -147,14 +149,17 @@ impl Diagnostic {
 
     /// Hints at the known name nearest to a misspelt one, or gives `otherwise`.
     pub fn suggest<'a>(self, word: &str, known: impl IntoIterator<Item = &'a str>, otherwise: &str) -> Self {
-        let nearest = known.into_iter().map(|name| (strsim::damerau_levenshtein(word, name), name)).min();
-        match nearest {
-            Some((distance, name)) if distance <= (word.len() / 3).clamp(1, 4) => {
-                self.hint(format!("did you mean `{name}`?"))
-            }
-            _ => self.hint(otherwise),
+        match meant_by(word, known) {
+            Some(name) => self.hint(format!("did you mean `{name}`?")),
+            None => self.hint(otherwise),
         }
     }
+}
+
+/// The known name that a word looks like a misspelling of.
+pub fn meant_by<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let nearest = known.into_iter().map(|name| (strsim::damerau_levenshtein(word, name), name)).min();
+    nearest.filter(|&(distance, _)| distance <= (word.len() / 3).clamp(1, 4)).map(|(_, name)| name)
 }
 
 impl fmt::Display for Diagnostic {

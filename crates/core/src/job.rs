@@ -88,6 +88,7 @@ pub enum JobKind {
 pub enum Scenario {
     FixedSeqLen,
     AgenticCoding,
+    VideoGeneration,
     Matrix,
 }
 
@@ -131,6 +132,19 @@ pub struct Variables {
     pub omits_empty_defaults: bool,
     /// Those that are hashes of the others.
     pub digests: &'static [&'static str],
+}
+
+/// What a job's launcher will choose by its parameters, where analysis cannot tell.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Choices {
+    /// Further `inputs`.
+    pub inputs: Vec<String>,
+    /// Settings from elsewhere, as text. The files that they name count.
+    pub text: String,
+    /// What its folder must hold, though the content does not count.
+    pub present: Vec<String>,
+    /// Globs of files in the rest of the repository. Those that add start with `../`.
+    pub outside: Vec<String>,
 }
 
 /// A job before it has an id.

@@ -20,7 +20,7 @@ pub struct GitState {
     pub(super) commit: Option<String>,
     /// Tracked files, and config files, that differ. `None` if there is no commit.
     edited: Option<Vec<Arc<str>>>,
-    /// Files that the commit lacks. They make a job dirty only if it reads them.
+    /// Files that the commit lacks, and those that differ in the rest of the repository. They make a job dirty only if it reads them.
     added: Vec<Arc<str>>,
 }
 
@@ -38,7 +38,12 @@ impl GitState {
             tree.node(path).is_some_and(|node| tree.is_untracked(node))
                 && !snapshot.config.files.iter().any(|file| **file == **path)
         };
-        let (added, edited) = changed.into_iter().partition(is_stray);
+        let (mut added, edited): (Vec<_>, _) = changed.into_iter().partition(is_stray);
+        if tree.commit().is_none() && tree.top()?.is_some() {
+            added.extend(
+                tree.edited_files(&tree.at(commit)?)?.into_iter().filter(|path| path.starts_with("../")),
+            );
+        }
         Ok(Self { commit: Some(commit.to_string()), edited: Some(edited), added })
     }
 
@@ -72,7 +77,7 @@ pub fn draft_record(
     let paths =
         resolved.analyses().flat_map(|own| &own.paths).map(|path| &**path).filter(|path| !is_bulk(path));
     let paths: BTreeSet<&str> = paths.chain(settings.iter().map(String::as_str)).collect();
-    for node in paths.into_iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
+    for node in paths.iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
         let (path, content) = (node.path.to_string(), tree.content(node)?);
         match content.bytes.as_ref().filter(|_| !node.ignored) {
             Some(bytes) => sources.push(StoredFile {
@@ -84,7 +89,8 @@ pub fn draft_record(
             None => _ = circumstances.unkept.insert(path, content.digest),
         }
     }
-    for path in snapshot.workflows().collect::<BTreeSet<_>>() {
+    let outside = paths.into_iter().filter(|path| path.starts_with("../")).map(str::to_owned);
+    for path in snapshot.workflows().chain(outside).collect::<BTreeSet<_>>() {
         if let Some((bytes, executable)) = tree.small_file(&path, &tree.version(&path))? {
             sources.push(StoredFile {
                 path,

@@ -13,8 +13,8 @@ use ixbuild_core::rows::rows_of;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::Tree;
 
-use super::concurrencies;
 use super::validators::{self, Thresholds};
+use super::{RECIPE_FINGERPRINT, concurrencies};
 
 /// Fields of a result row, each with the job's variable that it repeats.
 const IDENTITY: [(&str, &str); 9] = [
@@ -96,6 +96,10 @@ fn rows(folder: &Path, refused: &mut Refusals) -> Result<Vec<Row>> {
             |start: &str| files.iter().any(|(name, _)| name.starts_with(start) && name.ends_with(".json"));
         let kind = match artifact.as_str() {
             name if name.starts_with("bmk_") || name == "results_bmk" && !by_job => JobKind::Throughput,
+            name if name.starts_with("h3-results-") => {
+                refused.push((artifact, "video bundles are not imported".to_owned()));
+                continue;
+            }
             name if name.starts_with("eval_") && has("meta_env") && has("results") => JobKind::Eval,
             _ => continue,
         };
@@ -154,14 +158,17 @@ impl Row {
         if let Some(fingerprint) =
             self.text("recipe_fingerprint").filter(|_| self.kind == JobKind::Throughput)
         {
-            return of_its_kind && env.get("RECIPE_FINGERPRINT") == Some(&fingerprint);
+            return of_its_kind && env.get(RECIPE_FINGERPRINT) == Some(&fingerprint);
         }
         let worker = |role: &str| {
             WORKERS.iter().all(|(field, variable)| {
                 agrees(&format!("{role}_{field}"), &format!("{}_{variable}", role.to_uppercase()))
             })
         };
+        // Only the artifact's name says which of a point's evals it holds.
+        let framework = job.params.get("eval-framework").map(|own| format!("_{}_", text_of(own)));
         of_its_kind
+            && framework.is_none_or(|framework| self.artifact.contains(&framework))
             && IDENTITY[..REQUIRED].iter().all(|(field, _)| self.text(field).is_some())
             && IDENTITY.iter().all(|(field, variable)| agrees(field, variable))
             && agrees("kv_offloading", "KV_OFFLOADING")
@@ -187,10 +194,11 @@ fn points(job: &Job, env: &Env) -> Vec<i64> {
 }
 
 /// The jobs that the run in `folder` completed, and what cannot be used. `all` are the jobs of the tree that ran, each
-/// with its settings.
+/// with its settings. `fingerprints` has the `recipe-fingerprint` of those whose row alone does not give it.
 pub fn read(
     folder: &Path,
     all: &[(&Job, &Task)],
+    fingerprints: &BTreeMap<usize, String>,
     tree: &Tree,
     runners: &Runners,
 ) -> Result<(Vec<Measured>, Refusals)> {
@@ -203,8 +211,12 @@ pub fn read(
         ));
     }
     let jobs = all.iter().map(|(job, _)| job).enumerate().filter(|(_, job)| job.scenario != Scenario::Matrix);
-    let jobs: BTreeMap<_, _> =
-        jobs.map(|(index, job)| (index, Task::default().variables(&job.profile.variables))).collect();
+    let variables = |(index, job): (usize, &&Job)| {
+        let mut env = Task::default().variables(&job.profile.variables);
+        env.extend(fingerprints.get(&index).map(|own| (RECIPE_FINGERPRINT.to_owned(), own.clone())));
+        (index, env)
+    };
+    let jobs: BTreeMap<_, _> = jobs.map(variables).collect();
     let mut by_job: BTreeMap<usize, Vec<Row>> = BTreeMap::new();
     for row in rows {
         let model = row.text("infmax_model_prefix");
@@ -221,6 +233,10 @@ pub fn read(
             .collect();
         // Two keys may hold the very same job, and then either will do.
         match fitting.first() {
+            None if !fingerprints.is_empty() && row.text("recipe_fingerprint").is_some() => {
+                let why = "its `recipe_fingerprint` is that of no job of the measured tree; if their binder has changed, pass --allow-generator";
+                refused.push((row.artifact, why.to_owned()))
+            }
             None => refused.push((row.artifact, "a row matches no job of the measured tree".to_owned())),
             Some(&job) if fitting.iter().all(|&other| all[other].0.identity() == all[job].0.identity()) => {
                 by_job.entry(job).or_default().push(row)

@@ -3,7 +3,8 @@
 use ixbuild_core::job::{Job, JobKind, Scenario, Variables, text_of, variable_name};
 use serde_json::Value;
 
-use super::rows::{backend_name, concurrencies, recipe_fingerprint, server_gpus, text, workers};
+use super::RECIPE_FINGERPRINT;
+use super::rows::{self, backend_name, concurrencies, row_fingerprint, server_gpus, text, workers};
 
 /// Fields whose variable has the field's own name.
 const SHARED: &[&str] = &[
@@ -57,6 +58,43 @@ const SPECIAL: &[&str] = &[
 ];
 
 pub fn variables(job: &Job) -> Variables {
+    if super::is_late(job) { late_variables(job) } else { august_variables(job) }
+}
+
+/// `RECIPE_FINGERPRINT` follows from the recipe too, and so is completed when the job starts.
+fn late_variables(job: &Job) -> Variables {
+    let (row, mut variables) = (&job.params, august_variables(job));
+    let or = |field: &str, default: &str| row.get(field).map_or(default.into(), text_of).into_owned();
+    let mut own = vec![
+        ("IS_MULTINODE", row.contains_key("prefill").to_string()),
+        ("TOTAL_CPU_DRAM_GB", or("total-cpu-dram-gb", "0")),
+        ("EVAL_FRAMEWORK", or("eval-framework", super::evals::DEFAULT_FRAMEWORK)),
+        ("EVAL_SUITE", text(row, "eval-suite")),
+    ];
+    let flags = [("POWER", "power"), ("CPU_POWER", "cpu-power"), ("REQUIRE_POWER", "require-power")];
+    own.extend(flags.map(|(name, field)| (name, u8::from(row.contains_key(field)).to_string())));
+    if let (Some(prefill), Some(decode)) = (row.get("prefill"), row.get("decode")) {
+        own.extend([
+            ("EVAL_SRT_RECIPE", text(row, "eval-srt-recipe")),
+            ("DECODE_CPU_DRAM_GB", or("decode-cpu-dram-gb", "0")),
+            ("PREFILL_DWDP_SIZE", prefill["dwdp-size"].as_i64().unwrap_or(1).to_string()),
+            ("PREFILL_ADDITIONAL_SETTINGS", prefill["additional-settings"].to_string()),
+            ("DECODE_ADDITIONAL_SETTINGS", decode["additional-settings"].to_string()),
+        ]);
+    }
+    if job.scenario == Scenario::VideoGeneration {
+        variables.derived.retain(|(name, _)| !["SPEC", "SET", "GPUS"].contains(&&**name));
+        let named = [("VIDEO_SPEC", "spec"), ("VIDEO_SET", "set"), ("GPU_COUNT", "gpus")];
+        own.extend(named.map(|(name, field)| (name, text(row, field))));
+    }
+    variables.derived.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    // Each setting is one assignment, whatever spaces and quotes it holds.
+    let settings = workers(row).flat_map(|(_, worker)| rows::settings(worker));
+    let overrides = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();
+    Variables { convention: "InferenceX's, late 2026", overrides, omits_empty_defaults: false, ..variables }
+}
+
+fn august_variables(job: &Job) -> Variables {
     let row = &job.params;
     let (agentic, eval) = (job.scenario == Scenario::AgenticCoding, job.kind == JobKind::Eval);
     let is_multinode = row.contains_key("prefill");
@@ -88,7 +126,7 @@ pub fn variables(job: &Job) -> Variables {
     }
     set("RUN_EVAL", eval.to_string());
     set("EVAL_ONLY", eval.to_string());
-    set("RECIPE_FINGERPRINT", if eval { String::new() } else { recipe_fingerprint(row) });
+    set(RECIPE_FINGERPRINT, if eval { String::new() } else { row_fingerprint(row) });
     if is_multinode {
         let first = concurrencies(row).first().map(i64::to_string).unwrap_or_default();
         set("IS_MULTINODE", "true".to_owned());
@@ -126,7 +164,7 @@ pub fn variables(job: &Job) -> Variables {
         let assignments = words.iter().filter_map(|word| word.split_once('='));
         overrides.extend(assignments.map(|(name, value)| (name.to_owned(), value.to_owned())));
     }
-    let digests = &["RECIPE_FINGERPRINT"];
+    let digests = &[RECIPE_FINGERPRINT];
     Variables {
         convention: "InferenceX's",
         fallbacks,

@@ -2,24 +2,28 @@
 //! curves and result rows, and the settings that describe its launchers.
 
 pub mod artifacts;
+pub mod drift;
 mod environment;
 mod evals;
+pub mod late;
+mod layout;
 pub mod matrix;
 mod rows;
 mod schema;
 pub mod sweep_of_changelog;
+mod trim;
 mod validators;
 
-use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Job, JobKind, LOCAL, Profile, Scenario, Variables};
 use ixbuild_core::manifest::{Manifest, Section};
 use ixbuild_core::text::parse_duration;
 use ixbuild_core::tree::{Tree, path};
 use sha2::{Digest as _, Sha256};
 
+pub use layout::{Layout, Sources, gate_against_waivers};
 use rows::concurrencies;
-pub use rows::{KEY_FIELDS, Sweep, recipe_fingerprint, trim};
-pub use schema::Era;
+pub use rows::{KEY_FIELDS, Sweep};
+pub use trim::trim;
 
 pub const MASTERS: [&str; 2] = ["amd-master.yaml", "nvidia-master.yaml"];
 /// How the names of the variants in srt-slurm's recipes start, and of those whose lists are axes.
@@ -30,12 +34,13 @@ pub const SUBFOLDER: &str = "inferencex-e2e";
 
 /// The built-in settings, if the master configs in `folder` are InferenceX's.
 pub fn preset(tree: &Tree, folder: &str) -> Option<&'static str> {
-    let is_late = tree.node("infx/launch").is_some();
-    MASTERS.iter().any(|name| tree.node(&path::join(folder, name)).is_some()).then_some(if is_late {
-        include_str!("late-preset.yaml")
-    } else {
-        include_str!("preset.yaml")
-    })
+    let has_masters = MASTERS.iter().any(|name| tree.node(&path::join(folder, name)).is_some());
+    has_masters.then(|| Layout::of(tree).places().preset)
+}
+
+/// Whether the late layout's launcher starts this job.
+pub fn is_late(job: &Job) -> bool {
+    job.scenario != Scenario::Matrix && Layout::of_row(&job.params) == Layout::Late
 }
 
 /// Whether a job ran the preset's command as it was while that processed and validated the results too. It started
@@ -46,14 +51,8 @@ pub fn processed_in_command(manifest: &Manifest) -> bool {
     command.is_some_and(|command| hex::encode(Sha256::digest(&*command.value)) == COMMAND)
 }
 
-/// The script that vets changelog entries in this tree's CI, if it knows no `perf-neutral`.
-pub fn gate_against_waivers(tree: &Tree) -> Result<Option<&'static str>> {
-    const GATE: &str = "utils/process_changelog.py";
-    let holds =
-        |bytes: Option<Vec<u8>>, text| String::from_utf8_lossy(&bytes.unwrap_or_default()).contains(text);
-    let is_used = holds(tree.read_from_repo_root(".github/workflows/run-sweep.yml")?, GATE);
-    Ok((is_used && !holds(tree.read("utils/matrix_logic/validation.py")?, "perf-neutral")).then_some(GATE))
-}
+/// The variable that holds a row's `recipe-fingerprint`.
+pub const RECIPE_FINGERPRINT: &str = "RECIPE_FINGERPRINT";
 
 /// The parameter that names a job's model.
 pub const MODEL: &str = "model-prefix";
@@ -90,7 +89,7 @@ pub fn profile(job: &Job) -> Profile {
                 "request_metrics.throughput.per_gpu.total_tput_tps",
                 "request_metrics.latency.ttft.p90",
             ]),
-            Scenario::Matrix => None,
+            Scenario::VideoGeneration | Scenario::Matrix => None,
         },
     }
 }

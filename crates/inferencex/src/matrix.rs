@@ -1,5 +1,4 @@
-//! `matrix full-sweep` and `matrix test-config`: the rows that InferenceX's `generate_sweep_configs.py`
-//! prints, for the same flags.
+//! `matrix full-sweep` and `matrix test-config`: the rows that InferenceX's generator prints, for the same flags.
 
 use std::path::PathBuf;
 
@@ -14,6 +13,7 @@ use ixbuild_core::text::wildcard;
 use rayon::prelude::*;
 
 use super::rows::{Arm, Concurrency, lengths_name, text};
+use super::trim::{smoke, trim_marked};
 use super::{Sweep, evals};
 
 /// A key of a master config.
@@ -41,11 +41,17 @@ pub struct Shared {
     /// Print an eval row for everything that can be evaluated
     #[arg(long)]
     all_evals: bool,
+    /// Keep the lowest concurrency of each configuration
+    #[arg(long)]
+    trim_conc: bool,
+    /// Print the lowest concurrency and one eval of each configuration
+    #[arg(long, conflicts_with_all = ["trim_conc", "no_evals", "evals_only", "all_evals"])]
+    smoke: bool,
     /// Make a row for each node whose name holds this text
     #[arg(long, value_name = "TEXT")]
     runner_node_filter: Option<String>,
     /// Keep these scenarios
-    #[arg(long, num_args = 1.., value_parser = PossibleValuesParser::new(["fixed-seq-len", "agentic-coding"]).try_map(|name| name.parse::<Scenario>()))]
+    #[arg(long, num_args = 1.., value_parser = PossibleValuesParser::new(["fixed-seq-len", "agentic-coding", "video-generation"]).try_map(|name| name.parse::<Scenario>()))]
     scenario_type: Vec<Scenario>,
     /// Keep these sequence lengths
     #[arg(long, num_args = 1.., value_parser = ["1k1k", "8k1k"])]
@@ -102,6 +108,9 @@ pub struct TestConfig {
     /// Keep these concurrencies
     #[arg(long, num_args = 1..)]
     conc: Vec<i64>,
+    /// Keep the rows with these names, each of which must be one row's
+    #[arg(long, num_args = 1..)]
+    exp_names: Vec<String>,
 }
 
 /// Fails on the first fault, as InferenceX's scripts refuse a config with any.
@@ -137,7 +146,7 @@ pub(super) fn resolve<'a, 'b>(
 impl Shared {
     fn arms<'a>(&self, key: &'a Key) -> impl Iterator<Item = &'a Arm> {
         key.sweep.arms.iter().filter(|arm| {
-            let any_length = self.seq_lens.is_empty() || arm.scenario == Scenario::AgenticCoding;
+            let any_length = self.seq_lens.is_empty() || arm.scenario != Scenario::FixedSeqLen;
             (self.scenario_type.is_empty() || self.scenario_type.contains(&arm.scenario))
                 && (any_length || self.seq_lens.contains(&lengths_name(&arm.template)))
         })
@@ -153,13 +162,21 @@ impl Shared {
     }
 
     fn with_evals(&self, mut rows: Vec<Params>) -> Vec<Params> {
-        if self.evals_only || self.all_evals {
-            return evals::select(&rows, self.all_evals);
-        }
-        if !self.no_evals {
+        if self.all_evals || self.evals_only && !self.trim_conc {
+            rows = evals::select(&rows, self.all_evals);
+        } else if !self.no_evals {
             evals::mark(&mut rows);
         }
-        rows
+        if self.trim_conc {
+            rows = trim_marked(rows);
+        }
+        match () {
+            () if self.smoke => smoke(rows),
+            () if self.evals_only => {
+                rows.into_iter().filter(|row| row["run-eval"] == true).map(evals::eval_only).collect()
+            }
+            () => rows,
+        }
     }
 }
 
@@ -206,7 +223,7 @@ impl FullSweep {
         }
         let nodes = self.shared.nodes(runners.nodes(&text(&arm.template, "runner")).iter())?;
         let values = self.concurrencies(arm)?;
-        if arm.is_multinode() || arm.scenario == Scenario::AgenticCoding {
+        if arm.is_multinode() || arm.scenario != Scenario::FixedSeqLen {
             return Some(arm.rows(&values, &nodes));
         }
         if self.max_tp.is_some_and(|most| integer(&arm.template, "tp") > Some(most))
@@ -221,7 +238,7 @@ impl FullSweep {
         Some(rows)
     }
 
-    /// The bounds only filter agentic rows. They move the ends of a single-node range, and a fixed-length
+    /// The bounds only filter agentic and video rows. They move the ends of a single-node range, and a fixed-length
     /// row that lies wholly above them runs at the upper bound.
     fn concurrencies(&self, arm: &Arm) -> Option<Vec<i64>> {
         let (least, most) = (self.min_conc.unwrap_or(1), self.max_conc.unwrap_or(i64::MAX));
@@ -229,7 +246,7 @@ impl FullSweep {
         values.retain(|&value| value >= least);
         let within: Vec<_> = values.iter().copied().filter(|&value| value <= most).collect();
         match arm.concurrency {
-            _ if arm.scenario == Scenario::AgenticCoding => Some(within),
+            _ if arm.scenario != Scenario::FixedSeqLen => Some(within),
             _ if values.is_empty() || least <= 0 || most <= 0 => None,
             Concurrency::Range(start, end) if !arm.is_multinode() => {
                 Some(Concurrency::Range(start.max(least).min(most), end.min(most)).values(self.step_size))
@@ -258,6 +275,18 @@ impl TestConfig {
                     .flat_map(|nodes| arm.rows(&values, &nodes)),
             );
         }
+        for name in &self.exp_names {
+            let count = rows.iter().filter(|row| row["exp-name"] == *name).count();
+            if count != 1 {
+                let message =
+                    format!("`{name}` is the `exp-name` of {}", ixbuild_core::text::count(count, "row"));
+                return Err(Error::input(
+                    message,
+                    "leave --exp-names out to see the names, and narrow them with --conc",
+                ));
+            }
+        }
+        rows.retain(|row| self.exp_names.is_empty() || self.exp_names.contains(&text(row, "exp-name")));
         Ok(self.shared.with_evals(rows))
     }
 }

@@ -1,7 +1,6 @@
 //! From a key's search space to rows, as InferenceX's generator prints them. The planner and `matrix` both
 //! get their rows here.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 
 use ixbuild_core::digest::Digest;
@@ -12,8 +11,21 @@ use sha2::{Digest as _, Sha256};
 use super::evals;
 
 /// Row fields that come from the key or follow from others, and so never tell two of its rows apart.
-pub const KEY_FIELDS: &[&str] =
-    &["image", "model", "model-prefix", "precision", "framework", "runner", "exp-name", "total-cpu-dram-gb"];
+pub const KEY_FIELDS: &[&str] = &[
+    "image",
+    "model",
+    "model-prefix",
+    "precision",
+    "framework",
+    "runner",
+    "exp-name",
+    "total-cpu-dram-gb",
+    "decode-cpu-dram-gb",
+    "node-count",
+];
+/// Those that differ between the points of one configuration.
+pub const POINT_FIELDS: &[&str] =
+    &["conc", "exp-name", "run-eval", "eval-only", "eval-conc", "eval-all-concs"];
 
 #[derive(Debug, Default)]
 pub struct Sweep {
@@ -57,13 +69,14 @@ impl Arm {
     pub fn rows(&self, values: &[i64], runners: &[&str]) -> Vec<Params> {
         let batches: Vec<Value> = match (self.is_multinode(), self.scenario) {
             _ if values.is_empty() => Vec::new(),
+            (_, Scenario::VideoGeneration) => vec![values.into()],
             (false, _) => values.iter().map(|&value| value.into()).collect(),
             (true, Scenario::AgenticCoding) => values.iter().map(|&value| vec![value].into()).collect(),
             (true, _) => vec![values.into()],
         };
         let row = |conc: &Value, runner: Option<&&str>| {
             let mut row = self.template.clone();
-            row.insert("conc".to_owned(), conc.clone());
+            row.insert(concurrency_field(&row).to_owned(), conc.clone());
             row.insert("exp-name".to_owned(), experiment_name(&row).into());
             row.extend(runner.map(|&runner| ("runner".to_owned(), runner.into())));
             row
@@ -95,7 +108,10 @@ impl Sweep {
 
     pub fn points(&self) -> Vec<Point> {
         let point = |kind, tier, suffix: &str, params: Params| {
-            let prefix = if kind == JobKind::Eval { "eval-" } else { "" };
+            let prefix = match params.get("eval-framework").filter(|own| *own != evals::DEFAULT_FRAMEWORK) {
+                Some(framework) => format!("eval-{}-", text_of(framework)),
+                None => if kind == JobKind::Eval { "eval-" } else { "" }.to_owned(),
+            };
             Point {
                 name: format!("{prefix}{}{suffix}", point_name(&params)),
                 kind,
@@ -132,7 +148,21 @@ impl Sweep {
 }
 
 pub(super) fn scenario(row: &Params) -> Scenario {
-    if row.contains_key("scenario-type") { Scenario::AgenticCoding } else { Scenario::FixedSeqLen }
+    match row.get("scenario-type") {
+        None => Scenario::FixedSeqLen,
+        Some(name) if name == "video-generation" => Scenario::VideoGeneration,
+        Some(_) => Scenario::AgenticCoding,
+    }
+}
+
+pub(super) fn concurrency_field(row: &Params) -> &'static str {
+    if scenario(row) == Scenario::VideoGeneration { "conc-list" } else { "conc" }
+}
+
+/// A worker's `additional-settings`, each as a name and a value.
+pub(super) fn settings(worker: &Params) -> impl Iterator<Item = (&str, &str)> {
+    let settings = worker.get("additional-settings").and_then(Value::as_array).into_iter().flatten();
+    settings.filter_map(|setting| setting.as_str()?.split_once('='))
 }
 
 pub(super) fn text(row: &Params, name: &str) -> String {
@@ -149,7 +179,7 @@ pub(super) fn numbers(value: &Value) -> Vec<i64> {
 }
 
 pub fn concurrencies(row: &Params) -> Vec<i64> {
-    row.get("conc").map(numbers).unwrap_or_default()
+    row.get(concurrency_field(row)).map(numbers).unwrap_or_default()
 }
 
 pub(super) fn workers(row: &Params) -> impl Iterator<Item = (&'static str, &Params)> {
@@ -165,6 +195,7 @@ pub(super) fn lengths_name(row: &Params) -> String {
         Some((1024, 1024)) => "1k1k".to_owned(),
         Some((8192, 1024)) => "8k1k".to_owned(),
         Some((isl, osl)) => format!("{isl}_{osl}"),
+        None if scenario(row) == Scenario::VideoGeneration => "video".to_owned(),
         None => "agentic".to_owned(),
     }
 }
@@ -182,13 +213,26 @@ fn joined(values: &[i64]) -> String {
 fn worker_tag(role: &str, worker: &Params) -> String {
     let ep = integer(worker, "ep").filter(|&ep| ep != 1).map(|ep| format!("ep{ep}")).unwrap_or_default();
     let dpa = if text(worker, "dp-attn") == "true" { "dpa" } else { "" };
-    format!("{}{}x{}{ep}{dpa}", &role[..1], text(worker, "num-worker"), text(worker, "tp"))
+    let dwdp = integer(worker, "dwdp-size")
+        .filter(|&size| size > 1)
+        .map(|size| format!("dwdp{size}"))
+        .unwrap_or_default();
+    format!("{}{}x{}{ep}{dpa}{dwdp}", &role[..1], text(worker, "num-worker"), text(worker, "tp"))
+}
+
+/// `video`, the spec without its ending, the set, and the GPUs.
+fn video_tags(row: &Params) -> [String; 4] {
+    let spec = text(row, "spec");
+    let stem = spec.rsplit_once('.').map_or(&*spec, |(stem, _)| stem).to_owned();
+    [lengths_name(row), stem, text(row, "set"), format!("g{}", text(row, "gpus"))]
 }
 
 fn experiment_name(row: &Params) -> String {
     let model = text(row, "model-prefix");
-    if scenario(row) == Scenario::FixedSeqLen {
-        return format!("{model}_{}", lengths_name(row));
+    match scenario(row) {
+        Scenario::FixedSeqLen => return format!("{model}_{}", lengths_name(row)),
+        Scenario::VideoGeneration => return format!("{model}_{}", video_tags(row).join("_")),
+        _ => {}
     }
     let conc = joined(&concurrencies(row));
     let offload = Some(text(row, "kv-offloading")).filter(|mode| mode != "none");
@@ -208,7 +252,10 @@ fn experiment_name(row: &Params) -> String {
 }
 
 /// The readable part of a job id, as in `8k1k-tp8-ep8-dpa-mtp-c4`.
-fn point_name(row: &Params) -> String {
+pub(super) fn point_name(row: &Params) -> String {
+    if scenario(row) == Scenario::VideoGeneration {
+        return video_tags(row).join("-");
+    }
     let unusual = |server: &Params, names: &[(&str, &str)]| -> Vec<String> {
         names
             .iter()
@@ -235,16 +282,25 @@ fn point_name(row: &Params) -> String {
 
 /// The same for rows that differ only in concurrency.
 pub fn without_concurrency(row: &Params) -> Digest {
-    job::digest_of(row, &["conc", "exp-name", "run-eval", "eval-only", "eval-conc", "eval-all-concs"])
+    job::digest_of(row, POINT_FIELDS)
 }
 
-/// InferenceX's own identity of a row: SHA-256 of its JSON, compact, sorted and in ASCII.
-pub fn recipe_fingerprint(row: &Params) -> String {
+/// What of a row goes into its `recipe-fingerprint`.
+pub(super) fn identity(row: &Params) -> Value {
     let kept =
         row.iter().filter(|(name, _)| !["conc", "exp-name", "recipe-fingerprint"].contains(&name.as_str()));
-    let mut recipe: Value = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
-    recipe.sort_all_objects();
-    let json = serde_json::to_string(&recipe).expect("a row serialises");
+    kept.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// The `recipe-fingerprint` of a row that names no recipe.
+pub(super) fn row_fingerprint(row: &Params) -> String {
+    sha256(identity(row))
+}
+
+/// Of the value's JSON, compact, sorted and in ASCII.
+pub(super) fn sha256(mut value: Value) -> String {
+    value.sort_all_objects();
+    let json = value.to_string();
     let mut ascii = String::with_capacity(json.len());
     for char in json.chars() {
         match char {
@@ -255,50 +311,25 @@ pub fn recipe_fingerprint(row: &Params) -> String {
     hex::encode(Sha256::digest(ascii))
 }
 
-/// Keeps the lowest concurrency of each configuration. A multi-node list shrinks to its lowest value.
-pub fn trim<T>(items: &mut Vec<T>, row_of: impl Fn(&mut T) -> Option<&mut Params>) {
-    let mut lowest: HashMap<Digest, (i64, usize)> = HashMap::new();
-    let mut groups = Vec::new();
-    for (index, item) in items.iter_mut().enumerate() {
-        let row = row_of(item).and_then(|row| Some((concurrencies(row).into_iter().min()?, row)));
-        groups.push(row.and_then(|(least, row)| {
-            if row["conc"].is_array() {
-                row["conc"] = vec![least].into();
-                return None;
-            }
-            let group = without_concurrency(row);
-            lowest
-                .entry(group)
-                .and_modify(|best| *best = (*best).min((least, index)))
-                .or_insert((least, index));
-            Some(group)
-        }));
-    }
-    let mut kept = groups
-        .into_iter()
-        .enumerate()
-        .map(|(index, group)| group.is_none_or(|group| lowest[&group].1 == index));
-    items.retain(|_| kept.next().unwrap_or(true));
-}
-
 pub(super) fn server_gpus(server: &Params) -> i64 {
-    ["tp", "pp", "pcp-size"]
+    ["tp", "pp", "pcp-size", "dwdp-size"]
         .into_iter()
         .map(|name| integer(server, name).unwrap_or(1))
         .fold(1, i64::saturating_mul)
 }
 
+pub(super) fn role_gpus(worker: &Params) -> i64 {
+    server_gpus(worker).saturating_mul(integer(worker, "num-worker").unwrap_or(1))
+}
+
 /// The GPUs that a row holds, and its nodes if it names them.
 pub fn resources(row: &Params) -> (i64, Option<i64>) {
-    let of_role = |(_, worker): (_, &Params)| {
-        server_gpus(worker).saturating_mul(integer(worker, "num-worker").unwrap_or(1))
-    };
     let gpus = if row.contains_key("prefill") {
-        workers(row).map(of_role).fold(0, i64::saturating_add)
+        workers(row).map(|(_, worker)| role_gpus(worker)).fold(0, i64::saturating_add)
     } else {
         server_gpus(row)
     };
-    (gpus, integer(row, "num-nodes"))
+    (gpus, integer(row, "node-count").or(integer(row, "num-nodes")))
 }
 
 /// The dashboard's curve for a job. It ignores the key and the cluster, so several keys can share one.

@@ -1,15 +1,16 @@
-//! InferenceX's rules for `fixed-seq-len` and `agentic-coding` keys, and the reading of a key by them.
+//! InferenceX's rules for `fixed-seq-len` and `agentic-coding` keys, and the reading of a key by them. Those that the
+//! late layout adds are in [`late`].
 
 use ixbuild_config::fields::{Checked, Checker, Spec, Type, optional, required};
-use ixbuild_config::runners::Runners;
-use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::job::{LOCAL, Params, Scenario, integer};
 use ixbuild_core::yaml::Node;
 use serde_json::{Value, json};
 
+use super::late::schema as late;
 use super::rows::{Arm, Concurrency, Sweep};
+use super::{Layout, Sources};
 
-const COUNT: Type = Type::Number(1);
+pub const COUNT: Type = Type::Number(1);
 const COMPONENT: Type = Type::Mapping(&[required("name", Type::Text), required("version", Type::Text)]);
 
 const KEY: &[Spec] = &[
@@ -46,17 +47,22 @@ const SINGLE_NODE: &[Spec] = &[
     optional("ep", Type::Number(0)),
     optional("dp-attn", Type::Flag),
 ];
-const WORKER: Type = Type::Mapping(&[
-    required("num-worker", Type::Number(0)),
-    required("tp", Type::Number(0)),
-    optional("pp", COUNT),
-    optional("dcp-size", COUNT),
-    optional("pcp-size", COUNT),
-    required("ep", Type::Number(0)),
-    required("dp-attn", Type::Flag),
-    optional("hardware", Type::Text),
-    optional("additional-settings", Type::Texts),
-]);
+pub const fn worker_fields(count: Spec) -> [Spec; 10] {
+    [
+        count,
+        required("tp", Type::Number(0)),
+        optional("pp", COUNT),
+        optional("dcp-size", COUNT),
+        optional("pcp-size", COUNT),
+        optional("dwdp-size", COUNT),
+        required("ep", Type::Number(0)),
+        required("dp-attn", Type::Flag),
+        optional("hardware", Type::Text),
+        optional("additional-settings", Type::Texts),
+    ]
+}
+const WORKER_FIELDS: &[Spec] = &worker_fields(required("num-worker", Type::Number(0)));
+pub const WORKER: Type = Type::Mapping(WORKER_FIELDS);
 const MULTI_NODE: &[Spec] =
     &[required("prefill", WORKER), required("decode", WORKER), optional("kv-p2p-transfer", Type::Text)];
 const OFFLOAD: &[Spec] = &[
@@ -74,65 +80,65 @@ const EARLY_OFFLOAD: &[Spec] = &[
 ];
 const NAMED_BACKEND: &[Spec] = &[optional("kv-offload-backend", Type::Text)];
 
-/// Which rules a set of master configs was written under.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Era {
-    /// Before `kv-p2p-transfer`: agentic rows had other fields, and some rules did not exist.
-    Early,
-    Current,
-}
-
-impl Era {
-    pub fn of<'a>(mut keys: impl Iterator<Item = &'a Node>) -> Self {
-        if keys.any(|key| key.get("kv-p2p-transfer").is_some()) { Self::Current } else { Self::Early }
-    }
-
-    /// What to tell someone who asks for the rows of such configs.
-    pub fn warning(self) -> Option<Diagnostic> {
-        let message =
-            "these configs predate August 2026, whose rules for evals and agentic rows are applied to them";
-        (self == Self::Early)
-            .then(|| Diagnostic::new(message).hint("the generator of their own commit may print other rows"))
-    }
-}
+pub const TABLES: [&[Spec]; 9] =
+    [KEY, FIXED, AGENTIC, ROW, SINGLE_NODE, WORKER_FIELDS, OFFLOAD, EARLY_AGENTIC, EARLY_OFFLOAD];
 
 impl Sweep {
-    pub fn read(checker: &mut Checker, key: &Node, runners: &Runners, era: Era) -> Self {
+    pub fn read(checker: &mut Checker, key: &Node, sources: Sources) -> Self {
         let listed = |name| key.get("scenarios").and_then(|scenarios| scenarios.get(name));
         let fixed = listed("fixed-seq-len").or(key.get("seq-len-configs")).map_or(&[][..], Node::items);
-        let agentic = listed("agentic-coding").map_or(&[][..], Node::items);
-        if fixed.is_empty() && agentic.is_empty() {
+        let [agentic, video] =
+            ["agentic-coding", "video-generation"].map(|name| listed(name).map_or(&[][..], Node::items));
+        let is_late = sources.layout == Layout::Late;
+        if let Some(group) = video.first().filter(|_| !is_late) {
+            checker.fault(group, "`video-generation` has no launcher", "it needs InferenceX's `infx/launch`");
+        }
+        if fixed.is_empty() && agentic.is_empty() && (video.is_empty() || !is_late) {
             return Self::default();
         }
+        // The late generator gains fields from week to week, and they are passed on.
+        checker.reserved = is_late.then(|| &late::RESERVED[..]);
         // Beside a `matrix` scenario any field is a parameter, but these scenarios still name theirs.
-        let fields = checker.mapping(key, &[KEY]);
-        let mut reader = Reader { checker, runners, era, key, fields, arms: Vec::new() };
-        reader.check_key(!agentic.is_empty());
+        let fields = checker.mapping(key, &[KEY, if is_late { late::KEY } else { &[] }]);
+        let mut reader = Reader { checker, sources, key, fields, arms: Vec::new() };
+        reader.check_key(!agentic.is_empty() || !video.is_empty());
         fixed.iter().for_each(|group| reader.group(group, Scenario::FixedSeqLen));
         agentic.iter().for_each(|group| reader.group(group, Scenario::AgenticCoding));
+        video.iter().filter(|_| is_late).for_each(|group| reader.video_group(group));
         Self { arms: reader.arms }
     }
 }
 
-struct Reader<'a, 'b> {
-    checker: &'a mut Checker<'b>,
-    runners: &'a Runners,
-    era: Era,
+pub struct Reader<'a, 'b> {
+    pub checker: &'a mut Checker<'b>,
+    pub sources: Sources<'a>,
     key: &'a Node,
-    fields: Checked,
-    arms: Vec<Arm>,
+    pub fields: Checked,
+    pub(crate) arms: Vec<Arm>,
 }
 
 impl Reader<'_, '_> {
-    fn flag(&self, name: &str) -> bool {
+    fn is_early(&self) -> bool {
+        self.sources.layout == Layout::Early
+    }
+
+    /// What every row takes from the key.
+    pub fn key_fields(&self) -> Params {
+        let given = |name: &str| Some((name.to_owned(), self.fields.known.get(name)?.clone()));
+        let given =
+            ["image", "model", "model-prefix", "precision", "framework"].into_iter().filter_map(given);
+        given.chain([("runner".to_owned(), self.runner().into())]).collect()
+    }
+
+    pub fn flag(&self, name: &str) -> bool {
         self.fields.known.get(name) == Some(&Value::Bool(true))
     }
 
-    fn runner(&self) -> &str {
+    pub fn runner(&self) -> &str {
         self.fields.known.get("runner").and_then(Value::as_str).unwrap_or(LOCAL)
     }
 
-    fn check_key(&mut self, has_agentic: bool) {
+    fn check_key(&mut self, needs_cluster: bool) {
         let at = |name| self.key.get(name).unwrap_or(self.key);
         let hosted = self.runner() != LOCAL;
         if hosted && self.key.get("image").is_none_or(Node::is_null) {
@@ -143,8 +149,8 @@ impl Reader<'_, '_> {
                 self.checker.fault(at(name), &format!("`{name}` needs `multinode: true`"), "remove it");
             }
         }
-        if self.era == Era::Current && has_agentic && hosted && !self.runner().starts_with("cluster:") {
-            let hint = "agentic points must all run on one fleet: use a `cluster:NAME` label";
+        if !self.is_early() && needs_cluster && hosted && !self.runner().starts_with("cluster:") {
+            let hint = "agentic and video points must all run on one fleet: use a `cluster:NAME` label";
             self.checker.fault(at("runner"), "the runner is no cluster", hint);
         }
         self.check_versions(self.key);
@@ -165,10 +171,11 @@ impl Reader<'_, '_> {
     }
 
     fn group(&mut self, node: &Node, scenario: Scenario) {
-        let tables: &[&[Spec]] = match (scenario, self.era) {
+        let tables: &[&[Spec]] = match (scenario, self.sources.layout) {
+            (Scenario::FixedSeqLen, Layout::Late) if self.flag("multinode") => &[FIXED, late::REQUIRE_POWER],
             (Scenario::FixedSeqLen, _) => &[FIXED],
-            (_, Era::Current) => &[AGENTIC],
-            (_, Era::Early) => &[AGENTIC, EARLY_AGENTIC],
+            (_, Layout::Early) => &[AGENTIC, EARLY_AGENTIC],
+            _ => &[AGENTIC],
         };
         let group = self.checker.mapping(node, tables);
         for row in node.get("search-space").map_or(&[][..], Node::items) {
@@ -180,25 +187,29 @@ impl Reader<'_, '_> {
     /// A row of a search space, unless its faults leave too little to make jobs of.
     fn arm(&mut self, node: &Node, group: &Checked, scenario: Scenario) -> Option<Arm> {
         let (multinode, agentic) = (self.flag("multinode"), scenario == Scenario::AgenticCoding);
-        let mut tables = vec![ROW, if multinode { MULTI_NODE } else { SINGLE_NODE }];
-        if agentic && self.era == Era::Early {
+        let is_late = self.sources.layout == Layout::Late;
+        let workers = if is_late { late::MULTI_NODE } else { MULTI_NODE };
+        let mut tables = vec![ROW, if multinode { workers } else { SINGLE_NODE }];
+        if is_late {
+            tables.extend([late::ROW].into_iter().chain(agentic.then_some(late::REQUIRE_POWER)));
+        }
+        if agentic && self.is_early() {
             tables.push(EARLY_OFFLOAD);
             tables.extend(node.get("kv-offload-backend").and_then(Node::text).map(|_| NAMED_BACKEND));
         }
         if agentic {
             tables.push(OFFLOAD);
         }
-        let Checked { known: row, other } = self.checker.mapping(node, &tables);
+        let Checked { known: mut row, other } = self.checker.mapping(node, &tables);
+        if is_late && multinode && node.is_map() {
+            self.pair_workers(node, &mut row);
+        }
         self.check_versions(node);
         let concurrency = self.concurrency(node, &row);
 
-        let mut template = Params::new();
-        for name in ["image", "model", "model-prefix", "precision", "framework"] {
-            template.extend(self.fields.known.get(name).map(|value| (name.to_owned(), value.clone())));
-        }
+        let mut template = self.key_fields();
         let mut set = |name: &str, value: Value| _ = template.insert(name.to_owned(), value);
         let or = |name: &str, default: Value| row.get(name).cloned().unwrap_or(default);
-        set("runner", self.runner().into());
         let lengths =
             if agentic { None } else { Some((integer(&group.known, "isl")?, integer(&group.known, "osl")?)) };
         if let Some((isl, osl)) = lengths {
@@ -254,16 +265,15 @@ impl Reader<'_, '_> {
                 (None, None) => {}
             }
         }
-        if self.era == Era::Current
-            && multinode
-            && self.flag("disagg")
-            && !template.contains_key("kv-p2p-transfer")
-        {
+        if !self.is_early() && multinode && self.flag("disagg") && !template.contains_key("kv-p2p-transfer") {
             self.checker.fault(
                 node,
                 "`kv-p2p-transfer` is missing",
                 "`disagg: true` needs it on the key or on every row",
             );
+        }
+        if is_late {
+            self.complete(node, &row, group, &mut template);
         }
         template.extend(
             self.fields
@@ -309,7 +319,7 @@ impl Reader<'_, '_> {
     /// Checks a row's KV offloading, and gives its share of the node's memory in GB.
     fn offload(&mut self, node: &Node, row: &Params, group: &Checked) -> i64 {
         let to_dram = row.get("kv-offloading").is_some_and(|mode| mode == "dram");
-        if self.era == Era::Current {
+        if !self.is_early() {
             if !self.flag("multinode") && node.get("kv-offloading").is_none() {
                 self.checker.fault(
                     node,
@@ -328,16 +338,23 @@ impl Reader<'_, '_> {
         if !to_dram || row.contains_key("total-cpu-dram-gb") {
             return 0;
         }
-        self.dram_gb(row, group).unwrap_or_else(|(message, hint)| {
+        let prefill = row.get("prefill").and_then(Value::as_object);
+        self.dram_gb(prefill.unwrap_or(row), prefill.is_some(), group).unwrap_or_else(|(message, hint)| {
             // Multi-node rows got no share at all under the early rules.
-            if self.era == Era::Current || !self.flag("multinode") {
+            if !self.is_early() || !self.flag("multinode") {
                 self.checker.fault(node, &message, hint);
             }
             0
         })
     }
 
-    fn dram_gb(&self, row: &Params, group: &Checked) -> Result<i64, (String, &'static str)> {
+    /// A worker may span several nodes.
+    pub fn dram_gb(
+        &self,
+        server: &Params,
+        is_worker: bool,
+        group: &Checked,
+    ) -> Result<i64, (String, &'static str)> {
         /// 3 TB, which InferenceX takes as the most that a node offers.
         const MOST_MIB: i64 = 2_861_022;
         const PARTS: i128 = 1_000_000_000_000;
@@ -348,17 +365,16 @@ impl Reader<'_, '_> {
             let missing = || {
                 (
                     format!("the runner `{}` has no `{name}`", self.runner()),
-                    "add it under `hardware` in runners.yaml",
+                    "add it to that label's record in runners.yaml",
                 )
             };
-            self.runners.fact(self.runner(), name).ok_or_else(missing)
+            self.sources.runners.fact(self.runner(), name).ok_or_else(missing)
         };
         let (mib, per_node) = (fact("available-cpu-dram-mib")?.min(MOST_MIB), fact("gpus-per-node")?);
-        let prefill = row.get("prefill").and_then(Value::as_object);
-        let gpus = super::rows::server_gpus(prefill.unwrap_or(row));
-        let fits = match prefill {
-            Some(_) => gpus > 0 && (gpus % per_node == 0 || per_node % gpus == 0),
-            None => gpus <= per_node,
+        let gpus = super::rows::server_gpus(server);
+        let fits = match is_worker {
+            true => gpus > 0 && (gpus % per_node == 0 || per_node % gpus == 0),
+            false => gpus <= per_node,
         };
         if !fits {
             return Err((

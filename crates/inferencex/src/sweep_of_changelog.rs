@@ -1,21 +1,20 @@
-//! `matrix changelog`: the sweep that InferenceX's `process_changelog.py` prints for new entries.
+//! `matrix changelog`: the sweep that InferenceX's planner prints for new entries.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use clap::Args;
 use indexmap::IndexMap;
 use ixbuild_config::changelog::{Changelog, Entry};
-use ixbuild_config::runners::Runners;
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Params, Scenario};
 use serde_json::{Value, json};
 
-use super::evals;
 use super::matrix::{Key, refuse_faults, resolve};
 use super::rows::{self, concurrencies, lengths_name, text, without_concurrency, workers};
+use super::{Layout, Sources, evals, trim};
 
-const SCENARIOS: [Scenario; 2] = [Scenario::FixedSeqLen, Scenario::AgenticCoding];
+const SCENARIOS: [Scenario; 3] = [Scenario::FixedSeqLen, Scenario::AgenticCoding, Scenario::VideoGeneration];
 
 #[derive(Debug, Args)]
 pub struct Options {
@@ -67,15 +66,15 @@ impl Options {
         &self,
         before: &Changelog,
         after: &Changelog,
-        (all, runners): (&[Key], &Runners),
+        (all, sources): (&[Key], Sources),
         base: impl FnOnce() -> Result<Vec<Key<'k>>>,
     ) -> Result<Value> {
         let entries = new_entries(before, after)?;
         let mut named = Vec::new();
-        for &entry in &entries {
+        for &entry in entries.iter().filter(|entry| !entry.retired) {
             let keys = resolve(all, entry.names.iter().map(|(name, _)| name.as_str()));
             let keys = keys.map_err(|diagnostic| diagnostic.at(entry.span.clone()))?;
-            refuse_faults(keys.iter().copied(), runners)?;
+            refuse_faults(keys.iter().copied(), sources.runners)?;
             named.push((entry, keys));
         }
         let base = entries.iter().any(|entry| entry.append_only).then(base).transpose()?;
@@ -116,28 +115,37 @@ impl Options {
                 }
             }
         }
-        if self.trim_conc {
-            rows::trim(&mut throughput, |row| Some(row));
+        match sources.layout {
+            _ if !self.trim_conc => {}
+            Layout::Late => throughput = trim::trim_marked(throughput),
+            _ => trim(&mut throughput, |row| Some(row)),
         }
-        Ok(self.document(throughput, eval_rows, &entries))
+        evals::collapse(&mut eval_rows, |row| row);
+        for row in &mut throughput {
+            row.insert("recipe-fingerprint".to_owned(), sources.recipe_fingerprint(row)?.into());
+        }
+        Ok(self.document(
+            throughput,
+            eval_rows,
+            entries.iter().map(|entry| metadata(entry, sources.layout)).collect(),
+        ))
     }
 
-    fn document(&self, throughput: Vec<Params>, eval_rows: Vec<Params>, entries: &[&Entry]) -> Value {
+    fn document(&self, throughput: Vec<Params>, eval_rows: Vec<Params>, entries: Value) -> Value {
         let mut document = json!({
             "single_node": {}, "multi_node": {},
             "evals": [], "agentic_evals": [], "multinode_evals": [], "multinode_agentic_evals": [],
             "changelog_metadata": {
                 "base_ref": self.base_ref,
                 "head_ref": self.head_ref,
-                "entries": entries.iter().copied().map(metadata).collect::<Value>(),
+                "entries": entries,
             },
         });
         let push = |list: &mut Value, row: Params| match list {
             Value::Array(rows) => rows.push(with_defaults(row)),
             _ => *list = json!([with_defaults(row)]),
         };
-        for mut row in throughput {
-            row.insert("recipe-fingerprint".to_owned(), rows::recipe_fingerprint(&row).into());
+        for row in throughput {
             let size = if row.contains_key("prefill") { "multi_node" } else { "single_node" };
             push(&mut document[size][lengths_name(&row)], row);
         }
@@ -204,6 +212,9 @@ fn appended(before: &[Params], after: Vec<Params>) -> Result<Vec<Params>, Diagno
             .flat_map(|row| concurrencies(row).into_iter().map(|conc| (without_concurrency(row), conc)))
             .collect()
     };
+    if after.iter().any(|row| rows::scenario(row) == Scenario::VideoGeneration) {
+        return refuse("names a video scenario, whose job measures all of its points together");
+    }
     let mut known = points(before);
     if !known.is_subset(&points(&after)) {
         return refuse("alters or removes old points");
@@ -252,15 +263,34 @@ fn with_defaults(mut row: Params) -> Value {
             row.entry("eval-all-concs").or_insert(json!(false));
         }
     }
+    let is_late = Layout::of_row(&row) == Layout::Late;
+    let defaults = match (rows::scenario(&row), row.contains_key("prefill")) {
+        _ if !is_late => json!({}),
+        (Scenario::FixedSeqLen, false) => json!({ "cpu-power": false }),
+        (Scenario::AgenticCoding, false) => json!({ "require-power": false }),
+        (Scenario::FixedSeqLen, true) => {
+            json!({ "require-power": false, "power": false, "cpu-power": false })
+        }
+        (Scenario::AgenticCoding, true) => {
+            json!({ "require-power": false, "power": false, "cpu-power": false, "decode-cpu-dram-gb": 0 })
+        }
+        _ => json!({}),
+    };
+    for (name, value) in defaults.as_object().into_iter().flatten() {
+        row.entry(name).or_insert_with(|| value.clone());
+    }
     for role in ["prefill", "decode"] {
         if let Some(Value::Object(worker)) = row.get_mut(role) {
             worker.entry("additional-settings").or_insert(json!([]));
+            if is_late {
+                worker.entry("dwdp-size").or_insert(json!(1));
+            }
         }
     }
     row.into()
 }
 
-fn metadata(entry: &Entry) -> Value {
+fn metadata(entry: &Entry, layout: Layout) -> Value {
     let mut fields = json!({
         "config-keys": entry.names.iter().map(|(name, _)| name).collect::<Vec<_>>(),
         "description": entry.description,
@@ -269,6 +299,9 @@ fn metadata(entry: &Entry) -> Value {
         "all-evals": entry.all_evals,
         "append-only": entry.append_only,
     });
+    if layout == Layout::Late {
+        (fields["no-evals"], fields["retired"]) = (entry.no_evals.into(), entry.retired.into());
+    }
     if let Some(least) = entry.eval_min_prefill_ep {
         fields["eval-min-prefill-ep"] = least.into();
     }

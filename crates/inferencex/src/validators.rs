@@ -14,8 +14,6 @@ use serde_json::Value;
 /// The share of an agentic job's requests that may fail, unless its variables say otherwise.
 const FAILED_REQUESTS: f64 = 0.10;
 const REPLAY_SUMMARY: &str = "profile_export_aiperf.json";
-/// Where the least scores of evals are, newest layout first.
-const THRESHOLDS: [&str; 2] = ["utils/evals/thresholds.yaml", "utils/evals/thresholds.json"];
 /// The least score of a task that they do not list.
 const LEAST_SCORE: f64 = 0.85;
 
@@ -71,7 +69,7 @@ pub struct Thresholds(Value);
 
 impl Thresholds {
     pub fn of(tree: &Tree) -> Result<Self> {
-        for path in THRESHOLDS {
+        for path in crate::Layout::of(tree).places().thresholds {
             if let Some(bytes) = tree.read(path)? {
                 return serde_yaml::from_slice(&bytes).map(Self).context(|| format!("cannot read {path}"));
             }

@@ -97,14 +97,14 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             RequestKind::Module { name, roots, caller } => {
                 match caller {
-                    Caller::Main => {}
+                    Caller::Main(first) => return self.run_module(name, roots, first.as_deref()),
                     Caller::Naming(names) => {
                         self.references.names.extend(names.iter().cloned());
                         self.references.objects.extend(names.iter().cloned());
                     }
                     Caller::Unknown => self.references.reflects = true,
                 }
-                self.run_module(name, roots)
+                self.run_module(name, roots, None)
             }
             RequestKind::Library(path, caller) => {
                 self.libraries.take_words(caller);
@@ -205,6 +205,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                 self.collected.present(node);
                 let wanted = |file: &&&Arc<Node>| {
                     !(self.analyzer.is_config(file)
+                        || self.analyzer.is_chosen(&file.path) && !self.analyzer.is_chosen(&node.path)
                         || granularity == Granularity::Copied && self.analyzer.is_recipe(file))
                 };
                 let files = self.files.files_under(node, false);
@@ -254,11 +255,6 @@ impl<'w, 'a> Closure<'w, 'a> {
         found.notes.iter().for_each(|note| self.collected.note(note.clone()));
     }
 
-    fn run_module(&mut self, name: &str, roots: &[Arc<str>]) {
-        self.import(name, roots, roots);
-        self.import(&format!("{name}.__main__"), roots, roots);
-    }
-
     fn file(&mut self, node: &Arc<Node>, granularity: Granularity) {
         self.collected.has_untracked |= self.files.may_be_leftover(node);
         let member = granularity == Granularity::Member;
@@ -278,7 +274,9 @@ impl<'w, 'a> Closure<'w, 'a> {
         let by_bytes = (member || granularity == Granularity::Bytes) && !self.analyzer.is_recipe(node);
         let hash = |digest| Hash { digest, executable: content.executable };
         let mut understood = false;
-        if matches!(granularity, Granularity::Python(_)) || node.path.ends_with(".py") {
+        if matches!(granularity, Granularity::Python(_) | Granularity::Subcommand(..))
+            || node.path.ends_with(".py")
+        {
             if let Some(module) = self.files.python(node) {
                 self.load(node, module, &granularity, content.executable);
                 understood = true;
@@ -292,7 +290,8 @@ impl<'w, 'a> Closure<'w, 'a> {
             };
             if let Some(recipe) = self.files.recipe(node, selector) {
                 if !by_bytes {
-                    let (selector, meaning) = (selector.map(Arc::from), hash(recipe.digest));
+                    let (selector, meaning) =
+                        (selector.map(recipe::label).map(Arc::from), hash(recipe.digest));
                     self.collected.add(node.path.clone(), Level::Yaml { selector, meaning });
                 }
                 let commands = recipe.commands.iter().filter(|_| !followed && !self.analyzer.is_recipe(node));
@@ -337,12 +336,11 @@ impl<'w, 'a> Closure<'w, 'a> {
     fn scan(&mut self, text: &str, home: &str, Reading { finds_libraries, is_member }: Reading) {
         let (abstracted, places) = (mentions::abstract_expansions(text), self.places([&**self.folder, home]));
         let (mut previous, mut seen) = ("", FxHashSet::default());
-        for word in mentions::words(&abstracted)
-            .chain(text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.')))
-        {
+        let lines = text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.'));
+        let mut words = mentions::words(&abstracted).chain(lines).peekable();
+        while let Some(word) = words.next() {
             if mentions::is_module(previous, word) {
-                let roots = [self.folder.clone(), "".into()];
-                self.import(word, &roots, &roots);
+                self.run_module(word, &[self.folder.clone(), "".into()], words.peek().copied());
             }
             let (is_sourced, first) =
                 (finds_libraries && matches!(previous, "source" | "."), self.queue.len());
@@ -372,17 +370,16 @@ impl<'w, 'a> Closure<'w, 'a> {
     }
 
     fn mention(&mut self, word: &str, folders: &[Folder], folders_too: bool) {
-        let mounts = &self.analyzer.assumed.mounts;
-        let inside = |word| mounts.iter().find_map(|mount| path::below(word, mount.trim_end_matches('/')));
+        let inside = word.starts_with('/').then(|| self.analyzer.assumed.mounted(word)).flatten();
         if !word.contains(char::is_alphanumeric)
             || word.len() > 512
-            || (word.starts_with('/') && inside(word).is_none())
+            || (word.starts_with('/') && inside.is_none())
         {
             return;
         }
         let anywhere = word.starts_with(HOST) && word.contains('/');
         let top = &[("", Some(self.files.root()))];
-        let (word, folders) = inside(word).map_or((word, folders), |inside| (inside, top));
+        let (word, folders) = inside.as_deref().map_or((word, folders), |inside| (inside, top));
         for (folder, node) in if anywhere { top } else { folders } {
             // Most words are no paths, and their first name tells.
             let first = word.split('/').next().unwrap_or(word);

@@ -18,6 +18,8 @@ pub(super) struct Loaded {
     node: Arc<Node>,
     module: Arc<Module>,
     roots: Vec<Arc<str>>,
+    /// If it is run with one that is known.
+    first_argument: Option<String>,
     executable: bool,
     /// All of it counts, docstrings too.
     is_whole: bool,
@@ -31,9 +33,12 @@ pub(super) struct Loaded {
 }
 
 impl Loaded {
-    /// Whether it names a table that another file takes modules from, and so may add to it.
+    /// Whether it may add to a table that another file takes modules from.
     fn may_extend_table_of(&self, other: &Self) -> bool {
-        let is_named = |table: &String| self.module.units().any(|unit| unit.references.names.contains(table));
+        let is_named = |table: &String| {
+            !self.module.only_read.contains(table)
+                && self.module.units().any(|unit| unit.references.names.contains(table))
+        };
         self.node.path != other.node.path && other.facts.tables.iter().any(is_named)
     }
 }
@@ -47,15 +52,17 @@ impl Closure<'_, '_> {
         granularity: &Granularity,
         executable: bool,
     ) {
-        let roots = match granularity {
-            Granularity::Python(roots) => roots.clone(),
-            _ => vec![path::parent(&node.path).into(), self.folder.clone()],
+        let (roots, first_argument, is_whole) = match granularity {
+            Granularity::Python(roots) => (roots.clone(), None, false),
+            Granularity::Subcommand(roots, first) => (roots.clone(), Some(first.clone()), false),
+            _ => (vec![path::parent(&node.path).into(), self.folder.clone()], None, true),
         };
         if *granularity == Granularity::Member {
             return module.units().for_each(|unit| self.imports(node, &unit.facts, &roots, true));
         }
         self.python.push(Loaded {
-            is_whole: !matches!(granularity, Granularity::Python(_)),
+            is_whole,
+            first_argument,
             is_hashed: *granularity == Granularity::Bytes,
             reached: vec![false; module.definitions.len() + 1],
             facts: Facts::default(),
@@ -104,12 +111,20 @@ impl Closure<'_, '_> {
                 *is_reached = true;
                 has_grown = true;
                 file.facts.absorb(&unit.facts);
+                if let Some(first) = &file.first_argument
+                    && file.facts.keep_subcommand(first)
+                {
+                    self.collected
+                        .assume(format!("no other code changes the arguments of {}", file.node.path));
+                }
                 file.is_whole |= unit.references.reflects_on_file || unit.facts.reads_itself;
                 self.references.absorb(&unit.references);
-                let escaping = unit.facts.imports.iter().filter(|import| import.escapes);
                 self.references
                     .objects
-                    .extend(escaping.flat_map(|import| import.module.split('.')).map(str::to_owned));
+                    .extend(file.facts.imports.iter().filter_map(|import| import.object.clone()));
+                self.references.objects.extend(
+                    unit.facts.loaded_files.iter().map(|name| name.trim_end_matches(".py").to_owned()),
+                );
             }
         }
         // What it imports with `*` is among its own names.
@@ -130,7 +145,12 @@ impl Closure<'_, '_> {
         let first = self.queue.len();
         self.imports(node, facts, roots, false);
         let named = self.queue.len();
-        self.python_data(node, facts, roots);
+        self.python_data(node, facts);
+        let chosen = self.queue.extract_if(named.., |(file, _)| self.analyzer.is_chosen(&file.path));
+        if chosen.count() > 0 {
+            self.collected.assume("of the files that `chosen` lists, it reads only its own".to_owned());
+        }
+        self.computed_imports(node, facts, roots);
         let is_started = |(file, granularity): &&(Arc<Node>, Granularity)| {
             facts.spawns && *granularity == Granularity::Meaning && mentions::is_shell_name(&file.path)
         };
@@ -171,6 +191,9 @@ impl Closure<'_, '_> {
         if module.edits_path && !member {
             self.add_import_folders(node, module);
         }
+        for (name, first_argument) in &module.modules_run {
+            self.run_module(name, roots, first_argument.as_deref());
+        }
         for import in &module.imports {
             let package: Vec<Arc<str>> = path::ancestors(&node.path)
                 .nth((import.level as usize).wrapping_sub(1))
@@ -196,8 +219,8 @@ impl Closure<'_, '_> {
         }
     }
 
-    /// What a Python file's literals name, and what it may import by a computed name.
-    fn python_data(&mut self, node: &Node, module: &Facts, roots: &[Arc<str>]) {
+    /// What a Python file's literals name.
+    fn python_data(&mut self, node: &Node, module: &Facts) {
         let home = path::parent(&node.path);
         let folders = self.places([&**self.folder].into_iter().chain(path::ancestors(&node.path)));
         for literal in BTreeSet::from_iter(&module.literals) {
@@ -214,7 +237,16 @@ impl Closure<'_, '_> {
             let files = self.files.matching(&glob);
             self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Member)));
         }
+    }
+
+    /// What it may import by a path, or by a computed name.
+    fn computed_imports(&mut self, node: &Node, module: &Facts, roots: &[Arc<str>]) {
+        for name in &module.loaded_files {
+            let files = self.files.matching(&format!("{HOST}/{name}"));
+            self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Python(roots.to_vec()))));
+        }
         if module.dynamic {
+            let home = path::parent(&node.path);
             let is_package =
                 |folder: &&str| self.collected.find(self.files, &path::join(folder, "__init__.py")).is_some();
             let top = path::ancestors(&node.path).take_while(is_package).last().unwrap_or(home);
@@ -229,6 +261,19 @@ impl Closure<'_, '_> {
         }
     }
 
+    /// `python -m NAME`.
+    pub(super) fn run_module(&mut self, name: &str, roots: &[Arc<str>], first_argument: Option<&str>) {
+        let first = self.queue.len();
+        self.import(name, roots, roots);
+        self.import(&format!("{name}.__main__"), roots, roots);
+        let Some(argument) = first_argument else { return };
+        for (_, granularity) in
+            self.queue[first..].iter_mut().filter(|(file, _)| !file.path.ends_with("__init__.py"))
+        {
+            *granularity = Granularity::Subcommand(roots.to_vec(), argument.to_owned());
+        }
+    }
+
     /// Imports a dotted name from each folder of `from` that has it, with its packages' `__init__.py`.
     pub(super) fn import(&mut self, module: &str, from: &[Arc<str>], roots: &[Arc<str>]) {
         let mut resolved = false;
@@ -239,7 +284,11 @@ impl Closure<'_, '_> {
                 for candidate in [format!("{package}.py"), path::join(&package, "__init__.py")] {
                     let files = match symbols::is_plain(&candidate) {
                         true => self.collected.find(self.files, &candidate).into_iter().cloned().collect(),
-                        false => self.files.matching(&candidate).to_vec(),
+                        false => {
+                            let mut files = self.files.matching(&candidate).to_vec();
+                            files.retain(|file| !self.analyzer.is_chosen(&file.path));
+                            files
+                        }
                     };
                     resolved |= !files.is_empty();
                     self.queue

@@ -26,6 +26,7 @@ pub enum Question {
     HasNumberedChild,
     ChildrenLike,
     FilesUnder { ignored_too: bool },
+    FilesAbove,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -155,6 +156,7 @@ impl Analyzer {
                 let (start, end) = path::split(text);
                 of_nodes(self.children_like(folder, start, end))
             }
+            Question::FilesAbove => Answer::of(tree.files_above(text)),
             Question::FilesUnder { ignored_too } => of_nodes(tree.files_under(folder, ignored_too)),
         }
     }

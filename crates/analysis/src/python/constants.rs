@@ -1,8 +1,10 @@
 //! The texts that an expression is sure to be one of: literals, and what is looked up in literal tables.
 
 use ruff_python_ast::visitor::{self, Visitor};
-use ruff_python_ast::{Alias, Expr, ExprContext, InterpolatedStringElement, Operator, Parameter, Stmt};
-use rustc_hash::FxHashMap;
+use ruff_python_ast::{
+    Alias, Expr, ExprContext, InterpolatedStringElement, Operator, Parameter, Stmt, UnaryOp,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// More texts than this are not told apart.
 const MOST_TEXTS: usize = 1024;
@@ -14,8 +16,45 @@ const MOST_STEPS: usize = 8;
 struct Uses<'a> {
     bindings: usize,
     value: Option<&'a Expr>,
-    /// It is read in some way that could change the table that it holds.
-    may_mutate: bool,
+    /// It is the first of the names that its value is unpacked into.
+    is_unpacked: bool,
+    /// How often it is used in some way that could change the table that it holds. A call of it is one.
+    open_uses: usize,
+    /// The function whose first parameter it is.
+    parameter_of: Option<&'a str>,
+    /// The first argument of a call of it.
+    called_with: Option<&'a Expr>,
+}
+
+/// The one argument of `X.split(..)` or `X.partition(..)`, with `X`.
+fn split_by(expression: &Expr) -> Option<(&Expr, &str)> {
+    let call = expression.as_call_expr()?;
+    let method =
+        call.func.as_attribute_expr().filter(|own| matches!(own.attr.as_str(), "split" | "partition"))?;
+    Some((&method.value, call.arguments.args.first()?.as_string_literal_expr()?.value.to_str()))
+}
+
+/// The table and the key of `TABLE[key]` or `TABLE.get(key)`.
+fn lookup(expression: &Expr) -> Option<(&Expr, &Expr)> {
+    match expression {
+        Expr::Subscript(subscript) => Some((&subscript.value, &subscript.slice)),
+        Expr::Call(call) => match (call.func.as_attribute_expr()?, &*call.arguments.args) {
+            (method, [key]) if method.attr.as_str() == "get" => Some((&method.value, key)),
+            _ => None,
+        },
+        _ => None,
+    }
+}
+
+fn is_number(expression: &Expr, number: u8) -> bool {
+    expression.as_number_literal_expr().and_then(|own| own.value.as_int()).is_some_and(|own| *own == number)
+}
+
+/// What stands in the brackets of `sys.argv[..]`.
+fn index_into_arguments(expression: &Expr) -> Option<&Expr> {
+    let subscript = expression.as_subscript_expr()?;
+    let list = subscript.value.as_attribute_expr().filter(|list| list.attr.as_str() == "argv")?;
+    (list.value.as_name_expr()?.id == "sys").then_some(&subscript.slice)
 }
 
 #[derive(Default)]
@@ -34,9 +73,69 @@ impl<'a> Constants<'a> {
 
     /// Reads a table, and leaves it as it is.
     fn look_into(&mut self, table: &'a Expr) {
-        if !table.is_name_expr() {
-            self.visit_expr(table);
+        match table {
+            Expr::Name(name) => _ = self.uses(&name.id),
+            Expr::Attribute(attribute) => {
+                self.uses(&attribute.attr);
+                self.visit_expr(&attribute.value)
+            }
+            _ => self.visit_expr(table),
         }
+    }
+
+    /// The names that it uses, and only in ways that leave a table as it is.
+    pub fn only_read(&self) -> FxHashSet<String> {
+        self.0.iter().filter(|(_, uses)| uses.open_uses == 0).map(|(name, _)| (*name).to_owned()).collect()
+    }
+
+    /// What a name is bound to, or else the expression itself.
+    fn value_of<'e>(&'e self, expression: &'e Expr) -> &'e Expr {
+        let next = |own: &&'e Expr| self.only_binding(own).filter(|uses| !uses.is_unpacked)?.value;
+        std::iter::successors(Some(expression), next).take(MOST_STEPS).last().unwrap_or(expression)
+    }
+
+    /// `sys.argv[1]`, or `argv[0]` in a function that is only ever given `sys.argv[1:]`.
+    fn is_first_argument(&self, expression: &Expr) -> bool {
+        let expression = self.value_of(expression);
+        let through_parameter = || {
+            let subscript = expression.as_subscript_expr().filter(|own| is_number(&own.slice, 0))?;
+            let function =
+                self.only_binding(&subscript.value).filter(|uses| uses.open_uses == 0)?.parameter_of?;
+            let given = self.0.get(function).filter(|uses| uses.open_uses == 1)?.called_with?;
+            let slice = index_into_arguments(given)?.as_slice_expr().filter(|slice| slice.step.is_none())?;
+            slice.lower.as_ref().filter(|lower| is_number(lower, 1))
+        };
+        self.0.get("argv").is_some_and(|uses| uses.open_uses == 0)
+            && (index_into_arguments(expression).is_some_and(|index| is_number(index, 1))
+                || through_parameter().is_some())
+    }
+
+    /// For a lookup by the program's first argument: each key of the table, with each text that it leads to.
+    pub fn subcommands(&self, expression: &Expr) -> Option<Vec<(Option<String>, String)>> {
+        let (table, _) = lookup(self.value_of(expression)).filter(|(_, key)| self.is_first_argument(key))?;
+        let mut all = Vec::new();
+        for entry in &self.only_binding(table)?.value?.as_dict_expr()?.items {
+            let key = entry.key.as_ref()?.as_string_literal_expr()?.value.to_string();
+            all.extend(
+                self.texts_of(&entry.value, &mut Vec::new())?
+                    .into_iter()
+                    .map(|text| (Some(key.clone()), text)),
+            );
+        }
+        Some(all)
+    }
+
+    /// The name of the Python file that a path ends in, if that is a literal.
+    pub fn file_name(&self, path: &Expr) -> Option<String> {
+        let last = match self.value_of(path) {
+            Expr::BinOp(operation) if operation.op == Operator::Div => &*operation.right,
+            Expr::Call(call) if call.func.as_attribute_expr()?.attr.as_str() == "with_name" => {
+                call.arguments.args.first()?
+            }
+            other => other,
+        };
+        let name = self.value_of(last).as_string_literal_expr()?.value.to_str().rsplit('/').next()?;
+        name.ends_with(".py").then(|| name.to_owned())
     }
 
     /// Adds the names of the tables that it looks into to `tables`.
@@ -52,7 +151,15 @@ impl<'a> Constants<'a> {
         let steps = steps.checked_sub(1)?;
         let (table, key) = match expression {
             Expr::StringLiteral(literal) => return Some(vec![literal.value.to_string()]),
-            Expr::Name(_) => return self.follow(self.only_binding(expression)?.value?, tables, steps),
+            Expr::Name(_) => {
+                let uses = self.only_binding(expression)?;
+                if !uses.is_unpacked {
+                    return self.follow(uses.value?, tables, steps);
+                }
+                let (whole, separator) = split_by(uses.value?)?;
+                let first = |text: &String| text.split(separator).next().unwrap_or_default().to_owned();
+                return Some(self.follow(whole, tables, steps)?.iter().map(first).collect());
+            }
             Expr::BinOp(sum) if sum.op == Operator::Add => {
                 return product(
                     self.follow(&sum.left, tables, steps)?,
@@ -73,14 +180,10 @@ impl<'a> Constants<'a> {
                     },
                 );
             }
-            Expr::Subscript(subscript) => (&*subscript.value, &*subscript.slice),
-            Expr::Call(call) => match (call.func.as_attribute_expr()?, &*call.arguments.args) {
-                (method, [key]) if method.attr.as_str() == "get" => (&*method.value, key),
-                _ => return None,
-            },
-            _ => return None,
+            _ => lookup(expression)?,
         };
-        let entries = &self.only_binding(table).filter(|uses| !uses.may_mutate)?.value?.as_dict_expr()?.items;
+        let entries =
+            &self.only_binding(table).filter(|uses| uses.open_uses == 0)?.value?.as_dict_expr()?.items;
         tables.extend(table.as_name_expr().map(|name| name.id.to_string()));
         let (keys, mut texts) = (self.follow(key, tables, steps), Vec::new());
         for entry in entries {
@@ -109,8 +212,31 @@ impl<'a> Visitor<'a> for Constants<'a> {
             }
             _ => None,
         };
-        if let Some((Expr::Name(name), value)) = assigned {
-            self.uses(&name.id).value = Some(value);
+        match assigned {
+            Some((Expr::Name(name), value)) => self.uses(&name.id).value = Some(value),
+            Some((Expr::Tuple(names), value)) if let Some(Expr::Name(first)) = names.elts.first() => {
+                let uses = self.uses(&first.id);
+                (uses.value, uses.is_unpacked) = (Some(value), true);
+            }
+            _ => {}
+        }
+        match statement {
+            Stmt::For(each) => {
+                self.visit_expr(&each.target);
+                self.look_into(&each.iter);
+                return [&each.body, &each.orelse].into_iter().for_each(|body| self.visit_body(body));
+            }
+            Stmt::AugAssign(assignment) if let Expr::Name(name) = &*assignment.target => {
+                self.uses(&name.id).open_uses += 1
+            }
+            Stmt::FunctionDef(function) if function.decorator_list.is_empty() => {
+                if let Some(first) =
+                    function.parameters.posonlyargs.iter().chain(&function.parameters.args).next()
+                {
+                    self.uses(&first.parameter.name.id).parameter_of = Some(&function.name.id);
+                }
+            }
+            _ => {}
         }
         visitor::walk_stmt(self, statement);
     }
@@ -122,16 +248,19 @@ impl<'a> Visitor<'a> for Constants<'a> {
 
     fn visit_alias(&mut self, alias: &'a Alias) {
         self.uses(&alias.asname.as_ref().unwrap_or(&alias.name).id).bindings += 1;
+        self.uses(&alias.name.id).open_uses += usize::from(alias.asname.is_some());
     }
 
     fn visit_expr(&mut self, expression: &'a Expr) {
-        let only_reads = |called: &Expr| {
-            called
-                .as_name_expr()
-                .is_some_and(|name| matches!(name.id.as_str(), "sorted" | "list" | "tuple" | "set" | "len"))
+        let only_reads = |called: &Expr| match called {
+            Expr::Name(name) => matches!(name.id.as_str(), "sorted" | "list" | "tuple" | "set" | "len"),
+            Expr::Attribute(method) => {
+                method.attr.as_str() == "join" && method.value.is_string_literal_expr()
+            }
+            _ => false,
         };
         match expression {
-            Expr::Name(name) if name.ctx == ExprContext::Load => self.uses(&name.id).may_mutate = true,
+            Expr::Name(name) if name.ctx == ExprContext::Load => self.uses(&name.id).open_uses += 1,
             Expr::Name(name) => self.uses(&name.id).bindings += 1,
             Expr::Subscript(subscript) if subscript.ctx == ExprContext::Load => {
                 self.look_into(&subscript.value);
@@ -149,7 +278,17 @@ impl<'a> Visitor<'a> for Constants<'a> {
                 call.arguments.args.iter().for_each(|argument| self.look_into(argument));
                 call.arguments.keywords.iter().for_each(|keyword| self.visit_keyword(keyword));
             }
-            _ => visitor::walk_expr(self, expression),
+            Expr::UnaryOp(operation) if operation.op == UnaryOp::Not => self.look_into(&operation.operand),
+            _ => {
+                match expression {
+                    Expr::Attribute(attribute) => self.uses(&attribute.attr).open_uses += 1,
+                    Expr::Call(call) if let Expr::Name(name) = &*call.func => {
+                        self.uses(&name.id).called_with = call.arguments.args.first()
+                    }
+                    _ => {}
+                }
+                visitor::walk_expr(self, expression)
+            }
         }
     }
 }

@@ -17,6 +17,10 @@ use super::constants::Constants;
 #[derive(Debug, Default, Clone)]
 pub struct Facts {
     pub imports: Vec<Import>,
+    /// What it starts by `-m`, each with its first argument if that is a literal.
+    pub modules_run: Vec<(String, Option<String>)>,
+    /// The names of the Python files that it imports by their paths.
+    pub loaded_files: Vec<String>,
     /// With a hole for each interpolation and wildcard. Docstrings are left out.
     pub literals: Vec<String>,
     /// It imports by a name that is only known at run time.
@@ -50,18 +54,22 @@ pub struct Finder<'c> {
 }
 
 /// `from ..a.b import c` has level 2, the module `a.b` and the name `c`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Import {
     pub level: u32,
     pub module: String,
     pub names: Vec<String>,
-    /// The module is handed over as an object, as by `import_module`.
-    pub escapes: bool,
+    /// The module or package that is handed over as an object, as by `import_module`.
+    pub object: Option<String>,
+    /// It happens only if the program's first argument is this.
+    pub subcommand: Option<String>,
 }
 
 impl Facts {
     pub fn absorb(&mut self, other: &Self) {
         self.imports.extend_from_slice(&other.imports);
+        self.modules_run.extend_from_slice(&other.modules_run);
+        self.loaded_files.extend_from_slice(&other.loaded_files);
         self.literals.extend_from_slice(&other.literals);
         self.globs.extend_from_slice(&other.globs);
         self.tables.extend_from_slice(&other.tables);
@@ -73,11 +81,19 @@ impl Facts {
         self.lists_own_folder |= other.lists_own_folder;
     }
 
-    /// Every module that an absolute import may load.
+    /// Drops the imports of other subcommands, if this is one. Says whether it is.
+    pub fn keep_subcommand(&mut self, name: &str) -> bool {
+        let is_one = self.imports.iter().any(|import| import.subcommand.as_deref() == Some(name));
+        self.imports.retain(|import| !is_one || import.subcommand.as_ref().is_none_or(|own| own == name));
+        is_one
+    }
+
+    /// Every module that an absolute import, or `-m`, may load.
     pub fn modules(&self) -> impl Iterator<Item = String> {
-        self.imports.iter().flat_map(|import| {
+        let imported = self.imports.iter().flat_map(|import| {
             import.names.iter().map(|name| format!("{}.{name}", import.module)).chain([import.module.clone()])
-        })
+        });
+        imported.chain(self.modules_run.iter().map(|(name, _)| name.clone()))
     }
 }
 
@@ -172,18 +188,14 @@ impl<'a> Visitor<'a> for Finder<'_> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
             Stmt::Import(import) => {
-                self.facts.imports.extend(import.names.iter().map(|alias| Import {
-                    level: 0,
-                    module: alias.name.to_string(),
-                    names: Vec::new(),
-                    escapes: false,
-                }));
+                let modules = import.names.iter().map(|alias| alias.name.to_string());
+                self.facts.imports.extend(modules.map(|module| Import { module, ..Import::default() }));
             }
             Stmt::ImportFrom(import) => {
                 let module = import.module.as_ref().map(ToString::to_string).unwrap_or_default();
                 let names: Vec<_> = import.names.iter().map(|alias| alias.name.to_string()).collect();
                 self.facts.edits_path |= module == "sys" && names.iter().any(|name| name == "path");
-                self.facts.imports.push(Import { level: import.level, module, names, escapes: false });
+                self.facts.imports.push(Import { level: import.level, module, names, ..Import::default() });
             }
             Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {}
             Stmt::Assign(assignment) if self.is_own_place(&assignment.value) => {
@@ -235,17 +247,15 @@ impl<'a> Visitor<'a> for Finder<'_> {
             }
             Expr::List(ExprList { elts, .. }) | Expr::Tuple(ExprTuple { elts, .. }) => {
                 // A command line for another Python.
-                for pair in elts.windows(2).filter(|pair| text_of(&pair[0]).is_some_and(|flag| flag == "-m"))
-                {
-                    let modules =
-                        self.constants.texts_of(&pair[1], &mut self.facts.tables).unwrap_or_default();
-                    let import = |module| Import {
-                        level: 0,
-                        module,
-                        names: vec!["__main__".to_owned()],
-                        escapes: false,
-                    };
-                    self.facts.imports.extend(modules.into_iter().map(import));
+                for (at, pair) in elts.windows(2).enumerate() {
+                    if text_of(&pair[0]).is_some_and(|flag| flag == "-m") {
+                        // With a known package before its hole, it is any module below that.
+                        let below = || text_of(&pair[1]).filter(|name| name.contains(&format!(".{HOST}")));
+                        let modules = self.constants.texts_of(&pair[1], &mut self.facts.tables);
+                        let first = elts.get(at + 2).and_then(text_of);
+                        let modules = modules.unwrap_or_else(|| Vec::from_iter(below()));
+                        self.facts.modules_run.extend(modules.into_iter().map(|name| (name, first.clone())));
+                    }
                 }
             }
             Expr::Attribute(attribute) => {
@@ -283,8 +293,23 @@ impl<'a> Visitor<'a> for Finder<'_> {
                             && let Some(modules) = self.constants.texts_of(name, &mut self.facts.tables)
                             && modules.iter().all(|module| !module.starts_with('.')) =>
                     {
-                        let import = |module| Import { level: 0, module, names: Vec::new(), escapes: true };
-                        self.facts.imports.extend(modules.into_iter().map(import));
+                        let import = |(subcommand, module): (_, String)| {
+                            // `__import__` gives the package at the top.
+                            let mut names = module.split('.').map(str::to_owned);
+                            let object =
+                                if called == "__import__" { names.next() } else { names.next_back() };
+                            Import { module, object, subcommand, ..Import::default() }
+                        };
+                        let all = || modules.into_iter().map(|module| (None, module)).collect();
+                        self.facts.imports.extend(
+                            self.constants.subcommands(name).unwrap_or_else(all).into_iter().map(import),
+                        );
+                    }
+                    ("spec_from_file_location", _)
+                        if let Some(name) =
+                            call.arguments.args.get(1).and_then(|path| self.constants.file_name(path)) =>
+                    {
+                        self.facts.loaded_files.push(name)
                     }
                     (
                         "import_module"

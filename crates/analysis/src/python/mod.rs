@@ -13,6 +13,7 @@ use ruff_python_ast::statement_visitor::{self, StatementVisitor};
 use ruff_python_ast::token::{Token, TokenKind};
 use ruff_python_ast::visitor::Visitor;
 use ruff_text_size::{Ranged, TextRange};
+use rustc_hash::FxHashSet;
 
 use self::constants::Constants;
 use self::dormant::Scope;
@@ -36,6 +37,8 @@ pub struct Module {
     pub definitions: IndexMap<String, Unit>,
     /// By the name of the function or class.
     pub docstrings: IndexMap<String, Digest>,
+    /// The names that it uses only in ways that leave a table as it is.
+    pub only_read: FxHashSet<String>,
 }
 
 impl Module {
@@ -64,6 +67,7 @@ impl Module {
                 }
             }
         }
+        module.only_read = constants.only_read();
         module.body.digest = Digest::of_parts(body);
         module.body.facts = std::mem::take(&mut finder.facts);
         for (name, statement, digest) in dormant {

@@ -211,17 +211,21 @@ impl Resolver<'_, '_> {
         let top =
             |absolute: &str| absolute.split('/').find(|name| !name.is_empty()).unwrap_or_default().to_owned();
         let (mounts, assumed) = (self.mounts, &self.analyzer.assumed);
-        let mounted: Vec<_> =
-            mounts.list.iter().map(|(inside, _)| inside).chain(assumed.mounts.iter()).collect();
+        let mounted: Vec<_> = mounts
+            .list
+            .iter()
+            .map(|(inside, _)| &**inside)
+            .chain(assumed.mount_points().map(|(_, place)| place))
+            .collect();
         let tops = mounted
             .iter()
-            .map(|inside| inside.as_str())
+            .copied()
             .chain(self.fs.copies.iter().map(|copy| &*copy.to).filter(|to| !to.starts_with(WORKSPACE)))
             .map(top)
             .collect();
         // A container's folder may lie above a mount.
         let own = self.symbols.options(self.folder);
-        let is_below = |inside: &String| {
+        let is_below = |inside: &str| {
             own.iter().any(|folder| {
                 self.symbols.below(inside, folder.trim_end_matches('/')).is_some_and(|rest| !rest.is_empty())
             })

@@ -50,6 +50,9 @@ impl Resolver<'_, '_> {
     }
 
     fn count_argument(&mut self, text: &str, access: Access) {
+        if access == Access::Environment && self.analyzer.is_chosen(recipe::split(text).0) {
+            return;
+        }
         // It asks for no more than one variant.
         if let (Access::Environment, (file, Some(_))) = (access, recipe::split(text)) {
             return self.count_argument(file, Access::Tested);
@@ -111,7 +114,7 @@ impl Resolver<'_, '_> {
         let mut previous = "";
         for word in mentions::words(text) {
             if mentions::is_module(previous, word) {
-                self.python_module(&word.into(), Caller::Main);
+                self.python_module(&word.into(), Caller::Main(None));
             }
             match whole_code.filter(|_| previous == "source" && mentions::is_shell_name(word)) {
                 Some(caller) => {

@@ -94,13 +94,8 @@ impl Resolver<'_, '_> {
             });
             let host =
                 mounted.max_by_key(|&(length, ..)| length).map(|(_, host, rest)| format!("{host}/{rest}"));
-            let assumed = self
-                .analyzer
-                .assumed
-                .mounts
-                .iter()
-                .find_map(|mount| path::below(&absolute, mount.trim_end_matches('/')));
-            let assumed = assumed.map(|rest| format!("{WORKSPACE}/{rest}"));
+            let assumed =
+                self.analyzer.assumed.mounted(&absolute).map(|inside| format!("{WORKSPACE}/{inside}"));
             paths.push(
                 host.clone()
                     .filter(|host| host.starts_with(WORKSPACE))

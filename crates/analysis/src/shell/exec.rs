@@ -75,11 +75,10 @@ impl Interpreter<'_> {
         let ((mode, subject, rest), input) = (command_line(arguments), self.process.input.clone());
         match (mode, &subject) {
             (Some('m'), Some(module)) => {
-                self.store
-                    .symbols
-                    .versions(&bare(module))
-                    .iter()
-                    .for_each(|module| self.resolver().python_module(module, Caller::Main));
+                let first = rest.first().filter(|word| word.is_plain()).map(|word| word.to_string());
+                for module in self.store.symbols.versions(&bare(module)).iter() {
+                    self.resolver().python_module(module, Caller::Main(first.clone()));
+                }
                 for test in rest.iter().filter(|word| &**module == "unittest" && !word.starts_with('-')) {
                     self.resolver().python_module(test, Caller::Unknown);
                 }

@@ -438,6 +438,49 @@ pub fn is_checked_out(tree: &Tree, submodule: &Node) -> bool {
             || tree.summary(submodule).ok().map(|summary| summary.digest) == state())
 }
 
+/// Gives the copy of a checked-out submodule a git directory of its own, at the same commit, so that it can be cloned.
+/// The objects are borrowed, and nothing that git does there reaches the original.
+pub fn give_history(tree: &Tree, submodule: &Node, folder: &Path) -> Result<()> {
+    let inner = Tree::open(&tree.on_disk(submodule))?;
+    let Some((repo, head)) = inner.repo().zip(inner.tip()?) else { return Ok(()) };
+    let git = path::on_disk(folder, &submodule.path).join(".git");
+    let write = || {
+        ["objects/info", "refs"].iter().try_for_each(|name| fs::create_dir_all(git.join(name)))?;
+        fs::write(git.join("HEAD"), format!("{head}\n"))?;
+        let objects = repo.common_folder().join("objects").canonicalize()?;
+        fs::write(git.join("objects/info/alternates"), objects.as_os_str().as_encoded_bytes())?;
+        let kept = [(repo.common_folder(), "shallow"), (repo.git_folder(), "index")];
+        let mut kept = kept.iter().filter(|(from, name)| from.join(name).exists());
+        kept.try_for_each(|(from, name)| fs::copy(from.join(name), git.join(name)).map(drop))
+    };
+    write().context(|| format!("cannot write {}", git.display()))
+}
+
+/// Copies files from the rest of the repository to where `../` leads from `folder`, in place of what stood there.
+pub fn write_siblings(tree: &Tree, paths: &[&str], folder: &Path) -> Result<()> {
+    let mut by_sibling = FxHashMap::<&str, Vec<&str>>::default();
+    for rest in
+        paths.iter().filter_map(|path| path.strip_prefix("../")).filter(|rest| path::is_contained(rest))
+    {
+        by_sibling.entry(rest.split('/').next().unwrap_or(rest)).or_default().push(rest);
+    }
+    for (sibling, files) in by_sibling {
+        let (above, writing) =
+            (folder.parent().expect("it lies in a folder"), || format!("cannot write {sibling}"));
+        remove(&path::on_disk(above, sibling)).context(writing)?;
+        for file in files {
+            let Some((top, from_top)) = tree.above(&format!("../{file}")) else { continue };
+            let Some(node) = top.node(&from_top) else { continue };
+            let target = path::on_disk(above, file);
+            fs::create_dir_all(target.parent().expect("it lies in a folder")).context(writing)?;
+            let checkout = Checkout { tree: top, folder: above, copied_bytes: u64::MAX };
+            top.summary(node)?;
+            checkout.copy(&Item::new(node.path.clone(), node, top), &target, false)?;
+        }
+    }
+    Ok(())
+}
+
 /// Fails unless the files on disk are, right now, the ones that were hashed.
 pub fn verify_in_place<'a>(tree: &Tree, nodes: impl IntoIterator<Item = &'a Arc<Node>>) -> Result<()> {
     for node in nodes {

@@ -19,7 +19,7 @@ impl Node {
 }
 
 impl Tree {
-    /// A tree with no disk and no git behind it, for tests. Each file is a path and its text.
+    /// A tree with no disk and no git behind it. Each file is a path and its text.
     pub fn in_memory<'a>(files: impl IntoIterator<Item = (&'a str, &'a str)>) -> Self {
         let root = Node::new(String::new(), Kind::Folder, false, None);
         root.children.get_or_init(Box::default);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{CommitId, Kind, Node, Tree, path};
+use super::{CommitId, Kind, Node, Summary, Tree, path};
 use crate::digest::Digest;
 use crate::error::Result;
 
@@ -32,6 +32,17 @@ impl Tree {
         let rises = path.split('/').take_while(|name| *name == "..").count();
         let folder = path::ancestors(self.repo()?.prefix()).nth(rises.checked_sub(1)?)?;
         Some((self.top().ok()??, path::join(folder, path.get(3 * rises..).unwrap_or_default())))
+    }
+
+    /// The files at or below a path that starts with `..`, as the workspace names them.
+    pub fn files_above(&self, path: &str) -> Vec<(String, Summary)> {
+        let Some((top, from_top)) = self.above(path) else { return Vec::new() };
+        let files = match top.resolve(&from_top).node {
+            Some(folder) if folder.kind == Kind::Folder => top.files_under(folder, false),
+            file => Vec::from_iter(file),
+        };
+        let files = files.into_iter().filter(|file| file.kind == Kind::File);
+        files.filter_map(|file| Some((self.relative(&file.path), top.summary(file).ok()?))).collect()
     }
 
     /// The tree that holds a path, and its name there.

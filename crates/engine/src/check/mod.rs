@@ -5,6 +5,7 @@
 
 mod covered;
 mod declared;
+mod drift;
 mod edited;
 mod patterns;
 mod recipes;
@@ -143,6 +144,7 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
                 .map(|fault| Finding::from_fault(fault, None)),
         );
     }
+    findings.extend(drift::findings(head.snapshot, before.as_ref().map(|base| base.snapshot))?);
     // Severities come from the base, so that a change cannot lower its own.
     let settings = &before.as_ref().unwrap_or(&head).snapshot.config.settings;
     let mut findings = merged(findings);

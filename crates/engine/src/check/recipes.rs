@@ -47,7 +47,7 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
             let variants = || document.root.fields().iter().map(|field| field.name.as_str());
             if let Some(name) = selector
                 .and_then(|selector| selector.split('[').next())
-                .filter(|name| !variants().any(|own| wildcard(name, own)))
+                .filter(|name| !name.starts_with('!') && !variants().any(|own| wildcard(name, own)))
             {
                 let diagnostic = Diagnostic::new(format!("{file} has no variant `{name}`"))
                     .at(snapshot.key_of(snapshot.job(reference)).span.clone());

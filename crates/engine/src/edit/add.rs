@@ -15,6 +15,7 @@ use super::style::{Draft, Style};
 use super::{cover, line_ending, link_of, not_a_block_list};
 use crate::plan::Revisions;
 use crate::plan::change::{Change, ChangeKind, Impact};
+use crate::sweep::Config;
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -32,7 +33,7 @@ pub struct Request {
 /// What one entry declares.
 #[derive(Default, PartialEq, Eq, Hash)]
 struct Extent {
-    /// Empty for all of them.
+    /// Empty for all but video.
     scenarios: BTreeSet<Scenario>,
     evals_only: bool,
 }
@@ -50,7 +51,7 @@ pub fn add(
         let diagnostic = Diagnostic::new(format!("no key matches `{name}`"));
         Err(diagnostic.suggest(name, revisions.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
     }
-    let mut drafts = drafts(revisions.change(results).as_ref(), request)?;
+    let mut drafts = drafts(&revisions.head.config, revisions.change(results).as_ref(), request)?;
     if drafts.is_empty() {
         return Ok(None);
     }
@@ -87,8 +88,15 @@ pub fn add(
     }
 }
 
-fn drafts(change: Option<&Change>, request: &Request) -> Result<Vec<Draft>> {
-    let named = || IndexMap::from([(Extent::default(), request.keys.clone())]);
+fn drafts(config: &Config, change: Option<&Change>, request: &Request) -> Result<Vec<Draft>> {
+    let named = || {
+        let keys = config.keys.iter().filter(|key| request.keys.iter().any(|name| wildcard(name, &key.name)));
+        let mut scenarios: BTreeSet<_> = keys.flat_map(|key| key.jobs()).map(|job| job.scenario).collect();
+        if !scenarios.contains(&Scenario::VideoGeneration) {
+            scenarios.clear();
+        }
+        IndexMap::from([(Extent { scenarios, evals_only: false }, request.keys.clone())])
+    };
     let Some(change) = change else { return Ok(declarations(named(), request, false)) };
     let is_named = |key: &str| request.keys.is_empty() || request.keys.iter().any(|name| wildcard(name, key));
     let impacts = change.impacts_on(is_named)?;
@@ -176,7 +184,8 @@ fn reached(
                 .map(|(scenario, _)| *scenario)
                 .collect();
             if !scenarios.is_empty() {
-                let scenarios = if scenarios == has[key] { BTreeSet::new() } else { scenarios };
+                let is_implied = scenarios == has[key] && !scenarios.contains(&Scenario::VideoGeneration);
+                let scenarios = if is_implied { BTreeSet::new() } else { scenarios };
                 groups.entry(Extent { scenarios, evals_only }).or_default().push(key.to_owned());
             }
         }

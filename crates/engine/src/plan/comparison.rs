@@ -9,7 +9,7 @@ use ixbuild_config::settings;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
-use ixbuild_core::manifest::{self, Difference, Part, Section};
+use ixbuild_core::manifest::{self, Difference, ManifestEntry, Part, Section};
 use ixbuild_core::tree::{Tree, path};
 
 use super::change::{Change, ChangeKind, Impact};
@@ -83,7 +83,15 @@ impl<'c, 'a> JobDiff<'c, 'a> {
         {
             // Only what happens to the remaining nodes is a change that needs an entry.
             removal = Some(differences.swap_remove(position));
-            differences.retain(|difference| !difference.entry.section.is_file());
+            // A cluster's facts have names that start with its own.
+            let cluster =
+                |entry: &ManifestEntry| entry.name.split_once(' ').map(|(cluster, _)| cluster.to_owned());
+            let remaining: HashSet<_> = now.manifest.own.entries().iter().filter_map(cluster).collect();
+            let is_of_lost_cluster = |entry: &ManifestEntry| {
+                entry.section == Section::Hardware
+                    && cluster(entry).is_some_and(|own| !remaining.contains(&own))
+            };
+            differences.retain(|own| !own.entry.section.is_file() && !is_of_lost_cluster(&own.entry));
             let in_files = now.manifest.since(&narrowed.manifest).into_iter();
             differences.extend(in_files.filter(|difference| difference.entry.section.is_file()));
         }

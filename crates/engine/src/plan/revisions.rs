@@ -124,19 +124,30 @@ impl<'w> Revisions<'w> {
     pub fn faults_of(&self, entries: &[&Entry]) -> Vec<Diagnostic> {
         let mut faults: Vec<_> = entries.iter().flat_map(|entry| &entry.faults).cloned().collect();
         let known = || self.head.config.key_names();
+        let had = |name: &str| {
+            self.base.as_ref().map(|base| base.snapshot.config.key_names().any(|key| wildcard(name, key)))
+        };
+        for (name, span) in entries.iter().filter(|entry| entry.retired).flat_map(|entry| &entry.names) {
+            let (why, hint) = match had(name) {
+                _ if known().any(|key| wildcard(name, key)) => {
+                    ("is still a key", "remove it from its master config")
+                }
+                Some(false) => ("was no key before this change", "name the keys that the change removes"),
+                _ => continue,
+            };
+            let diagnostic = Diagnostic::new(format!("a new entry retires `{name}`, which {why}")).hint(hint);
+            faults.push(diagnostic.at(span.clone()).under(Rule::UnknownKey));
+        }
         for (name, span) in entries
             .iter()
+            .filter(|entry| !entry.retired)
             .flat_map(|entry| &entry.names)
             .map(|(name, span)| (sign(name).0, span))
             .filter(|(name, _)| !known().any(|key| wildcard(name, key)))
         {
-            let removed = self
-                .base
-                .as_ref()
-                .is_some_and(|base| base.snapshot.config.key_names().any(|key| wildcard(name, key)));
-            let diagnostic = match removed {
+            let diagnostic = match had(name) == Some(true) {
                 true => Diagnostic::new(format!("a new entry names `{name}`, which this change removed"))
-                    .hint("drop it from the entry: a removed key has nothing to run"),
+                    .hint("drop it from the entry, or name it in one with `retired: true`"),
                 false => Diagnostic::new(format!("a new entry names `{name}`, which is no key")).suggest(
                     name,
                     known(),

@@ -10,7 +10,7 @@ use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{Env, LOCAL, Step};
 use ixbuild_core::limits;
 use ixbuild_core::tree::checkout::{self, Checkout, Contents};
-use ixbuild_core::tree::path;
+use ixbuild_core::tree::{Kind, path};
 use rayon::prelude::*;
 
 use super::executor::{CONTENTS, FINDINGS, ORDERS};
@@ -95,6 +95,11 @@ impl Preparer<'_, '_> {
                 (Mode::HashedInputs, checkout.write(hashed(), Contents::default())?)
             }
         };
+        for submodule in hashed().filter(|node| node.kind == Kind::Submodule) {
+            checkout::give_history(&head.tree, submodule, workspace)?;
+        }
+        let outside = resolved.dependencies.paths.iter().map(|path| &**path);
+        checkout::write_siblings(&head.tree, &Vec::from_iter(outside), workspace)?;
         head.tree.verify()?;
         let saved = folder.join(CONTENTS);
         contents.save(&saved).context(|| format!("cannot write {}", saved.display()))?;

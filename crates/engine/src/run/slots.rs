@@ -132,18 +132,19 @@ impl Slot {
 
     /// Lets `../NAME` lead where it does from a workspace that is only a folder of its repository, or nowhere.
     pub fn link_siblings(&self, tree: &Tree, is_wanted: bool) -> std::io::Result<()> {
-        for entry in fs::read_dir(&self.folder)?.flatten().filter(|entry| entry.path().is_symlink()) {
-            fs::remove_file(entry.path())?;
+        let is_own = |name: &std::ffi::OsStr| {
+            [".git", SCRATCH, LOCK, CONTENTS, PROBE, RETIRED].iter().any(|own| name == *own)
+        };
+        for entry in fs::read_dir(&self.folder)?.flatten().filter(|entry| !is_own(&entry.file_name())) {
+            fs::remove_file(entry.path())
+                .or_else(|_| store::remove_folder(&entry.path()).map_err(std::io::Error::other))?;
         }
         let above = tree
             .folder()
             .parent()
             .filter(|_| is_wanted && tree.repo().is_some_and(|repo| !repo.prefix().is_empty()));
         for sibling in above.into_iter().flat_map(fs::read_dir).flatten().flatten() {
-            if ![".git", SCRATCH, LOCK, CONTENTS, PROBE, RETIRED]
-                .iter()
-                .any(|own| sibling.file_name() == *own)
-            {
+            if !is_own(&sibling.file_name()) {
                 let (link, target) = (self.folder.join(sibling.file_name()), sibling.path());
                 std::os::unix::fs::symlink(
                     if target == tree.folder() { self.workspace() } else { target },

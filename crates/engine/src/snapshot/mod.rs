@@ -1,5 +1,6 @@
 //! A workspace at one point of its history: its jobs, and the manifest of each one that is asked for.
 
+mod launch;
 mod observed;
 mod setup;
 pub mod steps;
@@ -20,6 +21,7 @@ use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Env, Job};
 use ixbuild_core::manifest::{self, Fingerprint, Manifest, ManifestEntry, Part, Section};
 use ixbuild_core::tree::Tree;
+use ixbuild_inferencex::late::{Launch, Launcher};
 use rayon::prelude::*;
 
 use self::setup::Setups;
@@ -70,6 +72,7 @@ pub struct Snapshot<'w> {
     resolved: Vec<OnceLock<Vec<OnceLock<Arc<Resolved>>>>>,
     key_index: HashMap<Arc<str>, usize>,
     pub analyzer: Analyzer,
+    launcher: OnceLock<Launcher>,
     setups: Mutex<Setups>,
     builds: Mutex<Builds>,
     observed: Mutex<observed::Known>,
@@ -97,6 +100,7 @@ impl<'w> Snapshot<'w> {
             config,
             resolved,
             key_index,
+            launcher: OnceLock::new(),
             setups: Mutex::default(),
             builds: Mutex::default(),
             observed: Mutex::default(),
@@ -182,12 +186,12 @@ impl<'w> Snapshot<'w> {
         Ok(Arc::new(Resolved { blockers: self.blockers(job, &resolved), ..resolved }))
     }
 
-    /// All but the blockers, so the job's key may be gone.
+    /// All but the blockers that need the job's key, so that may be gone.
     pub fn analyse(&self, worker: &mut Worker, job: &Job) -> Result<Resolved> {
         let setup = self.setup(job)?;
-        let env = self.env(job, &setup.task);
-        let dependencies = worker.analyse(&setup.entry_point(&env))?;
-        let own = self.own_part(job, &env, &setup, &dependencies);
+        let (env, mut launch) = (self.env(job, &setup.task), self.launch(job));
+        let dependencies = worker.analyse(&setup.entry_point(&env, std::mem::take(&mut launch.choices)))?;
+        let own = self.own_part(job, &env, &setup, &dependencies, &launch);
         let mut manifest = Manifest {
             version: manifest::VERSION,
             own,
@@ -204,21 +208,22 @@ impl<'w> Snapshot<'w> {
             setup,
             dependencies,
             build,
-            blockers: Vec::new(),
+            blockers: Vec::from_iter(launch.fault),
         })
     }
 
     /// What a job does, on each kind of node that makes a difference.
     pub fn effects(&self, job: &Job) -> Result<Vec<(Option<String>, Vec<EffectLine>)>> {
         let setup = self.setup(job)?;
-        Ok(Worker::new(&self.analyzer).effects(&setup.entry_point(&self.env(job, &setup.task))))
+        Ok(Worker::new(&self.analyzer)
+            .effects(&setup.entry_point(&self.env(job, &setup.task), self.launch(job).choices)))
     }
 
     /// What reaches what for a job and for its build, on each kind of node that makes a difference.
     pub fn graphs(&self, job: &Job) -> Result<Vec<Graph>> {
         let setup = self.setup(job)?;
-        let mut graphs =
-            Worker::new(&self.analyzer).graphs(&setup.entry_point(&self.env(job, &setup.task)))?;
+        let mut graphs = Worker::new(&self.analyzer)
+            .graphs(&setup.entry_point(&self.env(job, &setup.task), self.launch(job).choices))?;
         if let Some(build) = Self::build_job(job, &setup) {
             graphs.extend(self.graphs(&build)?);
         }
@@ -237,14 +242,21 @@ impl<'w> Snapshot<'w> {
                 .hint("keep `..` and absolute paths out of what `inputs` and `outputs` are made of")
         });
         let missing = missing.map(|missing| self.missing_file(key, missing));
-        key.faults.iter().cloned().chain(missing).chain(escapes).collect()
+        let refusals = resolved.blockers.iter().filter(|_| key.faults.is_empty());
+        let refusals = refusals
+            .map(|fault| Diagnostic { span: fault.span.clone().or(Some(key.span.clone())), ..fault.clone() });
+        key.faults.iter().cloned().chain(refusals).chain(missing).chain(escapes).collect()
     }
 
     /// What `cleanup` needs in the scratch folder. It runs after the measurement, so it is not hashed.
     pub fn cleanup_dependencies(&self, job: &Job, setup: &Setup) -> Result<Option<Arc<Analysis>>> {
         let Some(cleanup) = setup.task.cleanup.as_deref() else { return Ok(None) };
         let env = self.env(job, &setup.task);
-        let entry = EntryPoint { commands: vec![cleanup], inputs: Vec::new(), ..setup.entry_point(&env) };
+        let entry = EntryPoint {
+            commands: vec![cleanup],
+            inputs: Vec::new(),
+            ..setup.entry_point(&env, Default::default())
+        };
         Worker::new(&self.analyzer).analyse(&entry).map(Some)
     }
 
@@ -256,7 +268,14 @@ impl<'w> Snapshot<'w> {
         env
     }
 
-    fn own_part(&self, job: &Job, variables: &Env, setup: &Setup, dependencies: &Dependencies) -> Part {
+    fn own_part(
+        &self,
+        job: &Job,
+        variables: &Env,
+        setup: &Setup,
+        dependencies: &Dependencies,
+        launch: &Launch,
+    ) -> Part {
         let mut entries = Vec::with_capacity(job.params.len() + 2);
         for (name, value) in &job.params {
             match value.as_object().filter(|_| job.profile.groups.contains(&name.as_str())) {
@@ -275,7 +294,10 @@ impl<'w> Snapshot<'w> {
         );
         let digest = Digest::of_parts(variables.iter().flat_map(|(name, value)| [name, value]));
         entries.push(ManifestEntry::new(Section::Env, manifest::ENVIRONMENT, digest.short(32)));
-        if dependencies.varies_by_family {
+        entries.extend(
+            launch.facts.iter().map(|(name, value)| ManifestEntry::new(Section::Hardware, &**name, &**value)),
+        );
+        if dependencies.varies_by_family || launch.spans_clusters {
             entries.push(ManifestEntry::new(
                 Section::Hardware,
                 manifest::FAMILIES,

@@ -8,7 +8,7 @@ use ixbuild_config as config;
 use ixbuild_config::settings::{Settings, Task, WorkflowEnv};
 use ixbuild_config::workflow::Workflow;
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::{self, Env, Job, LOCAL, Step};
+use ixbuild_core::job::{self, Choices, Env, Job, LOCAL, Step};
 use ixbuild_core::manifest::{self, ManifestEntry, Part, Section};
 
 use super::Snapshot;
@@ -56,7 +56,7 @@ impl Snapshot<'_> {
         let task = task.of_step(job.step);
         let (families, hardware) = match job.step {
             Step::Process => (vec![None], Vec::new()),
-            _ => (self.config.families(&self.tree, label), self.hardware_entries(label, settings)),
+            _ => (self.config.families(&self.tree, label), self.hardware_entries(job, settings)),
         };
         Ok(Setup {
             families,
@@ -79,9 +79,18 @@ impl Snapshot<'_> {
         Ok(env)
     }
 
-    fn hardware_entries(&self, label: &str, settings: &Settings) -> Vec<ManifestEntry> {
+    fn hardware_entries(&self, job: &Job, settings: &Settings) -> Vec<ManifestEntry> {
+        let label = job.runner();
         let hardware = |name: &str, value: &str| ManifestEntry::new(Section::Hardware, name, value);
-        let facts = self.config.runners.hardware.get(label).into_iter().flatten();
+        // Which of a cluster's facts count for a late job depends on its model, so they are in its own part.
+        let facts = self
+            .config
+            .runners
+            .hardware
+            .get(label)
+            .filter(|_| !ixbuild_inferencex::is_late(job))
+            .into_iter()
+            .flatten();
         let mut entries: Vec<_> = facts.map(|(name, value)| hardware(name, &job::text_of(value))).collect();
         match settings.slurm.get(label) {
             Some(arguments) => {
@@ -102,7 +111,7 @@ fn task_entries(task: &Task, convention: &str) -> Vec<ManifestEntry> {
         false => Vec::from_iter(BTreeSet::from_iter(list.iter().cloned())).join("\n"),
     };
     let mut entries = vec![
-        setting("command", task.command.trim()),
+        setting("command", task.written_command.as_ref().unwrap_or(&task.command).trim()),
         setting("outputs", &sorted(&task.outputs)),
         setting("variables", convention),
     ];
@@ -120,7 +129,7 @@ fn task_entries(task: &Task, convention: &str) -> Vec<ManifestEntry> {
 }
 
 impl Setup {
-    pub(super) fn entry_point<'a>(&'a self, env: &'a Env) -> EntryPoint<'a> {
+    pub(super) fn entry_point<'a>(&'a self, env: &'a Env, choices: Choices) -> EntryPoint<'a> {
         let task = &self.task;
         EntryPoint {
             commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
@@ -130,6 +139,7 @@ impl Setup {
             unknown: &self.unknown,
             digests: self.digests,
             families: &self.families,
+            choices,
             env,
         }
     }

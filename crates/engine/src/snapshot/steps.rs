@@ -55,20 +55,25 @@ pub fn process_job(job: &Job, measurement: u128) -> Job {
     own
 }
 
+/// A job's parameters, without what only its processing has.
+pub(super) fn measured_row(job: &Job) -> Params {
+    let mut row = job.params.clone();
+    row.shift_remove(MEASUREMENT);
+    row
+}
+
 /// The measurement that the processing with these parameters was of.
 pub fn measurement_of(params: &Params) -> Option<u128> {
     u128::from_str_radix(params.get(MEASUREMENT)?.as_str()?, 16).ok()
 }
 
 /// The job of a stored record. `job` is made from the record as if it were a measurement's.
-pub fn stored_job(mut job: Job, step: Step) -> Job {
+pub fn stored_job(job: Job, step: Step) -> Job {
     match step {
         Step::Measure => job,
         Step::Build => build_job(&job, &Vec::from_iter(job.params.keys().cloned())),
         Step::Process => {
-            let (params, mut own) = (job.params.clone(), std::mem::take(&mut job.params));
-            own.shift_remove(MEASUREMENT);
-            Job { step, params, ..keys::with_params(&job, own) }
+            Job { step, params: job.params.clone(), ..keys::with_params(&job, measured_row(&job)) }
         }
     }
 }

@@ -113,6 +113,10 @@ impl Workspace {
         Ok(Snapshot::new(self, self.loader.load(&tree, age)?, tree, true))
     }
 
+    pub fn allows_generator(&self) -> bool {
+        self.loader.allow_generator
+    }
+
     pub fn history(&self) -> &History {
         &self.loader.history
     }

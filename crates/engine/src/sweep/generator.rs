@@ -1,6 +1,6 @@
-//! Keys from the repository's own program. This is the only code of the repository that planning runs.
+//! Keys and rows from the repository's own program. This is the only code of the repository that planning runs.
 
-use std::io::Read;
+use std::io::{Read, Seek, Write};
 use std::process::{Command, Stdio};
 
 use ixbuild_core::diagnostic::{Diagnostic, Source};
@@ -9,7 +9,8 @@ use ixbuild_core::job::Params;
 use ixbuild_core::limits;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::tree::checkout::{Checkout, Contents};
-use ixbuild_inferencex::Sweep;
+use ixbuild_inferencex::{Sweep, late};
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::keys::{self, Key, Product};
@@ -23,15 +24,38 @@ pub fn needs_consent(command: &str) -> Error {
     )
 }
 
-/// Runs the generator in the work tree, or in a temporary copy of a commit.
 pub fn keys(tree: &Tree, command: &str) -> Result<Vec<Key>> {
+    let rows: indexmap::IndexMap<String, Vec<Params>> = run(tree, command, &[], SHAPE)?;
+    let mut keys: Vec<_> = rows.into_iter().map(|(name, rows)| key(tree, name, rows)).collect();
+    keys::refuse_excess(&mut keys)?;
+    Ok(keys)
+}
+
+/// The `recipe-fingerprint` of each row, as InferenceX's own code gives it. `None` if the tree has no such code.
+pub fn recipe_fingerprints(tree: &Tree, rows: &[&Params]) -> Result<Option<Vec<String>>> {
+    const SHAPE: &str = "it must print one fingerprint for each row";
+    let input = serde_json::to_vec(rows).expect("rows are JSON");
+    let all = |command| {
+        let all: Vec<_> = run(tree, command, &input, SHAPE)?;
+        (all.len() == rows.len())
+            .then_some(all)
+            .ok_or_else(|| Error::input(format!("`{command}` lost rows"), SHAPE))
+    };
+    late::fingerprinter(tree).map(all).transpose()
+}
+
+/// Runs a command in the work tree, or in a temporary copy of a commit, and reads the JSON that it prints. `shape` says
+/// what that must be.
+pub fn run<T: DeserializeOwned>(tree: &Tree, command: &str, input: &[u8], shape: &str) -> Result<T> {
     let running = || format!("cannot run the generator `{command}`");
     let copy = tree.commit().map(|_| tempfile::tempdir().context(running)).transpose()?;
     if let Some(copy) = &copy {
         let files = tree.files().iter().filter(|node| node.kind != ixbuild_core::tree::Kind::Submodule);
         Checkout { tree, folder: copy.path(), copied_bytes: u64::MAX }.write(files, Contents::default())?;
     }
-    let mut errors = tempfile::tempfile().context(running)?;
+    let (mut errors, mut given) =
+        (tempfile::tempfile().context(running)?, tempfile::tempfile().context(running)?);
+    given.write_all(input).and_then(|()| given.rewind()).context(running)?;
     // Rows must follow from the tree alone, and the caller's secrets are not the generator's business.
     let kept = ["PATH", "HOME"].into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
     let mut child = Command::new("bash")
@@ -40,7 +64,7 @@ pub fn keys(tree: &Tree, command: &str) -> Result<Vec<Key>> {
         .env_clear()
         .envs(kept)
         .env("PYTHONDONTWRITEBYTECODE", "1")
-        .stdin(Stdio::null())
+        .stdin(given)
         .stdout(Stdio::piped())
         .stderr(errors.try_clone().context(running)?)
         .spawn()
@@ -58,24 +82,21 @@ pub fn keys(tree: &Tree, command: &str) -> Result<Vec<Key>> {
         child.kill().and_then(|()| child.wait()).context(running)?;
         return Err(Error::input(
             format!("the generator printed more than the limit of {} MiB", limit >> 20),
-            SHAPE,
+            shape,
         ));
     }
     let status = child.wait().context(running)?;
     if !status.success() {
         let mut said = Vec::new();
-        std::io::Seek::rewind(&mut errors).and_then(|()| errors.read_to_end(&mut said)).context(running)?;
+        errors.rewind().and_then(|()| errors.read_to_end(&mut said)).context(running)?;
         let said = String::from_utf8_lossy(&said[said.len().saturating_sub(2000)..]);
         return Err(Error::input(
             format!("the generator failed ({status})\n{}", said.trim_end()),
             format!("mend `{command}`"),
         ));
     }
-    let rows: indexmap::IndexMap<String, Vec<Params>> = serde_json::from_slice(&printed)
-        .map_err(|error| Error::input(format!("the generator's output cannot be read: {error}"), SHAPE))?;
-    let mut keys: Vec<_> = rows.into_iter().map(|(name, rows)| key(tree, name, rows)).collect();
-    keys::refuse_excess(&mut keys)?;
-    Ok(keys)
+    serde_json::from_slice(&printed)
+        .map_err(|error| Error::input(format!("the generator's output cannot be read: {error}"), shape))
 }
 
 fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {

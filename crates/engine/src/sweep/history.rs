@@ -7,14 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use indexmap::IndexMap;
 use ixbuild_config::changelog::{self, Changelog, Entry};
-use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::Settings;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::limits;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::yaml::Document;
-use ixbuild_inferencex::Era;
+use ixbuild_inferencex::Sources;
 use rustc_hash::FxHashMap;
 
 use super::keys::{self, Key};
@@ -67,14 +66,14 @@ impl History {
     /// `None` if the master configs must be read whole.
     pub(super) fn keys(
         &self,
-        tree: &Tree,
         masters: &[String],
         settings: &Settings,
-        (runners, runners_text): (&Runners, &str),
+        sources: Sources,
+        runners_text: &str,
     ) -> Option<Vec<Arc<Key>>> {
         let mut pieces = Vec::new();
         for path in masters {
-            for text in top_level(&text_of(tree, path)?) {
+            for text in top_level(&text_of(sources.tree, path)?) {
                 pieces.push(remember(&self.keys, text, || {
                     let document = Document::parse(path, text.as_bytes())
                         .ok()
@@ -83,13 +82,19 @@ impl History {
                 })?);
             }
         }
-        let era = Era::of(pieces.iter().map(|piece| &piece.document.root.fields()[0].value));
-        let context = Digest::of_parts([runners_text, &format!("{era:?} {:?}", settings.fields)]);
+        let layout =
+            sources.layout.with_keys(pieces.iter().map(|piece| &piece.document.root.fields()[0].value));
+        let context = Digest::of_parts([runners_text, &format!("{layout:?} {:?}", settings.fields)]);
         let mut all = IndexMap::new();
         for piece in pieces {
             let mut read = lock(&piece.read);
             if read.as_ref().is_none_or(|(known, _)| *known != context) {
-                let keys = keys::read(era, std::slice::from_ref(&piece.document), settings, runners).ok()?;
+                let keys = keys::read(
+                    std::slice::from_ref(&piece.document),
+                    settings,
+                    Sources { layout, ..sources },
+                )
+                .ok()?;
                 *read = Some((context, keys.into_iter().next().map(Arc::new)));
             }
             all.extend(read.iter().filter_map(|(_, key)| key.clone()).map(|key| (key.name.clone(), key)));

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use ixbuild_config::fields::Checker;
-use ixbuild_config::runners::Runners;
 use ixbuild_config::settings::Settings;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Span};
 use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scenario, Step, Tier, Variables};
 use ixbuild_core::limits;
+use ixbuild_core::tree::Tree;
 use ixbuild_core::yaml::{Document, Field, Node};
-use ixbuild_inferencex::{self as inferencex, Sweep};
+use ixbuild_inferencex::{self as inferencex, Layout, Sources, Sweep};
 use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -23,7 +23,7 @@ pub struct Key {
     pub span: Span,
     /// Any fault blocks all of the key's jobs.
     pub faults: Vec<Diagnostic>,
-    /// Its `fixed-seq-len` and `agentic-coding` scenarios.
+    /// Its scenarios of InferenceX's.
     pub sweep: Sweep,
     /// The rest: `matrix` scenarios, or a generator's rows.
     pub products: Vec<Product>,
@@ -52,16 +52,16 @@ pub struct Product {
     pub axes: Vec<(String, Vec<Value>)>,
 }
 
-pub fn era_of(masters: &[Arc<Document>]) -> inferencex::Era {
-    inferencex::Era::of(masters.iter().flat_map(|document| document.root.fields()).map(|field| &field.value))
+pub fn layout_of(tree: &Tree, masters: &[Arc<Document>]) -> Layout {
+    Layout::of(tree)
+        .with_keys(masters.iter().flat_map(|document| document.root.fields()).map(|field| &field.value))
 }
 
 /// Reads every key of these master files, in order.
 pub fn read(
-    era: inferencex::Era,
     masters: &[Arc<Document>],
     settings: &Settings,
-    runners: &Runners,
+    sources: Sources,
 ) -> Result<Vec<Key>, Diagnostic> {
     let mut fields = Vec::new();
     for document in masters {
@@ -72,8 +72,7 @@ pub fn read(
         !field.name.starts_with('.') && !field.name.starts_with("x-")
             || field.value.get("scenarios").is_some()
     });
-    let read =
-        |&(document, field): &(&Arc<Document>, &Field)| Key::read(document, field, settings, runners, era);
+    let read = |&(document, field): &(&Arc<Document>, &Field)| Key::read(document, field, settings, sources);
     let mut keys: Vec<Key> = Vec::new();
     let mut index_of = HashMap::new();
     for mut key in fields.par_iter().map(read).collect::<Vec<_>>() {
@@ -132,15 +131,15 @@ pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Diagnostic> {
 }
 
 impl Key {
-    fn read(
-        document: &Document,
-        field: &Field,
-        settings: &Settings,
-        runners: &Runners,
-        era: inferencex::Era,
-    ) -> Self {
+    fn read(document: &Document, field: &Field, settings: &Settings, sources: Sources) -> Self {
         let subject = format!("key `{}`", field.name);
-        let mut checker = Checker { document, subject, allowed: Some(&settings.fields), faults: Vec::new() };
+        let mut checker = Checker {
+            document,
+            subject,
+            allowed: Some(&settings.fields),
+            reserved: None,
+            faults: Vec::new(),
+        };
         let node = &field.value;
         if field.name.contains(['*', '?']) {
             checker.report(
@@ -155,7 +154,7 @@ impl Key {
                 document.at_name(scenario),
             ));
         }
-        let sweep = Sweep::read(&mut checker, node, runners, era);
+        let sweep = Sweep::read(&mut checker, node, sources);
         let items =
             node.get("scenarios").and_then(|scenarios| scenarios.get("matrix")).map_or(&[][..], Node::items);
         let products: Vec<_> =

@@ -4,7 +4,7 @@
 //! read as far as it makes sense.
 
 mod exclusions;
-mod generator;
+pub mod generator;
 pub mod history;
 pub mod keys;
 
@@ -23,7 +23,7 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_core::yaml::Document;
-use ixbuild_inferencex as inferencex;
+use ixbuild_inferencex::{self as inferencex, Layout, Sources, late};
 use rayon::prelude::*;
 
 use self::history::History;
@@ -38,7 +38,7 @@ pub struct Config {
     pub settings: Settings,
     pub runners: Runners,
     pub keys: Vec<Arc<Key>>,
-    /// A digest of all that the keys were read from, if they come from master configs.
+    /// A digest of all that the keys were read from, if that is only the master configs and the runners.
     keys_source: Option<Digest>,
     pub pins: Pins,
     /// The folder of the master configs.
@@ -67,6 +67,7 @@ pub enum Age<'a> {
 pub struct Loader {
     pub allow_generator: bool,
     pub history: History,
+    pub recipes: late::Recipes,
     parsed: Mutex<HashMap<String, (Digest, Arc<Document>)>>,
 }
 
@@ -161,24 +162,31 @@ impl Loader {
         let pins = pins.or_else(|error| survive(error).map(|()| None))?.unwrap_or_default();
         let shared = |keys: Vec<Key>| keys.into_iter().map(Arc::new).collect();
         let mut keys_source = None;
+        let sources = Sources { layout: Layout::of(tree), runners: &runners, tree, recipes: &self.recipes };
+        // Rows then follow from recipes too, so those of one tree say nothing of another's.
+        let reads_recipes = sources.layout == Layout::Late;
         let mut whole = || {
             let documents =
                 masters.par_iter().map(|path| document(path).or_else(|error| survive(error).map(|()| None)));
             let documents: Vec<_> = documents.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
             let texts =
                 documents.iter().chain(&runners_file).map(|file| (&file.source.path, &file.source.text));
-            keys_source = Some(Digest::of_value(&(Vec::from_iter(texts), &*settings.fields)));
+            keys_source =
+                (!reads_recipes).then(|| Digest::of_value(&(Vec::from_iter(texts), &*settings.fields)));
+            let sources = Sources { layout: keys::layout_of(tree, &documents), ..sources };
             match age {
-                Age::Base(head) if head.keys_source == keys_source => Ok(head.keys.clone()),
-                _ => Ok(shared(keys::read(keys::era_of(&documents), &documents, &settings, &runners)?)),
+                Age::Base(head) if keys_source.is_some() && head.keys_source == keys_source => {
+                    Ok(head.keys.clone())
+                }
+                _ => Ok(shared(keys::read(&documents, &settings, sources)?)),
             }
         };
         let keys = match (&settings.generator, age) {
             (_, Age::Measured) => Ok(Vec::new()),
             (Some(command), _) if !self.allow_generator => return Err(generator::needs_consent(command)),
             (Some(command), _) => generator::keys(tree, command).map(shared),
-            (None, Age::Past(_)) => {
-                self.history.keys(tree, &masters, &settings, (&runners, runners_text)).map_or_else(whole, Ok)
+            (None, Age::Past(_)) if !reads_recipes => {
+                self.history.keys(&masters, &settings, sources, runners_text).map_or_else(whole, Ok)
             }
             (None, _) => whole(),
         };
@@ -196,7 +204,7 @@ impl Loader {
     pub fn workflow(&self, tree: &Tree, source: &WorkflowEnv) -> Result<Workflow> {
         let document = self.document(&source.file, tree.read_from_repo_root(&source.file)?)?;
         Ok(document
-            .map(|document| Workflow::read(&document.root, source.step.as_deref()))
+            .map(|document| Workflow::read(&document.root, source.step.as_deref(), source.run.0))
             .unwrap_or_default())
     }
 }
@@ -207,20 +215,18 @@ pub fn settings_of(tree: &Tree, folder: &str) -> Result<Settings> {
 }
 
 /// The keys and runners of files that the caller names from `folder`, which need not lie in a workspace.
-pub fn read_files(
-    folder: &Path,
-    masters: &[PathBuf],
-    runners: &Path,
-) -> Result<(Vec<Key>, Runners, inferencex::Era)> {
+pub fn read_files(folder: &Path, masters: &[PathBuf], runners: &Path) -> Result<(Vec<Key>, Runners, Layout)> {
     let workspace = find_workspace(folder).ok().map(|workspace| Tree::open(&workspace)).transpose()?;
-    let settings = workspace.map(|tree| settings_of(&tree, configs_folder(&tree))).transpose()?;
+    let settings = workspace.as_ref().map(|tree| settings_of(tree, configs_folder(tree))).transpose()?;
+    let tree = &workspace.unwrap_or_else(|| Tree::in_memory([]));
     let read = |file: &Path| -> Result<Arc<Document>> {
         let bytes = std::fs::read(folder.join(file)).context(|| format!("cannot read {}", file.display()))?;
         Ok(Arc::new(Document::parse(&file.to_string_lossy(), &bytes)?))
     };
     let masters = masters.par_iter().map(|file| read(file)).collect::<Result<Vec<_>>>()?;
-    let (runners, era) = (Runners::read(&*read(runners)?)?, keys::era_of(&masters));
-    Ok((keys::read(era, &masters, &settings.unwrap_or_default(), &runners)?, runners, era))
+    let (runners, layout) = (Runners::read(&*read(runners)?)?, keys::layout_of(tree, &masters));
+    let sources = Sources { layout, runners: &runners, tree, recipes: &Default::default() };
+    Ok((keys::read(&masters, &settings.unwrap_or_default(), sources)?, runners, layout))
 }
 
 /// A config that is saved as `.yml` would be passed over without a word.
@@ -240,7 +246,7 @@ pub fn configs_folder(tree: &Tree) -> &'static str {
 
 impl Config {
     pub fn assumptions(&self) -> Assumptions {
-        let Analysis { mounts, outside_includes, host_env, recipes, not_read_whole, calls, evals } =
+        let Analysis { mounts, outside_includes, host_env, recipes, chosen, not_read_whole, calls, evals } =
             self.settings.analysis.clone();
         let variants = Variants { plain: inferencex::VARIANTS, zipped: inferencex::ZIPPED_VARIANTS };
         let configs = self.files.clone();
@@ -249,10 +255,10 @@ impl Config {
             outside_includes,
             host_env,
             recipes,
+            chosen,
             not_read_whole,
             calls,
             evals,
-
             configs,
             variants,
         }

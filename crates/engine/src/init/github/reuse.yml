@@ -17,7 +17,9 @@ env:
 
 jobs:
   preview:
-    if: github.event.issue.pull_request && contains(github.event.comment.body, '/reuse-sweep-run')
+    if: >-
+      github.event.issue.pull_request &&
+      (contains(github.event.comment.body, '/reuse-sweep-run') || contains(github.event.comment.body, '/use '))
     runs-on: ubuntu-latest
     environment: ixbuild-pull-request
     timeout-minutes: 30

@@ -233,7 +233,8 @@ impl<'a> Export<'a> {
             let lines = Vec::from_iter(self.points.iter().flat_map(Point::sample_lines));
             delivery.add(SAMPLES_CSV, &csv(&lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;
         }
-        let published = throughput().filter(|point| point.job.scenario != Scenario::Matrix);
+        let published = throughput()
+            .filter(|point| matches!(point.job.scenario, Scenario::FixedSeqLen | Scenario::AgenticCoding));
         let rows: Vec<Value> = published
             .flat_map(|point| {
                 point.rows.iter().map(|row| {

@@ -1,6 +1,6 @@
 //! Takes the results of a run that InferenceX's own workflow made, where they are valid today.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -118,7 +118,13 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
     let all = then.jobs_of(|_| true);
     let setups = all.iter().map(|&job| then.setup(then.job(job))).collect::<Result<Vec<_>>>()?;
     let jobs: Vec<_> = all.iter().zip(&setups).map(|(&job, setup)| (then.job(job), &setup.task)).collect();
-    let (measured, refused) = artifacts::read(import.folder, &jobs, &then.tree, &then.config.runners)?;
+    let (measured, refused) = artifacts::read(
+        import.folder,
+        &jobs,
+        &recipe_fingerprints(&then, &all)?,
+        &then.tree,
+        &then.config.runners,
+    )?;
     let mut outcome = Outcome { refused, ..Outcome::default() };
     then.resolve(&measured.iter().map(|found| all[found.job]).collect::<Vec<_>>())?;
     let by_row: HashMap<_, _> =
@@ -179,6 +185,18 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
         outcome.note(id, is_behind, objection.map_or_else(|| to.import(draft, fill), |why| Ok(Err(why)))?);
     }
     Ok(outcome)
+}
+
+/// By position in `jobs`. With the caller's consent they come from the measured tree's own code, which the run used.
+fn recipe_fingerprints(then: &Snapshot, jobs: &[JobRef]) -> Result<BTreeMap<usize, String>> {
+    let own = |(index, &job)| Some((index, then.recipe_fingerprint(then.job(job))?));
+    let own: BTreeMap<usize, _> = jobs.iter().enumerate().filter_map(own).collect();
+    if own.is_empty() || !then.workspace.allows_generator() {
+        return Ok(own);
+    }
+    let rows: Vec<_> = own.keys().map(|&index| &then.job(jobs[index]).params).collect();
+    let theirs = crate::sweep::generator::recipe_fingerprints(&then.tree, &rows)?;
+    Ok(theirs.map(|theirs| own.keys().copied().zip(theirs).collect()).unwrap_or(own))
 }
 
 /// Gives the blob and its size.

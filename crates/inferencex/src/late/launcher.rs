@@ -1,0 +1,171 @@
+//! What `infx.launch` will choose for a job: its recipe's variant and shared blocks, its setup scripts, its acceptance
+//! curves, and its cluster's facts.
+//!
+//! The preset lists the files that are chosen among under `analysis.chosen`, so that only these count. A job is given
+//! no others, and so fails if the launcher reads one.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use ixbuild_core::diagnostic::Diagnostic;
+use ixbuild_core::job::{Choices, Job, JobKind, Params, Scenario};
+use ixbuild_core::tree::{Tree, path};
+use regex::Regex;
+use serde_json::Value;
+
+use super::recipes::{self, DCGM_BLOCK, NATIVE_BLOCK};
+use super::serving::serving;
+use super::{LAUNCHER, clusters};
+use crate::Sources;
+use crate::evals::DEFAULT_FRAMEWORK;
+use crate::rows::text;
+
+/// Setup scripts, for single-node jobs too. Containers have this folder at `/configs`.
+const SCRIPTS: &str = "benchmarks/multi_node/srt-slurm-recipes/configs";
+const CURVES: &str = "infx/golden_al_distribution";
+const VIDEO: &str = "../video-generation";
+
+/// What a tree's launcher spells out.
+pub struct Launcher {
+    /// The words that its Python has in quotes. Its tables name staged models and setup scripts so.
+    quoted: HashSet<String>,
+    /// The setup scripts that it may add to a job, each with the framework that it is for, if it says.
+    scripts: Vec<(Option<String>, String)>,
+    /// It gives a multi-node job a telemetry block even without `power: true`.
+    always_measures_power: bool,
+}
+
+#[derive(Default)]
+pub struct Launch {
+    pub choices: Choices,
+    /// Those of each cluster that may run the job, by names that start with the cluster's and a space.
+    pub facts: Vec<(String, String)>,
+    pub spans_clusters: bool,
+    /// Why the launcher would refuse it.
+    pub fault: Option<Diagnostic>,
+}
+
+fn quoted_words(code: &str) -> impl Iterator<Item = &str> {
+    static QUOTED: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r#"["']([^"'\s]+)["']"#).expect("it is valid"));
+    QUOTED.captures_iter(code).map(|found| found.extract::<1>().1[0])
+}
+
+impl Launcher {
+    pub fn of(tree: &Tree) -> Self {
+        static BY_FRAMEWORK: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r#"setup_scripts["']?\s*[:=]\s*\{((?:\s*"[^"]+"\s*:\s*"[^"]+"\s*,?)*)\s*\}"#)
+                .expect("it is valid")
+        });
+        let files = |folder| tree.node(folder).into_iter().flat_map(|folder| tree.files_under(folder, false));
+        let read =
+            |file| Some(String::from_utf8_lossy(tree.content(file).ok()?.bytes.as_ref()?).into_owned());
+        let python = files(LAUNCHER).filter(|file| file.path.ends_with(".py"));
+        let code: String = python.filter_map(|file| read(file)).collect();
+
+        let mut scripts = Vec::new();
+        for table in BY_FRAMEWORK.captures_iter(&code) {
+            let words: Vec<_> = quoted_words(&table[1]).map(str::to_owned).collect();
+            scripts.extend(words.chunks_exact(2).map(|pair| (Some(pair[0].clone()), pair[1].clone())));
+        }
+        let quoted: HashSet<_> =
+            quoted_words(&BY_FRAMEWORK.replace_all(&code, "")).map(str::to_owned).collect();
+        let names: HashSet<_> = quoted.iter().map(|word| path::name(word)).collect();
+        let named = files(SCRIPTS).filter(|file| names.contains(path::name(&file.path)));
+        scripts.extend(named.filter_map(|file| Some((None, path::below(&file.path, SCRIPTS)?.to_owned()))));
+        let binder = tree.node("infx/srt_slurm/workload.py").and_then(|file| read(file));
+        Self {
+            quoted,
+            scripts,
+            always_measures_power: binder.is_some_and(|code| code.contains("--gpu-power")),
+        }
+    }
+
+    pub fn launch(&self, job: &Job, sources: Sources) -> Launch {
+        let (row, is_eval, mut launch) = (&job.params, job.kind == JobKind::Eval, Launch::default());
+        let field =
+            if is_eval && row.contains_key("eval-srt-recipe") { "eval-srt-recipe" } else { "srt-recipe" };
+        let (reference, inputs) = (text(row, field), &mut launch.choices.inputs);
+        let (file, named) = recipes::split(&reference);
+        let recipe = sources.recipes.read(sources.tree, file);
+        let variants =
+            recipe.as_ref().map_err(Clone::clone).and_then(|recipe| serving(recipe, &reference, row));
+        let variants = variants.unwrap_or_else(|fault| {
+            inputs.push(file.to_owned());
+            launch.fault = Some(fault);
+            Vec::new()
+        });
+        inputs.extend(variants.iter().map(|variant| match &*variant.selector {
+            "" => file.to_owned(),
+            selector if named.is_empty() => format!("{file}:{}", selector.replace('[', "[~")),
+            selector => format!("{file}:{selector}"),
+        }));
+
+        // An eval starts the same servers, and then runs its own client.
+        let block = recipes::shared_block(row);
+        inputs.push(if is_eval { format!("{block}:!benchmark.command") } else { block.to_owned() });
+        let (is_multinode, always) = (job.profile.is_multinode, self.always_measures_power);
+        inputs.extend((row.contains_key("power") || is_multinode && always).then(|| DCGM_BLOCK.to_owned()));
+        inputs.extend((!is_multinode || always).then(|| NATIVE_BLOCK.to_owned()));
+
+        let framework = text(row, "framework");
+        let shared = sources.recipes.read(sources.tree, block).ok();
+        let stated = variants.iter().map(|variant| &variant.value).chain(shared.iter().map(|own| &own.value));
+        let added = self.scripts.iter().filter(|(own, _)| own.as_ref().is_none_or(|own| *own == framework));
+        for script in
+            stated.filter_map(|own| own["setup_script"].as_str()).chain(added.map(|(_, own)| &**own))
+        {
+            inputs.extend([format!("{SCRIPTS}/{script}"), format!("{SCRIPTS}/patches/{script}")]);
+        }
+        inputs.extend(curves(job, sources));
+        inputs.extend(vendor_adapter(row));
+        launch.choices.present = ["configs/runners.yaml", SCRIPTS].map(str::to_owned).into();
+        if job.scenario == Scenario::VideoGeneration {
+            let spec = format!("{VIDEO}/specs/{}", text(row, "spec"));
+            let unused =
+                ["!**/*.md", "!**/tests", "!**/test_*.py", &format!("!{VIDEO}/specs/*.{{yaml,yml}}")];
+            launch.choices.outside =
+                [VIDEO].into_iter().chain(unused).chain([&*spec]).map(str::to_owned).collect();
+        }
+
+        let (model, mut recipe_texts) = (text(row, "model"), String::new());
+        variants.iter().for_each(|variant| clusters::write_texts(&variant.value, &mut recipe_texts));
+        let may_load = |entry: &str| {
+            entry.split('@').next().is_some_and(|name| name.eq_ignore_ascii_case(path::name(&model)))
+                || self.quoted.contains(entry)
+                || recipe_texts.contains(entry)
+        };
+        let all = clusters::of_label(sources.runners, job.runner());
+        launch.spans_clusters = all.len() > 1;
+        for (cluster, record) in all {
+            let record = clusters::measured_part(record, may_load);
+            launch.facts.extend(clusters::facts(cluster, &record));
+            clusters::write_texts(&record, &mut launch.choices.text);
+        }
+        launch
+    }
+}
+
+/// A job that speculates looks its model up in an index. An agentic one is then held to that model's recorded curve.
+fn curves(job: &Job, sources: Sources) -> Vec<String> {
+    if text(&job.params, "spec-decoding") == "none" {
+        return Vec::new();
+    }
+    let (index, model) = (format!("{CURVES}/identities.yaml"), Value::from(text(&job.params, crate::MODEL)));
+    if job.scenario != Scenario::AgenticCoding {
+        return vec![index];
+    }
+    let recipe = sources.recipes.read(sources.tree, &index).ok();
+    let entries = recipe.iter().filter_map(|own| own.value.as_object()).flatten();
+    let listed = entries.map(|(name, entry)| Some((name, entry["select"]["model_prefixes"].as_array()?)));
+    let own =
+        listed.collect::<Option<Vec<_>>>().into_iter().flatten().filter(|(_, own)| own.contains(&model));
+    let own: Vec<_> = own.map(|(name, _)| format!("{CURVES}/{name}.yaml")).collect();
+    if own.is_empty() { vec![format!("{CURVES}/*.yaml")] } else { [vec![index], own].concat() }
+}
+
+/// The files of `kimi-vendor` start with `kimi`.
+fn vendor_adapter(row: &Params) -> Option<String> {
+    let framework = row.get("eval-framework")?.as_str().filter(|own| *own != DEFAULT_FRAMEWORK)?;
+    Some(format!("infx/evals/{}*", framework.split('-').next()?))
+}
