@@ -23,6 +23,7 @@ mod import;
 mod inferencex;
 mod judging;
 mod lab;
+mod late;
 mod memo;
 mod observed;
 mod plan;

@@ -100,7 +100,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                     Caller::Main(first) => return self.run_module(name, roots, first.as_deref()),
                     Caller::Naming(names) => {
                         self.references.names.extend(names.iter().cloned());
-                        self.references.objects.extend(names.iter().cloned());
+                        names.iter().for_each(|name| _ = self.references.hand_over(name));
                     }
                     Caller::Unknown => self.references.reflects = true,
                 }

@@ -100,9 +100,7 @@ impl Closure<'_, '_> {
     /// Says whether more of the file is reached than before.
     fn reach(&mut self, file: &mut Loaded) -> bool {
         self.references.follow_aliases();
-        // A module that is handed on as an object gives all of its definitions away, and a package those of its modules.
-        let mut names = file.node.path.trim_end_matches(".py").split('/');
-        file.is_whole |= self.references.reflects || names.any(|name| self.references.objects.contains(name));
+        file.is_whole |= self.references.reflects || self.references.hands_on(&file.node.path);
         let mut has_grown = false;
         let names = [None].into_iter().chain(file.module.definitions.keys().map(Some));
         for ((name, unit), is_reached) in names.zip(file.module.units()).zip(&mut file.reached) {
@@ -119,21 +117,17 @@ impl Closure<'_, '_> {
                 }
                 file.is_whole |= unit.references.reflects_on_file || unit.facts.reads_itself;
                 self.references.absorb(&unit.references);
-                self.references
-                    .objects
-                    .extend(file.facts.imports.iter().filter_map(|import| import.object.clone()));
-                self.references.objects.extend(
-                    unit.facts.loaded_files.iter().map(|name| name.trim_end_matches(".py").to_owned()),
-                );
+                let objects = file.facts.imports.iter().filter_map(|import| import.object.as_deref());
+                let loaded = unit.facts.loaded_files.iter().map(|name| name.trim_end_matches(".py"));
+                objects.chain(loaded).for_each(|module| _ = self.references.hand_over(module));
+                let bound = unit.facts.imports.iter().filter_map(|import| import.also_binds(&file.node.path));
+                self.references.imported.extend(bound.map(str::to_owned));
             }
         }
         // What it imports with `*` is among its own names.
         let stars = file.facts.imports.iter().filter(|import| file.is_whole && import.names == ["*"]);
         for import in stars {
-            has_grown |= self
-                .references
-                .objects
-                .insert(import.module.rsplit('.').next().unwrap_or_default().to_owned());
+            has_grown |= self.references.hand_over(import.module.rsplit('.').next().unwrap_or_default());
         }
         file.has_grown |= has_grown;
         has_grown

@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use ixbuild_core::tree::path;
 use regex::{Captures, Regex};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, ExprList, ExprTuple, InterpolatedStringElement, Operator, Stmt};
@@ -63,6 +64,20 @@ pub struct Import {
     pub object: Option<String>,
     /// It happens only if the program's first argument is this.
     pub subcommand: Option<String>,
+}
+
+impl Import {
+    /// A name that it binds without spelling it. `*` may bind any module of a package, and a package gains a name for
+    /// each of its own modules that it imports from.
+    pub fn also_binds<'a>(&'a self, file: &'a str) -> Option<&'a str> {
+        let (package, mut names) = (path::name(path::parent(file)), self.module.split('.'));
+        match () {
+            () if self.names == ["*"] => names.next_back().filter(|name| !name.is_empty()).or(Some(package)),
+            () if !file.ends_with("__init__.py") => None,
+            () if self.level > 0 => names.next(),
+            () => names.skip_while(|name| *name != package).nth(1),
+        }
+    }
 }
 
 impl Facts {

@@ -40,6 +40,8 @@ pub struct References {
     pub names: FxHashSet<String>,
     /// Those that are handed on as objects, and not only called or asked for an attribute.
     pub objects: FxHashSet<String>,
+    /// Those that an import binds. Only they, and the modules below them, can be modules.
+    pub imported: FxHashSet<String>,
     /// Each `as` name, with the name that it stands for.
     aliases: Vec<(String, String)>,
     /// It may reach any definition of any module.
@@ -52,8 +54,21 @@ impl References {
     pub fn absorb(&mut self, other: &Self) {
         self.names.extend(other.names.iter().cloned());
         self.objects.extend(other.objects.iter().cloned());
+        self.imported.extend(other.imported.iter().cloned());
         self.aliases.extend_from_slice(&other.aliases);
         self.reflects |= other.reflects;
+    }
+
+    /// Notes a module that code gets as an object without an `import` statement. Says whether that is new.
+    pub fn hand_over(&mut self, module: &str) -> bool {
+        self.imported.insert(module.to_owned()) | self.objects.insert(module.to_owned())
+    }
+
+    /// Whether a file's module, or a package around it, is handed on as an object. That gives all of its definitions away.
+    pub fn hands_on(&self, file: &str) -> bool {
+        let mut named =
+            file.trim_end_matches(".py").split('/').skip_while(|name| !self.imported.contains(*name));
+        named.any(|name| self.objects.contains(name))
     }
 
     /// Makes an object of each name that an object is an alias of.
@@ -115,6 +130,7 @@ impl<'a> Visitor<'a> for References {
 
     fn visit_alias(&mut self, alias: &'a Alias) {
         self.add_words(&alias.name);
+        self.imported.extend(alias.name.split('.').map(str::to_owned));
         let name = alias.name.rsplit('.').next().unwrap_or_default();
         self.aliases.extend(alias.asname.as_ref().map(|own| (own.to_string(), name.to_owned())));
     }

@@ -107,3 +107,68 @@ fn a_module_that_is_handed_on_gives_away_what_it_imports_with_a_star() {
     };
     assert_ne!(digest("def go(): return 1"), digest("def go(): return 2"));
 }
+
+#[test]
+fn a_table_of_subcommands_is_followed_by_the_first_argument() {
+    let table = "import sys\nfrom importlib import import_module\nTABLE = {'a': 'other', 'b': 'helper'}\n";
+    let through_main =
+        "def main(argv):\n  if not argv: return\n  import_module(TABLE[argv[0]])\nmain(sys.argv[1:])";
+    let all = MARKS.join(" ");
+    for (command, rest, marks) in [
+        ("python3 -m run a", "import_module(TABLE[sys.argv[1]])", "OTHER"),
+        ("python3 -m run a \"$X\"", through_main, "OTHER"),
+        ("python3 -m run -v a", through_main, &all),
+        ("python3 -m run \"$(date)\"", through_main, &all),
+        ("python3 -m run a; python3 -m run b", through_main, &all),
+        ("python3 -m run a", &format!("{through_main}\nmain(['b'])"), &all),
+        ("python3 -m run a b", "sys.argv.pop(1)\nimport_module(TABLE[sys.argv[1]])", &all),
+        ("python3 -m run a b", "import_module(TABLE[sys.argv[2]])", &all),
+    ] {
+        assert_eq!(counted(command, &format!("{table}{rest}")), marks, "{command}: {rest}");
+    }
+}
+
+#[test]
+fn names_that_are_partly_computed_still_lead_to_their_modules() {
+    let inputs = |main: &str| {
+        let files = ["pkg/__init__.py", "pkg/a.py", "pkg/sub/b.py", "apart/c.py"].map(|path| (path, ""));
+        let analysis = analyse(
+            files.into_iter().chain([("main.sh", "python3 run.py"), ("run.py", main)]),
+            &Arc::default(),
+        );
+        Vec::from_iter(
+            analysis.inputs().into_iter().filter(|path| path.contains('/') && !path.contains("init")),
+        )
+        .join(" ")
+    };
+    for (main, expected) in [
+        (
+            "T = {'k': 'pkg.a:A'}\nwhere, _, name = T[input()].partition(':')\nimport_module(where)",
+            "pkg/a.py",
+        ),
+        ("run([python, '-m', f'pkg.{input()}'])", "pkg/a.py pkg/sub/b.py"),
+        ("helper = folder.with_name('c.py')\nspec_from_file_location('x', helper)", "apart/c.py"),
+    ] {
+        assert_eq!(inputs(main), expected, "{main}");
+    }
+}
+
+#[test]
+fn only_a_name_that_an_import_binds_can_hand_a_package_on() {
+    let counts = |init: &str, main: &str| {
+        let digest = |own: &str| {
+            let files = [
+                ("main.sh", "python3 run.py"),
+                ("run.py", main),
+                ("top/__init__.py", init),
+                ("top/pkg/own.py", own),
+            ];
+            analyse(files, &Arc::default()).part.digest()
+        };
+        digest("def used(): pass\ndef spare(): return 1") != digest("def used(): pass\ndef spare(): return 2")
+    };
+    assert!(!counts("", "from top.pkg.own import used\nprint(settings.pkg)"));
+    assert!(counts("", "from top.pkg.own import used\nimport top\nprint(top.pkg)"));
+    assert!(counts("", "from top.pkg.own import used\nfrom top import *\nprint(pkg)"));
+    assert!(counts("from .pkg.own import used\nregister(pkg)", "from top import used"));
+}

@@ -1,0 +1,1 @@
+cat /configs/store.ini

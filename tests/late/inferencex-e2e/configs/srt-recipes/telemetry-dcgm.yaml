@@ -1,0 +1,1 @@
+telemetry: { enabled: true, every: 1000 }

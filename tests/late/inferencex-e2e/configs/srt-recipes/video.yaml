@@ -1,0 +1,2 @@
+benchmark:
+  command: python3 -m infx.bench video

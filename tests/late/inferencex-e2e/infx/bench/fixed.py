@@ -1,0 +1,3 @@
+from infx.bench.report import write
+
+write(prompts=10)

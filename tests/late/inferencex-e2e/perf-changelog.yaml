@@ -1,0 +1,3 @@
+- config-keys: ["*"]
+  description: [First]
+  pr-link: https://example.test/o/r/pull/1
