@@ -61,7 +61,7 @@ struct Cli {
     /// Look for the workspace from DIR upward
     #[arg(short = 'C', value_name = "DIR", global = true)]
     folder: Option<PathBuf>,
-    /// Let the settings' `generator` run the repository's code
+    /// Let the repository's code run: the settings' `generator`, or InferenceX's own for `check` and imports
     #[arg(long, global = true, env = "IXBUILD_ALLOW_GENERATOR", hide_env_values = true, value_parser = clap::builder::FalseyValueParser::new())]
     allow_generator: bool,
     #[command(subcommand)]

@@ -116,11 +116,15 @@ fn life_of_a_pull_request(origin: Lab) {
     assert_eq!(sweep(&origin, "3"), [0; 0]);
 
     let commenter = origin.cloned("comment").with("IXBUILD_SCOPE", "trusted").with("PULL", "7");
-    for (login, answered) in [("stranger", false), ("maintainer", true)] {
+    for (login, body, answered) in [
+        ("stranger", "/reuse-sweep-run", false),
+        ("maintainer", "/use it", false),
+        ("maintainer", "/use 1", true),
+        ("maintainer", "Fine.\r\n/reuse-sweep-run\r\n", true),
+    ] {
         origin.write(
             "../comments",
-            &json!([{ "user": { "login": login, "type": "User" }, "body": "Fine.\r\n/reuse-sweep-run\r\n" }])
-                .to_string(),
+            &json!([{ "user": { "login": login, "type": "User" }, "body": body }]).to_string(),
         );
         step(&commenter, "reuse", "Preview").exits(0);
         assert_eq!(origin.outside("comment.txt").exists(), answered);

@@ -293,9 +293,10 @@ fn a_run_of_their_own_workflow_is_imported_by_its_fingerprints_and_eval_suites()
     let meta = json!({
         "hw": "cluster:g1-east", "infmax_model_prefix": "kimik3", "framework": "sglang", "precision": "fp8", "conc": 4,
     });
-    for artifact in ["eval_R_lm-eval__1", "eval_R_kimi-vendor_kimi_tool_call_schema_full_1"] {
+    for suite in ["lm-eval_", "kimi-vendor_kimi_tool_call_schema_full"] {
+        let artifact = format!("eval_kimik3_tp8_conc4_kvnone_spec-mtp_fp8_{suite}_1");
         lab.write(&format!("../../run/{artifact}/meta_env.json"), &meta.to_string());
-        let score = if artifact.contains("kimi") { 0.9 } else { 0.1 };
+        let score = if suite.contains("kimi") { 0.9 } else { 0.1 };
         let results = json!({ "results": { "task": { "exact_match,strict": score } } });
         lab.write(&format!("../../run/{artifact}/results.json"), &results.to_string());
     }

@@ -456,9 +456,9 @@ impl Settings {
                     .insert(name, value);
             }
         }
-        if let Some((text, script)) = &task.launch.script {
-            let lines =
-                task.command.lines().map(|line| if line.contains(text) { script.trim_end() } else { line });
+        if let Some(text) = &task.launch.run_for {
+            let script = task.launch.commands.join("\n");
+            let lines = task.command.lines().map(|line| if line.contains(text) { &script } else { line });
             let command = Vec::from_iter(lines).join("\n");
             task.written_command = Some(std::mem::replace(&mut task.command, command));
         }

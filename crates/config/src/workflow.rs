@@ -21,8 +21,8 @@ pub struct Launch {
     pub exports: Env,
     /// Its other commands up to there, less those that only print or name the result.
     pub commands: Vec<String>,
-    /// If the job runs the step itself: the text that found it, and its script. `commands` then has all of its lines.
-    pub script: Option<(String, String)>,
+    /// If the job runs the step itself: the text that found it. `commands` then has all of its script.
+    pub run_for: Option<String>,
 }
 
 impl Workflow {
@@ -52,10 +52,12 @@ impl Workflow {
         }
         for (code, launcher) in steps().filter_map(code).zip(launcher.into_iter().cycle()) {
             if runs_step {
-                let is_command = |line: &&str| !line.is_empty() && !line.starts_with('#');
-                workflow.launch.commands =
-                    code.lines().map(str::trim).filter(is_command).map(str::to_owned).collect();
-                workflow.launch.script = Some((launcher.to_owned(), code));
+                let has_here_document = code.replace("<<<", "").contains("<<");
+                let counts = |line: &&str| {
+                    has_here_document || !line.trim_start().starts_with('#') && !line.is_empty()
+                };
+                workflow.launch.commands = code.lines().filter(counts).map(str::to_owned).collect();
+                workflow.launch.run_for = Some(launcher.to_owned());
                 break;
             }
             workflow.launch.add_step(&code, launcher);
@@ -67,8 +69,8 @@ impl Workflow {
 impl Launch {
     /// For a step that gets the job's variables, and launches nothing.
     pub fn without_script(self) -> Self {
-        let commands = if self.script.is_some() { Vec::new() } else { self.commands };
-        Self { commands, script: None, ..self }
+        let commands = if self.run_for.is_some() { Vec::new() } else { self.commands };
+        Self { commands, run_for: None, ..self }
     }
 
     fn add_step(&mut self, code: &str, launcher: &str) {

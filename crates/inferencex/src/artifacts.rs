@@ -166,9 +166,12 @@ impl Row {
             })
         };
         // Only the artifact's name says which of a point's evals it holds.
-        let framework = job.params.get("eval-framework").map(|own| format!("_{}_", text_of(own)));
+        let is_named = |field| {
+            job.params.get(field).is_some_and(|own| self.artifact.contains(&format!("_{}_", text_of(own))))
+        };
         of_its_kind
-            && framework.is_none_or(|framework| self.artifact.contains(&framework))
+            && (!job.params.contains_key("eval-framework")
+                || is_named("eval-framework") && is_named("exp-name"))
             && IDENTITY[..REQUIRED].iter().all(|(field, _)| self.text(field).is_some())
             && IDENTITY.iter().all(|(field, variable)| agrees(field, variable))
             && agrees("kv_offloading", "KV_OFFLOADING")
