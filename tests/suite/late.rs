@@ -112,6 +112,52 @@ fn an_edit_reaches_only_the_jobs_whose_launcher_would_meet_it() {
 }
 
 #[test]
+fn what_a_chosen_file_names_counts_too() {
+    let lab = checkout();
+    lab.bash(concat!(
+        "cd runners/srt-slurm/hooks/g1-west; echo 'python3 \"$(dirname \"$0\")/tune.py\"' >>setup.sh;",
+        "echo 'Path(__file__).with_name(\"tune.conf\").read_text()' >tune.py; echo 1 >tune.conf; cd \"$OLDPWD\";",
+        "echo 'setup_script: spare.sh' >>configs/srt-recipes/telemetry-dcgm.yaml; cd ../video-generation;",
+        "echo 'like: long.yaml' >>specs/short.yaml; echo 1 >../prompts.txt; ln -s ../prompts.txt linked.txt;",
+        "ln -s .. harness/loop; git add -A :/; git commit -qm more"
+    ))
+    .exits(0);
+    for (file, old, new, expected) in [
+        ("runners/srt-slurm/hooks/g1-west/tune.conf", "1", "2", "dense 3+1"),
+        ("benchmarks/multi_node/srt-slurm-recipes/configs/spare.sh", "spare", "idle", "split 1+1"),
+        ("../video-generation/specs/long.yaml", "240", "480", "clips 1"),
+        ("../prompts.txt", "1", "2", "clips 1"),
+    ] {
+        lab.replace(file, old, new);
+        assert_eq!(changed(&lab), expected, "{file}");
+        lab.git("checkout -q :/");
+    }
+}
+
+#[test]
+fn a_workflow_or_recipe_that_cannot_be_followed_is_refused() {
+    let lab = checkout();
+    let variable = |name: &str, value: &str| format!("env:\n  {name}: ${{{{ {value} }}}}\n");
+    lab.replace(WORKFLOW, "env:\n", &variable("REGION", "vars.REGION"));
+    lab.ix("check --base main").exits(0).says("computes REGION anew");
+    lab.git("checkout -q :/");
+    for (file, old, new, message) in [
+        (
+            WORKFLOW,
+            "\nenv:\n",
+            &*variable("ALIAS", "fromJSON(inputs.config).model"),
+            "computes `ALIAS` by an",
+        ),
+        (WORKFLOW, "infx.launch run", "infx.start run", "has no step that runs"),
+        (POINTS, "[1024, ", "[256, 1024, ", "differ in length"),
+    ] {
+        lab.replace(file, old, new);
+        lab.ix("check").exits(1).says(message);
+        lab.git("checkout -q :/");
+    }
+}
+
+#[test]
 fn a_point_that_joins_a_zipped_variant_leaves_the_others_as_they_were() {
     let lab = checkout();
     lab.replace(POINTS, "[1024, ", "[256, 1024, ");

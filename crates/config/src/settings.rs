@@ -450,6 +450,7 @@ impl Settings {
                 !source.unhashed.matches(name) && (self.has_preset_env || !task.env.contains_key(name))
             });
             launch.exports.retain(|name, _| !source.unhashed.matches(name));
+            launch.computed.retain(|name, _| !source.unhashed.matches(name));
             task.launch = launch;
             for (name, value) in env {
                 if source.unhashed.matches(&name) { &mut task.unhashed_env } else { &mut task.env }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use ixbuild_core::job::{Env, is_variable_name};
+use ixbuild_core::job::{Env, Params, is_variable_name};
 use ixbuild_core::yaml::Node;
 use regex::Regex;
 
@@ -23,6 +23,8 @@ pub struct Launch {
     pub commands: Vec<String>,
     /// If the job runs the step itself: the text that found it. `commands` then has all of its script.
     pub run_for: Option<String>,
+    /// The variables that ixbuild does not evaluate, each with its expression or the line that writes it to `GITHUB_ENV`.
+    pub computed: Env,
 }
 
 impl Workflow {
@@ -42,13 +44,19 @@ impl Workflow {
             match field.value.text().unwrap_or_default() {
                 text if text.contains("${{") => {
                     workflow.env.remove(&field.name);
-                    workflow
-                        .launch
-                        .defaults
-                        .extend(default_of(root, text).map(|value| (field.name.clone(), value)));
+                    match default_of(root, text) {
+                        Some(value) => workflow.launch.defaults.insert(field.name.clone(), value),
+                        None => workflow.launch.computed.insert(field.name.clone(), text.to_owned()),
+                    };
                 }
                 text => _ = workflow.env.insert(field.name.clone(), text.to_owned()),
             }
+        }
+        let earlier =
+            steps().take_while(|step| code(step).is_none()).filter_map(|step| step.get("run")?.text());
+        for line in earlier.flat_map(str::lines).filter(|line| line.contains("GITHUB_ENV")) {
+            let name = line.split_once('=').and_then(|(start, _)| start.rsplit([' ', '"', '\'']).next());
+            workflow.launch.computed.extend(name.map(|name| (name.to_owned(), line.trim().to_owned())));
         }
         for (code, launcher) in steps().filter_map(code).zip(launcher.into_iter().cycle()) {
             if runs_step {
@@ -71,6 +79,15 @@ impl Launch {
     pub fn without_script(self) -> Self {
         let commands = if self.run_for.is_some() { Vec::new() } else { self.commands };
         Self { commands, run_for: None, ..self }
+    }
+
+    /// A variable that the workflow computes from a field of this row, and that `env` lacks.
+    pub fn lacking(&self, row: &Params, env: &Env) -> Option<&str> {
+        static FIELD: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\(inputs\.config\)(?:\.|\[')([\w-]+)").expect("it is valid"));
+        let reads_row = |text: &str| FIELD.captures_iter(text).any(|found| row.contains_key(&found[1]));
+        let mut computed = self.computed.iter();
+        computed.find(|(name, text)| !env.contains_key(*name) && reads_row(text)).map(|(name, _)| &**name)
     }
 
     fn add_step(&mut self, code: &str, launcher: &str) {

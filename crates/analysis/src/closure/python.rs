@@ -140,7 +140,10 @@ impl Closure<'_, '_> {
         self.imports(node, facts, roots, false);
         let named = self.queue.len();
         self.python_data(node, facts);
-        let chosen = self.queue.extract_if(named.., |(file, _)| self.analyzer.is_chosen(&file.path));
+        // What a chosen file names is its own, like the data beside a setup script.
+        let chooses = !self.analyzer.is_chosen(&node.path);
+        let chosen =
+            self.queue.extract_if(named.., |(file, _)| chooses && self.analyzer.is_chosen(&file.path));
         if chosen.count() > 0 {
             self.collected.assume("of the files that `chosen` lists, it reads only its own".to_owned());
         }

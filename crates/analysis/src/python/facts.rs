@@ -130,6 +130,33 @@ impl<'c> Finder<'c> {
         inner.facts.finds_itself && inner.facts.literals.is_empty()
     }
 
+    /// A list that may start another Python.
+    fn command_line(&mut self, words: &[Expr]) {
+        let mut is_python = false;
+        for (at, pair) in words.windows(2).enumerate() {
+            let text = text_of(&pair[0]).unwrap_or_default();
+            let is_interpreter = is_of_sys(&pair[0], "executable") || path::name(&text).starts_with("python");
+            is_python = is_interpreter || is_python && text.starts_with('-');
+            if text == "-m" {
+                // With a known package before its hole, it is any module below that.
+                let is_below =
+                    |name: &String| name.split(HOST).next().is_some_and(|start| start.contains('.'));
+                let below = || Some(vec![text_of(&pair[1]).filter(is_below)?]);
+                let modules = self.constants.texts_of(&pair[1], &mut self.facts.tables).or_else(below);
+                self.facts.dynamic |= is_python && modules.is_none();
+                let first = words.get(at + 2).and_then(text_of);
+                self.facts
+                    .modules_run
+                    .extend(modules.into_iter().flatten().map(|name| (name, first.clone())));
+            } else if is_python && !self.is_nested {
+                // A program that starts itself again may take another subcommand.
+                let is_argument =
+                    pair[1].as_subscript_expr().is_some_and(|item| is_of_sys(&item.value, "argv"));
+                self.facts.dynamic |= is_argument || self.is_own_place(&pair[1]);
+            }
+        }
+    }
+
     fn literal(&mut self, text: &str) {
         if text.len() <= LONGEST_LITERAL && !text.is_empty() {
             self.facts.literals.push(abstract_placeholders(text));
@@ -157,6 +184,14 @@ pub fn guess_imports(source: &str) -> impl Iterator<Item = &str> {
     statements
         .flat_map(|line| line.split([' ', ',']))
         .filter(|word| !matches!(*word, "" | "import" | "from" | "as"))
+}
+
+/// Whether an expression is `sys.NAME`.
+fn is_of_sys(expression: &Expr, name: &str) -> bool {
+    expression.as_attribute_expr().is_some_and(|attribute| {
+        attribute.attr.as_str() == name
+            && attribute.value.as_name_expr().is_some_and(|owner| owner.id == "sys")
+    })
 }
 
 /// A string's text, with a hole for each interpolation.
@@ -261,22 +296,9 @@ impl<'a> Visitor<'a> for Finder<'_> {
                     name.id == "__file__" || self.places.iter().any(|own| name.id == **own)
             }
             Expr::List(ExprList { elts, .. }) | Expr::Tuple(ExprTuple { elts, .. }) => {
-                // A command line for another Python.
-                for (at, pair) in elts.windows(2).enumerate() {
-                    if text_of(&pair[0]).is_some_and(|flag| flag == "-m") {
-                        // With a known package before its hole, it is any module below that.
-                        let below = || text_of(&pair[1]).filter(|name| name.contains(&format!(".{HOST}")));
-                        let modules = self.constants.texts_of(&pair[1], &mut self.facts.tables);
-                        let first = elts.get(at + 2).and_then(text_of);
-                        let modules = modules.unwrap_or_else(|| Vec::from_iter(below()));
-                        self.facts.modules_run.extend(modules.into_iter().map(|name| (name, first.clone())));
-                    }
-                }
+                self.command_line(elts)
             }
-            Expr::Attribute(attribute) => {
-                self.facts.edits_path |= attribute.attr.as_str() == "path"
-                    && attribute.value.as_name_expr().is_some_and(|name| name.id == "sys");
-            }
+            Expr::Attribute(_) => self.facts.edits_path |= is_of_sys(expression, "path"),
             Expr::Call(call) => {
                 let called = match &*call.func {
                     Expr::Name(name) => name.id.as_str(),

@@ -147,6 +147,10 @@ fn names_that_are_partly_computed_still_lead_to_their_modules() {
             "pkg/a.py",
         ),
         ("run([python, '-m', f'pkg.{input()}'])", "pkg/a.py pkg/sub/b.py"),
+        ("run([python, '-m', f'pkg.a{input()}'])", "pkg/a.py"),
+        ("run(['git', 'commit', '-m', input()])", ""),
+        ("run([sys.executable, '-u', '-m', input()])", "apart/c.py pkg/a.py pkg/sub/b.py"),
+        ("run([sys.executable, __file__, 'other'])", "apart/c.py pkg/a.py pkg/sub/b.py"),
         ("helper = folder.with_name('c.py')\nspec_from_file_location('x', helper)", "apart/c.py"),
     ] {
         assert_eq!(inputs(main), expected, "{main}");

@@ -470,7 +470,7 @@ pub fn write_siblings(tree: &Tree, paths: &[&str], folder: &Path) -> Result<()> 
         remove(&path::on_disk(above, sibling)).context(writing)?;
         for file in files {
             let Some((top, from_top)) = tree.above(&format!("../{file}")) else { continue };
-            let Some(node) = top.node(&from_top) else { continue };
+            let Some(node) = top.resolve(&from_top).node else { continue };
             let target = path::on_disk(above, file);
             fs::create_dir_all(target.parent().expect("it lies in a folder")).context(writing)?;
             let checkout = Checkout { tree: top, folder: above, copied_bytes: u64::MAX };

@@ -34,15 +34,29 @@ impl Tree {
         Some((self.top().ok()??, path::join(folder, path.get(3 * rises..).unwrap_or_default())))
     }
 
-    /// The files at or below a path that starts with `..`, as the workspace names them.
+    /// The files at or below a path that starts with `..`, as the workspace names them. A link stands for its target.
     pub fn files_above(&self, path: &str) -> Vec<(String, Summary)> {
         let Some((top, from_top)) = self.above(path) else { return Vec::new() };
-        let files = match top.resolve(&from_top).node {
-            Some(folder) if folder.kind == Kind::Folder => top.files_under(folder, false),
-            file => Vec::from_iter(file),
-        };
-        let files = files.into_iter().filter(|file| file.kind == Kind::File);
-        files.filter_map(|file| Some((self.relative(&file.path), top.summary(file).ok()?))).collect()
+        let (mut files, mut pending, mut entered) =
+            (Vec::new(), vec![from_top], std::collections::HashSet::new());
+        while let Some(name) = pending.pop() {
+            match top.resolve(&name).node {
+                Some(file) if file.kind == Kind::File => {
+                    files.extend(top.summary(file).ok().map(|summary| (self.relative(&name), summary)));
+                }
+                // Each folder is entered once, as links may form a loop.
+                Some(folder) if folder.kind == Kind::Folder && entered.insert(&folder.path) => {
+                    let below = top.files_under(folder, false).into_iter();
+                    pending.extend(
+                        below.filter_map(|file| {
+                            Some(path::join(&name, path::below(&file.path, &folder.path)?))
+                        }),
+                    );
+                }
+                _ => {}
+            }
+        }
+        files
     }
 
     /// The tree that holds a path, and its name there.

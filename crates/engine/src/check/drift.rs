@@ -1,9 +1,10 @@
 //! Whether ixbuild's rows are still those of InferenceX's own generator, whose rules it restates.
 
+use ixbuild_config::settings::WorkflowEnv;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Params;
-use ixbuild_core::text::{count, shell_word};
+use ixbuild_core::text::{count, shell_word, some_of};
 use ixbuild_inferencex::{self as inferencex, Layout, drift};
 
 use super::Finding;
@@ -33,7 +34,28 @@ pub(super) fn findings(head: &Snapshot, base: Option<&Snapshot>) -> Result<Vec<F
             findings.push(Finding::new(Rule::GeneratorDrift, diagnostic, None));
         }
     }
+    findings.extend(base.into_iter().flat_map(|base| changed_expressions(head, base)));
     Ok(findings)
+}
+
+/// The variables that a workflow computes are restated too, so an edit of one reaches no job.
+fn changed_expressions(head: &Snapshot, base: &Snapshot) -> Vec<Finding> {
+    let sources = head.config.settings.overrides.iter().filter_map(|rule| rule.workflow_env.as_ref());
+    let changed = |source: &WorkflowEnv| {
+        let read = |side: &Snapshot| side.workflow(source).ok();
+        let (now, before) = (read(head)?.launch.computed, read(base)?.launch.computed);
+        let is_changed =
+            |name: &&String| now.get(*name) != before.get(*name) && !source.unhashed.matches(name);
+        let names = Vec::from_iter(now.keys().filter(is_changed).cloned());
+        (!names.is_empty()).then(|| {
+            let message =
+                format!("the workflow computes {} anew, and ixbuild does not follow", some_of(names, 3));
+            let diagnostic = Diagnostic::new(message).at(Source::new(&*source.file, "").at(1, 0));
+            let hint = "if jobs need the new value, set it under `env` in the settings or in the launch step";
+            Finding::new(Rule::GeneratorDrift, diagnostic.hint(hint), None)
+        })
+    };
+    sources.filter(|source| source.run.0).filter_map(changed).collect()
 }
 
 fn differing_rows(head: &Snapshot) -> Result<Vec<Finding>> {

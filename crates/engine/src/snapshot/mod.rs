@@ -202,13 +202,19 @@ impl<'w> Snapshot<'w> {
         if let Some((settings, build)) = setup.task.build.as_ref().zip(build.as_ref()) {
             manifest = self.with_build(manifest, settings, build);
         }
+        let lacking = setup.task.launch.lacking(&job.params, &env).map(|name| {
+            Diagnostic::new(format!(
+                "the workflow computes `{name}` by an expression that ixbuild does not evaluate"
+            ))
+            .hint("set it under `env` in the settings, or compute it in the launch step")
+        });
         Ok(Resolved {
             fingerprint: manifest.fingerprint(),
             manifest,
             setup,
             dependencies,
             build,
-            blockers: Vec::from_iter(launch.fault),
+            blockers: launch.fault.into_iter().chain(lacking).collect(),
         })
     }
 

@@ -51,8 +51,7 @@ impl Snapshot<'_> {
 
     pub(super) fn setup_under(&self, job: &Job, settings: &Settings) -> Result<Setup> {
         let (label, variables) = (job.runner(), &job.profile.variables);
-        let task =
-            settings.task(&settings.picking(job), |source| self.workflow_env(&mut self.setups(), source))?;
+        let task = settings.task(&settings.picking(job), |source| self.workflow(source))?;
         let task = task.of_step(job.step);
         let (families, hardware) = match job.step {
             Step::Process => (vec![None], Vec::new()),
@@ -67,7 +66,8 @@ impl Snapshot<'_> {
         })
     }
 
-    fn workflow_env(&self, setups: &mut Setups, source: &WorkflowEnv) -> Result<Workflow> {
+    pub(crate) fn workflow(&self, source: &WorkflowEnv) -> Result<Workflow> {
+        let mut setups = self.setups();
         if let Some((_, env)) = setups.workflows.iter().find(|(known, _)| known == source) {
             return Ok(env.clone());
         }

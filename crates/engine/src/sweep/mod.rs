@@ -203,9 +203,16 @@ impl Loader {
 
     pub fn workflow(&self, tree: &Tree, source: &WorkflowEnv) -> Result<Workflow> {
         let document = self.document(&source.file, tree.read_from_repo_root(&source.file)?)?;
-        Ok(document
-            .map(|document| Workflow::read(&document.root, source.step.as_deref(), source.run.0))
-            .unwrap_or_default())
+        let read =
+            |document: Arc<Document>| Workflow::read(&document.root, source.step.as_deref(), source.run.0);
+        let workflow = document.map(read).unwrap_or_default();
+        match &source.step {
+            Some(step) if source.run.0 && workflow.launch.run_for.is_none() => Err(Error::input(
+                format!("{} is missing, or has no step that runs `{step}`", source.file),
+                "jobs run that step: restore it, or change `workflow-env` in the settings",
+            )),
+            _ => Ok(workflow),
+        }
     }
 }
 

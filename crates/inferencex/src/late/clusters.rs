@@ -46,7 +46,7 @@ pub fn measured_part(record: &Params, may_load: impl Fn(&str) -> bool) -> Value 
             SCHEDULING.contains(&name) || SCHEDULING_ENDINGS.iter().any(|end| name.ends_with(end))
         };
         fields.retain(|name, _| !schedules(name));
-        fields.values_mut().for_each(prune);
+        fields.iter_mut().filter(|(name, _)| !name.ends_with("env")).for_each(|(_, own)| prune(own));
     }
     let mut record = Value::from(record.clone());
     if let Some(Value::Object(models)) = record.pointer_mut("/models/entries") {

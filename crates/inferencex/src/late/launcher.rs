@@ -101,19 +101,23 @@ impl Launcher {
             selector => format!("{file}:{selector}"),
         }));
 
-        // An eval starts the same servers, and then runs its own client.
-        let block = recipes::shared_block(row);
-        inputs.push(if is_eval { format!("{block}:!benchmark.command") } else { block.to_owned() });
         let (is_multinode, always) = (job.profile.is_multinode, self.always_measures_power);
-        inputs.extend((row.contains_key("power") || is_multinode && always).then(|| DCGM_BLOCK.to_owned()));
-        inputs.extend((!is_multinode || always).then(|| NATIVE_BLOCK.to_owned()));
+        let block = recipes::shared_block(row);
+        let telemetry = [
+            (row.contains_key("power") || is_multinode && always).then_some(DCGM_BLOCK),
+            (!is_multinode || always).then_some(NATIVE_BLOCK),
+        ];
+        // An eval starts the same servers, and then runs its own client.
+        inputs.push(if is_eval { format!("{block}:!benchmark.command") } else { block.to_owned() });
+        inputs.extend(telemetry.iter().flatten().map(|&own| own.to_owned()));
 
+        let blocks = telemetry.into_iter().flatten().chain([block]);
+        let blocks: Vec<_> = blocks.filter_map(|own| sources.recipes.read(sources.tree, own).ok()).collect();
+        let stated = || variants.iter().map(|own| &own.value).chain(blocks.iter().map(|own| &own.value));
         let framework = text(row, "framework");
-        let shared = sources.recipes.read(sources.tree, block).ok();
-        let stated = variants.iter().map(|variant| &variant.value).chain(shared.iter().map(|own| &own.value));
         let added = self.scripts.iter().filter(|(own, _)| own.as_ref().is_none_or(|own| *own == framework));
         for script in
-            stated.filter_map(|own| own["setup_script"].as_str()).chain(added.map(|(_, own)| &**own))
+            stated().filter_map(|own| own["setup_script"].as_str()).chain(added.map(|(_, own)| &**own))
         {
             inputs.extend([format!("{SCRIPTS}/{script}"), format!("{SCRIPTS}/patches/{script}")]);
         }
@@ -121,15 +125,11 @@ impl Launcher {
         inputs.extend(vendor_adapter(row));
         launch.choices.present = ["configs/runners.yaml", SCRIPTS].map(str::to_owned).into();
         if job.scenario == Scenario::VideoGeneration {
-            let spec = format!("{VIDEO}/specs/{}", text(row, "spec"));
-            let unused =
-                ["!**/*.md", "!**/tests", "!**/test_*.py", &format!("!{VIDEO}/specs/*.{{yaml,yml}}")];
-            launch.choices.outside =
-                [VIDEO].into_iter().chain(unused).chain([&*spec]).map(str::to_owned).collect();
+            launch.choices.outside = video_files(&text(row, "spec"), sources.tree);
         }
 
         let (model, mut recipe_texts) = (text(row, "model"), String::new());
-        variants.iter().for_each(|variant| clusters::write_texts(&variant.value, &mut recipe_texts));
+        stated().for_each(|own| clusters::write_texts(own, &mut recipe_texts));
         let may_load = |entry: &str| {
             entry.split('@').next().is_some_and(|name| name.eq_ignore_ascii_case(path::name(&model)))
                 || self.quoted.contains(entry)
@@ -144,6 +144,21 @@ impl Launcher {
         }
         launch
     }
+}
+
+/// The harness and its data. Of the specs, only a job's own counts, and those that it names in turn.
+fn video_files(spec: &str, tree: &Tree) -> Vec<String> {
+    let mut others: Vec<_> =
+        tree.files_above(&format!("{VIDEO}/specs")).into_iter().map(|(file, _)| file).collect();
+    let (mut specs, mut next) = (vec![format!("{VIDEO}/specs/{spec}")], 0);
+    while let Some(own) = specs.get(next) {
+        let bytes = tree.above(own).and_then(|(top, file)| top.read(&file).ok()?).unwrap_or_default();
+        let text = String::from_utf8_lossy(&bytes);
+        specs.extend(others.extract_if(.., |file| text.contains(path::name(file))));
+        next += 1;
+    }
+    let unused = ["!**/*.md", "!**/tests", "!**/test_*.py", &format!("!{VIDEO}/specs/*.{{yaml,yml}}")];
+    [VIDEO].into_iter().chain(unused).map(str::to_owned).chain(specs).collect()
 }
 
 /// A job that speculates looks its model up in an index. An agentic one is then held to that model's recorded curve.

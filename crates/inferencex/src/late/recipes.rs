@@ -98,6 +98,16 @@ impl Recipe {
             _ => variant.selector == selector,
         };
         let picked: Vec<_> = self.variants.iter().filter(is_picked).collect();
+        for variant in &picked {
+            let name = variant.selector.split('[').next().unwrap_or_default();
+            if !variant.value.is_object() {
+                return Err(Diagnostic::new(format!("{path} holds no recipe")).hint("write it as a mapping"));
+            }
+            if variant.selector.ends_with(']') && !is_even(&self.value[name], width(&self.value[name])) {
+                let diagnostic = Diagnostic::new(format!("the lists of `{name}` in {path} differ in length"));
+                return Err(diagnostic.hint("give each one item for every point, or one for all"));
+            }
+        }
         if !picked.is_empty() {
             return Ok(picked);
         }
@@ -133,6 +143,14 @@ fn width(block: &Value) -> usize {
         Value::Array(items) => items.len(),
         Value::Object(fields) => fields.values().map(width).max().unwrap_or(0),
         _ => 0,
+    }
+}
+
+fn is_even(block: &Value, width: usize) -> bool {
+    match block {
+        Value::Array(items) => items.len() <= 1 || items.len() == width,
+        Value::Object(fields) => fields.values().all(|own| is_even(own, width)),
+        _ => true,
     }
 }
 
