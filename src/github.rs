@@ -17,14 +17,14 @@ const MATRIX_JOBS: usize = 256;
 /// Its limit for all outputs of a job, in bytes of UTF-16, and for a step's summary.
 const MEGABYTE: usize = 1_000_000;
 
-pub fn write(session: &Session, plan: &Plan, summary: &str) -> Result<()> {
+pub fn write(session: &Session, plan: &Plan, summary: &str, has_canary: bool) -> Result<()> {
     let to_run = plan.items.iter().filter(|item| item.action == Action::Run);
     let (local, mut fleet): (Vec<_>, Vec<_>) = to_run.partition(|item| item.job.runner() == LOCAL);
     let mut seen = std::collections::HashSet::new();
     fleet.retain(|item| seen.insert(item.resolved.fingerprint));
     let jobs = fleet.len();
     let cheapest = (0..jobs).min_by_key(|&index| run::cost(fleet[index]));
-    let canary = cheapest.map(|index| fleet.remove(index));
+    let canary = cheapest.filter(|_| has_canary).map(|index| fleet.remove(index));
     fleet.sort_by(|one, other| other.cost.seconds.total_cmp(&one.cost.seconds));
     let entry = |item: &&Item| {
         json!({

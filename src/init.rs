@@ -12,17 +12,23 @@ use crate::{Cli, Done, Session};
 #[derive(Args)]
 #[command(after_help = "Examples:
   ixbuild init
-  ixbuild init --github")]
+  ixbuild init --github --git URL --rev COMMIT")]
 pub struct Init {
     /// Write GitHub Actions workflows for this workspace
     #[arg(long)]
     github: bool,
+    /// The git URL that the workflows build ixbuild from. Without it, a fork's pull request cannot be checked
+    #[arg(long, value_name = "URL", requires_all = ["github", "rev"])]
+    git: Option<String>,
+    /// The full hash of the commit to build
+    #[arg(long, value_name = "COMMIT", requires = "git")]
+    rev: Option<String>,
 }
 
 impl Init {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let files = if self.github {
-            init::workflows(&session.workspace()?.tree)?
+            init::workflows(&session.workspace()?.tree, self.git.as_deref().zip(self.rev.as_deref()))?
         } else {
             init::workspace(&session.folder)?
         };

@@ -246,6 +246,9 @@ struct Pick {
     /// Measure the jobs whose results are behind, too
     #[arg(long)]
     catch_up: bool,
+    /// Hold a job that has failed N times with these inputs, in place of paying for it again
+    #[arg(long, value_name = "N")]
+    max_failures: Option<std::num::NonZeroUsize>,
     /// Leave out the jobs whose runner is not `local`
     #[arg(long)]
     local_only: bool,
@@ -272,6 +275,7 @@ impl Pick {
             evals_only,
             local_only,
             catch_up: self.catch_up.then(Budget::default),
+            max_failures: self.max_failures.map(usize::from),
             ..Selection::default()
         };
         Ok((revisions, session.store(revisions.head.workspace)?, selection))

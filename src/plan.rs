@@ -42,6 +42,9 @@ pub struct Plan {
     /// `github` appends job matrices to $GITHUB_OUTPUT, and a summary to $GITHUB_STEP_SUMMARY
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+    /// With `--format github`, put the cheapest job in a shard like the others
+    #[arg(long)]
+    no_canary: bool,
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]
@@ -72,7 +75,7 @@ impl Plan {
             Format::Github => {
                 let mut summary = Vec::new();
                 markdown(&mut summary, plan, &gaps)?;
-                crate::github::write(session, plan, &String::from_utf8_lossy(&summary))?;
+                crate::github::write(session, plan, &String::from_utf8_lossy(&summary), !self.no_canary)?;
                 table(out, plan, &gaps, self.each)?;
             }
         }

@@ -58,6 +58,9 @@ pub struct Run {
     /// Run in the work tree, not in a scratch folder, and verify the inputs before and after
     #[arg(long)]
     in_place: bool,
+    /// Show what the jobs print, as they print it
+    #[arg(long)]
+    follow: bool,
     /// Try a failed job up to N more times
     #[arg(long, value_name = "N", default_value_t = 0)]
     retries: u32,
@@ -111,6 +114,7 @@ impl Run {
         Options {
             policy: Policy { limits, retries: self.retries, fail_fast: self.fail_fast, canary: self.canary },
             in_place: self.in_place,
+            follow: self.follow,
             fleet: !self.is_bare(),
             timeout: self.limits.timeout,
             budget: self.limits.budget(),
@@ -181,6 +185,11 @@ pub fn execute(
 ) -> Done {
     let run = run::Run::new(plan, store, options)?;
     crate::plan::warn_of_faults(plan);
+    if run.may_allocate_twice() {
+        say(
+            "warning: InferenceX's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle",
+        );
+    }
     if let Some(folder) = folder {
         std::fs::create_dir_all(folder).context(|| format!("cannot make {}", folder.display()))?;
     }
@@ -283,6 +292,7 @@ impl Progress {
             Event::Note { job, note } => {
                 self.line(style("note").yellow(), format_args!("{}: {note}", job.id))
             }
+            Event::Output(lines) => self.bar.suspend(|| say(output::quoted(lines, "").trim_end())),
             Event::Stopping(why) => self.line(style("stop").yellow(), why),
             Event::Estimate(steps, seconds) => {
                 (self.total, self.estimate) = (self.done + steps, seconds);

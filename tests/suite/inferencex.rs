@@ -186,3 +186,30 @@ fn the_preset_that_init_writes_gives_the_same_plan() {
     lab.ix("init").exits(0).says(SETTINGS);
     assert_eq!(lab.planned("", "fingerprint"), built_in);
 }
+
+#[test]
+fn an_allocation_that_a_launcher_leaves_is_cancelled() {
+    let lab = checkout();
+    for program in ["salloc", "scancel", "squeue"] {
+        lab.write(&format!("../bin/{program}"), "#!/bin/sh\necho \"${0##*/} $*\" >>\"$HOME/slurm\"\n");
+    }
+    lab.bash("chmod +x ../bin/*").exits(0);
+    lab.append("runners/launch_g1-lab.sh", "salloc --no-shell\n");
+    lab.ix("run single/8k1k-tp4-c4").exits(0);
+    let calls = lab.read("../slurm");
+    assert!(
+        calls.lines().nth(1).is_some_and(|own| own.starts_with("scancel") && own.ends_with("g1-lab_0")),
+        "{calls}"
+    );
+}
+
+#[test]
+fn a_pin_that_the_launcher_would_ignore_is_refused() {
+    let lab = checkout();
+    lab.write(MASTER, &lab.read(MASTER).replace("a/b:1", "127.0.0.1:9/b:1"));
+    lab.ix("lock single").exits(2).says("never reads IMAGE_DIGEST");
+    lab.write("configs/ixbuild.lock", &format!("images:\n  127.0.0.1:9/b:1: sha256:{}\n", "a".repeat(64)));
+    lab.ix("run single").exits(2).says("never reads IMAGE_DIGEST");
+    lab.append("runners/launch_g1-lab.sh", "echo \"$IMAGE_DIGEST\" >image-digest.txt\n");
+    lab.ix("run single").exits(0);
+}

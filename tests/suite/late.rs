@@ -142,19 +142,15 @@ fn a_workflow_or_recipe_that_cannot_be_followed_is_refused() {
     lab.ix("check --base main").exits(0).says("computes REGION anew");
     lab.git("checkout -q :/");
     for (file, old, new, message) in [
-        (
-            WORKFLOW,
-            "\nenv:\n",
-            &*variable("ALIAS", "fromJSON(inputs.config).model"),
-            "computes `ALIAS` by an",
-        ),
-        (WORKFLOW, "infx.launch run", "infx.start run", "has no step that runs"),
+        (WORKFLOW, "env:\n", &*variable("ALIAS", "fromJSON(inputs.config).model"), "computes `ALIAS` by an"),
         (POINTS, "[1024, ", "[256, 1024, ", "differ in length"),
     ] {
         lab.replace(file, old, new);
         lab.ix("check").exits(1).says(message);
         lab.git("checkout -q :/");
     }
+    lab.write(WORKFLOW, "");
+    lab.ix("check").exits(2).says("has no step that runs");
 }
 
 #[test]

@@ -38,6 +38,16 @@ command: |
     done
   fi
 
+# Some launchers leave their allocation and containers for the workflow to remove. Only a runner's containers are all its own.
+cleanup: |
+  launcher=runners/launch_${RUNNER_NAME%%_*}.sh
+  if grep -qE 'salloc|sbatch|srtctl|submit' "$launcher" && command -v scancel >/dev/null; then
+    scancel --user "$(id -u)" --name "$RUNNER_NAME"
+    while [[ -n $(squeue --user "$(id -u)" --name "$RUNNER_NAME" --noheader) ]]; do sleep 2; done
+  elif [[ $GITHUB_ACTIONS == true ]] && grep -q 'docker run' "$launcher"; then
+    docker ps --all --quiet | xargs --no-run-if-empty docker rm --force
+  fi
+
 outputs: ["${MODEL_PREFIX}_*.json"]
 optional-outputs:
   [server.log, "gpu_metrics*", multinode_server_logs.tar.gz, LOGS/power, "LOGS/*/results_*.json", power-producer-sha.txt]
@@ -87,7 +97,9 @@ overrides:
       step: runners/launch_
       unhashed: [SALLOC_EXCLUDE]
   - when: { scenario: agentic-coding }
-    optional-outputs: [results, LOGS/agentic, multinode_server_logs.tar.gz]
+    # The two that are left out take gigabytes, and nothing reads them.
+    optional-outputs:
+      [results, LOGS/agentic, multinode_server_logs.tar.gz, "!**/aiperf_artifacts/{inputs.json,profile_export_raw.jsonl}"]
     process:
       command: |
         if [[ $IS_MULTINODE == true ]]; then

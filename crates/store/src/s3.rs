@@ -20,13 +20,13 @@ use super::backend::{Backend, Stat};
 
 /// A file above this size is sent in parts of it.
 const PART_BYTES: usize = 16 << 20;
-/// Any one of these says where credentials come from.
-const CREDENTIALS: [&str; 5] = [
-    "AWS_ACCESS_KEY_ID",
-    "AWS_WEB_IDENTITY_TOKEN_FILE",
-    "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",
-    "AWS_CONTAINER_CREDENTIALS_FULL_URI",
-    "AWS_METADATA_ENDPOINT",
+/// Any one of these sets says where credentials come from. With part of one, the client would ask the instance's metadata.
+const CREDENTIALS: [&[&str]; 5] = [
+    &["AWS_ACCESS_KEY_ID"],
+    &["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"],
+    &["AWS_CONTAINER_CREDENTIALS_RELATIVE_URI"],
+    &["AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"],
+    &["AWS_METADATA_ENDPOINT"],
 ];
 
 pub struct Bucket {
@@ -47,21 +47,9 @@ impl Bucket {
             ));
         }
         let address = format!("s3://{location}");
-        // With credentials of its own, the store takes none of those that are meant for jobs.
-        let apart = CREDENTIALS.iter().any(|name| variables.contains_key(&format!("IXBUILD_{name}")));
-        let plain = variables.iter().filter(|(name, _)| {
-            name.starts_with("AWS_") && !(apart && (name.contains("KEY") || name.contains("TOKEN")))
-        });
-        let own = variables.iter().filter_map(|(name, value)| {
-            Some((name.strip_prefix("IXBUILD_").filter(|name| name.starts_with("AWS_"))?, value))
-        });
-        let given: BTreeMap<&str, &String> = plain
-            .map(|(name, value)| (name.as_str(), value))
-            .chain(own)
-            .filter(|(_, value)| !value.is_empty())
-            .collect();
+        let given = aws_variables(variables);
         let unsigned = given.get("AWS_SKIP_SIGNATURE").is_some_and(|value| *value == "true");
-        if !unsigned && !CREDENTIALS.iter().any(|name| given.contains_key(name)) {
+        if !unsigned && !CREDENTIALS.iter().any(|set| set.iter().all(|name| given.contains_key(name))) {
             return Err(Error::input(
                 format!("there are no credentials for {address}"),
                 "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; docs/store.md lists the other ways",
@@ -96,6 +84,23 @@ impl Bucket {
     fn path(&self, path: &str) -> Path {
         self.prefix.parts().chain(Path::from(path).parts()).collect()
     }
+}
+
+/// With credentials or an endpoint of its own, the store takes none of those that are meant for jobs.
+fn aws_variables(variables: &Env) -> BTreeMap<&str, &String> {
+    let starting = |prefix: &'static str| {
+        let named =
+            variables.iter().filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value)));
+        named.filter(|(name, value)| name.starts_with("AWS_") && !value.is_empty())
+    };
+    let own: BTreeMap<_, _> = starting("IXBUILD_").collect();
+    let has_credentials = CREDENTIALS.iter().any(|set| own.contains_key(set[0]));
+    let has_endpoint = own.keys().any(|name| name.starts_with("AWS_ENDPOINT"));
+    let is_replaced = |name: &str| {
+        has_credentials && ["KEY", "TOKEN", "CREDENTIALS"].iter().any(|word| name.contains(word))
+            || has_endpoint && name.starts_with("AWS_ENDPOINT")
+    };
+    starting("").filter(|(name, _)| !is_replaced(name)).chain(own).collect()
 }
 
 /// S3's error documents can quote the request's credentials, so only their code is passed on.
@@ -212,5 +217,30 @@ impl Read for Download<'_> {
                 length => return Ok(length),
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn env(text: &str) -> Env {
+        let pairs = text.split(' ').filter_map(|pair| pair.split_once('='));
+        pairs.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
+    }
+
+    #[test]
+    fn the_stores_own_variables_replace_a_jobs_unless_they_are_empty() {
+        let names = |text| Vec::from_iter(aws_variables(&env(text)).into_keys()).join(" ");
+        assert_eq!(names("IXBUILD_AWS_ACCESS_KEY_ID= AWS_ACCESS_KEY_ID=a"), "AWS_ACCESS_KEY_ID");
+        assert_eq!(names("IXBUILD_AWS_ACCESS_KEY_ID=a AWS_SESSION_TOKEN=b"), "AWS_ACCESS_KEY_ID");
+        assert_eq!(names("IXBUILD_AWS_ENDPOINT_URL=a AWS_ENDPOINT_URL_S3=b"), "AWS_ENDPOINT_URL");
+    }
+
+    #[test]
+    fn half_of_a_way_to_get_credentials_is_none() {
+        let refused =
+            Bucket::open("b", &env("AWS_WEB_IDENTITY_TOKEN_FILE=f AWS_ENDPOINT_URL=http://127.0.0.1:9"));
+        assert!(refused.is_err_and(|error| error.to_string().contains("no credentials")));
     }
 }

@@ -16,15 +16,24 @@ const SWEEP: [(&str, &str); 4] = [
     (changelog::PATH, "# Each change appends an entry: `ixbuild changelog add -m 'What changed'`.\n"),
 ];
 
-const GITHUB: [(&str, &str); 8] = [
+const GITHUB: [(&str, &str); 11] = [
     ("workflows/ixbuild-check.yml", include_str!("github/check.yml")),
     ("workflows/ixbuild-sweep.yml", include_str!("github/sweep.yml")),
     ("workflows/ixbuild-reuse.yml", include_str!("github/reuse.yml")),
     ("workflows/ixbuild-main.yml", include_str!("github/main.yml")),
     ("workflows/ixbuild-jobs.yml", include_str!("github/jobs.yml")),
-    ("ixbuild/install.sh", include_str!("github/install.sh")),
+    ("workflows/ixbuild-binary.yml", include_str!("github/binary.yml")),
+    ("ixbuild/action.yml", include_str!("github/action.yml")),
     ("ixbuild/authorised.sh", include_str!("github/authorised.sh")),
+    ("ixbuild/comment.sh", include_str!("github/comment.sh")),
+    ("ixbuild/labels.sh", include_str!("github/labels.sh")),
     ("ixbuild/promote.sh", include_str!("github/promote.sh")),
+];
+
+/// What hands InferenceX's results to its dashboard.
+const DASHBOARD: [(&str, &str); 2] = [
+    ("workflows/ixbuild-publish.yml", include_str!("github/publish.yml")),
+    ("ixbuild/dashboard.sh", include_str!("github/dashboard.sh")),
 ];
 
 /// The preset for an InferenceX checkout, and a small sweep where there is no workspace.
@@ -40,23 +49,29 @@ pub fn workspace(folder: &Path) -> Result<Vec<(PathBuf, String)>> {
     Ok(SWEEP.iter().map(|(path, text)| (folder.join(path), (*text).to_owned())).collect())
 }
 
-pub fn workflows(tree: &Tree) -> Result<Vec<(PathBuf, String)>> {
+/// `source` is the git URL and the commit that they build ixbuild from.
+pub fn workflows(tree: &Tree, source: Option<(&str, &str)>) -> Result<Vec<(PathBuf, String)>> {
     let repo =
         tree.repo().ok_or_else(|| Error::input("workflows need a git repository", "run `git init` first"))?;
     let prefix = Some(repo.prefix()).filter(|prefix| !prefix.is_empty()).unwrap_or(".");
-    if prefix.contains("${{") {
-        return Err(Error::input(
-            "GitHub would read the workspace's path as an expression",
-            "rename the folder",
-        ));
+    let mut values = vec![("WORKSPACE_FOLDER", ".", prefix)];
+    if let Some((url, commit)) = source {
+        values.push(("IXBUILD_GIT", "${{ vars.IXBUILD_GIT }}", url));
+        values.push(("IXBUILD_REV", "${{ vars.IXBUILD_REV }}", commit));
     }
-    let folder = format!("WORKSPACE_FOLDER: {}", serde_json::Value::from(prefix));
-    Ok(GITHUB
-        .iter()
-        .map(|(path, text)| {
-            (repo.folder().join(".github").join(path), text.replace("WORKSPACE_FOLDER: .", &folder))
+    if let Some((.., value)) = values.iter().find(|(.., value)| value.contains("${{")) {
+        return Err(Error::input(format!("GitHub would read `{value}` as an expression"), "rename it"));
+    }
+    let is_inferencex = inferencex::preset(tree, crate::sweep::configs_folder(tree)).is_some();
+    let fill = |text: &str| {
+        let secret =
+            if is_inferencex { "secrets.INFERENCEX_OFFICIAL_RO_HF_TOKEN" } else { "secrets.HF_TOKEN" };
+        values.iter().fold(text.replace("secrets.HF_TOKEN", secret), |text, (name, old, new)| {
+            text.replace(&format!("{name}: {old}"), &format!("{name}: {}", serde_json::Value::from(*new)))
         })
-        .collect())
+    };
+    let files = GITHUB.iter().chain(DASHBOARD.iter().filter(|_| is_inferencex));
+    Ok(files.map(|(path, text)| (repo.folder().join(".github").join(path), fill(text))).collect())
 }
 
 /// Writes a file unless there is one, and says whether it did.

@@ -48,9 +48,15 @@ impl<'a> PinUpdate<'a> {
         for image in head.default_jobs().into_iter().filter_map(|job| head.job(job).image()) {
             *users.entry(image).or_default() += 1;
         }
-        let mut images: Vec<_> =
-            revisions.named(names)?.into_iter().filter_map(|job| head.job(job).image()).collect();
-        images.retain(|image| pins::own_digest(image).is_none() && !image.starts_with(['/', '.']));
+        let tag = |job| {
+            let image = head.job(job).image();
+            image.filter(|image| pins::own_digest(image).is_none() && !image.starts_with(['/', '.']))
+        };
+        let (mut jobs, mut images): (Vec<_>, Vec<_>) =
+            revisions.named(names)?.into_iter().filter_map(|job| Some((job, tag(job)?))).unzip();
+        jobs.retain(|_| head.is_inferencex());
+        head.resolve(&jobs)?;
+        jobs.iter().zip(&images).try_for_each(|(&job, image)| head.check_pin(image, head.resolved(job)))?;
         images.sort_unstable();
         images.dedup();
 

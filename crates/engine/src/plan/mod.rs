@@ -7,6 +7,7 @@ pub mod carrier;
 pub mod change;
 mod comparison;
 pub mod cost;
+mod failing;
 pub mod invalidations;
 pub mod keep;
 pub mod origins;
@@ -54,6 +55,8 @@ pub struct Selection {
     pub force: bool,
     /// Run jobs whose results are behind too, as far as this allows.
     pub catch_up: Option<Budget>,
+    /// Hold the jobs that have failed this often.
+    pub max_failures: Option<usize>,
     /// Take exactly the named jobs, though the settings keep curves whole.
     pub exactly: bool,
     /// How many samples to take, in place of the settings' `repeat`.
@@ -248,7 +251,11 @@ impl<'a> Plan<'a> {
         }
         if selection.trim_conc {
             plan.trim(selection)?;
-        } else if head.config.settings.whole_curves.0 && !selection.exactly {
+        }
+        if let Some(limit) = selection.max_failures {
+            plan.hold_failing(store, limit)?;
+        }
+        if head.config.settings.whole_curves.0 && !selection.trim_conc && !selection.exactly {
             plan.complete_curves()?;
         }
         Ok(plan)
@@ -498,7 +505,9 @@ impl<'a> Plan<'a> {
             Err(stale) => reasons.extend(self.freshness.describe(stale)),
         }
         reasons.extend(changes);
-        if let (Action::Hold, Some(impact)) = (item.action, &item.impact) {
+        if let (Action::Hold, Some(impact)) = (item.action, &item.impact)
+            && !matches!(item.verdict, Err(Stale::KeepsFailing(_)))
+        {
             reasons.push(match impact.cover() {
                 Some(cover) => format!("{}, with no result to carry", cover.participle()),
                 None if impact.is_undeclared() => "no entry declares it".to_owned(),

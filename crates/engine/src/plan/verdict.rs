@@ -68,6 +68,8 @@ pub enum Stale {
     CaughtUp,
     /// Another point of its curve must run, and the settings keep curves whole.
     WithCurve,
+    /// It has failed this often, and the caller pays for no more.
+    KeepsFailing(usize),
 }
 
 /// How far a result is checked before it counts as valid.
@@ -390,6 +392,9 @@ impl<'a> FreshnessChecker<'a> {
             Stale::Forced => "--force".to_owned(),
             Stale::CaughtUp => "its result is behind, and --catch-up measures it".to_owned(),
             Stale::WithCurve => "another point of its curve runs".to_owned(),
+            Stale::KeepsFailing(times) => {
+                format!("it has failed {} with these inputs", ixbuild_core::text::count(*times, "time"))
+            }
             Stale::NeverRun => "has no result".to_owned(),
             Stale::InputsChanged { differences, .. } if differences.is_empty() => {
                 "its inputs changed since its last result".to_owned()

@@ -5,6 +5,7 @@ pub mod attempt;
 mod deliver;
 pub mod executor;
 mod folders;
+mod follow;
 mod given;
 pub mod history;
 pub mod journal;
@@ -53,6 +54,8 @@ pub const FINGERPRINT_DIGITS: usize = 24;
 pub struct Options {
     pub policy: Policy,
     pub in_place: bool,
+    /// Report what the jobs print, as they print it.
+    pub follow: bool,
     /// Run only this step: the builds that the jobs lack, or the processing that their results lack.
     pub step: Option<Step>,
     /// Jobs that are not `local` may run.
@@ -199,6 +202,11 @@ impl<'a, 'w> Run<'a, 'w> {
     /// How many builds, samples and processings it may take.
     pub fn steps(&self) -> usize {
         self.pipeline.steps_left()
+    }
+
+    /// InferenceX's launchers ask Slurm for their nodes themselves.
+    pub fn may_allocate_twice(&self) -> bool {
+        !self.slurm_labels.is_empty() && self.preparer.plan.revisions.head.is_inferencex()
     }
 
     /// The `sbatch` arguments of each runner label that has a job to submit.

@@ -54,6 +54,10 @@ pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env)
     if let Some(fault) = steps.iter().find_map(|(_, resolved)| resolved.blockers.first()) {
         return Err(fault.clone().into());
     }
+    for (job, resolved) in steps.iter().filter(|(job, _)| job.step == Step::Measure) {
+        let pinned = job.image().filter(|image| head.config.pins.images.contains_key(*image));
+        pinned.map_or(Ok(()), |image| head.check_pin(image, resolved))?;
+    }
     check_build_parameters(head)?;
     let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
     for (job, resolved) in steps.iter().filter(|(_, resolved)| setups.insert(Arc::as_ptr(&resolved.setup))) {
@@ -78,9 +82,12 @@ pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env)
                 .into());
             }
         }
+        // A job that names the script may write it.
         if let Some((code, dependencies)) = task.cleanup.as_ref().zip(head.cleanup_dependencies(job, setup)?)
-            && let Some(missing) =
-                dependencies.missing.iter().find(|missing| !is_made_by_job(head, resolved, &missing.path))
+            && let Some(missing) = dependencies
+                .missing
+                .iter()
+                .find(|missing| !head.mentions(resolved, path::name(&missing.path)))
         {
             let message = format!("`cleanup` runs {}, which does not exist", missing.path);
             return Err(fault(head, code, message, "add the script, or mend the path").into());
@@ -102,18 +109,6 @@ pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env)
         }
     }
     check_secrets(head).map_err(Into::into)
-}
-
-/// Whether the job's command or one of its files names this script, and so may write it.
-fn is_made_by_job(head: &Snapshot, resolved: &Resolved, script: &str) -> bool {
-    let name = path::name(script);
-    let names_it = |path: &Arc<str>| {
-        let content = head.tree.node(path).and_then(|node| head.tree.content(node).ok());
-        content
-            .and_then(|content| content.bytes.as_ref())
-            .is_some_and(|bytes| String::from_utf8_lossy(bytes).contains(name))
-    };
-    resolved.setup.task.command.contains(name) || resolved.dependencies.paths.iter().any(names_it)
 }
 
 fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {

@@ -14,7 +14,8 @@ use ixbuild_store::{Namespace, RecordName, RecordStatus, Stored, Unreadable};
 
 use super::Outcome;
 use super::attempt::Attempt;
-use super::executor::{End, Executor, Update};
+use super::executor::{End, Executor, LOG, Update};
+use super::follow::Follower;
 use super::journal::{self, JobLock};
 use super::pipeline::{Pipeline, Work};
 use super::prepare::Preparer;
@@ -47,6 +48,8 @@ pub enum Event<'a> {
         job: &'a Job,
         note: &'a str,
     },
+    /// Lines of a job's log.
+    Output(&'a str),
     Stopping(&'a str),
     /// How many steps are left, and about how many seconds.
     Estimate(usize, Option<f64>),
@@ -58,6 +61,13 @@ struct ActiveAttempt {
     running: Option<Instant>,
     /// An earlier run started it, before an entry that voids its result. It is stopped and started again.
     outdated: bool,
+    follower: Follower,
+}
+
+impl ActiveAttempt {
+    fn new(attempt: Attempt, job_lock: JobLock, outdated: bool) -> Self {
+        Self { attempt, job_lock, running: None, outdated, follower: Follower::default() }
+    }
 }
 
 pub struct Scheduler<'a, 'w, 'e> {
@@ -161,6 +171,9 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             updates.into_iter().for_each(|(job, update)| self.update(job, update));
             if ticked.elapsed() > 3 * TICK {
                 self.queue.unpark();
+                Vec::from_iter(self.active_attempts.keys().copied())
+                    .into_iter()
+                    .for_each(|job| self.follow(job, false));
                 let elapsed = |job| {
                     self.active_attempts
                         .get(&job)
@@ -273,7 +286,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         if executor_kind == ExecutorKind::Slurm {
             (self.observe)(Event::Queued(&work.job));
         }
-        self.active_attempts.insert(job, ActiveAttempt { attempt, job_lock, running: None, outdated: false });
+        self.active_attempts.insert(job, ActiveAttempt::new(attempt, job_lock, false));
         Ok(())
     }
 
@@ -286,8 +299,17 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             executor.cancel(&[job]);
         }
         (self.observe)(Event::Adopted(&self.work[job].job));
-        self.active_attempts.insert(job, ActiveAttempt { attempt, job_lock, running: None, outdated });
+        self.active_attempts.insert(job, ActiveAttempt::new(attempt, job_lock, outdated));
         Ok(())
+    }
+
+    fn follow(&mut self, job: usize, has_ended: bool) {
+        if let Some(active) = self.active_attempts.get_mut(&job).filter(|_| self.preparer.options.follow) {
+            let lines = active.follower.read(&active.attempt.launch.folder.join(LOG), has_ended);
+            if !lines.is_empty() {
+                (self.observe)(Event::Output(&lines));
+            }
+        }
     }
 
     fn update(&mut self, job: usize, update: Update) {
@@ -302,6 +324,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
                 self.finish(job, &End::Cancelled, Outcome::Skipped(why));
             }
             Update::Ended(end) => {
+                self.follow(job, true);
                 let active = self.active_attempts.remove(&job).expect("only jobs in flight end");
                 let (end, outcome) = self.finalize(&work, active, end).unwrap_or_else(|error| {
                     // More jobs would only end the same way.

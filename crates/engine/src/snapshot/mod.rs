@@ -148,6 +148,31 @@ impl<'w> Snapshot<'w> {
         (is_same && job.image().is_none_or(same_pin)).then_some(twin)
     }
 
+    pub fn is_inferencex(&self) -> bool {
+        ixbuild_inferencex::preset(&self.tree, self.config.folder).is_some()
+    }
+
+    /// Whether a job's command or one of its files holds this text.
+    pub fn mentions(&self, resolved: &Resolved, text: &str) -> bool {
+        let holds_it = |path: &Arc<str>| {
+            let content = self.tree.node(path).and_then(|node| self.tree.content(node).ok());
+            let bytes = content.and_then(|content| content.bytes.as_ref());
+            bytes.is_some_and(|bytes| String::from_utf8_lossy(bytes).contains(text))
+        };
+        resolved.setup.task.command.contains(text) || resolved.dependencies.paths.iter().any(holds_it)
+    }
+
+    /// Refuses a pin that would not decide what runs. InferenceX's launchers keep each image under its tag.
+    pub fn check_pin(&self, image: &str, resolved: &Resolved) -> Result<()> {
+        if !self.is_inferencex() || self.mentions(resolved, "IMAGE_DIGEST") {
+            return Ok(());
+        }
+        Err(ixbuild_core::error::Error::input(
+            format!("a pin of {image} would not decide what runs: its launcher never reads IMAGE_DIGEST"),
+            "keep it out of configs/ixbuild.lock, and write `image: NAME:TAG@sha256:...` in its key",
+        ))
+    }
+
     /// A job that [`Snapshot::resolve`] has been given.
     pub fn resolved(&self, job: JobRef) -> &Arc<Resolved> {
         self.slot(job).get().expect("jobs are resolved before they are read")

@@ -64,7 +64,9 @@ overrides:
   - when: { multinode: true }
     workflow-env: { <<: *workflow, file: .github/workflows/benchmark-multinode-tmpl.yml }
   - when: { scenario: agentic-coding }
-    optional-outputs: [job_event.json, "srt-*.{log,txt,tar.gz}", multinode_server_logs.tar.gz, results, LOGS/agentic, LOGS/power]
+    optional-outputs:
+      [job_event.json, "srt-*.{log,txt,tar.gz}", multinode_server_logs.tar.gz, results, LOGS/agentic, LOGS/power,
+       "!**/aiperf_artifacts/{inputs.json,profile_export_raw.jsonl}"]
     # The launch step itself checks a multi-node job's results.
     process:
       command: |

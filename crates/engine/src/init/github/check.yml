@@ -7,26 +7,31 @@ permissions:
 
 env:
   WORKSPACE_FOLDER: .
-  IXBUILD_GIT: ${{ vars.IXBUILD_GIT }}
-  IXBUILD_REV: ${{ vars.IXBUILD_REV }}
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
   BASE: origin/${{ github.base_ref }}
 
 jobs:
+  binary:
+    uses: ./.github/workflows/ixbuild-binary.yml
+
   check:
+    needs: binary
     runs-on: ubuntu-latest
     timeout-minutes: 30
+    permissions:
+      contents: read
+      pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
           lfs: true
           persist-credentials: false
-      - name: Install ixbuild
-        run: bash .github/ixbuild/install.sh
+      - uses: ./.github/ixbuild
       - name: Check
         run: ixbuild -C "$WORKSPACE_FOLDER" check --base "$BASE" --format github
       - name: Plan
+        id: plan
         if: ${{ !cancelled() }}
         env:
           IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
@@ -39,3 +44,11 @@ jobs:
             echo "This pull request has no secrets, so its plan does not see stored results." >>"$GITHUB_STEP_SUMMARY"
           fi
           ixbuild -C "$WORKSPACE_FOLDER" plan --base "$BASE" --format github
+          cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/plan.md"
+      - name: Comment
+        # A fork's token cannot write.
+        if: ${{ !cancelled() && steps.plan.outcome == 'success' && github.event.pull_request.head.repo.full_name == github.repository }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL: ${{ github.event.pull_request.number }}
+        run: bash .github/ixbuild/comment.sh "$PULL" plan "$RUNNER_TEMP/plan.md"

@@ -8,6 +8,7 @@ on:
       scope: { type: string, required: true, description: Where the results go }
       environment: { type: string, required: true, description: The environment whose secrets may write there }
       arguments: { type: string, default: "", description: The options of the plan that shape its jobs }
+      commit: { type: string, default: "", description: The commit to measure in place of the event's }
       fail-fast: { type: boolean, default: false, description: Cancel the others when one fails }
 
 permissions:
@@ -15,8 +16,6 @@ permissions:
 
 env:
   WORKSPACE_FOLDER: .
-  IXBUILD_GIT: ${{ vars.IXBUILD_GIT }}
-  IXBUILD_REV: ${{ vars.IXBUILD_REV }}
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
   IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
   IXBUILD_SCOPE: ${{ inputs.scope }}
@@ -29,17 +28,21 @@ jobs:
       matrix:
         job: ${{ fromJSON(inputs.jobs) }}
     runs-on: ${{ matrix.job.runner }}
-    environment: ${{ inputs.environment }}
+    environment:
+      name: ${{ inputs.environment }}
+      deployment: false
     timeout-minutes: 900
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
+          ref: ${{ inputs.commit }}
           fetch-depth: 0
           lfs: true
           persist-credentials: false
           submodules: true
-      - name: Install ixbuild
-        run: bash .github/ixbuild/install.sh
+      - uses: ./.github/ixbuild
+      - name: Cancel what a killed job left in Slurm
+        run: if command -v scancel; then scancel --user "$(id -u)" --name "$RUNNER_NAME" || true; fi
       - name: Run
         env:
           JOB: ${{ matrix.job.id }}
@@ -48,12 +51,13 @@ jobs:
           HF_TOKEN: ${{ secrets.HF_TOKEN }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
+        # GitHub cancels a step by a signal to its first process alone, hence `exec`.
         run: |
           read -ra arguments <<<"$ARGUMENTS"
-          ixbuild -C "$WORKSPACE_FOLDER" run "$JOB" --expect "$EXPECT" "${arguments[@]}"
+          exec ixbuild -C "$WORKSPACE_FOLDER" run "$JOB" --follow --expect "$EXPECT" "${arguments[@]}"
       - name: Keep results that could not be shared
-        if: failure()
-        uses: actions/upload-artifact@v4
+        if: failure() || cancelled()
+        uses: actions/upload-artifact@v7
         with:
           name: ixcache-${{ inputs.shard }}-${{ strategy.job-index }}-${{ github.run_attempt }}
           path: ${{ env.WORKSPACE_FOLDER }}/.ixcache/v1

@@ -3,68 +3,73 @@ name: ixbuild main
 on:
   push:
     branches: [main]
+  workflow_dispatch:
+    inputs:
+      keys: { type: string, required: true, description: "Keys or globs to run or retry, and then export" }
+      options: { type: string, default: "", description: "Such as: --catch-up --max-gpu-hours 500" }
 
 permissions:
   contents: read
 
-concurrency: ixbuild-main
+concurrency: ixbuild-main-${{ github.event_name }}
 
 env:
   WORKSPACE_FOLDER: .
-  IXBUILD_GIT: ${{ vars.IXBUILD_GIT }}
-  IXBUILD_REV: ${{ vars.IXBUILD_REV }}
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
   IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
   IXBUILD_SCOPE: trusted
 
 jobs:
+  binary:
+    uses: ./.github/workflows/ixbuild-binary.yml
+
   plan:
+    needs: binary
     runs-on: ubuntu-latest
-    environment: ixbuild-trusted
+    environment:
+      name: ixbuild-trusted
+      deployment: false
     timeout-minutes: 60
     permissions:
       actions: read
       contents: read
       pull-requests: read
     outputs:
-      canary: ${{ steps.plan.outputs.canary }}
       shards: ${{ steps.plan.outputs.shards }}
-      local: ${{ steps.plan.outputs.local }}
-      blocked: ${{ steps.plan.outputs.blocked }}
-      since: ${{ steps.plan.outputs.since }}
+      selection: ${{ steps.plan.outputs.selection }}
+      options: ${{ steps.plan.outputs.options }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
           lfs: true
           persist-credentials: false
-      - name: Install ixbuild
-        run: bash .github/ixbuild/install.sh
+      - uses: ./.github/ixbuild
       - name: Promote and plan
         id: plan
         env:
           GH_TOKEN: ${{ github.token }}
           BEFORE: ${{ github.event.before }}
+          KEYS: ${{ inputs.keys }}
+          OPTIONS: ${{ inputs.options }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
-        # It starts at the last push that went through, and so takes in those that failed or were cancelled.
+        # A push starts at the last one that went through, and so takes in those that failed or were cancelled.
+        # A job that has failed twice is held, so that a later push does go through.
         run: |
-          since=$(gh run list --workflow ixbuild-main.yml --status success --limit 1 --json headSha --jq '.[].headSha')
-          since=${since:-$BEFORE}
-          echo "since=$since" >>"$GITHUB_OUTPUT"
-          bash .github/ixbuild/promote.sh "$since"
-          ixbuild -C "$WORKSPACE_FOLDER" plan --since "$since" --format github
-
-  canary:
-    needs: plan
-    if: needs.plan.outputs.canary != '[]'
-    uses: ./.github/workflows/ixbuild-jobs.yml
-    secrets: inherit
-    with:
-      scope: trusted
-      environment: ixbuild-trusted
-      shard: canary
-      jobs: ${{ needs.plan.outputs.canary }}
+          read -ra selection <<<"$KEYS"
+          read -ra options <<<"$OPTIONS"
+          if ((${#selection[@]} == 0)); then
+            runs=$(gh run list --workflow ixbuild-main.yml --branch main --event push --status completed --limit 100 \
+              --json headSha,conclusion --jq '(.[] | select(.conclusion == "success").headSha), (.[-1:][].headSha + "^")')
+            for since in $runs "$BEFORE" HEAD; do
+              if git merge-base --is-ancestor "$since" HEAD 2>/dev/null; then break; fi
+            done
+            bash .github/ixbuild/promote.sh "$since"
+            selection=(--since "$since") options=(--max-failures 2)
+          fi
+          printf '%s\n' "selection=${selection[*]}" "options=${options[*]}" >>"$GITHUB_OUTPUT"
+          ixbuild -C "$WORKSPACE_FOLDER" plan "${selection[@]}" "${options[@]}" --format github --no-canary
 
   shards:
     name: shard ${{ matrix.shard.number }}
@@ -84,47 +89,68 @@ jobs:
 
   # A `local` job's fingerprint holds its machine, so it is planned and exported where it runs.
   finish:
-    needs: [plan, canary, shards]
-    if: ${{ !cancelled() }}
+    needs: [plan, shards]
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
-    environment: ixbuild-trusted
+    environment:
+      name: ixbuild-trusted
+      deployment: false
     timeout-minutes: 360
+    permissions:
+      actions: write
+      contents: read
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
+          submodules: true
           fetch-depth: 0
           lfs: true
           persist-credentials: false
-      - name: Install ixbuild
-        run: bash .github/ixbuild/install.sh
-      - name: Run local jobs and export
-        env:
-          SINCE: ${{ needs.plan.outputs.since }}
+      - uses: ./.github/ixbuild
+      - name: Run local jobs
+        env: &selection
+          SELECTION: ${{ needs.plan.outputs.selection }}
+          OPTIONS: ${{ needs.plan.outputs.options }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         run: |
-          ixbuild -C "$WORKSPACE_FOLDER" run --local-only --since "${SINCE:?the plan left no outputs}"
-          # If this fails for a job, the export refuses its curve and still takes the others.
-          ixbuild -C "$WORKSPACE_FOLDER" run --step process --since "$SINCE" || true
-          ixbuild -C "$WORKSPACE_FOLDER" export --since "$SINCE" --out "$RUNNER_TEMP/export"
-      - name: Upload whole curves
+          read -ra arguments <<<"$SELECTION $OPTIONS"
+          exec ixbuild -C "$WORKSPACE_FOLDER" run --local-only --follow "${arguments[@]}"
+      - name: Export
+        id: export
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        env: *selection
+        # A job that is held, blocked or cannot be processed keeps only its own curve from the export.
+        run: |
+          read -ra selection <<<"$SELECTION"
+          ixbuild -C "$WORKSPACE_FOLDER" run --step process "${selection[@]}" || true
+          status=0
+          ixbuild -C "$WORKSPACE_FOLDER" export "${selection[@]}" --out "$RUNNER_TEMP/export" || status=$?
+          if ((status != 1)); then exit "$status"; fi
+          echo "::warning::Some curves lack results and are left out. This step's log names their jobs."
+      - name: Upload whole curves
+        id: upload
+        if: ${{ !cancelled() && steps.export.outcome == 'success' }}
+        uses: actions/upload-artifact@v7
         with:
           name: results
           path: ${{ runner.temp }}/export
+          include-hidden-files: true
           overwrite: true
+      - name: Publish
+        if: ${{ !cancelled() && steps.upload.outputs.artifact-id && hashFiles('.github/ixbuild/dashboard.sh') }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          batches=$(bash .github/ixbuild/dashboard.sh "$RUNNER_TEMP/export")
+          for batch in $batches; do
+            gh workflow run ixbuild-publish.yml -f "run=$GITHUB_RUN_ID" -f "batch=$batch"
+          done
       - name: Keep results that could not be shared
-        if: failure()
-        uses: actions/upload-artifact@v4
+        if: failure() || cancelled()
+        uses: actions/upload-artifact@v7
         with:
           name: ixcache-local-${{ github.run_attempt }}
           path: ${{ env.WORKSPACE_FOLDER }}/.ixcache/v1
           include-hidden-files: true
           if-no-files-found: ignore
-      - name: Require every job
-        if: ${{ !cancelled() }}
-        env:
-          BLOCKED: ${{ needs.plan.outputs.blocked }}
-          FAILED: ${{ contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') }}
-        run: '[[ $BLOCKED == 0 && $FAILED == false ]]'

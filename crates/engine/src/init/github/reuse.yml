@@ -10,29 +10,32 @@ permissions:
 
 env:
   WORKSPACE_FOLDER: .
-  IXBUILD_GIT: ${{ vars.IXBUILD_GIT }}
-  IXBUILD_REV: ${{ vars.IXBUILD_REV }}
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
   IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
 
 jobs:
-  preview:
+  binary:
     if: >-
       github.event.issue.pull_request &&
       (contains(github.event.comment.body, '/reuse-sweep-run') || contains(github.event.comment.body, '/use '))
+    uses: ./.github/workflows/ixbuild-binary.yml
+
+  preview:
+    needs: binary
     runs-on: ubuntu-latest
-    environment: ixbuild-pull-request
+    environment:
+      name: ixbuild-pull-request
+      deployment: false
     timeout-minutes: 30
     permissions:
       contents: read
       pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
           lfs: true
-      - name: Install ixbuild
-        run: bash .github/ixbuild/install.sh
+      - uses: ./.github/ixbuild
       - name: Preview
         env:
           GH_TOKEN: ${{ github.token }}
@@ -47,4 +50,5 @@ jobs:
           read -ra arguments <<<"$request"
           git fetch origin "refs/pull/$PULL/merge"
           ixbuild -C "$WORKSPACE_FOLDER" reuse-sweep-run "${arguments[@]}" --head FETCH_HEAD --dry-run >"$RUNNER_TEMP/preview"
-          tail -n 100 "$RUNNER_TEMP/preview" | sed 's/^/    /' | gh pr comment "$PULL" --body-file -
+          tail -n 100 "$RUNNER_TEMP/preview" | sed 's/^/    /; 1i Merging promotes these results:\n' >"$RUNNER_TEMP/reuse.md"
+          bash .github/ixbuild/comment.sh "$PULL" reuse "$RUNNER_TEMP/reuse.md"

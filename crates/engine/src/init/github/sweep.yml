@@ -1,59 +1,91 @@
 name: ixbuild sweep
 
-# Labels: `sweep-enabled` is trimmed, `full-sweep-enabled` is whole, and `full-sweep-fail-fast` stops at a failure.
+# A label starts a sweep; labels.sh lists them. A fork's runs only when a maintainer names a commit that they have read.
 on:
   pull_request:
-    types: [labeled, synchronize, reopened, ready_for_review]
+    types: [labeled, unlabeled, synchronize, reopened, ready_for_review]
+  workflow_dispatch:
+    inputs:
+      pull: { type: number, required: true, description: The pull request }
+      commit: { type: string, required: true, description: The full hash of its reviewed commit }
 
 permissions:
   contents: read
 
-# A push waits for the sweep before it, whose results it then reuses.
-concurrency: ixbuild-sweep-${{ github.event.pull_request.number }}
+# A push waits for the sweep before it, whose results it then reuses. Removing a sweep's label cancels it.
+# Other labels get a group of their own, in which nothing runs.
+concurrency:
+  group: >-
+    ixbuild-sweep-${{ (!github.event.label || contains(github.event.label.name, 'sweep-enabled') || startsWith(github.event.label.name, 'full-sweep-')
+    || github.event.label.name == 'all-evals' || github.event.label.name == 'evals-only')
+    && (github.event.pull_request.number || inputs.pull) || format('run-{0}', github.run_id) }}
+  cancel-in-progress: ${{ github.event.action == 'unlabeled' }}
 
 env:
   WORKSPACE_FOLDER: .
-  IXBUILD_GIT: ${{ vars.IXBUILD_GIT }}
-  IXBUILD_REV: ${{ vars.IXBUILD_REV }}
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
   IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
-  IXBUILD_SCOPE: pr-${{ github.event.pull_request.number }}
-  BASE: origin/${{ github.base_ref }}
+  IXBUILD_SCOPE: pr-${{ github.event.pull_request.number || inputs.pull }}
+  PULL: ${{ github.event.pull_request.number || inputs.pull }}
+  BASE: origin/${{ github.base_ref || github.event.repository.default_branch }}
 
 jobs:
-  plan:
+  binary:
     if: >-
-      github.event.pull_request.head.repo.full_name == github.repository && !github.event.pull_request.draft
-      && (contains(github.event.pull_request.labels.*.name, 'sweep-enabled')
-      || contains(github.event.pull_request.labels.*.name, 'full-sweep-enabled')
-      || contains(github.event.pull_request.labels.*.name, 'full-sweep-fail-fast'))
+      github.event_name == 'workflow_dispatch'
+      || github.event.pull_request.head.repo.full_name == github.repository && !github.event.pull_request.draft
+      && (!github.event.label || contains(github.event.label.name, 'sweep-enabled') || startsWith(github.event.label.name, 'full-sweep-')
+      || github.event.label.name == 'all-evals' || github.event.label.name == 'evals-only')
+      && (contains(join(github.event.pull_request.labels.*.name), 'sweep-enabled')
+      || contains(join(github.event.pull_request.labels.*.name), 'full-sweep-fail-fast'))
+    uses: ./.github/workflows/ixbuild-binary.yml
+
+  plan:
+    needs: binary
     runs-on: ubuntu-latest
-    environment: ixbuild-pull-request
+    environment:
+      name: ixbuild-pull-request
+      deployment: false
     timeout-minutes: 30
+    permissions:
+      contents: read
+      pull-requests: read
     outputs:
       canary: ${{ steps.plan.outputs.canary }}
       shards: ${{ steps.plan.outputs.shards }}
-      local: ${{ steps.plan.outputs.local }}
       blocked: ${{ steps.plan.outputs.blocked }}
       arguments: ${{ steps.plan.outputs.arguments }}
+      fail-fast: ${{ steps.labels.outputs.fail-fast }}
     steps:
-      - uses: actions/checkout@v4
+      - name: Require a hash
+        if: github.event_name == 'workflow_dispatch'
+        env:
+          COMMIT: ${{ inputs.commit }}
+        # A branch could move between the review and the sweep.
+        run: '[[ $COMMIT =~ ^[0-9a-f]{40}$ ]]'
+      - uses: actions/checkout@v7
         with:
+          ref: ${{ inputs.commit }}
           fetch-depth: 0
           lfs: true
           persist-credentials: false
-      - name: Install ixbuild
-        run: bash .github/ixbuild/install.sh
+      - uses: ./.github/ixbuild
+      - name: Read the labels
+        id: labels
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: bash .github/ixbuild/labels.sh "$PULL" >>"$GITHUB_OUTPUT"
       - name: Plan
         id: plan
         env:
-          TRIM: ${{ contains(github.event.pull_request.labels.*.name, 'sweep-enabled') }}
+          OPTIONS: ${{ steps.labels.outputs.options }}
+          CANARY: ${{ steps.labels.outputs.canary }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         run: |
-          arguments=(--base "$(git rev-parse "$BASE")")
-          if [[ $TRIM == true ]]; then arguments+=(--trim-conc); fi
+          read -ra arguments <<<"--base $(git rev-parse "$BASE") $OPTIONS"
           echo "arguments=${arguments[*]}" >>"$GITHUB_OUTPUT"
+          if [[ $CANARY == false ]]; then arguments+=(--no-canary); fi
           ixbuild -C "$WORKSPACE_FOLDER" plan "${arguments[@]}" --format github
 
   canary:
@@ -62,57 +94,93 @@ jobs:
     uses: ./.github/workflows/ixbuild-jobs.yml
     secrets: inherit
     with:
-      scope: pr-${{ github.event.pull_request.number }}
+      scope: pr-${{ github.event.pull_request.number || inputs.pull }}
       environment: ixbuild-pull-request
       arguments: ${{ needs.plan.outputs.arguments }}
-      fail-fast: ${{ contains(github.event.pull_request.labels.*.name, 'full-sweep-fail-fast') }}
+      fail-fast: ${{ needs.plan.outputs.fail-fast == 'true' }}
+      commit: ${{ inputs.commit }}
       shard: canary
       jobs: ${{ needs.plan.outputs.canary }}
 
   shards:
     name: shard ${{ matrix.shard.number }}
     needs: [plan, canary]
-    if: needs.plan.outputs.shards != '[]'
+    if: >-
+      !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.shards != '[]'
+      && (needs.canary.result == 'success' || needs.canary.result == 'skipped')
     strategy:
-      fail-fast: ${{ contains(github.event.pull_request.labels.*.name, 'full-sweep-fail-fast') }}
+      fail-fast: ${{ needs.plan.outputs.fail-fast == 'true' }}
       matrix:
         shard: ${{ fromJSON(needs.plan.outputs.shards) }}
     uses: ./.github/workflows/ixbuild-jobs.yml
     secrets: inherit
     with:
-      scope: pr-${{ github.event.pull_request.number }}
+      scope: pr-${{ github.event.pull_request.number || inputs.pull }}
       environment: ixbuild-pull-request
       arguments: ${{ needs.plan.outputs.arguments }}
-      fail-fast: ${{ contains(github.event.pull_request.labels.*.name, 'full-sweep-fail-fast') }}
+      fail-fast: ${{ needs.plan.outputs.fail-fast == 'true' }}
+      commit: ${{ inputs.commit }}
       shard: shard${{ matrix.shard.number }}
       jobs: ${{ toJSON(matrix.shard.jobs) }}
 
   # A `local` job's fingerprint holds its machine, so it is planned where it runs.
   finish:
     needs: [plan, canary, shards]
-    if: ${{ !cancelled() && needs.plan.result != 'skipped' }}
+    if: ${{ !cancelled() && needs.plan.result == 'success' }}
     runs-on: ubuntu-latest
-    environment: ixbuild-pull-request
+    environment:
+      name: ixbuild-pull-request
+      deployment: false
     timeout-minutes: 360
+    permissions:
+      contents: read
+      pull-requests: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
+          submodules: true
+          ref: ${{ inputs.commit }}
           fetch-depth: 0
           lfs: true
           persist-credentials: false
-      - name: Install ixbuild
-        run: bash .github/ixbuild/install.sh
+      - uses: ./.github/ixbuild
       - name: Run local jobs
-        env:
+        env: &arguments
           ARGUMENTS: ${{ needs.plan.outputs.arguments }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         run: |
-          read -ra arguments <<<"${ARGUMENTS:?the plan left no outputs}"
-          ixbuild -C "$WORKSPACE_FOLDER" run --local-only "${arguments[@]}"
+          read -ra arguments <<<"$ARGUMENTS"
+          exec ixbuild -C "$WORKSPACE_FOLDER" run --local-only --follow "${arguments[@]}"
+      - name: Judge
+        id: judge
+        if: ${{ !cancelled() }}
+        env: *arguments
+        run: |
+          read -r _ base _ <<<"$ARGUMENTS"
+          ixbuild -C "$WORKSPACE_FOLDER" compare --base "$base" --format markdown >"$RUNNER_TEMP/verdict.md"
+          cat "$RUNNER_TEMP/verdict.md" >>"$GITHUB_STEP_SUMMARY"
+          ixbuild -C "$WORKSPACE_FOLDER" report --base "$base" --out "$RUNNER_TEMP/report.html"
+      - name: Upload the report
+        id: report
+        if: ${{ !cancelled() && steps.judge.outcome == 'success' }}
+        uses: actions/upload-artifact@v7
+        with:
+          name: report
+          path: ${{ runner.temp }}/report.html
+          overwrite: true
+      - name: Comment
+        if: ${{ !cancelled() && steps.report.outcome == 'success' }}
+        env:
+          GH_TOKEN: ${{ github.token }}
+          COMMIT: ${{ github.event.pull_request.head.sha || inputs.commit }}
+          REPORT: ${{ steps.report.outputs.artifact-url }}
+        run: |
+          printf 'The sweep of %s has ended: [report](%s).\n\n' "$COMMIT" "$REPORT" | cat - "$RUNNER_TEMP/verdict.md" >"$RUNNER_TEMP/sweep.md"
+          bash .github/ixbuild/comment.sh "$PULL" verdict "$RUNNER_TEMP/sweep.md"
       - name: Keep results that could not be shared
-        if: failure()
-        uses: actions/upload-artifact@v4
+        if: failure() || cancelled()
+        uses: actions/upload-artifact@v7
         with:
           name: ixcache-local-${{ github.run_attempt }}
           path: ${{ env.WORKSPACE_FOLDER }}/.ixcache/v1

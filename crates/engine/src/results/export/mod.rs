@@ -2,7 +2,7 @@
 
 mod point;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -42,6 +42,8 @@ pub struct Export<'a> {
     pub skipped: Vec<&'a Skipped>,
     pub warnings: Vec<String>,
     results: Index,
+    /// The commits and new entries of the change that is exported, if any.
+    change: Value,
 }
 
 /// What an export's `results.json` says about the files beside it.
@@ -101,6 +103,19 @@ fn curves(revisions: &Revisions, names: &[String], results: &Index) -> Result<BT
     Ok(curves)
 }
 
+/// The entries are those that ask for jobs, each with the keys that its names stand for.
+fn describe_change(revisions: &Revisions) -> Result<Value> {
+    let Some(base) = &revisions.base else { return Ok(Value::Null) };
+    let head = &revisions.head;
+    let entries = revisions.new_entries().into_iter().filter(|entry| entry.cover.is_none()).map(|entry| {
+        let keys = Vec::from_iter(head.config.key_names().filter(|key| entry.names_key(key)));
+        json!({ "config-keys": keys, "description": entry.description, "pr-link": entry.link })
+    });
+    let [base, head] =
+        [base.snapshot.tree.commit(), head.tree.tip()?].map(|own| own.map(|own| own.to_string()));
+    Ok(json!({ "base": base, "head": head, "entries": entries.collect::<Value>() }))
+}
+
 impl<'a> Export<'a> {
     /// With `partial`, a curve's valid points are taken though others are missing.
     pub fn gather(
@@ -111,11 +126,10 @@ impl<'a> Export<'a> {
     ) -> Result<Self> {
         let freshness = revisions.freshness(revisions.index(store)?, VerifyLevel::Everything);
         let (head, curves) = (&revisions.head, curves(revisions, names, &freshness.index)?);
-        let mut failures = Vec::new();
-        for namespace in store.readable() {
-            failures.extend(namespace.list(RecordStatus::Failures)?);
+        let mut failures = HashMap::<_, usize>::new();
+        for attempt in store.attempts(&[RecordStatus::Failures], |_| true)? {
+            *failures.entry((attempt.name.fingerprint, attempt.name.job)).or_default() += 1;
         }
-        let failures: HashSet<_> = failures.into_iter().collect();
         let mut jobs = on_curves(head, &curves.keys().cloned().collect())?;
         let is_wanted_eval = |job: &Job| {
             job.kind == JobKind::Eval
@@ -132,14 +146,10 @@ impl<'a> Export<'a> {
             let task = &head.resolved(reference).setup.task;
             match read(&freshness, reference)? {
                 Ok((valid, readings)) => {
-                    let failures = failures
-                        .iter()
-                        .filter(|name| {
-                            name.fingerprint == valid.stored.name.fingerprint
-                                && name.job == short_hash(job.id.as_str())
-                        })
-                        .count();
-                    let point = Point::new(job, &task.metrics, valid, readings, failures);
+                    let failures =
+                        failures.get(&(valid.stored.name.fingerprint, short_hash(job.id.as_str())));
+                    let point =
+                        Point::new(job, &task.metrics, valid, readings, failures.copied().unwrap_or(0));
                     export
                         .warnings
                         .extend(point.warnings(task.repeat).iter().map(|why| format!("{}: {why}", job.id)));
@@ -182,7 +192,7 @@ impl<'a> Export<'a> {
         export
             .warnings
             .extend(mixed.iter().map(|curve| format!("the curve {curve} mixes fresh and behind points")));
-        Ok(Self { results: freshness.index, ..export })
+        Ok(Self { results: freshness.index, change: describe_change(revisions)?, ..export })
     }
 
     /// The files of the export that `folder` holds.
@@ -248,6 +258,7 @@ impl<'a> Export<'a> {
         let points: Vec<_> = self.points.iter().map(|point| point.to_json(with_samples)).collect();
         let all = json!({
             "exported-by": "ixbuild",
+            "change": self.change,
             "warnings": self.warnings,
             "points": points,
             "skipped": self.skipped,

@@ -194,6 +194,7 @@ impl<'a> Point<'a> {
         let mut all = json!({
             "job": self.job.id,
             "kind": self.job.kind,
+            "folder": super::outputs_folder(&self.job.id, self.job.kind),
             "behind": self.is_behind(),
             "params": self.job.params,
             "rows": self.rows,
