@@ -76,7 +76,12 @@ impl<'a> Delivery<'a> {
     pub fn finish(self, earlier: &Written) -> Result<Vec<PathBuf>> {
         let earlier_paths: HashSet<_> =
             earlier.iter().map(|(path, _)| path).filter(|path| path::is_contained(path)).collect();
-        for own in self.files.keys() {
+        // What has nothing in its way is moved whole, which is far quicker than file by file.
+        let top = |own: &String| own.split('/').next().unwrap_or_default().to_owned();
+        let mut whole: HashSet<_> = self.files.keys().map(top).collect();
+        whole.retain(|name| self.folder.join(name).symlink_metadata().is_err());
+        let one_by_one = || self.files.keys().filter(|own| !whole.contains(&top(own)));
+        for own in one_by_one() {
             if let Some(link) = path::ancestors(own)
                 .map(|above| (above, self.folder.join(above)))
                 .find(|(above, folder)| !above.is_empty() && folder.is_symlink())
@@ -106,7 +111,10 @@ impl<'a> Delivery<'a> {
                 .try_for_each(|above| fs::remove_dir(self.folder.join(above)));
         }
         let mut moved = Vec::new();
-        for own in self.files.keys() {
+        for name in &whole {
+            fs::rename(self.draft.path().join(name), self.folder.join(name)).context(self.writing())?;
+        }
+        for own in one_by_one() {
             let is_file = |above: &&str| {
                 !above.is_empty()
                     && self.folder.join(above).symlink_metadata().is_ok_and(|found| !found.is_dir())

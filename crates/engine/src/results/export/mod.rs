@@ -46,6 +46,30 @@ pub struct Export<'a> {
     change: Value,
 }
 
+/// `results.json`.
+#[derive(serde::Serialize)]
+#[serde(rename_all = "kebab-case")]
+struct Results<'a> {
+    exported_by: &'a str,
+    change: &'a Value,
+    warnings: &'a [String],
+    points: Vec<PointJson<'a>>,
+    skipped: &'a [&'a Skipped],
+    files: &'a BTreeMap<String, Digest>,
+}
+
+/// A point that becomes JSON only as it is written, since all of them at once would take ten times the file's size.
+struct PointJson<'a> {
+    point: &'a Point<'a>,
+    with_samples: bool,
+}
+
+impl serde::Serialize for PointJson<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.point.to_json(self.with_samples).serialize(serializer)
+    }
+}
+
 /// What an export's `results.json` says about the files beside it.
 #[derive(serde::Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -234,14 +258,11 @@ impl<'a> Export<'a> {
                     .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
             }
         }
-        delivery.add(
-            CSV,
-            &csv(&Vec::from_iter(throughput().flat_map(Point::lines)))
-                .context(|| format!("cannot write {CSV}"))?,
-        )?;
+        delivery
+            .add(CSV, &csv(throughput().flat_map(Point::lines)).context(|| format!("cannot write {CSV}"))?)?;
         if with_samples {
-            let lines = Vec::from_iter(self.points.iter().flat_map(Point::sample_lines));
-            delivery.add(SAMPLES_CSV, &csv(&lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;
+            let lines = self.points.iter().flat_map(Point::sample_lines);
+            delivery.add(SAMPLES_CSV, &csv(lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;
         }
         let published = throughput()
             .filter(|point| matches!(point.job.scenario, Scenario::FixedSeqLen | Scenario::AgenticCoding));
@@ -255,16 +276,17 @@ impl<'a> Export<'a> {
         if !rows.is_empty() {
             delivery.add(AGGREGATE, format!("{:#}\n", Value::from(rows)).as_bytes())?;
         }
-        let points: Vec<_> = self.points.iter().map(|point| point.to_json(with_samples)).collect();
-        let all = json!({
-            "exported-by": "ixbuild",
-            "change": self.change,
-            "warnings": self.warnings,
-            "points": points,
-            "skipped": self.skipped,
-            "files": delivery.files,
-        });
-        delivery.add(JSON, format!("{all:#}\n").as_bytes())?;
+        let all = Results {
+            exported_by: "ixbuild",
+            change: &self.change,
+            warnings: &self.warnings,
+            points: self.points.iter().map(|point| PointJson { point, with_samples }).collect(),
+            skipped: &self.skipped,
+            files: &delivery.files,
+        };
+        let mut bytes = serde_json::to_vec_pretty(&all).expect("it is plain data");
+        bytes.push(b'\n');
+        delivery.add(JSON, &bytes)?;
         delivery.finish(&earlier)
     }
 }

@@ -1,5 +1,7 @@
 //! One job in an export: its samples as medians, as JSON and as lines of CSV.
 
+use std::collections::BTreeMap;
+
 use indexmap::{IndexMap, IndexSet};
 use ixbuild_config::settings::Metrics;
 use ixbuild_core::job::{Job, Params, text_of};
@@ -210,17 +212,21 @@ impl<'a> Point<'a> {
     }
 }
 
-pub(super) fn csv(lines: &[Params]) -> csv::Result<Vec<u8>> {
-    let mut columns: IndexSet<&String> = lines.iter().flat_map(Params::keys).collect();
-    columns.sort_by_key(|name| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
+pub(super) fn csv(lines: impl Iterator<Item = Params>) -> csv::Result<Vec<u8>> {
+    // The header needs every line, so each is kept until then: as its cells, by the positions of their names.
+    let mut names = IndexSet::<String>::new();
+    let mut cell = |(name, value): (String, Value)| {
+        (names.insert_full(name).0, if value.is_null() { String::new() } else { inert(&text_of(&value)) })
+    };
+    let lines: Vec<BTreeMap<_, _>> = lines.map(|line| line.into_iter().map(&mut cell).collect()).collect();
+    let mut columns = Vec::from_iter(names.iter().enumerate());
+    columns.sort_by_key(|(_, name)| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns.iter().map(|name| inert(name)))?;
-    for line in lines {
-        writer.write_record(columns.iter().map(|name| {
-            line.get(*name)
-                .or_else(|| line.get(name.strip_prefix(PARAMETER)?))
-                .filter(|value| !value.is_null())
-                .map_or(String::new(), |value| inert(&text_of(value)))
+    writer.write_record(columns.iter().map(|(_, name)| inert(name)))?;
+    for line in &lines {
+        writer.write_record(columns.iter().map(|(position, name)| {
+            let plain = || line.get(&names.get_index_of(name.strip_prefix(PARAMETER)?)?);
+            line.get(position).or_else(plain).map_or("", String::as_str)
         }))?;
     }
     Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
