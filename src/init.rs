@@ -21,8 +21,14 @@ pub struct Init {
     #[arg(long, value_name = "URL", requires_all = ["github", "rev"])]
     git: Option<String>,
     /// The full hash of the commit to build
-    #[arg(long, value_name = "COMMIT", requires = "git")]
+    #[arg(long, value_name = "COMMIT", requires = "git", value_parser = parse_hash)]
     rev: Option<String>,
+}
+
+/// A name could move, and the Actions cache would keep its first build.
+fn parse_hash(text: &str) -> Result<String, &'static str> {
+    let is_hash = text.len() >= 40 && text.chars().all(|char| char.is_ascii_hexdigit());
+    is_hash.then(|| text.to_owned()).ok_or("give a commit's full hash")
 }
 
 impl Init {

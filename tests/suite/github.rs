@@ -18,6 +18,7 @@ case $* in
   *"/labels "*) answer=$(jq -R '[{name: split(" ")[]}]' <<<"$LABELS") ;;
   *issues/comments/5*) answer=$(jq -Rs '{body: .}' comment.txt) ;;
   *"/comments "*) answer=$(cat comments; jq -Rs '[{id: 5, user: {login: "github-actions[bot]"}, body: .}]' comment.txt) ;;
+  *pulls/7*) answer="{\"head\": {\"sha\": \"$(git -C fork rev-parse HEAD)\"}}" ;;
   *"/pulls "*) answer='[{"number": 7, "merged_at": "now"}]' ;;
   */maintainer/permission*) answer='{"permission": "write"}' ;;
   */permission*) answer='{"permission": "read"}' ;;
@@ -198,6 +199,7 @@ fn a_point_that_always_fails_holds_back_only_its_curve_and_is_paid_for_twice() {
     origin.write("../broken", "");
     origin.replace("jobs/red.sh", "report", "[[ $SIZE != 2 || ! -e $OUTSIDE/broken ]] || exit 1\nreport");
     origin.ix("changelog add red teal -m Both --pr 7").exits(0);
+    origin.entry("misspelt", "");
     origin.commit();
     let failed = |run| main_run(&origin, run).0.into_iter().filter(|&code| code != 0).count();
     assert_eq!([failed("1"), failed("2")], [1, 1]);
@@ -226,8 +228,8 @@ fn a_forks_commit_is_swept_by_its_hash_and_a_cancelled_job_is_cleaned_up() {
     let commit = fork.commit();
     step(&fork, "check", "Plan").exits(0);
     assert!(fork.read("../summary").contains("has no secrets"));
-    step(&fork.with("COMMIT", "main"), "sweep", "Require a hash").exits(1);
-    step(&fork.with("COMMIT", commit), "sweep", "Require a hash").exits(0);
+    step(&fork.with("COMMIT", "main"), "sweep", "Require the reviewed head").exits(1);
+    step(&fork.with("COMMIT", commit), "sweep", "Require the reviewed head").exits(0);
     step(&fork, "sweep", "Plan").exits(0);
 
     let (jobs, node) = (matrix(&fork), fork.with("ARGUMENTS", output(&fork, "arguments")));
@@ -266,6 +268,7 @@ fn labels_shape_a_sweep() {
 #[ignore = "needs jq"]
 fn each_ingest_gets_whole_curves_of_one_dataset_under_the_dashboards_names() {
     let origin = on_folder(crate::inferencex::checkout());
+    let origin = origin.with("GITHUB_EVENT_NAME", "push").with("GITHUB_RUN_ATTEMPT", "1");
     let dataset = r#"[[ $IS_AGENTIC == 0 ]] || sed -i "s/{/{\"dataset\": \"$IS_MULTINODE\", /" "$RESULT_FILENAME"*.json"#;
     origin.append(
         "runners/launch_g1-lab.sh",
@@ -328,7 +331,8 @@ fn a_large_plan_is_sharded_and_a_missing_output_file_is_an_error() {
 #[ignore = "needs actionlint"]
 fn the_workflows_pass_actionlint() {
     let lab = crate::inferencex::checkout();
-    lab.ix("init --github --git https://example.test/ixbuild --rev 0abc").exits(0);
+    lab.ix("init --github --git https://example.test/ixbuild --rev main").exits(2).says("full hash");
+    lab.ix(&format!("init --github --git https://example.test/ixbuild --rev {}", "a".repeat(40))).exits(0);
     assert!(!lab.read(".github/workflows/ixbuild-binary.yml").contains("vars."));
     lab.bash("command -v shellcheck; actionlint .github/workflows/ixbuild-*").exits(0);
 }

@@ -124,7 +124,8 @@ impl<'a, 'w> Run<'a, 'w> {
     /// Writes nothing unless there is a job to run.
     pub fn new(plan: &'a Plan<'w>, store: &'a Store, options: &'a Options) -> Result<Self> {
         preflight::check_selection(plan, options)?;
-        if let Some(fault) = plan.faults.first() {
+        // An entry that has landed must not stop every later push.
+        if let Some(fault) = plan.faults.first().filter(|_| !plan.revisions.has_landed) {
             return Err(fault.clone().into());
         }
         let head = &plan.revisions.head;

@@ -5,6 +5,8 @@ on: pull_request
 permissions:
   contents: read
 
+concurrency: ixbuild-check-${{ github.event.pull_request.number }}
+
 env:
   WORKSPACE_FOLDER: .
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}

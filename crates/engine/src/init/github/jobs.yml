@@ -52,9 +52,10 @@ jobs:
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         # GitHub cancels a step by a signal to its first process alone, hence `exec`.
+        # A job that hangs must fail before GitHub's own limit, since a cancel does not count as a failure.
         run: |
           read -ra arguments <<<"$ARGUMENTS"
-          exec ixbuild -C "$WORKSPACE_FOLDER" run "$JOB" --follow --expect "$EXPECT" "${arguments[@]}"
+          exec ixbuild -C "$WORKSPACE_FOLDER" run "$JOB" --follow --timeout 14h --expect "$EXPECT" "${arguments[@]}"
       - name: Keep results that could not be shared
         if: failure() || cancelled()
         uses: actions/upload-artifact@v7

@@ -11,7 +11,8 @@ on:
 permissions:
   contents: read
 
-concurrency: ixbuild-main-${{ github.event_name }}
+# A group keeps only one waiting run, so manual runs have their own.
+concurrency: ixbuild-main-${{ inputs.keys }}
 
 env:
   WORKSPACE_FOLDER: .
@@ -123,7 +124,9 @@ jobs:
         # A job that is held, blocked or cannot be processed keeps only its own curve from the export.
         run: |
           read -ra selection <<<"$SELECTION"
-          ixbuild -C "$WORKSPACE_FOLDER" run --step process "${selection[@]}" || true
+          # A manual or repeated run may end after a later push, and must not publish over its curves.
+          if [[ $GITHUB_EVENT_NAME != push || $GITHUB_RUN_ATTEMPT != 1 ]]; then selection+=(--head origin/main); fi
+          ixbuild -C "$WORKSPACE_FOLDER" run --step process "${selection[@]}" || (($? == 1))
           status=0
           ixbuild -C "$WORKSPACE_FOLDER" export "${selection[@]}" --out "$RUNNER_TEMP/export" || status=$?
           if ((status != 1)); then exit "$status"; fi

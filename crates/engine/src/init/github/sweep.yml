@@ -3,7 +3,7 @@ name: ixbuild sweep
 # A label starts a sweep; labels.sh lists them. A fork's runs only when a maintainer names a commit that they have read.
 on:
   pull_request:
-    types: [labeled, unlabeled, synchronize, reopened, ready_for_review]
+    types: [labeled, unlabeled, synchronize, reopened, ready_for_review, closed]
   workflow_dispatch:
     inputs:
       pull: { type: number, required: true, description: The pull request }
@@ -12,14 +12,15 @@ on:
 permissions:
   contents: read
 
-# A push waits for the sweep before it, whose results it then reuses. Removing a sweep's label cancels it.
-# Other labels get a group of their own, in which nothing runs.
+# A push waits for the sweep before it, whose results it then reuses. Closing, or removing a sweep's label, cancels it.
+# Other labels and a fork's pushes get a group of their own, in which nothing runs.
 concurrency:
   group: >-
     ixbuild-sweep-${{ (!github.event.label || contains(github.event.label.name, 'sweep-enabled') || startsWith(github.event.label.name, 'full-sweep-')
     || github.event.label.name == 'all-evals' || github.event.label.name == 'evals-only')
-    && (github.event.pull_request.number || inputs.pull) || format('run-{0}', github.run_id) }}
-  cancel-in-progress: ${{ github.event.action == 'unlabeled' }}
+    && (github.event.pull_request.head.repo.full_name == github.repository && github.event.pull_request.number || inputs.pull)
+    || format('run-{0}', github.run_id) }}
+  cancel-in-progress: ${{ github.event.action == 'unlabeled' || github.event.action == 'closed' }}
 
 env:
   WORKSPACE_FOLDER: .
@@ -34,6 +35,7 @@ jobs:
     if: >-
       github.event_name == 'workflow_dispatch'
       || github.event.pull_request.head.repo.full_name == github.repository && !github.event.pull_request.draft
+      && github.event.pull_request.state == 'open'
       && (!github.event.label || contains(github.event.label.name, 'sweep-enabled') || startsWith(github.event.label.name, 'full-sweep-')
       || github.event.label.name == 'all-evals' || github.event.label.name == 'evals-only')
       && (contains(join(github.event.pull_request.labels.*.name), 'sweep-enabled')
@@ -57,12 +59,15 @@ jobs:
       arguments: ${{ steps.plan.outputs.arguments }}
       fail-fast: ${{ steps.labels.outputs.fail-fast }}
     steps:
-      - name: Require a hash
+      - name: Require the reviewed head
         if: github.event_name == 'workflow_dispatch'
         env:
+          GH_TOKEN: ${{ github.token }}
           COMMIT: ${{ inputs.commit }}
         # A branch could move between the review and the sweep.
-        run: '[[ $COMMIT =~ ^[0-9a-f]{40}$ ]]'
+        run: |
+          head=$(gh api "repos/$GITHUB_REPOSITORY/pulls/$PULL" --jq .head.sha)
+          if [[ $COMMIT != "$head" ]]; then echo "The pull request's head is $head. Review that." && exit 1; fi
       - uses: actions/checkout@v7
         with:
           ref: ${{ inputs.commit }}
