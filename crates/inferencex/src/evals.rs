@@ -150,7 +150,7 @@ pub fn select(rows: &[Params], all: bool) -> Vec<Params> {
 
 /// Multi-node rows of one topology merge, since one server can take all their concurrencies in turn.
 fn widest(rows: &[Params]) -> Vec<Params> {
-    let mut merged: IndexMap<(Result<Digest, usize>, Suite), (&Params, BTreeSet<i64>)> = IndexMap::new();
+    let mut merged = IndexMap::<_, (&Params, BTreeSet<i64>)>::new();
     for (index, row) in rows.iter().enumerate().filter(|(_, row)| is_evaluable(row)) {
         let group = if row.contains_key("prefill") { Ok(without_concurrency(row)) } else { Err(index) };
         for key in vendor_suite(row).map(|suite| (Err(index), suite)).into_iter().chain([(group, GSM8K)]) {

@@ -14,7 +14,9 @@ const AT_ONCE: usize = 8;
 pub fn reference(image: &str) -> Result<Reference> {
     let bare = image.trim_start_matches("docker://");
     let plain = bare.split_once('#').map_or(bare.to_owned(), |(host, name)| {
-        format!("{}/{name}", host.rsplit('@').next().unwrap_or(host))
+        let host = host.rsplit('@').next().unwrap_or(host);
+        // Without a dot or a port, the host would be read as a user of Docker Hub.
+        format!("{host}{}/{name}", if host.contains(['.', ':']) || host == "localhost" { "" } else { ":443" })
     });
     plain.parse().map_err(|why| {
         Error::input(format!("`{image}` is no image reference: {why}"), "write it like host/name:tag")
@@ -31,9 +33,10 @@ pub fn digests(images: &[&str], logins: &str) -> Result<Vec<Result<String>>> {
     let resolve = async |image: &str| {
         let (reference, asking) = (reference(image)?, || format!("cannot resolve {image}"));
         let host = reference.registry();
-        let login = logins
-            .split_whitespace()
-            .find_map(|login| login.strip_prefix(host)?.strip_prefix('=')?.split_once(':'));
+        // Docker Hub has two names.
+        let mut logins = logins.split_whitespace().filter_map(|login| login.split_once('='));
+        let login = logins.find(|(own, _)| [host, reference.resolve_registry()].contains(own));
+        let login = login.and_then(|(_, login)| login.split_once(':'));
         let auth = login.map_or(RegistryAuth::Anonymous, |(user, password)| {
             RegistryAuth::Basic(user.to_owned(), password.to_owned())
         });
@@ -63,6 +66,7 @@ mod tests {
         for image in ["example.test#a/b:1", "docker://me@example.test#a/b:1"] {
             assert_eq!(reference(image).unwrap(), reference("example.test/a/b:1").unwrap());
         }
+        assert_eq!(reference("mirror#a/b:1").unwrap().registry(), "mirror:443");
         assert!(reference("/images/a b.sqsh").is_err());
     }
 }

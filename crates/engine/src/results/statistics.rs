@@ -1,8 +1,9 @@
 //! Medians, their confidence intervals, and how large a difference noise alone can make.
 //!
-//! Noise grows with a value, so positive values are compared by their logarithms. A difference of medians is held against a t-test on Yuen's trimmed variance, so that one wild sample neither raises an
-//! alarm nor hides one. A few samples say little about their own variance, so each point's is moderated by those of the
-//! sweep's other points (Smyth, 2004). Bonferroni's correction makes the rate of false alarms that of the whole sweep.
+//! Noise grows with a value, so positive values are compared by their logarithms. A difference of medians is held
+//! against a t-test on Yuen's trimmed variance, so that one wild sample neither raises an alarm nor hides one. A few
+//! samples say little about their own variance, so each point's is moderated by those of the sweep's other points
+//! (Smyth, 2004). Bonferroni's correction makes the rate of false alarms that of the whole sweep.
 
 use std::collections::HashMap;
 use std::fmt;

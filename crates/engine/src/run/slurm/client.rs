@@ -85,7 +85,8 @@ pub struct Client(Env);
 
 impl Client {
     pub fn new(caller: &Env) -> Self {
-        let names = ["PATH", "HOME", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER"];
+        let names =
+            ["PATH", "HOME", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"];
         Self(
             names.into_iter().filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone()))).collect(),
         )
