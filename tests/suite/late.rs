@@ -132,6 +132,14 @@ fn what_a_chosen_file_names_counts_too() {
         assert_eq!(changed(&lab), expected, "{file}");
         lab.git("checkout -q :/");
     }
+    lab.bash("mkdir ../data; echo 1 >../data/file; ln -s ../data ../video-generation/m; git add -A :/")
+        .exits(0);
+    lab.commit();
+    for second in ["a", "z"].map(|name| format!("../video-generation/{name}")) {
+        lab.bash(&format!("ln -s ../data {second}")).exits(0);
+        assert_eq!(changed(&lab), "clips 1", "{second}");
+        lab.bash(&format!("rm {second}")).exits(0);
+    }
 }
 
 #[test]

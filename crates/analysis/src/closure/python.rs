@@ -57,6 +57,10 @@ impl Closure<'_, '_> {
             Granularity::Subcommand(roots, first) => (roots.clone(), Some(first.clone()), false),
             _ => (vec![path::parent(&node.path).into(), self.folder.clone()], None, true),
         };
+        // A file that knows where it lies, and starts programs, may start itself with another subcommand.
+        let has = |fact: fn(&Facts) -> bool| module.units().any(|unit| fact(&unit.facts));
+        let first_argument =
+            first_argument.filter(|_| !(has(|own| own.finds_itself) && has(|own| own.spawns)));
         if *granularity == Granularity::Member {
             return module.units().for_each(|unit| self.imports(node, &unit.facts, &roots, true));
         }

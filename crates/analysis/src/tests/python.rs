@@ -121,6 +121,7 @@ fn a_table_of_subcommands_is_followed_by_the_first_argument() {
         ("python3 -m run \"$(date)\"", through_main, &all),
         ("python3 -m run a; python3 -m run b", through_main, &all),
         ("python3 -m run a", &format!("{through_main}\nmain(['b'])"), &all),
+        ("python3 -m run a", &format!("{through_main}\nos.system(f'python3 {{__file__}} b')"), &all),
         ("python3 -m run a b", "sys.argv.pop(1)\nimport_module(TABLE[sys.argv[1]])", &all),
         ("python3 -m run a b", "import_module(TABLE[sys.argv[2]])", &all),
     ] {

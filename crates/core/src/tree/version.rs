@@ -37,21 +37,18 @@ impl Tree {
     /// The files at or below a path that starts with `..`, as the workspace names them. A link stands for its target.
     pub fn files_above(&self, path: &str) -> Vec<(String, Summary)> {
         let Some((top, from_top)) = self.above(path) else { return Vec::new() };
-        let (mut files, mut pending, mut entered) =
-            (Vec::new(), vec![from_top], std::collections::HashSet::new());
-        while let Some(name) = pending.pop() {
+        // Each name comes with the folders that were entered on the way to it, as links may form a loop.
+        let (mut files, mut pending) = (Vec::new(), vec![(from_top, Vec::new())]);
+        while let Some((name, mut entered)) = pending.pop() {
             match top.resolve(&name).node {
                 Some(file) if file.kind == Kind::File => {
                     files.extend(top.summary(file).ok().map(|summary| (self.relative(&name), summary)));
                 }
-                // Each folder is entered once, as links may form a loop.
-                Some(folder) if folder.kind == Kind::Folder && entered.insert(&folder.path) => {
+                Some(folder) if folder.kind == Kind::Folder && !entered.contains(&&folder.path) => {
+                    entered.push(&folder.path);
                     let below = top.files_under(folder, false).into_iter();
-                    pending.extend(
-                        below.filter_map(|file| {
-                            Some(path::join(&name, path::below(&file.path, &folder.path)?))
-                        }),
-                    );
+                    let below = below.filter_map(|file| path::below(&file.path, &folder.path));
+                    pending.extend(below.map(|rest| (path::join(&name, rest), entered.clone())));
                 }
                 _ => {}
             }
