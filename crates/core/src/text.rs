@@ -17,6 +17,11 @@ pub fn wildcard(pattern: &str, name: &str) -> bool {
     }
 }
 
+/// Whether a word is one of those that `list` holds between its spaces.
+pub fn is_among(list: &str, word: &str) -> bool {
+    list.split(' ').any(|own| own == word)
+}
+
 /// A pattern without its `!`, and whether it adds to a list's matches rather than taking away.
 pub fn sign(pattern: &str) -> (&str, bool) {
     pattern.strip_prefix('!').map_or((pattern, true), |pattern| (pattern, false))

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use ixbuild_core::digest::Digest;
@@ -181,6 +181,11 @@ impl Record {
             .chain(self.by_products)
             .chain(self.log)
             .chain(self.outputs.iter().map(|file| file.blob))
+    }
+
+    /// Whether its outputs work for the workspace that has this `.ixcache`.
+    pub fn is_usable_in(&self, store_folder: &Path) -> bool {
+        self.bound_to.as_ref().is_none_or(|folder| folder.starts_with(store_folder.join(crate::build_slot())))
     }
 
     /// The same for two records with the same files.

@@ -50,11 +50,18 @@ fn is_number(expression: &Expr, number: u8) -> bool {
     expression.as_number_literal_expr().and_then(|own| own.value.as_int()).is_some_and(|own| *own == number)
 }
 
+/// Whether an expression is `sys.NAME`.
+pub fn is_of_sys(expression: &Expr, name: &str) -> bool {
+    expression.as_attribute_expr().is_some_and(|attribute| {
+        attribute.attr.as_str() == name
+            && attribute.value.as_name_expr().is_some_and(|owner| owner.id == "sys")
+    })
+}
+
 /// What stands in the brackets of `sys.argv[..]`.
-fn index_into_arguments(expression: &Expr) -> Option<&Expr> {
+pub fn index_into_arguments(expression: &Expr) -> Option<&Expr> {
     let subscript = expression.as_subscript_expr()?;
-    let list = subscript.value.as_attribute_expr().filter(|list| list.attr.as_str() == "argv")?;
-    (list.value.as_name_expr()?.id == "sys").then_some(&subscript.slice)
+    is_of_sys(&subscript.value, "argv").then_some(&subscript.slice)
 }
 
 #[derive(Default)]

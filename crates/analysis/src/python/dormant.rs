@@ -1,6 +1,7 @@
 //! Which definitions do nothing until they are used: those whose `def` or `class` statement runs no code and cannot
 //! fail.
 
+use ixbuild_core::text::is_among;
 use ruff_python_ast::{Decorator, Expr, Stmt};
 use rustc_hash::FxHashSet;
 
@@ -97,9 +98,7 @@ impl<'a> Scope<'a> {
     }
 
     fn is_builtin(&self, name: &str) -> bool {
-        BUILTINS.split(' ').any(|own| own == name)
-            && !self.values.contains(name)
-            && !self.definitions.contains(name)
+        is_among(BUILTINS, name) && !self.values.contains(name) && !self.definitions.contains(name)
     }
 
     fn is_plain(&self, decorator: &Decorator) -> bool {

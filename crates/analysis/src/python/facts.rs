@@ -13,7 +13,7 @@ use crate::value::{HOST, WORD};
 /// A longer text is no path.
 const LONGEST_LITERAL: usize = 1024;
 
-use super::constants::Constants;
+use super::constants::{Constants, index_into_arguments, is_of_sys};
 
 #[derive(Debug, Default, Clone)]
 pub struct Facts {
@@ -150,9 +150,7 @@ impl<'c> Finder<'c> {
                     .extend(modules.into_iter().flatten().map(|name| (name, first.clone())));
             } else if is_python && !self.is_nested {
                 // A program that starts itself again may take another subcommand.
-                let is_argument =
-                    pair[1].as_subscript_expr().is_some_and(|item| is_of_sys(&item.value, "argv"));
-                self.facts.dynamic |= is_argument || self.is_own_place(&pair[1]);
+                self.facts.dynamic |= index_into_arguments(&pair[1]).is_some() || self.is_own_place(&pair[1]);
             }
         }
     }
@@ -184,14 +182,6 @@ pub fn guess_imports(source: &str) -> impl Iterator<Item = &str> {
     statements
         .flat_map(|line| line.split([' ', ',']))
         .filter(|word| !matches!(*word, "" | "import" | "from" | "as"))
-}
-
-/// Whether an expression is `sys.NAME`.
-fn is_of_sys(expression: &Expr, name: &str) -> bool {
-    expression.as_attribute_expr().is_some_and(|attribute| {
-        attribute.attr.as_str() == name
-            && attribute.value.as_name_expr().is_some_and(|owner| owner.id == "sys")
-    })
 }
 
 /// A string's text, with a hole for each interpolation.

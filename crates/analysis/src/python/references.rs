@@ -3,6 +3,7 @@
 //! They are not resolved to modules. A definition counts if any reached code spells its name, as a variable, an
 //! attribute, an import or a word in a string, so no alias or re-export can hide a use.
 
+use ixbuild_core::text::is_among;
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Alias, Decorator, Expr, InterpolatedStringElement, Stmt, StringLiteral};
 use rustc_hash::FxHashSet;
@@ -17,10 +18,6 @@ const REFLECTIVE_FUNCTIONS: &str = "eval exec globals help locals";
 /// Decorators that only wrap what they are given.
 const PLAIN_DECORATORS: &str = "abstractmethod asynccontextmanager cache cached_property classmethod contextmanager \
                                 dataclass deleter final lru_cache overload override property setter staticmethod wraps";
-
-fn is_among(words: &str, word: &str) -> bool {
-    words.split(' ').any(|own| own == word)
-}
 
 pub fn is_plain(decorator: &Decorator) -> bool {
     let called = decorator.expression.as_call_expr().map_or(&decorator.expression, |call| &call.func);

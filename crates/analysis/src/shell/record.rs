@@ -5,6 +5,7 @@
 //! meaning of commands is not certain, their [text counts too](Interpreter::is_verbatim).
 
 use ixbuild_core::job::is_variable_name;
+use ixbuild_core::text::is_among;
 
 use super::Interpreter;
 use super::builtins::split_options;
@@ -61,7 +62,7 @@ pub(super) fn is_ambient(name: &str, variable: &Variable) -> bool {
     variable.exported != Truth::No
         || name.starts_with("LC_")
         || name.starts_with("BASH_") && name != "BASH_REMATCH"
-        || READ_BY_BASH.split(' ').any(|own| own == name)
+        || is_among(READ_BY_BASH, name)
 }
 
 impl Interpreter<'_> {

@@ -87,7 +87,7 @@ impl Node {
     fn is_likely_source(&self) -> bool {
         const ENDINGS: &str = "c cc cpp cxx cu h hh hpp cuh s S rs go zig f f90 java mk cmake";
         let ending = path::name(&self.path).rsplit_once('.').map(|(_, ending)| ending);
-        !self.ignored && ending.is_some_and(|ending| ENDINGS.split(' ').any(|own| own == ending))
+        !self.ignored && ending.is_some_and(|ending| crate::text::is_among(ENDINGS, ending))
     }
 
     /// A folder as a tree that hides files shows it.

@@ -5,7 +5,7 @@ use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Params;
 use ixbuild_core::text::{count, shell_word, some_of};
-use ixbuild_inferencex::{self as inferencex, Layout, drift};
+use ixbuild_inferencex::{Layout, drift};
 
 use super::Finding;
 use crate::snapshot::Snapshot;
@@ -14,7 +14,7 @@ use crate::sweep::{self, generator};
 pub(super) fn findings(head: &Snapshot, base: Option<&Snapshot>) -> Result<Vec<Finding>> {
     let (tree, config) = (&head.tree.hiding(&[]), &head.config);
     let files = Layout::of(tree).places().generator_files;
-    if config.settings.generator.is_some() || inferencex::preset(tree, config.folder).is_none() {
+    if config.settings.generator.is_some() || !sweep::is_inferencex(tree) {
         return Ok(Vec::new());
     }
     // A faulty key is reported already, and the generator would refuse it.

@@ -62,7 +62,7 @@ pub fn workflows(tree: &Tree, source: Option<(&str, &str)>) -> Result<Vec<(PathB
     if let Some((.., value)) = values.iter().find(|(.., value)| value.contains("${{")) {
         return Err(Error::input(format!("GitHub would read `{value}` as an expression"), "rename it"));
     }
-    let is_inferencex = inferencex::preset(tree, crate::sweep::configs_folder(tree)).is_some();
+    let is_inferencex = crate::sweep::is_inferencex(tree);
     let fill = |text: &str| {
         let secret =
             if is_inferencex { "secrets.INFERENCEX_OFFICIAL_RO_HF_TOKEN" } else { "secrets.HF_TOKEN" };

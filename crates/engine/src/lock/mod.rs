@@ -52,11 +52,14 @@ impl<'a> PinUpdate<'a> {
             let image = head.job(job).image();
             image.filter(|image| pins::own_digest(image).is_none() && !image.starts_with(['/', '.']))
         };
-        let (mut jobs, mut images): (Vec<_>, Vec<_>) =
+        let (jobs, mut images): (Vec<_>, Vec<_>) =
             revisions.named(names)?.into_iter().filter_map(|job| Some((job, tag(job)?))).unzip();
-        jobs.retain(|_| head.is_inferencex());
-        head.resolve(&jobs)?;
-        jobs.iter().zip(&images).try_for_each(|(&job, image)| head.check_pin(image, head.resolved(job)))?;
+        if head.is_inferencex() {
+            head.resolve(&jobs)?;
+            jobs.iter()
+                .zip(&images)
+                .try_for_each(|(&job, image)| head.check_pin(image, head.resolved(job)))?;
+        }
         images.sort_unstable();
         images.dedup();
 

@@ -1,6 +1,5 @@
 //! Which of a job's builds, samples and processed results still count.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use ixbuild_core::digest::Digest;
@@ -73,10 +72,8 @@ impl FreshnessChecker<'_> {
         let Some(build) = &resolved.build else { return Ok(None) };
         let is_usable_here = |stored: &Stored| {
             let inputs = unless_damaged(self.carrier.stored_inputs(stored))?;
-            let here =
-                self.invalidations.head.tree.folder().join(STORE_FOLDER).join(ixbuild_store::build_slot());
-            let is_here = |folder: &PathBuf| folder.starts_with(here);
-            Ok::<_, Error>(inputs.is_some_and(|own| own.record.bound_to.as_ref().is_none_or(is_here)))
+            let here = self.invalidations.head.tree.folder().join(STORE_FOLDER);
+            Ok::<_, Error>(inputs.is_some_and(|own| own.record.is_usable_in(&here)))
         };
         for stored in self.carrier.builds().with_fingerprint(build.resolved.fingerprint) {
             if self.has_same_reads(&build.job, &build.resolved, &stored)?

@@ -60,6 +60,11 @@ impl Progress {
             && !self.samples.iter().any(Sample::is_due)
     }
 
+    /// `only` is the one step that may run, if not all.
+    fn needs_build(&self, only: Option<Step>) -> bool {
+        self.built.is_none() && (self.missing > 0 || only == Some(Step::Build))
+    }
+
     /// `stopped` says why the run ended early.
     pub fn outcome(&self, stopped: &str) -> Outcome {
         match (self.is_done(), self.samples.first()) {
@@ -156,8 +161,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         let mut builds = std::collections::HashSet::new();
         let of_job = |(&index, progress): (&usize, &Progress)| {
             let resolved = &self.plan.items[index].resolved;
-            let needs_build =
-                progress.built.is_none() && (progress.missing > 0 || self.only == Some(Step::Build));
+            let needs_build = progress.needs_build(self.only);
             builds.extend(resolved.build.iter().filter(|_| needs_build).map(|own| own.resolved.fingerprint));
             let per_sample = 1 + usize::from(resolved.setup.task.process.is_some());
             progress.missing * per_sample + progress.samples.iter().filter(|own| own.is_due()).count()
@@ -189,7 +193,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
     /// Has a job wait for its build, or goes on if it needs none.
     fn build(&mut self, job: usize) -> Result<Vec<Work<'a>>> {
         let (plan, progress) = (self.plan, &self.jobs[&job]);
-        let is_needed = progress.built.is_none() && (progress.missing > 0 || self.only == Some(Step::Build));
+        let is_needed = progress.needs_build(self.only);
         let Some(build) = plan.items[job].resolved.build.as_ref().filter(|_| is_needed) else {
             self.progress(job).open -= 1;
             return Ok(Vec::from_iter(self.measure(job)));

@@ -1,7 +1,6 @@
 //! The loop of a run: lock, start, poll, store.
 
 use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -242,9 +241,9 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         let is_new = |name: &RecordName| {
             !work.held.contains(name) && !index.with_fingerprint(fingerprint).any(|known| known.name == *name)
         };
-        let is_here = |folder: PathBuf| folder.starts_with(store.folder.join(ixbuild_store::build_slot()));
+
         for stored in recent.iter().copied().rev().filter(is_new).map(|name| Stored::new(name, &store.own)) {
-            if stored.record().is_ok_and(|record| record.bound_to.is_none_or(is_here))
+            if stored.record().is_ok_and(|record| record.is_usable_in(&store.folder))
                 && self.preparer.plan.freshness.objection(&work.job, &work.resolved, &stored)?.is_none()
             {
                 self.finish(job, &End::Passed, Outcome::Reused(stored));

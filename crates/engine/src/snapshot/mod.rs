@@ -149,7 +149,7 @@ impl<'w> Snapshot<'w> {
     }
 
     pub fn is_inferencex(&self) -> bool {
-        ixbuild_inferencex::preset(&self.tree, self.config.folder).is_some()
+        crate::sweep::is_inferencex(&self.tree)
     }
 
     /// Whether a job's command or one of its files holds this text.

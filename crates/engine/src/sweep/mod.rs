@@ -73,7 +73,11 @@ pub struct Loader {
 
 /// Whether [`find_workspace`] would stop at this tree.
 pub fn holds_sweep(tree: &Tree) -> bool {
-    tree.resolve(settings::PATH).node.is_some() || inferencex::preset(tree, configs_folder(tree)).is_some()
+    tree.resolve(settings::PATH).node.is_some() || is_inferencex(tree)
+}
+
+pub fn is_inferencex(tree: &Tree) -> bool {
+    inferencex::preset(tree, configs_folder(tree)).is_some()
 }
 
 /// The nearest folder, from `start` upward, that holds a sweep.

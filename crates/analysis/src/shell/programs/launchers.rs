@@ -4,6 +4,7 @@
 //! among its arguments and follows it with every variable unknown.
 
 use ixbuild_core::job::is_variable_name;
+use ixbuild_core::text::is_among;
 
 use super::{Call, Effect, prints_unknown, reads_own_folder};
 use crate::resolve::Access;
@@ -22,10 +23,6 @@ struct Flag {
     name: String,
     value: Text,
     certain: bool,
-}
-
-fn is_among(options: &str, option: &str) -> bool {
-    options.split(' ').any(|own| own == option)
 }
 
 /// Splits a launcher's options from its command.

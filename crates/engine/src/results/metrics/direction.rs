@@ -2,6 +2,7 @@
 
 use heck::ToSnakeCase;
 use ixbuild_config::steps::Better;
+use ixbuild_core::text::is_among;
 
 const HIGHER: &str = "throughput tput speed speedup bandwidth score accuracy intvty qps rps tps fps iops";
 const LOWER: &str = "time latency elapsed duration cycles rss ttft tpot itl e2el";
@@ -14,7 +15,6 @@ const NEITHER: &str =
 pub fn by_name(name: &str) -> Option<Better> {
     let name = name.replace('/', " per ").to_snake_case();
     let words = Vec::from_iter(name.split('_'));
-    let is_among = |list: &str, word: &str| list.split(' ').any(|own| own == word);
     let has = |list| words.iter().any(|word| is_among(list, word));
     let is_rate = words.windows(2).any(|pair| pair[0] == "per" && is_among(TIME_UNITS, pair[1]));
     match () {
