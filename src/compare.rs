@@ -5,34 +5,39 @@ use std::io::{self, Write};
 
 use clap::Args;
 use console::style;
-use indexmap::IndexSet;
-use ixbuild_core::diagnostic::Diagnostic;
-use ixbuild_core::error::Error;
-use ixbuild_core::job::{Job, JobKind};
-use ixbuild_core::text::{clip, count, shell_word, some_of};
-use ixbuild_engine::plan::verdict::VerifyLevel;
-use ixbuild_engine::plan::{Action, Base, Plan, Revisions, Selection};
-use ixbuild_engine::results::compare::{self, Comparison, Sides};
+use ixbuild_core::error::{Context, Error};
+use ixbuild_core::job::Job;
+use ixbuild_core::text::{clip, count, some_of};
+use ixbuild_engine::plan::failing::Failures;
+use ixbuild_engine::plan::{Action, Plan, Revisions};
+use ixbuild_engine::results::compare::sides::{self, Changed};
+use ixbuild_engine::results::compare::{self, Comparison, Criteria, Outcome, Review};
 use ixbuild_engine::results::judge::Verdict;
-use ixbuild_engine::run::Options;
-use ixbuild_store::{Index, Store};
+use ixbuild_engine::run::pairs::{Ending, Measurer, Runner, Stage};
+use ixbuild_engine::run::{Options, Report};
+use ixbuild_engine::snapshot::JobRef;
+use ixbuild_store::Store;
+use serde_json::{Value, json};
 
-use crate::output::{self, Format, cell, heading};
+use crate::output::{self, Format, cell, heading, say};
 use crate::{Done, Limits, Range, Session, run};
 
 /// Rows of one verdict in Markdown. GitHub limits a comment to 65,536 characters.
 const MOST_MARKDOWN_ROWS: usize = 40;
+/// A pull request with this label is meant to be slower.
+const SLOWER_OK: &str = "slower-ok";
 
-/// Say what a change made worse or better, and what is within noise
+/// Say whether a change is worse, not worse or inconclusive, and for which benchmarks
 #[derive(Args)]
-#[command(mut_arg("max_gpu_hours", |own| own.requires("measure_base").help("Refuse to spend more GPU-hours on the base")))]
-#[command(mut_arg("max_jobs", |own| own.requires("measure_base")))]
-#[command(mut_arg("timeout", |own| own.requires("measure_base")))]
+#[command(mut_arg("max_gpu_hours", |own| own.requires("measuring").help("Spend no more GPU-hours, going by past durations")))]
+#[command(mut_arg("max_jobs", |own| own.requires("measuring")))]
+#[command(mut_arg("timeout", |own| own.requires("measuring")))]
 #[command(after_help = "Examples:
   ixbuild compare
-  ixbuild compare --base origin/main --measure-base --check
+  ixbuild compare --base origin/main --measure --check
   ixbuild compare 'dsr1-*' --base HEAD~1 --metric p99_e2el --format markdown")]
 pub struct Compare {
+    /// Keys, job ids, or globs over either; all jobs by default
     #[arg(value_name = "KEY|JOB|GLOB")]
     names: Vec<String>,
     /// The change starts at the merge base with REV [default: origin/HEAD, main or master]
@@ -47,11 +52,14 @@ pub struct Compare {
     /// A metric, or a path into the outputs such as runs.0.ms; repeat it for more
     #[arg(long, value_name = "FIELD")]
     metric: Vec<String>,
-    /// Exit 1 if a metric is worse by more than its tolerance and the noise, or a side has no result
+    /// Exit 1 if the change is worse, and 3 if it is inconclusive
     #[arg(long)]
     check: bool,
-    /// First run the base's side of the changed jobs, where it lacks samples
-    #[arg(long)]
+    /// First measure the base and the change in turns, until each point is decided
+    #[arg(long, group = "measuring")]
+    measure: bool,
+    /// First run only the base's side of the changed jobs, where it lacks samples
+    #[arg(long, group = "measuring")]
     measure_base: bool,
     #[command(flatten)]
     limits: Limits,
@@ -59,10 +67,20 @@ pub struct Compare {
     format: Format,
 }
 
-pub fn unknown_metric<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
-    let known = IndexSet::<_>::from_iter(known);
-    let hint = format!("the results offer {}; `ixbuild export` shows all fields", some_of(&known, 6));
-    Diagnostic::new(format!("no result has a number named `{name}`")).suggest(name, known, &hint).into()
+/// Reads the labels of the pull request that CI runs for: from GitHub's event, or from GitLab's variable.
+pub fn criteria(session: &Session, metrics: Vec<String>) -> Result<Criteria, Error> {
+    let read = |path: &str| {
+        let event = std::fs::read(path).and_then(|bytes| Ok(serde_json::from_slice::<Value>(&bytes)?));
+        event.context(|| format!("cannot read {path}, which GITHUB_EVENT_PATH names"))
+    };
+    let event = session.variable("GITHUB_EVENT_PATH").map(read).transpose()?.unwrap_or_default();
+    let on_github = event["pull_request"]["labels"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|own| own["name"].as_str());
+    let on_gitlab = session.variable("CI_MERGE_REQUEST_LABELS").unwrap_or_default().split(',');
+    Ok(Criteria { metrics, accepts_slower: on_github.chain(on_gitlab).any(|label| label == SLOWER_OK) })
 }
 
 impl Compare {
@@ -71,173 +89,124 @@ impl Compare {
             None => session.branch(self.base.clone(), self.head.as_deref())?,
             since => Range { base: None, since, head: self.head.clone() }.open(session)?,
         };
-        let (base, jobs) =
-            (revisions.base.as_ref().expect("a branch has a base"), revisions.named(&self.names)?);
-        let store = session.store(revisions.head.workspace)?;
-        let mut index = revisions.index(&store)?;
-        let mut sides = compare::sides(revisions, base, &index, &jobs)?;
-        if self.measure_base {
-            if let interrupted @ 1.. = self.measure_base(session, base, &store, &sides)? {
-                return Ok(interrupted);
+        let (jobs, store) = (revisions.named(&self.names)?, session.store(revisions.head.workspace)?);
+        let (criteria, mut last_notes) = (criteria(session, self.metric.clone())?, Vec::new());
+        if self.measure || self.measure_base {
+            let mut runner = Reporter { store: &store, stage: Stage::Head, signal: 0 };
+            match self.measure(session, revisions, &jobs, &criteria, &mut runner)? {
+                Ending::Done => {}
+                Ending::Interrupted => return Ok(128 + runner.signal as u8),
+                Ending::OverBudget(why) => {
+                    last_notes.push(format!("No more pairs were taken: with them, {why}."))
+                }
             }
-            index = revisions.index(&store)?;
-            sides = compare::sides(revisions, base, &index, &jobs)?;
         }
-        for own in &sides {
-            let newest = own.before.first().into_iter().chain(own.after.first());
-            let faults = IndexSet::<_>::from_iter(
-                newest.flat_map(|own| own.unreadable.iter().chain(&own.passed_over)),
-            );
-            faults.iter().for_each(|why| output::say(format_args!("warning: {}: {}", own.job.id, cell(why))));
-        }
-        let comparisons = compare::compare(&sides, &self.metric);
-        let lacking = self.lacking_metrics(revisions, &index, &sides, &comparisons)?;
-        let is_asked = |job: &Job| {
-            self.names.is_empty() || self.names.iter().any(|name| job.id.is_named(&job.key, name))
+        let index = revisions.index(&store)?;
+        let Changed { sides, mut gone } = sides::changed(revisions, &index, &Failures::of(&store), &jobs)?;
+        let is_asked = |job: &&Job| self.names.iter().any(|name| job.id.is_named(&job.key, name));
+        gone.retain(|job| self.names.is_empty() || is_asked(job));
+        let review = Review::of(&sides, &criteria);
+        let lacking = compare::lacking_metrics(revisions, &index, &sides, (&review, &criteria))?;
+        last_notes.extend(
+            (!lacking.is_empty()).then(|| format!("No compared result has: {}", some_of(lacking, 4))),
+        );
+
+        let commit = revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit());
+        let base = self.base.clone().or(commit.map(|commit| commit.short())).unwrap_or_default();
+        let notes = [review.notes(&sides, &gone, &base), last_notes].concat();
+        let written = match self.format {
+            Format::Json => output::json(out, &as_json(&review, &gone, &notes)),
+            Format::Markdown => markdown(out, &review, &notes),
+            Format::Table => table(out, &review, &notes),
         };
-        let gone = compare::gone(revisions, base, is_asked);
-        let has = |verdict| comparisons.iter().any(|own| own.judgement.verdict == verdict);
-        let fails = has(Verdict::Worse) || has(Verdict::Missing);
-        let commit = base.snapshot.tree.commit().map(|commit| commit.short()).unwrap_or_default();
-        let mut notes = notes(&sides, &comparisons, self.base.as_ref().unwrap_or(&commit));
-        if !gone.is_empty() {
-            notes.push(format!(
-                "Gone or skipped, and so not compared: {}",
-                some_of(gone.iter().map(|id| id.as_str()), 4)
-            ));
-        }
-        if !lacking.is_empty() {
-            notes.push(format!("No compared result has: {}", some_of(lacking, 4)));
-        }
-        match self.format {
-            Format::Json => {
-                let counts: BTreeMap<_, _> =
-                    compare::by_verdict(&comparisons).map(|(own, all)| (own, all.len())).collect();
-                output::json(
-                    out,
-                    &serde_json::json!({ "passed": !fails, "verdicts": counts, "points": comparisons, "gone": gone }),
-                )?
-            }
-            Format::Markdown => markdown(out, &comparisons, &notes)?,
-            Format::Table => table(out, &comparisons, &notes)?,
-        }
-        let has_pairs = sides.iter().any(|own| !own.before.is_empty() && !own.after.is_empty());
-        if self.check && !fails && has_pairs && comparisons.iter().all(|own| own.better.is_none()) {
-            let hint = "add a line like `metrics: { NAME: { better: lower } }` to configs/ixbuild.yaml";
-            return Err(Error::input("--check cannot fail: no metric says which way is better", hint).into());
-        }
-        Ok(u8::from(self.check && fails))
+        // The exit code must give the verdict, whether or not anyone reads all of this.
+        written
+            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        Ok(match review.outcome() {
+            Outcome::Worse if self.check => 1,
+            Outcome::Inconclusive if self.check => 3,
+            _ => 0,
+        })
     }
 
-    /// The declared metrics that these jobs lack, and other keys may have. One that is misspelt is an error, since it
-    /// would let every regression pass.
-    fn lacking_metrics<'s>(
+    fn measure(
         &self,
-        revisions: &Revisions,
-        index: &Index,
-        sides: &[Sides<'s>],
-        comparisons: &[Comparison],
-    ) -> Result<Vec<&'s String>, Error> {
-        let measured =
-            || sides.iter().filter(|own| own.before.iter().chain(&own.after).any(|own| !own.rows.is_empty()));
-        let is_lacking = |name: &&String| comparisons.iter().all(|own| own.metric != **name);
-        let unknown =
-            |name: &str| unknown_metric(name, compare::compare(sides, &[]).iter().map(|own| &*own.metric));
-        if let Some(name) = self.metric.iter().find(is_lacking).filter(|_| measured().next().is_some()) {
-            return Err(unknown(name));
-        }
-        let throughput =
-            measured().filter(|own| own.job.kind == JobKind::Throughput && self.metric.is_empty());
-        let declared = IndexSet::<_>::from_iter(throughput.flat_map(|own| own.metrics.keys()));
-        let lacking = Vec::from_iter(declared.iter().copied().filter(is_lacking));
-        for name in &lacking {
-            if lacking.len() == declared.len() || compare::is_unknown(revisions, index, name)? {
-                return Err(unknown(name));
-            }
-        }
-        Ok(lacking)
-    }
-
-    /// Runs the base's jobs that lack samples. Gives 0, or the exit code of an interrupted run.
-    fn measure_base(&self, session: &Session, base: &Base, store: &Store, sides: &[Sides]) -> Done {
-        let base = session.base_alone(base)?;
-        let mut by_repeat: BTreeMap<usize, Vec<String>> = BTreeMap::new();
-        for own in sides.iter().filter(|own| own.before.len() < own.repeat) {
-            by_repeat.entry(own.repeat).or_default().extend(own.earlier.map(|job| job.id.to_string()));
-        }
-        run::recover(base.head.workspace, store, session)?;
+        session: &Session,
+        revisions: &'static Revisions<'static>,
+        jobs: &[JobRef],
+        criteria: &Criteria,
+        runner: &mut Reporter,
+    ) -> Result<Ending, Error> {
+        let (store, base) = (runner.store, revisions.base.as_ref().expect("a branch has a base"));
+        run::recover(revisions.head.workspace, store, session)?;
         let options = Options {
             timeout: self.limits.timeout,
             budget: self.limits.budget(),
             ..run::default_options(session)
         };
-        let mut plans = Vec::new();
-        for (repeat, names) in by_repeat.into_iter().filter(|(_, names)| !names.is_empty()) {
-            let (repeat, verify_level) = (Some(repeat), VerifyLevel::Local);
-            plans.push(Plan::new(
-                base,
-                store,
-                &Selection { names, exactly: true, repeat, verify_level, ..Selection::default() },
-            )?);
-        }
-        let to_run = plans.iter().flat_map(|plan| &plan.items).filter(|item| item.action == Action::Run);
-        options.budget.check(&Vec::from_iter(to_run), plans.first().map_or(&[], |plan| &plan.items))?;
-        for plan in &plans {
-            output::say(format_args!("Measuring {} of the base.", count(plan.items.len(), "job")));
-            if let interrupted @ 2.. = run::execute(plan, store, &options, None, &mut io::stderr())? {
-                return Ok(interrupted);
-            }
-        }
-        Ok(0)
+        let base = session.base_alone(base.measurable())?;
+        let measurer =
+            Measurer { revisions, base, store, jobs, criteria, options, runner, spent: Default::default() };
+        if self.measure { measurer.measure() } else { measurer.measure_base() }
     }
 }
 
-/// What to do next, a sentence each.
-fn notes(sides: &[Sides], comparisons: &[Comparison], base: &str) -> Vec<String> {
-    let mut notes = Vec::new();
-    if sides.iter().any(|own| own.after.is_empty()) {
-        let flag =
-            if sides.iter().any(|own| own.after.is_empty() && own.behind[1]) { " --catch-up" } else { "" };
-        notes.push(format!(
-            "To measure the change: ixbuild run --base {} --undeclared{flag}",
-            shell_word(base)
-        ));
-    }
-    if sides.iter().any(|own| own.earlier.is_some() && own.before.is_empty()) {
-        notes.push("To measure the base: add --measure-base".to_owned());
-    }
-    let mut moved = comparisons
-        .iter()
-        .filter(|own| own.judgement.percent.is_some() && own.judgement.verdict != Verdict::WithinNoise);
-    if moved.any(|own| own.judgement.noise_percent.is_none()) {
-        notes.push(
-            "One sample on each side cannot tell a change from noise. To take more, set repeat: 5".to_owned(),
-        );
-    }
-    if let Some(own) = comparisons.iter().find(|own| own.is_patchy) {
-        notes.push(format!(
-            "Some samples lack a metric that others have, such as {} of {}.",
-            own.metric, own.job
-        ));
-    }
-    if let hidden @ 1.. = comparisons.iter().filter(|own| own.judgement.is_hidden_by_noise()).count() {
-        let moves = count(hidden, "move");
-        notes.push(format!(
-            "Noise hides {moves} past the tolerance. More samples or a quieter machine would tell."
-        ));
-    }
-    if comparisons.iter().any(|own| own.judgement.verdict == Verdict::Changed) {
-        notes.push("To have a changed metric judged, say under metrics which way it is better.".to_owned());
-    }
-    notes
+/// Runs the plans of `--measure`, and reports on standard error.
+struct Reporter<'s> {
+    store: &'s Store,
+    stage: Stage,
+    /// The signal that interrupted it.
+    signal: usize,
 }
 
-fn table(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -> io::Result<()> {
-    writeln!(out, "{}", style(compare::headline(comparisons)).bold())?;
-    for (verdict, all) in compare::by_verdict(comparisons) {
+impl Runner for Reporter<'_> {
+    fn announce(&mut self, stage: Stage) {
+        self.stage = stage;
+        if let Stage::Pairs { jobs, until } = stage {
+            say(format_args!(
+                "Measuring {} on both sides in turns, up to {until} pairs.",
+                count(jobs, "job")
+            ));
+        }
+    }
+
+    fn run(&mut self, plan: &Plan, options: &Options) -> Result<Option<Report>, Error> {
+        let jobs = count(plan.items.len() - plan.count(Action::Reuse), "job");
+        match self.stage {
+            Stage::Builds => say("Building."),
+            Stage::Head => say(format_args!("Measuring {jobs} of the change.")),
+            Stage::Base => say(format_args!("Measuring {jobs} of the base.")),
+            Stage::Pairs { .. } => {}
+        }
+        let is_pair = matches!(self.stage, Stage::Pairs { .. });
+        let (report, signal) = run::carry_out(plan, self.store, options, is_pair)?;
+        // Standard error may be closed, which is no reason to stop.
+        _ = run::failures(&mut io::stderr(), plan, &report);
+        run::warn_of_unsent(&report);
+        self.signal = signal;
+        Ok((signal == 0).then_some(report))
+    }
+}
+
+fn as_json(review: &Review, gone: &[&Job], notes: &[String]) -> Value {
+    json!({
+        "outcome": review.outcome(),
+        "passed": review.outcome() == Outcome::NotWorse,
+        "headline": review.headline(),
+        "verdicts": BTreeMap::from_iter(review.by_verdict().map(|(verdict, all)| (verdict, all.len()))),
+        "points": review.comparisons,
+        "gone": Vec::from_iter(gone.iter().map(|job| &job.id)),
+        "notes": notes,
+    })
+}
+
+fn table(out: &mut dyn Write, review: &Review, notes: &[String]) -> io::Result<()> {
+    writeln!(out, "{}", style(cell(review.headline())).bold())?;
+    for (verdict, all) in review.by_verdict() {
         let word = style(verdict).bold();
         let word = match verdict {
-            Verdict::Worse | Verdict::Missing => word.red(),
+            Verdict::Failed | Verdict::Worse | Verdict::Missing => word.red(),
+            Verdict::Inconclusive => word.yellow(),
             Verdict::Better => word.green(),
             _ => word,
         };
@@ -255,9 +224,9 @@ fn table(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -> i
         .try_for_each(|(at, note)| writeln!(out, "{}{}", if at == 0 { "\n" } else { "" }, cell(note)))
 }
 
-fn markdown(out: &mut dyn Write, comparisons: &[Comparison], notes: &[String]) -> io::Result<()> {
-    writeln!(out, "## {}\n", compare::headline(comparisons).trim_end_matches('.'))?;
-    for (verdict, all) in compare::by_verdict(comparisons) {
+fn markdown(out: &mut dyn Write, review: &Review, notes: &[String]) -> io::Result<()> {
+    writeln!(out, "## {}\n", output::markdown(review.headline().trim_end_matches('.')))?;
+    for (verdict, all) in review.by_verdict() {
         let open = if verdict <= Verdict::Changed { " open" } else { "" };
         writeln!(out, "<details{open}><summary><b>{} {verdict}</b></summary>\n", all.len())?;
         let clipped = |own: &Comparison| own.cells().iter().map(|text| clip(text, 90)).collect();

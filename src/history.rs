@@ -5,8 +5,11 @@ use std::io::Write;
 use clap::Args;
 use console::style;
 use ixbuild_core::text::clip;
+use ixbuild_engine::plan::failing::Failures;
 use ixbuild_engine::plan::verdict::VerifyLevel;
+use ixbuild_engine::results::compare::{noise_text, unknown_metric};
 use ixbuild_engine::results::history::{Entry, Historian};
+use ixbuild_engine::results::judge::Verdict;
 
 use crate::output::{self, Format, cell, heading};
 use crate::{Done, Session};
@@ -32,21 +35,21 @@ pub struct History {
     format: Format,
 }
 
-const COLUMNS: [&str; 7] = ["Commit", "Measured", "Value", "Samples", "Change", "Step", "Subject"];
+const COLUMNS: [&str; 8] = ["Commit", "Measured", "Value", "Samples", "Change", "Noise", "Step", "Subject"];
 
 impl History {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let revisions = session.revisions(None, self.head.as_deref())?;
         let (head, jobs) = (&revisions.head, revisions.named(&self.names)?);
         head.resolve(&jobs)?;
-        let freshness =
-            revisions.freshness(revisions.index(&session.store(head.workspace)?)?, VerifyLevel::Quick);
+        let store = session.store(head.workspace)?;
+        let freshness = revisions.freshness(revisions.index(&store)?, VerifyLevel::Quick);
         let historian = Historian::new(&freshness)?;
         let timelines = historian.timelines(&jobs, &self.metric, self.last as usize)?;
         if let Some(name) = self.metric.iter().find(|name| timelines.iter().all(|own| own.metric != **name)) {
             let usual = historian.timelines(&jobs, &[], 1)?;
             if !usual.is_empty() {
-                return Err(crate::compare::unknown_metric(name, usual.iter().map(|own| &*own.metric)).into());
+                return Err(unknown_metric(name, usual.iter().map(|own| &*own.metric)).into());
             }
         }
         if let Format::Json = self.format {
@@ -58,8 +61,11 @@ impl History {
         }
         for timeline in &timelines {
             let point = timeline.point.iter().map(|point| format!(", {point}")).collect::<String>();
-            let (title, rows) =
-                (format!("{}{point}: {}", timeline.job, timeline.metric), timeline.entries.iter().map(row));
+            let unit = timeline.unit.iter().map(|unit| format!(", in {unit}")).collect::<String>();
+            let (title, rows) = (
+                format!("{}{point}: {}{unit}", timeline.job, timeline.metric),
+                timeline.entries.iter().map(row),
+            );
             if let Format::Markdown = self.format {
                 writeln!(out, "### {}\n", output::markdown(title))?;
                 output::markdown_table(out, &COLUMNS, rows)?;
@@ -70,22 +76,49 @@ impl History {
                 writeln!(out)?;
             }
         }
-        if timelines.iter().flat_map(|own| &own.entries).any(|entry| entry.version.label().ends_with('+')) {
+        let entries = || timelines.iter().flat_map(|own| &own.entries);
+        if entries().any(|entry| entry.credit()[0].ends_with('+')) {
             writeln!(out, "A + marks uncommitted edits on top of that commit.")?;
+        }
+        if entries()
+            .any(|entry| entry.is_step() && entry.change.is_some_and(|own| own.noise_percent.is_none()))
+        {
+            writeln!(
+                out,
+                "One sample at each commit cannot tell a step from noise. To take more, set `repeat: 5`."
+            )?;
+        }
+        let failures = Failures::of(&store);
+        for (job, resolved) in jobs.iter().map(|&job| (head.job(job), head.resolved(job))) {
+            if freshness.verdict(job, resolved)?.is_err()
+                && let Some(failure) = failures.last(&freshness, job, resolved, None)?
+            {
+                let line = format!("{} {failure} with today's inputs.", job.id);
+                writeln!(
+                    out,
+                    "{}",
+                    if self.format == Format::Markdown { output::markdown(line) } else { cell(line) }
+                )?;
+            }
         }
         Ok(0)
     }
 }
 
 fn row(entry: &Entry) -> Vec<String> {
-    let Entry { version, estimate, change } = entry;
+    let (Entry { version, estimate, change, .. }, [commit, subject]) = (entry, entry.credit());
     vec![
-        version.label(),
+        commit,
         version.measured.strftime("%Y-%m-%d").to_string(),
         estimate.to_string(),
         estimate.samples.to_string(),
         change.and_then(|own| own.percent).map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
-        change.filter(|_| entry.is_step()).map(|own| own.verdict.to_string()).unwrap_or_default(),
-        clip(&version.subject, 60),
+        change.map(|own| own.noise_percent.map_or("unknown".to_owned(), noise_text)).unwrap_or_default(),
+        change
+            .map(|own| own.verdict)
+            .filter(|&own| own != Verdict::WithinNoise)
+            .map(|own| own.to_string())
+            .unwrap_or_default(),
+        clip(&subject, 300),
     ]
 }

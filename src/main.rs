@@ -27,6 +27,7 @@ use std::cell::OnceCell;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
@@ -36,8 +37,8 @@ use ixbuild_core::job::Env;
 use ixbuild_core::limits;
 use ixbuild_core::text::parse_duration;
 use ixbuild_engine::plan::cost::Budget;
-use ixbuild_engine::plan::{Base, Revisions, Selection};
-use ixbuild_engine::snapshot::Workspace;
+use ixbuild_engine::plan::{Revisions, Selection};
+use ixbuild_engine::snapshot::{Snapshot, Workspace};
 use ixbuild_store::{Scope, Store};
 
 const EXAMPLES: &str = "Examples:
@@ -50,7 +51,8 @@ Environment:
   IXBUILD_SCOPE    whose results to read and write: trusted, or a name such as pr-7
   IXBUILD_RUN_ID   the id under which a run's results are recorded
 
-Exit codes: 0 done; 1 a job failed or could not run, or a check failed; 2 bad usage or input.";
+Exit codes: 0 done; 1 a job failed or could not run, or a check failed; 2 bad usage or input;
+3 `compare --check` is inconclusive.";
 
 const INFERENCEX: &str = "For InferenceX's scenarios";
 
@@ -171,8 +173,9 @@ impl Session {
     }
 
     /// A change's base as a head of its own, for running its jobs.
-    fn base_alone(&self, base: &Base) -> Result<&'static Revisions<'static>, Error> {
-        self.revisions(None, base.snapshot.tree.commit().map(|commit| commit.to_string()).as_deref())
+    fn base_alone(&self, base: &Snapshot) -> Result<&'static Revisions<'static>, Error> {
+        let tree = Arc::new(base.tree.hiding(&[]));
+        Ok(Box::leak(Box::new(Revisions::of(self.workspace()?, tree)?)))
     }
 
     /// The change since the merge base with `base`, or else with the base branch.

@@ -41,7 +41,9 @@ impl Report {
             .into_iter()
             .chain(crate::plan::totals(&plan))
             .collect();
-        let page = report::page(&plan, compared, &Axes { x: self.x, y: self.y }, &summary.join(" "))?;
+        let criteria = crate::compare::criteria(session, Vec::new())?;
+        let page =
+            report::page(&plan, compared, &criteria, &Axes { x: self.x, y: self.y }, &summary.join(" "))?;
         let folder = self.out.parent().unwrap_or(&self.out);
         std::fs::create_dir_all(folder)
             .and_then(|()| std::fs::write(&self.out, page))

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, LazyLock};
 
 use clap::{Args, ValueEnum};
 use console::style;
@@ -16,6 +16,7 @@ use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_engine::explain::advice;
 use ixbuild_engine::plan::verdict::VerifyLevel;
 use ixbuild_engine::plan::{Base, Plan, Selection};
+use ixbuild_engine::results::lack_of_metrics;
 use ixbuild_engine::run::local::Local;
 use ixbuild_engine::run::queue::Policy;
 use ixbuild_engine::run::slurm::Slurm;
@@ -29,6 +30,8 @@ use crate::{Done, Limits, Pick, Session};
 
 /// Slurm jobs that are queued or running at once, unless `--jobs` says otherwise.
 const SLURM_IN_FLIGHT: usize = 100;
+/// How many reasons for a lack of metrics a run gives.
+const MOST_LACKS: usize = 5;
 
 /// Run the jobs that have no valid result, and reuse the rest
 #[derive(Args)]
@@ -149,7 +152,7 @@ fn build_base(
     }
     say("Building the base too.");
     let selection = Selection { names, exactly: true, ..Selection::default() };
-    execute(&Plan::new(session.base_alone(base)?, store, &selection)?, store, options, None, out)
+    execute(&Plan::new(session.base_alone(&base.snapshot)?, store, &selection)?, store, options, None, out)
 }
 
 /// Stores what earlier runs have left unfinished. It comes before the plan.
@@ -164,7 +167,7 @@ pub fn recover(workspace: &Workspace, store: &Store, session: &Session) -> Resul
     Ok(())
 }
 
-/// Those of a `run` that names its jobs and gives no flag.
+/// The default options for `ixbuild run JOB`.
 pub fn default_options(session: &Session) -> Options {
     Options {
         policy: Policy { limits: [1, SLURM_IN_FLIGHT], ..Policy::default() },
@@ -175,6 +178,50 @@ pub fn default_options(session: &Session) -> Options {
     }
 }
 
+/// Carries out a plan, and shows its progress. `is_quiet` leaves out what starts and what passes. Gives the number of
+/// the signal that stopped it too, or zero.
+pub fn carry_out(
+    plan: &Plan,
+    store: &Store,
+    options: &Options,
+    is_quiet: bool,
+) -> Result<(Report, usize), Error> {
+    let run = run::Run::new(plan, store, options)?;
+    if !is_quiet {
+        crate::plan::warn_of_faults(plan);
+        if run.may_allocate_twice() {
+            say(
+                "warning: InferenceX's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle",
+            );
+        }
+        if run.steps() > 0 {
+            output::note_if_unshared(store);
+        }
+    }
+    let (mut local, mut slurm) = (
+        Local::new(std::env::current_exe().context(|| "cannot find ixbuild's own binary".to_owned())?),
+        Slurm::new(&options.caller),
+    );
+    run.slurm_labels().iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
+    static SIGNAL: LazyLock<Result<Arc<AtomicUsize>, Error>> =
+        LazyLock::new(|| watch_signals().context(|| "cannot watch for signals".to_owned()));
+    let signal = SIGNAL.clone()?;
+    let mut progress = Progress {
+        bar: if is_quiet { ProgressBar::hidden() } else { output::bar(run.steps()) },
+        total: run.steps(),
+        done: 0,
+        running: BTreeSet::new(),
+        estimate: None,
+    };
+    let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| match event {
+        Event::Queued(_) | Event::Started { .. } | Event::Finished { outcome: Outcome::Ran { .. }, .. }
+            if is_quiet => {}
+        event => progress.show(event),
+    });
+    progress.bar.finish_and_clear();
+    Ok((report?, signal.load(Ordering::Relaxed)))
+}
+
 /// Carries out a plan, writes the outputs to `folder` if there is one, and says how it went.
 pub fn execute(
     plan: &Plan,
@@ -183,39 +230,23 @@ pub fn execute(
     folder: Option<&Path>,
     out: &mut dyn Write,
 ) -> Done {
-    let run = run::Run::new(plan, store, options)?;
-    crate::plan::warn_of_faults(plan);
-    if run.may_allocate_twice() {
-        say(
-            "warning: InferenceX's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle",
-        );
-    }
     if let Some(folder) = folder {
         std::fs::create_dir_all(folder).context(|| format!("cannot make {}", folder.display()))?;
     }
-    let (mut local, mut slurm) = (
-        Local::new(std::env::current_exe().context(|| "cannot find ixbuild's own binary".to_owned())?),
-        Slurm::new(&options.caller),
-    );
-    run.slurm_labels().iter().try_for_each(|arguments| slurm.prove_reachable(arguments))?;
-    if run.steps() > 0 {
-        output::note_if_unshared(store);
-    }
-    let signal = watch_signals().context(|| "cannot watch for signals".to_owned())?;
-    let mut progress = Progress {
-        bar: output::bar(run.steps()),
-        total: run.steps(),
-        done: 0,
-        running: BTreeSet::new(),
-        estimate: None,
-    };
-    let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| progress.show(event));
-    progress.bar.finish_and_clear();
-    let mut report = report?;
+    let (mut report, signal) = carry_out(plan, store, options, false)?;
+    warn_of_lacking_metrics(plan, &report);
     let delivered = folder.map_or(Ok(Vec::new()), |folder| report.deliver(plan, store, folder));
     // The exit code must say how the jobs went, whether or not anyone reads this.
     _ = summary(out, plan, &report).and_then(|()| out.flush());
     output::warn_of_renamed(&delivered?);
+    warn_of_unsent(&report);
+    Ok(match signal {
+        0 => u8::from(report.summary.failed + report.summary.not_run + report.unsent.len() > 0),
+        signal => 128 + signal as u8,
+    })
+}
+
+pub fn warn_of_unsent(report: &Report) {
     if let Some(error) = report.unsent.first() {
         crate::report(error);
         say(format_args!(
@@ -223,10 +254,22 @@ pub fn execute(
             count(report.unsent.len(), "result")
         ));
     }
-    Ok(match signal.load(Ordering::Relaxed) {
-        0 => u8::from(report.summary.failed + report.summary.not_run + report.unsent.len() > 0),
-        signal => 128 + signal as u8,
-    })
+}
+
+/// Names the jobs that have just run and left nothing to judge them by, while that is cheap to mend.
+fn warn_of_lacking_metrics(plan: &Plan, report: &Report) {
+    let mut lacking = IndexMap::<_, Vec<_>>::new();
+    for ((item, outcome), sample) in plan.items.iter().zip(&report.outcomes).zip(&report.samples) {
+        let sample = sample.clone().filter(|_| matches!(outcome, Outcome::Ran { .. }));
+        if let Some(why) =
+            sample.and_then(|own| lack_of_metrics(&plan.revisions.head, &item.job, &item.resolved, own))
+        {
+            lacking.entry(why).or_default().push(item.job.id.as_str());
+        }
+    }
+    for (why, jobs) in lacking.iter().take(MOST_LACKS) {
+        say(cell(format_args!("note: {}: {why}, so `compare` cannot judge that", some_of(jobs, 3))));
+    }
 }
 
 /// The first signal stops the run in good order. A second Ctrl-C ends ixbuild at once.
@@ -342,7 +385,8 @@ impl Progress {
     }
 }
 
-fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> {
+/// Names the jobs that failed, did not run or were flaky.
+pub fn failures(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> {
     let mut skipped: IndexMap<&str, Vec<&str>> = IndexMap::new();
     let (mut flaky, mut failed) = (Vec::new(), BTreeSet::new());
     for (item, outcome) in plan.items.iter().zip(&report.outcomes) {
@@ -388,6 +432,11 @@ fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> 
     if !flaky.is_empty() {
         writeln!(out, "{} {}", style("flaky:").yellow().bold(), some_of(flaky, 10))?;
     }
+    Ok(())
+}
+
+fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> {
+    failures(out, plan, report)?;
     let totals = &report.summary;
     let others = [(totals.failed, "failed"), (totals.not_run, "not run"), (totals.held, "held")]
         .into_iter()

@@ -45,6 +45,13 @@ impl Ran {
         self
     }
 
+    /// Asserts how standard output starts.
+    #[track_caller]
+    pub fn starts(self, text: &str) -> Self {
+        assert!(self.out.starts_with(text), "no `{text}` at the start of:\n{}\n{}", self.out, self.err);
+        self
+    }
+
     #[track_caller]
     pub fn omits(self, text: &str) -> Self {
         assert!(

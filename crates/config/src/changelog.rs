@@ -32,6 +32,7 @@ const FIELDS: &[Spec] = &[
     optional("rerun", Type::Flag),
     optional("revive", Type::Flag),
     optional("retired", Type::Flag),
+    optional("slower", Type::Flag),
 ];
 
 /// What an entry says of edits that it does not pay for.
@@ -91,6 +92,8 @@ pub struct Entry {
     pub revive: bool,
     /// Its names are of keys that the change removes. It declares no job.
     pub retired: bool,
+    /// Its change is meant to make its keys slower, so `compare --check` lets that pass.
+    pub slower: bool,
     pub entry_id: EntryId,
     pub faults: Vec<Diagnostic>,
 }
@@ -248,7 +251,7 @@ impl Entry {
         let conflicts = [
             ("append-only", &["evals-only", "all-evals", "eval-min-prefill-ep", "rerun", "perf-neutral"][..]),
             ("no-evals", &["evals-only", "all-evals", "eval-min-prefill-ep"]),
-            ("perf-neutral", &["rerun"]),
+            ("perf-neutral", &["rerun", "slower"]),
             ("defer", &["rerun", "perf-neutral", "append-only"]),
             ("retired", &["evals-only", "all-evals", "no-evals", "eval-min-prefill-ep", "append-only"]),
             ("retired", &["perf-neutral", "defer", "rerun"]),
@@ -281,6 +284,7 @@ impl Entry {
             rerun: fields.get("rerun").and_then(Value::as_bool).or(flag("retired").then_some(false)),
             retired: flag("retired"),
             revive: flag("revive"),
+            slower: flag("slower"),
             faults: checker.faults,
             pins,
             names,
@@ -386,7 +390,7 @@ impl EntryId {
             .collect();
         for (name, value) in fields {
             match value {
-                _ if ["description", "pr-link", "revive"].contains(&name.as_str()) => {}
+                _ if ["description", "pr-link", "revive", "slower"].contains(&name.as_str()) => {}
                 Value::Bool(false) => {}
                 Value::Array(items) => declared.extend(items.iter().map(|item| format!("{name}={item}"))),
                 _ => declared.push(format!("{name}={value}")),

@@ -12,7 +12,7 @@ use ixbuild_core::yaml::Document;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::steps::{Metric, Repeat, StepSettings};
+use super::steps::{Metric, Repeat, Rows, StepSettings};
 use super::typed;
 use super::workflow::{Launch, Workflow};
 
@@ -39,6 +39,8 @@ pub struct Settings {
     /// The numbers that `compare`, `history` and `report` are about. The default is all that they find.
     #[schemars(with = "BTreeMap<String, Metric>")]
     pub metrics: Metrics,
+    /// Where the rows of the outputs are, and what names each. The files of known programs need none.
+    pub rows: Option<Rows>,
     /// Globs of files that jobs neither get nor depend on.
     pub ignore: List,
     /// With `false`, a job gets only its hashed inputs, and what it reads in the workspace is not watched.
@@ -102,6 +104,7 @@ pub struct Override {
     pub repeat: Option<Repeat>,
     #[schemars(with = "BTreeMap<String, Metric>")]
     pub metrics: Metrics,
+    pub rows: Option<Rows>,
     /// Takes the literal `env:` values of a GitHub workflow, its inputs' defaults, and its launch step.
     pub workflow_env: Option<WorkflowEnv>,
 }
@@ -184,6 +187,7 @@ pub struct Task {
     pub process: Option<StepSettings>,
     pub repeat: usize,
     pub metrics: Metrics,
+    pub rows: Option<Rows>,
     /// Globs of the files that an earlier step puts in its folder.
     pub given: Vec<String>,
     /// Globs of what the job's other steps write. A run by hand leaves such files in the work tree.
@@ -430,6 +434,7 @@ impl Settings {
             process: self.process.clone(),
             repeat: self.repeat.0,
             metrics: self.metrics.clone(),
+            rows: self.rows.clone(),
             ..Task::default()
         };
         for rule in picked.iter().map(|&index| self.overrides[index].clone()) {
@@ -442,6 +447,7 @@ impl Settings {
             task.process = rule.process.or(task.process);
             task.repeat = rule.repeat.map_or(task.repeat, |repeat| repeat.0);
             task.metrics.extend(rule.metrics);
+            task.rows = rule.rows.or(task.rows);
             task.inputs.extend(rule.inputs.iter().cloned());
             task.env.extend(rule.env);
             let Some(source) = &rule.workflow_env else { continue };

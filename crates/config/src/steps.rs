@@ -36,12 +36,23 @@ impl StepSettings {
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "fields, as in `{ better: lower }`")]
 pub struct Metric {
-    /// Field names and array positions with dots between them, as in `runs.0.ms`. The default is the metric's name.
+    /// Field names and array positions with dots between them, as in `runs.0.ms`. `*` stands for every item. The
+    /// default is the metric's name.
     pub path: Option<String>,
-    /// The default follows from the name, where that is a common one such as `ms` or `throughput`.
+    /// The default follows from the name or the unit, where that allows one reading only, as `ms` or `throughput` does.
     pub better: Option<Better>,
     /// How much worse it may get, as in `5%`.
     pub tolerance: Option<Share>,
+}
+
+/// Where the rows of a job's output files are, and what names each.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "fields, as in `{ at: results, by: [name, size] }`")]
+pub struct Rows {
+    /// The path of the rows in a JSON file, as in `suites.*.cases`. The default is the top of the file.
+    pub at: Option<String>,
+    /// The paths of the fields that name a row. The default is the fewest fields that tell the rows apart.
+    pub by: List,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Deserialize, Serialize, JsonSchema)]

@@ -191,8 +191,6 @@ pub struct Profile {
     pub model: Option<String>,
     /// What an entry's `eval-min-prefill-ep` is held against.
     pub prefill_ep: Option<i64>,
-    /// The result fields to lead with: interactivity, throughput and first-token time.
-    pub headline: Option<[&'static str; 3]>,
 }
 
 impl Job {

@@ -127,6 +127,8 @@ pub fn draft_record(
         failure: None,
         notes: Vec::new(),
         follows: None,
+        replaces: Vec::new(),
+        pair: None,
         provenance: Provenance { base, ..provenance },
     })
 }

@@ -82,15 +82,6 @@ pub fn profile(job: &Job) -> Profile {
         load: concurrencies(row).into_iter().fold(0, i64::saturating_add),
         model: row.get(MODEL).and_then(|model| model.as_str()).map(str::to_owned),
         prefill_ep: rows::prefill_ep(row),
-        headline: match job.scenario {
-            Scenario::FixedSeqLen => Some(["median_intvty", "tput_per_gpu", "median_ttft"]),
-            Scenario::AgenticCoding => Some([
-                "request_metrics.latency.intvty.p90",
-                "request_metrics.throughput.per_gpu.total_tput_tps",
-                "request_metrics.latency.ttft.p90",
-            ]),
-            Scenario::VideoGeneration | Scenario::Matrix => None,
-        },
     }
 }
 

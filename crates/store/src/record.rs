@@ -64,7 +64,33 @@ pub struct Record {
     /// The highest [`RecordName::rank`] among the job's attempts when this one started.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub follows: Option<i64>,
+    /// The results that it sets aside: those that were valid when `--force` or an import made it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<MeasurementId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Pair>,
     pub provenance: Provenance,
+}
+
+/// A short form of [`RecordName::measurement`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct MeasurementId(u64);
+
+impl From<&RecordName> for MeasurementId {
+    fn from(name: &RecordName) -> Self {
+        Self(name.measurement() as u64)
+    }
+}
+
+/// Marks a sample that was taken right before or after one of the other side of a change.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Pair {
+    /// The same for all pairs that one `compare --measure` took of one job.
+    pub series: u64,
+    /// Counts the pairs of the series from 0. Both samples of a pair have the same number.
+    pub number: usize,
+    pub is_base: bool,
 }
 
 /// What a measurement had of its build. The record's own `observed` holds the reads of both.

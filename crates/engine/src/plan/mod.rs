@@ -7,10 +7,11 @@ pub mod carrier;
 pub mod change;
 mod comparison;
 pub mod cost;
-mod failing;
+pub mod failing;
 pub mod invalidations;
 pub mod keep;
 pub mod origins;
+pub mod replaced;
 mod revisions;
 pub mod route;
 pub mod steps;
@@ -26,11 +27,12 @@ use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, LOCAL};
 use ixbuild_inferencex as inferencex;
-use ixbuild_store::{Store, Stored};
+use ixbuild_store::{MeasurementId, Pair, Store, Stored};
 use serde::Serialize;
 
 use self::change::{ChangeKind, Impact};
 use self::cost::{Budget, Cost, Estimator, Total};
+use self::failing::Failures;
 pub use self::revisions::{Base, Revisions};
 use self::steps::Sample;
 use self::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
@@ -98,6 +100,10 @@ pub struct Item<'a> {
     pub built: Option<Stored>,
     /// It has a result that is valid if its build gives the same outputs as before.
     pub awaits_build: bool,
+    /// The valid results that `--force` sets aside.
+    pub replaces: Vec<MeasurementId>,
+    /// The Slurm node that it must run on, if any.
+    pub node: Option<String>,
 }
 
 impl Item<'_> {
@@ -133,6 +139,11 @@ impl Item<'_> {
         self.samples.clear();
     }
 
+    /// The pair that its next sample belongs to.
+    pub fn pair(&self) -> Option<Pair> {
+        if let Err(Stale::Paired(pair)) = self.verdict { Some(pair) } else { None }
+    }
+
     /// The GPUs that it holds while it runs.
     pub fn gpus(&self) -> i64 {
         self.job.profile.gpus
@@ -151,6 +162,7 @@ impl Item<'_> {
 pub struct Plan<'a> {
     pub revisions: &'a Revisions<'a>,
     pub freshness: FreshnessChecker<'a>,
+    pub failures: Failures,
     pub items: Vec<Item<'a>>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
     pub faults: Vec<Diagnostic>,
@@ -193,6 +205,7 @@ impl<'a> Plan<'a> {
         let mut plan = Self {
             revisions,
             freshness,
+            failures: Failures::of(store),
             items: Vec::new(),
             faults,
             skipped: revisions.skipped(&selection.names),
@@ -271,8 +284,10 @@ impl<'a> Plan<'a> {
     ) -> Result<Item<'a>> {
         let (freshness, repeat) = (&self.freshness, self.repeat.unwrap_or(resolved.setup.task.repeat));
         let is_forced = force && spend;
-        let valid =
-            if is_forced { Err(Stale::Forced) } else { freshness.valid_results(&job, &resolved, repeat)? };
+        let valid = freshness.valid_results(&job, &resolved, if is_forced { usize::MAX } else { repeat })?;
+        let replaced = valid.iter().flatten().filter(|valid| is_forced && !valid.is_behind());
+        let replaces = replaced.map(|valid| MeasurementId::from(&valid.stored.name)).collect();
+        let valid = if is_forced { Err(Stale::Forced) } else { valid };
         let samples = valid.iter().flatten().map(|valid| freshness.sample(&job, &resolved, &valid.stored));
         let samples = samples.collect::<Result<Vec<_>>>()?;
         let verdict = valid.map(|mut valid| valid.swap_remove(0));
@@ -297,7 +312,22 @@ impl<'a> Plan<'a> {
             action,
             samples,
             repeat,
+            replaces,
+            node: None,
         })
+    }
+
+    /// Has some items take one more sample each, as one side of a pair, and holds all the others. Each is given by its
+    /// position, with its pair and the Slurm node that it must run on.
+    pub fn take_only(&mut self, samples: Vec<(usize, Pair, Option<String>)>) -> Result<()> {
+        self.items.iter_mut().for_each(|item| item.action = Action::Hold);
+        for (position, pair, node) in samples {
+            let item = &mut self.items[position];
+            item.measure_again(Stale::Paired(pair));
+            (item.repeat, item.node) = (1, node);
+            item.built = self.freshness.built(&item.job, &item.resolved)?;
+        }
+        Ok(())
     }
 
     /// Whether a job has results, and the change alters how they are processed.
@@ -480,6 +510,12 @@ impl<'a> Plan<'a> {
     /// Why a job has its action, most telling first.
     pub fn reasons(&self, item: &Item) -> Vec<String> {
         let mut reasons: Vec<_> = item.resolved.blockers.iter().map(|fault| fault.to_string()).collect();
+        let lacks_result = item.verdict.is_err() || item.samples.iter().any(Sample::is_due);
+        if lacks_result && !matches!(item.verdict, Err(Stale::Forced | Stale::CaughtUp | Stale::WithCurve)) {
+            let failure =
+                self.failures.last(&self.freshness, &item.job, &item.resolved, item.samples.first());
+            reasons.extend(failure.ok().flatten().map(|failure| format!("its last attempt {failure}")));
+        }
         let changes = item.impact.iter().flat_map(|impact| &impact.differences).map(ToString::to_string);
         let status = item.impact.as_ref().map(|impact| impact.status);
         match &item.verdict {

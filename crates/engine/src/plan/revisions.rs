@@ -16,7 +16,7 @@ use super::invalidations::Invalidations;
 use super::verdict::{FreshnessChecker, VerifyLevel};
 use crate::snapshot::{JobRef, Snapshot, Workspace};
 use crate::sweep::keys::Skipped;
-use crate::upgrade;
+use crate::{sweep, upgrade};
 
 /// The trees that a command looks at.
 pub struct Revisions<'w> {
@@ -34,6 +34,15 @@ pub struct Base<'w> {
     pub changelog: Changelog,
     /// The indexes of the head's entries that it lacks.
     pub new_entries: Vec<usize>,
+    /// For a base from before the sweep existed: its files with the head's configs.
+    pub with_todays_configs: Option<Snapshot<'w>>,
+}
+
+impl<'w> Base<'w> {
+    /// The base as its results are measured and compared.
+    pub fn measurable(&self) -> &Snapshot<'w> {
+        self.with_todays_configs.as_ref().unwrap_or(&self.snapshot)
+    }
 }
 
 impl<'w> Revisions<'w> {
@@ -51,16 +60,23 @@ impl<'w> Revisions<'w> {
             })
         };
         let base_commit = base.map(merge_base).transpose()?;
-        let tree = head_commit
-            .map_or_else(|| Ok(workspace.tree.clone()), |commit| workspace.tree.at(commit).map(Arc::new))?;
+        let tree = match head_commit {
+            Some(commit) => {
+                let tree = workspace.tree.at(commit)?;
+                Arc::new(sweep::with_configs_of(&tree, &workspace.tree).unwrap_or(tree))
+            }
+            None => workspace.tree.clone(),
+        };
         let Self { head, changelog, .. } = Self::of(workspace, tree)?;
         let base = base.zip(base_commit).map(|(revision, commit)| {
             let snapshot = workspace.base(commit, &head.config)?;
             let earlier = load_changelog(&snapshot.tree, true)?;
+            let completed = sweep::with_configs_of(&snapshot.tree.hiding(&[]), &head.tree.hiding(&[]));
             Ok::<_, Error>(Base {
                 revision: revision.to_owned(),
                 new_entries: changelog.added_since(&earlier.entry_ids()),
                 changelog: earlier,
+                with_todays_configs: completed.map(|tree| workspace.present(Arc::new(tree))).transpose()?,
                 snapshot,
             })
         });

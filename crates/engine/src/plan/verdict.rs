@@ -12,12 +12,13 @@ use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::limits;
 use ixbuild_core::manifest::{Difference, ManifestEntry, Section};
-use ixbuild_store::{Derived, Index, Loaded, Stored, Unreadable};
+use ixbuild_store::{Derived, Index, Loaded, Pair, Stored, Unreadable};
 use jiff::Timestamp;
 
 use super::carrier::Carrier;
 use super::comparison::{keep_causes, put_waived_last};
 use super::invalidations::Invalidations;
+use super::replaced::Replaced;
 use crate::carry::Carried;
 use crate::snapshot::{JobRef, Resolved};
 
@@ -70,6 +71,8 @@ pub enum Stale {
     WithCurve,
     /// It has failed this often, and the caller pays for no more.
     KeepsFailing(usize),
+    /// The caller wants a new sample, to hold against one of the other side of a change.
+    Paired(Pair),
 }
 
 /// How far a result is checked before it counts as valid.
@@ -266,9 +269,12 @@ impl<'a> FreshnessChecker<'a> {
         };
         // What results were seen to read, and has changed since. An older result may have read it unseen.
         let (mut first_fault, mut changed_reads) = (None, Vec::<ManifestEntry>::new());
-        let (mut fresh, mut behind) = (Vec::new(), Vec::<Valid>::new());
+        let (mut fresh, mut behind, mut replaced) = (Vec::new(), Vec::<Valid>::new(), Replaced::default());
         for stored in self.index.with_fingerprint(resolved.fingerprint) {
-            if has(&fresh, stored) || !stored.name.is_observed && !changed_reads.is_empty() {
+            if has(&fresh, stored)
+                || replaced.holds(stored)?
+                || !stored.name.is_observed && !changed_reads.is_empty()
+            {
                 continue;
             }
             match self.objection(job, resolved, stored)? {
@@ -286,7 +292,7 @@ impl<'a> FreshnessChecker<'a> {
         }
         if let Some(build) = self.built(job, resolved)? {
             for valid in self.results_on(job, resolved, &build)? {
-                if fresh.len() < wanted && !has(&fresh, &valid.stored) {
+                if fresh.len() < wanted && !has(&fresh, &valid.stored) && !replaced.holds(&valid.stored)? {
                     fresh.push(valid);
                 }
             }
@@ -298,6 +304,7 @@ impl<'a> FreshnessChecker<'a> {
             if has(&fresh, stored)
                 || has(&behind, stored)
                 || !Carrier::may_carry(&self.invalidations, job, stored)
+                || replaced.holds(stored)?
             {
                 continue;
             }
@@ -390,6 +397,7 @@ impl<'a> FreshnessChecker<'a> {
             }
             Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
             Stale::Forced => "--force".to_owned(),
+            Stale::Paired(_) => "--measure".to_owned(),
             Stale::CaughtUp => "its result is behind, and --catch-up measures it".to_owned(),
             Stale::WithCurve => "another point of its curve runs".to_owned(),
             Stale::KeepsFailing(times) => {

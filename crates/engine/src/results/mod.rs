@@ -3,14 +3,17 @@
 pub mod compare;
 pub mod deliver;
 pub mod export;
+mod formats;
 pub mod history;
 pub mod import;
 pub mod judge;
 mod metrics;
+mod paths;
 pub mod promote;
 mod reading;
 pub mod report;
-mod statistics;
+pub mod statistics;
+mod units;
 
 use std::collections::HashSet;
 
@@ -19,9 +22,11 @@ use ixbuild_core::job::{Job, JobKind, Params, Scenario, text_of};
 use ixbuild_core::rows::{flat, number};
 use ixbuild_store::{Loaded, Unreadable};
 
-pub use self::reading::Reading;
+use self::metrics::Picker;
+pub use self::reading::{Reading, failure_in};
 use crate::plan::Revisions;
-use crate::snapshot::{JobRef, Snapshot};
+use crate::plan::steps::Sample;
+use crate::snapshot::{JobRef, Resolved, Snapshot};
 
 /// What stands before the name of a parameter when a measured value has that name too.
 pub const PARAMETER: &str = "param.";
@@ -55,6 +60,15 @@ pub fn on_curves(head: &Snapshot, curves: &HashSet<String>) -> Result<Vec<JobRef
 
 pub fn curves_named(revisions: &Revisions, names: &[String]) -> Result<HashSet<String>> {
     Ok(revisions.named(names)?.into_iter().map(|job| revisions.head.job(job).profile.curve.clone()).collect())
+}
+
+/// Says so if a sample that has just been measured gives nothing to judge it by.
+pub fn lack_of_metrics(head: &Snapshot, job: &Job, resolved: &Resolved, sample: Sample) -> Option<String> {
+    let task = &resolved.setup.task;
+    let reading = Reading::of(head, job, resolved, task, sample).ok()?;
+    let picked = Picker::new(job, &task.metrics, &[], [&reading]).pick(&reading);
+    let unreadable = picked.iter().find_map(|own| own.measure.as_ref().err()).or(reading.faults().next());
+    unreadable.cloned().or(picked.is_empty().then(|| "its outputs hold no metric".to_owned()))
 }
 
 /// Damage as text. A store that does not answer stays an error.

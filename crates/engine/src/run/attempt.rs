@@ -26,6 +26,7 @@ use super::queue::ExecutorKind;
 use super::secrets::{self, Screened};
 use super::slots::{Slot, is_for_builds, is_slot};
 use crate::observe::{self, Findings};
+use crate::results::failure_in;
 
 const TAIL_LINES: usize = 15;
 
@@ -117,6 +118,7 @@ impl Attempt {
             let check = |files| {
                 self.check_image(&written)
                     .and_then(|()| self.check_links())
+                    .and_then(|()| self.check_outcomes(&files))
                     .and_then(|()| Ok((files, self.observed()?)))
             };
             match self.launch.outputs.gather(&written).and_then(check) {
@@ -306,6 +308,14 @@ impl Attempt {
         };
         let edited = contents.0.iter().filter(|copied| copied.is_linked).find(is_edited);
         edited.map_or(Ok(()), |copied| Err(format!("its input {} was written to while it ran", copied.path)))
+    }
+
+    /// Some programs exit 0 though every request failed, and report latencies of 0.
+    fn check_outcomes(&self, files: &Files) -> Result<(), String> {
+        let required = Globs::new(&self.launch.outputs.required);
+        let mut results =
+            files.iter().filter(|(path, _)| self.record.step != Step::Build && required.covers(path));
+        results.find_map(|(path, file)| failure_in(path, file, self.record.scenario)).map_or(Ok(()), Err)
     }
 
     fn check_image(&self, folder: &Path) -> Result<(), String> {

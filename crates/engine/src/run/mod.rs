@@ -11,6 +11,7 @@ pub mod history;
 pub mod journal;
 pub mod local;
 mod outputs;
+pub mod pairs;
 mod pipeline;
 mod populate;
 mod preflight;

@@ -226,7 +226,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         };
         self.progress(job).built = Some(built.clone());
         plan.freshness.carrier.builds().add(built);
-        if !matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve)) {
+        if !matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve | Stale::Paired(_))) {
             let results =
                 plan.freshness.valid_results(&item.job, &item.resolved, item.repeat)?.unwrap_or_default();
             for valid in results.into_iter().filter(|valid| !valid.is_behind()) {

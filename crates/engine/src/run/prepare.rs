@@ -187,11 +187,14 @@ impl Preparer<'_, '_> {
             .filter(|_| executor_kind == ExecutorKind::Local && job.step != Step::Process);
         env.extend(node.map(|node| ("RUNNER_NAME".to_owned(), node)));
 
-        let slurm_arguments = settings
+        let item = Some(&self.plan.items[work.item]).filter(|_| job.step == Step::Measure);
+        let mut slurm_arguments = settings
             .slurm
             .get(job.runner())
             .map(|own| slurm::arguments(job, &head.config.runners, own))
             .unwrap_or_default();
+        slurm_arguments
+            .extend(item.and_then(|item| item.node.as_ref()).map(|node| format!("--nodelist={node}")));
         let launch = Launch {
             job: job.id.to_string(),
             command: setup.task.command.clone(),
@@ -225,7 +228,9 @@ impl Preparer<'_, '_> {
         let build = given.filter(|_| job.step == Step::Measure);
         let built = build.as_ref().map(|own| Built { outputs: own.record.outputs_digest(), observed: None });
         let build_reads = build.map(|own| own.stored.observed()).transpose()?.flatten();
-        let (record, mut passed) = (Record { mode, built, ..record }, self.passed());
+        let (pair, replaces) =
+            (item.and_then(Item::pair), item.map(|item| item.replaces.clone()).unwrap_or_default());
+        let (record, mut passed) = (Record { mode, built, pair, replaces, ..record }, self.passed());
         for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
         {
             *list = relocated(list, head.tree.folder(), &launch.workspace);

@@ -238,8 +238,13 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         let index = &self.preparer.plan.freshness.index;
         let mut recent = job_lock.results();
         recent.retain(|name| name.fingerprint == fingerprint);
+        // A sample that is one side of a pair must be taken now.
+        let is_paired =
+            work.job.step == Step::Measure && self.preparer.plan.items[work.item].pair().is_some();
         let is_new = |name: &RecordName| {
-            !work.held.contains(name) && !index.with_fingerprint(fingerprint).any(|known| known.name == *name)
+            !is_paired
+                && !work.held.contains(name)
+                && !index.with_fingerprint(fingerprint).any(|known| known.name == *name)
         };
 
         for stored in recent.iter().copied().rev().filter(is_new).map(|name| Stored::new(name, &store.own)) {

@@ -108,6 +108,14 @@ impl Workspace {
         self.earlier(commit, Age::Past(present))
     }
 
+    /// As [`Workspace::past`]. A commit from before the sweep existed has the configs of `today`.
+    pub fn past_with_configs(&self, commit: CommitId, today: &Snapshot) -> Result<Snapshot<'_>> {
+        match sweep::with_configs_of(&self.tree.at(commit)?, &today.tree.hiding(&[])) {
+            Some(tree) => self.present(Arc::new(tree)),
+            None => self.past(commit, &today.config.settings),
+        }
+    }
+
     fn earlier(&self, commit: CommitId, age: Age) -> Result<Snapshot<'_>> {
         let tree = Arc::new(self.tree.at(commit)?);
         Ok(Snapshot::new(self, self.loader.load(&tree, age)?, tree, true))

@@ -76,6 +76,17 @@ pub fn holds_sweep(tree: &Tree) -> bool {
     tree.resolve(settings::PATH).node.is_some() || is_inferencex(tree)
 }
 
+/// A tree from before the sweep existed, with the settings and keys that `today` has. `None` if it has its own.
+pub fn with_configs_of(tree: &Tree, today: &Tree) -> Option<Tree> {
+    if holds_sweep(tree) {
+        return None;
+    }
+    let folder = configs_folder(today);
+    let files = ixbuild_config::setting_files(folder).into_iter().chain(masters_in(today, folder));
+    let version = |path: String| Some((path.as_str().into(), Some(today.node(&path)?.clone())));
+    Some(tree.with(&files.filter_map(version).collect()))
+}
+
 pub fn is_inferencex(tree: &Tree) -> bool {
     inferencex::preset(tree, configs_folder(tree)).is_some()
 }

@@ -20,6 +20,7 @@ use super::deliver::{self, Delivery, Written};
 use super::{Reading, curves_named, on_curves, or_damage};
 use crate::plan::Revisions;
 use crate::plan::change::ChangeKind;
+use crate::plan::failing::Failures;
 use crate::plan::verdict::{FreshnessChecker, Valid, VerifyLevel};
 use crate::snapshot::JobRef;
 use crate::sweep::keys::Skipped;
@@ -164,11 +165,11 @@ impl<'a> Export<'a> {
         head.resolve(&jobs)?;
         freshness.prepare(&jobs)?;
 
-        let mut export = Self::default();
+        let (mut export, last_failures) = (Self::default(), Failures::of(store));
         for reference in jobs {
             let (job, curve) = (head.job(reference), head.job(reference).profile.curve.clone());
             let task = &head.resolved(reference).setup.task;
-            match read(&freshness, reference)? {
+            match read(&freshness, &last_failures, reference)? {
                 Ok((valid, readings)) => {
                     let failures =
                         failures.get(&(valid.stored.name.fingerprint, short_hash(job.id.as_str())));
@@ -294,6 +295,7 @@ impl<'a> Export<'a> {
 /// A job's newest valid result and the rows of its samples, or why there are none.
 pub(super) fn read(
     freshness: &FreshnessChecker,
+    failures: &Failures,
     reference: JobRef,
 ) -> Result<Result<(Valid, Vec<Reading>), String>> {
     let head = freshness.invalidations.head;
@@ -303,23 +305,33 @@ pub(super) fn read(
     }
     let mut results = match freshness.valid_results(job, resolved, resolved.setup.task.repeat)? {
         Ok(results) => results,
-        Err(stale) => return Ok(Err(freshness.explain(job, resolved, &stale))),
+        Err(stale) => {
+            let failure =
+                failures.last(freshness, job, resolved, None)?.map(|failure| format!("it {failure}"));
+            return Ok(Err(failure.unwrap_or_else(|| freshness.explain(job, resolved, &stale))));
+        }
     };
     for valid in &results {
         let sample = freshness.sample(job, resolved, &valid.stored)?;
         if sample.is_due() {
-            return Ok(Err(
-                "it is measured, but `process` has not passed on it; `ixbuild run --step process` runs that"
-                    .to_owned(),
-            ));
+            let failure = failures.last(freshness, job, resolved, Some(&sample))?;
+            let how = failure.map_or("has not passed on it".to_owned(), |failure| {
+                format!("failed on it ({})", failure.why)
+            });
+            return Ok(Err(format!(
+                "it is measured, but `process` {how}; `ixbuild run --step process` runs that"
+            )));
         }
-        let reading = match or_damage(Reading::of(head, job, resolved, sample))? {
+        let reading = match or_damage(Reading::of(head, job, resolved, &resolved.setup.task, sample))? {
             Ok(reading) => reading,
             Err(damage) => return Ok(Err(damage)),
         };
+        if let Some(why) = &reading.failure {
+            return Ok(Err(format!("it failed: {why}")));
+        }
         // The dashboard would lose the point.
-        let is_needed =
-            job.kind == JobKind::Throughput && (job.scenario != Scenario::Matrix || reading.rows.is_empty());
+        let is_needed = job.kind == JobKind::Throughput
+            && (job.scenario != Scenario::Matrix || reading.documents.is_empty());
         if let Some(why) = reading.unreadable.first().filter(|_| is_needed) {
             return Ok(Err(why.clone()));
         }

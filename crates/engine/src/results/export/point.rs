@@ -9,19 +9,24 @@ use ixbuild_core::rows::flat;
 use serde_json::{Value, json};
 
 use crate::plan::verdict::Valid;
-use crate::results::metrics::{Picker, Series, SeriesKey, numbers};
+use crate::results::metrics::{Picked, Picker, Series, SeriesKey, Table, numbers};
 use crate::results::statistics::median;
 use crate::results::{PARAMETER, Reading, fields};
+
+/// How many of a job's unreadable values are named.
+const MOST_FAULTS: usize = 3;
 
 pub struct Point<'a> {
     pub job: &'a Job,
     pub(super) valid: Valid,
     /// Its samples, newest first.
     pub(super) readings: Vec<Reading>,
-    /// Each row that any sample has, with each number replaced by the median of all.
+    /// Each document that any sample has, with each number replaced by the median of all.
     pub(super) rows: Vec<Params>,
+    /// The position in `rows` of each document of each sample that counts.
+    positions: Vec<Vec<usize>>,
     picker: Picker<'a>,
-    series: IndexMap<SeriesKey, Series>,
+    table: Table,
     /// Its failed attempts with these inputs.
     failures: usize,
 }
@@ -63,14 +68,24 @@ impl<'a> Point<'a> {
     ) -> Self {
         let (picker, mut by_label) =
             (Picker::new(job, metrics, &[], &readings), IndexMap::<_, Vec<_>>::new());
+        let mut positions = Vec::new();
         for reading in &readings {
-            for (label, row) in picker.key.labels(&reading.rows).into_iter().zip(&reading.rows) {
-                by_label.entry(label).or_default().push(row);
+            let labels = picker.naming.of_documents(reading);
+            let are_told_apart = labels.iter().all(|(_, namesakes)| *namesakes == 0);
+            // Documents that only their order tells apart are not matched with those of other samples.
+            if !are_told_apart && !positions.is_empty() {
+                break;
             }
+            let place = |(label, document)| {
+                let entry = by_label.entry(label);
+                let position = entry.index();
+                entry.or_default().push(document);
+                position
+            };
+            positions.push(labels.into_iter().zip(&reading.documents).map(place).collect());
         }
-        let (rows, series) =
-            (by_label.values().map(|own| median_row(own)).collect(), picker.series(&readings, usize::MAX));
-        Self { job, valid, readings, rows, picker, series, failures }
+        let (rows, table) = (by_label.values().map(|own| median_row(own)).collect(), picker.table(&readings));
+        Self { job, valid, readings, rows, positions, picker, table, failures }
     }
 
     pub fn curve(&self) -> &'a String {
@@ -85,13 +100,15 @@ impl<'a> Point<'a> {
     pub(super) fn warnings(&self, repeat: usize) -> Vec<String> {
         let (newest, samples) = (&self.readings[0], self.readings.len());
         let few = (samples < repeat).then(|| format!("it has {samples} of its {repeat} samples"));
-        let patchy = self.series.iter().find(|(_, series)| series.samples < samples).map(
+        let patchy = self.table.series.iter().find(|(_, series)| series.values.len() < samples).map(
             |((point, metric), series)| {
                 let name = point.iter().fold(metric.clone(), |metric, point| format!("{metric} of {point}"));
-                format!("{name} is in only {} of its {samples} samples", series.samples)
+                format!("{name} is in only {} of its {samples} samples", series.values.len())
             },
         );
-        newest.unreadable.iter().chain(&newest.passed_over).cloned().chain(few).chain(patchy).collect()
+        let faults =
+            IndexSet::<_>::from_iter(newest.faults().chain(self.table.unreadable.values().take(MOST_FAULTS)));
+        faults.into_iter().cloned().chain(few).chain(patchy).collect()
     }
 
     pub(super) fn provenance(&self) -> Value {
@@ -122,35 +139,37 @@ impl<'a> Point<'a> {
         (1..).zip(self.readings.iter().rev())
     }
 
-    /// A line for each row or, where a row holds several benchmarks, for each of those.
+    /// A line for each document or, where a document holds several rows, for each of those.
     pub(super) fn lines(&self) -> Vec<Params> {
-        let mut medians: IndexMap<_, IndexMap<_, IndexMap<_, Vec<f64>>>> = IndexMap::new();
-        for reading in &self.readings {
-            for (label, measures) in
-                self.picker.key.labels(&reading.rows).into_iter().zip(self.picker.by_row(&reading.rows))
-            {
-                let benchmarks = medians.entry(label).or_default();
-                for (name, own) in measures {
-                    benchmarks.entry(name).or_default().entry(own.metric).or_default().push(own.value);
-                }
+        let mut by_document = vec![IndexMap::<_, IndexSet<_>>::new(); self.rows.len().max(1)];
+        for (reading, positions) in self.readings.iter().zip(&self.positions) {
+            for Picked { key, row, document, .. } in self.picker.pick(reading) {
+                let inner = key.0.clone().filter(|_| row.is_some_and(|row| reading.rows[row].is_nested));
+                by_document[positions[document]].entry(inner).or_default().insert(key);
             }
         }
         let (provenance, none) =
             (flat(&Params::from_iter([("ixbuild".to_owned(), self.provenance())])), [Params::new()]);
-        let (mut lines, mut of_rows) = (Vec::new(), medians.into_values());
-        for row in if self.rows.is_empty() { &none } else { &self.rows[..] } {
-            let benchmarks = of_rows.next().filter(|own| !own.is_empty());
-            for (name, metrics) in benchmarks.unwrap_or_else(|| [Default::default()].into()) {
+        let mut lines = Vec::new();
+        for (row, mut points) in
+            if self.rows.is_empty() { &none } else { &self.rows[..] }.iter().zip(by_document)
+        {
+            if points.is_empty() {
+                points.insert(None, IndexSet::new());
+            }
+            for (name, keys) in points {
                 let mut line = fields(self.job, row);
                 if name.is_some() {
                     // The list of all benchmarks would stand in each one's line.
                     line.retain(|field, value| !value.is_array() || self.job.params.contains_key(field));
                 }
-                for (metric, values) in metrics {
-                    if self.picker.declared.get(&metric).is_some_and(|own| own.path.is_some())
-                        || !line.contains_key(&metric)
-                    {
-                        line.insert(metric, median(&values).into());
+                for (series, (_, metric)) in
+                    keys.into_iter().filter_map(|key| Some((self.table.series.get(&key)?, key)))
+                {
+                    if !line.get(&metric).is_some_and(|value| {
+                        value.is_number() && series.newest.path == metric && series.newest.unit.is_none()
+                    }) {
+                        line.insert(metric, median(&series.values).into());
                     }
                 }
                 line.extend(
@@ -167,7 +186,9 @@ impl<'a> Point<'a> {
     /// A line for each metric of each sample.
     pub(super) fn sample_lines(&self) -> impl Iterator<Item = Params> {
         self.samples().flat_map(move |(number, reading)| {
-            self.picker.measures(&reading.rows).into_iter().map(move |(point, own)| {
+            let measures =
+                self.picker.pick(reading).into_iter().filter_map(|own| Some((own.key.0, own.measure.ok()?)));
+            measures.map(move |(point, own)| {
                 let made = &reading.record.provenance;
                 let names =
                     ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
@@ -190,7 +211,8 @@ impl<'a> Point<'a> {
         let metric = |((point, name), series): (&SeriesKey, &Series)| {
             let mut own = json!(series.estimate());
             (own["name"], own["point"], own["better"]) =
-                (json!(name), json!(point), json!(series.newest.better));
+                (json!(name), json!(point), json!(series.newest.better()));
+            own["unit"] = json!(series.newest.any_unit().map(|unit| unit.text));
             own
         };
         let mut all = json!({
@@ -200,12 +222,11 @@ impl<'a> Point<'a> {
             "behind": self.is_behind(),
             "params": self.job.params,
             "rows": self.rows,
-            "metrics": self.series.iter().map(metric).collect::<Value>(),
+            "metrics": self.table.series.iter().map(metric).collect::<Value>(),
             "provenance": self.provenance(),
         });
         if with_samples {
-            let sample =
-                |(_, own): (_, &Reading)| json!({ "rows": own.rows, "provenance": own.record.provenance });
+            let sample = |(_, own): (_, &Reading)| json!({ "rows": own.documents, "provenance": own.record.provenance });
             all["samples"] = self.samples().map(sample).collect();
         }
         all

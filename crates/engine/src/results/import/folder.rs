@@ -11,7 +11,7 @@ use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::manifest;
 use ixbuild_core::text::count;
 use ixbuild_core::tree::{CommitId, path};
-use ixbuild_store::{Record, StoredFile};
+use ixbuild_store::{MeasurementId, Record, StoredFile};
 
 use crate::plan::Revisions;
 use crate::plan::invalidations::Invalidations;
@@ -104,7 +104,9 @@ pub fn import(revisions: &Revisions, folder: &Path, measured: CommitId, to: &Des
         let run = format!("import-{}", Digest::of(content).short(12));
         // An import has no duration, and ranks by its commit's time. It never outranks what ixbuild measured later.
         let earlier = results.with_fingerprint(resolved.fingerprint).filter(|own| own.name.duration_ms == 0);
-        let follows = earlier.map(|stored| stored.name.rank).max();
+        let earlier = Vec::from_iter(earlier.map(|stored| stored.name));
+        let follows = earlier.iter().map(|name| name.rank).max();
+        let replaces = earlier.iter().map(MeasurementId::from).collect();
         let draft = || {
             let record = draft_record(
                 to.store,
@@ -114,7 +116,7 @@ pub fn import(revisions: &Revisions, folder: &Path, measured: CommitId, to: &Des
                 resolved,
                 super::provenance(&commit, &run, String::new()),
             )?;
-            Ok(Record { follows, outputs, ..record })
+            Ok(Record { follows, replaces, outputs, ..record })
         };
         let fill = |record: &mut Record| {
             for (output, (_, file)) in record.outputs.iter().zip(&files) {

@@ -1,224 +1,253 @@
 //! The numbers that a job is judged by: those that the settings name, or else those that its rows offer.
 
-mod direction;
-mod formats;
-mod rows;
+pub(super) mod direction;
+mod measure;
+mod names;
+
+use std::collections::HashSet;
 
 use indexmap::IndexMap;
 use ixbuild_config::settings::Metrics;
 use ixbuild_config::steps::{Better, Metric};
-use ixbuild_core::job::{Job, Params, Scenario};
+use ixbuild_core::job::{Job, Params, Scenario, text_of};
 use ixbuild_core::rows::flat;
 use serde_json::Value;
 
-use self::formats::Benchmark;
-use self::rows::RowKey;
-use super::statistics::{Estimate, Side, median};
-use super::{Reading, is_echo};
+use self::direction::Direction;
+pub use self::measure::{Measure, Series, TOLERANCE, numbers};
+pub use self::names::Naming;
+use super::formats::{Headline, first_path};
+use super::reading::rows::Row;
+use super::units::{Unit, Written};
+use super::{Reading, is_echo, paths};
 
-const TOLERANCE: f64 = 0.05;
+/// The metric for the share of a known program's requests or runs that failed.
+pub const FAILED: &str = "failed";
 
-/// One number of one sample.
-#[derive(Debug, Clone)]
-pub struct Measure {
-    pub metric: String,
-    pub value: f64,
-    /// The program's own repetitions, which `value` is the median of.
-    pub repetitions: Vec<f64>,
-    pub better: Option<Better>,
-    pub tolerance: f64,
+/// A point within a job, if the job has several, and a metric's name.
+pub type SeriesKey = (Option<String>, String);
+
+/// One metric of one point of a sample.
+pub struct Picked {
+    pub key: SeriesKey,
+    /// The position of its row in the sample. `None` for a number outside the rows, in the document around them.
+    pub row: Option<usize>,
+    pub document: usize,
+    /// The number, or why it cannot be read.
+    pub measure: Result<Measure, String>,
 }
 
-impl Measure {
-    fn new(metric: &str, value: f64) -> Self {
-        let (metric, better) = (metric.to_owned(), direction::by_name(metric));
-        Self { metric, value, repetitions: Vec::new(), better, tolerance: TOLERANCE }
-    }
-
-    /// The median of all numbers that a path leads to, if there are any.
-    fn at<'v>(path: &str, values: impl Iterator<Item = &'v Value>) -> Option<Self> {
-        let repetitions = Vec::from_iter(values.flat_map(numbers));
-        let value = (!repetitions.is_empty()).then(|| median(&repetitions))?;
-        Some(Self { repetitions, ..Self::new(path, value) })
-    }
-
-    fn named(self, name: &str, settings: &Metric) -> Self {
-        let better =
-            settings.better.or(direction::by_name(name).filter(|_| name != self.metric)).or(self.better);
-        let tolerance = settings.tolerance.map_or(self.tolerance, |share| share.0);
-        Self { metric: name.to_owned(), better, tolerance, ..self }
-    }
+/// Each metric over some samples.
+#[derive(Default)]
+pub struct Table {
+    pub series: IndexMap<SeriesKey, Series>,
+    /// The metrics that some sample has no readable number for, each with why. They have no series.
+    pub unreadable: IndexMap<SeriesKey, String>,
 }
-
-/// A number, or each one of an array. Text that spells a number counts.
-pub fn numbers(value: &Value) -> Vec<f64> {
-    let all = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter();
-    let all = all.filter_map(|own| own.as_f64().or_else(|| own.as_str()?.parse().ok()));
-    all.filter(|number| number.is_finite()).collect()
-}
-
-/// What a path such as `runs.0.ms` leads to. A field's own name may hold dots, and a negative position counts from the end.
-fn follow<'v>(fields: &'v Params, path: &str) -> Option<&'v Value> {
-    let deeper = |(at, _)| follow_in(fields.get(&path[..at])?, &path[at + 1..]);
-    fields.get(path).or_else(|| path.match_indices('.').find_map(deeper))
-}
-
-fn follow_in<'v>(value: &'v Value, path: &str) -> Option<&'v Value> {
-    let Some(items) = value.as_array() else { return follow(value.as_object()?, path) };
-    let (position, rest) = path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)));
-    let position: isize = position.parse().ok()?;
-    let item = items.get(if position < 0 {
-        items.len().checked_add_signed(position)?
-    } else {
-        position as usize
-    })?;
-    rest.map_or(Some(item), |rest| follow_in(item, rest))
-}
-
-fn joined(outer: &Option<String>, inner: &Option<String>) -> Option<String> {
-    outer.iter().chain(inner).cloned().reduce(|outer, inner| format!("{outer}, {inner}"))
-}
-
-/// A measure, with the label of the row or benchmark that it is of if the job has several.
-pub type Labelled = (Option<String>, Measure);
 
 /// Picks metrics from a job's readings.
 pub struct Picker<'a> {
-    job: &'a Job,
     pub declared: &'a Metrics,
     /// Names of metrics, or paths. With none, it picks the declared ones or, if the rows have none of them, all.
     wanted: &'a [String],
-    pub key: RowKey,
+    pub naming: Naming,
+    /// The fields that are measurements, in files that no known program wrote.
+    offered: HashSet<String>,
+    has_failures: bool,
+}
+
+/// Whether a value is a measurement, or is meant as one. A whole number in quotes is more often an id.
+fn is_measured(name: &str, value: &Value) -> bool {
+    let Some(text) = value.as_str() else { return value.is_number() };
+    let is_metric = direction::of_name(name) != Direction::Unknown;
+    match Written::parse(text) {
+        Some(number) => is_metric || !number.unit.is_empty() || text.contains(['.', ',', '-']),
+        // A time may be the time of day.
+        None => {
+            is_metric
+                && direction::unit_of_name(name).is_some()
+                && text.contains(|char: char| char.is_ascii_digit())
+        }
+    }
+}
+
+/// A metric of a known program.
+fn headline(fields: &Params, name: &str, headline: &Headline) -> Option<Result<Measure, String>> {
+    let path = headline.path.as_deref().map_or(Some(name), |paths| first_path(fields, paths))?;
+    let at = |path: &Option<String>| Measure::at(fields, path.as_ref()?, false)?.ok();
+    let complete = |mut measure: Measure| {
+        measure.unit = measure.unit.or(headline.unit.as_deref().map(Unit::parse));
+        measure.repetitions = at(&headline.repetitions).map_or(measure.repetitions, |all| all.repetitions);
+        measure.standard_error = at(&headline.noise).map(|noise| noise.value);
+        measure.settled_by = at(&headline.settled_by).map(Box::new);
+        measure.tolerance = headline.tolerance.map_or(measure.tolerance, |share| share.0);
+        let measure = measure.named(name)?;
+        Ok(Measure { direction: Direction::from(headline.better).or(measure.direction), ..measure })
+    };
+    Some(Measure::at(fields, path, true)?.and_then(complete))
+}
+
+fn failures(row: &Row) -> Option<Measure> {
+    let outcomes = row.outcomes?;
+    let percent = 100.0 * outcomes.failed / (outcomes.passed + outcomes.failed).max(1.0);
+    Some(Measure {
+        unit: Some(Unit::parse("%")),
+        direction: Direction::Known(Better::Lower),
+        tolerance: 0.0,
+        ..Measure::new(FAILED, percent)
+    })
 }
 
 impl<'a> Picker<'a> {
     /// `readings` are all that will be held against each other.
     pub fn new<'r>(
-        job: &'a Job,
+        job: &Job,
         declared: &'a Metrics,
         wanted: &'a [String],
-        readings: impl IntoIterator<Item = &'r Reading, IntoIter: Clone>,
+        readings: impl IntoIterator<Item = &'r Reading>,
     ) -> Self {
-        Self { job, declared, wanted, key: RowKey::of(job, declared, readings.into_iter()) }
-    }
-
-    /// The numbers of a row that are neither the job's own parameters nor the row's label.
-    fn offered(&self, row: &Params) -> Vec<String> {
-        let (job, own, row) = (self.job, flat(&self.job.params), flat(row));
-        if let Some(names) = job.profile.headline.filter(|[_, throughput, _]| row.contains_key(*throughput)) {
-            return names.map(str::to_owned).into();
-        }
-        let is_measured = |(name, value): &(&String, &Value)| {
-            let is_decimal =
-                value.as_str().is_some_and(|text| text.contains(['.', '-']) && !numbers(value).is_empty());
-            (value.is_number() || is_decimal)
-                && !self.key.columns.contains(name)
-                && (!own.contains_key(*name)
-                    || job.scenario == Scenario::Matrix && !is_echo(&own, &row, name))
-        };
-        row.iter().filter(is_measured).map(|(name, _)| name.clone()).collect()
-    }
-
-    /// One metric of a row: at its path in the row or, failing that, in each of the row's benchmarks.
-    fn find(&self, name: &str, row: &Params, benchmarks: &[Benchmark]) -> Vec<Labelled> {
-        let unnamed = Metric::default();
-        let settings = self.declared.get(name).unwrap_or(&unnamed);
-        let path = settings.path.as_deref().unwrap_or(name);
-        if let Some(measure) = Measure::at(path, follow(row, path).into_iter()) {
-            return vec![(None, measure.named(name, settings))];
-        }
-        let of_benchmark = |own: &Benchmark| {
-            let inside = || Measure::at(path, own.entries.iter().filter_map(|entry| follow_in(entry, path)));
-            let measure =
-                own.measures.iter().find(|measure| measure.metric == path).cloned().or_else(inside)?;
-            Some((own.name.clone(), measure.named(name, settings)))
-        };
-        benchmarks.iter().filter_map(of_benchmark).collect()
-    }
-
-    /// The measures of each row, labelled within that row.
-    pub fn by_row(&self, rows: &[Params]) -> Vec<Vec<Labelled>> {
-        let rows =
-            Vec::from_iter(rows.iter().map(|row| (row, formats::benchmarks(row, self.key.has_benchmarks))));
-        let names = if self.wanted.is_empty() {
-            Vec::from_iter(self.declared.keys())
-        } else {
-            Vec::from_iter(self.wanted)
-        };
-        let named = |(row, benchmarks): &(&Params, Vec<Benchmark>)| {
-            Vec::from_iter(names.iter().flat_map(|name| self.find(name, row, benchmarks)))
-        };
-        let found = Vec::from_iter(rows.iter().map(named));
-        if !self.wanted.is_empty() || found.iter().any(|own| !own.is_empty()) {
-            return found;
-        }
-        let usual = |(row, benchmarks): (&Params, Vec<Benchmark>)| match benchmarks.is_empty() {
-            true => self.offered(row).iter().flat_map(|name| self.find(name, row, &[])).collect(),
-            false => {
-                let labelled =
-                    |own: Benchmark| own.measures.into_iter().map(move |measure| (own.name.clone(), measure));
-                Vec::from_iter(benchmarks.into_iter().flat_map(labelled))
-            }
-        };
-        rows.into_iter().map(usual).collect()
-    }
-
-    pub fn measures(&self, rows: &[Params]) -> Vec<Labelled> {
-        let labelled = |(row, all): (Option<String>, Vec<Labelled>)| {
-            all.into_iter().map(move |(inner, measure)| (joined(&row, &inner), measure))
-        };
-        self.key.labels(rows).into_iter().zip(self.by_row(rows)).flat_map(labelled).collect()
-    }
-
-    /// Each metric over these readings, which come newest first. The first `repeat` are its samples.
-    pub fn series(&self, readings: &[Reading], repeat: usize) -> IndexMap<SeriesKey, Series> {
-        let mut all: IndexMap<SeriesKey, Series> = IndexMap::new();
-        for (position, reading) in readings.iter().enumerate() {
-            for (point, measure) in self.measures(&reading.rows) {
-                let (key, value) = ((point, measure.metric.clone()), measure.value);
-                match all.get_mut(&key) {
-                    Some(series) => {
-                        series.values.push(value);
-                        series.samples += usize::from(position < repeat);
-                    }
-                    None if position < repeat => {
-                        _ = all.insert(key, Series { newest: measure, values: vec![value], samples: 1 })
-                    }
-                    None => {}
+        let results = Vec::from_iter(readings.into_iter().map(|reading| &reading.rows[..]));
+        let (naming, params, mut offered) =
+            (Naming::of(&results, declared), flat(&job.params), HashSet::new());
+        let rows = || results.iter().copied().flatten();
+        for row in rows().filter(|row| row.format.is_none()) {
+            let fields = flat(&row.fields);
+            for (name, value) in &fields {
+                let is_parameter = params.contains_key(name)
+                    && (job.scenario != Scenario::Matrix || is_echo(&params, &fields, name));
+                if !offered.contains(name)
+                    && !is_parameter
+                    && is_measured(name, value)
+                    && !naming.uses(row, name)
+                {
+                    offered.insert(name.clone());
                 }
             }
         }
-        all
+        let has_failures = rows().any(|row| row.outcomes.is_some_and(|outcomes| outcomes.failed > 0.0));
+        Self { declared, wanted, naming, offered, has_failures }
     }
-}
 
-/// A point within a job, and a metric's name.
-pub type SeriesKey = (Option<String>, String);
-
-/// One metric of one point, over a job's samples.
-#[derive(Debug, Clone)]
-pub struct Series {
-    pub newest: Measure,
-    /// Newest first. Those past the samples are of older valid results.
-    pub values: Vec<f64>,
-    pub samples: usize,
-}
-
-impl Series {
-    pub fn estimate(&self) -> Estimate {
-        match self.samples {
-            1 if self.newest.repetitions.len() > 1 => {
-                Estimate { value: self.newest.value, samples: 1, ..Estimate::of(&self.newest.repetitions) }
-            }
-            samples => Estimate::of(&self.values[..samples]),
+    /// A metric by its name: one of the format's, or the number at its path.
+    fn find(&self, name: &str, fields: &Params, row: Option<&Row>) -> Option<Result<Measure, String>> {
+        let unnamed = Metric::default();
+        let settings = self.declared.get(name).unwrap_or(&unnamed);
+        let path = settings.path.as_deref().unwrap_or(name);
+        if row.is_some_and(|row| row.ambiguous.iter().any(|column| column == path)) {
+            let text = text_of(paths::value(fields, path)?);
+            return Some(Err(format!(
+                "`{text}` may have a decimal mark or a thousands separator; write it with neither, or with four decimals"
+            )));
         }
+        let found = match row.and_then(|row| row.headlines.get(path)) {
+            Some(own) if path == name => headline(fields, path, own)?,
+            Some(own) => headline(fields, path, own)?.and_then(|measure| {
+                let direction = measure.direction;
+                Ok(Measure { direction, ..measure.named(name)? })
+            }),
+            None => {
+                let is_named = self.declared.contains_key(name) || self.wanted.iter().any(|own| own == name);
+                Measure::at(fields, path, is_named)?.and_then(|measure| measure.named(name))
+            }
+        };
+        Some(found.map(|measure| Measure {
+            direction: Direction::from(settings.better).or(measure.direction),
+            tolerance: settings.tolerance.map_or(measure.tolerance, |share| share.0),
+            ..measure
+        }))
     }
 
-    /// For one sample, the noise is that of older results or else of the program's own repetitions. Those share the state
-    /// of the machine, so they do not make the sample any surer.
-    pub fn side(&self) -> Side<'_> {
-        let samples = &self.values[..self.samples];
-        let spread = [samples, &self.values, &self.newest.repetitions].into_iter().find(|own| own.len() > 1);
-        Side { value: median(samples), samples: self.samples, spread: spread.unwrap_or_default() }
+    /// The metrics that `names` gives for each row.
+    fn pick_from_rows(&self, reading: &Reading, names: impl Fn(&Row) -> Vec<String>) -> Vec<Picked> {
+        let mut picked = Vec::new();
+        for (position, row) in reading.rows.iter().enumerate().filter(|(_, row)| row.has_passed()) {
+            let label = self.naming.label(row);
+            for name in names(row) {
+                let Some(measure) = self.find(&name, &row.fields, Some(row)) else { continue };
+                let measure = measure.map_err(|why| format!("{}: {name}: {why}", row.place()));
+                picked.push(Picked {
+                    key: (label.clone(), name),
+                    row: Some(position),
+                    document: row.document,
+                    measure,
+                });
+            }
+        }
+        picked
+    }
+
+    /// All metrics of one sample. Two that have the same name are not pooled, and neither can be read.
+    pub fn pick(&self, reading: &Reading) -> Vec<Picked> {
+        let names = match self.wanted {
+            [] => Vec::from_iter(self.declared.keys().cloned()),
+            wanted => wanted.to_vec(),
+        };
+        let mut picked = self.pick_from_rows(reading, |_| names.clone());
+        for name in &names {
+            let in_rows = HashSet::<_>::from_iter(
+                picked.iter().filter(|own| own.key.1 == *name).map(|own| own.document),
+            );
+            let around =
+                reading.rows.chunk_by(|one, other| one.document == other.document).map(|rows| &rows[0]);
+            for row in around.filter(|row| row.is_nested && !in_rows.contains(&row.document)) {
+                let Some(measure) = self.find(name, &reading.documents[row.document], None) else { continue };
+                let file = (reading.documents.len() > 1).then(|| names::without_time_stamps(&row.file));
+                picked.push(Picked { key: (file, name.clone()), row: None, document: row.document, measure });
+            }
+        }
+        if self.wanted.is_empty() && picked.is_empty() {
+            picked = self.pick_from_rows(reading, |row| match row.format {
+                Some(_) => row.headlines.keys().cloned().collect(),
+                None => flat(&row.fields)
+                    .into_iter()
+                    .map(|(name, _)| name)
+                    .filter(|name| self.offered.contains(name))
+                    .collect(),
+            });
+        }
+        if self.has_failures {
+            picked.retain(|own| own.key.1 != FAILED);
+            picked.extend(reading.rows.iter().enumerate().filter_map(|(position, row)| {
+                let (key, measure) = ((self.naming.label(row), FAILED.to_owned()), Ok(failures(row)?));
+                Some(Picked { key, row: Some(position), document: row.document, measure })
+            }));
+        }
+        let mut seen = HashSet::new();
+        let twice = HashSet::<_>::from_iter(
+            picked.iter().filter(|own| !seen.insert(&own.key)).map(|own| own.key.clone()),
+        );
+        for own in picked.iter_mut().filter(|own| twice.contains(&own.key)) {
+            let file = own.row.map_or("", |row| &reading.rows[row].file);
+            let name = own
+                .key
+                .0
+                .as_ref()
+                .map_or("nothing to tell them apart".to_owned(), |name| format!("the name `{name}`"));
+            own.measure = Err(format!(
+                "{file}: several rows have {name}; give each a name of its own, or set `rows.by`"
+            ));
+        }
+        picked
+    }
+
+    /// Each metric over these samples, which come newest first.
+    pub fn table(&self, readings: &[Reading]) -> Table {
+        let mut table = Table::default();
+        for (position, reading) in readings.iter().enumerate() {
+            for Picked { key, measure, .. } in self.pick(reading) {
+                let added = measure.and_then(|measure| match table.series.get_mut(&key) {
+                    Some(series) => series.push(position, measure).map_err(|why| format!("{}: {why}", key.1)),
+                    None => {
+                        table.series.insert(key.clone(), Series::new(position, measure));
+                        Ok(())
+                    }
+                });
+                if let Err(why) = added {
+                    table.unreadable.entry(key).or_insert(why);
+                }
+            }
+        }
+        table.series.retain(|key, _| !table.unreadable.contains_key(key));
+        table
     }
 }

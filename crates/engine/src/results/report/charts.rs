@@ -11,8 +11,8 @@ use ixbuild_core::text::{count, figure, some_of};
 
 use super::plot::{COLOURS, Chart, Dot, State};
 use super::{Axes, Point, table};
-use crate::results::PARAMETER;
 use crate::results::history::Timeline;
+use crate::results::{PARAMETER, paths};
 
 /// A point's place on a chart.
 struct Placed<'a> {
@@ -36,10 +36,11 @@ pub struct Curve<'a> {
 impl<'a> Curve<'a> {
     /// `None` if no result of it has a number.
     pub fn of(name: &'a str, points: &'a [Point<'a>], axes: &Axes) -> Option<Self> {
-        let (first, usual) = points.iter().find_map(|point| {
-            let (_, first) =
-                point.picker(axes.y.as_slice()).measures(&point.newest()?.rows).into_iter().next()?;
-            Some((point, first.metric))
+        let (first, usual, row) = points.iter().find_map(|point| {
+            let reading = point.newest()?;
+            let picked =
+                point.picker(axes.y.as_slice()).pick(reading).into_iter().find(|own| own.measure.is_ok())?;
+            Some((point, picked.key.1, picked.row.map(|row| &reading.rows[row])))
         })?;
         let params: HashMap<_, _> =
             points.iter().map(|point| (&point.job.id, flat(&point.job.params))).collect();
@@ -48,23 +49,42 @@ impl<'a> Curve<'a> {
             IndexSet::<_>::from_iter(params.values().map(|other| other.get(name).map(text_of))).len()
         };
         let varying = Vec::from_iter(own.keys().filter(|name| variety(name) > 1));
-        let headline = first.job.profile.headline.filter(|_| first.metrics.is_empty());
+        let natural = row.and_then(|row| row.format?.axes.as_ref()).filter(|_| first.metrics.is_empty());
+        let is_frontier = natural.is_some_and(|natural| natural.is_frontier);
+        // A program's own load is the axis where one job holds the whole curve.
+        let natural_x = natural.zip(first.newest()).and_then(|(natural, reading)| {
+            let varies = |path: &&str| {
+                let values = reading.rows.iter().filter_map(|row| paths::value(&row.fields, path)?.as_f64());
+                IndexSet::<_>::from_iter(values.map(f64::to_bits)).len() > 1
+            };
+            natural.x.split('|').find(|path| is_frontier || varies(path))
+        });
         let widest = varying.iter().rev().max_by_key(|name| (number(own, name).is_some(), variety(name)));
         let parameter = widest.copied().or_else(|| own.keys().find(|name| number(own, name).is_some()));
-        let x = axes.x.clone().or(headline.map(|[x, ..]| x.to_owned()));
+        let x = axes.x.clone().or(natural_x.map(str::to_owned));
         // A result may have a field of the same name as the parameter.
         let is_parameter = x.as_ref().is_none_or(|name| name.starts_with(PARAMETER));
         let x = x
             .map(|name| name.trim_start_matches(PARAMETER).to_owned())
             .or(parameter.cloned())
             .unwrap_or("job".to_owned());
-        let y = axes.y.clone().or(headline.map(|[_, y, _]| y.to_owned())).unwrap_or(usual);
+        let y = axes
+            .y
+            .clone()
+            .or(natural.filter(|_| is_frontier).map(|natural| natural.y.clone()))
+            .unwrap_or(usual);
 
         let (wanted, mut placed, mut unplaced) = ([x.clone(), y.clone()], Vec::new(), 0);
+        let mut firsts = HashMap::new();
         for point in points {
             let (picker, own) = (point.picker(&wanted), &params[&point.job.id]);
-            let (all, earlier) =
-                (picker.series(point.readings.as_deref().unwrap_or_default(), point.repeat), placed.len());
+            let (mut all, earlier) =
+                (picker.table(point.readings.as_deref().unwrap_or_default()).series, placed.len());
+            for ((_, metric), series) in &mut all {
+                let first = firsts.entry(metric.clone()).or_insert_with(|| series.clone());
+                // Values in a unit that does not convert, such as JMH's two modes, are drawn as they are.
+                _ = series.convert_like(first);
+            }
             for ((label, _), series) in all.iter().filter(|((_, metric), _)| *metric == y) {
                 let measured = all.get(&(label.clone(), x.clone())).filter(|_| !is_parameter);
                 let across = measured.map(|series| series.estimate().value).or(number(own, &x));
@@ -73,7 +93,7 @@ impl<'a> Curve<'a> {
                 if across.is_none() && text.is_none() {
                     continue;
                 }
-                let others = varying.iter().filter(|name| ***name != x && headline.is_none());
+                let others = varying.iter().filter(|name| ***name != x && !is_frontier);
                 let others = others.filter_map(|name| Some(format!("{name} {}", text_of(own.get(*name)?))));
                 let parts = [name.to_owned()]
                     .into_iter()
@@ -85,7 +105,7 @@ impl<'a> Curve<'a> {
             }
             unplaced += usize::from(placed.len() == earlier);
         }
-        let is_front = headline.is_some() && axes.x.is_none() && axes.y.is_none();
+        let is_front = is_frontier && axes.x.is_none() && axes.y.is_none();
         Some(Self { name, axes: [x, y], is_front, points, placed, unplaced })
     }
 
@@ -171,14 +191,9 @@ fn history(timelines: &[Timeline], metric: &str) -> String {
         |own: &Timeline| own.point.iter().fold(own.job.to_string(), |job, point| format!("{job}, {point}"));
     let steps = shown.iter().flat_map(|own| {
         own.entries.iter().filter(|entry| entry.is_step()).filter_map(|entry| {
-            let (change, version) = (entry.change?, &entry.version);
+            let change = entry.change?;
             let percent = change.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default();
-            Some(vec![
-                name(own),
-                format!("{} {}", version.label(), version.subject),
-                percent,
-                change.verdict.to_string(),
-            ])
+            Some(vec![name(own), entry.credit().join(" "), percent, change.verdict.to_string()])
         })
     });
     let steps = Vec::from_iter(steps);

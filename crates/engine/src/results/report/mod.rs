@@ -18,7 +18,8 @@ use ixbuild_core::text::{count, some_of};
 
 use self::charts::Curve;
 use self::plot::State;
-use super::compare::{self, Comparison, Sides};
+use super::compare::sides::{self, Changed, Sides};
+use super::compare::{Comparison, Criteria, Review};
 use super::history::Historian;
 use super::judge::Verdict;
 use super::metrics::Picker;
@@ -62,6 +63,7 @@ impl Point<'_> {
 pub fn page<'a>(
     plan: &Plan<'a>,
     compared: &'a crate::plan::Revisions<'a>,
+    criteria: &Criteria,
     axes: &Axes,
     summary: &str,
 ) -> Result<String> {
@@ -70,23 +72,28 @@ pub fn page<'a>(
     let jobs = on_curves(&plan.revisions.head, &names)?;
     let mut judged = compared.head.default_jobs();
     judged.retain(|&job| names.contains(&compared.head.job(job).profile.curve));
-    let sides =
-        compared.base.as_ref().map(|base| compare::sides(compared, base, &plan.freshness.index, &judged));
-    let sides = sides.transpose()?.unwrap_or_default();
-    let comparisons = compare::compare(&sides, axes.y.as_slice());
+    let changed = compared
+        .base
+        .as_ref()
+        .map(|_| sides::changed(compared, &plan.freshness.index, &plan.failures, &judged));
+    let Changed { sides, gone } = changed.transpose()?.unwrap_or_default();
+    let review = Review::of(&sides, criteria);
+    let gone = Vec::from_iter(gone.into_iter().filter(|job| names.contains(&job.profile.curve)));
+    let notes = review.notes(&sides, &gone, compared.base.as_ref().map_or("", |base| &base.revision));
     let curves = points(plan, &jobs, sides)?;
     refuse_unknown_fields(curves.values().flatten(), axes)?;
 
     let mut html = "<h1>Sweep report</h1>\n".to_owned();
     if let Some(base) =
-        compared.base.as_ref().filter(|_| plan.revisions.base.is_some() || !comparisons.is_empty())
+        compared.base.as_ref().filter(|_| plan.revisions.base.is_some() || !review.comparisons.is_empty())
     {
         let commit = base.snapshot.tree.commit().map(|commit| commit.short()).unwrap_or_default();
-        _ = writeln!(html, "<p class=verdict>Against {commit}: {}</p>", compare::headline(&comparisons));
+        _ = writeln!(html, "<p class=verdict>{}</p>\n<p>Against {commit}.</p>", escape(&review.headline()));
+        notes.iter().for_each(|note| _ = writeln!(html, "<p class=legend>{}</p>", escape(note)));
     }
     html +=
         "<p><input type=search id=filter placeholder='Filter by key, job or metric' aria-label=Filter></p>\n";
-    for (verdict, all) in compare::by_verdict(&comparisons) {
+    for (verdict, all) in review.by_verdict() {
         let open = if verdict <= Verdict::Changed && all.len() <= MOST_OPEN_ROWS { " open" } else { "" };
         let rows = table(&Comparison::COLUMNS, all.iter().map(Comparison::cells));
         _ = writeln!(
@@ -142,16 +149,15 @@ fn refuse_unknown_fields<'p>(
     axes: &Axes,
 ) -> Result<(), Diagnostic> {
     let measured = || {
-        points
-            .clone()
-            .filter_map(|point| Some((point, &point.newest()?.rows)))
-            .filter(|(_, rows)| !rows.is_empty())
+        let newest = points.clone().filter_map(|point| Some((point, point.newest()?)));
+        newest.filter(|(_, reading)| !reading.documents.is_empty())
     };
     for name in axes.x.iter().chain(&axes.y) {
-        let offered = |(point, rows): (&Point, &Vec<_>), wanted| {
-            let measures = point.picker(wanted).measures(rows);
-            let fields = rows.iter().flat_map(|row| fields(point.job, row)).map(|(name, _)| name);
-            Vec::from_iter(measures.into_iter().map(|(_, own)| own.metric).chain(fields))
+        let offered = |(point, reading): (&Point, &Reading), wanted| {
+            let picked = point.picker(wanted).pick(reading);
+            let fields =
+                reading.documents.iter().flat_map(|row| fields(point.job, row)).map(|(name, _)| name);
+            Vec::from_iter(picked.into_iter().map(|own| own.key.1).chain(fields))
         };
         if measured().next().is_some()
             && !measured().any(|own| offered(own, std::slice::from_ref(name)).contains(name))
@@ -185,14 +191,14 @@ fn provenance(point: &Point) -> Vec<String> {
         Ok(readings) => {
             let samples =
                 (readings.len() > 1).then(|| format!("the newest of {}", count(readings.len(), "result")));
-            let Reading { record, unreadable, passed_over, .. } = &readings[0];
-            let notes = samples.into_iter().chain(unreadable.iter().chain(passed_over).cloned());
+            let (record, notes) =
+                (&readings[0].record, samples.into_iter().chain(readings[0].faults().cloned()));
             (
                 point.state.to_string(),
                 Vec::from_iter([record.provenance.to_string()].into_iter().chain(notes)).join("; "),
             )
         }
-        Err(why) => ("missing".to_owned(), why.clone()),
+        Err(why) => (if why.starts_with("it failed") { "failed" } else { "missing" }.to_owned(), why.clone()),
     };
     vec![point.job.id.to_string(), state, text]
 }
@@ -215,7 +221,7 @@ fn points<'a>(
         }
     };
     for &job in jobs {
-        let read = export::read(&plan.freshness, job)?;
+        let read = export::read(&plan.freshness, &plan.failures, job)?;
         let state = match &read {
             Ok((valid, _)) if valid.is_behind() => State::Behind,
             Ok((valid, _)) if valid.is_waived() => State::Waived,
@@ -234,11 +240,11 @@ fn points<'a>(
         point.state = State::Fresh;
     }
     // A result that is behind stands for both sides, and is drawn once.
-    for sides in
-        sides.into_iter().filter(|own| !own.before.is_empty() && (!own.behind[1] || !own.after.is_empty()))
-    {
+    for sides in sides.into_iter().filter(|own| {
+        !own.before.readings.is_empty() && (!own.after.is_behind || !own.after.readings.is_empty())
+    }) {
         let reference = head.counterpart(sides.job).filter(|_| sides.job.kind == JobKind::Throughput);
-        points.extend(reference.map(|reference| point(reference, State::Before, Ok(sides.before))));
+        points.extend(reference.map(|reference| point(reference, State::Before, Ok(sides.before.readings))));
     }
     let mut curves: BTreeMap<_, Vec<_>> = BTreeMap::new();
     points

@@ -1,20 +1,25 @@
 //! A job's metrics over the commits at which it was measured.
 
+mod credit;
+
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::JobId;
+use ixbuild_core::text::{clip, some_of};
 use ixbuild_core::tree::Commit;
 use ixbuild_store::{Record, Stored};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::judge::{Judgement, Verdict, judge};
+use self::credit::Creditor;
+use super::judge::{Contrast, Judgement, Verdict, judge};
 use super::metrics::{Picker, Series, SeriesKey};
 use super::statistics::Estimate;
 use super::{Reading, or_damage};
+use crate::plan::replaced::Replaced;
 use crate::plan::steps::{Processing, Sample};
 use crate::plan::verdict::FreshnessChecker;
 use crate::snapshot::{JobRef, steps};
@@ -46,7 +51,15 @@ impl Version {
     }
 }
 
+/// A commit that changed a job's inputs.
+#[derive(Debug, Clone, Serialize)]
+pub struct Cause {
+    pub commit: String,
+    pub subject: String,
+}
+
 #[derive(Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct Entry {
     #[serde(flatten)]
     pub version: Version,
@@ -54,12 +67,30 @@ pub struct Entry {
     pub estimate: Estimate,
     /// Against the entry before it.
     pub change: Option<Judgement>,
+    /// For a step: the commits since that entry which changed the job's inputs, oldest first, if they can be told.
+    pub changed_by: Option<Vec<Cause>>,
 }
 
 impl Entry {
     /// Whether it moved by more than noise and its tolerance.
     pub fn is_step(&self) -> bool {
-        self.change.is_some_and(|change| change.verdict != Verdict::WithinNoise)
+        self.change.is_some_and(|change| {
+            matches!(change.verdict, Verdict::Worse | Verdict::Better | Verdict::Changed)
+        })
+    }
+
+    /// The commit that it is credited to, and what there is to say of that.
+    pub fn credit(&self) -> [String; 2] {
+        let (measured, short) = (self.version.label(), |cause: &Cause| cause.commit[..9].to_owned());
+        match self.changed_by.as_deref() {
+            Some([only]) => [short(only), only.subject.clone()],
+            Some(all @ [first, .., last]) => {
+                let each = all.iter().map(|cause| format!("{} {}", short(cause), clip(&cause.subject, 50)));
+                [format!("{} to {}", short(first), short(last)), some_of(each, 5)]
+            }
+            Some([]) if !self.version.place.1 => [measured, "(no commit changed its inputs)".to_owned()],
+            _ => [measured, self.version.subject.clone()],
+        }
     }
 }
 
@@ -69,41 +100,40 @@ pub struct Timeline<'a> {
     pub job: &'a JobId,
     pub point: Option<String>,
     pub metric: String,
+    pub unit: Option<String>,
     pub entries: Vec<Entry>,
 }
 
 pub struct Historian<'f, 'a> {
     freshness: &'f FreshnessChecker<'a>,
-    /// The head's first-parent line, each commit with its distance from the tip.
-    line: HashMap<String, (usize, Commit)>,
+    /// The head's first-parent line from its tip back, and the depth of each commit in it.
+    line: Vec<Commit>,
+    depths: HashMap<String, usize>,
     /// Those, and the commits that were merged into it.
     merged: HashSet<String>,
 }
 
 impl<'f, 'a> Historian<'f, 'a> {
     pub fn new(freshness: &'f FreshnessChecker<'a>) -> Result<Self> {
-        let (tree, mut line, mut merged) =
-            (&freshness.invalidations.head.tree, HashMap::new(), HashSet::new());
+        let (tree, mut line, mut merged) = (&freshness.invalidations.head.tree, Vec::new(), HashSet::new());
         if let Some((repo, tip)) = tree.repo().zip(tree.tip()?) {
-            let commits = repo.history(tip).take(MOST_COMMITS).map_while(Result::ok).enumerate();
-            line.extend(commits.map(|(depth, commit)| (commit.id.to_string(), (depth, commit))));
+            line.extend(repo.history(tip).take(MOST_COMMITS).map_while(Result::ok));
             merged.extend(repo.ancestors(tip).take(MOST_COMMITS).map(|commit| commit.id.to_string()));
         }
-        Ok(Self { freshness, line, merged })
+        let depths = line.iter().zip(0..).map(|(commit, depth)| (commit.id.to_string(), depth)).collect();
+        Ok(Self { freshness, line, depths, merged })
     }
 
     /// `None` for a result of another branch. One from a branch that has landed follows the commit that it started from.
     fn version(&self, record: &Record, is_current: bool) -> Option<Version> {
         let made = &record.provenance;
-        let find = |commit: &Option<String>| self.line.get(commit.as_ref()?);
+        let find = |commit: &Option<String>| self.depths.get(commit.as_ref()?).copied();
         let has_landed = is_current
             || made.promoted_from.is_some()
             || made.commit.iter().any(|own| self.merged.contains(own));
         let (place, subject) = match (find(&made.commit), find(&made.base)) {
-            (Some((depth, commit)), _) => ((Reverse(*depth), made.dirty), commit.subject.clone()),
-            (None, base) if has_landed => {
-                ((Reverse(base.map_or(0, |(depth, _)| *depth)), true), String::new())
-            }
+            (Some(depth), _) => ((Reverse(depth), made.dirty), self.line[depth].subject.clone()),
+            (None, base) if has_landed => ((Reverse(base.unwrap_or(0)), true), String::new()),
             _ if made.commit.is_none() => ((Reverse(usize::MAX), true), String::new()),
             _ => return None,
         };
@@ -121,7 +151,11 @@ impl<'f, 'a> Historian<'f, 'a> {
         let (head, index) = (self.freshness.invalidations.head, &self.freshness.index);
         let (job, resolved) = (head.job(reference), head.resolved(reference));
         let (mut groups, mut seen) = (IndexMap::<_, Vec<(Version, Vec<&Stored>)>>::new(), HashSet::new());
+        let mut replaced = Replaced::default();
         for stored in index.of_job(&job.id) {
+            if replaced.holds(stored)? {
+                continue;
+            }
             let Ok(record) = or_damage(stored.record())? else { continue };
             let version = self.version(&record, stored.fingerprint() == Some(resolved.fingerprint));
             if let Some(version) = version.filter(|_| seen.insert(stored.name.measurement())) {
@@ -144,7 +178,7 @@ impl<'f, 'a> Historian<'f, 'a> {
         let (older, mut versions) = (groups.len().saturating_sub(most), Vec::new());
         for (version, results) in groups.into_iter().skip(older) {
             let mut readings = Vec::new();
-            for stored in results {
+            for stored in results.into_iter().take(resolved.setup.task.repeat) {
                 let mut sample: Sample = self.freshness.sample(job, resolved, stored)?;
                 if let Some(&last) =
                     processed.get(&Some(stored.name.measurement())).filter(|_| sample.is_due())
@@ -152,9 +186,16 @@ impl<'f, 'a> Historian<'f, 'a> {
                     sample.processing = Processing::Done(last.clone());
                 }
                 if !sample.is_due() {
-                    readings.extend(or_damage(Reading::of(head, job, resolved, sample))?);
+                    readings.extend(or_damage(Reading::of(
+                        head,
+                        job,
+                        resolved,
+                        &resolved.setup.task,
+                        sample,
+                    ))?);
                 }
             }
+            readings.retain(|reading| reading.failure.is_none());
             versions.push((version, readings));
         }
         Ok(versions)
@@ -163,28 +204,49 @@ impl<'f, 'a> Historian<'f, 'a> {
     /// The timelines of resolved jobs, of at most `most` entries each.
     pub fn timelines(&self, jobs: &[JobRef], wanted: &[String], most: usize) -> Result<Vec<Timeline<'a>>> {
         let head = self.freshness.invalidations.head;
-        let mut all: IndexMap<(&JobId, SeriesKey), Vec<(Version, Series)>> = IndexMap::new();
+        let mut all: IndexMap<(JobRef, SeriesKey), Vec<(Version, Stored, Series)>> = IndexMap::new();
         for &reference in jobs {
             let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
             let versions = self.versions(reference, most)?;
             let picker =
                 Picker::new(job, &task.metrics, wanted, versions.iter().flat_map(|(_, readings)| readings));
             for (version, readings) in &versions {
-                for (key, series) in picker.series(readings, task.repeat) {
-                    all.entry((&job.id, key)).or_default().push((version.clone(), series));
+                for (key, series) in picker.table(readings).series {
+                    let measured = readings[0].sample.measured.clone();
+                    all.entry((reference, key)).or_default().push((version.clone(), measured, series));
                 }
             }
         }
-        let pairs = all.values().flat_map(|own| own.windows(2)).map(|pair| [&pair[0].1, &pair[1].1]);
-        let mut changes = judge(&Vec::from_iter(pairs)).into_iter();
-        let timeline = |((job, (point, metric)), versions): ((_, SeriesKey), Vec<(Version, Series)>)| {
-            let entry = |(position, (version, series)): (usize, (Version, Series))| Entry {
-                version,
-                estimate: series.estimate(),
-                change: if position > 0 { changes.next() } else { None },
-            };
-            Timeline { job, point, metric, entries: versions.into_iter().enumerate().map(entry).collect() }
-        };
-        Ok(all.into_iter().map(timeline).collect())
+        for versions in all.values_mut() {
+            // What was measured in a unit that does not convert to today's is another metric.
+            let newest = versions[versions.len() - 1].2.clone();
+            versions.retain_mut(|(.., series)| series.convert_like(&newest).is_ok());
+        }
+        let neighbours = all.values().flat_map(|versions| versions.windows(2));
+        let contrasts =
+            neighbours.map(|two| Contrast { before: &two[0].2, after: &two[1].2, is_paired: false });
+        let (mut changes, creditor) =
+            (judge(&Vec::from_iter(contrasts)).into_iter(), Creditor::new(self.freshness, &self.line));
+        let mut timelines = Vec::new();
+        for ((reference, (point, metric)), versions) in all {
+            let (job, mut entries) = (head.job(reference), Vec::new());
+            for (position, (version, stored, series)) in versions.iter().enumerate() {
+                let earlier = position.checked_sub(1).map(|position| &versions[position]);
+                let change = earlier.and_then(|_| changes.next());
+                let mut entry =
+                    Entry { version: version.clone(), estimate: series.estimate(), change, changed_by: None };
+                if let Some((older, its_result, _)) = earlier.filter(|_| entry.is_step()) {
+                    let commits = creditor.commits(job, [(older, its_result), (version, stored)])?;
+                    let cause =
+                        |commit: Commit| Cause { commit: commit.id.to_string(), subject: commit.subject };
+                    entry.changed_by = commits.map(|commits| commits.into_iter().map(cause).collect());
+                }
+                entries.push(entry);
+            }
+            let unit =
+                versions.last().and_then(|(.., series)| series.newest.unit.clone()).map(|unit| unit.text);
+            timelines.push(Timeline { job: &job.id, point, metric, unit, entries });
+        }
+        Ok(timelines)
     }
 }

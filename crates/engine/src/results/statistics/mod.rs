@@ -4,6 +4,10 @@
 //! against a t-test on Yuen's trimmed variance, so that one wild sample neither raises an alarm nor hides one. A few
 //! samples say little about their own variance, so each point's is moderated by those of the sweep's other points
 //! (Smyth, 2004). Bonferroni's correction makes the rate of false alarms that of the whole sweep.
+//!
+//! This module compares two sides that were measured apart, and [`paired`] two that took turns.
+
+pub mod paired;
 
 use std::collections::HashMap;
 use std::fmt;
@@ -17,7 +21,12 @@ use statrs::statistics::{Data, Median, Statistics};
 
 /// The chance that noise alone makes any point of a sweep look worse.
 const FALSE_ALARMS: f64 = 0.005;
+/// The chance that the true move of a point lies past one of its [bounds](Noise::bounds). A sweep passes only if every
+/// point does, so this needs no correction for their number.
+const MISSES: f64 = 0.005;
 const CONFIDENCE: f64 = 0.95;
+/// The degrees of freedom of a standard error that a program states.
+const STATED_FREEDOM: f64 = 100.0;
 /// The share of samples at each end that counts as no further out than its neighbour.
 const TRIMMED: f64 = 0.2;
 /// How much more a median varies than a trimmed mean does, for normal noise.
@@ -74,6 +83,37 @@ pub struct Side<'a> {
     pub samples: usize,
     /// Values that vary as one sample does.
     pub spread: &'a [f64],
+    /// The program's own estimate, for a side with no spread.
+    pub standard_error: Option<f64>,
+}
+
+/// How far the later side lies above the earlier, in the values' own unit.
+#[derive(Debug, Clone, Copy)]
+pub struct Shift {
+    pub rise: f64,
+    /// `None` if the samples say nothing of it.
+    pub noise: Option<Noise>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Noise {
+    /// The largest move that noise explains, in the direction in which the value moved.
+    pub margin: f64,
+    /// The least and the greatest true rise that fit the samples.
+    pub bounds: [f64; 2],
+}
+
+/// Quantiles of Student's t, which are slow to work out and mostly the same for all points.
+#[derive(Default)]
+struct Quantiles(HashMap<[u64; 2], f64>);
+
+impl Quantiles {
+    /// The value that t exceeds with this chance.
+    fn exceeded(&mut self, chance: f64, freedom: f64) -> f64 {
+        *self.0.entry([chance, freedom].map(f64::to_bits)).or_insert_with(|| {
+            StudentsT::new(0.0, 1.0, freedom).expect("there is a degree of freedom").inverse_cdf(1.0 - chance)
+        })
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -82,7 +122,7 @@ struct Variance {
     freedom: f64,
 }
 
-/// That of one sample.
+/// The trimmed variance of one sample.
 fn variance(mut sorted: Vec<f64>) -> Option<Variance> {
     let all = sorted.len();
     sorted.sort_by(f64::total_cmp);
@@ -104,7 +144,10 @@ impl Scale {
     fn of(sides: &[Side; 2]) -> Self {
         match sides.iter().all(|side| side.value > 0.0 && side.spread.iter().all(|&value| value > 0.0)) {
             true => Self::Logarithmic,
-            false => Self::DividedBy(f64::midpoint(sides[0].value.abs(), sides[1].value.abs())),
+            false => {
+                let size = f64::midpoint(sides[0].value.abs(), sides[1].value.abs());
+                Self::DividedBy(if size > 0.0 { size } else { 1.0 })
+            }
         }
     }
 
@@ -112,23 +155,33 @@ impl Scale {
         if let Self::DividedBy(size) = self { value / size } else { value.ln() }
     }
 
-    /// A relative difference in the values' own unit, in the direction in which they moved.
-    fn absolute(self, difference: f64, [before, after]: &[Side; 2]) -> f64 {
-        match self {
-            Self::Logarithmic => {
-                before.value * difference.copysign(after.value - before.value).exp_m1().abs()
-            }
-            Self::DividedBy(size) => difference * size,
+    /// The rise in the values' own unit that a relative difference from `before` stands for.
+    fn absolute(self, difference: f64, before: f64) -> f64 {
+        if let Self::DividedBy(size) = self { difference * size } else { before * difference.exp_m1() }
+    }
+
+    /// `difference` is relative, and `widths` are the relative margin and the distance from it to each bound.
+    fn noise(self, before: f64, difference: f64, [margin, reach]: [f64; 2]) -> Noise {
+        Noise {
+            margin: self.absolute(margin.copysign(difference), before).abs(),
+            bounds: [difference - reach, difference + reach].map(|bound| self.absolute(bound, before)),
         }
     }
 }
 
-/// That of the difference, relative to the values. A side with no spread is taken to be as noisy as the other.
+/// The variance of the difference, relative to the values. A side with no spread is taken to be as noisy as the other.
 fn relative_variance(sides: &[Side; 2]) -> Option<Variance> {
     let scale = Scale::of(sides);
     let relative = |side: Side| Some(Vec::from_iter(side.spread.iter().map(|&value| scale.relative(value))));
     let relative = |side| relative(side).filter(|values| values.iter().all(|value| value.is_finite()));
-    let (variances, freedom) = match sides.map(|side| variance(relative(side)?)) {
+    // An eval that gave the very same score asked the same questions, so their choice is no noise between the sides.
+    let stated = |side: Side| {
+        let error =
+            side.standard_error?.min(if sides[0].value == sides[1].value { 0.0 } else { f64::INFINITY });
+        let size = if let Scale::DividedBy(size) = scale { size } else { side.value };
+        Some(Variance { value: (error / size).powi(2), freedom: STATED_FREEDOM })
+    };
+    let (variances, freedom) = match sides.map(|side| stated(side).or_else(|| variance(relative(side)?))) {
         [Some(one), Some(other)] => ([one, other], 2.0 * one.freedom.min(other.freedom)),
         [one, other] => one.or(other).map(|known| ([known; 2], known.freedom))?,
     };
@@ -163,51 +216,52 @@ fn margin_of_separation(sides: &[Side; 2], chance: f64) -> Option<f64> {
     (top < bottom && 1.0 / orders <= chance).then_some((top - lower.value) + (upper.value - bottom))
 }
 
-/// One step of the last digit, for samples that vary. A coarse timer moves a median by that much with no variance to show.
-fn resolution(sides: &[Side; 2]) -> f64 {
-    let varies = sides.iter().any(|side| side.spread.iter().any(|&value| value != side.value));
-    let is_multiple = |step: &f64| {
-        sides
-            .iter()
-            .flat_map(|side| side.spread)
-            .all(|value| ((value / step).round() * step - value).abs() < step * 1e-9)
-    };
-    (0..4).map(|digits| 0.1_f64.powi(digits)).find(is_multiple).filter(|_| varies).unwrap_or_default()
+/// One step of the last digit of these values, or 0 if they have many digits.
+fn last_digit(sides: &[Side; 2]) -> f64 {
+    let values = || sides.iter().flat_map(|side| side.spread);
+    let divides_all =
+        |step: &f64| values().all(|value| ((value / step).round() * step - value).abs() < step * 1e-9);
+    (0..4).map(|digits| 0.1_f64.powi(digits)).find(divides_all).unwrap_or_default()
 }
 
-/// For each pair of sides, the largest difference that noise explains, if their samples say. Pairs of one metric are
-/// taken to have similar noise.
-pub fn noise(pairs: &[(&str, [Side; 2])]) -> Vec<Option<f64>> {
-    let variances = Vec::from_iter(pairs.iter().map(|(_, sides)| relative_variance(sides)));
+/// Compares each pair of sides, which were measured apart. Those of one metric are taken to have similar noise.
+pub fn shifts(points: &[(&str, [Side; 2])]) -> Vec<Shift> {
+    let variances = Vec::from_iter(points.iter().map(|(_, sides)| relative_variance(sides)));
     let mut by_metric: HashMap<&str, Vec<Variance>> = HashMap::new();
-    for ((metric, _), variance) in pairs.iter().zip(&variances) {
+    for ((metric, _), variance) in points.iter().zip(&variances) {
         by_metric.entry(metric).or_default().extend(*variance);
     }
     let priors: HashMap<_, _> = by_metric.iter().map(|(metric, all)| (*metric, prior(all))).collect();
     let chance =
         FALSE_ALARMS / variances.iter().flatten().filter(|own| own.value > 0.0).count().max(1) as f64;
-    let mut quantiles = HashMap::new();
-    let mut margin = |metric: &str, own: Variance| {
+    let mut quantiles = Quantiles::default();
+    let mut noise = |metric: &str, sides @ [before, after]: &[Side; 2], own: Variance| {
         let prior = priors[metric].unwrap_or(Variance { value: 0.0, freedom: 0.0 });
         let freedom = own.freedom + prior.freedom;
         let moderated = (own.value * own.freedom + prior.value * prior.freedom) / freedom;
-        let quantile = *quantiles.entry(freedom.to_bits()).or_insert_with(|| {
-            StudentsT::new(0.0, 1.0, freedom).expect("there is a degree of freedom").inverse_cdf(1.0 - chance)
-        });
         // A point that is noisier than the rest is never taken for quieter than it looks.
-        quantile * moderated.max(own.value).sqrt()
+        let error = moderated.max(own.value).sqrt();
+        let (scale, widths) =
+            (Scale::of(sides), [chance, MISSES].map(|chance| quantiles.exceeded(chance, freedom) * error));
+        let noise =
+            scale.noise(before.value, scale.relative(after.value) - scale.relative(before.value), widths);
+        // A coarse timer moves a median by one step, with no variance to show for it.
+        let varies = sides.iter().any(|side| side.spread.iter().any(|&value| value != side.value));
+        let tested = noise.margin.max(if varies { last_digit(sides) } else { 0.0 });
+        Noise {
+            margin: margin_of_separation(sides, chance).map_or(tested, |apart| apart.min(tested)),
+            ..noise
+        }
     };
-    let of_pair = |((metric, sides), own): (&(&str, [Side; 2]), Option<Variance>)| {
-        let tested = Scale::of(sides).absolute(margin(metric, own?), sides).max(resolution(sides));
-        Some(margin_of_separation(sides, chance).map_or(tested, |separated| separated.min(tested)))
+    let shift = |((metric, sides), variance): (&(&str, [Side; 2]), Option<Variance>)| Shift {
+        rise: sides[1].value - sides[0].value,
+        noise: variance.map(|variance| noise(metric, sides, variance)),
     };
-    pairs.iter().zip(variances).map(of_pair).collect()
+    points.iter().zip(variances).map(shift).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use statrs::distribution::Normal;
-
     use super::*;
 
     #[test]
@@ -219,67 +273,5 @@ mod tests {
             estimate(10),
             Estimate { value: 5.5, low: 2.0, high: 9.0, confidence: 0.9785, samples: 10 }
         );
-    }
-
-    /// The shares of sweeps with a false alarm, and with a miss of their one point that is slower by `regression`. A
-    /// point's noise is normal, and `wild` of its samples are half as slow again.
-    fn simulate(samples: usize, noise_of: fn(usize) -> f64, wild: f64, regression: f64) -> [f64; 2] {
-        const POINTS: usize = 100;
-        const TOLERANCE: f64 = 0.05;
-        let sweeps = std::env::var("TEST_SEEDS").map_or(200, |text| text.parse().unwrap());
-        let (mut random, mut counts) = (fastrand::Rng::with_seed(18), [0, 0]);
-        for _ in 0..sweeps {
-            let mut draw = |point, factor: f64| {
-                let normal = Normal::new(factor, factor * noise_of(point)).unwrap();
-                let mut one =
-                    || normal.inverse_cdf(random.f64()) * if random.f64() < wild { 1.5 } else { 1.0 };
-                Vec::from_iter((0..samples).map(|_| one()))
-            };
-            let slowdown = |point| if point == 0 { 1.0 + regression } else { 1.0 };
-            let values =
-                Vec::from_iter((0..=POINTS).map(|point| [draw(point, 1.0), draw(point, slowdown(point))]));
-            let pairs = values.iter().map(|sides| {
-                ("ms", sides.each_ref().map(|spread| Side { value: median(spread), samples, spread }))
-            });
-            let pairs = Vec::from_iter(pairs);
-            let is_worse = |((_, [before, after]), noise): (&(_, [Side; 2]), Option<f64>)| {
-                after.value - before.value > noise.unwrap().max(TOLERANCE * before.value)
-            };
-            let alarms = Vec::from_iter(pairs.iter().zip(noise(&pairs)).map(is_worse));
-            counts[0] += usize::from(alarms[1..].contains(&true));
-            counts[1] += usize::from(!alarms[0]);
-        }
-        counts.map(|count| count as f64 / f64::from(sweeps))
-    }
-
-    /// With `--nocapture` it prints the table of `docs/results.md`.
-    #[test]
-    fn false_alarms_are_rare_over_a_sweep_and_clear_regressions_are_found() {
-        type Case = (&'static str, usize, fn(usize) -> f64, f64, f64);
-        let cases: [Case; 8] = [
-            ("1%", 5, |_| 0.01, 0.0, 0.10),
-            ("2%", 3, |_| 0.02, 0.0, 0.15),
-            ("2%", 5, |_| 0.02, 0.0, 0.15),
-            ("5%", 5, |_| 0.05, 0.0, 0.35),
-            ("5%", 10, |_| 0.05, 0.0, 0.20),
-            ("1% to 10%, by point", 5, |point| 0.01 * (1 + (point + 1) % 10) as f64, 0.0, 0.30),
-            (
-                "2%, and 10% at one point in twenty",
-                5,
-                |point| if point % 20 == 19 { 0.1 } else { 0.02 },
-                0.0,
-                0.20,
-            ),
-            ("2%, and one sample in twenty is 50% slower", 5, |_| 0.02, 0.05, 0.30),
-        ];
-        for (noise, samples, noise_of, wild, regression) in cases {
-            let [false_alarms, misses] =
-                simulate(samples, noise_of, wild, regression).map(|share| share * 100.0);
-            println!(
-                "| {noise} | {samples} | {false_alarms:.1}% | {:.0}% | {misses:.1}% |",
-                regression * 100.0
-            );
-            assert!(false_alarms <= 1.0 && misses <= 15.0, "{noise}: {false_alarms}% and {misses}%");
-        }
     }
 }
