@@ -116,3 +116,23 @@ fn a_preempted_job_is_submitted_again_and_is_not_flaky() {
     let ends: Vec<_> = attempts.lines().map(|line| line.rsplit(": ").next().unwrap()).collect();
     assert_eq!(ends, ["passed", "it was preempted"]);
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn both_samples_of_a_pair_run_on_one_node() {
+    let lab = cluster(["1, 2", "1"]);
+    let script = |gain| {
+        format!("source jobs/lib.sh\necho \"$SLURMD_NODENAME\" >>\"$OUTSIDE/nodes$SIZE\"\nreport {gain}\n")
+    };
+    lab.write("jobs/red.sh", &script(1000));
+    lab.commit();
+    lab.write("jobs/red.sh", &script(500));
+    lab.ix("compare red --measure --check")
+        .exits(1)
+        .starts("Worse: speed of red is 50% lower at both points.");
+    for file in ["../nodes1", "../nodes2"] {
+        // The first two samples screen the point.
+        let nodes = Vec::from_iter(lab.read(file).lines().skip(2).map(str::to_owned));
+        assert!(nodes.len() == 8 && nodes.chunks(2).all(|pair| pair[0] == pair[1]), "{nodes:?}");
+    }
+}

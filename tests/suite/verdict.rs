@@ -353,7 +353,7 @@ fn on_a_fleet_only_points_in_doubt_get_pairs_and_only_within_the_budget() {
     lab.runs("red --head HEAD", "red2");
     lab.ix("compare red --measure --check --max-gpu-hours 0.001").exits(1).says("No more pairs were taken");
     assert_eq!(lab.ran(), "");
-    lab.ix("compare red --measure --check").exits(1).starts("Worse: speed of red is 50% lower at size2.");
+    lab.ix("compare red --measure --check").exits(1).starts("Worse: speed of red is 50% lower.");
     assert!(lab.ran().split(' ').all(|job| job == "red2"));
     lab.ix("compare red --measure --check").exits(1);
     assert_eq!(lab.ran(), "");

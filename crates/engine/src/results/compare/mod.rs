@@ -191,7 +191,10 @@ fn comparisons<'a, 't>(
             (Some(why), ..) => (Comparison::in_doubt(sides, key, why.clone()), 0),
             (_, _, None) => (with(Verdict::Missing), 0),
             // A benchmark that the change adds may fail from the start.
-            (_, None, _) => (with(if key.1 == FAILED && sides.earlier.is_some() { Verdict::Worse } else { Verdict::New }), 0),
+            (_, None, _) => (
+                with(if key.1 == FAILED && sides.earlier.is_some() { Verdict::Worse } else { Verdict::New }),
+                0,
+            ),
             (_, Some(before), Some(after)) => {
                 let quieter = before.settled_by.as_deref().zip(after.settled_by.as_deref());
                 let both = [(before, after)].into_iter().chain(quieter);

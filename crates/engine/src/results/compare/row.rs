@@ -115,7 +115,11 @@ impl<'a> Comparison<'a> {
                 } else {
                     String::new()
                 },
-                if is_lacking { lack(both[1], if series[0].is_some() && series[1].is_none() { "lost" } else { "" }) } else { String::new() },
+                if is_lacking {
+                    lack(both[1], if series[0].is_some() && series[1].is_none() { "lost" } else { "" })
+                } else {
+                    String::new()
+                },
             ],
             is_time: known.is_some_and(|series| series.newest.is_time()),
             is_patchy: series
