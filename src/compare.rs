@@ -10,7 +10,7 @@ use ixbuild_core::job::Job;
 use ixbuild_core::text::{clip, count, some_of};
 use ixbuild_engine::plan::failing::Failures;
 use ixbuild_engine::plan::{Action, Plan, Revisions};
-use ixbuild_engine::results::compare::sides::{self, Changed};
+use ixbuild_engine::results::compare::sides::{self};
 use ixbuild_engine::results::compare::{self, Comparison, Criteria, Outcome, Review};
 use ixbuild_engine::results::judge::Verdict;
 use ixbuild_engine::run::pairs::{Ending, Measurer, Runner, Stage};
@@ -102,20 +102,20 @@ impl Compare {
             }
         }
         let index = revisions.index(&store)?;
-        let Changed { sides, mut gone } = sides::changed(revisions, &index, &Failures::of(&store), &jobs)?;
+        let mut changed = sides::changed(revisions, &index, &Failures::of(&store), &jobs)?;
         let is_asked = |job: &&Job| self.names.iter().any(|name| job.id.is_named(&job.key, name));
-        gone.retain(|job| self.names.is_empty() || is_asked(job));
-        let review = Review::of(&sides, &criteria);
-        let lacking = compare::lacking_metrics(revisions, &index, &sides, (&review, &criteria))?;
+        changed.gone.retain(|job| self.names.is_empty() || is_asked(job));
+        let review = Review::of(&changed.sides, &criteria);
+        let lacking = compare::lacking_metrics(revisions, &index, &changed.sides, (&review, &criteria))?;
         last_notes.extend(
             (!lacking.is_empty()).then(|| format!("No compared result has: {}", some_of(lacking, 4))),
         );
 
         let commit = revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit());
         let base = self.base.clone().or(commit.map(|commit| commit.short())).unwrap_or_default();
-        let notes = [review.notes(&sides, &gone, &base), last_notes].concat();
+        let notes = [review.notes(&changed, &base), last_notes].concat();
         let written = match self.format {
-            Format::Json => output::json(out, &as_json(&review, &gone, &notes)),
+            Format::Json => output::json(out, &as_json(&review, &changed.gone, &notes)),
             Format::Markdown => markdown(out, &review, &notes),
             Format::Table => table(out, &review, &notes),
         };

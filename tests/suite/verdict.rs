@@ -185,6 +185,10 @@ fn after_a_refresh_the_base_is_the_last_result_from_before() {
     lab.ix("compare --check").exits(1).starts("Worse: teal has no result.");
     lab.ix("compare --check --measure").exits(1).starts("Worse: speed of teal is 50% lower.");
     assert_eq!(lab.ran(), "teal1");
+    lab.git("switch -qc more");
+    lab.append("jobs/teal.sh", "sleep 0\n");
+    lab.commit();
+    lab.ix("compare --check --measure").exits(1).starts("Worse: speed of teal is 50% lower.");
     lab.git("switch -q main && git merge -q topic");
     lab.ix("compare --check --since HEAD~1").exits(1).says("its last result from before this: a refresh");
     lab.ix("compare --check").exits(0).starts("The change replaces or adds no result.");

@@ -161,20 +161,22 @@ impl<'a> Measurer<'a> {
 
     /// For `--measure`.
     pub fn measure(mut self) -> Result<Ending> {
-        // One sample shows what a job reads, and so whether it has changed.
-        let all = self.sides()?;
         let is_unobserved = |sides: &&Sides| sides.doubt == Some(Doubt::Unobserved);
-        let plan = self.plan(false, all.iter().filter(is_unobserved).map(|sides| &sides.job.id), Some(1))?;
-        let all = if let Some(plan) = plan {
-            or_interrupted!(self.fill(Stage::Head, vec![plan]));
-            self.sides()?
-        } else {
-            all
-        };
-        // A job whose two builds give the same bytes has not changed.
-        or_interrupted!(self.build(&all));
+        let (mut all, mut observed) = (self.sides()?, HashSet::new());
+        for has_built in [false, true] {
+            // One sample shows what a job reads, and so whether it has changed.
+            let ids = all.iter().filter(is_unobserved).map(|sides| &sides.job.id);
+            if let Some(plan) = self.plan(false, ids.filter(|id| observed.insert(*id)), Some(1))? {
+                or_interrupted!(self.fill(Stage::Head, vec![plan]));
+                all = self.sides()?;
+            }
+            // A job whose two builds give the same bytes has not changed, unless it reads the edited files itself.
+            if !has_built {
+                or_interrupted!(self.build(&all));
+                all = self.sides()?;
+            }
+        }
 
-        let all = self.sides()?;
         let gets_pairs_at_once = |sides: &Sides| is_local(sides) && sides.can_measure_base;
         let is_lacking =
             |sides: &&Sides| sides.after.readings.len() < sides.task.repeat || sides.after.is_behind;

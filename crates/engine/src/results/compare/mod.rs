@@ -17,7 +17,7 @@ pub use self::known::{lacking_metrics, unknown_metric};
 pub use self::row::{Comparison, Summary, noise_text};
 use self::sides::{Doubt, Sides};
 use super::judge::{Contrast, Judgement, Verdict, judge};
-use super::metrics::direction::Direction;
+use super::metrics::direction::{self, Direction};
 use super::metrics::{FAILED, Picker, Series, SeriesKey, Table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::Display)]
@@ -61,6 +61,7 @@ impl<'s> Tables<'s> {
             sides.before.readings.iter().chain(&sides.after.readings),
         );
         let [mut before, mut after] = [&sides.before, &sides.after].map(|side| picker.table(&side.readings));
+        follow_renamed_units(&mut before, &mut after);
         after.unreadable.append(&mut before.unreadable);
         for (key, old) in &mut before.series {
             if let Some(Err(why)) = after.series.get(key).map(|new| old.convert_like(new)) {
@@ -83,6 +84,22 @@ impl<'s> Tables<'s> {
         indexmap::IndexSet::<_>::from_iter(all)
             .into_iter()
             .filter(move |key| key.1 != FAILED || has_failed(key))
+    }
+}
+
+/// Gives a metric such as `time (ms)` the name `time (s)`, if the later side has that in its place.
+fn follow_renamed_units(before: &mut Table, after: &mut Table) {
+    let stem = |(point, name): &SeriesKey| Some((point.clone(), direction::without_unit(name)?));
+    let new = after.series.keys().filter(|key| !before.series.contains_key(*key));
+    let mut new = HashMap::<_, _>::from_iter(new.filter_map(|key| Some((stem(key)?, key.clone()))));
+    let lost = Vec::from_iter(before.series.keys().filter(|key| !after.series.contains_key(*key)).cloned());
+    for old in lost {
+        let Some(key) = stem(&old).and_then(|stem| new.remove(&stem)) else { continue };
+        let mut series = before.series.shift_remove(&old).expect("it is one of its keys");
+        for own in [&mut series, &mut after.series[&key]] {
+            own.newest.unit = own.newest.any_unit();
+        }
+        before.series.insert(key, series);
     }
 }
 
@@ -222,7 +239,7 @@ fn settle<'a, 'c>(
         let (main, quieter) = (own.next(), own.next());
         if let Some((judgement, contrast)) = main {
             comparison.judgement = judgement;
-            if let Some(why) = suspicion(contrast, judgement.verdict) {
+            if let Some(why) = suspicion(sides, contrast, judgement.verdict) {
                 comparison.judgement =
                     Judgement { verdict: Verdict::Inconclusive, is_decided: true, ..judgement };
                 comparison.reason = Some(why);
@@ -246,7 +263,7 @@ fn settle<'a, 'c>(
 }
 
 /// Why a verdict that would let a metric pass cannot be trusted.
-fn suspicion(Contrast { before, after, .. }: &Contrast, verdict: Verdict) -> Option<String> {
+fn suspicion(sides: &Sides, Contrast { before, after, .. }: &Contrast, verdict: Verdict) -> Option<String> {
     let (metric, passes) = (&after.newest.metric, !matches!(verdict, Verdict::Worse | Verdict::Inconclusive));
     if verdict == Verdict::Changed && after.newest.direction == Direction::Ambiguous {
         Some(format!(
@@ -254,6 +271,11 @@ fn suspicion(Contrast { before, after, .. }: &Contrast, verdict: Verdict) -> Opt
         ))
     } else if passes && *metric == FAILED && worst(after) > worst(before) {
         Some("more requests or runs failed in one of its samples than in any before".to_owned())
+    } else if passes
+        && after.values.len() < sides.after.readings.len()
+        && before.values.len() == sides.before.readings.len()
+    {
+        Some(format!("some of its samples lack {metric}, which all before had"))
     } else if passes && after.newest.is_time() && after.side().value <= 0.0 && before.side().value > 0.0 {
         Some(format!("{metric} fell to {}, which is more likely a fault than a time", after.side().value))
     } else {
@@ -276,7 +298,7 @@ fn doubts(sides: &Sides, own: &[Comparison]) -> Vec<String> {
     }));
     let is_judged = |own: &Comparison| match own.judgement.verdict {
         Verdict::New | Verdict::Changed => false,
-        Verdict::WithinNoise => own.better.is_some(),
+        Verdict::WithinNoise => own.better.is_some() && !direction::counts_failures(&own.metric),
         _ => true,
     };
     if doubts.is_empty() && sides.earlier.is_some() && !own.iter().any(is_judged) {

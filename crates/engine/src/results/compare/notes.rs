@@ -1,11 +1,9 @@
 //! What a reader of the verdict should know or do next.
 
-use indexmap::{IndexMap, IndexSet};
-use ixbuild_core::job::Job;
 use ixbuild_core::text::{count, shell_word, some_of};
 
 use super::Review;
-use super::sides::{Doubt, Sides};
+use super::sides::{Changed, Doubt, Remarks, Sides};
 use crate::results::judge::Verdict;
 use crate::results::statistics::paired::LOOKS;
 
@@ -14,8 +12,8 @@ const MOST_REASONS: usize = 10;
 
 impl Review<'_> {
     /// A sentence or two each. `base` is the revision as the caller would type it.
-    pub fn notes(&self, all: &[Sides], gone: &[&Job], base: &str) -> Vec<String> {
-        let mut reasons = IndexMap::<String, IndexSet<&str>>::new();
+    pub fn notes(&self, Changed { sides: all, gone, remarks }: &Changed, base: &str) -> Vec<String> {
+        let mut reasons = Remarks::new();
         for own in self.comparisons.iter().filter(|own| own.judgement.verdict == Verdict::Inconclusive) {
             own.reason
                 .iter()
@@ -34,13 +32,14 @@ impl Review<'_> {
                 .chain(unread)
                 .for_each(|why| _ = reasons.entry(why).or_default().insert(sides.job.id.as_str()));
         }
+        reasons.extend(remarks.clone());
         let more = reasons.len().saturating_sub(MOST_REASONS);
         let mut notes = Vec::from_iter(
             reasons.iter().take(MOST_REASONS).map(|(why, jobs)| format!("{}: {why}.", some_of(jobs, 2))),
         );
         notes.extend((more > 0).then(|| format!("`--format json` gives {}.", count(more, "more reason"))));
         notes.extend(lacking_results(all, base));
-        notes.extend(self.noise_notes());
+        notes.extend(self.noise_notes(all.iter().any(|sides| sides.can_measure_base)));
         if let Some(own) = self.comparisons.iter().find(|own| own.is_patchy) {
             notes.push(format!(
                 "Some samples lack a metric that others have, such as {} of {}.",
@@ -70,7 +69,7 @@ impl Review<'_> {
         notes
     }
 
-    fn noise_notes(&self) -> Vec<String> {
+    fn noise_notes(&self, can_pair: bool) -> Vec<String> {
         let judgements =
             || self.comparisons.iter().filter(|own| own.reason.is_none()).map(|own| own.judgement);
         let in_doubt = || judgements().filter(|own| own.verdict == Verdict::Inconclusive);
@@ -80,18 +79,20 @@ impl Review<'_> {
         let notes = [
             (
                 moved.any(|own| own.noise_percent.is_none()),
-                "One sample on each side cannot tell a change from noise. Add --measure, or set `repeat: 5`."
-                    .to_owned(),
+                format!(
+                    "One sample on each side cannot tell a change from noise. {} `repeat: 5`.",
+                    if can_pair { "Add --measure, or set" } else { "Set" }
+                ),
             ),
             (
-                in_doubt().any(|own| own.pairs.is_none()),
+                can_pair && in_doubt().any(|own| own.pairs.is_none()),
                 "To settle what noise leaves in doubt, add --measure. It measures the two sides in turns."
                     .to_owned(),
             ),
             (
                 in_doubt().any(|own| own.pairs == Some(most)),
                 format!(
-                    "{most} pairs did not settle it. It takes a quieter machine, a longer benchmark or a wider `tolerance`."
+                    "{most} pairs did not settle it. It takes a quieter machine, a longer benchmark or a wider `tolerance`. If the change cannot affect the job, `ixbuild why` shows what ties them, and `ignore` or a `build` can cut that."
                 ),
             ),
         ];
@@ -106,6 +107,8 @@ fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
     if let Some((job, _)) = failed.clone().find(|(_, step)| step.is_measurement()) {
         notes.push(format!("To see why it failed: ixbuild log {}", shell_word(job.id.as_str())));
     }
+    let base_failed = all.iter().find_map(|sides| Some((sides.job, sides.before.failure.as_ref()?)));
+    notes.extend(base_failed.map(|(job, failure)| format!("It is the base's {} that {failure}.", job.id)));
     let untried =
         || all.iter().filter(|sides| sides.after.readings.is_empty() && sides.after.failure.is_none());
     let is_unchanged = |sides: &Sides| matches!(sides.doubt, Some(Doubt::Unobserved | Doubt::Unmeasured(_)));
@@ -119,7 +122,7 @@ fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
     let lacks_base = |sides: &Sides| {
         sides.can_measure_base && sides.before.readings.is_empty() && sides.before.failure.is_none()
     };
-    if untried().any(is_unchanged) || all.iter().any(lacks_base) {
+    if untried().next().is_some() || all.iter().any(lacks_base) {
         notes.push("To measure all that the verdict lacks, add --measure.".to_owned());
     }
     notes

@@ -1,7 +1,9 @@
 //! Which results stand on each side of a change. A result is compared with the one that it replaces.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 
+use indexmap::{IndexMap, IndexSet};
 use ixbuild_config::changelog::Cover;
 use ixbuild_config::settings::Task;
 use ixbuild_core::error::{Error, Result};
@@ -72,7 +74,11 @@ pub struct Changed<'a> {
     pub sides: Vec<Sides<'a>>,
     /// The base's jobs that the head lacks or skips, and that no job replaces.
     pub gone: Vec<&'a Job>,
+    pub remarks: Remarks<'a>,
 }
+
+/// What the verdict leaves out or rests on, each with the ids of the jobs that it concerns.
+pub type Remarks<'a> = IndexMap<String, IndexSet<&'a str>>;
 
 struct Finder<'a, 'f> {
     revisions: &'a Revisions<'a>,
@@ -82,6 +88,7 @@ struct Finder<'a, 'f> {
     failures: &'f Failures,
     /// The change edits files beside the configs, which a job could read unbeknown to analysis.
     edits_files: bool,
+    remarks: RefCell<Remarks<'a>>,
 }
 
 /// Finds the sides of these jobs of the head. `revisions` must have a base.
@@ -104,6 +111,7 @@ pub fn changed<'a>(
         then: FreshnessChecker::new(then, None, VerifyLevel::Quick),
         failures,
         edits_files: head.tree.edited_files(&base.tree)?.iter().any(|path| !is_config(path)),
+        remarks: RefCell::default(),
     };
     finder.now.prepare(jobs)?;
 
@@ -114,7 +122,7 @@ pub fn changed<'a>(
     let replaced = HashSet::<_>::from_iter(earlier.iter().flatten().copied());
     base.resolve(&Vec::from_iter(earlier.iter().flatten().copied()))?;
     let gone = removed.jobs.iter().filter(|job| !replaced.contains(job)).map(|&job| base.job(job));
-    let mut changed = Changed { sides: Vec::new(), gone: gone.collect() };
+    let mut changed = Changed { gone: gone.collect(), ..Changed::default() };
     for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
         let Some(mut sides) = finder.sides(reference, impact, earlier)? else { continue };
         if earlier.is_none() && sides.job.kind == JobKind::Throughput && removed.has_any_of(&sides.job.key) {
@@ -122,7 +130,7 @@ pub fn changed<'a>(
         }
         changed.sides.push(sides);
     }
-    Ok(changed)
+    Ok(Changed { remarks: finder.remarks.take(), ..changed })
 }
 
 fn is_among(results: &[Stored], stored: &Stored) -> bool {
@@ -177,14 +185,20 @@ impl<'a> Finder<'a, '_> {
         let (mut before, was_behind) = valid(&self.then, earlier, task.repeat)?;
         let is_changed = impact.earlier.is_none()
             || !impact.differences.is_empty() && impact.cover() != Some(Cover::Waiver);
-        let is_refreshed = self.is_refreshed(job, impact)?;
+        let refreshes = self.refreshes(job, impact)?;
+        let is_refreshed = !refreshes.is_empty();
+        before.retain(|stored| self.predates(stored, &refreshes));
+        sides.outside = (is_refreshed && !before.is_empty()).then(|| "a refresh".to_owned());
+        if impact.cover() == Some(Cover::Waiver) {
+            self.remark(job, "the change waives its edit, so that is not measured".to_owned());
+        }
         let is_shared = before.iter().any(|stored| is_among(&after, stored));
         let newest = after.first().map(|stored| self.now.sample(job, resolved, stored)).transpose()?;
         let is_unprocessed = newest.is_some_and(|sample| sample.is_due());
         if is_unprocessed || is_behind && is_changed {
             // Such a result says what the base did, and nothing of the change.
         } else if is_shared || before.is_empty() {
-            let replaced = self.last_before(reference, earlier, &after, is_refreshed)?;
+            let replaced = self.last_before(reference, earlier, &after, &refreshes)?;
             let is_edited = is_changed && !is_shared;
             match (replaced, after.last()) {
                 (Some((results, cause)), _) if is_edited || is_refreshed => {
@@ -194,10 +208,14 @@ impl<'a> Finder<'a, '_> {
                 (Some((results, cause)), Some(first)) if self.is_of_the_change(first) => {
                     (before, sides.outside) = (results, Some(cause))
                 }
-                (None, _) if is_edited => {}
+                (Some((_, cause)), _) => {
+                    self.remark_on_outside(job, &cause);
+                    return Ok(None);
+                }
                 (None, _) if is_refreshed => {
                     (before, sides.doubt) = (Vec::new(), Some(Doubt::NothingReplaced))
                 }
+                (None, _) if is_edited => {}
                 (None, None) if self.edits_files && self.is_observed(reference) => {
                     sides.doubt = Some(Doubt::Unobserved)
                 }
@@ -208,6 +226,15 @@ impl<'a> Finder<'a, '_> {
         sides.can_measure_base = is_changed && !is_refreshed;
         if let Some(pairs) = self.pairs([earlier, reference], after.first())? {
             ([before, after], sides.is_paired, sides.outside) = (pairs, true, None);
+            if let Some((_, cause)) = self.last_before(reference, earlier, &after, &refreshes)? {
+                self.remark_on_outside(job, &cause);
+            }
+        }
+        let judged_by = &self.base.resolved(earlier).setup.task.metrics;
+        if judged_by.iter().any(|(name, metric)| task.metrics.get(name) != Some(metric))
+            || task.metrics.iter().any(|(name, _)| !judged_by.contains_key(name))
+        {
+            self.remark(job, "the change edits its `metrics`, and the new ones judge both sides".to_owned());
         }
         sides.before = self.side(&self.then, earlier, task, &before, was_behind)?;
         if is_behind {
@@ -225,16 +252,35 @@ impl<'a> Finder<'a, '_> {
         self.revisions.base.as_ref().is_some_and(|base| base.with_todays_configs.is_some())
     }
 
-    /// Whether a new entry asks for a job to be measured again, for a cause outside git.
-    fn is_refreshed(&self, job: &Job, impact: &Impact) -> Result<bool> {
+    fn remark(&self, job: &'a Job, remark: String) {
+        self.remarks.borrow_mut().entry(remark).or_default().insert(job.id.as_str());
+    }
+
+    fn remark_on_outside(&self, job: &'a Job, cause: &str) {
+        self.remark(
+            job,
+            format!("`ixbuild history` shows the effect of this, which both sides have: {cause}"),
+        );
+    }
+
+    /// The positions of the new entries that ask for a job to be measured again, for a cause outside git.
+    fn refreshes(&self, job: &Job, impact: &Impact) -> Result<Vec<usize>> {
         let new = self.revisions.base.iter().flat_map(|base| &base.new_entries).filter(|_| impact.declared);
+        let mut refreshes = Vec::new();
         for &position in new.filter(|&&position| self.revisions.changelog.entries[position].covers(job, true))
         {
             if !self.has_lent_configs() && self.now.invalidations.is_refresh(position)? {
-                return Ok(true);
+                refreshes.push(position);
             }
         }
-        Ok(false)
+        Ok(refreshes)
+    }
+
+    /// Whether a result was measured before each of these entries was written. The base's job may have later ones too,
+    /// from commits of the change that left it as it was.
+    fn predates(&self, stored: &Stored, entries: &[usize]) -> bool {
+        let unseen = || self.now.invalidations.unseen(stored);
+        entries.iter().all(|position| unseen().is_ok_and(|unseen| unseen.entries.contains(position)))
     }
 
     /// Whether the job's reads would be observed if it ran.
@@ -256,7 +302,15 @@ impl<'a> Finder<'a, '_> {
                 self.revisions.head.tree.tip().ok()??,
             );
             let precedes = |later| repo.merge_base(commit, later).ok().flatten() == Some(commit);
-            Some(precedes(tip) && !precedes(base) || commit == base && (tip == base || made.dirty))
+            // An amended, squashed or rebased commit is no longer among the change's own.
+            let subject = repo.commit(commit).ok()?.subject;
+            let mut own = repo.history(tip).map_while(Result::ok).take_while(|own| own.id != base);
+            let was_rewritten = made.base == Some(base.to_string()) || own.any(|own| own.subject == subject);
+            Some(if precedes(base) {
+                commit == base && (tip == base || made.dirty)
+            } else {
+                precedes(tip) || was_rewritten
+            })
         };
         lies_within().unwrap_or(false)
     }
@@ -273,7 +327,7 @@ impl<'a> Finder<'a, '_> {
         reference: JobRef,
         earlier: JobRef,
         after: &[Stored],
-        is_refreshed: bool,
+        refreshes: &[usize],
     ) -> Result<Option<(Vec<Stored>, String)>> {
         let (head, then) = (&self.revisions.head, &self.then);
         let (job, resolved) = (self.base.job(earlier), self.base.resolved(earlier));
@@ -289,6 +343,7 @@ impl<'a> Finder<'a, '_> {
             if replaced.holds(stored)?
                 || is_among(after, stored)
                 || is_among(&found, stored)
+                || !self.predates(stored, refreshes)
                 || found.first().is_some_and(|first| !stored.is_repeat_of(first))
                 || then.fault(job, stored)?.is_some()
             {
@@ -296,7 +351,7 @@ impl<'a> Finder<'a, '_> {
             }
             let Ok(differences) = or_damage(then.differences(job, resolved, stored))? else { continue };
             let is_void = || Ok::<_, Error>(self.now.fault(head.job(reference), stored)?.is_some());
-            let is_replaced = !differences.is_empty() || is_refreshed && is_void()?;
+            let is_replaced = !differences.is_empty() || !refreshes.is_empty() && is_void()?;
             if is_replaced && differences.iter().all(|difference| self.is_outside_git(difference)) {
                 cause = if differences.is_empty() {
                     "a refresh".to_owned()

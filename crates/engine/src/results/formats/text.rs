@@ -14,7 +14,7 @@ const ERRORS_IN_INTERVAL: f64 = 3.92;
 
 /// Empty for a text that no known program printed.
 pub fn documents_in_text(text: &str) -> Vec<Params> {
-    let found = [("go_test", go_test(text)), ("criterion", criterion(text))];
+    let found = [("go_test", go_test(text)), ("criterion", criterion(text)), ("criterion", bencher(text))];
     let mut found = found.into_iter().filter(|(_, rows)| !rows.is_empty());
     Vec::from_iter(found.next().map(|(field, rows)| Params::from_iter([(field.to_owned(), rows.into())])))
 }
@@ -77,6 +77,17 @@ fn criterion(text: &str) -> Vec<Value> {
         let [low, time, high] = [2, 4, 6].map(|group| seconds(&found[group], &found[group + 1]));
         let error = (high? - low?) / ERRORS_IN_INTERVAL;
         Some(json!({ "name": &found[1], "time": time?, "time_unit": "s", "standard_error": error }))
+    });
+    rows.collect()
+}
+
+/// A line such as `test sum ... bench: 1,227 ns/iter (+/- 31)`, from Rust's own harness or Criterion's likeness of it.
+fn bencher(text: &str) -> Vec<Value> {
+    static LINE: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?m)^test (.+?) +\.\.\. bench: +([0-9,.]+) ns/iter"));
+    let rows = LINE.captures_iter(text).filter_map(|found| {
+        let nanoseconds: f64 = found[2].replace(',', "").parse().ok()?;
+        Some(json!({ "name": &found[1], "time": nanoseconds / 1e9, "time_unit": "s" }))
     });
     rows.collect()
 }

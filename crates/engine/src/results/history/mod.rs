@@ -178,7 +178,9 @@ impl<'f, 'a> Historian<'f, 'a> {
         let (older, mut versions) = (groups.len().saturating_sub(most), Vec::new());
         for (version, results) in groups.into_iter().skip(older) {
             let mut readings = Vec::new();
-            for stored in results.into_iter().take(resolved.setup.task.repeat) {
+            let is_paired = |stored: &&&Stored| stored.record().is_ok_and(|record| record.pair.is_some());
+            let samples = results.iter().take_while(is_paired).count().max(resolved.setup.task.repeat);
+            for stored in results.into_iter().take(samples) {
                 let mut sample: Sample = self.freshness.sample(job, resolved, stored)?;
                 if let Some(&last) =
                     processed.get(&Some(stored.name.measurement())).filter(|_| sample.is_due())

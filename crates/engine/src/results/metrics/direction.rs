@@ -8,15 +8,16 @@ use crate::results::units::{Unit, seconds_in};
 
 const HIGHER: &str = "throughput tput goodput speed speedup bandwidth accuracy intvty qps rps tps fps iops";
 const TIMES: &str = "time latency elapsed duration runtime wall walltime ttft tpot itl e2el";
-const COSTS: &str = "cycles rss";
+const COSTS: &str = "cycles instructions rss";
 /// With one of these, the number is about a timing and is not the timing itself.
 const ASIDES: &str =
     "std stddev stdev stderr variance start end timestamp date count n samples limit timeout";
 /// These turn a name's meaning round, or may: `time_saved`, `accuracy_loss`, `errors_per_second`.
 const TWISTS: &str = "saved left remaining idle between drop loss delta diff change ratio inverse used \
+                      reduction gain improvement savings \
                       error errors failures faults misses drops retries allocs cost dollars joules";
 /// Measures of performance that go either way.
-const EITHER: &str = "score flops gflops tflops";
+const EITHER: &str = "score flops gflops tflops hz";
 /// Before a unit of time, these may mean a rate: `tok_s`, `mb_sec`. So may any plural.
 const COUNTED: &str =
     "tok token req request op it iter img image msg frame item row query b kb mb gb kib mib gib";
@@ -72,6 +73,22 @@ pub fn unit_of_name(name: &str) -> Option<Unit> {
     bracketed_unit(name).or_else(|| Unit::known(last?))
 }
 
+/// The words of a name that ends in its unit, less that.
+pub fn without_unit(name: &str) -> Option<Vec<String>> {
+    let words = words_of(name);
+    let unit_words = words_of(&unit_of_name(name)?.text).len();
+    Some(words[..words.len().saturating_sub(unit_words)].to_vec())
+}
+
+/// Whether a name such as `errors`, `num_failed` or `error_rate` can only mean failures. A lone `error` may be a margin.
+pub fn counts_failures(name: &str) -> bool {
+    let mut words = words_of(name);
+    let is_lone = words.len() == 1;
+    words.retain(|word| !is_among("num n total count rate requests", word));
+    matches!(&words[..], [word] if is_among("errors failures failed timeouts", word)
+        || !is_lone && is_among("error failure", word))
+}
+
 /// Whether a name says that its number is about a measurement, as `std_ms` and `start_time` do.
 pub fn is_aside(name: &str) -> bool {
     words_of(name).iter().any(|word| is_among(ASIDES, word))
@@ -97,6 +114,9 @@ pub fn of_unit(name: &str, unit: &Unit) -> Direction {
 pub fn of_name(name: &str) -> Direction {
     if let Some(unit) = bracketed_unit(name).filter(|unit| unit.is_time() || unit.is_rate()) {
         return of_unit(name, &unit);
+    }
+    if counts_failures(name) {
+        return Direction::Known(Better::Lower);
     }
     for words in name.rsplit('.').map(words_of) {
         let words = Vec::from_iter(words.iter().map(String::as_str));

@@ -62,11 +62,13 @@ fn is_measured(name: &str, value: &Value) -> bool {
     let is_metric = direction::of_name(name) != Direction::Unknown;
     match Written::parse(text) {
         Some(number) => is_metric || !number.unit.is_empty() || text.contains(['.', ',', '-']),
-        // A time may be the time of day.
+        None if !is_metric || !text.contains(|char: char| char.is_ascii_digit()) => false,
+        None if direction::unit_of_name(name).is_some() => true,
+        // A `time` may be the time of day, and a `runtime` a version.
         None => {
-            is_metric
-                && direction::unit_of_name(name).is_some()
-                && text.contains(|char: char| char.is_ascii_digit())
+            text.starts_with(|char: char| char.is_ascii_digit())
+                && !text.split('.').all(|part| part.parse::<u32>().is_ok())
+                && !(name.to_lowercase().contains("time") && names::without_time_stamps(text) != text)
         }
     }
 }
@@ -136,7 +138,7 @@ impl<'a> Picker<'a> {
         if row.is_some_and(|row| row.ambiguous.iter().any(|column| column == path)) {
             let text = text_of(paths::value(fields, path)?);
             return Some(Err(format!(
-                "`{text}` may have a decimal mark or a thousands separator; write it with neither, or with four decimals"
+                "`{text}` may have a decimal mark or a thousands separator; write it without a thousands separator"
             )));
         }
         let found = match row.and_then(|row| row.headlines.get(path)) {

@@ -114,7 +114,7 @@ fn guesses(rows: &[&Row], declared: &Metrics) -> Vec<(Column, Rank)> {
     let first_measured = first_measured.or(numbers().next_back()).map_or(0, |(position, _)| position);
     let rank = |position: usize, name: &String, (has_number, has_fraction): (bool, bool)| match () {
         () if is_among(COUNTERS, &name.to_lowercase().replace(' ', "_")) && has_number => None,
-        () if is_among("unit units", &name.to_lowercase()) => None,
+        () if is_among("unit units status", &name.to_lowercase()) => None,
         () if !has_number => Some(Rank::Likely),
         () if position == first_measured || is_metric(name) => None,
         () if position < first_measured && !has_fraction => Some(Rank::Likely),

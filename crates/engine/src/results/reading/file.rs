@@ -93,6 +93,7 @@ impl File {
                 line: line.map(|line| line.number),
                 ambiguous: line.map(|line| line.ambiguous.clone()).unwrap_or_default(),
                 document: position,
+                outcomes: if row.format.is_some() { row.outcomes } else { rows::stated_outcome(&row.fields) },
                 ..row
             }));
         }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use ixbuild_config::steps::Rows;
 use ixbuild_core::job::Params;
 use ixbuild_core::rows::flat;
+use ixbuild_core::text::is_among;
 use serde_json::Value;
 
 use crate::results::formats::{Format, Headlines};
@@ -46,6 +47,13 @@ impl Row {
     pub fn has_passed(&self) -> bool {
         self.outcomes.is_none_or(|outcomes| outcomes.passed > 0.0)
     }
+}
+
+/// Whether a row of no known program passed, if it has a `status`.
+pub fn stated_outcome(fields: &Params) -> Option<Outcomes> {
+    let status = fields.iter().find(|(name, _)| name.eq_ignore_ascii_case("status"))?.1.as_str()?;
+    let has_failed = is_among("fail failed failure error timeout oom crash crashed", &status.to_lowercase());
+    Some(Outcomes { passed: f64::from(!has_failed), failed: f64::from(has_failed) })
 }
 
 /// The values at a path, each under the last name on the way. An object gives each of its fields.

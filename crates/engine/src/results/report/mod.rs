@@ -18,7 +18,7 @@ use ixbuild_core::text::{count, some_of};
 
 use self::charts::Curve;
 use self::plot::State;
-use super::compare::sides::{self, Changed, Sides};
+use super::compare::sides::{self, Sides};
 use super::compare::{Comparison, Criteria, Review};
 use super::history::Historian;
 use super::judge::Verdict;
@@ -76,11 +76,11 @@ pub fn page<'a>(
         .base
         .as_ref()
         .map(|_| sides::changed(compared, &plan.freshness.index, &plan.failures, &judged));
-    let Changed { sides, gone } = changed.transpose()?.unwrap_or_default();
-    let review = Review::of(&sides, criteria);
-    let gone = Vec::from_iter(gone.into_iter().filter(|job| names.contains(&job.profile.curve)));
-    let notes = review.notes(&sides, &gone, compared.base.as_ref().map_or("", |base| &base.revision));
-    let curves = points(plan, &jobs, sides)?;
+    let mut changed = changed.transpose()?.unwrap_or_default();
+    changed.gone.retain(|job| names.contains(&job.profile.curve));
+    let review = Review::of(&changed.sides, criteria);
+    let notes = review.notes(&changed, compared.base.as_ref().map_or("", |base| &base.revision));
+    let curves = points(plan, &jobs, changed.sides)?;
     refuse_unknown_fields(curves.values().flatten(), axes)?;
 
     let mut html = "<h1>Sweep report</h1>\n".to_owned();
