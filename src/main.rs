@@ -348,6 +348,11 @@ fn main() -> ExitCode {
         return ixbuild_engine::run::supervisor::supervise()
             .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
+    if std::env::args_os().nth(1).is_some_and(|first| first == ixbuild_engine::run::node::OBSERVE) {
+        return ExitCode::from(
+            ixbuild_engine::run::node::observe(std::env::args_os().skip(2)).unwrap_or(127) as u8,
+        );
+    }
     let cli = Cli::parse();
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -10,7 +10,7 @@ use ixbuild_analysis::NoteKind;
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::{clip, count, shell_word, some_of};
-use ixbuild_core::tree::Tree;
+use ixbuild_core::tree::path;
 use ixbuild_engine::explain::{self, Author, Explainer, Explanation, advice};
 use ixbuild_engine::observe;
 use ixbuild_engine::plan::behind::Lag;
@@ -19,7 +19,7 @@ use ixbuild_engine::plan::verdict::{Stale, Valid, VerifyLevel};
 use ixbuild_engine::plan::{Item, Plan, Selection};
 use ixbuild_engine::snapshot::steps;
 
-use crate::output::{self, cell, plain};
+use crate::output::{self, cell, number, plain};
 use crate::{Done, Pick, Session};
 
 /// Lines of one file's diff that are shown.
@@ -121,7 +121,7 @@ impl Why {
             }
             causes(out, &explanation)?;
             items.iter().try_for_each(|item| provenance(out, item, items.len() > 1))?;
-            observed(out, &revisions.head.tree, items[0])?;
+            observed(out, items[0])?;
             advice::next_steps(&plan, &items)
                 .iter()
                 .try_for_each(|step| writeln!(out, "  {}", cell(step)))?;
@@ -237,7 +237,7 @@ fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
 }
 
 /// The mode of a job's result, and what it was seen to read.
-fn observed(out: &mut dyn Write, tree: &Tree, item: &Item) -> io::Result<()> {
+fn observed(out: &mut dyn Write, item: &Item) -> io::Result<()> {
     let (Ok(Valid { stored, .. }) | Err(Stale::InputsChanged { last: stored, .. })) = &item.verdict else {
         return Ok(());
     };
@@ -246,33 +246,41 @@ fn observed(out: &mut dyn Write, tree: &Tree, item: &Item) -> io::Result<()> {
     };
     writeln!(out, "  {}", style(format!("it ran {}", record.mode)).dim())?;
     let inputs = stored.observed().ok().flatten().unwrap_or_default();
-    for link in inputs.entries().iter().filter(|entry| {
-        entry.section == Section::Observed
-            && !entry.name.starts_with("..")
-            && tree.resolve(&entry.name).escapes
-            && !observe::is_executable(&tree.folder().join(&*entry.name))
-    }) {
-        writeln!(
-            out,
-            "  {}",
-            style(cell(format_args!("unpinned: {} leads out of the workspace", link.name))).dim()
-        )?;
-    }
-    for group in inputs.entries().chunk_by(|one, other| one.section == other.section) {
-        let what = match group[0].section {
-            Section::Program => "programs",
-            Section::Packages => "packages of",
-            Section::Listing => "listings of",
-            Section::Importable => "searches for modules in",
-            Section::Withheld => "that it lacked these, which look like its outputs",
-            _ => "files",
+    let mut lines = IndexMap::<String, Vec<_>>::new();
+    for entry in inputs.entries() {
+        let is_absent = *entry.value == *"none";
+        let what = match entry.section {
+            Section::Unfollowed => "not followed",
+            Section::Found | Section::FoundLibrary => continue,
+            section if section.is_remark() => continue,
+            section if section.is_of_host() && !observe::Host::can_judge(entry) => {
+                &format!("unchecked here, since they lie on {}", entry.file.as_deref().unwrap_or_default())
+            }
+            Section::Program | Section::Code => "observed programs, libraries and modules",
+            Section::Packages => "observed packages of",
+            Section::Listing | Section::Names => "observed listings of",
+            Section::Importable | Section::Module | Section::Modules => "observed searches for modules",
+            Section::Exists | Section::Status if is_absent => "observed absent",
+            Section::Exists | Section::Status => "observed present",
+            Section::Withheld => "observed that it lacked these, which look like its outputs",
+            Section::Data | Section::Generated => "observed outside files",
+            _ => "observed files",
         };
-        let mut names: Vec<_> = group.iter().map(|entry| &*entry.name).collect();
-        names.sort_by_key(|name| name.matches('/').count());
+        lines.entry(what.to_owned()).or_default().push(entry);
+    }
+    for (what, entries) in lines {
+        let groups = path::grouped(entries, |entry| &entry.name, MOST_OBSERVED).into_iter();
+        let names = groups.map(|(folder, members)| match members.len() {
+            1 => folder.to_owned(),
+            _ if folder.is_empty() && !members[0].name.starts_with('/') => {
+                some_of(members.iter().map(|entry| &*entry.name), MOST_OBSERVED)
+            }
+            size => format!("{} below {folder}/", number(size)),
+        });
         writeln!(
             out,
             "  {}",
-            style(cell(format_args!("observed {what}: {}", some_of(names, MOST_OBSERVED)))).dim()
+            style(cell(format_args!("{what}: {}", Vec::from_iter(names).join(", ")))).dim()
         )?;
     }
     Ok(())

@@ -63,7 +63,11 @@ fn changed() -> Lab {
 #[test]
 fn compare_gives_percentages_and_leaves_out_what_is_waived() {
     let lab = changed();
-    lab.ix("compare").exits(0).says("+10.0%").says("teal/size1: the change waives its edit").omits("teal/size1  ");
+    lab.ix("compare")
+        .exits(0)
+        .says("+10.0%")
+        .says("teal/size1: the change waives its edit")
+        .omits("teal/size1  ");
     let point = &lab.ix("compare red/size2 --format json").exits(0).json()["points"][0];
     assert_eq!((&point["before"]["value"], &point["after"]["value"]), (&json!(20.0), &json!(22.0)));
     lab.ix("compare --metric sped").exits(2);

@@ -70,8 +70,6 @@ pub enum RequestKind {
 pub enum Caller {
     /// Nothing: it is run, as by `-m`. Its first argument may be known.
     Main(Option<String>),
-    /// Code that refers to these names.
-    Naming(Vec<String>),
     Unknown,
 }
 
@@ -117,7 +115,7 @@ impl Collected {
     }
 
     pub fn add(&mut self, path: impl Into<Arc<str>>, level: Level) {
-        self.uses.push(Use { from: self.location.clone(), of: graph::Vertex::Path(path.into()), level });
+        self.uses.push(Use::new(self.location.clone(), graph::Vertex::Path(path.into()), level));
     }
 
     /// Looks a path up. The links on the way to something count.

@@ -9,7 +9,11 @@ use crate::graph::{Graph, Hash, Level, Vertex};
 
 /// Each use adds the entry for its own level, so the most exacting one decides.
 pub fn part(graph: &Graph) -> Part {
-    Vec::from_iter(graph.uses().filter_map(|(node, level)| entry(node, level))).into()
+    let entries = graph.uses().filter_map(|(node, level, is_guess)| {
+        entry(node, level)
+            .map(|entry| ManifestEntry { is_guess: is_guess && entry.section.is_content(), ..entry })
+    });
+    Vec::from_iter(entries).into()
 }
 
 fn entry(node: &Vertex, level: &Level) -> Option<ManifestEntry> {
@@ -35,16 +39,15 @@ fn entry(node: &Vertex, level: &Level) -> Option<ManifestEntry> {
                 if matches!(node, Vertex::Function { .. }) { Section::Function } else { Section::Script };
             (section, value(Digest::of(tokens), *executable))
         }
-        Level::Python { unit: None, meaning } => (Section::Python, hashed(meaning)),
+        Level::Python(meaning) => (Section::Python, hashed(meaning)),
         Level::Yaml { selector: None, meaning } => (Section::Recipe, hashed(meaning)),
-        Level::Python { unit: Some(unit), meaning } => return Some(part_of(Section::Python, unit, meaning)),
         Level::Yaml { selector: Some(selector), meaning } => {
             return Some(part_of(Section::Recipe, selector, meaning));
         }
         Level::Library { unit, words } => return Some(part_of(Section::Library, unit, words)),
         Level::Bytes(bytes) => (Section::File, hashed(bytes)),
     };
-    Some(ManifestEntry { section, name, value, file })
+    Some(ManifestEntry { section, name, value, file, is_guess: false })
 }
 
 /// One part for several families of nodes. An entry on which they differ says which family has what.
@@ -58,7 +61,8 @@ pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
         }
     }
     let combine = |versions: Vec<(&str, &ManifestEntry)>| {
-        let first = versions[0].1.clone();
+        let is_guess = versions.iter().all(|(_, entry)| entry.is_guess);
+        let first = ManifestEntry { is_guess, ..versions[0].1.clone() };
         // Which family reads a file follows from the effects, so only they need to say.
         if versions.iter().all(|(_, entry)| entry.value == first.value) {
             return first;

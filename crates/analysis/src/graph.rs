@@ -48,11 +48,8 @@ pub enum Level {
         tokens: Arc<[u8]>,
         executable: bool,
     },
-    /// By meaning: one unit of the file, or all of it.
-    Python {
-        unit: Option<Arc<str>>,
-        meaning: Hash,
-    },
+    /// By meaning.
+    Python(Hash),
     /// The words of a shell library's top level, or of one of its functions.
     Library {
         unit: Arc<str>,
@@ -70,6 +67,14 @@ pub struct Use {
     pub from: Location,
     pub of: Vertex,
     pub level: Level,
+    /// It only follows from a guess, such as that a program reads all of a folder.
+    pub is_guess: bool,
+}
+
+impl Use {
+    pub fn new(from: Location, of: Vertex, level: Level) -> Self {
+        Self { from, of, level, is_guess: false }
+    }
 }
 
 impl Vertex {
@@ -83,25 +88,25 @@ impl Vertex {
     }
 }
 
-/// An edge points from the user to what it uses, and holds the line of the use and its level.
-pub struct Graph(DiGraph<Vertex, (u32, Level)>);
+/// An edge points from the user to what it uses, and holds the line of the use, its level and whether it is a guess.
+pub struct Graph(DiGraph<Vertex, (u32, Level, bool)>);
 
 impl Graph {
     pub(crate) fn new(uses: Vec<Use>) -> Self {
         let mut graph = DiGraph::with_capacity(uses.len(), uses.len());
         let mut indexes = FxHashMap::default();
         indexes.insert(Vertex::Job, graph.add_node(Vertex::Job));
-        for Use { from, of, level } in uses {
+        for Use { from, of, level, is_guess } in uses {
             let (user, line) = from.map_or((Vertex::Job, 0), |(file, line)| (Vertex::Path(file), line));
             let [user, used] = [user, of]
                 .map(|node| *indexes.entry(node).or_insert_with_key(|node| graph.add_node(node.clone())));
-            graph.add_edge(user, used, (line, level));
+            graph.add_edge(user, used, (line, level, is_guess));
         }
         Self(graph)
     }
 
-    pub(crate) fn uses(&self) -> impl Iterator<Item = (&Vertex, &Level)> {
-        self.0.edge_references().map(|edge| (&self.0[edge.target()], &edge.weight().1))
+    pub(crate) fn uses(&self) -> impl Iterator<Item = (&Vertex, &Level, bool)> {
+        self.0.edge_references().map(|edge| (&self.0[edge.target()], &edge.weight().1, edge.weight().2))
     }
 
     /// For each path, a shortest way to it: the files and lines passed, from the job's command on.

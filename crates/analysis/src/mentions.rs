@@ -57,6 +57,15 @@ pub fn is_shell_name(path: &str) -> bool {
     [".sh", ".bash", ".slurm", ".sbatch"].iter().any(|extension| path.ends_with(extension))
 }
 
+/// Whether a file is written for people, going by its name, so that what it names is not read for that.
+pub fn is_prose(file: &str) -> bool {
+    const DOCUMENTS: &str =
+        "AUTHORS CHANGELOG CHANGES CONTRIBUTING COPYING INSTALL LICENSE NEWS NOTICE README TODO";
+    let name = ixbuild_core::tree::path::name(file);
+    [".md", ".rst", ".html", ".patch", ".diff"].iter().any(|ending| name.ends_with(ending))
+        || ixbuild_core::text::is_among(DOCUMENTS, name.trim_end_matches(".txt"))
+}
+
 /// Whether a file is a script or a makefile, going by its name and its start.
 pub fn is_code(path: &str, text: &str) -> bool {
     is_shell_name(path)

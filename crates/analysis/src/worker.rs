@@ -110,8 +110,8 @@ impl<'a> Worker<'a> {
         } else {
             parts.swap_remove(0).1
         });
-        collected.escaping =
-            job.inputs.iter().chain(&job.outputs).find(|glob| !path::is_contained(glob)).cloned();
+        let inputs = job.inputs.iter().filter(|glob| !path::is_outside(glob));
+        collected.escaping = inputs.chain(&job.outputs).find(|glob| !path::is_contained(glob)).cloned();
         collected.paths.sort_unstable();
         collected.paths.dedup();
         collected.paths.shrink_to_fit();
@@ -171,7 +171,9 @@ impl<'a> Worker<'a> {
 
     /// Adds `inputs`. They may be git-ignored, and count however they are used.
     fn declare(&self, job: &EntryPoint, inputs: &[String], collected: &mut Collected) {
-        for (position, input) in inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!')) {
+        for (position, input) in
+            inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!') && !path::is_outside(input))
+        {
             let (glob, selector) = recipe::split(input);
             let exceptions = path::Globs::negative(&inputs[position..]);
             let granularity = |node: &Node| match selector {
@@ -272,6 +274,8 @@ impl<'a> Worker<'a> {
     }
 
     fn is_leftover(&self, job: &EntryPoint, path: &str) -> bool {
-        job.is_output(path) && self.files.node(path).is_some_and(|node| self.files.may_be_leftover(node))
+        job.is_output(path)
+            && !job.inputs.iter().any(|input| input == path)
+            && self.files.node(path).is_some_and(|node| self.files.may_be_leftover(node))
     }
 }

@@ -357,6 +357,10 @@ impl Entry {
 }
 
 impl Pin {
+    pub fn is_outside(&self) -> bool {
+        self.path.starts_with('/')
+    }
+
     fn read_all(checker: &mut Checker, covers: &Node) -> Vec<Self> {
         const HINT: &str = "remove the entry, and write it again with `ixbuild changelog add`";
         if covers.fields().is_empty() {
@@ -377,9 +381,12 @@ impl Pin {
     }
 }
 
-/// Only its start may lead up, to the rest of the repository.
+/// Only its start may lead up, to the rest of the repository, or be the root, for a file outside it.
 fn is_file_path(path: &str) -> bool {
-    path.trim_start_matches("../").split('/').all(|name| !matches!(name, "" | "." | ".."))
+    path.strip_prefix('/')
+        .unwrap_or(path.trim_start_matches("../"))
+        .split('/')
+        .all(|name| !matches!(name, "" | "." | ".."))
 }
 
 impl EntryId {

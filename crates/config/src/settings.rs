@@ -28,7 +28,7 @@ pub struct Settings {
     pub outputs: List,
     /// Globs of files to store if the job leaves them.
     pub optional_outputs: List,
-    /// Globs of files that jobs depend on, on top of what analysis finds. `file.yaml:selector` works.
+    /// Globs of files that jobs depend on, on top of what analysis finds. `file.yaml:selector` and absolute paths work.
     pub inputs: List,
     /// A step before the measurement, which jobs share. They get its outputs, and depend on those.
     pub build: Option<StepSettings>,
@@ -41,7 +41,7 @@ pub struct Settings {
     pub metrics: Metrics,
     /// Where the rows of the outputs are, and what names each. The files of known programs need none.
     pub rows: Option<Rows>,
-    /// Globs of files that jobs neither get nor depend on.
+    /// Globs of files that jobs neither get nor depend on. An absolute one keeps outside files from counting.
     pub ignore: List,
     /// With `false`, a job gets only its hashed inputs, and what it reads in the workspace is not watched.
     pub observe: Option<Flag>,
@@ -49,6 +49,8 @@ pub struct Settings {
     pub env: Env,
     /// Variables passed through from the caller. Their values are never hashed or recorded.
     pub pass_env: List,
+    /// Variables passed through from the caller, whose values are hashed.
+    pub hash_env: List,
     /// Further `pass-env` names whose values are masked in logs and outputs. `!NAME` says that one is no secret.
     pub secrets: List,
     /// Bash that must succeed on a job's outputs before they are stored.
@@ -341,6 +343,10 @@ impl Settings {
             ("inputs", &self.inputs),
             ("ignore", &self.ignore),
         ];
+        let steps = self.steps().map(|(.., step)| &step.inputs);
+        let varied = self.overrides.iter().map(|rule| &rule.inputs);
+        let may_be_outside =
+            Vec::from_iter([&self.inputs, &self.ignore].into_iter().chain(steps).chain(varied));
         for (field, _, step) in self.steps() {
             own.extend([&step.outputs, &step.optional_outputs, &step.inputs].map(|list| (field, list)));
         }
@@ -358,7 +364,9 @@ impl Settings {
             .chain([("analysis", &self.analysis.recipes), ("analysis", &self.analysis.chosen)])
         {
             for (pattern, _) in patterns.iter().map(|pattern| sign(pattern)) {
-                if !path::is_contained(pattern) {
+                let is_allowed = path::is_outside(pattern)
+                    && may_be_outside.iter().any(|&own| std::ptr::eq(own, patterns));
+                if !is_allowed && !path::is_contained(pattern) {
                     return fault(
                         field,
                         format!("`{pattern}` lies outside the workspace"),
@@ -390,6 +398,7 @@ impl Settings {
         }
         let varied = self.overrides.iter().flat_map(|rule| rule.env.keys()).map(|name| ("overrides", name));
         let passed = self.pass_env.iter().map(|name| ("pass-env", name));
+        let passed = passed.chain(self.hash_env.iter().map(|name| ("hash-env", name)));
         for (field, name) in self.env.keys().map(|name| ("env", name)).chain(varied).chain(passed) {
             if !is_variable_name(name) {
                 return fault(field, format!("`{name}` is no variable name"), "use letters, digits and `_`");
@@ -397,6 +406,11 @@ impl Settings {
         }
         if let Some(name) = self.pass_env.iter().find(|name| self.env.contains_key(*name)) {
             return fault("pass-env", format!("`{name}` is in both `env` and `pass-env`"), "keep it in one");
+        }
+        if let Some(name) =
+            self.hash_env.iter().find(|name| self.env.contains_key(*name) || self.pass_env.contains(name))
+        {
+            return fault("hash-env", format!("`{name}` is in `env` or `pass-env` too"), "keep it in one");
         }
         match (&self.max_age, self.max_age()) {
             (Some(text), None) => fault("max-age", format!("`{text}` is no duration"), "write it like `30d`"),

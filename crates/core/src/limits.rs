@@ -39,3 +39,7 @@ pub const COPIED_EACH_TIME_BYTES: u64 = 256 << 20;
 pub const SEARCHED_FILES: usize = 2000;
 /// Input files whose content is kept with a result.
 pub const KEPT_SOURCES: usize = 2000;
+/// An outside file up to this size counts by its content, and a larger one by its size and times.
+pub const HASHED_OUTSIDE_BYTES: u64 = 256 << 20;
+/// The work tree's files up to this size are hashed when a run starts, so that no job gets a later version.
+pub const PINNED_FILE_BYTES: u64 = 16 << 20;

@@ -11,17 +11,20 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::digest::Digest;
+use crate::job::Step;
 use crate::text;
 
 /// Changes whenever the same inputs would give other entries. The engine's `upgrade` carries results across.
-pub const VERSION: u32 = 3;
+pub const VERSION: u32 = 4;
 /// The name of the entry for the job's effects.
 pub const COMMAND: &str = "(command)";
-/// What follows `FILE:` in the name of the entry for a Python module or shell library less its definitions.
+/// What follows `FILE:` in the name of the entry for a shell library less its functions.
 pub const MODULE_BODY: &str = "(body)";
 /// The names of the entries for all of a job's hashed variables as it gets them, and for a workflow's launch step.
 pub const ENVIRONMENT: &str = "(environment)";
 pub const LAUNCH_STEP: &str = "launch step";
+/// What the name of the entry for a variable of `hash-env` starts with.
+pub const HASHED_VARIABLE: &str = "the caller's ";
 /// The name of the entry for a label's node families. A job has it only if they make it reach different code.
 pub const FAMILIES: &str = "launchers";
 /// The names of a job's [`Section::Step`] entries. Those of its build's settings start with the first.
@@ -61,10 +64,36 @@ pub enum Section {
     Hardware,
     /// For a job with a build: a digest of the files that one of its steps reaches.
     Step,
-    /// Observed: a program of this machine, by its name in `PATH` or by its absolute path.
+    /// Observed, in version 3: a program of this machine, by its name in `PATH` or by its absolute path.
     Program,
-    /// Observed: all that is installed for such a program, or in one folder.
+    /// Observed, in version 3: all that is installed for such a program, or in one folder.
     Packages,
+    /// Observed outside the workspace: a program, library or module, by its content.
+    Code,
+    /// The same for any other file that was read.
+    Data,
+    /// The same for a file that the job wrote and read, as it left it.
+    Generated,
+    /// The same for a path that was only looked up: that nothing is there, or its size.
+    Status,
+    /// The same for the names in a folder.
+    Names,
+    /// The same for a module that Python sought in one folder: the forms in which it is there.
+    Modules,
+    /// Observed: the folder in which the caller's `PATH` finds a program's name.
+    Found,
+    /// The same for `LD_LIBRARY_PATH` and a library.
+    FoundLibrary,
+    /// A remark: the home folder of the user who ran the job.
+    Home,
+    /// A remark: the machine on which a job ran that is not `local`.
+    Machine,
+    /// A remark: a program that was run, and whose accesses were not seen.
+    Unfollowed,
+    /// A remark: every process of the step with this name was followed.
+    Complete,
+    /// A remark: the job used this file, which analysis had only guessed.
+    Used,
     /// What the job's shell code does.
     Effects,
     /// The commands reached at a script's top level. Beside an entry for effects it is not hashed, and only says where
@@ -87,8 +116,12 @@ pub enum Section {
     Observed,
     /// Observed: the names in a folder.
     Listing,
-    /// Observed: the names in a folder that Python could import.
+    /// Observed, in version 3: the names in a folder that Python could import.
     Importable,
+    /// Observed: whether a path that was looked up is a file, a folder or nothing.
+    Exists,
+    /// Observed: the forms in which a folder has a module that Python sought there.
+    Module,
     /// Observed: an untracked file that the job did not get, because it looked like one of its outputs.
     Withheld,
 }
@@ -112,8 +145,14 @@ impl Section {
         self >= Self::Observed || self.is_of_host()
     }
 
+    /// Whether it is observed, and about something other than the files of the repository.
     pub fn is_of_host(self) -> bool {
-        matches!(self, Self::Program | Self::Packages)
+        (Self::Program..=Self::Used).contains(&self)
+    }
+
+    /// Whether it only says how the job was observed, and so has no value that could change.
+    pub fn is_remark(self) -> bool {
+        (Self::Home..=Self::Used).contains(&self)
     }
 }
 
@@ -122,14 +161,18 @@ pub struct ManifestEntry {
     pub section: Section,
     pub name: Arc<str>,
     pub value: Arc<str>,
-    /// The file that holds it, where that is not its name. It is shown, but not hashed.
+    /// The file that holds it, where that is not its name. For an outside path of a job that is not `local`: the machine
+    /// or the shared file system that holds it. It is not hashed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<Arc<str>>,
+    /// Analysis counts the file only because it is one of many that the job may use. It is not hashed.
+    #[serde(default, rename = "guess", skip_serializing_if = "std::ops::Not::not")]
+    pub is_guess: bool,
 }
 
 impl ManifestEntry {
     pub fn new(section: Section, name: impl Into<Arc<str>>, value: impl Into<Arc<str>>) -> Self {
-        Self { section, name: name.into(), value: value.into(), file: None }
+        Self { section, name: name.into(), value: value.into(), file: None, is_guess: false }
     }
 
     fn key(&self) -> (Section, &str) {
@@ -161,13 +204,13 @@ pub struct Part {
 
 impl From<Vec<ManifestEntry>> for Part {
     fn from(mut entries: Vec<ManifestEntry>) -> Self {
-        entries.sort_by(|one, other| one.key().cmp(&other.key()));
+        entries.sort_by(|one, other| {
+            (one.key(), &one.value, one.is_guess).cmp(&(other.key(), &other.value, other.is_guess))
+        });
         entries.dedup_by(|one, other| one.key() == other.key() && one.value == other.value);
-        let has_effects = entries.iter().any(|entry| entry.section == Section::Effects);
-        let hashed = entries.iter().filter(|entry| !(has_effects && entry.section.is_source_of_effects()));
-        let digest =
-            Digest::of_parts(hashed.flat_map(|entry| [entry.section.into(), &*entry.name, &*entry.value]));
-        Self { entries, digest }
+        let part = Self { entries, digest: Digest::default() };
+        let hashed = part.hashed().flat_map(|entry| [entry.section.into(), &*entry.name, &*entry.value]);
+        Self { digest: Digest::of_parts(hashed), ..part }
     }
 }
 
@@ -187,6 +230,16 @@ impl Part {
         &self.entries
     }
 
+    fn hashed(&self) -> impl Iterator<Item = &ManifestEntry> {
+        let has_effects = !self.section(Section::Effects).is_empty();
+        self.entries.iter().filter(move |entry| !(has_effects && entry.section.is_source_of_effects()))
+    }
+
+    pub fn section(&self, section: Section) -> &[ManifestEntry] {
+        let rest = &self.entries[self.entries.partition_point(|entry| entry.section < section)..];
+        &rest[..rest.partition_point(|entry| entry.section == section)]
+    }
+
     pub fn get(&self, section: Section, name: &str) -> Option<&ManifestEntry> {
         self.entries
             .binary_search_by(|entry| entry.key().cmp(&(section, name)))
@@ -200,8 +253,9 @@ impl Part {
 
     /// Whether no entry that both have differs. Two runs on the same files need not be seen to read all the same ones.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let agrees =
-            |own: &ManifestEntry| other.get(own.section, &own.name).is_none_or(|its| its.value == own.value);
+        let agrees = |own: &ManifestEntry| {
+            other.get(own.section, &own.name).is_none_or(|its| its.value == own.value || its.file != own.file)
+        };
         self.digest == other.digest || self.entries.iter().all(agrees)
     }
 }
@@ -244,6 +298,26 @@ impl Manifest {
         };
         (self.version, self.setup.digest) == (other.version, other.setup.digest)
             && self.own.entries.iter().filter(counts).eq(other.own.entries.iter().filter(counts))
+    }
+
+    /// Whether two jobs differ only in files that analysis guessed, and that a result of either was seen not to use.
+    /// For example, `PYTHONPATH=src pytest` may import any module of `src`, and `observed` says which it did.
+    pub fn differs_only_in_unused(&self, other: &Self, observed: &Part) -> bool {
+        let is_complete = |step: Step| observed.get(Section::Complete, step.into()).is_some();
+        let is_used = |path: &str| {
+            [Section::Used, Section::Observed].iter().any(|&own| observed.get(own, path).is_some())
+        };
+        let counts = |entry: &&ManifestEntry| {
+            entry.section != Section::Step && (!entry.is_guess || entry.path().is_none_or(is_used))
+        };
+        let [own, its] = [self, other].map(|manifest| {
+            let entries = manifest.parts().into_iter().flat_map(Part::hashed).filter(counts);
+            entries.map(|entry| (entry.key(), &entry.value))
+        });
+        is_complete(Step::Measure)
+            && (is_complete(Step::Build) || self.own.get(Section::Step, BUILD).is_none())
+            && self.version == other.version
+            && own.eq(its)
     }
 
     /// How this manifest differs from an earlier one; empty only if their fingerprints are equal.
@@ -313,6 +387,9 @@ impl Difference {
     pub fn cause(&self) -> String {
         match (self.entry.path(), self.entry.section) {
             (Some(path), _) => path.to_owned(),
+            (None, section) if section.is_of_host() && self.entry.name.starts_with('/') => {
+                self.entry.name.to_string()
+            }
             (None, Section::Parameter) => self.entry.name.to_string(),
             (None, section) => format!("{section} {}", self.entry.name),
         }
@@ -331,11 +408,31 @@ impl fmt::Display for Difference {
             Section::Step => return write!(out, "what its {name} reaches changed"),
             Section::Program => return write!(out, "the program {name} {how}"),
             Section::Packages => return write!(out, "the installed packages of {name} changed"),
-            Section::Observed => return write!(out, "{name}, which it read, {how}"),
+            Section::Observed | Section::Data | Section::Generated => {
+                return write!(out, "{name}, which it read, {how}");
+            }
+            Section::Code => return write!(out, "{name}, which it ran or loaded, {how}"),
+            Section::Exists | Section::Status => {
+                return match (self.was.as_deref(), self.now.as_deref()) {
+                    (Some("none"), _) => write!(out, "{name}, which it looked for in vain, now exists"),
+                    (_, Some("none")) => write!(out, "{name}, which it looked at, is gone"),
+                    _ => write!(out, "{name}, which it looked at, changed"),
+                };
+            }
+            Section::Module | Section::Modules => {
+                return write!(out, "what Python finds for the module {name} changed");
+            }
+            Section::Found | Section::FoundLibrary => {
+                let list = if *section == Section::Found { "PATH" } else { "LD_LIBRARY_PATH" };
+                let change = text::change(self.was.as_deref(), self.now.as_deref());
+                return write!(out, "where {list} finds {name}: {change}");
+            }
             Section::Withheld => {
                 return write!(out, "{name}, which it ran without, is no longer taken for an output");
             }
-            Section::Listing => return write!(out, "the names in {name}/, which it listed, changed"),
+            Section::Listing | Section::Names => {
+                return write!(out, "the names in {name}/, which it listed, changed");
+            }
             Section::Importable => {
                 return write!(out, "the modules in {name}/, where Python looked, changed");
             }

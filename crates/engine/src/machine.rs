@@ -3,15 +3,23 @@
 use std::fs;
 use std::sync::OnceLock;
 
+use ixbuild_core::job::Step;
 use ixbuild_core::manifest::{ManifestEntry, Section};
+
+const CORES: &str = "local cores";
 
 /// This machine's CPU model, usable cores and GPUs, as Linux reports them.
 pub fn entries() -> [ManifestEntry; 3] {
     static ENTRIES: OnceLock<[ManifestEntry; 3]> = OnceLock::new();
-    let facts = || [("local cpu", cpu()), ("local cores", cores()), ("local gpus", gpus())];
+    let facts = || [("local cpu", cpu()), (CORES, cores()), ("local gpus", gpus())];
     ENTRIES
         .get_or_init(|| facts().map(|(name, value)| ManifestEntry::new(Section::Hardware, name, value)))
         .clone()
+}
+
+/// Whether an entry for hardware counts for a step. A build gives the same outputs on any number of cores.
+pub fn counts_for(step: Step, entry: &ManifestEntry) -> bool {
+    step != Step::Build || *entry.name != *CORES
 }
 
 /// Whether a manifest's entry says that its job ran as `local` on other hardware.

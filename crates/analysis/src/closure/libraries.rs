@@ -79,11 +79,11 @@ impl Closure<'_, '_> {
 
     fn count_code(&mut self, node: &Arc<Node>, unit: &str, words: &str) {
         let digest = Digest::of(words);
-        self.collected.uses.push(Use {
-            from: self.parents[&node.path].clone(),
-            of: Vertex::Path(node.path.clone()),
-            level: Level::Library { unit: unit.into(), words: Hash { digest, executable: false } },
-        });
+        self.collected.uses.push(Use::new(
+            self.parents[&node.path].clone(),
+            Vertex::Path(node.path.clone()),
+            Level::Library { unit: unit.into(), words: Hash { digest, executable: false } },
+        ));
         self.libraries.take_words(words);
         self.collected.location = Some((node.path.clone(), 0));
         let first = self.queue.len();

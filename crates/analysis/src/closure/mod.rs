@@ -17,7 +17,7 @@ use crate::collected::{Caller, Collected, Granularity, Request, RequestKind};
 use crate::files::Files;
 use crate::graph::{Hash, Level};
 use crate::memo::Tracked;
-use crate::python::{References, guess_imports};
+use crate::python::guess_imports;
 use crate::shell::Evaluator;
 use crate::value::{self as symbols, HOST, WORD};
 use crate::{Analyzer, Location, Note, NoteKind, mentions, recipe};
@@ -40,10 +40,12 @@ struct Closure<'w, 'a> {
     collected: Collected,
     seen: FxHashSet<(Arc<str>, Granularity)>,
     queue: Vec<(Arc<Node>, Granularity)>,
+    /// Files of which the job may use any, such as those of a folder. They are followed after all others.
+    guesses: Vec<(Arc<Node>, Granularity, Location)>,
     libraries: Libraries,
     python: Vec<Loaded>,
-    /// What the Python that has been reached refers to.
-    references: References,
+    /// Code that is not followed uses the modules, and may read their docstrings.
+    reads_docstrings: bool,
     /// Imports that were not found, each with the folders that were tried.
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
     /// Folders that may have been added to `sys.path`.
@@ -83,7 +85,8 @@ impl<'w, 'a> Closure<'w, 'a> {
             queue: Vec::new(),
             libraries: Libraries::default(),
             python: Vec::new(),
-            references: References::default(),
+            guesses: Vec::new(),
+            reads_docstrings: false,
             unresolved: BTreeMap::new(),
             added: BTreeSet::new(),
             anywhere: false,
@@ -98,11 +101,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             RequestKind::Module { name, roots, caller } => {
                 match caller {
                     Caller::Main(first) => return self.run_module(name, roots, first.as_deref()),
-                    Caller::Naming(names) => {
-                        self.references.names.extend(names.iter().cloned());
-                        names.iter().for_each(|name| _ = self.references.hand_over(name));
-                    }
-                    Caller::Unknown => self.references.reflects = true,
+                    Caller::Unknown => self.reads_docstrings = true,
                 }
                 self.run_module(name, roots, None)
             }
@@ -116,6 +115,26 @@ impl<'w, 'a> Closure<'w, 'a> {
 
     fn finish(mut self) -> Collected {
         self.attribute(0);
+        self.exhaust_queue();
+        let certain = self.collected.uses.len();
+        while !self.guesses.is_empty() {
+            for (node, granularity, from) in std::mem::take(&mut self.guesses) {
+                self.parents.entry(node.path.clone()).or_insert(from);
+                self.queue.push((node, granularity));
+            }
+            self.exhaust_queue();
+        }
+        self.collected.uses[certain..].iter_mut().for_each(|own| own.is_guess = true);
+        self.collected
+    }
+
+    fn guess(&mut self, files: impl Iterator<Item = (Arc<Node>, Granularity)>) {
+        let from = &self.collected.location;
+        self.guesses.extend(files.map(|(node, granularity)| (node, granularity, from.clone())));
+    }
+
+    /// Follows all that the queue leads to, less the guesses.
+    fn exhaust_queue(&mut self) {
         loop {
             while let Some((node, granularity)) = self.queue.pop() {
                 let queued = self.queue.len();
@@ -133,7 +152,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                     }
                 }
             }
-            if self.reach_definitions() || self.reach_functions() {
+            if self.follow_modules() || self.reach_functions() {
                 continue;
             }
             // What one file adds to `sys.path` holds for all, so imports that failed are tried there too.
@@ -145,8 +164,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                 .retain(|(node, granularity)| !self.seen.contains(&(node.path.clone(), granularity.clone())));
             self.attribute(0);
             if self.queue.is_empty() {
-                self.count_python();
-                return self.collected;
+                return self.count_python();
             }
         }
     }
@@ -216,7 +234,8 @@ impl<'w, 'a> Closure<'w, 'a> {
                     true => Granularity::Meaning,
                     false => Granularity::Member,
                 };
-                self.queue.extend(files.iter().filter(wanted).map(|&file| (file.clone(), of(file))));
+                let files = Vec::from_iter(files.iter().filter(wanted).map(|&file| (file.clone(), of(file))));
+                self.guess(files.into_iter());
             }
             Kind::Link => self.queue.extend(
                 self.collected.find(self.files, &node.path).map(|target| (target.clone(), granularity)),
@@ -305,13 +324,10 @@ impl<'w, 'a> Closure<'w, 'a> {
         if by_bytes || !understood {
             self.collected.add(node.path.clone(), Level::Bytes(hash(content.digest)));
         }
-        let prose = [".md", ".rst", ".html", ".patch", ".diff"]
-            .iter()
-            .any(|extension| node.path.ends_with(extension));
         if let Some(text) = content
             .bytes
             .as_deref()
-            .filter(|_| !understood && !prose)
+            .filter(|_| !understood && !mentions::is_prose(&node.path))
             .and_then(|bytes| str::from_utf8(bytes).ok())
             .filter(|text| !member || mentions::is_code(&node.path, text))
         {
@@ -326,7 +342,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             if node.path.ends_with(".py") {
                 let roots = [path::parent(&node.path).into(), self.folder.clone()];
-                self.references.reflects = true;
+                self.reads_docstrings = true;
                 guess_imports(text).for_each(|module| self.import(module, &roots, &roots));
             }
         }

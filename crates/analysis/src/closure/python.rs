@@ -1,10 +1,10 @@
-//! Follows Python: a module's imports and literals, and the definitions that reached code refers to.
+//! Follows Python: a module's imports and literals, and the modules that it may load by a computed name.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use ixbuild_core::manifest::MODULE_BODY;
 use ixbuild_core::tree::{Kind, Node, path};
+use rustc_hash::FxHashSet;
 
 use super::Closure;
 use crate::collected::Granularity;
@@ -18,33 +18,26 @@ pub(super) struct Loaded {
     node: Arc<Node>,
     module: Arc<Module>,
     roots: Vec<Arc<str>>,
-    /// If it is run with one that is known.
-    first_argument: Option<String>,
     executable: bool,
-    /// All of it counts, docstrings too.
+    /// It may be read as text, so its docstrings count too.
     is_whole: bool,
     /// It counts by its bytes, and so needs no entry here.
     is_hashed: bool,
-    /// For its body and then each definition: whether that is reached.
-    reached: Vec<bool>,
-    /// Those of all that is reached, and whether they have yet to be followed.
+    /// The module's, less the imports of subcommands that it is not run with.
     facts: Facts,
-    has_grown: bool,
+    is_followed: bool,
 }
 
 impl Loaded {
     /// Whether it may add to a table that another file takes modules from.
     fn may_extend_table_of(&self, other: &Self) -> bool {
-        let is_named = |table: &String| {
-            !self.module.only_read.contains(table)
-                && self.module.units().any(|unit| unit.references.names.contains(table))
-        };
+        let is_named =
+            |table: &String| !self.module.only_read.contains(table) && self.module.names.all.contains(table);
         self.node.path != other.node.path && other.facts.tables.iter().any(is_named)
     }
 }
 
 impl Closure<'_, '_> {
-    /// Only a file that Python itself runs or imports counts by less than all of it.
     pub(super) fn load(
         &mut self,
         node: &Arc<Node>,
@@ -54,34 +47,33 @@ impl Closure<'_, '_> {
     ) {
         let (roots, first_argument, is_whole) = match granularity {
             Granularity::Python(roots) => (roots.clone(), None, false),
-            Granularity::Subcommand(roots, first) => (roots.clone(), Some(first.clone()), false),
+            Granularity::Subcommand(roots, first) => (roots.clone(), Some(first), false),
             _ => (vec![path::parent(&node.path).into(), self.folder.clone()], None, true),
         };
-        // A file that knows where it lies, and starts programs, may start itself with another subcommand.
-        let has = |fact: fn(&Facts) -> bool| module.units().any(|unit| fact(&unit.facts));
-        let first_argument =
-            first_argument.filter(|_| !(has(|own| own.finds_itself) && has(|own| own.spawns)));
         if *granularity == Granularity::Member {
-            return module.units().for_each(|unit| self.imports(node, &unit.facts, &roots, true));
+            return self.imports(node, &module.facts, &roots, true);
+        }
+        let mut facts = module.facts.clone();
+        // A file that knows where it lies, and starts programs, may start itself with another subcommand.
+        let first_argument = first_argument.filter(|_| !(facts.finds_itself && facts.spawns));
+        if first_argument.is_some_and(|first| facts.keep_subcommand(first)) {
+            self.collected.assume(format!("no other code changes the arguments of {}", node.path));
         }
         self.python.push(Loaded {
-            is_whole,
-            first_argument,
             is_hashed: *granularity == Granularity::Bytes,
-            reached: vec![false; module.definitions.len() + 1],
-            facts: Facts::default(),
-            has_grown: false,
+            is_followed: false,
             node: node.clone(),
+            is_whole,
+            facts,
             module,
             roots,
             executable,
         });
     }
 
-    /// Reaches what the code so far refers to, and follows that. Says whether there was any.
-    pub(super) fn reach_definitions(&mut self) -> bool {
+    /// Follows the modules that have been loaded since the last call. Says whether there were any.
+    pub(super) fn follow_modules(&mut self) -> bool {
         let mut all = std::mem::take(&mut self.python);
-        while all.iter_mut().map(|file| self.reach(file)).filter(|&has_grown| has_grown).count() > 0 {}
         for index in 0..all.len() {
             let Facts { dynamic, tables, .. } = &all[index].facts;
             if !dynamic
@@ -89,57 +81,20 @@ impl Closure<'_, '_> {
                 && all.iter().any(|other| other.may_extend_table_of(&all[index]))
             {
                 all[index].facts.dynamic = true;
-                all[index].has_grown = true;
+                all[index].is_followed = false;
             }
         }
-        let has_grown = all.iter().any(|file| file.has_grown);
-        for file in all.iter_mut().filter(|file| file.has_grown) {
-            file.has_grown = false;
+        let has_new = all.iter().any(|file| !file.is_followed);
+        for file in all.iter_mut().filter(|file| !file.is_followed) {
+            file.is_followed = true;
             self.follow(file);
         }
         self.python = all;
-        has_grown
-    }
-
-    /// Says whether more of the file is reached than before.
-    fn reach(&mut self, file: &mut Loaded) -> bool {
-        self.references.follow_aliases();
-        file.is_whole |= self.references.reflects || self.references.hands_on(&file.node.path);
-        let mut has_grown = false;
-        let names = [None].into_iter().chain(file.module.definitions.keys().map(Some));
-        for ((name, unit), is_reached) in names.zip(file.module.units()).zip(&mut file.reached) {
-            if !*is_reached && (file.is_whole || name.is_none_or(|name| self.references.names.contains(name)))
-            {
-                *is_reached = true;
-                has_grown = true;
-                file.facts.absorb(&unit.facts);
-                if let Some(first) = &file.first_argument
-                    && file.facts.keep_subcommand(first)
-                {
-                    self.collected
-                        .assume(format!("no other code changes the arguments of {}", file.node.path));
-                }
-                file.is_whole |= unit.references.reflects_on_file || unit.facts.reads_itself;
-                self.references.absorb(&unit.references);
-                let objects = file.facts.imports.iter().filter_map(|import| import.object.as_deref());
-                let loaded = unit.facts.loaded_files.iter().map(|name| name.trim_end_matches(".py"));
-                objects.chain(loaded).for_each(|module| _ = self.references.hand_over(module));
-                let bound = unit.facts.imports.iter().filter_map(|import| import.also_binds(&file.node.path));
-                self.references.imported.extend(bound.map(str::to_owned));
-            }
-        }
-        // What it imports with `*` is among its own names.
-        let stars = file.facts.imports.iter().filter(|import| file.is_whole && import.names == ["*"]);
-        for import in stars {
-            has_grown |= self.references.hand_over(import.module.rsplit('.').next().unwrap_or_default());
-        }
-        file.has_grown |= has_grown;
-        has_grown
+        has_new
     }
 
     fn follow(&mut self, Loaded { node, facts, roots, .. }: &Loaded) {
         self.collected.location = Some((node.path.clone(), 0));
-        self.references.reflects |= facts.dynamic;
         let first = self.queue.len();
         self.imports(node, facts, roots, false);
         let named = self.queue.len();
@@ -161,29 +116,18 @@ impl Closure<'_, '_> {
         self.attribute(first);
     }
 
-    /// Adds a use for each unit that has been reached.
+    /// Adds a use for each module that has been loaded.
     pub(super) fn count_python(&mut self) {
-        for file in std::mem::take(&mut self.python).into_iter().filter(|file| !file.is_hashed) {
-            let Loaded { node, module, reached, executable, .. } = &file;
-            let mut units = vec![(None, module.digest)];
-            if !file.is_whole {
-                let names = [MODULE_BODY].into_iter().chain(module.definitions.keys().map(String::as_str));
-                let code = names.zip(module.units()).zip(reached).filter(|(_, is_reached)| **is_reached);
-                units = code.map(|((name, unit), _)| (Some(Arc::from(name)), unit.digest)).collect();
-                let seen =
-                    module.docstrings.iter().filter(|(name, _)| self.references.objects.contains(*name));
-                units.extend(seen.map(|(name, &digest)| (Some(format!("{name}.__doc__").into()), digest)));
-                if reached.contains(&false) {
-                    self.collected.assume(
-                        "no library calls a Python function that the job's own code does not name".to_owned(),
-                    );
-                }
-            }
-            self.collected.uses.extend(units.into_iter().map(|(unit, digest)| Use {
-                from: self.parents[&node.path].clone(),
-                of: Vertex::Path(node.path.clone()),
-                level: Level::Python { unit, meaning: Hash { digest, executable: *executable } },
-            }));
+        let names = || self.python.iter().map(|file| &file.module.names);
+        let reads_all = self.reads_docstrings || names().any(|names| names.may_read_any_docstring());
+        let objects: FxHashSet<&str> = names().flat_map(|names| &names.objects).map(String::as_str).collect();
+        for file in self.python.iter().filter(|file| !file.is_hashed) {
+            let digest = file.module.digest(|name| reads_all || file.is_whole || objects.contains(name));
+            self.collected.uses.push(Use::new(
+                self.parents[&file.node.path].clone(),
+                Vertex::Path(file.node.path.clone()),
+                Level::Python(Hash { digest, executable: file.executable }),
+            ));
         }
     }
 
@@ -258,7 +202,7 @@ impl Closure<'_, '_> {
             );
             self.collected.note(Note::new(NoteKind::Widened, what));
             let files = self.files.matching(&path::join(top, &format!("{HOST}.py")));
-            self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Python(roots.to_vec()))));
+            self.guess(files.iter().map(|file| (file.clone(), Granularity::Python(roots.to_vec()))));
         }
     }
 
@@ -292,8 +236,8 @@ impl Closure<'_, '_> {
                         }
                     };
                     resolved |= !files.is_empty();
-                    self.queue
-                        .extend(files.into_iter().map(|file| (file, Granularity::Python(roots.to_vec()))));
+                    let files = files.into_iter().map(|file| (file, Granularity::Python(roots.to_vec())));
+                    if symbols::is_plain(&candidate) { self.queue.extend(files) } else { self.guess(files) }
                 }
                 at = package;
             }

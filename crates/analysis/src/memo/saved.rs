@@ -19,7 +19,7 @@ use crate::{Dependencies, Missing, Note};
 const SPARE_ENTRIES: usize = 2500;
 
 /// The fields of a manifest entry, whose own serialised form needs a self-describing format.
-type SavedEntry = (Section, Arc<str>, Arc<str>, Option<Arc<str>>);
+type SavedEntry = (Section, Arc<str>, Arc<str>, Option<Arc<str>>, bool);
 
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -94,7 +94,7 @@ impl Memo {
             entries: entries
                 .into_iter()
                 .cloned()
-                .map(|own| (own.section, own.name, own.value, own.file))
+                .map(|own| (own.section, own.name, own.value, own.file, own.is_guess))
                 .collect(),
             paths: paths.into_iter().cloned().collect(),
             notes: notes.into_iter().cloned().collect(),
@@ -111,11 +111,8 @@ impl Memo {
             return None;
         }
         let Saved { reads, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;
-        let entries = entries.into_iter().map(|(section, name, value, file)| manifest::ManifestEntry {
-            section,
-            name,
-            value,
-            file,
+        let entries = entries.into_iter().map(|(section, name, value, file, is_guess)| {
+            manifest::ManifestEntry { section, name, value, file, is_guess }
         });
         let entries: Vec<_> = entries.collect();
         let unpack = |packed: Packed| {

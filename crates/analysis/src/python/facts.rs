@@ -60,42 +60,11 @@ pub struct Import {
     pub level: u32,
     pub module: String,
     pub names: Vec<String>,
-    /// The module or package that is handed over as an object, as by `import_module`.
-    pub object: Option<String>,
     /// It happens only if the program's first argument is this.
     pub subcommand: Option<String>,
 }
 
-impl Import {
-    /// A name that it binds without spelling it. `*` may bind any module of a package, and a package gains a name for
-    /// each of its own modules that it imports from.
-    pub fn also_binds<'a>(&'a self, file: &'a str) -> Option<&'a str> {
-        let (package, mut names) = (path::name(path::parent(file)), self.module.split('.'));
-        match () {
-            () if self.names == ["*"] => names.next_back().filter(|name| !name.is_empty()).or(Some(package)),
-            () if !file.ends_with("__init__.py") => None,
-            () if self.level > 0 => names.next(),
-            () => names.skip_while(|name| *name != package).nth(1),
-        }
-    }
-}
-
 impl Facts {
-    pub fn absorb(&mut self, other: &Self) {
-        self.imports.extend_from_slice(&other.imports);
-        self.modules_run.extend_from_slice(&other.modules_run);
-        self.loaded_files.extend_from_slice(&other.loaded_files);
-        self.literals.extend_from_slice(&other.literals);
-        self.globs.extend_from_slice(&other.globs);
-        self.tables.extend_from_slice(&other.tables);
-        self.dynamic |= other.dynamic;
-        self.reads_itself |= other.reads_itself;
-        self.spawns |= other.spawns;
-        self.edits_path |= other.edits_path;
-        self.finds_itself |= other.finds_itself;
-        self.lists_own_folder |= other.lists_own_folder;
-    }
-
     /// Drops the imports of other subcommands, if this is one. Says whether it is.
     pub fn keep_subcommand(&mut self, name: &str) -> bool {
         let is_one = self.imports.iter().any(|import| import.subcommand.as_deref() == Some(name));
@@ -320,13 +289,8 @@ impl<'a> Visitor<'a> for Finder<'_> {
                             && let Some(modules) = self.constants.texts_of(name, &mut self.facts.tables)
                             && modules.iter().all(|module| !module.starts_with('.')) =>
                     {
-                        let import = |(subcommand, module): (_, String)| {
-                            // `__import__` gives the package at the top.
-                            let mut names = module.split('.').map(str::to_owned);
-                            let object =
-                                if called == "__import__" { names.next() } else { names.next_back() };
-                            Import { module, object, subcommand, ..Import::default() }
-                        };
+                        let import =
+                            |(subcommand, module)| Import { module, subcommand, ..Import::default() };
                         let all = || modules.into_iter().map(|module| (None, module)).collect();
                         self.facts.imports.extend(
                             self.constants.subcommands(name).unwrap_or_else(all).into_iter().map(import),

@@ -1,10 +1,8 @@
-//! Python source, in units that count apart: the module's body, each definition that does nothing until it is used,
-//! and each docstring. No digest holds comments or blank lines.
+//! A Python module by its meaning: its code less comments and blank lines, and apart from that its docstrings.
 
 mod constants;
-mod dormant;
 mod facts;
-mod references;
+mod names;
 
 use indexmap::IndexMap;
 use ixbuild_core::digest::Digest;
@@ -16,27 +14,18 @@ use ruff_text_size::{Ranged, TextRange};
 use rustc_hash::FxHashSet;
 
 use self::constants::Constants;
-use self::dormant::Scope;
 use self::facts::Finder;
 pub use self::facts::{Facts, guess_imports};
-pub use self::references::References;
-
-#[derive(Debug, Default)]
-pub struct Unit {
-    pub digest: Digest,
-    pub facts: Facts,
-    pub references: References,
-}
+use self::names::Names;
 
 #[derive(Debug, Default)]
 pub struct Module {
-    /// Of the whole file.
-    pub digest: Digest,
-    /// All that runs when it is imported.
-    pub body: Unit,
-    pub definitions: IndexMap<String, Unit>,
-    /// By the name of the function or class.
-    pub docstrings: IndexMap<String, Digest>,
+    /// Of all but comments and `docstrings`.
+    code: Digest,
+    /// Those that nothing sees unless it asks for them, by the name of their function or class. The module's has none.
+    docstrings: IndexMap<String, Digest>,
+    pub facts: Facts,
+    pub names: Names,
     /// The names that it uses only in ways that leave a table as it is.
     pub only_read: FxHashSet<String>,
 }
@@ -44,69 +33,36 @@ pub struct Module {
 impl Module {
     pub fn parse(source: &str) -> Option<Self> {
         let parsed = ruff_python_parser::parse_module(source).ok()?;
-        let (statements, mut docstrings) = (parsed.suite(), Docstrings::default());
+        let statements = parsed.suite();
+        let mut docstrings = Docstrings(Vec::from_iter(docstring(statements).map(|range| ("", range))));
         docstrings.visit_body(statements);
         let skipped = Vec::from_iter(docstrings.0.iter().map(|&(_, range)| range));
 
         // The first lines can name the encoding.
         let encoding = source.lines().take(2).filter(|line| line.starts_with('#') && line.contains("coding"));
         let header = Digest::of_parts(encoding.chain(crate::mentions::directives(source)));
-        let digest = Digest::of_parts([header, digest_of(source, parsed.tokens(), &[])]);
-        let (mut module, constants) = (Self { digest, ..Self::default() }, Constants::of(statements));
-        let (mut finder, mut body, mut dormant) = (Finder::new(&constants), vec![header], Vec::new());
-        let mut scope = Scope::default();
-        for statement in statements.iter().skip(docstring(statements).is_some().into()) {
-            let own = digest_of(source, tokens_in(parsed.tokens(), statement.range()), &skipped);
-            match scope.enter(statement) {
-                // Where it stands decides what it replaces, and what can call it.
-                Some(name) => dormant.push((name, statement, Digest::of_value(&(own, body.len())))),
-                None => {
-                    body.push(own);
-                    finder.visit_stmt(statement);
-                    module.body.references.visit_stmt(statement);
-                }
-            }
-        }
-        module.only_read = constants.only_read();
-        module.body.digest = Digest::of_parts(body);
-        module.body.facts = std::mem::take(&mut finder.facts);
-        for (name, statement, digest) in dormant {
-            let unit = module.definitions.entry(name.to_owned()).or_default();
-            unit.digest = Digest::of_parts([unit.digest, digest]);
-            unit.references.visit_stmt(statement);
-            finder.visit_stmt(statement);
-            unit.facts.absorb(&std::mem::take(&mut finder.facts));
-        }
+        let constants = Constants::of(statements);
+        let (mut finder, mut module) = (Finder::new(&constants), Self::default());
+        finder.visit_body(statements);
+        module.names.visit_body(statements);
+        module.code = match finder.facts.reads_itself {
+            true => Digest::of(source),
+            false => Digest::of_parts([header, digest_of(source, parsed.tokens(), &skipped)]),
+        };
         for (name, range) in docstrings.0 {
             let all = module.docstrings.entry(name.to_owned()).or_default();
             *all = Digest::of_parts([*all, Digest::of(&source[range])]);
         }
-        if module.units().any(|unit| unit.facts.reads_itself) {
-            module.digest = Digest::of(source);
-        }
-        Some(module)
+        Some(Self { facts: finder.facts, only_read: constants.only_read(), ..module })
     }
 
-    pub fn units(&self) -> impl Iterator<Item = &Unit> {
-        [&self.body].into_iter().chain(self.definitions.values())
+    /// Of its code, and of the docstrings of the functions and classes that `is_read` picks by their names.
+    pub fn digest(&self, is_read: impl Fn(&str) -> bool) -> Digest {
+        let read = self.docstrings.iter().filter(|(name, _)| is_read(name));
+        Digest::of_parts(
+            [self.code].into_iter().chain(read.flat_map(|(name, &text)| [Digest::of(name), text])),
+        )
     }
-
-    /// The whole file as one unit.
-    pub fn whole(&self) -> Unit {
-        let mut whole = Unit { digest: self.digest, ..Unit::default() };
-        for unit in self.units() {
-            whole.facts.absorb(&unit.facts);
-            whole.references.absorb(&unit.references);
-        }
-        whole
-    }
-}
-
-fn tokens_in(tokens: &[Token], range: TextRange) -> &[Token] {
-    let within = &tokens[tokens.partition_point(|token| token.start() < range.start())..];
-    let within = &within[..within.partition_point(|token| token.start() < range.end())];
-    // The end of the statement before it takes no room.
-    &within[within.iter().take_while(|token| token.kind() == TokenKind::Dedent).count()..]
 }
 
 /// `skipped` is in order, and each of its ranges takes the end of its line along.
@@ -149,11 +105,11 @@ struct Docstrings<'a>(Vec<(&'a str, TextRange)>);
 impl<'a> StatementVisitor<'a> for Docstrings<'a> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
-            Stmt::FunctionDef(function) => {
+            // A decorator or a base class may read it.
+            Stmt::FunctionDef(function) if function.decorator_list.is_empty() => {
                 self.0.extend(docstring(&function.body).map(|range| (&*function.name, range)))
             }
-            // A base class may read it.
-            Stmt::ClassDef(class) if class.arguments.is_none() => {
+            Stmt::ClassDef(class) if class.arguments.is_none() && class.decorator_list.is_empty() => {
                 self.0.extend(docstring(&class.body).map(|range| (&*class.name, range)))
             }
             _ => {}
@@ -167,7 +123,7 @@ mod tests {
     use super::*;
 
     fn digest(source: &str) -> Digest {
-        Module::parse(source).unwrap().digest
+        Module::parse(source).unwrap().digest(|_| true)
     }
 
     #[test]
@@ -175,6 +131,7 @@ mod tests {
         let plain = digest("if a:\n    b()\nc('x')\n");
         assert_eq!(plain, digest("# note\nif a:  # why\n\n  b()\nc( 'x' )"));
         assert_ne!(plain, digest("if a:\n    b()\n    c('x')\n"));
+        assert_ne!(digest("print(f'{os=}')"), digest("print(f'{os = }')"));
         assert_ne!(digest("s = '''\n# a\n'''"), digest("s = '''\n# b\n'''"));
     }
 }

@@ -42,12 +42,11 @@ impl Resolver<'_, '_> {
             let entry = |table: &&[&str]| {
                 table.iter().try_fold(&all, |value, key| value.get(key))?.get(&**name)?.as_str()
             };
-            if let Some((module, function)) =
+            if let Some((module, _)) =
                 SCRIPT_TABLES.iter().find_map(entry).and_then(|entry| entry.split_once(':'))
             {
                 this.request(&project, Granularity::Bytes);
-                let names = function.split(['.', '[']).map(|name| name.trim().to_owned()).collect();
-                this.python_module(&module.trim().into(), Caller::Naming(names));
+                this.python_module(&module.trim().into(), Caller::Unknown);
             }
         });
     }

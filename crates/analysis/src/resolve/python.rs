@@ -10,7 +10,6 @@ use super::files::Target;
 use super::paths::Access;
 use crate::collected::{Caller, Granularity, RequestKind};
 use crate::python;
-use crate::python::Unit;
 use crate::value::{Text, WORKSPACE};
 
 impl Resolver<'_, '_> {
@@ -77,15 +76,8 @@ impl Resolver<'_, '_> {
                         .for_each(|module| this.python_module(&module.into(), Caller::Unknown));
                     continue;
                 };
-                let Unit { facts, references, .. } = parsed.whole();
-                let mut names = Vec::from_iter(references.names);
-                names.sort();
-                let caller = if references.reflects || facts.dynamic {
-                    Caller::Unknown
-                } else {
-                    Caller::Naming(names)
-                };
-                facts.modules().for_each(|module| this.python_module(&module.into(), caller.clone()));
+                let facts = &parsed.facts;
+                facts.modules().for_each(|module| this.python_module(&module.into(), Caller::Unknown));
                 for literal in &facts.literals {
                     let access = if literal.contains(char::is_alphanumeric) {
                         Access::Argument

@@ -29,6 +29,12 @@ impl Interpreter<'_> {
         self.is_impure = false;
         self.substituted = None;
         self.entered = None;
+        self.simple_command(simple);
+        // Even a command that leaves no effect replaces `PIPESTATUS`.
+        self.state.pipeline = 0;
+    }
+
+    fn simple_command(&mut self, simple: &Simple) {
         let fields = match &simple.words[..] {
             // Many commands only print a message.
             [name, message @ ..] if self.prints_to_log(name, simple) && self.skim(message) => {

@@ -120,7 +120,12 @@ impl Interpreter<'_> {
         self.scan_environment();
         self.resolver().take_import_folders();
         if let Some(code) = self.analyzer.assumed.calls.get(&**name) {
-            self.maybe(|this| this.shell_of_code(&crate::value::literal(code).into(), &[], false));
+            self.maybe(|this| {
+                this.spawn(|this| {
+                    this.inherit_unknown_variables();
+                    this.shell_of_code(&crate::value::literal(code).into(), &[], false)
+                })
+            });
         }
         self.state.status = self.outside_effects();
     }
@@ -154,6 +159,7 @@ impl Interpreter<'_> {
     /// One of a recipe's commands, with the variables that the recipe sets.
     fn call_back(&mut self, command: &str, folder: &Text, env: &[(String, String)]) {
         let run = |this: &mut Self| {
+            this.inherit_unknown_variables();
             for (name, value) in env {
                 let slot = this.store.slot(&name.as_str().into());
                 let old = this.store.get(&this.state, slot);

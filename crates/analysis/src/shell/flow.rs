@@ -286,12 +286,14 @@ impl Interpreter<'_> {
             self.state.output = "".into();
         }
         self.residual.mark(Marker::Subshell);
-        let outer_variables = (self.terms().environment, self.terms().is_foreign);
+        let outer_variables =
+            (self.terms().environment, self.terms().is_foreign, self.terms().inherits_unknown);
         self.record(Reach::Structure, Tag::Subshell, mix(self.process.tolerated.into(), shell as Token));
         inner(self);
         self.finish_process();
         self.record(Reach::Structure, Tag::End, self.state.status.token());
-        (self.store.terms.environment, self.store.terms.is_foreign) = outer_variables;
+        let terms = &mut self.store.terms;
+        (terms.environment, terms.is_foreign, terms.inherits_unknown) = outer_variables;
         self.residual.mark(Marker::End);
         let ended = std::mem::replace(&mut self.state, parent);
         let process = std::mem::replace(&mut self.process, outer);

@@ -267,11 +267,7 @@ impl<'a> Interpreter<'a> {
         }
         self.resolver().mention_forgotten();
         self.resolver().report_missing();
-        self.collected.uses.push(Use {
-            from: None,
-            of: Vertex::Command,
-            level: Level::Effects(self.effects.tokens()),
-        });
+        self.collected.uses.push(Use::new(None, Vertex::Command, Level::Effects(self.effects.tokens())));
         self.collected.uses.extend(self.residual.uses());
     }
 

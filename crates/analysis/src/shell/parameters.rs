@@ -146,7 +146,10 @@ impl Interpreter<'_> {
         }
         let either = self.store.symbols.one_of(options);
         match (&parameter.name, sign) {
-            (Name::Variable(name), '=') if !parameter.indirect => self.assign(&name.into(), either.clone()),
+            (Name::Variable(name), '=') if !parameter.indirect => {
+                let term = self.derived(&either);
+                self.set_default(&name.into(), Value::Scalar(either.clone()), term)
+            }
             (_, '=') => self.havoc(),
             _ => {}
         }

@@ -80,6 +80,7 @@ impl Residual {
             from,
             of: node,
             level: Level::Commands { tokens: tokens.into(), executable },
+            is_guess: false,
         })
     }
 }

@@ -126,6 +126,12 @@ impl Interpreter<'_> {
         self.store.terms.is_foreign = true;
     }
 
+    /// This process starts with the variables of an image or of an outside launcher.
+    pub(super) fn inherit_unknown_variables(&mut self) {
+        self.admit_foreign_variables();
+        self.store.terms.inherits_unknown = true;
+    }
+
     /// Evaluates a script in this shell. If it cannot, the whole file counts.
     fn run_file(&mut self, node: &Arc<Node>, name: &Text) -> bool {
         let script = if self.depth < MOST_NESTING {

@@ -58,6 +58,8 @@ pub struct Terms {
     pub environment: Token,
     /// An image or an outside script may have set variables that analysis takes for unset.
     pub is_foreign: bool,
+    /// In a container or under an outside launcher, any variable that the job has not set may have any value.
+    pub inherits_unknown: bool,
     /// For people: what each digest stands for. It is kept only when effects are listed.
     labels: Option<RefCell<FxHashMap<Token, String>>>,
 }

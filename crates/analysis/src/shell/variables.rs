@@ -19,6 +19,8 @@ pub(super) struct Setting {
     element: Option<(Option<i64>, Token)>,
     append: bool,
     keyed: bool,
+    /// It has the form `NAME=${NAME:-default}`.
+    is_default: bool,
     /// What it adds to an associative array, if that is known.
     entries: Option<Table>,
 }
@@ -125,6 +127,16 @@ impl Interpreter<'_> {
         }
     }
 
+    /// Sets a variable to its own value, or to a default. One that an image has set stays in the environment as it was,
+    /// and one that it has not set does not get there, so programs see no change.
+    pub(super) fn set_default(&mut self, name: &Text, value: Value, term: String) {
+        let slot = self.store.slot(name);
+        if self.store.is_only_inherited(&self.state, slot) {
+            self.store.put(&mut self.state, slot, Variable::unset());
+        }
+        self.set_to(name, value, term, false);
+    }
+
     fn bounded_list(&mut self, items: Vec<Text>) -> std::rc::Rc<[Text]> {
         if items.len() > 1024 { [self.store.symbols.many_of(&items)].into() } else { items.into() }
     }
@@ -167,7 +179,15 @@ impl Interpreter<'_> {
             }
         };
         let entries = entries.filter(|_| self.operands.assumed == assumed);
-        Setting { name, value: Some(value), element, append: assignment.append, keyed, entries }
+        Setting {
+            name,
+            value: Some(value),
+            element,
+            append: assignment.append,
+            keyed,
+            is_default: assignment.is_default(),
+            entries,
+        }
     }
 
     pub(super) fn apply(&mut self, mut setting: Setting) {
@@ -187,12 +207,17 @@ impl Interpreter<'_> {
     }
 
     fn apply_to_list(&mut self, setting: Setting) {
-        let Setting { name, value: Some((value, term)), element, append, keyed, .. } = setting else {
+        let Setting { name, value: Some((value, term)), element, append, keyed, is_default, .. } = setting
+        else {
             return;
         };
         let Some((index, subscript)) = element else {
             self.change(&name, |variable| variable.is_unmodelled |= keyed, keyed);
-            return self.set_to(&name, value, term, append);
+            return if is_default {
+                self.set_default(&name, value, term)
+            } else {
+                self.set_to(&name, value, term, append)
+            };
         };
         let old = self.operation(|this| this.variable(&name));
         let is_exact = old.term.is_none() && term == self.store.exact_term(&value);
@@ -245,7 +270,15 @@ impl Interpreter<'_> {
             Some(name) => {
                 let name = Text::from(name);
                 let value = value.map(|value| (value.clone(), self.derived_term(&value)));
-                Some(Setting { name, value, element: None, append, keyed: false, entries: None })
+                Some(Setting {
+                    name,
+                    value,
+                    element: None,
+                    append,
+                    keyed: false,
+                    is_default: false,
+                    entries: None,
+                })
             }
             None => {
                 self.resolver().scan(field);

@@ -65,6 +65,8 @@ pub struct Checkout<'a> {
     pub folder: &'a Path,
     /// The largest files beyond this many bytes are hard-linked.
     pub copied_bytes: u64,
+    /// The commit that was checked out when the run started. It has the files that a `git switch` has changed since.
+    pub committed: Option<&'a Tree>,
 }
 
 impl Checkout<'_> {
@@ -201,8 +203,15 @@ impl Checkout<'_> {
                     .context(writing)
                     .and_then(|()| tree.summary(node))
                     .map(Some)?,
-                _ => self.copy(item, &target, relocates)?,
+                _ => self
+                    .copy(item, &target, relocates)
+                    .or_else(|error| self.restore(item, &target).ok_or(error))?,
             };
+            // The copy may be of bytes that are held in memory or in git, and then the disk's stamp says nothing of it.
+            let on_disk = item.holder.as_ref().filter(|_| node.object.is_none() && node.known().is_some());
+            if on_disk.is_some_and(|(file, _)| tree.digests().of_file(file).ok() != copied.summary) {
+                copied.source = 0;
+            }
             let own = item
                 .holder
                 .as_ref()
@@ -300,6 +309,14 @@ impl Checkout<'_> {
             Some(planned) if planned.digest != summary.digest => Err(changed(&item.path)),
             _ => Ok(planned.or(Some(summary))),
         }
+    }
+
+    /// Copies a file's planned version from git, if it is there.
+    fn restore(&self, item: &Item, target: &Path) -> Option<Option<Summary>> {
+        let (tree, planned) = self.committed.zip(item.node.known())?;
+        let node = tree.node(&item.path).filter(|node| tree.summary(node).is_ok_and(|own| own == planned))?;
+        remove(target).ok()?;
+        self.copy(&Item::new(item.path.clone(), node, tree), target, false).ok()
     }
 
     /// Text with this folder's path in place of the workspace's.
@@ -438,24 +455,6 @@ pub fn is_checked_out(tree: &Tree, submodule: &Node) -> bool {
             || tree.summary(submodule).ok().map(|summary| summary.digest) == state())
 }
 
-/// Gives the copy of a checked-out submodule a git directory of its own, at the same commit, so that it can be cloned.
-/// The objects are borrowed, and nothing that git does there reaches the original.
-pub fn give_history(tree: &Tree, submodule: &Node, folder: &Path) -> Result<()> {
-    let inner = Tree::open(&tree.on_disk(submodule))?;
-    let Some((repo, head)) = inner.repo().zip(inner.tip()?) else { return Ok(()) };
-    let git = path::on_disk(folder, &submodule.path).join(".git");
-    let write = || {
-        ["objects/info", "refs"].iter().try_for_each(|name| fs::create_dir_all(git.join(name)))?;
-        fs::write(git.join("HEAD"), format!("{head}\n"))?;
-        let objects = repo.common_folder().join("objects").canonicalize()?;
-        fs::write(git.join("objects/info/alternates"), objects.as_os_str().as_encoded_bytes())?;
-        let kept = [(repo.common_folder(), "shallow"), (repo.git_folder(), "index")];
-        let mut kept = kept.iter().filter(|(from, name)| from.join(name).exists());
-        kept.try_for_each(|(from, name)| fs::copy(from.join(name), git.join(name)).map(drop))
-    };
-    write().context(|| format!("cannot write {}", git.display()))
-}
-
 /// Copies files from the rest of the repository to where `../` leads from `folder`, in place of what stood there.
 pub fn write_siblings(tree: &Tree, paths: &[&str], folder: &Path) -> Result<()> {
     let mut by_sibling = FxHashMap::<&str, Vec<&str>>::default();
@@ -473,7 +472,7 @@ pub fn write_siblings(tree: &Tree, paths: &[&str], folder: &Path) -> Result<()> 
             let Some(node) = top.resolve(&from_top).node else { continue };
             let target = path::on_disk(above, file);
             fs::create_dir_all(target.parent().expect("it lies in a folder")).context(writing)?;
-            let checkout = Checkout { tree: top, folder: above, copied_bytes: u64::MAX };
+            let checkout = Checkout { tree: top, folder: above, copied_bytes: u64::MAX, committed: None };
             top.summary(node)?;
             checkout.copy(&Item::new(node.path.clone(), node, top), &target, false)?;
         }
@@ -497,25 +496,4 @@ pub fn verify_in_place<'a>(tree: &Tree, nodes: impl IntoIterator<Item = &'a Arc<
         }
     }
     Ok(())
-}
-
-/// Makes a folder the top of a git repository that has no history, and has these files in its index.
-pub fn make_repository<'a>(folder: &Path, files: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let making = || format!("cannot make a git repository in {}", folder.display());
-    let git = gix::init(folder).context(making)?;
-    let mut index = gix::index::State::new(git.object_hash());
-    let (id, mode) = (gix::ObjectId::empty_blob(git.object_hash()), gix::index::entry::Mode::FILE);
-    for file in files {
-        index.dangerously_push_entry(
-            Default::default(),
-            id,
-            gix::index::entry::Flags::empty(),
-            mode,
-            path::to_bytes(file).as_bstr(),
-        );
-    }
-    index.sort_entries();
-    gix::index::File::from_state(index, git.index_path())
-        .write(Default::default(), Default::default())
-        .context(making)
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::blobs::Blob;
@@ -83,6 +84,25 @@ impl Tree {
             _ => self.load(node)?.summary,
         };
         Ok(*node.summary.get_or_init(|| summary))
+    }
+
+    /// Notes what each small file of the work tree holds now, so that a later edit is noticed. Uncommitted versions are
+    /// kept in memory, since git could not give them back.
+    pub fn pin(&self, is_uncommitted: impl Fn(&str) -> bool + Sync) {
+        self.files().par_iter().filter(|node| node.object.is_none()).for_each(|node| {
+            if self
+                .on_disk(node)
+                .symlink_metadata()
+                .is_ok_and(|found| found.len() <= limits::PINNED_FILE_BYTES)
+            {
+                // A file that cannot be read is reported when a job needs it.
+                _ = if is_uncommitted(&node.path) {
+                    self.content(node).map(drop)
+                } else {
+                    self.summary(node).map(drop)
+                };
+            }
+        });
     }
 
     fn blob(&self, node: &Node) -> Result<Blob> {

@@ -10,6 +10,7 @@ mod content;
 pub mod digests;
 mod disk;
 mod git;
+pub mod history;
 mod overlay;
 pub mod path;
 mod version;

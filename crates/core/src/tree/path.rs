@@ -38,9 +38,49 @@ pub fn below<'a>(path: &'a str, folder: &str) -> Option<&'a str> {
     }
 }
 
+/// Splits items into at most `most` groups by the folders of their paths, as finely as that allows. Each group comes
+/// with the deepest folder that holds it, or with the path of its only item.
+pub fn grouped<'a, T>(
+    items: Vec<&'a T>,
+    path_of: impl Fn(&T) -> &str,
+    most: usize,
+) -> Vec<(&'a str, Vec<&'a T>)> {
+    let holder = |items: &[&'a T]| {
+        let first = path_of(items[0]);
+        let mut folders = [first].into_iter().chain(ancestors(first));
+        folders
+            .find(|folder| items.iter().all(|item| below(path_of(item), folder).is_some()))
+            .unwrap_or_default()
+    };
+    let mut groups =
+        Vec::from_iter(Some(items).filter(|items| !items.is_empty()).map(|items| (holder(&items), items)));
+    let mut next = 0;
+    while let Some((folder, items)) = groups.get(next) {
+        let mut parts = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for &item in items {
+            let rest = below(path_of(item), folder).unwrap_or_default().trim_start_matches('/');
+            parts.entry(rest.split('/').next()).or_default().push(item);
+        }
+        if parts.len() > 1 && groups.len() + parts.len() - 1 <= most {
+            groups.remove(next);
+            groups.extend(parts.into_values().map(|part| (holder(&part), part)));
+        } else {
+            next += 1;
+        }
+    }
+    groups.sort_by_key(|(folder, _)| *folder);
+    groups
+}
+
 /// Whether a path stays below the folder that it is joined to.
 pub fn is_contained(path: &str) -> bool {
     !path.starts_with('/') && !path.contains('\0') && path.split('/').all(|name| name != "..")
+}
+
+/// Whether a glob of the settings, with or without its `!`, is about files outside the workspace.
+pub fn is_outside(pattern: &str) -> bool {
+    let (pattern, _) = crate::text::sign(pattern);
+    pattern.starts_with('/') || pattern.starts_with("~/")
 }
 
 /// A glob in which `*` stays within one name and `**` crosses folders.

@@ -195,14 +195,15 @@ impl Node {
         })
     }
 
-    /// Writes out all that any reader could make of it: the order of keys, their types, and tags too.
+    /// Writes out all that any reader could make of it: the order of keys, their types, tags, and whether a value is
+    /// quoted, which decides its type once a template is filled in.
     pub fn write_meaning(&self, out: &mut String) {
         out.extend(self.tag.into_iter().flat_map(|tag| ["!", tag]));
         match &self.kind {
             Kind::Plain(text) => {
                 *out += &unambiguous(text).map_or_else(|| format!("?{text:?}"), |value| value.to_string())
             }
-            Kind::Text(text) => *out += &Value::from(text.as_str()).to_string(),
+            Kind::Text(text) => *out += &format!("'{text:?}"),
             Kind::List(items) => {
                 out.push('[');
                 items.iter().for_each(|item| item.write_meaning(out));
@@ -355,9 +356,10 @@ mod tests {
             read(text).unwrap().root.write_meaning(&mut out);
             out
         };
-        assert_eq!(meaning("{a: x, b: 0.50}"), meaning("# note\n'a': \"x\"\nb: 0.5"));
+        assert_eq!(meaning("{a: x, b: 0.50}"), meaning("# note\n'a': x\nb: 0.5"));
         for (one, other) in [
             ("{a: 1, b: 2}", "{b: 2, a: 1}"),
+            ("n: ${N}", "n: '${N}'"),
             ("1: x", "'1': x"),
             ("on: x", "'on': x"),
             ("a: !!float 1", "a: 1"),

@@ -191,7 +191,7 @@ fn each_step<'w>(
 /// Whether some edit that these entries pin was begun in the commits that lead up to `tree` with no entry of their own.
 fn has_pinned_edits_earlier(entries: &[Arc<Entry>], tree: &Tree) -> Result<bool> {
     let Some((repo, commit)) = tree.repo().zip(tree.commit()) else { return Ok(false) };
-    for pin in entries.iter().flat_map(|entry| &entry.pins) {
+    for pin in entries.iter().flat_map(|entry| &entry.pins).filter(|pin| !pin.is_outside()) {
         let id = |tree: &Tree| tree.content_id(&pin.path, &tree.version(&pin.path));
         if id(tree)? == pin.before {
             continue;

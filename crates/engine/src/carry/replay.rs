@@ -47,15 +47,20 @@ impl<'s> Subject<'s> {
     pub fn new(
         head: &Snapshot,
         (job, resolved): (&'s Job, &'s Resolved),
-        earlier: &Manifest,
+        earlier: &'s Manifest,
         observed: &'s [Arc<Part>],
     ) -> Self {
         let parts = [&earlier.files, &resolved.manifest.files].into_iter().chain(observed);
-        let inputs = parts.flat_map(|part| part.entries()).filter_map(ManifestEntry::path);
+        // A module may appear as any of several files in its folder.
+        let path_of = |entry: &'s ManifestEntry| {
+            entry.path().map(|own| if entry.section == Section::Module { path::parent(own) } else { own })
+        };
+        let inputs = parts.flat_map(|part| part.entries()).filter_map(path_of);
         let inputs = inputs.map(|path| if path == "." { "" } else { path }).chain([settings::PATH]);
         let paths = inputs.map(str::to_owned).chain(head.workflows()).collect();
         let is_rewritten = |now: &&ManifestEntry| {
             now.section.is_content()
+                && !(now.is_guess && observed.iter().any(|part| !part.section(Section::Complete).is_empty()))
                 && resolved.manifest.files.get(now.section, &now.name) == Some(now)
                 && earlier.version == resolved.manifest.version
                 && earlier.files.get(now.section, &now.name).is_some_and(|was| was.value != now.value)
@@ -259,7 +264,9 @@ pub fn is_replaced(entry: &ManifestEntry, now: &Option<Arc<str>>) -> bool {
 fn observed(subject: &Subject, snapshot: &Snapshot) -> HashMap<ManifestEntry, Option<Arc<str>>> {
     let differences =
         subject.observed.iter().map(|part| snapshot.changed_since(subject.job, subject.resolved, part));
-    differences.flat_map(|differences| differences.to_vec()).map(|own| (own.entry, own.now)).collect()
+    // No tree tells of outside files. Their waivers are followed apart from these.
+    let differences = differences.flat_map(|differences| differences.to_vec());
+    differences.filter(|own| !own.entry.section.is_of_host()).map(|own| (own.entry, own.now)).collect()
 }
 
 /// A tree that a result may hold for.
@@ -291,6 +298,17 @@ impl Search<'_, '_> {
         Ok(inputs.fingerprint.is_some() && inputs.are_like(&self.inputs(other)?))
     }
 
+    /// Whether the result holds on another tree, since it was seen not to use the files in which that differs from
+    /// `start`. After a waived edit the job may use any of them, so this says nothing of later trees.
+    fn is_unaffected(&self, start: &Arc<Tree>, other: &Arc<Tree>) -> Result<bool> {
+        let [observed] = self.subject.observed else { return Ok(false) };
+        let [one, two] = [start, other].map(|tree| self.replay.resolve(self.subject.job, tree, None));
+        Ok(one?
+            .zip(two?)
+            .is_some_and(|(one, two)| one.manifest.differs_only_in_unused(&two.manifest, observed))
+            && self.inputs(start)?.observed == self.inputs(other)?.observed)
+    }
+
     /// With `may_jump`, a job that cannot tell its tree from the one before a step moves to the one after it. That
     /// picks up the edits between steps which did not concern the job, and which a later step may build on.
     fn along(&self, start: &Arc<Tree>, chain: &Chain, mut may_jump: bool) -> Result<Option<Vec<Carried>>> {
@@ -315,7 +333,9 @@ impl Search<'_, '_> {
 
     fn jump<'s>(&self, reached: &[Reached], step: &'s Step) -> Result<Option<Reached<'s>>> {
         for (from, earlier) in reached.iter().enumerate().rev() {
-            if self.are_alike(&earlier.tree, &step.before)? {
+            if self.are_alike(&earlier.tree, &step.before)?
+                || from == 0 && self.is_unaffected(&earlier.tree, &step.before)?
+            {
                 let tree = step.after.clone();
                 return Ok(Some(Reached { tree, from: Some((from, step)), divergent: Arc::default() }));
             }

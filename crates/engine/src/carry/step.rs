@@ -115,7 +115,7 @@ impl Step {
         sources: &[(&Tree, CommitId)],
     ) -> Result<Self> {
         let (mut edits, mut lost) = (Vec::new(), Vec::new());
-        for pin in pins {
+        for pin in pins.iter().filter(|pin| !pin.is_outside()) {
             let mut found = [None, None];
             for &(tree, history) in sources {
                 if found.iter().any(Option::is_none) {

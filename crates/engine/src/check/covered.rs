@@ -4,7 +4,7 @@ use ixbuild_config::changelog::{Cover, Entry, Pin};
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
-use ixbuild_core::text::{clip, count, shell_word};
+use ixbuild_core::text::{clip, count, shell_word, some_of};
 use ixbuild_core::tree::{Tree, Version};
 use similar::{ChangeTag, TextDiff};
 
@@ -41,6 +41,13 @@ pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)])
         for edit in step.edits.iter().filter(matters) {
             shown.push(show(&step.after, edit)?);
         }
+        let outside = Vec::from_iter(
+            entry.pins.iter().filter(|pin| pin.is_outside()).map(|pin| clip(&pin.path, usize::MAX)),
+        );
+        shown.extend(
+            (!outside.is_empty())
+                .then(|| format!("outside the repository: {}", some_of(&outside, MOST_LINES))),
+        );
         if !entry.pins.is_empty() && shown.is_empty() {
             continue;
         }
@@ -57,6 +64,9 @@ pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)])
             ),
         };
         let message = match jobs.len() {
+            0 if !outside.is_empty() => {
+                format!("this entry {fate} the jobs that read {}", count(outside.len(), "outside file"))
+            }
             0 => format!("this {cover} covers no job's whole change"),
             jobs => format!("this entry {fate} {}", count(jobs, "job")),
         };

@@ -52,6 +52,8 @@ pub fn add(
         Err(diagnostic.suggest(name, revisions.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
     }
     let mut drafts = drafts(&revisions.head.config, revisions.change(results).as_ref(), request)?;
+    // Someone who waives their own edit has not said that of an upgrade too.
+    drafts.extend(super::outside::drafts(revisions, results, request, drafts.is_empty())?);
     if drafts.is_empty() {
         return Ok(None);
     }

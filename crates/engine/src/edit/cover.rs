@@ -124,8 +124,11 @@ fn named_files(
 ) -> Result<BTreeMap<Arc<str>, Cover>> {
     let edited: BTreeSet<_> = impacts.iter().flat_map(|(_, impact)| &impact.files).collect();
     let mut named = BTreeMap::new();
-    for (cover, path) in
-        request.covers.iter().flat_map(|(cover, paths)| paths.iter().map(move |path| (*cover, path)))
+    for (cover, path) in request
+        .covers
+        .iter()
+        .flat_map(|(cover, paths)| paths.iter().map(move |path| (*cover, path)))
+        .filter(|(_, path)| !ixbuild_core::tree::path::is_outside(path))
     {
         let glob = Globs::new([path]);
         let files: Vec<_> =
@@ -176,7 +179,7 @@ fn pin(change: &Change, path: &str) -> Result<Pin> {
 }
 
 /// Names that take in all of `wanted` and none of `barred`.
-fn names(wanted: &Keys, barred: &Keys, all: &Keys) -> Vec<String> {
+pub(super) fn names(wanted: &Keys, barred: &Keys, all: &Keys) -> Vec<String> {
     let exact = globs(wanted, &(all - wanted));
     if exact.len() <= MOST_EXACT_NAMES {
         return exact;

@@ -3,6 +3,7 @@
 pub mod add;
 mod cover;
 pub mod merge;
+mod outside;
 mod style;
 
 use std::io::Write;

@@ -65,7 +65,20 @@ pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
             run(plan, &behind)
         ));
     }
+    lines.extend(unpinned(plan, items));
     lines
+}
+
+/// Counts what can move under the reused results without making them stale.
+fn unpinned(plan: &Plan, items: &[&Item]) -> Option<String> {
+    let reused = items.iter().filter(|item| item.action == Action::Reuse);
+    let all = reused.map(|item| super::unpinned(&plan.revisions.head, &item.job, &item.resolved));
+    let all = Vec::from_iter(all.filter(|own| !own.is_empty()));
+    let distinct = indexmap::IndexSet::<_>::from_iter(all.iter().flatten());
+    (!all.is_empty()).then(|| {
+        let (results, what) = (count(all.len(), "reused result"), ixbuild_core::text::some_of(&distinct, 2));
+        format!("Unpinned, so a change would go unnoticed for {results}: {what}. `ixbuild why` lists them.")
+    })
 }
 
 /// A key stands for its jobs only if they are all meant.

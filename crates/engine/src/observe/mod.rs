@@ -1,28 +1,33 @@
-//! Observed inputs: what a job read though analysis had not foreseen it.
+//! Observed inputs: what a job's processes used, in the workspace and outside it.
 //!
 //! They are stored with the result, as manifest entries beside the fingerprint, and the result holds only while
 //! each has the value that it had then. [`Observer`] finds them, and this module gives their values now.
 
-mod events;
 mod host;
+mod inside;
+mod installed;
+mod mounts;
 mod observer;
-mod programs;
+mod outside;
+mod usage;
 mod view;
+mod writes;
 
 use std::sync::Arc;
 
-use ixbuild_core::manifest::{Difference, ManifestEntry, Part, Section};
+use ixbuild_core::manifest::{Difference, ManifestEntry, Part};
+use ixbuild_core::tree::path::Globs;
 pub use ixbuild_store::Mode;
 use rayon::prelude::*;
 
-pub use self::events::Watcher;
-pub use self::host::{Host, is_executable};
-pub use self::observer::{Findings, Observer, WatchSpec};
-pub use self::programs::named_paths;
+pub use self::host::{Host, SEARCH_VARIABLES, is_executable, outside_globs};
+pub use self::observer::{Findings, Foreseen, Observer, WatchSpec};
 pub use self::view::{BYTECODE, View};
 
 /// The value of an input that changed while its job ran. Nothing equals it.
 const UNSETTLED: &str = "changed during the job";
+/// The value of a look-up that finds nothing.
+const NOTHING: &str = "none";
 
 /// Why a job that uses a leftover of its build has no result.
 pub fn read_leftover(path: &str) -> String {
@@ -31,19 +36,16 @@ pub fn read_leftover(path: &str) -> String {
     )
 }
 
-/// An observed input's value now, if it exists.
-pub fn value(view: &View, host: &Host, entry: &ManifestEntry) -> Option<Arc<str>> {
-    match entry.section {
-        Section::Program | Section::Packages => host.value(entry.section, &entry.name),
-        section => view.value(section, &entry.name),
-    }
-}
-
-/// The observed inputs whose values are no longer the recorded ones.
-pub fn differences(view: &View, host: &Host, observed: &Part) -> Vec<Difference> {
+/// The observed inputs whose values are no longer the recorded ones. `ignored` covers outside paths that do not count.
+pub fn differences(view: &View, host: &Host, ignored: &Globs, observed: &Part) -> Vec<Difference> {
+    let homes = Host::homes_in(observed);
     let differs = |entry: &ManifestEntry| {
-        let (was, now) = (Some(entry.value.clone()), value(view, host, entry));
-        (was != now).then(|| Difference { entry: entry.clone(), was, now })
+        let now: Option<Arc<str>> = match entry.section.is_of_host() {
+            true => host.changed_value(entry, &homes).filter(|_| !ignored.covers(&entry.name))?,
+            false => Some(view.value(entry.section, &entry.name))
+                .filter(|now| now.as_ref() != Some(&entry.value))?,
+        };
+        Some(Difference { entry: entry.clone(), was: Some(entry.value.clone()), now })
     };
     observed.entries().par_iter().filter_map(differs).collect()
 }

@@ -7,6 +7,8 @@ use ixbuild_core::manifest::Section;
 use ixbuild_core::tree::path::{self, Globs};
 use ixbuild_core::tree::{Kind, Node, Tree};
 
+use super::NOTHING;
+
 /// Cargo keeps this in its build folder, whose gigabytes it would not use from another path.
 const CARGO_MARKER: &str = ".rustc_info.json";
 pub const BYTECODE: &str = "__pycache__";
@@ -22,6 +24,22 @@ pub struct View<'a> {
 
 pub fn is_module(name: &str) -> bool {
     IMPORTABLE.iter().any(|end| name.ends_with(end))
+}
+
+/// What Python could import by one name from a folder with these names, each with whether it is a folder: `.py` for
+/// `NAME.py`, `/__init__.py` for a package, and so on.
+pub(super) fn module_forms<'n>(
+    module: &str,
+    names: impl Iterator<Item = (&'n str, bool)>,
+    is_package: impl Fn() -> bool,
+) -> Arc<str> {
+    let forms = names.filter_map(|(name, is_folder)| match name.strip_prefix(module)? {
+        "" if is_folder => Some(if is_package() { "/__init__.py" } else { "/" }),
+        ending @ (".py" | ".pyc") => Some(ending),
+        ending => Some(ending).filter(|ending| ending.starts_with('.') && ending.ends_with(".so")),
+    });
+    let forms = Vec::from_iter(forms).join(" ");
+    if forms.is_empty() { NOTHING.into() } else { forms.into() }
 }
 
 impl<'a> View<'a> {
@@ -104,6 +122,24 @@ impl<'a> View<'a> {
             || self.children(node).any(|child| is_module(&child.path))
     }
 
+    fn kind_at(&self, path: &str, node: Option<&'a Arc<Node>>) -> &'static str {
+        match node.filter(|node| self.holds_something(node)) {
+            Some(node) if *node.path != *path && !path::on_disk(self.tree.folder(), path).exists() => NOTHING,
+            Some(node) if node.kind == Kind::Folder => "folder",
+            Some(_) => "file",
+            None => NOTHING,
+        }
+    }
+
+    fn module(&self, path: &str) -> Arc<str> {
+        let (folder, module) = path::split(path);
+        let children = self.node(folder).into_iter().flat_map(|folder| self.children(folder));
+        let alike = children
+            .filter(|child| path::name(&child.path).starts_with(module) && self.holds_something(child));
+        let names = alike.map(|child| (path::name(&child.path), child.kind != Kind::File));
+        module_forms(module, names, || self.node(&path::join(path, "__init__.py")).is_some())
+    }
+
     pub fn value(&self, section: Section, name: &str) -> Option<Arc<str>> {
         if let Some((top, name)) = self.tree.above(name) {
             return View::new(top, &[]).value(section, &name);
@@ -111,6 +147,12 @@ impl<'a> View<'a> {
         let node = self.node(if name == "." { "" } else { name });
         if section == Section::Withheld {
             return Some(if node.is_some() { "given" } else { "" }.into());
+        }
+        if section == Section::Exists {
+            return Some(self.kind_at(name, node).into());
+        }
+        if section == Section::Module {
+            return Some(self.module(name));
         }
         let node = node?;
         if node.kind == Kind::Submodule && name != &*node.path {

@@ -93,7 +93,11 @@ impl Plan<'_> {
         let Ok(valid) = &item.verdict else { return Ok(Vec::new()) };
         let mut lags = Vec::new();
         for lag in self.edits_since(item, valid)? {
-            if self.freshness.carrier.may_differ(&item.job, &valid.stored, &lag.trees)? {
+            let pins =
+                lag.entry.iter().flat_map(|&position| &self.revisions.changelog.entries[position].pins);
+            if pins.clone().any(|pin| pin.is_outside())
+                || self.freshness.carrier.may_differ(&item.job, &valid.stored, &lag.trees)?
+            {
                 lags.push(lag);
             }
         }

@@ -14,6 +14,7 @@ use serde::Serialize;
 
 use super::comparison::JobDiff;
 use super::origins;
+use super::verdict::UNAFFECTED_RESULTS;
 use crate::carry::{Carried, Step};
 use crate::snapshot::{JobRef, Resolved, Snapshot};
 
@@ -214,6 +215,27 @@ impl<'a> Change<'a> {
             }
         }
         Ok(parts)
+    }
+
+    /// Whether one result holds on both sides, since the job was seen not to use the files in which they differ.
+    pub(super) fn is_unaffected(&self, job: &Job, sides: [&Resolved; 2]) -> bool {
+        let holds = |stored: &Stored| {
+            let observed = stored
+                .observed()
+                .ok()?
+                .filter(|own| sides[0].manifest.differs_only_in_unused(&sides[1].manifest, own))?;
+            let measured = stored.namespace.manifest(&stored.record().ok()?).ok()?;
+            let is_as_read = |side: &Snapshot| {
+                side.changed_since(job, sides[0], &observed).iter().all(|own| own.entry.section.is_of_host())
+            };
+            Some(
+                measured.differs_only_in_unused(&sides[0].manifest, &observed)
+                    && is_as_read(self.before)
+                    && is_as_read(self.after),
+            )
+        };
+        let newest = self.results.of_job(&job.id).take(UNAFFECTED_RESULTS * sides[0].setup.task.repeat);
+        newest.filter(|stored| stored.name.is_observed).any(|stored| holds(stored) == Some(true))
     }
 
     /// The jobs that a plan of this change considers, each with what the change does to it.

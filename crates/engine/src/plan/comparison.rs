@@ -64,6 +64,10 @@ impl<'c, 'a> JobDiff<'c, 'a> {
         let Change { before: earlier, after: later, entries, .. } = self.change;
         let mut observed = self.change.observed(job, [now, &before], true)?;
         let mut differences = now.manifest.since(&before.manifest);
+        if differences.iter().any(|own| own.entry.is_guess) && self.change.is_unaffected(job, [now, &before])
+        {
+            (observed, differences) = (Vec::new(), Vec::new());
+        }
         let is_edited = |part: &Arc<Part>| !later.observed_edits(earlier, job, now, part).is_empty();
         let outputs = |side, resolved| self.replay.builds.outputs(side, job, resolved);
         impact.is_built_alike = now.build.is_some()
@@ -163,10 +167,17 @@ impl<'c, 'a> JobDiff<'c, 'a> {
                 files.extend(edited.get(path).cloned());
                 if matches!(
                     entry.section,
-                    Section::Present | Section::Absent | Section::Listing | Section::Importable
+                    Section::Present
+                        | Section::Absent
+                        | Section::Listing
+                        | Section::Importable
+                        | Section::Exists
+                        | Section::Module
                 ) {
                     let comes_or_goes = |file: &&Arc<str>| {
-                        path::below(file, if path == "." { "" } else { path }).is_some()
+                        (path::below(file, if path == "." { "" } else { path }).is_some()
+                            || entry.section == Section::Module
+                                && file.strip_prefix(path).is_some_and(|rest| rest.starts_with('.')))
                             && self.before.version(file).is_some() != self.after.version(file).is_some()
                     };
                     files.extend(edited.iter().filter(comes_or_goes).cloned());

@@ -11,6 +11,7 @@ pub mod failing;
 pub mod invalidations;
 pub mod keep;
 pub mod origins;
+pub mod outside;
 pub mod replaced;
 mod revisions;
 pub mod route;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use ixbuild_config::changelog::Cover;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
@@ -12,6 +13,7 @@ use ixbuild_inferencex as inferencex;
 use ixbuild_store::{Loaded, Namespace, Record, Stored, StoredFile, Unreadable};
 
 use super::verdict::{FreshnessChecker, Valid};
+use crate::carry::Carried;
 use crate::snapshot::{Resolved, patterns, steps};
 
 /// How many of a job's newest measurements, with all of their samples, are searched for one of the same build outputs.
@@ -98,8 +100,11 @@ impl FreshnessChecker<'_> {
             let observed: Option<Part> =
                 built.observed.map(|blob| stored.namespace.json(blob)).transpose()?;
             let head = self.invalidations.head;
-            let holds =
-                observed.is_none_or(|observed| head.changed_since(job, resolved, &observed).is_empty());
+            let holds = observed.is_none_or(|observed| {
+                let changes = head.changed_since(job, resolved, &observed);
+                let carried = super::outside::cover(&self.invalidations.changelog.entries, job, &*changes);
+                carried.is_some_and(|carried| Carried::cover_of(&carried) != Some(Cover::Deferral))
+            });
             Loaded::Ok(holds.then_some(built.outputs))
         };
         let (results, mut found) = (self.carrier.results_of(&self.invalidations, job, resolved), Vec::new());

@@ -12,18 +12,23 @@ use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::limits;
 use ixbuild_core::manifest::{Difference, ManifestEntry, Section};
+use ixbuild_core::tree::path;
 use ixbuild_store::{Derived, Index, Loaded, Pair, Stored, Unreadable};
 use jiff::Timestamp;
 
 use super::carrier::Carrier;
 use super::comparison::{keep_causes, put_waived_last};
 use super::invalidations::Invalidations;
+use super::outside;
 use super::replaced::Replaced;
 use crate::carry::Carried;
 use crate::snapshot::{JobRef, Resolved};
 
+/// How many of a job's newest measurements are searched for one that did not use the files which have changed.
+pub(super) const UNAFFECTED_RESULTS: usize = 16;
 /// How many of a job's newest results are compared with it, to explain why none is valid.
 const COMPARED_RESULTS: usize = 8;
+const MOST_OUTSIDE_LINES: usize = 5;
 
 #[derive(Clone)]
 pub struct Valid {
@@ -222,6 +227,12 @@ impl<'a> FreshnessChecker<'a> {
             Some(derivation) => resolved.manifest.since(&derivation.manifest()?),
             None => resolved.manifest.since(&stored_inputs.manifest),
         };
+        if self.is_unaffected(resolved, stored) {
+            differences.clear();
+        } else if let Some(observed) = stored.observed()? {
+            let is_used = |path: &str| observed.get(Section::Used, path).is_some();
+            differences.sort_by_key(|own| own.entry.is_guess && !own.entry.path().is_some_and(is_used));
+        }
         let hashed: HashSet<_> = differences.iter().map(Difference::cause).collect();
         let observed = self.observed_changes(job, resolved, stored)?;
         differences
@@ -250,6 +261,23 @@ impl<'a> FreshnessChecker<'a> {
         Ok(true)
     }
 
+    /// Whether a result has another fingerprint than a job only for files that it was seen not to use.
+    pub fn is_unaffected(&self, resolved: &Resolved, stored: &Stored) -> bool {
+        let differs_only_in_unused = || {
+            let observed =
+                stored.observed().ok()?.filter(|own| !own.section(Section::Complete).is_empty())?;
+            Some(
+                resolved
+                    .manifest
+                    .differs_only_in_unused(&self.carrier.stored_inputs(stored).ok()?.manifest, &observed),
+            )
+        };
+        stored.name.is_observed
+            && stored.fingerprint() != Some(resolved.fingerprint)
+            && resolved.manifest.files.entries().iter().any(|entry| entry.is_guess)
+            && differs_only_in_unused() == Some(true)
+    }
+
     /// The first of [`FreshnessChecker::valid_results`].
     pub fn verdict(&self, job: &Job, resolved: &Resolved) -> Result<Result<Valid, Stale>> {
         Ok(self.valid_results(job, resolved, 1)?.map(|mut valid| valid.swap_remove(0)))
@@ -270,21 +298,27 @@ impl<'a> FreshnessChecker<'a> {
         // What results were seen to read, and has changed since. An older result may have read it unseen.
         let (mut first_fault, mut changed_reads) = (None, Vec::<ManifestEntry>::new());
         let (mut fresh, mut behind, mut replaced) = (Vec::new(), Vec::<Valid>::new(), Replaced::default());
-        for stored in self.index.with_fingerprint(resolved.fingerprint) {
-            if has(&fresh, stored)
-                || replaced.holds(stored)?
-                || !stored.name.is_observed && !changed_reads.is_empty()
-            {
+        let entries = &self.invalidations.changelog.entries;
+        let own = self.index.with_fingerprint(resolved.fingerprint);
+        let newest = self.index.of_job(&job.id).take(UNAFFECTED_RESULTS * resolved.setup.task.repeat);
+        for stored in own.chain(newest.filter(|stored| self.is_unaffected(resolved, stored))) {
+            let has_seen_less = !stored.name.is_observed || stored.derivation.is_some();
+            if has(&fresh, stored) || replaced.holds(stored)? || has_seen_less && !changed_reads.is_empty() {
                 continue;
             }
-            match self.objection(job, resolved, stored)? {
-                None => fresh.push(Valid { stored: stored.clone(), carried: Vec::new() }),
-                Some(fault) => {
-                    if let Stale::InputsChanged { differences, .. } = &fault {
-                        changed_reads.extend(differences.iter().map(|own| own.entry.clone()));
-                    }
-                    first_fault.get_or_insert(fault);
+            let (mut fault, mut carried) = (self.objection(job, resolved, stored)?, Vec::new());
+            if let Some(Stale::InputsChanged { differences, .. }) = &fault {
+                match outside::cover(entries, job, differences) {
+                    Some(decisions) => (fault, carried) = (self.fault(job, stored)?, decisions),
+                    None => changed_reads.extend(differences.iter().map(|own| own.entry.clone())),
                 }
+            }
+            let valid = Valid { stored: stored.clone(), carried };
+            match fault {
+                Some(fault) => _ = first_fault.get_or_insert(fault),
+                None if !valid.is_behind() => fresh.push(valid),
+                None if behind.len() < wanted && !has(&behind, stored) => behind.push(valid),
+                None => {}
             }
             if fresh.len() == wanted {
                 return Ok(Ok(fresh));
@@ -315,8 +349,16 @@ impl<'a> FreshnessChecker<'a> {
                 if !self.knows_of(stored, &changed_reads)? {
                     return Ok(None);
                 }
-                let carried = self.carrier.carry(&self.invalidations, (job, resolved), stored, most)?;
                 let changes = self.observed_changes(job, resolved, stored)?;
+                let outside = changes.iter().filter(|own| own.entry.section.is_of_host());
+                let carried = match outside::cover(entries, job, outside) {
+                    Some(decisions) if Carried::cover_of(&decisions) <= Some(most) => {
+                        let inside =
+                            self.carrier.carry(&self.invalidations, (job, resolved), stored, most)?;
+                        inside.map(|inside| [inside, decisions].concat())
+                    }
+                    _ => None,
+                };
                 changed_reads.extend(changes.iter().map(|own| own.entry.clone()));
                 Ok(carried)
             };
@@ -408,7 +450,7 @@ impl<'a> FreshnessChecker<'a> {
                 "its inputs changed since its last result".to_owned()
             }
             Stale::InputsChanged { differences, .. } => {
-                return differences.iter().map(ToString::to_string).collect();
+                return summarised(differences);
             }
         }]
     }
@@ -420,4 +462,22 @@ impl<'a> FreshnessChecker<'a> {
             .get(derivation.derived, read)
             .unwrap_or_else(|unreadable| Error::from(unreadable).to_string())
     }
+}
+
+/// A line for each difference. An upgrade changes thousands of outside files, so those of one folder share a line.
+fn summarised(differences: &[Difference]) -> Vec<String> {
+    let (outside, others): (Vec<_>, Vec<_>) =
+        differences.iter().partition(|own| own.entry.name.starts_with('/'));
+    let mut lines = Vec::from_iter(others.iter().map(ToString::to_string));
+    for (folder, members) in path::grouped(outside, |own| &own.entry.name, MOST_OUTSIDE_LINES) {
+        lines.push(match &members[..] {
+            [only] => only.to_string(),
+            all => format!(
+                "{}, and {} below {folder}/",
+                all[0],
+                ixbuild_core::text::count(all.len() - 1, "more file")
+            ),
+        });
+    }
+    lines
 }

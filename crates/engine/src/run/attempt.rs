@@ -42,6 +42,9 @@ pub struct Attempt {
     /// Its supervisor is to say what it read.
     #[serde(default)]
     pub is_observed: bool,
+    /// It measures a commit, and not the work tree.
+    #[serde(default)]
+    pub is_of_commit: bool,
     /// The observed inputs of the build that it was given.
     #[serde(default)]
     pub build_reads: Option<Arc<Part>>,
@@ -119,7 +122,7 @@ impl Attempt {
                 self.check_image(&written)
                     .and_then(|()| self.check_links())
                     .and_then(|()| self.check_outcomes(&files))
-                    .and_then(|()| Ok((files, self.observed()?)))
+                    .and_then(|()| Ok((files, self.findings(caller)?)))
             };
             match self.launch.outputs.gather(&written).and_then(check) {
                 Ok((files, inputs)) => (put, observed) = (Some(self.put(store, files, caller)?), inputs),
@@ -160,6 +163,12 @@ impl Attempt {
         record.log = log.is_file().then(|| store.own.put_file(&log, record.manifest.version)).transpose()?;
         (record.outputs, record.notes) = (put.files, put.notes);
         if end == End::Passed {
+            let observed = observed.map(|Findings { entries, notes, reads_ignored, .. }| {
+                record.notes.extend(notes);
+                // Such a file may be another commit's leftover.
+                record.provenance.dirty |= reads_ignored && self.is_of_commit;
+                Part::from(entries)
+            });
             record.observed = observed.as_ref().map(|inputs| store.own.put_json(inputs)).transpose()?;
             if let Some(built) = &mut record.built {
                 built.observed = record.observed;
@@ -284,14 +293,19 @@ impl Attempt {
     }
 
     /// What it read beyond its fingerprint, or why it is no result.
-    fn observed(&self) -> Result<Option<Part>, String> {
+    fn findings(&self, caller: &Env) -> Result<Option<Findings>, String> {
         if !self.is_observed {
             return Ok(None);
         }
         let bytes = fs::read(self.launch.folder.join(FINDINGS)).unwrap_or_default();
-        let findings: Findings = serde_json::from_slice(&bytes)
+        let mut findings: Findings = serde_json::from_slice(&bytes)
             .map_err(|_| "what it read could not be written down; the disk may be full")?;
-        findings.failure.map_or(Ok(Some(findings.entries.into())), Err)
+        // A job may look for a path that it has made of a secret.
+        let secrets = self.secrets.values(caller).map(|secrets| secrets.in_logs).unwrap_or_default();
+        let is_public = |text: &str| !secrets.iter().any(|secret| text.contains(secret));
+        findings.entries.retain(|entry| is_public(&entry.name));
+        findings.notes.retain(|note| is_public(note));
+        findings.failure.take().map_or(Ok(Some(findings)), Err)
     }
 
     /// A hard-linked input is the work tree's own file, so anyone may have written to it.

@@ -10,6 +10,7 @@ mod given;
 pub mod history;
 pub mod journal;
 pub mod local;
+pub mod node;
 mod outputs;
 pub mod pairs;
 mod pipeline;
@@ -194,7 +195,7 @@ impl<'a, 'w> Run<'a, 'w> {
             _ = folders::exclude_from_git(&head.tree);
         }
         Ok(Self {
-            preparer: Preparer { plan, store, options, git_state, lacks_whole_tree: false.into() },
+            preparer: Preparer::new(plan, store, options, git_state),
             outcomes,
             pipeline: Pipeline::new(plan, &jobs, options.step, options.policy.canary),
             slurm_labels: labels.into_iter().map(|label| &*head.config.settings.slurm[label]).collect(),

@@ -86,7 +86,8 @@ impl Outputs {
             let (then, now) = (contents.get(path), file.metadata().ok());
             then.zip(now).is_none_or(|(then, now)| !then.stamp.has_content_of(&digests::Stamp::of(&now)))
         };
-        all_files(folder).filter(is_written).filter(|(path, file)| self.is_written(path, file)).collect()
+        let own = all_files(folder).filter(|(path, _)| !path.split('/').any(|name| name == ".git"));
+        own.filter(is_written).filter(|(path, file)| self.is_written(path, file)).collect()
     }
 
     fn is_written(&self, path: &str, file: &Path) -> bool {

@@ -9,17 +9,22 @@ use ixbuild_config::changelog;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{Env, LOCAL, Step};
 use ixbuild_core::limits;
+use ixbuild_core::manifest::{Part, Section};
 use ixbuild_core::tree::checkout::{self, Checkout, Contents};
-use ixbuild_core::tree::{Kind, path};
+use ixbuild_core::tree::history::History;
+use ixbuild_core::tree::{Kind, Tree, path};
 use rayon::prelude::*;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::executor::{CONTENTS, FINDINGS, ORDERS};
 use super::folders::WorkDir;
 use super::given::Given;
+use super::node;
 use super::pipeline::Work;
 use super::prepare::Preparer;
 use super::queue::ExecutorKind;
-use crate::observe::{self, Mode, View, WatchSpec};
+use crate::observe::{self, Foreseen, Mode, View, WatchSpec};
+use crate::snapshot::patterns;
 
 /// Room for most jobs' findings, which are written over these spaces, as the status is.
 const FINDINGS_BYTES: usize = 64 << 10;
@@ -31,9 +36,53 @@ pub struct Populated {
     contents: Contents,
     /// The files that were left out because they look like its outputs.
     withheld: Vec<Arc<str>>,
+    /// Reading a file there shows in its access time.
+    has_access_times: bool,
+}
+
+/// What the tree was when the run first needed it, with its commit. Later jobs get the same, whatever the user does.
+pub struct Planned {
+    history: History,
+    committed: Tree,
+}
+
+/// How much of each file a fingerprint holds, and the files that it holds only by a guess.
+fn foreseen(part: &Part) -> (FxHashMap<Arc<str>, Foreseen>, FxHashSet<Arc<str>>) {
+    let (mut all, mut guessed) = (FxHashMap::<Arc<str>, _>::default(), FxHashSet::default());
+    for entry in part.entries() {
+        let level = match entry.section {
+            Section::Absent => continue,
+            Section::Present => Foreseen::Present,
+            Section::Script | Section::Function | Section::Library => Foreseen::AsScript,
+            Section::Python => Foreseen::AsModule,
+            _ => Foreseen::Whole,
+        };
+        let Some(path) = entry.path().map(Arc::<str>::from) else { continue };
+        guessed.extend(entry.is_guess.then(|| path.clone()));
+        all.entry(path).and_modify(|known| *known = level.max(*known)).or_insert(level);
+    }
+    (all, guessed)
 }
 
 impl Preparer<'_, '_> {
+    /// Whether a job's processes are followed. Processing must be valid on any machine, so only `observe` decides for it.
+    fn is_traced(&self, work: &Work) -> bool {
+        self.head().config.settings.observes() || work.job.runner() == LOCAL && work.job.step != Step::Process
+    }
+
+    /// `None` outside git, and if the history cannot be read, as in a partial clone.
+    fn planned(&self) -> Option<&Planned> {
+        let read = || {
+            let tree = &self.head().tree;
+            let history = History::of(tree).ok().flatten();
+            if self.head().config.settings.observes() {
+                tree.pin(|path| history.as_ref().is_some_and(|history| history.is_edited(path)));
+            }
+            Some(Planned { committed: tree.at(history.as_ref()?.tip).ok()?, history: history? })
+        };
+        self.planned.get_or_init(read).as_ref()
+    }
+
     /// Fills the folder that a job runs in. `folder` is the attempt's.
     pub(super) fn populate(
         &self,
@@ -52,11 +101,15 @@ impl Preparer<'_, '_> {
             self.nodes(&resolved.dependencies.paths)
                 .chain(cleanup.iter().flat_map(|dependencies| self.nodes(&dependencies.paths)))
         };
-        let mut withheld = Vec::new();
+        let (mut withheld, committed) = (Vec::new(), self.planned().map(|planned| &planned.committed));
         let (mode, contents) = match work_dir {
             WorkDir::Slot(slot) => {
-                let checkout =
-                    Checkout { tree: &head.tree, folder: workspace, copied_bytes: limits::COPIED_ONCE_BYTES };
+                let checkout = Checkout {
+                    tree: &head.tree,
+                    folder: workspace,
+                    copied_bytes: limits::COPIED_ONCE_BYTES,
+                    committed,
+                };
                 let write = |more: Vec<_>| {
                     let nodes = || hashed().chain(more.iter().copied());
                     checkout.write(nodes(), slot.take_contents()).or_else(|error| match error {
@@ -68,8 +121,7 @@ impl Preparer<'_, '_> {
                     })
                 };
                 let view = View::new(&head.tree, &head.outputs(job, resolved));
-                let is_possible =
-                    head.config.settings.observes() && !self.lacks_whole_tree.get() && slot.shows_reads();
+                let is_possible = head.config.settings.observes() && !self.lacks_whole_tree.get();
                 let nodes = is_possible.then(|| view.nodes(limits::WHOLE_TREE_FILES)).flatten();
                 slot.link_siblings(&head.tree, nodes.is_some())
                     .context(|| format!("cannot write to {}", slot.folder.display()))?;
@@ -91,12 +143,17 @@ impl Preparer<'_, '_> {
                     tree: &head.tree,
                     folder: workspace,
                     copied_bytes: limits::COPIED_EACH_TIME_BYTES,
+                    committed,
                 };
                 (Mode::HashedInputs, checkout.write(hashed(), Contents::default())?)
             }
         };
         for submodule in hashed().filter(|node| node.kind == Kind::Submodule) {
-            checkout::give_history(&head.tree, submodule, workspace)?;
+            if let Some(history) = History::of(&Tree::open(&head.tree.on_disk(submodule))?)?
+                && checkout::is_checked_out(&head.tree, submodule)
+            {
+                history.give(&path::on_disk(workspace, &submodule.path), &contents, &submodule.path)?;
+            }
         }
         let outside = resolved.dependencies.paths.iter().map(|path| &**path);
         checkout::write_siblings(&head.tree, &Vec::from_iter(outside), workspace)?;
@@ -107,77 +164,79 @@ impl Preparer<'_, '_> {
             slot.remember(&saved);
         }
         self.store.save_digests(&head.tree);
-        if let Some(repo) = head.tree.repo() {
-            if resolved.dependencies.has_note_on(Topic::GitFiles) {
-                let files = contents.0.iter().filter(|copied| !copied.is_folder() && !copied.ignored);
-                checkout::make_repository(workspace, files.map(|copied| &*copied.path))?;
-            } else if repo.prefix().is_empty() && resolved.dependencies.has_note_on(Topic::GitTop) {
-                checkout::make_repository(workspace, [])?;
-            }
+        // Unless the job is followed, nothing would tell that it took files from git.
+        let is_top = head.tree.repo().is_some_and(|repo| repo.prefix().is_empty());
+        let has_note = |topic| resolved.dependencies.has_note_on(topic);
+        // The copy is the top of its repository, which would mislead a script that asks for the real one's.
+        let gets_history =
+            has_note(Topic::GitFiles) || if has_note(Topic::GitTop) { is_top } else { self.is_traced(work) };
+        if let Some(planned) = self.planned().filter(|_| gets_history) {
+            planned.history.give(workspace, &contents, "")?;
         }
-        Ok(Populated { mode, contents, withheld })
+        let has_access_times =
+            matches!(work_dir, WorkDir::Slot(slot) if mode == Mode::WholeTree && slot.shows_reads());
+        Ok(Populated { mode, contents, withheld, has_access_times })
     }
 
-    /// Has the supervisor observe the job, if there is anything to see. Nothing may list the job's folder after this.
+    /// Has the job observed, if there is anything to see. Nothing may list the job's folder after this.
     pub(super) fn order_observation(
         &self,
         work: &Work,
         given: Option<&Given>,
-        Populated { mode, contents, withheld }: Populated,
+        Populated { mode, contents, withheld, has_access_times }: Populated,
         folder: &Path,
         workspace: &Path,
     ) -> Result<bool> {
         let (head, job, resolved) = (self.head(), &*work.job, &*work.resolved);
-        let settings = &head.config.settings;
-        // Processing must be valid on any machine, so this one's programs do not count for it.
-        let counts_programs = job.runner() == LOCAL && job.step != Step::Process;
-        if !settings.observes() && !counts_programs {
-            return Ok(false);
-        }
-        let caller: Env = ["PATH", "HOME"]
+        let (settings, task) = (&head.config.settings, &resolved.setup.task);
+        let caller: Env = observe::SEARCH_VARIABLES
             .into_iter()
             .filter_map(|name| Some((name.to_owned(), self.options.caller.get(name)?.clone())))
             .collect();
-        let named = || {
-            let task = &resolved.setup.task;
-            let scripts = resolved
-                .dependencies
-                .lines
-                .keys()
-                .filter_map(|path| head.tree.content(head.tree.node(path)?).ok()?.bytes.as_ref());
-            let texts = scripts.map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-            let texts = texts
-                .chain(head.env(job, task).into_values())
-                .chain(task.accept.clone())
-                .chain([task.command.clone()]);
-            texts
-                .flat_map(|text| observe::named_paths(&text, caller.get("HOME").map_or("", String::as_str)))
-                .collect()
-        };
+        let (env, home) = (head.env(job, task), Path::new(caller.get("HOME").map_or("", String::as_str)));
+        let (outside_inputs, is_traced) =
+            (observe::outside_globs(&patterns(&task.inputs, &env), home), self.is_traced(work));
+        if !is_traced && outside_inputs.is_empty() {
+            return Ok(false);
+        }
+        let (is_in_allocation, (foreseen, guessed)) =
+            (work.executor_kind == ExecutorKind::Slurm, foreseen(&resolved.dependencies.part));
+        let leftovers = given.iter().flat_map(|own| &own.leftovers).map(|node| node.path.to_string());
+        let tip =
+            if mode == Mode::InPlace { head.tree.tip()? } else { self.planned().map(|own| own.history.tip) };
         let watch_spec = WatchSpec {
-            mode,
+            step: job.step,
             workspace: head.tree.folder().to_owned(),
-            watches_workspace: settings.observes(),
-            commit: head.tree.commit().map(|commit| commit.to_string()),
-            withheld,
-            leftovers: given
-                .iter()
-                .flat_map(|own| &own.leftovers)
-                .map(|node| node.path.to_string())
-                .collect(),
-            has_company: self.options.policy.limits[ExecutorKind::Local as usize] > 1,
+            folder: workspace.to_owned(),
+            watches_workspace: is_traced && (settings.observes() || mode != Mode::InPlace),
+            is_local: job.runner() == LOCAL && job.step != Step::Process && !is_in_allocation,
+            submitter: crate::machine::name(),
+            tip: head.tree.commit().or(tip).map(|commit| commit.to_string()),
+            is_of_commit: head.tree.commit().is_some(),
             ignore: settings.ignore.to_vec(),
             outputs: head.outputs(job, resolved),
+            named: env.into_values().filter(|value| value.starts_with('/') && value.len() > 1).collect(),
             exempt: settings.analysis.recipes.iter().cloned().chain([changelog::PATH.to_owned()]).collect(),
-            foreseen: resolved.dependencies.inputs().into_iter().map(Arc::from).collect(),
-            named: counts_programs.then(named),
+            leftovers: leftovers.collect(),
+            mode,
+            is_traced,
+            has_access_times,
+            is_in_allocation,
+            outside_inputs,
+            foreseen,
+            guessed,
+            withheld,
             caller,
         };
+        if let Some(shared) = folder.parent().filter(|_| is_in_allocation) {
+            // Without it, the batch script runs the job unobserved, and says so.
+            _ = node::install(shared, folder);
+        }
         let writing = || format!("cannot write to {}", folder.display());
         fs::write(folder.join(ORDERS), postcard::to_stdvec(&watch_spec).context(writing)?)
             .context(writing)?;
         fs::write(folder.join(FINDINGS), [b' '; FINDINGS_BYTES]).context(writing)?;
-        let folders = contents.0.par_iter().filter(|copied| copied.is_folder());
+        let folders = contents.0.par_iter().filter(|copied| has_access_times && copied.is_folder());
         folders
             .try_for_each(|copied| checkout::mark_unread(&path::on_disk(workspace, &copied.path), None))
             .context(writing)?;

@@ -1,6 +1,6 @@
 //! From a planned job to an attempt: where it may run, its environment, its scratch folder and its record.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ use crate::provenance::{GitState, draft_record};
 use crate::snapshot::{Snapshot, patterns};
 
 /// What every job gets from the caller, beside `pass-env`.
-const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
+const INHERITED: [&str; 7] = ["PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
 
 pub struct Preparer<'a, 'w> {
     pub plan: &'a Plan<'w>,
@@ -36,7 +36,8 @@ pub struct Preparer<'a, 'w> {
     pub options: &'a Options,
     pub git_state: GitState,
     /// A job could not be given the whole tree, so the later ones are not either.
-    pub lacks_whole_tree: Cell<bool>,
+    pub(super) lacks_whole_tree: Cell<bool>,
+    pub(super) planned: OnceCell<Option<super::populate::Planned>>,
 }
 
 /// Where a job runs from here, or why it cannot.
@@ -83,7 +84,11 @@ pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<
     }
 }
 
-impl Preparer<'_, '_> {
+impl<'a, 'w> Preparer<'a, 'w> {
+    pub fn new(plan: &'a Plan<'w>, store: &'a Store, options: &'a Options, git_state: GitState) -> Self {
+        Self { plan, store, options, git_state, lacks_whole_tree: Cell::default(), planned: OnceCell::new() }
+    }
+
     pub(super) fn head(&self) -> &Snapshot<'_> {
         &self.plan.revisions.head
     }
@@ -99,8 +104,10 @@ impl Preparer<'_, '_> {
                     && (name.starts_with("ACTIONS_ID_TOKEN_")
                         || name.starts_with("AWS_") && !store_has_its_own)
         };
-        let names =
-            INHERITED.into_iter().chain(self.head().config.settings.pass_env.iter().map(String::as_str));
+        let settings = &self.head().config.settings;
+        let names = INHERITED
+            .into_iter()
+            .chain(settings.pass_env.iter().chain(settings.hash_env.iter()).map(String::as_str));
         names
             .filter(|name| !is_the_stores(name))
             .filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone())))
@@ -153,10 +160,9 @@ impl Preparer<'_, '_> {
             (!in_place).then(|| folder.join(CONTENTS)),
             given.iter().flat_map(|own| &own.record.outputs).map(|file| file.path.as_str()),
         );
-        let is_observed = executor_kind == ExecutorKind::Local
-            && self
-                .order_observation(work, given.as_ref(), populated, &folder, &workspace)
-                .inspect_err(give_up)?;
+        let is_observed = self
+            .order_observation(work, given.as_ref(), populated, &folder, &workspace)
+            .inspect_err(give_up)?;
         setup
             .task
             .unhashed_env
@@ -246,6 +252,7 @@ impl Preparer<'_, '_> {
                 executor_kind,
                 in_place,
                 is_observed,
+                is_of_commit: head.tree.commit().is_some(),
                 build_reads,
                 secrets,
                 image_digest,

@@ -398,6 +398,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     ) -> Result<super::attempt::Finished> {
         let store = self.preparer.store;
         let finished = attempt.store(store, job_lock, end, &self.preparer.options.caller)?;
+        self.preparer.plan.revisions.head.workspace.host.forget();
         finished.record.notes.iter().for_each(|note| (self.observe)(Event::Note { job: &work.job, note }));
         let sent = store.push(&finished.record);
         if finished.end != End::Passed {

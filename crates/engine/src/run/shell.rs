@@ -33,8 +33,7 @@ impl JobFolder {
             held: Vec::new(),
             missing: 1,
         };
-        let preparer =
-            Preparer { plan, store, options, git_state: GitState::none(), lacks_whole_tree: false.into() };
+        let preparer = Preparer::new(plan, store, options, GitState::none());
         let _writing = store.writing()?;
         let (attempt, launch) = preparer.attempt(&work, 1, false)?.ok_or_else(|| {
             Error::input(

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, PipeWriter, Write};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::thread;
@@ -14,7 +15,6 @@ use std::time::{Duration, Instant};
 
 use ixbuild_core::job::BASH_OPTIONS;
 use ixbuild_core::tree::checkout::Contents;
-use ixbuild_store::Store;
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
@@ -26,7 +26,7 @@ use super::executor::{
 };
 use super::outputs::{self, Files};
 use super::secrets::mask::Masker;
-use crate::observe::{Observer, Watcher};
+use crate::observe::Observer;
 
 /// How long stragglers such as `>(tee file)` get to finish by themselves.
 const SETTLE: Duration = Duration::from_millis(200);
@@ -71,6 +71,7 @@ pub fn supervise() -> io::Result<()> {
         log,
         events,
         inbox,
+        observer: None,
         status: ExitReport { machine: crate::machine::name(), ..ExitReport::default() },
     };
     job.run()?;
@@ -92,12 +93,14 @@ struct Job<'a> {
     events: Sender<Event>,
     inbox: Receiver<Event>,
     status: ExitReport,
+    /// While the command and `accept` run.
+    observer: Option<Observer>,
 }
 
 impl Job<'_> {
     fn run(&mut self) -> io::Result<()> {
         let launch = self.launch;
-        let observing = self.observe();
+        self.observer = start_observer(&launch.folder);
         (self.status.code, self.status.seconds) = self.step(&launch.command, launch.timeout, true)?;
         let passing = |status: &ExitReport| status.code == 0 && !status.cancelled && !status.timed_out;
         if let Some(accept) = launch.accept.as_ref().filter(|_| passing(&self.status)) {
@@ -105,8 +108,9 @@ impl Job<'_> {
             self.status.refused = self.status.code != 0;
         }
         // Looking for the outputs lists folders, so it comes after.
-        if let Some((observer, watcher)) = observing.filter(|_| passing(&self.status)) {
-            _ = self.write_findings(&observer, watcher);
+        if let Some(observer) = self.observer.take() {
+            let contents = Contents::read(&launch.folder.join(CONTENTS));
+            _ = observer.finish(passing(&self.status), contents.as_ref(), &launch.folder.join(FINDINGS));
         }
         let outputs = launch.outputs.gather(&launch.workspace).ok();
         if self.status.refused && outputs.is_none() {
@@ -129,26 +133,6 @@ impl Job<'_> {
                 writeln!(self.log, "ixbuild: `cleanup` failed with exit {code}")?;
             }
         }
-        Ok(())
-    }
-
-    fn observe(&mut self) -> Option<(Observer, Watcher)> {
-        let launch = self.launch;
-        let watch_spec = postcard::from_bytes(&fs::read(launch.folder.join(ORDERS)).ok()?).ok()?;
-        let env = launch.passed.clone().into_iter().chain(launch.env.clone()).collect();
-        let started = Observer::start(watch_spec, &launch.workspace, env);
-        started.inspect_err(|error| _ = writeln!(self.log, "ixbuild: {error}")).ok()
-    }
-
-    fn write_findings(&self, observer: &Observer, watcher: Watcher) -> io::Result<()> {
-        let (events, folder) = (watcher.finish(), &self.launch.folder);
-        let findings =
-            observer.findings(&events, Contents::read(&folder.join(CONTENTS)).as_ref(), &self.launch.command);
-        File::options()
-            .write(true)
-            .open(folder.join(FINDINGS))?
-            .write_all(&serde_json::to_vec(&findings)?)?;
-        _ = Store::local(observer.tree()).map(|store| store.save_digests(observer.tree()));
         Ok(())
     }
 
@@ -180,6 +164,10 @@ impl Job<'_> {
             .env_clear()
             .envs(&self.launch.passed)
             .envs(&self.launch.env);
+        let own = [&self.launch.env, &self.launch.passed]
+            .into_iter()
+            .find_map(|env| env.get(ixbuild_trace::PRELOAD));
+        command.envs(self.observer.as_ref().and_then(|observer| observer.variable(own.map(String::as_str))));
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let started = Instant::now();
         let child = match command
@@ -218,8 +206,13 @@ impl Job<'_> {
     }
 }
 
+/// Starts to observe the attempt in this folder, if the run has asked for that.
+pub(super) fn start_observer(folder: &Path) -> Option<Observer> {
+    Some(Observer::start(postcard::from_bytes(&fs::read(folder.join(ORDERS)).ok()?).ok()?, folder))
+}
+
 /// Reaps children, adopted ones too, until this one ends.
-fn reap_until(child: Pid) -> i32 {
+pub(super) fn reap_until(child: Pid) -> i32 {
     loop {
         match waitpid(None, None) {
             Ok(WaitStatus::Exited(pid, code)) if pid == child => return code,

@@ -88,7 +88,8 @@ impl<'w> Snapshot<'w> {
         let resolved = config.keys.iter().map(|_| OnceLock::new()).collect();
         let key_index =
             config.keys.iter().enumerate().map(|(index, key)| (key.name.clone(), index)).collect();
-        let (ignored, products) = (&*config.settings.ignore, steps::build_products(&config));
+        let inside = config.settings.ignore.iter().filter(|glob| !ixbuild_core::tree::path::is_outside(glob));
+        let (ignored, products) = (&*Vec::from_iter(inside.cloned()), steps::build_products(&config));
         let tree = match tree.hidden() == [ignored, &products] {
             true => tree,
             false => Arc::new(tree.hiding_with_leftovers(ignored, &products)),
@@ -270,7 +271,7 @@ impl<'w> Snapshot<'w> {
                 Diagnostic::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));
             diagnostic
                 .at(key.span.clone())
-                .hint("keep `..` and absolute paths out of what `inputs` and `outputs` are made of")
+                .hint("keep `..` out of what `inputs` and `outputs` are made of, and absolute paths out of `outputs`")
         });
         let missing = missing.map(|missing| self.missing_file(key, missing));
         let refusals = resolved.blockers.iter().filter(|_| key.faults.is_empty());
@@ -323,6 +324,12 @@ impl<'w> Snapshot<'w> {
                 .and_then(|image| self.config.pins.digest(image))
                 .map(|digest| ManifestEntry::new(Section::Image, "digest", digest)),
         );
+        // What they cover is stored with each result, so a result from before they were listed must not stand.
+        let mut outside = patterns(&setup.task.inputs, variables);
+        outside.retain(|glob| ixbuild_core::tree::path::is_outside(glob));
+        if !outside.is_empty() {
+            entries.push(ManifestEntry::new(Section::Setting, "outside inputs", outside.join("\n")));
+        }
         let digest = Digest::of_parts(variables.iter().flat_map(|(name, value)| [name, value]));
         entries.push(ManifestEntry::new(Section::Env, manifest::ENVIRONMENT, digest.short(32)));
         entries.extend(

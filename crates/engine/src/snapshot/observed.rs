@@ -10,8 +10,8 @@ use ixbuild_core::manifest::{Difference, Part};
 use super::{Resolved, Snapshot, patterns};
 use crate::observe::{self, View};
 
-/// By the inputs' digest and the job's output globs.
-pub(super) type Known = HashMap<(Digest, Vec<String>), Arc<[Difference]>>;
+/// By the inputs' digest, the job's output globs, and how often the host's files have been forgotten.
+pub(super) type Known = HashMap<(Digest, Vec<String>, usize), Arc<[Difference]>>;
 
 impl Snapshot<'_> {
     /// The globs of what a job and its other steps write, which it must not find left over.
@@ -25,12 +25,17 @@ impl Snapshot<'_> {
     /// How observed inputs differ here from what their result found.
     pub fn changed_since(&self, job: &Job, resolved: &Resolved, observed: &Part) -> Arc<[Difference]> {
         let known = || self.observed.lock().expect("no thread panics under this lock");
-        let key = (observed.digest(), self.outputs(job, resolved));
+        let host = &self.workspace.host;
+        let key = (observed.digest(), self.outputs(job, resolved), host.generation());
         if let Some(differences) = known().get(&key) {
             return differences.clone();
         }
-        let differences =
-            observe::differences(&View::new(&self.tree, &key.1), &self.workspace.host, observed);
+        let differences = observe::differences(
+            &View::new(&self.tree, &key.1),
+            host,
+            &host.ignored(&self.config.settings.ignore),
+            observed,
+        );
         known().entry(key).or_insert(differences.into()).clone()
     }
 

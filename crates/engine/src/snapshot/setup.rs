@@ -7,6 +7,7 @@ use ixbuild_analysis::EntryPoint;
 use ixbuild_config as config;
 use ixbuild_config::settings::{Settings, Task, WorkflowEnv};
 use ixbuild_config::workflow::Workflow;
+use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{self, Choices, Env, Job, LOCAL, Step};
 use ixbuild_core::manifest::{self, ManifestEntry, Part, Section};
@@ -57,10 +58,25 @@ impl Snapshot<'_> {
             Step::Process => (vec![None], Vec::new()),
             _ => (self.config.families(&self.tree, label), self.hardware_entries(job, settings)),
         };
+        let passed = settings.hash_env.iter().map(|name| {
+            let value = std::env::var_os(name).map(|value| Digest::of(value.as_encoded_bytes()).short(32));
+            ManifestEntry::new(
+                Section::Env,
+                format!("{}{name}", manifest::HASHED_VARIABLE),
+                value.unwrap_or("unset".to_owned()),
+            )
+        });
+        let passed = passed.collect();
         Ok(Setup {
             families,
-            unknown: settings.pass_env.iter().chain(task.unhashed_env.keys()).cloned().collect(),
-            part: Arc::new([task_entries(&task, variables.convention), hardware].concat().into()),
+            unknown: settings
+                .pass_env
+                .iter()
+                .chain(settings.hash_env.iter())
+                .chain(task.unhashed_env.keys())
+                .cloned()
+                .collect(),
+            part: Arc::new([task_entries(&task, variables.convention), hardware, passed].concat().into()),
             digests: variables.digests,
             task,
         })
@@ -96,7 +112,8 @@ impl Snapshot<'_> {
             Some(arguments) => {
                 entries.push(hardware("slurm", &config::sbatch::hardware_arguments(arguments).join(" ")))
             }
-            None if label == LOCAL => entries.extend(machine::entries()),
+            None if label == LOCAL => entries
+                .extend(machine::entries().into_iter().filter(|entry| machine::counts_for(job.step, entry))),
             None => {}
         }
         entries

@@ -99,6 +99,7 @@ fn union(parts: [&Part; 2]) -> Part {
     let mut all = BTreeMap::<_, ManifestEntry>::new();
     for entry in parts.into_iter().flat_map(Part::entries) {
         let known = all.entry((entry.section, &entry.name)).or_insert_with(|| entry.clone());
+        known.is_guess &= entry.is_guess;
         if known.value != entry.value {
             known.value = manifest::value(Digest::of_parts([&*known.value, &*entry.value]), false);
         }
@@ -144,7 +145,15 @@ impl Snapshot<'_> {
         let settings = settings.map(|(name, value)| {
             ManifestEntry::new(Section::Setting, format!("{}.{name}", manifest::BUILD), value)
         });
-        let entries: Vec<_> = own.own.entries().iter().cloned().chain(digests).chain(settings).collect();
+        let outside = build.resolved.manifest.own.section(Section::Setting).iter().map(|entry| {
+            ManifestEntry::new(
+                Section::Setting,
+                format!("{}.{}", manifest::BUILD, entry.name),
+                entry.value.clone(),
+            )
+        });
+        let entries: Vec<_> =
+            own.own.entries().iter().cloned().chain(digests).chain(settings).chain(outside).collect();
         let mut builds = self.builds();
         let [.., files] =
             builds.files.entry(parts.each_ref().map(|part| Arc::as_ptr(part).addr())).or_insert_with(|| {

@@ -51,7 +51,8 @@ pub fn run<T: DeserializeOwned>(tree: &Tree, command: &str, input: &[u8], shape:
     let copy = tree.commit().map(|_| tempfile::tempdir().context(running)).transpose()?;
     if let Some(copy) = &copy {
         let files = tree.files().iter().filter(|node| node.kind != ixbuild_core::tree::Kind::Submodule);
-        Checkout { tree, folder: copy.path(), copied_bytes: u64::MAX }.write(files, Contents::default())?;
+        Checkout { tree, folder: copy.path(), copied_bytes: u64::MAX, committed: None }
+            .write(files, Contents::default())?;
     }
     let (mut errors, mut given) =
         (tempfile::tempfile().context(running)?, tempfile::tempfile().context(running)?);

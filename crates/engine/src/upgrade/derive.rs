@@ -227,7 +227,9 @@ impl<'a> Rebuild<'a> {
         // Hardware is what the job ran on, not what this machine has.
         let is_hardware = |entry: &&ManifestEntry| entry.section == Section::Hardware;
         let setup = new.setup.entries().iter().filter(|entry| !is_hardware(entry));
-        let setup: Vec<_> = setup.chain(old.setup.entries().iter().filter(is_hardware)).cloned().collect();
+        let hardware = old.setup.entries().iter().filter(is_hardware);
+        let hardware = hardware.filter(|entry| crate::machine::counts_for(stored_inputs.record.step, entry));
+        let setup: Vec<_> = setup.chain(hardware).cloned().collect();
         Ok(Analysed::Done(Manifest { setup: Arc::new(setup.into()), ..new }))
     }
 }

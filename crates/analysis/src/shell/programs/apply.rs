@@ -241,10 +241,7 @@ impl Interpreter<'_> {
         let any = mounted.map(|(inside, _)| inside.as_str().into()).chain([OUTSIDE.into()]);
         self.state.folder = folder.unwrap_or_else(|| self.store.symbols.one_of(any));
         self.process.mounts = Rc::new(mounts.into());
-        self.admit_foreign_variables();
-        self.collected.assume(
-            "an image sets no variable that scripts test or assign, unless `host-env` lists it".to_owned(),
-        );
+        self.inherit_unknown_variables();
     }
 
     /// `#SBATCH` lines can set the folder, the container and the variables too, which is not modelled.

@@ -123,6 +123,19 @@ impl<'a> VariableStore<'a> {
     }
 
     fn initial(&mut self, slot: usize) -> Variable {
+        let variable = self.initial_on_host(slot);
+        if self.terms.inherits_unknown && variable.set == Truth::No && !self.name(slot).starts_with("BASH") {
+            return Variable::of_host(hole(HOST));
+        }
+        variable
+    }
+
+    /// Whether nothing but an image or an outside launcher can have set this variable.
+    pub fn is_only_inherited(&mut self, state: &State, slot: usize) -> bool {
+        self.terms.inherits_unknown && state.id(slot) == 0 && self.initial_on_host(slot).set == Truth::No
+    }
+
+    fn initial_on_host(&mut self, slot: usize) -> Variable {
         if let Some(known) = &self.names[slot].1 {
             return known.clone();
         }

@@ -151,6 +151,21 @@ pub struct Assignment {
     pub append: bool,
 }
 
+impl Assignment {
+    /// Whether it has the form `NAME=${NAME:-default}`.
+    pub fn is_default(&self) -> bool {
+        let Assigned::Scalar(Word(parts)) = &self.value else { return false };
+        let mut parts =
+            parts.iter().filter(|part| !matches!(&part.piece, Piece::Text(text) if text.is_empty()));
+        let (Some(WordPart { piece: Piece::Parameter(own), .. }), None) = (parts.next(), parts.next()) else {
+            return false;
+        };
+        matches!((&own.name, &own.operation), (Name::Variable(name), Operation::Fallback { sign: '-', .. }) if **name == *self.name)
+            && !own.indirect
+            && !self.append
+    }
+}
+
 #[derive(Debug)]
 pub enum Assigned {
     Scalar(Word),

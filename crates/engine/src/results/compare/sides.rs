@@ -8,7 +8,7 @@ use ixbuild_config::changelog::Cover;
 use ixbuild_config::settings::Task;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobKind};
-use ixbuild_core::manifest::Difference;
+use ixbuild_core::manifest::{self, Difference};
 use ixbuild_core::text::some_of;
 use ixbuild_store::{Index, Stored};
 
@@ -317,7 +317,9 @@ impl<'a> Finder<'a, '_> {
 
     fn is_outside_git(&self, difference: &Difference) -> bool {
         let is_ignored = |path: &str| self.revisions.head.tree.node(path).is_some_and(|node| node.ignored);
-        difference.entry.section.is_of_host() || difference.entry.path().is_some_and(is_ignored)
+        difference.entry.section.is_of_host()
+            || difference.entry.name.starts_with(manifest::HASHED_VARIABLE)
+            || difference.entry.path().is_some_and(is_ignored)
     }
 
     /// The last samples that the base's job had before something changed outside git, and what that was. They are the
@@ -332,14 +334,16 @@ impl<'a> Finder<'a, '_> {
         let (head, then) = (&self.revisions.head, &self.then);
         let (job, resolved) = (self.base.job(earlier), self.base.resolved(earlier));
         let mut paths = resolved.analyses().flat_map(|analysis| &analysis.paths);
-        let hashes_ignored_files =
-            paths.any(|path| self.base.tree.node(path).is_some_and(|node| node.ignored));
+        let hashes_ignored_files = !self.base.config.settings.hash_env.is_empty()
+            || paths.any(|path| self.base.tree.node(path).is_some_and(|node| node.ignored));
         let results =
             then.carrier.results_of(&then.invalidations, job, resolved).into_iter().take(SEARCHED_RESULTS);
         let (mut found, mut cause, mut replaced) = (Vec::<Stored>::new(), String::new(), Replaced::default());
-        for stored in results
-            .filter(|stored| hashes_ignored_files || stored.fingerprint() == Some(resolved.fingerprint))
-        {
+        for stored in results.filter(|stored| {
+            hashes_ignored_files
+                || stored.fingerprint() == Some(resolved.fingerprint)
+                || then.is_unaffected(resolved, stored)
+        }) {
             if replaced.holds(stored)?
                 || is_among(after, stored)
                 || is_among(&found, stored)

@@ -40,6 +40,7 @@ if [[ -n $ix_family && " ${ix_nodes[*]} " != *" $ix_machine "* ]]; then
 fi
 
 # Runs some bash in a process group of its own, with the job's environment and no other, and ends the group.
+# Any arguments after the time limit are a program to run it through.
 ix_step() {
   local code
   (
@@ -50,7 +51,7 @@ ix_step() {
       esac
     done
     cd "$ix_workspace" || exit 127
-    exec timeout --kill-after=5 "$2" env "RUNNER_NAME=$ix_runner" "${ix_env[@]}" bash -e -o pipefail -c "$1" </dev/null
+    exec timeout --kill-after=5 "$2" env "RUNNER_NAME=$ix_runner" "${ix_env[@]}" "${@:3}" bash -e -o pipefail -c "$1" </dev/null
   ) &
   ix_child=$!
   while wait "$ix_child"; code=$?; kill -0 "$ix_child" 2>/dev/null; do :; done
@@ -74,8 +75,14 @@ ix_now() {
 
 ix_homeless=false
 [[ -d $ix_workspace ]] || ix_homeless=true
+ix_observer=()
+if [[ -e $ix_folder/orders && $ix_folder != *=* ]] && "$ix_folder/ixbuild" observe-job 2>/dev/null; then
+  ix_observer=("$ix_folder/ixbuild" observe-job "$ix_folder")
+elif [[ -e $ix_folder/orders ]]; then
+  echo '{"notes": ["ixbuild does not run on its node, so only its hashed inputs count"]}' 1<>"$ix_folder/findings.json"
+fi
 ix_now ix_started
-ix_step "$ix_command" "$ix_timeout"
+ix_step "$ix_command" "$ix_timeout" "${ix_observer[@]}"
 ix_code=$?
 ix_now ix_ended
 ix_elapsed=$((ix_ended - ix_started))

@@ -1,0 +1,186 @@
+// Appends records to the shared log, once for each path and kind of access.
+#include <dlfcn.h>
+#include <sys/shm.h>
+
+#include "observer.h"
+
+Config config = {.marker = "ixbuild observer config"};
+Header *shared;
+Originals originals;
+bool has_started, is_under_python;
+__thread bool is_muted;
+
+static Reader reader;
+static bool is_logging;
+// Zero while it is not known.
+static uint64_t working_folder;
+
+// The set of hashes is a series of ever larger tables, so that a small job touches few pages. A hash is sought in one
+// cache line of each.
+static const uint64_t LEVELS[] = {1 << 12, 1 << 16, 1 << 21};
+enum { LINE = 8 };
+
+long kernel(long number, long a, long b, long c, long d) {
+  return ((long (*)(long, ...))originals.of_syscall)(number, a, b, c, d);
+}
+
+static void *original(const char *name, const char *version) {
+  void *found = version ? dlvsym(RTLD_NEXT, name, version) : NULL;
+  return found ? found : dlsym(RTLD_NEXT, name);
+}
+
+// Other libraries' constructors may call a replacement before this library's has run.
+void start(void) {
+  int saved = errno;
+  // `dlsym` takes the loader's lock and clears its last error, so it is called for every function now.
+#define RESOLVE(name, version) originals.of_##name = original(#name, version);
+  RESOLVE(syscall, 0)
+  REPLACED(RESOLVE)
+  has_started = true;
+  dlerror();
+  dlerror();
+  // On another machine the segment's number means another segment, or none.
+  Header *header = shmat(config.segment, NULL, 0);
+  if (header != (void *)-1 && header->token == config.token) {
+    shared = header;
+  } else if (header != (void *)-1) {
+    shmdt(header);
+  }
+  is_logging = shared;
+  errno = saved;
+}
+
+__attribute__((constructor)) static void begin(int argc, char **argv) {
+  ensure_started();
+  int saved = errno;
+  const char *orders = take_orders();
+  if (*orders == LAUNCH) launch(orders + 1, argv);
+  const char *name = argc > 0 ? name_of(argv[0]) : "";
+  bool is_shell = !strcmp(name, "bash") || !strcmp(name, "sh") || !strcmp(name, "dash");
+  is_under_python = *orders == UNDER_PYTHON || is_python();
+  reader = is_python() ? PYTHON : is_shell && !is_under_python ? SHELL : OTHER;
+  note_libraries();
+  is_logging = is_logging && !(!strcmp(name, "git") && is_only_asking_git(argc, argv));
+  errno = saved;
+}
+
+uint64_t hash(uint64_t seed, const char *text, size_t length) {
+  for (;; text += 8, length -= 8) {
+    uint64_t word = 0;
+    if (length >= 8) {
+      memcpy(&word, text, 8);
+    } else {
+      for (size_t at = 0; at < length; at++) word |= (uint64_t)(uint8_t)text[at] << 8 * at;
+    }
+    __uint128_t product = (__uint128_t)(seed ^ word ^ 0x2d358dccaa6c78a5) * 0x9e3779b97f4a7c15;
+    seed = (uint64_t)product ^ (uint64_t)(product >> 64);
+    if (length < 8) return seed;
+  }
+}
+
+uint64_t working_folder_hash(void) {
+  if (!working_folder) {
+    struct stat found = {0};
+    status_of(AT_FDCWD, "", &found);
+    working_folder = found.st_ino ^ found.st_dev << 40;
+  }
+  return working_folder;
+}
+
+void forget_working_folder(void) { working_folder = 0; }
+
+// Whether the set has this key. With `adds`, it has from now on, unless it is full.
+static bool has(uint64_t key, bool adds) {
+  uint64_t *table = shared->keys;
+  for (size_t level = 0; level < sizeof LEVELS / sizeof *LEVELS; table += LEVELS[level++]) {
+    uint64_t *line = table + (key >> 8) % (LEVELS[level] / LINE) * LINE;
+    for (int at = 0; at < LINE; at++) {
+      uint64_t held = __atomic_load_n(line + at, __ATOMIC_RELAXED);
+      if (!held && (!adds || __atomic_compare_exchange_n(line + at, &held, key, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED))) {
+        return false;
+      }
+      if (held == key) return true;
+    }
+  }
+  return false;
+}
+
+static bool is_kernels(const char *path) {
+  return starts_with(path, "/proc/") || starts_with(path, "/sys/") ||
+         (starts_with(path, "/dev/") && !starts_with(path, "/dev/shm/"));
+}
+
+// Writes the path of an open folder or of the working one, and gives its length.
+static long path_of(int folder, char *path) {
+  if (folder == AT_FDCWD) return kernel(SYS_getcwd, (long)path, PATH_MAX, 0, 0) - 1;
+  char link[32] = "/proc/self/fd/";
+  int end = strlen(link) + 1;
+  for (int rest = folder; rest > 9; rest /= 10) end++;
+  for (int rest = folder; !link[strlen("/proc/self/fd/")]; rest /= 10) link[--end] = '0' + rest % 10;
+  return kernel(SYS_readlinkat, AT_FDCWD, (long)link, (long)path, PATH_MAX);
+}
+
+__attribute__((noinline)) static void append(Kind kind, int folder, const char *path, const struct stat *found) {
+  char base[PATH_MAX + 1];
+  long base_length = *path == '/' ? 0 : path_of(folder, base);
+  if (base_length < 0) return;
+  if (base_length > 0) base[base_length++] = '/';
+  if (is_kernels(base_length > 0 ? (base[base_length] = 0, base) : path)) return;
+  struct stat own;
+  if (!found && (kind == READ || kind == RUN || kind == LOADED || kind == NAMED)) {
+    if (!status_of(folder, path, &own)) return;
+    found = &own;
+  }
+  size_t path_length = strlen(path);
+  uint32_t length = (sizeof(Record) + base_length + path_length + 8) & ~7;
+  uint64_t at = __atomic_fetch_add(&shared->length, length, __ATOMIC_RELAXED);
+  if (at + length > shared->capacity) return;
+  Record *record = (Record *)((char *)shared + shared->records_offset + at);
+  // The length comes first and the kind last, so that the record of a process that is killed here can be passed over.
+  __atomic_store_n(&record->length, length, __ATOMIC_SEQ_CST);
+  if (found) {
+    record->inode = found->st_ino;
+    record->size = found->st_size;
+    record->modified = found->st_mtim.tv_sec * 1000000000ull + found->st_mtim.tv_nsec;
+  }
+  record->reader = reader;
+  memcpy(record->path, base, base_length);
+  memcpy(record->path + base_length, path, path_length);
+  __atomic_store_n(&record->kind, kind, __ATOMIC_RELEASE);
+}
+
+void note(Kind kind, int folder, const char *path, const struct stat *found) {
+  if (!is_logging || is_muted || !path || !*path) return;
+  int saved = errno;
+  uint64_t seed = kind << 2 | reader;
+  struct stat base;
+  if (*path != '/' && folder == AT_FDCWD) {
+    seed ^= working_folder_hash() << 8;
+  } else if (*path != '/' && status_of(folder, "", &base)) {
+    seed ^= (base.st_ino ^ base.st_dev << 40) << 8;
+  }
+  uint64_t key = hash(hash(seed, "", 0), path, strlen(path)) | 1;
+  if (!has(key, false)) {
+    append(kind, folder, path, found);
+    has(key, true);
+  }
+  errno = saved;
+}
+
+void note_in(Kind kind, const char *folder, size_t length, const char *name) {
+  char path[PATH_MAX];
+  if (length == 0) folder = ".", length = 1;
+  if (length + strlen(name) + 2 > sizeof path) return;
+  memcpy(path, folder, length);
+  path[length] = '/';
+  strcpy(path + length + 1, name);
+  note(kind, AT_FDCWD, path, NULL);
+}
+
+void note_call(bool succeeded, Kind kind, int folder, const char *path, const struct stat *found) {
+  if (succeeded) {
+    note(kind, folder, path, found);
+  } else if (errno == ENOENT || errno == ENOTDIR) {
+    note(MISSING, folder, path, NULL);
+  }
+}
