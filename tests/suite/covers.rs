@@ -276,7 +276,7 @@ fn two_hundred_keys_take_a_few_lines() {
 
 #[test]
 fn a_faulty_pin_is_pointed_at_and_carries_nothing() {
-    for covers in ["{ jobs/red.sh: nonsense }", "{}", "{ /etc/passwd: none -> none }"] {
+    for covers in ["{ jobs/red.sh: nonsense }", "{}", "{ jobs/../../x: none -> none }"] {
         let lab = measured();
         lab.append("jobs/red.sh", "env echo\n");
         lab.entry("red", &format!("perf-neutral: true, covers: {covers},"));

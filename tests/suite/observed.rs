@@ -203,7 +203,7 @@ fn the_real_work_tree_counts_when_an_outside_environment_leads_there() {
     lab.write("lib/engine.py", "print(22)\n");
     assert_eq!(output(&lab, "", "teal1"), "22\n7");
     lab.write(&format!("{site}/dependency.py"), "print(88)\n");
-    lab.ix("why teal").says("the installed packages of python");
+    lab.ix("why teal").says("dependency.py, which it ran or loaded, changed");
     assert_eq!(output(&lab, "", "teal1"), "22\n88");
     lab.ix("run --head HEAD --force").exits(1).says("it read lib/engine.py from the work tree");
 }
@@ -234,7 +234,7 @@ fn a_program_that_comes_first_in_path_counts() {
     install("bin", "old");
     assert_eq!(output(&lab, "", "teal1"), "old");
     install("first", "new");
-    lab.ix("why teal").says("the program tool changed");
+    lab.ix("why teal").says("where PATH finds tool: ~/bin -> ~/first");
     assert_eq!(output(&lab, "", "teal1"), "new");
 }
 

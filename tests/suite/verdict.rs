@@ -8,7 +8,8 @@ pub const FIVE: &str = "repeat: 5\nmetrics:\n  ms: { path: runs.0.ms, better: lo
 
 pub fn timed(settings: &str) -> Lab {
     let lab = Lab::new();
-    lab.append(SETTINGS, settings);
+    // The scripts of these tests keep count in files outside, which the tests reset.
+    lab.append(SETTINGS, &format!("ignore: ['~/ran', '~/order', '~/speed']\n{settings}"));
     lab
 }
 
@@ -167,7 +168,7 @@ fn a_check_that_could_not_fail_does_not_pass() {
 
 /// `teal` reports a speed that lies outside git, and that ixbuild does not see.
 fn with_a_driver() -> Lab {
-    let lab = Lab::new();
+    let lab = timed("");
     lab.write("../speed", "100");
     lab.write("jobs/teal.sh", "source jobs/lib.sh\nreport $(<\"$OUTSIDE/speed\")\n");
     lab.commit();
@@ -308,7 +309,7 @@ fn order(lab: &Lab) -> String {
 
 #[test]
 fn pairs_see_through_drift_and_end_when_the_point_is_decided() {
-    let lab = Lab::new();
+    let lab = timed("");
     drifting(&lab, "b", 100, "0");
     lab.commit();
     for (cost, code, headline) in [(100, 0, "Not worse at 1 point."), (140, 1, "Worse: teal is 40% slower.")]

@@ -251,12 +251,14 @@ impl Part {
         self.digest
     }
 
-    /// Whether no entry that both have differs. Two runs on the same files need not be seen to read all the same ones.
+    /// Whether no entry that both have differs. Two runs on the same files need not be seen to read all the same ones,
+    /// nor write the same.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let agrees = |own: &ManifestEntry| {
             other.get(own.section, &own.name).is_none_or(|its| its.value == own.value || its.file != own.file)
         };
-        self.digest == other.digest || self.entries.iter().all(agrees)
+        self.digest == other.digest
+            || self.entries.iter().filter(|own| own.section != Section::Generated).all(agrees)
     }
 }
 

@@ -62,7 +62,7 @@ fn sweep() -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("configs")).unwrap();
     let write = |name, text| fs::write(folder.path().join("configs").join(name), text).unwrap();
-    write("ixbuild.yaml", "command: bench\noutputs: [result.json]\nslurm: { big: [] }\n");
+    write("ixbuild.yaml", "command: bench\noutputs: [result.json]\nslurm: { big: [] }\nobserve: false\n");
     write(
         "a-master.yaml",
         "sort:\n  runner: big\n  scenarios:\n    matrix:\n      - { size: [1, 2, 3, 4] }\n",

@@ -159,7 +159,6 @@ impl Interpreter<'_> {
     /// One of a recipe's commands, with the variables that the recipe sets.
     fn call_back(&mut self, command: &str, folder: &Text, env: &[(String, String)]) {
         let run = |this: &mut Self| {
-            this.inherit_unknown_variables();
             for (name, value) in env {
                 let slot = this.store.slot(&name.as_str().into());
                 let old = this.store.get(&this.state, slot);
@@ -167,6 +166,7 @@ impl Interpreter<'_> {
                     this.store.either(&Variable::exported(crate::value::literal(value).into()), &old);
                 this.store.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
             }
+            this.inherit_unknown_variables();
             // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
             let folders = [WORKSPACE.into(), folder.clone(), this.state.folder.clone()];
             if !command.split_whitespace().any(|word| word.starts_with('/') && mentions::is_shell_name(word))

@@ -133,8 +133,21 @@ impl Interpreter<'_> {
             self.may_abort();
             return self.add_items(builder, &kept, quoted);
         }
+        // Were it unknown, a script that is found by `${ROOT:-/workspace}` could be any, and all code would count.
+        let is_default_path = sign != '+'
+            && self.store.symbols.spell(&other).contains('/')
+            && matches!(&parameter.name, Name::Variable(name) if {
+                let slot = self.store.slot(&name.into());
+                self.store.is_only_inherited(&self.state, slot)
+            });
+        if is_default_path {
+            self.collected.assume(
+                "an image leaves the paths that scripts give as defaults, unless `host-env` lists them"
+                    .to_owned(),
+            );
+        }
         let mut options = vec![other];
-        if takes_word == Truth::Maybe {
+        if takes_word == Truth::Maybe && !is_default_path {
             let kept = self.as_text(&kept);
             options.extend(
                 self.store

@@ -51,6 +51,19 @@ impl Interpreter<'_> {
     }
 
     pub(super) fn set_to(&mut self, name: &Text, value: Value, term: String, append: bool) {
+        self.store_value(name, value, term, append);
+        // If an image has exported this name, programs get the new value. Such names are in capitals, by convention.
+        let may_be_inherited =
+            !name.contains(|letter: char| letter.is_ascii_lowercase()) || name.ends_with("_proxy");
+        let slot = self.store.slot(name);
+        let stored = self.store.stored(&self.state, slot);
+        let is_private = stored.exported == Truth::No && matches!(stored.value, Value::Scalar(_));
+        if self.terms().inherits_unknown && may_be_inherited && is_private {
+            self.record_variable(slot);
+        }
+    }
+
+    fn store_value(&mut self, name: &Text, value: Value, term: String, append: bool) {
         let slot = self.store.slot(name);
         let stored = self.store.stored(&self.state, slot);
         let needs_old =
@@ -131,10 +144,10 @@ impl Interpreter<'_> {
     /// and one that it has not set does not get there, so programs see no change.
     pub(super) fn set_default(&mut self, name: &Text, value: Value, term: String) {
         let slot = self.store.slot(name);
-        if self.store.is_only_inherited(&self.state, slot) {
-            self.store.put(&mut self.state, slot, Variable::unset());
+        match self.store.is_only_inherited(&self.state, slot) {
+            true => self.store_value(name, value, term, false),
+            false => self.set_to(name, value, term, false),
         }
-        self.set_to(name, value, term, false);
     }
 
     fn bounded_list(&mut self, items: Vec<Text>) -> std::rc::Rc<[Text]> {

@@ -298,8 +298,16 @@ impl Attempt {
             return Ok(None);
         }
         let bytes = fs::read(self.launch.folder.join(FINDINGS)).unwrap_or_default();
-        let mut findings: Findings = serde_json::from_slice(&bytes)
-            .map_err(|_| "what it read could not be written down; the disk may be full")?;
+        let mut findings: Findings = match serde_json::from_slice(&bytes) {
+            Ok(findings) => findings,
+            Err(_) if self.executor_kind == ExecutorKind::Slurm => Findings {
+                notes: vec![
+                    "ixbuild could not observe it on its node, so only its hashed inputs count".to_owned(),
+                ],
+                ..Findings::default()
+            },
+            Err(_) => return Err("what it read could not be written down; the disk may be full".to_owned()),
+        };
         // A job may look for a path that it has made of a secret.
         let secrets = self.secrets.values(caller).map(|secrets| secrets.in_logs).unwrap_or_default();
         let is_public = |text: &str| !secrets.iter().any(|secret| text.contains(secret));

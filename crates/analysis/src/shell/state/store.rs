@@ -125,7 +125,8 @@ impl<'a> VariableStore<'a> {
     fn initial(&mut self, slot: usize) -> Variable {
         let variable = self.initial_on_host(slot);
         if self.terms.inherits_unknown && variable.set == Truth::No && !self.name(slot).starts_with("BASH") {
-            return Variable::of_host(hole(HOST));
+            // It is marked as not exported, so that programs are not taken to read what the job assigns to it.
+            return Variable { exported: Truth::No, ..Variable::of_host(hole(HOST)) };
         }
         variable
     }

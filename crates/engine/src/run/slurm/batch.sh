@@ -78,8 +78,6 @@ ix_homeless=false
 ix_observer=()
 if [[ -e $ix_folder/orders && $ix_folder != *=* ]] && "$ix_folder/ixbuild" observe-job 2>/dev/null; then
   ix_observer=("$ix_folder/ixbuild" observe-job "$ix_folder")
-elif [[ -e $ix_folder/orders ]]; then
-  echo '{"notes": ["ixbuild does not run on its node, so only its hashed inputs count"]}' 1<>"$ix_folder/findings.json"
 fi
 ix_now ix_started
 ix_step "$ix_command" "$ix_timeout" "${ix_observer[@]}"
