@@ -92,7 +92,7 @@ impl Why {
             let (explanation, lags) = (explainer.explain(items[0])?, plan.lags(items[0])?);
             let carried = items[0].verdict.iter().flat_map(|valid| &valid.carried);
             let deferrals = carried.filter(|own| own.cover() == Cover::Deferral && !lags.is_empty());
-            let differences = explanation.causes.iter().map(|cause| cause.difference.to_string());
+            let differences = detailed_causes(&explanation).map(|cause| cause.difference.to_string());
             let detailed: Vec<_> = differences.chain(deferrals.map(|&own| plan.describe(own))).collect();
             reasons
                 .iter()
@@ -195,8 +195,13 @@ fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     Ok(())
 }
 
+/// No commit or route is behind an outside file, and the job's reasons sum those up.
+fn detailed_causes(explanation: &Explanation) -> impl Iterator<Item = &explain::Cause> {
+    explanation.causes.iter().filter(|cause| !cause.difference.entry.section.is_of_host())
+}
+
 fn causes(out: &mut dyn Write, explanation: &Explanation) -> io::Result<()> {
-    for cause in &explanation.causes {
+    for cause in detailed_causes(explanation) {
         writeln!(out, "  {}", cell(&cause.difference))?;
         match &cause.author {
             Author::Commit(commit) => writeln!(out, "    by {}", cell(commit))?,

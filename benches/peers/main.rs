@@ -1,7 +1,7 @@
 //! Measures ixbuild beside its peers, in one run: `cargo bench [-- INFERENCEX_CHECKOUT]`. `cargo bench -- observing`
 //! measures jobs beside their runs by hand, and large inputs.
 //!
-//! It needs git, `ninja` and GNU `time` and, for InferenceX's script, Python with pydantic and PyYAML.
+//! It needs git, `ninja`, GNU `time`, hyperfine, jq and Python and, for InferenceX's script, pydantic and PyYAML.
 
 mod cost;
 mod observing;

@@ -22,29 +22,33 @@ fn median(mut values: Vec<f64>) -> f64 {
 }
 
 pub fn disturbance() -> Result<()> {
-    println!("\n| Job | By hand | In a copy | In place |\n|---|---|---|---|");
-    let processes = "for _ in {1..200}; do cat job.sh >/dev/null; done";
-    for (name, first, work) in [
-        ("Starts 200 processes", "", processes),
-        ("The same, a quarter of a second in", "sleep 0.25", processes),
-        ("Computes", "", "awk 'BEGIN { for (i = 0; i < 1e7; i++) sum += i }'"),
+    println!("\n| Job | By hand | Observed |\n|---|---|---|");
+    let timed = |work: &str| {
+        format!("start=${{EPOCHREALTIME/./}}\n{work}\necho $((${{EPOCHREALTIME/./}} - start)) >result.txt\n")
+    };
+    let imports = "/usr/bin/python3 -c 'import asyncio, decimal, email.mime.text, http.server, json, sqlite3, unittest'";
+    let files = "/usr/bin/python3 -c 'import os\nall = [top + \"/\" + name for top, _, names in os.walk(\"/usr/include\") for name in names][:2000]\nfor name in all * ROUNDS: os.stat(name); open(name, \"rb\").read()'";
+    let hyperfine = "hyperfine -N --runs 200 --export-json times.json 'cat job.sh' >/dev/null 2>&1\n\
+                     jq '.results[0].median * 1e6' times.json >result.txt\n";
+    for (name, script) in [
+        ("Computes", timed("awk 'BEGIN { for (i = 0; i < 5e6; i++) sum += i }'")),
+        ("Python imports 200 modules", timed(imports)),
+        ("Reads 2,000 files ten times each", timed(&files.replace("ROUNDS", "10"))),
+        ("Reads 2,000 files once each", timed(&files.replace("ROUNDS", "1"))),
+        ("hyperfine's median for `cat`", hyperfine.to_owned()),
+        ("Starts 200 processes that all differ", timed("for n in {1..200}; do /bin/true $n; done")),
     ] {
-        let timed = format!(
-            "{first}\nstart=${{EPOCHREALTIME/./}}\n{work}\necho $((${{EPOCHREALTIME/./}} - start)) >result.txt\n"
-        );
-        let folder = workspaces::one_job(&timed, "true")?;
-        let in_place = format!("{RUN} --in-place");
-        let ways = [("env -i PATH=$PATH bash job.sh", "result.txt"), (RUN, STORED), (&in_place, STORED)];
-        let mut rounds = [[0.0; 3]; PAIRS];
+        let folder = workspaces::one_job(&script, "echo /times.json >>.gitignore")?;
+        let ways = [("env -i PATH=$PATH HOME=$HOME bash job.sh", "result.txt"), (RUN, STORED)];
+        let mut rounds = [[0.0; 2]; PAIRS];
         for (round, times) in rounds.iter_mut().enumerate() {
-            for way in (0..3).map(|turn| (turn + round) % 3) {
+            for way in [round % 2, 1 - round % 2] {
                 times[way] = figure(folder.path(), ways[way].0, ways[way].1)?;
             }
         }
-        let over =
-            |way: usize| 100.0 * (median(rounds.iter().map(|times| times[way] / times[0]).collect()) - 1.0);
+        let over = 100.0 * (median(rounds.iter().map(|times| times[1] / times[0]).collect()) - 1.0);
         let by_hand = median(rounds.iter().map(|times| times[0] / 1000.0).collect());
-        println!("| {name} | {by_hand:.0} ms | {:+.1}% | {:+.1}% |", over(1), over(2));
+        println!("| {name} | {by_hand:.1} ms | {over:+.1}% |");
     }
     Ok(())
 }

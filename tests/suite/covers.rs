@@ -31,7 +31,7 @@ fn squash(lab: &Lab) {
 
 /// `fresh`, `behind` or `stale`, for each job.
 #[track_caller]
-fn states(lab: &Lab, arguments: &str) -> String {
+pub fn states(lab: &Lab, arguments: &str) -> String {
     let state = |job: &serde_json::Value| match (job["action"] == "reuse", job["behind"] == true) {
         (false, _) => "stale",
         (true, true) => "behind",

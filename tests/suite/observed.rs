@@ -3,7 +3,7 @@
 use crate::lab::{Lab, MASTER, SETTINGS, key, until};
 
 /// One job, whose script is `code`.
-fn job(code: &str) -> Lab {
+pub fn job(code: &str) -> Lab {
     let lab = Lab::new();
     lab.write(MASTER, &key("teal", "1"));
     lab.write("jobs/teal.sh", &format!("echo teal1 >>\"$OUTSIDE/ran\"\nexec >result.json\n{code}\n"));
@@ -21,7 +21,7 @@ fn tuned() -> Lab {
 
 /// Asserts which jobs run, and gives the output.
 #[track_caller]
-fn output(lab: &Lab, options: &str, ran: &str) -> String {
+pub fn output(lab: &Lab, options: &str, ran: &str) -> String {
     lab.runs(&format!("{options} --out ../out"), ran);
     lab.read("../out/teal/size1/result.json").trim().to_owned()
 }
@@ -101,11 +101,11 @@ fn listing_a_folder_reads_its_names() {
 }
 
 #[test]
-fn where_only_python_looks_only_importable_names_count() {
+fn where_python_looks_only_the_names_that_it_sought_count() {
     let lab = job("python3 py/main.py");
     lab.write("py/main.py", "import json\nprint(1)\n");
     lab.runs("", "teal1");
-    lab.bash("touch py/notes.md README.md").exits(0);
+    lab.bash("touch py/notes.md py/plot.py README.md").exits(0);
     lab.runs("", "");
     lab.write("py/json.py", "");
     lab.runs("", "teal1");
@@ -281,4 +281,120 @@ fn names_that_are_not_utf8_are_told_apart() {
     lab.runs("--head HEAD", "");
     lab.bash("echo 3 >data/$'\\xe9'").exits(0);
     assert_eq!(output(&lab, "", "teal1"), "2\n3");
+}
+
+#[test]
+fn a_file_that_was_sought_or_only_measured_counts() {
+    let lab =
+        job("python3 -c 'import os; n = \"gninut\"[::-1]; print(os.path.exists(n) and os.path.getsize(n))'");
+    assert_eq!(output(&lab, "", "teal1"), "False");
+    for (text, size) in [("a", "1"), ("ab", "2")] {
+        lab.write("tuning", text);
+        assert_eq!(output(&lab, "", "teal1"), size);
+    }
+}
+
+#[test]
+fn a_script_counts_whole_once_another_program_reads_it() {
+    let lab = job("source settings; python3 -c 'print(open(\"sgnittes\"[::-1]).read())'");
+    lab.write("settings", "UNUSED=1");
+    lab.runs("", "teal1");
+    lab.write("settings", "UNUSED=2");
+    assert_eq!(output(&lab, "", "teal1"), "UNUSED=2");
+}
+
+#[test]
+fn a_guess_gives_way_to_what_was_imported_until_a_waiver_carries_the_result() {
+    let lab = job("python3 main.py");
+    lab.write(
+        "main.py",
+        "import importlib, os\nprint(importlib.import_module('kernels.' + os.environ['NAME']).V)\n",
+    );
+    lab.bash("mkdir kernels; echo 'V = 1' | tee kernels/{teal,red}.py").exits(0);
+    lab.commit();
+    lab.git("switch -qc topic");
+    lab.write("kernels/red.py", "V = 2\n");
+    lab.ix("check --base main").exits(1);
+    lab.git("stash -q");
+    lab.runs("", "teal1");
+    lab.git("stash pop -q");
+    lab.write("kernels/new.py", "");
+    lab.append("kernels/teal.py", "# A comment.\n");
+    lab.ix("check --base main").exits(0);
+    lab.runs("", "");
+    lab.commit();
+    lab.git("switch -q main && git merge -q topic && git switch -qc next");
+
+    lab.write("kernels/teal.py", "from .red import V\nV -= 1\n");
+    assert_eq!(lab.planned("", "action"), "run");
+    lab.ix("changelog add -m Tidy --perf-neutral").exits(0);
+    assert_eq!(output(&lab, "", ""), "1");
+    lab.write("kernels/red.py", "V = 4\n");
+    assert_eq!(output(&lab, "", "teal1"), "3");
+}
+
+#[test]
+fn a_job_can_ask_git_and_depends_only_on_what_it_takes_from_there() {
+    let lab = job("git describe --tags --dirty; git branch --show-current; git tag theirs");
+    lab.write("notes.txt", "one");
+    lab.commit();
+    lab.git("tag v1");
+    assert_eq!(output(&lab, "", "teal1"), "v1\nmain");
+    assert_eq!(lab.git("tag").trim(), "v1");
+    lab.write("notes.txt", "two");
+    lab.runs("", "");
+    assert_eq!(output(&lab, "--force", "teal1"), "v1-dirty\nmain");
+
+    lab.write("jobs/teal.sh", "echo teal1 >>~/ran; git show HEAD:$(echo txt.seton | rev) >result.json\n");
+    for text in ["three", "four"] {
+        lab.write("notes.txt", text);
+        lab.commit();
+        assert_eq!(output(&lab, "", "teal1"), text);
+    }
+    lab.runs("", "");
+}
+
+#[test]
+fn later_jobs_get_the_planned_tree_whatever_happens_to_the_work_tree() {
+    let lab = job(
+        "cat $(echo gninut | rev) $(echo tfard | rev); touch ~/waits; until [ -e ~/go ]; do sleep 0.02; done",
+    );
+    lab.write("tuning", "old ");
+    lab.commit();
+    lab.write("draft", "planned");
+    lab.append(SETTINGS, "repeat: 2\n");
+    let mut run = lab.spawn("run --out ../out");
+    until(|| lab.outside("waits").exists());
+    lab.bash("echo newer >tuning; rm draft; git commit -qam Meanwhile; touch ~/go").exits(0);
+    assert!(run.wait().unwrap().success());
+    assert_eq!(lab.read("../out/teal/size1/result.json"), "old planned");
+    lab.ran();
+    lab.write("draft", "");
+    assert_eq!(output(&lab, "", "teal1 teal1"), "newer");
+}
+
+#[test]
+fn a_declared_input_is_given_though_it_looks_like_an_output() {
+    let lab = job("cat tuning.json");
+    lab.replace(SETTINGS, "[result.json]", "['*.json']\ninputs: [tuning.json]");
+    lab.bash("echo tuning.json >.gitignore; echo 1 >tuning.json").exits(0);
+    assert_eq!(output(&lab, "", "teal1"), "1");
+}
+
+#[test]
+fn a_job_with_hashed_inputs_is_told_what_it_lacked() {
+    let lab = job("python3 -c 'import os; print(os.path.exists(\"gninut\"[::-1]))'");
+    lab.append(SETTINGS, "observe: false\n");
+    lab.write("tuning", "1");
+    lab.runs("", "teal1").says("it looked for tuning in vain");
+    lab.runs("", "");
+}
+
+#[test]
+fn a_build_holds_on_any_number_of_cores() {
+    let lab = job("cat program");
+    lab.append(SETTINGS, "build: { command: echo built >>~/ran; echo 1 >program, outputs: [program] }\n");
+    lab.runs("", "built teal1");
+    lab.bash(&format!("taskset -c 0 {} run", env!("CARGO_BIN_EXE_ixbuild"))).exits(0);
+    assert_eq!(lab.ran(), "teal1");
 }

@@ -136,3 +136,22 @@ fn both_samples_of_a_pair_run_on_one_node() {
         assert!(nodes.len() == 8 && nodes.chunks(2).all(|pair| pair[0] == pair[1]), "{nodes:?}");
     }
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn what_a_job_and_its_tasks_read_on_a_node_counts() {
+    let lab = cluster(["1", "1"]);
+    lab.bash("echo .venv >.gitignore; mkdir -p .venv/bin; echo 1 | tee ~/model ~/task .venv/package")
+        .exits(0);
+    before_teal(
+        &lab,
+        "cat ~/model ~/$(echo ecapskrow | rev)/.venv/package; srun sh -c 'cat ~/$(echo ksat | rev)'\n",
+    );
+    lab.bash("ln -s $PWD ~/workspace").exits(0);
+    lab.runs("teal", "teal1");
+    for file in ["../model", "../task", ".venv/package"] {
+        lab.runs("teal", "");
+        lab.write(file, "2");
+        lab.runs("teal", "teal1");
+    }
+}

@@ -36,6 +36,7 @@ pub use self::assumptions::{Assumptions, Variants};
 pub use self::dependencies::{Analysis, Dependencies, EntryPoint};
 pub use self::graph::{Graph, Location};
 pub use self::memo::Memo;
+pub use self::mentions::is_prose;
 pub use self::mentions::is_shell_name;
 pub use self::notes::{Lack, Missing, Note, NoteKind, Topic};
 pub use self::shell::EffectLine;

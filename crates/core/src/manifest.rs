@@ -74,7 +74,7 @@ pub enum Section {
     Data,
     /// The same for a file that the job wrote and read, as it left it.
     Generated,
-    /// The same for a path that was only looked up: that nothing is there, or its size.
+    /// The same for a path that was only looked up: that nothing is there, its size and time, or where it leads.
     Status,
     /// The same for the names in a folder.
     Names,

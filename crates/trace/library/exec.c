@@ -3,6 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/shm.h>
 
 #include "observer.h"
 
@@ -12,19 +13,27 @@ enum { QUIET_RUNS = 32 };
 // Linux takes no longer argument.
 enum { ARGUMENT_BYTES = 128 << 10 };
 
+// The originals of `execve`, and of `posix_spawn`.
+typedef int Exec(const char *, char *const *, char *const *);
+typedef int Spawn(pid_t *, const char *, const void *, const void *, char *const *, char *const *);
+
 typedef struct {
   // The file or, if it `searches`, a name to find in PATH.
   const char *file;
   bool searches;
   char *const *argv;
   char *const *env;
-  // The arguments of `posix_spawn`.
-  bool spawns;
+  // One of the two, and the further arguments of the second.
+  Exec *exec;
+  Spawn *spawn;
   pid_t *child;
   const void *actions, *attributes;
 } Call;
 
-static int perform(const Call *call, const char *file, char *const *env);
+static int perform(const Call *call, const char *file, char *const *env) {
+  if (!call->spawn) return call->exec(file, call->argv, env);
+  return call->spawn(call->child, file, call->actions, call->attributes, call->argv, env);
+}
 
 static uint64_t hash_list(uint64_t seed, char *const *list) {
   for (; list && *list; list++) {
@@ -37,7 +46,10 @@ static uint64_t hash_list(uint64_t seed, char *const *list) {
 static bool has_run_quietly(char *const *argv, char *const *env) {
   // After `vfork`, the parent and the child keep their working folders in the same place.
   forget_working_folder();
-  uint64_t key = hash_list(hash_list(working_folder_hash(), argv), env);
+  // What comes through a pipe may differ each time, and each pipe has its own inode.
+  struct stat input = {0};
+  status_of(STDIN_FILENO, "", &input);
+  uint64_t key = hash_list(hash_list(working_folder_hash() + input.st_ino, argv), env);
   forget_working_folder();
   Repeat *repeat = shared->repeats + key % REPEATS;
   uint64_t log_length = __atomic_load_n(&shared->length, __ATOMIC_RELAXED);
@@ -49,10 +61,13 @@ static bool has_run_quietly(char *const *argv, char *const *env) {
 // Harnesses time `sh -c ''` a few times, to subtract the shell's own start.
 static bool is_empty_command(char *const *argv) { return count(argv) == 3 && !strcmp(argv[1], "-c") && !*argv[2]; }
 
-// In another user's process or below another root, the library may be out of reach, and paths mean other files.
+// In another user's process or another namespace, the library or the log may be out of reach, and paths may mean other
+// files.
 static bool is_within_reach(void) {
   struct stat root;
-  return geteuid() == config.user && status_of(AT_FDCWD, "/", &root) && root.st_dev == config.root_device &&
+  struct shmid_ds segment;
+  return geteuid() == config.user && shmctl(config.segment, IPC_STAT, &segment) == 0 &&
+         status_of(AT_FDCWD, "/", &root) && root.st_dev == config.root_device &&
          root.st_ino == config.root_inode && kernel(SYS_faccessat, AT_FDCWD, (long)config.library, R_OK, 0) == 0;
 }
 
@@ -103,7 +118,6 @@ static int perform_observed(const Call *call, const char *file, const char *orde
 
 // Gives what the C library's function does.
 static int follow(const Call *call) {
-  ensure_started();
   if (!shared || !call->file || is_empty_command(call->argv) || has_run_quietly(call->argv, call->env)) {
     return perform(call, call->file, call->env);
   }
@@ -132,35 +146,32 @@ static int follow(const Call *call) {
 }
 
 REPLACE(int, execve, const char *file, char *const *argv, char *const *env) {
-  return follow(&(Call){.file = file, .argv = argv, .env = env});
+  return follow(&(Call){.file = file, .argv = argv, .env = env, .exec = ORIGINAL(execve)});
 }
 REPLACE(int, execvpe, const char *file, char *const *argv, char *const *env) {
-  return follow(&(Call){.file = file, .searches = true, .argv = argv, .env = env});
+  return follow(&(Call){.file = file, .searches = true, .argv = argv, .env = env, .exec = ORIGINAL(execvpe)});
 }
 REPLACE(int, execv, const char *file, char *const *argv) { return our_execve(file, argv, environ); }
 REPLACE(int, execvp, const char *file, char *const *argv) { return our_execvpe(file, argv, environ); }
-REPLACE(int, fexecve, int file, char *const *argv, char *const *env) {
-  __typeof__(&our_fexecve) call = ORIGINAL(fexecve);
-  note_unfollowed(count(argv) ? argv[0] : "fexecve", argv);
-  return call(file, argv, env);
-}
 REPLACE(int, posix_spawn, pid_t *child, const char *file, const void *actions, const void *attributes, char *const *argv,
         char *const *env) {
-  return follow(&(Call){file, false, argv, env, true, child, actions, attributes});
+  return follow(&(Call){file, false, argv, env, NULL, ORIGINAL(posix_spawn), child, actions, attributes});
 }
 REPLACE(int, posix_spawnp, pid_t *child, const char *file, const void *actions, const void *attributes,
         char *const *argv, char *const *env) {
-  return follow(&(Call){file, true, argv, env, true, child, actions, attributes});
+  return follow(&(Call){file, true, argv, env, NULL, ORIGINAL(posix_spawnp), child, actions, attributes});
 }
-
-static int perform(const Call *call, const char *file, char *const *env) {
-  if (!call->spawns) return (call->searches ? ORIGINAL(execvpe) : ORIGINAL(execve))(file, call->argv, env);
-  return (call->searches ? ORIGINAL(posix_spawnp) : ORIGINAL(posix_spawn))(call->child, file, call->actions,
-                                                                           call->attributes, call->argv, env);
+REPLACE(int, fexecve, int file, char *const *argv, char *const *env) {
+  note_unfollowed(count(argv) ? argv[0] : "fexecve", argv);
+  return ORIGINAL(fexecve)(file, argv, env);
+}
+REPLACE(int, execveat, int folder, const char *file, char *const *argv, char *const *env, int flags) {
+  note_unfollowed(count(argv) ? argv[0] : "execveat", argv);
+  return ORIGINAL(execveat)(folder, file, argv, env, flags);
 }
 
 // `execl` and its kin, whose arguments end with a null that the variables may follow.
-static int follow_listed(Call call, bool has_env, const char *first, va_list rest) {
+static int follow_listed(const char *file, bool searches, bool has_env, const char *first, va_list rest) {
   va_list counted;
   va_copy(counted, rest);
   size_t number = 0;
@@ -169,18 +180,17 @@ static int follow_listed(Call call, bool has_env, const char *first, va_list res
   char *argv[number + 1];
   argv[0] = (char *)first;
   for (size_t at = 1; at <= number; at++) argv[at] = va_arg(rest, char *);
-  call.argv = argv;
-  call.env = has_env ? va_arg(rest, char *const *) : environ;
-  return follow(&call);
+  char *const *env = has_env ? va_arg(rest, char *const *) : environ;
+  return (searches ? our_execvpe : our_execve)(file, argv, env);
 }
 
-#define REPLACE_LISTED(name, searching, has_env)                                                \
-  REPLACE(int, name, const char *file, const char *first, ...) {                                \
-    va_list rest;                                                                               \
-    va_start(rest, first);                                                                      \
-    int result = follow_listed((Call){.file = file, .searches = searching}, has_env, first, rest); \
-    va_end(rest);                                                                               \
-    return result;                                                                              \
+#define REPLACE_LISTED(name, searches, has_env)                       \
+  REPLACE(int, name, const char *file, const char *first, ...) {      \
+    va_list rest;                                                     \
+    va_start(rest, first);                                            \
+    int result = follow_listed(file, searches, has_env, first, rest); \
+    va_end(rest);                                                     \
+    return result;                                                    \
   }
 REPLACE_LISTED(execl, false, false)
 REPLACE_LISTED(execlp, true, false)
@@ -194,7 +204,6 @@ static char *quote(char *end, const char *text) {
 // `system` and `popen` start their shell from within the C library. This gives a command for that shell which starts an
 // observed one, or null if there is to be none. The caller frees it.
 static char *observed_command(const char *command) {
-  ensure_started();
   char *argv[] = {"sh", "-c", (char *)command, NULL};
   if (!shared || !command || !*command || has_run_quietly(argv, environ)) return NULL;
   size_t size = 4 * (strlen(command) + strlen(config.library)) + 256;

@@ -5,80 +5,38 @@
 
 #include "observer.h"
 
-static int opened(int result, int folder, const char *path, int flags) {
+#define HERE AT_FDCWD
+
+static void opened(int file, int folder, const char *path, int flags) {
   bool is_new = (flags & O_TRUNC) || (flags & (O_CREAT | O_EXCL)) == (O_CREAT | O_EXCL);
-  if (flags & (O_PATH | O_DIRECTORY)) {
-    note_call(result >= 0, SEEN, folder, path, NULL);
-    return result;
-  }
-  if (result >= 0 && ((flags & O_ACCMODE) != O_RDONLY || (flags & O_CREAT))) note(WRITTEN, folder, path, NULL);
-  if (result < 0 || ((flags & O_ACCMODE) != O_WRONLY && !is_new)) note_call(result >= 0, READ, folder, path, NULL);
-  return result;
+  if (file < 0 || (flags & (O_PATH | O_DIRECTORY))) return note_call(file >= 0, SEEN, folder, path, NULL);
+  if ((flags & O_ACCMODE) != O_RDONLY || (flags & O_CREAT)) note(WRITTEN, folder, path, NULL);
+  if ((flags & O_ACCMODE) != O_WRONLY && !is_new) note_read(file, folder, path);
 }
 
-static FILE *opened_stream(FILE *stream, const char *path, const char *mode) {
+static void opened_stream(FILE *stream, const char *path, const char *mode) {
   int flags = strchr(mode, '+') ? O_RDWR : *mode == 'r' ? O_RDONLY : O_WRONLY;
-  opened(stream ? 0 : -1, AT_FDCWD, path, flags | (*mode == 'w' ? O_TRUNC : 0));
-  return stream;
+  opened(stream ? fileno_unlocked(stream) : -1, HERE, path, flags | (*mode == 'w' ? O_TRUNC : 0));
 }
 
 // The mode is an optional argument, which is passed as a fixed one is on the supported processors.
-REPLACE(int, open, const char *path, int flags, mode_t mode) {
-  return opened(ORIGINAL(open)(path, flags, mode), AT_FDCWD, path, flags);
-}
-REPLACE(int, openat, int folder, const char *path, int flags, mode_t mode) {
-  return opened(ORIGINAL(openat)(folder, path, flags, mode), folder, path, flags);
-}
-REPLACE(int, __open_2, const char *path, int flags) {
-  return opened(ORIGINAL(__open_2)(path, flags), AT_FDCWD, path, flags);
-}
-REPLACE(int, __openat_2, int folder, const char *path, int flags) {
-  return opened(ORIGINAL(__openat_2)(folder, path, flags), folder, path, flags);
-}
-REPLACE(int, creat, const char *path, mode_t mode) {
-  return opened(ORIGINAL(creat)(path, mode), AT_FDCWD, path, O_WRONLY | O_TRUNC);
-}
-REPLACE(FILE *, fopen, const char *path, const char *mode) {
-  return opened_stream(ORIGINAL(fopen)(path, mode), path, mode);
-}
-REPLACE(FILE *, freopen, const char *path, const char *mode, FILE *stream) {
-  return opened_stream(ORIGINAL(freopen)(path, mode, stream), path, mode);
-}
-ALIAS(open, open64);
-ALIAS(openat, openat64);
-ALIAS(__open_2, __open64_2);
-ALIAS(__openat_2, __openat64_2);
-ALIAS(creat, creat64);
-ALIAS(fopen, fopen64);
-ALIAS(freopen, freopen64);
+WRAP_64(int, open, (const char *path, int flags, mode_t mode), (path, flags, mode), opened(result, HERE, path, flags))
+WRAP_64(int, openat, (int at, const char *path, int flags, mode_t mode), (at, path, flags, mode), opened(result, at, path, flags))
+WRAP(int, __open_2, (const char *path, int flags), (path, flags), opened(result, HERE, path, flags))
+WRAP(int, __open64_2, (const char *path, int flags), (path, flags), opened(result, HERE, path, flags))
+WRAP(int, __openat_2, (int at, const char *path, int flags), (at, path, flags), opened(result, at, path, flags))
+WRAP(int, __openat64_2, (int at, const char *path, int flags), (at, path, flags), opened(result, at, path, flags))
+WRAP_64(int, creat, (const char *path, mode_t mode), (path, mode), opened(result, HERE, path, O_WRONLY | O_TRUNC))
+WRAP_64(FILE *, fopen, (const char *path, const char *mode), (path, mode), opened_stream(result, path, mode))
+WRAP_64(FILE *, freopen, (const char *path, const char *mode, FILE *old), (path, mode, old), opened_stream(result, path, mode))
+// The C library opens that file itself, in the child.
+WRAP(int, posix_spawn_file_actions_addopen, (void *actions, int file, const char *path, int flags, mode_t mode),
+     (actions, file, path, flags, mode), note((flags & O_ACCMODE) == O_RDONLY ? READ : WRITTEN, HERE, path, NULL))
 
-static int looked(int result, int folder, const char *path, const struct stat *found) {
-  note_call(result == 0, SEEN, folder, path, found);
-  return result;
-}
-
-REPLACE(int, fstatat, int folder, const char *path, struct stat *found, int flags) {
+static void looked(int result, int folder, const char *path, const struct stat *found) {
   watch_imports();
-  // Before version 2.33 the C library has no function of this name.
-  __typeof__(&our_fstatat) call = ORIGINAL(fstatat);
-  int result = call ? call(folder, path, found, flags) : kernel(SYS_newfstatat, folder, (long)path, (long)found, flags);
-  return looked(result, folder, path, found);
+  note_call(result == 0, SEEN, folder, path, found);
 }
-REPLACE(int, stat, const char *path, struct stat *found) { return our_fstatat(AT_FDCWD, path, found, 0); }
-REPLACE(int, lstat, const char *path, struct stat *found) {
-  return our_fstatat(AT_FDCWD, path, found, AT_SYMLINK_NOFOLLOW);
-}
-REPLACE(int, __xstat, int version, const char *path, struct stat *found) { return our_stat(path, found); }
-REPLACE(int, __lxstat, int version, const char *path, struct stat *found) { return our_lstat(path, found); }
-REPLACE(int, __fxstatat, int version, int folder, const char *path, struct stat *found, int flags) {
-  return our_fstatat(folder, path, found, flags);
-}
-ALIAS(fstatat, fstatat64);
-ALIAS(stat, stat64);
-ALIAS(lstat, lstat64);
-ALIAS(__xstat, __xstat64);
-ALIAS(__lxstat, __lxstat64);
-ALIAS(__fxstatat, __fxstatat64);
 
 // The fields of `struct statx` that are logged. Older headers lack the type.
 typedef struct {
@@ -87,145 +45,152 @@ typedef struct {
   uint32_t modified_nanoseconds;
 } Statx;
 
-static int looked_with_statx(int result, int folder, const char *path, const Statx *found) {
+static void looked_with_statx(int result, int folder, const char *path, const Statx *found) {
   if (result != 0) return looked(result, folder, path, NULL);
   struct stat status = {
       .st_ino = found->inode, .st_size = found->size, .st_mtim = {found->modified_seconds, found->modified_nanoseconds}};
-  return looked(result, folder, path, &status);
+  looked(result, folder, path, &status);
 }
 
-REPLACE(int, statx, int folder, const char *path, int flags, unsigned mask, Statx *found) {
-  __typeof__(&our_statx) call = ORIGINAL(statx);
-  if (!call) return errno = ENOSYS, -1;
-  return looked_with_statx(call(folder, path, flags, mask, found), folder, path, found);
-}
-REPLACE(int, access, const char *path, int mode) { return looked(ORIGINAL(access)(path, mode), AT_FDCWD, path, NULL); }
-REPLACE(int, eaccess, const char *path, int mode) { return looked(ORIGINAL(eaccess)(path, mode), AT_FDCWD, path, NULL); }
-REPLACE(int, faccessat, int folder, const char *path, int mode, int flags) {
-  return looked(ORIGINAL(faccessat)(folder, path, mode, flags), folder, path, NULL);
-}
-ALIAS(eaccess, euidaccess);
+WRAP_64(int, stat, (const char *path, struct stat *found), (path, found), looked(result, HERE, path, found))
+WRAP_64(int, lstat, (const char *path, struct stat *found), (path, found), looked(result, HERE, path, found))
+WRAP_64(int, fstatat, (int at, const char *path, struct stat *found, int flags), (at, path, found, flags),
+        looked(result, at, path, found))
+// Programs that were built for glibc before 2.33 call these instead.
+WRAP_64(int, __xstat, (int abi, const char *path, struct stat *found), (abi, path, found), looked(result, HERE, path, found))
+WRAP_64(int, __lxstat, (int abi, const char *path, struct stat *found), (abi, path, found), looked(result, HERE, path, found))
+WRAP_64(int, __fxstatat, (int abi, int at, const char *path, struct stat *found, int flags), (abi, at, path, found, flags),
+        looked(result, at, path, found))
+WRAP(int, statx, (int at, const char *path, int flags, unsigned mask, Statx *found), (at, path, flags, mask, found),
+     looked_with_statx(result, at, path, found))
+WRAP(int, access, (const char *path, int mode), (path, mode), looked(result, HERE, path, NULL))
+WRAP(int, eaccess, (const char *path, int mode), (path, mode), looked(result, HERE, path, NULL))
+WRAP(int, euidaccess, (const char *path, int mode), (path, mode), looked(result, HERE, path, NULL))
+WRAP(int, faccessat, (int at, const char *path, int mode, int flags), (at, path, mode, flags), looked(result, at, path, NULL))
 
-REPLACE(ssize_t, readlink, const char *path, char *target, size_t size) {
-  ssize_t length = ORIGINAL(readlink)(path, target, size);
-  note_call(length >= 0, READ, AT_FDCWD, path, NULL);
-  return length;
-}
 // What the job reads by the real path says nothing of the links that led there.
-REPLACE(char *, realpath, const char *path, char *buffer) {
-  char *real = ORIGINAL(realpath)(path, buffer);
-  note_call(real, real && *path == '/' && strcmp(real, path) ? READ : SEEN, AT_FDCWD, path, NULL);
-  return real;
+static void resolved(const char *real, const char *path) {
+  note_call(real, real && *path == '/' && strcmp(real, path) ? READ : SEEN, HERE, path, NULL);
 }
-REPLACE(char *, __realpath_chk, const char *path, char *buffer, size_t size) { return our_realpath(path, buffer); }
-REPLACE(char *, canonicalize_file_name, const char *path) { return our_realpath(path, NULL); }
+
+WRAP(ssize_t, readlink, (const char *path, char *target, size_t size), (path, target, size),
+     note_call(result >= 0, READ, HERE, path, NULL))
+WRAP(ssize_t, readlinkat, (int at, const char *path, char *target, size_t size), (at, path, target, size),
+     note_call(result >= 0, READ, at, path, NULL))
+WRAP(char *, realpath, (const char *path, char *buffer), (path, buffer), resolved(result, path))
+WRAP(char *, __realpath_chk, (const char *path, char *buffer, size_t size), (path, buffer, size), resolved(result, path))
+WRAP(char *, canonicalize_file_name, (const char *path), (path), resolved(result, path))
 
 // Node.js and older Rust make some calls by number.
 REPLACE(long, syscall, long number, long a, long b, long c, long d, long e, long f) {
   long result = ORIGINAL(syscall)(number, a, b, c, d, e, f);
+#ifdef SYS_open
+  if (number == SYS_open) opened(result, HERE, (const char *)a, b);
+#endif
   if (number == SYS_openat) opened(result, a, (const char *)b, c);
   if (number == SYS_statx) looked_with_statx(result, a, (const char *)b, (const Statx *)e);
   if (number == SYS_getdents64 && result > 0) note(LISTED, a, ".", NULL);
   return result;
 }
 
-REPLACE(DIR *, opendir, const char *path) {
-  DIR *folder = ORIGINAL(opendir)(path);
-  note_call(folder, LISTED, AT_FDCWD, path, NULL);
-  return folder;
+long kernel(long number, long a, long b, long c, long d) { return ORIGINAL(syscall)(number, a, b, c, d, 0, 0); }
+
+static void walked(char *const *paths) {
+  for (; *paths; paths++) note(WALKED, HERE, *paths, NULL);
 }
-REPLACE(DIR *, fdopendir, int descriptor) {
-  DIR *folder = ORIGINAL(fdopendir)(descriptor);
-  if (folder) note(LISTED, descriptor, ".", NULL);
-  return folder;
+
+WRAP(DIR *, opendir, (const char *path), (path), note_call(result, LISTED, HERE, path, NULL))
+WRAP(DIR *, fdopendir, (int folder), (folder), if (result) note(LISTED, folder, ".", NULL))
+WRAP(ssize_t, getdents64, (int folder, void *names, size_t size), (folder, names, size), if (result > 0) note(LISTED, folder, ".", NULL))
+WRAP_64(int, scandir, (const char *path, void *names, void *filter, void *order), (path, names, filter, order),
+        note_call(result >= 0, LISTED, HERE, path, NULL))
+WRAP_64(int, scandirat, (int at, const char *path, void *names, void *filter, void *order), (at, path, names, filter, order),
+        note_call(result >= 0, LISTED, at, path, NULL))
+WRAP_64(int, ftw, (const char *path, void *visit, int most), (path, visit, most), note(WALKED, HERE, path, NULL))
+WRAP_64(int, nftw, (const char *path, void *visit, int most, int flags), (path, visit, most, flags), note(WALKED, HERE, path, NULL))
+WRAP(void *, fts_open, (char *const *paths, int flags, void *order), (paths, flags, order), if (result) walked(paths))
+WRAP(void *, fts64_open, (char *const *paths, int flags, void *order), (paths, flags, order), if (result) walked(paths))
+
+static int status_for_glob(const char *path, struct stat *found, int flags) {
+  int result = kernel(SYS_newfstatat, HERE, (long)path, (long)found, flags);
+  looked(result, HERE, path, found);
+  return result;
 }
-REPLACE(int, scandir, const char *path, void *names, void *filter, void *order) {
-  int number = ORIGINAL(scandir)(path, names, filter, order);
-  note_call(number >= 0, LISTED, AT_FDCWD, path, NULL);
-  return number;
-}
+static int stat_for_glob(const char *path, struct stat *found) { return status_for_glob(path, found, 0); }
+static int lstat_for_glob(const char *path, struct stat *found) { return status_for_glob(path, found, AT_SYMLINK_NOFOLLOW); }
+
 // The C library's own calls do not come here, unless it is given these functions to use.
-REPLACE(int, glob, const char *pattern, int flags, void *on_error, glob_t *found) {
-  if (flags & GLOB_ALTDIRFUNC) return ORIGINAL(glob)(pattern, flags, on_error, found);
+static int globbed(int (*original)(const char *, int, void *, glob_t *), const char *pattern, int flags, void *on_error,
+                   glob_t *found) {
+  if (flags & GLOB_ALTDIRFUNC) return original(pattern, flags, on_error, found);
   found->gl_opendir = (void *)our_opendir;
   found->gl_readdir = (void *)readdir;
   found->gl_closedir = (void *)closedir;
-  found->gl_stat = our_stat;
-  found->gl_lstat = our_lstat;
-  int result = ORIGINAL(glob)(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
+  found->gl_stat = stat_for_glob;
+  found->gl_lstat = lstat_for_glob;
+  int result = original(pattern, flags | GLOB_ALTDIRFUNC, on_error, found);
   found->gl_flags &= ~GLOB_ALTDIRFUNC;
   return result;
 }
-ALIAS(scandir, scandir64);
-ALIAS(glob, glob64);
+REPLACE(int, glob, const char *pattern, int flags, void *on_error, glob_t *found) {
+  return globbed(ORIGINAL(glob), pattern, flags, on_error, found);
+}
+REPLACE(int, glob64, const char *pattern, int flags, void *on_error, glob_t *found) {
+  return globbed(ORIGINAL(glob64), pattern, flags, on_error, found);
+}
 
+// The path is logged first, while it still means what the caller meant.
 REPLACE(int, chdir, const char *path) {
-  int result = ORIGINAL(chdir)(path);
+  __typeof__(&our_chdir) original = ORIGINAL(chdir);
+  struct stat found;
+  int saved = errno;
+  if (path && *path) note_call(status_of(HERE, path, &found), SEEN, HERE, path, NULL);
+  errno = saved;
+  int result = original(path);
   forget_working_folder();
-  return looked(result, AT_FDCWD, result == 0 && *path != '/' ? "." : path, NULL);
-}
-REPLACE(int, fchdir, int folder) {
-  int result = ORIGINAL(fchdir)(folder);
-  forget_working_folder();
   return result;
 }
+WRAP(int, fchdir, (int folder), (folder), forget_working_folder())
 
-static int changed(int result, int folder, const char *path) {
-  if (result == 0) note(WRITTEN, folder, path, NULL);
-  return result;
-}
-
-static int moved(int result, int from_folder, const char *from, int folder, const char *to) {
-  changed(result, from_folder, from);
-  return changed(result, folder, to);
+static void changed(bool succeeded, int folder, const char *path) {
+  if (succeeded) note(WRITTEN, folder, path, NULL);
 }
 
-REPLACE(int, mkdirat, int folder, const char *path, mode_t mode) {
-  return changed(ORIGINAL(mkdirat)(folder, path, mode), folder, path);
+static void moved(int result, int from_folder, const char *from, int folder, const char *to) {
+  changed(!result, from_folder, from);
+  changed(!result, folder, to);
 }
-REPLACE(int, unlinkat, int folder, const char *path, int flags) {
-  return changed(ORIGINAL(unlinkat)(folder, path, flags), folder, path);
-}
-REPLACE(int, remove, const char *path) { return changed(ORIGINAL(remove)(path), AT_FDCWD, path); }
-REPLACE(int, truncate, const char *path, off_t size) { return changed(ORIGINAL(truncate)(path, size), AT_FDCWD, path); }
-REPLACE(int, symlinkat, const char *target, int folder, const char *path) {
-  return changed(ORIGINAL(symlinkat)(target, folder, path), folder, path);
-}
-REPLACE(int, linkat, int from_folder, const char *from, int folder, const char *to, int flags) {
-  int result = ORIGINAL(linkat)(from_folder, from, folder, to, flags);
-  note_call(result == 0, READ, from_folder, from, NULL);
-  return changed(result, folder, to);
-}
-REPLACE(int, renameat, int from_folder, const char *from, int folder, const char *to) {
-  return moved(ORIGINAL(renameat)(from_folder, from, folder, to), from_folder, from, folder, to);
-}
-REPLACE(int, renameat2, int from_folder, const char *from, int folder, const char *to, unsigned flags) {
-  __typeof__(&our_renameat2) call = ORIGINAL(renameat2);
-  if (!call) return errno = ENOSYS, -1;
-  return moved(call(from_folder, from, folder, to, flags), from_folder, from, folder, to);
-}
-REPLACE(int, mkdir, const char *path, mode_t mode) { return our_mkdirat(AT_FDCWD, path, mode); }
-REPLACE(int, unlink, const char *path) { return our_unlinkat(AT_FDCWD, path, 0); }
-REPLACE(int, rmdir, const char *path) { return our_unlinkat(AT_FDCWD, path, AT_REMOVEDIR); }
-REPLACE(int, symlink, const char *target, const char *path) { return our_symlinkat(target, AT_FDCWD, path); }
-REPLACE(int, link, const char *from, const char *to) { return our_linkat(AT_FDCWD, from, AT_FDCWD, to, 0); }
-REPLACE(int, rename, const char *from, const char *to) { return our_renameat(AT_FDCWD, from, AT_FDCWD, to); }
-ALIAS(truncate, truncate64);
 
-REPLACE(int, mkostemps, char *pattern, int suffix, int flags) {
-  int result = ORIGINAL(mkostemps)(pattern, suffix, flags);
-  changed(result < 0, AT_FDCWD, pattern);
-  return result;
+static void linked(int result, int from_folder, const char *from, int folder, const char *to) {
+  note_call(!result, READ, from_folder, from, NULL);
+  changed(!result, folder, to);
 }
-REPLACE(int, mkstemp, char *pattern) { return our_mkostemps(pattern, 0, 0); }
-REPLACE(int, mkostemp, char *pattern, int flags) { return our_mkostemps(pattern, 0, flags); }
-REPLACE(int, mkstemps, char *pattern, int suffix) { return our_mkostemps(pattern, suffix, 0); }
-REPLACE(char *, mkdtemp, char *pattern) {
-  char *path = ORIGINAL(mkdtemp)(pattern);
-  changed(!path, AT_FDCWD, path);
-  return path;
+
+static void made_link(int result, const char *target, int folder, const char *path) {
+  if (!result && shared) __atomic_fetch_add(&shared->links, 1, __ATOMIC_RELAXED);
+  // The target may lead through other links.
+  if (!result && *target == '/') note(READ, HERE, target, NULL);
+  changed(!result, folder, path);
 }
-ALIAS(mkostemps, mkostemps64);
-ALIAS(mkstemp, mkstemp64);
-ALIAS(mkostemp, mkostemp64);
-ALIAS(mkstemps, mkstemps64);
+
+WRAP(int, mkdir, (const char *path, mode_t mode), (path, mode), changed(!result, HERE, path))
+WRAP(int, mkdirat, (int at, const char *path, mode_t mode), (at, path, mode), changed(!result, at, path))
+WRAP(int, unlink, (const char *path), (path), changed(!result, HERE, path))
+WRAP(int, unlinkat, (int at, const char *path, int flags), (at, path, flags), changed(!result, at, path))
+WRAP(int, rmdir, (const char *path), (path), changed(!result, HERE, path))
+WRAP(int, remove, (const char *path), (path), changed(!result, HERE, path))
+WRAP_64(int, truncate, (const char *path, off_t size), (path, size), changed(!result, HERE, path))
+WRAP(int, symlink, (const char *target, const char *path), (target, path), made_link(result, target, HERE, path))
+WRAP(int, symlinkat, (const char *target, int at, const char *path), (target, at, path), made_link(result, target, at, path))
+WRAP(int, link, (const char *from, const char *to), (from, to), linked(result, HERE, from, HERE, to))
+WRAP(int, linkat, (int at, const char *from, int to_at, const char *to, int flags), (at, from, to_at, to, flags),
+     linked(result, at, from, to_at, to))
+WRAP(int, rename, (const char *from, const char *to), (from, to), moved(result, HERE, from, HERE, to))
+WRAP(int, renameat, (int at, const char *from, int to_at, const char *to), (at, from, to_at, to), moved(result, at, from, to_at, to))
+WRAP(int, renameat2, (int at, const char *from, int to_at, const char *to, unsigned flags), (at, from, to_at, to, flags),
+     moved(result, at, from, to_at, to))
+WRAP_64(int, mkstemp, (char *path), (path), changed(result >= 0, HERE, path))
+WRAP_64(int, mkostemp, (char *path, int flags), (path, flags), changed(result >= 0, HERE, path))
+WRAP_64(int, mkstemps, (char *path, int suffix), (path, suffix), changed(result >= 0, HERE, path))
+WRAP_64(int, mkostemps, (char *path, int suffix, int flags), (path, suffix, flags), changed(result >= 0, HERE, path))
+WRAP(char *, mkdtemp, (char *path), (path), changed(result, HERE, path))

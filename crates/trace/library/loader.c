@@ -9,6 +9,7 @@
 
 // How many objects had been loaded when they were last logged.
 static unsigned long long logged;
+static pid_t first_process;
 
 // Logs a library's name in each folder that is searched before the system's, up to the one that has it.
 static void note_search(const char *name, const char *found) {
@@ -36,7 +37,10 @@ static int note_object(struct dl_phdr_info *object, size_t size, void *loads) {
 void note_libraries(void) {
   int saved = errno;
   unsigned long long loads = 0;
-  if (!logged) note(RUN, AT_FDCWD, (const char *)getauxval(AT_EXECFN), NULL);
+  if (!logged) {
+    first_process = getpid();
+    note(RUN, AT_FDCWD, (const char *)getauxval(AT_EXECFN), NULL);
+  }
   dl_iterate_phdr(note_object, &loads);
   logged = loads;
   errno = saved;
@@ -44,14 +48,17 @@ void note_libraries(void) {
 
 // A library's start-up code calls this hook of the profiler's, if something defines it. So a server's libraries are
 // logged though it is killed before it exits.
-REPLACE(void, __gmon_start__, void) {
+__attribute__((visibility("default"))) void __gmon_start__(void) {
   if (logged) note_libraries();
 }
 
 // A task that `srun` starts gets this library whatever it was built with. AddressSanitizer refuses that by default.
-REPLACE(const char *, __asan_default_options, void) { return "verify_asan_link_order=0"; }
+__attribute__((visibility("default"))) const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
-__attribute__((destructor)) static void end(void) { note_libraries(); }
+// After `fork`, a thread that is gone may hold the lock on the list of libraries.
+__attribute__((destructor)) static void end(void) {
+  if (getpid() == first_process) note_libraries();
+}
 
 __attribute__((noinline)) static void note_request(const char *name) {
   const char *libc = "/lib/" SYSTEM_LIBRARIES;
@@ -71,4 +78,20 @@ REPLACE(void *, dlopen, const char *name, int flags) {
   __typeof__(&our_dlopen) call = ORIGINAL(dlopen);
   if (name) note_request(name);
   return call(name, flags);
+}
+
+// A library that needs a missing one fails to load, and only the message says which one that is.
+REPLACE(char *, dlerror, void) {
+  char *message = ORIGINAL(dlerror)(), name[NAME_MAX + 1];
+  size_t length = message ? strcspn(message, ":/") : 0;
+  if (length > 0 && length < sizeof name && message[length] == ':') {
+    *(char *)mempcpy(name, message, length) = 0;
+    if (strstr(name, ".so")) note_request(name);
+  }
+  return message;
+}
+
+// The second call frees the message.
+void clear_loader_error(void) {
+  while (ORIGINAL(dlerror)()) continue;
 }

@@ -1,17 +1,8 @@
 // Appends records to the shared log, once for each path and kind of access.
-#include <dlfcn.h>
-#include <sys/shm.h>
-
 #include "observer.h"
 
-Config config = {.marker = "ixbuild observer config"};
-Header *shared;
-Originals originals;
-bool has_started, is_under_python;
 __thread bool is_muted;
 
-static Reader reader;
-static bool is_logging;
 // Zero while it is not known.
 static uint64_t working_folder;
 
@@ -19,50 +10,6 @@ static uint64_t working_folder;
 // cache line of each.
 static const uint64_t LEVELS[] = {1 << 12, 1 << 16, 1 << 21};
 enum { LINE = 8 };
-
-long kernel(long number, long a, long b, long c, long d) {
-  return ((long (*)(long, ...))originals.of_syscall)(number, a, b, c, d);
-}
-
-static void *original(const char *name, const char *version) {
-  void *found = version ? dlvsym(RTLD_NEXT, name, version) : NULL;
-  return found ? found : dlsym(RTLD_NEXT, name);
-}
-
-// Other libraries' constructors may call a replacement before this library's has run.
-void start(void) {
-  int saved = errno;
-  // `dlsym` takes the loader's lock and clears its last error, so it is called for every function now.
-#define RESOLVE(name, version) originals.of_##name = original(#name, version);
-  RESOLVE(syscall, 0)
-  REPLACED(RESOLVE)
-  has_started = true;
-  dlerror();
-  dlerror();
-  // On another machine the segment's number means another segment, or none.
-  Header *header = shmat(config.segment, NULL, 0);
-  if (header != (void *)-1 && header->token == config.token) {
-    shared = header;
-  } else if (header != (void *)-1) {
-    shmdt(header);
-  }
-  is_logging = shared;
-  errno = saved;
-}
-
-__attribute__((constructor)) static void begin(int argc, char **argv) {
-  ensure_started();
-  int saved = errno;
-  const char *orders = take_orders();
-  if (*orders == LAUNCH) launch(orders + 1, argv);
-  const char *name = argc > 0 ? name_of(argv[0]) : "";
-  bool is_shell = !strcmp(name, "bash") || !strcmp(name, "sh") || !strcmp(name, "dash");
-  is_under_python = *orders == UNDER_PYTHON || is_python();
-  reader = is_python() ? PYTHON : is_shell && !is_under_python ? SHELL : OTHER;
-  note_libraries();
-  is_logging = is_logging && !(!strcmp(name, "git") && is_only_asking_git(argc, argv));
-  errno = saved;
-}
 
 uint64_t hash(uint64_t seed, const char *text, size_t length) {
   for (;; text += 8, length -= 8) {
@@ -92,7 +39,7 @@ void forget_working_folder(void) { working_folder = 0; }
 // Whether the set has this key. With `adds`, it has from now on, unless it is full.
 static bool has(uint64_t key, bool adds) {
   uint64_t *table = shared->keys;
-  for (size_t level = 0; level < sizeof LEVELS / sizeof *LEVELS; table += LEVELS[level++]) {
+  for (size_t level = 0; level < LENGTH(LEVELS); table += LEVELS[level++]) {
     uint64_t *line = table + (key >> 8) % (LEVELS[level] / LINE) * LINE;
     for (int at = 0; at < LINE; at++) {
       uint64_t held = __atomic_load_n(line + at, __ATOMIC_RELAXED);
@@ -149,22 +96,44 @@ __attribute__((noinline)) static void append(Kind kind, int folder, const char *
   __atomic_store_n(&record->kind, kind, __ATOMIC_RELEASE);
 }
 
-void note(Kind kind, int folder, const char *path, const struct stat *found) {
-  if (!is_logging || is_muted || !path || !*path) return;
-  int saved = errno;
-  uint64_t seed = kind << 2 | reader;
+static bool is_logged(const char *path) { return shared && !is_silent && !is_muted && path && *path; }
+
+static uint64_t key_of(uint64_t seed, int folder, const char *path) {
   struct stat base;
   if (*path != '/' && folder == AT_FDCWD) {
     seed ^= working_folder_hash() << 8;
   } else if (*path != '/' && status_of(folder, "", &base)) {
     seed ^= (base.st_ino ^ base.st_dev << 40) << 8;
   }
-  uint64_t key = hash(hash(seed, "", 0), path, strlen(path)) | 1;
+  return hash(hash(seed, "", 0), path, strlen(path)) | 1;
+}
+
+void note(Kind kind, int folder, const char *path, const struct stat *found) {
+  if (!is_logged(path)) return;
+  int saved = errno;
+  uint64_t key = key_of(kind << 2 | reader, folder, path);
   if (!has(key, false)) {
     append(kind, folder, path, found);
     has(key, true);
   }
   errno = saved;
+}
+
+__attribute__((noinline)) static void note_real_path(int file) {
+  char real[PATH_MAX + 1];
+  long length = path_of(file, real);
+  real[length > 0 ? length : 0] = 0;
+  if (*real == '/') note(READ, AT_FDCWD, real, NULL);
+}
+
+void note_read(int file, int folder, const char *path) {
+  note(READ, folder, path, NULL);
+  // Paths are resolved when the job has ended. By then a link that it made may be gone, or may lead elsewhere.
+  if (is_logged(path) && shared->links) {
+    int saved = errno;
+    if (!has(key_of(hash(shared->links, "", 0), folder, path), true)) note_real_path(file);
+    errno = saved;
+  }
 }
 
 void note_in(Kind kind, const char *folder, size_t length, const char *name) {
@@ -180,7 +149,7 @@ void note_in(Kind kind, const char *folder, size_t length, const char *name) {
 void note_call(bool succeeded, Kind kind, int folder, const char *path, const struct stat *found) {
   if (succeeded) {
     note(kind, folder, path, found);
-  } else if (errno == ENOENT || errno == ENOTDIR) {
+  } else if (errno == ENOENT) {
     note(MISSING, folder, path, NULL);
   }
 }

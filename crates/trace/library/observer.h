@@ -40,7 +40,7 @@ typedef struct {
   int32_t segment;
   uint32_t user;
   uint64_t root_device, root_inode;
-  bool has_seccomp, traps_look_ups, follows_srun;
+  bool has_seccomp, follows_srun;
   char library[1024];
   // A dynamically linked program. This library takes it over before its `main`, to start another under seccomp.
   char launcher[1024];
@@ -53,6 +53,7 @@ typedef enum {
   MISSING,
   SEARCHED,
   LISTED,
+  WALKED,
   RUN,
   LOADED,
   MODULE_FOUND,
@@ -80,6 +81,8 @@ enum { REPEATS = 256, PROGRAMS = 1024 };
 // The start of the memory that the job's processes share. The records follow it.
 typedef struct {
   uint64_t token, capacity, length, records_offset;
+  // How many symbolic links the job has made.
+  uint64_t links;
   Repeat repeats[REPEATS];
   // How each program can be followed, in the low bits of a hash of its file's identity.
   uint64_t programs[PROGRAMS];
@@ -88,41 +91,41 @@ typedef struct {
 } Header;
 
 extern Config config;
+// Null in a process that does not log.
 extern Header *shared;
-// This thread's calls are not logged.
-extern __thread bool is_muted __attribute__((tls_model("initial-exec")));
+extern Reader reader;
 extern bool is_under_python;
+// This process's calls are not logged, or this thread's.
+extern bool is_silent;
+extern __thread bool is_muted __attribute__((tls_model("initial-exec")));
 
-// The functions that this library replaces, with the symbol version to use where the C library has several.
-#define REPLACED(F)                                                                                                 \
-  F(open, 0) F(openat, 0) F(__open_2, 0) F(__openat_2, 0) F(creat, 0) F(fopen, 0) F(freopen, 0) F(mkostemps, 0)     \
-  F(mkdtemp, 0) F(opendir, 0) F(fdopendir, 0) F(scandir, 0) F(glob, "GLIBC_2.27") F(fstatat, 0) F(statx, 0)         \
-  F(access, 0) F(faccessat, 0) F(eaccess, 0) F(readlink, 0) F(realpath, "GLIBC_2.3") F(chdir, 0) F(fchdir, 0)       \
-  F(mkdirat, 0) F(unlinkat, 0) F(remove, 0) F(renameat, 0) F(renameat2, 0) F(linkat, 0) F(symlinkat, 0)             \
-  F(truncate, 0) F(execve, 0) F(execvpe, 0) F(fexecve, 0) F(posix_spawn, "GLIBC_2.15")                              \
-  F(posix_spawnp, "GLIBC_2.15") F(system, 0) F(popen, 0) F(dlopen, 0) F(syscall, 0)
+#define LENGTH(array) (sizeof(array) / sizeof *(array))
 
-#define SLOT(name, version) void *of_##name;
+// The function that the job would have called in place of one of this library's.
 typedef struct {
-  REPLACED(SLOT)
-} Originals;
+  const char *name;
+  void *address;
+} Original;
 
-extern Originals originals;
-extern bool has_started;
-void start(void);
-
-static inline void ensure_started(void) {
-  if (!has_started) start();
-}
+void *original_of(Original *function);
 
 // Defines the replacement of a function. Its C name differs, so that no header's declaration is in the way.
-#define REPLACE(type, name, ...)                                                       \
-  __attribute__((visibility("default"))) type our_##name(__VA_ARGS__) __asm__(#name); \
+#define REPLACE(type, name, ...)                                                                  \
+  __attribute__((section("originals"), used)) static Original original_##name = {#name, NULL};   \
+  __attribute__((visibility("default"))) type our_##name(__VA_ARGS__) __asm__(#name);            \
   type our_##name(__VA_ARGS__)
-// Gives a replacement a second name. On 64-bit systems, `open64` and its like are the plain functions.
-#define ALIAS(name, other) __asm__(".globl " #other "\n.type " #other ", %function\n.set " #other ", " #name)
-// The function that the job would have called, with the type of its replacement.
-#define ORIGINAL(name) (ensure_started(), (__typeof__(&our_##name))originals.of_##name)
+#define ORIGINAL(name) ((__typeof__(&our_##name))original_of(&original_##name))
+
+// Defines a replacement that calls the original, and then runs a statement that can use its `result`.
+#define UNPACK(...) __VA_ARGS__
+#define WRAP(type, name, parameters, arguments, after) \
+  REPLACE(type, name, UNPACK parameters) {             \
+    type result = ORIGINAL(name) arguments;            \
+    after;                                             \
+    return result;                                     \
+  }
+// The same for a function that has a twin, as `open` has `open64`.
+#define WRAP_64(type, name, ...) WRAP(type, name, __VA_ARGS__) WRAP(type, name##64, __VA_ARGS__)
 
 long kernel(long number, long a, long b, long c, long d);
 
@@ -143,6 +146,8 @@ uint64_t hash(uint64_t seed, const char *text, size_t length);
 void note(Kind kind, int folder, const char *path, const struct stat *found);
 // Logs the path that is `length` bytes of `folder`, a slash and `name`.
 void note_in(Kind kind, const char *folder, size_t length, const char *name);
+// Logs a path that has been opened for reading, as `file`.
+void note_read(int file, int folder, const char *path);
 // Logs a call's path: as `kind` if the call succeeded, and as missing if it found no such file.
 void note_call(bool succeeded, Kind kind, int folder, const char *path, const struct stat *found);
 uint64_t working_folder_hash(void);
@@ -162,6 +167,7 @@ bool is_only_asking_git(int argc, char **argv);
 
 // loader.c
 void note_libraries(void);
+void clear_loader_error(void);
 
 // python.c
 bool is_python(void);

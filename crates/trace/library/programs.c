@@ -22,7 +22,7 @@ static const char *const RUNTIMES[] = {"docker", "docker-compose", "podman", "ne
 static const char *const NEEDING_SECCOMP[] = {".go.buildinfo", "__asan_init", "__tsan_init", "__msan_init", NULL};
 // These subcommands say which commit is checked out and what was edited, and take no file from another commit.
 static const char *const GIT_QUESTIONS[] = {"rev-parse", "rev-list", "describe", "log", "status", "diff", "diff-index",
-                                            "diff-files", "update-index", "ls-files", "grep", "branch", "tag", "config",
+                                            "diff-files", "update-index", "branch", "tag", "config",
                                             "remote", "symbolic-ref", "show-ref", "for-each-ref", "name-rev",
                                             "merge-base", "check-ignore", "--no-patch", "-s", NULL};
 
@@ -33,6 +33,9 @@ static bool is_among(const char *const *list, const char *word) {
 
 // Git looks at every tracked file to answer such a question, though the job depends on none of them for that.
 bool is_only_asking_git(int argc, char **argv) {
+  for (int at = 1; at < argc; at++) {
+    if (!strcmp(argv[at], "--no-index")) return false;
+  }
   int at = 1;
   while (at < argc && *argv[at] == '-') at += !strcmp(argv[at], "-C") || !strcmp(argv[at], "-c") ? 2 : 1;
   // `git show` prints files, unless its first option says otherwise.
@@ -54,8 +57,9 @@ static Method method_for_elf(const char *bytes, size_t size) {
   for (int left = header->e_phnum; left > 0; left--, segment++) {
     if (segment->p_type == PT_INTERP && lies_within(size, segment->p_offset, segment->p_filesz)) {
       const char *loader = bytes + segment->p_offset;
-      has_system_loader = memchr(loader, 0, segment->p_filesz) && starts_with(loader, "/lib") &&
-                          !strcmp(name_of(loader), LOADER);
+      struct stat found;
+      if (!memchr(loader, 0, segment->p_filesz) || !status_of(AT_FDCWD, loader, &found)) return ABSENT;
+      has_system_loader = starts_with(loader, "/lib") && !strcmp(name_of(loader), LOADER);
     }
   }
   if (!has_system_loader) return BY_SECCOMP;
@@ -71,6 +75,13 @@ static Method method_for_elf(const char *bytes, size_t size) {
     }
   }
   return BY_PRELOAD;
+}
+
+// Whether a program may start `sudo`. Go's runtime has a type named `sudog`.
+static bool mentions_sudo(const char *bytes, size_t size) {
+  const char *found = bytes, *end = bytes + size - 1;
+  while ((found = memmem(found, end - found, "sudo", 4)) && found[4] == 'g') found += 4;
+  return found;
 }
 
 static Method method_for_script(const char *bytes, size_t size, int depth) {
@@ -107,6 +118,8 @@ Method method_for(const char *path, int depth) {
     method = method_for_script(bytes, found.st_size, depth);
   } else if (!memcmp(bytes, ELFMAG, SELFMAG)) {
     method = is_among(RUNTIMES, name_of(path)) ? NOT_AT_ALL : method_for_elf(bytes, found.st_size);
+    // Under seccomp, only root's programs can gain privileges.
+    if (method == BY_SECCOMP && config.user != 0 && mentions_sudo(bytes, found.st_size)) method = NOT_AT_ALL;
     __atomic_store_n(slot, key | method, __ATOMIC_RELAXED);
   }
   munmap(bytes, found.st_size);

@@ -65,14 +65,16 @@ static int wrap_finder(void *nothing) {
   is_watching = method && PyObject_SetAttrString(class, "find_spec", method) == 0;
   PyErr_Clear();
   Object *owned[] = {method, function, original, class};
-  for (size_t at = 0; at < sizeof owned / sizeof *owned; at++) Py_DecRef(owned[at]);
+  for (size_t at = 0; at < LENGTH(owned); at++) Py_DecRef(owned[at]);
   return 0;
 }
 
 // Python looks at a folder before it first lists it. A pending call runs between two of its instructions.
 void watch_imports(void) {
   if (!is_watching && shared && is_python() && PyGILState_GetThisThreadState()) {
+    int saved = errno;
     is_watching = true;
     Py_AddPendingCall(wrap_finder, NULL);
+    errno = saved;
   }
 }

@@ -1,5 +1,5 @@
 // Starts a program that cannot load this library under a seccomp filter. The kernel then reports to ixbuild which
-// files the program and its descendants open and run. `../src/seccomp.rs` is the other side.
+// files the program and its descendants open, run and look for. `../src/seccomp.rs` is the other side.
 #include <linux/audit.h>
 #include <linux/filter.h>
 #include <stddef.h>
@@ -12,38 +12,43 @@
 
 // From <linux/seccomp.h>, whose older versions lack them.
 enum { SET_FILTER = 1, KEEP_SPECULATION = 4, NEW_LISTENER = 8, IGNORE_SIGNALS = 32 };
-enum { ALLOW = 0x7fff0000, NOTIFY = 0x7fc00000, NUMBER_AT = 0, ARCHITECTURE_AT = 4 };
+enum { ALLOW = 0x7fff0000, NOTIFY = 0x7fc00000, NUMBER_AT = 0, ARCHITECTURE_AT = 4, ARGUMENTS_AT = 16 };
 enum { OPENAT2 = 437, FACCESSAT2 = 439 };
 
 #if defined(__x86_64__)
 #define ARCHITECTURE AUDIT_ARCH_X86_64
-#define OLDER_OPENS SYS_open,
-#define OLDER_LOOK_UPS SYS_stat, SYS_lstat, SYS_access,
+#define OLDER_CALLS SYS_open, SYS_stat, SYS_access,
 #else
 #define ARCHITECTURE AUDIT_ARCH_AARCH64
-#define OLDER_OPENS
-#define OLDER_LOOK_UPS
+#define OLDER_CALLS
 #endif
 
-static const int OPENS[] = {OLDER_OPENS SYS_openat, OPENAT2, SYS_execve, SYS_execveat};
-static const int LOOK_UPS[] = {OLDER_LOOK_UPS SYS_newfstatat, SYS_statx, SYS_faccessat, FACCESSAT2};
-enum { OPEN_CALLS = sizeof OPENS / sizeof *OPENS, ALL_CALLS = OPEN_CALLS + sizeof LOOK_UPS / sizeof *LOOK_UPS };
+#define LOAD(offset) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offset)
+#define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
+// A look-up is let through if it is of an open file or does not follow links, as those of a walk through a tree are.
+#define NOTIFY_LOOK_UP(number, flags_argument)                                       \
+  BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 4), LOAD(ARGUMENTS_AT + 8 * flags_argument), \
+      BPF_JUMP(BPF_JMP | BPF_JSET | BPF_K, AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW, 0, 1), RETURN(ALLOW), RETURN(NOTIFY)
+
+static const int CALLS[] = {OLDER_CALLS SYS_openat, OPENAT2, SYS_execve, SYS_execveat, SYS_faccessat, FACCESSAT2};
+static const struct sock_filter START[] = {
+    LOAD(ARCHITECTURE_AT),
+    BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 1, 0),
+    RETURN(ALLOW),
+    LOAD(NUMBER_AT),
+    NOTIFY_LOOK_UP(SYS_newfstatat, 3),
+    NOTIFY_LOOK_UP(SYS_statx, 2),
+};
 
 // Gives the descriptor on which the kernel reports, or -1.
 static int install_filter(void) {
-  int calls = config.traps_look_ups ? ALL_CALLS : OPEN_CALLS;
-  struct sock_filter code[ALL_CALLS + 5] = {
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, ARCHITECTURE_AT),
-      BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ARCHITECTURE, 0, calls + 1),
-      BPF_STMT(BPF_LD | BPF_W | BPF_ABS, NUMBER_AT),
-  };
-  for (int at = 0; at < calls; at++) {
-    int number = at < OPEN_CALLS ? OPENS[at] : LOOK_UPS[at - OPEN_CALLS];
-    code[3 + at] = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, calls - at, 0);
+  struct sock_filter code[LENGTH(START) + LENGTH(CALLS) + 2], *next = mempcpy(code, START, sizeof START);
+  for (size_t at = 0; at < LENGTH(CALLS); at++) {
+    *next++ = (struct sock_filter)BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, CALLS[at], LENGTH(CALLS) - at, 0);
   }
-  code[3 + calls] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, ALLOW);
-  code[4 + calls] = (struct sock_filter)BPF_STMT(BPF_RET | BPF_K, NOTIFY);
-  struct sock_fprog program = {calls + 5, code};
+  next[0] = (struct sock_filter)RETURN(ALLOW);
+  next[1] = (struct sock_filter)RETURN(NOTIFY);
+  struct sock_fprog program = {LENGTH(code), code};
   // Without KEEP_SPECULATION, older kernels slow the processor down for a filtered program.
   long flags = NEW_LISTENER | KEEP_SPECULATION | IGNORE_SIGNALS;
   for (int attempt = 0; attempt < 3; attempt++) {

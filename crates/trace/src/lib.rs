@@ -24,22 +24,15 @@ const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/observer.so"));
 const MARKER: &[u8; 24] = b"ixbuild observer config\0";
 pub const PRELOAD: &str = "LD_PRELOAD";
 
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Options {
-    /// Under seccomp, log look-ups too. Each then takes several times as long.
-    pub traps_look_ups: bool,
-    /// The command runs in a Slurm allocation whose nodes all see the folder that is given for the library.
-    pub is_in_allocation: bool,
-}
-
 pub struct Tracer {
     log: Arc<Log>,
     library: TempPath,
 }
 
 impl Tracer {
-    /// Puts the library in `folder` or, if it could not be loaded from there, in a temporary one.
-    pub fn start(folder: &Path, options: Options) -> io::Result<Self> {
+    /// Puts the library in `folder` or, if it could not be loaded from there, in a temporary one. `is_in_allocation`
+    /// says that the command runs in a Slurm allocation whose nodes all see `folder`.
+    pub fn start(folder: &Path, is_in_allocation: bool) -> io::Result<Self> {
         let at = LIBRARY.windows(MARKER.len()).position(|bytes| bytes == MARKER);
         let at = at.ok_or_else(|| io::Error::other("it needs glibc, on x86-64 or 64-bit Arm"))?;
         let (token, socket) = (fastrand::u64(..), fastrand::u64(..));
@@ -58,8 +51,7 @@ impl Tracer {
             root_device: root.dev(),
             root_inode: root.ino(),
             has_seccomp: seccomp::listen(socket, log.clone()).is_ok(),
-            traps_look_ups: options.traps_look_ups,
-            follows_srun: options.is_in_allocation && chosen == folder,
+            follows_srun: is_in_allocation && chosen == folder,
             library: fixed(file.path())?,
             launcher: fixed(&std::env::current_exe()?)?,
             padding: Default::default(),

@@ -30,6 +30,8 @@ pub enum Kind {
     /// Looked up by the loader, with a result that is not known.
     Searched,
     Listed,
+    /// Listed with all folders below it.
+    Walked,
     Run,
     Loaded,
     /// Sought by Python, as a module of this name in this folder.
@@ -39,6 +41,8 @@ pub enum Kind {
     Named,
     /// Run as a program whose own accesses are not logged.
     Unfollowed,
+    /// Run under seccomp, and so without the privileges that it would have gained.
+    Unprivileged,
 }
 
 /// The sort of program that made an access.
@@ -89,11 +93,10 @@ pub struct Config {
     pub root_device: u64,
     pub root_inode: u64,
     pub has_seccomp: bool,
-    pub traps_look_ups: bool,
     pub follows_srun: bool,
     pub library: [u8; 1024],
     pub launcher: [u8; 1024],
-    pub padding: [u8; 5],
+    pub padding: [u8; 6],
 }
 
 #[repr(C)]

@@ -6,6 +6,7 @@ use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
@@ -115,7 +116,7 @@ impl Listener {
             #[cfg(target_arch = "x86_64")]
             libc::SYS_open => (Request::Open { flags: second as i32 }, libc::AT_FDCWD, first),
             #[cfg(target_arch = "x86_64")]
-            libc::SYS_stat | libc::SYS_lstat | libc::SYS_access => (Request::LookUp, libc::AT_FDCWD, first),
+            libc::SYS_stat | libc::SYS_access => (Request::LookUp, libc::AT_FDCWD, first),
             _ => (Request::LookUp, first as i32, second),
         };
         let text = if address == 0 { Vec::new() } else { read_text(process, address as usize)? };
@@ -149,6 +150,9 @@ impl Listener {
             // The same request may find it later.
             (_, None) if logged().insert((None, path.clone())) => return note(Kind::Missing),
             (_, None) => return,
+            (Request::Run, Some(found)) if found.mode() & libc::S_ISUID != 0 && !geteuid().is_root() => {
+                note(Kind::Unprivileged)
+            }
             (Request::Run, _) => note(Kind::Run),
             (Request::LookUp, _) => note(Kind::Seen),
             (Request::Open { flags }, _) if flags & libc::O_PATH != 0 => note(Kind::Seen),

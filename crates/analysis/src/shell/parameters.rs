@@ -161,7 +161,7 @@ impl Interpreter<'_> {
         match (&parameter.name, sign) {
             (Name::Variable(name), '=') if !parameter.indirect => {
                 let term = self.derived(&either);
-                self.set_default(&name.into(), Value::Scalar(either.clone()), term)
+                self.store_value(&name.into(), Value::Scalar(either.clone()), term, false)
             }
             (_, '=') => self.havoc(),
             _ => {}

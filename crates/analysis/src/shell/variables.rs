@@ -63,7 +63,9 @@ impl Interpreter<'_> {
         }
     }
 
-    fn store_value(&mut self, name: &Text, value: Value, term: String, append: bool) {
+    /// As [`Interpreter::set_to`], for a variable that gets its own value or a default. One that an image has set stays in
+    /// the environment as it was, and one that it has not set does not get there.
+    pub(super) fn store_value(&mut self, name: &Text, value: Value, term: String, append: bool) {
         let slot = self.store.slot(name);
         let stored = self.store.stored(&self.state, slot);
         let needs_old =
@@ -137,16 +139,6 @@ impl Interpreter<'_> {
         self.state.options.verbatim |= matches!(&**name, "BASH_XTRACEFD" | "GLOBIGNORE");
         if self.is_verbatim() || self.state.options.allexport || self.store.volatile.contains(&slot) {
             self.record_variable(slot);
-        }
-    }
-
-    /// Sets a variable to its own value, or to a default. One that an image has set stays in the environment as it was,
-    /// and one that it has not set does not get there, so programs see no change.
-    pub(super) fn set_default(&mut self, name: &Text, value: Value, term: String) {
-        let slot = self.store.slot(name);
-        match self.store.is_only_inherited(&self.state, slot) {
-            true => self.store_value(name, value, term, false),
-            false => self.set_to(name, value, term, false),
         }
     }
 
@@ -227,7 +219,7 @@ impl Interpreter<'_> {
         let Some((index, subscript)) = element else {
             self.change(&name, |variable| variable.is_unmodelled |= keyed, keyed);
             return if is_default {
-                self.set_default(&name, value, term)
+                self.store_value(&name, value, term, false)
             } else {
                 self.set_to(&name, value, term, append)
             };

@@ -61,6 +61,19 @@ impl History {
              [gc]\nauto = 0\n{}",
             if hash == gix::hash::Kind::Sha1 { "" } else { "[extensions]\nobjectformat = sha256\n" }
         );
+        let origin = git
+            .config_snapshot()
+            .string("remote.origin.url")
+            .and_then(|url| gix::url::parse(url.as_bstr()).ok());
+        let origin = origin.map(|mut url| {
+            // A token may stand in place of either.
+            url.set_password(None);
+            if url.scheme != gix::url::Scheme::Ssh {
+                url.set_user(None);
+            }
+            format!("[remote \"origin\"]\nurl = {:?}\n", url.to_bstring().to_str_lossy())
+        });
+        let config = config + &origin.unwrap_or_default();
         let objects = common.join("objects").into_os_string().into_encoded_bytes();
         let mut files = vec![
             ("HEAD", head),

@@ -161,11 +161,15 @@ impl Host {
         match section {
             Section::Code | Section::Data | Section::Generated => self.content(&file),
             Section::Status => Some(match file.metadata() {
-                Ok(found) if found.is_file() => format!("{} bytes", found.len()).into(),
-                Ok(_) => "folder".into(),
+                Ok(found) if found.is_file() => {
+                    format!("{} bytes, modified at {}", found.len(), Stamp::of(&found).modified).into()
+                }
+                Ok(_) => fs::read_link(&file)
+                    .map_or("folder".to_owned(), |to| format!("link to {}", path::from_os(to)))
+                    .into(),
                 Err(_) => NOTHING.into(),
             }),
-            Section::Names => self.listing(&file),
+            Section::Names => Some(self.listing(&file)),
             Section::Modules => {
                 let (names, module) = (self.names(file.parent()?), path::name(name));
                 let alike = names.range(module.to_owned()..).take_while(|(own, _)| own.starts_with(module));
@@ -201,10 +205,12 @@ impl Host {
         self.known().names.get(folder, list)
     }
 
-    /// A digest of the names in a folder that no job has put there. `None` if it is gone or empty.
-    fn listing(&self, folder: &Path) -> Option<Arc<str>> {
-        // Python lists its installed packages for those that act without being imported.
-        let holds_packages = folder.ends_with("site-packages") || folder.ends_with("dist-packages");
+    /// A digest of the names in a folder that no job has put there.
+    fn listing(&self, folder: &Path) -> Arc<str> {
+        // Python lists the folders on its path for the packages that act without being imported.
+        let holds_packages = folder.ends_with("site-packages")
+            || folder.ends_with("dist-packages")
+            || folder.ends_with("bin") && folder.with_file_name("pyvenv.cfg").exists();
         let counts = |name: &&String| match folder.join(on_disk(name)) {
             file if holds_packages => {
                 name.ends_with(".pth") || name.ends_with("-info") && offers_plug_ins(&file)
@@ -212,7 +218,8 @@ impl Host {
             file => *name != BYTECODE && !self.was_written(Fact::Created, &file),
         };
         let names = self.names(folder);
-        (!names.is_empty()).then(|| manifest::value(Digest::of_parts(names.keys().filter(counts)), false))
+        let counted = Vec::from_iter(names.keys().filter(counts));
+        if counted.is_empty() { NOTHING.into() } else { manifest::value(Digest::of_parts(counted), false) }
     }
 
     /// The first of these folders that has a file, in a form that is the same for each user and each clone.

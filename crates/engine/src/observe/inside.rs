@@ -53,7 +53,11 @@ fn add_all(paths: &mut Paths, view: &View, is_wanted: impl Fn(&ixbuild_core::tre
 }
 
 impl Inside<'_> {
-    pub fn find(&self, Usages { mut copied, mut real, reads_history, .. }: Usages, findings: &mut Findings) {
+    pub fn find(
+        &self,
+        Usages { mut copied, mut real, reads_history, lists_tracked, .. }: Usages,
+        findings: &mut Findings,
+    ) {
         let (spec, outputs) = (self.spec, &self.spec.outputs);
         let had = self.contents.map(|contents| contents.as_tree(self.tree));
         let at_tip = spec.tip.as_ref().and_then(|tip| self.tree.at(self.tree.repo()?.try_resolve(tip)?).ok());
@@ -70,6 +74,14 @@ impl Inside<'_> {
                 add_all(&mut real, &work_tree, |node| !self.has_changed(&node.path))
             }
             _ => {}
+        }
+        if lists_tracked {
+            let (paths, view) =
+                if let Some(copy) = &copy { (&mut copied, copy) } else { (&mut real, &work_tree) };
+            let [nodes, _] = view.nodes(usize::MAX).unwrap_or_default();
+            let folders =
+                nodes.into_iter().filter(|node| !node.ignored).flat_map(|node| path::ancestors(&node.path));
+            folders.for_each(|folder| add(paths, folder, true));
         }
         let exempt = Globs::new(&spec.exempt);
         [&mut copied, &mut real].into_iter().for_each(|paths| paths.retain(|path, _| !exempt.covers(path)));
@@ -184,7 +196,12 @@ impl Inside<'_> {
                 };
             }
             let foreseen = self.spec.foreseen.get(name);
-            let is_used = usage.is_read || usage.is_listed || usage.was_found.is_some() && !usage.is_written;
+            // A program that asked for a file's status may have used its size. Of a document, test runners and build
+            // tools only ask whether it is a folder.
+            let is_opened = usage.is_read || usage.is_listed;
+            let is_measured =
+                usage.version.is_some() && !usage.is_written && !ixbuild_analysis::is_prose(path);
+            let is_used = is_opened || is_measured;
             if is_used && self.spec.guessed.contains(name) {
                 push(Section::Used, name, Some("".into()));
             }
@@ -194,12 +211,14 @@ impl Inside<'_> {
                 Some(Foreseen::AsScript) => usage.readers.iter().any(|reader| *reader != Reader::Shell),
                 Some(Foreseen::AsModule) => usage.readers.iter().any(|reader| *reader != Reader::Python),
                 Some(Foreseen::Present) => usage.is_read,
-                // A program that asked for its status may have used its size.
-                None => usage.is_read || usage.is_listed || usage.version.is_some(),
+                None => true,
             };
             findings.reads_ignored |= usage.is_read && node.is_some_and(|node| node.ignored);
             if !counts {
-                if is_used && foreseen.is_none() {
+                if usage.was_found.is_some()
+                    && !is_used
+                    && (foreseen.is_none() || self.spec.guessed.contains(name))
+                {
                     push(Section::Exists, own, view.value(Section::Exists, own));
                 }
                 continue;

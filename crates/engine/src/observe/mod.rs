@@ -13,8 +13,6 @@ mod usage;
 mod view;
 mod writes;
 
-use std::sync::Arc;
-
 use ixbuild_core::manifest::{Difference, ManifestEntry, Part};
 use ixbuild_core::tree::path::Globs;
 pub use ixbuild_store::Mode;
@@ -40,10 +38,9 @@ pub fn read_leftover(path: &str) -> String {
 pub fn differences(view: &View, host: &Host, ignored: &Globs, observed: &Part) -> Vec<Difference> {
     let homes = Host::homes_in(observed);
     let differs = |entry: &ManifestEntry| {
-        let now: Option<Arc<str>> = match entry.section.is_of_host() {
+        let now = match entry.section.is_of_host() {
             true => host.changed_value(entry, &homes).filter(|_| !ignored.covers(&entry.name))?,
-            false => Some(view.value(entry.section, &entry.name))
-                .filter(|now| now.as_ref() != Some(&entry.value))?,
+            false => view.changed_value(entry)?,
         };
         Some(Difference { entry: entry.clone(), was: Some(entry.value.clone()), now })
     };

@@ -15,7 +15,7 @@ use ixbuild_core::tree::Tree;
 use ixbuild_core::tree::checkout::Contents;
 use ixbuild_core::tree::digests;
 use ixbuild_store::Store;
-use ixbuild_trace::{Access, Options, Tracer};
+use ixbuild_trace::{Access, Kind, Tracer};
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -104,9 +104,7 @@ impl Observer {
     /// `attempt` is a folder for files of its own.
     pub fn start(spec: WatchSpec, attempt: &Path) -> Self {
         let started = digests::now();
-        let options =
-            Options { traps_look_ups: spec.step != Step::Measure, is_in_allocation: spec.is_in_allocation };
-        let tracer = spec.is_traced.then(|| Tracer::start(attempt, options));
+        let tracer = spec.is_traced.then(|| Tracer::start(attempt, spec.is_in_allocation));
         let (declared, named) = (outside::declared(&spec.outside_inputs), outside::named(&spec.named));
         wait_for_file_clock(started);
         Self { spec, tracer, declared, named, started }
@@ -144,7 +142,13 @@ impl Observer {
         }
         let is_blind = traced.is_err();
         let accesses = traced.ok().flatten().unwrap_or_default();
-        let has_unfollowed = accesses.iter().any(|access| access.kind == ixbuild_trace::Kind::Unfollowed);
+        let has_unfollowed = accesses.iter().any(|access| access.kind == Kind::Unfollowed);
+        if let Some(access) = accesses.iter().find(|access| access.kind == Kind::Unprivileged) {
+            findings.failure = Some(format!(
+                "{} could not gain privileges, since a static or Go program started it; start it from a script",
+                access.path.display()
+            ));
+        }
         let is_complete = spec.is_traced && !is_blind && !has_unfollowed;
         declared.extend(named.into_iter().filter(|_| is_blind || has_unfollowed).chain(accesses));
 
@@ -160,11 +164,7 @@ impl Observer {
         };
         let usages = Usages::of(declared, &folders, started);
         if let Some(store) = &store {
-            let changed = usages
-                .outside
-                .iter()
-                .filter(|(path, usage)| usage.is_named && super::usage::has_changed(path, started));
-            let written = usages.written.iter().chain(changed.map(|(path, _)| path));
+            let written = usages.written.iter();
             _ = Writes::append(
                 &store.home,
                 spec.step,
@@ -176,7 +176,7 @@ impl Observer {
         }
 
         let host = Host::new(tree.clone(), |name| spec.caller.get(name).cloned());
-        findings.entries = outside::entries(&spec, &host, &usages);
+        findings.entries = outside::entries(&spec, &host, &usages, started);
         let remark = |section, name: &str| ManifestEntry::new(section, name, "");
         findings.entries.extend(usages.unfollowed.iter().map(|name| remark(Section::Unfollowed, name)));
         if has_unfollowed

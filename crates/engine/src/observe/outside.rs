@@ -10,10 +10,10 @@ use ixbuild_trace::{Access, Kind, Reader, Version};
 use rayon::prelude::*;
 use walkdir::WalkDir;
 
-use super::host::{Host, on_disk, outside_globs};
+use super::host::{Host, is_executable, on_disk, outside_globs};
 use super::mounts::place_of;
 use super::observer::WatchSpec;
-use super::usage::{Usage, Usages};
+use super::usage::{self, Usage, Usages};
 use super::writes::Fact;
 use super::{NOTHING, UNSETTLED};
 
@@ -65,7 +65,7 @@ pub fn named(values: &[String]) -> Vec<Access> {
         .collect()
 }
 
-pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages) -> Vec<ManifestEntry> {
+pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages, started: i64) -> Vec<ManifestEntry> {
     let lines =
         include_str!("uncounted.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
     let uncounted = Globs::new(&outside_globs(&Vec::from_iter(lines.map(str::to_owned)), &host.home));
@@ -74,8 +74,11 @@ pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages) -> Vec<ManifestEn
         let name: Arc<str> = path::from_os(file).into();
         let counts = declared.covers(&name) || !uncounted.covers(&name);
         let place = (!spec.is_local).then(|| place_of(file));
-        let all =
-            if counts && !ignored.covers(&name) { values(host, file, &name, usage) } else { Vec::new() };
+        let all = if counts && !ignored.covers(&name) {
+            values(host, file, &name, usage, started)
+        } else {
+            Vec::new()
+        };
         all.into_iter().map(move |(section, value)| ManifestEntry {
             file: place.clone(),
             ..ManifestEntry::new(section, name.clone(), value)
@@ -101,17 +104,20 @@ pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages) -> Vec<ManifestEn
 }
 
 /// How one path counts, each way with its value.
-fn values(host: &Host, file: &Path, name: &Arc<str>, usage: &Usage) -> Vec<(Section, Arc<str>)> {
+fn values(
+    host: &Host,
+    file: &Path,
+    name: &Arc<str>,
+    usage: &Usage,
+    started: i64,
+) -> Vec<(Section, Arc<str>)> {
     let now = |section| Some((section, host.value(section, name)?));
     let found = file.metadata().ok();
     let has_changed = usage.version.is_some() && usage.version != found.as_ref().map(Version::from);
     let is_folder = found.as_ref().is_some_and(|found| found.is_dir());
     let is_code = usage.is_code || CODE.iter().any(|ending| name.ends_with(ending));
     let own = match usage {
-        // A program that was not followed may have written what it was given.
-        Usage { is_read: true, .. } if usage.is_written || usage.is_named && has_changed => {
-            now(Section::Generated)
-        }
+        Usage { is_read: true, is_written: true, .. } => now(Section::Generated),
         Usage { is_written: true, .. } => None,
         Usage { was_found: Some(false), .. } => Some((Section::Status, NOTHING.into())),
         _ if is_folder => {
@@ -124,17 +130,29 @@ fn values(host: &Host, file: &Path, name: &Arc<str>, usage: &Usage) -> Vec<(Sect
             let section = if is_installed { Section::Code } else { Section::Data };
             if has_changed { Some((section, UNSETTLED.into())) } else { now(section) }
         }
-        Usage { version: Some(Version { size, .. }), .. } if found.is_some() => {
-            Some((Section::Status, format!("{size} bytes").into()))
+        // The job may have asked whether it is installed.
+        Usage { was_found: Some(true), .. }
+            if (is_code || is_executable(file)) && !host.was_written(Fact::Left, file) =>
+        {
+            now(Section::Code)
         }
+        // A build tool may have found it older than what was made from it.
+        Usage { version: Some(Version { size, .. }), .. } if *size <= limits::SMALL_FILE_BYTES => {
+            now(Section::Data)
+        }
+        Usage { version: Some(_), .. } if found.is_some() => now(Section::Status),
         _ => None,
     };
-    let module = match usage.was_imported.filter(|_| !usage.is_written) {
-        Some(true) => now(Section::Modules),
-        Some(false) => Some((Section::Modules, NOTHING.into())),
-        None => None,
+    // What has appeared since Python sought it is not what the job ran with.
+    let has_appeared = |(_, forms): &(Section, Arc<str>)| {
+        let mut files = forms.split(' ').map(|form| on_disk(&format!("{name}{form}")));
+        usage.was_imported == Some(false)
+            && files.any(|file| file.exists() && usage::has_changed(&file, started))
     };
-    own.into_iter().chain(module).collect()
+    let module = usage.was_imported.filter(|_| !usage.is_written).and_then(|_| now(Section::Modules));
+    let module = module.map(|own| if has_appeared(&own) { (Section::Modules, NOTHING.into()) } else { own });
+    let link = usage.is_link.then(|| now(Section::Status)).flatten();
+    own.into_iter().chain(module).chain(link).collect()
 }
 
 /// For a program or library that was sought by its name: where the caller's search path leads, since another shell's

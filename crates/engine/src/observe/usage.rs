@@ -9,6 +9,7 @@ use ixbuild_core::tree::digests::Stamp;
 use ixbuild_core::tree::{STORE_FOLDER, path};
 use ixbuild_trace::{Access, Kind, Reader, Version};
 use rustc_hash::{FxHashMap, FxHashSet};
+use walkdir::WalkDir;
 
 use super::view::BYTECODE;
 
@@ -31,8 +32,8 @@ pub struct Usage {
     pub is_written: bool,
     /// It was read before that.
     pub was_read_first: bool,
-    /// A program that was not followed may have used it.
-    pub is_named: bool,
+    /// It is an outside link to a folder, through which the job reached something.
+    pub is_link: bool,
 }
 
 /// The folders that a job's paths are sorted by. No link leads to any of them.
@@ -60,6 +61,8 @@ pub struct Usages {
     pub unfollowed: Vec<String>,
     /// It read files from git's history.
     pub reads_history: bool,
+    /// It asked git which files it tracks.
+    pub lists_tracked: bool,
 }
 
 /// A path as it will be recorded, and with no link in it.
@@ -123,7 +126,10 @@ impl Resolver<'_> {
         if let Some(target) = fs::read_link(&own.real).ok().filter(|_| depth < limits::LINKS) {
             let target = self.resolve(&own.real.with_file_name("").join(target), depth + 1);
             let is_ours = self.folders.is_ours(&own.real);
-            self.links.extend(is_ours.then(|| own.real.clone()));
+            // A job that enters a folder, or asks for its real path, goes on without the link.
+            if is_ours || target.real.is_dir() && !has_changed(&own.real, self.started) {
+                self.links.push(own.real.clone());
+            }
             // A link that the job has made may have another name each time.
             let is_kept =
                 !is_ours && !self.folders.is_ours(&target.real) && !has_changed(&own.real, self.started);
@@ -140,6 +146,15 @@ pub fn source_of(compiled: &Path) -> Option<PathBuf> {
     Some(folder.with_file_name(format!("{}.py", compiled.file_name()?.to_str()?.split_once('.')?.0)))
 }
 
+/// An access and, for a walk, one for each folder below its own.
+fn with_folders_below(access: Access) -> Vec<Access> {
+    if access.kind != Kind::Walked {
+        return vec![access];
+    }
+    let folders = WalkDir::new(&access.path).into_iter().flatten().filter(|entry| entry.path().is_dir());
+    folders.map(|entry| Access { path: entry.into_path(), ..access.clone() }).collect()
+}
+
 impl Usage {
     fn add(&mut self, Access { kind, reader, version, .. }: &Access) {
         match kind {
@@ -148,17 +163,16 @@ impl Usage {
                     if self.is_read { self.version.or(*version) } else { version.or(self.version) };
                 self.was_read_first |= !self.is_written;
                 self.is_code |= matches!(kind, Kind::Run | Kind::Loaded);
-                self.is_named |= *kind == Kind::Named;
                 self.readers.extend((*kind == Kind::Read).then_some(*reader));
                 (self.is_read, self.was_found) = (true, Some(true));
             }
             Kind::Written => self.is_written = true,
-            Kind::Seen | Kind::Listed => {
-                self.is_listed |= *kind == Kind::Listed;
+            Kind::Seen | Kind::Listed | Kind::Walked => {
+                self.is_listed |= *kind != Kind::Seen;
                 (self.version, self.was_found) = (self.version.or(*version), Some(true));
             }
             Kind::Missing => self.was_found = Some(false),
-            Kind::Searched | Kind::Unfollowed => {}
+            Kind::Searched | Kind::Unfollowed | Kind::Unprivileged => {}
             Kind::ModuleFound | Kind::ModuleMissing => self.was_imported = Some(*kind == Kind::ModuleFound),
         }
     }
@@ -171,10 +185,20 @@ impl Usages {
         let (mut all, mut written) =
             (FxHashMap::<PathBuf, (PathBuf, Usage)>::default(), FxHashSet::default());
         let mut usages = Self::default();
-        for mut access in accesses {
+        for mut access in accesses.into_iter().flat_map(with_folders_below) {
             match (access.kind, source_of(&access.path)) {
                 (Kind::Unfollowed, _) => usages.unfollowed.extend(access.path.file_name().map(path::from_os)),
                 (Kind::Searched, _) if !access.path.exists() => access.kind = Kind::Missing,
+                // `none/../file` is missing because `none` is.
+                (Kind::Missing, _) => {
+                    let left = access
+                        .path
+                        .ancestors()
+                        .filter(|above| above.ends_with(".."))
+                        .filter_map(Path::parent);
+                    access.path =
+                        left.filter(|folder| !folder.exists()).last().unwrap_or(&access.path).to_owned();
+                }
                 (Kind::Read, Some(source)) => (access.path, access.version) = (source, None),
                 _ => {}
             }
@@ -192,7 +216,9 @@ impl Usages {
             all.entry(recorded).or_insert_with(|| (real, Usage::default())).1.add(&access);
         }
         for link in resolver.links {
-            all.entry(link.clone()).or_insert_with(|| (link, Usage::default())).1.is_read = true;
+            let is_ours = folders.is_ours(&link);
+            let (_, usage) = all.entry(link.clone()).or_insert_with(|| (link, Usage::default()));
+            *(if is_ours { &mut usage.is_read } else { &mut usage.is_link }) = true;
         }
         for (recorded, (real, mut usage)) in all {
             // What lies in a folder that the job has made, moved or removed came or went with it.
@@ -200,6 +226,7 @@ impl Usages {
             usage.was_read_first &= !is_below_written;
             usage.is_written |= is_below_written || written.contains(&real);
             usages.reads_history |= usage.is_read && folders.objects.iter().any(|own| real.starts_with(own));
+            usages.lists_tracked |= usage.is_read && real.ends_with(".git/index") && folders.is_ours(&real);
             usages.sort(recorded, usage, folders);
         }
         usages.written = written.into_iter().filter(|path| !folders.is_ours(path)).collect();

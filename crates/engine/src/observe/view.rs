@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use ixbuild_config::changelog;
 use ixbuild_core::digest::Digest;
-use ixbuild_core::manifest::Section;
+use ixbuild_core::manifest::{ManifestEntry, Section};
 use ixbuild_core::tree::path::{self, Globs};
 use ixbuild_core::tree::{Kind, Node, Tree};
 
@@ -169,10 +170,23 @@ impl<'a> View<'a> {
                 .ok()
                 .map(|summary| ixbuild_core::manifest::value(summary.digest, summary.executable));
         }
-        let counts = |child: &&'a Arc<Node>| {
-            self.holds_something(child) && (section == Section::Listing || self.is_importable(child))
-        };
-        let names = self.children(node).filter(counts).map(|child| path::name(&child.path));
-        Some(ixbuild_core::manifest::value(Digest::of_parts(names), false))
+        Some(self.listing(node, |child| match section {
+            // The first waiver adds it, which must not make stale what it waives.
+            Section::Listing => *child.path != *changelog::PATH,
+            _ => self.is_importable(child),
+        }))
+    }
+
+    fn listing(&self, folder: &'a Node, counts: impl Fn(&'a Node) -> bool) -> Arc<str> {
+        let children = self.children(folder).filter(|child| self.holds_something(child) && counts(child));
+        ixbuild_core::manifest::value(Digest::of_parts(children.map(|child| path::name(&child.path))), false)
+    }
+
+    /// An entry's value now, if that is not the recorded one.
+    pub(super) fn changed_value(&self, entry: &ManifestEntry) -> Option<Option<Arc<str>>> {
+        let now = self.value(entry.section, &entry.name);
+        // Results of fingerprint version 3 listed the changelog too.
+        let is_as_listed = || *entry.name == *"." && self.listing(self.tree.root(), |_| true) == entry.value;
+        (now.as_ref() != Some(&entry.value) && !is_as_listed()).then_some(now)
     }
 }

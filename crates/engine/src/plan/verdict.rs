@@ -229,9 +229,14 @@ impl<'a> FreshnessChecker<'a> {
         };
         if self.is_unaffected(resolved, stored) {
             differences.clear();
-        } else if let Some(observed) = stored.observed()? {
+        } else if let Some(observed) =
+            stored.observed()?.filter(|own| !own.section(Section::Complete).is_empty())
+        {
             let is_used = |path: &str| observed.get(Section::Used, path).is_some();
-            differences.sort_by_key(|own| own.entry.is_guess && !own.entry.path().is_some_and(is_used));
+            let matters = |own: &Difference| !own.entry.is_guess || own.entry.path().is_some_and(is_used);
+            if differences.iter().any(matters) {
+                differences.retain(matters);
+            }
         }
         let hashed: HashSet<_> = differences.iter().map(Difference::cause).collect();
         let observed = self.observed_changes(job, resolved, stored)?;
