@@ -8,7 +8,7 @@ static uint64_t working_folder;
 
 // The set of hashes is a series of ever larger tables, so that a small job touches few pages. A hash is sought in one
 // cache line of each.
-static const uint64_t LEVELS[] = {1 << 12, 1 << 16, 1 << 21};
+static const uint64_t LEVELS[] = {1 << 13, 1 << 16, 1 << 21};
 enum { LINE = 8 };
 
 uint64_t hash(uint64_t seed, const char *text, size_t length) {
@@ -83,8 +83,11 @@ __attribute__((noinline)) static void append(Kind kind, int folder, const char *
   uint64_t at = __atomic_fetch_add(&shared->length, length, __ATOMIC_RELAXED);
   if (at + length > shared->capacity) return;
   Record *record = (Record *)((char *)shared + shared->records_offset + at);
+  // A read maps the pages around this one too, where a write would fault on each.
+  (void)*(volatile char *)record;
   // The length comes first and the kind last, so that the record of a process that is killed here can be passed over.
-  __atomic_store_n(&record->length, length, __ATOMIC_SEQ_CST);
+  __atomic_store_n(&record->length, length, __ATOMIC_RELAXED);
+  __atomic_signal_fence(__ATOMIC_SEQ_CST);
   if (found) {
     record->inode = found->st_ino;
     record->size = found->st_size;
@@ -127,13 +130,16 @@ __attribute__((noinline)) static void note_real_path(int file) {
 }
 
 void note_read(int file, int folder, const char *path) {
-  note(READ, folder, path, NULL);
-  // Paths are resolved when the job has ended. By then a link that it made may be gone, or may lead elsewhere.
-  if (is_logged(path) && shared->links) {
-    int saved = errno;
-    if (!has(key_of(hash(shared->links, "", 0), folder, path), true)) note_real_path(file);
-    errno = saved;
+  if (!is_logged(path)) return;
+  int saved = errno;
+  struct stat found;
+  // The open file's status is quicker to get than the path's.
+  if (!has(key_of(READ << 2 | reader, folder, path), false) && kernel(SYS_fstat, file, (long)&found, 0, 0) == 0) {
+    note(READ, folder, path, &found);
   }
+  // Paths are resolved when the job has ended. By then a link that it made may be gone, or may lead elsewhere.
+  if (shared->links && !has(key_of(hash(shared->links, "", 0), folder, path), true)) note_real_path(file);
+  errno = saved;
 }
 
 void note_in(Kind kind, const char *folder, size_t length, const char *name) {

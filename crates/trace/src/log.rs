@@ -15,6 +15,9 @@ use nix::libc;
 const TABLE_BYTES: usize = 17 << 20;
 /// Room for about a million paths. Only the pages that are used take memory.
 const RECORD_BYTES: usize = 128 << 20;
+/// Enough for a few thousand paths.
+const READY_TABLE_BYTES: usize = 80 << 10;
+const READY_RECORD_BYTES: usize = 384 << 10;
 
 /// What a process did with a path.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::FromRepr)]
@@ -141,6 +144,10 @@ impl Log {
             failure.map_or(Ok(()), Err)?;
             let (capacity, records_offset) = (RECORD_BYTES as u64, TABLE_BYTES as u64);
             header.write(Header { token, capacity, length: AtomicU64::new(0), records_offset });
+            // Making a page takes longer than filling it, so the first are made here and not in the job's time.
+            for (start, length) in [(0, READY_TABLE_BYTES), (TABLE_BYTES, READY_RECORD_BYTES)] {
+                libc::madvise(header.byte_add(start).cast(), length, libc::MADV_POPULATE_WRITE);
+            }
             Ok(Self { segment, header })
         }
     }

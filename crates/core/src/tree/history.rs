@@ -40,6 +40,7 @@ impl History {
         let staged = staged.filter(|node| node.kind != Kind::Folder && !tree.is_untracked(node));
         let tracked = committed.files().iter().chain(staged).cloned().collect();
 
+        let is_checked_out = repo.head()? == Some(tip);
         let git = repo.git();
         let (hash, mut references) = (git.object_hash(), Vec::new());
         for reference in git.references().context(reading)?.all().context(reading)?.flatten() {
@@ -48,11 +49,7 @@ impl History {
                 .map(|id| [format!("{id} ").as_bytes(), reference.name().as_bstr(), b"\n"].concat());
             references.extend(line.into_iter().flatten());
         }
-        let branch = git
-            .head_name()
-            .ok()
-            .flatten()
-            .filter(|_| git.head_id().is_ok_and(|id| id.to_string() == tip.to_string()));
+        let branch = git.head_name().ok().flatten().filter(|_| is_checked_out);
         let head = branch
             .map_or(format!("{tip}\n").into_bytes(), |name| [b"ref: ", &**name.as_bstr(), b"\n"].concat());
         // The copies have other inodes and change times than the index could hold.

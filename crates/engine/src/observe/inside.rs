@@ -84,7 +84,9 @@ impl Inside<'_> {
             folders.for_each(|folder| add(paths, folder, true));
         }
         let exempt = Globs::new(&spec.exempt);
-        [&mut copied, &mut real].into_iter().for_each(|paths| paths.retain(|path, _| !exempt.covers(path)));
+        [&mut copied, &mut real]
+            .into_iter()
+            .for_each(|paths| paths.retain(|path, _| !exempt.covers(path) || spec.guessed.contains(&**path)));
 
         if let Some(copy) = &copy {
             self.refuse_leftovers(&copied, findings);

@@ -11,12 +11,15 @@ use ixbuild_core::rows::flat;
 
 use crate::snapshot::{JobRef, Snapshot};
 
+/// A removed job, with the parameter in which it may differ from a new one.
+type Candidate = (JobRef, Option<String>);
+
 /// The base's jobs that the head lacks.
 pub struct Removed<'a> {
     base: &'a Snapshot<'a>,
     pub jobs: Vec<JobRef>,
     /// By key, kind and parameters, with one parameter left out or with none.
-    alike: HashMap<(&'a str, JobKind, Digest), Vec<(JobRef, Option<String>)>>,
+    alike: HashMap<(&'a str, JobKind, Digest), Vec<Candidate>>,
     /// Those of keys that are gone, by their parameters.
     of_lost_keys: HashMap<Digest, Vec<JobRef>>,
     keys: HashSet<&'a str>,

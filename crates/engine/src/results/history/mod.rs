@@ -16,7 +16,7 @@ use serde::Serialize;
 
 use self::credit::Creditor;
 use super::judge::{Contrast, Judgement, Verdict, judge};
-use super::metrics::{Picker, Series, SeriesKey};
+use super::metrics::{Picker, Series};
 use super::statistics::Estimate;
 use super::{Reading, or_damage};
 use crate::plan::replaced::Replaced;
@@ -206,7 +206,7 @@ impl<'f, 'a> Historian<'f, 'a> {
     /// The timelines of resolved jobs, of at most `most` entries each.
     pub fn timelines(&self, jobs: &[JobRef], wanted: &[String], most: usize) -> Result<Vec<Timeline<'a>>> {
         let head = self.freshness.invalidations.head;
-        let mut all: IndexMap<(JobRef, SeriesKey), Vec<(Version, Stored, Series)>> = IndexMap::new();
+        let mut all = IndexMap::<_, Vec<(Version, Stored, Series)>>::new();
         for &reference in jobs {
             let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
             let versions = self.versions(reference, most)?;

@@ -21,6 +21,9 @@ use crate::results::{Reading, paths, units};
 /// Names under which programs number their rows.
 const COUNTERS: &str = " # index idx row no unnamed:_0";
 
+/// The name of a document's format, and its own.
+pub type DocumentName = (Option<&'static str>, Option<String>);
+
 /// A part of a name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Column {
@@ -203,7 +206,7 @@ impl Naming {
 
     /// A name for each of a sample's documents, with the number of earlier ones that have the same name. One that holds
     /// several rows goes by its file.
-    pub fn of_documents(&self, reading: &Reading) -> Vec<((Option<&'static str>, Option<String>), usize)> {
+    pub fn of_documents(&self, reading: &Reading) -> Vec<(DocumentName, usize)> {
         let mut labels = vec![(None, None); reading.documents.len()];
         for row in &reading.rows {
             let label = if row.is_nested { Some(without_time_stamps(&row.file)) } else { self.label(row) };
