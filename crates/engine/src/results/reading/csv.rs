@@ -53,8 +53,7 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
     let records = builder.from_reader(text.as_bytes()).into_records().flatten().map(|cells| {
         // The reader places a record where the one before it ended.
         let (line, start) = cells.position().map_or((0, 0), |at| (at.line(), at.byte() as usize));
-        let skipped = text.bytes().skip(start).take_while(|byte| b"\r\n".contains(byte));
-        let line = line + skipped.filter(|byte| *byte == b'\n').count() as u64;
+        let line = line + text.bytes().skip(start).take_while(|byte| *byte == b'\n').count() as u64;
         Record { line, cells: cells.iter().map(str::to_owned).collect() }
     });
     records.filter(|record| record.filled() > 0)
@@ -104,7 +103,8 @@ fn value(cell: &str) -> Value {
 
 pub fn read(bytes: &[u8]) -> Result<Vec<Line>, String> {
     let source = yaml::decode("", bytes).map_err(|_| "it is not UTF-8 text; save it as UTF-8")?;
-    let Some((separator, header)) = layout(&source.text) else { return Ok(Vec::new()) };
+    let text = source.text.replace("\r\n", "\n").replace('\r', "\n");
+    let Some((separator, header)) = layout(&text) else { return Ok(Vec::new()) };
     let mut names = IndexSet::new();
     if let Some(twice) = header.cells.iter().find(|name| !name.is_empty() && !names.insert(*name)) {
         return Err(format!("line {}: two columns are named `{twice}`", header.line));
@@ -115,8 +115,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Line>, String> {
             || record.cells.len() != width && record.cells[0].starts_with('#')
             || record.cells.len() == 1 && width > 1 && !record.has_number()
     };
-    let below =
-        records(&source.text, separator).filter(|record| record.line > header.line && !is_remark(record));
+    let below = records(&text, separator).filter(|record| record.line > header.line && !is_remark(record));
     let below = Vec::from_iter(below.take(limits::CSV_ROWS + 1));
     if below.len() > limits::CSV_ROWS {
         return Err(format!("it is over the limit of {}", count(limits::CSV_ROWS, "row")));
@@ -172,6 +171,7 @@ mod tests {
     fn a_table_is_the_same_however_it_was_saved() {
         for text in [
             "case,ms\nload,1200.5\nsave,42.5\n",
+            "case,ms\rload,1200.5\rsave,42.5\r",
             "\u{feff}case, ms\r\nload,\"1,200.5\"\r\n\r\n,\r\nsave, 42.5\r\n",
             "sep=;\ncase;ms\nload;1.200,5\nsave;42,5",
             "case\tms\nload\t1 200,5\nsave\t42,5\n",
