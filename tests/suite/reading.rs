@@ -320,7 +320,9 @@ fn the_files_of_benchmark_programs_need_no_settings() {
         ),
     ] {
         lab.write("jobs/teal.sh", script);
-        let found = metrics(&lab);
+        let (failed, found): (Vec<_>, Vec<_>) = metrics(&lab).into_iter().partition(|own| own[1] == "failed");
+        let broken = Vec::from_iter(failed.iter().filter(|own| own[2] != 0.0).map(|own| &own[0]));
+        assert_eq!(broken, Vec::from_iter(script.contains("nap.cc").then_some("broken")), "{script}");
         assert_eq!(found.iter().map(|own| own[0].clone()).collect::<Value>(), points, "{script}");
         let is_a_nap = |own: &Value| {
             own[1] == "seconds" && (0.01..5.0).contains(&own[2].as_f64().unwrap()) && own[3] == "lower"
