@@ -231,8 +231,10 @@ fn a_link_counts_though_the_job_goes_on_without_it_or_removes_it() {
 
 #[test]
 fn a_source_that_make_found_up_to_date_counts() {
-    let lab = job("make -sC ~/project; cat ~/project/program");
-    lab.write("../project/Makefile", "program: source\n\tcp source program\n");
+    // As CMake does, it first tests that the source can be read.
+    let lab = job("/usr/bin/test -r ~/project/source\n\
+         make -s -f ~/project/Makefile; cat ~/project/program");
+    lab.write("../project/Makefile", "$(HOME)/project/program: $(HOME)/project/source\n\tcp $< $@\n");
     lab.bash("echo 16 >~/project/source; make -C ~/project").exits(0);
     assert_eq!(output(&lab, "", "teal1"), "16");
     lab.write("../project/source", "32\n");

@@ -114,7 +114,9 @@ static uint64_t key_of(uint64_t seed, int folder, const char *path) {
 void note(Kind kind, int folder, const char *path, const struct stat *found) {
   if (!is_logged(path)) return;
   int saved = errno;
-  uint64_t key = key_of(kind << 2 | reader, folder, path);
+  // A look at a file's status counts for more than a test that it exists, so the test must not hide it.
+  bool saw_status = kind == SEEN && found;
+  uint64_t key = key_of(saw_status << 7 | kind << 2 | reader, folder, path);
   if (!has(key, false)) {
     append(kind, folder, path, found);
     has(key, true);

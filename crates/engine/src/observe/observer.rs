@@ -179,15 +179,14 @@ impl Observer {
         findings.entries = outside::entries(&spec, &host, &usages, started);
         let remark = |section, name: &str| ManifestEntry::new(section, name, "");
         findings.entries.extend(usages.unfollowed.iter().map(|name| remark(Section::Unfollowed, name)));
-        if has_unfollowed
-            && spec.mode != Mode::HashedInputs
-            && spec.watches_workspace
-            && !spec.has_access_times
-        {
+        if has_unfollowed && spec.mode != Mode::HashedInputs && spec.watches_workspace {
             let programs = some_of(&usages.unfollowed, 3);
-            findings
-                .notes
-                .push(format!("{programs} could not be followed, so every file of the workspace counts"));
+            let outcome = if spec.has_access_times {
+                "list the outside files that are read there under `inputs`"
+            } else {
+                "every file of the workspace counts"
+            };
+            findings.notes.push(format!("{programs} could not be followed, so {outcome}"));
         }
         if spec.watches_workspace && sees_workspace {
             if is_complete && spec.mode != Mode::HashedInputs {
