@@ -83,11 +83,7 @@ impl Interpreter<'_> {
             .iter()
             .flat_map(|version| version.split(|char: char| !char.is_ascii_alphanumeric() && char != '_'));
         for name in words.filter(|word| ixbuild_core::job::is_variable_name(word)) {
-            // What only an image could set cannot name a variable of the script.
-            let slot = self.store.slot(&name.into());
-            if self.variable(&name.into()).set != Truth::No
-                && !self.store.is_only_inherited(&self.state, slot)
-            {
+            if self.variable(&name.into()).set != Truth::No {
                 self.read_all_variables();
             }
         }

@@ -345,9 +345,14 @@ impl Interpreter<'_> {
                 self.store.put(&mut self.state, slot, fresh);
             }
             let is_unmodelled = ['A', 'i', 'l', 'u', 'c', 'I'].into_iter().any(has);
+            // An image can only have set a scalar, which a list replaces.
+            let replaces_inherited =
+                setting.is_array() && !setting.append && self.store.is_only_inherited(&self.state, slot);
             let old = self.store.stored(&self.state, slot);
-            may_fail |= old.read_only || has('A') && old.set != Truth::No && old.table.is_none();
-            let is_new_table = has('A') && self.store.get(&self.state, slot).set == Truth::No;
+            may_fail |= old.read_only
+                || has('A') && old.set != Truth::No && old.table.is_none() && !replaces_inherited;
+            let is_new_table =
+                has('A') && (self.store.get(&self.state, slot).set == Truth::No || replaces_inherited);
             self.change(&name, |variable| variable.is_unmodelled = true, is_unmodelled);
             if is_new_table {
                 self.set_table(&name, Table::new());
