@@ -242,6 +242,17 @@ fn a_source_that_make_found_up_to_date_counts() {
 }
 
 #[test]
+fn a_file_that_changes_after_the_job_has_looked_at_it_makes_the_result_stale() {
+    let lab = job("[ -s ~/source ]; touch ~/looked; until [ -e ~/edited ]; do sleep 0.05; done; echo 1");
+    lab.write("../source", "16");
+    lab.bash("(until [ -e ~/looked ]; do sleep 0.05; done; echo 32 >~/source; touch ~/edited) &>/dev/null &")
+        .exits(0);
+    lab.runs("", "teal1");
+    lab.runs("", "teal1");
+    lab.runs("", "");
+}
+
+#[test]
 fn a_look_up_that_fails_for_another_reason_than_absence_leaves_the_result_fresh() {
     let lab = job("cat ~/model; [ -d ~/model/ ] || [ -e ~/none/../model ] || ls ~/empty");
     lab.bash("echo 1 >~/model; mkdir ~/empty").exits(0);

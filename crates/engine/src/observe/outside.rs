@@ -114,6 +114,7 @@ fn values(
     let now = |section| Some((section, host.value(section, name)?));
     let found = file.metadata().ok();
     let has_changed = usage.version.is_some() && usage.version != found.as_ref().map(Version::from);
+    let as_used = |section| if has_changed { Some((section, UNSETTLED.into())) } else { now(section) };
     let is_folder = found.as_ref().is_some_and(|found| found.is_dir());
     let is_code = usage.is_code || CODE.iter().any(|ending| name.ends_with(ending));
     let own = match usage {
@@ -127,20 +128,19 @@ fn values(
         _ if found.as_ref().is_some_and(|found| !found.is_file()) => None,
         Usage { is_read: true, .. } => {
             let is_installed = is_code && found.is_some() && !host.was_written(Fact::Left, file);
-            let section = if is_installed { Section::Code } else { Section::Data };
-            if has_changed { Some((section, UNSETTLED.into())) } else { now(section) }
+            as_used(if is_installed { Section::Code } else { Section::Data })
         }
         // The job may have asked whether it is installed.
         Usage { was_found: Some(true), .. }
             if (is_code || is_executable(file)) && !host.was_written(Fact::Left, file) =>
         {
-            now(Section::Code)
+            as_used(Section::Code)
         }
         // A build tool may have found it older than what was made from it.
         Usage { version: Some(Version { size, .. }), .. } if *size <= limits::SMALL_FILE_BYTES => {
-            now(Section::Data)
+            as_used(Section::Data)
         }
-        Usage { version: Some(_), .. } if found.is_some() => now(Section::Status),
+        Usage { version: Some(_), .. } if found.is_some() => as_used(Section::Status),
         _ => None,
     };
     // What has appeared since Python sought it is not what the job ran with.
