@@ -8,7 +8,8 @@ use clap::Args;
 use indexmap::IndexMap;
 use ixbuild_core::text::{clip, count, some_of};
 use ixbuild_core::tree::Commit;
-use ixbuild_engine::audit::{self, Drift, Extent};
+use ixbuild_plan::audit;
+use ixbuild_plan::audit::{Drift, Extent};
 use serde_json::json;
 
 use crate::output::{self, Format, cell};

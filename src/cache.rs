@@ -7,9 +7,10 @@ use clap::{Args, Subcommand};
 use indicatif::HumanBytes;
 use ixbuild_core::error::Error;
 use ixbuild_core::text::{count, duration};
-use ixbuild_engine::plan::verdict::VerifyLevel;
-use ixbuild_engine::plan::{Revisions, keep};
+use ixbuild_plan::keep;
 use ixbuild_store::{Damage, Record, RecordName, RecordStatus, Store, Unreadable};
+use ixbuild_validity::Revisions;
+use ixbuild_validity::verdict::VerifyLevel;
 
 use crate::output::{self, cell, heading, say};
 use crate::{Done, Session};

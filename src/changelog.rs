@@ -9,8 +9,9 @@ use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::text::{count, wildcard};
 use ixbuild_core::tree::{Tree, path};
-use ixbuild_engine::edit::{self, add, merge};
 use ixbuild_inferencex as inferencex;
+use ixbuild_plan::edit;
+use ixbuild_plan::edit::{add, merge};
 
 use crate::{Done, Session, output};
 

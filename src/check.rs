@@ -6,7 +6,8 @@ use clap::{Args, ValueEnum};
 use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::path;
-use ixbuild_engine::check::{self, Finding};
+use ixbuild_plan::check;
+use ixbuild_plan::check::Finding;
 use serde_json::json;
 
 use crate::{Done, Session, output};

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ixbuild_core::text::count;
-use ixbuild_engine::results::export;
+use ixbuild_results::export;
 
 use crate::output::{cell, say};
 use crate::{Done, Range, Session};

@@ -6,11 +6,11 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::HumanBytes;
 use ixbuild_core::text::count;
-use ixbuild_engine::plan::keep::{Kept, Leave, Survey};
-use ixbuild_engine::run::journal;
-use ixbuild_engine::snapshot::Workspace;
+use ixbuild_plan::keep::{Kept, Leave, Survey};
+use ixbuild_run::journal;
 use ixbuild_store::gc::{self, Policy};
 use ixbuild_store::{RecordStatus, Store};
+use ixbuild_sweep::snapshot::Workspace;
 
 use crate::Done;
 use crate::output::cell;

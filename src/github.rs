@@ -5,9 +5,9 @@ use std::io::Write;
 
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::LOCAL;
-use ixbuild_engine::plan::{Action, Item, Plan};
-use ixbuild_engine::run;
-use ixbuild_engine::run::FINGERPRINT_DIGITS;
+use ixbuild_plan::{Action, Item, Plan};
+use ixbuild_run as run;
+use ixbuild_run::FINGERPRINT_DIGITS;
 use serde_json::{Value, json};
 
 use crate::Session;

@@ -5,11 +5,11 @@ use std::io::Write;
 use clap::Args;
 use console::style;
 use ixbuild_core::text::clip;
-use ixbuild_engine::plan::failing::Failures;
-use ixbuild_engine::plan::verdict::VerifyLevel;
-use ixbuild_engine::results::compare::{noise_text, unknown_metric};
-use ixbuild_engine::results::history::{Entry, Historian};
-use ixbuild_engine::results::judge::Verdict;
+use ixbuild_plan::failing::Failures;
+use ixbuild_results::compare::{noise_text, unknown_metric};
+use ixbuild_results::history::{Entry, Historian};
+use ixbuild_results::judge::Verdict;
+use ixbuild_validity::verdict::VerifyLevel;
 
 use crate::output::{self, Format, cell, heading};
 use crate::{Done, Session};

@@ -4,8 +4,8 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use clap::Args;
-use ixbuild_engine::results::import::folder;
-use ixbuild_engine::results::promote::Destination;
+use ixbuild_run::import::folder;
+use ixbuild_run::promote::Destination;
 
 use crate::{Done, Session};
 

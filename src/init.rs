@@ -4,7 +4,7 @@ use std::io::Write;
 
 use clap::{Args, CommandFactory, ValueEnum};
 use ixbuild_config::settings::Settings;
-use ixbuild_engine::init;
+use ixbuild_plan::init;
 
 use crate::{Cli, Done, Session};
 

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use clap::Args;
 use ixbuild_core::text::{clip, count};
-use ixbuild_engine::lock::{PinChange, PinUpdate};
+use ixbuild_plan::lock::{PinChange, PinUpdate};
 
 use crate::output::{self, cell};
 use crate::{Done, Session};

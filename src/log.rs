@@ -8,11 +8,11 @@ use clap::Args;
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::Error;
 use ixbuild_core::text::{count, duration, some_of};
-use ixbuild_engine::results::deliver::{Delivery, Written};
-use ixbuild_engine::run::attempt::Attempt;
-use ixbuild_engine::run::executor::{LOG, STATUS};
-use ixbuild_engine::run::history::Summary;
-use ixbuild_engine::run::journal;
+use ixbuild_results::deliver::{Delivery, Written};
+use ixbuild_run::attempt::Attempt;
+use ixbuild_run::executor::{LOG, STATUS};
+use ixbuild_run::history::Summary;
+use ixbuild_run::journal;
 use ixbuild_store::{Listed, RecordName, RecordStatus, Store, short_hash};
 
 use crate::output::{self, cell, heading, hours, say};

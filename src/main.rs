@@ -36,10 +36,11 @@ use ixbuild_core::error::{Context, Error};
 use ixbuild_core::job::Env;
 use ixbuild_core::limits;
 use ixbuild_core::text::parse_duration;
-use ixbuild_engine::plan::cost::Budget;
-use ixbuild_engine::plan::{Revisions, Selection};
-use ixbuild_engine::snapshot::{Snapshot, Workspace};
+use ixbuild_plan::Selection;
+use ixbuild_plan::cost::Budget;
 use ixbuild_store::{Scope, Store};
+use ixbuild_sweep::snapshot::{Snapshot, Workspace};
+use ixbuild_validity::Revisions;
 
 const EXAMPLES: &str = "Examples:
   ixbuild plan                what would run, and why
@@ -344,14 +345,11 @@ fn start(cli: Cli) -> Done {
 }
 
 fn main() -> ExitCode {
-    if std::env::args_os().nth(1).is_some_and(|first| first == ixbuild_engine::run::local::SUPERVISE) {
-        return ixbuild_engine::run::supervisor::supervise()
-            .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    if std::env::args_os().nth(1).is_some_and(|first| first == ixbuild_run::local::SUPERVISE) {
+        return ixbuild_run::supervisor::supervise().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
-    if std::env::args_os().nth(1).is_some_and(|first| first == ixbuild_engine::run::node::OBSERVE) {
-        return ExitCode::from(
-            ixbuild_engine::run::node::observe(std::env::args_os().skip(2)).unwrap_or(127) as u8,
-        );
+    if std::env::args_os().nth(1).is_some_and(|first| first == ixbuild_run::node::OBSERVE) {
+        return ExitCode::from(ixbuild_run::node::observe(std::env::args_os().skip(2)).unwrap_or(127) as u8);
     }
     let cli = Cli::parse();
     let hook = std::panic::take_hook();

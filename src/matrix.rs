@@ -6,9 +6,10 @@ use clap::{Args, Subcommand};
 use ixbuild_config::changelog::Changelog;
 use ixbuild_core::diagnostic::Severity;
 use ixbuild_core::error::Error;
-use ixbuild_engine::sweep::{self, keys::Key};
 use ixbuild_inferencex::matrix::{FullSweep, Shared, TestConfig};
 use ixbuild_inferencex::sweep_of_changelog;
+use ixbuild_sweep::keys::Key;
+use ixbuild_sweep::load;
 
 use crate::{Done, Session, output};
 
@@ -45,7 +46,7 @@ impl Matrix {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let load = |shared: &Shared| {
             let (keys, runners, layout) =
-                sweep::read_files(&session.folder, &shared.config_files, &shared.runner_config)?;
+                load::read_files(&session.folder, &shared.config_files, &shared.runner_config)?;
             layout.warning().iter().for_each(|warning| crate::warn(Severity::Warning, warning));
             Ok::<_, Error>((Vec::from_iter(keys.leak().iter().map(Key::for_matrix)), runners))
         };

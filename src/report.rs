@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use ixbuild_core::error::Context;
-use ixbuild_engine::plan::Plan;
-use ixbuild_engine::results::report::{self, Axes};
+use ixbuild_plan::Plan;
+use ixbuild_results::report;
+use ixbuild_results::report::Axes;
 
 use crate::{Done, Pick, Session};
 

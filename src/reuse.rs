@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use ixbuild_core::error::Error;
-use ixbuild_engine::results::import::run::{self as import, Import};
-use ixbuild_engine::results::promote::{self, Destination, Outcome};
+use ixbuild_run::import::run as import;
+use ixbuild_run::import::run::Import;
+use ixbuild_run::promote;
+use ixbuild_run::promote::{Destination, Outcome};
 use ixbuild_store::{Scope, Store};
 
 use crate::output::{self, cell};

@@ -7,8 +7,8 @@ use clap::Args;
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::job::{LOCAL, Step};
 use ixbuild_core::text::{clip, count, some_of};
-use ixbuild_engine::plan::{Plan, Selection};
-use ixbuild_engine::run::shell::JobFolder;
+use ixbuild_plan::{Plan, Selection};
+use ixbuild_run::shell::JobFolder;
 
 use crate::output::{cell, say};
 use crate::{Done, Session, run};
@@ -43,8 +43,7 @@ impl Shell {
         if let Some(fault) = item.resolved.blockers.first() {
             return Err(Error::from(fault.clone()).into());
         }
-        let options =
-            ixbuild_engine::run::Options { step: Some(Step::Build), ..run::default_options(session) };
+        let options = ixbuild_run::Options { step: Some(Step::Build), ..run::default_options(session) };
         if item.resolved.build.is_some() && item.built.is_none() {
             match run::execute(&plan, &store, &options, None, &mut std::io::stderr())? {
                 0 => plan = Plan::new(revisions, &store, &selection)?,

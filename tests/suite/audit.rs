@@ -1,4 +1,4 @@
-use ixbuild_engine::snapshot::{Snapshot, Workspace};
+use ixbuild_sweep::snapshot::{Snapshot, Workspace};
 
 use crate::lab::{Lab, MASTER, key};
 

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 use ixbuild_config::changelog::Changelog;
-use ixbuild_engine::edit::merge::merge;
-use ixbuild_engine::snapshot::Workspace;
+use ixbuild_plan::edit::merge::merge;
+use ixbuild_sweep::snapshot::Workspace;
 
 use crate::lab::{LOG, Lab, MASTER};
 
@@ -109,7 +109,7 @@ fn no_merge_loses_an_entry_of_the_other_side() {
 
 #[test]
 fn an_image_reference_that_parses_reads_back_the_same() {
-    use ixbuild_engine::lock::registry::reference;
+    use ixbuild_plan::lock::registry::reference;
     let mutants = mutants("docker://me@example.test:5000#team/image:v1.2");
     let parsed: Vec<_> = mutants.filter_map(|mutant| Some(reference(&mutant).ok()?.whole())).collect();
     assert!(parsed.len() > 20, "only {} parsed", parsed.len());

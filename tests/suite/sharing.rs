@@ -1,7 +1,7 @@
 //! Jobs that differ in their numbers or their recipe's name share an evaluation, and none may tell.
 
 use fastrand::Rng;
-use ixbuild_engine::snapshot::Workspace;
+use ixbuild_sweep::snapshot::Workspace;
 
 use crate::analysis::reaches;
 use crate::lab::{Lab, MASTER, SETTINGS, key};

@@ -1,0 +1,156 @@
+//! The values of the entries by which results of fingerprint version 3 know this machine: a program by its name, and
+//! all that is installed for a Python interpreter.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ixbuild_core::digest::Digest;
+use ixbuild_core::manifest::Section;
+use rayon::prelude::*;
+use walkdir::WalkDir;
+
+use crate::host::{Host, is_executable};
+use crate::view::BYTECODE;
+
+/// An installer's notes of where and how it installed a package.
+const INSTALLERS_NOTES: [&str; 4] = ["RECORD", "INSTALLER", "REQUESTED", "uv_cache.json"];
+
+pub fn value(host: &Host, section: Section, name: &str) -> Option<Arc<str>> {
+    let digest =
+        if section == Section::Program { host.program_digest(name) } else { host.packages_digest(name) };
+    digest.map(|digest| ixbuild_core::manifest::value(digest, false))
+}
+
+fn is_python(program: &Path) -> bool {
+    let name = program.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    matches!(
+        name.trim_end_matches('t').trim_end_matches(|char: char| char.is_ascii_digit() || char == '.'),
+        "python" | "pypy"
+    )
+}
+
+/// The virtual environment that a program belongs to.
+fn environment_of(program: &Path) -> Option<&Path> {
+    program.parent()?.parent().filter(|folder| folder.join("pyvenv.cfg").is_file())
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The files of a `site-packages` folder that add other folders to Python's path, with their text.
+fn path_files(site: &Path) -> impl Iterator<Item = String> + use<> {
+    let adds = |file: &PathBuf| {
+        let name = file.file_name().unwrap_or_default().to_string_lossy();
+        name.ends_with(".pth") || name.ends_with(".egg-link") || name.starts_with("__editable__")
+    };
+    entries(site).filter(adds).filter_map(|file| fs::read_to_string(file).ok())
+}
+
+impl Host {
+    /// The file that a name or an absolute path stands for, with no link followed.
+    fn program(&self, name: &str) -> Option<PathBuf> {
+        let in_path = self.programs.iter().filter(|_| !name.contains('/')).map(|folder| folder.join(name));
+        in_path.chain(name.starts_with('/').then(|| name.into())).find(|file| is_executable(file))
+    }
+
+    /// The folders in which a Python interpreter finds installed packages, less those in the workspace.
+    fn sites(&self, python: &Path) -> Vec<PathBuf> {
+        let Ok(real) = python.canonicalize() else { return Vec::new() };
+        let environment = environment_of(python);
+        let is_closed = environment
+            .and_then(|folder| fs::read_to_string(folder.join("pyvenv.cfg")).ok())
+            .is_some_and(|settings| {
+                !settings
+                    .lines()
+                    .any(|line| line.starts_with("include-system-site-packages") && line.contains("true"))
+            });
+        let system = real.parent().and_then(Path::parent).filter(|_| !is_closed);
+        let shared = system
+            .into_iter()
+            .flat_map(|prefix| [prefix.to_owned(), prefix.join("local"), self.home.join(".local")]);
+        let version = real.file_name().unwrap_or_default().to_string_lossy();
+        let is_its_own = |folder: &PathBuf| {
+            let name = folder.file_name().unwrap_or_default().to_string_lossy();
+            is_python(folder) && (!version.contains('.') || !name.contains('.') || name == version)
+        };
+        let libraries = environment
+            .map(Path::to_owned)
+            .into_iter()
+            .chain(shared)
+            .flat_map(|prefix| ["lib", "lib64"].map(|name| prefix.join(name)));
+        let sites = libraries
+            .flat_map(|library| entries(&library))
+            .filter(is_its_own)
+            .flat_map(|folder| ["site-packages", "dist-packages"].map(|name| folder.join(name)));
+        let found: BTreeSet<_> = sites.filter_map(|site| site.canonicalize().ok()).collect();
+        found.into_iter().filter(|site| !site.starts_with(self.tree.folder())).collect()
+    }
+
+    /// A link to one interpreter runs other packages from each virtual environment, so where it lies counts too.
+    fn program_digest(&self, name: &str) -> Option<Digest> {
+        let file = self.program(name)?;
+        let place = file.strip_prefix(self.tree.folder()).ok();
+        // The workspace's own files count as the job's folder had them.
+        let is_workspaces = file.canonicalize().ok()?.starts_with(self.tree.folder());
+        let content =
+            if is_workspaces { Digest::default() } else { self.tree.digests().of_file(&file).ok()?.digest };
+        Some(Digest::of_parts([
+            content.as_ref(),
+            place.unwrap_or(Path::new("")).as_os_str().as_encoded_bytes(),
+        ]))
+    }
+
+    /// Of an interpreter's packages, or of one folder of them.
+    fn packages_digest(&self, name: &str) -> Option<Digest> {
+        let sites = if Path::new(name).is_dir() && name.starts_with('/') {
+            vec![name.into()]
+        } else {
+            self.sites(&self.program(name)?)
+        };
+        let mut files = Vec::new();
+        for site in &sites {
+            let texts: Vec<_> = path_files(site).collect();
+            let named = texts.iter().flat_map(|text| text.split(['\n', '\'', '"'])).map(Path::new);
+            let added = named.filter(|folder| {
+                folder.is_absolute() && folder.parent().is_some() && !folder.starts_with(self.tree.folder())
+            });
+            // An editable install's folder holds all of its project, of which only modules and packages are installed.
+            for (folder, modules_only) in
+                [(&**site, false)].into_iter().chain(added.map(|folder| (folder, true)))
+            {
+                let is_wanted = |entry: &walkdir::DirEntry| {
+                    let name = entry.file_name().to_string_lossy();
+                    let is_other = name.starts_with('.')
+                        || modules_only
+                            && !entry.file_type().is_dir()
+                            && !super::view::is_module(&name)
+                            && !entry
+                                .path()
+                                .ancestors()
+                                .skip(1)
+                                .take(entry.depth() + 1)
+                                .any(|above| above.join("__init__.py").exists());
+                    entry.depth() == 0
+                        || name != BYTECODE
+                            && !INSTALLERS_NOTES.contains(&&*name)
+                            && !(modules_only && is_other)
+                };
+                let found = WalkDir::new(folder)
+                    .follow_links(true)
+                    .sort_by_file_name()
+                    .into_iter()
+                    .filter_entry(is_wanted);
+                let found = found.flatten().filter(|entry| entry.file_type().is_file());
+                files.extend(found.map(|entry| (folder.as_os_str().len(), entry.into_path())));
+            }
+        }
+        let describe = |(skipped, file): &(usize, PathBuf)| {
+            let digest = self.tree.digests().of_file(file).map(|summary| summary.digest).unwrap_or_default();
+            Digest::of_parts([&file.as_os_str().as_encoded_bytes()[*skipped..], digest.as_ref()])
+        };
+        Some(Digest::of_parts(files.par_iter().map(describe).collect::<Vec<_>>()))
+    }
+}

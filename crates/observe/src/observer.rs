@@ -1,0 +1,216 @@
+//! Finds out what one job reads, from the process that supervises it.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Env, Step};
+use ixbuild_core::manifest::{ManifestEntry, Section};
+use ixbuild_core::text::some_of;
+use ixbuild_core::tree::Tree;
+use ixbuild_core::tree::checkout::Contents;
+use ixbuild_core::tree::digests;
+use ixbuild_store::Store;
+use ixbuild_trace::{Access, Kind, Tracer};
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::{Deserialize, Serialize};
+
+use crate::inside::Inside;
+use crate::usage::{Folders, Usages};
+use crate::writes::Writes;
+use crate::{Host, Mode, outside};
+
+const LONGEST_TICK_MS: usize = 20;
+
+/// How much of a file the fingerprint holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Foreseen {
+    /// Only that it exists.
+    Present,
+    /// What a shell or Python makes of it. Any other program may depend on the rest.
+    AsScript,
+    AsModule,
+    Whole,
+}
+
+/// What the run knows, and the supervisor needs.
+#[derive(Serialize, Deserialize)]
+pub struct WatchSpec {
+    pub mode: Mode,
+    pub step: Step,
+    /// The real work tree's workspace, and the job's folder.
+    pub workspace: PathBuf,
+    pub folder: PathBuf,
+    /// Its processes are to be followed. Otherwise only `outside_inputs` count.
+    pub is_traced: bool,
+    pub watches_workspace: bool,
+    /// Reading a file in the job's folder shows in its access time.
+    pub has_access_times: bool,
+    /// The job is `local`, so its outside paths are those of any machine that asks about it.
+    pub is_local: bool,
+    pub is_in_allocation: bool,
+    /// The machine on which the run is.
+    pub submitter: String,
+    /// The commit that the job's history ends with, and whether the job measures that and not the work tree.
+    pub tip: Option<String>,
+    pub is_of_commit: bool,
+    pub ignore: Vec<String>,
+    pub outputs: Vec<String>,
+    /// The absolute globs of `inputs`, and the absolute paths among the job's variables.
+    pub outside_inputs: Vec<String>,
+    pub named: Vec<String>,
+    /// Globs of the files that count only where analysis says so.
+    pub exempt: Vec<String>,
+    pub foreseen: FxHashMap<Arc<str>, Foreseen>,
+    /// The files that are in the fingerprint only by a guess.
+    pub guessed: FxHashSet<Arc<str>>,
+    /// The files that it did not get, because they look like its outputs.
+    pub withheld: Vec<Arc<str>>,
+    /// The files that it must not read, because they are left over from a build by hand.
+    pub leftovers: Vec<String>,
+    /// The caller's [search variables](super::SEARCH_VARIABLES).
+    pub caller: Env,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Findings {
+    pub entries: Vec<ManifestEntry>,
+    /// Why the job has not measured what was planned.
+    pub failure: Option<String>,
+    /// What could not be observed.
+    pub notes: Vec<String>,
+    /// It read a git-ignored file, which belongs to no commit.
+    pub reads_ignored: bool,
+}
+
+pub struct Observer {
+    spec: WatchSpec,
+    /// `None` if the job is not to be traced.
+    tracer: Option<io::Result<Tracer>>,
+    /// The files that stand for `outside_inputs` and for `named`, as they were at the start.
+    declared: Vec<Access>,
+    named: Vec<Access>,
+    started: i64,
+}
+
+impl Observer {
+    /// `attempt` is a folder for files of its own.
+    pub fn start(spec: WatchSpec, attempt: &Path) -> Self {
+        let started = digests::now();
+        let tracer = spec.is_traced.then(|| Tracer::start(attempt, spec.is_in_allocation));
+        let (declared, named) = (outside::declared(&spec.outside_inputs), outside::named(&spec.named));
+        wait_for_file_clock(started);
+        Self { spec, tracer, declared, named, started }
+    }
+
+    /// The variable that has a command traced, given the job's own value of it.
+    pub fn variable(&self, own: Option<&str>) -> Option<(&'static str, OsString)> {
+        Some((ixbuild_trace::PRELOAD, self.tracer.as_ref()?.as_ref().ok()?.preload(own)))
+    }
+
+    /// Writes the [`Findings`] over the start of a file. `contents` are those of the job's folder, unless it ran in
+    /// place. Only what a job that failed has written is noted.
+    pub fn finish(self, has_passed: bool, contents: Option<&Contents>, file: &Path) -> io::Result<()> {
+        let findings = self.findings(has_passed, contents).unwrap_or_else(|error| Findings {
+            failure: Some(format!("what it read could not be told: {error}")),
+            ..Findings::default()
+        });
+        fs::File::options().write(true).open(file)?.write_all(&serde_json::to_vec(&findings)?)
+    }
+
+    fn findings(self, has_passed: bool, contents: Option<&Contents>) -> Result<Findings> {
+        let Self { spec, tracer, mut declared, named, started } = self;
+        // A node need not see the work tree, and then its job cannot have read there.
+        let sees_workspace = spec.workspace.is_dir();
+        let tree = Arc::new(
+            Tree::open(if sees_workspace { &spec.workspace } else { &spec.folder })?.hiding(&spec.ignore),
+        );
+        let (mut findings, store) =
+            (Findings::default(), Store::local(&tree).ok().filter(|_| sees_workspace));
+        let traced = tracer.map(|tracer| tracer?.accesses()).transpose();
+        if let Err(error) = &traced {
+            findings.notes.push(format!(
+                "its processes could not be followed, so outside files count only if `inputs` or a variable names them: {error}"
+            ));
+        }
+        let is_blind = traced.is_err();
+        let accesses = traced.ok().flatten().unwrap_or_default();
+        let has_unfollowed = accesses.iter().any(|access| access.kind == Kind::Unfollowed);
+        if let Some(access) = accesses.iter().find(|access| access.kind == Kind::Unprivileged) {
+            findings.failure = Some(format!(
+                "{} could not gain privileges, since a static or Go program started it; start it from a script",
+                access.path.display()
+            ));
+        }
+        let is_complete = spec.is_traced && !is_blind && !has_unfollowed;
+        declared.extend(named.into_iter().filter(|_| is_blind || has_unfollowed).chain(accesses));
+
+        let (repo, folder) = (tree.repo(), spec.folder.canonicalize().unwrap_or(spec.folder.clone()));
+        let copy = Some(&*folder).filter(|_| spec.mode != Mode::InPlace);
+        let git = repo.map(|repo| repo.common_folder());
+        let folders = Folders {
+            copy,
+            workspace: tree.folder(),
+            top: repo.map_or(tree.folder(), |repo| repo.folder()),
+            private: copy.and_then(Path::parent).map(Path::to_owned).into_iter().chain(git.clone()).collect(),
+            objects: git.map(|git| git.join("objects")),
+        };
+        let usages = Usages::of(declared, &folders, started);
+        if let Some(store) = &store {
+            let written = usages.written.iter();
+            _ = Writes::append(
+                &store.home,
+                spec.step,
+                written.map(|path| (&**path, is_created(path, started))),
+            );
+        }
+        if !has_passed {
+            return Ok(findings);
+        }
+
+        let host = Host::new(tree.clone(), |name| spec.caller.get(name).cloned());
+        findings.entries = outside::entries(&spec, &host, &usages, started);
+        let remark = |section, name: &str| ManifestEntry::new(section, name, "");
+        findings.entries.extend(usages.unfollowed.iter().map(|name| remark(Section::Unfollowed, name)));
+        if has_unfollowed && spec.mode != Mode::HashedInputs && spec.watches_workspace {
+            let programs = some_of(&usages.unfollowed, 3);
+            let outcome = if spec.has_access_times {
+                "list the outside files that are read there under `inputs`"
+            } else {
+                "every file of the workspace counts"
+            };
+            findings.notes.push(format!("{programs} could not be followed, so {outcome}"));
+        }
+        if spec.watches_workspace && sees_workspace {
+            if is_complete && spec.mode != Mode::HashedInputs {
+                findings.entries.push(remark(Section::Complete, spec.step.into()));
+            }
+            Inside { spec: &spec, tree: &tree, folder: &folder, contents, started, is_complete }
+                .find(usages, &mut findings);
+        }
+        store.inspect(|store| store.save_digests(&tree));
+        Ok(findings)
+    }
+}
+
+/// Whether something was made after this time, or may have been.
+fn is_created(path: &Path, since: i64) -> bool {
+    let born = path.symlink_metadata().and_then(|found| found.created()).ok();
+    born.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok())
+        .is_none_or(|age| age.as_nanos() as i64 > since)
+}
+
+/// File times come from a clock that lags by up to a tick, so an edit made just after `time` could look older than it.
+fn wait_for_file_clock(time: i64) {
+    let lags = || ClockId::CLOCK_REALTIME_COARSE.now().is_ok_and(|now| now.num_nanoseconds() <= time);
+    for _ in (0..LONGEST_TICK_MS).take_while(|_| lags()) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}

@@ -1,0 +1,130 @@
+//! Shows a reviewer each edit that a change waives or defers, and those that a later edit has outdated.
+
+use ixbuild_config::changelog::{Cover, Entry, Pin};
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::text::{clip, count, shell_word, some_of};
+use ixbuild_core::tree::{Tree, Version};
+use similar::{ChangeTag, TextDiff};
+
+use super::Finding;
+use super::declared::about;
+use ixbuild_validity::Base;
+use ixbuild_validity::carry::{Carried, Edit, Step};
+use ixbuild_validity::change::{Change, Impact};
+
+/// The changed lines of one file that are shown.
+const MOST_LINES: usize = 20;
+
+pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)]) -> Result<Vec<Finding>> {
+    let (steps, mut findings) = (change.steps()?, Vec::new());
+    for (position, (entry, step)) in steps.iter().enumerate() {
+        let cover = step.carried.cover();
+        let is_written_again = |pin: &&Pin| {
+            let later = steps[position + 1..].iter().flat_map(|(_, step)| &step.edits);
+            later.map(|edit| &*edit.path).any(|path| path == pin.path)
+        };
+        let outdated = step.lost.iter().filter(|(_, after)| after.is_none()).map(|(pin, _)| pin);
+        findings.extend(
+            outdated.filter(|pin| !is_written_again(pin)).map(|pin| outdated_by(entry, cover, pin, base)),
+        );
+        // An edit that starts from a commit of this branch cannot be shown, but is one to know of.
+        let own = step.lost.iter().filter(|(_, after)| after.is_some());
+        let mut shown: Vec<_> = own
+            .map(|(pin, _)| format!("{}: since a commit of this branch", clip(&pin.path, usize::MAX)))
+            .collect();
+        let jobs = carried_by(step, impacts);
+        let matters = |edit: &&Edit| {
+            !entry.pins.is_empty() || jobs.iter().any(|(_, impact)| impact.files.contains(&edit.path))
+        };
+        for edit in step.edits.iter().filter(matters) {
+            shown.push(show(&step.after, edit)?);
+        }
+        let outside = Vec::from_iter(
+            entry.pins.iter().filter(|pin| pin.is_outside()).map(|pin| clip(&pin.path, usize::MAX)),
+        );
+        shown.extend(
+            (!outside.is_empty())
+                .then(|| format!("outside the repository: {}", some_of(&outside, MOST_LINES))),
+        );
+        if !entry.pins.is_empty() && shown.is_empty() {
+            continue;
+        }
+        let (rule, fate, hint) = match cover {
+            Cover::Waiver => (
+                Rule::Waiver,
+                "carries over the results of",
+                "remove the entry if an edit could move a measurement",
+            ),
+            Cover::Deferral => (
+                Rule::Deferral,
+                "leaves behind the results of",
+                "`ixbuild run --catch-up` measures them later",
+            ),
+        };
+        let message = match jobs.len() {
+            0 if !outside.is_empty() => {
+                format!("this entry {fate} the jobs that read {}", count(outside.len(), "outside file"))
+            }
+            0 => format!("this {cover} covers no job's whole change"),
+            jobs => format!("this entry {fate} {}", count(jobs, "job")),
+        };
+        let finding = about(
+            rule,
+            Diagnostic::new(message).at(entry.span.clone()).hint(hint),
+            jobs.iter().map(|own| own.0),
+        );
+        findings.push(Finding { edits: shown, ..finding });
+    }
+    Ok(findings)
+}
+
+fn carried_by<'e>(step: &Step, impacts: &'e [(&'e Job, Impact)]) -> Vec<&'e (&'e Job, Impact)> {
+    let is_its = |carried: &Carried| *carried == step.carried;
+    impacts.iter().filter(|(_, impact)| impact.carried.iter().any(is_its)).collect()
+}
+
+fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {
+    let message = format!(
+        "{} was edited again after this {cover} was written, so it no longer covers that file",
+        pin.path
+    );
+    let hint = format!(
+        "if it holds for the whole edit: ixbuild changelog add -m {} --base {} --{} {}",
+        shell_word(&clip(entry.description.first().map_or("What changed", String::as_str), 200)),
+        shell_word(&base.revision),
+        cover.field(),
+        shell_word(&pin.path)
+    );
+    Finding::new(Rule::OutdatedEntry, Diagnostic::new(message).at(entry.span.clone()).hint(hint), [])
+}
+
+/// A line for the file, and then the lines that it gains and loses.
+fn show(tree: &Tree, Edit { path, before, after }: &Edit) -> Result<String> {
+    let text = |version: &Version| match version {
+        None => Ok(Some(String::new())),
+        Some(node) => tree.bytes_of(path, node).map(|bytes| String::from_utf8(bytes?.to_vec()).ok()),
+    };
+    let name = clip(path, usize::MAX);
+    let how = match (before, after) {
+        (None, _) => "added",
+        (_, None) => "removed",
+        _ => "edited",
+    };
+    let Some((old, new)) = text(before)?.zip(text(after)?) else {
+        return Ok(format!("{name}: {how}"));
+    };
+    let diff = TextDiff::from_lines(&old, &new);
+    let changes: Vec<_> = diff.iter_all_changes().filter(|line| line.tag() != ChangeTag::Equal).collect();
+    let added = changes.iter().filter(|line| line.tag() == ChangeTag::Insert).count();
+    let mut lines = vec![format!("{name}: {how}, +{added} -{}", changes.len() - added)];
+    lines.extend(changes.iter().take(MOST_LINES).map(|line| {
+        let number = line.new_index().or(line.old_index()).unwrap_or_default() + 1;
+        format!("{number:>5} {}{}", line.tag(), clip(line.value().trim_end(), 160))
+    }));
+    if changes.len() > MOST_LINES {
+        lines.push(format!("      and {}", count(changes.len() - MOST_LINES, "more line")));
+    }
+    Ok(lines.join("\n"))
+}

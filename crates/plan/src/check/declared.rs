@@ -1,0 +1,180 @@
+//! Whether a change's entries match what it does: undeclared changes, `append-only` and refreshes.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use ixbuild_config::changelog::Entry;
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source, Span};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind};
+use ixbuild_core::manifest::Difference;
+use ixbuild_core::text::{count, some_of};
+use ixbuild_inferencex as inferencex;
+
+use super::{Finding, Keys};
+use crate::explain::{Earlier, Edits, advice, effects};
+use ixbuild_sweep::snapshot::Snapshot;
+use ixbuild_validity::change::{Change, ChangeKind, Impact};
+use ixbuild_validity::invalidations::Invalidations;
+use ixbuild_validity::verdict::{FreshnessChecker, VerifyLevel};
+use ixbuild_validity::{Base, Revisions};
+
+pub(super) fn findings<'a>(
+    revisions: &'a Revisions<'a>,
+    change: &Change<'a>,
+    base: &'a Base<'a>,
+) -> Result<Vec<Finding>> {
+    let impacts = change.all_impacts()?;
+    let mut findings = undeclared(change.after, base, &impacts);
+    findings.extend(super::covered::findings(change, base, &impacts)?);
+    let invalidations =
+        Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), change.results.clone());
+    let (then, now) = (
+        FreshnessChecker::new(invalidations, None, VerifyLevel::Quick),
+        revisions.freshness(change.results.clone(), VerifyLevel::Quick),
+    );
+    for (entry, &position) in change.entries.iter().zip(&change.positions) {
+        let covered: Vec<_> = impacts.iter().filter(|(job, _)| entry.covers(job, false)).collect();
+        let unchanged = || covered.iter().filter(|(_, impact)| impact.status == ChangeKind::Unchanged);
+        let jobs = covered.iter().map(|(job, _)| *job);
+        if entry.append_only {
+            findings.extend(altered_points(change, entry, &covered));
+        } else if now.invalidations.is_refresh(position)? {
+            let mut measured = 0;
+            for (job, impact) in unchanged() {
+                let verdict = impact.before.as_ref().map(|before| then.verdict(job, before)).transpose()?;
+                measured +=
+                    usize::from(verdict.is_some_and(|verdict| verdict.is_ok_and(|valid| !valid.is_behind())));
+            }
+            findings.push(about(Rule::Refresh, refresh(entry, covered.len(), measured), jobs));
+        } else if entry.is_ordinary() && entry.rerun.is_none() && now.invalidations.is_bare(position)? {
+            let diagnostic = Diagnostic::new("this entry is in another commit than its edits, and alone there it would be a refresh")
+                .hint("before a rebase or fast-forward onto the base branch, add `rerun: false` to keep the results");
+            findings.push(about(Rule::Refresh, diagnostic.at(entry.span.clone()), jobs));
+        }
+    }
+    Ok(findings)
+}
+
+pub(super) fn about<'a>(
+    rule: Rule,
+    diagnostic: Diagnostic,
+    jobs: impl IntoIterator<Item = &'a Job>,
+) -> Finding {
+    Finding::new(rule, diagnostic, jobs.into_iter().map(|job| job.key.clone()))
+}
+
+fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Diagnostic {
+    let why = if entry.rerun == Some(true) {
+        "it says `rerun`"
+    } else {
+        "it names jobs that this change leaves as they were"
+    };
+    let message = format!("this entry measures {} again, because {why}", count(jobs, "job"));
+    let diagnostic = match measured {
+        0 => Diagnostic::new(message)
+            .hint("keep it if the cause lies outside git, and else drop the names whose jobs are unchanged"),
+        _ => Diagnostic::new(format!(
+            "{message}; today's inputs have been measured already for {measured} of them"
+        ))
+        .hint("if it only records an earlier change, add `rerun: false` to keep those results"),
+    };
+    diagnostic.at(entry.span.clone())
+}
+
+/// A job with one cause of its change. A new job has none.
+type Undeclared<'a> = (&'a Job, &'a Impact, Option<&'a Difference>);
+
+/// One finding for each cause.
+fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<Finding> {
+    let defers_landed = base.snapshot.config.settings.defer_landed.0;
+    let mut by_cause: IndexMap<(Option<String>, bool), Vec<Undeclared>> = IndexMap::new();
+    for (job, impact) in impacts.iter().filter(|(_, impact)| impact.is_undeclared()) {
+        let causes = impact.causes();
+        for difference in causes.iter().copied().map(Some).chain(causes.is_empty().then_some(None)) {
+            let group = (difference.map(Difference::cause), defers_landed && impact.is_coverable);
+            by_cause.entry(group).or_default().push((job, impact, difference));
+        }
+    }
+    let mut edits = Edits::new(&head.tree);
+    let finding = |((_, will_be_behind), jobs): ((_, bool), Vec<Undeclared>)| {
+        let (first, _, difference) = jobs[0];
+        let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
+        let what = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
+        let edit = difference.and_then(|difference| {
+            let (resolved, path) = (head.resolved(head.counterpart(first)?), difference.entry.path()?);
+            edits.first(Earlier::Tree(&base.snapshot.tree), path, resolved.analysis_of(path))
+        });
+        let variety =
+            HashSet::<_>::from_iter(jobs.iter().filter_map(|(.., own)| own.map(ToString::to_string))).len();
+        let like = if variety > 1 { format!(" (and {} like it)", variety - 1) } else { String::new() };
+        let mut message = match difference {
+            None => format!("no entry declares what is new: {what}"),
+            Some(difference) => format!("{difference}{like}, and no entry declares {what}"),
+        };
+        message.extend(edit.as_ref().map(|edit| format!("; {edit}")));
+        if let Some(difference) = difference.filter(|own| own.is_of_effects()) {
+            let changes = effects::changes(&base.snapshot, head, first).unwrap_or_default();
+            let in_file = changes
+                .iter()
+                .find(|own| own.at.as_ref().map(|(file, _)| &**file) == difference.entry.path());
+            message.extend(in_file.or(changes.first()).map(|own| format!("; {}", own.what)));
+        }
+        let is_coverable = jobs.iter().all(|(_, impact, _)| impact.is_coverable);
+        let hint = match will_be_behind {
+            true => format!(
+                "their results will be behind once it lands. To measure them now: {}",
+                advice::declare(&head.tree, base, false)
+            ),
+            false => format!("declare them: {}", advice::declare(&head.tree, base, is_coverable)),
+        };
+        let span =
+            difference.and_then(|difference| place_of(head, difference, edit.map(|edit| edit.line as u32)));
+        let span = span.unwrap_or_else(|| head.key_of(first).span.clone());
+        let finding =
+            Finding::new(Rule::UndeclaredChange, Diagnostic::new(message).at(span).hint(hint), keys);
+        if defers_landed { Finding { severity: Severity::Warning, ..finding } } else { finding }
+    };
+    by_cause.into_iter().map(finding).collect()
+}
+
+/// The file that changed, at the edited line if that is known, and else at the function if one changed.
+fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Option<Span> {
+    let node = head.tree.node(difference.entry.path()?)?;
+    let script = head.analyzer.script(node).ok();
+    let is_it = |name: &str| name.split(['(', ' ', '`']).any(|word| *word == *difference.entry.name);
+    let line = line.or_else(|| Some(script?.regions.iter().find(|region| is_it(&region.name))?.lines.0));
+    let text = line.and_then(|_| head.tree.read(&node.path).ok().flatten()).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    // A deletion at the end has no line after it.
+    let line = line.unwrap_or(1).min(text.lines().count() as u32).max(1);
+    Some(Source::new(&*node.path, text).at(line, 0))
+}
+
+/// An `append-only` entry promises that every old point stays as it was.
+fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Impact)]) -> Option<Finding> {
+    let is_kept = |old: &Job| inferencex::has_points_of(covered.iter().map(|(job, _)| *job), old);
+    let identities: HashSet<_> = covered.iter().map(|(job, _)| job.identity()).collect();
+    let others_declare =
+        |job: &Job| change.entries.iter().any(|other| other.is_ordinary() && other.covers(job, false));
+    let old = Change::covered(change.before, entry).into_iter().map(|job| change.before.job(job));
+    let lost = old.filter(|job| {
+        job.kind == JobKind::Throughput
+            && !identities.contains(&job.identity())
+            && !is_kept(job)
+            && !others_declare(job)
+    });
+    let changed = covered
+        .iter()
+        .filter(|(_, impact)| impact.status == ChangeKind::Changed && !impact.accounted)
+        .map(|(job, _)| *job);
+    let altered: IndexMap<_, _> = changed.chain(lost).map(|job| (job.id.as_str(), job)).collect();
+    let message = format!(
+        "an `append-only` entry alters or drops {}: {}",
+        count(altered.len(), "old point"),
+        some_of(altered.keys(), 3)
+    );
+    let diagnostic =
+        Diagnostic::new(message).at(entry.span.clone()).hint("restore them, or remove `append-only`");
+    (!altered.is_empty()).then(|| about(Rule::Schema, diagnostic, altered.into_values()))
+}

@@ -1,0 +1,181 @@
+//! How long a job will take, as far as that is known before it runs, and what a budget allows.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::{Job, JobKind, LOCAL, Scenario};
+use ixbuild_core::text::{count, figure};
+use ixbuild_store::{Index, Stored};
+use serde::Serialize;
+
+use crate::{Action, Item};
+use ixbuild_sweep::snapshot::Snapshot;
+
+/// What a job's expected duration rests on, surest first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// Its own last run.
+    Measured,
+    /// The median of like jobs.
+    Estimate,
+    /// Its stated `duration`, without the time to start.
+    Floor,
+    Unknown,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Cost {
+    pub basis: Basis,
+    /// Zero if unknown.
+    pub seconds: f64,
+}
+
+impl Cost {
+    pub fn measured(&self) -> Option<f64> {
+        (self.basis == Basis::Measured).then_some(self.seconds)
+    }
+}
+
+/// The GPU-hours of some jobs.
+#[derive(Debug, Clone, Copy)]
+pub struct Total {
+    pub hours: f64,
+    /// The least sure basis of those that add to the hours.
+    pub basis: Basis,
+    /// Jobs that hold GPUs for an unknown time.
+    pub unknown: usize,
+}
+
+impl Total {
+    pub fn of<'i>(items: impl IntoIterator<Item = &'i Item<'i>>) -> Self {
+        let mut total = Self { hours: 0.0, basis: Basis::Measured, unknown: 0 };
+        for item in items.into_iter().filter(|item| item.gpus() > 0) {
+            total.hours += item.gpu_hours(item.cost.seconds) * item.runs() as f64;
+            match item.cost.basis {
+                Basis::Unknown => total.unknown += 1,
+                basis => total.basis = total.basis.max(basis),
+            }
+        }
+        total
+    }
+}
+
+/// Jobs of one kind and scenario in one key or, more loosely, of one model on one runner, or on one runner.
+#[derive(PartialEq, Eq, Hash)]
+struct Likeness<'a>(JobKind, Scenario, bool, [&'a str; 3]);
+
+fn likenesses(job: &Job) -> impl Iterator<Item = Likeness<'_>> {
+    let model = job.profile.model.as_deref().unwrap_or_default();
+    // The keys of a `matrix` may run anything.
+    let is_known_work = job.scenario != Scenario::Matrix && job.runner() != LOCAL;
+    let wider =
+        [["", job.runner(), model], ["", job.runner(), ""]].into_iter().filter(move |_| is_known_work);
+    let names = [[&*job.key, job.runner(), ""]].into_iter().chain(wider);
+    names.map(|names| Likeness(job.kind, job.scenario, job.profile.is_multinode, names))
+}
+
+pub struct Estimator<'a> {
+    head: &'a Snapshot<'a>,
+    results: Index,
+    medians: OnceCell<HashMap<Likeness<'a>, f64>>,
+}
+
+impl<'a> Estimator<'a> {
+    pub fn new(head: &'a Snapshot<'a>, results: Index) -> Self {
+        Self { head, results, medians: OnceCell::new() }
+    }
+
+    fn last(&self, job: &Job, valid: Option<&Stored>) -> Option<f64> {
+        let mut results = valid.into_iter().chain(self.results.of_job(&job.id));
+        results.find(|stored| stored.name.duration_ms > 0).map(|stored| stored.name.seconds())
+    }
+
+    fn medians(&self) -> HashMap<Likeness<'a>, f64> {
+        let mut durations: HashMap<_, Vec<f64>> = HashMap::new();
+        for job in self.head.jobs_of(|_| true).into_iter().map(|job| self.head.job(job)) {
+            if let Some(seconds) = self.last(job, None) {
+                likenesses(job).for_each(|likeness| durations.entry(likeness).or_default().push(seconds));
+            }
+        }
+        let median = |mut all: Vec<f64>| {
+            all.sort_by(f64::total_cmp);
+            all[all.len() / 2]
+        };
+        durations.into_iter().map(|(likeness, all)| (likeness, median(all))).collect()
+    }
+
+    pub fn cost(&self, job: &Job, valid: Option<&Stored>) -> Cost {
+        if let Some(seconds) = self.last(job, valid) {
+            return Cost { basis: Basis::Measured, seconds };
+        }
+        let medians = (!self.results.all().is_empty()).then(|| self.medians.get_or_init(|| self.medians()));
+        let estimate = medians.and_then(|medians| likenesses(job).find_map(|own| medians.get(&own).copied()));
+        match (estimate, job.profile.stated_seconds) {
+            (Some(seconds), floor) if floor <= Some(seconds) => Cost { basis: Basis::Estimate, seconds },
+            (_, Some(seconds)) => Cost { basis: Basis::Floor, seconds },
+            _ => Cost { basis: Basis::Unknown, seconds: 0.0 },
+        }
+    }
+}
+
+/// Limits on what one run may spend.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Budget {
+    pub max_jobs: Option<usize>,
+    pub max_gpu_hours: Option<f64>,
+    /// No job lasts longer, in seconds.
+    pub timeout: Option<f64>,
+}
+
+impl Budget {
+    /// The GPU-hours to set aside for these jobs. One with no past is taken to last as long as it may, or else as long
+    /// as the longest known one of `all`, or as like jobs do. A floor bounds nothing.
+    pub fn reserve(&self, items: &[&Item], all: &[Item]) -> Result<f64> {
+        let longest = OnceCell::new();
+        let mut hours = 0.0;
+        for item in items.iter().filter(|item| self.max_gpu_hours.is_some() && item.gpus() > 0) {
+            let assumed = || {
+                let known = *longest.get_or_init(|| {
+                    all.iter()
+                        .filter(|own| own.gpus() > 0)
+                        .filter_map(|own| own.cost.measured())
+                        .reduce(f64::max)
+                });
+                let is_bounded = known.is_some() || item.cost.basis == Basis::Estimate;
+                is_bounded.then(|| item.cost.seconds.max(known.unwrap_or_default()))
+            };
+            let unknown = || {
+                let message =
+                    format!("--max-gpu-hours cannot be checked: {} has never run here", item.job.id);
+                Error::input(message, "bound such jobs with --timeout")
+            };
+            let seconds = item.cost.measured().or(self.timeout).or_else(assumed).ok_or_else(unknown)?;
+            let samples = if item.action == Action::Run { item.runs() } else { item.repeat };
+            hours += item.gpu_hours(seconds) * samples as f64;
+        }
+        Ok(hours)
+    }
+
+    /// Why this much is too much, if it is.
+    pub fn excess(&self, jobs: usize, hours: f64) -> Option<String> {
+        let of_jobs = self.max_jobs.filter(|&most| jobs > most);
+        let of_hours = self.max_gpu_hours.filter(|&most| hours > most);
+        of_jobs.map(|most| format!("the plan runs {}, above --max-jobs {most}", count(jobs, "job"))).or(
+            of_hours.map(|most| {
+                format!("the plan may take {} GPU-hours, above --max-gpu-hours {most}", figure(hours))
+            }),
+        )
+    }
+
+    pub fn check(&self, items: &[&Item], all: &[Item]) -> Result<()> {
+        let refuse = |hours| match self.excess(items.len(), hours) {
+            Some(why) => Err(Error::input(why, "narrow the selection, or raise the limit")),
+            None => Ok(()),
+        };
+        let floors = items.iter().filter(|item| item.cost.basis == Basis::Floor);
+        refuse(Total::of(floors.copied()).hours)?;
+        refuse(self.reserve(items, all)?)
+    }
+}

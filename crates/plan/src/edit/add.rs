@@ -1,0 +1,196 @@
+//! New entries that name exactly what a change reaches.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+use ixbuild_config::changelog::{self, Changelog, Cover};
+use ixbuild_core::diagnostic::Diagnostic;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::{Job, JobKind, Scenario};
+use ixbuild_core::text::{some_of, wildcard};
+use ixbuild_inferencex as inferencex;
+use ixbuild_store::Index;
+
+use super::style::{Draft, Style};
+use super::{cover, line_ending, link_of, not_a_block_list};
+use ixbuild_sweep::load::Config;
+use ixbuild_validity::Revisions;
+use ixbuild_validity::change::{Change, ChangeKind, Impact};
+
+#[derive(Debug, Default)]
+pub struct Request {
+    /// Keys and globs. Without any, the entries name those that the change reaches.
+    pub keys: Vec<String>,
+    pub description: Vec<String>,
+    pub pull: Option<String>,
+    /// The edits to waive and to defer, as files, folders and globs. An empty list takes those that the other does not.
+    pub covers: Vec<(Cover, Vec<String>)>,
+    pub rerun: bool,
+    pub append_only: bool,
+    pub revive: bool,
+}
+
+/// What one entry declares.
+#[derive(Default, PartialEq, Eq, Hash)]
+struct Extent {
+    /// Empty for all but video.
+    scenarios: BTreeSet<Scenario>,
+    evals_only: bool,
+}
+
+/// The changelog's text with the entries added, and their text alone. `None` if there is nothing to declare.
+pub fn add(
+    revisions: &Revisions,
+    results: &Index,
+    text: &str,
+    request: &Request,
+) -> Result<Option<(String, String)>> {
+    if let Some(name) =
+        request.keys.iter().find(|name| !revisions.head.config.key_names().any(|key| wildcard(name, key)))
+    {
+        let diagnostic = Diagnostic::new(format!("no key matches `{name}`"));
+        Err(diagnostic.suggest(name, revisions.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
+    }
+    let mut drafts = drafts(&revisions.head.config, revisions.change(results).as_ref(), request)?;
+    // Someone who waives their own edit has not said that of an upgrade too.
+    drafts.extend(super::outside::drafts(revisions, results, request, drafts.is_empty())?);
+    if drafts.is_empty() {
+        return Ok(None);
+    }
+    drafts.iter_mut().for_each(|draft| draft.flags.extend(request.revive.then_some(("revive", true))));
+    let style = Style::of(text);
+    let link = link_of(request.pull.as_deref(), &revisions.changelog);
+    let entries: Vec<_> =
+        drafts.iter().map(|draft| style.entry(draft, &request.description, &link)).collect();
+    let added = entries.join(style.gap).replace('\n', line_ending(text));
+
+    let mut whole = match revisions.changelog.entries.is_empty() {
+        true => text.split_inclusive('\n').filter(|line| line.trim() != "[]").collect(),
+        false => text.to_owned(),
+    };
+    if !whole.is_empty() && !whole.ends_with('\n') {
+        whole += line_ending(text);
+    }
+    if whole.lines().last().is_some_and(|line| !line.trim().is_empty()) {
+        whole += &style.gap.replace('\n', line_ending(text));
+    }
+    whole += &added;
+
+    let log = Changelog::parse(changelog::PATH, whole.as_bytes()).map_err(|_| not_a_block_list())?;
+    let (old, new) =
+        log.entries.split_at_checked(revisions.changelog.entries.len()).ok_or_else(not_a_block_list)?;
+    if new.len() != drafts.len()
+        || !old.iter().map(|entry| &entry.entry_id).eq(&revisions.changelog.entry_ids())
+    {
+        return Err(not_a_block_list());
+    }
+    match new.iter().flat_map(|entry| &entry.faults).next() {
+        Some(fault) => Err(Diagnostic { span: None, ..fault.clone() }.into()),
+        None => Ok(Some((whole, added))),
+    }
+}
+
+fn drafts(config: &Config, change: Option<&Change>, request: &Request) -> Result<Vec<Draft>> {
+    let named = || {
+        let keys = config.keys.iter().filter(|key| request.keys.iter().any(|name| wildcard(name, &key.name)));
+        let mut scenarios: BTreeSet<_> = keys.flat_map(|key| key.jobs()).map(|job| job.scenario).collect();
+        if !scenarios.contains(&Scenario::VideoGeneration) {
+            scenarios.clear();
+        }
+        IndexMap::from([(Extent { scenarios, evals_only: false }, request.keys.clone())])
+    };
+    let Some(change) = change else { return Ok(declarations(named(), request, false)) };
+    let is_named = |key: &str| request.keys.is_empty() || request.keys.iter().any(|name| wildcard(name, key));
+    let impacts = change.impacts_on(is_named)?;
+    let (mut drafts, rest) = cover::drafts(change, &impacts, request)?;
+    if request.keys.is_empty() {
+        drafts.extend(declarations(
+            reached(&impacts, &rest, request)?,
+            request,
+            is_apart_from_edits(change)?,
+        ));
+    } else if request.covers.is_empty() {
+        let has_changed = |name: &String| {
+            impacts
+                .iter()
+                .any(|(job, impact)| impact.status != ChangeKind::Unchanged && wildcard(name, &job.key))
+        };
+        drafts.extend(declarations(
+            named(),
+            request,
+            request.keys.iter().all(has_changed) && is_apart_from_edits(change)?,
+        ));
+    }
+    Ok(drafts)
+}
+
+/// Whether some of the change is committed already. A rebase or fast-forward would then land the entry in a commit of
+/// its own, where it would read as a refresh unless it says otherwise. InferenceX's own gate knows no such field.
+fn is_apart_from_edits(change: &Change) -> Result<bool> {
+    let tree = &change.after.tree;
+    Ok(tree.tip()? != change.before.tree.commit() && inferencex::gate_against_waivers(tree)?.is_none())
+}
+
+fn declarations(
+    groups: IndexMap<Extent, Vec<String>>,
+    request: &Request,
+    denies_refresh: bool,
+) -> Vec<Draft> {
+    let draft = |(extent, keys): (Extent, _)| {
+        let flags = [
+            ("evals-only", extent.evals_only),
+            ("append-only", request.append_only),
+            ("rerun", request.rerun),
+        ];
+        let mut flags: Vec<_> = flags.into_iter().filter(|(_, given)| *given).collect();
+        if denies_refresh && !request.rerun && !request.append_only {
+            flags.push(("rerun", false));
+        }
+        Draft { keys, scenarios: Vec::from_iter(extent.scenarios), flags, pins: Vec::new() }
+    };
+    groups.into_iter().map(draft).collect()
+}
+
+/// The keys of the undeclared jobs, grouped so that no entry declares a scenario that is unchanged.
+fn reached(
+    impacts: &[(&Job, Impact)],
+    undeclared: &[&(&Job, Impact)],
+    request: &Request,
+) -> Result<IndexMap<Extent, Vec<String>>> {
+    let unfit = undeclared.iter().filter(|(job, impact)| {
+        request.append_only && job.kind == JobKind::Throughput && impact.status != ChangeKind::New
+    });
+    let unfit: BTreeSet<_> = unfit.map(|(job, _)| &job.key).collect();
+    if !unfit.is_empty() {
+        return Err(Error::input(
+            format!("--append-only cannot cover {}: old points change", some_of(unfit, 5)),
+            "declare those first, with `ixbuild changelog add KEY...` and no --append-only",
+        ));
+    }
+
+    // For each key and scenario, whether only evals are reached.
+    let mut by_key: IndexMap<&str, BTreeMap<Scenario, bool>> = IndexMap::new();
+    for (job, _) in undeclared {
+        let only_evals =
+            by_key.entry(&job.key).or_default().entry(job.scenario).or_insert(!request.append_only);
+        *only_evals &= job.kind == JobKind::Eval;
+    }
+    let mut has: BTreeMap<&str, BTreeSet<Scenario>> = BTreeMap::new();
+    impacts.iter().for_each(|(job, _)| _ = has.entry(&job.key).or_default().insert(job.scenario));
+    let mut groups: IndexMap<Extent, Vec<String>> = IndexMap::new();
+    for (key, reached) in by_key {
+        for evals_only in [false, true] {
+            let scenarios: BTreeSet<_> = reached
+                .iter()
+                .filter(|(_, only)| **only == evals_only)
+                .map(|(scenario, _)| *scenario)
+                .collect();
+            if !scenarios.is_empty() {
+                let is_implied = scenarios == has[key] && !scenarios.contains(&Scenario::VideoGeneration);
+                let scenarios = if is_implied { BTreeSet::new() } else { scenarios };
+                groups.entry(Extent { scenarios, evals_only }).or_default().push(key.to_owned());
+            }
+        }
+    }
+    Ok(groups)
+}

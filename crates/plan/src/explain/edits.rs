@@ -1,0 +1,135 @@
+//! The edits of a file that a job reaches.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use fixedbitset::FixedBitSet;
+use ixbuild_analysis::Dependencies;
+use ixbuild_core::digest::Digest;
+use ixbuild_core::text::{change, clip};
+use ixbuild_core::tree::Tree;
+use serde::Serialize;
+use similar::{DiffOp, DiffTag, TextDiff};
+
+use ixbuild_validity::upgrade::StoredInputs;
+
+/// One line that changed. A side that it lacks is empty.
+#[derive(Debug, Serialize)]
+pub struct LineEdit {
+    pub file: String,
+    pub line: usize,
+    pub was: String,
+    pub now: String,
+}
+
+impl fmt::Display for LineEdit {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match (self.was.as_str(), self.now.as_str()) {
+            ("", now) => write!(out, "line {} is new: {}", self.line, clip(now, 90)),
+            (was, "") => write!(out, "line {} is gone: {}", self.line, clip(was, 90)),
+            (was, now) => write!(out, "line {}: {}", self.line, change(Some(was), Some(now))),
+        }
+    }
+}
+
+/// Where a file's earlier text is.
+#[derive(Clone, Copy)]
+pub enum Earlier<'a> {
+    Tree(&'a Tree),
+    Result(&'a StoredInputs),
+}
+
+impl Earlier<'_> {
+    /// It tells the versions of one file apart.
+    fn digest(self, path: &str) -> Option<Digest> {
+        match self {
+            Self::Tree(tree) => Some(tree.summary(tree.node(path)?).ok()?.digest),
+            Self::Result(stored_inputs) => stored_inputs.kept(path),
+        }
+    }
+
+    /// `None` if it is missing, large or not text.
+    pub(super) fn text(self, path: &str) -> Option<String> {
+        match self {
+            Self::Tree(tree) => text(tree, path).map(str::to_owned),
+            Self::Result(stored_inputs) => {
+                String::from_utf8(stored_inputs.namespace.blob(stored_inputs.kept(path)?).ok()?).ok()
+            }
+        }
+    }
+}
+
+/// A tree's files, each compared once with each of its earlier versions.
+pub struct Edits<'a> {
+    tree: &'a Tree,
+    files: HashMap<(String, Digest), Option<Compared>>,
+}
+
+struct Compared {
+    lines: [Vec<String>; 2],
+    edits: Vec<DiffOp>,
+}
+
+pub(super) fn diff<'a>(old: &'a str, new: &'a str) -> TextDiff<'a, 'a, str> {
+    TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new)
+}
+
+/// A file's text, unless it is missing, large or not text.
+pub(super) fn text<'a>(tree: &'a Tree, path: &str) -> Option<&'a str> {
+    str::from_utf8(tree.content(tree.node(path)?).ok()?.bytes.as_deref()?).ok()
+}
+
+/// The first line of an edit that is reached. A deletion has no line of its own, so the lines around it count.
+pub(super) fn first_reached(edit: Range<usize>, reached: &FixedBitSet) -> Option<usize> {
+    let mut lines = if edit.is_empty() { edit.start..=edit.end + 1 } else { edit.start + 1..=edit.end };
+    lines.find(|&line| reached.contains(line))
+}
+
+impl<'a> Edits<'a> {
+    pub fn new(tree: &'a Tree) -> Self {
+        Self { tree, files: HashMap::new() }
+    }
+
+    /// The first line of code that changed and, in a script, that the job reaches.
+    pub fn first(&mut self, earlier: Earlier, path: &str, dependencies: &Dependencies) -> Option<LineEdit> {
+        let compare = || {
+            let (old, new) = (&*earlier.text(path)?, text(self.tree, path)?);
+            let edits =
+                diff(old, new).ops().iter().filter(|op| op.tag() != DiffTag::Equal).copied().collect();
+            let lines = [old, new].map(|text| text.lines().map(|line| line.trim().to_owned()).collect());
+            Some(Compared { lines, edits })
+        };
+        let Compared { lines: [old, new], edits } =
+            self.files.entry((path.to_owned(), earlier.digest(path)?)).or_insert_with(compare).as_ref()?;
+        let is_code = |line: &&String| !line.is_empty() && !line.starts_with('#');
+        let reached = dependencies.lines.get(path);
+        edits.iter().find_map(|edit| {
+            let (removed, added) = (old.get(edit.old_range())?, new.get(edit.new_range())?);
+            let counts = |&(at, line): &(usize, &String)| {
+                is_code(&line)
+                    && !removed.contains(line)
+                    && reached.is_none_or(|reached| reached.contains(at + 1))
+            };
+            let now = edit.new_range().zip(added).find(counts);
+            let is_deletion = || {
+                !added.iter().any(|line| is_code(&line))
+                    && reached.is_none_or(|reached| first_reached(edit.new_range(), reached).is_some())
+            };
+            let mut gone = removed.iter().filter(is_code).filter(|line| !added.contains(line));
+            let was = match now {
+                Some((_, now)) => gone
+                    .rev()
+                    .max_by_key(|was| was.bytes().zip(now.bytes()).take_while(|(a, b)| a == b).count()),
+                None => Some(gone.next().filter(|_| is_deletion())?),
+            };
+            Some(LineEdit {
+                file: path.to_owned(),
+                line: now.map_or(edit.new_range().start, |(at, _)| at) + 1,
+                was: was.cloned().unwrap_or_default(),
+                now: now.map(|(_, now)| now.clone()).unwrap_or_default(),
+            })
+        })
+    }
+}

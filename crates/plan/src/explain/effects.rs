@@ -1,0 +1,121 @@
+//! How what a job does has changed, in the job's own words: `vllm serve: --max-num-seqs 256 -> 8`.
+
+use std::fmt;
+
+use ixbuild_analysis::{EffectLine, Location};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::text::{change, clip, some_of};
+use similar::{Algorithm, DiffOp, DiffTag};
+
+use ixbuild_sweep::snapshot::Snapshot;
+
+const LONGEST: usize = 120;
+/// How many words before its options name a command.
+const MOST_NAME_WORDS: usize = 3;
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct EffectChange {
+    pub what: String,
+    /// The command that has changed, or that meets the change.
+    pub at: Location,
+}
+
+impl fmt::Display for EffectChange {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str(&self.what)?;
+        self.at.as_ref().map_or(Ok(()), |(file, line)| write!(out, " ({file}:{line})"))
+    }
+}
+
+/// In the order that the job meets them.
+pub fn changes(before: &Snapshot, after: &Snapshot, job: &Job) -> Result<Vec<EffectChange>> {
+    let (old, mut all) = (before.effects(job)?, indexmap::IndexSet::new());
+    for (family, new) in after.effects(job)? {
+        let Some((_, old)) = old.iter().find(|(own, _)| *own == family).or(old.first()) else { continue };
+        let [old_words, new_words] =
+            [old, &new].map(|lines| Vec::from_iter(lines.iter().map(|line| &line.words)));
+        for edit in edits(&old_words, &new_words) {
+            let mut gone = Vec::from_iter(&old[edit.old_range()]);
+            for line in &new[edit.new_range()] {
+                let was = gone.iter().position(|own| subject(own) == subject(line)).map(|at| gone.remove(at));
+                all.extend(describe(was, Some(line)));
+            }
+            all.extend(gone.into_iter().filter_map(|line| describe(Some(line), None)));
+        }
+    }
+    Ok(all.into_iter().collect())
+}
+
+fn edits<T: Ord + std::hash::Hash>(old: &[T], new: &[T]) -> impl Iterator<Item = DiffOp> + use<T> {
+    similar::capture_diff_slices(Algorithm::Patience, old, new)
+        .into_iter()
+        .filter(|edit| edit.tag() != DiffTag::Equal)
+}
+
+/// The variable that a line exports, with its value.
+fn export(line: &EffectLine) -> Option<(&str, &str)> {
+    match &line.words[..] {
+        [first, setting] if first == "export" => setting.split_once('='),
+        _ => None,
+    }
+}
+
+fn subject(line: &EffectLine) -> Option<&str> {
+    export(line).map(|(name, _)| name).or_else(|| line.words.first()?.split(' ').next())
+}
+
+fn describe(was: Option<&EffectLine>, now: Option<&EffectLine>) -> Option<EffectChange> {
+    let line = now.or(was)?;
+    let text = clip(&line.words.join(" "), LONGEST);
+    let what = match (was, now, export(line)) {
+        (Some(was), Some(_), Some((name, value))) => {
+            format!("exports {name}: {}", change(export(was).map(|own| own.1), Some(value)))
+        }
+        (Some(was), Some(now), None) => arguments(was, now),
+        (None, _, Some((name, value))) => format!("now exports {name}={}", clip(value, LONGEST)),
+        (_, None, Some((name, _))) => format!("no longer exports {name}"),
+        // The commands under it say more, and a variable that goes out of scope only echoes its export.
+        _ if line.is_heading && !text.contains(' ') || line.words.len() == 2 && line.words[0] == "unset" => {
+            return None;
+        }
+        (None, ..) if line.is_heading => format!("now has commands under `{text}`"),
+        _ if line.is_heading => format!("no longer has commands under `{text}`"),
+        (None, ..) => format!("now runs {text}"),
+        _ => format!("no longer runs {text}"),
+    };
+    Some(EffectChange { what, at: now.and_then(|now| now.at.clone()) })
+}
+
+/// The words that differ between two uses of one program, each with its option.
+fn arguments(was: &EffectLine, now: &EffectLine) -> String {
+    let [old, new] =
+        [was, now].map(|line| Vec::from_iter(line.words.iter().flat_map(|word| word.split_whitespace())));
+    let shared = old.iter().zip(&new).take_while(|(old, new)| old == new).map(|(word, _)| *word);
+    let is_name = |&(at, word): &(usize, &str)| {
+        at == 0 || word == "-m" || !word.starts_with('-') && (at == 1 || !word.contains('/'))
+    };
+    let name =
+        Vec::from_iter(shared.take(MOST_NAME_WORDS).enumerate().take_while(is_name).map(|(_, word)| word));
+    let edit = |edit: DiffOp| {
+        let [gone, added] = [&old[edit.old_range()], &new[edit.new_range()]].map(|words| words.join(" "));
+        let option = new[..edit.new_range().start]
+            .last()
+            .filter(|word| word.starts_with('-') && !added.starts_with('-'));
+        match edit.tag() {
+            DiffTag::Insert => format!("adds {}", clip(&added, LONGEST)),
+            DiffTag::Delete => format!("drops {}", clip(&gone, LONGEST)),
+            _ => format!(
+                "{}{}",
+                option.map(|option| format!("{option} ")).unwrap_or_default(),
+                change(Some(&gone), Some(&added))
+            ),
+        }
+    };
+    let edits = some_of(edits(&old, &new).map(edit), 4);
+    format!(
+        "{}: {}",
+        name.join(" "),
+        if edits.is_empty() { "its words are split differently" } else { &edits }
+    )
+}

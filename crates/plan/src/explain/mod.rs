@@ -1,0 +1,318 @@
+//! The detail behind a reason: the lines of a file that changed, and the commit that changed them.
+
+pub mod advice;
+mod edits;
+pub mod effects;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use ixbuild_analysis::{Dependencies, Note};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::Job;
+use ixbuild_core::manifest::{Difference, Fingerprint, Section};
+use ixbuild_core::tree::{Commit, CommitId, Tree};
+
+pub use self::edits::{Earlier, Edits, LineEdit};
+use crate::{Item, Plan};
+use ixbuild_sweep::graph;
+use ixbuild_sweep::graph::Routes;
+use ixbuild_sweep::snapshot::{Resolved, Snapshot};
+use ixbuild_validity::upgrade::StoredInputs;
+use ixbuild_validity::verdict::{Stale, Valid};
+
+/// How many commits back a change is looked for.
+const MOST_COMMITS: usize = 2000;
+
+/// Who made a change.
+#[derive(Debug, Clone)]
+pub enum Author {
+    Commit(Commit),
+    Uncommitted,
+    Unknown,
+}
+
+pub struct Hunk {
+    /// The function and the branches that it stands in, outermost first.
+    pub within: Vec<String>,
+    pub text: String,
+}
+
+pub struct Cause {
+    pub difference: Difference,
+    pub author: Author,
+    /// The way by which the job comes to its file.
+    pub route: Option<String>,
+}
+
+pub struct Explanation {
+    pub causes: Vec<Cause>,
+    /// What the job does differently.
+    pub effects: Vec<effects::EffectChange>,
+    /// For each file that changed, the hunks that the job reaches.
+    pub diffs: BTreeMap<String, Vec<Hunk>>,
+}
+
+pub struct Explainer<'p, 'a> {
+    plan: &'p Plan<'a>,
+    past: HashMap<CommitId, Snapshot<'a>>,
+    edits: Edits<'a>,
+}
+
+/// What a job differs from: the base, or else a result of its own.
+enum Reference<'a> {
+    Base(&'a Snapshot<'a>),
+    /// With its fingerprint by today's rules.
+    Result(Rc<StoredInputs>, Option<Fingerprint>),
+}
+
+impl Reference<'_> {
+    fn files(&self) -> Earlier<'_> {
+        match self {
+            Self::Base(base) => Earlier::Tree(&base.tree),
+            Self::Result(stored_inputs, _) => Earlier::Result(stored_inputs),
+        }
+    }
+}
+
+impl<'p, 'a> Explainer<'p, 'a> {
+    pub fn new(plan: &'p Plan<'a>) -> Self {
+        Self { plan, past: HashMap::new(), edits: Edits::new(&plan.revisions.head.tree) }
+    }
+
+    fn differences<'i>(&self, item: &'i Item) -> Option<(Cow<'i, [Difference]>, Reference<'a>)> {
+        let freshness = &self.plan.freshness;
+        let changed = item.impact.as_ref().filter(|impact| !impact.differences.is_empty());
+        let (differences, stored) = match (changed.zip(self.plan.revisions.base.as_ref()), &item.verdict) {
+            (Some((impact, base)), _) => {
+                return Some((Cow::from(&impact.differences), Reference::Base(&base.snapshot)));
+            }
+            (None, Err(Stale::InputsChanged { last, differences })) if !differences.is_empty() => {
+                (differences.into(), last)
+            }
+            (None, Ok(Valid { stored, carried })) if !carried.is_empty() => {
+                (freshness.differences(&item.job, &item.resolved, stored).ok()?.into(), stored)
+            }
+            _ => return None,
+        };
+        Some((
+            differences,
+            Reference::Result(freshness.carrier.stored_inputs(stored).ok()?, stored.fingerprint()),
+        ))
+    }
+
+    /// The edit behind the first thing that differs for a job.
+    pub fn first_edit(&mut self, item: &Item) -> Option<(Difference, LineEdit)> {
+        let (differences, reference) = self.differences(item)?;
+        let first = differences.first()?;
+        let path = first.entry.path()?;
+        Some((first.clone(), self.edits.first(reference.files(), path, item.resolved.analysis_of(path))?))
+    }
+
+    pub fn explain(&mut self, item: &Item) -> Result<Explanation> {
+        let Some((differences, reference)) = self.differences(item) else {
+            return Ok(Explanation { causes: Vec::new(), effects: Vec::new(), diffs: BTreeMap::new() });
+        };
+        let edited = differences.iter().filter(|difference| {
+            !matches!(
+                difference.entry.section,
+                Section::Present | Section::Absent | Section::Submodule | Section::Link
+            )
+        });
+        let mut diffs = BTreeMap::new();
+        for path in edited.filter_map(|difference| difference.entry.path()).collect::<BTreeSet<_>>() {
+            diffs.extend(
+                self.diff(path, reference.files(), item.resolved.analysis_of(path))
+                    .map(|hunks| (path.to_owned(), hunks)),
+            );
+        }
+        let since = match &reference {
+            Reference::Base(base) => base.tree.commit(),
+            Reference::Result(stored_inputs, _) => {
+                let commit =
+                    self.plan.revisions.head.tree.repo().zip(stored_inputs.record.provenance.commit.as_ref());
+                commit.and_then(|(repo, commit)| repo.try_resolve(commit))
+            }
+        };
+        let has_files = differences.iter().any(|difference| difference.entry.path().is_some());
+        let mut routes =
+            if has_files { graph::routes(&self.plan.revisions.head, &item.job)? } else { Routes::new() };
+        let effects = match differences.iter().any(Difference::is_of_effects) {
+            true => {
+                let steps = item.resolved.build.iter().map(|build| &build.job).chain([&*item.job]);
+                self.effects(&item.job, &Vec::from_iter(steps), &reference)?
+            }
+            false => Vec::new(),
+        };
+        let cause = |difference: &Difference| {
+            let route =
+                difference.entry.path().and_then(|path| routes.remove(path)).filter(|own| !own.is_empty());
+            Ok(Cause {
+                route,
+                author: self.author(&item.job, difference, since)?,
+                difference: difference.clone(),
+            })
+        };
+        Ok(Explanation { causes: differences.iter().map(cause).collect::<Result<_>>()?, effects, diffs })
+    }
+
+    /// Empty if the tree that a result was measured on cannot be rebuilt.
+    fn effects(
+        &self,
+        job: &Job,
+        steps: &[&Job],
+        reference: &Reference,
+    ) -> Result<Vec<effects::EffectChange>> {
+        let head = &self.plan.revisions.head;
+        let since = |earlier: &Snapshot| {
+            let changes = steps.iter().map(|step| effects::changes(earlier, head, step));
+            Ok(changes.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+        };
+        match reference {
+            Reference::Base(base) => since(base),
+            Reference::Result(stored_inputs, fingerprint) => {
+                let carrier = &self.plan.freshness.carrier;
+                match fingerprint.and_then(|own| carrier.measured_tree(job, (stored_inputs, own))) {
+                    Some(tree) => since(&head.on(tree, None)?),
+                    None => Ok(Vec::new()),
+                }
+            }
+        }
+    }
+
+    /// `None` if either version is missing, large or not text.
+    fn diff(&self, path: &str, earlier: Earlier, dependencies: &Dependencies) -> Option<Vec<Hunk>> {
+        let (head, old) = (&self.plan.revisions.head, earlier.text(path)?);
+        let (diff, reached) =
+            (edits::diff(&old, edits::text(&head.tree, path)?), dependencies.lines.get(path));
+        let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer.script(node).ok());
+        let mut hunks = Vec::new();
+        for hunk in diff.unified_diff().context_radius(1).iter_hunks() {
+            let mut edits = hunk.ops().iter().filter(|op| op.tag() != similar::DiffTag::Equal);
+            let line = edits
+                .find_map(|edit| edits::first_reached(edit.new_range(), reached?))
+                .map(|line| line as u32);
+            let regions = script
+                .iter()
+                .flat_map(|script| &script.regions)
+                .filter(|region| line.is_some_and(|line| (region.lines.0..=region.lines.1).contains(&line)));
+            hunks.push((
+                line.is_some(),
+                Hunk { within: regions.map(|region| region.name.clone()).collect(), text: hunk.to_string() },
+            ));
+        }
+        let any_reached = hunks.iter().any(|(is_reached, _)| *is_reached);
+        Some(
+            hunks
+                .into_iter()
+                .filter(|(is_reached, _)| *is_reached || !any_reached)
+                .map(|(_, hunk)| hunk)
+                .collect(),
+        )
+    }
+
+    /// The job as a commit has it.
+    fn at(&mut self, commit: CommitId, job: &Job) -> Result<Option<Arc<Resolved>>> {
+        let head = &self.plan.revisions.head;
+        if let std::collections::hash_map::Entry::Vacant(slot) = self.past.entry(commit) {
+            slot.insert(head.workspace.past(commit, &head.config.settings)?);
+        }
+        let snapshot = &self.past[&commit];
+        snapshot
+            .counterpart(job)
+            .map(|twin| snapshot.resolve(&[twin]).map(|()| snapshot.resolved(twin).clone()))
+            .transpose()
+    }
+
+    /// The newest commit before which the entry had another value.
+    fn author(&mut self, job: &Job, difference: &Difference, since: Option<CommitId>) -> Result<Author> {
+        let head = &self.plan.revisions.head;
+        let Some((repo, tip)) = head.tree.repo().zip(head.tree.tip()?) else { return Ok(Author::Unknown) };
+        if difference.entry.section.is_observed() {
+            let path = &difference.entry.name;
+            let state = |tree: &Tree| {
+                tree.node(path).filter(|node| !node.ignored).map(|node| tree.summary(node).ok())
+            };
+            let mut commits = repo
+                .history(tip)
+                .take(MOST_COMMITS)
+                .map_while(Result::ok)
+                .take_while(|commit| Some(commit.id) != since);
+            return Ok(match difference.entry.section {
+                Section::Observed if state(&head.tree) != state(&head.tree.at(tip)?) => Author::Uncommitted,
+                Section::Observed => commits
+                    .find(|commit| repo.touches(commit, path).is_ok_and(|touches| touches))
+                    .map_or(Author::Unknown, Author::Commit),
+                _ => Author::Unknown,
+            });
+        }
+        let is_as_now = |resolved: &Option<Arc<Resolved>>| {
+            let same_name = |entry: &&ixbuild_core::manifest::ManifestEntry| {
+                (entry.section, &entry.name) == (difference.entry.section, &difference.entry.name)
+            };
+            resolved.as_ref().is_some_and(|resolved| {
+                resolved.manifest.entries().find(same_name).map(|entry| &entry.value)
+                    == difference.now.as_ref()
+            })
+        };
+        let mut later = self.at(tip, job)?;
+        if !is_as_now(&later) {
+            return Ok(Author::Uncommitted);
+        }
+        for commit in repo
+            .history(tip)
+            .take(MOST_COMMITS)
+            .map_while(Result::ok)
+            .take_while(|commit| Some(commit.id) != since)
+        {
+            let Some(&parent) = commit.parents.first() else { break };
+            let earlier = Arc::new(head.tree.at(parent)?);
+            let is_setup = |path: &Arc<str>| {
+                head.config
+                    .files
+                    .iter()
+                    .any(|file| **file == **path && file != ixbuild_config::changelog::PATH)
+                    || path.starts_with(".github/")
+            };
+            let reads_other_files = |later: &Arc<Resolved>| {
+                let analyzer = head.analyzer.on(earlier.clone());
+                later.analyses().any(|analysis| analyzer.changed_path(analysis).is_some())
+            };
+            if head.tree.at(commit.id)?.changed_paths(&earlier)?.iter().any(is_setup)
+                || difference.entry.section.is_file() && later.as_ref().is_some_and(reads_other_files)
+            {
+                later = self.at(parent, job)?;
+                if !is_as_now(&later) {
+                    return Ok(Author::Commit(commit));
+                }
+            }
+        }
+        Ok(Author::Unknown)
+    }
+}
+
+/// What can move outside git under a job: its image, unless that is pinned, and what analysis found.
+pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<String> {
+    let image = job
+        .image()
+        .filter(|image| snapshot.config.pins.digest(image).is_none())
+        .map(|image| format!("image {image}"));
+    let found = resolved
+        .analyses()
+        .flat_map(|own| &own.notes)
+        .filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
+    image.into_iter().chain(found.map(ToString::to_string)).collect()
+}
+
+/// The line of code that a note is about. It names the program that made analysis widen.
+pub fn source_of(snapshot: &Snapshot, resolved: &Resolved, note: &Note) -> Option<String> {
+    let line = match &note.at {
+        Some((file, line)) => {
+            edits::text(&snapshot.tree, file)?.lines().nth((*line as usize).checked_sub(1)?)?
+        }
+        None => Some(resolved.setup.task.command.trim()).filter(|command| !command.contains('\n'))?,
+    };
+    Some(line.trim().to_owned())
+}

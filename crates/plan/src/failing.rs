@@ -1,0 +1,121 @@
+//! Failed attempts: why a job last failed, and holding those that keep failing so that no push pays for them again.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, Step};
+use ixbuild_core::manifest::Fingerprint;
+use ixbuild_store::{Namespace, Pair, RecordName, RecordStatus, Store};
+
+use crate::{Action, Plan};
+use ixbuild_sweep::snapshot::Resolved;
+use ixbuild_validity::steps::Sample;
+use ixbuild_validity::verdict::{FreshnessChecker, Stale};
+
+/// A failed attempt at one of a job's steps.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub step: Step,
+    /// As in "exit 3".
+    pub why: String,
+    pub pair: Option<Pair>,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self.step {
+            Step::Measure => write!(out, "failed ({})", self.why),
+            step => write!(out, "failed in `{step}` ({})", self.why),
+        }
+    }
+}
+
+type Attempts = HashMap<Fingerprint, Vec<(RecordName, Arc<Namespace>)>>;
+
+/// The failed attempts that a scope can read. The store is listed when the first one is asked for.
+#[derive(Default)]
+pub struct Failures {
+    namespaces: Vec<Arc<Namespace>>,
+    attempts: OnceCell<Result<Attempts>>,
+}
+
+impl Failures {
+    pub fn of(store: &Store) -> Self {
+        Self { namespaces: store.readable(), attempts: OnceCell::new() }
+    }
+
+    fn list(&self) -> Result<Attempts> {
+        let mut attempts = Attempts::new();
+        for namespace in &self.namespaces {
+            for name in namespace.list(RecordStatus::Failures)? {
+                attempts.entry(name.fingerprint).or_default().push((name, namespace.clone()));
+            }
+        }
+        attempts.values_mut().for_each(|all| all.sort_by_key(|(name, _)| std::cmp::Reverse(name.rank)));
+        Ok(attempts)
+    }
+
+    /// How a job last failed with these inputs, after its `newest` valid sample if it has one. An attempt that was
+    /// cancelled or lost its node is no failure.
+    pub fn last(
+        &self,
+        freshness: &FreshnessChecker,
+        job: &Job,
+        resolved: &Resolved,
+        newest: Option<&Sample>,
+    ) -> Result<Option<Failure>> {
+        let attempts = self.attempts.get_or_init(|| self.list()).as_ref().map_err(Clone::clone)?;
+        if attempts.is_empty() {
+            return Ok(None);
+        }
+        let mut steps = vec![resolved.fingerprint];
+        if let Some(sample) = newest.filter(|sample| sample.is_due()) {
+            steps.insert(0, freshness.process_job(job, sample.measured.name.measurement())?.1.fingerprint);
+        }
+        if let Some(build) = resolved.build.as_ref().filter(|_| newest.is_none())
+            && freshness.built(job, resolved)?.is_none()
+        {
+            steps.insert(0, build.resolved.fingerprint);
+        }
+        let since = newest.map_or(i64::MIN, |sample| sample.measured.name.finished_ms);
+        let attempts = steps.iter().filter_map(|fingerprint| attempts.get(fingerprint)).flatten();
+        let mut records = attempts
+            .filter(|(name, _)| name.finished_ms >= since)
+            .filter_map(|(name, namespace)| namespace.record(RecordStatus::Failures, name).ok());
+        Ok(records.find(|record| !record.provenance.interrupted).map(|record| Failure {
+            step: record.step,
+            why: record.failure.unwrap_or_default(),
+            pair: record.pair,
+        }))
+    }
+}
+
+impl Plan<'_> {
+    /// A failure counts if it is in this scope, was not an interruption, and came after the last result with the same
+    /// fingerprint.
+    pub(super) fn hold_failing(&mut self, store: &Store, limit: usize) -> Result<()> {
+        let to_run = self.items.iter().filter(|item| item.action == Action::Run && item.verdict.is_err());
+        let mut failures: HashMap<_, usize> = to_run.map(|item| (item.resolved.fingerprint, 0)).collect();
+        for attempt in
+            store.attempts(&[RecordStatus::Failures], |name| failures.contains_key(&name.fingerprint))?
+        {
+            let mut results = self.freshness.index.with_fingerprint(attempt.name.fingerprint);
+            if attempt.namespace.scope == store.scope
+                && results.all(|result| result.name.rank < attempt.name.rank)
+                && attempt.record().is_ok_and(|record| !record.provenance.interrupted)
+            {
+                *failures.entry(attempt.name.fingerprint).or_default() += 1;
+            }
+        }
+        for item in self.items.iter_mut().filter(|item| item.action == Action::Run && item.verdict.is_err()) {
+            let times = failures[&item.resolved.fingerprint];
+            if times >= limit {
+                (item.action, item.verdict) = (Action::Hold, Err(Stale::KeepsFailing(times)));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,552 @@
+//! Which jobs run, which are reused, and why.
+//!
+//! Fingerprints decide what is true ([`verdict`]), and the changelog decides what is spent ([`change`]).
+
+pub mod audit;
+pub mod behind;
+pub mod check;
+pub mod cost;
+pub mod edit;
+pub mod explain;
+pub mod failing;
+pub mod init;
+pub mod keep;
+pub mod lock;
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use ixbuild_analysis::Worker;
+use ixbuild_config::changelog::Cover;
+use ixbuild_core::diagnostic::{Diagnostic, Rule};
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind, LOCAL};
+use ixbuild_inferencex as inferencex;
+use ixbuild_store::{MeasurementId, Pair, Store, Stored};
+use serde::Serialize;
+
+use self::cost::{Budget, Cost, Estimator, Total};
+use self::failing::Failures;
+use ixbuild_sweep::keys;
+use ixbuild_sweep::keys::Skipped;
+use ixbuild_sweep::snapshot::{JobRef, Resolved};
+use ixbuild_validity::Revisions;
+use ixbuild_validity::carry::Carried;
+use ixbuild_validity::change::{ChangeKind, Impact};
+use ixbuild_validity::steps::Sample;
+use ixbuild_validity::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
+
+/// Which jobs a plan is about.
+#[derive(Debug, Clone, Default)]
+pub struct Selection {
+    /// Keys, job ids and globs.
+    pub names: Vec<String>,
+    /// With a base, a name only picks jobs. It does not ask for those that no entry declares to run.
+    pub only_picks: bool,
+    /// Run new and changed jobs that no entry declares.
+    pub undeclared: bool,
+    pub trim_conc: bool,
+    pub all_evals: bool,
+    pub evals_only: bool,
+    pub local_only: bool,
+    /// Run jobs that have a valid result too.
+    pub force: bool,
+    /// Run jobs whose results are behind too, as far as this allows.
+    pub catch_up: Option<Budget>,
+    /// Hold the jobs that have failed this often.
+    pub max_failures: Option<usize>,
+    /// Take exactly the named jobs, though the settings keep curves whole.
+    pub exactly: bool,
+    /// How many samples to take, in place of the settings' `repeat`.
+    pub repeat: Option<usize>,
+    pub verify_level: VerifyLevel,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum Action {
+    Run,
+    Reuse,
+    Hold,
+    Blocked,
+}
+
+impl Action {
+    /// Higher for what a reader must act on.
+    pub fn urgency(self) -> usize {
+        [Self::Reuse, Self::Run, Self::Hold, Self::Blocked].into_iter().take_while(|&own| own != self).count()
+    }
+}
+
+pub struct Item<'a> {
+    pub job: Cow<'a, Job>,
+    pub resolved: Arc<Resolved>,
+    /// What the change does to it, if there is a base.
+    pub impact: Option<Impact>,
+    pub verdict: Result<Valid, Stale>,
+    /// It speaks of the measurement.
+    pub action: Action,
+    /// That of one sample.
+    pub cost: Cost,
+    /// The valid samples, newest first, and how many it is to have.
+    pub samples: Vec<Sample>,
+    pub repeat: usize,
+    /// The valid result of its build.
+    pub built: Option<Stored>,
+    /// It has a result that is valid if its build gives the same outputs as before.
+    pub awaits_build: bool,
+    /// The valid results that `--force` sets aside.
+    pub replaces: Vec<MeasurementId>,
+    /// The Slurm node that it must run on, if any.
+    pub node: Option<String>,
+}
+
+impl Item<'_> {
+    /// How many samples it runs or reuses, by its action.
+    pub fn runs(&self) -> usize {
+        match self.action {
+            Action::Run => self.repeat - self.samples.len(),
+            Action::Reuse => self.samples.len(),
+            Action::Hold | Action::Blocked => self.repeat,
+        }
+    }
+
+    /// Whether its build runs, if it has one and is to be measured.
+    pub fn build_action(&self) -> Option<Action> {
+        let action = if self.built.is_some() { Action::Reuse } else { Action::Run };
+        (self.resolved.build.is_some() && self.action == Action::Run).then_some(action)
+    }
+
+    /// Whether its `process` runs, if it has one and will have a result.
+    pub fn process_action(&self) -> Option<Action> {
+        let is_due = self.action == Action::Run || self.samples.iter().any(Sample::is_due);
+        let has_result = matches!(self.action, Action::Run | Action::Reuse);
+        (self.resolved.setup.task.process.is_some() && has_result).then_some(if is_due {
+            Action::Run
+        } else {
+            Action::Reuse
+        })
+    }
+
+    /// Has it measured anew, though it has a valid result.
+    fn measure_again(&mut self, why: Stale) {
+        (self.action, self.verdict, self.awaits_build) = (Action::Run, Err(why), false);
+        self.samples.clear();
+    }
+
+    /// The pair that its next sample belongs to.
+    pub fn pair(&self) -> Option<Pair> {
+        if let Err(Stale::Paired(pair)) = self.verdict { Some(pair) } else { None }
+    }
+
+    /// The GPUs that it holds while it runs.
+    pub fn gpus(&self) -> i64 {
+        self.job.profile.gpus
+    }
+
+    pub fn gpu_hours(&self, seconds: f64) -> f64 {
+        seconds * self.gpus() as f64 / 3600.0
+    }
+
+    /// Whether it reuses a result from before a deferred change.
+    pub fn is_behind(&self) -> bool {
+        self.action == Action::Reuse && self.verdict.as_ref().is_ok_and(Valid::is_behind)
+    }
+}
+
+pub struct Plan<'a> {
+    pub revisions: &'a Revisions<'a>,
+    pub freshness: FreshnessChecker<'a>,
+    pub failures: Failures,
+    pub items: Vec<Item<'a>>,
+    /// Faults of the new changelog entries. They may make the plan other than its author meant.
+    pub faults: Vec<Diagnostic>,
+    /// The points that the selected keys skip. With a base and no names, only those of the listed jobs' keys.
+    pub skipped: Vec<&'a Skipped>,
+    /// What the budget for catching up leaves out, and why.
+    pub over_budget: Option<String>,
+    estimator: Estimator<'a>,
+    repeat: Option<usize>,
+}
+
+impl<'a> Plan<'a> {
+    pub fn new(revisions: &'a Revisions<'a>, store: &Store, selection: &Selection) -> Result<Self> {
+        let entries = if revisions.base.is_some() {
+            revisions.new_entries()
+        } else {
+            revisions.changelog.entries.iter().collect()
+        };
+        // Two entries that have run together declare neither one's jobs.
+        if let Some(fused) =
+            entries.iter().flat_map(|entry| &entry.faults).find(|fault| fault.rule == Rule::DuplicateKey)
+        {
+            return Err(fused.clone().into());
+        }
+        let faults = revisions.faults_of(&revisions.open_entries());
+        let (head, entries) = (&revisions.head, revisions.new_entries());
+        let exact: HashSet<_> = selection.names.iter().map(String::as_str).collect();
+        let mut jobs = revisions.named(&selection.names)?;
+        jobs.retain(|&reference| {
+            let job = head.job(reference);
+            let wide = selection.all_evals || entries.iter().any(|entry| entry.wants_all_evals(job));
+            (job.is_selected(wide) || exact.contains(job.id.as_str()))
+                && (job.kind == JobKind::Eval || !selection.evals_only)
+                && (job.runner() == LOCAL || !selection.local_only)
+        });
+        let (results, resolved) = rayon::join(|| Stored::list(&store.readable()), || head.resolve(&jobs));
+        let index = ixbuild_validity::upgrade::index(head.workspace, store, results?)?;
+        let (estimator, freshness) =
+            (Estimator::new(head, index.clone()), revisions.freshness(index, selection.verify_level));
+        let mut plan = Self {
+            revisions,
+            freshness,
+            failures: Failures::of(store),
+            items: Vec::new(),
+            faults,
+            skipped: revisions.skipped(&selection.names),
+            over_budget: None,
+            estimator,
+            repeat: selection.repeat,
+        };
+        resolved?;
+        let mut impacts = revisions
+            .change(&plan.freshness.index)
+            .map(|change| change.impacts(&jobs, selection.all_evals))
+            .transpose()?
+            .map(Vec::into_iter);
+        plan.freshness.prepare(&jobs)?;
+
+        plan.items.reserve(jobs.len());
+        for reference in jobs {
+            let (resolved, impact) = (head.resolved(reference), impacts.as_mut().and_then(Iterator::next));
+            let is_named = !selection.names.is_empty();
+            let wanted =
+                impact.as_ref().is_none_or(|impact| impact.declared || is_named && !selection.only_picks);
+            let newly_blocked = |impact: &Impact| {
+                !resolved.blockers.is_empty()
+                    && impact.before.as_ref().is_some_and(|before| before.blockers.is_empty())
+            };
+            if wanted
+                || is_named
+                || impact
+                    .as_ref()
+                    .is_some_and(|impact| impact.status != ChangeKind::Unchanged || newly_blocked(impact))
+            {
+                let spend = wanted
+                    || (selection.undeclared
+                        && impact.as_ref().is_some_and(|impact| {
+                            impact.status != ChangeKind::Unchanged && impact.carried.is_empty()
+                        }));
+                plan.items.push(plan.item(
+                    Cow::Borrowed(head.job(reference)),
+                    resolved.clone(),
+                    impact,
+                    spend,
+                    selection.force,
+                )?);
+            } else if plan.has_new_processing(reference, impact.as_ref())? {
+                let item =
+                    plan.item(Cow::Borrowed(head.job(reference)), resolved.clone(), impact, false, false)?;
+                plan.items.extend(Some(item).filter(|item| item.process_action() == Some(Action::Run)));
+            }
+        }
+        if revisions.base.is_some() && selection.names.is_empty() {
+            let listed: HashSet<_> = plan.items.iter().map(|item| &item.job.key).collect();
+            plan.skipped.retain(|own| listed.contains(&own.job.key));
+        }
+        if let Some(budget) = &selection.catch_up {
+            plan.catch_up(budget)?;
+        }
+        if selection.trim_conc {
+            plan.trim(selection)?;
+        }
+        if let Some(limit) = selection.max_failures {
+            plan.hold_failing(store, limit)?;
+        }
+        if head.config.settings.whole_curves.0 && !selection.trim_conc && !selection.exactly {
+            plan.complete_curves()?;
+        }
+        Ok(plan)
+    }
+
+    fn item(
+        &self,
+        job: Cow<'a, Job>,
+        resolved: Arc<Resolved>,
+        impact: Option<Impact>,
+        spend: bool,
+        force: bool,
+    ) -> Result<Item<'a>> {
+        let (freshness, repeat) = (&self.freshness, self.repeat.unwrap_or(resolved.setup.task.repeat));
+        let is_forced = force && spend;
+        let valid = freshness.valid_results(&job, &resolved, if is_forced { usize::MAX } else { repeat })?;
+        let replaced = valid.iter().flatten().filter(|valid| is_forced && !valid.is_behind());
+        let replaces = replaced.map(|valid| MeasurementId::from(&valid.stored.name)).collect();
+        let valid = if is_forced { Err(Stale::Forced) } else { valid };
+        let samples = valid.iter().flatten().map(|valid| freshness.sample(&job, &resolved, &valid.stored));
+        let samples = samples.collect::<Result<Vec<_>>>()?;
+        let verdict = valid.map(|mut valid| valid.swap_remove(0));
+        let action = match &verdict {
+            _ if !resolved.blockers.is_empty() => Action::Blocked,
+            // New samples would be fresh, and could not stand beside those that are behind.
+            Ok(valid) if spend && samples.len() < repeat && !valid.is_behind() => Action::Run,
+            Ok(_) => Action::Reuse,
+            Err(_) if spend => Action::Run,
+            Err(_) => Action::Hold,
+        };
+        Ok(Item {
+            cost: self.estimator.cost(&job, verdict.as_ref().ok().map(|valid| &valid.stored)),
+            built: if is_forced { None } else { freshness.built(&job, &resolved)? },
+            awaits_build: !is_forced
+                && verdict.is_err()
+                && !freshness.awaiting_build(&job, &resolved)?.is_empty(),
+            job,
+            resolved,
+            impact,
+            verdict,
+            action,
+            samples,
+            repeat,
+            replaces,
+            node: None,
+        })
+    }
+
+    /// Has some items take one more sample each, as one side of a pair, and holds all the others. Each is given by its
+    /// position, with its pair and the Slurm node that it must run on.
+    pub fn take_only(&mut self, samples: Vec<(usize, Pair, Option<String>)>) -> Result<()> {
+        self.items.iter_mut().for_each(|item| item.action = Action::Hold);
+        for (position, pair, node) in samples {
+            let item = &mut self.items[position];
+            item.measure_again(Stale::Paired(pair));
+            (item.repeat, item.node) = (1, node);
+            item.built = self.freshness.built(&item.job, &item.resolved)?;
+        }
+        Ok(())
+    }
+
+    /// Whether a job has results, and the change alters how they are processed.
+    fn has_new_processing(&self, reference: JobRef, impact: Option<&Impact>) -> Result<bool> {
+        let (head, index) = (&self.revisions.head, &self.freshness.index);
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        let Some((base, before)) = self.revisions.base.as_ref().zip(impact.and_then(|impact| impact.earlier))
+        else {
+            return Ok(false);
+        };
+        let has_results =
+            || index.of_job(&job.id).chain(index.with_fingerprint(resolved.fingerprint)).next().is_some();
+        if resolved.setup.task.process.is_none() || !has_results() {
+            return Ok(false);
+        }
+        let ((own, now), then) = (self.freshness.process_job(job, 0)?, &base.snapshot);
+        let earlier = then.setup(&ixbuild_sweep::snapshot::steps::process_job(then.job(before), 0))?;
+        let was_read = |stored: &Stored| {
+            let observed = stored.observed().ok().flatten().unwrap_or_default();
+            !head.observed_edits(then, &own, &now, &observed).is_empty()
+        };
+        Ok(earlier != now.setup
+            || then.analyzer.changed_path(&now.dependencies).is_some()
+            || index.of_job(&own.id).next().is_some_and(was_read))
+    }
+
+    /// Keeps the lowest concurrency of each configuration. Evals stay whole.
+    fn trim(&mut self, selection: &Selection) -> Result<()> {
+        let mut rows: Vec<_> =
+            std::mem::take(&mut self.items).into_iter().map(|item| (item.job.params.clone(), item)).collect();
+        // A held job must not stand in for one that is to run.
+        inferencex::trim(&mut rows, |(row, item)| {
+            let spent = item.action != Action::Hold
+                && item.impact.as_ref().is_none_or(|impact| {
+                    impact.declared || selection.undeclared || !selection.names.is_empty()
+                });
+            (item.job.kind == JobKind::Throughput && spent).then_some(row)
+        });
+        let head = &self.revisions.head;
+        let mut worker = Worker::new(&head.analyzer);
+        for (params, item) in rows {
+            // A result for a whole list of concurrencies answers for its lowest one too.
+            if params == item.job.params || item.action != Action::Run {
+                self.items.push(item);
+                continue;
+            }
+            let job = keys::with_params(&item.job, params);
+            let resolved = head.resolve_other(&mut worker, &job)?;
+            self.items.push(self.item(Cow::Owned(job), resolved, item.impact, true, selection.force)?);
+        }
+        Ok(())
+    }
+
+    /// The throughput jobs that are not listed, on the curves of the listed ones that `picks`.
+    fn rest_of_curves(&self, picks: impl Fn(&Item) -> bool) -> Result<(HashSet<String>, Vec<JobRef>)> {
+        let head = &self.revisions.head;
+        let measured = || self.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
+        let curves: HashSet<_> =
+            measured().filter(|item| picks(item)).map(|item| item.job.profile.curve.clone()).collect();
+        let listed: HashSet<_> = measured().map(|item| &item.job.id).collect();
+        let mut rest = if curves.is_empty() { Vec::new() } else { head.jobs_of(|_| true) };
+        rest.retain(|&job| {
+            Some(head.job(job)).is_some_and(|job| {
+                job.kind == JobKind::Throughput
+                    && !listed.contains(&job.id)
+                    && curves.contains(&job.profile.curve)
+            })
+        });
+        head.resolve(&rest)?;
+        Ok((curves, rest))
+    }
+
+    fn complete_curves(&mut self) -> Result<()> {
+        let head = &self.revisions.head;
+        let (curves, rest) =
+            self.rest_of_curves(|item| item.action == Action::Run && item.verdict.is_err())?;
+        let mut impacts = self
+            .revisions
+            .change(&self.freshness.index)
+            .map(|change| change.impacts(&rest, false))
+            .transpose()?
+            .map(Vec::into_iter);
+        for job in rest {
+            self.items.push(self.item(
+                Cow::Borrowed(head.job(job)),
+                head.resolved(job).clone(),
+                impacts.as_mut().and_then(Iterator::next),
+                true,
+                false,
+            )?);
+        }
+        let surely_run = self
+            .items
+            .iter()
+            .filter(|item| item.action == Action::Run && item.verdict.is_err() && !item.awaits_build);
+        let surely_run: HashSet<_> = surely_run.map(|item| item.job.profile.curve.clone()).collect();
+        for item in self.items.iter_mut().filter(|item| {
+            item.action != Action::Blocked
+                && item.job.kind == JobKind::Throughput
+                && curves.contains(&item.job.profile.curve)
+        }) {
+            item.action = Action::Run;
+            if item.verdict.is_ok() || item.awaits_build && surely_run.contains(&item.job.profile.curve) {
+                item.measure_again(Stale::WithCurve);
+            }
+        }
+        Ok(())
+    }
+
+    /// For each curve that the plan adds to, the points that it would still lack afterwards.
+    pub fn gaps(&self) -> Result<BTreeMap<String, Vec<&Job>>> {
+        let head = &self.revisions.head;
+        let mut gaps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        if self.revisions.base.is_some() {
+            let (curves, rest) = self.rest_of_curves(|item| {
+                item.action == Action::Run || item.impact.as_ref().is_some_and(|impact| impact.declared)
+            })?;
+            let unmeasured = self.items.iter().filter(|item| {
+                item.job.kind == JobKind::Throughput && matches!(item.action, Action::Hold | Action::Blocked)
+            });
+            let mut lacking: Vec<&Job> =
+                unmeasured.map(|item| &*item.job).filter(|job| curves.contains(&job.profile.curve)).collect();
+            for job in rest {
+                if self.freshness.verdict(head.job(job), head.resolved(job))?.is_err() {
+                    lacking.push(head.job(job));
+                }
+            }
+            lacking.into_iter().for_each(|job| gaps.entry(job.profile.curve.clone()).or_default().push(job));
+        }
+        Ok(gaps)
+    }
+
+    pub fn count(&self, action: Action) -> usize {
+        self.items.iter().filter(|item| item.action == action).count()
+    }
+
+    pub fn behind(&self) -> usize {
+        self.items.iter().filter(|item| item.is_behind()).count()
+    }
+
+    /// The GPU-hours of the jobs with this action.
+    pub fn total(&self, action: Action) -> Total {
+        Total::of(self.items.iter().filter(|item| item.action == action))
+    }
+
+    /// How a decision reads in a reason.
+    pub fn describe(&self, carried: Carried) -> String {
+        let label = |position: usize| self.revisions.changelog.entries[position].label();
+        match carried {
+            Carried::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
+            Carried::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
+            Carried::Landed { .. } => "behind, since edits have landed after it was measured".to_owned(),
+        }
+    }
+
+    /// What there is to say of a job's other steps.
+    pub fn steps_note(&self, item: &Item) -> Option<&'static str> {
+        match (item.action, item.awaits_build, item.process_action()) {
+            (Action::Run, true, _) => {
+                Some("It is built first, and measured only if the build gives other outputs")
+            }
+            (Action::Hold, true, _) => Some(
+                "If its build gives the same outputs it is unchanged; `ixbuild run --step build` finds out",
+            ),
+            (Action::Reuse, _, Some(Action::Run)) => Some("Its `process` runs, from the stored outputs"),
+            _ => None,
+        }
+    }
+
+    /// The builds that run, and the jobs that are only processed.
+    pub fn other_steps(&self) -> [usize; 2] {
+        let building = self.items.iter().filter(|item| item.build_action() == Some(Action::Run));
+        let builds: HashSet<_> =
+            building.flat_map(|item| &item.resolved.build).map(|own| own.resolved.fingerprint).collect();
+        let is_only_processed =
+            |item: &&Item| item.action == Action::Reuse && item.process_action() == Some(Action::Run);
+        [builds.len(), self.items.iter().filter(is_only_processed).count()]
+    }
+
+    /// Why a job has its action, most telling first.
+    pub fn reasons(&self, item: &Item) -> Vec<String> {
+        let mut reasons: Vec<_> = item.resolved.blockers.iter().map(|fault| fault.to_string()).collect();
+        let lacks_result = item.verdict.is_err() || item.samples.iter().any(Sample::is_due);
+        if lacks_result && !matches!(item.verdict, Err(Stale::Forced | Stale::CaughtUp | Stale::WithCurve)) {
+            let failure =
+                self.failures.last(&self.freshness, &item.job, &item.resolved, item.samples.first());
+            reasons.extend(failure.ok().flatten().map(|failure| format!("its last attempt {failure}")));
+        }
+        let changes = item.impact.iter().flat_map(|impact| &impact.differences).map(ToString::to_string);
+        let status = item.impact.as_ref().map(|impact| impact.status);
+        match &item.verdict {
+            Ok(_) if item.action == Action::Run => {
+                reasons.push(format!("has {} of its {} samples", item.samples.len(), item.repeat))
+            }
+            Ok(valid) if valid.carried.is_empty() => {
+                reasons.extend(item.resolved.blockers.is_empty().then(|| "has a valid result".to_owned()))
+            }
+            Ok(valid) => {
+                let mut carried = valid.carried.clone();
+                carried.sort_by_key(|own| own.cover() == Cover::Waiver);
+                reasons.extend(carried.into_iter().map(|own| self.describe(own)));
+                reasons.dedup();
+            }
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(ChangeKind::New) => {
+                reasons.push("new".to_owned())
+            }
+            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(ChangeKind::Changed) => {}
+            Err(Stale::NeverRun) if status.is_some() => {
+                reasons.push("unchanged, but has no result".to_owned())
+            }
+            Err(stale) => reasons.extend(self.freshness.describe(stale)),
+        }
+        reasons.extend(changes);
+        if let (Action::Hold, Some(impact)) = (item.action, &item.impact)
+            && !matches!(item.verdict, Err(Stale::KeepsFailing(_)))
+        {
+            reasons.push(match impact.cover() {
+                Some(cover) => format!("{}, with no result to carry", cover.participle()),
+                None if impact.is_undeclared() => "no entry declares it".to_owned(),
+                None => "no entry asks for it to run".to_owned(),
+            });
+        }
+        reasons
+    }
+}

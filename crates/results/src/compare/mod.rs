@@ -1,0 +1,314 @@
+//! The verdict on a change: each metric of each point before and after it, and one outcome for them all.
+
+mod counterparts;
+mod headline;
+mod known;
+mod notes;
+mod row;
+pub mod sides;
+mod unjudged;
+
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+use serde::Serialize;
+
+pub use crate::compare::known::{lacking_metrics, unknown_metric};
+pub use crate::compare::row::{Comparison, Summary, noise_text};
+use crate::compare::sides::{Doubt, Sides};
+use crate::judge::{Contrast, Judgement, Verdict, judge};
+use crate::metrics::direction;
+use crate::metrics::direction::Direction;
+use crate::metrics::{FAILED, Picker, Series, SeriesKey, Table};
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::Display)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Worse,
+    Inconclusive,
+    #[strum(to_string = "Not worse")]
+    NotWorse,
+}
+
+/// What the caller asks of a comparison.
+#[derive(Default)]
+pub struct Criteria {
+    /// The metrics to judge, in place of each job's usual ones.
+    pub metrics: Vec<String>,
+    /// Every slowdown is meant, as the label `slower-ok` says.
+    pub accepts_slower: bool,
+}
+
+pub struct Review<'a> {
+    /// By verdict, and the largest moves of each first.
+    pub comparisons: Vec<Comparison<'a>>,
+    /// The numbers that differ and were not judged, each with its largest move in percent.
+    pub unjudged: IndexMap<String, f64>,
+}
+
+/// One job's metrics on both sides, in the same units.
+struct Tables<'s> {
+    picker: Picker<'s>,
+    before: Table,
+    after: Table,
+}
+
+impl<'s> Tables<'s> {
+    fn of(sides: &Sides<'s>, wanted: &'s [String]) -> Self {
+        let picker = Picker::new(
+            sides.job,
+            &sides.task.metrics,
+            wanted,
+            sides.before.readings.iter().chain(&sides.after.readings),
+        );
+        let [mut before, mut after] = [&sides.before, &sides.after].map(|side| picker.table(&side.readings));
+        follow_renamed_units(&mut before, &mut after);
+        after.unreadable.append(&mut before.unreadable);
+        for (key, old) in &mut before.series {
+            if let Some(Err(why)) = after.series.get(key).map(|new| old.convert_like(new)) {
+                after.unreadable.insert(key.clone(), format!("{}: {why}", key.1));
+            }
+        }
+        Self { picker, before, after }
+    }
+
+    /// Every metric of every point that either side has, less the failures of a point that has none.
+    fn keys(&self) -> impl Iterator<Item = &SeriesKey> {
+        let all =
+            self.after.series.keys().chain(self.after.unreadable.keys()).chain(self.before.series.keys());
+        let has_failed = |key: &SeriesKey| {
+            [&self.before, &self.after]
+                .iter()
+                .filter_map(|table| table.series.get(key))
+                .any(|series| worst(series) > 0.0)
+        };
+        indexmap::IndexSet::<_>::from_iter(all)
+            .into_iter()
+            .filter(move |key| key.1 != FAILED || has_failed(key))
+    }
+}
+
+/// Gives a metric such as `time (ms)` the name `time (s)`, if the later side has that in its place.
+fn follow_renamed_units(before: &mut Table, after: &mut Table) {
+    let stem = |(point, name): &SeriesKey| Some((point.clone(), direction::without_unit(name)?));
+    let new = after.series.keys().filter(|key| !before.series.contains_key(*key));
+    let mut new = HashMap::<_, _>::from_iter(new.filter_map(|key| Some((stem(key)?, key.clone()))));
+    let lost = Vec::from_iter(before.series.keys().filter(|key| !after.series.contains_key(*key)).cloned());
+    for old in lost {
+        let Some(key) = stem(&old).and_then(|stem| new.remove(&stem)) else { continue };
+        let mut series = before.series.shift_remove(&old).expect("it is one of its keys");
+        for own in [&mut series, &mut after.series[&key]] {
+            own.newest.unit = own.newest.any_unit();
+        }
+        before.series.insert(key, series);
+    }
+}
+
+fn worst(series: &Series) -> f64 {
+    series.values.iter().copied().fold(f64::MIN, f64::max)
+}
+
+impl<'a> Review<'a> {
+    pub fn of(all: &[Sides<'a>], criteria: &Criteria) -> Self {
+        let tables = Vec::from_iter(all.iter().map(|sides| Tables::of(sides, &criteria.metrics)));
+        let (mut by_job, mut contrasts) = (Vec::new(), Vec::new());
+        for (sides, tables) in all.iter().zip(&tables) {
+            by_job.push(comparisons(sides, tables, &mut contrasts));
+        }
+        let mut judgements = judge(&contrasts).into_iter().zip(&contrasts);
+        let mut review = Self { comparisons: Vec::new(), unjudged: IndexMap::new() };
+        for ((sides, tables), pending) in all.iter().zip(&tables).zip(by_job) {
+            let mut own = settle(sides, pending, &mut judgements);
+            own.extend(
+                doubts(sides, &own)
+                    .into_iter()
+                    .map(|why| Comparison::in_doubt(sides, &(None, String::new()), why)),
+            );
+            for comparison in own.iter_mut().filter(|_| sides.is_meant_slower || criteria.accepts_slower) {
+                if comparison.judgement.looks_worse
+                    && comparison.metric != FAILED
+                    && comparison.reason.is_none()
+                {
+                    (comparison.judgement.verdict, comparison.judgement.is_decided) =
+                        (Verdict::Accepted, true);
+                }
+            }
+            let moved = own.iter().filter(|own| own.judgement.verdict != Verdict::WithinNoise);
+            let moved = HashSet::<_>::from_iter(moved.map(|own| &own.point));
+            for (path, percent) in unjudged::moves(sides, &tables.picker, |point| moved.contains(point)) {
+                let largest = review.unjudged.entry(path).or_default();
+                *largest = if percent.abs() > largest.abs() { percent } else { *largest };
+            }
+            review.comparisons.extend(own);
+        }
+        let size = |own: &Comparison| own.judgement.percent.map_or(0.0, f64::abs);
+        review.comparisons.sort_by(|one, other| {
+            one.judgement.verdict.cmp(&other.judgement.verdict).then(size(other).total_cmp(&size(one)))
+        });
+        review.unjudged.sort_by(|_, one, _, other| other.abs().total_cmp(&one.abs()));
+        review
+    }
+
+    pub fn outcome(&self) -> Outcome {
+        match self.comparisons.first().map(|own| own.judgement.verdict) {
+            Some(Verdict::Failed | Verdict::Worse | Verdict::Missing) => Outcome::Worse,
+            Some(Verdict::Inconclusive) => Outcome::Inconclusive,
+            _ => Outcome::NotWorse,
+        }
+    }
+
+    /// The comparisons with each verdict that some have, in order.
+    pub fn by_verdict(&self) -> impl Iterator<Item = (Verdict, &[Comparison<'a>])> {
+        let chunks = self.comparisons.chunk_by(|one, other| one.judgement.verdict == other.judgement.verdict);
+        chunks.map(|chunk| (chunk[0].judgement.verdict, chunk))
+    }
+
+    /// The ids of the jobs that pairs, or more pairs, could say more about. A point is decided once one of its metrics
+    /// is worse in pairs, or once all are decided. Stored results decide a point only in its favour.
+    pub fn undecided(&self) -> HashSet<&'a ixbuild_core::job::JobId> {
+        let mut points = HashMap::<_, [bool; 2]>::new();
+        for Comparison { job, point, judgement, reason, .. } in &self.comparisons {
+            let [is_worse, is_open] = points.entry((*job, point)).or_default();
+            let is_suspect =
+                matches!(judgement.verdict, Verdict::Worse | Verdict::Inconclusive) && reason.is_none();
+            *is_worse |= judgement.pairs.is_some() && judgement.verdict == Verdict::Worse;
+            *is_open |= if judgement.pairs.is_some() { !judgement.is_decided } else { is_suspect };
+        }
+        points.into_iter().filter(|(_, state)| *state == [false, true]).map(|((job, _), _)| job).collect()
+    }
+}
+
+/// A comparison, and how many of the contrasts are its own: none, its metric's, or that and its quieter number's.
+type Pending<'a> = (Comparison<'a>, usize);
+
+/// One job's comparisons. Those with a value on both sides add their contrasts, and are judged later.
+fn comparisons<'a, 't>(
+    sides: &Sides<'a>,
+    tables: &'t Tables,
+    contrasts: &mut Vec<Contrast<'t>>,
+) -> Vec<Pending<'a>> {
+    let whole_job = (None, String::new());
+    let of_job = |verdict| vec![(Comparison::new(sides, &whole_job, [None; 2], verdict), 0)];
+    let lacks_base =
+        sides.earlier.is_some() && (sides.before.readings.is_empty() || sides.before.failure.is_some());
+    let lacks_result = sides.after.readings.is_empty() || lacks_base;
+    match &sides.doubt {
+        _ if sides.after.failure.is_some() => return of_job(Verdict::Failed),
+        Some(Doubt::Unobserved | Doubt::Unmeasured(_)) => return Vec::new(),
+        Some(Doubt::NothingReplaced) if !sides.after.readings.is_empty() => return Vec::new(),
+        _ if lacks_result && (tables.keys().next().is_none() || sides.before.failure.is_some()) => {
+            return of_job(Verdict::Missing);
+        }
+        _ => {}
+    }
+    let pending = tables.keys().map(|key| {
+        let (before, after) = (tables.before.series.get(key), tables.after.series.get(key));
+        let with = |verdict| Comparison::new(sides, key, [before, after], verdict);
+        match (tables.after.unreadable.get(key), before, after) {
+            _ if lacks_result => (with(Verdict::Missing), 0),
+            (Some(why), ..) => (Comparison::in_doubt(sides, key, why.clone()), 0),
+            (_, _, None) => (with(Verdict::Missing), 0),
+            // A benchmark that the change adds may fail from the start.
+            (_, None, _) => (
+                with(if key.1 == FAILED && sides.earlier.is_some() { Verdict::Worse } else { Verdict::New }),
+                0,
+            ),
+            (_, Some(before), Some(after)) => {
+                let quieter = before.settled_by.as_deref().zip(after.settled_by.as_deref());
+                let both = [(before, after)].into_iter().chain(quieter);
+                contrasts.extend(both.map(|(before, after)| Contrast {
+                    before,
+                    after,
+                    is_paired: sides.is_paired,
+                }));
+                (with(Verdict::WithinNoise), 1 + usize::from(quieter.is_some()))
+            }
+        }
+    });
+    pending.collect()
+}
+
+/// Gives one job's comparisons their judgements.
+fn settle<'a, 'c>(
+    sides: &Sides<'a>,
+    pending: Vec<Pending<'a>>,
+    judgements: &mut impl Iterator<Item = (Judgement, &'c Contrast<'c>)>,
+) -> Vec<Comparison<'a>> {
+    let mut all = Vec::new();
+    for (mut comparison, contrasts) in pending {
+        let mut own = judgements.by_ref().take(contrasts);
+        let (main, quieter) = (own.next(), own.next());
+        if let Some((judgement, contrast)) = main {
+            comparison.judgement = judgement;
+            if let Some(why) = suspicion(sides, contrast, judgement.verdict) {
+                comparison.judgement =
+                    Judgement { verdict: Verdict::Inconclusive, is_decided: true, ..judgement };
+                comparison.reason = Some(why);
+            }
+        }
+        if let Some((judgement, Contrast { before, after, .. })) = quieter
+            && comparison.judgement.verdict == Verdict::Inconclusive
+            && judgement.verdict == Verdict::Worse
+            && judgement.noise_percent.is_some()
+            && judgement.percent > comparison.judgement.tolerance_percent
+        {
+            let key = (comparison.point.clone(), after.newest.metric.clone());
+            all.push(Comparison {
+                judgement,
+                ..Comparison::new(sides, &key, [Some(before), Some(after)], Verdict::Worse)
+            });
+        }
+        all.push(comparison);
+    }
+    all
+}
+
+/// Why a verdict that would let a metric pass cannot be trusted.
+fn suspicion(sides: &Sides, Contrast { before, after, .. }: &Contrast, verdict: Verdict) -> Option<String> {
+    let (metric, passes) = (&after.newest.metric, !matches!(verdict, Verdict::Worse | Verdict::Inconclusive));
+    if verdict == Verdict::Changed && after.newest.direction == Direction::Ambiguous {
+        Some(format!(
+            "{metric} moved, and its name does not say which way is better; set `metrics: {{ {metric}: {{ better: higher }} }}`, or `lower`"
+        ))
+    } else if passes && *metric == FAILED && worst(after) > worst(before) {
+        Some("more requests or runs failed in one of its samples than in any before".to_owned())
+    } else if passes
+        && after.values.len() < sides.after.readings.len()
+        && before.values.len() == sides.before.readings.len()
+    {
+        Some(format!("some of its samples lack {metric}, which all before had"))
+    } else if passes && after.newest.is_time() && after.side().value <= 0.0 && before.side().value > 0.0 {
+        Some(format!("{metric} fell to {}, which is more likely a fault than a time", after.side().value))
+    } else {
+        None
+    }
+}
+
+/// Why a job as a whole is inconclusive, beside the verdicts on its metrics.
+fn doubts(sides: &Sides, own: &[Comparison]) -> Vec<String> {
+    if own.iter().any(|own| own.metric.is_empty()) {
+        return Vec::new();
+    }
+    let newest = sides.before.readings.first().into_iter().chain(sides.after.readings.first());
+    let mut doubts = indexmap::IndexSet::<_>::from_iter(newest.flat_map(|reading| reading.faults()).cloned());
+    doubts.extend(sides.doubt.as_ref().map(|doubt| match doubt {
+        Doubt::Unobserved => "it has no result to say whether it reads the files that changed".to_owned(),
+        Doubt::Unmeasured(cause) => format!("it has not been measured since {cause}"),
+        Doubt::NothingReplaced => "it has no result from before the refresh".to_owned(),
+        Doubt::Unmatched => "its key lost points too, and it is not clear which one it replaces".to_owned(),
+    }));
+    let is_judged = |own: &Comparison| match own.judgement.verdict {
+        Verdict::New | Verdict::Changed => false,
+        Verdict::WithinNoise => own.better.is_some() && !direction::counts_failures(&own.metric),
+        _ => true,
+    };
+    if doubts.is_empty() && sides.earlier.is_some() && !own.iter().any(is_judged) {
+        doubts.insert(match own.iter().find(|own| own.better.is_none()) {
+            Some(Comparison { metric, .. }) => {
+                format!("no metric says which way is better; set `metrics: {{ {metric}: {{ better: lower }} }}`, or `higher`")
+            }
+            None => "its outputs hold no metric that both sides have".to_owned(),
+        });
+    }
+    doubts.into_iter().collect()
+}

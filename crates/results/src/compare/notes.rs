@@ -1,0 +1,129 @@
+//! What a reader of the verdict should know or do next.
+
+use ixbuild_core::text::{count, shell_word, some_of};
+
+use super::Review;
+use super::sides::{Changed, Doubt, Remarks, Sides};
+use crate::judge::Verdict;
+use crate::statistics::paired::LOOKS;
+
+/// How many distinct reasons for an inconclusive verdict are given.
+const MOST_REASONS: usize = 10;
+
+impl Review<'_> {
+    /// A sentence or two each. `base` is the revision as the caller would type it.
+    pub fn notes(&self, Changed { sides: all, gone, remarks }: &Changed, base: &str) -> Vec<String> {
+        let mut reasons = Remarks::new();
+        for own in self.comparisons.iter().filter(|own| own.judgement.verdict == Verdict::Inconclusive) {
+            own.reason
+                .iter()
+                .for_each(|why| _ = reasons.entry(why.clone()).or_default().insert(own.job.as_str()));
+        }
+        for sides in all {
+            let cause = sides
+                .outside
+                .iter()
+                .map(|cause| format!("its base is its last result from before this: {cause}"));
+            let unread = sides.after.readings.iter().take(1).flat_map(|reading| &reading.unread);
+            let unread = unread.map(|file| {
+                format!("{file} is not read, since there is JSON; name its numbers under `metrics`")
+            });
+            cause
+                .chain(unread)
+                .for_each(|why| _ = reasons.entry(why).or_default().insert(sides.job.id.as_str()));
+        }
+        reasons.extend(remarks.clone());
+        let more = reasons.len().saturating_sub(MOST_REASONS);
+        let mut notes = Vec::from_iter(
+            reasons.iter().take(MOST_REASONS).map(|(why, jobs)| format!("{}: {why}.", some_of(jobs, 2))),
+        );
+        notes.extend((more > 0).then(|| format!("`--format json` gives {}.", count(more, "more reason"))));
+        notes.extend(lacking_results(all, base));
+        notes.extend(self.noise_notes(all.iter().any(|sides| sides.can_measure_base)));
+        if let Some(own) = self.comparisons.iter().find(|own| own.is_patchy) {
+            notes.push(format!(
+                "Some samples lack a metric that others have, such as {} of {}.",
+                own.metric, own.job
+            ));
+        }
+        if !self.unjudged.is_empty() {
+            let moves = self.unjudged.iter().map(|(path, percent)| match percent.is_finite() {
+                true => format!("{path} ({percent:+.0}%)"),
+                false => format!("{path} (from 0)"),
+            });
+            notes.push(format!("warning: these numbers differ and were not judged: {}. To judge one, say under `metrics` which way is better.", some_of(moves, 8)));
+        }
+        if !gone.is_empty() {
+            notes.push(format!(
+                "Gone or skipped, and so not compared: {}",
+                some_of(gone.iter().map(|job| job.id.as_str()), 4)
+            ));
+        }
+        if self
+            .comparisons
+            .iter()
+            .any(|own| own.judgement.verdict == Verdict::Worse && own.judgement.looks_worse)
+        {
+            notes.push("If a slowdown is meant, add `slower: true` to the change's entry in perf-changelog.yaml, or the label `slower-ok`.".to_owned());
+        }
+        notes
+    }
+
+    fn noise_notes(&self, can_pair: bool) -> Vec<String> {
+        let judgements =
+            || self.comparisons.iter().filter(|own| own.reason.is_none()).map(|own| own.judgement);
+        let in_doubt = || judgements().filter(|own| own.verdict == Verdict::Inconclusive);
+        let most = LOOKS[LOOKS.len() - 1];
+        let mut moved =
+            judgements().filter(|own| own.percent.is_some() && own.verdict != Verdict::WithinNoise);
+        let notes = [
+            (
+                moved.any(|own| own.noise_percent.is_none()),
+                format!(
+                    "One sample on each side cannot tell a change from noise. {} `repeat: 5`.",
+                    if can_pair { "Add --measure, or set" } else { "Set" }
+                ),
+            ),
+            (
+                can_pair && in_doubt().any(|own| own.pairs.is_none()),
+                "To settle what noise leaves in doubt, add --measure. It measures the two sides in turns."
+                    .to_owned(),
+            ),
+            (
+                in_doubt().any(|own| own.pairs == Some(most)),
+                format!(
+                    "{most} pairs did not settle it. It takes a quieter machine, a longer benchmark or a wider `tolerance`. If the change cannot affect the job, `ixbuild why` shows what ties them, and `ignore` or a `build` can cut that."
+                ),
+            ),
+        ];
+        notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect()
+    }
+}
+
+/// How to get the results that a side lacks.
+fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
+    let mut notes = Vec::new();
+    let failed = all.iter().filter_map(|sides| Some((sides.job, sides.after.failure.as_ref()?.step)));
+    if let Some((job, _)) = failed.clone().find(|(_, step)| step.is_measurement()) {
+        notes.push(format!("To see why it failed: ixbuild log {}", shell_word(job.id.as_str())));
+    }
+    let base_failed = all.iter().find_map(|sides| Some((sides.job, sides.before.failure.as_ref()?)));
+    notes.extend(base_failed.map(|(job, failure)| format!("It is the base's {} that {failure}.", job.id)));
+    let untried =
+        || all.iter().filter(|sides| sides.after.readings.is_empty() && sides.after.failure.is_none());
+    let is_unchanged = |sides: &Sides| matches!(sides.doubt, Some(Doubt::Unobserved | Doubt::Unmeasured(_)));
+    if untried().any(|sides| !is_unchanged(sides)) {
+        let flag = if untried().any(|sides| sides.after.is_behind) { " --catch-up" } else { "" };
+        notes.push(format!(
+            "To measure the change: ixbuild run --base {} --undeclared{flag}",
+            shell_word(base)
+        ));
+    }
+    let lacks_base = |sides: &Sides| {
+        sides.can_measure_base && sides.before.readings.is_empty() && sides.before.failure.is_none()
+    };
+    if untried().next().is_some() || all.iter().any(lacks_base) {
+        notes.push("To measure all that the verdict lacks, add --measure.".to_owned());
+    }
+    notes
+}

@@ -1,0 +1,428 @@
+//! Which results stand on each side of a change. A result is compared with the one that it replaces.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
+
+use indexmap::{IndexMap, IndexSet};
+use ixbuild_config::changelog::Cover;
+use ixbuild_config::settings::Task;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::{Job, JobKind};
+use ixbuild_core::manifest::{self, Difference};
+use ixbuild_core::text::some_of;
+use ixbuild_store::{Index, Stored};
+
+use super::counterparts::Removed;
+use crate::statistics::paired::LOOKS;
+use crate::{Reading, or_damage};
+use ixbuild_plan::failing::{Failure, Failures};
+use ixbuild_sweep::snapshot::{JobRef, Snapshot};
+use ixbuild_validity::Revisions;
+use ixbuild_validity::change::{Change, Impact};
+use ixbuild_validity::invalidations::Invalidations;
+use ixbuild_validity::replaced::Replaced;
+use ixbuild_validity::verdict::{FreshnessChecker, Valid, VerifyLevel};
+
+/// How many of a job's newest results are searched for one from before a change outside git.
+const SEARCHED_RESULTS: usize = 200;
+
+/// One job's samples on one side of a change, newest first.
+#[derive(Default)]
+pub struct Side {
+    pub readings: Vec<Reading>,
+    pub is_behind: bool,
+    /// Why it lacks samples, if it has been tried.
+    pub failure: Option<Failure>,
+}
+
+/// Why a job cannot be compared, though the change may have moved it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Doubt {
+    /// Analysis finds it unchanged, but it has no result to say what it really reads.
+    Unobserved,
+    /// It has not been measured since this changed outside git.
+    Unmeasured(String),
+    /// It was refreshed, and has no result from before.
+    NothingReplaced,
+    /// It is new, its key has lost points, and no one of those is clearly the one that it replaces.
+    Unmatched,
+}
+
+pub struct Sides<'a> {
+    pub reference: JobRef,
+    pub job: &'a Job,
+    /// The head's `repeat`, `metrics` and `rows` hold for both sides.
+    pub task: &'a Task,
+    /// The job that it replaces in the base. A new job has none.
+    pub earlier: Option<&'a Job>,
+    pub before: Side,
+    pub after: Side,
+    /// The readings at the same position on each side were taken one right after the other.
+    pub is_paired: bool,
+    /// What has changed outside git since the earlier side was measured.
+    pub outside: Option<String>,
+    /// The base can be measured again, since the change lies in git.
+    pub can_measure_base: bool,
+    pub doubt: Option<Doubt>,
+    /// A new entry says that its key is meant to get slower.
+    pub is_meant_slower: bool,
+}
+
+/// The jobs whose results differ between the sides of a change, or may.
+#[derive(Default)]
+pub struct Changed<'a> {
+    pub sides: Vec<Sides<'a>>,
+    /// The base's jobs that the head lacks or skips, and that no job replaces.
+    pub gone: Vec<&'a Job>,
+    pub remarks: Remarks<'a>,
+}
+
+/// What the verdict leaves out or rests on, each with the ids of the jobs that it concerns.
+pub type Remarks<'a> = IndexMap<String, IndexSet<&'a str>>;
+
+struct Finder<'a, 'f> {
+    revisions: &'a Revisions<'a>,
+    base: &'a Snapshot<'a>,
+    now: FreshnessChecker<'a>,
+    then: FreshnessChecker<'a>,
+    failures: &'f Failures,
+    /// The change edits files beside the configs, which a job could read unbeknown to analysis.
+    edits_files: bool,
+    remarks: RefCell<Remarks<'a>>,
+}
+
+/// Finds the sides of these jobs of the head. `revisions` must have a base.
+pub fn changed<'a>(
+    revisions: &'a Revisions<'a>,
+    index: &Index,
+    failures: &Failures,
+    jobs: &[JobRef],
+) -> Result<Changed<'a>> {
+    let (head, real_base) = (&revisions.head, revisions.base.as_ref().expect("a change has a base"));
+    let base = real_base.measurable();
+    let change = Change { before: base, ..revisions.change(index).expect("a change has a base") };
+    let impacts = change.impacts(jobs, false)?;
+    let is_config = |path: &str| head.config.files.iter().chain(&base.config.files).any(|file| file == path);
+    let then = Invalidations::new(base, &real_base.changelog, Some(base), index.clone());
+    let finder = Finder {
+        revisions,
+        base,
+        now: revisions.freshness(index.clone(), VerifyLevel::Quick),
+        then: FreshnessChecker::new(then, None, VerifyLevel::Quick),
+        failures,
+        edits_files: head.tree.edited_files(&base.tree)?.iter().any(|path| !is_config(path)),
+        remarks: RefCell::default(),
+    };
+    finder.now.prepare(jobs)?;
+
+    let removed = Removed::of(base, head, &impacts.iter().filter_map(|impact| impact.earlier).collect());
+    let earlier =
+        |(&job, impact): (&JobRef, &Impact)| impact.earlier.or_else(|| removed.replaced_by(head.job(job)));
+    let earlier = Vec::from_iter(jobs.iter().zip(&impacts).map(earlier));
+    let replaced = HashSet::<_>::from_iter(earlier.iter().flatten().copied());
+    base.resolve(&Vec::from_iter(earlier.iter().flatten().copied()))?;
+    let gone = removed.jobs.iter().filter(|job| !replaced.contains(job)).map(|&job| base.job(job));
+    let mut changed = Changed { gone: gone.collect(), ..Changed::default() };
+    for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
+        let Some(mut sides) = finder.sides(reference, impact, earlier)? else { continue };
+        if earlier.is_none() && sides.job.kind == JobKind::Throughput && removed.has_any_of(&sides.job.key) {
+            sides.doubt = Some(Doubt::Unmatched);
+        }
+        changed.sides.push(sides);
+    }
+    Ok(Changed { remarks: finder.remarks.take(), ..changed })
+}
+
+fn is_among(results: &[Stored], stored: &Stored) -> bool {
+    results.iter().any(|other| other.name.is_copy_of(&stored.name))
+}
+
+/// A job's valid results on one side, and whether they are behind.
+fn valid(side: &FreshnessChecker, job: JobRef, repeat: usize) -> Result<(Vec<Stored>, bool)> {
+    let snapshot = side.invalidations.head;
+    let valid = side.valid_results(snapshot.job(job), snapshot.resolved(job), repeat)?.unwrap_or_default();
+    let is_behind = valid.first().is_some_and(Valid::is_behind);
+    Ok((valid.into_iter().map(|valid| valid.stored).collect(), is_behind))
+}
+
+impl<'a> Finder<'a, '_> {
+    /// `None` if the change leaves the job's results as they were.
+    fn sides(
+        &self,
+        reference: JobRef,
+        impact: &Impact,
+        earlier: Option<JobRef>,
+    ) -> Result<Option<Sides<'a>>> {
+        let (head, entries) = (&self.revisions.head, self.revisions.new_entries());
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        let task = &resolved.setup.task;
+        let (mut after, is_behind) = valid(&self.now, reference, task.repeat)?;
+        // Most evals run only when an entry asks for them.
+        if job.kind == JobKind::Eval && after.is_empty() && !impact.declared {
+            return Ok(None);
+        }
+        let mut sides = Sides {
+            reference,
+            job,
+            task,
+            earlier: None,
+            before: Side::default(),
+            after: Side::default(),
+            is_paired: false,
+            outside: None,
+            can_measure_base: false,
+            doubt: None,
+            is_meant_slower: entries.iter().any(|entry| entry.slower && entry.names_key(&job.key)),
+        };
+        // A commit from before the sweep existed may lack the benchmark itself.
+        let Some(earlier) =
+            earlier.filter(|&job| !self.has_lent_configs() || self.base.resolved(job).blockers.is_empty())
+        else {
+            sides.after = self.side(&self.now, reference, task, &after, is_behind)?;
+            return Ok(Some(sides));
+        };
+
+        let (mut before, was_behind) = valid(&self.then, earlier, task.repeat)?;
+        let is_changed = impact.earlier.is_none()
+            || !impact.differences.is_empty() && impact.cover() != Some(Cover::Waiver);
+        let refreshes = self.refreshes(job, impact)?;
+        let is_refreshed = !refreshes.is_empty();
+        before.retain(|stored| self.predates(stored, &refreshes));
+        sides.outside = (is_refreshed && !before.is_empty()).then(|| "a refresh".to_owned());
+        if impact.cover() == Some(Cover::Waiver) {
+            self.remark(job, "the change waives its edit, so that is not measured".to_owned());
+        }
+        let is_shared = before.iter().any(|stored| is_among(&after, stored));
+        let newest = after.first().map(|stored| self.now.sample(job, resolved, stored)).transpose()?;
+        let is_unprocessed = newest.is_some_and(|sample| sample.is_due());
+        if is_unprocessed || is_behind && is_changed {
+            // Such a result says what the base did, and nothing of the change.
+        } else if is_shared || before.is_empty() {
+            let replaced = self.last_before(reference, earlier, &after, &refreshes)?;
+            let is_edited = is_changed && !is_shared;
+            match (replaced, after.last()) {
+                (Some((results, cause)), _) if is_edited || is_refreshed => {
+                    (before, sides.outside) = (results, Some(cause))
+                }
+                (Some((_, cause)), None) => sides.doubt = Some(Doubt::Unmeasured(cause)),
+                (Some((results, cause)), Some(first)) if self.is_of_the_change(first) => {
+                    (before, sides.outside) = (results, Some(cause))
+                }
+                (Some((_, cause)), _) => {
+                    self.remark_on_outside(job, &cause);
+                    return Ok(None);
+                }
+                (None, _) if is_refreshed => {
+                    (before, sides.doubt) = (Vec::new(), Some(Doubt::NothingReplaced))
+                }
+                (None, _) if is_edited => {}
+                (None, None) if self.edits_files && self.is_observed(reference) => {
+                    sides.doubt = Some(Doubt::Unobserved)
+                }
+                _ => return Ok(None),
+            }
+        }
+        sides.earlier = Some(self.base.job(earlier));
+        sides.can_measure_base = is_changed && !is_refreshed;
+        if let Some(pairs) = self.pairs([earlier, reference], after.first())? {
+            ([before, after], sides.is_paired, sides.outside) = (pairs, true, None);
+            if let Some((_, cause)) = self.last_before(reference, earlier, &after, &refreshes)? {
+                self.remark_on_outside(job, &cause);
+            }
+        }
+        let judged_by = &self.base.resolved(earlier).setup.task.metrics;
+        if judged_by.iter().any(|(name, metric)| task.metrics.get(name) != Some(metric))
+            || task.metrics.iter().any(|(name, _)| !judged_by.contains_key(name))
+        {
+            self.remark(job, "the change edits its `metrics`, and the new ones judge both sides".to_owned());
+        }
+        sides.before = self.side(&self.then, earlier, task, &before, was_behind)?;
+        if is_behind {
+            after.retain(|stored| !is_among(&before, stored));
+        }
+        sides.after = self.side(&self.now, reference, task, &after, is_behind)?;
+        // Two sides that differ only in what they were seen to read have one fingerprint, and so share their failures.
+        sides.before.failure.take_if(|failure| failure.pair.is_some_and(|pair| !pair.is_base));
+        sides.after.failure.take_if(|failure| failure.pair.is_some_and(|pair| pair.is_base));
+        sides.is_paired &= sides.before.readings.len() == sides.after.readings.len();
+        Ok(Some(sides))
+    }
+
+    fn has_lent_configs(&self) -> bool {
+        self.revisions.base.as_ref().is_some_and(|base| base.with_todays_configs.is_some())
+    }
+
+    fn remark(&self, job: &'a Job, remark: String) {
+        self.remarks.borrow_mut().entry(remark).or_default().insert(job.id.as_str());
+    }
+
+    fn remark_on_outside(&self, job: &'a Job, cause: &str) {
+        self.remark(
+            job,
+            format!("`ixbuild history` shows the effect of this, which both sides have: {cause}"),
+        );
+    }
+
+    /// The positions of the new entries that ask for a job to be measured again, for a cause outside git.
+    fn refreshes(&self, job: &Job, impact: &Impact) -> Result<Vec<usize>> {
+        let new = self.revisions.base.iter().flat_map(|base| &base.new_entries).filter(|_| impact.declared);
+        let mut refreshes = Vec::new();
+        for &position in new.filter(|&&position| self.revisions.changelog.entries[position].covers(job, true))
+        {
+            if !self.has_lent_configs() && self.now.invalidations.is_refresh(position)? {
+                refreshes.push(position);
+            }
+        }
+        Ok(refreshes)
+    }
+
+    /// Whether a result was measured before each of these entries was written. The base's job may have later ones too,
+    /// from commits of the change that left it as it was.
+    fn predates(&self, stored: &Stored, entries: &[usize]) -> bool {
+        let unseen = || self.now.invalidations.unseen(stored);
+        entries.iter().all(|position| unseen().is_ok_and(|unseen| unseen.entries.contains(position)))
+    }
+
+    /// Whether the job's reads would be observed if it ran.
+    fn is_observed(&self, job: JobRef) -> bool {
+        let (head, settings) = (&self.revisions.head, &self.revisions.head.config.settings);
+        settings.observes()
+            && !settings.slurm.contains_key(head.job(job).runner())
+            && head.resolved(job).blockers.is_empty()
+    }
+
+    /// Whether a result was measured on the change's own commits or edits. One that the base already had answers for
+    /// an earlier change.
+    fn is_of_the_change(&self, stored: &Stored) -> bool {
+        let lies_within = || {
+            let (repo, made) = (self.base.tree.repo()?, stored.record().ok()?.provenance);
+            let (commit, base, tip) = (
+                repo.try_resolve(&made.commit?)?,
+                self.base.tree.commit()?,
+                self.revisions.head.tree.tip().ok()??,
+            );
+            let precedes = |later| repo.merge_base(commit, later).ok().flatten() == Some(commit);
+            // An amended, squashed or rebased commit is no longer among the change's own.
+            let subject = repo.commit(commit).ok()?.subject;
+            let mut own = repo.history(tip).map_while(Result::ok).take_while(|own| own.id != base);
+            let was_rewritten = made.base == Some(base.to_string()) || own.any(|own| own.subject == subject);
+            Some(if precedes(base) {
+                commit == base && (tip == base || made.dirty)
+            } else {
+                precedes(tip) || was_rewritten
+            })
+        };
+        lies_within().unwrap_or(false)
+    }
+
+    fn is_outside_git(&self, difference: &Difference) -> bool {
+        let is_ignored = |path: &str| self.revisions.head.tree.node(path).is_some_and(|node| node.ignored);
+        difference.entry.section.is_of_host()
+            || difference.entry.name.starts_with(manifest::HASHED_VARIABLE)
+            || difference.entry.path().is_some_and(is_ignored)
+    }
+
+    /// The last samples that the base's job had before something changed outside git, and what that was. They are the
+    /// newest that are no longer valid, and that differ from the base in nothing which git holds.
+    fn last_before(
+        &self,
+        reference: JobRef,
+        earlier: JobRef,
+        after: &[Stored],
+        refreshes: &[usize],
+    ) -> Result<Option<(Vec<Stored>, String)>> {
+        let (head, then) = (&self.revisions.head, &self.then);
+        let (job, resolved) = (self.base.job(earlier), self.base.resolved(earlier));
+        let mut paths = resolved.analyses().flat_map(|analysis| &analysis.paths);
+        let hashes_ignored_files = !self.base.config.settings.hash_env.is_empty()
+            || paths.any(|path| self.base.tree.node(path).is_some_and(|node| node.ignored));
+        let results =
+            then.carrier.results_of(&then.invalidations, job, resolved).into_iter().take(SEARCHED_RESULTS);
+        let (mut found, mut cause, mut replaced) = (Vec::<Stored>::new(), String::new(), Replaced::default());
+        for stored in results.filter(|stored| {
+            hashes_ignored_files
+                || stored.fingerprint() == Some(resolved.fingerprint)
+                || then.is_unaffected(resolved, stored)
+        }) {
+            if replaced.holds(stored)?
+                || is_among(after, stored)
+                || is_among(&found, stored)
+                || !self.predates(stored, refreshes)
+                || found.first().is_some_and(|first| !stored.is_repeat_of(first))
+                || then.fault(job, stored)?.is_some()
+            {
+                continue;
+            }
+            let Ok(differences) = or_damage(then.differences(job, resolved, stored))? else { continue };
+            let is_void = || Ok::<_, Error>(self.now.fault(head.job(reference), stored)?.is_some());
+            let is_replaced = !differences.is_empty() || !refreshes.is_empty() && is_void()?;
+            if is_replaced && differences.iter().all(|difference| self.is_outside_git(difference)) {
+                cause = if differences.is_empty() {
+                    "a refresh".to_owned()
+                } else {
+                    some_of(differences.iter().map(ToString::to_string), 2)
+                };
+                found.push(stored.clone());
+            }
+            if found.len() == head.resolved(reference).setup.task.repeat {
+                break;
+            }
+        }
+        Ok((!found.is_empty()).then_some((found, cause)))
+    }
+
+    /// The valid samples of each side that were taken in turns, if the head's `newest` is one of them.
+    fn pairs(&self, jobs: [JobRef; 2], newest: Option<&Stored>) -> Result<Option<[Vec<Stored>; 2]>> {
+        let pair_of =
+            |stored: &Stored| Ok::<_, Error>(or_damage(stored.record())?.ok().and_then(|record| record.pair));
+        let Some(newest) = newest else { return Ok(None) };
+        let Some(last) = pair_of(newest)? else { return Ok(None) };
+        let mut by_number = BTreeMap::<_, [Option<Stored>; 2]>::new();
+        for (position, (side, reference)) in [&self.then, &self.now].into_iter().zip(jobs).enumerate() {
+            let (job, resolved) =
+                (side.invalidations.head.job(reference), side.invalidations.head.resolved(reference));
+            for stored in side
+                .index
+                .with_fingerprint(resolved.fingerprint)
+                .filter(|own| own.name.run == newest.name.run)
+            {
+                if let Some(pair) = pair_of(stored)?
+                    .filter(|pair| (pair.series, pair.is_base) == (last.series, position == 0))
+                    && side.objection(job, resolved, stored)?.is_none()
+                {
+                    by_number.entry(pair.number).or_default()[position] = Some(stored.clone());
+                }
+            }
+        }
+        let whole = by_number.into_values().rev().filter_map(|[before, after]| before.zip(after));
+        let (before, after): (Vec<_>, Vec<_>) = whole.unzip();
+        Ok((before.len() >= LOOKS[0]).then_some([before, after]))
+    }
+
+    /// Reads a side's results, less those that are damaged or still to be processed.
+    fn side(
+        &self,
+        side: &FreshnessChecker,
+        reference: JobRef,
+        task: &Task,
+        results: &[Stored],
+        is_behind: bool,
+    ) -> Result<Side> {
+        let snapshot = side.invalidations.head;
+        let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
+        let samples =
+            results.iter().map(|stored| side.sample(job, resolved, stored)).collect::<Result<Vec<_>>>()?;
+        let mut failure = self.failures.last(side, job, resolved, samples.first())?;
+        let mut readings = Vec::new();
+        // An older result must not stand in for the newest.
+        if samples.first().is_some_and(|newest| !newest.is_due()) {
+            for sample in samples.into_iter().filter(|sample| !sample.is_due()) {
+                readings.extend(or_damage(Reading::of(snapshot, job, resolved, task, sample))?);
+            }
+        }
+        failure.take_if(|failure| readings.len() >= task.repeat && failure.pair.is_none());
+        let stored_failure = readings.iter().find_map(|reading| reading.failure.clone());
+        let failure = failure.or(stored_failure.map(|why| Failure { step: job.step, why, pair: None }));
+        Ok(Side { readings, is_behind, failure })
+    }
+}

@@ -1,0 +1,83 @@
+//! The numbers that differ between the sides of a change, and that no verdict speaks of.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use ixbuild_core::job::Params;
+use ixbuild_core::rows::flat;
+use serde_json::Value;
+
+use super::sides::Sides;
+use crate::metrics::{Picker, SeriesKey, TOLERANCE, direction, numbers};
+use crate::statistics::median;
+use crate::{Reading, paths};
+
+/// Adds each number below a value, by its path. An array of numbers gives its median.
+fn collect(path: String, value: &Value, judged: &HashSet<*const Value>, all: &mut Vec<(String, f64)>) {
+    let own = numbers(value);
+    match value {
+        _ if judged.contains(&std::ptr::from_ref(value)) => {}
+        _ if !own.is_empty() => all.push((path, median(&own))),
+        Value::Object(fields) => {
+            fields.iter().for_each(|(name, value)| collect(format!("{path}.{name}"), value, judged, all))
+        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(at, value)| collect(format!("{path}.{at}"), value, judged, all)),
+        _ => {}
+    }
+}
+
+/// The numbers of one side that are no judged metric, over its samples. `is_skipped` picks rows by their names.
+fn other_numbers(
+    picker: &Picker,
+    readings: &[Reading],
+    params: &Params,
+    is_skipped: impl Fn(&Option<String>) -> bool,
+) -> IndexMap<SeriesKey, Vec<f64>> {
+    let mut all = IndexMap::<_, Vec<_>>::new();
+    for reading in readings {
+        let mut judged = HashSet::new();
+        for picked in picker.pick(reading) {
+            if let Some((row, measure)) =
+                picked.row.zip(picked.measure.ok().filter(|own| own.better().is_some()))
+            {
+                let found = paths::find(&reading.rows[row].fields, &measure.path);
+                judged.extend(found.iter().map(|found| std::ptr::from_ref(found.value)));
+            }
+        }
+        for row in &reading.rows {
+            let (label, mut own) = (picker.naming.label(row), Vec::new());
+            // A known program's other numbers mostly move with those that it is judged by.
+            if row.format.is_none() || !is_skipped(&label) {
+                row.fields.iter().for_each(|(name, value)| collect(name.clone(), value, &judged, &mut own));
+            }
+            for (path, value) in own.into_iter().filter(|(path, _)| !params.contains_key(path)) {
+                all.entry((label.clone(), path)).or_default().push(value);
+            }
+        }
+    }
+    all
+}
+
+/// Each such number's path and its move in percent, if that is past the usual tolerance and the sides' samples do not
+/// overlap. `has_moved` says whether a point's verdict shows a move already.
+pub fn moves(
+    sides: &Sides,
+    picker: &Picker,
+    has_moved: impl Fn(&Option<String>) -> bool,
+) -> Vec<(String, f64)> {
+    let params = flat(&sides.job.params);
+    let [before, after] =
+        [&sides.before, &sides.after].map(|side| other_numbers(picker, &side.readings, &params, &has_moved));
+    let moved = after.iter().filter_map(|(key, after)| {
+        let before = before.get(key)?;
+        let lies_below =
+            |lower: &[f64], upper: &[f64]| lower.iter().all(|low| upper.iter().all(|high| low < high));
+        let share = (median(after) - median(before)) / median(before).abs();
+        let differs = share.abs() > TOLERANCE && (lies_below(before, after) || lies_below(after, before));
+        (differs && !direction::is_aside(&key.1)).then(|| (key.1.clone(), share * 100.0))
+    });
+    moved.collect()
+}

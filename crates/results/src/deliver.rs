@@ -1,0 +1,147 @@
+//! Writes stored files into a folder of the user's, and removes none there that ixbuild did not write.
+
+use std::collections::{BTreeMap, HashSet};
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use ixbuild_core::digest::Digest;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::tree::{Tree, path};
+use ixbuild_store::{Loaded, Namespace, Record, Store};
+use tempfile::TempDir;
+
+use ixbuild_validity::steps::Sample;
+
+/// Ends the name of a file that lies beside a job's folder if its outputs are behind.
+pub const BEHIND: &str = ".behind";
+
+/// Files that ixbuild wrote, each by its path and with its content then. One that has been edited is the user's.
+pub type Written = HashSet<(String, Digest)>;
+
+/// New files for a folder. Nothing there changes until all of them have been made.
+pub struct Delivery<'a> {
+    workspace: &'a Tree,
+    folder: PathBuf,
+    draft: TempDir,
+    pub files: BTreeMap<String, Digest>,
+}
+
+impl<'a> Delivery<'a> {
+    pub fn to(folder: &Path, workspace: &'a Tree) -> Result<Self> {
+        let draft = fs::create_dir_all(folder)
+            .and_then(|()| tempfile::Builder::new().prefix(".partial-").tempdir_in(folder));
+        let draft = draft.context(|| format!("cannot write to {}", folder.display()))?;
+        Ok(Self { workspace, folder: folder.to_owned(), draft, files: BTreeMap::new() })
+    }
+
+    fn writing(&self) -> impl Fn() -> String {
+        || format!("cannot write to {}", self.folder.display())
+    }
+
+    fn create(&self, path: &str, executable: bool) -> Result<File> {
+        let target = self.draft.path().join(path);
+        fs::create_dir_all(target.parent().unwrap_or(&target)).context(self.writing())?;
+        let mode = if executable { 0o777 } else { 0o666 };
+        File::options().write(true).create_new(true).mode(mode).open(target).context(self.writing())
+    }
+
+    pub fn add(&mut self, path: &str, bytes: &[u8]) -> Result<()> {
+        io::Write::write_all(&mut self.create(path, false)?, bytes).context(self.writing())?;
+        self.files.insert(path.to_owned(), Digest::of(bytes));
+        Ok(())
+    }
+
+    /// Adds all of a record's files below a folder, or none of them.
+    pub fn add_outputs(&mut self, below: &str, namespace: &Namespace, record: &Record) -> Loaded<()> {
+        for output in &record.outputs {
+            let mut file = self.create(&path::join(below, &output.path), output.executable)?;
+            namespace.copy_blob(output.blob, &output.path, &mut file)?;
+        }
+        self.files.extend(outputs(below, record));
+        Ok(())
+    }
+
+    /// Adds what a job measured, and what was made of that.
+    pub fn add_sample(&mut self, below: &str, sample: &Sample) -> Loaded<()> {
+        sample
+            .records()?
+            .iter()
+            .try_for_each(|(namespace, record)| self.add_outputs(below, namespace, record))
+    }
+
+    /// Puts the new files in place of the `earlier` ones. A file of the user's that stands in the way is renamed,
+    /// and its new path is given.
+    pub fn finish(self, earlier: &Written) -> Result<Vec<PathBuf>> {
+        let earlier_paths: HashSet<_> =
+            earlier.iter().map(|(path, _)| path).filter(|path| path::is_contained(path)).collect();
+        // What has nothing in its way is moved whole, which is far quicker than file by file.
+        let top = |own: &String| own.split('/').next().unwrap_or_default().to_owned();
+        let mut whole: HashSet<_> = self.files.keys().map(top).collect();
+        whole.retain(|name| self.folder.join(name).symlink_metadata().is_err());
+        let one_by_one = || self.files.keys().filter(|own| !whole.contains(&top(own)));
+        for own in one_by_one() {
+            if let Some(link) = path::ancestors(own)
+                .map(|above| (above, self.folder.join(above)))
+                .find(|(above, folder)| !above.is_empty() && folder.is_symlink())
+            {
+                let message = format!("{} is a symbolic link", link.1.display());
+                return Err(Error::input(message, "remove the link, or pick another --out"));
+            }
+        }
+        let content = |path: &str| {
+            let is_direct = path::ancestors(path)
+                .chain([path])
+                .all(|own| own.is_empty() || !self.folder.join(own).is_symlink());
+            let file = Some(self.folder.join(path)).filter(|file| is_direct && file.is_file())?;
+            File::open(file).and_then(Digest::of_reader).ok()
+        };
+        let is_ours = |path: &str| {
+            content(path).is_some_and(|digest| {
+                earlier.contains(&(path.to_owned(), digest)) || self.files.get(path) == Some(&digest)
+            })
+        };
+        for gone in earlier_paths.into_iter().filter(|path| !self.files.contains_key(*path) && is_ours(path))
+        {
+            fs::remove_file(self.folder.join(gone)).context(self.writing())?;
+            // Only an empty folder can be removed.
+            _ = path::ancestors(gone)
+                .filter(|above| !above.is_empty())
+                .try_for_each(|above| fs::remove_dir(self.folder.join(above)));
+        }
+        let mut moved = Vec::new();
+        for name in &whole {
+            fs::rename(self.draft.path().join(name), self.folder.join(name)).context(self.writing())?;
+        }
+        for own in one_by_one() {
+            let is_file = |above: &&str| {
+                !above.is_empty()
+                    && self.folder.join(above).symlink_metadata().is_ok_and(|found| !found.is_dir())
+            };
+            let target = self.folder.join(own);
+            let is_taken = target.symlink_metadata().is_ok() && !is_ours(own);
+            if let Some(obstacle) = path::ancestors(own).find(is_file).or(is_taken.then_some(own)) {
+                moved.push(self.move_aside(obstacle)?);
+            }
+            fs::create_dir_all(target.parent().unwrap_or(&target)).context(self.writing())?;
+            fs::rename(self.draft.path().join(own), target).context(self.writing())?;
+        }
+        Store::local(self.workspace)?
+            .note_written(self.workspace, self.files.keys().map(|own| self.folder.join(own)));
+        Ok(moved)
+    }
+
+    /// Renames a file as `mv --backup=numbered` would.
+    fn move_aside(&self, path: &str) -> Result<PathBuf> {
+        let mut names = (1..).map(|number| self.folder.join(format!("{path}.~{number}~")));
+        let free = names.find(|name| name.symlink_metadata().is_err()).expect("some number is free");
+        fs::rename(self.folder.join(path), &free).context(self.writing())?;
+        Ok(free)
+    }
+}
+
+/// A record's files, as they lie below a folder.
+pub fn outputs<'a>(below: &'a str, record: &'a Record) -> impl Iterator<Item = (String, Digest)> {
+    record.outputs.iter().map(move |output| (path::join(below, &output.path), output.blob))
+}

@@ -1,0 +1,254 @@
+//! A job's metrics over the commits at which it was measured.
+
+mod credit;
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use indexmap::IndexMap;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::JobId;
+use ixbuild_core::text::{clip, some_of};
+use ixbuild_core::tree::Commit;
+use ixbuild_store::{Record, Stored};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use crate::history::credit::Creditor;
+use crate::judge::{Contrast, Judgement, Verdict, judge};
+use crate::metrics::{Picker, Series};
+use crate::statistics::Estimate;
+use crate::{Reading, or_damage};
+use ixbuild_sweep::snapshot::{JobRef, steps};
+use ixbuild_validity::replaced::Replaced;
+use ixbuild_validity::steps::{Processing, Sample};
+use ixbuild_validity::verdict::FreshnessChecker;
+
+/// How far back the branch is followed.
+const MOST_COMMITS: usize = 20_000;
+
+/// What one commit, or one state of the work tree on top of it, was measured with.
+#[derive(Debug, Clone, Serialize)]
+pub struct Version {
+    pub commit: Option<String>,
+    pub subject: String,
+    /// It was measured with uncommitted edits.
+    pub dirty: bool,
+    pub measured: Timestamp,
+    /// Sorts the oldest first.
+    #[serde(skip)]
+    pub place: (Reverse<usize>, bool),
+}
+
+impl Version {
+    pub fn label(&self) -> String {
+        match &self.commit {
+            Some(commit) => {
+                format!("{}{}", commit.get(..9).unwrap_or(commit), if self.dirty { "+" } else { "" })
+            }
+            None => self.measured.strftime("%m-%d %H:%M:%S").to_string(),
+        }
+    }
+}
+
+/// A commit that changed a job's inputs.
+#[derive(Debug, Clone, Serialize)]
+pub struct Cause {
+    pub commit: String,
+    pub subject: String,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Entry {
+    #[serde(flatten)]
+    pub version: Version,
+    #[serde(flatten)]
+    pub estimate: Estimate,
+    /// Against the entry before it.
+    pub change: Option<Judgement>,
+    /// For a step: the commits since that entry which changed the job's inputs, oldest first, if they can be told.
+    pub changed_by: Option<Vec<Cause>>,
+}
+
+impl Entry {
+    /// Whether it moved by more than noise and its tolerance.
+    pub fn is_step(&self) -> bool {
+        self.change.is_some_and(|change| {
+            matches!(change.verdict, Verdict::Worse | Verdict::Better | Verdict::Changed)
+        })
+    }
+
+    /// The commit that it is credited to, and what there is to say of that.
+    pub fn credit(&self) -> [String; 2] {
+        let (measured, short) = (self.version.label(), |cause: &Cause| cause.commit[..9].to_owned());
+        match self.changed_by.as_deref() {
+            Some([only]) => [short(only), only.subject.clone()],
+            Some(all @ [first, .., last]) => {
+                let each = all.iter().map(|cause| format!("{} {}", short(cause), clip(&cause.subject, 50)));
+                [format!("{} to {}", short(first), short(last)), some_of(each, 5)]
+            }
+            Some([]) if !self.version.place.1 => [measured, "(no commit changed its inputs)".to_owned()],
+            _ => [measured, self.version.subject.clone()],
+        }
+    }
+}
+
+/// One metric of one point, oldest first.
+#[derive(Debug, Serialize)]
+pub struct Timeline<'a> {
+    pub job: &'a JobId,
+    pub point: Option<String>,
+    pub metric: String,
+    pub unit: Option<String>,
+    pub entries: Vec<Entry>,
+}
+
+pub struct Historian<'f, 'a> {
+    freshness: &'f FreshnessChecker<'a>,
+    /// The head's first-parent line from its tip back, and the depth of each commit in it.
+    line: Vec<Commit>,
+    depths: HashMap<String, usize>,
+    /// Those, and the commits that were merged into it.
+    merged: HashSet<String>,
+}
+
+impl<'f, 'a> Historian<'f, 'a> {
+    pub fn new(freshness: &'f FreshnessChecker<'a>) -> Result<Self> {
+        let (tree, mut line, mut merged) = (&freshness.invalidations.head.tree, Vec::new(), HashSet::new());
+        if let Some((repo, tip)) = tree.repo().zip(tree.tip()?) {
+            line.extend(repo.history(tip).take(MOST_COMMITS).map_while(Result::ok));
+            merged.extend(repo.ancestors(tip).take(MOST_COMMITS).map(|commit| commit.id.to_string()));
+        }
+        let depths = line.iter().zip(0..).map(|(commit, depth)| (commit.id.to_string(), depth)).collect();
+        Ok(Self { freshness, line, depths, merged })
+    }
+
+    /// `None` for a result of another branch. One from a branch that has landed follows the commit that it started from.
+    fn version(&self, record: &Record, is_current: bool) -> Option<Version> {
+        let made = &record.provenance;
+        let find = |commit: &Option<String>| self.depths.get(commit.as_ref()?).copied();
+        let has_landed = is_current
+            || made.promoted_from.is_some()
+            || made.commit.iter().any(|own| self.merged.contains(own));
+        let (place, subject) = match (find(&made.commit), find(&made.base)) {
+            (Some(depth), _) => ((Reverse(depth), made.dirty), self.line[depth].subject.clone()),
+            (None, base) if has_landed => ((Reverse(base.unwrap_or(0)), true), String::new()),
+            _ if made.commit.is_none() => ((Reverse(usize::MAX), true), String::new()),
+            _ => return None,
+        };
+        Some(Version {
+            commit: made.commit.clone(),
+            subject,
+            dirty: made.dirty,
+            measured: made.finished,
+            place,
+        })
+    }
+
+    /// A job's newest versions, oldest first, each with its samples.
+    fn versions(&self, reference: JobRef, most: usize) -> Result<Vec<(Version, Vec<Reading>)>> {
+        let (head, index) = (self.freshness.invalidations.head, &self.freshness.index);
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        let (mut groups, mut seen) = (IndexMap::<_, Vec<(Version, Vec<&Stored>)>>::new(), HashSet::new());
+        let mut replaced = Replaced::default();
+        for stored in index.of_job(&job.id) {
+            if replaced.holds(stored)? {
+                continue;
+            }
+            let Ok(record) = or_damage(stored.record())? else { continue };
+            let version = self.version(&record, stored.fingerprint() == Some(resolved.fingerprint));
+            if let Some(version) = version.filter(|_| seen.insert(stored.name.measurement())) {
+                let alike =
+                    groups.entry((version.commit.clone(), version.dirty, record.fingerprint)).or_default();
+                match alike.iter_mut().find(|(_, results)| stored.is_repeat_of(results[0])) {
+                    Some((_, results)) => results.push(stored),
+                    None => alike.push((version, vec![stored])),
+                }
+            }
+        }
+        let mut groups = Vec::from_iter(groups.into_values().flatten());
+        groups.sort_by_key(|(version, _)| (version.place, version.measured));
+        // A result that today's `process` has not seen is shown as it was processed last.
+        let mut processed = HashMap::new();
+        for stored in index.of_job(&job.id.of_process()) {
+            let measurement = stored.record().ok().and_then(|record| steps::measurement_of(&record.params));
+            processed.entry(measurement).or_insert(stored);
+        }
+        let (older, mut versions) = (groups.len().saturating_sub(most), Vec::new());
+        for (version, results) in groups.into_iter().skip(older) {
+            let mut readings = Vec::new();
+            let is_paired = |stored: &&&Stored| stored.record().is_ok_and(|record| record.pair.is_some());
+            let samples = results.iter().take_while(is_paired).count().max(resolved.setup.task.repeat);
+            for stored in results.into_iter().take(samples) {
+                let mut sample: Sample = self.freshness.sample(job, resolved, stored)?;
+                if let Some(&last) =
+                    processed.get(&Some(stored.name.measurement())).filter(|_| sample.is_due())
+                {
+                    sample.processing = Processing::Done(last.clone());
+                }
+                if !sample.is_due() {
+                    readings.extend(or_damage(Reading::of(
+                        head,
+                        job,
+                        resolved,
+                        &resolved.setup.task,
+                        sample,
+                    ))?);
+                }
+            }
+            readings.retain(|reading| reading.failure.is_none());
+            versions.push((version, readings));
+        }
+        Ok(versions)
+    }
+
+    /// The timelines of resolved jobs, of at most `most` entries each.
+    pub fn timelines(&self, jobs: &[JobRef], wanted: &[String], most: usize) -> Result<Vec<Timeline<'a>>> {
+        let head = self.freshness.invalidations.head;
+        let mut all = IndexMap::<_, Vec<(Version, Stored, Series)>>::new();
+        for &reference in jobs {
+            let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
+            let versions = self.versions(reference, most)?;
+            let picker =
+                Picker::new(job, &task.metrics, wanted, versions.iter().flat_map(|(_, readings)| readings));
+            for (version, readings) in &versions {
+                for (key, series) in picker.table(readings).series {
+                    let measured = readings[0].sample.measured.clone();
+                    all.entry((reference, key)).or_default().push((version.clone(), measured, series));
+                }
+            }
+        }
+        for versions in all.values_mut() {
+            // What was measured in a unit that does not convert to today's is another metric.
+            let newest = versions[versions.len() - 1].2.clone();
+            versions.retain_mut(|(.., series)| series.convert_like(&newest).is_ok());
+        }
+        let neighbours = all.values().flat_map(|versions| versions.windows(2));
+        let contrasts =
+            neighbours.map(|two| Contrast { before: &two[0].2, after: &two[1].2, is_paired: false });
+        let (mut changes, creditor) =
+            (judge(&Vec::from_iter(contrasts)).into_iter(), Creditor::new(self.freshness, &self.line));
+        let mut timelines = Vec::new();
+        for ((reference, (point, metric)), versions) in all {
+            let (job, mut entries) = (head.job(reference), Vec::new());
+            for (position, (version, stored, series)) in versions.iter().enumerate() {
+                let earlier = position.checked_sub(1).map(|position| &versions[position]);
+                let change = earlier.and_then(|_| changes.next());
+                let mut entry =
+                    Entry { version: version.clone(), estimate: series.estimate(), change, changed_by: None };
+                if let Some((older, its_result, _)) = earlier.filter(|_| entry.is_step()) {
+                    let commits = creditor.commits(job, [(older, its_result), (version, stored)])?;
+                    let cause =
+                        |commit: Commit| Cause { commit: commit.id.to_string(), subject: commit.subject };
+                    entry.changed_by = commits.map(|commits| commits.into_iter().map(cause).collect());
+                }
+                entries.push(entry);
+            }
+            let unit =
+                versions.last().and_then(|(.., series)| series.newest.unit.clone()).map(|unit| unit.text);
+            timelines.push(Timeline { job: &job.id, point, metric, unit, entries });
+        }
+        Ok(timelines)
+    }
+}

@@ -1,0 +1,349 @@
+//! Takes each job through its steps: its build, its samples, and the processing of each.
+//!
+//! A job has one sample under way at a time, and its next one goes to the back of the queue. The samples of different
+//! jobs are thus interleaved, and a machine that drifts affects all jobs alike.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::sync::Arc;
+
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, JobKind, Step};
+use ixbuild_core::manifest::Fingerprint;
+use ixbuild_store::{RecordName, Stored};
+
+use crate::Outcome;
+use crate::queue::ExecutorKind;
+use ixbuild_plan::{Action, Item, Plan};
+use ixbuild_sweep::snapshot::Resolved;
+use ixbuild_validity::steps::{Processing, Sample};
+use ixbuild_validity::verdict::Stale;
+
+/// One step of one job, to be run once.
+pub struct Work<'a> {
+    /// The job's position in the plan.
+    pub item: usize,
+    pub job: Cow<'a, Job>,
+    pub resolved: Arc<Resolved>,
+    pub executor_kind: ExecutorKind,
+    /// The result of the step before, whose outputs it gets.
+    pub given: Option<Stored>,
+    /// The samples that the job has, none of which can stand for this one.
+    pub held: Vec<RecordName>,
+    /// How many samples the job still needs, this one included.
+    pub missing: usize,
+}
+
+/// How far one job of the plan has come.
+pub struct Progress {
+    executor_kind: ExecutorKind,
+    /// Newest first.
+    pub samples: Vec<Sample>,
+    missing: usize,
+    built: Option<Stored>,
+    /// Its steps that are queued or running, or that it waits for.
+    open: usize,
+    /// The samples that this run has measured.
+    pub measured: Vec<Stored>,
+    is_flaky: bool,
+    failure: Option<Outcome>,
+    /// How the last attempt ended at a step that is tried again.
+    setback: Option<Outcome>,
+}
+
+impl Progress {
+    pub fn is_done(&self) -> bool {
+        self.failure.is_none()
+            && self.open == 0
+            && self.missing == 0
+            && !self.samples.iter().any(Sample::is_due)
+    }
+
+    /// `only` is the one step that may run, if not all.
+    fn needs_build(&self, only: Option<Step>) -> bool {
+        self.built.is_none() && (self.missing > 0 || only == Some(Step::Build))
+    }
+
+    /// `stopped` says why the run ended early.
+    pub fn outcome(&self, stopped: &str) -> Outcome {
+        match (self.is_done(), self.samples.first()) {
+            (false, _) => {
+                let ended = self.failure.as_ref().or(self.setback.as_ref());
+                ended.cloned().unwrap_or_else(|| Outcome::Skipped(stopped.to_owned()))
+            }
+            (true, None) => Outcome::Held,
+            (true, Some(newest)) if self.measured.is_empty() => Outcome::Reused(newest.measured.clone()),
+            (true, Some(newest)) => Outcome::Ran { stored: newest.measured.clone(), flaky: self.is_flaky },
+        }
+    }
+}
+
+enum BuildState {
+    /// With the jobs that wait for it.
+    Running(Vec<usize>),
+    Ended(Outcome),
+}
+
+pub struct Pipeline<'a, 'w> {
+    plan: &'a Plan<'w>,
+    /// The one step that may run, if not all.
+    only: Option<Step>,
+    pub jobs: HashMap<usize, Progress>,
+    /// The jobs that have not started, in order.
+    unstarted: Vec<usize>,
+    /// No other job starts until this one has a sample.
+    canary: Option<usize>,
+    builds: HashMap<Fingerprint, BuildState>,
+    /// How many builds and processings have passed.
+    pub passed: [usize; 2],
+}
+
+/// Orders jobs by what they cost where no durations are known: evals last, then by GPUs and by load.
+pub fn cost(item: &Item) -> (bool, i64, i64) {
+    (item.job.kind == JobKind::Eval, item.gpus(), item.job.profile.load)
+}
+
+fn cheapest(plan: &Plan, jobs: &[usize]) -> Option<usize> {
+    let to_measure = || jobs.iter().copied().filter(|&job| plan.items[job].action == Action::Run);
+    let all_timed = to_measure().all(|job| plan.items[job].cost.measured().is_some());
+    let price = |item: &Item| {
+        let seconds = item.cost.measured().filter(|_| all_timed);
+        (seconds.map(|seconds| (seconds * 1000.0) as i64 * item.gpus().max(1)), cost(item))
+    };
+    to_measure().min_by_key(|&job| (price(&plan.items[job]), job))
+}
+
+impl<'a, 'w> Pipeline<'a, 'w> {
+    /// `jobs` are positions in the plan, each with where its build and its measurement run.
+    pub fn new(
+        plan: &'a Plan<'w>,
+        jobs: &[(usize, ExecutorKind)],
+        only: Option<Step>,
+        has_canary: bool,
+    ) -> Self {
+        let progress = |&(index, executor_kind): &(usize, ExecutorKind)| {
+            let item = &plan.items[index];
+            let progress = Progress {
+                executor_kind,
+                samples: if only == Some(Step::Build) { Vec::new() } else { item.samples.clone() },
+                missing: if item.action == Action::Run && only.is_none() { item.runs() } else { 0 },
+                built: item.built.clone(),
+                open: 1,
+                measured: Vec::new(),
+                is_flaky: false,
+                failure: None,
+                setback: None,
+            };
+            (index, progress)
+        };
+        let mut unstarted: Vec<_> = jobs.iter().map(|&(index, _)| index).collect();
+        // Long jobs go first so that none is left to run alone at the end. An unknown one may be long.
+        let length = |job: &usize| plan.items[*job].cost.measured().unwrap_or(f64::INFINITY);
+        unstarted.sort_by(|one, other| length(other).total_cmp(&length(one)));
+        Self {
+            canary: cheapest(plan, &unstarted).filter(|_| has_canary),
+            jobs: jobs.iter().map(progress).collect(),
+            builds: HashMap::new(),
+            passed: [0; 2],
+            plan,
+            only,
+            unstarted,
+        }
+    }
+
+    fn progress(&mut self, job: usize) -> &mut Progress {
+        self.jobs.get_mut(&job).expect("only the run's own jobs have steps")
+    }
+
+    /// How many steps are still to end, as far as that can be known.
+    pub fn steps_left(&self) -> usize {
+        let mut builds = std::collections::HashSet::new();
+        let of_job = |(&index, progress): (&usize, &Progress)| {
+            let resolved = &self.plan.items[index].resolved;
+            let needs_build = progress.needs_build(self.only);
+            builds.extend(resolved.build.iter().filter(|_| needs_build).map(|own| own.resolved.fingerprint));
+            let per_sample = 1 + usize::from(resolved.setup.task.process.is_some());
+            progress.missing * per_sample + progress.samples.iter().filter(|own| own.is_due()).count()
+        };
+        let steps: usize = self.jobs.iter().filter(|(_, own)| own.failure.is_none()).map(of_job).sum();
+        steps + builds.len()
+    }
+
+    pub fn has_canary_failed(&self) -> bool {
+        self.canary.is_some_and(|canary| self.jobs[&canary].failure.is_some())
+    }
+
+    /// The first steps of the jobs that may start. One that `is_in_flight` from an earlier run waits for no canary.
+    pub fn start(&mut self, is_in_flight: impl Fn(Fingerprint) -> bool) -> Result<Vec<Work<'a>>> {
+        let (plan, canary, mut work) = (self.plan, self.canary, Vec::new());
+        let may_start = |job: &mut usize| {
+            canary.is_none_or(|canary| canary == *job) || is_in_flight(plan.items[*job].resolved.fingerprint)
+        };
+        for job in Vec::from_iter(self.unstarted.extract_if(.., may_start)) {
+            let due = self.jobs[&job].samples.iter().filter(|sample| sample.is_due());
+            for measured in Vec::from_iter(due.map(|sample| sample.measured.clone())) {
+                work.push(self.process(job, measured)?);
+            }
+            work.extend(self.build(job)?);
+        }
+        Ok(work)
+    }
+
+    /// Has a job wait for its build, or goes on if it needs none.
+    fn build(&mut self, job: usize) -> Result<Vec<Work<'a>>> {
+        let (plan, progress) = (self.plan, &self.jobs[&job]);
+        let is_needed = progress.needs_build(self.only);
+        let Some(build) = plan.items[job].resolved.build.as_ref().filter(|_| is_needed) else {
+            self.progress(job).open -= 1;
+            return Ok(Vec::from_iter(self.measure(job)));
+        };
+        match self.builds.entry(build.resolved.fingerprint) {
+            Entry::Vacant(slot) => {
+                slot.insert(BuildState::Running(vec![job]));
+                Ok(vec![self.work(job, Cow::Borrowed(&build.job), build.resolved.clone(), None)])
+            }
+            Entry::Occupied(mut state) => match state.get_mut() {
+                BuildState::Running(waiting) => {
+                    waiting.push(job);
+                    Ok(Vec::new())
+                }
+                BuildState::Ended(outcome) => {
+                    let outcome = outcome.clone();
+                    self.after_build(job, &outcome)
+                }
+            },
+        }
+    }
+
+    fn after_build(&mut self, job: usize, outcome: &Outcome) -> Result<Vec<Work<'a>>> {
+        let (plan, mut work) = (self.plan, Vec::new());
+        let item = &plan.items[job];
+        self.progress(job).open -= 1;
+        let Some(built) = outcome.stored() else {
+            self.progress(job).failure = Some(outcome.clone());
+            return Ok(work);
+        };
+        self.progress(job).built = Some(built.clone());
+        plan.freshness.carrier.builds().add(built);
+        if !matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve | Stale::Paired(_))) {
+            let results =
+                plan.freshness.valid_results(&item.job, &item.resolved, item.repeat)?.unwrap_or_default();
+            for valid in results.into_iter().filter(|valid| !valid.is_behind()) {
+                let progress = self.progress(job);
+                let is_held =
+                    progress.samples.iter().any(|own| own.measured.name.is_copy_of(&valid.stored.name));
+                if progress.missing > 0 && !is_held {
+                    work.extend(self.add_sample(job, valid.stored)?);
+                }
+            }
+        }
+        work.extend(self.measure(job));
+        Ok(work)
+    }
+
+    fn add_sample(&mut self, job: usize, measured: Stored) -> Result<Option<Work<'a>>> {
+        let item = &self.plan.items[job];
+        let sample = self.plan.freshness.sample(&item.job, &item.resolved, &measured)?;
+        let (is_due, progress) = (sample.is_due(), self.progress(job));
+        progress.missing -= 1;
+        progress.samples.push(sample);
+        progress.samples.sort_by_key(|own| own.measured.order());
+        is_due.then(|| self.process(job, measured)).transpose()
+    }
+
+    fn work(
+        &self,
+        item: usize,
+        job: Cow<'a, Job>,
+        resolved: Arc<Resolved>,
+        given: Option<Stored>,
+    ) -> Work<'a> {
+        let progress = &self.jobs[&item];
+        Work {
+            executor_kind: if job.step == Step::Process {
+                ExecutorKind::Local
+            } else {
+                progress.executor_kind
+            },
+            held: progress.samples.iter().map(|sample| sample.measured.name).collect(),
+            missing: if job.step == Step::Measure { progress.missing } else { 1 },
+            item,
+            job,
+            resolved,
+            given,
+        }
+    }
+
+    fn measure(&mut self, job: usize) -> Option<Work<'a>> {
+        let (item, progress) = (&self.plan.items[job], self.progress(job));
+        if progress.missing == 0 || progress.failure.is_some() {
+            return None;
+        }
+        progress.open += 1;
+        let built = progress.built.clone();
+        Some(self.work(job, Cow::Borrowed(&item.job), item.resolved.clone(), built))
+    }
+
+    fn process(&mut self, job: usize, measured: Stored) -> Result<Work<'a>> {
+        let (own, resolved) =
+            self.plan.freshness.process_job(&self.plan.items[job].job, measured.name.measurement())?;
+        self.progress(job).open += 1;
+        Ok(self.work(job, Cow::Owned(own), resolved, Some(measured)))
+    }
+
+    /// Notes how an attempt ended that is to be made again, in case the run stops before that.
+    pub fn set_back(&mut self, work: &Work, outcome: Outcome) {
+        self.progress(work.item).setback = Some(outcome);
+    }
+
+    pub fn fail(&mut self, work: &Work, outcome: Outcome) {
+        self.progress(work.item).failure.get_or_insert(outcome);
+    }
+
+    /// Takes in how a step ended, and gives the steps that can start now.
+    pub fn advance(&mut self, ended: &Work, outcome: Outcome) -> Result<Vec<Work<'a>>> {
+        let (job, step, mut work) = (ended.item, ended.job.step, Vec::new());
+        let has_run = matches!(outcome, Outcome::Ran { .. });
+        self.progress(job).setback = None;
+        if step != Step::Build {
+            self.progress(job).open -= 1;
+        }
+        match (step, outcome.stored().cloned()) {
+            (Step::Build, _) => {
+                self.passed[0] += usize::from(has_run);
+                let state =
+                    self.builds.insert(ended.resolved.fingerprint, BuildState::Ended(outcome.clone()));
+                if let Some(BuildState::Running(waiting)) = state {
+                    for job in waiting {
+                        work.extend(self.after_build(job, &outcome)?);
+                    }
+                }
+            }
+            (_, None) => self.fail(ended, outcome),
+            (Step::Measure, Some(stored)) => {
+                let progress = self.progress(job);
+                progress.is_flaky |= matches!(outcome, Outcome::Ran { flaky: true, .. });
+                progress.measured.extend(has_run.then(|| stored.clone()));
+                work.extend(self.add_sample(job, stored)?);
+                work.extend(self.measure(job));
+            }
+            (Step::Process, Some(stored)) => {
+                self.passed[1] += usize::from(has_run);
+                let is_its =
+                    |own: &&mut Sample| ended.given.as_ref().is_some_and(|raw| raw.name == own.measured.name);
+                if let Some(sample) = self.progress(job).samples.iter_mut().find(is_its) {
+                    sample.processing = Processing::Done(stored);
+                }
+            }
+        }
+        let has_passed = |canary: &mut usize| {
+            let own = &self.jobs[&*canary];
+            own.is_done() || !own.measured.is_empty() && !own.samples.iter().any(Sample::is_due)
+        };
+        if self.canary.take_if(has_passed).is_some() {
+            work.splice(..0, self.start(|_| false)?);
+        }
+        Ok(work)
+    }
+}

@@ -1,0 +1,191 @@
+//! Mistakes in the settings that would only show after a job has been paid for.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+
+use ixbuild_config::settings::Task;
+use ixbuild_config::{self as config, sbatch};
+use ixbuild_core::diagnostic::Diagnostic;
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::{self, Env, Job, LOCAL, Step};
+use ixbuild_core::text::count;
+use ixbuild_core::tree::path;
+
+use crate::{FINGERPRINT_DIGITS, Options};
+use ixbuild_plan::{Action, Plan};
+use ixbuild_sweep::snapshot::{Resolved, Snapshot};
+
+/// Refuses to book other machines unasked, and to run anything but what was planned elsewhere.
+pub fn check_selection(plan: &Plan, options: &Options) -> Result<()> {
+    if !options.fleet
+        && options.step != Some(Step::Process)
+        && plan.count(Action::Run) > 0
+        && plan.items.iter().all(|item| item.job.runner() != LOCAL)
+    {
+        let message = format!("this would book {} on other machines", count(plan.count(Action::Run), "job"));
+        return Err(Error::input(message, "name keys or jobs, or pass --base REV or --all"));
+    }
+    match (&options.expect, &plan.items[..]) {
+        (None, _) => Ok(()),
+        (Some(planned), [item])
+            if planned.len() >= FINGERPRINT_DIGITS
+                && item.resolved.fingerprint.to_string().starts_with(planned) =>
+        {
+            Ok(())
+        }
+        (Some(planned), [item]) => Err(Error::input(
+            format!(
+                "{} has the fingerprint {}, not the planned {planned}",
+                item.job.id, item.resolved.fingerprint
+            ),
+            "check out the commit that was planned, with the same ixbuild; a `local` job must be planned where it runs",
+        )),
+        (Some(_), items) => Err(Error::input(
+            format!("--expect is for one job, and {} are selected", items.len()),
+            "name one job by its id",
+        )),
+    }
+}
+
+/// Checks the settings of the steps that are about to run.
+pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env) -> Result<()> {
+    if let Some(fault) = steps.iter().find_map(|(_, resolved)| resolved.blockers.first()) {
+        return Err(fault.clone().into());
+    }
+    for (job, resolved) in steps.iter().filter(|(job, _)| job.step == Step::Measure) {
+        let pinned = job.image().filter(|image| head.config.pins.images.contains_key(*image));
+        pinned.map_or(Ok(()), |image| head.check_pin(image, resolved))?;
+    }
+    check_build_parameters(head)?;
+    let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
+    for (job, resolved) in steps.iter().filter(|(_, resolved)| setups.insert(Arc::as_ptr(&resolved.setup))) {
+        let (setup, task) = (&resolved.setup, &resolved.setup.task);
+        let command =
+            if job.step == Step::Measure { "command".to_owned() } else { format!("{}.command", job.step) };
+        let steps = [
+            (&*command, Some(&task.command)),
+            ("accept", task.accept.as_ref()),
+            ("cleanup", task.cleanup.as_ref()),
+        ];
+        for (field, code) in steps.into_iter().filter_map(|(field, code)| Some((field, code?))) {
+            if codes.insert(code)
+                && let Some(complaint) = syntax_error(code, caller)?
+            {
+                return Err(fault(
+                    head,
+                    code,
+                    format!("`{field}` is not valid bash: {complaint}"),
+                    "mend it",
+                )
+                .into());
+            }
+        }
+        // A job that names the script may write it.
+        if let Some((code, dependencies)) = task.cleanup.as_ref().zip(head.cleanup_dependencies(job, setup)?)
+            && let Some(missing) = dependencies
+                .missing
+                .iter()
+                .find(|missing| !head.mentions(resolved, path::name(&missing.path)))
+        {
+            let message = format!("`cleanup` runs {}, which does not exist", missing.path);
+            return Err(fault(head, code, message, "add the script, or mend the path").into());
+        }
+        for (position, glob) in task.outputs.iter().enumerate() {
+            check_variables(head, job, task, glob)?;
+            let is_a_name = !glob.starts_with('!') && !path::is_glob(glob);
+            if is_a_name && path::Globs::negative(&task.outputs[position..]).excludes(glob) {
+                let message =
+                    format!("a later `!` pattern takes away the output `{glob}`, so every job would fail");
+                return Err(fault(head, glob, message, "put it after that pattern").into());
+            }
+        }
+        for argument in head.config.settings.slurm.get(job.runner()).into_iter().flat_map(|own| own.iter()) {
+            if let Some(option) = sbatch::unusable(&sbatch::words(std::slice::from_ref(argument))) {
+                let message = format!("with `{option}`, sbatch would not queue exactly one job and return");
+                return Err(fault(head, argument, message, "remove it").into());
+            }
+        }
+    }
+    check_secrets(head).map_err(Into::into)
+}
+
+fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {
+    let mut bash = Command::new("bash");
+    // Code that turns `extglob` on is valid, though `-n` does not run that line.
+    bash.args(["-n", "-O", "extglob", "-c", code])
+        .env_clear()
+        .envs(caller.get_key_value("PATH"))
+        .stdin(Stdio::null());
+    let output = bash.output().context(|| "cannot run bash".to_owned())?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    let first = said.lines().next().unwrap_or_default().trim_start_matches("bash: -c: ");
+    Ok((!output.status.success()).then(|| first.to_owned()))
+}
+
+/// A variable that no job has stands for nothing, so the glob would miss the file that the job writes.
+fn check_variables(head: &Snapshot, job: &Job, task: &Task, glob: &str) -> Result<()> {
+    let own = head.env(job, task);
+    let mut unknown = config::unset_variables(glob, &own);
+    if let Some(name) = unknown.first().filter(|_| job.step == Step::Build) {
+        let message = format!("the build's output `{glob}` uses ${name}, which the build does not see");
+        return Err(fault(head, glob, message, "list that parameter under `by`").into());
+    }
+    for job in head.jobs_of(|_| !unknown.is_empty()).into_iter().map(|job| head.job(job)) {
+        let env = head.env(job, &head.setup(job)?.task);
+        unknown.retain(|name| !env.contains_key(name));
+    }
+    let Some(name) = unknown.first() else { return Ok(()) };
+    let diagnostic = fault(
+        head,
+        glob,
+        format!("the output `{glob}` uses ${name}, which is no job's parameter and not in `env`"),
+        "",
+    );
+    Err(diagnostic.suggest(name, own.keys().map(String::as_str), "write `*` in its place").into())
+}
+
+/// With a misspelt name under `by`, jobs that need different builds would share one.
+fn check_build_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
+    let known = || head.config.keys.iter().flat_map(|key| key.jobs()).flat_map(|job| job.params.keys());
+    for name in
+        head.config.settings.builds().flat_map(|build| build.by.iter()).filter(|name| *name != "runner")
+    {
+        if !known().any(|own| job::variable_name(own) == job::variable_name(name)) {
+            let diagnostic =
+                fault(head, name, format!("`by` names `{name}`, which is no job's parameter"), "");
+            return Err(diagnostic.suggest(name, known().map(String::as_str), "remove it"));
+        }
+    }
+    Ok(())
+}
+
+/// A misspelt name under `secrets` would leave the real one unmasked.
+fn check_secrets(head: &Snapshot) -> Result<(), Diagnostic> {
+    let settings = &head.config.settings;
+    for name in settings
+        .secrets
+        .iter()
+        .filter(|name| !name.contains(['*', '?', '!']) && !settings.pass_env.contains(name))
+    {
+        let is_near = |other: &&String| {
+            strsim::damerau_levenshtein(name, other) <= 1 && !settings.secrets.matches(other)
+        };
+        if let Some(meant) = settings.pass_env.iter().find(is_near) {
+            return Err(fault(
+                head,
+                name,
+                format!("the secret `{name}` is not in `pass-env`"),
+                &format!("did you mean `{meant}`?"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// A problem at the value of the settings that holds this text.
+fn fault(head: &Snapshot, text: &str, message: String, hint: &str) -> Diagnostic {
+    let span = config::span_in_settings(&head.tree, text);
+    Diagnostic { span, ..Diagnostic::new(message).hint(hint) }
+}

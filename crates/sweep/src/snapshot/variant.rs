@@ -1,0 +1,72 @@
+//! A snapshot's jobs on other files, for telling what an edit does to them.
+
+use std::sync::Arc;
+
+use ixbuild_analysis::Worker;
+use ixbuild_config::settings::{self, Settings};
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Job;
+use ixbuild_core::tree::Tree;
+
+use super::{JobRef, NEIGHBOURS, Resolved, Snapshot};
+
+impl<'w> Snapshot<'w> {
+    /// The same keys, images and hardware on another tree, under that tree's settings. `families` replaces the node
+    /// families of one label.
+    pub fn on(&self, tree: Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Self> {
+        let mut config = self.config.clone();
+        if !tree.has_same_version(&self.tree.hiding(&[]), settings::PATH)? {
+            match crate::load::settings_of(&tree, config.folder) {
+                Err(Error::Input(_)) => {}
+                settings => config.settings = settings?,
+            }
+        }
+        if let Some((label, families)) = families {
+            config
+                .runners
+                .labels
+                .insert(label.to_owned(), families.iter().map(|name| format!("{name}_")).collect());
+        }
+        Ok(Self::new(self.workspace, config, tree, false))
+    }
+
+    /// Resolves a job of the snapshot that this one was [made from](Snapshot::on). The jobs around it come along,
+    /// since they share most of the work.
+    pub fn resolve_beside(&self, job: &Job, original: &Self) -> Result<Arc<Resolved>> {
+        let Some(own) = self.counterpart(job).filter(|&own| self.job(own).params == job.params) else {
+            return self.resolve_other(&mut Worker::new(&self.analyzer), job);
+        };
+        if self.slot(own).get().is_none() {
+            let JobRef(key, index) = own;
+            let around =
+                (index..self.config.keys[key].jobs().len()).take(NEIGHBOURS).map(|index| JobRef(key, index));
+            let wanted = around.filter(|&other| other == own || original.slot(other).get().is_some());
+            self.resolve(&wanted.collect::<Vec<_>>())?;
+        }
+        Ok(self.resolved(own).clone())
+    }
+
+    /// Whether other settings would give a job the same command, build, outputs, variables and hardware.
+    pub fn runs_alike_under(&self, job: &Job, settings: &Settings) -> Result<bool> {
+        if *settings == self.config.settings {
+            return Ok(true);
+        }
+        let (own, other) = (self.setup(job)?, self.setup_under(job, settings)?);
+        let build = |setup: &super::Setup| {
+            setup
+                .task
+                .build
+                .clone()
+                .map(|build| (build.command, build.by, build.outputs, build.optional_outputs))
+        };
+        Ok(own.part == other.part
+            && build(&own) == build(&other)
+            && self.env(job, &own.task) == self.env(job, &other.task))
+    }
+
+    /// The workflows that jobs take variables from, as the workspace names them.
+    pub fn workflows(&self) -> impl Iterator<Item = String> {
+        let sources = self.config.settings.overrides.iter().filter_map(|rule| rule.workflow_env.as_ref());
+        sources.map(|source| self.tree.relative(&source.file))
+    }
+}
