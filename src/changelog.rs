@@ -9,7 +9,6 @@ use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::text::{count, wildcard};
 use ixbuild_core::tree::{Tree, path};
-use ixbuild_inferencex as inferencex;
 use ixbuild_plan::edit;
 use ixbuild_plan::edit::{add, merge};
 
@@ -171,7 +170,9 @@ impl Add {
         }
         write!(out, "{added}")?;
         out.flush()?;
-        if let Some(gate) = inferencex::gate_against_waivers(&revisions.head.tree)?.filter(|_| is_covering) {
+        if let Some(gate) =
+            revisions.head.config.preset.gate_against_waivers(&revisions.head.tree)?.filter(|_| is_covering)
+        {
             let diagnostic =
                 Diagnostic::new(format!("{gate} rejects waivers and deferrals while CI runs it"));
             crate::warn(

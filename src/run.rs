@@ -193,7 +193,7 @@ pub fn carry_out(
         crate::plan::warn_of_faults(plan);
         if run.may_allocate_twice() {
             say(
-                "warning: InferenceX's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle",
+                "warning: this repository's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle",
             );
         }
         if run.steps() > 0 {

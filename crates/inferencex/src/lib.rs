@@ -17,7 +17,6 @@ mod validators;
 use ixbuild_core::job::{self, Job, JobKind, LOCAL, Profile, Scenario, Variables};
 use ixbuild_core::manifest::{Manifest, Section};
 use ixbuild_core::text::parse_duration;
-use ixbuild_core::tree::{Tree, path};
 use sha2::{Digest as _, Sha256};
 
 pub use layout::{Layout, Sources, gate_against_waivers};
@@ -31,12 +30,6 @@ pub const VARIANTS: &[&str] = &["override_"];
 pub const ZIPPED_VARIANTS: &[&str] = &["zip_override_"];
 /// Where the late-2026 layout keeps its workspace.
 pub const SUBFOLDER: &str = "inferencex-e2e";
-
-/// The built-in settings, if the master configs in `folder` are InferenceX's.
-pub fn preset(tree: &Tree, folder: &str) -> Option<&'static str> {
-    let has_masters = MASTERS.iter().any(|name| tree.node(&path::join(folder, name)).is_some());
-    has_masters.then(|| Layout::of(tree).places().preset)
-}
 
 /// Whether the late layout's launcher starts this job.
 pub fn is_late(job: &Job) -> bool {

@@ -10,8 +10,8 @@ use ixbuild_core::job::{Job, JobKind};
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::List;
 use ixbuild_core::tree::{CommitId, Overlay, Tree};
-use ixbuild_inferencex as inferencex;
 use ixbuild_store::{Index, Record, RecordName, RecordStatus, Scope, Store, Stored, Unreadable, short_hash};
+use ixbuild_sweep::preset;
 
 use ixbuild_observe::machine;
 use ixbuild_sweep::snapshot::{Resolved, Workspace};
@@ -51,7 +51,7 @@ pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec
         if !has_result && job.kind == JobKind::Throughput && freshness.index.of_job(&job.id).next().is_some()
         {
             let mut rows = vec![job.params.clone()];
-            inferencex::trim(&mut rows, |row| Some(row));
+            preset::rows::trim(&mut rows, |row| Some(row));
             for trimmed in rows
                 .into_iter()
                 .filter(|row| *row != job.params)

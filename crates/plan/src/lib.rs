@@ -22,8 +22,8 @@ use ixbuild_config::changelog::Cover;
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, LOCAL};
-use ixbuild_inferencex as inferencex;
 use ixbuild_store::{MeasurementId, Pair, Store, Stored};
+use ixbuild_sweep::preset;
 use serde::Serialize;
 
 use self::cost::{Budget, Cost, Estimator, Total};
@@ -356,7 +356,7 @@ impl<'a> Plan<'a> {
         let mut rows: Vec<_> =
             std::mem::take(&mut self.items).into_iter().map(|item| (item.job.params.clone(), item)).collect();
         // A held job must not stand in for one that is to run.
-        inferencex::trim(&mut rows, |(row, item)| {
+        preset::rows::trim(&mut rows, |(row, item)| {
             let spent = item.action != Action::Hold
                 && item.impact.as_ref().is_none_or(|impact| {
                     impact.declared || selection.undeclared || !selection.names.is_empty()

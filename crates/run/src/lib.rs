@@ -210,9 +210,9 @@ impl<'a, 'w> Run<'a, 'w> {
         self.pipeline.steps_left()
     }
 
-    /// InferenceX's launchers ask Slurm for their nodes themselves.
+    /// Whether both ixbuild and the repository's launchers will ask Slurm for nodes.
     pub fn may_allocate_twice(&self) -> bool {
-        !self.slurm_labels.is_empty() && self.preparer.plan.revisions.head.is_inferencex()
+        !self.slurm_labels.is_empty() && self.preparer.plan.revisions.head.config.preset.has_own_launchers()
     }
 
     /// The `sbatch` arguments of each runner label that has a job to submit.

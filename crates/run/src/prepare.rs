@@ -168,9 +168,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
             .unhashed_env
             .iter()
             .for_each(|(name, value)| _ = env.entry(name.clone()).or_insert_with(|| value.clone()));
-        env.extend(
-            head.recipe_fingerprint(job).map(|own| (ixbuild_inferencex::RECIPE_FINGERPRINT.to_owned(), own)),
-        );
+        env.extend(head.identifying_variable(job).map(|(name, value)| (name.to_owned(), value)));
         env.insert("GITHUB_WORKSPACE".to_owned(), workspace.to_string_lossy().into_owned());
         // A scratch folder lies inside the real work tree, whose unhashed files git would lead the job to.
         if let Some(above) = workspace.parent().filter(|_| !in_place) {

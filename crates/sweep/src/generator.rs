@@ -9,7 +9,6 @@ use ixbuild_core::job::Params;
 use ixbuild_core::limits;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::tree::checkout::{Checkout, Contents};
-use ixbuild_inferencex::{Sweep, late};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
@@ -30,19 +29,6 @@ pub fn keys(tree: &Tree, command: &str) -> Result<Vec<Key>> {
     let mut keys: Vec<_> = rows.into_iter().map(|(name, rows)| key(tree, name, rows)).collect();
     keys::refuse_excess(&mut keys)?;
     Ok(keys)
-}
-
-/// The `recipe-fingerprint` of each row, as InferenceX's own code gives it. `None` if the tree has no such code.
-pub fn recipe_fingerprints(tree: &Tree, rows: &[&Params]) -> Result<Option<Vec<String>>> {
-    const SHAPE: &str = "it must print one fingerprint for each row";
-    let input = serde_json::to_vec(rows).expect("rows are JSON");
-    let all = |command| {
-        let all: Vec<_> = run(tree, command, &input, SHAPE)?;
-        (all.len() == rows.len())
-            .then_some(all)
-            .ok_or_else(|| Error::input(format!("`{command}` lost rows"), SHAPE))
-    };
-    late::fingerprinter(tree).map(all).transpose()
 }
 
 /// Runs a command in the work tree, or in a temporary copy of a commit, and reads the JSON that it prints. `shape` says
@@ -128,7 +114,7 @@ fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
         name: name.as_str().into(),
         span,
         faults,
-        sweep: Sweep::default(),
+        sweep: Default::default(),
         products: rows.into_iter().map(product).collect(),
         exclusions: Vec::new(),
         jobs: Default::default(),

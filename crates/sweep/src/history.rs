@@ -13,11 +13,11 @@ use ixbuild_core::error::Result;
 use ixbuild_core::limits;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::yaml::Document;
-use ixbuild_inferencex::Sources;
 use rustc_hash::FxHashMap;
 
 use crate::keys;
 use crate::keys::Key;
+use crate::preset::rows::Sources;
 
 #[derive(Default)]
 pub struct History {

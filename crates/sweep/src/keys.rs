@@ -10,13 +10,13 @@ use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scena
 use ixbuild_core::limits;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::yaml::{Document, Field, Node};
-use ixbuild_inferencex::{self as inferencex, Layout, Sources, Sweep};
 use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::exclusions;
 use crate::exclusions::{EXCLUDE, Exclusion, SKIP};
+use crate::preset::rows::{self, Layout, Sources, Sweep};
 
 #[derive(Debug)]
 pub struct Key {
@@ -24,7 +24,7 @@ pub struct Key {
     pub span: Span,
     /// Any fault blocks all of the key's jobs.
     pub faults: Vec<Diagnostic>,
-    /// Its scenarios of InferenceX's.
+    /// Its scenarios other than `matrix`.
     pub sweep: Sweep,
     /// The rest: `matrix` scenarios, or a generator's rows.
     pub products: Vec<Product>,
@@ -183,8 +183,8 @@ impl Key {
         }
     }
 
-    pub fn for_matrix(&self) -> inferencex::matrix::Key<'_> {
-        inferencex::matrix::Key { name: &self.name, faults: &self.faults, sweep: &self.sweep }
+    pub fn for_matrix(&self) -> rows::Key<'_> {
+        rows::Key { name: &self.name, faults: &self.faults, sweep: &self.sweep }
     }
 
     /// How many jobs it has, evals aside.
@@ -261,7 +261,7 @@ impl Key {
             let mut name = point.name.clone();
             if uses[&name] > 1 {
                 // Only a sweep over images leaves nothing else to tell its points apart.
-                let ignored = if point.scenario == Scenario::Matrix { &[] } else { inferencex::KEY_FIELDS };
+                let ignored = if point.scenario == Scenario::Matrix { &[] } else { rows::KEY_FIELDS };
                 name = format!("{name}-{}", job::digest_of(&point.params, ignored).short(6));
             }
             let mut id = JobId::new(&self.name, &name);
@@ -280,7 +280,7 @@ impl Key {
 pub fn expand(id: JobId, key: Arc<str>, Point { kind, scenario, tier, params, .. }: Point) -> Job {
     let mut job =
         Job { id, key, kind, scenario, tier, step: Step::Measure, params, profile: Profile::default() };
-    job.profile = inferencex::profile(&job);
+    job.profile = rows::profile(&job);
     if job.profile.curve.is_empty() {
         job.profile.curve = job.key.to_string();
     }

@@ -8,4 +8,5 @@ pub mod graph;
 pub mod history;
 pub mod keys;
 pub mod load;
+pub mod preset;
 pub mod snapshot;

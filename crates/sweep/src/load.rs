@@ -18,11 +18,12 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_core::yaml::Document;
-use ixbuild_inferencex::{self as inferencex, Layout, Sources, late};
 use rayon::prelude::*;
 
 use crate::history::History;
 use crate::keys::Key;
+use crate::preset::rows::{self, Layout, Recipes, Sources};
+use crate::preset::{self, Preset};
 use crate::{generator, keys};
 
 /// Where master configs lie, newest layout first.
@@ -31,6 +32,7 @@ const MASTER_SUFFIXES: [&str; 2] = ["-master.yaml", "-master.yml"];
 
 #[derive(Debug, Clone)]
 pub struct Config {
+    pub preset: &'static dyn Preset,
     pub settings: Settings,
     pub runners: Runners,
     pub keys: Vec<Arc<Key>>,
@@ -63,13 +65,13 @@ pub enum Age<'a> {
 pub struct Loader {
     pub allow_generator: bool,
     pub history: History,
-    pub recipes: late::Recipes,
+    pub recipes: Recipes,
     parsed: Mutex<HashMap<String, (Digest, Arc<Document>)>>,
 }
 
 /// Whether [`find_workspace`] would stop at this tree.
 pub fn holds_sweep(tree: &Tree) -> bool {
-    tree.resolve(settings::PATH).node.is_some() || is_inferencex(tree)
+    tree.resolve(settings::PATH).node.is_some() || preset::of(tree).settings(tree).is_some()
 }
 
 /// A tree from before the sweep existed, with the settings and keys that `today` has. `None` if it has its own.
@@ -83,19 +85,15 @@ pub fn with_configs_of(tree: &Tree, today: &Tree) -> Option<Tree> {
     Some(tree.with(&files.filter_map(version).collect()))
 }
 
-pub fn is_inferencex(tree: &Tree) -> bool {
-    inferencex::preset(tree, configs_folder(tree)).is_some()
-}
-
 /// The nearest folder, from `start` upward, that holds a sweep.
 pub fn find_workspace(start: &Path) -> Result<PathBuf> {
     let holds_sweep = |folder: &Path| {
         let has_masters =
-            |configs: &&str| inferencex::MASTERS.iter().any(|name| folder.join(configs).join(name).exists());
+            |configs: &&str| preset::MASTERS.iter().any(|name| folder.join(configs).join(name).exists());
         ["yaml", "yml"].iter().any(|end| folder.join(settings::PATH).with_extension(end).exists())
             || FOLDERS.iter().any(has_masters)
     };
-    let nested = || Some(start.join(inferencex::SUBFOLDER)).filter(|folder| holds_sweep(folder));
+    let nested = || Some(start.join(preset::SUBFOLDER)).filter(|folder| holds_sweep(folder));
     start.ancestors().find(|folder| holds_sweep(folder)).map(Path::to_owned).or_else(nested).ok_or_else(
         || {
             let message = format!(
@@ -158,7 +156,7 @@ impl Loader {
         };
         let document = |path: &str| tree.read(path).and_then(|bytes| self.document(path, bytes));
 
-        let settings = match (settings_of(tree, folder), present) {
+        let settings = match (settings_of(tree), present) {
             (Err(Error::Input(_)), Some(present)) => present.clone(),
             (settings, _) => settings?,
         };
@@ -209,7 +207,17 @@ impl Loader {
         files.extend(masters);
         files.retain(|file| tree.resolve(file).node.is_some());
         let unreadable = unreadable.into_inner().expect("nothing panics under this lock");
-        Ok(Config { settings, runners, keys, keys_source, pins, folder, files, unreadable })
+        Ok(Config {
+            preset: preset::of(tree),
+            settings,
+            runners,
+            keys,
+            keys_source,
+            pins,
+            folder,
+            files,
+            unreadable,
+        })
     }
 
     pub fn workflow(&self, tree: &Tree, source: &WorkflowEnv) -> Result<Workflow> {
@@ -227,15 +235,15 @@ impl Loader {
     }
 }
 
-pub fn settings_of(tree: &Tree, folder: &str) -> Result<Settings> {
+pub fn settings_of(tree: &Tree) -> Result<Settings> {
     let file = tree.read(settings::PATH)?.map(|bytes| Document::parse(settings::PATH, &bytes)).transpose()?;
-    Ok(Settings::read(file, inferencex::preset(tree, folder))?)
+    Ok(Settings::read(file, preset::of(tree).settings(tree))?)
 }
 
 /// The keys and runners of files that the caller names from `folder`, which need not lie in a workspace.
 pub fn read_files(folder: &Path, masters: &[PathBuf], runners: &Path) -> Result<(Vec<Key>, Runners, Layout)> {
     let workspace = find_workspace(folder).ok().map(|workspace| Tree::open(&workspace)).transpose()?;
-    let settings = workspace.as_ref().map(|tree| settings_of(tree, configs_folder(tree))).transpose()?;
+    let settings = workspace.as_ref().map(settings_of).transpose()?;
     let tree = &workspace.unwrap_or_else(|| Tree::in_memory([]));
     let read = |file: &Path| -> Result<Arc<Document>> {
         let bytes = std::fs::read(folder.join(file)).context(|| format!("cannot read {}", file.display()))?;
@@ -266,7 +274,7 @@ impl Config {
     pub fn assumptions(&self) -> Assumptions {
         let Analysis { mounts, outside_includes, host_env, recipes, chosen, not_read_whole, calls, evals } =
             self.settings.analysis.clone();
-        let variants = Variants { plain: inferencex::VARIANTS, zipped: inferencex::ZIPPED_VARIANTS };
+        let variants = Variants { plain: rows::VARIANTS, zipped: rows::ZIPPED_VARIANTS };
         let configs = self.files.clone();
         Assumptions {
             mounts,

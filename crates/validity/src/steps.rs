@@ -9,7 +9,6 @@ use ixbuild_core::job::Job;
 use ixbuild_core::manifest::Part;
 use ixbuild_core::tree::STORE_FOLDER;
 use ixbuild_core::tree::path::Globs;
-use ixbuild_inferencex as inferencex;
 use ixbuild_store::{Loaded, Namespace, Record, Stored, StoredFile, Unreadable};
 
 use crate::carry::Carried;
@@ -170,7 +169,7 @@ impl FreshnessChecker<'_> {
         let is_vouched_for = record.provenance.imported
             && (step.all_outputs().next().is_none() || record.outputs.iter().any(is_rewritten));
         let is_raw = !is_vouched_for
-            && !inferencex::processed_in_command(&inputs.manifest)
+            && !self.invalidations.head.config.preset.ran_with_processing(&inputs.manifest)
             && raw.iter().filter(|glob| !glob.starts_with('!')).all(has);
         Ok(if is_raw { Processing::Due } else { Processing::Needless })
     }

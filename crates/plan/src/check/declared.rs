@@ -9,7 +9,7 @@ use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind};
 use ixbuild_core::manifest::Difference;
 use ixbuild_core::text::{count, some_of};
-use ixbuild_inferencex as inferencex;
+use ixbuild_sweep::preset::rows;
 
 use super::{Finding, Keys};
 use crate::explain::{Earlier, Edits, advice, effects};
@@ -153,7 +153,7 @@ fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Opti
 
 /// An `append-only` entry promises that every old point stays as it was.
 fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Impact)]) -> Option<Finding> {
-    let is_kept = |old: &Job| inferencex::has_points_of(covered.iter().map(|(job, _)| *job), old);
+    let is_kept = |old: &Job| rows::has_points_of(covered.iter().map(|(job, _)| *job), old);
     let identities: HashSet<_> = covered.iter().map(|(job, _)| job.identity()).collect();
     let others_declare =
         |job: &Job| change.entries.iter().any(|other| other.is_ordinary() && other.covers(job, false));

@@ -5,7 +5,6 @@
 
 mod covered;
 mod declared;
-mod drift;
 mod edited;
 mod patterns;
 mod recipes;
@@ -144,7 +143,15 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
                 .map(|fault| Finding::from_fault(fault, None)),
         );
     }
-    findings.extend(drift::findings(head.snapshot, before.as_ref().map(|base| base.snapshot))?);
+    let base_snapshot = before.as_ref().map(|base| base.snapshot);
+    for drift in head.snapshot.config.preset.generator_drift(head.snapshot, base_snapshot)? {
+        let finding = Finding::new(Rule::GeneratorDrift, drift.diagnostic, drift.keys);
+        findings.push(if drift.changes_jobs {
+            Finding { severity: Severity::Error, ..finding }
+        } else {
+            finding
+        });
+    }
     // Severities come from the base, so that a change cannot lower its own.
     let settings = &before.as_ref().unwrap_or(&head).snapshot.config.settings;
     let mut findings = merged(findings);

@@ -11,6 +11,7 @@ use ixbuild_core::tree::path;
 use ixbuild_core::yaml::{Document, Node};
 
 use super::{Finding, Keys, ResolvedSweep};
+use ixbuild_sweep::preset::rows;
 use ixbuild_sweep::snapshot::JobRef;
 
 pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
@@ -59,7 +60,7 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
                 ));
             }
             let (job, recipe) = (snapshot.job(reference), analyzer.recipe(node, selector));
-            let container = recipe.as_ref().and_then(|recipe| ixbuild_inferencex::container(&recipe.value));
+            let container = recipe.as_ref().and_then(|recipe| rows::container(&recipe.value));
             let Some((container, image)) = container.zip(job.image()) else { continue };
             if !seen.insert((&job.key, selector, image))
                 || !differ(container, image)

@@ -9,7 +9,7 @@ use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::tree::{Tree, path};
 use ixbuild_core::yaml::{Document, Node};
-use ixbuild_inferencex::MODEL;
+use ixbuild_sweep::preset::rows::MODEL;
 
 use super::{Finding, ResolvedSweep};
 use ixbuild_sweep::load::{configs_folder, masters_in};

@@ -8,7 +8,6 @@ use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobKind, Scenario};
 use ixbuild_core::text::{some_of, wildcard};
-use ixbuild_inferencex as inferencex;
 use ixbuild_store::Index;
 
 use super::style::{Draft, Style};
@@ -125,10 +124,11 @@ fn drafts(config: &Config, change: Option<&Change>, request: &Request) -> Result
 }
 
 /// Whether some of the change is committed already. A rebase or fast-forward would then land the entry in a commit of
-/// its own, where it would read as a refresh unless it says otherwise. InferenceX's own gate knows no such field.
+/// its own, where it would read as a refresh unless it says otherwise. A repository's own gate may know no such field.
 fn is_apart_from_edits(change: &Change) -> Result<bool> {
     let tree = &change.after.tree;
-    Ok(tree.tip()? != change.before.tree.commit() && inferencex::gate_against_waivers(tree)?.is_none())
+    Ok(tree.tip()? != change.before.tree.commit()
+        && change.after.config.preset.gate_against_waivers(tree)?.is_none())
 }
 
 fn declarations(

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 use ixbuild_core::text::{count, shell_word};
 use ixbuild_core::tree::Tree;
-use ixbuild_inferencex as inferencex;
+use ixbuild_sweep::preset;
 
 use crate::{Action, Item, Plan};
 use ixbuild_sweep::keys::Key;
@@ -15,7 +15,7 @@ const MOST_NAMES: usize = 4;
 /// How to declare a change or, where only files changed, to avoid paying for it.
 pub fn declare(head: &Tree, base: &Base, is_coverable: bool) -> String {
     let command = format!("ixbuild changelog add -m 'What changed' --base {}", shell_word(&base.revision));
-    let otherwise = match inferencex::gate_against_waivers(head) {
+    let otherwise = match preset::of(head).gate_against_waivers(head) {
         _ if !is_coverable => "",
         _ if base.snapshot.config.settings.defer_landed.0 => {
             ". Without that, their results are behind once it lands"

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use ixbuild_config::{changelog, settings};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::Tree;
-use ixbuild_inferencex as inferencex;
+use ixbuild_sweep::preset;
 
 const SWEEP: [(&str, &str); 4] = [
     (settings::PATH, include_str!("sweep/ixbuild.yaml")),
@@ -30,18 +30,18 @@ const GITHUB: [(&str, &str); 11] = [
     ("ixbuild/promote.sh", include_str!("github/promote.sh")),
 ];
 
-/// What hands InferenceX's results to its dashboard.
+/// The files that send results to a preset's dashboard.
 const DASHBOARD: [(&str, &str); 2] = [
     ("workflows/ixbuild-publish.yml", include_str!("github/publish.yml")),
     ("ixbuild/dashboard.sh", include_str!("github/dashboard.sh")),
 ];
 
-/// The preset for an InferenceX checkout, and a small sweep where there is no workspace.
+/// The settings of the workspace's preset, or a small sweep where there is no workspace.
 pub fn workspace(folder: &Path) -> Result<Vec<(PathBuf, String)>> {
     let found = ixbuild_sweep::load::find_workspace(folder).ok();
     if let Some(workspace) = &found {
         let tree = Tree::open(workspace)?;
-        let preset = inferencex::preset(&tree, ixbuild_sweep::load::configs_folder(&tree));
+        let preset = preset::of(&tree).settings(&tree);
         if preset.is_some() || workspace == folder {
             return Ok(vec![(workspace.join(settings::PATH), preset.unwrap_or_default().to_owned())]);
         }
@@ -62,15 +62,14 @@ pub fn workflows(tree: &Tree, source: Option<(&str, &str)>) -> Result<Vec<(PathB
     if let Some((.., value)) = values.iter().find(|(.., value)| value.contains("${{")) {
         return Err(Error::input(format!("GitHub would read `{value}` as an expression"), "rename it"));
     }
-    let is_inferencex = ixbuild_sweep::load::is_inferencex(tree);
+    let preset = preset::of(tree);
+    let secret = format!("secrets.{}", preset.hub_token_secret());
     let fill = |text: &str| {
-        let secret =
-            if is_inferencex { "secrets.INFERENCEX_OFFICIAL_RO_HF_TOKEN" } else { "secrets.HF_TOKEN" };
-        values.iter().fold(text.replace("secrets.HF_TOKEN", secret), |text, (name, old, new)| {
+        values.iter().fold(text.replace("secrets.HF_TOKEN", &secret), |text, (name, old, new)| {
             text.replace(&format!("{name}: {old}"), &format!("{name}: {}", serde_json::Value::from(*new)))
         })
     };
-    let files = GITHUB.iter().chain(DASHBOARD.iter().filter(|_| is_inferencex));
+    let files = GITHUB.iter().chain(DASHBOARD.iter().filter(|_| preset.has_dashboard()));
     Ok(files.map(|(path, text)| (repo.folder().join(".github").join(path), fill(text))).collect())
 }
 

@@ -54,7 +54,7 @@ impl<'a> PinUpdate<'a> {
         };
         let (jobs, mut images): (Vec<_>, Vec<_>) =
             revisions.named(names)?.into_iter().filter_map(|job| Some((job, tag(job)?))).unzip();
-        if head.is_inferencex() {
+        if head.config.preset.has_own_launchers() {
             head.resolve(&jobs)?;
             jobs.iter()
                 .zip(&images)

@@ -189,13 +189,13 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
 
 /// By position in `jobs`. With the caller's consent they come from the measured tree's own code, which the run used.
 fn recipe_fingerprints(then: &Snapshot, jobs: &[JobRef]) -> Result<BTreeMap<usize, String>> {
-    let own = |(index, &job)| Some((index, then.recipe_fingerprint(then.job(job))?));
+    let own = |(index, &job)| Some((index, then.identifying_variable(then.job(job))?.1));
     let own: BTreeMap<usize, _> = jobs.iter().enumerate().filter_map(own).collect();
     if own.is_empty() || !then.workspace.allows_generator() {
         return Ok(own);
     }
     let rows: Vec<_> = own.keys().map(|&index| &then.job(jobs[index]).params).collect();
-    let theirs = ixbuild_sweep::generator::recipe_fingerprints(&then.tree, &rows)?;
+    let theirs = ixbuild_sweep::preset::recipe_fingerprints(&then.tree, &rows)?;
     Ok(theirs.map(|theirs| own.keys().copied().zip(theirs).collect()).unwrap_or(own))
 }
 

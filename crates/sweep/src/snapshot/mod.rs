@@ -1,6 +1,5 @@
 //! A workspace at one point of its history: its jobs, and the manifest of each one that is asked for.
 
-mod launch;
 mod observed;
 mod setup;
 pub mod steps;
@@ -21,7 +20,6 @@ use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Env, Job};
 use ixbuild_core::manifest::{self, Fingerprint, Manifest, ManifestEntry, Part, Section};
 use ixbuild_core::tree::Tree;
-use ixbuild_inferencex::late::{Launch, Launcher};
 use rayon::prelude::*;
 
 use self::setup::Setups;
@@ -30,6 +28,8 @@ use self::steps::{Build, Builds};
 pub use self::workspace::Workspace;
 use crate::keys::Key;
 use crate::load::Config;
+use crate::preset::Launch;
+use crate::preset::rows::{Launcher, Layout, Sources};
 
 /// Consecutive jobs that one thread resolves, since neighbours have the most to share.
 const NEIGHBOURS: usize = 128;
@@ -72,7 +72,7 @@ pub struct Snapshot<'w> {
     resolved: Vec<OnceLock<Vec<OnceLock<Arc<Resolved>>>>>,
     key_index: HashMap<Arc<str>, usize>,
     pub analyzer: Analyzer,
-    launcher: OnceLock<Launcher>,
+    pub(crate) launcher: OnceLock<Launcher>,
     setups: Mutex<Setups>,
     builds: Mutex<Builds>,
     observed: Mutex<observed::Known>,
@@ -149,8 +149,13 @@ impl<'w> Snapshot<'w> {
         (is_same && job.image().is_none_or(same_pin)).then_some(twin)
     }
 
-    pub fn is_inferencex(&self) -> bool {
-        crate::load::is_inferencex(&self.tree)
+    pub fn sources(&self) -> Sources<'_> {
+        let (tree, recipes) = (&*self.tree, &self.workspace.loader.recipes);
+        Sources { layout: Layout::of(tree), runners: &self.config.runners, tree, recipes }
+    }
+
+    pub fn identifying_variable(&self, job: &Job) -> Option<(&'static str, String)> {
+        self.config.preset.identifying_variable(self, job)
     }
 
     /// Whether a job's command or one of its files holds this text.
@@ -163,9 +168,9 @@ impl<'w> Snapshot<'w> {
         resolved.setup.task.command.contains(text) || resolved.dependencies.paths.iter().any(holds_it)
     }
 
-    /// Refuses a pin that would not decide what runs. InferenceX's launchers keep each image under its tag.
+    /// Refuses a pin that would not decide what runs. A repository's own launchers keep each image under its tag.
     pub fn check_pin(&self, image: &str, resolved: &Resolved) -> Result<()> {
-        if !self.is_inferencex() || self.mentions(resolved, "IMAGE_DIGEST") {
+        if !self.config.preset.has_own_launchers() || self.mentions(resolved, "IMAGE_DIGEST") {
             return Ok(());
         }
         Err(ixbuild_core::error::Error::input(
@@ -215,7 +220,7 @@ impl<'w> Snapshot<'w> {
     /// All but the blockers that need the job's key, so that may be gone.
     pub fn analyse(&self, worker: &mut Worker, job: &Job) -> Result<Resolved> {
         let setup = self.setup(job)?;
-        let (env, mut launch) = (self.env(job, &setup.task), self.launch(job));
+        let (env, mut launch) = (self.env(job, &setup.task), self.config.preset.launch(self, job));
         let dependencies = worker.analyse(&setup.entry_point(&env, std::mem::take(&mut launch.choices)))?;
         let own = self.own_part(job, &env, &setup, &dependencies, &launch);
         let mut manifest = Manifest {
@@ -247,15 +252,17 @@ impl<'w> Snapshot<'w> {
     /// What a job does, on each kind of node that makes a difference.
     pub fn effects(&self, job: &Job) -> Result<Vec<(Option<String>, Vec<EffectLine>)>> {
         let setup = self.setup(job)?;
-        Ok(Worker::new(&self.analyzer)
-            .effects(&setup.entry_point(&self.env(job, &setup.task), self.launch(job).choices)))
+        Ok(Worker::new(&self.analyzer).effects(
+            &setup.entry_point(&self.env(job, &setup.task), self.config.preset.launch(self, job).choices),
+        ))
     }
 
     /// What reaches what for a job and for its build, on each kind of node that makes a difference.
     pub fn graphs(&self, job: &Job) -> Result<Vec<Graph>> {
         let setup = self.setup(job)?;
-        let mut graphs = Worker::new(&self.analyzer)
-            .graphs(&setup.entry_point(&self.env(job, &setup.task), self.launch(job).choices))?;
+        let mut graphs = Worker::new(&self.analyzer).graphs(
+            &setup.entry_point(&self.env(job, &setup.task), self.config.preset.launch(self, job).choices),
+        )?;
         if let Some(build) = Self::build_job(job, &setup) {
             graphs.extend(self.graphs(&build)?);
         }

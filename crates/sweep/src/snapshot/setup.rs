@@ -98,13 +98,12 @@ impl Snapshot<'_> {
     fn hardware_entries(&self, job: &Job, settings: &Settings) -> Vec<ManifestEntry> {
         let label = job.runner();
         let hardware = |name: &str, value: &str| ManifestEntry::new(Section::Hardware, name, value);
-        // Which of a cluster's facts count for a late job depends on its model, so they are in its own part.
         let facts = self
             .config
             .runners
             .hardware
             .get(label)
-            .filter(|_| !ixbuild_inferencex::is_late(job))
+            .filter(|_| !self.config.preset.launch_gives_hardware(job))
             .into_iter()
             .flatten();
         let mut entries: Vec<_> = facts.map(|(name, value)| hardware(name, &job::text_of(value))).collect();

@@ -57,7 +57,7 @@ pub fn process_job(job: &Job, measurement: u128) -> Job {
 }
 
 /// A job's parameters, without what only its processing has.
-pub(super) fn measured_row(job: &Job) -> Params {
+pub(crate) fn measured_row(job: &Job) -> Params {
     let mut row = job.params.clone();
     row.shift_remove(MEASUREMENT);
     row

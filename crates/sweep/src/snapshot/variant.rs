@@ -16,7 +16,7 @@ impl<'w> Snapshot<'w> {
     pub fn on(&self, tree: Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Self> {
         let mut config = self.config.clone();
         if !tree.has_same_version(&self.tree.hiding(&[]), settings::PATH)? {
-            match crate::load::settings_of(&tree, config.folder) {
+            match crate::load::settings_of(&tree) {
                 Err(Error::Input(_)) => {}
                 settings => config.settings = settings?,
             }

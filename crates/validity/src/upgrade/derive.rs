@@ -15,7 +15,6 @@ use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{self, Manifest, ManifestEntry, Section};
 use ixbuild_core::tree::{Kind, Tree};
-use ixbuild_inferencex as inferencex;
 use ixbuild_store::{Obstacle, Unreadable};
 
 use super::stored_inputs::{Edits, StoredInputs, existing, state};
@@ -182,7 +181,7 @@ impl<'a> Rebuild<'a> {
         let (stored_inputs, old) = (self.stored_inputs, &self.stored_inputs.manifest);
         let new = snapshot.analyse(worker, &stored_inputs.job())?.manifest;
         let was_one_step =
-            snapshot.config.settings.has_preset_command && inferencex::processed_in_command(old);
+            snapshot.config.settings.has_preset_command && snapshot.config.preset.ran_with_processing(old);
         same_settings(old, &new, was_one_step)?;
         if old.version == 1 && launch_step_sets_variables(snapshot, &stored_inputs.job())? {
             return Err(Mismatch::in_settings(
