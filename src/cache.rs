@@ -10,7 +10,7 @@ use ixbuild_core::text::{count, duration};
 use ixbuild_plan::keep;
 use ixbuild_store::{Damage, Record, RecordName, RecordStatus, Store, Unreadable};
 use ixbuild_validity::Revisions;
-use ixbuild_validity::verdict::VerifyLevel;
+use ixbuild_validity::freshness::VerifyLevel;
 
 use crate::output::{self, cell, heading, say};
 use crate::{Done, Session};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::Args;
 use indicatif::HumanBytes;
 use ixbuild_core::text::count;
-use ixbuild_plan::keep::{Kept, Leave, Survey};
+use ixbuild_plan::keep::{GcOverrides, Kept, Survey};
 use ixbuild_run::journal;
 use ixbuild_store::gc::{self, Policy};
 use ixbuild_store::{RecordStatus, Store};
@@ -51,8 +51,9 @@ impl Gc {
     pub fn run(self, workspace: &Workspace, store: &Store, out: &mut dyn Write) -> Done {
         let older_than = self.older_than.or(self.max_size.is_none().then_some(DEFAULT_AGE));
         let policy = Policy { older_than, max_bytes: self.max_size, dry_run: self.dry_run };
-        let leave = Leave { unsent: self.unsent, unjudged: self.unjudged, ignored: self.ignore.into() };
-        let survey = Survey::of(workspace, store, self.shared, &leave)?;
+        let overrides =
+            GcOverrides { unsent: self.unsent, unjudged: self.unjudged, ignored: self.ignore.into() };
+        let survey = Survey::of(workspace, store, self.shared, &overrides)?;
         let is_needless = |scope: &_, name: &_| survey.kept(scope, name).is_none();
         let collected = gc::collect(store, self.shared, policy, is_needless, || journal::records(store))?;
         for (scope, record_status, record) in collected.dropped.iter().filter(|_| self.dry_run) {

@@ -9,7 +9,7 @@ use ixbuild_plan::failing::Failures;
 use ixbuild_results::compare::{noise_text, unknown_metric};
 use ixbuild_results::history::{Entry, Historian};
 use ixbuild_results::judge::Verdict;
-use ixbuild_validity::verdict::VerifyLevel;
+use ixbuild_validity::freshness::VerifyLevel;
 
 use crate::output::{self, Format, cell, heading};
 use crate::{Done, Session};
@@ -90,7 +90,7 @@ impl History {
         }
         let failures = Failures::of(&store);
         for (job, resolved) in jobs.iter().map(|&job| (head.job(job), head.resolved(job))) {
-            if freshness.verdict(job, resolved)?.is_err()
+            if freshness.best_result(job, resolved)?.is_err()
                 && let Some(failure) = failures.last(&freshness, job, resolved, None)?
             {
                 let line = format!("{} {failure} with today's inputs.", job.id);

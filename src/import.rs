@@ -40,6 +40,7 @@ impl Import {
             &self.results,
             measured,
             &Destination::new(revisions, &store, self.dry_run)?,
+            &session.env,
         )?;
         crate::reuse::summary(out, &outcome, &store, self.dry_run)?;
         Ok((!outcome.refused.is_empty()).into())

@@ -16,9 +16,10 @@ use ixbuild_plan::cost::{Basis, Total};
 use ixbuild_plan::explain;
 use ixbuild_plan::explain::{Explainer, advice};
 use ixbuild_plan::{Action, Item};
-use ixbuild_validity::carry::Carried;
-use ixbuild_validity::change::ChangeKind;
-use ixbuild_validity::verdict::{Stale, Valid};
+use ixbuild_validity::diff::ChangeKind;
+use ixbuild_validity::freshness::Valid;
+use ixbuild_validity::judge::Decision;
+use ixbuild_validity::stale::Stale;
 use serde::Serialize;
 
 use crate::output::{self, cell, heading, hours, number};
@@ -131,7 +132,7 @@ struct Heading {
 }
 
 /// The jobs with one action and reason, by key.
-type Groups<'p, 'a> = IndexMap<Heading, IndexMap<&'p str, Vec<&'p Item<'a>>>>;
+type Groups<'p, 'a> = IndexMap<Heading, IndexMap<&'p str, Vec<&'p Item>>>;
 
 fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
     let (mut groups, mut explainer) = (Groups::new(), Explainer::new(plan));
@@ -140,7 +141,7 @@ fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
         let held =
             reasons.pop_if(|_| item.action == Action::Hold).map(|why| format!("; {why}")).unwrap_or_default();
         let carried = item.verdict.iter().flat_map(|valid| &valid.carried);
-        let deferrals = carried.filter(|own| matches!(own, Carried::Entry(Cover::Deferral, _))).count();
+        let deferrals = carried.filter(|own| matches!(own, Decision::Entry(Cover::Deferral, _))).count();
         let more = match if is_due { reasons.len() } else { deferrals } {
             0 | 1 => String::new(),
             all => format!(", and {} more", all - 1),
@@ -256,7 +257,7 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
             all.iter()
                 .filter(|item| {
                     item.job.kind == kind
-                        && item.impact.as_ref().is_some_and(|impact| impact.status == status)
+                        && item.impact.as_ref().is_some_and(|impact| impact.diff.status == status)
                 })
                 .count()
         };
@@ -441,7 +442,7 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
             fingerprint: item.resolved.fingerprint,
             inputs: item.resolved.inputs(),
             unpinned: explain::unpinned(head, job, &item.resolved),
-            change: impact.map(|impact| impact.status),
+            change: impact.map(|impact| impact.diff.status),
             declared: impact.map(|impact| impact.declared),
             waived: !item.is_behind()
                 && (impact.is_some_and(|impact| impact.cover() == Some(Cover::Waiver))

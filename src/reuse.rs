@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::{ArgGroup, Args};
 use ixbuild_core::error::Error;
-use ixbuild_run::import::run as import;
-use ixbuild_run::import::run::Import;
+use ixbuild_run::import::workflow as import;
+use ixbuild_run::import::workflow::Import;
 use ixbuild_run::promote;
 use ixbuild_run::promote::{Destination, Outcome};
 use ixbuild_store::{Scope, Store};
@@ -62,7 +62,7 @@ impl Reuse {
                     merged_into,
                     full_length: self.full_length,
                 };
-                import::import(revisions, &import, &destination()?)?
+                import::import(revisions, &import, &destination()?, &session.env)?
             } else {
                 let offered = promote::offered(
                     revisions,

@@ -22,9 +22,8 @@ use ixbuild_run::queue::Policy;
 use ixbuild_run::slurm::Slurm;
 use ixbuild_run::{Event, Options, Outcome, Report};
 use ixbuild_store::Store;
-use ixbuild_sweep::snapshot::{JobRef, Workspace};
-use ixbuild_validity::Base;
-use ixbuild_validity::verdict::VerifyLevel;
+use ixbuild_sweep::snapshot::Workspace;
+use ixbuild_validity::freshness::VerifyLevel;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::output::{self, cell, hours, number, say};
@@ -96,17 +95,29 @@ impl Run {
         // A job that was planned elsewhere was planned to run, perhaps to catch up.
         let exactly = self.expect.is_some();
         let catch_up = (exactly || self.pick.catch_up).then(|| self.limits.budget());
-        let plan = Plan::new(
-            revisions,
-            &store,
-            &Selection { force: self.force, exactly, verify_level, catch_up, ..selection },
-        )?;
-        let options = self.options(session);
-        let code = execute(&plan, &store, &options, self.out.as_deref(), out)?;
-        match revisions.base.as_ref().filter(|_| code == 0 && options.step == Some(Step::Build)) {
-            Some(base) => build_base(session, &plan, base, &store, &options, out),
-            None => Ok(code),
+        let selection = Selection { force: self.force, exactly, verify_level, catch_up, ..selection };
+        let (mut plan, options) = (Plan::new(revisions, &store, &selection)?, self.options(session));
+        // What an edited `accept` refuses must be measured, so the plan is only final once it has run.
+        if options.step != Some(Step::Build) && plan.items.iter().any(|item| item.is_due(Step::Accept)) {
+            say("Running the edited `accept` on stored outputs.");
+            if let (_, signal @ 1..) = carry_out(&plan, &store, &options.for_checks(), true)? {
+                return Ok(128 + signal as u8);
+            }
+            plan = Plan::new(revisions, &store, &selection)?;
         }
+        let code = execute(&plan, &store, &options, self.out.as_deref(), out)?;
+        let unbuilt =
+            if code == 0 && options.step == Some(Step::Build) { plan.unbuilt_in_base() } else { Vec::new() };
+        let Some(base) = revisions.base.as_ref().filter(|_| !unbuilt.is_empty()) else { return Ok(code) };
+        say("Building the base too.");
+        let selection = Selection { names: unbuilt, exactly: true, ..Selection::default() };
+        execute(
+            &Plan::new(session.base_alone(&base.snapshot)?, &store, &selection)?,
+            &store,
+            &options,
+            None,
+            out,
+        )
     }
 
     fn is_bare(&self) -> bool {
@@ -131,30 +142,6 @@ impl Run {
             ..usual
         }
     }
-}
-
-/// Makes the base's builds of the changed jobs too, where the store cannot say what they give.
-fn build_base(
-    session: &Session,
-    plan: &Plan,
-    base: &Base,
-    store: &Store,
-    options: &Options,
-    out: &mut dyn Write,
-) -> Done {
-    let is_unknown = |job: &JobRef| {
-        let (side, resolved) = (&base.snapshot, base.snapshot.resolved(*job));
-        resolved.build.is_some()
-            && plan.freshness.carrier.builds().outputs(side, side.job(*job), resolved).is_empty()
-    };
-    let earlier = plan.items.iter().filter_map(|item| item.impact.as_ref()?.earlier).filter(is_unknown);
-    let names = Vec::from_iter(earlier.map(|job| base.snapshot.job(job).id.to_string()));
-    if names.is_empty() {
-        return Ok(0);
-    }
-    say("Building the base too.");
-    let selection = Selection { names, exactly: true, ..Selection::default() };
-    execute(&Plan::new(session.base_alone(&base.snapshot)?, store, &selection)?, store, options, None, out)
 }
 
 /// Stores what earlier runs have left unfinished. It comes before the plan.
@@ -264,7 +251,7 @@ fn warn_of_lacking_metrics(plan: &Plan, report: &Report) {
     for ((item, outcome), sample) in plan.items.iter().zip(&report.outcomes).zip(&report.samples) {
         let sample = sample.clone().filter(|_| matches!(outcome, Outcome::Ran { .. }));
         if let Some(why) =
-            sample.and_then(|own| lack_of_metrics(&plan.revisions.head, &item.job, &item.resolved, own))
+            sample.and_then(|sample| lack_of_metrics(&plan.revisions.head, &item.job, &item.resolved, sample))
         {
             lacking.entry(why).or_default().push(item.job.id.as_str());
         }
@@ -407,7 +394,7 @@ pub fn failures(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result
                     cell(why),
                     output::quoted(tail, "  ")
                 )?;
-                if *id == item.job.id.of_process() {
+                if *id == item.job.id.of_step(Step::Process) {
                     let own = &item.job.id;
                     writeln!(
                         out,

@@ -8,6 +8,7 @@ use console::style;
 use indexmap::IndexMap;
 use ixbuild_analysis::NoteKind;
 use ixbuild_config::changelog::Cover;
+use ixbuild_core::job::Step;
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::{clip, count, shell_word, some_of};
 use ixbuild_core::tree::path;
@@ -17,8 +18,9 @@ use ixbuild_plan::explain;
 use ixbuild_plan::explain::{Author, Explainer, Explanation, advice};
 use ixbuild_plan::{Item, Plan, Selection};
 use ixbuild_sweep::snapshot::steps;
-use ixbuild_validity::origins::Origin;
-use ixbuild_validity::verdict::{Stale, Valid, VerifyLevel};
+use ixbuild_validity::decisions::Decisions;
+use ixbuild_validity::freshness::{Valid, VerifyLevel};
+use ixbuild_validity::stale::Stale;
 
 use crate::output::{self, cell, number, plain};
 use crate::{Done, Pick, Session};
@@ -57,7 +59,8 @@ impl Why {
         }
         let mut groups: IndexMap<_, Vec<&Item>> = IndexMap::new();
         for item in &plan.items {
-            let declared = item.impact.as_ref().map(|impact| (impact.status.to_string(), impact.declared));
+            let declared =
+                item.impact.as_ref().map(|impact| (impact.diff.status.to_string(), impact.declared));
             groups.entry((&item.job.key, item.action, plan.reasons(item), declared)).or_default().push(item);
         }
         groups.sort_by_key(|_, items| Reverse((items[0].action.urgency(), items[0].is_behind())));
@@ -104,10 +107,10 @@ impl Why {
                 writeln!(out, "  hint: {}", cell(hint))?;
             }
             if let Err(Stale::Refreshed { entry, .. }) = &items[0].verdict {
-                let origins = &plan.freshness.invalidations.origins;
-                match (origins.landing(*entry)?, origins.origin(*entry)?) {
+                let Decisions { history, ledger, .. } = &plan.freshness.decisions;
+                match (history.commit(ledger.depth(*entry)?)?, history.merge_base()?) {
                     (Some(commit), _) => writeln!(out, "    added by {}", cell(commit))?,
-                    (_, Origin::Unknown) => writeln!(
+                    (_, None) => writeln!(
                         out,
                         "    added after the result; outside git, every such entry is a refresh"
                     )?,
@@ -138,9 +141,10 @@ fn effects(out: &mut dyn Write, plan: &Plan) -> Done {
         let message = format!("--effects is for one job, and this names {}", count(plan.items.len(), "job"));
         return Err(ixbuild_core::error::Error::input(message, format!("name one{example}")).into());
     };
-    let process = item.resolved.setup.task.process.as_ref().map(|_| steps::process_job(&item.job, 0));
+    let process =
+        item.resolved.setup.task.process.as_ref().map(|_| steps::later_job(&item.job, Step::Process, 0));
     let mut all = Vec::new();
-    for job in item.resolved.build.iter().map(|build| &build.job).chain([&*item.job]).chain(&process) {
+    for job in item.resolved.build.iter().map(|build| &*build.job).chain([&*item.job]).chain(&process) {
         all.extend(
             plan.revisions.head.effects(job)?.into_iter().map(|(family, lines)| (&job.id, family, lines)),
         );

@@ -1,16 +1,21 @@
 //! Plays seeded histories of pull requests against a model that knows nothing of commits or of how they land. No stale
-//! result may be served, and no fresh or behind one dropped. `TEST_SEEDS` makes it run longer.
+//! result may be served, and no fresh or behind one dropped. Before each landing, `check --base` must predict what the
+//! model says afterwards. `TEST_SEEDS` makes it run longer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fastrand::Rng;
+use serde_json::Value;
 
 use crate::lab::{Lab, MASTER, SETTINGS, key};
 
 const LIBRARY: &str = "jobs/lib.sh";
-/// Variables that every job reads. Each key has two of its own, in a function of the same file.
-const SHARED: [&str; 3] = ["A", "B", "C"];
-const PULLS: usize = 7;
+/// The source of a build that drops its comments, and a file that jobs read by a name which analysis cannot see.
+const SOURCE: &str = "program.in";
+const OBSERVED: &str = "tuning";
+/// Variables that every job reads. Each key has two of its own, in a function of the library.
+const SHARED: [&str; 5] = ["A", "B", "C", "BUILT", "SEEN"];
+const PULLS: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Kind {
@@ -23,6 +28,8 @@ enum Kind {
     Waived,
     Deferred,
     Undeclared,
+    /// It edits a comment in the build's source, with no entry.
+    Comment,
 }
 
 /// Each variable's value: the number of the pull request that set it, or 0.
@@ -34,6 +41,10 @@ struct Pull {
     kind: Kind,
     key: String,
     edits: Values,
+    /// What the edited variables held before.
+    replaced: Values,
+    /// The number of the pull request whose edits it takes back. A revert has no entry.
+    reverts: Option<usize>,
     /// It edited its variable again after it was measured.
     has_later_edit: bool,
 }
@@ -58,6 +69,8 @@ struct Model {
     keys: Vec<String>,
     landed: Vec<Pull>,
     results: Vec<Measurement>,
+    /// The keys that have run here, so that the store knows what they read.
+    observed: BTreeSet<String>,
 }
 
 fn variables(key: &str) -> [String; 2] {
@@ -65,27 +78,37 @@ fn variables(key: &str) -> [String; 2] {
 }
 
 impl Model {
-    fn measure(&mut self, key: &str, own: Option<&Pull>) {
-        let pulls = || self.landed.iter().chain(own);
+    fn measure(&mut self, key: &str, open: Option<&Pull>) {
+        self.observed.insert(key.to_owned());
+        self.results.push(self.measurement(key, open));
+    }
+
+    fn measurement(&self, key: &str, open: Option<&Pull>) -> Measurement {
+        let pulls = || self.landed.iter().chain(open);
         let mut values: Values =
             SHARED.map(str::to_owned).into_iter().chain(variables(key)).map(|name| (name, 0)).collect();
         for (name, value) in pulls().flat_map(|pull| &pull.edits) {
-            values.entry(name.clone()).and_modify(|own| *own = *value);
+            values.entry(name.clone()).and_modify(|held| *held = *value);
         }
-        self.results.push(Measurement {
-            key: key.to_owned(),
-            values,
-            seen: pulls().map(|pull| pull.number).collect(),
-        });
+        Measurement { key: key.to_owned(), values, seen: pulls().map(|pull| pull.number).collect() }
     }
 
     fn state_of(&self, result: &Measurement) -> State {
         let mut state = State::Fresh;
-        for pull in &self.landed {
+        // An edit and its revert cancel out for a result that has seen neither.
+        let mut cancelled = BTreeSet::new();
+        for pull in self.landed.iter().filter(|pull| !result.seen.contains(&pull.number)) {
+            if let Some(target) = pull.reverts.filter(|target| !result.seen.contains(target))
+                && cancelled.insert(target)
+            {
+                cancelled.insert(pull.number);
+            }
+        }
+        for pull in self.landed.iter().filter(|pull| !cancelled.contains(&pull.number)) {
             let is_unseen = !result.seen.contains(&pull.number);
             let is_missed = |(name, value): (&String, &usize)| {
-                result.values.get(name).is_some_and(|own| {
-                    is_unseen || pull.has_later_edit && own != value && *own == pull.number
+                result.values.get(name).is_some_and(|held| {
+                    is_unseen || pull.has_later_edit && held != value && *held == pull.number
                 })
             };
             state = match pull.kind {
@@ -108,7 +131,7 @@ impl Model {
     fn state(&self, key: &str) -> State {
         let states =
             self.results.iter().filter(|result| result.key == key).map(|result| self.state_of(result));
-        states.fold(State::Stale, |best, own| if own > best { own } else { best })
+        states.fold(State::Stale, |best, state| if state > best { state } else { best })
     }
 }
 
@@ -126,11 +149,16 @@ impl Play {
         let defers_landed = seed % 2 == 1;
         lab.write(
             SETTINGS,
-            &format!("command: bash jobs/$NAME.sh\noutputs: [result.json]\ndefer-landed: {defers_landed}\n"),
+            &format!(
+                "command: bash jobs/$NAME.sh\noutputs: [result.json]\ndefer-landed: {defers_landed}\n\
+                 build: {{ command: grep export {SOURCE} >program, outputs: [program] }}\n"
+            ),
         );
         lab.write(MASTER, "");
         // The lines are apart only so that git itself can merge them.
-        lab.write(LIBRARY, &SHARED.map(|name| format!("export {name}=0\n\n")).concat());
+        lab.write(LIBRARY, "export A=0\n\nexport B=0\n\nexport C=0\n\n");
+        lab.write(SOURCE, "export BUILT=0\n\nNotes:\n");
+        lab.write(OBSERVED, "export SEEN=0\n");
         lab.write("perf-changelog.yaml", "- { config-keys: ['*'], description: [First], pr-link: XXX }\n");
         lab.write(".gitattributes", "perf-changelog.yaml merge=ixbuild\n");
         let model = Model { defers_landed, ..Model::default() };
@@ -152,15 +180,24 @@ impl Play {
         self.lab.append(LIBRARY, &format!("tune_{name}() {{\n  export {one}=0\n\n  export {two}=0\n}}\n"));
         self.lab.write(
             &format!("jobs/{name}.sh"),
-            &format!("source {LIBRARY}\ntune_{name}\nprintenv {one} {two} A B C >result.json\n"),
+            &format!(
+                "source {LIBRARY}\ntune_{name}\nprintenv {one} {two} A B C >result.json\n\
+                 cat program >>result.json\n\
+                 awk 'BEGIN {{ getline line <(\"tun\" \"ing\"); print line }}' >>result.json\n"
+            ),
         );
     }
 
     fn set(&self, name: &str, value: usize) {
-        let text = self.lab.read(LIBRARY);
+        let file = match name {
+            "BUILT" => SOURCE,
+            "SEEN" => OBSERVED,
+            _ => LIBRARY,
+        };
+        let text = self.lab.read(file);
         let line = text.lines().find(|line| line.contains(&format!("export {name}="))).unwrap();
         self.lab.replace(
-            LIBRARY,
+            file,
             &format!("{line}\n"),
             &format!("{}={value}\n", line.split_once('=').unwrap().0),
         );
@@ -171,8 +208,16 @@ impl Play {
         use Kind::*;
         let kind = self
             .rng
-            .choice([Declared, Declared, NewKey, Widened, Refresh, Waived, Waived, Deferred, Undeclared])
+            .choice([
+                Declared, Declared, NewKey, Widened, Refresh, Waived, Waived, Deferred, Undeclared, Comment,
+            ])
             .unwrap();
+        // The newest edit of shared variables may be a revert itself. Reverting that lands the first edit again.
+        let is_shared = |pull: &&Pull| matches!(pull.kind, Waived | Deferred | Undeclared);
+        let is_free = |name: &String| !self.open.iter().any(|pull| pull.edits.contains_key(name));
+        let newest = self.model.landed.iter().rfind(is_shared).filter(|pull| pull.edits.keys().all(is_free));
+        let reverted = newest.filter(|_| self.rng.u8(..3) == 0).cloned();
+        let kind = if reverted.is_some() { Undeclared } else { kind };
         let key = if kind == NewKey {
             format!("k{number}x")
         } else {
@@ -183,30 +228,32 @@ impl Play {
             Waived | Deferred | Undeclared => SHARED.map(str::to_owned).to_vec(),
             _ => Vec::new(),
         };
-        names.retain(|name| !self.open.iter().any(|pull| pull.edits.contains_key(name)));
+        names.retain(is_free);
         self.rng.shuffle(&mut names);
         names.truncate(self.rng.usize(1..=2));
-        let has_no_edit = names.is_empty() && !matches!(kind, NewKey | Widened | Refresh);
-        if has_no_edit || matches!(kind, NewKey | Widened) && self.open.iter().any(|pull| pull.kind == kind) {
+        let has_no_edit = names.is_empty() && !matches!(kind, NewKey | Widened | Refresh | Comment);
+        if has_no_edit
+            || matches!(kind, NewKey | Widened | Comment) && self.open.iter().any(|pull| pull.kind == kind)
+        {
             return;
         }
         let lab = self.lab.clone();
-        let mut pull = Pull {
-            number,
-            kind,
-            key,
-            edits: names.into_iter().map(|name| (name, number)).collect(),
-            has_later_edit: false,
-        };
+        let new_values = || names.into_iter().map(|name| (name, number)).collect();
+        let edits: Values = reverted.as_ref().map_or_else(new_values, |pull| pull.replaced.clone());
+        let mut replaced = self.model.measurement(&key, None).values;
+        replaced.retain(|name, _| edits.contains_key(name));
+        let reverts = reverted.map(|pull| pull.number);
+        let mut pull = Pull { number, kind, key, edits, replaced, reverts, has_later_edit: false };
         lab.git(&format!("switch -qc pull{number} main"));
-        for name in pull.edits.keys() {
-            self.set(name, number);
-            if self.rng.bool() {
+        for (name, &value) in &pull.edits {
+            self.set(name, value);
+            if self.rng.bool() && reverts.is_none() {
                 lab.commit();
             }
         }
         match kind {
             NewKey => self.add_key(&pull.key),
+            Comment => lab.append(SOURCE, &format!("Note {number}\n")),
             Widened => lab.replace(
                 &format!("configs/{}-master.yaml", pull.key),
                 "[1",
@@ -223,7 +270,7 @@ impl Play {
             Deferred => "--defer".to_owned(),
             _ => String::new(),
         };
-        if kind != Undeclared {
+        if !matches!(kind, Undeclared | Comment) {
             lab.ix(&format!("changelog add -m 'Change {number}' {flags}")).exits(0).says("Added");
         }
         lab.commit();
@@ -242,9 +289,46 @@ impl Play {
         self.open.push(pull);
     }
 
-    fn land(&mut self) {
+    /// What `check --base` and `plan --base` say of each key on a trial merge, for a result of main's tip.
+    fn predict(&self, branch: &str) -> BTreeMap<String, State> {
+        let lab = &self.lab;
+        lab.git(&format!("switch -q --detach main && git merge -q --no-ff --no-edit {branch}"));
+        lab.ix("run --step build --base main").exits(0);
+        let report = lab.ix("check --base main --format json").json();
+        let mut states =
+            BTreeMap::from_iter(self.model.observed.iter().map(|key| (key.clone(), State::Fresh)));
+        let mut lower = |key: &Value, to: State| {
+            if let Some(state) = states.get_mut(key.as_str().unwrap()).filter(|state| to < **state) {
+                *state = to;
+            }
+        };
+        for finding in report["findings"].as_array().unwrap() {
+            let state = match finding["rule"].as_str().unwrap() {
+                "deferral" => State::Behind,
+                "undeclared-change" if finding["hint"].to_string().contains("will be behind") => {
+                    State::Behind
+                }
+                "undeclared-change" => State::Stale,
+                "refresh" if finding["message"].to_string().contains("again") => State::Stale,
+                _ => continue,
+            };
+            finding["keys"].as_array().unwrap().iter().for_each(|key| lower(key, state));
+        }
+        for job in lab.jobs("'*/size1' --base main") {
+            if job["declared"] == true && job["change"] == "changed" {
+                lower(&job["key"], State::Stale);
+            }
+        }
+        lab.git("switch -q main");
+        states.retain(|key, _| self.model.keys.contains(key));
+        states
+    }
+
+    fn land(&mut self, seed: u64) {
         let pull = self.open.swap_remove(self.rng.usize(..self.open.len()));
         let branch = format!("pull{}", pull.number);
+        let predicted = self.predict(&branch);
+        let of_tip = Vec::from_iter(predicted.keys().map(|key| self.model.measurement(key, None)));
         let mut ways = vec![
             format!("merge -q --squash {branch} && git commit -qm Squash"),
             format!("merge -q --no-ff --no-edit {branch}"),
@@ -255,7 +339,7 @@ impl Play {
                 "rebase -q main {branch} && git switch -q main && git merge -q --ff-only {branch}"
             ));
             // Only the order of entries tells which parent of such a merge was main.
-            ways.extend((pull.kind != Kind::Undeclared).then(|| {
+            ways.extend((!matches!(pull.kind, Kind::Undeclared | Kind::Comment)).then(|| {
                 format!("switch -q {branch} && git merge -q --no-edit main && git switch -q main && git merge -q --ff-only {branch}")
             }));
         }
@@ -264,6 +348,9 @@ impl Play {
         self.lab.git(&format!("{way} && git branch -qD {branch} && git reflog expire --expire=now --all && git gc -q --prune=now"));
         self.model.keys.extend((pull.kind == Kind::NewKey).then(|| pull.key.clone()));
         self.model.landed.push(pull);
+        let actual = of_tip.iter().map(|result| (result.key.clone(), self.model.state_of(result)));
+        assert_eq!(predicted, actual.collect(), "seed {seed}\n{}", self.story.join("\n"));
+        self.lab.ix("run --step build").exits(0);
     }
 
     fn check(&mut self, seed: u64) {
@@ -284,7 +371,13 @@ impl Play {
                 job["reasons"],
                 self.story.join("\n")
             );
-            if state == State::Stale && self.rng.bool() {
+            if state != State::Fresh && self.model.observed.contains(key) && self.rng.u8(..4) == 0 {
+                let folder = format!("../import{}", self.story.len());
+                self.lab.write(&format!("{folder}/{key}/size1/result.json"), &folder);
+                self.lab.ix(&format!("import {folder} --measured main")).exits(0);
+                self.model.results.push(self.model.measurement(key, None));
+                self.story.push(format!("import {key}"));
+            } else if state == State::Stale && self.rng.bool() {
                 self.lab.ix(&format!("run {key}/size1")).exits(0);
                 self.model.measure(key, None);
                 self.story.push(format!("measure {key}"));
@@ -295,16 +388,16 @@ impl Play {
 
 #[test]
 fn every_way_of_landing_agrees_with_the_model() {
-    let seeds = std::env::var("TEST_SEEDS").map_or(6, |seeds| seeds.parse().unwrap());
-    // In the last two, the base branch runs through the second parents of merges.
-    for seed in (0..seeds).chain([41, 58]) {
+    let seeds = std::env::var("TEST_SEEDS").map_or(8, |seeds| seeds.parse().unwrap());
+    let first = std::env::var("TEST_FIRST_SEED").map_or(0, |seed| seed.parse().unwrap());
+    for seed in first..first + seeds {
         let (mut play, mut number) = (Play::new(seed), 0);
         while number < PULLS || !play.open.is_empty() {
             if number < PULLS && (play.open.is_empty() || play.open.len() < 3 && play.rng.bool()) {
                 number += 1;
                 play.propose(number);
             } else {
-                play.land();
+                play.land(seed);
                 play.check(seed);
             }
         }

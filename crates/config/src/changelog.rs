@@ -185,6 +185,19 @@ pub fn split(text: &str) -> (&str, Vec<&str>) {
     )
 }
 
+/// The offset of the entry in which two changelogs first differ, or of an earlier one. The text before it is the same.
+pub fn shared_start(one: &str, other: &str) -> usize {
+    const CHUNK: usize = 64;
+    let chunks = one.as_bytes().chunks_exact(CHUNK).zip(other.as_bytes().chunks_exact(CHUNK));
+    let shared =
+        &one[..one.floor_char_boundary(CHUNK * chunks.take_while(|(one, other)| one == other).count())];
+    // Every entry starts with the same indentation as the first.
+    let first = shared.lines().find(|line| line.trim_start_matches(' ').starts_with("- "));
+    let marker =
+        first.map(|line| format!("\n{}- ", &line[..line.len() - line.trim_start_matches(' ').len()]));
+    marker.and_then(|marker| shared.rfind(&marker)).map_or(0, |newline| newline + 1)
+}
+
 /// For each of the `later` entries, the `earlier` one that it is, if any.
 ///
 /// Entries pair by value and count, wherever they stand. Those left over still pair if only the link or the

@@ -205,7 +205,7 @@ impl Task {
     /// The task of one of a job's steps, from that of its measurement.
     pub fn of_step(self, step: Step) -> Self {
         let raw: Vec<_> = self.all_outputs().cloned().collect();
-        let (own, rest) = match step {
+        let (settings, rest) = match step {
             Step::Measure => {
                 let given = self.build.iter().flat_map(StepSettings::all_outputs).cloned().collect();
                 return Self { given, ..self };
@@ -216,8 +216,13 @@ impl Task {
                 let foreign_outputs = later.filter(|glob| !glob.contains('$')).cloned().collect();
                 (self.build, Self { foreign_outputs, ..Self::default() })
             }
-            Step::Process => (
-                self.process,
+            Step::Accept | Step::Process => (
+                match step {
+                    Step::Accept => {
+                        self.accept.map(|command| StepSettings { command, ..StepSettings::default() })
+                    }
+                    _ => self.process,
+                },
                 Self {
                     launch: self.launch.without_script(),
                     foreign_outputs: raw.clone(),
@@ -226,7 +231,7 @@ impl Task {
                 },
             ),
         };
-        let StepSettings { command, outputs, optional_outputs, inputs, .. } = own.unwrap_or_default();
+        let StepSettings { command, outputs, optional_outputs, inputs, .. } = settings.unwrap_or_default();
         let (env, unhashed_env, inputs) = (self.env, self.unhashed_env, inputs.to_vec());
         Self { command, outputs, optional_outputs, inputs, env, unhashed_env, repeat: 1, ..rest }
     }

@@ -33,9 +33,9 @@ impl JobId {
         Self(format!("{}:{}", Step::Build, crate::text::slug(point)).into())
     }
 
-    /// `KEY/POINT:process`.
-    pub fn of_process(&self) -> Self {
-        Self(format!("{self}:{}", Step::Process).into())
+    /// The id of a step that follows this measurement, as in `KEY/POINT:process`.
+    pub fn of_step(&self, step: Step) -> Self {
+        Self(format!("{self}:{step}").into())
     }
 
     pub fn as_str(&self) -> &str {
@@ -111,12 +111,19 @@ pub enum Step {
     Build,
     #[default]
     Measure,
+    /// A run of `accept` on stored outputs, after `accept` was edited.
+    Accept,
     Process,
 }
 
 impl Step {
     pub fn is_measurement(&self) -> bool {
         *self == Self::Measure
+    }
+
+    /// Whether it works on a measurement's stored outputs. Such a step runs on any machine.
+    pub fn follows_measurement(self) -> bool {
+        matches!(self, Self::Accept | Self::Process)
     }
 }
 
@@ -210,12 +217,12 @@ impl Job {
         self.tier != if all_evals { Tier::Default } else { Tier::AllEvals }
     }
 
-    /// Processing runs on any machine, and so on this one.
+    /// The job's runner label. A step that follows the measurement runs on this machine.
     pub fn runner(&self) -> &str {
         self.params
             .get("runner")
             .and_then(Value::as_str)
-            .filter(|_| self.step != Step::Process)
+            .filter(|_| !self.step.follows_measurement())
             .unwrap_or(LOCAL)
     }
 

@@ -14,7 +14,7 @@ use crate::digest::Digest;
 use crate::job::Step;
 use crate::text;
 
-/// Changes whenever the same inputs would give other entries. The engine's `upgrade` carries results across.
+/// Changes whenever the same inputs would give other entries. `ixbuild_validity::upgrade` carries results across.
 pub const VERSION: u32 = 4;
 /// The name of the entry for the job's effects.
 pub const COMMAND: &str = "(command)";
@@ -254,11 +254,13 @@ impl Part {
     /// Whether no entry that both have differs. Two runs on the same files need not be seen to read all the same ones,
     /// nor write the same.
     pub fn agrees_with(&self, other: &Self) -> bool {
-        let agrees = |own: &ManifestEntry| {
-            other.get(own.section, &own.name).is_none_or(|its| its.value == own.value || its.file != own.file)
+        let agrees = |ours: &ManifestEntry| {
+            other
+                .get(ours.section, &ours.name)
+                .is_none_or(|theirs| theirs.value == ours.value || theirs.file != ours.file)
         };
         self.digest == other.digest
-            || self.entries.iter().filter(|own| own.section != Section::Generated).all(agrees)
+            || self.entries.iter().filter(|entry| entry.section != Section::Generated).all(agrees)
     }
 }
 
@@ -272,6 +274,10 @@ pub struct Manifest {
     pub setup: Arc<Part>,
     /// The code and files that it can reach.
     pub files: Arc<Part>,
+    /// A digest of the job's `accept` and of what that reaches. It is not part of the fingerprint, since an edited `accept`
+    /// can be run on the stored outputs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accept: Option<Digest>,
 }
 
 impl Manifest {
@@ -307,19 +313,19 @@ impl Manifest {
     pub fn differs_only_in_unused(&self, other: &Self, observed: &Part) -> bool {
         let is_complete = |step: Step| observed.get(Section::Complete, step.into()).is_some();
         let is_used = |path: &str| {
-            [Section::Used, Section::Observed].iter().any(|&own| observed.get(own, path).is_some())
+            [Section::Used, Section::Observed].iter().any(|&section| observed.get(section, path).is_some())
         };
         let counts = |entry: &&ManifestEntry| {
             entry.section != Section::Step && (!entry.is_guess || entry.path().is_none_or(is_used))
         };
-        let [own, its] = [self, other].map(|manifest| {
+        let [ours, theirs] = [self, other].map(|manifest| {
             let entries = manifest.parts().into_iter().flat_map(Part::hashed).filter(counts);
             entries.map(|entry| (entry.key(), &entry.value))
         });
         is_complete(Step::Measure)
             && (is_complete(Step::Build) || self.own.get(Section::Step, BUILD).is_none())
             && self.version == other.version
-            && own.eq(its)
+            && ours.eq(theirs)
     }
 
     /// How this manifest differs from an earlier one; empty only if their fingerprints are equal.

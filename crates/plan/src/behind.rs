@@ -1,24 +1,26 @@
 //! What a result is behind by, and which curves to catch up first.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::JobKind;
-use ixbuild_core::tree::{Commit, CommitId, Tree};
+use ixbuild_core::tree::{Commit, Tree, path};
+use ixbuild_validity::decisions::Decisions;
+use ixbuild_validity::ledger::{Depth, PENDING};
 
 use crate::cost::Budget;
 use crate::{Action, Item, Plan};
-use ixbuild_validity::carry::Carried;
-use ixbuild_validity::origins::Origin;
-use ixbuild_validity::verdict::{Stale, Valid};
+use ixbuild_validity::freshness::Valid;
+use ixbuild_validity::judge::Decision;
+use ixbuild_validity::stale::Stale;
 
 /// One deferred change.
 pub struct Lag {
-    /// How far back on the base branch it lies, if it has landed.
-    depth: Option<usize>,
+    depth: Depth,
     /// `None` while it is uncommitted.
     pub commit: Option<Commit>,
     /// The position of the entry that defers it, unless `defer-landed` does.
@@ -28,67 +30,61 @@ pub struct Lag {
 
 impl Plan<'_> {
     /// The deferred changes since a result that edit its job's files, oldest first.
-    fn edits_since<'p>(&'p self, item: &'p Item, valid: &'p Valid) -> Result<Vec<Lag>> {
-        let (invalidations, mut lags) = (&self.freshness.invalidations, Vec::new());
-        for &carried in &valid.carried {
-            match carried {
-                Carried::Entry(Cover::Waiver, _) => {}
-                Carried::Entry(cover, position) => {
-                    let Some(step) = self.freshness.carrier.router.step(invalidations, position, cover)?
-                    else {
-                        continue;
-                    };
-                    let (depth, commit) = match invalidations.origins.origin(position)? {
-                        Origin::Landed(depth) => (Some(depth), invalidations.origins.landed(depth)?),
-                        _ => (None, invalidations.origins.addition(position)?.commit),
+    fn edits_since(&self, item: &Item, valid: &Valid) -> Result<Vec<Lag>> {
+        let (decisions, mut lags) = (&self.freshness.decisions, Vec::new());
+        for &decision in &valid.carried {
+            match decision {
+                Decision::Entry(Cover::Waiver, _) => {}
+                Decision::Entry(Cover::Deferral, position) => {
+                    let Some(patch) = decisions.patch(decision)? else { continue };
+                    let depth = decisions.ledger.depth(position)?;
+                    let commit = if depth == PENDING {
+                        decisions.addition(position)?.commit
+                    } else {
+                        decisions.history.commit(depth)?
                     };
                     lags.push(Lag {
                         depth,
                         commit,
                         entry: Some(position),
-                        trees: [step.before.clone(), step.after.clone()],
+                        trees: [patch.before.clone(), patch.after.clone()],
                     });
                 }
-                Carried::Landed { from, to } => {
-                    lags.extend(self.landed_edits(item, valid, [from, to])?.into_iter().rev())
-                }
+                Decision::Landed { from, to } => lags.extend(self.landed_edits(item, valid, to..from)?),
             }
         }
         Ok(lags)
     }
 
-    /// Newest first.
-    fn landed_edits(&self, item: &Item, valid: &Valid, [from, to]: [CommitId; 2]) -> Result<Vec<Lag>> {
-        let (origins, mut lags) = (&self.freshness.invalidations.origins, Vec::new());
+    /// The changes at these depths that edit a file in which the result differs from its job, and do not waive that.
+    fn landed_edits(&self, item: &Item, valid: &Valid, depths: Range<Depth>) -> Result<Vec<Lag>> {
+        let (Decisions { history, ledger, .. }, mut lags) = (&self.freshness.decisions, Vec::new());
         let differences = self.freshness.differences(&item.job, &item.resolved, &valid.stored)?;
-        let mut depth = origins.fork(to)?.unwrap_or_default();
-        let entries = origins.since(origins.fork(from)?.unwrap_or_default())?;
-        while let Some(commit) = origins.landed(depth)?.filter(|commit| commit.id != from) {
-            // A difference with no path comes from a workflow.
-            let is_behind = |file: &Arc<str>| {
-                differences.iter().any(|own| match own.entry.path() {
-                    Some(path) => path == "." || ixbuild_core::tree::path::below(file, path).is_some(),
-                    None => self.revisions.head.workflows().any(|workflow| *workflow == **file),
-                })
-            };
-            let is_waived = |file: &Arc<str>| {
-                let landed = entries.iter().filter(|(_, origin)| *origin == Origin::Landed(depth));
-                landed.map(|&(position, _)| &self.revisions.changelog.entries[position]).any(|entry| {
+        // A difference with no path comes from a workflow.
+        let differs = |file: &str| {
+            differences.iter().any(|difference| match difference.entry.path() {
+                Some(name) => name == "." || path::below(file, name).is_some(),
+                None => self.revisions.head.workflows().any(|workflow| workflow == file),
+            })
+        };
+        for depth in depths.rev() {
+            let added = ledger.added_by(depth)?;
+            let is_waived = |file: &str| {
+                added.iter().map(|&position| ledger.entries[position]).any(|entry| {
                     entry.cover == Some(Cover::Waiver)
                         && entry.covers(&item.job, true)
-                        && (entry.pins.is_empty() || entry.pins.iter().any(|pin| *pin.path == **file))
+                        && (entry.pins.is_empty() || entry.pins.iter().any(|pin| pin.path == file))
                 })
             };
-            if origins.edited_by(&commit)?.iter().any(|file| is_behind(file) && !is_waived(file)) {
-                let trees = [origins.tree(commit.parents.first().copied())?, origins.tree(Some(commit.id))?];
-                lags.push(Lag { depth: Some(depth), commit: Some(commit), entry: None, trees });
+            if history.edited_by(depth)?.iter().any(|file| differs(file) && !is_waived(file)) {
+                let trees = [history.tree_at(depth + 1)?, history.tree_at(depth)?];
+                lags.push(Lag { depth, commit: history.commit(depth)?, entry: None, trees });
             }
-            depth += 1;
         }
         Ok(lags)
     }
 
-    /// The changes that a job's result is behind by, oldest first. An edit of code that it does not reach is none.
+    /// The changes that a job's result is behind by, oldest first. An edit of code that the job does not reach is left out.
     pub fn lags(&self, item: &Item) -> Result<Vec<Lag>> {
         let Ok(valid) = &item.verdict else { return Ok(Vec::new()) };
         let mut lags = Vec::new();
@@ -96,7 +92,7 @@ impl Plan<'_> {
             let pins =
                 lag.entry.iter().flat_map(|&position| &self.revisions.changelog.entries[position].pins);
             if pins.clone().any(|pin| pin.is_outside())
-                || self.freshness.carrier.may_differ(&item.job, &valid.stored, &lag.trees)?
+                || self.freshness.may_differ(&item.job, &valid.stored, &lag.trees)?
             {
                 lags.push(lag);
             }
@@ -107,13 +103,13 @@ impl Plan<'_> {
     /// Runs the curves that are behind, whole and oldest first, as far as the budget that other jobs leave allows.
     pub(super) fn catch_up(&mut self, budget: &Budget) -> Result<()> {
         let head = &self.revisions.head;
-        let mut curves: IndexMap<String, (Option<usize>, Vec<usize>)> = IndexMap::new();
+        let mut curves: IndexMap<String, (Option<Depth>, Vec<usize>)> = IndexMap::new();
         for (index, item) in self.items.iter().enumerate().filter(|(_, item)| item.is_behind()) {
             let (depth, jobs) = curves.entry(item.job.profile.curve.clone()).or_default();
             if let (Ok(valid), true) =
                 (&item.verdict, budget.max_jobs.is_some() || budget.max_gpu_hours.is_some())
             {
-                *depth = self.edits_since(item, valid)?.first().and_then(|lag| lag.depth).max(*depth);
+                *depth = self.edits_since(item, valid)?.first().map(|lag| lag.depth).max(*depth);
             }
             jobs.push(index);
         }

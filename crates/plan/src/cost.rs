@@ -49,7 +49,7 @@ pub struct Total {
 }
 
 impl Total {
-    pub fn of<'i>(items: impl IntoIterator<Item = &'i Item<'i>>) -> Self {
+    pub fn of<'i>(items: impl IntoIterator<Item = &'i Item>) -> Self {
         let mut total = Self { hours: 0.0, basis: Basis::Measured, unknown: 0 };
         for item in items.into_iter().filter(|item| item.gpus() > 0) {
             total.hours += item.gpu_hours(item.cost.seconds) * item.runs() as f64;

@@ -12,8 +12,9 @@ use ixbuild_store::{Namespace, Pair, RecordName, RecordStatus, Store};
 
 use crate::{Action, Plan};
 use ixbuild_sweep::snapshot::Resolved;
+use ixbuild_validity::freshness::FreshnessChecker;
+use ixbuild_validity::stale::Stale;
 use ixbuild_validity::steps::Sample;
-use ixbuild_validity::verdict::{FreshnessChecker, Stale};
 
 /// A failed attempt at one of a job's steps.
 #[derive(Debug, Clone)]
@@ -72,8 +73,11 @@ impl Failures {
             return Ok(None);
         }
         let mut steps = vec![resolved.fingerprint];
-        if let Some(sample) = newest.filter(|sample| sample.is_due()) {
-            steps.insert(0, freshness.process_job(job, sample.measured.name.measurement())?.1.fingerprint);
+        for (sample, step) in
+            newest.iter().flat_map(|sample| sample.due_steps().map(move |step| (sample, step)))
+        {
+            steps
+                .insert(0, freshness.later_job(job, step, sample.measured.name.measurement())?.1.fingerprint);
         }
         if let Some(build) = resolved.build.as_ref().filter(|_| newest.is_none())
             && freshness.built(job, resolved)?.is_none()

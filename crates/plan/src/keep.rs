@@ -10,31 +10,34 @@ use ixbuild_core::job::{Job, JobKind};
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::List;
 use ixbuild_core::tree::{CommitId, Overlay, Tree};
-use ixbuild_store::{Index, Record, RecordName, RecordStatus, Scope, Store, Stored, Unreadable, short_hash};
+use ixbuild_store::{
+    Index, MeasurementId, Record, RecordName, RecordStatus, Scope, Store, Stored, Unreadable, short_hash,
+};
 use ixbuild_sweep::preset;
 
 use ixbuild_observe::machine;
 use ixbuild_sweep::snapshot::{Resolved, Workspace};
 use ixbuild_validity::Revisions;
+use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
+use ixbuild_validity::stale::Stale;
+use ixbuild_validity::steps::Sample;
 use ixbuild_validity::upgrade;
-use ixbuild_validity::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
 
 /// All that one job would reuse: its samples and their processing, its build, and results that wait for that.
 pub fn reused_by(freshness: &FreshnessChecker, job: &Job, resolved: &Resolved) -> Result<Vec<Valid>> {
-    let fresh = |stored| Valid { stored, carried: Vec::new() };
     let mut found = freshness.valid_results(job, resolved, resolved.setup.task.repeat)?.unwrap_or_default();
     if found.first().is_none_or(Valid::is_behind) {
-        found.extend(freshness.awaiting_build(job, resolved)?.into_iter().map(fresh));
+        found.extend(freshness.awaiting_build(job, resolved)?);
     }
     // A carried result may rest on what the builds in between gave.
     let is_carried = found.iter().any(|valid| !valid.carried.is_empty());
-    let samples = found.iter().map(|valid| freshness.sample(job, resolved, &valid.stored));
+    let samples = found.iter().map(|valid| freshness.sample(job, resolved, valid));
     let samples = samples.collect::<Result<Vec<_>>>()?;
-    found.extend(samples.iter().filter_map(|sample| sample.processed().cloned()).map(fresh));
-    found.extend(freshness.built(job, resolved)?.map(fresh));
+    found.extend(samples.iter().flat_map(Sample::later_results).map(Valid::fresh));
+    found.extend(freshness.built(job, resolved)?.as_ref().map(Valid::fresh));
     let builds =
         resolved.build.iter().filter(|_| is_carried).flat_map(|build| freshness.index.of_job(&build.job.id));
-    found.extend(builds.cloned().map(fresh));
+    found.extend(builds.map(Valid::fresh));
     Ok(found)
 }
 
@@ -45,9 +48,9 @@ pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec
     head.resolve(&jobs)?;
     let mut worker = Worker::new(&head.analyzer);
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
-        let own = reused_by(freshness, job, resolved)?;
-        let has_result = own.iter().any(|valid| valid.stored.name.job == short_hash(job.id.as_str()));
-        found.extend(own);
+        let reused = reused_by(freshness, job, resolved)?;
+        let has_result = reused.iter().any(|valid| valid.stored.name.job == short_hash(job.id.as_str()));
+        found.extend(reused);
         if !has_result && job.kind == JobKind::Throughput && freshness.index.of_job(&job.id).next().is_some()
         {
             let mut rows = vec![job.params.clone()];
@@ -67,14 +70,14 @@ pub fn reused(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec
 
 /// For each job with no valid result, the newest that would be one with the right files outside git: untracked,
 /// ignored or converted on checkout, or the programs of another shell. Those come back with a `git switch`.
-fn standing(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec<Stored>> {
+fn stale_only_outside_git(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec<Stored>> {
     let (head, mut found) = (&revisions.head, Vec::new());
     let mut changes = HashMap::new();
     for (job, resolved) in head.jobs_of(|_| true).into_iter().map(|job| (head.job(job), head.resolved(job))) {
-        if !matches!(freshness.verdict(job, resolved)?, Err(Stale::InputsChanged { .. })) {
+        if !matches!(freshness.best_result(job, resolved)?, Err(Stale::InputsChanged { .. })) {
             continue;
         }
-        let mut stands = |stored: &Stored| {
+        let mut differs_only_outside_git = |stored: &Stored| {
             let (record, mut differences) =
                 (stored.record().ok()?, freshness.differences(job, resolved, stored).ok()?);
             let count = differences.len();
@@ -99,7 +102,8 @@ fn standing(revisions: &Revisions, freshness: &FreshnessChecker) -> Result<Vec<S
             };
             (!differences.iter().filter_map(|difference| difference.entry.path()).any(is_edit)).then_some(())
         };
-        let results = freshness.index.of_job(&job.id).filter(|stored| stands(stored).is_some());
+        let results =
+            freshness.index.of_job(&job.id).filter(|stored| differs_only_outside_git(stored).is_some());
         found.extend(results.take(resolved.setup.task.repeat).cloned());
     }
     Ok(found)
@@ -119,7 +123,7 @@ pub enum Kept {
 
 /// What the caller lets `gc` drop on top of what it can prove needless.
 #[derive(Debug, Default)]
-pub struct Leave {
+pub struct GcOverrides {
     pub unsent: bool,
     pub unjudged: bool,
     /// Names of the branches, work trees and stashes whose needs do not count.
@@ -130,7 +134,7 @@ pub struct Leave {
 pub struct Survey(HashMap<(Scope, RecordName), Option<Kept>>);
 
 impl Survey {
-    pub fn of(workspace: &Workspace, store: &Store, shared: bool, leave: &Leave) -> Result<Self> {
+    pub fn of(workspace: &Workspace, store: &Store, shared: bool, overrides: &GcOverrides) -> Result<Self> {
         // Each scope is judged on its own, since it may be read without the others.
         let mut indexes = Vec::new();
         for namespace in store.all_namespaces(shared)? {
@@ -139,7 +143,7 @@ impl Survey {
         indexes.retain(|index| !index.all().is_empty());
         let mut needs = Needs { indexes: &indexes, ..Needs::default() };
         if !indexes.is_empty() {
-            needs.add_clone(workspace, shared, &leave.ignored)?;
+            needs.add_clone(workspace, shared, &overrides.ignored)?;
         }
         let mut verdicts = HashMap::new();
         for index in &indexes {
@@ -155,14 +159,23 @@ impl Survey {
                 let key = (scope.clone(), stored.name);
                 let kept = if let Some(&need) = needs.reused.get(&key) {
                     Some(need)
-                } else if !leave.unsent && *scope != Scope::Unscoped && !sent.contains(&stored.name) {
+                } else if !overrides.unsent && *scope != Scope::Unscoped && !sent.contains(&stored.name) {
                     Some(Kept::Unsent)
-                } else if !leave.unjudged && needs.standing.contains(&key) {
+                } else if !overrides.unjudged && needs.stale_outside_git.contains(&key) {
                     Some(Kept::Unjudged)
                 } else {
-                    needs.reason_to_keep(workspace, stored, leave)?
+                    needs.reason_to_keep(workspace, stored, overrides)?
                 };
                 verdicts.insert(key, kept);
+            }
+            // Only a result's record says what it replaced, so without it a replaced result that stays would count again.
+            let is_kept = |stored: &&Stored| verdicts[&(scope.clone(), stored.name)].is_some();
+            let (kept, others): (Vec<_>, Vec<_>) = index.all().iter().partition(is_kept);
+            let kept: HashSet<_> = kept.iter().map(|stored| MeasurementId::from(&stored.name)).collect();
+            for stored in others {
+                if stored.record().is_ok_and(|record| record.replaces.iter().any(|id| kept.contains(id))) {
+                    verdicts.insert((scope.clone(), stored.name), Some(Kept::Needed));
+                }
             }
         }
         Ok(Self(verdicts))
@@ -178,7 +191,7 @@ struct Needs<'a> {
     indexes: &'a [Index],
     reused: HashMap<(Scope, RecordName), Kept>,
     /// Results that are stale on some branch only for reasons that git does not hold.
-    standing: HashSet<(Scope, RecordName)>,
+    stale_outside_git: HashSet<(Scope, RecordName)>,
     /// Keys with a fault or a blocked job, somewhere. Their results must outlast the typo.
     faulty: HashSet<Arc<str>>,
     /// The ids of points that are skipped somewhere, and will come back.
@@ -248,7 +261,8 @@ impl Needs<'_> {
                     .and_modify(|known| *known = need.min(*known))
                     .or_insert(need);
             }
-            self.standing.extend(standing(&revisions, &freshness)?.into_iter().map(key));
+            self.stale_outside_git
+                .extend(stale_only_outside_git(&revisions, &freshness)?.into_iter().map(key));
         }
         let blocked = revisions
             .head
@@ -256,21 +270,26 @@ impl Needs<'_> {
             .into_iter()
             .filter(|&job| !revisions.head.resolved(job).blockers.is_empty());
         self.faulty.extend(blocked.map(|job| revisions.head.job(job).key.clone()));
-        self.skipped.extend(revisions.skipped(&[]).iter().map(|own| short_hash(own.job.id.as_str())));
+        self.skipped.extend(revisions.skipped(&[]).iter().map(|skipped| short_hash(skipped.job.id.as_str())));
         Ok(())
     }
 
     /// Why a result that no plan here would reuse stays all the same.
-    fn reason_to_keep(&self, workspace: &Workspace, stored: &Stored, leave: &Leave) -> Result<Option<Kept>> {
+    fn reason_to_keep(
+        &self,
+        workspace: &Workspace,
+        stored: &Stored,
+        overrides: &GcOverrides,
+    ) -> Result<Option<Kept>> {
         let verdict = stored.record().and_then(|record| {
             if self.faulty.contains(record.key.as_str()) || self.skipped.contains(&stored.name.job) {
                 return Ok(Some(Kept::Needed));
             }
-            Ok((!leave.unjudged && is_foreign(workspace, stored, &record)?).then_some(Kept::Unjudged))
+            Ok((!overrides.unjudged && is_foreign(workspace, stored, &record)?).then_some(Kept::Unjudged))
         });
         match verdict {
             Ok(verdict) => Ok(verdict),
-            Err(Unreadable::Damaged(_)) => Ok((!leave.unjudged).then_some(Kept::Unjudged)),
+            Err(Unreadable::Damaged(_)) => Ok((!overrides.unjudged).then_some(Kept::Unjudged)),
             Err(Unreadable::Failed(error)) => Err(error),
         }
     }

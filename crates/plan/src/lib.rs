@@ -1,6 +1,7 @@
 //! Which jobs run, which are reused, and why.
 //!
-//! Fingerprints decide what is true ([`verdict`]), and the changelog decides what is spent ([`change`]).
+//! Fingerprints decide what is true, and the changelog decides what is spent. [`ixbuild_validity`] gives both answers, and a
+//! [`Plan`] turns them into an action for each job.
 
 pub mod audit;
 pub mod behind;
@@ -13,7 +14,6 @@ pub mod init;
 pub mod keep;
 pub mod lock;
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use ixbuild_analysis::Worker;
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
-use ixbuild_core::job::{Job, JobKind, LOCAL};
+use ixbuild_core::job::{Job, JobKind, LOCAL, Step};
 use ixbuild_store::{MeasurementId, Pair, Store, Stored};
 use ixbuild_sweep::preset;
 use serde::Serialize;
@@ -30,12 +30,15 @@ use self::cost::{Budget, Cost, Estimator, Total};
 use self::failing::Failures;
 use ixbuild_sweep::keys;
 use ixbuild_sweep::keys::Skipped;
+use ixbuild_sweep::snapshot::steps::later_job;
 use ixbuild_sweep::snapshot::{JobRef, Resolved};
 use ixbuild_validity::Revisions;
-use ixbuild_validity::carry::Carried;
-use ixbuild_validity::change::{ChangeKind, Impact};
+use ixbuild_validity::change::Impact;
+use ixbuild_validity::diff::ChangeKind;
+use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
+use ixbuild_validity::judge::Decision;
+use ixbuild_validity::stale::Stale;
 use ixbuild_validity::steps::Sample;
-use ixbuild_validity::verdict::{FreshnessChecker, Stale, Valid, VerifyLevel};
 
 /// Which jobs a plan is about.
 #[derive(Debug, Clone, Default)]
@@ -76,19 +79,22 @@ pub enum Action {
 impl Action {
     /// Higher for what a reader must act on.
     pub fn urgency(self) -> usize {
-        [Self::Reuse, Self::Run, Self::Hold, Self::Blocked].into_iter().take_while(|&own| own != self).count()
+        [Self::Reuse, Self::Run, Self::Hold, Self::Blocked]
+            .into_iter()
+            .take_while(|&action| action != self)
+            .count()
     }
 }
 
-pub struct Item<'a> {
-    pub job: Cow<'a, Job>,
+pub struct Item {
+    pub job: Arc<Job>,
     pub resolved: Arc<Resolved>,
     /// What the change does to it, if there is a base.
     pub impact: Option<Impact>,
     pub verdict: Result<Valid, Stale>,
-    /// It speaks of the measurement.
+    /// The action for the measurement. See [`Item::build_action`] and [`Item::process_action`] for the other steps.
     pub action: Action,
-    /// That of one sample.
+    /// The estimated cost of one sample.
     pub cost: Cost,
     /// The valid samples, newest first, and how many it is to have.
     pub samples: Vec<Sample>,
@@ -103,7 +109,7 @@ pub struct Item<'a> {
     pub node: Option<String>,
 }
 
-impl Item<'_> {
+impl Item {
     /// How many samples it runs or reuses, by its action.
     pub fn runs(&self) -> usize {
         match self.action {
@@ -119,9 +125,14 @@ impl Item<'_> {
         (self.resolved.build.is_some() && self.action == Action::Run).then_some(action)
     }
 
+    /// Whether `accept` or `process` must still run on one of its samples.
+    pub fn is_due(&self, step: Step) -> bool {
+        self.samples.iter().any(|sample| sample.due_steps().any(|due| due == step))
+    }
+
     /// Whether its `process` runs, if it has one and will have a result.
     pub fn process_action(&self) -> Option<Action> {
-        let is_due = self.action == Action::Run || self.samples.iter().any(Sample::is_due);
+        let is_due = self.action == Action::Run || self.is_due(Step::Process);
         let has_result = matches!(self.action, Action::Run | Action::Reuse);
         (self.resolved.setup.task.process.is_some() && has_result).then_some(if is_due {
             Action::Run
@@ -130,7 +141,7 @@ impl Item<'_> {
         })
     }
 
-    /// Has it measured anew, though it has a valid result.
+    /// Makes the job run, though it has a valid result.
     fn measure_again(&mut self, why: Stale) {
         (self.action, self.verdict, self.awaits_build) = (Action::Run, Err(why), false);
         self.samples.clear();
@@ -160,7 +171,7 @@ pub struct Plan<'a> {
     pub revisions: &'a Revisions<'a>,
     pub freshness: FreshnessChecker<'a>,
     pub failures: Failures,
-    pub items: Vec<Item<'a>>,
+    pub items: Vec<Item>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
     pub faults: Vec<Diagnostic>,
     /// The points that the selected keys skip. With a base and no names, only those of the listed jobs' keys.
@@ -226,35 +237,38 @@ impl<'a> Plan<'a> {
                 impact.as_ref().is_none_or(|impact| impact.declared || is_named && !selection.only_picks);
             let newly_blocked = |impact: &Impact| {
                 !resolved.blockers.is_empty()
-                    && impact.before.as_ref().is_some_and(|before| before.blockers.is_empty())
+                    && impact.diff.before.as_ref().is_some_and(|before| before.blockers.is_empty())
             };
             if wanted
                 || is_named
-                || impact
-                    .as_ref()
-                    .is_some_and(|impact| impact.status != ChangeKind::Unchanged || newly_blocked(impact))
+                || impact.as_ref().is_some_and(|impact| {
+                    impact.diff.status != ChangeKind::Unchanged || newly_blocked(impact)
+                })
             {
                 let spend = wanted
                     || (selection.undeclared
                         && impact.as_ref().is_some_and(|impact| {
-                            impact.status != ChangeKind::Unchanged && impact.carried.is_empty()
+                            impact.diff.status != ChangeKind::Unchanged && impact.carried.is_empty()
                         }));
                 plan.items.push(plan.item(
-                    Cow::Borrowed(head.job(reference)),
+                    head.shared_job(reference).clone(),
                     resolved.clone(),
                     impact,
                     spend,
                     selection.force,
                 )?);
-            } else if plan.has_new_processing(reference, impact.as_ref())? {
+            } else if plan.has_new_later_step(reference, impact.as_ref())? {
                 let item =
-                    plan.item(Cow::Borrowed(head.job(reference)), resolved.clone(), impact, false, false)?;
-                plan.items.extend(Some(item).filter(|item| item.process_action() == Some(Action::Run)));
+                    plan.item(head.shared_job(reference).clone(), resolved.clone(), impact, false, false)?;
+                if item.samples.iter().any(Sample::is_due) || matches!(item.verdict, Err(Stale::Rejected(_)))
+                {
+                    plan.items.push(item);
+                }
             }
         }
         if revisions.base.is_some() && selection.names.is_empty() {
             let listed: HashSet<_> = plan.items.iter().map(|item| &item.job.key).collect();
-            plan.skipped.retain(|own| listed.contains(&own.job.key));
+            plan.skipped.retain(|skipped| listed.contains(&skipped.job.key));
         }
         if let Some(budget) = &selection.catch_up {
             plan.catch_up(budget)?;
@@ -273,19 +287,19 @@ impl<'a> Plan<'a> {
 
     fn item(
         &self,
-        job: Cow<'a, Job>,
+        job: Arc<Job>,
         resolved: Arc<Resolved>,
         impact: Option<Impact>,
         spend: bool,
         force: bool,
-    ) -> Result<Item<'a>> {
+    ) -> Result<Item> {
         let (freshness, repeat) = (&self.freshness, self.repeat.unwrap_or(resolved.setup.task.repeat));
         let is_forced = force && spend;
         let valid = freshness.valid_results(&job, &resolved, if is_forced { usize::MAX } else { repeat })?;
         let replaced = valid.iter().flatten().filter(|valid| is_forced && !valid.is_behind());
         let replaces = replaced.map(|valid| MeasurementId::from(&valid.stored.name)).collect();
         let valid = if is_forced { Err(Stale::Forced) } else { valid };
-        let samples = valid.iter().flatten().map(|valid| freshness.sample(&job, &resolved, &valid.stored));
+        let samples = valid.iter().flatten().map(|valid| freshness.sample(&job, &resolved, valid));
         let samples = samples.collect::<Result<Vec<_>>>()?;
         let verdict = valid.map(|mut valid| valid.swap_remove(0));
         let action = match &verdict {
@@ -327,28 +341,32 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
-    /// Whether a job has results, and the change alters how they are processed.
-    fn has_new_processing(&self, reference: JobRef, impact: Option<&Impact>) -> Result<bool> {
+    /// Whether a job has results, and the change alters how they are checked or processed.
+    fn has_new_later_step(&self, reference: JobRef, impact: Option<&Impact>) -> Result<bool> {
         let (head, index) = (&self.revisions.head, &self.freshness.index);
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        let Some((base, before)) = self.revisions.base.as_ref().zip(impact.and_then(|impact| impact.earlier))
-        else {
+        let then = self.revisions.base.as_ref().map(|base| &base.snapshot);
+        let Some((then, before)) = then.zip(impact.and_then(|impact| impact.diff.earlier)) else {
             return Ok(false);
         };
         let has_results =
             || index.of_job(&job.id).chain(index.with_fingerprint(resolved.fingerprint)).next().is_some();
-        if resolved.setup.task.process.is_none() || !has_results() {
-            return Ok(false);
+        let has_new_accept = resolved
+            .manifest
+            .accept
+            .is_some_and(|accept| Some(accept) != then.resolved(before).manifest.accept);
+        if has_new_accept || resolved.setup.task.process.is_none() || !has_results() {
+            return Ok(has_new_accept && has_results());
         }
-        let ((own, now), then) = (self.freshness.process_job(job, 0)?, &base.snapshot);
-        let earlier = then.setup(&ixbuild_sweep::snapshot::steps::process_job(then.job(before), 0))?;
+        let (process, now) = self.freshness.later_job(job, Step::Process, 0)?;
         let was_read = |stored: &Stored| {
-            let observed = stored.observed().ok().flatten().unwrap_or_default();
-            !head.observed_edits(then, &own, &now, &observed).is_empty()
+            let reads =
+                then.with_values_here(&process, &now, stored.observed().ok().flatten().unwrap_or_default());
+            !head.edited_since(&process, &now, &reads).is_empty()
         };
-        Ok(earlier != now.setup
+        Ok(then.setup(&later_job(then.job(before), Step::Process, 0))? != now.setup
             || then.analyzer.changed_path(&now.dependencies).is_some()
-            || index.of_job(&own.id).next().is_some_and(was_read))
+            || index.of_job(&process.id).next().is_some_and(was_read))
     }
 
     /// Keeps the lowest concurrency of each configuration. Evals stay whole.
@@ -373,7 +391,7 @@ impl<'a> Plan<'a> {
             }
             let job = keys::with_params(&item.job, params);
             let resolved = head.resolve_other(&mut worker, &job)?;
-            self.items.push(self.item(Cow::Owned(job), resolved, item.impact, true, selection.force)?);
+            self.items.push(self.item(job.into(), resolved, item.impact, true, selection.force)?);
         }
         Ok(())
     }
@@ -409,7 +427,7 @@ impl<'a> Plan<'a> {
             .map(Vec::into_iter);
         for job in rest {
             self.items.push(self.item(
-                Cow::Borrowed(head.job(job)),
+                head.shared_job(job).clone(),
                 head.resolved(job).clone(),
                 impacts.as_mut().and_then(Iterator::next),
                 true,
@@ -448,13 +466,36 @@ impl<'a> Plan<'a> {
             let mut lacking: Vec<&Job> =
                 unmeasured.map(|item| &*item.job).filter(|job| curves.contains(&job.profile.curve)).collect();
             for job in rest {
-                if self.freshness.verdict(head.job(job), head.resolved(job))?.is_err() {
+                if self.freshness.best_result(head.job(job), head.resolved(job))?.is_err() {
                     lacking.push(head.job(job));
                 }
             }
             lacking.into_iter().for_each(|job| gaps.entry(job.profile.curve.clone()).or_default().push(job));
         }
         Ok(gaps)
+    }
+
+    /// The fresh results that an item has once its build has run: those that were measured on the same outputs. This is the
+    /// one question that a run asks again, since no plan can know what a build will give.
+    pub fn results_after_build(&self, item: &Item, build: &Stored) -> Result<Vec<Valid>> {
+        self.freshness.add_build(build);
+        if matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve | Stale::Paired(_))) {
+            return Ok(Vec::new());
+        }
+        let results =
+            self.freshness.valid_results(&item.job, &item.resolved, item.repeat)?.unwrap_or_default();
+        Ok(results.into_iter().filter(|valid| !valid.is_behind()).collect())
+    }
+
+    /// The ids that the base has for the listed jobs whose builds there have unknown outputs.
+    pub fn unbuilt_in_base(&self) -> Vec<String> {
+        let Some(base) = self.revisions.base.as_ref().map(|base| &base.snapshot) else { return Vec::new() };
+        let is_unknown = |&job: &JobRef| {
+            let outputs = self.freshness.build_outputs(base, base.job(job), base.resolved(job));
+            outputs.is_some_and(|outputs| outputs.digests.is_empty())
+        };
+        let earlier = self.items.iter().filter_map(|item| item.impact.as_ref()?.diff.earlier);
+        earlier.filter(is_unknown).map(|job| base.job(job).id.to_string()).collect()
     }
 
     pub fn count(&self, action: Action) -> usize {
@@ -471,12 +512,12 @@ impl<'a> Plan<'a> {
     }
 
     /// How a decision reads in a reason.
-    pub fn describe(&self, carried: Carried) -> String {
+    pub fn describe(&self, carried: Decision) -> String {
         let label = |position: usize| self.revisions.changelog.entries[position].label();
         match carried {
-            Carried::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
-            Carried::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
-            Carried::Landed { .. } => "behind, since edits have landed after it was measured".to_owned(),
+            Decision::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
+            Decision::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
+            Decision::Landed { .. } => "behind, since edits have landed after it was measured".to_owned(),
         }
     }
 
@@ -489,6 +530,9 @@ impl<'a> Plan<'a> {
             (Action::Hold, true, _) => Some(
                 "If its build gives the same outputs it is unchanged; `ixbuild run --step build` finds out",
             ),
+            (Action::Reuse, ..) if item.is_due(Step::Accept) => Some(
+                "Its `accept` runs on the stored outputs, and it needs a new measurement only if that fails",
+            ),
             (Action::Reuse, _, Some(Action::Run)) => Some("Its `process` runs, from the stored outputs"),
             _ => None,
         }
@@ -498,7 +542,7 @@ impl<'a> Plan<'a> {
     pub fn other_steps(&self) -> [usize; 2] {
         let building = self.items.iter().filter(|item| item.build_action() == Some(Action::Run));
         let builds: HashSet<_> =
-            building.flat_map(|item| &item.resolved.build).map(|own| own.resolved.fingerprint).collect();
+            building.flat_map(|item| &item.resolved.build).map(|build| build.resolved.fingerprint).collect();
         let is_only_processed =
             |item: &&Item| item.action == Action::Reuse && item.process_action() == Some(Action::Run);
         [builds.len(), self.items.iter().filter(is_only_processed).count()]
@@ -513,8 +557,8 @@ impl<'a> Plan<'a> {
                 self.failures.last(&self.freshness, &item.job, &item.resolved, item.samples.first());
             reasons.extend(failure.ok().flatten().map(|failure| format!("its last attempt {failure}")));
         }
-        let changes = item.impact.iter().flat_map(|impact| &impact.differences).map(ToString::to_string);
-        let status = item.impact.as_ref().map(|impact| impact.status);
+        let changes = item.impact.iter().flat_map(|impact| &impact.diff.differences).map(ToString::to_string);
+        let status = item.impact.as_ref().map(|impact| impact.diff.status);
         match &item.verdict {
             Ok(_) if item.action == Action::Run => {
                 reasons.push(format!("has {} of its {} samples", item.samples.len(), item.repeat))
@@ -524,8 +568,8 @@ impl<'a> Plan<'a> {
             }
             Ok(valid) => {
                 let mut carried = valid.carried.clone();
-                carried.sort_by_key(|own| own.cover() == Cover::Waiver);
-                reasons.extend(carried.into_iter().map(|own| self.describe(own)));
+                carried.sort_by_key(|decision| decision.cover() == Cover::Waiver);
+                reasons.extend(carried.into_iter().map(|decision| self.describe(decision)));
                 reasons.dedup();
             }
             Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(ChangeKind::New) => {

@@ -8,14 +8,62 @@ use std::path::{Path, PathBuf};
 
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::manifest::{self, Fingerprint};
 use ixbuild_core::tree::{Tree, path};
-use ixbuild_store::{Loaded, Namespace, Record, Store};
+use ixbuild_store::{Loaded, Namespace, Provenance, Record, Store};
+use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
 use ixbuild_validity::steps::Sample;
 
 /// Ends the name of a file that lies beside a job's folder if its outputs are behind.
 pub const BEHIND: &str = ".behind";
+
+/// In a folder of jobs' outputs: the file that has the [`Origin`] of each, by job id.
+pub const ORIGINS: &str = ".ixbuild.json";
+
+/// What a job's delivered files are a result of. `ixbuild import` reads it, so that a result cannot pass for a later one.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Origin {
+    /// The commit that was checked out when the files were written, and the job's fingerprint in that checkout.
+    pub commit: Option<String>,
+    pub fingerprint: Fingerprint,
+    pub fingerprint_version: u32,
+    pub is_behind: bool,
+    /// The digests of the files.
+    pub files: Vec<Digest>,
+    pub provenance: Provenance,
+}
+
+impl Origin {
+    pub fn of(tree: &Tree, fingerprint: Fingerprint, sample: &Sample, is_behind: bool) -> Loaded<Self> {
+        let mut records = sample.records()?;
+        Ok(Self {
+            commit: tree.tip()?.map(|commit| commit.to_string()),
+            fingerprint,
+            fingerprint_version: manifest::VERSION,
+            is_behind,
+            files: records.iter().flat_map(|(_, record)| &record.outputs).map(|file| file.blob).collect(),
+            provenance: records.swap_remove(0).1.provenance,
+        })
+    }
+}
+
+pub type Origins = BTreeMap<String, Origin>;
+
+/// A folder that ixbuild did not write has none.
+pub fn read_origins(folder: &Path) -> Result<Origins> {
+    let file = folder.join(ORIGINS);
+    let Ok(bytes) = fs::read(&file) else { return Ok(Origins::new()) };
+    let garbled = |why| {
+        Error::input(
+            format!("{} cannot be read: {why}", file.display()),
+            "write the folder again, or remove that file",
+        )
+    };
+    serde_json::from_slice(&bytes).map_err(garbled)
+}
 
 /// Files that ixbuild wrote, each by its path and with its content then. One that has been edited is the user's.
 pub type Written = HashSet<(String, Digest)>;
@@ -53,6 +101,11 @@ impl<'a> Delivery<'a> {
         Ok(())
     }
 
+    pub fn add_origins(&mut self, below: &str, origins: &Origins) -> Result<()> {
+        let bytes = serde_json::to_vec(origins).expect("origins are plain data");
+        if origins.is_empty() { Ok(()) } else { self.add(&path::join(below, ORIGINS), &bytes) }
+    }
+
     /// Adds all of a record's files below a folder, or none of them.
     pub fn add_outputs(&mut self, below: &str, namespace: &Namespace, record: &Record) -> Loaded<()> {
         for output in &record.outputs {
@@ -77,12 +130,12 @@ impl<'a> Delivery<'a> {
         let earlier_paths: HashSet<_> =
             earlier.iter().map(|(path, _)| path).filter(|path| path::is_contained(path)).collect();
         // What has nothing in its way is moved whole, which is far quicker than file by file.
-        let top = |own: &String| own.split('/').next().unwrap_or_default().to_owned();
+        let top = |file: &String| file.split('/').next().unwrap_or_default().to_owned();
         let mut whole: HashSet<_> = self.files.keys().map(top).collect();
         whole.retain(|name| self.folder.join(name).symlink_metadata().is_err());
-        let one_by_one = || self.files.keys().filter(|own| !whole.contains(&top(own)));
-        for own in one_by_one() {
-            if let Some(link) = path::ancestors(own)
+        let one_by_one = || self.files.keys().filter(|file| !whole.contains(&top(file)));
+        for file in one_by_one() {
+            if let Some(link) = path::ancestors(file)
                 .map(|above| (above, self.folder.join(above)))
                 .find(|(above, folder)| !above.is_empty() && folder.is_symlink())
             {
@@ -93,7 +146,7 @@ impl<'a> Delivery<'a> {
         let content = |path: &str| {
             let is_direct = path::ancestors(path)
                 .chain([path])
-                .all(|own| own.is_empty() || !self.folder.join(own).is_symlink());
+                .all(|name| name.is_empty() || !self.folder.join(name).is_symlink());
             let file = Some(self.folder.join(path)).filter(|file| is_direct && file.is_file())?;
             File::open(file).and_then(Digest::of_reader).ok()
         };
@@ -114,21 +167,21 @@ impl<'a> Delivery<'a> {
         for name in &whole {
             fs::rename(self.draft.path().join(name), self.folder.join(name)).context(self.writing())?;
         }
-        for own in one_by_one() {
+        for file in one_by_one() {
             let is_file = |above: &&str| {
                 !above.is_empty()
                     && self.folder.join(above).symlink_metadata().is_ok_and(|found| !found.is_dir())
             };
-            let target = self.folder.join(own);
-            let is_taken = target.symlink_metadata().is_ok() && !is_ours(own);
-            if let Some(obstacle) = path::ancestors(own).find(is_file).or(is_taken.then_some(own)) {
+            let target = self.folder.join(file);
+            let is_taken = target.symlink_metadata().is_ok() && !is_ours(file);
+            if let Some(obstacle) = path::ancestors(file).find(is_file).or(is_taken.then_some(file)) {
                 moved.push(self.move_aside(obstacle)?);
             }
             fs::create_dir_all(target.parent().unwrap_or(&target)).context(self.writing())?;
-            fs::rename(self.draft.path().join(own), target).context(self.writing())?;
+            fs::rename(self.draft.path().join(file), target).context(self.writing())?;
         }
         Store::local(self.workspace)?
-            .note_written(self.workspace, self.files.keys().map(|own| self.folder.join(own)));
+            .note_written(self.workspace, self.files.keys().map(|file| self.folder.join(file)));
         Ok(moved)
     }
 

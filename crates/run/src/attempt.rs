@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use ixbuild_core::error::{Context, Result};
 use ixbuild_core::job::{Env, Step};
-use ixbuild_core::manifest::Part;
+use ixbuild_core::manifest::{ManifestEntry, Part, Section};
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::checkout::{self, Copied};
 use ixbuild_core::tree::digests::Stamp;
@@ -120,6 +120,10 @@ impl Attempt {
         let status = ExitReport::read(folder);
         let has_finished = status.as_ref().is_some_and(ExitReport::has_finished);
         let (mut put, mut spared, mut observed) = (None, Vec::new(), None);
+        let mut rejection = self.rejection(&end, status.as_ref());
+        if rejection.is_some() {
+            end = End::Passed;
+        }
         if end == End::Passed {
             let check = |files| {
                 self.check_image(&written)
@@ -162,7 +166,10 @@ impl Attempt {
         );
 
         let (log, status) = (folder.join(LOG), status.unwrap_or_default());
-        let mut record = self.finished_record(&end, &status);
+        if self.record.step == Step::Accept && end == End::Passed {
+            rejection = rejection.or_else(|| self.doubt_about_check(observed.as_ref()));
+        }
+        let mut record = Record { rejection, ..self.finished_record(&end, &status) };
         record.log = log.is_file().then(|| store.own.put_file(&log, record.manifest.version)).transpose()?;
         (record.outputs, record.notes) = (put.files, put.notes);
         if end == End::Passed {
@@ -224,10 +231,10 @@ impl Attempt {
                 let sources = store.own.sources(&record).unwrap_or_default();
                 let stays = |path: &str| match made.contains_key(path) {
                     true => {
-                        record.outputs.iter().any(|own| own.path == path) && !put.masked.contains(path)
-                            || spared.iter().any(|own| own == path)
+                        record.outputs.iter().any(|file| file.path == path) && !put.masked.contains(path)
+                            || spared.iter().any(|spared| spared == path)
                     }
-                    false => sources.iter().any(|own| own.path == path),
+                    false => sources.iter().any(|file| file.path == path),
                 };
                 folders::keep_failed(store, &record.job, &self.launch, stays).is_ok()
             };
@@ -237,6 +244,33 @@ impl Attempt {
             self.remove_folders();
         }
         Ok(Finished { end, status, record, name, tail: last_lines.unwrap_or_default() })
+    }
+
+    /// For a run of `accept` on stored outputs: how it refused them. A check that could not run or finish says nothing.
+    fn rejection(&self, end: &End, status: Option<&ExitReport>) -> Option<String> {
+        let has_answered = |status: &&ExitReport| !status.timed_out && (1..126).contains(&status.code);
+        let status = status.filter(|_| self.record.step == Step::Accept && matches!(end, End::Failed(_)));
+        status.filter(has_answered).map(|status| format!("exit {}", status.code))
+    }
+
+    /// Why a run of `accept` that passed on stored outputs might not have passed right after the measurement.
+    ///
+    /// For example, `! grep -q ERROR server.log` passes if that log is no output and so was not stored. Hidden files are
+    /// left out, since tools look for their settings in those.
+    fn doubt_about_check(&self, findings: Option<&Findings>) -> Option<String> {
+        let is_missed = |entry: &&ManifestEntry| {
+            (entry.section, &*entry.value) == (Section::Exists, "none")
+                && !entry.name.split('/').any(|name| name.starts_with('.'))
+        };
+        let missed = findings.and_then(|findings| findings.entries.iter().find(is_missed));
+        let rewritten = || {
+            self.launch
+                .outputs
+                .rewritten(&self.launch.workspace)
+                .next()
+                .map(|path| format!("it changes {path}"))
+        };
+        missed.map(|entry| format!("it looks for {}, which is not among them", entry.name)).or_else(rewritten)
     }
 
     fn finished_record(&self, end: &End, status: &ExitReport) -> Record {

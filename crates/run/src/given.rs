@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -45,17 +45,8 @@ impl<'a> Given<'a> {
         // They must look newer than their sources, and older than anything that the job writes in the same clock tick.
         let modified = SystemTime::now() - Duration::from_millis(15);
         for output in &self.record.outputs {
-            let target = path::on_disk(workspace, &output.path);
-            let writing = || format!("cannot write {}", target.display());
-            // A link would lead the write out of the folder, and a file may be a hard link to the work tree's.
-            for above in
-                Vec::from_iter(target.ancestors().take_while(|above| *above != workspace)).into_iter().rev()
-            {
-                if above.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
-                    fs::remove_file(above).context(writing)?;
-                }
-            }
-            fs::create_dir_all(target.parent().unwrap_or(workspace)).context(writing)?;
+            let writing = || format!("cannot write {} in {}", output.path, workspace.display());
+            let target = make_room(workspace, &output.path).context(writing)?;
             let mode = if output.executable { 0o755 } else { 0o644 };
             let mut file =
                 fs::File::options().write(true).create_new(true).mode(mode).open(&target).context(writing)?;
@@ -67,6 +58,19 @@ impl<'a> Given<'a> {
         }
         Ok(())
     }
+}
+
+/// Clears the way for a new file below a folder, and gives its path. A link on the way would lead the write out of the
+/// folder, and a file that stands there may be a hard link to the work tree's.
+pub fn make_room(folder: &Path, name: &str) -> std::io::Result<PathBuf> {
+    let target = path::on_disk(folder, name);
+    for above in Vec::from_iter(target.ancestors().take_while(|above| *above != folder)).into_iter().rev() {
+        if above.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+            fs::remove_file(above)?;
+        }
+    }
+    fs::create_dir_all(target.parent().unwrap_or(folder))?;
+    Ok(target)
 }
 
 /// A plan only lists a shared store, so a damaged result must leave the listing for the next run to make it again.

@@ -29,7 +29,6 @@ mod slots;
 pub mod slurm;
 pub mod supervisor;
 
-use std::borrow::Cow;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
@@ -61,7 +60,7 @@ pub struct Options {
     pub in_place: bool,
     /// Report what the jobs print, as they print it.
     pub follow: bool,
-    /// Run only this step: the builds that the jobs lack, or the processing that their results lack.
+    /// Run only this step, where it is due. `Process` takes in `Accept`.
     pub step: Option<Step>,
     /// Jobs that are not `local` may run.
     pub fleet: bool,
@@ -72,6 +71,14 @@ pub struct Options {
     pub caller: Env,
     /// The start of the fingerprint that the one selected job was planned with, elsewhere.
     pub expect: Option<String>,
+}
+
+impl Options {
+    /// The options for running only `accept`, on the stored outputs that have not passed it.
+    pub fn for_checks(&self) -> Self {
+        let policy = Policy { limits: self.policy.limits, ..Policy::default() };
+        Self { step: Some(Step::Accept), in_place: false, policy, ..self.clone() }
+    }
 }
 
 /// What became of one job of the plan.
@@ -150,9 +157,17 @@ impl<'a, 'w> Run<'a, 'w> {
             let is_build_wanted =
                 measures || options.step == Some(Step::Build) && item.action != Action::Blocked;
             let build = item.resolved.build.as_ref().filter(|_| is_build_wanted && item.built.is_none());
-            let processes = item.process_action() == Some(Action::Run)
-                && options.step != Some(Step::Build)
-                && (measures || item.samples.iter().any(Sample::is_due));
+            let may_follow =
+                matches!(item.action, Action::Run | Action::Reuse) && options.step != Some(Step::Build);
+            let has_process =
+                item.resolved.setup.task.process.is_some() && options.step != Some(Step::Accept);
+            let later = [
+                (Step::Accept, item.is_due(Step::Accept)),
+                (Step::Process, has_process && (measures || item.is_due(Step::Process))),
+            ];
+            let later = Vec::from_iter(
+                later.into_iter().filter(|&(_, is_due)| may_follow && is_due).map(|(step, _)| step),
+            );
             let executor_kind = match measures || build.is_some() {
                 true => prepare::executor_kind(head, item, options),
                 false => Ok(ExecutorKind::Local),
@@ -163,20 +178,21 @@ impl<'a, 'w> Run<'a, 'w> {
                 (Action::Reuse, Ok(valid), _) => Outcome::Reused(valid.stored.clone()),
                 _ => Outcome::Held,
             });
-            let Some(executor_kind) = executor_kind.ok().filter(|_| measures || build.is_some() || processes)
+            let Some(executor_kind) =
+                executor_kind.ok().filter(|_| measures || build.is_some() || !later.is_empty())
             else {
                 continue;
             };
             jobs.push((index, executor_kind));
             labels.extend((executor_kind == ExecutorKind::Slurm).then(|| item.job.runner()));
-            steps.extend(build.map(|build| (Cow::Borrowed(&build.job), build.resolved.clone())));
+            steps.extend(build.map(|build| (build.job.clone(), build.resolved.clone())));
             if measures {
                 to_measure.push(item);
-                steps.push((Cow::Borrowed(&*item.job), item.resolved.clone()));
+                steps.push((item.job.clone(), item.resolved.clone()));
             }
-            if processes {
-                let (job, resolved) = plan.freshness.process_job(&item.job, 0)?;
-                steps.push((Cow::Owned(job), resolved));
+            for step in later {
+                let (job, resolved) = plan.freshness.later_job(&item.job, step, 0)?;
+                steps.push((job.into(), resolved));
             }
         }
         options.budget.check(&to_measure, &plan.items)?;
@@ -245,14 +261,20 @@ impl<'a, 'w> Run<'a, 'w> {
         for (index, (item, outcome)) in plan.items.iter().zip(&mut outcomes).enumerate() {
             let progress = pipeline.jobs.get(&index);
             let (samples, measured) =
-                progress.map_or((&item.samples, &[][..]), |own| (&own.samples, &own.measured));
+                progress.map_or((&item.samples, &[][..]), |progress| (&progress.samples, &progress.measured));
             // A job that was only built is what it was.
-            if let Some(progress) = progress.filter(|own| !own.is_done() || !own.samples.is_empty()) {
+            if let Some(progress) =
+                progress.filter(|progress| !progress.is_done() || !progress.samples.is_empty())
+            {
                 *outcome = progress.outcome(stopped);
             }
             newest.push(outcome.stored().and(samples.first().or(item.samples.first())).cloned());
-            let results = samples.iter().flat_map(|own| [&own.measured].into_iter().chain(own.processed()));
-            ranks.extend(results.filter(|own| own.namespace.scope == store.scope).map(|own| own.name.rank));
+            let results = samples
+                .iter()
+                .flat_map(|sample| [&sample.measured].into_iter().chain(sample.later_results()));
+            ranks.extend(
+                results.filter(|stored| stored.namespace.scope == store.scope).map(|stored| stored.name.rank),
+            );
             let spent: f64 = measured.iter().map(|stored| stored.name.seconds()).sum();
             summary.gpu_hours_spent += item.gpu_hours(spent);
             match outcome {
@@ -268,7 +290,7 @@ impl<'a, 'w> Run<'a, 'w> {
                 Outcome::Held => summary.held += usize::from(preparer.options.step.is_none()),
             }
         }
-        if summary.ran + summary.reused + summary.failed > 0 {
+        if summary.ran + summary.reused + summary.failed > 0 && preparer.options.step != Some(Step::Accept) {
             // It is only a convenience, and a store that cannot be written to can still be reused from.
             _ = store.writing().and_then(|_writing| summary.save(store));
         }

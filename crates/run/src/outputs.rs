@@ -69,7 +69,7 @@ impl Outputs {
         given: impl Iterator<Item = &'a str>,
     ) -> Self {
         let mut outputs = Self { required, optional, earlier: BTreeMap::new(), contents };
-        let given = given.map(|own| (own.to_owned(), path::on_disk(folder, own)));
+        let given = given.map(|name| (name.to_owned(), path::on_disk(folder, name)));
         let found = outputs.declared(folder).into_iter().chain(given);
         outputs.earlier = found.filter_map(|(path, file)| Some((path, stamp(&file)?))).collect();
         outputs
@@ -86,8 +86,13 @@ impl Outputs {
             let (then, now) = (contents.get(path), file.metadata().ok());
             then.zip(now).is_none_or(|(then, now)| !then.stamp.has_content_of(&digests::Stamp::of(&now)))
         };
-        let own = all_files(folder).filter(|(path, _)| !path.split('/').any(|name| name == ".git"));
-        own.filter(is_written).filter(|(path, file)| self.is_written(path, file)).collect()
+        let files = all_files(folder).filter(|(path, _)| !path.split('/').any(|name| name == ".git"));
+        files.filter(is_written).filter(|(path, file)| self.is_written(path, file)).collect()
+    }
+
+    /// The files that were there before the job, and that it has written to or removed.
+    pub fn rewritten<'a>(&'a self, folder: &'a Path) -> impl Iterator<Item = &'a String> {
+        self.earlier.keys().filter(|name| self.is_written(name, &path::on_disk(folder, name)))
     }
 
     fn is_written(&self, path: &str, file: &Path) -> bool {
@@ -122,16 +127,9 @@ impl Outputs {
         let mut files: Files =
             self.find(&self.optional, folder).flat_map(|(_, files)| files.unwrap_or_default()).collect();
         for (glob, found) in self.find(&self.required, folder) {
-            match found? {
-                found if found.is_empty() => return Err(format!("it wrote no {glob}")),
-                found if found.values().all(|file| file.metadata().is_ok_and(|own| own.len() == 0)) => {
-                    return Err(format!(
-                        "its output {} is empty",
-                        ixbuild_core::text::some_of(found.keys(), 3)
-                    ));
-                }
-                found => files.extend(found),
-            }
+            let found = found?;
+            lack(glob, &found).map_or(Ok(()), Err)?;
+            files.extend(found);
         }
         Ok(files)
     }
@@ -154,7 +152,7 @@ impl Outputs {
         let others: Vec<_> = self.all_written(folder).into_iter().filter(is_other).collect();
         let sized = |is_other| {
             move |(path, file): (String, PathBuf)| {
-                (is_other, file.metadata().map_or(0, |own| own.len()), path, file)
+                (is_other, file.metadata().map_or(0, |metadata| metadata.len()), path, file)
             }
         };
         let mut all: Vec<_> =
@@ -176,11 +174,48 @@ impl Outputs {
     }
 }
 
+/// Why the files that a required glob matches are not enough, if they are not.
+fn lack(glob: &str, found: &Files) -> Option<String> {
+    let is_empty = |file: &PathBuf| file.metadata().is_ok_and(|metadata| metadata.len() == 0);
+    match found.is_empty() {
+        true => Some(format!("it wrote no {glob}")),
+        false => found
+            .values()
+            .all(is_empty)
+            .then(|| format!("its output {} is empty", ixbuild_core::text::some_of(found.keys(), 3))),
+    }
+}
+
+/// The outputs among files that were made elsewhere, and what they lack.
+pub fn select(files: &Files, required: &[String], optional: &[String]) -> (Files, Option<String>) {
+    let matching = |globs: &[String]| {
+        let globs = path::Globs::new(&Vec::from_iter(globs.iter().map(|glob| normal(glob).to_owned())));
+        Files::from_iter(
+            files
+                .iter()
+                .filter(|(path, _)| globs.covers(path))
+                .map(|(path, file)| (path.clone(), file.clone())),
+        )
+    };
+    let mut outputs = matching(required);
+    let lack = required.iter().filter(|glob| !glob.starts_with('!')).find_map(|glob| {
+        let mut found = matching(std::slice::from_ref(glob));
+        found.retain(|path, _| outputs.contains_key(path));
+        lack(glob, &found)
+    });
+    outputs.extend(matching(optional));
+    (outputs, lack)
+}
+
+fn normal(glob: &str) -> &str {
+    glob.trim_start_matches("./").trim_end_matches('/')
+}
+
 /// The files that a glob matches, and those below the folders that it matches.
 fn matches(folder: &Path, glob: &str, exceptions: &path::Globs) -> Result<Vec<(String, PathBuf)>, String> {
-    let glob = glob.trim_start_matches("./").trim_end_matches('/');
-    let own = path::Globs::new([&glob.to_owned()]);
-    let is_wanted = |relative: &str| own.covers(relative);
+    let glob = normal(glob);
+    let wanted = path::Globs::new([&glob.to_owned()]);
+    let is_wanted = |relative: &str| wanted.covers(relative);
     let start = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
     let depth = if glob.contains("**") || glob.contains('{') { usize::MAX } else { glob.split('/').count() };
     if folder.join(&start).symlink_metadata().is_err() {

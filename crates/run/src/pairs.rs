@@ -19,7 +19,7 @@ use ixbuild_results::compare::{Criteria, Review};
 use ixbuild_results::statistics::paired::LOOKS;
 use ixbuild_sweep::snapshot::JobRef;
 use ixbuild_validity::Revisions;
-use ixbuild_validity::verdict::VerifyLevel;
+use ixbuild_validity::freshness::VerifyLevel;
 
 /// What is about to be measured.
 #[derive(Clone, Copy)]

@@ -3,28 +3,27 @@
 //! A job has one sample under way at a time, and its next one goes to the back of the queue. The samples of different
 //! jobs are thus interleaved, and a machine that drifts affects all jobs alike.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use ixbuild_core::error::Result;
+use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobKind, Step};
 use ixbuild_core::manifest::Fingerprint;
-use ixbuild_store::{RecordName, Stored};
+use ixbuild_store::{RecordName, Store, Stored, Unreadable};
 
 use crate::Outcome;
 use crate::queue::ExecutorKind;
 use ixbuild_plan::{Action, Item, Plan};
 use ixbuild_sweep::snapshot::Resolved;
-use ixbuild_validity::steps::{Processing, Sample};
-use ixbuild_validity::verdict::Stale;
+use ixbuild_validity::freshness::Valid;
+use ixbuild_validity::steps::{Sample, StepState};
 
 /// One step of one job, to be run once.
-pub struct Work<'a> {
+pub struct Work {
     /// The job's position in the plan.
     pub item: usize,
-    pub job: Cow<'a, Job>,
+    pub job: Arc<Job>,
     pub resolved: Arc<Resolved>,
     pub executor_kind: ExecutorKind,
     /// The result of the step before, whose outputs it gets.
@@ -162,11 +161,14 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         let of_job = |(&index, progress): (&usize, &Progress)| {
             let resolved = &self.plan.items[index].resolved;
             let needs_build = progress.needs_build(self.only);
-            builds.extend(resolved.build.iter().filter(|_| needs_build).map(|own| own.resolved.fingerprint));
+            builds.extend(
+                resolved.build.iter().filter(|_| needs_build).map(|build| build.resolved.fingerprint),
+            );
             let per_sample = 1 + usize::from(resolved.setup.task.process.is_some());
-            progress.missing * per_sample + progress.samples.iter().filter(|own| own.is_due()).count()
+            progress.missing * per_sample + progress.samples.iter().flat_map(Sample::due_steps).count()
         };
-        let steps: usize = self.jobs.iter().filter(|(_, own)| own.failure.is_none()).map(of_job).sum();
+        let steps: usize =
+            self.jobs.iter().filter(|(_, progress)| progress.failure.is_none()).map(of_job).sum();
         steps + builds.len()
     }
 
@@ -175,15 +177,14 @@ impl<'a, 'w> Pipeline<'a, 'w> {
     }
 
     /// The first steps of the jobs that may start. One that `is_in_flight` from an earlier run waits for no canary.
-    pub fn start(&mut self, is_in_flight: impl Fn(Fingerprint) -> bool) -> Result<Vec<Work<'a>>> {
+    pub fn start(&mut self, is_in_flight: impl Fn(Fingerprint) -> bool) -> Result<Vec<Work>> {
         let (plan, canary, mut work) = (self.plan, self.canary, Vec::new());
         let may_start = |job: &mut usize| {
             canary.is_none_or(|canary| canary == *job) || is_in_flight(plan.items[*job].resolved.fingerprint)
         };
         for job in Vec::from_iter(self.unstarted.extract_if(.., may_start)) {
-            let due = self.jobs[&job].samples.iter().filter(|sample| sample.is_due());
-            for measured in Vec::from_iter(due.map(|sample| sample.measured.clone())) {
-                work.push(self.process(job, measured)?);
+            for sample in self.jobs[&job].samples.clone() {
+                work.extend(self.follow_up(job, &sample)?);
             }
             work.extend(self.build(job)?);
         }
@@ -191,7 +192,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
     }
 
     /// Has a job wait for its build, or goes on if it needs none.
-    fn build(&mut self, job: usize) -> Result<Vec<Work<'a>>> {
+    fn build(&mut self, job: usize) -> Result<Vec<Work>> {
         let (plan, progress) = (self.plan, &self.jobs[&job]);
         let is_needed = progress.needs_build(self.only);
         let Some(build) = plan.items[job].resolved.build.as_ref().filter(|_| is_needed) else {
@@ -201,7 +202,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         match self.builds.entry(build.resolved.fingerprint) {
             Entry::Vacant(slot) => {
                 slot.insert(BuildState::Running(vec![job]));
-                Ok(vec![self.work(job, Cow::Borrowed(&build.job), build.resolved.clone(), None)])
+                Ok(vec![self.work(job, build.job.clone(), build.resolved.clone(), None)])
             }
             Entry::Occupied(mut state) => match state.get_mut() {
                 BuildState::Running(waiting) => {
@@ -216,7 +217,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         }
     }
 
-    fn after_build(&mut self, job: usize, outcome: &Outcome) -> Result<Vec<Work<'a>>> {
+    fn after_build(&mut self, job: usize, outcome: &Outcome) -> Result<Vec<Work>> {
         let (plan, mut work) = (self.plan, Vec::new());
         let item = &plan.items[job];
         self.progress(job).open -= 1;
@@ -225,43 +226,74 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             return Ok(work);
         };
         self.progress(job).built = Some(built.clone());
-        plan.freshness.carrier.builds().add(built);
-        if !matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve | Stale::Paired(_))) {
-            let results =
-                plan.freshness.valid_results(&item.job, &item.resolved, item.repeat)?.unwrap_or_default();
-            for valid in results.into_iter().filter(|valid| !valid.is_behind()) {
-                let progress = self.progress(job);
-                let is_held =
-                    progress.samples.iter().any(|own| own.measured.name.is_copy_of(&valid.stored.name));
-                if progress.missing > 0 && !is_held {
-                    work.extend(self.add_sample(job, valid.stored)?);
-                }
+        for valid in plan.results_after_build(item, built)? {
+            let progress = self.progress(job);
+            let is_held =
+                progress.samples.iter().any(|sample| sample.measured.name.is_copy_of(&valid.stored.name));
+            if progress.missing > 0 && !is_held {
+                work.extend(self.add_sample(job, &valid)?);
             }
         }
         work.extend(self.measure(job));
         Ok(work)
     }
 
-    fn add_sample(&mut self, job: usize, measured: Stored) -> Result<Option<Work<'a>>> {
+    fn add_sample(&mut self, job: usize, valid: &Valid) -> Result<Vec<Work>> {
         let item = &self.plan.items[job];
-        let sample = self.plan.freshness.sample(&item.job, &item.resolved, &measured)?;
-        let (is_due, progress) = (sample.is_due(), self.progress(job));
+        let sample = self.plan.freshness.sample(&item.job, &item.resolved, valid)?;
+        let (work, progress) = (self.follow_up(job, &sample)?, self.progress(job));
         progress.missing -= 1;
         progress.samples.push(sample);
-        progress.samples.sort_by_key(|own| own.measured.order());
-        is_due.then(|| self.process(job, measured)).transpose()
+        progress.samples.sort_by_key(|sample| sample.measured.order());
+        Ok(work)
     }
 
-    fn work(
+    /// A result among `recent` that does this work, if there is one. Another run, or a job with the same fingerprint, may
+    /// have made it since the plan was made.
+    pub fn done_meanwhile(
         &self,
-        item: usize,
-        job: Cow<'a, Job>,
-        resolved: Arc<Resolved>,
-        given: Option<Stored>,
-    ) -> Work<'a> {
+        work: &Work,
+        recent: &[RecordName],
+        store: &Store,
+    ) -> Result<Option<Stored>> {
+        // A sample that is one side of a pair must be taken now.
+        if work.job.step == Step::Measure && self.plan.items[work.item].pair().is_some() {
+            return Ok(None);
+        }
+        let is_new = |name: &&RecordName| {
+            !work.held.contains(name)
+                && !self
+                    .plan
+                    .freshness
+                    .index
+                    .with_fingerprint(name.fingerprint)
+                    .any(|known| known.name == **name)
+        };
+        for stored in recent.iter().rev().filter(is_new).map(|&name| Stored::new(name, &store.own)) {
+            if stored.record().is_ok_and(|record| record.is_usable_in(&store.folder))
+                && self.plan.freshness.is_fresh(&work.job, &work.resolved, &stored)?
+            {
+                return Ok(Some(stored));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Whether a changelog entry voids an attempt that an earlier run has left in flight.
+    pub fn is_voided(&self, work: &Work, attempt: &Stored) -> Result<bool> {
+        match self.plan.freshness.is_refreshed(&self.plan.items[work.item].job, attempt) {
+            Err(Unreadable::Damaged(what)) => Err(Error::input(
+                format!("cannot tell whether its earlier attempt still counts: {what}"),
+                "run again once that attempt has ended",
+            )),
+            is_refreshed => Ok(is_refreshed?),
+        }
+    }
+
+    fn work(&self, item: usize, job: Arc<Job>, resolved: Arc<Resolved>, given: Option<Stored>) -> Work {
         let progress = &self.jobs[&item];
         Work {
-            executor_kind: if job.step == Step::Process {
+            executor_kind: if job.step.follows_measurement() {
                 ExecutorKind::Local
             } else {
                 progress.executor_kind
@@ -275,21 +307,26 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         }
     }
 
-    fn measure(&mut self, job: usize) -> Option<Work<'a>> {
+    fn measure(&mut self, job: usize) -> Option<Work> {
         let (item, progress) = (&self.plan.items[job], self.progress(job));
         if progress.missing == 0 || progress.failure.is_some() {
             return None;
         }
         progress.open += 1;
         let built = progress.built.clone();
-        Some(self.work(job, Cow::Borrowed(&item.job), item.resolved.clone(), built))
+        Some(self.work(job, item.job.clone(), item.resolved.clone(), built))
     }
 
-    fn process(&mut self, job: usize, measured: Stored) -> Result<Work<'a>> {
-        let (own, resolved) =
-            self.plan.freshness.process_job(&self.plan.items[job].job, measured.name.measurement())?;
-        self.progress(job).open += 1;
-        Ok(self.work(job, Cow::Owned(own), resolved, Some(measured)))
+    /// The steps that must still run on a sample's outputs.
+    fn follow_up(&mut self, job: usize, sample: &Sample) -> Result<Vec<Work>> {
+        let (only, measurement, mut work) = (self.only, sample.measured.name.measurement(), Vec::new());
+        for step in sample.due_steps().filter(|&step| only != Some(Step::Accept) || step == Step::Accept) {
+            let (later, resolved) =
+                self.plan.freshness.later_job(&self.plan.items[job].job, step, measurement)?;
+            self.progress(job).open += 1;
+            work.push(self.work(job, later.into(), resolved, Some(sample.measured.clone())));
+        }
+        Ok(work)
     }
 
     /// Notes how an attempt ended that is to be made again, in case the run stops before that.
@@ -302,7 +339,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
     }
 
     /// Takes in how a step ended, and gives the steps that can start now.
-    pub fn advance(&mut self, ended: &Work, outcome: Outcome) -> Result<Vec<Work<'a>>> {
+    pub fn advance(&mut self, ended: &Work, outcome: Outcome) -> Result<Vec<Work>> {
         let (job, step, mut work) = (ended.item, ended.job.step, Vec::new());
         let has_run = matches!(outcome, Outcome::Ran { .. });
         self.progress(job).setback = None;
@@ -325,21 +362,29 @@ impl<'a, 'w> Pipeline<'a, 'w> {
                 let progress = self.progress(job);
                 progress.is_flaky |= matches!(outcome, Outcome::Ran { flaky: true, .. });
                 progress.measured.extend(has_run.then(|| stored.clone()));
-                work.extend(self.add_sample(job, stored)?);
+                work.extend(self.add_sample(job, &Valid::fresh(&stored))?);
                 work.extend(self.measure(job));
             }
-            (Step::Process, Some(stored)) => {
-                self.passed[1] += usize::from(has_run);
-                let is_its =
-                    |own: &&mut Sample| ended.given.as_ref().is_some_and(|raw| raw.name == own.measured.name);
-                if let Some(sample) = self.progress(job).samples.iter_mut().find(is_its) {
-                    sample.processing = Processing::Done(stored);
+            (Step::Accept, Some(stored)) if let Some(why) = stored.record()?.rejection => {
+                let why =
+                    format!("`accept` does not pass on its stored outputs: {why}; the next run measures it");
+                self.fail(ended, Outcome::failed(why));
+            }
+            (Step::Accept | Step::Process, Some(stored)) => {
+                self.passed[1] += usize::from(has_run && step == Step::Process);
+                let is_given = |sample: &&mut Sample| {
+                    ended.given.as_ref().is_some_and(|raw| raw.name == sample.measured.name)
+                };
+                if let Some(sample) = self.progress(job).samples.iter_mut().find(is_given) {
+                    *(if step == Step::Accept { &mut sample.accept } else { &mut sample.process }) =
+                        StepState::Done(stored);
                 }
             }
         }
         let has_passed = |canary: &mut usize| {
-            let own = &self.jobs[&*canary];
-            own.is_done() || !own.measured.is_empty() && !own.samples.iter().any(Sample::is_due)
+            let progress = &self.jobs[&*canary];
+            progress.is_done()
+                || !progress.measured.is_empty() && !progress.samples.iter().any(Sample::is_due)
         };
         if self.canary.take_if(has_passed).is_some() {
             work.splice(..0, self.start(|_| false)?);

@@ -99,8 +99,8 @@ impl Preparer<'_, '_> {
         }
         let cleanup = head.cleanup_dependencies(job, &resolved.setup)?;
         let hashed = || {
-            self.nodes(&resolved.dependencies.paths)
-                .chain(cleanup.iter().flat_map(|dependencies| self.nodes(&dependencies.paths)))
+            let analyses = [&resolved.dependencies].into_iter().chain(&resolved.accept).chain(&cleanup);
+            analyses.flat_map(|analysis| self.nodes(&analysis.paths))
         };
         let (mut withheld, committed) = (Vec::new(), self.planned().map(|planned| &planned.committed));
         let (mode, contents) = match work_dir {
@@ -156,7 +156,11 @@ impl Preparer<'_, '_> {
                 history.give(&path::on_disk(workspace, &submodule.path), &contents, &submodule.path)?;
             }
         }
-        let outside = resolved.dependencies.paths.iter().map(|path| &**path);
+        let outside = [&resolved.dependencies]
+            .into_iter()
+            .chain(&resolved.accept)
+            .flat_map(|analysis| &analysis.paths)
+            .map(|path| &**path);
         checkout::write_siblings(&head.tree, &Vec::from_iter(outside), workspace)?;
         head.tree.verify()?;
         let saved = folder.join(CONTENTS);
@@ -167,7 +171,12 @@ impl Preparer<'_, '_> {
         self.store.save_digests(&head.tree);
         // Unless the job is followed, nothing would tell that it took files from git.
         let is_top = head.tree.repo().is_some_and(|repo| repo.prefix().is_empty());
-        let has_note = |topic| resolved.dependencies.has_note_on(topic);
+        let has_note = |topic: Topic| {
+            [&resolved.dependencies]
+                .into_iter()
+                .chain(&resolved.accept)
+                .any(|analysis| analysis.has_note_on(topic.clone()))
+        };
         // The copy is the top of its repository, which would mislead a script that asks for the real one's.
         let gets_history =
             has_note(Topic::GitFiles) || if has_note(Topic::GitTop) { is_top } else { self.is_traced(work) };
@@ -202,15 +211,18 @@ impl Preparer<'_, '_> {
         }
         let (is_in_allocation, (foreseen, guessed)) =
             (work.executor_kind == ExecutorKind::Slurm, foreseen(&resolved.dependencies.part));
-        let leftovers = given.iter().flat_map(|own| &own.leftovers).map(|node| node.path.to_string());
-        let tip =
-            if mode == Mode::InPlace { head.tree.tip()? } else { self.planned().map(|own| own.history.tip) };
+        let leftovers = given.iter().flat_map(|given| &given.leftovers).map(|node| node.path.to_string());
+        let tip = if mode == Mode::InPlace {
+            head.tree.tip()?
+        } else {
+            self.planned().map(|planned| planned.history.tip)
+        };
         let watch_spec = WatchSpec {
             step: job.step,
             workspace: head.tree.folder().to_owned(),
             folder: workspace.to_owned(),
             watches_workspace: is_traced && (settings.observes() || mode != Mode::InPlace),
-            is_local: job.runner() == LOCAL && job.step != Step::Process && !is_in_allocation,
+            is_local: job.runner() == LOCAL && !job.step.follows_measurement() && !is_in_allocation,
             submitter: ixbuild_observe::machine::name(),
             tip: head.tree.commit().or(tip).map(|commit| commit.to_string()),
             is_of_commit: head.tree.commit().is_some(),

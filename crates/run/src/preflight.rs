@@ -1,6 +1,5 @@
 //! Mistakes in the settings that would only show after a job has been paid for.
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -20,7 +19,7 @@ use ixbuild_sweep::snapshot::{Resolved, Snapshot};
 /// Refuses to book other machines unasked, and to run anything but what was planned elsewhere.
 pub fn check_selection(plan: &Plan, options: &Options) -> Result<()> {
     if !options.fleet
-        && options.step != Some(Step::Process)
+        && !options.step.is_some_and(Step::follows_measurement)
         && plan.count(Action::Run) > 0
         && plan.items.iter().all(|item| item.job.runner() != LOCAL)
     {
@@ -50,7 +49,7 @@ pub fn check_selection(plan: &Plan, options: &Options) -> Result<()> {
 }
 
 /// Checks the settings of the steps that are about to run.
-pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env) -> Result<()> {
+pub fn check(head: &Snapshot, steps: &[(Arc<Job>, Arc<Resolved>)], caller: &Env) -> Result<()> {
     if let Some(fault) = steps.iter().find_map(|(_, resolved)| resolved.blockers.first()) {
         return Err(fault.clone().into());
     }
@@ -62,8 +61,11 @@ pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env)
     let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
     for (job, resolved) in steps.iter().filter(|(_, resolved)| setups.insert(Arc::as_ptr(&resolved.setup))) {
         let (setup, task) = (&resolved.setup, &resolved.setup.task);
-        let command =
-            if job.step == Step::Measure { "command".to_owned() } else { format!("{}.command", job.step) };
+        let command = match job.step {
+            Step::Measure => "command".to_owned(),
+            Step::Accept => "accept".to_owned(),
+            step => format!("{step}.command"),
+        };
         let steps = [
             (&*command, Some(&task.command)),
             ("accept", task.accept.as_ref()),
@@ -101,7 +103,9 @@ pub fn check(head: &Snapshot, steps: &[(Cow<Job>, Arc<Resolved>)], caller: &Env)
                 return Err(fault(head, glob, message, "put it after that pattern").into());
             }
         }
-        for argument in head.config.settings.slurm.get(job.runner()).into_iter().flat_map(|own| own.iter()) {
+        for argument in
+            head.config.settings.slurm.get(job.runner()).into_iter().flat_map(|arguments| arguments.iter())
+        {
             if let Some(option) = sbatch::unusable(&sbatch::words(std::slice::from_ref(argument))) {
                 let message = format!("with `{option}`, sbatch would not queue exactly one job and return");
                 return Err(fault(head, argument, message, "remove it").into());
@@ -126,8 +130,8 @@ fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {
 
 /// A variable that no job has stands for nothing, so the glob would miss the file that the job writes.
 fn check_variables(head: &Snapshot, job: &Job, task: &Task, glob: &str) -> Result<()> {
-    let own = head.env(job, task);
-    let mut unknown = config::unset_variables(glob, &own);
+    let variables = head.env(job, task);
+    let mut unknown = config::unset_variables(glob, &variables);
     if let Some(name) = unknown.first().filter(|_| job.step == Step::Build) {
         let message = format!("the build's output `{glob}` uses ${name}, which the build does not see");
         return Err(fault(head, glob, message, "list that parameter under `by`").into());
@@ -143,7 +147,7 @@ fn check_variables(head: &Snapshot, job: &Job, task: &Task, glob: &str) -> Resul
         format!("the output `{glob}` uses ${name}, which is no job's parameter and not in `env`"),
         "",
     );
-    Err(diagnostic.suggest(name, own.keys().map(String::as_str), "write `*` in its place").into())
+    Err(diagnostic.suggest(name, variables.keys().map(String::as_str), "write `*` in its place").into())
 }
 
 /// With a misspelt name under `by`, jobs that need different builds would share one.
@@ -152,7 +156,7 @@ fn check_build_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
     for name in
         head.config.settings.builds().flat_map(|build| build.by.iter()).filter(|name| *name != "runner")
     {
-        if !known().any(|own| job::variable_name(own) == job::variable_name(name)) {
+        if !known().any(|known| job::variable_name(known) == job::variable_name(name)) {
             let diagnostic =
                 fault(head, name, format!("`by` names `{name}`, which is no job's parameter"), "");
             return Err(diagnostic.suggest(name, known().map(String::as_str), "remove it"));

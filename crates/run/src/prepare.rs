@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ixbuild_config::runners::family;
+use ixbuild_config::settings::Settings;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Env, LOCAL, Step};
@@ -49,9 +50,9 @@ pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<
         );
     }
     let serves = |node: &&String| match config.runners.nodes(label) {
-        [] => family(node).is_some_and(|own| {
+        [] => family(node).is_some_and(|family| {
             config.settings.launchers.is_some()
-                && item.resolved.setup.families.iter().flatten().any(|family| family == own)
+                && item.resolved.setup.families.iter().flatten().any(|listed| listed == family)
         }),
         nodes => nodes.contains(node),
     };
@@ -84,6 +85,24 @@ pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<
     }
 }
 
+/// The caller's variables that jobs get. Whatever the settings ask for, the store's credentials stay here.
+pub(crate) fn passed_variables(settings: &Settings, caller: &Env) -> Env {
+    let on_s3 = caller.get("IXBUILD_REMOTE").is_some_and(|remote| remote.starts_with("s3://"));
+    let store_has_own_keys = caller.contains_key("IXBUILD_AWS_ACCESS_KEY_ID");
+    let is_for_store = |name: &str| {
+        name.starts_with("IXBUILD_AWS_")
+            || on_s3
+                && (name.starts_with("ACTIONS_ID_TOKEN_") || name.starts_with("AWS_") && !store_has_own_keys)
+    };
+    let names = INHERITED
+        .into_iter()
+        .chain(settings.pass_env.iter().chain(settings.hash_env.iter()).map(String::as_str));
+    names
+        .filter(|name| !is_for_store(name))
+        .filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone())))
+        .collect()
+}
+
 impl<'a, 'w> Preparer<'a, 'w> {
     pub fn new(plan: &'a Plan<'w>, store: &'a Store, options: &'a Options, git_state: GitState) -> Self {
         Self { plan, store, options, git_state, lacks_whole_tree: Cell::default(), planned: OnceCell::new() }
@@ -91,27 +110,6 @@ impl<'a, 'w> Preparer<'a, 'w> {
 
     pub(super) fn head(&self) -> &Snapshot<'_> {
         &self.plan.revisions.head
-    }
-
-    /// The caller's variables that jobs get. Whatever the settings ask for, the store's credentials stay here.
-    fn passed(&self) -> Env {
-        let caller = &self.options.caller;
-        let on_s3 = caller.get("IXBUILD_REMOTE").is_some_and(|remote| remote.starts_with("s3://"));
-        let store_has_its_own = caller.contains_key("IXBUILD_AWS_ACCESS_KEY_ID");
-        let is_the_stores = |name: &str| {
-            name.starts_with("IXBUILD_AWS_")
-                || on_s3
-                    && (name.starts_with("ACTIONS_ID_TOKEN_")
-                        || name.starts_with("AWS_") && !store_has_its_own)
-        };
-        let settings = &self.head().config.settings;
-        let names = INHERITED
-            .into_iter()
-            .chain(settings.pass_env.iter().chain(settings.hash_env.iter()).map(String::as_str));
-        names
-            .filter(|name| !is_the_stores(name))
-            .filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone())))
-            .collect()
     }
 
     pub fn nodes<'n>(&'n self, paths: &'n [Arc<str>]) -> impl Iterator<Item = &'n Arc<Node>> {
@@ -134,7 +132,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
         .short(folders::TOKEN_DIGITS);
         let in_place = self.options.in_place && job.step == Step::Measure;
         let given = work.given.as_ref().map(|stored| Given::read(stored, &head.tree)).transpose()?;
-        let is_bound = job.step == Step::Build || given.iter().any(|own| own.record.bound_to.is_some());
+        let is_bound = job.step == Step::Build || given.iter().any(|given| given.record.bound_to.is_some());
         let work_dir = match executor_kind {
             _ if in_place => WorkDir::WorkTree,
             ExecutorKind::Local if is_bound => match Slot::for_builds(self.store)? {
@@ -149,7 +147,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
         let (folder, workspace) = folders::make(self.store, &head.tree, &token, &work_dir)?;
         let give_up = |_: &_| folders::remove(&folder, &workspace, in_place);
         let populated = self.populate(work, &work_dir, &folder, &workspace).inspect_err(give_up)?;
-        given.iter().try_for_each(|own| own.write(resolved, &workspace)).inspect_err(give_up)?;
+        given.iter().try_for_each(|given| given.write(resolved, &workspace)).inspect_err(give_up)?;
         let mode = populated.mode;
 
         let mut env = head.env(job, &setup.task);
@@ -158,7 +156,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
             patterns(setup.task.optional_outputs.iter(), &env),
             &workspace,
             (!in_place).then(|| folder.join(CONTENTS)),
-            given.iter().flat_map(|own| &own.record.outputs).map(|file| file.path.as_str()),
+            given.iter().flat_map(|given| &given.record.outputs).map(|file| file.path.as_str()),
         );
         let is_observed = self
             .order_observation(work, given.as_ref(), populated, &folder, &workspace)
@@ -188,14 +186,14 @@ impl<'a, 'w> Preparer<'a, 'w> {
         let node = named
             .cloned()
             .or(expected.as_ref().map(|family| format!("{family}_0")))
-            .filter(|_| executor_kind == ExecutorKind::Local && job.step != Step::Process);
+            .filter(|_| executor_kind == ExecutorKind::Local && !job.step.follows_measurement());
         env.extend(node.map(|node| ("RUNNER_NAME".to_owned(), node)));
 
         let item = Some(&self.plan.items[work.item]).filter(|_| job.step == Step::Measure);
         let mut slurm_arguments = settings
             .slurm
             .get(job.runner())
-            .map(|own| slurm::arguments(job, &head.config.runners, own))
+            .map(|configured| slurm::arguments(job, &head.config.runners, configured))
             .unwrap_or_default();
         slurm_arguments
             .extend(item.and_then(|item| item.node.as_ref()).map(|node| format!("--nodelist={node}")));
@@ -227,14 +225,17 @@ impl<'a, 'w> Preparer<'a, 'w> {
             flaky,
             ..Provenance::default()
         };
-        let record =
-            draft_record(self.store, head, &self.plan.freshness.invalidations, job, resolved, provenance)?;
+        let record = draft_record(self.store, &self.plan.freshness.decisions, job, resolved, provenance)?;
         let build = given.filter(|_| job.step == Step::Measure);
-        let built = build.as_ref().map(|own| Built { outputs: own.record.outputs_digest(), observed: None });
-        let build_reads = build.map(|own| own.stored.observed()).transpose()?.flatten();
+        let built =
+            build.as_ref().map(|build| Built { outputs: build.record.outputs_digest(), observed: None });
+        let build_reads = build.map(|build| build.stored.observed()).transpose()?.flatten();
         let (pair, replaces) =
             (item.and_then(Item::pair), item.map(|item| item.replaces.clone()).unwrap_or_default());
-        let (record, mut passed) = (Record { mode, built, pair, replaces, ..record }, self.passed());
+        let (record, mut passed) = (
+            Record { mode, built, pair, replaces, ..record },
+            passed_variables(settings, &self.options.caller),
+        );
         for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
         {
             *list = relocated(list, head.tree.folder(), &launch.workspace);

@@ -14,7 +14,8 @@ use crate::provenance::GitState;
 use ixbuild_results::or_damage;
 use ixbuild_sweep::snapshot::Resolved;
 use ixbuild_validity::Revisions;
-use ixbuild_validity::verdict::{Stale, VerifyLevel};
+use ixbuild_validity::freshness::VerifyLevel;
+use ixbuild_validity::stale::Stale;
 
 /// What became of each result on offer, by job id or, where there is none, by file.
 #[derive(Debug, Default)]
@@ -27,7 +28,7 @@ pub struct Outcome {
 }
 
 impl Outcome {
-    /// Notes what [`Destination::import`] gave.
+    /// Notes that a result was new, was there already, or was refused for a reason.
     pub fn note(&mut self, job: String, is_behind: bool, imported: Result<bool, String>) {
         match imported {
             Ok(true) => self.taken.push((job, is_behind)),
@@ -51,8 +52,8 @@ pub fn offered(
     namespaces.retain(|namespace| namespace.scope != store.scope && namespace.scope != Scope::Trusted);
     let mut results = Stored::list(&namespaces)?;
     if let Some(run) = run {
-        let own = results.iter().filter(|stored| stored.name.run == short_hash(run));
-        let mut ranks: Vec<_> = own.map(|stored| (&stored.namespace.scope, stored.name.rank)).collect();
+        let of_run = results.iter().filter(|stored| stored.name.run == short_hash(run));
+        let mut ranks: Vec<_> = of_run.map(|stored| (&stored.namespace.scope, stored.name.rank)).collect();
         for namespace in &namespaces {
             ranks.extend(namespace.rank_after(run)?.map(|rank| (&namespace.scope, rank)));
         }
@@ -77,7 +78,7 @@ pub fn offered(
 /// Where taken results go.
 pub struct Destination<'a> {
     pub store: &'a Store,
-    dry_run: bool,
+    pub(crate) dry_run: bool,
     git_state: GitState,
     /// The measurements that the scope has, each by its job, run and time, which no upgrade changes.
     held: HashSet<(u64, u64, i64)>,
@@ -93,38 +94,19 @@ impl<'a> Destination<'a> {
         Ok(Self { store, dry_run, git_state: GitState::of(&revisions.head)?, held })
     }
 
-    pub fn holds(&self, record: &Record) -> bool {
+    fn holds(&self, record: &Record) -> bool {
         let (name, _) = record.encode();
         self.held.contains(&(name.job, name.run, name.finished_ms))
     }
 
     /// Why this job's result may not be trusted from this tree.
-    pub fn objection(&self, resolved: &Resolved) -> Option<String> {
+    pub fn refusal(&self, resolved: &Resolved) -> Option<String> {
         let dirty_reason =
             self.git_state.dirty_reason(resolved).filter(|_| self.store.scope == Scope::Trusted);
         let blocker = resolved.blockers.first().map(|fault| fault.to_string());
         blocker
             .or(dirty_reason
                 .map(|dirty_reason| format!("trusted results need a clean tree, and {dirty_reason}")))
-    }
-
-    /// Stores a result that was measured elsewhere, with the files that `fill` gives it. Says whether it is new.
-    pub fn import(
-        &self,
-        draft: impl FnOnce() -> Result<Record>,
-        fill: impl FnOnce(&mut Record) -> Result<()>,
-    ) -> Result<Result<bool, String>> {
-        if self.dry_run {
-            return Ok(Ok(true));
-        }
-        let _writing = self.store.writing()?;
-        let mut record = draft()?;
-        if self.holds(&record) {
-            return Ok(Ok(false));
-        }
-        fill(&mut record)?;
-        self.store.own.publish(&record)?;
-        Ok(or_damage(self.store.push(&record))?.map(|()| true))
     }
 
     /// Copies a result of another scope. Says whether it is new.
@@ -139,7 +121,7 @@ impl<'a> Destination<'a> {
                 record.provenance.promoted_from = Some(stored.namespace.scope.to_string());
                 record.scope = self.store.scope.to_string();
                 let copied =
-                    self.objection(resolved).map_or_else(|| self.copy(stored, &record), |why| Ok(Err(why)));
+                    self.refusal(resolved).map_or_else(|| self.copy(stored, &record), |why| Ok(Err(why)));
                 copied?.map(|()| true)
             }
         })
@@ -174,7 +156,7 @@ pub fn promote(revisions: &Revisions, offered: Index, to: &Destination) -> Resul
         let id = job.id.to_string();
         answered.insert(short_hash(&id));
         let (is_behind, results) = match freshness.valid_results(job, resolved, resolved.setup.task.repeat)? {
-            Ok(valid) => (valid[0].is_behind(), valid.into_iter().map(|valid| valid.stored).collect()),
+            Ok(valid) => (valid[0].is_behind(), valid),
             Err(Stale::NeverRun) => continue,
             Err(stale) => match freshness.awaiting_build(job, resolved)? {
                 results if !results.is_empty() => (false, results),
@@ -185,14 +167,14 @@ pub fn promote(revisions: &Revisions, offered: Index, to: &Destination) -> Resul
             },
         };
         let mut taken = Ok(false);
-        for stored in &results {
-            answered.insert(stored.name.job);
-            let own = to.take(stored, resolved)?;
-            // What is not taken of these, `run` processes again.
-            if let (Ok(_), Some(processed)) = (&own, freshness.sample(job, resolved, stored)?.processed()) {
-                _ = to.take(processed, resolved)?;
+        for valid in &results {
+            answered.insert(valid.stored.name.job);
+            let copied = to.take(&valid.stored, resolved)?;
+            // If one of the later steps' results is not taken, `run` makes it again.
+            for later in freshness.sample(job, resolved, valid)?.later_results().filter(|_| copied.is_ok()) {
+                _ = to.take(later, resolved)?;
             }
-            taken = taken.and_then(|is_new| Ok(own? || is_new));
+            taken = taken.and_then(|is_new| Ok(copied? || is_new));
         }
         outcome.note(id, is_behind, taken);
     }

@@ -13,7 +13,7 @@ use ixbuild_store::{Circumstances, FORMAT, Provenance, Record, Store, StoredFile
 
 use ixbuild_observe::Mode;
 use ixbuild_sweep::snapshot::{Resolved, Snapshot};
-use ixbuild_validity::invalidations::Invalidations;
+use ixbuild_validity::decisions::Decisions;
 
 /// The commit that a snapshot's results are credited to, and the files that differ from it.
 pub struct GitState {
@@ -50,7 +50,8 @@ impl GitState {
     /// What keeps a job's result from being that of the commit.
     pub fn dirty_reason(&self, resolved: &Resolved) -> Option<String> {
         let Some(edited) = &self.edited else { return Some("the workspace has no commit".to_owned()) };
-        let is_read = |path: &&Arc<str>| resolved.analyses().any(|own| own.paths.binary_search(path).is_ok());
+        let is_read =
+            |path: &&Arc<str>| resolved.analyses().any(|analysis| analysis.paths.binary_search(path).is_ok());
         let added = self.added.iter().filter(is_read);
         edited.iter().chain(added).next().map(|path| format!("{path} is not committed"))
     }
@@ -59,23 +60,26 @@ impl GitState {
 /// A record with all that is known before a job runs. Its blobs are written to the store.
 pub fn draft_record(
     store: &Store,
-    snapshot: &Snapshot,
-    invalidations: &Invalidations,
+    decisions: &Decisions,
     job: &Job,
     resolved: &Resolved,
     provenance: Provenance,
 ) -> Result<Record> {
-    let (tree, mut sources) = (&snapshot.tree.hiding(&[]), Vec::new());
+    let (snapshot, tree, mut sources) = (decisions.head, decisions.history.head(), Vec::new());
     let mut circumstances = Circumstances {
         workspace: tree.repo().map_or("", |repo| repo.prefix()).to_owned(),
         ..Circumstances::default()
     };
     let settings = config::setting_files(snapshot.config.folder);
     // Of very many files, those that count by their bytes are known well enough from the manifest.
-    let has_many = resolved.analyses().map(|own| own.paths.len()).sum::<usize>() > limits::KEPT_SOURCES;
+    let has_many =
+        resolved.analyses().map(|analysis| analysis.paths.len()).sum::<usize>() > limits::KEPT_SOURCES;
     let is_bulk = |path: &str| has_many && resolved.manifest.files.get(Section::File, path).is_some();
-    let paths =
-        resolved.analyses().flat_map(|own| &own.paths).map(|path| &**path).filter(|path| !is_bulk(path));
+    let paths = resolved
+        .analyses()
+        .flat_map(|analysis| &analysis.paths)
+        .map(|path| &**path)
+        .filter(|path| !is_bulk(path));
     let paths: BTreeSet<&str> = paths.chain(settings.iter().map(String::as_str)).collect();
     for node in paths.iter().filter_map(|path| tree.node(path)).filter(|node| node.kind == Kind::File) {
         let (path, content) = (node.path.to_string(), tree.content(node)?);
@@ -101,7 +105,7 @@ pub fn draft_record(
         }
     }
     // A shallow clone may not know it, which must not cost the result.
-    let base = invalidations.origins.merge_base().ok().flatten().map(|commit| commit.to_string());
+    let base = decisions.history.merge_base().ok().flatten().map(|commit| commit.to_string());
     Ok(Record {
         format: FORMAT,
         scope: store.scope.to_string(),
@@ -120,11 +124,12 @@ pub fn draft_record(
         bound_to: None,
         by_products: None,
         mode: Mode::default(),
-        seen: store.own.put_json(&invalidations.entry_ids())?,
+        seen: store.own.put_json(&decisions.ledger.entry_ids())?,
         outputs: Vec::new(),
         unshared: Vec::new(),
         log: None,
         failure: None,
+        rejection: None,
         notes: Vec::new(),
         follows: None,
         replaces: Vec::new(),

@@ -9,7 +9,7 @@ use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, Step};
 use ixbuild_core::manifest::Fingerprint;
 use ixbuild_core::tree::checkout;
-use ixbuild_store::{Namespace, RecordName, RecordStatus, Stored, Unreadable};
+use ixbuild_store::{Namespace, RecordName, RecordStatus, Stored};
 
 use crate::Outcome;
 use crate::attempt::Attempt;
@@ -74,7 +74,7 @@ pub struct Scheduler<'a, 'w, 'e> {
     preparer: &'a Preparer<'a, 'w>,
     pipeline: Pipeline<'a, 'w>,
     /// What each job of the queue is.
-    work: Vec<Rc<Work<'a>>>,
+    work: Vec<Rc<Work>>,
     /// What earlier runs have left in Slurm.
     flying: HashSet<Fingerprint>,
     queue: Queue,
@@ -102,7 +102,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         {
             for name in namespace.list(RecordStatus::Failures)? {
                 let known = failures.entry(name.fingerprint).or_default();
-                if !known.iter().any(|(own, _)| *own == name) {
+                if !known.iter().any(|(listed, _)| *listed == name) {
                     known.push((name, namespace.clone()));
                 }
             }
@@ -126,7 +126,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     }
 
     /// Builds and processing are short, and others wait for them, so they go before the measurements.
-    fn enqueue(&mut self, all: Vec<Work<'a>>) {
+    fn enqueue(&mut self, all: Vec<Work>) {
         let (mut others, measurements): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|work| work.job.step != Step::Measure);
         others.reverse();
@@ -198,20 +198,6 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         }
     }
 
-    /// Whether a changelog entry that an attempt has not seen voids it. A store that cannot be read says nothing
-    /// either way.
-    fn is_voided(&self, job: usize, stored: &Stored) -> Result<bool> {
-        let plan = self.preparer.plan;
-        match plan.freshness.invalidations.refresh_of(&plan.items[self.work[job].item].job, stored) {
-            Ok(refresh) => Ok(refresh.is_some()),
-            Err(Unreadable::Damaged(what)) => Err(Error::input(
-                format!("cannot tell whether its earlier attempt still counts: {what}"),
-                "run again once that attempt has ended",
-            )),
-            Err(Unreadable::Failed(error)) => Err(error),
-        }
-    }
-
     fn try_begin(&mut self, job: usize) -> Result<()> {
         let (store, work) = (self.preparer.store, self.work[job].clone());
         let (fingerprint, executor_kind) = (work.resolved.fingerprint, work.executor_kind);
@@ -235,26 +221,11 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             }
             None => {}
         }
-        // Another run, or a job with the same fingerprint, may have measured it since the plan was made.
-        let index = &self.preparer.plan.freshness.index;
-        let mut recent = job_lock.results();
+        let (index, mut recent) = (&self.preparer.plan.freshness.index, job_lock.results());
         recent.retain(|name| name.fingerprint == fingerprint);
-        // A sample that is one side of a pair must be taken now.
-        let is_paired =
-            work.job.step == Step::Measure && self.preparer.plan.items[work.item].pair().is_some();
-        let is_new = |name: &RecordName| {
-            !is_paired
-                && !work.held.contains(name)
-                && !index.with_fingerprint(fingerprint).any(|known| known.name == *name)
-        };
-
-        for stored in recent.iter().copied().rev().filter(is_new).map(|name| Stored::new(name, &store.own)) {
-            if stored.record().is_ok_and(|record| record.is_usable_in(&store.folder))
-                && self.preparer.plan.freshness.objection(&work.job, &work.resolved, &stored)?.is_none()
-            {
-                self.finish(job, &End::Passed, Outcome::Reused(stored));
-                return Ok(());
-            }
+        if let Some(stored) = self.pipeline.done_meanwhile(&work, &recent, store)? {
+            self.finish(job, &End::Passed, Outcome::Reused(stored));
+            return Ok(());
         }
         let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
         let is_real = |(name, namespace): &(RecordName, std::sync::Arc<Namespace>)| {
@@ -269,7 +240,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             self.preparer.attempt(&work, number, failures.iter().any(is_real))?
         else {
             let holds_slot =
-                |own: &ActiveAttempt| own.attempt.launch.workspace.parent().is_some_and(is_for_builds);
+                |active: &ActiveAttempt| active.attempt.launch.workspace.parent().is_some_and(is_for_builds);
             if self.active_attempts.values().any(holds_slot) {
                 self.queue.defer(job)
             } else {
@@ -296,8 +267,9 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     }
 
     fn adopt(&mut self, job: usize, attempt: Attempt, job_lock: JobLock) -> Result<()> {
-        let outdated =
-            self.is_voided(job, &Stored::new(attempt.record.encode().0, &self.preparer.store.own))?;
+        let outdated = self
+            .pipeline
+            .is_voided(&self.work[job], &Stored::new(attempt.record.encode().0, &self.preparer.store.own))?;
         let executor = &mut self.executors[attempt.executor_kind as usize];
         executor.adopt(job, attempt.launch.clone());
         if outdated {

@@ -21,7 +21,7 @@ pub struct JobFolder {
 }
 
 impl JobFolder {
-    /// That of a plan's first job, with the outputs of its build.
+    /// Makes the folder of a plan's first job, with the outputs of its build.
     pub fn new(plan: &Plan, store: &Store, options: &Options) -> Result<Self> {
         let item = &plan.items[0];
         let work = Work {

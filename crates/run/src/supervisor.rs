@@ -94,7 +94,7 @@ struct Job<'a> {
     events: Sender<Event>,
     inbox: Receiver<Event>,
     status: ExitReport,
-    /// While the command and `accept` run.
+    /// It watches the command alone.
     observer: Option<Observer>,
 }
 
@@ -104,14 +104,14 @@ impl Job<'_> {
         self.observer = start_observer(&launch.folder);
         (self.status.code, self.status.seconds) = self.step(&launch.command, launch.timeout, true)?;
         let passing = |status: &ExitReport| status.code == 0 && !status.cancelled && !status.timed_out;
-        if let Some(accept) = launch.accept.as_ref().filter(|_| passing(&self.status)) {
-            self.status.code = self.step(accept, launch.timeout, true)?.0;
-            self.status.refused = self.status.code != 0;
-        }
-        // Looking for the outputs lists folders, so it comes after.
+        // What `accept` reads is no input of the measurement, and looking for the outputs lists folders.
         if let Some(observer) = self.observer.take() {
             let contents = Contents::read(&launch.folder.join(CONTENTS));
             _ = observer.finish(passing(&self.status), contents.as_ref(), &launch.folder.join(FINDINGS));
+        }
+        if let Some(accept) = launch.accept.as_ref().filter(|_| passing(&self.status)) {
+            self.status.code = self.step(accept, launch.timeout, true)?.0;
+            self.status.refused = self.status.code != 0;
         }
         let outputs = launch.outputs.gather(&launch.workspace).ok();
         if self.status.refused && outputs.is_none() {
@@ -165,10 +165,12 @@ impl Job<'_> {
             .env_clear()
             .envs(&self.launch.passed)
             .envs(&self.launch.env);
-        let own = [&self.launch.env, &self.launch.passed]
+        let preloaded = [&self.launch.env, &self.launch.passed]
             .into_iter()
             .find_map(|env| env.get(ixbuild_trace::PRELOAD));
-        command.envs(self.observer.as_ref().and_then(|observer| observer.variable(own.map(String::as_str))));
+        command.envs(
+            self.observer.as_ref().and_then(|observer| observer.variable(preloaded.map(String::as_str))),
+        );
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let started = Instant::now();
         let child = match command

@@ -49,7 +49,7 @@ impl Stored {
 
     /// Whether both were measured with the same inputs, as far as is known.
     pub fn is_repeat_of(&self, other: &Self) -> bool {
-        let observed = |own: &Self| own.observed().ok().map(Option::unwrap_or_default);
+        let observed = |stored: &Self| stored.observed().ok().map(Option::unwrap_or_default);
         self.fingerprint().unwrap_or(self.name.fingerprint)
             == other.fingerprint().unwrap_or(other.name.fingerprint)
             && observed(self).zip(observed(other)).is_some_and(|(one, other)| one.agrees_with(&other))
@@ -98,7 +98,7 @@ impl Index {
         self.of_job_hash(if self.all.is_empty() { 0 } else { short_hash(job.as_str()) })
     }
 
-    /// As [`Index::of_job`], by the id's [`tag`].
+    /// As [`Index::of_job`], by the id's [`short_hash`].
     pub fn of_job_hash(&self, job: u64) -> impl Iterator<Item = &Stored> + use<'_> {
         self.by_job.get(&job).into_iter().flatten().map(|&position| &self.all[position])
     }

@@ -169,6 +169,7 @@ impl Namespace {
             own: stored.own.clone(),
             setup: Arc::new(self.json(stored.setup)?),
             files: Arc::new(self.json(stored.files)?),
+            accept: stored.accept,
         })
     }
 
@@ -277,6 +278,7 @@ impl Namespace {
             own: manifest.own.clone(),
             setup: self.put_json(&manifest.setup)?,
             files: self.put_json(&manifest.files)?,
+            accept: manifest.accept,
         })
     }
 

@@ -58,6 +58,9 @@ pub struct Record {
     /// Why the attempt is no result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// For a run of `accept` on stored outputs: why it did not pass. That is an answer, and so a result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejection: Option<String>,
     /// What was masked in its outputs, withheld or left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
@@ -138,6 +141,8 @@ pub struct StoredManifest {
     pub own: Part,
     pub setup: Digest,
     pub files: Digest,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub accept: Option<Digest>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -216,7 +221,7 @@ impl Record {
 
     /// The same for two records with the same files.
     pub fn outputs_digest(&self) -> Digest {
-        let file = |own: &StoredFile| [own.path.clone(), content_id(own.blob, own.executable)];
+        let file = |file: &StoredFile| [file.path.clone(), content_id(file.blob, file.executable)];
         Digest::of_parts(self.outputs.iter().flat_map(file))
     }
 
@@ -254,17 +259,17 @@ pub struct RecordName {
     pub fingerprint: Fingerprint,
     /// The [version](ixbuild_core::manifest::VERSION) of that fingerprint.
     pub version: u32,
-    /// The [`tag`] of the job id.
+    /// The [`short_hash`] of the job id.
     pub job: u64,
     pub finished_ms: i64,
     /// Orders attempts. It is a hybrid logical clock: the time, but above the rank of every attempt that was
     /// known when this one started, so that a wrong clock cannot put an older one first.
     pub rank: i64,
     pub duration_ms: u64,
-    /// The [`tag`] of the run id.
+    /// The [`short_hash`] of the run id.
     pub run: u64,
     pub seen: Digest,
-    /// The [`tag`] of the record's bytes.
+    /// The [`short_hash`] of the record's bytes.
     pub check: u64,
     /// Its record names observed inputs, which a plan must read.
     pub is_observed: bool,

@@ -7,7 +7,7 @@ use ixbuild_analysis::{Dependencies, Worker};
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
-use ixbuild_core::job::Job;
+use ixbuild_core::job::{Job, Step};
 use ixbuild_core::manifest::Section;
 use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::path;
@@ -120,7 +120,7 @@ impl Graph {
                 graph.add_code(needs[needs.len() - 1], &build.resolved.dependencies);
             }
             if resolved.setup.task.process.is_some() {
-                let process = snapshot.analyse(&mut worker, &steps::process_job(job, 0))?;
+                let process = snapshot.analyse(&mut worker, &steps::later_job(job, Step::Process, 0))?;
                 // Jobs whose processing reaches the same files share a node.
                 let name = Digest::of_parts(process.inputs()).short(6);
                 needs.push(graph.node(NodeKind::Process, &name, None));

@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use indexmap::IndexMap;
-use ixbuild_config::changelog::{self, Changelog, Entry};
+use ixbuild_config::changelog::{self, Changelog, Entry, EntryId};
 use ixbuild_config::settings::Settings;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
@@ -78,7 +78,7 @@ impl History {
                 pieces.push(remember(&self.keys, text, || {
                     let document = Document::parse(path, text.as_bytes())
                         .ok()
-                        .filter(|own| own.root.fields().len() == 1)?;
+                        .filter(|document| document.root.fields().len() == 1)?;
                     Some(Arc::new(Piece { document: Arc::new(document), read: Mutex::default() }))
                 })?);
             }
@@ -104,8 +104,8 @@ impl History {
             .then(|| all.into_values().collect())
     }
 
-    /// The changelog's entries, as far as they can be read.
-    pub fn entries(&self, tree: &Tree) -> Result<Vec<Arc<Entry>>> {
+    /// The entries of a changelog's text, if each can be read on its own.
+    fn entries_in(&self, text: &str) -> Option<Vec<Arc<Entry>>> {
         let one = |text: &str| {
             remember(&self.entries, text, || {
                 let [entry] =
@@ -113,12 +113,32 @@ impl History {
                 Some(Arc::new(entry))
             })
         };
-        let in_pieces = text_of(tree, changelog::PATH).and_then(|text| {
-            let (before, entries) = changelog::split(&text);
-            is_comment(before).then(|| entries.into_iter().map(one).collect()).flatten()
-        });
+        let (before, entries) = changelog::split(text);
+        is_comment(before).then(|| entries.into_iter().map(one).collect()).flatten()
+    }
+
+    /// The changelog's entries, as far as they can be read.
+    pub fn entries(&self, tree: &Tree) -> Result<Vec<Arc<Entry>>> {
         let whole =
             || Ok(ixbuild_config::load_changelog(tree, true)?.entries.into_iter().map(Arc::new).collect());
-        in_pieces.map_or_else(whole, Ok)
+        text_of(tree, changelog::PATH).and_then(|text| self.entries_in(&text)).map_or_else(whole, Ok)
+    }
+
+    /// The ids of the entries of two changelogs, less some or all of those that both start with. An entry that is appended
+    /// to a long changelog thus costs no more than one that is appended to a short one.
+    pub fn changelog_tails(&self, trees: [&Tree; 2]) -> Result<[Vec<EntryId>; 2]> {
+        let ids =
+            |entries: Vec<Arc<Entry>>| Vec::from_iter(entries.iter().map(|entry| entry.entry_id.clone()));
+        let tails = || {
+            let [old, new] = trees.map(|tree| text_of(tree, changelog::PATH));
+            let (old, new) = old.zip(new)?;
+            let start = changelog::shared_start(&old, &new);
+            Some([self.entries_in(&old[start..])?, self.entries_in(&new[start..])?])
+        };
+        Ok(match tails() {
+            Some(tails) => tails,
+            None => [self.entries(trees[0])?, self.entries(trees[1])?],
+        }
+        .map(ids))
     }
 }

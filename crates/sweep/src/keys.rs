@@ -30,7 +30,7 @@ pub struct Key {
     pub products: Vec<Product>,
     pub(super) exclusions: Vec<Exclusion>,
     /// Made when they are first needed: its jobs, and those that it skips.
-    pub(super) jobs: OnceLock<(Vec<Job>, Vec<Skipped>)>,
+    pub(super) jobs: OnceLock<(Vec<Arc<Job>>, Vec<Skipped>)>,
     pub(super) by_id: OnceLock<HashMap<JobId, usize>>,
 }
 
@@ -196,7 +196,7 @@ impl Key {
     }
 
     /// The key's jobs, of both eval tiers. A key whose faults leave none gets one stand-in, so that it shows.
-    pub fn jobs(&self) -> &[Job] {
+    pub fn jobs(&self) -> &[Arc<Job>] {
         &self.jobs.get_or_init(|| self.split_jobs()).0
     }
 
@@ -205,7 +205,7 @@ impl Key {
     }
 
     /// Points are left out after they have their ids, so that the others keep theirs.
-    fn split_jobs(&self) -> (Vec<Job>, Vec<Skipped>) {
+    fn split_jobs(&self) -> (Vec<Arc<Job>>, Vec<Skipped>) {
         let mut jobs = self.make_jobs();
         // A key with a fault must still show, and its exclusions may be what is wrong.
         let rules = if self.faults.is_empty() { &self.exclusions[..] } else { &[] };
@@ -219,7 +219,7 @@ impl Key {
         let left_out = jobs.extract_if(.., |job| reason(job).is_some());
         let skipped =
             left_out.filter_map(|job| Some(Skipped { reason: reason(&job)?.clone()?, job })).collect();
-        (jobs, skipped)
+        (jobs.into_iter().map(Arc::new).collect(), skipped)
     }
 
     pub fn position_of(&self, id: &JobId) -> Option<usize> {

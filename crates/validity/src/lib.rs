@@ -1,17 +1,29 @@
-//! Which stored results still count.
+//! Which results still count. Every command asks the same function, [`judge::judge`].
+//!
+//! ```text
+//! git -> History -> Ledger -+
+//!                           +-> judge -> Verdict
+//! stored result, import  ---+     |
+//! or base tree: Evidence          +-- asks Decisions for what takes analysis or a replay
+//! ```
+//!
+//! Start with [`judge`], which holds the rules. [`freshness`] applies them to the results in a store, and [`change`] to
+//! the base of a pull request.
 
-pub mod carrier;
-pub mod carry;
 pub mod change;
-pub mod comparison;
-pub mod invalidations;
-pub mod origins;
-pub mod outside;
-pub mod replaced;
-pub mod revisions;
-pub mod route;
+pub mod decisions;
+pub mod diff;
+pub mod freshness;
+pub mod history;
+pub mod judge;
+pub mod ledger;
+mod reads;
+mod refresh;
+pub mod replay;
+mod revisions;
+pub mod stale;
 pub mod steps;
+mod stored;
 pub mod upgrade;
-pub mod verdict;
 
 pub use self::revisions::{Base, Revisions};

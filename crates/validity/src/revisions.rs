@@ -12,9 +12,11 @@ use ixbuild_core::tree::Tree;
 use ixbuild_store::{Index, Store, Stored};
 
 use crate::change::Change;
-use crate::invalidations::Invalidations;
+use crate::decisions::{Decisions, Pending};
+use crate::diff::SweepDiff;
+use crate::freshness::{FreshnessChecker, VerifyLevel};
+use crate::ledger::Unseen;
 use crate::upgrade;
-use crate::verdict::{FreshnessChecker, VerifyLevel};
 use ixbuild_sweep::keys::Skipped;
 use ixbuild_sweep::load;
 use ixbuild_sweep::snapshot::{JobRef, Snapshot, Workspace};
@@ -33,7 +35,7 @@ pub struct Base<'w> {
     pub revision: String,
     pub snapshot: Snapshot<'w>,
     pub changelog: Changelog,
-    /// The indexes of the head's entries that it lacks.
+    /// The positions of the head's entries that the base lacks.
     pub new_entries: Vec<usize>,
     /// For a base from before the sweep existed: its files with the head's configs.
     pub with_todays_configs: Option<Snapshot<'w>>,
@@ -43,6 +45,16 @@ impl<'w> Base<'w> {
     /// The base as its results are measured and compared.
     pub fn measurable(&self) -> &Snapshot<'w> {
         self.with_todays_configs.as_ref().unwrap_or(&self.snapshot)
+    }
+
+    /// Judges results as they stood before the change, on [`Base::measurable`].
+    pub fn freshness(&self, index: Index) -> FreshnessChecker<'_> {
+        let base = self.measurable();
+        FreshnessChecker::new(
+            Decisions::new(base, &self.changelog.entries, Some(base), index),
+            None,
+            VerifyLevel::Quick,
+        )
     }
 }
 
@@ -126,15 +138,18 @@ impl<'w> Revisions<'w> {
         added.into_iter().flatten().map(|index| &self.changelog.entries[index]).collect()
     }
 
+    /// The change from the base to the head, as it will be once it has landed.
     pub fn change<'a>(&'a self, results: &'a Index) -> Option<Change<'a>> {
-        self.base.as_ref().map(|base| Change {
-            before: &base.snapshot,
-            after: &self.head,
-            entries: self.new_entries(),
-            positions: base.new_entries.clone(),
-            has_landed: self.has_landed,
-            results,
-        })
+        self.change_from(&self.base.as_ref()?.snapshot, results)
+    }
+
+    /// As [`Revisions::change`], from another snapshot of the base.
+    pub fn change_from<'a>(&'a self, before: &'a Snapshot<'a>, results: &'a Index) -> Option<Change<'a>> {
+        let unseen = Unseen { entries: self.base.as_ref()?.new_entries.clone(), ..Unseen::default() };
+        let pending = if self.has_landed { Pending::Landed } else { Pending::Squashed };
+        let decisions =
+            self.decisions(results.clone()).after_landing(pending, self.head.config.settings.defer_landed.0);
+        Some(Change::new(SweepDiff::new(before, &self.head, results), decisions, unseen))
     }
 
     /// What is wrong with these entries, a name that stands for no key included.
@@ -176,14 +191,13 @@ impl<'w> Revisions<'w> {
         faults
     }
 
+    pub fn decisions(&self, index: Index) -> Decisions<'_> {
+        let base = self.base.as_ref().filter(|_| !self.has_landed).map(|base| &base.snapshot);
+        Decisions::new(&self.head, &self.changelog.entries, base, index)
+    }
+
     pub fn freshness(&self, index: Index, verify_level: VerifyLevel) -> FreshnessChecker<'_> {
-        let invalidations = Invalidations::new(
-            &self.head,
-            &self.changelog,
-            self.base.as_ref().filter(|_| !self.has_landed).map(|base| &base.snapshot),
-            index,
-        );
-        FreshnessChecker::new(invalidations, self.head.config.settings.max_age(), verify_level)
+        FreshnessChecker::new(self.decisions(index), self.head.config.settings.max_age(), verify_level)
     }
 
     /// The skipped points that these names stand for; all of them if there are no names.
@@ -191,7 +205,8 @@ impl<'w> Revisions<'w> {
         let is_named =
             |job: &Job| names.iter().any(|name| job.id.is_named(&job.key, name.trim_end_matches('/')));
         let all = self.head.config.keys.iter().flat_map(|key| key.skipped());
-        all.filter(|own| own.job.is_selected(false) && (names.is_empty() || is_named(&own.job))).collect()
+        all.filter(|skipped| skipped.job.is_selected(false) && (names.is_empty() || is_named(&skipped.job)))
+            .collect()
     }
 
     /// The jobs that keys, job ids and globs stand for, of both eval tiers; all of them if there are no names.

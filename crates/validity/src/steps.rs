@@ -1,85 +1,107 @@
-//! Which of a job's builds, samples and processed results still count.
+//! The steps around a measurement: which build counts for a job, and whether a result still has to be checked by `accept`
+//! or processed.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::digest::Digest;
-use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::Job;
-use ixbuild_core::manifest::Part;
+use ixbuild_core::error::Result;
+use ixbuild_core::job::{Job, Step};
 use ixbuild_core::tree::STORE_FOLDER;
 use ixbuild_core::tree::path::Globs;
-use ixbuild_store::{Loaded, Namespace, Record, Stored, StoredFile, Unreadable};
+use ixbuild_store::{Loaded, Namespace, Record, Stored, StoredFile};
+use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns, steps};
 
-use crate::carry::Carried;
-use crate::verdict::{FreshnessChecker, Valid};
-use ixbuild_sweep::snapshot::{Resolved, patterns, steps};
+use crate::freshness::{FreshnessChecker, Match, Valid};
+use crate::replay::{BuildOutputs, KnownBuilds, Patch};
+use crate::stale::Stale;
+use crate::stored::unless_damaged;
 
 /// How many of a job's newest measurements, with all of their samples, are searched for one of the same build outputs.
 const SEARCHED_MEASUREMENTS: usize = 32;
 
-/// One valid measurement of a job.
+/// One valid measurement of a job, with the steps that follow it.
 #[derive(Clone)]
 pub struct Sample {
     pub measured: Stored,
-    pub processing: Processing,
+    pub accept: StepState,
+    pub process: StepState,
 }
 
 #[derive(Clone)]
-pub enum Processing {
-    /// The job has no `process`, or the result was stored with its processing done.
+pub enum StepState {
+    /// The job has no such step, or the result was stored with that step done.
     Needless,
     Due,
     Done(Stored),
 }
 
+impl StepState {
+    pub fn stored(&self) -> Option<&Stored> {
+        if let Self::Done(stored) = self { Some(stored) } else { None }
+    }
+}
+
 impl Sample {
-    pub fn is_due(&self) -> bool {
-        matches!(self.processing, Processing::Due)
+    /// The steps that must still run on its outputs before they are served.
+    pub fn due_steps(&self) -> impl Iterator<Item = Step> {
+        let states = [(Step::Accept, &self.accept), (Step::Process, &self.process)];
+        states.into_iter().filter(|(_, state)| matches!(state, StepState::Due)).map(|(step, _)| step)
     }
 
-    pub fn processed(&self) -> Option<&Stored> {
-        if let Processing::Done(stored) = &self.processing { Some(stored) } else { None }
+    pub fn is_due(&self) -> bool {
+        self.due_steps().next().is_some()
+    }
+
+    /// The stored results of the steps that followed the measurement.
+    pub fn later_results(&self) -> impl Iterator<Item = &Stored> {
+        self.accept.stored().into_iter().chain(self.process.stored())
     }
 
     /// The measurement's record and then that of its processing. A file that both have is left out of the first.
     pub fn records(&self) -> Loaded<Vec<(Arc<Namespace>, Record)>> {
         let mut records = vec![(self.measured.namespace.clone(), self.measured.record()?)];
-        if let Some(stored) = self.processed() {
+        if let Some(stored) = self.process.stored() {
             let record = stored.record()?;
-            records[0].1.outputs.retain(|raw| record.outputs.iter().all(|own| own.path != raw.path));
+            records[0].1.outputs.retain(|raw| record.outputs.iter().all(|made| made.path != raw.path));
             records.push((stored.namespace.clone(), record));
         }
         Ok(records)
     }
 }
 
-/// Damage is a miss. A store that does not answer stays an error.
-fn unless_damaged<T>(loaded: Loaded<T>) -> Result<Option<T>> {
-    match loaded {
-        Ok(value) => Ok(Some(value)),
-        Err(Unreadable::Damaged(_)) => Ok(None),
-        Err(Unreadable::Failed(error)) => Err(error),
-    }
-}
-
 impl FreshnessChecker<'_> {
-    fn has_same_reads(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Result<bool> {
-        Ok(unless_damaged(self.observed_changes(job, resolved, stored))?.is_some_and(|own| own.is_empty()))
+    fn builds(&self) -> &KnownBuilds {
+        &self.decisions.replay.builds
     }
 
-    /// The newest valid result of a job's build. No waiver carries one, and an entry that refreshes the job voids it.
+    /// Takes in a build that has run since the store was listed.
+    pub fn add_build(&self, build: &Stored) {
+        self.builds().add(build);
+    }
+
+    /// What stored results say that a job's build gives on another snapshot.
+    pub fn build_outputs(&self, side: &Snapshot, job: &Job, resolved: &Resolved) -> Option<BuildOutputs> {
+        self.builds().outputs(side, job, resolved)
+    }
+
+    fn has_same_reads(&self, job: &Job, resolved: &Resolved, stored: &Stored) -> Result<bool> {
+        let reads = unless_damaged(stored.observed())?;
+        Ok(reads.is_some_and(|reads| {
+            reads.is_none_or(|reads| self.head.changed_since(job, resolved, &reads).is_empty())
+        }))
+    }
+
+    /// The newest valid result of a job's build. No waiver carries a build, and an entry that refreshes the job voids it.
     pub fn built(&self, job: &Job, resolved: &Resolved) -> Result<Option<Stored>> {
         let Some(build) = &resolved.build else { return Ok(None) };
-        let is_usable_here = |stored: &Stored| {
-            let inputs = unless_damaged(self.carrier.stored_inputs(stored))?;
-            let here = self.invalidations.head.tree.folder().join(STORE_FOLDER);
-            Ok::<_, Error>(inputs.is_some_and(|own| own.record.is_usable_in(&here)))
-        };
-        for stored in self.carrier.builds().with_fingerprint(build.resolved.fingerprint) {
+        let here = self.head.tree.folder().join(STORE_FOLDER);
+        for stored in self.builds().with_fingerprint(build.resolved.fingerprint) {
             if self.has_same_reads(&build.job, &build.resolved, &stored)?
-                && self.fault(job, &stored)?.is_none()
-                && is_usable_here(&stored)?
+                && self.check_apart_from_inputs(job, &stored)?.is_none()
+                && unless_damaged(self.stored_inputs(&stored))?
+                    .is_some_and(|inputs| inputs.record.is_usable_in(&here))
             {
                 return Ok(Some(stored));
             }
@@ -87,79 +109,110 @@ impl FreshnessChecker<'_> {
         Ok(None)
     }
 
-    /// A job's results that are valid if its build gives certain outputs, each with the digest of those.
-    fn conditional_results(&self, job: &Job, resolved: &Resolved) -> Result<Vec<(Stored, Digest)>> {
-        let outputs_needed = |stored: &Stored| {
-            let inputs = self.carrier.stored_inputs(stored)?;
-            let Some(built) = &inputs.record.built else { return Ok(None) };
-            let derived = stored.derivation.as_ref().map(|derivation| derivation.manifest()).transpose()?;
-            if !resolved.manifest.differs_only_in_build(derived.as_ref().unwrap_or(&inputs.manifest)) {
-                return Ok(None);
-            }
-            let observed: Option<Part> =
-                built.observed.map(|blob| stored.namespace.json(blob)).transpose()?;
-            let head = self.invalidations.head;
-            let holds = observed.is_none_or(|observed| {
-                let changes = head.changed_since(job, resolved, &observed);
-                let carried = super::outside::cover(&self.invalidations.changelog.entries, job, &*changes);
-                carried.is_some_and(|carried| Carried::cover_of(&carried) != Some(Cover::Deferral))
-            });
-            Loaded::Ok(holds.then_some(built.outputs))
+    /// The job's newest results that differ from it only in their builds' inputs, each with its build's outputs.
+    fn with_any_build(&self, job: &Job, resolved: &Resolved) -> Result<Vec<(&Stored, Digest)>> {
+        let build_outputs = |stored: &Stored| {
+            let Some(built) = self.stored_inputs(stored)?.record.built else { return Ok(None) };
+            Loaded::Ok(
+                resolved.manifest.differs_only_in_build(&self.manifest_of(stored)?).then_some(built.outputs),
+            )
         };
-        let (results, mut found) = (self.carrier.results_of(&self.invalidations, job, resolved), Vec::new());
-        let most = SEARCHED_MEASUREMENTS * resolved.setup.task.repeat;
-        for stored in results.into_iter().filter(|stored| stored.fingerprint().is_some()).take(most) {
-            if let Some(outputs) = unless_damaged(outputs_needed(stored))?.flatten()
-                && self.fault(job, stored)?.is_none()
+        let results =
+            self.results_of(job, resolved).into_iter().filter(|stored| stored.fingerprint().is_some());
+        let mut found = Vec::new();
+        for stored in results.take(SEARCHED_MEASUREMENTS * resolved.setup.task.repeat) {
+            found.extend(unless_damaged(build_outputs(stored))?.flatten().map(|outputs| (stored, outputs)));
+        }
+        Ok(found)
+    }
+
+    /// The job's results that were measured on the very bytes that today's build has given.
+    pub(crate) fn with_todays_build(&self, job: &Job, resolved: &Resolved) -> Result<Vec<&Stored>> {
+        let Some(build) = self.built(job, resolved)? else { return Ok(Vec::new()) };
+        let (today, results) = (self.builds().outputs_of(&build), self.with_any_build(job, resolved)?);
+        Ok(results
+            .into_iter()
+            .filter(|(_, outputs)| Some(*outputs) == today)
+            .map(|(stored, _)| stored)
+            .collect())
+    }
+
+    /// The newest samples that are fresh if a build that has not run yet gives the outputs that they had.
+    pub fn awaiting_build(&self, job: &Job, resolved: &Resolved) -> Result<Vec<Valid>> {
+        let (mut found, mut newest_outputs) = (Vec::new(), None);
+        if resolved.build.is_none() || self.built(job, resolved)?.is_some() {
+            return Ok(found);
+        }
+        for (stored, outputs) in self.with_any_build(job, resolved)? {
+            if found.len() < resolved.setup.task.repeat
+                && let Ok(valid) =
+                    self.check((job, resolved), stored, Match::SameBuildOutputs, &mut Vec::new())?
+                && !valid.is_behind()
+                && *newest_outputs.get_or_insert(outputs) == outputs
             {
-                found.push((stored.clone(), outputs));
+                found.push(valid);
             }
         }
         Ok(found)
     }
 
-    /// The newest samples that are valid if a build that has not run yet gives the outputs that they had.
-    pub fn awaiting_build(&self, job: &Job, resolved: &Resolved) -> Result<Vec<Stored>> {
-        if resolved.build.is_none() || self.built(job, resolved)?.is_some() {
-            return Ok(Vec::new());
-        }
-        let results = self.conditional_results(job, resolved)?;
-        let alike = results.iter().filter(|(_, outputs)| *outputs == results[0].1);
-        Ok(alike.map(|(stored, _)| stored.clone()).take(resolved.setup.task.repeat).collect())
+    /// The job that checks or processes one measurement.
+    pub fn later_job(&self, job: &Job, step: Step, measurement: u128) -> Result<(Job, Arc<Resolved>)> {
+        let later = steps::later_job(job, step, measurement);
+        let resolved = self.head.resolve_other(&mut self.worker.borrow_mut(), &later)?;
+        Ok((later, resolved))
     }
 
-    /// Early cutoff: the results that were measured on the very bytes that this build gave.
-    pub(super) fn results_on(&self, job: &Job, resolved: &Resolved, build: &Stored) -> Result<Vec<Valid>> {
-        let built = self.carrier.builds().outputs_of(build);
-        let results = self.conditional_results(job, resolved)?.into_iter();
-        let same = results.filter(|(_, outputs)| Some(*outputs) == built);
-        Ok(same.map(|(stored, _)| Valid { stored, carried: Vec::new() }).collect())
-    }
-
-    /// The job that processes a measurement.
-    pub fn process_job(&self, job: &Job, measurement: u128) -> Result<(Job, Arc<Resolved>)> {
-        let own = steps::process_job(job, measurement);
-        let resolved = self.invalidations.head.resolve_other(&mut self.worker.borrow_mut(), &own)?;
-        Ok((own, resolved))
-    }
-
-    pub fn sample(&self, job: &Job, resolved: &Resolved, measured: &Stored) -> Result<Sample> {
-        Ok(Sample { processing: self.processing(job, resolved, measured)?, measured: measured.clone() })
-    }
-
-    fn processing(&self, job: &Job, resolved: &Resolved, measured: &Stored) -> Result<Processing> {
-        let Some(step) = &resolved.setup.task.process else { return Ok(Processing::Needless) };
-        let (own, process) = self.process_job(job, measured.name.measurement())?;
-        for stored in self.index.with_fingerprint(process.fingerprint) {
-            if self.has_same_reads(&own, &process, stored)? && self.damage(stored)?.is_none() {
-                return Ok(Processing::Done(stored.clone()));
+    /// The result of a later step on one measurement, with that step's inputs as they are today.
+    fn later_result(&self, job: &Job, step: Step, measured: &Stored) -> Result<StepState> {
+        let (later, resolved) = self.later_job(job, step, measured.name.measurement())?;
+        for stored in self.index.with_fingerprint(resolved.fingerprint) {
+            if self.has_same_reads(&later, &resolved, stored)? && self.damage(stored)?.is_none() {
+                return Ok(StepState::Done(stored.clone()));
             }
         }
-        let Some(inputs) = unless_damaged(self.carrier.stored_inputs(measured))? else {
-            return Ok(Processing::Due);
-        };
-        let (task, record) = (&resolved.setup.task, &inputs.record);
-        let env = self.invalidations.head.env(job, task);
+        Ok(StepState::Due)
+    }
+
+    pub fn sample(&self, job: &Job, resolved: &Resolved, valid: &Valid) -> Result<Sample> {
+        let (accept, process) =
+            (self.accept_state(job, resolved, &valid.stored)?, self.process_state(job, resolved, valid)?);
+        Ok(Sample { measured: valid.stored.clone(), accept, process })
+    }
+
+    /// A result passed `accept` when it was measured. If `accept` has been edited since, it runs on the stored outputs.
+    fn accept_state(&self, job: &Job, resolved: &Resolved, measured: &Stored) -> Result<StepState> {
+        let Some(today) = resolved.manifest.accept else { return Ok(StepState::Needless) };
+        if unless_damaged(self.manifest_of(measured))?.is_some_and(|then| then.accept == Some(today)) {
+            return Ok(StepState::Needless);
+        }
+        self.later_result(job, Step::Accept, measured)
+    }
+
+    /// Why today's `accept` has refused a result's stored outputs, if it has.
+    pub(crate) fn rejection(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        measured: &Stored,
+    ) -> Result<Option<Stale>> {
+        let check = self.accept_state(job, resolved, measured)?;
+        let record = check.stored().map(|check| unless_damaged(check.record())).transpose()?.flatten();
+        Ok(record.and_then(|record| record.rejection).map(Stale::Rejected))
+    }
+
+    fn process_state(&self, job: &Job, resolved: &Resolved, valid: &Valid) -> Result<StepState> {
+        let (task, measured) = (&resolved.setup.task, &valid.stored);
+        if let Some(kept) = self.processed_before_deferral(job, valid)? {
+            return Ok(StepState::Done(kept));
+        }
+        let Some(step) = &task.process else { return Ok(StepState::Needless) };
+        let state = self.later_result(job, Step::Process, measured)?;
+        if state.stored().is_some() {
+            return Ok(state);
+        }
+        let Some(inputs) = unless_damaged(self.stored_inputs(measured))? else { return Ok(StepState::Due) };
+        let (env, record) = (self.head.env(job, task), &inputs.record);
         let raw = patterns(task.outputs.iter(), &env);
         let has = |glob: &String| record.outputs.iter().any(|file| Globs::new([glob]).covers(&file.path));
         // Whoever imports a result vouches for it, so a step that only validates has nothing to add. One that rewrites a
@@ -169,8 +222,60 @@ impl FreshnessChecker<'_> {
         let is_vouched_for = record.provenance.imported
             && (step.all_outputs().next().is_none() || record.outputs.iter().any(is_rewritten));
         let is_raw = !is_vouched_for
-            && !self.invalidations.head.config.preset.ran_with_processing(&inputs.manifest)
+            && !self.head.config.preset.ran_with_processing(&inputs.manifest)
             && raw.iter().filter(|glob| !glob.starts_with('!')).all(has);
-        Ok(if is_raw { Processing::Due } else { Processing::Needless })
+        Ok(if is_raw { StepState::Due } else { StepState::Needless })
+    }
+
+    /// Every stored processing of one measurement, by any version of `process`, newest first.
+    pub fn processings(&self, measured: &Stored) -> Result<Vec<(&Stored, Record)>> {
+        let Some(inputs) = unless_damaged(self.stored_inputs(measured))? else { return Ok(Vec::new()) };
+        let mut found = Vec::new();
+        let all = self.index.of_job(&inputs.record.job.of_step(Step::Process));
+        for stored in all.take_while(|stored| stored.name.rank >= measured.name.finished_ms) {
+            let record = unless_damaged(stored.record())?;
+            let is_of_it =
+                |record: &Record| steps::measurement_of(&record.params) == Some(measured.name.measurement());
+            if let Some(record) = record.filter(is_of_it)
+                && self.damage(stored)?.is_none()
+            {
+                found.push((stored, record));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The processed output that a result had when it fell behind.
+    ///
+    /// Suppose that one deferred change makes a job write milliseconds in place of seconds, and drops the conversion from
+    /// `process`. Today's `process` would make the old result a thousand times as fast.
+    fn processed_before_deferral(&self, job: &Job, valid: &Valid) -> Result<Option<Stored>> {
+        let Some(&deferral) = valid.carried.iter().find(|decision| decision.cover() == Cover::Deferral)
+        else {
+            return Ok(None);
+        };
+        // A deferral of files outside the repository says nothing about `process`.
+        let edits_repository = |patch: &Rc<Patch>| !patch.edits.is_empty() || !patch.lost.is_empty();
+        let Some(patch) = self.decisions.patch(deferral)?.filter(edits_repository) else { return Ok(None) };
+        let processings = self.processings(&valid.stored)?;
+        let Some(((oldest, _), newer)) = processings.split_last() else { return Ok(None) };
+        // A newer one may be from a branch, even from the deferring one before its entry was written.
+        for (stored, record) in newer {
+            let later = steps::later_job(job, Step::Process, valid.stored.name.measurement());
+            let before_deferral = self.decisions.replay.resolve(&later, &patch.before, None)?;
+            if before_deferral.is_some_and(|then| stored.fingerprint() == Some(then.fingerprint))
+                || self.is_of_base_branch(record)?
+            {
+                return Ok(Some((*stored).clone()));
+            }
+        }
+        Ok(Some((*oldest).clone()))
+    }
+
+    fn is_of_base_branch(&self, Record { provenance, .. }: &Record) -> Result<bool> {
+        let Some(commit) = self.find_commit(&provenance.commit).filter(|_| !provenance.dirty) else {
+            return Ok(provenance.promoted_from.is_some());
+        };
+        Ok(provenance.promoted_from.is_some() || self.decisions.base_of(&[commit], &Default::default())?.1)
     }
 }

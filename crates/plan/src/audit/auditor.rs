@@ -12,7 +12,10 @@ use ixbuild_core::manifest::{Difference, Section};
 use super::{Audit, CommitDiff, Drift, Extent};
 use crate::explain::{Earlier, Edits};
 use ixbuild_sweep::snapshot::{JobRef, Resolved, Snapshot};
-use ixbuild_validity::change::{Change, ChangeKind, Impact};
+use ixbuild_validity::change::{Change, Impact};
+use ixbuild_validity::decisions::{Decisions, Pending};
+use ixbuild_validity::diff::{ChangeKind, SweepDiff};
+use ixbuild_validity::ledger::Unseen;
 
 /// For each file, the models (or, without one, the keys) that are known to reach it.
 #[derive(Clone, Default)]
@@ -44,7 +47,7 @@ impl Owners {
     }
 }
 
-/// A job that is still in doubt.
+/// A job whose last declaration has not been found yet.
 struct Open {
     job: JobRef,
     /// What it reached when it was last analysed.
@@ -53,7 +56,7 @@ struct Open {
 
 pub struct Auditor<'a> {
     extent: &'a Extent,
-    /// Which jobs it follows.
+    /// Whether it follows the multi-node jobs, or the others.
     multinode: bool,
     defers_landed: bool,
     open: Vec<Open>,
@@ -104,14 +107,11 @@ impl<'a> Auditor<'a> {
     fn step(&mut self, step: &CommitDiff) -> Result<()> {
         let CommitDiff { commit, before, after, .. } = step;
         let results = ixbuild_store::Index::default();
-        let change = Change {
-            before,
-            after,
-            entries: step.entries.iter().map(|entry| &**entry).collect(),
-            positions: step.positions.clone(),
-            has_landed: true,
-            results: &results,
-        };
+        let entries = step.changelog.iter().map(|entry| &**entry);
+        let decisions = Decisions::new(after, entries, Some(before), results.clone());
+        let unseen = Unseen { entries: step.added.clone(), ..Unseen::default() };
+        let decisions = decisions.after_landing(Pending::Landed, self.defers_landed);
+        let change = Change::new(SweepDiff::new(before, after, &results), decisions, unseen);
         let mut open = std::mem::take(&mut self.open);
         open.retain(|open| {
             let job = after.job(open.job);
@@ -137,9 +137,9 @@ impl<'a> Auditor<'a> {
             let job = after.job(reference);
             if impact.declared {
                 self.audit.declared.entry(job.key.clone()).or_insert_with(|| commit.clone());
-            } else if let Some((twin, resolved)) = impact.earlier.zip(impact.before.as_ref()) {
+            } else if let Some((twin, resolved)) = impact.diff.earlier.zip(impact.diff.before.as_ref()) {
                 next.push(Open { job: twin, dependencies: resolved.analyses().cloned().collect() });
-                if impact.status == ChangeKind::Changed {
+                if impact.diff.status == ChangeKind::Changed {
                     self.owners.learn(job, resolved);
                 }
             }
@@ -160,7 +160,7 @@ impl<'a> Auditor<'a> {
     /// The jobs that pass to `before` as they are, and those that must be analysed on both sides.
     fn sift(&self, open: Vec<Open>, step: &CommitDiff) -> Result<(Vec<Open>, Vec<JobRef>)> {
         let CommitDiff { before, after, .. } = step;
-        let own = Vec::from_iter(step.changed.iter().filter(|path| self.owners.has_one(path)));
+        let own_files = Vec::from_iter(step.changed.iter().filter(|path| self.owners.has_one(path)));
         let (mut passed, mut doubtful, mut group) = (Vec::new(), Vec::new(), None);
         for Open { job: reference, dependencies } in open {
             let job = after.job(reference);
@@ -170,11 +170,13 @@ impl<'a> Auditor<'a> {
                 true => {
                     after.analyzer.assumes_as(&before.analyzer)
                         && before.setup(job)? == after.setup(job)?
-                        && dependencies.iter().all(|own| before.analyzer.changed_path(own).is_none())
+                        && dependencies
+                            .iter()
+                            .all(|analysis| before.analyzer.changed_path(analysis).is_none())
                 }
-                false => !own
-                    .iter()
-                    .any(|path| dependencies.iter().any(|own| own.paths.binary_search(path).is_ok())),
+                false => !own_files.iter().any(|path| {
+                    dependencies.iter().any(|analysis| analysis.paths.binary_search(path).is_ok())
+                }),
             };
             match after.twin_in(before, job).filter(|_| stays) {
                 Some(twin) => passed.push(Open { job: twin, dependencies }),
@@ -197,10 +199,10 @@ impl<'a> Auditor<'a> {
         };
         let mut causes: Vec<_> = impacts
             .iter()
-            .flat_map(|&(job, impact)| impact.causes().into_iter().map(move |cause| (job, cause)))
+            .flat_map(|&(job, impact)| impact.diff.causes().into_iter().map(move |cause| (job, cause)))
             .collect();
         causes.sort_by_key(|(_, cause)| !is_own(cause));
-        let has_new = impacts.iter().any(|(_, impact)| impact.status == ChangeKind::New);
+        let has_new = impacts.iter().any(|(_, impact)| impact.diff.status == ChangeKind::New);
         let first = causes.first().filter(|_| !has_new);
         let described = causes.iter().map(|(_, cause)| cause.to_string());
         let described: indexmap::IndexSet<_> =
@@ -213,7 +215,7 @@ impl<'a> Auditor<'a> {
             own: has_new || first.is_some_and(|(_, cause)| is_own(cause)),
             deferred: impacts
                 .iter()
-                .all(|(_, impact)| !impact.is_undeclared() || self.defers_landed && impact.is_coverable),
+                .all(|(_, impact)| !impact.is_undeclared() || impact.is_deferred_on_landing),
             causes: described.into_iter().collect(),
             edit: first.and_then(|&(job, cause)| {
                 let path = cause.entry.path()?;

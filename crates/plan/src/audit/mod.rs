@@ -84,9 +84,9 @@ struct CommitDiff<'w> {
     age: usize,
     before: Arc<Snapshot<'w>>,
     after: Arc<Snapshot<'w>>,
-    entries: Vec<Arc<Entry>>,
-    /// Where they stand in the later changelog.
-    positions: Vec<usize>,
+    /// The later changelog, and the positions there of the entries that the commit added.
+    changelog: Vec<Arc<Entry>>,
+    added: Vec<usize>,
     changed: Vec<Arc<str>>,
 }
 
@@ -178,10 +178,11 @@ fn each_step<'w>(
             continue;
         }
         let (commit, age) = first_of_several.take().unwrap_or((commit, age));
-        (later, has_other_entries) = (earlier, false);
+        let changelog = std::mem::replace(&mut later, earlier);
+        has_other_entries = false;
         let changed = after.tree.changed_paths(&before.tree)?;
         let after = std::mem::replace(&mut after, before.clone());
-        if !take(CommitDiff { commit, age, before, after, entries, positions, changed }) {
+        if !take(CommitDiff { commit, age, before, after, changelog, added: positions, changed }) {
             break;
         }
     }

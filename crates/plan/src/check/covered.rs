@@ -11,35 +11,40 @@ use similar::{ChangeTag, TextDiff};
 use super::Finding;
 use super::declared::about;
 use ixbuild_validity::Base;
-use ixbuild_validity::carry::{Carried, Edit, Step};
 use ixbuild_validity::change::{Change, Impact};
+use ixbuild_validity::judge::Decision;
+use ixbuild_validity::replay::{Edit, Patch};
 
 /// The changed lines of one file that are shown.
 const MOST_LINES: usize = 20;
 
 pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)]) -> Result<Vec<Finding>> {
-    let (steps, mut findings) = (change.steps()?, Vec::new());
-    for (position, (entry, step)) in steps.iter().enumerate() {
-        let cover = step.carried.cover();
+    let (mut patches, mut findings) = (Vec::new(), Vec::new());
+    for (&entry, &position) in change.entries.iter().zip(&change.unseen.entries) {
+        let Some(cover) = entry.cover else { continue };
+        patches.extend(change.decisions.patch(Decision::Entry(cover, position))?.map(|patch| (entry, patch)));
+    }
+    for (position, (entry, patch)) in patches.iter().enumerate() {
+        let cover = patch.decision.cover();
         let is_written_again = |pin: &&Pin| {
-            let later = steps[position + 1..].iter().flat_map(|(_, step)| &step.edits);
+            let later = patches[position + 1..].iter().flat_map(|(_, patch)| &patch.edits);
             later.map(|edit| &*edit.path).any(|path| path == pin.path)
         };
-        let outdated = step.lost.iter().filter(|(_, after)| after.is_none()).map(|(pin, _)| pin);
+        let outdated = patch.lost.iter().filter(|(_, after)| after.is_none()).map(|(pin, _)| pin);
         findings.extend(
             outdated.filter(|pin| !is_written_again(pin)).map(|pin| outdated_by(entry, cover, pin, base)),
         );
         // An edit that starts from a commit of this branch cannot be shown, but is one to know of.
-        let own = step.lost.iter().filter(|(_, after)| after.is_some());
-        let mut shown: Vec<_> = own
+        let from_branch = patch.lost.iter().filter(|(_, after)| after.is_some());
+        let mut shown: Vec<_> = from_branch
             .map(|(pin, _)| format!("{}: since a commit of this branch", clip(&pin.path, usize::MAX)))
             .collect();
-        let jobs = carried_by(step, impacts);
+        let jobs = carried_by(patch, impacts);
         let matters = |edit: &&Edit| {
-            !entry.pins.is_empty() || jobs.iter().any(|(_, impact)| impact.files.contains(&edit.path))
+            !entry.pins.is_empty() || jobs.iter().any(|(_, impact)| impact.diff.files.contains(&edit.path))
         };
-        for edit in step.edits.iter().filter(matters) {
-            shown.push(show(&step.after, edit)?);
+        for edit in patch.edits.iter().filter(matters) {
+            shown.push(show(&patch.after, edit)?);
         }
         let outside = Vec::from_iter(
             entry.pins.iter().filter(|pin| pin.is_outside()).map(|pin| clip(&pin.path, usize::MAX)),
@@ -73,16 +78,15 @@ pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)])
         let finding = about(
             rule,
             Diagnostic::new(message).at(entry.span.clone()).hint(hint),
-            jobs.iter().map(|own| own.0),
+            jobs.iter().map(|(job, _)| *job),
         );
         findings.push(Finding { edits: shown, ..finding });
     }
     Ok(findings)
 }
 
-fn carried_by<'e>(step: &Step, impacts: &'e [(&'e Job, Impact)]) -> Vec<&'e (&'e Job, Impact)> {
-    let is_its = |carried: &Carried| *carried == step.carried;
-    impacts.iter().filter(|(_, impact)| impact.carried.iter().any(is_its)).collect()
+fn carried_by<'e>(patch: &Patch, impacts: &'e [(&'e Job, Impact)]) -> Vec<&'e (&'e Job, Impact)> {
+    impacts.iter().filter(|(_, impact)| impact.carried.contains(&patch.decision)).collect()
 }
 
 fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {

@@ -14,40 +14,31 @@ use ixbuild_sweep::preset::rows;
 use super::{Finding, Keys};
 use crate::explain::{Earlier, Edits, advice, effects};
 use ixbuild_sweep::snapshot::Snapshot;
-use ixbuild_validity::change::{Change, ChangeKind, Impact};
-use ixbuild_validity::invalidations::Invalidations;
-use ixbuild_validity::verdict::{FreshnessChecker, VerifyLevel};
-use ixbuild_validity::{Base, Revisions};
+use ixbuild_validity::Base;
+use ixbuild_validity::change::{Change, Impact};
+use ixbuild_validity::diff::{ChangeKind, jobs_named_by};
 
-pub(super) fn findings<'a>(
-    revisions: &'a Revisions<'a>,
-    change: &Change<'a>,
-    base: &'a Base<'a>,
-) -> Result<Vec<Finding>> {
-    let impacts = change.all_impacts()?;
-    let mut findings = undeclared(change.after, base, &impacts);
+pub(super) fn findings<'a>(change: &Change<'a>, base: &'a Base<'a>) -> Result<Vec<Finding>> {
+    let impacts = change.impacts_on(|_| true)?;
+    let mut findings = undeclared(change.diff.after, base, &impacts);
     findings.extend(super::covered::findings(change, base, &impacts)?);
-    let invalidations =
-        Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), change.results.clone());
-    let (then, now) = (
-        FreshnessChecker::new(invalidations, None, VerifyLevel::Quick),
-        revisions.freshness(change.results.clone(), VerifyLevel::Quick),
-    );
-    for (entry, &position) in change.entries.iter().zip(&change.positions) {
+    let (then, now) = (base.freshness(change.diff.results.clone()), &change.decisions);
+    for (entry, &position) in change.entries.iter().zip(&change.unseen.entries) {
         let covered: Vec<_> = impacts.iter().filter(|(job, _)| entry.covers(job, false)).collect();
-        let unchanged = || covered.iter().filter(|(_, impact)| impact.status == ChangeKind::Unchanged);
+        let unchanged = || covered.iter().filter(|(_, impact)| impact.diff.status == ChangeKind::Unchanged);
         let jobs = covered.iter().map(|(job, _)| *job);
         if entry.append_only {
             findings.extend(altered_points(change, entry, &covered));
-        } else if now.invalidations.is_refresh(position)? {
+        } else if now.is_refresh(position)? {
             let mut measured = 0;
             for (job, impact) in unchanged() {
-                let verdict = impact.before.as_ref().map(|before| then.verdict(job, before)).transpose()?;
+                let verdict =
+                    impact.diff.before.as_ref().map(|before| then.best_result(job, before)).transpose()?;
                 measured +=
                     usize::from(verdict.is_some_and(|verdict| verdict.is_ok_and(|valid| !valid.is_behind())));
             }
             findings.push(about(Rule::Refresh, refresh(entry, covered.len(), measured), jobs));
-        } else if entry.is_ordinary() && entry.rerun.is_none() && now.invalidations.is_bare(position)? {
+        } else if entry.is_ordinary() && entry.rerun.is_none() && now.is_refresh_by_own_commit(position)? {
             let diagnostic = Diagnostic::new("this entry is in another commit than its edits, and alone there it would be a refresh")
                 .hint("before a rebase or fast-forward onto the base branch, add `rerun: false` to keep the results");
             findings.push(about(Rule::Refresh, diagnostic.at(entry.span.clone()), jobs));
@@ -90,9 +81,9 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
     let defers_landed = base.snapshot.config.settings.defer_landed.0;
     let mut by_cause: IndexMap<(Option<String>, bool), Vec<Undeclared>> = IndexMap::new();
     for (job, impact) in impacts.iter().filter(|(_, impact)| impact.is_undeclared()) {
-        let causes = impact.causes();
+        let causes = impact.diff.causes();
         for difference in causes.iter().copied().map(Some).chain(causes.is_empty().then_some(None)) {
-            let group = (difference.map(Difference::cause), defers_landed && impact.is_coverable);
+            let group = (difference.map(Difference::cause), defers_landed && impact.is_deferred_on_landing);
             by_cause.entry(group).or_default().push((job, impact, difference));
         }
     }
@@ -106,21 +97,22 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
             edits.first(Earlier::Tree(&base.snapshot.tree), path, resolved.analysis_of(path))
         });
         let variety =
-            HashSet::<_>::from_iter(jobs.iter().filter_map(|(.., own)| own.map(ToString::to_string))).len();
+            HashSet::<_>::from_iter(jobs.iter().filter_map(|(.., cause)| cause.map(ToString::to_string)))
+                .len();
         let like = if variety > 1 { format!(" (and {} like it)", variety - 1) } else { String::new() };
         let mut message = match difference {
             None => format!("no entry declares what is new: {what}"),
             Some(difference) => format!("{difference}{like}, and no entry declares {what}"),
         };
         message.extend(edit.as_ref().map(|edit| format!("; {edit}")));
-        if let Some(difference) = difference.filter(|own| own.is_of_effects()) {
+        if let Some(difference) = difference.filter(|difference| difference.is_of_effects()) {
             let changes = effects::changes(&base.snapshot, head, first).unwrap_or_default();
             let in_file = changes
                 .iter()
-                .find(|own| own.at.as_ref().map(|(file, _)| &**file) == difference.entry.path());
-            message.extend(in_file.or(changes.first()).map(|own| format!("; {}", own.what)));
+                .find(|effect| effect.at.as_ref().map(|(file, _)| &**file) == difference.entry.path());
+            message.extend(in_file.or(changes.first()).map(|effect| format!("; {}", effect.what)));
         }
-        let is_coverable = jobs.iter().all(|(_, impact, _)| impact.is_coverable);
+        let is_coverable = jobs.iter().all(|(_, impact, _)| impact.diff.is_coverable);
         let hint = match will_be_behind {
             true => format!(
                 "their results will be behind once it lands. To measure them now: {}",
@@ -157,7 +149,7 @@ fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Impact)]) -
     let identities: HashSet<_> = covered.iter().map(|(job, _)| job.identity()).collect();
     let others_declare =
         |job: &Job| change.entries.iter().any(|other| other.is_ordinary() && other.covers(job, false));
-    let old = Change::covered(change.before, entry).into_iter().map(|job| change.before.job(job));
+    let old = jobs_named_by(change.diff.before, entry).into_iter().map(|job| change.diff.before.job(job));
     let lost = old.filter(|job| {
         job.kind == JobKind::Throughput
             && !identities.contains(&job.identity())
@@ -166,7 +158,7 @@ fn altered_points(change: &Change, entry: &Entry, covered: &[&(&Job, Impact)]) -
     });
     let changed = covered
         .iter()
-        .filter(|(_, impact)| impact.status == ChangeKind::Changed && !impact.accounted)
+        .filter(|(_, impact)| impact.diff.status == ChangeKind::Changed && impact.is_undeclared())
         .map(|(job, _)| *job);
     let altered: IndexMap<_, _> = changed.chain(lost).map(|job| (job.id.as_str(), job)).collect();
     let message = format!(

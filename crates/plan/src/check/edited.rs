@@ -9,7 +9,7 @@ use ixbuild_core::text::some_of;
 use ixbuild_core::tree::{Commit, Tree};
 
 use super::Finding;
-use ixbuild_validity::invalidations::Invalidations;
+use ixbuild_validity::decisions::Decisions;
 use ixbuild_validity::{Base, Revisions};
 
 pub(super) fn findings(revisions: &Revisions, base: &Base) -> Result<Vec<Finding>> {
@@ -37,13 +37,16 @@ pub(super) fn findings(revisions: &Revisions, base: &Base) -> Result<Vec<Finding
         problems.push(Diagnostic::new(message).at(entry.span.clone()).hint(hint));
     }
 
-    let invalidations =
-        Invalidations::new(&base.snapshot, &base.changelog, Some(&base.snapshot), Default::default());
+    let earlier = Decisions::new(&base.snapshot, old, Some(&base.snapshot), Default::default());
     let mut kept_at = vec![None; old.len()];
     paired.iter().enumerate().for_each(|(index, was)| was.iter().for_each(|&was| kept_at[was] = Some(index)));
     let mut lost: Vec<&Entry> = Vec::new();
     for index in (0..old.len()).filter(|&index| kept_at[index].is_none()) {
-        if !is_reverted(invalidations.origins.landing(index)?, &base.snapshot.tree, &revisions.head.tree)? {
+        if !is_reverted(
+            earlier.history.commit(earlier.ledger.depth(index)?)?,
+            &base.snapshot.tree,
+            &revisions.head.tree,
+        )? {
             lost.push(&old[index]);
         }
     }

@@ -125,7 +125,7 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
             revisions.faults_of(&change.entries).iter().map(|fault| Finding::from_fault(fault, None)),
         );
         findings.extend(edited::findings(revisions, base)?);
-        findings.extend(declared::findings(revisions, &change, base)?);
+        findings.extend(declared::findings(&change, base)?);
         findings.extend(revived::findings(&head, before, &change.entries)?);
         findings.extend(scripts::drifted_twins(&head, before)?);
         findings.extend(scripts::unused_edits(&head, before)?);

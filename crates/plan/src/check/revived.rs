@@ -73,7 +73,7 @@ fn keys(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
 
     let mut findings = Vec::new();
     for key in new {
-        let model = key.jobs().first().and_then(model_of).filter(|model| !live.contains(model));
+        let model = key.jobs().first().and_then(|job| model_of(job)).filter(|model| !live.contains(model));
         let same_model: Vec<_> = retired
             .iter()
             .filter(|(_, own)| model.is_some() && *own == model)

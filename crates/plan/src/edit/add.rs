@@ -14,7 +14,8 @@ use super::style::{Draft, Style};
 use super::{cover, line_ending, link_of, not_a_block_list};
 use ixbuild_sweep::load::Config;
 use ixbuild_validity::Revisions;
-use ixbuild_validity::change::{Change, ChangeKind, Impact};
+use ixbuild_validity::change::{Change, Impact};
+use ixbuild_validity::diff::ChangeKind;
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -112,7 +113,7 @@ fn drafts(config: &Config, change: Option<&Change>, request: &Request) -> Result
         let has_changed = |name: &String| {
             impacts
                 .iter()
-                .any(|(job, impact)| impact.status != ChangeKind::Unchanged && wildcard(name, &job.key))
+                .any(|(job, impact)| impact.diff.status != ChangeKind::Unchanged && wildcard(name, &job.key))
         };
         drafts.extend(declarations(
             named(),
@@ -126,9 +127,9 @@ fn drafts(config: &Config, change: Option<&Change>, request: &Request) -> Result
 /// Whether some of the change is committed already. A rebase or fast-forward would then land the entry in a commit of
 /// its own, where it would read as a refresh unless it says otherwise. A repository's own gate may know no such field.
 fn is_apart_from_edits(change: &Change) -> Result<bool> {
-    let tree = &change.after.tree;
-    Ok(tree.tip()? != change.before.tree.commit()
-        && change.after.config.preset.gate_against_waivers(tree)?.is_none())
+    let tree = &change.diff.after.tree;
+    Ok(tree.tip()? != change.diff.before.tree.commit()
+        && change.diff.after.config.preset.gate_against_waivers(tree)?.is_none())
 }
 
 fn declarations(
@@ -158,7 +159,7 @@ fn reached(
     request: &Request,
 ) -> Result<IndexMap<Extent, Vec<String>>> {
     let unfit = undeclared.iter().filter(|(job, impact)| {
-        request.append_only && job.kind == JobKind::Throughput && impact.status != ChangeKind::New
+        request.append_only && job.kind == JobKind::Throughput && impact.diff.status != ChangeKind::New
     });
     let unfit: BTreeSet<_> = unfit.map(|(job, _)| &job.key).collect();
     if !unfit.is_empty() {

@@ -32,32 +32,34 @@ pub fn drafts<'e, 'a>(
     let otherwise = request.covers.iter().find(|(_, paths)| paths.is_empty()).map(|(cover, _)| *cover);
     let cover_of = |file: &Arc<str>| named.get(file).copied().or(otherwise);
     let (covered, rest): (Vec<_>, Vec<_>) = undeclared().partition(|(_, impact)| {
-        impact.is_coverable
-            && !impact.files.is_empty()
-            && impact.files.iter().all(|file| cover_of(file).is_some())
+        impact.diff.is_coverable
+            && !impact.diff.files.is_empty()
+            && impact.diff.files.iter().all(|file| cover_of(file).is_some())
     });
     let mut drafts = Vec::new();
     for (cover, _) in &request.covers {
-        let files = covered.iter().flat_map(|(_, impact)| &impact.files);
-        let also = rest.iter().flat_map(|(_, impact)| &impact.files).filter(|file| named.contains_key(*file));
+        let files = covered.iter().flat_map(|(_, impact)| &impact.diff.files);
+        let also =
+            rest.iter().flat_map(|(_, impact)| &impact.diff.files).filter(|file| named.contains_key(*file));
         let files: BTreeSet<_> = files.chain(also).filter(|file| cover_of(file) == Some(*cover)).collect();
         if files.is_empty() {
             continue;
         }
         refuse_to_waive_deferred(change, *cover, &files)?;
-        let is_reached = |(_, impact): &Affected| impact.files.iter().any(|file| files.contains(file));
+        let is_reached = |(_, impact): &Affected| impact.diff.files.iter().any(|file| files.contains(file));
         // A file that was named is neutral for all, though some jobs are declared for something else.
         let has_other_cause = |(_, impact): &Affected| {
-            let (own, others): (Vec<_>, Vec<_>) = impact.files.iter().partition(|file| files.contains(file));
-            own.into_iter().all(|file| named.contains_key(file))
-                && (!impact.is_coverable || !others.is_empty())
+            let (covered, others): (Vec<_>, Vec<_>) =
+                impact.diff.files.iter().partition(|file| files.contains(file));
+            covered.into_iter().all(|file| named.contains_key(file))
+                && (!impact.diff.is_coverable || !others.is_empty())
         };
         let wanted = covered.iter().copied().chain(impacts.iter().filter(has_other_cause)).filter(is_reached);
         let wanted: Keys = wanted.map(|(job, _)| &*job.key).collect();
         let barred =
             impacts.iter().filter(is_reached).map(|(job, _)| &*job.key).filter(|key| !wanted.contains(key));
         let keys = match request.keys.is_empty() {
-            true => names(&wanted, &barred.collect(), &change.after.config.key_names().collect()),
+            true => names(&wanted, &barred.collect(), &change.diff.after.config.key_names().collect()),
             false => request.keys.clone(),
         };
         let pins = files.into_iter().map(|file| pin(change, file)).collect::<Result<_>>()?;
@@ -87,9 +89,10 @@ fn refuse_to_overrule(
     named: &BTreeMap<Arc<str>, Cover>,
 ) -> Result<()> {
     let is_settled = !impacts.iter().any(|(_, impact)| impact.is_undeclared());
-    let otherwise = request.covers.iter().find(|(_, paths)| paths.is_empty() && is_settled).map(|own| own.0);
-    for (job, impact) in impacts.iter().filter(|(_, impact)| impact.is_coverable) {
-        for file in &impact.files {
+    let otherwise =
+        request.covers.iter().find(|(_, paths)| paths.is_empty() && is_settled).map(|(cover, _)| *cover);
+    for (job, impact) in impacts.iter().filter(|(_, impact)| impact.diff.is_coverable) {
+        for file in &impact.diff.files {
             let Some(wanted) = named.get(file).copied().or(otherwise) else { continue };
             let says_otherwise = |entry: &&&Entry| match entry.cover {
                 Some(cover) => {
@@ -101,7 +104,7 @@ fn refuse_to_overrule(
                 None => {
                     is_settled
                         && entry.covers(job, false)
-                        && change.entries.iter().all(|own| own.cover.is_none())
+                        && change.entries.iter().all(|other| other.cover.is_none())
                 }
             };
             if let Some(entry) = change.entries.iter().find(says_otherwise) {
@@ -122,7 +125,7 @@ fn named_files(
     impacts: &[(&Job, Impact)],
     request: &Request,
 ) -> Result<BTreeMap<Arc<str>, Cover>> {
-    let edited: BTreeSet<_> = impacts.iter().flat_map(|(_, impact)| &impact.files).collect();
+    let edited: BTreeSet<_> = impacts.iter().flat_map(|(_, impact)| &impact.diff.files).collect();
     let mut named = BTreeMap::new();
     for (cover, path) in request
         .covers
@@ -133,7 +136,8 @@ fn named_files(
         let glob = Globs::new([path]);
         let files: Vec<_> =
             edited.iter().filter(|file| path.is_empty() || ****file == **path || glob.covers(file)).collect();
-        let all_edits = || change.after.tree.hiding(&[]).edited_files(&change.before.tree.hiding(&[]));
+        let all_edits =
+            || change.diff.after.tree.hiding(&[]).edited_files(&change.diff.before.tree.hiding(&[]));
         // An edit that changes no job needs no cover.
         if files.is_empty() && !all_edits()?.iter().any(|file| **file == **path || glob.covers(file)) {
             let all = format!("the edits that change jobs are in: {}", some_of(&edited, 8));
@@ -171,7 +175,7 @@ fn refuse_to_waive_deferred(change: &Change, cover: Cover, files: &BTreeSet<&Arc
 }
 
 fn pin(change: &Change, path: &str) -> Result<Pin> {
-    let [before, after] = [change.before, change.after].map(|side| {
+    let [before, after] = [change.diff.before, change.diff.after].map(|side| {
         let tree = side.tree.hiding(&[]);
         tree.content_id(path, &tree.version(path))
     });
@@ -195,7 +199,7 @@ fn globs(wanted: &Keys, others: &Keys) -> Vec<String> {
         one.chars()
             .zip(other.chars())
             .take_while(|(one, other)| one == other)
-            .map(|(own, _)| own.len_utf8())
+            .map(|(char, _)| char.len_utf8())
             .sum()
     };
     let is_free = |prefix: &str| others.range(prefix..).next().is_none_or(|other| !other.starts_with(prefix));

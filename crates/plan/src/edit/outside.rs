@@ -10,8 +10,10 @@ use ixbuild_store::Index;
 use super::add::Request;
 use super::cover::names;
 use super::style::Draft;
-use ixbuild_validity::verdict::{Stale, VerifyLevel};
-use ixbuild_validity::{Revisions, outside};
+use ixbuild_validity::Revisions;
+use ixbuild_validity::freshness::{VerifyLevel, outside_pin};
+use ixbuild_validity::judge::follow_outside;
+use ixbuild_validity::stale::Stale;
 
 /// The entries for the outside files that the request names or, if `takes_all`, for every one that has changed.
 pub fn drafts(
@@ -23,26 +25,28 @@ pub fn drafts(
     let named = |paths: &[String]| Globs::new(paths.iter().filter(|path| path::is_outside(path)));
     let covers = Vec::from_iter(request.covers.iter().map(|(cover, paths)| (*cover, named(paths), paths)));
     let otherwise = covers.iter().find(|(.., paths)| takes_all && paths.is_empty());
-    if otherwise.is_none() && !covers.iter().flat_map(|own| own.2).any(|path| path::is_outside(path)) {
+    if otherwise.is_none() && !covers.iter().flat_map(|(.., paths)| *paths).any(|path| path::is_outside(path))
+    {
         return Ok(Vec::new());
     }
     let (head, freshness) = (&revisions.head, revisions.freshness(results.clone(), VerifyLevel::Quick));
     let jobs =
         head.jobs_of(|key| request.keys.is_empty() || request.keys.iter().any(|name| wildcard(name, key)));
     let jobs = Vec::from_iter(
-        jobs.into_iter().filter(|&job| results.of_job(&head.job(job).id).any(|own| own.name.is_observed)),
+        jobs.into_iter()
+            .filter(|&job| results.of_job(&head.job(job).id).any(|stored| stored.name.is_observed)),
     );
     head.resolve(&jobs)?;
     // An entry has one line for each path, so results that read different versions of a file need one entry each.
     let mut entries = Vec::<(_, BTreeSet<&str>, BTreeMap<String, _>)>::new();
     for (job, resolved) in jobs.into_iter().map(|job| (head.job(job), head.resolved(job))) {
-        let Err(Stale::InputsChanged { last, .. }) = freshness.verdict(job, resolved)? else { continue };
-        for pin in freshness.differences(job, resolved, &last)?.iter().filter_map(outside::pin_of) {
-            let (_, pin) = outside::follow(&revisions.changelog.entries, job, pin);
+        let Err(Stale::InputsChanged { last, .. }) = freshness.best_result(job, resolved)? else { continue };
+        for pin in freshness.differences(job, resolved, &last)?.iter().filter_map(outside_pin) {
+            let (_, pin) = follow_outside(job, pin, &freshness.decisions.ledger.entries);
             let cover = covers.iter().find(|(_, globs, _)| globs.covers(&pin.path)).or(otherwise);
             let Some(&(cover, ..)) = cover.filter(|_| pin.before != pin.after) else { continue };
-            let fits = |(own, _, pins): &(_, _, BTreeMap<_, _>)| {
-                *own == cover && pins.get(&pin.path).is_none_or(|its| *its == pin)
+            let fits = |(drafted, _, pins): &(_, _, BTreeMap<_, _>)| {
+                *drafted == cover && pins.get(&pin.path).is_none_or(|pinned| *pinned == pin)
             };
             let position = entries.iter().position(fits).unwrap_or_else(|| {
                 entries.push((cover, BTreeSet::new(), BTreeMap::new()));

@@ -35,7 +35,8 @@ pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
         held.partition(|item| item.impact.as_ref().is_some_and(|impact| impact.is_undeclared()));
     let mut lines = Vec::new();
     if let Some(base) = plan.revisions.base.as_ref().filter(|_| !undeclared.is_empty()) {
-        let is_coverable = undeclared.iter().flat_map(|item| &item.impact).any(|impact| impact.is_coverable);
+        let is_coverable =
+            undeclared.iter().flat_map(|item| &item.impact).any(|impact| impact.diff.is_coverable);
         lines.push(match plan.revisions.has_landed {
             true => format!(
                 "To measure {} that no entry declared: {}",
@@ -74,7 +75,7 @@ pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
 fn unpinned(plan: &Plan, items: &[&Item]) -> Option<String> {
     let reused = items.iter().filter(|item| item.action == Action::Reuse);
     let all = reused.map(|item| super::unpinned(&plan.revisions.head, &item.job, &item.resolved));
-    let all = Vec::from_iter(all.filter(|own| !own.is_empty()));
+    let all = Vec::from_iter(all.filter(|unpinned| !unpinned.is_empty()));
     let distinct = indexmap::IndexSet::<_>::from_iter(all.iter().flatten());
     (!all.is_empty()).then(|| {
         let (results, what) = (count(all.len(), "reused result"), ixbuild_core::text::some_of(&distinct, 2));

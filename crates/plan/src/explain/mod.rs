@@ -20,8 +20,9 @@ use crate::{Item, Plan};
 use ixbuild_sweep::graph;
 use ixbuild_sweep::graph::Routes;
 use ixbuild_sweep::snapshot::{Resolved, Snapshot};
+use ixbuild_validity::freshness::Valid;
+use ixbuild_validity::stale::Stale;
 use ixbuild_validity::upgrade::StoredInputs;
-use ixbuild_validity::verdict::{Stale, Valid};
 
 /// How many commits back a change is looked for.
 const MOST_COMMITS: usize = 2000;
@@ -84,10 +85,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
 
     fn differences<'i>(&self, item: &'i Item) -> Option<(Cow<'i, [Difference]>, Reference<'a>)> {
         let freshness = &self.plan.freshness;
-        let changed = item.impact.as_ref().filter(|impact| !impact.differences.is_empty());
+        let changed = item.impact.as_ref().filter(|impact| !impact.diff.differences.is_empty());
         let (differences, stored) = match (changed.zip(self.plan.revisions.base.as_ref()), &item.verdict) {
             (Some((impact, base)), _) => {
-                return Some((Cow::from(&impact.differences), Reference::Base(&base.snapshot)));
+                return Some((Cow::from(&impact.diff.differences), Reference::Base(&base.snapshot)));
             }
             (None, Err(Stale::InputsChanged { last, differences })) if !differences.is_empty() => {
                 (differences.into(), last)
@@ -97,10 +98,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
             }
             _ => return None,
         };
-        Some((
-            differences,
-            Reference::Result(freshness.carrier.stored_inputs(stored).ok()?, stored.fingerprint()),
-        ))
+        Some((differences, Reference::Result(freshness.stored_inputs(stored).ok()?, stored.fingerprint())))
     }
 
     /// The edit behind the first thing that differs for a job.
@@ -141,14 +139,17 @@ impl<'p, 'a> Explainer<'p, 'a> {
             if has_files { graph::routes(&self.plan.revisions.head, &item.job)? } else { Routes::new() };
         let effects = match differences.iter().any(Difference::is_of_effects) {
             true => {
-                let steps = item.resolved.build.iter().map(|build| &build.job).chain([&*item.job]);
+                let steps = item.resolved.build.iter().map(|build| &*build.job).chain([&*item.job]);
                 self.effects(&item.job, &Vec::from_iter(steps), &reference)?
             }
             false => Vec::new(),
         };
         let cause = |difference: &Difference| {
-            let route =
-                difference.entry.path().and_then(|path| routes.remove(path)).filter(|own| !own.is_empty());
+            let route = difference
+                .entry
+                .path()
+                .and_then(|path| routes.remove(path))
+                .filter(|route| !route.is_empty());
             Ok(Cause {
                 route,
                 author: self.author(&item.job, difference, since)?,
@@ -173,8 +174,9 @@ impl<'p, 'a> Explainer<'p, 'a> {
         match reference {
             Reference::Base(base) => since(base),
             Reference::Result(stored_inputs, fingerprint) => {
-                let carrier = &self.plan.freshness.carrier;
-                match fingerprint.and_then(|own| carrier.measured_tree(job, (stored_inputs, own))) {
+                match fingerprint.and_then(|fingerprint| {
+                    self.plan.freshness.measured_tree(job, (stored_inputs, fingerprint))
+                }) {
                     Some(tree) => since(&head.on(tree, None)?),
                     None => Ok(Vec::new()),
                 }
@@ -301,7 +303,7 @@ pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<Stri
         .map(|image| format!("image {image}"));
     let found = resolved
         .analyses()
-        .flat_map(|own| &own.notes)
+        .flat_map(|analysis| &analysis.notes)
         .filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
     image.into_iter().chain(found.map(ToString::to_string)).collect()
 }

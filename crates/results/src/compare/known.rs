@@ -13,7 +13,7 @@ use crate::export;
 use crate::metrics::Picker;
 use ixbuild_plan::failing::Failures;
 use ixbuild_validity::Revisions;
-use ixbuild_validity::verdict::VerifyLevel;
+use ixbuild_validity::freshness::VerifyLevel;
 
 pub fn unknown_metric<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> Error {
     let known = IndexSet::<_>::from_iter(known.filter(|name| !name.is_empty()));

@@ -18,10 +18,8 @@ use crate::{Reading, or_damage};
 use ixbuild_plan::failing::{Failure, Failures};
 use ixbuild_sweep::snapshot::{JobRef, Snapshot};
 use ixbuild_validity::Revisions;
-use ixbuild_validity::change::{Change, Impact};
-use ixbuild_validity::invalidations::Invalidations;
-use ixbuild_validity::replaced::Replaced;
-use ixbuild_validity::verdict::{FreshnessChecker, Valid, VerifyLevel};
+use ixbuild_validity::change::Impact;
+use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
 
 /// How many of a job's newest results are searched for one from before a change outside git.
 const SEARCHED_RESULTS: usize = 200;
@@ -100,24 +98,24 @@ pub fn changed<'a>(
 ) -> Result<Changed<'a>> {
     let (head, real_base) = (&revisions.head, revisions.base.as_ref().expect("a change has a base"));
     let base = real_base.measurable();
-    let change = Change { before: base, ..revisions.change(index).expect("a change has a base") };
+    let change = revisions.change_from(base, index).expect("a change has a base");
     let impacts = change.impacts(jobs, false)?;
     let is_config = |path: &str| head.config.files.iter().chain(&base.config.files).any(|file| file == path);
-    let then = Invalidations::new(base, &real_base.changelog, Some(base), index.clone());
     let finder = Finder {
         revisions,
         base,
         now: revisions.freshness(index.clone(), VerifyLevel::Quick),
-        then: FreshnessChecker::new(then, None, VerifyLevel::Quick),
+        then: real_base.freshness(index.clone()),
         failures,
         edits_files: head.tree.edited_files(&base.tree)?.iter().any(|path| !is_config(path)),
         remarks: RefCell::default(),
     };
     finder.now.prepare(jobs)?;
 
-    let removed = Removed::of(base, head, &impacts.iter().filter_map(|impact| impact.earlier).collect());
-    let earlier =
-        |(&job, impact): (&JobRef, &Impact)| impact.earlier.or_else(|| removed.replaced_by(head.job(job)));
+    let removed = Removed::of(base, head, &impacts.iter().filter_map(|impact| impact.diff.earlier).collect());
+    let earlier = |(&job, impact): (&JobRef, &Impact)| {
+        impact.diff.earlier.or_else(|| removed.replaced_by(head.job(job)))
+    };
     let earlier = Vec::from_iter(jobs.iter().zip(&impacts).map(earlier));
     let replaced = HashSet::<_>::from_iter(earlier.iter().flatten().copied());
     base.resolve(&Vec::from_iter(earlier.iter().flatten().copied()))?;
@@ -139,7 +137,7 @@ fn is_among(results: &[Stored], stored: &Stored) -> bool {
 
 /// A job's valid results on one side, and whether they are behind.
 fn valid(side: &FreshnessChecker, job: JobRef, repeat: usize) -> Result<(Vec<Stored>, bool)> {
-    let snapshot = side.invalidations.head;
+    let snapshot = side.head;
     let valid = side.valid_results(snapshot.job(job), snapshot.resolved(job), repeat)?.unwrap_or_default();
     let is_behind = valid.first().is_some_and(Valid::is_behind);
     Ok((valid.into_iter().map(|valid| valid.stored).collect(), is_behind))
@@ -183,8 +181,8 @@ impl<'a> Finder<'a, '_> {
         };
 
         let (mut before, was_behind) = valid(&self.then, earlier, task.repeat)?;
-        let is_changed = impact.earlier.is_none()
-            || !impact.differences.is_empty() && impact.cover() != Some(Cover::Waiver);
+        let is_changed = impact.diff.earlier.is_none()
+            || !impact.diff.differences.is_empty() && impact.cover() != Some(Cover::Waiver);
         let refreshes = self.refreshes(job, impact)?;
         let is_refreshed = !refreshes.is_empty();
         before.retain(|stored| self.predates(stored, &refreshes));
@@ -193,8 +191,9 @@ impl<'a> Finder<'a, '_> {
             self.remark(job, "the change waives its edit, so that is not measured".to_owned());
         }
         let is_shared = before.iter().any(|stored| is_among(&after, stored));
-        let newest = after.first().map(|stored| self.now.sample(job, resolved, stored)).transpose()?;
-        let is_unprocessed = newest.is_some_and(|sample| sample.is_due());
+        let newest =
+            after.first().map(|stored| self.now.sample(job, resolved, &Valid::fresh(stored))).transpose()?;
+        let is_unprocessed = !is_behind && newest.is_some_and(|sample| sample.is_due());
         if is_unprocessed || is_behind && is_changed {
             // Such a result says what the base did, and nothing of the change.
         } else if is_shared || before.is_empty() {
@@ -269,7 +268,7 @@ impl<'a> Finder<'a, '_> {
         let mut refreshes = Vec::new();
         for &position in new.filter(|&&position| self.revisions.changelog.entries[position].covers(job, true))
         {
-            if !self.has_lent_configs() && self.now.invalidations.is_refresh(position)? {
+            if !self.has_lent_configs() && self.now.decisions.is_refresh(position)? {
                 refreshes.push(position);
             }
         }
@@ -279,7 +278,7 @@ impl<'a> Finder<'a, '_> {
     /// Whether a result was measured before each of these entries was written. The base's job may have later ones too,
     /// from commits of the change that left it as it was.
     fn predates(&self, stored: &Stored, entries: &[usize]) -> bool {
-        let unseen = || self.now.invalidations.unseen(stored);
+        let unseen = || self.now.unseen(stored);
         entries.iter().all(|position| unseen().is_ok_and(|unseen| unseen.entries.contains(position)))
     }
 
@@ -304,8 +303,10 @@ impl<'a> Finder<'a, '_> {
             let precedes = |later| repo.merge_base(commit, later).ok().flatten() == Some(commit);
             // An amended, squashed or rebased commit is no longer among the change's own.
             let subject = repo.commit(commit).ok()?.subject;
-            let mut own = repo.history(tip).map_while(Result::ok).take_while(|own| own.id != base);
-            let was_rewritten = made.base == Some(base.to_string()) || own.any(|own| own.subject == subject);
+            let mut of_change =
+                repo.history(tip).map_while(Result::ok).take_while(|commit| commit.id != base);
+            let was_rewritten =
+                made.base == Some(base.to_string()) || of_change.any(|commit| commit.subject == subject);
             Some(if precedes(base) {
                 commit == base && (tip == base || made.dirty)
             } else {
@@ -336,25 +337,24 @@ impl<'a> Finder<'a, '_> {
         let mut paths = resolved.analyses().flat_map(|analysis| &analysis.paths);
         let hashes_ignored_files = !self.base.config.settings.hash_env.is_empty()
             || paths.any(|path| self.base.tree.node(path).is_some_and(|node| node.ignored));
-        let results =
-            then.carrier.results_of(&then.invalidations, job, resolved).into_iter().take(SEARCHED_RESULTS);
-        let (mut found, mut cause, mut replaced) = (Vec::<Stored>::new(), String::new(), Replaced::default());
+        let results = then.results_of(job, resolved).into_iter().take(SEARCHED_RESULTS);
+        let (mut found, mut cause) = (Vec::<Stored>::new(), String::new());
         for stored in results.filter(|stored| {
             hashes_ignored_files
                 || stored.fingerprint() == Some(resolved.fingerprint)
                 || then.is_unaffected(resolved, stored)
         }) {
-            if replaced.holds(stored)?
-                || is_among(after, stored)
+            if is_among(after, stored)
                 || is_among(&found, stored)
                 || !self.predates(stored, refreshes)
                 || found.first().is_some_and(|first| !stored.is_repeat_of(first))
-                || then.fault(job, stored)?.is_some()
+                || then.check_apart_from_inputs(job, stored)?.is_some()
             {
                 continue;
             }
             let Ok(differences) = or_damage(then.differences(job, resolved, stored))? else { continue };
-            let is_void = || Ok::<_, Error>(self.now.fault(head.job(reference), stored)?.is_some());
+            let is_void =
+                || Ok::<_, Error>(self.now.check_apart_from_inputs(head.job(reference), stored)?.is_some());
             let is_replaced = !differences.is_empty() || !refreshes.is_empty() && is_void()?;
             if is_replaced && differences.iter().all(|difference| self.is_outside_git(difference)) {
                 cause = if differences.is_empty() {
@@ -379,16 +379,15 @@ impl<'a> Finder<'a, '_> {
         let Some(last) = pair_of(newest)? else { return Ok(None) };
         let mut by_number = BTreeMap::<_, [Option<Stored>; 2]>::new();
         for (position, (side, reference)) in [&self.then, &self.now].into_iter().zip(jobs).enumerate() {
-            let (job, resolved) =
-                (side.invalidations.head.job(reference), side.invalidations.head.resolved(reference));
+            let (job, resolved) = (side.head.job(reference), side.head.resolved(reference));
             for stored in side
                 .index
                 .with_fingerprint(resolved.fingerprint)
-                .filter(|own| own.name.run == newest.name.run)
+                .filter(|stored| stored.name.run == newest.name.run)
             {
                 if let Some(pair) = pair_of(stored)?
                     .filter(|pair| (pair.series, pair.is_base) == (last.series, position == 0))
-                    && side.objection(job, resolved, stored)?.is_none()
+                    && side.is_fresh(job, resolved, stored)?
                 {
                     by_number.entry(pair.number).or_default()[position] = Some(stored.clone());
                 }
@@ -408,10 +407,19 @@ impl<'a> Finder<'a, '_> {
         results: &[Stored],
         is_behind: bool,
     ) -> Result<Side> {
-        let snapshot = side.invalidations.head;
+        let snapshot = side.head;
         let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
-        let samples =
-            results.iter().map(|stored| side.sample(job, resolved, stored)).collect::<Result<Vec<_>>>()?;
+        // A result that is behind is read as it was processed then, which takes the decisions that carry it.
+        let behind = if is_behind {
+            side.valid_results(job, resolved, task.repeat)?.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        let sample = |stored: &Stored| {
+            let carried = behind.iter().find(|valid| valid.stored.name == stored.name);
+            side.sample(job, resolved, carried.unwrap_or(&Valid::fresh(stored)))
+        };
+        let samples = results.iter().map(sample).collect::<Result<Vec<_>>>()?;
         let mut failure = self.failures.last(side, job, resolved, samples.first())?;
         let mut readings = Vec::new();
         // An older result must not stand in for the newest.

@@ -16,21 +16,21 @@ use ixbuild_store::{Index, RecordStatus, Store, short_hash};
 use serde_json::{Value, json};
 
 use crate::deliver;
-use crate::deliver::{Delivery, Written};
+use crate::deliver::{Delivery, Origin, Origins, Written};
 use crate::export::point::{Point, csv};
 use crate::{Reading, curves_named, on_curves, or_damage};
 use ixbuild_plan::failing::Failures;
 use ixbuild_sweep::keys::Skipped;
 use ixbuild_sweep::snapshot::JobRef;
 use ixbuild_validity::Revisions;
-use ixbuild_validity::change::ChangeKind;
-use ixbuild_validity::verdict::{FreshnessChecker, Valid, VerifyLevel};
+use ixbuild_validity::diff::ChangeKind;
+use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
 
 const JSON: &str = "results.json";
 const CSV: &str = "results.csv";
 const AGGREGATE: &str = "agg_bmk.json";
 /// Each job's own files.
-const OUTPUTS: &str = "outputs";
+pub const OUTPUTS: &str = "outputs";
 /// Each sample's numbers, and its files.
 const SAMPLES_CSV: &str = "samples.csv";
 const SAMPLES: &str = "samples";
@@ -44,6 +44,7 @@ pub struct Export<'a> {
     pub skipped: Vec<&'a Skipped>,
     pub warnings: Vec<String>,
     results: Index,
+    origins: Origins,
     /// The commits and new entries of the change that is exported, if any.
     change: Value,
 }
@@ -114,14 +115,14 @@ fn curves(revisions: &Revisions, names: &[String], results: &Index) -> Result<BT
     };
     let mut curves = BTreeMap::new();
     for (job, impact) in change
-        .all_impacts()?
+        .impacts_on(|_| true)?
         .iter()
-        .filter(|(_, impact)| impact.declared || impact.status != ChangeKind::Unchanged)
+        .filter(|(_, impact)| impact.declared || impact.diff.status != ChangeKind::Unchanged)
     {
         *curves.entry(job.profile.curve.clone()).or_default() |=
             impact.declared && job.kind == JobKind::Throughput;
     }
-    for job in change.before.default_jobs().into_iter().map(|job| change.before.job(job)) {
+    for job in change.diff.before.default_jobs().into_iter().map(|job| change.diff.before.job(job)) {
         if revisions.head.counterpart(job).is_none() {
             curves.entry(job.profile.curve.clone()).or_default();
         }
@@ -138,7 +139,7 @@ fn describe_change(revisions: &Revisions) -> Result<Value> {
         json!({ "config-keys": keys, "description": entry.description, "pr-link": entry.link })
     });
     let [base, head] =
-        [base.snapshot.tree.commit(), head.tree.tip()?].map(|own| own.map(|own| own.to_string()));
+        [base.snapshot.tree.commit(), head.tree.tip()?].map(|commit| commit.map(|id| id.to_string()));
     Ok(json!({ "base": base, "head": head, "entries": entries.collect::<Value>() }))
 }
 
@@ -179,6 +180,12 @@ impl<'a> Export<'a> {
                     export
                         .warnings
                         .extend(point.warnings(task.repeat).iter().map(|why| format!("{}: {why}", job.id)));
+                    let (fingerprint, newest) =
+                        (head.resolved(reference).fingerprint, &point.readings[0].sample);
+                    export.origins.insert(
+                        job.id.to_string(),
+                        Origin::of(&head.tree, fingerprint, newest, point.is_behind())?,
+                    );
                     export.points.push(point);
                 }
                 Err(why) if job.kind == JobKind::Eval => {
@@ -188,12 +195,15 @@ impl<'a> Export<'a> {
             }
         }
         export.points.retain(|point| partial || !export.lacking.contains_key(point.curve()));
+        let exported: HashSet<_> = export.points.iter().map(|point| point.job.id.as_str()).collect();
+        export.origins.retain(|id, _| exported.contains(id.as_str()));
         export.lacking.retain(|curve, _| curves[curve]);
-        let named: HashSet<_> = revisions.skipped(names).into_iter().map(|own| &own.job.id).collect();
-        let is_asked =
-            |own: &Skipped| named.contains(&own.job.id) && (revisions.base.is_none() || !names.is_empty());
+        let named: HashSet<_> = revisions.skipped(names).into_iter().map(|skipped| &skipped.job.id).collect();
+        let is_asked = |skipped: &Skipped| {
+            named.contains(&skipped.job.id) && (revisions.base.is_none() || !names.is_empty())
+        };
         export.skipped = revisions.skipped(&[]);
-        export.skipped.retain(|own| curves.contains_key(&own.job.profile.curve) || is_asked(own));
+        export.skipped.retain(|skipped| curves.contains_key(&skipped.job.profile.curve) || is_asked(skipped));
 
         let mut clusters: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
         for point in export.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
@@ -224,8 +234,8 @@ impl<'a> Export<'a> {
     /// The files of the export that `folder` holds.
     fn earlier_files(&self, folder: &Path) -> Result<Written> {
         let Some(earlier) = earlier(folder) else {
-            let own = [JSON, CSV, AGGREGATE, OUTPUTS].map(|name| folder.join(name));
-            return match own.iter().find(|path| path.symlink_metadata().is_ok()) {
+            let paths = [JSON, CSV, AGGREGATE, OUTPUTS].map(|name| folder.join(name));
+            return match paths.iter().find(|path| path.symlink_metadata().is_ok()) {
                 Some(other) => Err(Error::input(
                     format!("{} is not from an export", other.display()),
                     "move it, or export to another folder",
@@ -252,16 +262,18 @@ impl<'a> Export<'a> {
         let mut delivery = Delivery::to(folder, workspace)?;
         let throughput = || self.points.iter().filter(|point| point.job.kind == JobKind::Throughput);
         for point in &self.points {
-            let own = [(outputs_folder(&point.job.id, point.job.kind), &point.readings[0])];
-            let each =
-                point.samples().map(|(number, own)| (format!("{SAMPLES}/{}/{number}", point.job.id), own));
-            for (below, reading) in own.into_iter().chain(each.filter(|_| with_samples)) {
+            let newest = [(outputs_folder(&point.job.id, point.job.kind), &point.readings[0])];
+            let each = point
+                .samples()
+                .map(|(number, reading)| (format!("{SAMPLES}/{}/{number}", point.job.id), reading));
+            for (below, reading) in newest.into_iter().chain(each.filter(|_| with_samples)) {
                 or_damage(delivery.add_sample(&below, &reading.sample))?
                     .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
             }
         }
         delivery
             .add(CSV, &csv(throughput().flat_map(Point::lines)).context(|| format!("cannot write {CSV}"))?)?;
+        delivery.add_origins(OUTPUTS, &self.origins)?;
         if with_samples {
             let lines = self.points.iter().flat_map(Point::sample_lines);
             delivery.add(SAMPLES_CSV, &csv(lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;
@@ -299,7 +311,7 @@ pub(super) fn read(
     failures: &Failures,
     reference: JobRef,
 ) -> Result<Result<(Valid, Vec<Reading>), String>> {
-    let head = freshness.invalidations.head;
+    let head = freshness.head;
     let (job, resolved, mut readings) = (head.job(reference), head.resolved(reference), Vec::new());
     if let Some(fault) = resolved.blockers.first() {
         return Ok(Err(fault.to_string()));
@@ -313,14 +325,14 @@ pub(super) fn read(
         }
     };
     for valid in &results {
-        let sample = freshness.sample(job, resolved, &valid.stored)?;
-        if sample.is_due() {
+        let sample = freshness.sample(job, resolved, valid)?;
+        if let Some(step) = sample.due_steps().next() {
             let failure = failures.last(freshness, job, resolved, Some(&sample))?;
             let how = failure.map_or("has not passed on it".to_owned(), |failure| {
                 format!("failed on it ({})", failure.why)
             });
             return Ok(Err(format!(
-                "it is measured, but `process` {how}; `ixbuild run --step process` runs that"
+                "it is measured, but `{step}` {how}; `ixbuild run --step process` runs that"
             )));
         }
         let reading = match or_damage(Reading::of(head, job, resolved, &resolved.setup.task, sample))? {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use crate::metrics::{Picked, Picker, Series, SeriesKey, Table, numbers};
 use crate::statistics::median;
 use crate::{PARAMETER, Reading, fields};
-use ixbuild_validity::verdict::Valid;
+use ixbuild_validity::freshness::Valid;
 
 /// How many of a job's unreadable values are named.
 const MOST_FAULTS: usize = 3;

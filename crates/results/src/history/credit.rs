@@ -16,8 +16,8 @@ use ixbuild_store::Stored;
 use super::Version;
 use crate::or_damage;
 use ixbuild_sweep::snapshot::Snapshot;
-use ixbuild_validity::change::{Change, ChangeKind};
-use ixbuild_validity::verdict::FreshnessChecker;
+use ixbuild_validity::diff::{ChangeKind, SweepDiff};
+use ixbuild_validity::freshness::FreshnessChecker;
 
 /// A step across more commits than this is left with the commit at which it was measured.
 const MOST_COMMITS: usize = 500;
@@ -36,13 +36,13 @@ impl<'f, 'a> Creditor<'f, 'a> {
     }
 
     fn snapshot(&self, commit: CommitId) -> Result<Rc<Snapshot<'a>>> {
-        let head = self.freshness.invalidations.head;
+        let head = self.freshness.head;
         self.snapshots.get(commit, || head.workspace.past_with_configs(commit, head).map(Rc::new))
     }
 
     /// Whether a commit edits one of these files, or a file in one of these folders.
     fn touches(&self, commit: &Commit, paths: &HashSet<String>) -> Result<bool> {
-        let (tree, Some(&parent)) = (&self.freshness.invalidations.head.tree, commit.parents.first()) else {
+        let (tree, Some(&parent)) = (&self.freshness.head.tree, commit.parents.first()) else {
             return Ok(false);
         };
         let edited = self
@@ -55,10 +55,10 @@ impl<'f, 'a> Creditor<'f, 'a> {
 
     /// The paths that either result depends on, and the configs.
     fn inputs(&self, results: [&Stored; 2]) -> Result<HashSet<String>> {
-        let mut paths = HashSet::from_iter(self.freshness.invalidations.head.config.files.iter().cloned());
-        paths.extend(self.freshness.invalidations.head.workflows());
+        let mut paths = HashSet::from_iter(self.freshness.head.config.files.iter().cloned());
+        paths.extend(self.freshness.head.workflows());
         for stored in results {
-            let Ok(inputs) = or_damage(self.freshness.carrier.stored_inputs(stored))? else { continue };
+            let Ok(inputs) = or_damage(self.freshness.stored_inputs(stored))? else { continue };
             let observed = or_damage(stored.observed())?.unwrap_or_default().unwrap_or_default();
             let entries = inputs.manifest.entries().chain(observed.entries());
             paths.extend(
@@ -78,9 +78,8 @@ impl<'f, 'a> Creditor<'f, 'a> {
         let (resolved, observed) =
             (snapshot.resolved(reference), or_damage(stored.observed())?.unwrap_or_default());
         let changes =
-            observed.map(|observed| snapshot.changed_since(job, resolved, &observed)).unwrap_or_default();
-        Ok(stored.fingerprint() == Some(resolved.fingerprint)
-            && changes.iter().all(|own| own.entry.section.is_of_host()))
+            observed.map(|observed| snapshot.edited_since(job, resolved, &observed)).unwrap_or_default();
+        Ok(stored.fingerprint() == Some(resolved.fingerprint) && changes.is_empty())
     }
 
     /// The depth of the commit that a version is of. One that was measured on a branch or on uncommitted edits is of
@@ -112,14 +111,11 @@ impl<'f, 'a> Creditor<'f, 'a> {
                 continue;
             }
             let (before, after) = (self.snapshot(commit.parents[0])?, self.snapshot(commit.id)?);
-            let impacts = Change::bare(&before, &after, &self.freshness.index)
-                .impacts(after.counterpart(job).as_slice(), false)?;
-            commits.extend(
-                impacts
-                    .iter()
-                    .filter(|impact| impact.status != ChangeKind::Unchanged)
-                    .map(|_| commit.clone()),
-            );
+            let diffs = SweepDiff::new(&before, &after, &self.freshness.index)
+                .jobs(after.counterpart(job).as_slice())?;
+            if diffs.iter().any(|diff| diff.status != ChangeKind::Unchanged) {
+                commits.push(commit.clone());
+            }
         }
         Ok(Some(commits))
     }

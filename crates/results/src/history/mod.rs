@@ -19,10 +19,9 @@ use crate::judge::{Contrast, Judgement, Verdict, judge};
 use crate::metrics::{Picker, Series};
 use crate::statistics::Estimate;
 use crate::{Reading, or_damage};
-use ixbuild_sweep::snapshot::{JobRef, steps};
-use ixbuild_validity::replaced::Replaced;
-use ixbuild_validity::steps::{Processing, Sample};
-use ixbuild_validity::verdict::FreshnessChecker;
+use ixbuild_sweep::snapshot::JobRef;
+use ixbuild_validity::freshness::{FreshnessChecker, Valid};
+use ixbuild_validity::steps::StepState;
 
 /// How far back the branch is followed.
 const MOST_COMMITS: usize = 20_000;
@@ -115,7 +114,7 @@ pub struct Historian<'f, 'a> {
 
 impl<'f, 'a> Historian<'f, 'a> {
     pub fn new(freshness: &'f FreshnessChecker<'a>) -> Result<Self> {
-        let (tree, mut line, mut merged) = (&freshness.invalidations.head.tree, Vec::new(), HashSet::new());
+        let (tree, mut line, mut merged) = (&freshness.head.tree, Vec::new(), HashSet::new());
         if let Some((repo, tip)) = tree.repo().zip(tree.tip()?) {
             line.extend(repo.history(tip).take(MOST_COMMITS).map_while(Result::ok));
             merged.extend(repo.ancestors(tip).take(MOST_COMMITS).map(|commit| commit.id.to_string()));
@@ -130,7 +129,7 @@ impl<'f, 'a> Historian<'f, 'a> {
         let find = |commit: &Option<String>| self.depths.get(commit.as_ref()?).copied();
         let has_landed = is_current
             || made.promoted_from.is_some()
-            || made.commit.iter().any(|own| self.merged.contains(own));
+            || made.commit.iter().any(|commit| self.merged.contains(commit));
         let (place, subject) = match (find(&made.commit), find(&made.base)) {
             (Some(depth), _) => ((Reverse(depth), made.dirty), self.line[depth].subject.clone()),
             (None, base) if has_landed => ((Reverse(base.unwrap_or(0)), true), String::new()),
@@ -148,12 +147,11 @@ impl<'f, 'a> Historian<'f, 'a> {
 
     /// A job's newest versions, oldest first, each with its samples.
     fn versions(&self, reference: JobRef, most: usize) -> Result<Vec<(Version, Vec<Reading>)>> {
-        let (head, index) = (self.freshness.invalidations.head, &self.freshness.index);
+        let (head, index) = (self.freshness.head, &self.freshness.index);
         let (job, resolved) = (head.job(reference), head.resolved(reference));
         let (mut groups, mut seen) = (IndexMap::<_, Vec<(Version, Vec<&Stored>)>>::new(), HashSet::new());
-        let mut replaced = Replaced::default();
         for stored in index.of_job(&job.id) {
-            if replaced.holds(stored)? {
+            if self.freshness.is_replaced(job, stored)? {
                 continue;
             }
             let Ok(record) = or_damage(stored.record())? else { continue };
@@ -169,25 +167,20 @@ impl<'f, 'a> Historian<'f, 'a> {
         }
         let mut groups = Vec::from_iter(groups.into_values().flatten());
         groups.sort_by_key(|(version, _)| (version.place, version.measured));
-        // A result that today's `process` has not seen is shown as it was processed last.
-        let mut processed = HashMap::new();
-        for stored in index.of_job(&job.id.of_process()) {
-            let measurement = stored.record().ok().and_then(|record| steps::measurement_of(&record.params));
-            processed.entry(measurement).or_insert(stored);
-        }
         let (older, mut versions) = (groups.len().saturating_sub(most), Vec::new());
         for (version, results) in groups.into_iter().skip(older) {
             let mut readings = Vec::new();
             let is_paired = |stored: &&&Stored| stored.record().is_ok_and(|record| record.pair.is_some());
             let samples = results.iter().take_while(is_paired).count().max(resolved.setup.task.repeat);
             for stored in results.into_iter().take(samples) {
-                let mut sample: Sample = self.freshness.sample(job, resolved, stored)?;
-                if let Some(&last) =
-                    processed.get(&Some(stored.name.measurement())).filter(|_| sample.is_due())
+                let mut sample = self.freshness.sample(job, resolved, &Valid::fresh(stored))?;
+                // A result that today's `process` has not seen is shown as it was processed last.
+                if matches!(sample.process, StepState::Due)
+                    && let Some((last, _)) = self.freshness.processings(stored)?.first()
                 {
-                    sample.processing = Processing::Done(last.clone());
+                    sample.process = StepState::Done((*last).clone());
                 }
-                if !sample.is_due() {
+                if !matches!(sample.process, StepState::Due) {
                     readings.extend(or_damage(Reading::of(
                         head,
                         job,
@@ -205,7 +198,7 @@ impl<'f, 'a> Historian<'f, 'a> {
 
     /// The timelines of resolved jobs, of at most `most` entries each.
     pub fn timelines(&self, jobs: &[JobRef], wanted: &[String], most: usize) -> Result<Vec<Timeline<'a>>> {
-        let head = self.freshness.invalidations.head;
+        let head = self.freshness.head;
         let mut all = IndexMap::<_, Vec<(Version, Stored, Series)>>::new();
         for &reference in jobs {
             let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
@@ -237,8 +230,8 @@ impl<'f, 'a> Historian<'f, 'a> {
                 let change = earlier.and_then(|_| changes.next());
                 let mut entry =
                     Entry { version: version.clone(), estimate: series.estimate(), change, changed_by: None };
-                if let Some((older, its_result, _)) = earlier.filter(|_| entry.is_step()) {
-                    let commits = creditor.commits(job, [(older, its_result), (version, stored)])?;
+                if let Some((older, older_result, _)) = earlier.filter(|_| entry.is_step()) {
+                    let commits = creditor.commits(job, [(older, older_result), (version, stored)])?;
                     let cause =
                         |commit: Commit| Cause { commit: commit.id.to_string(), subject: commit.subject };
                     entry.changed_by = commits.map(|commits| commits.into_iter().map(cause).collect());

@@ -1,30 +1,32 @@
-//! Imports a folder that is laid out as `run --out` writes it.
+//! Imports a folder that is laid out as `run --out` writes it, or the outputs of an export.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use ixbuild_config::changelog::Cover;
 use ixbuild_config::load_changelog;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::job::Env;
 use ixbuild_core::manifest;
-use ixbuild_core::text::count;
+use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::{CommitId, path};
-use ixbuild_store::{MeasurementId, Record, StoredFile};
-
-use crate::promote::{Destination, Outcome};
-use crate::provenance::draft_record;
-use ixbuild_results::deliver::BEHIND;
+use ixbuild_results::deliver::{BEHIND, ORIGINS, Origin, read_origins};
+use ixbuild_results::export;
+use ixbuild_sweep::snapshot::JobRef;
 use ixbuild_validity::Revisions;
-use ixbuild_validity::invalidations::Invalidations;
+use ixbuild_validity::change::Change;
+use ixbuild_validity::decisions::Decisions;
+use ixbuild_validity::freshness::{FreshnessChecker, VerifyLevel};
+use ixbuild_validity::judge::{Decision, Verdict};
 
-/// A job's files, by their paths below its folder. A link or a device has no content to take.
-type Files = Vec<(String, Option<PathBuf>)>;
+use super::{Importer, change_since, describe};
+use crate::outputs::Files;
+use crate::promote::{Destination, Outcome};
 
-/// What lies below each `KEY/POINT` folder. Files above those are no job's.
-fn read(folder: &Path) -> Result<BTreeMap<String, Files>> {
-    let mut jobs: BTreeMap<_, Files> = BTreeMap::new();
+/// The files below each `KEY/POINT` folder, or why they cannot be taken. Files above those folders are no job's.
+fn read(folder: &Path) -> Result<BTreeMap<String, Result<Files, String>>> {
+    let mut jobs = BTreeMap::new();
     let is_shown = |entry: &walkdir::DirEntry| {
         entry.depth() != 1 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     };
@@ -33,103 +35,127 @@ fn read(folder: &Path) -> Result<BTreeMap<String, Files>> {
         let relative =
             path::from_os(entry.path().strip_prefix(folder).expect("the walk stays below its root"));
         match (relative.splitn(3, '/').collect::<Vec<_>>().as_slice(), entry.file_type()) {
-            ([_, _], kind) if !kind.is_file() => _ = jobs.entry(relative.clone()).or_default(),
-            ([key, point, name], kind) if !kind.is_dir() => {
-                let file = (name.to_string(), kind.is_file().then(|| entry.path().to_owned()));
-                jobs.entry(format!("{key}/{point}")).or_default().push(file);
-            }
+            ([_, _], kind) if !kind.is_file() => _ = jobs.insert(relative.clone(), Ok(Files::new())),
+            ([key, point, name], kind) if !kind.is_dir() => match jobs.get_mut(&format!("{key}/{point}")) {
+                Some(Ok(files)) if kind.is_file() => _ = files.insert(name.to_string(), entry.into_path()),
+                Some(files) if !kind.is_file() => *files = Err(format!("{name} is no plain file")),
+                _ => {}
+            },
             _ => {}
         }
     }
     Ok(jobs)
 }
 
-fn describe(name: &str, file: &Path) -> Result<StoredFile> {
-    let read = || {
-        let (metadata, blob) = (file.metadata()?, Digest::of_reader(File::open(file)?)?);
-        let executable = metadata.permissions().mode() & 0o100 != 0;
-        std::io::Result::Ok(StoredFile { path: name.to_owned(), blob, size: metadata.len(), executable })
-    };
-    read().context(|| format!("cannot read {}", file.display()))
-}
-
-/// Takes each job's files as they are. The same files a second time change nothing, and other ones supersede them.
-pub fn import(revisions: &Revisions, folder: &Path, measured: CommitId, to: &Destination) -> Result<Outcome> {
+pub fn import(
+    revisions: &Revisions,
+    folder: &Path,
+    measured: CommitId,
+    to: &Destination,
+    caller: &Env,
+) -> Result<Outcome> {
+    let folder = &if export::is_export(folder) { folder.join(export::OUTPUTS) } else { folder.to_owned() };
     let (found, workspace) = (read(folder)?, revisions.head.workspace);
-    let commit = workspace.repo("importing results")?.commit(measured)?;
-    let then = workspace.base(measured, &revisions.head.config)?;
+    let repo = workspace.repo("importing results")?;
+    let (commit, then) = (repo.commit(measured)?, workspace.base(measured, &revisions.head.config)?);
     then.config.unreadable.clone().map_or(Ok(()), Err)?;
     let all = then.jobs_of(|_| true).into_iter().map(|job| (then.job(job).id.as_str(), job));
-    let jobs: HashMap<_, _> = all.filter(|(id, _)| found.contains_key(*id)).collect();
+    let jobs: BTreeMap<_, _> = all.filter(|(id, _)| found.contains_key(*id)).collect();
     if jobs.is_empty() {
-        let message = format!(
-            "{} holds {}, and none is a job of {}",
-            folder.display(),
-            count(found.len(), "KEY/POINT folder"),
-            measured.short()
-        );
+        let (folder, folders) = (folder.display(), count(found.len(), "KEY/POINT folder"));
         return Err(Error::input(
-            message,
+            format!("{folder} holds {folders}, and none is a job of {}", measured.short()),
             "lay it out as `ixbuild run --out` does; `ixbuild plan --each --head REV` lists the jobs",
         ));
     }
-    let mut references: Vec<_> = jobs.values().copied().collect();
-    references.sort();
-    then.resolve(&references)?;
-    let (log, results) = (load_changelog(&then.tree, true)?, revisions.index(to.store)?);
-    let (invalidations, mut outcome) =
-        (Invalidations::new(&then, &log, None, Default::default()), Outcome::default());
-    for (id, files) in &found {
-        let reference = match (jobs.get(id.as_str()), files.iter().find(|(_, file)| file.is_none())) {
-            (None, _) => Err(format!("{} has no such job", measured.short())),
-            (_, Some((name, _))) => Err(format!("{name} is no plain file")),
-            _ if folder.join(format!("{id}{BEHIND}")).exists() => {
-                Err(format!("{id}{BEHIND} says that it was measured before that commit"))
-            }
-            _ if files.is_empty() => Err("it holds no file".to_owned()),
-            (Some(&job), _) => {
-                then.resolved(job).blockers.first().map_or(Ok(job), |fault| Err(fault.to_string()))
-            }
-        };
-        let (job, resolved) = match reference {
-            Ok(reference) => (then.job(reference), then.resolved(reference)),
-            Err(why) => {
-                outcome.refused.push((id.clone(), why));
-                continue;
-            }
-        };
-        let files: Vec<_> = files.iter().filter_map(|(name, file)| Some((name, file.as_ref()?))).collect();
-        let outputs = files.iter().map(|(name, file)| describe(name, file)).collect::<Result<Vec<_>>>()?;
-        let content = serde_json::to_vec(&(resolved.fingerprint, &outputs)).expect("files serialise");
-        let run = format!("import-{}", Digest::of(content).short(12));
-        // An import has no duration, and ranks by its commit's time. It never outranks what ixbuild measured later.
-        let earlier = results.with_fingerprint(resolved.fingerprint).filter(|own| own.name.duration_ms == 0);
-        let earlier = Vec::from_iter(earlier.map(|stored| stored.name));
-        let follows = earlier.iter().map(|name| name.rank).max();
-        let replaces = earlier.iter().map(MeasurementId::from).collect();
-        let draft = || {
-            let record = draft_record(
-                to.store,
-                &then,
-                &invalidations,
-                job,
-                resolved,
-                super::provenance(&commit, &run, String::new()),
-            )?;
-            Ok(Record { follows, replaces, outputs, ..record })
-        };
-        let fill = |record: &mut Record| {
-            for (output, (_, file)) in record.outputs.iter().zip(&files) {
-                if to.store.own.put_file(file, manifest::VERSION)? != output.blob {
-                    return Err(Error::input(
-                        format!("{} changed while it was read", file.display()),
-                        "import it again",
-                    ));
+    then.resolve(&Vec::from_iter(jobs.values().copied()))?;
+    let (log, results, origins) =
+        (load_changelog(&then.tree, true)?, revisions.index(to.store)?, read_origins(folder)?);
+
+    // The commits at which ixbuild wrote these folders, each with the change from there to the measured one.
+    let mut written_at = HashMap::new();
+    for name in origins.values().filter_map(|origin| origin.commit.as_deref()) {
+        if let Some(commit) = repo.try_resolve(name).filter(|_| !written_at.contains_key(name)) {
+            written_at.insert(name, workspace.past(commit, &then.config.settings)?);
+        }
+    }
+    let decisions = || Decisions::new(&then, &log.entries, None, results.clone());
+    let importer =
+        Importer { then: FreshnessChecker::new(decisions(), None, VerifyLevel::Quick), to, caller };
+    let changes =
+        written_at.iter().map(|(&name, snapshot)| Ok((name, change_since(snapshot, decisions(), &results)?)));
+    let changes: HashMap<_, _> = changes.collect::<Result<_>>()?;
+
+    let mut outcome = Outcome::default();
+    for (id, files) in found {
+        let import = || {
+            let (&reference, files) = match (jobs.get(id.as_str()), files) {
+                (None, _) => return Ok(Err(format!("{} has no such job", measured.short()))),
+                (_, Err(why)) => return Ok(Err(why)),
+                (_, Ok(files)) if files.is_empty() => return Ok(Err("it holds no file".to_owned())),
+                (Some(reference), Ok(files)) => (reference, files),
+            };
+            let (job, resolved, content) = (then.job(reference), then.resolved(reference), describe(&files)?);
+            // If every file has been replaced since, the folder's note is about other results.
+            let origin = origins
+                .get(&id)
+                .filter(|origin| content.iter().any(|file| origin.files.contains(&file.blob)));
+            let refusal = match origin {
+                _ if !resolved.blockers.is_empty() => Some(resolved.blockers[0].to_string()),
+                _ if folder.join(format!("{id}{BEHIND}")).exists() => {
+                    Some(format!("{id}{BEHIND} says that it was measured before that commit"))
                 }
-            }
-            Ok(())
+                Some(origin) => {
+                    let change = origin.commit.as_deref().and_then(|commit| changes.get(commit));
+                    contradiction(origin, change, reference, &importer.then)?
+                        .map(|why| format!("{ORIGINS} says that {why}"))
+                }
+                None => None,
+            };
+            let unknown = || {
+                let content = serde_json::to_vec(&content).expect("files are plain data");
+                super::provenance(&commit, &format!("import-{}", Digest::of(content).short(12)))
+            };
+            let source = origin.map_or_else(unknown, |origin| origin.provenance.clone());
+            refusal.map_or_else(|| importer.import(job, resolved, &files, source), |why| Ok(Err(why)))
         };
-        outcome.note(id.clone(), false, to.import(draft, fill)?);
+        let imported = import()?;
+        outcome.note(id, false, imported);
     }
     Ok(outcome)
+}
+
+/// Why a result that ixbuild wrote out is not a fresh one of the measured commit, if it is not. `change` leads from the
+/// commit at which it was written to the measured one.
+fn contradiction(
+    origin: &Origin,
+    change: Option<&Change>,
+    job: JobRef,
+    then: &FreshnessChecker,
+) -> Result<Option<String>> {
+    if origin.is_behind {
+        return Ok(Some("it was behind when it was written".to_owned()));
+    }
+    let has_fingerprint =
+        |fingerprint| origin.fingerprint_version != manifest::VERSION || origin.fingerprint == fingerprint;
+    if let Some((change, commit)) = change.zip(origin.commit.as_ref()) {
+        let mut diff = change.diff.jobs(&[job])?.remove(0);
+        if diff.before.as_ref().is_some_and(|before| has_fingerprint(before.fingerprint)) {
+            let why = match change.judge(job, &mut diff)? {
+                Verdict::Counts(used) if Decision::cover_of(&used) != Some(Cover::Deferral) => {
+                    return Ok(None);
+                }
+                Verdict::Refreshed(entry) => {
+                    format!("refreshed by {}", then.decisions.ledger.entries[entry].label())
+                }
+                _ => some_of(diff.differences.iter().map(ToString::to_string), 3),
+            };
+            return Ok(Some(format!(
+                "it is a result of {}, and since then: {why}",
+                commit.get(..9).unwrap_or(commit)
+            )));
+        }
+    }
+    let why = "it was measured with other inputs, such as other code, uncommitted edits or other hardware";
+    Ok((!has_fingerprint(then.head.resolved(job).fingerprint)).then(|| why.to_owned()))
 }

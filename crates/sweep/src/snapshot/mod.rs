@@ -17,9 +17,9 @@ use ixbuild_config::settings::Task;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Source};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
-use ixbuild_core::job::{self, Env, Job};
+use ixbuild_core::job::{self, Env, Job, Step};
 use ixbuild_core::manifest::{self, Fingerprint, Manifest, ManifestEntry, Part, Section};
-use ixbuild_core::tree::Tree;
+use ixbuild_core::tree::{Tree, path};
 use rayon::prelude::*;
 
 use self::setup::Setups;
@@ -40,20 +40,25 @@ pub struct Resolved {
     pub manifest: Manifest,
     pub fingerprint: Fingerprint,
     pub setup: Arc<Setup>,
-    /// Its own, without its build's.
+    /// What its command reaches.
     pub dependencies: Arc<Analysis>,
+    /// What its `accept` reaches.
+    pub accept: Option<Arc<Analysis>>,
     pub build: Option<Arc<Build>>,
     /// Why it cannot run.
     pub blockers: Vec<Diagnostic>,
 }
 
 impl Resolved {
-    /// Its own dependencies, and then its build's.
+    /// What its command, its `accept` and its build reach.
     pub fn analyses(&self) -> impl Iterator<Item = &Arc<Analysis>> {
-        [&self.dependencies].into_iter().chain(self.build.iter().map(|build| &build.resolved.dependencies))
+        [&self.dependencies]
+            .into_iter()
+            .chain(&self.accept)
+            .chain(self.build.iter().map(|build| &build.resolved.dependencies))
     }
 
-    /// The files whose content counts for it or for its build.
+    /// The files whose content counts for any of those.
     pub fn inputs(&self) -> BTreeSet<&str> {
         self.analyses().flat_map(|analysis| analysis.inputs()).collect()
     }
@@ -88,7 +93,7 @@ impl<'w> Snapshot<'w> {
         let resolved = config.keys.iter().map(|_| OnceLock::new()).collect();
         let key_index =
             config.keys.iter().enumerate().map(|(index, key)| (key.name.clone(), index)).collect();
-        let inside = config.settings.ignore.iter().filter(|glob| !ixbuild_core::tree::path::is_outside(glob));
+        let inside = config.settings.ignore.iter().filter(|glob| !path::is_outside(glob));
         let (ignored, products) = (&*Vec::from_iter(inside.cloned()), steps::build_products(&config));
         let tree = match tree.hidden() == [ignored, &products] {
             true => tree,
@@ -128,6 +133,10 @@ impl<'w> Snapshot<'w> {
     }
 
     pub fn job(&self, job: JobRef) -> &Job {
+        self.shared_job(job)
+    }
+
+    pub fn shared_job(&self, job: JobRef) -> &Arc<Job> {
         &self.config.keys[job.0].jobs()[job.1]
     }
 
@@ -223,7 +232,18 @@ impl<'w> Snapshot<'w> {
         let (env, mut launch) = (self.env(job, &setup.task), self.config.preset.launch(self, job));
         let dependencies = worker.analyse(&setup.entry_point(&env, std::mem::take(&mut launch.choices)))?;
         let own = self.own_part(job, &env, &setup, &dependencies, &launch);
+        let accept = setup.task.accept.as_ref().map(|code| {
+            let check = steps::later_job(job, Step::Accept, 0);
+            self.analyse(worker, &check).map(|check| {
+                (
+                    Digest::of_parts([code.trim().as_bytes(), check.dependencies.part.digest().as_ref()]),
+                    check.dependencies,
+                )
+            })
+        });
+        let (accept_digest, accept) = accept.transpose()?.unzip();
         let mut manifest = Manifest {
+            accept: accept_digest,
             version: manifest::VERSION,
             own,
             setup: setup.part.clone(),
@@ -244,6 +264,7 @@ impl<'w> Snapshot<'w> {
             manifest,
             setup,
             dependencies,
+            accept,
             build,
             blockers: launch.fault.into_iter().chain(lacking).collect(),
         })
@@ -257,7 +278,7 @@ impl<'w> Snapshot<'w> {
         ))
     }
 
-    /// What reaches what for a job and for its build, on each kind of node that makes a difference.
+    /// What reaches what for a job, its build and its `accept`, on each kind of node that makes a difference.
     pub fn graphs(&self, job: &Job) -> Result<Vec<Graph>> {
         let setup = self.setup(job)?;
         let mut graphs = Worker::new(&self.analyzer).graphs(
@@ -266,13 +287,22 @@ impl<'w> Snapshot<'w> {
         if let Some(build) = Self::build_job(job, &setup) {
             graphs.extend(self.graphs(&build)?);
         }
+        if setup.task.accept.is_some() {
+            graphs.extend(self.graphs(&steps::later_job(job, Step::Accept, 0))?);
+        }
         Ok(graphs)
     }
 
     fn blockers(&self, job: &Job, resolved: &Resolved) -> Vec<Diagnostic> {
         let key = self.key_of(job);
-        let missing =
-            resolved.analyses().flat_map(|analysis| &analysis.missing).filter(|_| key.faults.is_empty());
+        // The command may write a file for `accept`.
+        let is_written = |missing: &Missing| {
+            resolved.accept.as_ref().is_some_and(|accept| accept.missing.contains(missing))
+                && !resolved.dependencies.missing.contains(missing)
+                && self.mentions(resolved, path::name(&missing.path))
+        };
+        let missing = resolved.analyses().flat_map(|analysis| &analysis.missing);
+        let missing = missing.filter(|missing| key.faults.is_empty() && !is_written(missing));
         let escapes = resolved.analyses().find_map(|analysis| analysis.escaping.as_ref()).map(|pattern| {
             let diagnostic =
                 Diagnostic::new(format!("`{pattern}` lies outside the workspace, in key `{}`", key.name));
@@ -333,7 +363,7 @@ impl<'w> Snapshot<'w> {
         );
         // What they cover is stored with each result, so a result from before they were listed must not stand.
         let mut outside = patterns(&setup.task.inputs, variables);
-        outside.retain(|glob| ixbuild_core::tree::path::is_outside(glob));
+        outside.retain(|glob| path::is_outside(glob));
         if !outside.is_empty() {
             entries.push(ManifestEntry::new(Section::Setting, "outside inputs", outside.join("\n")));
         }

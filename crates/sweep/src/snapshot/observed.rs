@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{Job, Step};
-use ixbuild_core::manifest::{Difference, Part};
+use ixbuild_core::manifest::{Difference, ManifestEntry, Part, Section};
 
 use super::{Resolved, Snapshot, patterns};
 use ixbuild_observe as observe;
@@ -19,8 +19,8 @@ impl Snapshot<'_> {
     pub fn outputs(&self, job: &Job, resolved: &Resolved) -> Vec<String> {
         let task = &resolved.setup.task;
         // The tree itself hides what builds have left.
-        let own = task.all_outputs().filter(|_| job.step != Step::Build);
-        patterns(task.foreign_outputs.iter().chain(own), &self.env(job, task))
+        let written = task.all_outputs().filter(|_| job.step != Step::Build);
+        patterns(task.foreign_outputs.iter().chain(written), &self.env(job, task))
     }
 
     /// How observed inputs differ here from what their result found.
@@ -40,21 +40,25 @@ impl Snapshot<'_> {
         known().entry(key).or_insert(differences.into()).clone()
     }
 
-    /// How observed inputs differ between an earlier snapshot and this one.
-    pub fn observed_edits(
-        &self,
-        earlier: &Snapshot,
-        job: &Job,
-        resolved: &Resolved,
-        observed: &Part,
-    ) -> Vec<Difference> {
-        let [then, now] = [earlier, self].map(|snapshot| snapshot.changed_since(job, resolved, observed));
-        let mut edits: indexmap::IndexMap<_, _> =
-            now.iter().map(|edit| (&edit.entry, edit.clone())).collect();
-        for Difference { entry, was: recorded, now: value } in then.iter() {
-            let unchanged = || Difference { entry: entry.clone(), was: None, now: recorded.clone() };
-            edits.entry(entry).or_insert_with(unchanged).was = value.clone();
+    /// As [`Snapshot::changed_since`], for the repository's files alone.
+    pub fn edited_since(&self, job: &Job, resolved: &Resolved, observed: &Part) -> Vec<Difference> {
+        let changes = self.changed_since(job, resolved, observed);
+        changes.iter().filter(|change| !change.entry.section.is_of_host()).cloned().collect()
+    }
+
+    /// What a job would have observed of the same paths, had it run on this snapshot.
+    pub fn with_values_here(&self, job: &Job, resolved: &Resolved, observed: Arc<Part>) -> Arc<Part> {
+        let edits = self.edited_since(job, resolved, &observed);
+        if edits.is_empty() {
+            return observed;
         }
-        edits.into_values().filter(|edit| edit.was != edit.now).collect()
+        let values: HashMap<_, _> = edits.iter().map(|edit| (&edit.entry, &edit.now)).collect();
+        let here = |entry: &ManifestEntry| match values.get(entry) {
+            None => Some(entry.clone()),
+            Some(Some(value)) => Some(ManifestEntry { value: value.clone(), ..entry.clone() }),
+            Some(None) if entry.section == Section::Withheld => None,
+            Some(None) => Some(ManifestEntry::new(Section::Exists, entry.name.clone(), "none")),
+        };
+        Arc::new(Vec::from_iter(observed.entries().iter().filter_map(here)).into())
     }
 }

@@ -55,7 +55,7 @@ impl Snapshot<'_> {
         let task = settings.task(&settings.picking(job), |source| self.workflow(source))?;
         let task = task.of_step(job.step);
         let (families, hardware) = match job.step {
-            Step::Process => (vec![None], Vec::new()),
+            Step::Accept | Step::Process => (vec![None], Vec::new()),
             _ => (self.config.families(&self.tree, label), self.hardware_entries(job, settings)),
         };
         let passed = settings.hash_env.iter().map(|name| {
@@ -135,7 +135,6 @@ fn task_entries(task: &Task, convention: &str) -> Vec<ManifestEntry> {
     if !optional.is_empty() {
         entries.push(setting("optional-outputs", &sorted(optional)));
     }
-    entries.extend(task.accept.as_deref().map(|accept| setting("accept", accept.trim())));
     let commands = &task.launch.commands;
     if !commands.is_empty() {
         entries.push(setting(manifest::LAUNCH_STEP, &commands.join("\n")));
@@ -148,7 +147,7 @@ impl Setup {
     pub(super) fn entry_point<'a>(&'a self, env: &'a Env, choices: Choices) -> EntryPoint<'a> {
         let task = &self.task;
         EntryPoint {
-            commands: [&task.command].into_iter().chain(&task.accept).map(String::as_str).collect(),
+            commands: vec![&task.command],
             inputs: patterns(&task.inputs, env),
             outputs: patterns(task.foreign_outputs.iter().chain(task.all_outputs()), env),
             given: patterns(&task.given, env),

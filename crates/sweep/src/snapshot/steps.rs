@@ -1,4 +1,4 @@
-//! A job's build and its processing. Each is a [`Job`] too, with its own manifest and its own stored results.
+//! A job's build, and the steps that follow its measurement. Each is a [`Job`] too, with its own manifest and results.
 //!
 //! A job's manifest holds its build's inputs, so that an edit of a source changes the job, and can be declared, waived
 //! or deferred like any other. A rebuild that gives the same bytes is settled later, when a plan is made.
@@ -22,7 +22,7 @@ const MEASUREMENT: &str = "(measurement)";
 
 #[derive(Debug)]
 pub struct Build {
-    pub job: Job,
+    pub job: Arc<Job>,
     pub resolved: Arc<Resolved>,
 }
 
@@ -36,7 +36,8 @@ pub(super) struct Builds {
 
 /// The build that a job shares with those that agree on these parameters and on the runner.
 fn build_job(job: &Job, by: &[String]) -> Job {
-    let is_named = |name: &str| by.iter().any(|own| job::variable_name(own) == job::variable_name(name));
+    let is_named =
+        |name: &str| by.iter().any(|listed| job::variable_name(listed) == job::variable_name(name));
     let seen = job.params.iter().filter(|(name, _)| *name == "runner" || is_named(name));
     let params: Params = seen.map(|(name, value)| (name.clone(), value.clone())).collect();
     let profile = Profile {
@@ -48,12 +49,12 @@ fn build_job(job: &Job, by: &[String]) -> Job {
     Job { id, key: job.key.clone(), step: Step::Build, params, profile, ..*job }
 }
 
-/// The processing of one of a job's measurements.
-pub fn process_job(job: &Job, measurement: u128) -> Job {
-    let mut own = Job { id: job.id.of_process(), step: Step::Process, ..job.clone() };
-    own.params.insert(MEASUREMENT.to_owned(), format!("{measurement:032x}").into());
-    own.profile.gpus = 0;
-    own
+/// The job that runs `accept` or `process` on one of a job's measurements.
+pub fn later_job(job: &Job, step: Step, measurement: u128) -> Job {
+    let mut later = Job { id: job.id.of_step(step), step, ..job.clone() };
+    later.params.insert(MEASUREMENT.to_owned(), format!("{measurement:032x}").into());
+    later.profile.gpus = 0;
+    later
 }
 
 /// A job's parameters, without what only its processing has.
@@ -73,7 +74,7 @@ pub fn stored_job(job: Job, step: Step) -> Job {
     match step {
         Step::Measure => job,
         Step::Build => build_job(&job, &Vec::from_iter(job.params.keys().cloned())),
-        Step::Process => {
+        Step::Accept | Step::Process => {
             Job { step, params: job.params.clone(), ..keys::with_params(&job, measured_row(&job)) }
         }
     }
@@ -86,8 +87,8 @@ pub(super) fn build_products(config: &Config) -> Vec<String> {
         let (varied, fixed): (Vec<_>, Vec<_>) = build.all_outputs().partition(|glob| glob.contains('$'));
         products.extend(fixed.into_iter().cloned());
         for job in config.keys.iter().filter(|_| !varied.is_empty()).flat_map(|key| key.jobs()) {
-            let own = keys::one_variable_each(&job.params).overrides;
-            let env = config.settings.env.clone().into_iter().chain(own).collect();
+            let parameters = keys::one_variable_each(&job.params).overrides;
+            let env = config.settings.env.clone().into_iter().chain(parameters).collect();
             let is_known = |glob: &&&String| ixbuild_config::unset_variables(glob, &env).is_empty();
             products.extend(super::patterns(varied.iter().filter(is_known).copied(), &env));
         }
@@ -128,13 +129,18 @@ impl Snapshot<'_> {
         if let Some(build) = self.builds().shared.get(&key) {
             return Ok(Some(build.clone()));
         }
-        let build = Arc::new(Build { resolved: Arc::new(self.analyse(worker, &job)?), job });
+        let build = Arc::new(Build { resolved: Arc::new(self.analyse(worker, &job)?), job: job.into() });
         Ok(Some(self.builds().shared.entry(key).or_insert(build).clone()))
     }
 
     /// A measurement's manifest with the inputs of its build.
-    pub(super) fn with_build(&self, own: Manifest, settings: &StepSettings, build: &Build) -> Manifest {
-        let parts = [own.files.clone(), build.resolved.manifest.files.clone()];
+    pub(super) fn with_build(
+        &self,
+        measurement: Manifest,
+        settings: &StepSettings,
+        build: &Build,
+    ) -> Manifest {
+        let parts = [measurement.files.clone(), build.resolved.manifest.files.clone()];
         let steps = [manifest::MEASUREMENT, manifest::BUILD].into_iter().zip(&parts);
         let digests =
             steps.map(|(name, part)| ManifestEntry::new(Section::Step, name, part.digest().short(32)));
@@ -154,13 +160,13 @@ impl Snapshot<'_> {
             )
         });
         let entries: Vec<_> =
-            own.own.entries().iter().cloned().chain(digests).chain(settings).chain(outside).collect();
+            measurement.own.entries().iter().cloned().chain(digests).chain(settings).chain(outside).collect();
         let mut builds = self.builds();
         let [.., files] =
             builds.files.entry(parts.each_ref().map(|part| Arc::as_ptr(part).addr())).or_insert_with(|| {
                 let files = Arc::new(union([&parts[0], &parts[1]]));
                 [parts[0].clone(), parts[1].clone(), files]
             });
-        Manifest { own: entries.into(), files: files.clone(), ..own }
+        Manifest { own: entries.into(), files: files.clone(), ..measurement }
     }
 }

@@ -12,7 +12,7 @@ use ixbuild_analysis::Worker;
 use ixbuild_config as config;
 use ixbuild_config::settings::Task;
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::Job;
+use ixbuild_core::job::{Job, Step};
 use ixbuild_core::manifest::{self, Manifest, ManifestEntry, Section};
 use ixbuild_core::tree::{Kind, Tree};
 use ixbuild_store::{Obstacle, Unreadable};
@@ -23,6 +23,7 @@ use ixbuild_sweep::snapshot::{Snapshot, Workspace, steps};
 
 /// How often files are taken out of one tree. Taking one out can lead analysis to another.
 const MOST_ROUNDS: usize = 16;
+const ACCEPT: &str = "accept";
 
 /// The manifests, by today's rules, of records that name the same commit.
 pub fn derive(workspace: &Workspace, records: &[StoredInputs]) -> Result<Vec<Result<Manifest, Obstacle>>> {
@@ -179,7 +180,11 @@ impl<'a> Rebuild<'a> {
 
     fn analyse(&self, snapshot: &Snapshot, worker: &mut Worker, round: usize) -> Result<Analysed, Mismatch> {
         let (stored_inputs, old) = (self.stored_inputs, &self.stored_inputs.manifest);
-        let new = snapshot.analyse(worker, &stored_inputs.job())?.manifest;
+        let resolved = snapshot.analyse(worker, &stored_inputs.job())?;
+        let mut new = resolved.manifest;
+        // Earlier versions hashed `accept`. The result has passed this tree's only if that is the one that it ran with.
+        let passed = old.setup.get(Section::Setting, ACCEPT).map(|entry| &*entry.value);
+        new.accept.take_if(|_| passed != resolved.setup.task.accept.as_deref().map(str::trim));
         let was_one_step =
             snapshot.config.settings.has_preset_command && snapshot.config.preset.ran_with_processing(old);
         same_settings(old, &new, was_one_step)?;
@@ -203,17 +208,21 @@ impl<'a> Rebuild<'a> {
             };
         }
         for (path, entry) in stored_inputs.unkept().filter(|(path, _)| !self.vouches_for(path)) {
-            if stored_inputs.is_in(self.base, path, entry).is_none() && !new.files.entries().contains(entry) {
+            if stored_inputs.is_in(self.base, path, entry).is_none()
+                && !new.files.entries().contains(entry)
+                && !resolved.accept.iter().any(|accept| accept.part.entries().contains(entry))
+            {
                 return Err(Mismatch::of_input(path));
             }
         }
         // Settings that were not kept may have named further `inputs`.
         if !self.is_exact() && stored_inputs.files.circumstances.is_none() {
-            let process =
-                was_one_step.then(|| snapshot.analyse(worker, &steps::process_job(&stored_inputs.job(), 0)));
+            let process = was_one_step
+                .then(|| snapshot.analyse(worker, &steps::later_job(&stored_inputs.job(), Step::Process, 0)));
             let process = process.transpose()?;
-            let manifests = [&new].into_iter().chain(process.iter().map(|own| &own.manifest));
-            let reached: BTreeSet<_> = manifests.flat_map(existing).map(|(path, _)| path).collect();
+            let manifests = [&new].into_iter().chain(process.iter().map(|process| &process.manifest));
+            let mut reached: BTreeSet<_> = manifests.flat_map(existing).map(|(path, _)| path).collect();
+            reached.extend(resolved.accept.iter().flat_map(|accept| accept.inputs()));
             if let Some((path, _)) = existing(old).find(|(path, _)| !reached.contains(path)) {
                 return Err(Mismatch::in_settings(format!(
                     "the settings under which it read {path} were not kept"
@@ -251,7 +260,9 @@ fn same_settings(old: &Manifest, new: &Manifest, was_one_step: bool) -> Result<(
             .entries()
             .iter()
             .chain(setup)
-            .filter(|entry| entry.section != Section::Step)
+            .filter(|entry| {
+                entry.section != Section::Step && (entry.section, &*entry.name) != (Section::Setting, ACCEPT)
+            })
             .filter(|entry| {
                 !(was_one_step && ["command", "outputs", "optional-outputs"].contains(&&*entry.name))
             })

@@ -143,7 +143,7 @@ impl Keeper<'_> {
             return None;
         }
         let has = |namespace: &Namespace| {
-            findings.iter().any(|own| own.derived == found.derived && own.is_on(namespace))
+            findings.iter().any(|known| known.derived == found.derived && known.is_on(namespace))
         };
         let put_here = |namespace| self.store.writing().ok().and_then(|_writing| found.put(namespace).ok());
         let mut written = None;

@@ -56,7 +56,8 @@ impl StoredInputs {
                 parts().entry(key).or_insert((manifest, Arc::new(files))).clone()
             }
         };
-        let manifest = Manifest { version: stored.version, own: stored.own.clone(), ..shared };
+        let manifest =
+            Manifest { version: stored.version, own: stored.own.clone(), accept: stored.accept, ..shared };
         Ok(Self { record, namespace: namespace.clone(), manifest, files })
     }
 
@@ -147,7 +148,7 @@ impl Files {
     fn new(manifest: &Manifest, kept: Vec<StoredFile>, circumstances: Option<Circumstances>) -> Self {
         let paths =
             existing(manifest).map(|(path, _)| path).chain(kept.iter().map(|file| file.path.as_str()));
-        let had = paths.flat_map(|own| path::ancestors(own).chain([own])).map(str::to_owned).collect();
+        let had = paths.flat_map(|name| path::ancestors(name).chain([name])).map(str::to_owned).collect();
         Self { kept: kept.into_iter().map(|file| (file.path.clone(), file)).collect(), circumstances, had }
     }
 }

@@ -1,5 +1,15 @@
-//! Replays steps on the tree that a job was measured on, and compares the job's inputs along the way.
+//! Carries a result across edits that were waived or deferred.
+//!
+//! The tree that the result was measured on is rebuilt from the store, and the covered edits are replayed on it, as
+//! `git rebase` would. The result is carried if the job has the same inputs there as at the head. Nothing but covered
+//! edits is replayed, so no other edit can ride along, and no commit of a pull request has to outlive it.
 
+mod builds;
+mod merge;
+mod patch;
+mod reverts;
+
+use std::borrow::Cow;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,8 +23,11 @@ use ixbuild_core::manifest::{Difference, Fingerprint, Manifest, ManifestEntry, P
 use ixbuild_core::tree::{Overlay, Tree, path};
 use ixbuild_store::{Index, Loaded};
 
-use super::step::Applied;
-use super::{Carried, KnownBuilds, Step};
+pub use self::builds::{BuildOutputs, KnownBuilds};
+use self::patch::Applied;
+pub use self::patch::{Edit, Patch};
+pub(crate) use self::reverts::Reverts;
+use crate::judge::Decision;
 use crate::upgrade::StoredInputs;
 use ixbuild_sweep::snapshot::{Resolved, Snapshot};
 
@@ -24,23 +37,15 @@ const MOST_ROUNDS: usize = 4;
 /// Each jump costs two analyses, so a result that is on the base branch stops trying after this many fail in a row.
 const MOST_FAILED_JUMPS: usize = 2;
 
-/// Steps to take, oldest first.
-#[derive(Default)]
-pub struct Chain {
-    pub steps: Vec<Rc<Step>>,
-    /// How many of them landed before the result's own edits did.
-    pub in_flight: usize,
-}
-
-/// A job of the head, and what it depended on earlier.
+/// A job of the head, with the files that it depended on when it was measured.
 pub struct Subject<'s> {
     pub job: &'s Job,
     resolved: &'s Resolved,
     observed: &'s [Arc<Part>],
     /// The files and folders that it depends on, then or now.
-    paths: HashSet<String>,
+    paths: HashSet<Cow<'s, str>>,
     /// The files that count whole on both sides, and differ.
-    rewritten: Vec<String>,
+    rewritten: Vec<&'s str>,
 }
 
 impl<'s> Subject<'s> {
@@ -53,11 +58,11 @@ impl<'s> Subject<'s> {
         let parts = [&earlier.files, &resolved.manifest.files].into_iter().chain(observed);
         // A module may appear as any of several files in its folder.
         let path_of = |entry: &'s ManifestEntry| {
-            entry.path().map(|own| if entry.section == Section::Module { path::parent(own) } else { own })
+            entry.path().map(|name| if entry.section == Section::Module { path::parent(name) } else { name })
         };
         let inputs = parts.flat_map(|part| part.entries()).filter_map(path_of);
         let inputs = inputs.map(|path| if path == "." { "" } else { path }).chain([settings::PATH]);
-        let paths = inputs.map(str::to_owned).chain(head.workflows()).collect();
+        let paths = inputs.map(Cow::from).chain(head.workflows().map(Cow::from)).collect();
         let is_rewritten = |now: &&ManifestEntry| {
             now.section.is_content()
                 && !(now.is_guess && observed.iter().any(|part| !part.section(Section::Complete).is_empty()))
@@ -68,15 +73,15 @@ impl<'s> Subject<'s> {
         // A build's inputs may differ, and still give the same outputs.
         let rewritten =
             resolved.dependencies.part.entries().iter().filter(is_rewritten).filter_map(ManifestEntry::path);
-        Self { job, resolved, observed, paths, rewritten: rewritten.map(str::to_owned).collect() }
+        Self { job, resolved, observed, paths, rewritten: rewritten.collect() }
     }
 
-    /// False if the attempt is sure to fail. This takes no analysis.
-    pub fn may_be_carried_by(&self, chain: &Chain) -> bool {
-        self.rewritten.iter().all(|file| chain.steps.iter().any(|step| step.covers(file)))
+    /// False if replaying these patches is sure to fail. This takes no analysis.
+    pub fn may_be_carried_by<'p>(&self, patches: impl Iterator<Item = &'p Rc<Patch>> + Clone) -> bool {
+        self.rewritten.iter().all(|file| patches.clone().any(|patch| patch.covers(file)))
     }
 
-    /// Whether an edit of this file could matter to it.
+    /// Whether an edit of this file could matter to the job.
     pub fn depends_on(&self, file: &str) -> bool {
         [file].into_iter().chain(path::ancestors(file)).any(|path| self.paths.contains(path))
     }
@@ -86,21 +91,20 @@ impl<'s> Subject<'s> {
 struct Inputs {
     /// `None` if the tree cannot be read.
     fingerprint: Option<Fingerprint>,
-    /// For a job with a build: its manifest, and the outputs that the build is known to give.
-    built: Option<(Manifest, HashSet<Digest>)>,
+    built: Option<BuildOutputs>,
     /// The observed inputs that are not as recorded, with their values.
     observed: HashMap<ManifestEntry, Option<Arc<str>>>,
 }
 
 impl Inputs {
     fn are_like(&self, other: &Self) -> bool {
-        let is_built_alike =
-            |((own, outputs), (its, others)): (&(Manifest, HashSet<_>), &(Manifest, HashSet<_>))| {
-                own.differs_only_in_build(its) && !outputs.is_disjoint(others)
-            };
         self.observed == other.observed
             && (self.fingerprint == other.fingerprint
-                || self.built.as_ref().zip(other.built.as_ref()).is_some_and(is_built_alike))
+                || self
+                    .built
+                    .as_ref()
+                    .zip(other.built.as_ref())
+                    .is_some_and(|(ours, theirs)| ours.is_alike(theirs)))
     }
 }
 
@@ -109,6 +113,8 @@ type VariantKey = (*const Tree, Option<(String, Vec<String>)>);
 
 pub struct Replay<'a> {
     pub head: &'a Snapshot<'a>,
+    /// The head's tree, with no file hidden.
+    head_tree: Arc<Tree>,
     pub builds: KnownBuilds,
     /// The head's jobs on other trees. Holding a tree keeps its address from being used again.
     variants: Cache<VariantKey, (Arc<Tree>, Rc<Snapshot<'a>>)>,
@@ -117,16 +123,18 @@ pub struct Replay<'a> {
 }
 
 impl<'a> Replay<'a> {
-    pub fn new(head: &'a Snapshot<'a>, results: &Index) -> Self {
+    pub fn new(head: &'a Snapshot<'a>, head_tree: Arc<Tree>, results: &Index) -> Self {
         Self {
             head,
+            head_tree,
             builds: KnownBuilds::new(results.clone()),
             variants: Cache::default(),
             rebuilt: Cache::default(),
         }
     }
 
-    fn variant(&self, tree: &Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Rc<Snapshot<'a>>> {
+    /// The head's jobs on another tree. `families` replaces the node families of one runner label.
+    pub fn variant(&self, tree: &Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Rc<Snapshot<'a>>> {
         let key =
             (Arc::as_ptr(tree), families.map(|(label, families)| (label.to_owned(), families.to_vec())));
         let open = || Ok((tree.clone(), Rc::new(self.head.on(tree.clone(), families)?)));
@@ -146,11 +154,6 @@ impl<'a> Replay<'a> {
             Err(Error::Input(_)) => Ok(None),
             resolved => resolved.map(Some),
         }
-    }
-
-    /// Whether a job's settings on this tree are the head's, but for those that only say which files count.
-    pub fn has_settings_of_head(&self, job: &Job, tree: &Arc<Tree>) -> Result<bool> {
-        self.head.runs_alike_under(job, &self.variant(tree, None)?.config.settings)
     }
 
     /// The tree that a result was measured on, as far as its job can tell: `anchor` with the inputs that were kept.
@@ -193,10 +196,9 @@ impl<'a> Replay<'a> {
     }
 
     fn inputs_in(&self, subject: &Subject, side: &Snapshot, resolved: Option<&Resolved>) -> Inputs {
-        let built = |own: &Resolved| (own.manifest.clone(), self.builds.outputs(side, subject.job, own));
         Inputs {
-            fingerprint: resolved.map(|own| own.fingerprint),
-            built: resolved.filter(|own| own.build.is_some()).map(built),
+            fingerprint: resolved.map(|resolved| resolved.fingerprint),
+            built: resolved.and_then(|resolved| self.builds.outputs(side, subject.job, resolved)),
             observed: observed(subject, side),
         }
     }
@@ -206,58 +208,65 @@ impl<'a> Replay<'a> {
         Ok(self.inputs(subject, one)?.are_like(&self.inputs(subject, other)?))
     }
 
-    /// Those of these steps that could matter to the job, less any that needs content which is lost.
-    fn usable(subject: &Subject, start: &Tree, steps: &[Rc<Step>]) -> Result<Vec<Rc<Step>>> {
-        let lacks = |step: &Step| step.lost.iter().any(|(pin, _)| subject.depends_on(&pin.path));
+    /// The patches that touch the job's inputs, skipping those whose pinned content is unavailable.
+    fn usable(subject: &Subject, start: &Tree, patches: &[Rc<Patch>]) -> Result<Vec<Rc<Patch>>> {
+        let lacks = |patch: &Patch| patch.lost.iter().any(|(pin, _)| subject.depends_on(&pin.path));
         let mut usable = Vec::new();
-        for step in steps {
-            let step = if lacks(step) { Rc::new(step.completed_by(start)?) } else { step.clone() };
-            if !lacks(&step) && step.edits.iter().any(|edit| subject.depends_on(&edit.path)) {
-                usable.push(step);
+        for patch in patches {
+            let patch = if lacks(patch) { Rc::new(patch.completed_by(start)?) } else { patch.clone() };
+            if !lacks(&patch) && patch.edits.iter().any(|edit| subject.depends_on(&edit.path)) {
+                usable.push(patch);
             }
         }
         Ok(usable)
     }
 
-    /// The decisions that lead from `start` to the head, if these steps do.
-    pub fn carry(&self, subject: &Subject, start: &Arc<Tree>, chain: &Chain) -> Result<Option<Vec<Carried>>> {
-        if !subject.may_be_carried_by(chain) || !self.has_settings_of_head(subject.job, start)? {
+    /// The decisions that lead from `start` to the head, if these patches do. The first list holds the patches that landed
+    /// while the result's pull request was open, and the second the later ones.
+    pub fn carry(
+        &self,
+        subject: &Subject,
+        start: &Arc<Tree>,
+        patches: &[Vec<Rc<Patch>>; 2],
+    ) -> Result<Option<Vec<Decision>>> {
+        // No entry covers the settings, except for those that only say which files count.
+        let at_start = self.variant(start, None)?;
+        if !self.head.runs_alike_under(subject.job, &at_start.config.settings)? {
             return Ok(None);
         }
         // The rebuilt tree lacks what a job read but the store did not keep. Such an input must not have changed.
-        let unknown = observed(subject, &*self.variant(start, None)?);
+        let unknown = observed(subject, &at_start);
         let target = self.inputs_in(subject, self.head, Some(subject.resolved));
         let search = Search { replay: self, subject, unknown: unknown.into_keys().collect(), target };
         if search
             .target
             .observed
             .iter()
-            .any(|(entry, now)| search.unknown.contains(entry) || is_replaced(entry, now))
+            .any(|(entry, now)| search.unknown.contains(entry) || is_read_file_gone(entry, now))
         {
             return Ok(None);
         }
-        let (in_flight, later) = chain.steps.split_at(chain.in_flight);
-        let (in_flight, later) =
-            (Self::usable(subject, start, in_flight)?, Self::usable(subject, start, later)?);
-        let chain = Chain { in_flight: in_flight.len(), steps: [in_flight, later].concat() };
-        // Merging needs one analysis for all steps, and jumping needs two for each.
+        let [in_flight, later] = patches.each_ref().map(|patches| Self::usable(subject, start, patches));
+        let (in_flight, later) = (in_flight?, later?);
+        let (in_flight, patches) = (in_flight.len(), [in_flight, later].concat());
+        // Merging needs one analysis for all patches, and jumping needs two for each.
         for may_jump in [false, true] {
-            if let Some(carried) = search.along(start, &chain, may_jump)? {
+            if let Some(carried) = search.along(start, &patches, in_flight, may_jump)? {
                 return Ok(Some(carried));
             }
         }
         Ok(None)
     }
 
-    /// The tree that these steps make of `start`, for a job that they do not carry all the way.
-    pub fn furthest(&self, subject: &Subject, start: &Arc<Tree>, steps: &[Rc<Step>]) -> Result<Arc<Tree>> {
-        let apply = |tree: Arc<Tree>, step: &Rc<Step>| Ok(step.apply(&tree, &self.head.tree)?.tree);
-        Self::usable(subject, start, steps)?.iter().try_fold(start.clone(), apply)
+    /// The tree that these patches make of `start`, for a job that they do not carry all the way.
+    pub fn furthest(&self, subject: &Subject, start: &Arc<Tree>, patches: &[Rc<Patch>]) -> Result<Arc<Tree>> {
+        let apply = |tree: Arc<Tree>, patch: &Rc<Patch>| Ok(patch.apply(&tree, &self.head.tree)?.tree);
+        Self::usable(subject, start, patches)?.iter().try_fold(start.clone(), apply)
     }
 }
 
 /// Whether a file that a job was only seen to read is gone. Nothing says what it reads in its place.
-pub fn is_replaced(entry: &ManifestEntry, now: &Option<Arc<str>>) -> bool {
+pub fn is_read_file_gone(entry: &ManifestEntry, now: &Option<Arc<str>>) -> bool {
     entry.section == Section::Observed && now.is_none()
 }
 
@@ -266,15 +275,18 @@ fn observed(subject: &Subject, snapshot: &Snapshot) -> HashMap<ManifestEntry, Op
         subject.observed.iter().map(|part| snapshot.changed_since(subject.job, subject.resolved, part));
     // No tree tells of outside files. Their waivers are followed apart from these.
     let differences = differences.flat_map(|differences| differences.to_vec());
-    differences.filter(|own| !own.entry.section.is_of_host()).map(|own| (own.entry, own.now)).collect()
+    differences
+        .filter(|change| !change.entry.section.is_of_host())
+        .map(|change| (change.entry, change.now))
+        .collect()
 }
 
 /// A tree that a result may hold for.
 struct Reached<'s> {
     tree: Arc<Tree>,
-    /// The position of the one that it comes from, and the step that leads from there.
-    from: Option<(usize, &'s Step)>,
-    /// The step's edits were merged into a tree that differs in these files from the one that they were made on.
+    /// The position of the tree that it comes from, and the patch that leads from there.
+    from: Option<(usize, &'s Patch)>,
+    /// The patch's edits were merged into a tree that differs in these files from the one that they were made on.
     divergent: Arc<[Arc<str>]>,
 }
 
@@ -309,20 +321,31 @@ impl Search<'_, '_> {
             && self.inputs(start)?.observed == self.inputs(other)?.observed)
     }
 
-    /// With `may_jump`, a job that cannot tell its tree from the one before a step moves to the one after it. That
-    /// picks up the edits between steps which did not concern the job, and which a later step may build on.
-    fn along(&self, start: &Arc<Tree>, chain: &Chain, mut may_jump: bool) -> Result<Option<Vec<Carried>>> {
+    /// Applies the patches in turn. Each is merged into the tree reached so far or, with `may_jump`, is jumped over: if the
+    /// job has the same inputs in a reached tree as in the tree before the patch, the tree after the patch is reached.
+    ///
+    /// Suppose that an undeclared commit adds a function which the job does not call, and a waived commit then edits that
+    /// function and makes the job call it. The waived edit cannot be merged into a tree without the function, but the job
+    /// is the same with and without it, so it can jump.
+    fn along(
+        &self,
+        start: &Arc<Tree>,
+        patches: &[Rc<Patch>],
+        in_flight: usize,
+        mut may_jump: bool,
+    ) -> Result<Option<Vec<Decision>>> {
         let mut reached = vec![Reached { tree: start.clone(), from: None, divergent: Arc::default() }];
         let mut failed_jumps = 0;
-        for (index, step) in chain.steps.iter().enumerate() {
-            let jumped = if may_jump { self.jump(&reached, step)? } else { None };
-            failed_jumps = if jumped.is_some() || index < chain.in_flight { 0 } else { failed_jumps + 1 };
+        for (index, patch) in patches.iter().enumerate() {
+            let jumped = if may_jump { self.jump(&reached, patch)? } else { None };
+            failed_jumps = if jumped.is_some() || index < in_flight { 0 } else { failed_jumps + 1 };
             may_jump &= failed_jumps < MOST_FAILED_JUMPS;
-            let next = if jumped.is_some() { jumped } else { self.merge(&reached, step)? };
+            let next = if jumped.is_some() { jumped } else { self.merge(&reached, patch)? };
             reached.extend(next);
         }
         for end in &reached[if may_jump { 0 } else { reached.len() - 1 }..] {
-            if self.inputs(&end.tree)?.are_like(&self.target)
+            if (Arc::ptr_eq(&end.tree, &self.replay.head_tree)
+                || self.inputs(&end.tree)?.are_like(&self.target))
                 && let Some(carried) = self.verify(&reached, end)?
             {
                 return Ok(Some(carried));
@@ -331,24 +354,24 @@ impl Search<'_, '_> {
         Ok(None)
     }
 
-    fn jump<'s>(&self, reached: &[Reached], step: &'s Step) -> Result<Option<Reached<'s>>> {
+    fn jump<'s>(&self, reached: &[Reached], patch: &'s Patch) -> Result<Option<Reached<'s>>> {
         for (from, earlier) in reached.iter().enumerate().rev() {
-            if self.are_alike(&earlier.tree, &step.before)?
-                || from == 0 && self.is_unaffected(&earlier.tree, &step.before)?
+            if self.are_alike(&earlier.tree, &patch.before)?
+                || from == 0 && self.is_unaffected(&earlier.tree, &patch.before)?
             {
-                let tree = step.after.clone();
-                return Ok(Some(Reached { tree, from: Some((from, step)), divergent: Arc::default() }));
+                let tree = patch.after.clone();
+                return Ok(Some(Reached { tree, from: Some((from, patch)), divergent: Arc::default() }));
             }
         }
         Ok(None)
     }
 
-    fn merge<'s>(&self, reached: &[Reached], step: &'s Step) -> Result<Option<Reached<'s>>> {
+    fn merge<'s>(&self, reached: &[Reached], patch: &'s Patch) -> Result<Option<Reached<'s>>> {
         // An entry that was written again starts where the one that it replaces did.
         for (from, earlier) in reached.iter().enumerate().rev().take(2) {
-            let Applied { tree, premise, divergent } = step.apply(&earlier.tree, &self.replay.head.tree)?;
+            let Applied { tree, premise, divergent } = patch.apply(&earlier.tree, &self.replay.head.tree)?;
             if premise.map_or(Ok(true), |premise| self.are_alike(&earlier.tree, &premise))? {
-                return Ok(Some(Reached { tree, from: Some((from, step)), divergent }));
+                return Ok(Some(Reached { tree, from: Some((from, patch)), divergent }));
             }
         }
         Ok(None)
@@ -359,38 +382,40 @@ impl Search<'_, '_> {
         &self,
         reached: &'r [Reached<'r>],
         mut end: &'r Reached<'r>,
-    ) -> Result<Option<Vec<Carried>>> {
+    ) -> Result<Option<Vec<Decision>>> {
         let mut carried = Vec::new();
-        while let Some((from, step)) = end.from {
+        while let Some((from, patch)) = end.from {
             // What `defer-landed` sums up may well hold the result's own edits.
-            let may_hide = matches!(step.carried, Carried::Entry(..))
+            let may_hide = matches!(patch.decision, Decision::Entry(..))
                 && end.divergent.iter().any(|file| self.subject.depends_on(file));
-            if may_hide && self.hides_a_difference(step, &reached[from].tree, &end.tree)? {
+            if may_hide && self.hides_a_difference(patch, &reached[from].tree, &end.tree)? {
                 return Ok(None);
             }
-            carried.insert(0, step.carried);
+            carried.push(patch.decision);
             end = &reached[from];
         }
+        carried.reverse();
         Ok(Some(carried))
     }
 
-    /// Whether the job could tell its own tree from the step's in some script or file, and no longer can after the
-    /// step. A waiver that moves code does this to an edit of the original which the copy lacks.
-    fn hides_a_difference(&self, step: &Step, before: &Arc<Tree>, after: &Arc<Tree>) -> Result<bool> {
+    /// Whether the job could tell its own tree from the patch's in some script or file, and no longer can after the
+    /// patch. A waiver that moves code does this to an edit of the original which the copy lacks.
+    fn hides_a_difference(&self, patch: &Patch, before: &Arc<Tree>, after: &Arc<Tree>) -> Result<bool> {
         let differences = |ours: &Arc<Tree>, theirs: &Arc<Tree>| {
             let [ours, theirs] = [ours, theirs].map(|tree| self.replay.resolve(self.subject.job, tree, None));
             Ok::<_, Error>(ours?.zip(theirs?).map(|(ours, theirs)| ours.manifest.since(&theirs.manifest)))
         };
-        let Some(mut earlier) = differences(before, &step.before)? else { return Ok(true) };
-        earlier.retain(|own| own.was.is_some() && own.now.is_some() && own.entry.path().is_some());
+        let Some(mut earlier) = differences(before, &patch.before)? else { return Ok(true) };
+        earlier
+            .retain(|change| change.was.is_some() && change.now.is_some() && change.entry.path().is_some());
         if earlier.is_empty() {
             return Ok(false);
         }
-        let (later, renames) = (differences(after, &step.after)?.unwrap_or_default(), step.renames()?);
+        let (later, renames) = (differences(after, &patch.after)?.unwrap_or_default(), patch.renames()?);
         let remains = |Difference { entry, .. }: &Difference| {
             let name =
                 renames.iter().find(|(old, _)| **old == entry.name).map_or(&entry.name, |(_, new)| new);
-            later.iter().any(|own| own.entry.section == entry.section && own.entry.name == *name)
+            later.iter().any(|change| change.entry.section == entry.section && change.entry.name == *name)
         };
         Ok(!earlier.iter().all(remains))
     }

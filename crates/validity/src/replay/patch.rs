@@ -3,37 +3,18 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use ixbuild_config::changelog::{Cover, Pin};
+use ixbuild_config::changelog::Pin;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, Overlay, Tree, Version, path};
 
 use super::merge::merge;
+use crate::judge::Decision;
 
 /// How many of a file's past versions are searched.
 const MOST_VERSIONS: usize = 64;
 /// How many of them are tried as the start of a pinned edit that has been rebased.
 const MOST_REBASED: usize = 16;
-
-/// A decision that carries results.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Carried {
-    /// The changelog entry at this position.
-    Entry(Cover, usize),
-    /// `defer-landed`, for the commits after `from` up to `to`.
-    Landed { from: CommitId, to: CommitId },
-}
-
-impl Carried {
-    pub fn cover(self) -> Cover {
-        if let Self::Entry(cover, _) = self { cover } else { Cover::Deferral }
-    }
-
-    /// A chain that holds one deferral is a deferral.
-    pub fn cover_of(chain: &[Self]) -> Option<Cover> {
-        chain.iter().map(|link| link.cover()).max()
-    }
-}
 
 #[derive(Clone)]
 pub struct Edit {
@@ -42,37 +23,20 @@ pub struct Edit {
     pub after: Version,
 }
 
-impl Edit {
-    /// Whether going from one version of its file to another takes exactly this edit back.
-    pub fn is_reverted_by(&self, tree: &Tree, from: &Version, to: &Version) -> Result<bool> {
-        let size =
-            |version| Ok::<_, Error>(tree.small_file(&self.path, version)?.map_or(0, |file| file.0.len()));
-        if size(&self.before)? + size(from)? != size(&self.after)? + size(to)? {
-            return Ok(false);
-        }
-        if tree.is_same_version(&self.path, from, &self.after)? {
-            return tree.is_same_version(&self.path, to, &self.before);
-        }
-        let (reverted, conflict) =
-            merge_files(tree, &self.path, [&self.after, from, &self.before], to, false)?;
-        Ok(conflict.is_none() && tree.is_same_version(&self.path, &reverted, to)?)
-    }
-}
-
-/// A tree with a step's edits.
+/// A tree with a patch's edits.
 #[derive(Clone)]
 pub struct Applied {
     pub tree: Arc<Tree>,
-    /// If the tree's own edits were in the way: the tree without those. The step holds only for a job that cannot
+    /// If the tree's own edits were in the way: the tree without those. The patch holds only for a job that cannot
     /// tell that from the whole.
     pub premise: Option<Arc<Tree>>,
-    /// The files in which the tree that it was applied to differs from the one that the step was made on.
+    /// The files in which the tree that it was applied to differs from the one that the patch was made on.
     pub divergent: Arc<[Arc<str>]>,
 }
 
-pub struct Step {
-    pub carried: Carried,
-    /// The trees on both sides of it, where it was made.
+pub struct Patch {
+    pub decision: Decision,
+    /// The trees before and after its edits, where they were made.
     pub before: Arc<Tree>,
     pub after: Arc<Tree>,
     pub edits: Vec<Edit>,
@@ -84,13 +48,13 @@ pub struct Step {
     applied: Cache<*const Tree, (Arc<Tree>, Applied)>,
 }
 
-impl Step {
+impl Patch {
     /// Every edit between two trees.
-    pub fn between(carried: Carried, before: Arc<Tree>, after: Arc<Tree>) -> Result<Self> {
+    pub fn between(decision: Decision, before: Arc<Tree>, after: Arc<Tree>) -> Result<Self> {
         let edit = |path: Arc<str>| Edit { before: before.version(&path), after: after.version(&path), path };
         let edits = after.edited_files(&before)?.into_iter().map(edit).collect();
         Ok(Self {
-            carried,
+            decision,
             before,
             after,
             edits,
@@ -100,16 +64,15 @@ impl Step {
         })
     }
 
-    /// All that these commits of the base branch did, which lead from one tree to the other.
-    pub fn landed(landed: Vec<Commit>, before: Arc<Tree>, after: Arc<Tree>) -> Result<Self> {
-        let [from, to] = [&before, &after].map(|tree| tree.commit().expect("both are commits"));
-        Ok(Self { landed, ..Self::between(Carried::Landed { from, to }, before, after)? })
+    /// Notes the commits of the base branch that lead from one of its trees to the other.
+    pub fn summing_up(self, landed: Vec<Commit>) -> Self {
+        Self { landed, ..self }
     }
 
     /// The edits that these pins name, made in `context`. Their content is sought in each tree of `sources`, and in
     /// the history of the commit beside it.
     pub fn pinned(
-        carried: Carried,
+        decision: Decision,
         pins: &[Pin],
         context: &Tree,
         sources: &[(&Tree, CommitId)],
@@ -129,11 +92,11 @@ impl Step {
                 [_, after] => lost.push((pin.clone(), after)),
             }
         }
-        Ok(Self::of_edits(carried, context, edits, lost))
+        Ok(Self::of_edits(decision, context, edits, lost))
     }
 
     fn of_edits(
-        carried: Carried,
+        decision: Decision,
         context: &Tree,
         edits: Vec<Edit>,
         lost: Vec<(Pin, Option<Version>)>,
@@ -144,10 +107,10 @@ impl Step {
             )
         };
         let (before, after) = (side(|edit| &edit.before), side(|edit| &edit.after));
-        Self { carried, before, after, edits, lost, landed: Vec::new(), applied: Cache::default() }
+        Self { decision, before, after, edits, lost, landed: Vec::new(), applied: Cache::default() }
     }
 
-    /// With the lost pins that start from what `tree` holds. A squash drops such content from git, but a result that
+    /// The same patch, with the lost pins whose earlier content `tree` holds. A squash drops such content from git, but a result that
     /// was measured on it has kept it.
     pub fn completed_by(&self, tree: &Tree) -> Result<Self> {
         let (mut edits, mut lost) = (self.edits.clone(), Vec::new());
@@ -160,7 +123,7 @@ impl Step {
                 after => lost.push((pin, after)),
             }
         }
-        Ok(Self::of_edits(self.carried, &self.before, edits, lost))
+        Ok(Self::of_edits(self.decision, &self.before, edits, lost))
     }
 
     pub fn covers(&self, path: &str) -> bool {
@@ -181,7 +144,7 @@ impl Step {
         Ok(renames)
     }
 
-    /// The same step without the edits that `is_undone` picks.
+    /// The same patch without the edits that `is_undone` picks.
     pub fn without(self, is_undone: impl Fn(&Edit) -> Result<bool>) -> Result<Self> {
         let mut kept = Vec::new();
         for edit in &self.edits {
@@ -190,10 +153,10 @@ impl Step {
             }
         }
         let is_whole = kept.len() == self.edits.len();
-        Ok(if is_whole { self } else { Self::of_edits(self.carried, &self.before, kept, self.lost) })
+        Ok(if is_whole { self } else { Self::of_edits(self.decision, &self.before, kept, self.lost) })
     }
 
-    /// `target` decides the order of lines that the tree and the step add at one place.
+    /// `target` decides the order of lines that the tree and the patch add at one place.
     pub fn apply(&self, tree: &Arc<Tree>, target: &Tree) -> Result<Applied> {
         if Arc::ptr_eq(tree, &self.before) {
             return Ok(Applied { tree: self.after.clone(), premise: None, divergent: Arc::default() });
@@ -255,7 +218,7 @@ impl Step {
 }
 
 /// As [`merge`]. Files that are not all small conflict as a whole.
-fn merge_files(
+pub(super) fn merge_files(
     tree: &Tree,
     path: &str,
     [base, ours, theirs]: [&Version; 3],
@@ -266,13 +229,15 @@ fn merge_files(
         return Ok((theirs.clone(), None));
     }
     let read = |version| tree.small_file(path, version);
-    let (Some(old), Some(own), Some(other)) = (read(base)?, read(ours)?, read(theirs)?) else {
+    let (Some((base_text, base_mode)), Some((our_text, our_mode)), Some((their_text, their_mode))) =
+        (read(base)?, read(ours)?, read(theirs)?)
+    else {
         return Ok((theirs.clone(), Some(base.clone())));
     };
     let target = read(target)?.map(|(bytes, _)| bytes).unwrap_or_default();
-    let merged = merge([&old.0, &own.0, &other.0], &target, may_share);
-    let is_executable = if other.1 == old.1 { own.1 } else { other.1 };
-    let premise = merged.premise.map(|text| tree.new_version(path, text, own.1));
+    let merged = merge([&base_text, &our_text, &their_text], &target, may_share);
+    let is_executable = if their_mode == base_mode { our_mode } else { their_mode };
+    let premise = merged.premise.map(|text| tree.new_version(path, text, our_mode));
     Ok((tree.new_version(path, merged.text, is_executable), premise))
 }
 
@@ -281,7 +246,8 @@ fn seek(pin: &Pin, tree: &Tree, history: CommitId, found: &mut [Option<Version>;
     let path = &*pin.path;
     let note = |version: &Version, found: &mut [Option<Version>; 2]| {
         let id = tree.content_id(path, version)?;
-        for (slot, _) in found.iter_mut().zip([&pin.before, &pin.after]).filter(|(_, own)| **own == id) {
+        for (slot, _) in found.iter_mut().zip([&pin.before, &pin.after]).filter(|(_, pinned)| **pinned == id)
+        {
             *slot = Some(version.clone());
         }
         Ok::<_, Error>(found[0].is_some())
@@ -298,8 +264,9 @@ fn seek(pin: &Pin, tree: &Tree, history: CommitId, found: &mut [Option<Version>;
         }
     }
     // After a rebase or a squash, git has the edit only on top of other people's. Taking theirs out gives it back.
-    let starts =
-        found[0].clone().map_or_else(|| older.iter().take(MOST_REBASED).cloned().collect(), |own| vec![own]);
+    let starts = found[0]
+        .clone()
+        .map_or_else(|| older.iter().take(MOST_REBASED).cloned().collect(), |before| vec![before]);
     for (moved, start) in
         older.iter().take(MOST_REBASED).flat_map(|moved| starts.iter().map(move |start| (moved, start)))
     {

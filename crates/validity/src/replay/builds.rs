@@ -6,13 +6,26 @@ use std::collections::HashSet;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{Job, Step};
 use ixbuild_core::lazy::Cache;
-use ixbuild_core::manifest::Fingerprint;
+use ixbuild_core::manifest::{Fingerprint, Manifest};
 use ixbuild_store::{Index, RecordName, Stored};
 
 use ixbuild_sweep::snapshot::{Resolved, Snapshot};
 
 /// How many of the newest results with one fingerprint are asked.
 const ASKED_RESULTS: usize = 8;
+
+/// A job's manifest on one tree, with all outputs that its build is known to give there.
+pub struct BuildOutputs {
+    manifest: Manifest,
+    pub digests: HashSet<Digest>,
+}
+
+impl BuildOutputs {
+    /// Whether the two jobs differ at most in the inputs of builds that give the same outputs.
+    pub fn is_alike(&self, other: &Self) -> bool {
+        self.manifest.differs_only_in_build(&other.manifest) && !self.digests.is_disjoint(&other.digests)
+    }
+}
 
 pub struct KnownBuilds {
     results: Index,
@@ -36,7 +49,7 @@ impl KnownBuilds {
     /// Newest first.
     pub fn with_fingerprint(&self, fingerprint: Fingerprint) -> impl Iterator<Item = Stored> {
         let recent = Vec::from_iter(
-            self.recent.borrow().iter().filter(|own| own.name.fingerprint == fingerprint).cloned(),
+            self.recent.borrow().iter().filter(|build| build.name.fingerprint == fingerprint).cloned(),
         );
         recent.into_iter().chain(self.results.with_fingerprint(fingerprint).cloned())
     }
@@ -48,25 +61,24 @@ impl KnownBuilds {
             if record.step == Step::Build {
                 Ok(record.outputs_digest())
             } else {
-                record.built.map(|own| own.outputs).ok_or(())
+                record.built.map(|built| built.outputs).ok_or(())
             }
         };
         self.outputs.get(stored.name, read).ok()
     }
 
-    /// All outputs that a job's build has given for the inputs that it has in this snapshot.
-    pub fn outputs(&self, side: &Snapshot, job: &Job, resolved: &Resolved) -> HashSet<Digest> {
-        let mut all = HashSet::new();
-        let Some(build) = &resolved.build else { return all };
-        for (job, resolved) in [(&build.job, &*build.resolved), (job, resolved)] {
+    /// Gives `None` for a job with no build.
+    pub fn outputs(&self, side: &Snapshot, job: &Job, resolved: &Resolved) -> Option<BuildOutputs> {
+        let (build, mut digests) = (resolved.build.as_ref()?, HashSet::new());
+        for (job, resolved) in [(&*build.job, &*build.resolved), (job, resolved)] {
             let holds = |stored: &Stored| {
                 let is_same =
                     |observed: std::sync::Arc<_>| side.changed_since(job, resolved, &observed).is_empty();
                 stored.observed().is_ok_and(|observed| observed.is_none_or(is_same))
             };
             let results = self.with_fingerprint(resolved.fingerprint).take(ASKED_RESULTS).filter(holds);
-            all.extend(results.filter_map(|stored| self.outputs_of(&stored)));
+            digests.extend(results.filter_map(|stored| self.outputs_of(&stored)));
         }
-        all
+        Some(BuildOutputs { manifest: resolved.manifest.clone(), digests })
     }
 }

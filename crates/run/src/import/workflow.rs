@@ -7,21 +7,21 @@ use std::sync::Arc;
 use ixbuild_analysis::Analyzer;
 use ixbuild_config::changelog::Cover;
 use ixbuild_config::load_changelog;
-use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::{Job, Scenario};
+use ixbuild_core::job::{Env, Job, Scenario};
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::{Commit, CommitId};
 use ixbuild_inferencex::artifacts::{self, Content, Measured};
-use ixbuild_store::{Namespace, Record, StoredFile, short_hash};
-
-use crate::promote::{Destination, Outcome};
-use crate::provenance::draft_record;
+use ixbuild_store::Provenance;
 use ixbuild_sweep::snapshot::{JobRef, Snapshot};
-use ixbuild_validity::carry::Carried;
-use ixbuild_validity::invalidations::Invalidations;
-use ixbuild_validity::verdict::VerifyLevel;
-use ixbuild_validity::{Revisions, route};
+use ixbuild_validity::Revisions;
+use ixbuild_validity::decisions::Decisions;
+use ixbuild_validity::freshness::{FreshnessChecker, VerifyLevel};
+use ixbuild_validity::judge::{Decision, Verdict};
+
+use super::{Importer, change_since};
+use crate::outputs::Files;
+use crate::promote::{Destination, Outcome};
 
 pub struct Import<'a> {
     /// As `gh run download` wrote it.
@@ -47,7 +47,7 @@ impl TrialMerge<'_> {
     /// Why the merge may have given this job other inputs than the pull request's head did.
     fn doubt(&self, head: &Snapshot, reference: JobRef) -> Result<Option<String>> {
         let (job, resolved) = (head.job(reference), head.resolved(reference));
-        if let Some(path) = resolved.analyses().find_map(|own| self.merged.changed_path(own)) {
+        if let Some(path) = resolved.analyses().find_map(|analysis| self.merged.changed_path(analysis)) {
             return Ok(Some(format!("the base branch changed {path}")));
         }
         let state = |snapshot: &Snapshot| {
@@ -71,7 +71,7 @@ fn is_trial_merge(commit: &Commit) -> bool {
     sides.is_some_and(|(head, base)| commit.parents.iter().map(ToString::to_string).eq([base, head]))
 }
 
-pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Result<Outcome> {
+pub fn import(revisions: &Revisions, import: &Import, to: &Destination, caller: &Env) -> Result<Outcome> {
     let (head, workspace) = (&revisions.head, revisions.head.workspace);
     let repo = workspace.repo("importing a run")?;
     let commit = repo.commit(import.measured)?;
@@ -82,7 +82,7 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
         && !repo
             .history(repo.default_base().unwrap_or(tip))
             .map_while(Result::ok)
-            .any(|own| own.id == commit.id)
+            .any(|landed| landed.id == commit.id)
     {
         let message = format!(
             "{} is not on the base branch, and a pull request's run measures GitHub's trial merge, not its head",
@@ -107,13 +107,10 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
         Ok::<_, Error>(TrialMerge { merged: then.analyzer.on(Arc::new(merged)), fork, tip })
     });
     let merge = merge.transpose()?;
-    let log = load_changelog(&then.tree, true)?;
-    let (seen, today) = (
-        Invalidations::new(&then, &log, None, Default::default()),
-        revisions.freshness(Default::default(), VerifyLevel::Quick),
-    );
-    let (unseen, tree) =
-        (today.invalidations.unseen_by(seen.entry_ids()), today.invalidations.origins.tree(Some(commit.id))?);
+    let (log, results) = (load_changelog(&then.tree, true)?, revisions.index(to.store)?);
+    let change = change_since(&then, revisions.decisions(results.clone()), &results)?;
+    let decisions = Decisions::new(&then, &log.entries, None, results.clone());
+    let importer = Importer { then: FreshnessChecker::new(decisions, None, VerifyLevel::Quick), to, caller };
 
     let all = then.jobs_of(|_| true);
     let setups = all.iter().map(|&job| then.setup(then.job(job))).collect::<Result<Vec<_>>>()?;
@@ -138,77 +135,56 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination) -> Resul
         let reference = all[job];
         let (job, resolved) = (then.job(reference), then.resolved(reference));
         let id = job.id.to_string();
-        let Some((job_now, now)) = successor(job).map(|now| (head.job(now), &**head.resolved(now))) else {
+        let Some(today) = successor(job) else {
             outcome.refused.push((id, "there is no such job any more".to_owned()));
             continue;
         };
-        let when = route::Measured { unseen: &unseen, key: &job.key, commits: vec![commit.id] };
-        let carried = match now.fingerprint == resolved.fingerprint {
-            true => Some(Vec::new()),
-            false => today.carrier.carry_from(
-                &today.invalidations,
-                (job_now, now),
-                (&tree, &resolved.manifest),
-                &when,
-            )?,
-        };
+        let mut diff = change.diff.job(today, Some(reference))?;
+        let verdict = change.judge(today, &mut diff)?;
         let doubt = merge.as_ref().map(|merge| merge.doubt(&then, reference)).transpose()?.flatten();
-        let objection = if carried.is_none() {
-            Some(some_of(now.manifest.since(&resolved.manifest).iter().map(ToString::to_string), 3))
-        } else if from_pull && job.scenario == Scenario::AgenticCoding && !import.full_length {
-            Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
-        } else if let Some(doubt) = doubt {
-            Some(format!("what the trial merge measured cannot be established: {doubt}"))
-        } else if let Some(entry) = today.invalidations.refresh_among(&unseen, job_now, short_hash(&id))? {
-            Some(format!("refreshed by {}", revisions.changelog.entries[entry].label()))
-        } else {
-            to.objection(now)
-        };
-        let draft = || {
-            draft_record(
-                to.store,
-                &then,
-                &seen,
-                job,
-                resolved,
-                super::provenance(&commit, import.run, machine),
-            )
-        };
-        let fill = |record: &mut Record| {
-            for (path, content) in files {
-                let (blob, size) = store(&content, &to.store.own)?;
-                record.outputs.push(StoredFile { path, blob, size, executable: false });
+        let refusal = match (&verdict, doubt) {
+            (Verdict::InputsChanged, _) => Some(some_of(diff.differences.iter().map(ToString::to_string), 3)),
+            _ if from_pull && job.scenario == Scenario::AgenticCoding && !import.full_length => {
+                Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
             }
-            Ok(())
+            (_, Some(doubt)) => Some(format!("what the trial merge measured cannot be established: {doubt}")),
+            (Verdict::Refreshed(entry), _) => Some(format!("refreshed by {}", revisions.changelog.entries[*entry].label())),
+            (Verdict::Counts(_), _) => to.refusal(head.resolved(today)),
         };
-        let is_behind = Carried::cover_of(&carried.unwrap_or_default()) == Some(Cover::Deferral);
-        outcome.note(id, is_behind, objection.map_or_else(|| to.import(draft, fill), |why| Ok(Err(why)))?);
+        let store = || {
+            let rows = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
+            let source = Provenance { machine, ..super::provenance(&commit, import.run) };
+            importer.import(job, resolved, &as_files(files, rows.path())?, source)
+        };
+        let is_behind =
+            matches!(&verdict, Verdict::Counts(used) if Decision::cover_of(used) == Some(Cover::Deferral));
+        outcome.note(id, is_behind, refusal.map_or_else(store, |why| Ok(Err(why)))?);
     }
     Ok(outcome)
 }
 
 /// By position in `jobs`. With the caller's consent they come from the measured tree's own code, which the run used.
 fn recipe_fingerprints(then: &Snapshot, jobs: &[JobRef]) -> Result<BTreeMap<usize, String>> {
-    let own = |(index, &job)| Some((index, then.identifying_variable(then.job(job))?.1));
-    let own: BTreeMap<usize, _> = jobs.iter().enumerate().filter_map(own).collect();
-    if own.is_empty() || !then.workspace.allows_generator() {
-        return Ok(own);
+    let restated = |(index, &job)| Some((index, then.identifying_variable(then.job(job))?.1));
+    let ours: BTreeMap<usize, _> = jobs.iter().enumerate().filter_map(restated).collect();
+    if ours.is_empty() || !then.workspace.allows_generator() {
+        return Ok(ours);
     }
-    let rows: Vec<_> = own.keys().map(|&index| &then.job(jobs[index]).params).collect();
+    let rows: Vec<_> = ours.keys().map(|&index| &then.job(jobs[index]).params).collect();
     let theirs = ixbuild_sweep::preset::recipe_fingerprints(&then.tree, &rows)?;
-    Ok(theirs.map(|theirs| own.keys().copied().zip(theirs).collect()).unwrap_or(own))
+    Ok(theirs.map(|theirs| ours.keys().copied().zip(theirs).collect()).unwrap_or(ours))
 }
 
-/// Gives the blob and its size.
-fn store(content: &Content, namespace: &Namespace) -> Result<(Digest, u64)> {
-    match content {
+/// Writes each row to a file in `folder`.
+fn as_files(contents: impl IntoIterator<Item = (String, Content)>, folder: &Path) -> Result<Files> {
+    let file = |(number, (name, content)): (usize, (String, Content))| match content {
+        Content::File(file) => Ok((name, file)),
         Content::Row(row) => {
-            let bytes = serde_json::to_vec(row).expect("a row is JSON");
-            Ok((namespace.put_bytes(&bytes)?, bytes.len() as u64))
+            let (file, bytes) =
+                (folder.join(number.to_string()), serde_json::to_vec(&row).expect("a row is JSON"));
+            std::fs::write(&file, bytes).context(|| format!("cannot write {}", file.display()))?;
+            Ok((name, file))
         }
-        Content::File(file) => {
-            let size = file.metadata().context(|| format!("cannot read {}", file.display()))?.len();
-            Ok((namespace.put_file(file, ixbuild_core::manifest::VERSION)?, size))
-        }
-    }
+    };
+    contents.into_iter().enumerate().map(file).collect()
 }

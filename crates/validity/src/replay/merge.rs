@@ -83,9 +83,9 @@ fn apply(base: &[&[u8]], mut hunks: Vec<&Hunk>, target: &[u8]) -> Vec<u8> {
 pub fn merge([base, ours, theirs]: [&[u8]; 3], target: &[u8], may_share: bool) -> Merged {
     let base = lines(base);
     let (mut ours, theirs) = (hunks(&base, ours), hunks(&base, theirs));
-    ours.retain(|own| !may_share || !theirs.iter().any(|other| own.is_part_of(other)));
+    ours.retain(|hunk| !may_share || !theirs.iter().any(|other| hunk.is_part_of(other)));
     let kept: Vec<_> =
-        ours.iter().filter(|own| !theirs.iter().any(|other| own.conflicts_with(other))).collect();
+        ours.iter().filter(|hunk| !theirs.iter().any(|other| hunk.conflicts_with(other))).collect();
     Merged {
         text: apply(&base, theirs.iter().chain(kept.iter().copied()).collect(), target),
         premise: (kept.len() < ours.len()).then(|| apply(&base, kept, target)),
