@@ -15,7 +15,7 @@ use crate::shell::syntax::{Script, parse};
 use crate::value::is_symbol;
 use crate::{Analysis, Assumptions, Variants, python};
 
-/// Parsed files by their content, so they hold for every tree.
+/// Parsed files, keyed by content, so that they serve every tree.
 #[derive(Default)]
 pub struct Parsed {
     scripts: SharedCache<Digest, Result<Arc<Script>, String>>,
@@ -25,7 +25,7 @@ pub struct Parsed {
 }
 
 pub struct Analyzer {
-    /// Analysis reads it through [`Files`](crate::files::Files) alone.
+    /// Analysis reads the tree only through [`Files`](crate::files::Files), which logs each read.
     pub(crate) tree: Arc<Tree>,
     pub(crate) assumed: Assumptions,
     /// A digest of the assumptions, which is part of every key in the memo.
@@ -62,7 +62,7 @@ impl Analyzer {
         self.context == other.context
     }
 
-    /// A path that an analysis of another tree looked at, and that differs here. With none, the analysis holds here too.
+    /// A path that `analysis` read in another tree and that differs here. `None` if the analysis holds here too.
     pub fn changed_path(&self, analysis: &Analysis) -> Option<String> {
         self.failed_read(&analysis.reads).map(|id| self.memo.reads.query(id).path())
     }

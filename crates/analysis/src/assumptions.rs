@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ixbuild_core::text::List;
 use ixbuild_core::tree::path;
 
-/// Each of these narrows what counts, so a wrong one can hide a change.
+/// Each assumption narrows what counts, so a wrong one can hide a change.
 #[derive(Debug, Clone, Default, PartialEq, Hash)]
 pub struct Assumptions {
     /// Absolute paths at which outside code mounts or copies the workspace, or with `FOLDER:PATH` one of its folders.
@@ -24,7 +24,7 @@ pub struct Assumptions {
     pub calls: BTreeMap<String, String>,
     /// For a script that runs `eval` on a program's output, bash that stands for that output.
     pub evals: BTreeMap<String, String>,
-    /// Files that reach jobs as parameters, so that no widening takes them in.
+    /// Files that reach jobs as parameters, and that widening therefore leaves out.
     pub configs: Vec<String>,
     pub variants: Variants,
 }
@@ -45,10 +45,10 @@ impl Assumptions {
     }
 }
 
-/// How the names of a YAML file's variants start. `file.yaml:NAME` leaves out the others.
+/// The prefixes that mark a YAML file's top-level fields as variants. `file.yaml:NAME` leaves out the others.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Variants {
     pub plain: &'static [&'static str],
-    /// In these every list is an axis, and `NAME[INDEX]` picks one point.
+    /// In a zipped variant every list is an axis, and `NAME[INDEX]` picks one point.
     pub zipped: &'static [&'static str],
 }

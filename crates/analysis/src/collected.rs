@@ -43,11 +43,11 @@ pub enum Granularity {
     },
 }
 
-/// Something that counts together with all that it leads to. Many jobs make the same request.
+/// A file, module or piece of code that counts together with all that it leads to. Jobs share most requests.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Request {
     pub what: RequestKind,
-    /// The folder that relative paths in it start from.
+    /// The folder that relative paths start from.
     pub folder: Arc<str>,
 }
 
@@ -68,23 +68,23 @@ pub enum RequestKind {
 /// What uses a Python module from outside the workspace's files.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Caller {
-    /// Nothing: it is run, as by `-m`. Its first argument may be known.
+    /// The module is run, as by `-m`. Holds its first argument, if that is known.
     Main(Option<String>),
     Unknown,
 }
 
 #[derive(Debug, Default, Clone)]
 pub struct Collected {
-    /// The code in hand. What is added comes from there.
+    /// The code being analysed. New uses, requests and notes are attributed to it.
     pub location: Location,
     pub uses: Vec<Use>,
     /// What the job's folder must hold.
     pub paths: Vec<Arc<str>>,
     pub notes: Vec<Note>,
     pub missing: Vec<Missing>,
-    /// Each with where it was first made.
+    /// Each request, with where it was first made.
     pub requests: IndexMap<Request, Location, FxBuildHasher>,
-    /// Some of its files are not in git, and so may be leftovers.
+    /// Some of the files are not in git, and so may be left over from an earlier run.
     pub has_untracked: bool,
     /// A file that could not be read.
     pub failure: Option<Error>,
@@ -99,7 +99,7 @@ impl Collected {
             && self.failure.is_none()
     }
 
-    /// Adds what a lookup collected, as if the code in hand had made it.
+    /// Adds what a lookup collected, attributed to the current location.
     pub fn absorb(&mut self, other: &Self) {
         self.uses.extend(other.uses.iter().map(|own| Use { from: self.location.clone(), ..own.clone() }));
         self.paths.extend_from_slice(&other.paths);
@@ -118,7 +118,7 @@ impl Collected {
         self.uses.push(Use::new(self.location.clone(), graph::Vertex::Path(path.into()), level));
     }
 
-    /// Looks a path up. The links on the way to something count.
+    /// Looks a path up, and counts the links that it passes through.
     pub fn find<'t>(&mut self, files: &Files<'t>, path: &str) -> Option<&'t Arc<Node>> {
         let resolved = files.resolve(path);
         for node in resolved.through.iter().filter(|_| resolved.node.is_some() || resolved.escapes) {
@@ -136,7 +136,7 @@ impl Collected {
         resolved.node
     }
 
-    /// Puts a file in the job's folder, and gives its content.
+    /// Adds a file to the job's folder, and returns its content.
     pub fn keep<'t>(&mut self, files: &Files, node: &'t Node) -> Option<&'t Content> {
         let content = files.content(node).map_err(|error| self.failure = Some(error)).ok()?;
         self.keep_unread(files, node).map(|_| content)
@@ -159,7 +159,7 @@ impl Collected {
         }
     }
 
-    /// Something that must exist, whatever it holds.
+    /// Counts that a file or folder exists, but not what it holds.
     pub fn present(&mut self, node: &Node) {
         if node.path.is_empty() {
             return self.add("", Level::Passed);
@@ -178,7 +178,7 @@ impl Collected {
         }
     }
 
-    /// A note on the code in hand, whose text may have symbols in it.
+    /// Adds a note at the current location. Symbols in its text are shown as `*`.
     pub fn note_here(&mut self, note: Note) {
         let what = note.what.replace(WORKSPACE, ".").replace(is_symbol, "*");
         self.note(Note { what, at: self.location.clone(), ..note });

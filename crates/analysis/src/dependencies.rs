@@ -17,14 +17,14 @@ pub struct EntryPoint<'a> {
     pub env: &'a Env,
     /// Variables that are set to values which are not known.
     pub unknown: &'a [String],
-    /// Those of `env` that are hashes of the others. Each is taken for an unknown word, so that jobs share more.
+    /// The variables of `env` that are hashes of the others. Each is taken as unknown, so that jobs share more.
     pub digests: &'a [&'a str],
-    /// The families of the nodes that may run it.
+    /// The families of the nodes that may run the job.
     pub families: &'a [Option<String>],
     /// Globs, with their variables filled in.
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
-    /// Those of the files that an earlier step has put in its folder.
+    /// Globs of the files that an earlier step has put in the job's folder.
     pub given: Vec<String>,
     pub choices: Choices,
 }
@@ -58,7 +58,7 @@ pub type Analysis = Tracked<Dependencies>;
 #[derive(Debug, Default, PartialEq)]
 pub struct Dependencies {
     pub part: Arc<Part>,
-    /// The files, links, folders and submodules that its folder must hold, in order. Some may start with `../`.
+    /// The files, links, folders and submodules that the job's folder must hold, sorted. Some may start with `../`.
     pub paths: Vec<Arc<str>>,
     pub notes: Vec<Note>,
     pub missing: Vec<Missing>,
@@ -66,7 +66,7 @@ pub struct Dependencies {
     pub lines: BTreeMap<Arc<str>, FixedBitSet>,
     /// An input or output glob that the job's variables lead out of the workspace.
     pub escaping: Option<String>,
-    /// What it reaches depends on which node runs it.
+    /// What the job reaches depends on which node runs it.
     pub varies_by_family: bool,
 }
 

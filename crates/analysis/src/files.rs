@@ -59,7 +59,7 @@ impl<'a> Files<'a> {
         self.log.borrow_mut().ids.push(id);
     }
 
-    /// Starts a log of its own, and gives the one that was open.
+    /// Makes `log` the current log, and returns the previous one.
     pub fn swap_log(&self, log: Log) -> Log {
         self.log.replace(log)
     }
@@ -131,7 +131,7 @@ impl<'a> Files<'a> {
         self.analyzer.has_numbered_child(folder, start)
     }
 
-    /// The children whose names start and end so.
+    /// The children whose names start with `start` and end with `end`.
     pub fn children_like<'n>(&self, folder: &'n Node, start: &str, end: &str) -> Vec<&'n Arc<Node>>
     where
         'a: 'n,
@@ -160,8 +160,8 @@ impl<'a> Files<'a> {
         self.analyzer.matching(pattern)
     }
 
-    /// A result that an earlier run left in the work tree is no input of the next. Whichever read gave the node has
-    /// logged whether git tracks it.
+    /// Whether a file is untracked, and so may be an output of an earlier run. This logs nothing: the read that
+    /// returned the node has logged whether git tracks it.
     pub fn may_be_leftover(&self, node: &Node) -> bool {
         node.kind == Kind::File && self.analyzer.tree.is_untracked(node)
     }
@@ -172,7 +172,7 @@ impl<'a> Files<'a> {
     }
 
     pub fn content<'n>(&self, node: &'n Node) -> Result<&'n Content> {
-        // Reading it first spares the log a second read.
+        // Load the content first, so that logging the read need not open the file again.
         let content = self.analyzer.tree.content(node);
         self.record(Question::Content, "", &node.path);
         content
@@ -191,7 +191,7 @@ impl<'a> Files<'a> {
         self.content(node).ok().and_then(|_| self.analyzer.recipe(node, selector))
     }
 
-    /// Whether a file among many is worth reading for the names of others.
+    /// Whether a file that counts among many is worth scanning for the names of others.
     pub fn may_be_code(&self, node: &Node) -> bool {
         node.kind != Kind::File
             || node.path.ends_with(".py")
@@ -203,7 +203,7 @@ impl<'a> Files<'a> {
     /// Hashes many files at once, ahead of their use.
     pub fn hash_ahead(&self, files: &[&Arc<Node>]) {
         let tree = &self.analyzer.tree;
-        // A pool of its own, since a thread that waited here could take up work that waits for this very thread.
+        // Use a separate pool: a thread that waited in the shared one could pick up work that waits for it.
         if files.len() > limits::SEARCHED_FILES
             && let Ok(pool) = rayon::ThreadPoolBuilder::new().build()
         {

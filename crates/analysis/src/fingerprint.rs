@@ -1,4 +1,4 @@
-//! Hashes graphs into manifest entries. Nothing else in this crate makes one.
+//! Hashes graphs into manifest entries. No other module of this crate makes an entry.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use ixbuild_core::manifest::{self, ManifestEntry, Part, Section, value};
 
 use crate::graph::{Graph, Hash, Level, Vertex};
 
-/// Each use adds the entry for its own level, so the most exacting one decides.
+/// The manifest entries of a graph. Each use adds an entry for its level, so the most detailed level decides.
 pub fn part(graph: &Graph) -> Part {
     let entries = graph.uses().filter_map(|(node, level, is_guess)| {
         entry(node, level)
@@ -50,7 +50,7 @@ fn entry(node: &Vertex, level: &Level) -> Option<ManifestEntry> {
     Some(ManifestEntry { section, name, value, file, is_guess: false })
 }
 
-/// One part for several families of nodes. An entry on which they differ says which family has what.
+/// Merges the parts of several node families. Where their entries differ, the hash says which family has which.
 pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
     let mut all: BTreeMap<_, Vec<(&str, &ManifestEntry)>> = BTreeMap::new();
     for (family, part) in by_family {
@@ -63,7 +63,7 @@ pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
     let combine = |versions: Vec<(&str, &ManifestEntry)>| {
         let is_guess = versions.iter().all(|(_, entry)| entry.is_guess);
         let first = ManifestEntry { is_guess, ..versions[0].1.clone() };
-        // Which family reads a file follows from the effects, so only they need to say.
+        // The effects already say which family reads a file, so an entry that only some families have need not.
         if versions.iter().all(|(_, entry)| entry.value == first.value) {
             return first;
         }

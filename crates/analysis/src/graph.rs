@@ -33,13 +33,13 @@ pub struct Hash {
 /// How much of something a use depends on.
 #[derive(Debug, Clone)]
 pub enum Level {
-    /// Nothing: it only leads to other files.
+    /// No dependency: the path only leads to other files.
     Passed,
     Exists,
     Absent,
-    /// With its target.
+    /// A symbolic link, with its target.
     Link(Arc<str>),
-    /// With its commit and uncommitted state.
+    /// A submodule, with its commit and uncommitted state.
     Submodule(Arc<str>),
     /// What the job does, a token for each effect.
     Effects(Arc<[u8]>),
@@ -48,7 +48,7 @@ pub enum Level {
         tokens: Arc<[u8]>,
         executable: bool,
     },
-    /// By meaning.
+    /// A Python module, by its meaning.
     Python(Hash),
     /// The words of a shell library's top level, or of one of its functions.
     Library {
@@ -67,7 +67,7 @@ pub struct Use {
     pub from: Location,
     pub of: Vertex,
     pub level: Level,
-    /// It only follows from a guess, such as that a program reads all of a folder.
+    /// The use only follows from a guess, such as that a program reads all of a folder.
     pub is_guess: bool,
 }
 
@@ -78,7 +78,7 @@ impl Use {
 }
 
 impl Vertex {
-    /// The file that it is, or stands in.
+    /// The vertex's path, or the file that defines the function.
     pub fn path(&self) -> Option<&Arc<str>> {
         match self {
             Self::Path(path) => Some(path),

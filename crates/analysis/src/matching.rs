@@ -8,7 +8,7 @@ use ixbuild_core::tree::{Node, path};
 use super::Analyzer;
 use crate::value::{COMPUTED, HOST, is_symbol, pattern};
 
-/// Every folder and file that git does not ignore, less the configs.
+/// Every folder and file that git does not ignore, except the configs.
 pub struct PathIndex {
     nodes: Vec<Arc<Node>>,
     /// Each path's [`ending`], with its place in `nodes`, in order.
@@ -37,7 +37,7 @@ impl PathIndex {
         Self { nodes, by_ending }
     }
 
-    /// At least those whose paths end so, in order.
+    /// The nodes whose paths end with `end`, in order. Only eight bytes are compared, so there may be others.
     fn ending_in(&self, end: &str) -> impl Iterator<Item = &Arc<Node>> {
         let (least, most) = (ending(end, 0), ending(end, u8::MAX));
         let from = &self.by_ending[self.by_ending.partition_point(|&(own, _)| own < least)..];

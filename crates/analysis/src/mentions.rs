@@ -57,7 +57,7 @@ pub fn is_shell_name(path: &str) -> bool {
     [".sh", ".bash", ".slurm", ".sbatch"].iter().any(|extension| path.ends_with(extension))
 }
 
-/// Whether a file is written for people, going by its name, so that what it names is not read for that.
+/// Whether a file is documentation, going by its name. The files that it mentions do not count.
 pub fn is_prose(file: &str) -> bool {
     const DOCUMENTS: &str =
         "AUTHORS CHANGELOG CHANGES CONTRIBUTING COPYING INSTALL LICENSE NEWS NOTICE README TODO";
@@ -100,7 +100,7 @@ pub fn directives(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// C's `#include "file"` is none.
+/// Whether a line is a `#` comment, which C's `#include "file"` is not.
 fn is_comment(line: &str) -> bool {
     let is_include = |rest: &str| {
         rest.trim_start()

@@ -64,7 +64,7 @@ impl fmt::Display for Note {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Lack {
     Absent,
-    /// It lies outside the workspace, so a scratch folder cannot hold it.
+    /// The file lies outside the workspace, so a scratch folder cannot hold it.
     Outside,
     /// A Git LFS pointer, or the like, stands in its place.
     StandIn,

@@ -18,7 +18,7 @@ pub struct Recipe {
     pub commands: Vec<String>,
     /// Other texts that could name a file.
     pub texts: Vec<String>,
-    /// The variables that it sets in any `env` or `environment` mapping.
+    /// The variables of any `env` or `environment` mapping.
     pub env: Vec<(String, String)>,
 }
 
@@ -38,7 +38,7 @@ fn starts_with_any(name: &str, prefixes: &[&str]) -> bool {
     prefixes.iter().any(|prefix| name.starts_with(prefix))
 }
 
-/// What of a selector counts.
+/// A selector as it is named in a manifest: without `[~INDEX]`.
 pub fn label(selector: &str) -> &str {
     selector.split("[~").next().unwrap_or(selector)
 }

@@ -22,7 +22,7 @@ use crate::{Analysis, Analyzer, Dependencies, EffectLine, EntryPoint, Graph, clo
 /// How many analyses of jobs that differ only in their numbers are kept to try.
 const RECENT: usize = 16;
 
-/// All of an [`EntryPoint`] but the values of its numbers.
+/// All of an [`EntryPoint`] but the values of its numbers. Only jobs with equal outlines can share an analysis.
 type Outline = (Shape, [Vec<Text>; 6], Choices);
 
 /// An analysis, with what another job's numbers must meet to share it.
@@ -50,7 +50,7 @@ impl<'a> Worker<'a> {
         analyzer.tree.verify().map(|()| analysis)
     }
 
-    /// One for each of the job's node families, or one for all. The memo keeps no graphs, so this always analyses.
+    /// A graph for each of the job's node families, or one for all. The memo keeps no graphs, so this always analyses.
     pub fn graphs(mut self, job: &EntryPoint) -> Result<Vec<Graph>> {
         let shape = self.evaluator.import(job);
         Ok(self.build(job, &shape)?.0)
@@ -70,7 +70,7 @@ impl<'a> Worker<'a> {
         all
     }
 
-    /// The analysis of an earlier job whose numbers lead the same way, or else a new one.
+    /// The analysis of an earlier job whose numbers take the same branches, or else a new one.
     fn share(&mut self, job: &EntryPoint) -> Result<Arc<Analysis>> {
         let (is_first, shape) = (self.shared.is_empty(), self.evaluator.import(job));
         let texts = |list: &[String]| list.iter().map(|text| text.as_str().into()).collect();
@@ -169,7 +169,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Adds `inputs`. They may be git-ignored, and count however they are used.
+    /// Adds the files that `inputs` match. They may be git-ignored, and count however they are used.
     fn declare(&self, job: &EntryPoint, inputs: &[String], collected: &mut Collected) {
         for (position, input) in
             inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!') && !path::is_outside(input))
@@ -180,7 +180,7 @@ impl<'a> Worker<'a> {
                 None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => Granularity::Bytes,
                 None => Granularity::Meaning,
                 Some(selector) => {
-                    // One that came in a variable is escaped like the glob before it.
+                    // A selector that came from a variable is escaped, like the glob before it.
                     Granularity::Recipe {
                         selector: Some(selector.replace('\\', "")),
                         commands_followed: false,

@@ -42,7 +42,7 @@ pub const fn optional(name: &'static str, of: Type) -> Spec {
 #[derive(Debug, Default)]
 pub struct Checked {
     pub known: Params,
-    /// Fields that no table names. They are parameters all the same.
+    /// Fields that no table names. They still become parameters.
     pub other: Params,
 }
 
@@ -52,7 +52,7 @@ pub struct Checker<'a> {
     pub subject: String,
     /// Fields that the settings allow on top of the tables, where they can.
     pub allowed: Option<&'a List>,
-    /// If it is given, any field is allowed that is none of these names and looks like none of its table's.
+    /// If given, a new field is allowed unless it is one of these names or looks like a misspelt known one.
     pub reserved: Option<&'a [&'a str]>,
     pub faults: Vec<Diagnostic>,
 }

@@ -80,7 +80,7 @@ impl Runners {
         self.hardware.get(label)?.get(name)?.as_i64()
     }
 
-    /// The families of a label's nodes. A node without one makes the whole name unknown.
+    /// The families of a label's nodes. `None` is for a node without a family, whose whole name is then unknown.
     pub fn families(&self, label: &str) -> BTreeSet<Option<&str>> {
         self.nodes(label).iter().map(|node| family(node)).collect()
     }

@@ -74,7 +74,7 @@ pub fn unusable(words: &[String]) -> Option<&str> {
         .find(|name| ["-a", "--array", "-W", "--wait", "--wrap", "--test-only"].contains(name))
 }
 
-/// People write `-C h100` as one item as often as two.
+/// Splits arguments into words, since people write `-C h100` as one item as often as two.
 pub fn words(arguments: &[String]) -> Vec<String> {
     let split = |argument: &String| match argument.split_once(' ') {
         Some((option, _)) if option.starts_with('-') && !option.contains('=') || argument.contains(" -") => {

@@ -31,7 +31,7 @@ impl de::Error for Complaint {
 /// A node whose scalars are all text as it was typed, so that `RATIO: 0.80` and `RATIO: "0.80"` agree.
 pub struct Typed<'a>(&'a Node);
 
-/// A mapping's fields. An empty one is left out, unless it is a variable.
+/// A mapping's fields. An empty field is left out, unless its name starts with a capital, as a variable's does.
 pub fn fields(node: &Node) -> impl Iterator<Item = (&str, Typed<'_>)> {
     let is_empty = |node: &Node| matches!(&node.kind, Kind::Plain(text) if text.is_empty());
     let given = node
@@ -82,7 +82,7 @@ impl<'de> de::Deserializer<'de> for Typed<'_> {
     }
 }
 
-/// `document` is the last of those that the fields came from.
+/// Deserialises `fields`. Errors point into `document`, the last of the files that the fields came from.
 pub fn read<'a, T: DeserializeOwned>(
     fields: impl IntoIterator<Item = (&'a str, Typed<'a>)>,
     document: &Document,

@@ -8,7 +8,7 @@ use regex::Regex;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Workflow {
-    /// The literal values of its `env:`.
+    /// The literal values of the workflow's `env:`.
     pub env: Env,
     pub launch: Launch,
 }
@@ -19,9 +19,9 @@ pub struct Launch {
     pub defaults: Env,
     /// The literal variables that the step exports before it launches.
     pub exports: Env,
-    /// Its other commands up to there, less those that only print or name the result.
+    /// The step's other commands up to the launch, except those that only print or name the result.
     pub commands: Vec<String>,
-    /// If the job runs the step itself: the text that found it. `commands` then has all of its script.
+    /// The text that identified the step, if the job runs the step itself. `commands` then holds its whole script.
     pub run_for: Option<String>,
     /// The variables that ixbuild does not evaluate, each with its expression or the line that writes it to `GITHUB_ENV`.
     pub computed: Env,

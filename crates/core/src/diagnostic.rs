@@ -117,7 +117,7 @@ impl fmt::Display for Span {
 /// A fault in the user's input: what, where, and how to mend it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Diagnostic {
-    /// It is `schema` unless another is given.
+    /// The rule that is broken: `schema`, unless another is given.
     pub rule: Rule,
     pub message: String,
     /// Identifies the fault across trees, if its message may vary, as with a line or a count.

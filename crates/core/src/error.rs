@@ -8,7 +8,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    /// The user can mend it: a bad file, name or option.
+    /// A fault that the user can mend: a bad file, name or option.
     #[error("{0}")]
     Input(Box<Diagnostic>),
     /// The system refused: a file, a git object, a process or a server.

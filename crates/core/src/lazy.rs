@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock, RwLock};
 
 use rustc_hash::FxHashMap;
 
-/// For one thread. Working a value out may ask for another.
+/// A cache for one thread. Computing one value may ask the cache for another.
 pub struct Cache<K, V>(RefCell<FxHashMap<K, V>>);
 
 impl<K, V> Default for Cache<K, V> {
@@ -27,7 +27,7 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     }
 }
 
-/// For many threads. The first to ask works a value out, and the others wait for it.
+/// A cache for many threads. The first to ask for a value computes it, and the others wait.
 pub struct SharedCache<K, V>(RwLock<FxHashMap<K, Arc<OnceLock<V>>>>);
 
 impl<K, V> Default for SharedCache<K, V> {

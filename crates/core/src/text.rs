@@ -17,7 +17,7 @@ pub fn wildcard(pattern: &str, name: &str) -> bool {
     }
 }
 
-/// Whether a word is one of those that `list` holds between its spaces.
+/// Whether `word` is in a list of words that are separated by single spaces.
 pub fn is_among(list: &str, word: &str) -> bool {
     list.split(' ').any(|own| own == word)
 }
@@ -27,7 +27,7 @@ pub fn sign(pattern: &str) -> (&str, bool) {
     pattern.strip_prefix('!').map_or((pattern, true), |pattern| (pattern, false))
 }
 
-/// Whether the last of these patterns that `matches` adds or takes away.
+/// Whether the last pattern that `matches` adds (true) or takes away (false). `None` if none matches.
 pub fn last_match<'a>(
     patterns: impl DoubleEndedIterator<Item = &'a String>,
     matches: impl Fn(&str) -> bool,
@@ -75,7 +75,7 @@ impl List {
         self.verdict(name) == Some(true)
     }
 
-    /// `Some(false)` if a pattern with `!` has the last word on this name.
+    /// Whether the last pattern that matches `name` adds it, or starts with `!`. `None` if none matches.
     pub fn verdict(&self, name: &str) -> Option<bool> {
         last_match(self.iter(), |pattern| wildcard(pattern, name))
     }
@@ -135,7 +135,7 @@ pub fn clip(text: &str, width: usize) -> String {
     if line.next().is_some() { format!("{head}…") } else { head }
 }
 
-/// A name that is safe as a path component. Texts that lose something on the way stay apart by a hash.
+/// A name that is safe as a path component. A text that has to be altered gets a hash, so slugs stay distinct.
 pub fn slug(text: &str) -> String {
     const LONGEST: usize = 100;
     let plain = |char: char| char.is_ascii_alphanumeric() || matches!(char, '-' | '_' | '.');

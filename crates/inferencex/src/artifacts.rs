@@ -28,7 +28,7 @@ const IDENTITY: [(&str, &str); 9] = [
     ("isl", "ISL"),
     ("osl", "OSL"),
 ];
-/// The first of [`IDENTITY`], which every row has.
+/// How many of the first [`IDENTITY`] fields every row has.
 const REQUIRED: usize = 4;
 const SINGLE_NODE: [(&str, &str); 6] = [
     ("tp", "TP"),
@@ -54,9 +54,9 @@ pub enum Content {
     File(PathBuf),
 }
 
-/// A job for which the run has everything.
+/// A job for which the run has all results.
 pub struct Measured {
-    /// Its position among the jobs that were given.
+    /// The job's position among those that were given.
     pub job: usize,
     pub files: Vec<(String, Content)>,
     pub machine: String,

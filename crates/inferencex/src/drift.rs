@@ -30,7 +30,7 @@ fn fields<'r>(ours: &'r Params, theirs: &'r Params) -> BTreeSet<&'r String> {
     ours.keys().chain(theirs.keys()).filter(|name| ours.get(*name) != theirs.get(*name)).collect()
 }
 
-/// The order of rows does not count. Each of ours is paired with the nearest of theirs for the same point.
+/// Compares rows in any order. Each of our unmatched rows is paired with their nearest for the same point.
 pub fn differences<'k>(keys: &[Key<'k>], ours: Vec<Params>, theirs: Vec<Params>) -> Vec<Difference<'k>> {
     let (mut unpaired, mut own) = (HashMap::<_, Vec<Params>>::new(), Vec::new());
     theirs.into_iter().for_each(|row| unpaired.entry(digest_of(&row, &[])).or_default().push(row));

@@ -61,7 +61,7 @@ pub fn variables(job: &Job) -> Variables {
     if super::is_late(job) { late_variables(job) } else { august_variables(job) }
 }
 
-/// `RECIPE_FINGERPRINT` follows from the recipe too, and so is completed when the job starts.
+/// The late layout's variables. `RECIPE_FINGERPRINT` depends on the recipe, and is completed when the job starts.
 fn late_variables(job: &Job) -> Variables {
     let (row, mut variables) = (&job.params, august_variables(job));
     let or = |field: &str, default: &str| row.get(field).map_or(default.into(), text_of).into_owned();

@@ -48,7 +48,7 @@ fn vendor_suite(row: &Params) -> Option<Suite> {
     VENDOR_SUITES.into_iter().find(is_its).filter(|_| is_agentic(row) && is_late(row)).map(|(_, suite)| suite)
 }
 
-/// The rows that compete with this one for an eval.
+/// A key that is equal for the rows that compete for one eval.
 fn group(row: &Params) -> Digest {
     let further: &[&str] = match (row.contains_key("prefill"), is_agentic(row)) {
         (true, _) => return without_concurrency(row),
@@ -97,7 +97,7 @@ fn picks(rows: &[Params], agentic_too: bool) -> Vec<usize> {
     picked.into_iter().map(|(index, _)| index).collect()
 }
 
-/// The row as one that is evaluated.
+/// A copy of a row, marked to be evaluated with `suite`.
 fn evaluated(row: &Params, suite: Suite) -> Params {
     let mut row = row.clone();
     row.insert("run-eval".to_owned(), true.into());
@@ -148,7 +148,7 @@ pub fn select(rows: &[Params], all: bool) -> Vec<Params> {
     if all { widest(rows) } else { default() }.into_iter().map(eval_only).collect()
 }
 
-/// Multi-node rows of one topology merge, since one server can take all their concurrencies in turn.
+/// All possible evals. Multi-node rows of one topology merge, since one server can take their concurrencies in turn.
 fn widest(rows: &[Params]) -> Vec<Params> {
     let mut merged = IndexMap::<_, (&Params, BTreeSet<i64>)>::new();
     for (index, row) in rows.iter().enumerate().filter(|(_, row)| is_evaluable(row)) {

@@ -23,7 +23,7 @@ pub const KEY_FIELDS: &[&str] = &[
     "decode-cpu-dram-gb",
     "node-count",
 ];
-/// Those that differ between the points of one configuration.
+/// Row fields that differ between the points of one configuration.
 pub const POINT_FIELDS: &[&str] =
     &["conc", "exp-name", "run-eval", "eval-only", "eval-conc", "eval-all-concs"];
 
@@ -96,7 +96,7 @@ impl Arm {
 }
 
 impl Sweep {
-    /// About how many jobs it makes, without making them.
+    /// About how many jobs the sweep makes, without making them.
     pub fn size(&self) -> usize {
         self.arms.iter().map(|arm| arm.concurrency.values(2).len()).sum()
     }
@@ -280,12 +280,12 @@ pub(super) fn point_name(row: &Params) -> String {
     parts.join("-")
 }
 
-/// The same for rows that differ only in concurrency.
+/// A digest that is equal for rows that differ only in concurrency.
 pub fn without_concurrency(row: &Params) -> Digest {
     job::digest_of(row, POINT_FIELDS)
 }
 
-/// What of a row goes into its `recipe-fingerprint`.
+/// The fields of a row that go into its `recipe-fingerprint`.
 pub(super) fn identity(row: &Params) -> Value {
     let kept =
         row.iter().filter(|(name, _)| !["conc", "exp-name", "recipe-fingerprint"].contains(&name.as_str()));
@@ -297,7 +297,7 @@ pub(super) fn row_fingerprint(row: &Params) -> String {
     sha256(identity(row))
 }
 
-/// Of the value's JSON, compact, sorted and in ASCII.
+/// The SHA-256 of a value's JSON, written compact, sorted and in ASCII.
 pub(super) fn sha256(mut value: Value) -> String {
     value.sort_all_objects();
     let json = value.to_string();

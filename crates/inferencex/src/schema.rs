@@ -348,7 +348,7 @@ impl Reader<'_, '_> {
         })
     }
 
-    /// A worker may span several nodes.
+    /// A server's share of its node's memory in GB, or a message and a hint. A worker may span several nodes.
     pub fn dram_gb(
         &self,
         server: &Params,

@@ -43,7 +43,7 @@ pub struct Options {
 struct Asked<'a>(HashSet<(&'a str, Scenario)>);
 
 impl<'a> Asked<'a> {
-    /// What is left of an entry, with keys that have the same scenarios left generated together.
+    /// The keys and scenarios of an entry that no earlier one asked for. Keys with the same scenarios are grouped.
     fn rest(&mut self, entry: &Entry, keys: &[&'a Key<'a>]) -> IndexMap<Vec<Scenario>, Vec<&'a Key<'a>>> {
         let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
         for &key in keys {
@@ -158,7 +158,7 @@ impl Options {
     }
 }
 
-/// InferenceX's gate lets a change add lines to the changelog and drop blank ones, and nothing else.
+/// The added entries. Like InferenceX's gate, this lets a change only add lines and drop blank ones.
 fn new_entries<'a>(before: &Changelog, after: &'a Changelog) -> Result<Vec<&'a Entry>> {
     let mut later = after.source.text.split_inclusive('\n');
     for (index, line) in before.source.text.split_inclusive('\n').enumerate() {
@@ -255,7 +255,7 @@ fn series(row: &Params) -> Vec<String> {
     series
 }
 
-/// InferenceX prints this sweep through its models, which fill in their defaults.
+/// A row with the defaults that InferenceX's data models fill in when it prints this sweep.
 fn with_defaults(mut row: Params) -> Value {
     if rows::scenario(&row) == Scenario::FixedSeqLen {
         row.entry("eval-only").or_insert(json!(false));

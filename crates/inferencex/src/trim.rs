@@ -9,7 +9,7 @@ use ixbuild_core::job::{Params, digest_of};
 use crate::evals::{self, SUITE_FIELDS};
 use crate::rows::{POINT_FIELDS, concurrencies, concurrency_field, text, without_concurrency};
 
-/// Shrinks a list of concurrencies to its lowest value. Says whether the row has a list.
+/// Shrinks a list of concurrencies to its lowest value. Returns whether the row has a list.
 fn shrink(row: &mut Params, least: i64) -> bool {
     let list = row.get_mut(concurrency_field(row)).filter(|own| own.is_array());
     list.map(|list| *list = vec![least].into()).is_some()

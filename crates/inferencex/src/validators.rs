@@ -14,7 +14,7 @@ use serde_json::Value;
 /// The share of an agentic job's requests that may fail, unless its variables say otherwise.
 const FAILED_REQUESTS: f64 = 0.10;
 const REPLAY_SUMMARY: &str = "profile_export_aiperf.json";
-/// The least score of a task that they do not list.
+/// The least score of a task that InferenceX's thresholds do not list.
 const LEAST_SCORE: f64 = 0.85;
 
 /// A JSON file's one object.
@@ -43,7 +43,7 @@ pub fn agentic_row(row: &Params, env: &Env) -> Option<String> {
     too_many_errors(errors?, successes + errors?, env)
 }
 
-/// The same, going by the replay's own summaries in the job's `agentic_*` artifact.
+/// Why an agentic job failed, going by the replay's summaries in its `agentic_*` artifact.
 pub fn agentic_replay(artifact: &Path, env: &Env) -> Option<String> {
     let files = walkdir::WalkDir::new(artifact).sort_by_file_name().into_iter().flatten();
     let summaries: Vec<_> =

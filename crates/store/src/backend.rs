@@ -12,7 +12,7 @@ pub struct Stat {
 }
 
 pub trait Backend: Send + Sync {
-    /// What messages call it.
+    /// The backend's name in messages.
     fn name(&self) -> String;
     /// The names directly in a folder; none if it does not exist.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
@@ -23,7 +23,7 @@ pub trait Backend: Send + Sync {
     /// Writes a file durably, replacing any of that name.
     fn put(&self, path: &str, content: &mut dyn Read) -> io::Result<()>;
     fn delete(&self, path: &str) -> io::Result<()>;
-    /// Lets the group write in these folders, which exist or not, if it may write above them.
+    /// Lets the group write in those of `folders` that exist, if it may write in the folder above each.
     fn share(&self, _folders: &[String]) {}
     /// Called for a file that exists and that a new record is about to rely on.
     fn rely_on(&self, _path: &str) -> io::Result<()> {
@@ -54,7 +54,7 @@ pub fn make_folder(folder: &Path) -> io::Result<()> {
 
 /// If a group may write in the folder above, gives it the same rights here, whatever the umask says.
 ///
-/// Only the owner can, and only on a file system that has permissions, so failure is no error.
+/// Only the owner can do this, and only on a file system that has permissions, so failure is no error.
 pub fn share_with_group(path: &Path) {
     const GROUP_WRITE: u32 = 0o020;
     let (Some(Ok(above)), Ok(own)) = (path.parent().map(fs::metadata), path.symlink_metadata()) else {

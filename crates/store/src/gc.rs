@@ -42,7 +42,7 @@ struct Candidate {
     record_status: RecordStatus,
     name: RecordName,
     size: u64,
-    /// By its own date or by its file's, whichever is later: a clock may be wrong, and an import is dated back.
+    /// The age by the record's date or its file's, whichever is later: a clock may be wrong, and imports are backdated.
     age: Duration,
     record: Option<Record>,
     blobs: HashSet<Digest>,
@@ -84,7 +84,7 @@ impl Inventory {
         Ok(())
     }
 
-    /// Counts a record as a user of its blobs, and gives them.
+    /// Counts a record as a user of its blobs, and returns them.
     fn use_blobs(&mut self, index: usize, namespace: &Namespace, record: &Record) -> Result<HashSet<Digest>> {
         if let Entry::Vacant(slot) = self.sources.entry(record.sources) {
             match namespace.sources(record) {
@@ -155,7 +155,7 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Drops the records that `goes` picks, given the store's size so far, and then the blobs that nothing uses.
+    /// Drops the records that `should_drop` picks, given the store's size so far, and then the unused blobs.
     fn collect(
         mut self,
         namespaces: &[Arc<Namespace>],
@@ -212,7 +212,7 @@ impl Inventory {
 }
 
 fn delete_blob(namespace: &Namespace, path: &str) -> Result<()> {
-    // A writer may have made it young again since the listing.
+    // A writer may have stored the blob again since the listing.
     if !namespace.is_local {
         let stat = namespace.backend.stat(path).context(namespace.failed("read"))?;
         if stat.is_none_or(|stat| stat.modified.elapsed().unwrap_or_default() < GRACE) {

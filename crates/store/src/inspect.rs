@@ -9,7 +9,7 @@ use ixbuild_core::error::Result;
 
 use crate::{Loaded, Namespace, Record, RecordName, RecordStatus, Scope, Store, Unreadable};
 
-/// An attempt that is on record.
+/// An attempt that has a record in the store.
 pub struct Listed {
     pub name: RecordName,
     pub record_status: RecordStatus,
@@ -21,14 +21,14 @@ impl Listed {
         self.namespace.record(self.record_status, &self.name)
     }
 
-    /// Whether a later release wrote it, which is no damage.
+    /// Whether a later release wrote the record, which is then unreadable but not damaged.
     pub fn is_newer(&self) -> Result<bool> {
         self.namespace.is_newer(self.record_status, &self.name)
     }
 }
 
 pub struct Damage {
-    /// Its job, if the record can be read.
+    /// The result's job or, if the record cannot be read, its fingerprint.
     pub label: String,
     pub scope: Scope,
     pub what: String,
@@ -37,7 +37,7 @@ pub struct Damage {
 }
 
 impl Store {
-    /// The attempts that this scope can read, newest first. Of copies, this machine's is given.
+    /// The attempts that this scope can read, newest first. Of several copies, this machine's is returned.
     pub fn attempts(
         &self,
         record_statuses: &[RecordStatus],
@@ -56,7 +56,7 @@ impl Store {
         Ok(all)
     }
 
-    /// Reads every result whole, here or in the shared store. Gives how many are sound, and the others.
+    /// Reads every result whole, here or in the shared store. Returns how many are sound, and the others.
     pub fn verify(&self, shared: bool) -> Result<(usize, Vec<Damage>)> {
         let (mut sound, mut damaged) = (0, Vec::new());
         for namespace in self.all_namespaces(shared)? {
@@ -89,7 +89,7 @@ impl Store {
         Ok((sound, damaged))
     }
 
-    /// Fetches the shared results that this scope reads. Gives how many, and the damaged ones.
+    /// Fetches the shared results that this scope reads. Returns how many, and the damaged ones.
     pub fn pull(&self, wanted: impl Fn(&RecordName) -> bool) -> Result<(usize, Vec<String>)> {
         let (_writing, mut copied, mut damaged) = (self.writing()?, 0, Vec::new());
         for scope in HashSet::from([self.scope.clone(), Scope::Trusted]) {
@@ -103,7 +103,7 @@ impl Store {
     }
 }
 
-/// The blobs that explain a result, and that it can be served without.
+/// Verifies the blobs that only explain a result, and that it can be served without.
 fn check_the_rest(namespace: &Namespace, record: &Record, checked: &mut HashSet<Digest>) -> Loaded<()> {
     let own = [
         (record.log, "its log"),

@@ -46,10 +46,10 @@ pub const WORK: &str = "work";
 /// In `.ixcache`: the folders that jobs run in.
 pub const JOBS: &str = "jobs";
 
-/// Whose results these are. It decides what a command reads, and where it writes.
+/// Whose results these are. The scope decides what a command reads, and where it writes.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Scope {
-    /// This machine's own. They are never shared.
+    /// This machine's own results, which are never shared.
     Unscoped,
     Trusted,
     Named(String),
@@ -108,7 +108,7 @@ pub struct Store {
     /// Git tracks `folder`, so what it holds may have come with anyone's commit.
     pub is_tracked: bool,
     pub scope: Scope,
-    /// Is told how many old results have had their fingerprints derived, and of how many.
+    /// Called with how many old results have had their fingerprints derived, and how many there are.
     pub on_upgrade: fn(usize, usize),
     mirrored: Option<Arc<Mirrored>>,
     local: Arc<dyn Backend>,
@@ -172,7 +172,7 @@ impl Store {
         })
     }
 
-    /// Puts the results that only some work tree's `.ixcache` has out of the reach of `git clean`.
+    /// Copies results that only a work tree's `.ixcache` has into the git directory, where `git clean` spares them.
     pub fn absorb(&self) -> Result<()> {
         let Some(mirrored) = &self.mirrored else { return Ok(()) };
         let moving = || format!("cannot copy the results in {STORE_FOLDER} to {}", self.home.display());
@@ -292,7 +292,7 @@ impl Store {
         tree.written_with(files).inspect(|bytes| self.cache(written::NAME, bytes));
     }
 
-    /// Finds out, before anything is spent, whether results can be stored.
+    /// Checks that results can be stored, before any job runs.
     pub fn prove_writable(&self) -> Result<()> {
         let _writing = self.writing()?;
         for namespace in [&self.own].into_iter().chain(&self.own_remote) {
@@ -327,7 +327,7 @@ impl Store {
         self.own_remote.as_ref().map_or(Ok(()), |remote| remote.copy_in(&self.own, record).map(drop))
     }
 
-    /// Copies the results that one namespace has and another lacks. Gives how many, and the damaged ones.
+    /// Copies the results that one namespace has and another lacks. Returns how many, and the damaged ones.
     pub fn copy_missing(
         from: &Namespace,
         to: &Namespace,

@@ -16,11 +16,11 @@ use super::VERSION_FOLDER;
 use super::backend::{Backend, Folder, PARTIAL, Stat, make_folder, unless_absent};
 
 pub struct Mirrored {
-    /// In the git directory.
+    /// The store in the git directory.
     pub durable: Folder,
     /// This work tree's `.ixcache`.
     mirror: Folder,
-    /// Those of the clone's other work trees.
+    /// The `.ixcache` of each of the clone's other work trees.
     pub others: Vec<Folder>,
     /// The git directory can be written. If not, results go to the mirror alone.
     pub is_writable: bool,
@@ -48,7 +48,7 @@ impl Mirrored {
         [&self.durable, &self.mirror]
     }
 
-    /// The mirrors with records that the git directory lacks: downloaded ones, or those of release 0.1.0. One that
+    /// The mirrors with records that the git directory lacks: downloaded ones, or those of release 0.1.0. A mirror that
     /// git tracks may have come with anyone's commit, and is left out.
     pub fn with_news(&self) -> io::Result<Vec<&Folder>> {
         let is_tracked = |mirror: &Folder| {

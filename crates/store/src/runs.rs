@@ -1,7 +1,7 @@
-//! How far a scope had come when each run ended. A run that reuses a result does not store it again, so this is what
-//! lets its id stand for all that it had.
+//! How far a scope had come when each run ended. A run does not store the results that it reuses, so this mark is what
+//! lets its id stand for those too.
 //!
-//! Each mark is an empty file, named by the run's [`tag`] and the highest [rank](super::RecordName::rank) that it knew.
+//! A mark is an empty file, named by the run's [`short_hash`] and the highest [rank](super::RecordName::rank) it knew.
 
 use ixbuild_core::error::{Context, Result};
 

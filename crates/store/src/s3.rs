@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 
 use super::backend::{Backend, Stat};
 
-/// A file above this size is sent in parts of it.
+/// A larger file is sent in parts of this size.
 const PART_BYTES: usize = 16 << 20;
 /// Any one of these sets says where credentials come from. With part of one, the client would ask the instance's metadata.
 const CREDENTIALS: [&[&str]; 5] = [
@@ -86,7 +86,7 @@ impl Bucket {
     }
 }
 
-/// With credentials or an endpoint of its own, the store takes none of those that are meant for jobs.
+/// The `AWS_*` variables for the store. `IXBUILD_AWS_*` credentials or endpoints replace those meant for jobs.
 fn aws_variables(variables: &Env) -> BTreeMap<&str, &String> {
     let starting = |prefix: &'static str| {
         let named =

@@ -19,7 +19,7 @@ use tempfile::TempPath;
 pub use self::log::{Access, Kind, Reader, Version};
 use self::log::{Config, Log};
 
-/// Empty where the processor or the C library is not supported.
+/// The preloaded library. Empty where the processor or the C library is not supported.
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/observer.so"));
 const MARKER: &[u8; 24] = b"ixbuild observer config\0";
 pub const PRELOAD: &str = "LD_PRELOAD";
@@ -63,7 +63,7 @@ impl Tracer {
         Ok(Self { log, library: file.into_temp_path() })
     }
 
-    /// The value of [`PRELOAD`] that has a command traced, given the one that it would have had.
+    /// The value of [`PRELOAD`] under which a command is traced, given the value that it would have had.
     pub fn preload(&self, own: Option<&str>) -> OsString {
         let mut value = OsString::from(own.map(|own| format!("{own}:")).unwrap_or_default());
         value.push(&self.library);

@@ -1,7 +1,7 @@
 //! The memory that a job's processes log to. `library/observer.h` declares the same layout.
 //!
-//! It is a System V segment: a process attaches to it by number, with no file that could be missing or fill a disk, and
-//! the kernel frees it when the last process has gone.
+//! The log is a System V segment: a process attaches to it by number, with no file that could be missing or fill a
+//! disk, and the kernel frees it when the last process has gone.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,7 +15,7 @@ use nix::libc;
 const TABLE_BYTES: usize = 17 << 20;
 /// Room for about a million paths. Only the pages that are used take memory.
 const RECORD_BYTES: usize = 128 << 20;
-/// Enough for a few thousand paths.
+/// The bytes that are paged in ahead of the job: enough for a few thousand paths.
 const READY_TABLE_BYTES: usize = 80 << 10;
 const READY_RECORD_BYTES: usize = 384 << 10;
 
@@ -80,7 +80,7 @@ impl From<&std::fs::Metadata> for Version {
 pub struct Access {
     pub kind: Kind,
     pub reader: Reader,
-    /// Absolute, and otherwise as the process spelled it.
+    /// The path, made absolute but otherwise as the process spelled it.
     pub path: PathBuf,
     /// The file's version at that moment, if the process asked for its content or its status.
     pub version: Option<Version>,
@@ -187,7 +187,7 @@ impl Log {
         let end = (self.length().load(Ordering::Relaxed) as usize).min(RECORD_BYTES);
         let (mut accesses, mut offset) = (Vec::new(), 0);
         while offset + size_of::<Record>() < end {
-            // SAFETY: it lies within the segment, at a multiple of 8, and any bytes are a valid record.
+            // SAFETY: the record lies within the segment, at a multiple of 8, and any bytes are a valid record.
             let record = unsafe { &*self.record_at(offset) };
             let length = record.length as usize;
             // A process that is killed may leave the room that it reserved empty.

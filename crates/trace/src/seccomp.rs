@@ -24,7 +24,7 @@ use crate::log::{Kind, Log, Version};
 /// The first Linux that can let a filtered call go on, and that reports when a filter's last process has gone.
 const OLDEST_KERNEL: [u32; 2] = [5, 8];
 const PAGE: usize = 4096;
-/// With it, Linux 6.6 and later switch straight between the caller and the thread that answers.
+/// With this flag, Linux 6.6 and later switch straight between the caller and the thread that answers.
 const SYNCHRONOUS_WAKE_UP: u64 = 1;
 
 nix::ioctl_readwrite!(receive, b'!', 0, seccomp_notif);
@@ -41,7 +41,7 @@ enum Request {
 
 struct Listener {
     log: Arc<Log>,
-    /// With no request for a path that was missing.
+    /// What has been logged already. A path that was missing has no request.
     logged: Mutex<FxHashSet<(Option<Request>, PathBuf)>>,
 }
 
@@ -86,7 +86,7 @@ impl Listener {
             if waiting[0].revents().is_none_or(|events| !events.contains(PollFlags::POLLIN)) {
                 return;
             }
-            // SAFETY: it holds only numbers, and the kernel wants it zeroed.
+            // SAFETY: the struct holds only numbers, and the kernel wants it zeroed.
             let mut call: seccomp_notif = unsafe { std::mem::zeroed() };
             // SAFETY: as for `set_flags`.
             if unsafe { receive(filter.as_raw_fd(), &mut call) }.is_ok() {
@@ -102,7 +102,7 @@ impl Listener {
         }
     }
 
-    /// `None` if the caller's memory or folder cannot be read.
+    /// Logs one system call. `None` if the caller's memory or folder cannot be read.
     fn note(&self, call: &seccomp_notif) -> Option<()> {
         let (process, [first, second, third, ..]) = (Pid::from_raw(call.pid as i32), call.data.args);
         let (request, folder, address) = match i64::from(call.data.nr) {

@@ -18,12 +18,12 @@ use crate::value::{is_plain, pattern};
 
 #[derive(Default)]
 pub(super) struct Libraries {
-    /// Scripts whose words have yet to be taken.
+    /// Scripts that have yet to be searched for the names of functions.
     pub callers: Vec<Arc<Node>>,
     names: FxHashSet<String>,
     /// Words with holes, such as `run_$kind`.
     patterns: FxHashSet<String>,
-    /// The functions that do not count so far, each with its file.
+    /// The functions that nothing has named so far, each with its file.
     dormant: Vec<(Arc<Node>, Arc<Function>)>,
 }
 
@@ -60,7 +60,7 @@ impl Closure<'_, '_> {
         self.count_code(node, MODULE_BODY, &top);
     }
 
-    /// Counts the functions that the code so far may call. Says whether there were any.
+    /// Counts the functions that the code so far may call. Returns whether there were any.
     pub(super) fn reach_functions(&mut self) -> bool {
         if self.libraries.dormant.is_empty() {
             return false;

@@ -22,7 +22,7 @@ use crate::shell::Evaluator;
 use crate::value::{self as symbols, HOST, WORD};
 use crate::{Analyzer, Location, Note, NoteKind, mentions, recipe};
 
-/// A use that comes from no location is the request itself.
+/// All that a request leads to, memoised. A use whose `from` is `None` is of the requested file itself.
 pub fn of(files: &Rc<Files>, request: &Request) -> Arc<Tracked<Collected>> {
     files.memoize(&files.analyzer.memo.closures, request, || {
         let mut closure = Closure::new(files, &request.folder);
@@ -50,7 +50,7 @@ struct Closure<'w, 'a> {
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
     /// Folders that may have been added to `sys.path`.
     added: BTreeSet<Arc<str>>,
-    /// A folder that is not known has been.
+    /// A folder that is not known may have been added to `sys.path`.
     anywhere: bool,
 }
 
@@ -60,9 +60,9 @@ type Folder<'a> = (&'a str, Option<&'a Arc<Node>>);
 /// What is known of a text that is scanned.
 #[derive(Clone, Copy, Default)]
 struct Reading {
-    /// What it sources counts [by function](libraries).
+    /// The scripts that the text sources count [by function](libraries).
     finds_libraries: bool,
-    /// It is only read because its whole folder counts.
+    /// The text is only read because its whole folder counts.
     is_member: bool,
 }
 
@@ -133,7 +133,7 @@ impl<'w, 'a> Closure<'w, 'a> {
         self.guesses.extend(files.map(|(node, granularity)| (node, granularity, from.clone())));
     }
 
-    /// Follows all that the queue leads to, less the guesses.
+    /// Follows all that the queue leads to, except the guesses.
     fn exhaust_queue(&mut self) {
         loop {
             while let Some((node, granularity)) = self.queue.pop() {
@@ -143,7 +143,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                     self.collected.location = Some((node.path.clone(), 0));
                     self.visit(&node, granularity);
                     self.attribute(queued);
-                    // What it names comes from it, and it comes from what named it.
+                    // The uses of the file itself come from whatever named it.
                     for own in self.collected.uses[first..]
                         .iter_mut()
                         .filter(|own| own.of.path() == Some(&node.path))
@@ -169,7 +169,7 @@ impl<'w, 'a> Closure<'w, 'a> {
         }
     }
 
-    /// Notes that the code in hand led to the queue's files from `first` on.
+    /// Records the current location as the parent of the queued files from index `first` on.
     fn attribute(&mut self, first: usize) {
         for (node, _) in &self.queue[first..] {
             self.parents.entry(node.path.clone()).or_insert_with(|| self.collected.location.clone());
@@ -188,17 +188,17 @@ impl<'w, 'a> Closure<'w, 'a> {
 
     fn scan_file(&mut self, node: &Arc<Node>, text: &str, is_member: bool) {
         self.libraries.callers.push(node.clone());
-        // Any other may be sourced itself, by code that calls what it does not name.
+        // A script without `#!` may be sourced itself, by code that calls functions which the script does not name.
         let is_program = text.starts_with("#!") && self.files.script(node).is_ok();
         self.scan_part(node, None, text, Reading { finds_libraries: is_program, is_member });
     }
 
-    /// As [`Closure::scan`], through the memo. `part` is the text's digest, unless that is the whole file.
+    /// As [`Closure::scan`], memoised. `part` is the text's digest, or `None` if the text is the whole file.
     fn scan_part(&mut self, node: &Arc<Node>, part: Option<Digest>, text: &str, reading: Reading) {
         let key = (&node.path, part, self.folder, reading.is_member);
         let scanned = self.files.memoize(&self.analyzer.memo.scans, key, || {
             let mut closure = Closure::new(self.files, self.folder);
-            // The text comes from this read, which an entry must rest on too.
+            // The text comes from this file, so the memo entry must depend on its content.
             _ = self.files.content(node);
             closure.scan(text, path::parent(&node.path), reading);
             let named = closure
@@ -397,7 +397,7 @@ impl<'w, 'a> Closure<'w, 'a> {
         let top = &[("", Some(self.files.root()))];
         let (word, folders) = inside.as_deref().map_or((word, folders), |inside| (inside, top));
         for (folder, node) in if anywhere { top } else { folders } {
-            // Most words are no paths, and their first name tells.
+            // Most words are no paths, which their first component shows cheaply.
             let first = word.split('/').next().unwrap_or(word);
             if symbols::is_plain(word)
                 && !matches!(first, "" | "." | "..")
@@ -407,7 +407,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             let joined = path::join(folder, word.trim_start_matches("./"));
             let nodes = if symbols::is_plain(word) {
-                // It may be a file to write, whose folder must be there.
+                // The word may name a file to write, whose folder must exist.
                 if word.contains('/') {
                     let above = self
                         .files
@@ -428,7 +428,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             } else {
                 Vec::new()
             };
-            // A folder above the text's own is where it looks for things, not something that it reads.
+            // A folder that contains the scanned file is a place to look in, not something that is read whole.
             let counts = |node: &Arc<Node>| match node.kind {
                 Kind::Folder => {
                     folders_too

@@ -19,17 +19,17 @@ pub(super) struct Loaded {
     module: Arc<Module>,
     roots: Vec<Arc<str>>,
     executable: bool,
-    /// It may be read as text, so its docstrings count too.
+    /// The file may be read as text, so its docstrings count too.
     is_whole: bool,
-    /// It counts by its bytes, and so needs no entry here.
+    /// The file counts by its bytes, and so needs no entry for its meaning.
     is_hashed: bool,
-    /// The module's, less the imports of subcommands that it is not run with.
+    /// The module's facts, without the imports of subcommands that it is not run with.
     facts: Facts,
     is_followed: bool,
 }
 
 impl Loaded {
-    /// Whether it may add to a table that another file takes modules from.
+    /// Whether this file may add to a dictionary from which `other` takes the names of modules to import.
     fn may_extend_table_of(&self, other: &Self) -> bool {
         let is_named =
             |table: &String| !self.module.only_read.contains(table) && self.module.names.all.contains(table);
@@ -54,7 +54,7 @@ impl Closure<'_, '_> {
             return self.imports(node, &module.facts, &roots, true);
         }
         let mut facts = module.facts.clone();
-        // A file that knows where it lies, and starts programs, may start itself with another subcommand.
+        // A file that uses `__file__` and starts programs may start itself with another subcommand.
         let first_argument = first_argument.filter(|_| !(facts.finds_itself && facts.spawns));
         if first_argument.is_some_and(|first| facts.keep_subcommand(first)) {
             self.collected.assume(format!("no other code changes the arguments of {}", node.path));
@@ -71,7 +71,7 @@ impl Closure<'_, '_> {
         });
     }
 
-    /// Follows the modules that have been loaded since the last call. Says whether there were any.
+    /// Follows the modules that have been loaded since the last call. Returns whether there were any.
     pub(super) fn follow_modules(&mut self) -> bool {
         let mut all = std::mem::take(&mut self.python);
         for index in 0..all.len() {
@@ -99,7 +99,7 @@ impl Closure<'_, '_> {
         self.imports(node, facts, roots, false);
         let named = self.queue.len();
         self.python_data(node, facts);
-        // What a chosen file names is its own, like the data beside a setup script.
+        // Only a chosen file may lead to other chosen files, as a setup script does to the data beside it.
         let chooses = !self.analyzer.is_chosen(&node.path);
         let chosen =
             self.queue.extract_if(named.., |(file, _)| chooses && self.analyzer.is_chosen(&file.path));
@@ -164,7 +164,7 @@ impl Closure<'_, '_> {
         }
     }
 
-    /// What a Python file's literals name.
+    /// Queues the files that a Python file's literals and globs name.
     fn python_data(&mut self, node: &Node, module: &Facts) {
         let home = path::parent(&node.path);
         let folders = self.places([&**self.folder].into_iter().chain(path::ancestors(&node.path)));
@@ -184,7 +184,7 @@ impl Closure<'_, '_> {
         }
     }
 
-    /// What it may import by a path, or by a computed name.
+    /// Queues the files that a module may import by a path, or by a computed name.
     fn computed_imports(&mut self, node: &Node, module: &Facts, roots: &[Arc<str>]) {
         for name in &module.loaded_files {
             let files = self.files.matching(&format!("{HOST}/{name}"));

@@ -22,7 +22,7 @@ use crate::{Analyzer, Dependencies};
 /// How many entries one key has, each for other trees.
 const VERSIONS: usize = 4;
 
-/// A value, with the reads that it rests on. It names files by their paths, since a node belongs to one tree.
+/// A value, with the reads that it depends on. The value names files by path, since a node belongs to one tree.
 #[derive(Debug)]
 pub struct Tracked<T> {
     pub(crate) value: T,
@@ -39,7 +39,7 @@ impl<T> Deref for Tracked<T> {
 
 struct MemoEntry<T> {
     tracked: Arc<Tracked<T>>,
-    /// By this command.
+    /// This command has used the entry.
     is_used: AtomicBool,
 }
 
@@ -74,9 +74,9 @@ impl<T> Table<T> {
 pub struct Memo {
     pub(crate) reads: reads::Reads,
     pub(crate) parsed: Parsed,
-    /// By a job's entry point. Only these are saved.
+    /// Analyses by a job's entry point. Only this table is saved.
     pub(crate) jobs: Table<Dependencies>,
-    /// By request.
+    /// Closures by request.
     pub(crate) closures: Table<Collected>,
     /// What a file's text names, and what a script reaches when a program starts it: by the file and the job's folder.
     pub(crate) scans: Table<Scanned>,

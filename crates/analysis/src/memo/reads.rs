@@ -1,5 +1,5 @@
-//! Reads of a tree: what was asked, and a digest of the answer. Each distinct read has a number, and is tried once
-//! against any tree, however many results rest on it.
+//! Reads of a tree: what was asked, and a digest of the answer. Each distinct read has a number, and is checked at most
+//! once against a tree, however many results depend on it.
 
 use std::hash::Hash;
 use std::sync::{Arc, RwLock};
@@ -14,7 +14,7 @@ use crate::Analyzer;
 
 const UNPOISONED: &str = "no thread panics under this lock";
 
-/// Each is a method of [`Files`](crate::files::Files).
+/// The kinds of read. Each is a method of [`Files`](crate::files::Files).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Question {
     Node,
@@ -77,7 +77,7 @@ pub type Read = (Query<Box<str>>, Answer);
 pub type ReadId = u32;
 pub type ReadSet = roaring::RoaringBitmap;
 
-/// Every read so far, of any tree. Its position is its id.
+/// Every read so far, of any tree. A read's position is its id.
 #[derive(Default)]
 pub struct Reads(RwLock<IndexSet<Read, FxBuildHasher>>);
 
@@ -99,7 +99,7 @@ impl Reads {
     }
 }
 
-/// The reads that have been tried against one tree.
+/// The reads that have been repeated on one tree, by whether they gave the same answer.
 #[derive(Default)]
 pub struct Verdicts {
     same: RwLock<ReadSet>,
@@ -107,7 +107,7 @@ pub struct Verdicts {
 }
 
 impl Analyzer {
-    /// One of these reads that gives another answer here.
+    /// One of `reads` that gives another answer in this tree.
     pub(crate) fn failed_read(&self, reads: &ReadSet) -> Option<ReadId> {
         let Verdicts { same, different } = &self.verdicts;
         let untried = reads - &*same.read().expect(UNPOISONED);
@@ -127,7 +127,7 @@ impl Analyzer {
         failed
     }
 
-    /// It covers all that the method of [`Files`](crate::files::Files) tells its caller.
+    /// Answers a query. The answer must cover all that the method of [`Files`](crate::files::Files) returns.
     pub(crate) fn answer(&self, &Query { question, folder, text }: &Query<&str>) -> Answer {
         let tree = &*self.tree;
         let facts = |node: &Arc<Node>| {
@@ -161,7 +161,7 @@ impl Analyzer {
         }
     }
 
-    /// What follows `start` in the names of a folder.
+    /// What follows `start` in each name of a folder that begins with it.
     pub(crate) fn rests_after<'n>(
         &'n self,
         folder: &'n Node,

@@ -15,7 +15,7 @@ use super::reads::{Read, Reads};
 use super::{Memo, MemoEntry, ReadSet, Table, Tracked};
 use crate::{Dependencies, Missing, Note};
 
-/// Entries that this command has not used are kept too, up to as many as it has, or this many.
+/// Entries that this command has not used are saved too: as many as it has used, or this many if that is more.
 const SPARE_ENTRIES: usize = 2500;
 
 /// The fields of a manifest entry, whose own serialised form needs a self-describing format.
@@ -53,7 +53,7 @@ fn items<T: Clone>(positions: &[usize], table: &[T]) -> Vec<T> {
     positions.iter().map(|&position| table[position].clone()).collect()
 }
 
-/// It fails for another build and for damage alike.
+/// Covers the build too, so that one check refuses both damage and another build's memo.
 fn seal(build: Digest, body: &[u8]) -> Digest {
     Digest::of_parts([build, Digest::of(body)])
 }

@@ -16,17 +16,17 @@ const MOST_STEPS: usize = 8;
 struct Uses<'a> {
     bindings: usize,
     value: Option<&'a Expr>,
-    /// It is the first of the names that its value is unpacked into.
+    /// The name is the first of several that its value is unpacked into.
     is_unpacked: bool,
-    /// How often it is used in some way that could change the table that it holds. A call of it is one.
+    /// How often the name is used in a way that could change the dictionary that it holds. Calls count too.
     open_uses: usize,
-    /// The function whose first parameter it is.
+    /// The function that has this name as its first parameter.
     parameter_of: Option<&'a str>,
-    /// The first argument of a call of it.
+    /// The first argument of the last call of this name.
     called_with: Option<&'a Expr>,
 }
 
-/// The one argument of `X.split(..)` or `X.partition(..)`, with `X`.
+/// The receiver and the separator of `X.split(..)` or `X.partition(..)`.
 fn split_by(expression: &Expr) -> Option<(&Expr, &str)> {
     let call = expression.as_call_expr()?;
     let method =
@@ -78,7 +78,7 @@ impl<'a> Constants<'a> {
         self.0.entry(name).or_default()
     }
 
-    /// Reads a table, and leaves it as it is.
+    /// Visits a dictionary that is only read, so that the use is not an open one.
     fn look_into(&mut self, table: &'a Expr) {
         match table {
             Expr::Name(name) => _ = self.uses(&name.id),
@@ -90,7 +90,7 @@ impl<'a> Constants<'a> {
         }
     }
 
-    /// The names that it uses, and only in ways that leave a table as it is.
+    /// The names that the module uses only in ways that cannot change a dictionary.
     pub fn only_read(&self) -> FxHashSet<String> {
         self.0.iter().filter(|(_, uses)| uses.open_uses == 0).map(|(name, _)| (*name).to_owned()).collect()
     }
@@ -145,7 +145,7 @@ impl<'a> Constants<'a> {
         name.ends_with(".py").then(|| name.to_owned())
     }
 
-    /// Adds the names of the tables that it looks into to `tables`.
+    /// Every text that an expression can be, if all are known. Adds the dictionaries consulted to `tables`.
     pub fn texts_of(&self, expression: &Expr, tables: &mut Vec<String>) -> Option<Vec<String>> {
         self.follow(expression, tables, MOST_STEPS)
     }

@@ -18,27 +18,27 @@ use super::constants::{Constants, index_into_arguments, is_of_sys};
 #[derive(Debug, Default, Clone)]
 pub struct Facts {
     pub imports: Vec<Import>,
-    /// What it starts by `-m`, each with its first argument if that is a literal.
+    /// The modules that the code starts with `-m`, each with its first argument if that is a literal.
     pub modules_run: Vec<(String, Option<String>)>,
-    /// The names of the Python files that it imports by their paths.
+    /// The names of the Python files that are imported by path.
     pub loaded_files: Vec<String>,
-    /// With a hole for each interpolation and wildcard. Docstrings are left out.
+    /// String literals, with a hole for each interpolation and wildcard. Docstrings are left out.
     pub literals: Vec<String>,
-    /// It imports by a name that is only known at run time.
+    /// The code imports by a name that is only known at run time.
     pub dynamic: bool,
-    /// It reads its own text, comments and all.
+    /// The code reads its own text, comments and all.
     pub reads_itself: bool,
-    /// The tables that it takes the names of modules from.
+    /// The dictionaries from which the names of modules are taken.
     pub tables: Vec<String>,
-    /// It starts other programs.
+    /// The code starts other programs.
     pub spawns: bool,
-    /// It changes `sys.path`.
+    /// The code changes `sys.path`.
     pub edits_path: bool,
-    /// It asks where it lies itself.
+    /// The code uses `__file__`.
     pub finds_itself: bool,
-    /// It looks for files beside itself without naming them.
+    /// The code looks for files beside itself without naming them.
     pub lists_own_folder: bool,
-    /// Patterns that it seeks in every folder below the current one.
+    /// Globs that are matched in every folder below the current one.
     pub globs: Vec<String>,
 }
 
@@ -46,11 +46,11 @@ pub struct Facts {
 pub struct Finder<'c> {
     pub facts: Facts,
     constants: &'c Constants<'c>,
-    /// It only serves to look at one expression, and does not ask about that one's parts again.
+    /// This finder only examines one expression for `is_own_path`, and must not ask that of its parts again.
     is_nested: bool,
-    /// Variables that hold the file's own place.
+    /// Variables that hold a path made from `__file__`.
     places: Vec<String>,
-    /// Where the strings stand that cannot be paths.
+    /// The offsets of the strings that are keys or are compared, and so are no paths.
     labels: std::collections::HashSet<usize>,
 }
 
@@ -60,12 +60,12 @@ pub struct Import {
     pub level: u32,
     pub module: String,
     pub names: Vec<String>,
-    /// It happens only if the program's first argument is this.
+    /// The import happens only if the program's first argument is this.
     pub subcommand: Option<String>,
 }
 
 impl Facts {
-    /// Drops the imports of other subcommands, if this is one. Says whether it is.
+    /// If `name` is a subcommand, drops the imports of the other subcommands and returns true.
     pub fn keep_subcommand(&mut self, name: &str) -> bool {
         let is_one = self.imports.iter().any(|import| import.subcommand.as_deref() == Some(name));
         self.imports.retain(|import| !is_one || import.subcommand.as_ref().is_none_or(|own| own == name));
@@ -99,7 +99,7 @@ impl<'c> Finder<'c> {
         inner.facts.finds_itself && inner.facts.literals.is_empty()
     }
 
-    /// A list that may start another Python.
+    /// Examines a list that may be the command line of another Python.
     fn command_line(&mut self, words: &[Expr]) {
         let mut is_python = false;
         for (at, pair) in words.windows(2).enumerate() {
@@ -107,7 +107,7 @@ impl<'c> Finder<'c> {
             let is_interpreter = is_of_sys(&pair[0], "executable") || path::name(&text).starts_with("python");
             is_python = is_interpreter || is_python && text.starts_with('-');
             if text == "-m" {
-                // With a known package before its hole, it is any module below that.
+                // A name such as `pkg.{x}` stands for any module below the package.
                 let is_below =
                     |name: &String| name.split(HOST).next().is_some_and(|start| start.contains('.'));
                 let below = || Some(vec![text_of(&pair[1]).filter(is_below)?]);

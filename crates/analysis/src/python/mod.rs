@@ -1,4 +1,4 @@
-//! A Python module by its meaning: its code less comments and blank lines, and apart from that its docstrings.
+//! A Python module by its meaning: its code without comments and blank lines, and separately its docstrings.
 
 mod constants;
 mod facts;
@@ -20,13 +20,13 @@ use self::names::Names;
 
 #[derive(Debug, Default)]
 pub struct Module {
-    /// Of all but comments and `docstrings`.
+    /// A digest of everything but comments and `docstrings`.
     code: Digest,
-    /// Those that nothing sees unless it asks for them, by the name of their function or class. The module's has none.
+    /// The docstrings that only count if code asks for them, by function or class. The module's has an empty name.
     docstrings: IndexMap<String, Digest>,
     pub facts: Facts,
     pub names: Names,
-    /// The names that it uses only in ways that leave a table as it is.
+    /// The names that the module uses only in ways that cannot change a dictionary.
     pub only_read: FxHashSet<String>,
 }
 
@@ -56,7 +56,7 @@ impl Module {
         Some(Self { facts: finder.facts, only_read: constants.only_read(), ..module })
     }
 
-    /// Of its code, and of the docstrings of the functions and classes that `is_read` picks by their names.
+    /// A digest of the code, and of the docstrings of the functions and classes whose names `is_read` accepts.
     pub fn digest(&self, is_read: impl Fn(&str) -> bool) -> Digest {
         let read = self.docstrings.iter().filter(|(name, _)| is_read(name));
         Digest::of_parts(
@@ -65,7 +65,7 @@ impl Module {
     }
 }
 
-/// `skipped` is in order, and each of its ranges takes the end of its line along.
+/// Hashes the tokens, except comments and the sorted ranges of `skipped`, each with the line break after it.
 fn digest_of(source: &str, tokens: &[Token], skipped: &[TextRange]) -> Digest {
     let (mut is_skipping, mut open_strings, mut end) = (false, 0, 0);
     let code = tokens
@@ -98,14 +98,14 @@ fn docstring(body: &[Stmt]) -> Option<TextRange> {
     body.first()?.as_expr_stmt().filter(|first| first.value.is_string_literal_expr()).map(Ranged::range)
 }
 
-/// The docstrings that nothing sees, unless their function or class is handed on.
+/// Collects the docstrings that nothing reads unless their function or class is passed as an object.
 #[derive(Default)]
 struct Docstrings<'a>(Vec<(&'a str, TextRange)>);
 
 impl<'a> StatementVisitor<'a> for Docstrings<'a> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
-            // A decorator or a base class may read it.
+            // A decorator or a base class may read the docstring, which then counts as code.
             Stmt::FunctionDef(function) if function.decorator_list.is_empty() => {
                 self.0.extend(docstring(&function.body).map(|range| (&*function.name, range)))
             }

@@ -11,7 +11,7 @@ const DOCSTRING_READERS: &str = "__doc__ doctest fire getdoc help inspect pydoc"
 #[derive(Debug, Default)]
 pub struct Names {
     pub all: FxHashSet<String>,
-    /// Those that are handed on as objects, as in `register(tool)`, and not only called.
+    /// The names that are passed as objects, as in `register(tool)`, and not only called.
     pub objects: FxHashSet<String>,
 }
 
@@ -44,7 +44,7 @@ impl Names {
 impl<'a> Visitor<'a> for Names {
     fn visit_alias(&mut self, alias: &'a Alias) {
         self.all.insert(alias.name.to_string());
-        // What becomes of it under its other name is not followed.
+        // Uses of the alias are not followed, so it may be passed anywhere.
         self.objects.extend(alias.asname.as_ref().map(|_| alias.name.to_string()));
     }
 

@@ -18,7 +18,7 @@ pub enum Code {
 }
 
 impl Resolver<'_, '_> {
-    /// Counts what an argument names, and gives the code in that.
+    /// Counts what an argument names, and returns the scripts and recipes among that.
     pub fn code_in(&mut self, argument: &Text, followed: bool) -> Vec<Code> {
         let runnable = self.cached(PathQuery::Passed, argument, |this| this.count_passed(argument));
         let code = |(node, word): (&Arc<Node>, &Text)| match recipe::split(word) {
@@ -28,7 +28,7 @@ impl Resolver<'_, '_> {
         runnable.nodes.iter().zip(&runnable.texts).filter_map(code).collect()
     }
 
-    /// Gives the recipes and scripts that an argument names, each with the word that does. All else just counts.
+    /// Returns the YAML files and scripts that an argument names, each with its word, and counts all other files.
     fn count_passed(&mut self, argument: &Text) -> PathResult {
         let mut runnable = PathResult::default();
         for version in self.symbols.versions(&bare(argument)) {
@@ -44,7 +44,7 @@ impl Resolver<'_, '_> {
                     }
                 }
             }
-            // The folder of a file that it is to write must be in the scratch folder too.
+            // The argument may be a file to write, whose folder must then be in the scratch folder.
             let folder = path::parent(version.rsplit('=').next().unwrap_or_default());
             for folder in self
                 .look_up(folder, Access::Tested)
@@ -62,7 +62,7 @@ impl Resolver<'_, '_> {
         runnable
     }
 
-    /// A program is given a YAML file, and may run the commands in it.
+    /// Counts a YAML file that a program is given, and returns the commands in it that the program may run.
     fn pass_recipe(&mut self, node: &Arc<Node>, selector: Option<&str>, followed: bool) -> Option<Code> {
         let selector = selector.and_then(|selector| self.symbols.known(selector)).map(String::from);
         self.request(node, Granularity::Recipe { selector: selector.clone(), commands_followed: true });
@@ -82,7 +82,7 @@ impl Resolver<'_, '_> {
         Some(words.skip_while(|word| matches!(*word, "env" | "-S")).map(Text::from).collect())
     }
 
-    /// What runs a file. Bash runs text with no `#!` line itself.
+    /// The program that runs a file. Bash runs text with no `#!` line itself.
     pub fn interpreter(&mut self, node: &Node) -> Option<Text> {
         self.shebang(node)?.into_iter().next()
     }

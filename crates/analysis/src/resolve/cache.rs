@@ -24,29 +24,29 @@ pub type ContextKey = (Text, u128, u128);
 pub struct LookupCache {
     all: FxHashMap<ContextKey, Rc<CacheEntry<Context>>>,
     current: Option<(ContextKey, Rc<CacheEntry<Context>>)>,
-    /// The answer to most questions.
+    /// The empty result, which most queries share.
     nothing: Rc<CacheEntry<PathResult>>,
-    /// Counts evaluations.
+    /// The number of the current evaluation.
     turn: u64,
-    /// What is counted now is kept apart from the evaluation.
+    /// A lookup is being recorded, so what is counted goes to its cache entry and not straight to the evaluation.
     is_nested: bool,
     /// How often an answer has depended on the job's outputs.
     pub job_specific: usize,
 }
 
 pub struct Context {
-    /// The workspace's folders that it may be, unless it could be anywhere.
+    /// The workspace's folders that the current folder may be. `None` if it could be anywhere.
     folders: Option<Vec<Arc<Node>>>,
-    /// The first names of the copies below it.
+    /// The first components of the copies below the current folder.
     copied: Vec<String>,
-    /// The first names of the absolute paths that lead into the workspace.
+    /// The first components of the absolute paths that lead into the workspace.
     tops: Vec<String>,
     results: RefCell<PathResults>,
 }
 
 type PathResults = FxHashMap<(PathQuery, Text), Rc<CacheEntry<PathResult>>>;
 
-/// What is asked of a text. One that can lead to a Python module holds the value of `PYTHONPATH`.
+/// What is asked about a text. A query that can lead to a Python module holds the value of `PYTHONPATH`.
 #[derive(PartialEq, Eq, Hash)]
 pub enum PathQuery {
     Absolute,
@@ -58,7 +58,7 @@ pub enum PathQuery {
     Forgotten,
     ImportFolders,
     ConsoleScript(Text),
-    /// It holds the value of `PATH`.
+    /// Holds the value of `PATH`.
     OnPath(Text),
     Scan(Text),
     ScanCode(Text, bool),
@@ -73,12 +73,12 @@ pub struct PathResult {
     pub texts: Vec<Text>,
 }
 
-/// A value, with all that working it out added to an evaluation.
+/// A cached value, with all that computing it added to the evaluation, so that this can be replayed.
 pub struct CacheEntry<T> {
     value: T,
     collected: Option<Box<(Collected, Log)>>,
     forgotten: Vec<Text>,
-    /// It rests on nothing that is the job's own.
+    /// The value depends on neither the job's numbers nor its outputs, so it holds for other jobs.
     is_general: bool,
     used_in: Cell<u64>,
 }
@@ -124,7 +124,7 @@ impl LookupCache {
 }
 
 impl Resolver<'_, '_> {
-    /// `work` may add to what is found, but must change nothing else.
+    /// The cached answer to a query, or else that of `work`, which may collect but must change nothing else.
     pub fn cached(
         &mut self,
         query: PathQuery,
@@ -153,7 +153,7 @@ impl Resolver<'_, '_> {
     fn record<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Rc<CacheEntry<T>> {
         let own_facts = |this: &Self| (this.symbols.numbers.questions_asked(), this.lookups.job_specific);
         let (before, forgotten) = (own_facts(self), self.symbols.forgotten.len());
-        // It must collect even what the evaluation has already, since others will rely on it.
+        // Start empty: the entry must hold even what this evaluation has collected already, since others reuse it.
         let inner = Collected { location: self.collected.location.clone(), ..Collected::default() };
         let (outer, outer_log) = (replace(self.collected, inner), self.files.swap_log(Log::default()));
         let was_nested = replace(&mut self.lookups.is_nested, true);
@@ -171,7 +171,7 @@ impl Resolver<'_, '_> {
         })
     }
 
-    /// Whether something that was kept holds for this evaluation. If so, it counts for it from here on.
+    /// Whether a cache entry holds for this evaluation. If so, replays what it collected, once per evaluation.
     fn reuse<T>(&mut self, entry: &CacheEntry<T>) -> bool {
         let is_counted = !self.lookups.is_nested && entry.used_in.get() == self.lookups.turn;
         if !is_counted && entry.is_general {
@@ -187,7 +187,7 @@ impl Resolver<'_, '_> {
         is_counted || entry.is_general
     }
 
-    /// Paths mean the same wherever this is the same.
+    /// A key that is equal wherever paths mean the same.
     pub fn context_key(&self) -> ContextKey {
         (self.folder.clone(), self.mounts.digest, self.fs.copies_digest)
     }

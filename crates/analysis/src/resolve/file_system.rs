@@ -17,11 +17,11 @@ use crate::{Lack, Missing};
 pub struct Copy {
     pub to: String,
     pub from: Arc<Node>,
-    /// Its files count already.
+    /// The copied files have been counted.
     taken: bool,
 }
 
-/// What the job may have done to its files so far. It only grows.
+/// What the job may have done to its files so far. Nothing is ever removed from it.
 #[derive(Default)]
 pub struct FileSystem {
     /// Rises with every change.
@@ -30,12 +30,12 @@ pub struct FileSystem {
     pub has_unknown_writes: bool,
     /// Absolute paths that may have been written, or removed.
     pub changed: FxHashSet<Text>,
-    /// Those of them that have symbols and still single files out, each with whether it covers what is below it.
+    /// The changed paths that have symbols but still single files out, each with whether it covers all below it.
     patterns: Vec<(Text, bool)>,
     /// The arguments of programs, which may have made files of those names.
     pub given: FxHashSet<Text>,
     pub copies: Vec<Copy>,
-    /// A digest of them.
+    /// A digest of `copies`.
     pub copies_digest: u128,
     /// Scripts that are absent, each with whether the job needs it.
     missing: Vec<(Missing, bool)>,
@@ -47,7 +47,7 @@ pub struct FileSystem {
     pub visited: Vec<Text>,
     /// The mounts of every container so far.
     pub mounts: Vec<(String, String)>,
-    /// The folders that they start in.
+    /// The folders that those containers start in.
     pub container_folders: Vec<Text>,
 }
 
@@ -89,8 +89,8 @@ impl FileSystem {
         self.changed.iter().any(|changed| path::ancestors(changed).chain([&**changed]).any(fits))
     }
 
-    /// Whether a write or removal that says little of its path may have been of this one. A path that is wholly
-    /// unknown is taken for the host's.
+    /// Whether a write or removal of a partly known path may have hit this one. A path that is wholly unknown is taken
+    /// to lie outside the workspace.
     pub fn may_have_hit(&self, absolute: &str) -> bool {
         let may_hit = |inexact: &str| {
             inexact.contains(char::is_alphanumeric) && pattern::fits(inexact, inner(absolute))
@@ -133,7 +133,7 @@ impl Resolver<'_, '_> {
         }
     }
 
-    /// The places that a write to this path reaches through links. Its folder goes into the scratch folder.
+    /// The paths that a write to `absolute` reaches through links. Adds its folder to the scratch folder.
     fn behind_links(&mut self, absolute: &str) -> Vec<Text> {
         let Some(written) = path::below(absolute, WORKSPACE) else { return Vec::new() };
         let (folder, name) = path::split(written);

@@ -15,7 +15,7 @@ use crate::{Note, NoteKind};
 
 /// What running a path may run.
 pub enum Target {
-    /// `altered` if the job may have written to it.
+    /// A file of the workspace, which is `altered` if the job may have written to it.
     File {
         node: Arc<Node>,
         name: Text,
@@ -83,7 +83,7 @@ impl Resolver<'_, '_> {
         hole(if from_repository { COMPUTED } else { HOST })
     }
 
-    /// What running or sourcing a path may run. If it is surely absent and `needed`, the job is blocked.
+    /// What running or sourcing a path may run. A script that is surely absent is reported if it is `needed`.
     pub fn targets(&mut self, field: &Text, needed: bool) -> Vec<Target> {
         let mut targets = Vec::new();
         let mut absent = Vec::new();
@@ -158,7 +158,7 @@ impl Resolver<'_, '_> {
         found.texts.clone()
     }
 
-    /// `-f`, `-d` and their kin.
+    /// Evaluates a file test such as `-f` or `-d`.
     pub fn test_file(&mut self, operator: &str, field: &Text) -> Truth {
         let any = self.symbols.any_field(field);
         let options = self.symbols.options(&any);
@@ -186,13 +186,13 @@ impl Resolver<'_, '_> {
             {
                 Truth::Maybe
             }
-            // What the job has written is known by other names than those of links.
+            // Writes are recorded under their real paths, so a path through a link cannot be checked against them.
             _ if !self.fs.changed.is_empty()
                 && resolved.through.iter().any(|node| node.kind == Kind::Link) =>
             {
                 Truth::Maybe
             }
-            // It may lead out of a folder that the job has made.
+            // The `..` may lead out of a folder that the job has made.
             None if inside.contains("..") => Truth::Maybe,
             None => {
                 self.collected.add(tidy(inside), Level::Absent);

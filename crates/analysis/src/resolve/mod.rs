@@ -1,7 +1,7 @@
 //! From the words of a script to the files of the workspace: through the current folder, mounts, copies and links.
 //!
-//! It knows nothing of control flow, and cannot change a shell's state. It adds to what has been collected, and to the
-//! model of what the job has done to its files.
+//! The resolver knows nothing of control flow, and cannot change a shell's state. It adds to what has been collected,
+//! and to the model of what the job has done to its files.
 
 mod arguments;
 mod cache;
@@ -48,7 +48,7 @@ pub struct Resolver<'r, 'a> {
     pub python_path: Text,
     /// The command runs on every path through the script.
     pub is_certain: bool,
-    /// Its failure is tested for, and so need not be the job's.
+    /// The command's failure is tested for, and so need not fail the job.
     pub may_fail: bool,
     pub symbols: &'r mut Symbols,
     pub fs: &'r mut FileSystem,

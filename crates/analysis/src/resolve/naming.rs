@@ -19,7 +19,7 @@ impl Resolver<'_, '_> {
         self.cached(PathQuery::Nodes(access), text, find).nodes.clone()
     }
 
-    /// Counts whatever a text without choices names, and gives that.
+    /// Counts whatever a text without choices names, and returns those nodes.
     pub fn mention(&mut self, text: &Text, access: Access) -> Vec<Arc<Node>> {
         let count =
             |this: &mut Self| PathResult { nodes: this.count_path(text, access), ..PathResult::default() };
@@ -32,7 +32,7 @@ impl Resolver<'_, '_> {
         nodes
     }
 
-    /// Texts that differ have most of their words in common, so those that take any work are remembered.
+    /// Counts what one word names. Texts share most of their words, so each word that may name a file is cached.
     fn count_word(&mut self, word: &str, access: Access) {
         if !self.names_no_file(word) {
             self.mention(&word.into(), access);
@@ -53,7 +53,7 @@ impl Resolver<'_, '_> {
         if access == Access::Environment && self.analyzer.is_chosen(recipe::split(text).0) {
             return;
         }
-        // It asks for no more than one variant.
+        // `FILE:VARIANT` in a variable must not make the whole file count, so the file is only tested for.
         if let (Access::Environment, (file, Some(_))) = (access, recipe::split(text)) {
             return self.count_argument(file, Access::Tested);
         }
@@ -89,7 +89,7 @@ impl Resolver<'_, '_> {
         self.scan_shell(text, false);
     }
 
-    /// `is_whole` if no other code runs in its shell, so that it calls only those functions of a library that it names.
+    /// Scans shell code. With `is_whole`, no other code runs in its shell, so it calls only the functions it names.
     pub fn scan_shell(&mut self, text: &Text, is_whole: bool) {
         if !text.is_empty() {
             let query = PathQuery::ScanCode(self.python_path.clone(), is_whole);

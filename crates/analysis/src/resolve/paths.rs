@@ -17,25 +17,25 @@ use crate::{Note, NoteKind};
 /// Why a path is looked up, which decides how far a hole in it widens and how a file there counts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Access {
-    /// It is run or sourced.
+    /// The file is run or sourced.
     Executed,
-    /// A text tool or a redirection reads it.
+    /// A text tool or a redirection reads the file.
     Read,
-    /// It is read for its size or a checksum, so nothing that it names is.
+    /// The file is read for its size or a checksum, so the files that it names do not count.
     Measured,
-    /// A tool reads all below it.
+    /// A tool reads everything below the folder.
     Searched,
-    /// It is a whole argument of some program.
+    /// The path is a whole argument of some program.
     Argument,
-    /// It is a word inside some text.
+    /// The path is a word inside some text.
     Named,
-    /// It is in a program's environment.
+    /// The path is in a program's environment.
     Environment,
-    /// Only its existence is asked. It counts by content unless something else makes it count.
+    /// The path is tested for existence. A file there counts by content, unless it counts in some other way.
     Tested,
 }
 
-/// An absolute path as one from the workspace, if it lies there.
+/// An absolute path made relative to the workspace, if it lies there.
 pub fn inside(absolute: &str) -> Option<&str> {
     path::below(absolute, WORKSPACE).map(|rest| rest.trim_start_matches('/'))
 }
@@ -107,7 +107,7 @@ impl Resolver<'_, '_> {
         paths
     }
 
-    /// As [`Resolver::absolute`], from memory.
+    /// As [`Resolver::absolute`], cached.
     pub fn places(&mut self, text: &Text) -> Rc<CacheEntry<PathResult>> {
         self.cached(PathQuery::Absolute, text, |this| PathResult {
             texts: this.absolute(text).into_iter().map(Text::from).collect(),
@@ -153,11 +153,11 @@ impl Resolver<'_, '_> {
         sources
     }
 
-    /// What a workspace path may be. A leading slash marks one that could start anywhere.
+    /// The nodes that a workspace path may be. A leading slash marks a path that could start anywhere.
     pub fn nodes_at(&mut self, source: &str, access: Access) -> Vec<Arc<Node>> {
         if symbols::is_plain(source) {
             let found = self.collected.find(self.files, source);
-            // It may lead out of a folder that the job has made.
+            // The `..` may lead out of a folder that the job has made.
             let tidied =
                 || source.contains("..").then(|| self.collected.find(self.files, &tidy(source))).flatten();
             return found.or_else(tidied).into_iter().cloned().collect();
@@ -208,7 +208,7 @@ impl Resolver<'_, '_> {
             self.take_workspace("a path is not known");
             return Vec::new();
         }
-        // The numbers that were left open may rule these out.
+        // Some file matches with digits in general, so the job's actual numbers must decide.
         if pattern.contains(is_number) && !self.files.matching(&pattern).is_empty() {
             return self.nodes_at(&self.symbols.spell(&source), access);
         }

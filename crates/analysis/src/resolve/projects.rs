@@ -11,7 +11,7 @@ use crate::collected::{Caller, Granularity};
 use crate::value::{Text, WORKSPACE};
 
 const PROJECT: &str = "pyproject.toml";
-/// What `uv run` and its kin read before they run anything.
+/// The files that `uv run` and similar tools read before they run anything.
 const LOCKS: [&str; 8] =
     [PROJECT, "uv.lock", "uv.toml", "poetry.lock", "pdm.lock", "Pipfile", "Pipfile.lock", ".python-version"];
 const SCRIPT_TABLES: [&[&str]; 2] = [&["project", "scripts"], &["tool", "poetry", "scripts"]];

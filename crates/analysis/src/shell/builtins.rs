@@ -14,7 +14,7 @@ use crate::value::{self as symbols, HOST, Join, OUTSIDE, Text, Truth, WORD, as_n
 pub(super) struct Call<'a> {
     pub name: &'a str,
     pub arguments: &'a [Text],
-    /// The assignments among the arguments of `export` and its kin.
+    /// The assignments among the arguments of `export`, `local` and the other declaration builtins.
     pub declared: Vec<Setting>,
 }
 
@@ -232,8 +232,8 @@ impl Interpreter<'_> {
         ExitStatus::UNKNOWN
     }
 
-    /// Of `set +e` and its kin only `+x` is modelled, so an option that was ever on may be either. One that is not
-    /// known turns on all.
+    /// Turns a shell option on. Turning one off is modelled only for `+x`, so an option that was ever on may be either.
+    /// An option that is not known turns on all.
     pub(super) fn turn_on(&mut self, option: &str) {
         let options = &mut self.state.options;
         match option {
@@ -318,7 +318,7 @@ impl Interpreter<'_> {
         ExitStatus::Code(0)
     }
 
-    /// The count that `shift`, `break` and their kin are given, if it is known.
+    /// The number that `shift`, `break`, `continue`, `return` or `exit` is given, if it is known.
     pub(super) fn count(&mut self, arguments: &[Text], default: usize) -> Option<usize> {
         arguments.first().map_or(Some(default), |count| self.store.symbols.known(count)?.parse().ok())
     }
@@ -422,7 +422,7 @@ fn is_simple_format(format: &str) -> bool {
     symbols::is_plain(format) && !format.replace("%s", "").replace("\\n", "").contains(['%', '\\'])
 }
 
-/// Whether `printf` is sure to take these: each conversion is of text, or every value is a number.
+/// Whether `printf` is sure to succeed: each conversion is of text, or every value is a number.
 fn cannot_fail(format: &str, values: &[Text]) -> bool {
     let are_numbers = || values.iter().all(|value| as_number(value).is_some() || decimal(value).is_some());
     let is_sure = |rest: &str| match rest

@@ -19,7 +19,7 @@ use crate::value::{COMPUTED, HOST, hole, many};
 const MOST_RECURSION: usize = 2;
 
 impl Interpreter<'_> {
-    /// A definition leaves no token, unless it is in doubt whether it happens.
+    /// Defines a function. That leaves a token only if the definition depends on an unknown condition.
     pub(super) fn define(&mut self, function: &Arc<Function>) {
         if !self.is_certain_since(self.process.unknown_branches_at_start) {
             self.residual.mark(Marker::Define);
@@ -112,7 +112,7 @@ impl Interpreter<'_> {
         let frame = self.frames.pop().expect("it was pushed above");
         self.land(frame.returned);
         self.state.pipeline = 0;
-        // Its local variables end here.
+        // The frame's local variables end here.
         if self.is_verbatim() {
             self.record(Reach::World, Tag::End, 0);
         }

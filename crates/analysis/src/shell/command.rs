@@ -108,7 +108,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// A call of a function leaves only the function's effects, and a silent builtin only what it records itself.
+    /// Records and runs a command. A function call leaves only its body's effects, and a silent builtin only its own.
     fn record_and_run(&mut self, fields: &Fields, declared: Vec<Setting>, has_prefix: bool) {
         let name = fields.first().filter(|&name| name.is_plain() && fields.term_of(0) == Some(name));
         let definitions = name.and_then(|name| self.state.functions.get(name)).cloned();
@@ -145,7 +145,7 @@ impl Interpreter<'_> {
             && simple.redirects.is_empty()
     }
 
-    /// The answer of a command that only answers: a test, or `true` or `false` as a condition.
+    /// The result of a command with no effect but its status: a test, or `true` or `false` as a condition.
     fn guard(&mut self, fields: &[Text]) -> Option<Truth> {
         let (name, arguments) = fields.split_first()?;
         if !matches!(&**name, "[" | "test" | "true" | "false") || self.state.functions.contains_key(name) {

@@ -79,7 +79,7 @@ impl Interpreter<'_> {
         })
     }
 
-    /// `&&` or `||`, of which either side can give the `deciding` answer alone.
+    /// Evaluates `&&` or `||`. Either side decides the result alone if it gives `deciding`.
     fn either(&mut self, left: &Test, right: &Test, deciding: Truth) -> Residue {
         let (first, first_residue) = self.test(left);
         if first == deciding {

@@ -50,12 +50,12 @@ pub enum Tag {
     Landing,
 }
 
-/// How far an entry reaches.
+/// How far an effect reaches.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub enum Reach {
-    /// It only shapes the entries within it, and means nothing without any.
+    /// The entry only groups the entries within it, and means nothing without any.
     Structure,
-    /// It may print or change the shell, but changes nothing outside.
+    /// The effect may print or change the shell, but changes nothing outside.
     Shell,
     World,
 }
@@ -63,15 +63,15 @@ pub enum Reach {
 /// One effect, for people.
 #[derive(Debug, Clone, PartialEq)]
 pub struct EffectLine {
-    /// How many conditions, loops and shells it stands in.
+    /// How many conditions, loops and shells enclose the effect.
     pub depth: usize,
     pub words: Vec<String>,
     pub at: Location,
-    /// It only introduces the deeper lines after it.
+    /// The line only introduces the deeper lines after it.
     pub is_heading: bool,
 }
 
-/// A place in the list.
+/// A position in the list of effects.
 #[derive(Clone, Copy)]
 pub struct Mark {
     entries: usize,
@@ -124,7 +124,7 @@ impl Effects {
         bytes(&self.entries).into()
     }
 
-    /// The lines, less headings with nothing under them. An `if` stays for its `else`.
+    /// The lines, without headings that have nothing under them. An empty `if` stays if it has an `else`.
     pub fn into_lines(self) -> Vec<EffectLine> {
         let mut kept: Vec<EffectLine> = Vec::new();
         for line in self.lines.into_iter().rev() {

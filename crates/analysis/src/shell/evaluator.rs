@@ -23,12 +23,12 @@ const MOST_BYTES: usize = 16 << 20;
 /// How often a job is evaluated again with more of its unset variables taken for unknown.
 const MOST_RETRIES: usize = 8;
 
-/// What it keeps between evaluations only saves time: each gives the same result as it would alone.
+/// Evaluates jobs. What it keeps between evaluations only saves time, and never changes a result.
 pub struct Evaluator<'a> {
     files: Rc<Files<'a>>,
     symbols: Symbols,
     lookups: LookupCache,
-    /// Its evaluations list their effects for people.
+    /// Evaluations also list their effects for people.
     pub lists_effects: bool,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Evaluator<'a> {
         Self { files, symbols: Symbols::default(), lookups: LookupCache::default(), lists_effects: false }
     }
 
-    /// Starts on a job.
+    /// Starts on a job, and returns its shape.
     pub fn import(&mut self, job: &EntryPoint) -> Shape {
         let is_digest = |(name, value): &(&String, &String)| {
             value.len() == 64
@@ -127,12 +127,12 @@ impl<'a> Evaluator<'a> {
         self.symbols.numbers.take_conditions()
     }
 
-    /// Whether evaluations that were made for another job of this one's shape hold for it too.
+    /// Whether the current job can share evaluations that were made for another job of the same shape.
     pub fn meets(&self, conditions: &[Condition]) -> bool {
         self.symbols.numbers.meet(conditions)
     }
 
-    /// It has run out of symbols, so its last result may be wider than a new evaluator's.
+    /// Whether the symbols have run out, so that the last result may be wider than a new evaluator's.
     pub fn has_overflowed(&self) -> bool {
         self.symbols.is_full()
     }

@@ -1,6 +1,6 @@
 //! Running programs: finding the one that a name stands for, and following those that have no model.
 //!
-//! Such a program may read any file that its arguments, input or environment name, and may run any script among them.
+//! A program with no model may read any file that its arguments, input or environment name, and run any such script.
 
 use ixbuild_core::tree::path;
 
@@ -12,7 +12,7 @@ use crate::mentions::{self, is_python, is_shell};
 use crate::resolve::{Access, Code, Target};
 use crate::value::{Text, Truth, WORKSPACE, bare};
 
-/// Python's `-m` or `-c`, then the module, code or script, and then the arguments of that.
+/// Splits Python's command line: `m` or `c` if it has that option, the module, code or script, and its arguments.
 fn command_line(mut arguments: &[Text]) -> (Option<char>, Option<Text>, &[Text]) {
     while let Some((word, rest)) = arguments.split_first() {
         let Some(letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()) else {
@@ -82,7 +82,7 @@ impl Interpreter<'_> {
                 for test in rest.iter().filter(|word| &**module == "unittest" && !word.starts_with('-')) {
                     self.resolver().python_module(test, Caller::Unknown);
                 }
-                // `timeit` and its kin run the code that they are given.
+                // Modules such as `timeit` run the code that they are given.
                 rest.iter()
                     .filter(|word| word.contains("import "))
                     .for_each(|code| self.resolver().python_code(code));
@@ -101,7 +101,7 @@ impl Interpreter<'_> {
     }
 
     pub(super) fn unknown_program(&mut self, name: &Text, arguments: &[Text]) {
-        // It may be a wrapper, as `mpirun` and `numactl` are, around a command that is.
+        // The program may wrap a shell or Python, as `mpirun` and `numactl` do.
         let wrapped = arguments
             .iter()
             .map(|argument| path::name(argument))
@@ -130,7 +130,7 @@ impl Interpreter<'_> {
         self.state.status = self.outside_effects();
     }
 
-    /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
+    /// Counts what a program's arguments name. `followed` says that the program's code is in the workspace.
     pub(super) fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
         for (index, argument) in arguments.iter().enumerate() {
             self.fs.given.insert(argument.clone());
@@ -156,7 +156,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// One of a recipe's commands, with the variables that the recipe sets.
+    /// Evaluates a command that a program may run from a recipe, with the variables that the recipe sets.
     fn call_back(&mut self, command: &str, folder: &Text, env: &[(String, String)]) {
         let run = |this: &mut Self| {
             for (name, value) in env {
@@ -167,7 +167,7 @@ impl Interpreter<'_> {
                 this.store.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
             }
             this.inherit_unknown_variables();
-            // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
+            // The command's paths may start from the recipe's folder or the workspace, as well as from here.
             let folders = [WORKSPACE.into(), folder.clone(), this.state.folder.clone()];
             if !command.split_whitespace().any(|word| word.starts_with('/') && mentions::is_shell_name(word))
             {

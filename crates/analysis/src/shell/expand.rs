@@ -28,9 +28,9 @@ pub(super) enum Mode {
 pub(super) struct Builder {
     mode: Mode,
     fields: Vec<Text>,
-    /// The current field, while it is one text as it was given.
+    /// The current field while it is a single interned text, which saves copying it.
     whole: Option<Text>,
-    /// The current field, once it has more to it.
+    /// The current field once it has several parts.
     current: String,
     /// The current field exists even if it is empty, because it has quotes.
     started: bool,
@@ -98,7 +98,7 @@ impl Builder {
         text
     }
 
-    /// Adds text whose wildcards are live.
+    /// Adds unquoted text, whose wildcards take effect.
     fn push_bare(&mut self, text: &str) {
         let start = self.spelt().len();
         self.wild.extend(text.match_indices(is_wild).map(|(at, _)| start + at));
@@ -123,7 +123,7 @@ impl Interpreter<'_> {
                     term.push(END);
                 }
             } else if term[start..].contains(UNQUOTED) {
-                // Its fields depend on `IFS`, and on the files that there are now.
+                // The word's fields depend on `IFS`, and on the files that exist now.
                 let own = term.split_off(start);
                 let split =
                     digest(&format!("{has_quotes} {} {own}", self.store.describe_separators(&self.state)));
@@ -140,7 +140,7 @@ impl Interpreter<'_> {
         Fields { texts: builder.fields.into(), term: term.into() }
     }
 
-    /// Does all that expanding these words would, if that is no more than reading variables.
+    /// If expanding these words only reads variables, does those reads and returns true.
     pub(super) fn skim(&mut self, words: &[Word]) -> bool {
         let parts = || words.iter().flat_map(|word| &word.0);
         let is_simple =
@@ -163,21 +163,21 @@ impl Interpreter<'_> {
         self.single(word, Mode::Text)
     }
 
-    /// A word that is not split. It is one more operand of the operation in hand.
+    /// Expands a word without splitting it, and adds it to the current operation's operands.
     pub(super) fn single(&mut self, word: &Word, mode: Mode) -> Text {
         let (text, term) = self.word(word, mode);
         self.operands.push(&term);
         text
     }
 
-    /// A word that is not split, with its term.
+    /// Expands a word without splitting it, and returns its term too.
     pub(super) fn word(&mut self, word: &Word, mode: Mode) -> (Text, String) {
         let (mut builder, mut term) = (Builder::new(mode), String::with_capacity(64));
         self.add_with_term(&mut builder, word, &mut term);
         (self.store.symbols.bounded(builder.take()), term)
     }
 
-    /// Says whether the word is a whole list, whose term has its own [`END`]s.
+    /// Adds a word and its term. Returns whether the word is a whole list, whose term has its own [`END`]s.
     fn add_with_term(&mut self, builder: &mut Builder, word: &Word, term: &mut String) -> bool {
         if let ([part @ WordPart { piece: Piece::Parameter(parameter), quoted: true, .. }], Mode::Fields) =
             (&word.0[..], builder.mode)
@@ -209,7 +209,7 @@ impl Interpreter<'_> {
         false
     }
 
-    /// Names a part by its spelling and its operands.
+    /// The term of a part whose value is not known, made from its spelling and its operands.
     fn term_of_operation(&mut self, part: &WordPart, mode: Mode) -> String {
         let spelling = match &part.piece {
             Piece::Arithmetic(arithmetic) => Some(&arithmetic.spelling),
@@ -231,10 +231,10 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Adds a spelling to the operation in hand, with whatever it may read that its syntax tree does not.
+    /// Adds a spelling to the current operation, with the variables that it may read and its syntax tree omits.
     pub(super) fn read_spelling(&mut self, spelling: &Spelling) {
         self.operands.push_token(spelling.shape);
-        // Its holes are those of the code that the last recorded command was given.
+        // Holes in a spelling come from the code that the last recorded command was given.
         if !symbols::is_plain(&spelling.text) {
             self.operands.push_token(self.clock());
         }
@@ -252,7 +252,7 @@ impl Interpreter<'_> {
         word.0.iter().for_each(|part| _ = self.add_part(builder, part, quoted || part.quoted, nested));
     }
 
-    /// Gives the term of a part that only passes a value on.
+    /// Adds one part of a word. Returns its term if the part only passes a value on.
     fn add_part(
         &mut self,
         builder: &mut Builder,
@@ -322,7 +322,7 @@ impl Interpreter<'_> {
         None
     }
 
-    /// `$(...)`. One that only asks, as `$(date)` does, is no effect: its commands go into its term, and count only if
+    /// Expands `$(...)`. A pure query such as `$(date)` is no effect: its commands go into its term, and count only if
     /// that is used.
     fn output_of(&mut self, block: &[Statement]) -> (Text, String) {
         let mark = self.mark();
@@ -413,7 +413,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// With another `IFS`, the pieces are known but not their number.
+    /// Adds text that is split by an unusual `IFS`. The pieces may be known, but not their number.
     fn add_oddly_split(&mut self, builder: &mut Builder, text: &str, separators: &str) {
         let known = self.store.symbols.known(text).filter(|_| symbols::is_plain(separators)).map(Text::from);
         match known {

@@ -68,7 +68,7 @@ impl Interpreter<'_> {
                 return;
             }
             Statement::Timed(inner, is_posix) => {
-                // What has no effect still takes time.
+                // The entry is kept even if the command has no effect, since it still takes time.
                 let mark = self.open(Reach::World, Tag::Timed, (*is_posix).into(), |_| "time".to_owned());
                 let outer = std::mem::replace(&mut self.process.is_timed, true);
                 self.marked(Marker::Timed, |this| this.statement(inner));
@@ -121,7 +121,7 @@ impl Interpreter<'_> {
         self.residual.mark(Marker::End);
     }
 
-    /// The status is about to be used as a value.
+    /// Makes the exit status an operand of the current operation.
     pub(super) fn read_status(&mut self) {
         self.status_reads += 1;
         self.operands.push_token(self.state.status.token());
@@ -148,13 +148,13 @@ impl Interpreter<'_> {
         }
     }
 
-    /// The operation in hand may end the shell.
+    /// Records that the current operation may end the shell.
     pub(super) fn may_abort(&mut self) {
         self.record(Reach::Shell, Tag::Abort, self.operands.digest());
         self.may_end_early();
     }
 
-    /// Evaluation goes on, which can only reach more.
+    /// Notes that the shell may end here. Evaluation goes on, which can only reach more.
     fn may_end_early(&mut self) {
         self.process.aborted = true;
         if !self.state.traps.is_empty() {
@@ -162,7 +162,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// The shell may end in the state that it has now.
+    /// Adds the current state to those in which the shell may end.
     pub(super) fn may_end(&mut self) {
         let logs = [STDOUT, STDERR].map(|stream| self.is_log(stream) && self.process.logs_at_exit[stream]);
         let process = &mut self.process;
@@ -196,7 +196,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// `condition` is a digest of what decides between them.
+    /// Evaluates both arms and joins their states. `condition` is a digest of what decides between them.
     pub(super) fn both(
         &mut self,
         condition: Token,
@@ -223,13 +223,13 @@ impl Interpreter<'_> {
         self.store.join(&mut self.state, joined, Join::Arms, condition);
     }
 
-    /// Something that the operation in hand, or the last recorded command, may do.
+    /// Evaluates both arms of a choice that the current operation, or the last recorded command, makes.
     pub(super) fn perhaps(&mut self, one: impl FnOnce(&mut Self), other: impl FnOnce(&mut Self)) {
         self.operands.push("");
         self.both(self.terms().label(self.outcome(), || "it comes to that".to_owned()), one, other);
     }
 
-    /// Something that a program may do on the side. What it prints is lost among the program's own output, or kept.
+    /// Evaluates code that a program may run. Its output is not captured, and may go elsewhere than to the log.
     pub(super) fn maybe(&mut self, inner: impl FnOnce(&mut Self)) {
         let process = &mut self.process;
         let outer = (
@@ -241,7 +241,7 @@ impl Interpreter<'_> {
         (self.process.capturing, self.process.logs, self.process.is_output_imprecise) = outer;
     }
 
-    /// Does `act` for whichever of the options is the real one.
+    /// Evaluates `act` for each option as an alternative, since exactly one of them is the real one.
     pub(super) fn for_any<T>(&mut self, options: &[T], act: &mut dyn FnMut(&mut Self, &T)) {
         match options {
             [] => {}
@@ -276,7 +276,7 @@ impl Interpreter<'_> {
         self.name_status();
     }
 
-    /// Runs `inner` in a copy of the shell, and gives what it printed if that is captured.
+    /// Runs `inner` in a copy of the shell, and returns what it printed if that is captured.
     pub(super) fn subshell(&mut self, shell: Shell, inner: impl FnOnce(&mut Self)) -> Text {
         let parent = self.state.clone();
         let child = self.process.child(shell, self.frames.len());
@@ -298,7 +298,7 @@ impl Interpreter<'_> {
         let ended = std::mem::replace(&mut self.state, parent);
         let process = std::mem::replace(&mut self.process, outer);
         self.entered = None;
-        // One that never ends is killed, and what it printed by then is not known.
+        // A subshell that never ends is killed, and what it printed by then is not known.
         self.state.status = if process.aborted || !ended.live {
             ended.status.join(ExitStatus::UNKNOWN)
         } else {

@@ -7,7 +7,7 @@ use super::state::{ExitStatus, State, mix};
 use crate::value::{Join, Truth, is_many};
 
 impl Interpreter<'_> {
-    /// Whether every path from where `unknown_branches` was this comes here, unless it ends the shell.
+    /// Whether every path from a point with this many `unknown_branches` comes here, unless it ends the shell.
     pub(super) fn is_certain_since(&self, unknown_branches: u32) -> bool {
         let has_returned =
             self.frames[self.process.first_own_frame..].last().is_some_and(|frame| frame.returned.live);
@@ -20,12 +20,12 @@ impl Interpreter<'_> {
             && !self.has_left_loop()
     }
 
-    /// Whether some path has left a loop's body, and has yet to land.
+    /// Whether some path has taken a `break` or `continue` whose target is still ahead.
     fn has_left_loop(&self) -> bool {
         self.process.loops.iter().any(|exits| exits.broken.live || exits.continued.live)
     }
 
-    /// The state that a jump takes along. A certain jump leaves no effect, since the commands that it skips leave none.
+    /// The state to take to a jump's target. A certain jump leaves no effect, as the commands it skips leave none.
     pub(super) fn take_off(&mut self, is_certain: bool) -> State {
         if !is_certain {
             self.record(Reach::Shell, Tag::Jump, 0);
@@ -33,7 +33,7 @@ impl Interpreter<'_> {
         State { jumps: if is_certain { 0 } else { self.clock() }, ..self.state.clone() }
     }
 
-    /// Goes on with the paths that have jumped here too.
+    /// Joins the paths that have jumped here into the current state.
     pub(super) fn land(&mut self, jumped: State) {
         if jumped.live && (jumped.jumps != 0 || self.state.live) {
             self.record(Reach::Shell, Tag::Landing, jumped.jumps);
@@ -150,7 +150,7 @@ impl Interpreter<'_> {
             let target = if call.name == "break" { &mut exits.broken } else { &mut exits.continued };
             self.store.gather(target, leaving.clone());
         }
-        // With no loop of its own, it does nothing in some subshells and ends others.
+        // Outside any loop of this process, the jump does nothing in some subshells and ends others.
         if open == 0 {
             self.may_abort();
         }

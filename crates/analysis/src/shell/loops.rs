@@ -21,7 +21,7 @@ const ROUNDS_BEFORE_WIDENING: usize = 3;
 #[derive(Default)]
 struct Carried {
     slots: IndexSet<usize>,
-    /// Those that no command of the loop reads. They count only where they are read after it.
+    /// The slots that no command of the loop reads. They count only where they are read after it.
     unread: IndexSet<usize>,
     arguments: bool,
 }
@@ -125,7 +125,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Records what the carried values are on `entry` and after a round. Says whether this round has changed any other.
+    /// Records the carried values on `entry` and after a round. Returns whether this round added to `carried`.
     fn carry(&mut self, carried: &mut Carried, [entry, start]: [&State; 2], reads_before: usize) -> bool {
         let size = |carried: &Carried| (carried.slots.len(), carried.unread.len(), carried.arguments);
         let before = size(carried);
@@ -227,7 +227,7 @@ impl Interpreter<'_> {
         });
     }
 
-    /// Tests the condition, lets the paths on which it fails leave, and runs the body on the rest. Says whether the
+    /// Tests the condition, lets the paths on which it fails leave, and runs the body on the rest. Returns whether the
     /// loop's course is still known.
     fn while_round(
         &mut self,

@@ -61,7 +61,7 @@ fn dead() -> State {
 #[derive(Clone, Copy, PartialEq)]
 enum Shell {
     Same,
-    /// Its output is collected, as by `$(...)` or a pipe.
+    /// The shell's output is collected, as by `$(...)` or a pipe.
     Captured,
 }
 
@@ -76,50 +76,50 @@ struct Exits {
 /// A function or script being run.
 struct Frame {
     origin: Rc<SourceFile>,
-    /// Only to tell one function from another.
+    /// The function's address, which is only compared.
     function: Option<*const Function>,
     /// A digest of the function's name, and the line that calls it.
     name: Token,
     line: u32,
-    /// Where its local variables start in [`State::hidden`].
+    /// Where the frame's local variables start in [`State::hidden`].
     locals: usize,
-    /// How many unknown conditions its call depends on.
+    /// How many unknown conditions the call depends on.
     unknown_branches: u32,
     returned: State,
-    /// Some path has returned from it without a certain failure.
+    /// Some path has returned from the frame without a certain failure.
     may_succeed: bool,
 }
 
 /// What belongs to one shell process and does not vary with the path taken.
 struct Process {
     name: Text,
-    /// Where its frames start in [`Interpreter::frames`], those of the shell that it is a subshell of included.
+    /// Where the process's frames start in [`Interpreter::frames`]. A subshell's include those of its parent.
     first_frame: usize,
-    /// Where those start that it has entered itself. A `return` from an earlier one acts as `exit`.
+    /// Where the frames start that this process entered itself. A `return` from an earlier one acts as `exit`.
     first_own_frame: usize,
     loops: Vec<Exits>,
     exited: State,
     /// The last state that was joined into `exited`.
     last_exit: State,
-    /// It may end early, as under `set -e`.
+    /// The process may end early, as under `set -e`.
     aborted: bool,
-    /// Some path has left it without a certain failure.
+    /// Some path has left the process without a certain failure.
     may_succeed: bool,
     capturing: bool,
-    /// For standard output and standard error: the redirections in force lead it to the job's log, or nowhere.
+    /// For standard output and standard error: the redirections in force lead to the job's log, or nowhere.
     logs: [bool; 2],
-    /// `exec`, or unknown code, may have led it elsewhere for good.
+    /// For each stream: `exec`, or unknown code, may have redirected it for good.
     reopened: [bool; 2],
-    /// It led to the log wherever the shell may have ended, and so does for its traps.
+    /// For each stream: it led to the log wherever the shell may have ended, and so does for the traps.
     logs_at_exit: [bool; 2],
-    /// It is within `time`.
+    /// The current command is within `time`.
     is_timed: bool,
-    /// Its output may hold more, or less, than [`State::output`].
+    /// The real output may hold more, or less, than [`State::output`].
     is_output_imprecise: bool,
     input: Text,
     /// How many conditions the current command is part of.
     conditions: u32,
-    /// Whether the command that started it is part of one.
+    /// The command that started the process is part of a condition, so its failure is tolerated.
     tolerated: bool,
     unknown_branches_at_start: u32,
     mounts: Rc<Mounts>,
@@ -165,7 +165,7 @@ struct Interpreter<'a> {
     fs: FileSystem,
     effects: Effects,
     operands: Operands,
-    /// The variables that any command may read, and all of them.
+    /// Digests of the variables that any command may read, and of all variables.
     environment: Tally,
     all_variables: Tally,
     residual: Residual,
@@ -293,7 +293,7 @@ impl<'a> Interpreter<'a> {
         &self.frames[self.process.first_frame..]
     }
 
-    /// The innermost one, if this very process has entered it.
+    /// The innermost frame, if this very process entered it.
     fn own_frame(&mut self) -> Option<&mut Frame> {
         self.frames[self.process.first_own_frame..].last_mut()
     }

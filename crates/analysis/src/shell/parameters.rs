@@ -10,7 +10,7 @@ use super::term::{digest, is_exact};
 use crate::value::pattern::Pattern;
 use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
 
-/// What a parameter holds.
+/// The value of a parameter, and whether it is set.
 struct Held {
     items: Items,
     set: Truth,
@@ -133,7 +133,7 @@ impl Interpreter<'_> {
             self.may_abort();
             return self.add_items(builder, &kept, quoted);
         }
-        // Were it unknown, a script that is found by `${ROOT:-/workspace}` could be any, and all code would count.
+        // Assume the default. Otherwise a script found by `${ROOT:-/workspace}` could be any, and all code would count.
         let is_default_path = sign != '+'
             && self.store.symbols.spell(&other).contains('/')
             && matches!(&parameter.name, Name::Variable(name) if {
@@ -252,7 +252,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Makes some texts an operand, by their term.
+    /// Adds the term of `texts` to the current operation's operands.
     fn read_term(&mut self, term: &str, texts: &[Text]) {
         self.operands.push(term);
         if !term.is_ascii() && texts.iter().all(|text| is_exact(text)) {
@@ -261,7 +261,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// A variable, as an operand of the operation in hand.
+    /// Reads a variable, and adds it to the current operation's operands.
     pub(super) fn variable(&mut self, name: &Text) -> Variable {
         let variable = self.kept_by_bash(name).unwrap_or_else(|| self.ordinary_variable(name));
         self.operands.assumed += usize::from(variable.term.is_some() && variable.value.is_exact());
@@ -285,7 +285,7 @@ impl Interpreter<'_> {
         self.store.with_unknown(variable, was, || format!("${name}"))
     }
 
-    /// The variables that say where the shell is and what it has done.
+    /// A variable that bash sets itself, to say where the shell is and what it has done.
     fn kept_by_bash(&mut self, name: &str) -> Option<Variable> {
         let list =
             |items: Vec<Text>| Variable { value: Value::Array(items.into()), ..Variable::of("".into()) };
@@ -305,7 +305,7 @@ impl Interpreter<'_> {
                     mix(mix(self.state.status.token(), self.state.pipeline), self.clock()),
                 )
             }
-            // They hold words of an earlier command, which may have left no effect.
+            // These hold words of an earlier command, which may have left no effect.
             "_" | "BASH_COMMAND" => {
                 self.record_all_variables();
                 self.record(Reach::World, Tag::Verbatim, self.residual.digest());
@@ -438,7 +438,7 @@ impl Interpreter<'_> {
         Pattern::new(&self.store.symbols.known(&text)?).filter(|_| !self.state.options.unusual_tests)
     }
 
-    /// What `map` cannot work out of an option is a hole.
+    /// Applies `map` to each option of a text. An option for which it gives `None` becomes a hole.
     fn transform(&mut self, text: &Text, map: impl Fn(&str) -> Option<String>) -> Text {
         self.map_options(text, |this, option| {
             let symbols = &this.store.symbols;

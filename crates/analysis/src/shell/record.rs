@@ -19,7 +19,7 @@ use crate::value::{Text, Truth, is_many, is_symbol};
 pub(super) const STDOUT: usize = 0;
 pub(super) const STDERR: usize = 1;
 
-/// A digest of some of a state's variables, which follows the state at the cost of what changes.
+/// A digest of some of a state's variables. Updating it costs only as much as has changed.
 #[derive(Default)]
 pub(super) struct Tally {
     slots: Slots,
@@ -29,7 +29,7 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    /// Gives the slots whose share has changed.
+    /// Brings the digest up to date with `state`, and returns the slots whose share has changed.
     fn update(
         &mut self,
         store: &VariableStore,
@@ -105,7 +105,7 @@ impl Interpreter<'_> {
         self.effects.depth += 1;
     }
 
-    /// Starts something that holds other effects, up to [`Interpreter::close`].
+    /// Starts an effect that encloses others, up to [`Interpreter::close`].
     pub(super) fn open(
         &mut self,
         reach: Reach,
@@ -119,7 +119,7 @@ impl Interpreter<'_> {
         mark
     }
 
-    /// Takes it out again if nothing has happened in it.
+    /// Ends the effect opened at `mark`, or removes it if nothing has happened inside.
     pub(super) fn close(&mut self, mark: Mark, token: Token) {
         self.effects.depth -= 1;
         match self.clock() == mark.clock {
@@ -136,12 +136,12 @@ impl Interpreter<'_> {
         result
     }
 
-    /// Names what the operation in hand gives now.
+    /// A digest that identifies the result of the current operation at this point of the job.
     pub(super) fn outcome(&self) -> Token {
         mix(self.operands.digest(), self.clock())
     }
 
-    /// The term of one more value that the operation in hand, or the last recorded command, gives.
+    /// The term of one more value that the current operation, or the last recorded command, gives.
     pub(super) fn derived(&mut self, text: &Text) -> String {
         let mut term = String::new();
         if is_exact(text) {
@@ -160,7 +160,7 @@ impl Interpreter<'_> {
         Fields { texts: texts.into(), term: terms.collect::<String>().into() }
     }
 
-    /// An unknown status is from now on that of the operation in hand, or of the last recorded command.
+    /// Identifies an unknown exit status as that of the current operation, or of the last recorded command.
     pub(super) fn name_status(&mut self) {
         if let ExitStatus::Unknown(token) = self.state.status {
             self.state.status = ExitStatus::Unknown(mix(token, self.outcome()));
@@ -168,7 +168,7 @@ impl Interpreter<'_> {
         self.state.is_checked = false;
     }
 
-    /// Whether what is printed there surely goes to the job's log, or nowhere.
+    /// Whether a stream surely leads to the job's log, or nowhere.
     pub(super) fn is_log(&self, stream: usize) -> bool {
         self.process.logs[stream] && !self.process.reopened[stream]
     }
@@ -267,7 +267,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Says which of the things that the last recorded command may name the following effects are of.
+    /// Records which of the last command's possible meanings the following effects belong to.
     pub(super) fn record_alternative(&mut self, text: &str) {
         self.record(Reach::World, Tag::Alternative, super::syntax::parse::token(text));
     }
@@ -280,7 +280,7 @@ impl Interpreter<'_> {
         self.all_variables.total = 0;
     }
 
-    /// The operation in hand may read any variable or argument.
+    /// Notes that the current operation may read any variable or argument.
     pub(super) fn read_all_variables(&mut self) {
         self.all_variables.update(&self.store, &self.state, |_, _| true);
         self.store.note_read_of_all();
@@ -294,7 +294,7 @@ impl Interpreter<'_> {
         self.list(|_| "(every variable counts here)".split(' ').map(str::to_owned).collect());
     }
 
-    /// The operation in hand may set or export any variable.
+    /// Notes that the current operation may set or export any variable.
     pub(super) fn havoc(&mut self) {
         self.record_all_variables();
         self.store.havoc(&mut self.state);

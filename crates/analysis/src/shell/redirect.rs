@@ -12,9 +12,9 @@ use crate::value::{Join, OUTSIDE, Text, is_wild};
 
 /// What redirections need to know of their command.
 pub(super) struct Command {
-    /// If one of them can fail, it matters that the command may not have run.
+    /// The command may change the shell, so it matters that a failed redirection skips it.
     pub changes_shell: bool,
-    /// How it reads its input.
+    /// How the command reads its input.
     pub access: Access,
 }
 
@@ -22,14 +22,14 @@ impl Command {
     pub const ANY: Self = Self { changes_shell: true, access: Access::Read };
 }
 
-/// What a command's redirections come to.
+/// The combined result of a command's redirections.
 #[derive(Default)]
 struct Opened {
     term: String,
     can_fail: bool,
     /// Standard output goes to a file.
     to_file: bool,
-    /// Some lead elsewhere than to the log or `/dev/null`.
+    /// Some redirection leads elsewhere than to the log or `/dev/null`.
     is_effect: bool,
 }
 
@@ -151,7 +151,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// The streams that do not lead to the log now may never again.
+    /// Makes the redirections permanent: a stream that does not lead to the log now may never do so again.
     pub(super) fn keep_redirections(&mut self, logs: [bool; 2]) {
         let reopened = [STDOUT, STDERR].map(|stream| self.process.reopened[stream] || !logs[stream]);
         // The earlier commands of a loop must be looked at again.

@@ -1,6 +1,7 @@
 //! The residual program: the commands that a job can reach, in order, for each script and function.
 //!
-//! It is not hashed. When a job's [effects](super::effects) change, it says which scripts and functions are behind that.
+//! The program is not hashed. It only says which scripts and functions are behind a change of
+//! [effects](super::effects).
 //! A condition that is known leaves no token, and neither does the arm that it rules out.
 
 use std::sync::Arc;
@@ -30,7 +31,7 @@ pub enum Marker {
 
 struct Unit {
     node: Vertex,
-    /// Where it was first entered.
+    /// Where the script or function was first entered.
     from: Location,
     executable: bool,
     tokens: Vec<u8>,

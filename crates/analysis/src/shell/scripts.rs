@@ -120,7 +120,7 @@ impl Interpreter<'_> {
         self.state.status = self.printed_unknown();
     }
 
-    /// An image or an outside script has had its say on this shell's variables.
+    /// Notes that an image or an outside script may have set this shell's variables.
     pub(super) fn admit_foreign_variables(&mut self) {
         self.store.terms.environment = self.clock();
         self.store.terms.is_foreign = true;
@@ -132,7 +132,7 @@ impl Interpreter<'_> {
         self.store.terms.inherits_unknown = true;
     }
 
-    /// Evaluates a script in this shell. If it cannot, the whole file counts.
+    /// Evaluates a script in this shell. If that fails, counts the whole file and returns false.
     fn run_file(&mut self, node: &Arc<Node>, name: &Text) -> bool {
         let script = if self.depth < MOST_NESTING {
             self.files.script(node)
@@ -175,7 +175,7 @@ impl Interpreter<'_> {
         self.depth -= 1;
     }
 
-    /// Evaluates a string of code, taking its holes for data. Says whether all of it was known and parsed.
+    /// Evaluates a string of code, taking its holes for data. Returns whether all of it was known and parsed.
     fn run_code(&mut self, code: &Text, has_own_shell: bool) -> bool {
         let versions =
             self.store.symbols.try_options(code).filter(|versions| versions.len() <= MOST_VERSIONS);
@@ -264,7 +264,7 @@ impl Interpreter<'_> {
     pub(super) fn signal_trap(&mut self, code: &Text) {
         self.heading(|_| "on that signal".to_owned());
         self.subshell(Shell::Same, |this| {
-            // What it reads is recorded when it is run again, as the shell ends.
+            // The trap's reads are recorded when it is evaluated again, as the shell ends.
             this.store.havoc(&mut this.state);
             let before = this.state.clone();
             this.unknown_branches += 1;
@@ -328,7 +328,7 @@ impl Interpreter<'_> {
     pub(super) fn shell_with(&mut self, options: &[Text], posix: bool, code: &Text, arguments: &[Text]) {
         let (name, arguments) =
             arguments.split_first().map_or(("bash".into(), arguments), |(name, rest)| (bare(name), rest));
-        // Its commands have no lines of their own, so messages name the line that starts it.
+        // The code has no lines of its own, so messages name the line that starts the shell.
         let file = self.frames().last().and_then(|frame| frame.origin.file.clone());
         self.new_shell(&name, arguments, posix, |this| {
             this.apply_options(options);
@@ -407,7 +407,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// A script that something unknown may run, with any arguments and variables, or read as it is.
+    /// Counts a script that something unknown may read, and evaluates it with any arguments and variables.
     pub(super) fn run_in_any_context(&mut self, node: &Arc<Node>, name: &Text) {
         self.resolver().request(node, Granularity::Bytes);
         if self.widening.is_first_run_in_any_context(node) {

@@ -18,19 +18,19 @@ impl Interpreter<'_> {
         self.store.read(&self.state, slot).table
     }
 
-    /// The key that a subscript spells, if it is known. Evaluating it changes nothing.
+    /// The key that a subscript spells, if it is known. Evaluating the subscript has no side effects.
     pub(super) fn key(&mut self, subscript: &Arithmetic) -> Option<String> {
         let key = self.text(subscript.key.as_ref()?);
         self.store.symbols.known(&key).filter(|key| !key.is_empty()).map(String::from)
     }
 
-    /// `items` are keys and values in turn.
+    /// The table of `items`, which are keys and values in turn, if all are known.
     pub(super) fn entries(&self, items: &[Text]) -> Option<Table> {
         let entry = |pair: &[Text]| Some((self.store.symbols.known(&pair[0])?.into_owned(), pair[1].clone()));
         items.iter().all(|item| is_exact(item)).then(|| items.chunks_exact(2).map(entry).collect())?
     }
 
-    /// Says what a variable that has just been set holds as a table.
+    /// Attaches its known entries to a variable that has just been set.
     pub(super) fn set_table(&mut self, name: &Text, table: Table) {
         let slot = self.store.slot(name);
         let variable = self.store.get(&self.state, slot);

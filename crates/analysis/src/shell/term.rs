@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use super::syntax::Token;
 use crate::value::{ROOT, Symbols, Text, WORKSPACE, is_many, is_number, is_plain, is_symbol};
 
-/// Each is followed by a digest in hexadecimal: of some text, or of any number of fields.
+/// Markers in a term, each followed by a digest in hexadecimal: for some text, and for any number of fields.
 const UNKNOWN: char = '\u{10FF10}';
 const UNKNOWN_FIELDS: char = '\u{10FF11}';
 const DIGITS: usize = 32;
@@ -52,7 +52,7 @@ pub fn is_exact(text: &str) -> bool {
 /// Makes terms, and shows them.
 #[derive(Default)]
 pub struct Terms {
-    /// How many effects there have been. What the job learns of the world is named by when it asks.
+    /// The number of effects so far. It identifies what the job learns of the world at this point.
     pub clock: Token,
     /// The clock when something outside last had a chance to set this shell's variables.
     pub environment: Token,
@@ -60,7 +60,7 @@ pub struct Terms {
     pub is_foreign: bool,
     /// In a container or under an outside launcher, any variable that the job has not set may have any value.
     pub inherits_unknown: bool,
-    /// For people: what each digest stands for. It is kept only when effects are listed.
+    /// For people: what each digest stands for. `None` unless effects are listed.
     labels: Option<RefCell<FxHashMap<Token, String>>>,
 }
 
@@ -89,7 +89,7 @@ impl Terms {
         spelt(UNKNOWN, self.label(digest, label))
     }
 
-    /// It lacks the [`END`].
+    /// The term of any number of unknown fields, without the final [`END`].
     pub fn unknown_fields(&self, digest: Token, label: impl FnOnce() -> String) -> String {
         spelt(UNKNOWN_FIELDS, self.label(digest, label))
     }
@@ -174,10 +174,10 @@ impl Fields {
     }
 }
 
-/// The terms that the operation in hand has read. Its result is named by their digest.
+/// The terms that the current operation has read. Their digest identifies its result.
 #[derive(Default)]
 pub struct Operands {
-    /// Those of the operations around it come first.
+    /// The terms of all open operations, outermost first.
     all: String,
     start: usize,
     /// How often a value was read that is exact only if nothing outside has set a variable.
@@ -185,7 +185,7 @@ pub struct Operands {
 }
 
 impl Operands {
-    /// Starts on an inner operation, and gives what [`Operands::close`] needs.
+    /// Starts an inner operation, and returns what [`Operands::close`] needs.
     pub fn open(&mut self) -> usize {
         std::mem::replace(&mut self.start, self.all.len())
     }

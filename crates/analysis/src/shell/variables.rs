@@ -13,15 +13,15 @@ use crate::value::{Text, Truth, bare, is_many};
 /// An assignment with its words expanded.
 pub(super) struct Setting {
     pub name: Text,
-    /// With its term.
+    /// The value with its term. `None` for a bare name, as in `export NAME`.
     value: Option<(Value, String)>,
     /// For one element: its index if that is known, and a digest of its subscript.
     element: Option<(Option<i64>, Token)>,
     append: bool,
     keyed: bool,
-    /// It has the form `NAME=${NAME:-default}`.
+    /// The assignment has the form `NAME=${NAME:-default}`.
     is_default: bool,
-    /// What it adds to an associative array, if that is known.
+    /// The entries that are added to an associative array, if they are known.
     entries: Option<Table>,
 }
 
@@ -37,7 +37,7 @@ impl Interpreter<'_> {
         self.set(name, Value::Scalar(text), false);
     }
 
-    /// Sets a variable to what the operation in hand, or the last recorded command, gives.
+    /// Sets a variable to what the current operation, or the last recorded command, gives.
     pub(super) fn set(&mut self, name: &Text, value: Value, append: bool) {
         let term = self.derived_term(&value);
         self.set_to(name, value, term, append);
@@ -135,7 +135,7 @@ impl Interpreter<'_> {
         if self.terms().keeps_labels() {
             self.effects.assignments.insert(slot, self.position());
         }
-        // Here it matters when it is assigned, and not only what is read of it.
+        // For the variables below it matters when they are assigned, and not only what is read of them.
         self.state.options.verbatim |= matches!(&**name, "BASH_XTRACEFD" | "GLOBIGNORE");
         if self.is_verbatim() || self.state.options.allexport || self.store.volatile.contains(&slot) {
             self.record_variable(slot);
@@ -407,7 +407,7 @@ impl Interpreter<'_> {
     pub(super) fn unset_variable(&mut self, name: &Text) {
         let slot = self.store.slot(name);
         let mut variable = Variable::unset();
-        // Unsetting a local can bare the variable that it hid, and a read-only one stays.
+        // Unsetting a local can uncover the variable that it hid, and a read-only variable stays.
         if self.store.stored(&self.state, slot).read_only
             || self.state.hidden.iter().any(|hidden| hidden.slot == slot)
         {
@@ -431,7 +431,7 @@ impl Interpreter<'_> {
             kept.table = None;
             self.unset_variable(&name);
             let gone = self.store.get(&self.state, slot);
-            // Whether it goes depends on its name.
+            // Whether the variable is removed depends on its name.
             let either = self.store.either(&kept, &gone);
             let cause = digest(&format!("{name}={}", self.store.describe(&either)));
             let either =

@@ -19,7 +19,7 @@ use crate::value::{HOST, OUTSIDE, Text, Truth, as_number, hole};
 
 pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);
 
-/// What has been widened to already.
+/// What widening has counted so far, so that nothing is counted twice.
 #[derive(Default)]
 pub(super) struct Widened {
     functions: Vec<Arc<Function>>,
@@ -98,7 +98,7 @@ impl Interpreter<'_> {
         self.widening.failures.push((position, unset));
     }
 
-    /// What any program may do without being told to: make files, print, and read what was copied for it.
+    /// Applies what any program may do unasked: make files, print, and read what was copied for it.
     pub(super) fn outside_effects(&mut self) -> ExitStatus {
         self.fs.note_unknown_writes();
         self.resolver().take_copies();
@@ -127,13 +127,13 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Unknown code can read any variable.
+    /// Counts every variable and the files that they name, since unknown code can read any.
     pub(super) fn scan_variables(&mut self) {
         self.record_all_variables();
         self.scan_slots(false);
     }
 
-    /// A program can read the files that its environment names.
+    /// Counts the files that exported variables name, since a program can read them.
     pub(super) fn scan_environment(&mut self) {
         self.scan_slots(true);
     }
@@ -146,7 +146,7 @@ impl Interpreter<'_> {
 
     /// Counts the files that variables name, if they have been set since `before`.
     pub(super) fn scan_since(&mut self, before: &Slots, exported_only: bool) {
-        // Most values are empty or a number, and if one number leads nowhere, none does.
+        // Most values are empty or a number, and if one number names no file, none does.
         let mut numbers_are_idle = None;
         for slot in self.state.variables.changed_since(before) {
             // A followed script's imports are found exactly, and neither the node's name nor a hash is a path.

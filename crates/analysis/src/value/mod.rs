@@ -8,7 +8,7 @@
 //! - A *choice* stands for one of a few texts, as left by the arms of an unknown condition.
 //! - A *number* stands for a numeric parameter, or for arithmetic on some: see [`numbers`].
 //!
-//! Which character a choice or number gets depends on what the thread has evaluated before, so no result may.
+//! No result may depend on which character a choice or number gets, since that depends on the thread's earlier work.
 
 pub mod numbers;
 pub mod pattern;
@@ -104,7 +104,7 @@ pub fn bare(field: &Text) -> Text {
     field.strip_prefix(MANY).map_or_else(|| field.clone(), Text::from)
 }
 
-/// A field that stands for any number of these.
+/// A field that stands for any number of fields like `text`.
 pub fn many(text: &str) -> Text {
     [&*MANY.encode_utf8(&mut [0; 4]), text].concat().into()
 }
@@ -168,9 +168,9 @@ pub enum Join {
 
 struct Choice {
     symbol: Text,
-    /// Every character that it can hold, those of the choices inside it included.
+    /// Every character that the choice can hold, those of nested choices included.
     chars: Vec<char>,
-    /// Its options with those choices spelt out, unless they are too many.
+    /// The options with nested choices spelt out, unless they are too many.
     flat: OnceCell<Option<Vec<Text>>>,
 }
 
@@ -178,7 +178,7 @@ struct Choice {
 pub struct Symbols {
     choices: IndexMap<Vec<Text>, Choice, FxBuildHasher>,
     pub numbers: Numbers,
-    /// Values that gave way to a hole. The files that they name must still count.
+    /// Values that were replaced by a hole. The files that they name must still count.
     pub forgotten: Vec<Text>,
 }
 
@@ -223,7 +223,7 @@ impl Symbols {
         self.choices.len() == MOST_CHOICES || self.numbers.is_full()
     }
 
-    /// The text, unless a loop has grown it past any real use.
+    /// Returns the text, or a hole if a loop has grown it past any real use.
     pub fn bounded(&mut self, text: Text) -> Text {
         if text.len() <= LONGEST {
             return text;
@@ -246,7 +246,7 @@ impl Symbols {
         is_known(text).then(|| self.spell(text))
     }
 
-    /// As [`path::below`], though one may have a number's symbol where the other has its digits.
+    /// As [`path::below`], though either side may have a number's symbol where the other has its digits.
     pub fn below<'a>(&self, path: &'a str, folder: &str) -> Option<Cow<'a, str>> {
         let same = path.bytes().zip(folder.bytes()).take_while(|(one, other)| one == other).count();
         if same == folder.len() {
@@ -261,7 +261,7 @@ impl Symbols {
             .then(|| Some(path::below(&self.spell(path), &self.spell(folder))?.to_owned().into()))?
     }
 
-    /// Asks something of a known text. It tells less of the job's numbers than [`Symbols::spell`] does.
+    /// Tests a known text. Unlike [`Symbols::spell`], this ties the evaluation to the answer and not to the numbers.
     pub fn test(&self, text: &Text, test: impl Fn(&str) -> Truth + 'static) -> Truth {
         if text.is_plain() {
             return test(text);
@@ -282,7 +282,7 @@ impl Symbols {
         })
     }
 
-    /// The hole for something made from `text`. What is made from the host's text is the host's.
+    /// The hole for something computed from `text`: [`HOST`] if it is made from the host's text, else [`COMPUTED`].
     pub fn derived(&self, text: &str) -> char {
         if self.any(text, &|char| char == HOST) && !self.any(text, &|char| char == COMPUTED) {
             HOST
@@ -296,7 +296,7 @@ impl Symbols {
         if text.has_choice() { self.spell_out(text) } else { Some(vec![text.clone()]) }
     }
 
-    /// As [`Symbols::try_options`], but if they are too many, all of their pieces.
+    /// As [`Symbols::try_options`], but falls back to [`Symbols::fragments`] if the options are too many.
     pub fn versions(&self, text: &Text) -> Vec<Text> {
         self.try_options(text).unwrap_or_else(|| self.fragments(text))
     }
@@ -488,7 +488,7 @@ impl Symbols {
                     .is_some_and(|(wide, narrow)| narrow.iter().all(|option| wide.contains(option)))
     }
 
-    /// Any one field of those that a [`MANY`] field stands for.
+    /// A text that is any single field of those that a [`MANY`] field stands for.
     pub fn any_field(&mut self, field: &Text) -> Text {
         let Some(text) = field.strip_prefix(MANY) else { return field.clone() };
         let mut pieces: Vec<Text> = Vec::new();
@@ -508,7 +508,7 @@ impl Symbols {
         self.one_of(pieces)
     }
 
-    /// One field that stands for any number of these.
+    /// A [`MANY`] field that stands for any number of these fields.
     pub fn many_of<'a>(&mut self, fields: impl IntoIterator<Item = &'a Text>) -> Text {
         many(&self.one_of(fields.into_iter().map(bare)))
     }

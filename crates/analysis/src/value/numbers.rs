@@ -19,7 +19,7 @@ const MOST_TERMS: usize = (END_OF_NUMBERS - FIRST_NUMBER) as usize;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Number {
     Fixed(i64),
-    /// It is never negative, so it prints as digits alone.
+    /// A number that is never negative, and so prints as digits alone.
     Symbol(char),
 }
 
@@ -94,7 +94,7 @@ impl Numbers {
         char::from_u32(FIRST_NUMBER + index as u32)
     }
 
-    /// Names a number by how it follows from the parameters. Its symbol depends on what came before, and this does not.
+    /// Identifies a number by how it follows from the parameters. Unlike its symbol, this is the same on any thread.
     pub fn digest(&self, symbol: char) -> u128 {
         self.digests[(symbol as u32 - FIRST_NUMBER) as usize]
     }
@@ -103,7 +103,7 @@ impl Numbers {
         self.terms.len() == MOST_TERMS
     }
 
-    /// Starts on a job, and gives its parameters with a symbol for each number.
+    /// Starts on a job, and returns its parameters with a symbol for each number.
     pub fn import<'a>(
         &mut self,
         parameters: impl Iterator<Item = (&'a String, &'a String)>,
@@ -147,7 +147,7 @@ impl Numbers {
         self.conditions.take()
     }
 
-    /// Whether the current job answers as an earlier one did.
+    /// Whether the current job's numbers satisfy the path conditions of an earlier evaluation.
     pub fn meet(&self, conditions: &[Condition]) -> bool {
         conditions.iter().all(|holds| holds(Values(self)))
     }
@@ -198,7 +198,7 @@ fn pieces(value: &str) -> impl Iterator<Item = (&str, Option<i64>)> {
     [(name, None)].into_iter().chain(runs)
 }
 
-/// A number that prints as it was given.
+/// Parses a number, unless it would print differently, as `007` does.
 fn plain_number(text: &str) -> Option<i64> {
     let digits = (1..=18).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_digit());
     (digits && (text == "0" || !text.starts_with('0'))).then(|| text.parse().ok()).flatten()

@@ -48,7 +48,7 @@ fn class(name: &str) -> Option<&'static [(char, char)]> {
     })
 }
 
-/// Reads a bracket expression after its `[`, and gives what follows it.
+/// Reads a bracket expression after its `[`, and returns it with the text that follows.
 fn set(text: &str) -> Option<(Item, &str)> {
     let negated = text.starts_with(['!', '^']);
     let mut rest = &text[usize::from(negated)..];
@@ -116,7 +116,7 @@ impl Pattern {
         Some(Self(items))
     }
 
-    /// Whether it matches whatever the holes are: only a star may take one.
+    /// Whether the pattern matches whatever the holes are, which needs a star for each hole.
     fn surely(&self, text: &str) -> bool {
         let (mut item, mut rest, mut retry) = (0, text, None::<(usize, &str)>);
         loop {
@@ -137,7 +137,7 @@ impl Pattern {
         }
     }
 
-    /// Whether some filling of the holes matches. How many characters other text is depends on the locale.
+    /// Whether some filling of the holes matches. The length of non-ASCII text depends on the locale.
     fn possibly(&self, text: &str) -> bool {
         let mut reached: SmallVec<[bool; 64]> = smallvec![false; self.0.len() + 1];
         reached[0] = true;
@@ -176,7 +176,7 @@ impl Pattern {
         }
     }
 
-    /// `${text#pattern}` and its kin, unless a hole leaves the cut in doubt.
+    /// `${text#pattern}` and the other trims, unless a hole leaves the cut in doubt.
     pub fn trim<'a>(&self, text: &'a str, from_end: bool, longest: bool) -> Option<&'a str> {
         let mut cuts: Vec<usize> = text.char_indices().map(|(at, _)| at).chain([text.len()]).collect();
         if from_end != longest {
@@ -195,7 +195,7 @@ impl Pattern {
         Some(text)
     }
 
-    /// `${text/pattern/with}` and its kin, for text with no holes. It may have numbers if no digit can match.
+    /// `${text/pattern/with}` and its variants, for text with no holes. Numbers are allowed if no digit can match.
     pub fn replace(&self, text: &str, with: &str, scope: Scope) -> Option<String> {
         let spares_numbers =
             self.0.iter().all(|item| matches!(item, Item::Char(own) if !own.is_ascii_digit()));

@@ -1,4 +1,4 @@
-//! Strings that each thread keeps once, so that copying, comparing and hashing one costs the same at any length.
+//! Interned strings: each thread keeps a text once, so copying, comparing and hashing cost the same at any length.
 
 use std::borrow::{Borrow, Cow};
 use std::cell::RefCell;
@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::{HOST, is_blank, is_choice, is_symbol, is_wild};
 
-/// Its hash is its address, so the order of a map of them must never matter.
+/// An interned string. Its hash is its address, so the order of a hash map of texts must never matter.
 #[derive(Clone)]
 pub struct Text(Rc<Spelling>);
 
@@ -23,15 +23,15 @@ struct Spelling {
     is_one_word: bool,
 }
 
-/// A text that is found by what it says.
+/// A text that is hashed and compared by content, for the intern table.
 struct Listed(Text);
 
 struct Table {
     all: FxHashSet<Listed>,
     empty: Option<Text>,
-    /// Those that are one hole.
+    /// The texts that are a single hole.
     holes: [Option<Text>; 4],
-    /// Literals that stand together have ids that do, so they are kept in pages.
+    /// Texts by literal id. A script's literals have neighbouring ids, so they are kept in pages.
     literals: Vec<Option<Box<[Option<Text>; PAGE]>>>,
     bytes: usize,
 }
@@ -60,7 +60,7 @@ impl Text {
         self.0.has_choice
     }
 
-    /// Whether it is sure to stay as it is without quotes.
+    /// Whether the text is sure to stay as it is when expanded without quotes.
     pub fn is_one_word(&self) -> bool {
         self.0.is_one_word
     }

@@ -22,7 +22,7 @@ pub(super) enum Blob {
     OnDisk(PathBuf),
     Held {
         bytes: Vec<u8>,
-        /// A checkout would pass it through a filter program.
+        /// A checkout would pass the blob through a filter program.
         is_unfiltered: bool,
     },
     Large(LargeBlob),
@@ -102,7 +102,7 @@ impl Repo {
         file.is_file().then_some(file)
     }
 
-    /// The file of the work tree that is this object, checked out.
+    /// The work tree's file, if git's index says that it is this object.
     pub(super) fn holder(&self, path: &str, file: Object) -> Option<PathBuf> {
         self.is_checked_out(path, file).then(|| self.on_disk(path))
     }
@@ -133,7 +133,7 @@ impl Repo {
         Ok(Blob::Held { bytes: converted.unwrap_or(raw), is_unfiltered })
     }
 
-    /// Under `core.fileMode = false` git tracks no change of the bit, so the work tree's holds for every commit.
+    /// Whether a file is executable. Under `core.fileMode = false`, the work tree's bit holds for every commit.
     pub(super) fn is_executable(&self, path: &str, file: Object) -> bool {
         let on_disk = (!self.trusts_modes).then(|| self.on_disk(path).symlink_metadata().ok()).flatten();
         on_disk.map_or(file.executable, |own| own.is_file() && own.permissions().mode() & 0o100 != 0)

@@ -36,16 +36,16 @@ pub struct Copied {
     pub path: Arc<str>,
     pub kind: Kind,
     pub ignored: bool,
-    /// What its source held. A hard-linked file is not hashed until it is known to count.
+    /// What the source held. A hard-linked file is not hashed until it is known to count.
     pub summary: Option<Summary>,
-    /// It is a hard link to the work tree's own file.
+    /// The copy is a hard link to the work tree's own file.
     pub is_linked: bool,
     pub stamp: Stamp,
-    /// Tells this version of its source from any other, unless it is zero.
+    /// A hash that identifies the source's version, or zero if that cannot be told.
     source: u64,
 }
 
-/// Each folder comes before what it holds.
+/// What a checkout put in its folder, sorted by path, so that each folder comes before what it holds.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Contents(pub Vec<Copied>);
 
@@ -54,7 +54,7 @@ struct Item<'a> {
     path: Arc<str>,
     node: &'a Node,
     tree: &'a Tree,
-    /// Its bytes on disk.
+    /// The file on disk that holds the node's bytes.
     holder: Option<(PathBuf, Stamp)>,
     is_tracked: bool,
     is_linked: bool,
@@ -65,7 +65,7 @@ pub struct Checkout<'a> {
     pub folder: &'a Path,
     /// The largest files beyond this many bytes are hard-linked.
     pub copied_bytes: u64,
-    /// The commit that was checked out when the run started. It has the files that a `git switch` has changed since.
+    /// The commit that was checked out when the run started, for files that a `git switch` has changed since.
     pub committed: Option<&'a Tree>,
 }
 
@@ -226,7 +226,7 @@ impl Checkout<'_> {
         Ok(Copied { stamp: found.as_ref().map(Stamp::of).unwrap_or_default(), ..copied })
     }
 
-    /// Gives false where the file system or the file's owner allows no link, and the file must be copied.
+    /// Hard-links a file. Returns false if the file system or the file's owner forbids that, so it must be copied.
     fn link(&self, item: &Item, target: &Path) -> Result<bool> {
         let (holder, stamp) = item.holder.as_ref().expect("only a file on disk has a size");
         let (digests, planned) = (self.tree.digests(), item.node.known());
@@ -334,8 +334,8 @@ impl Checkout<'_> {
     }
 }
 
-/// Modification times. What git tracks is made newer than all else, so that no leftover build product passes for
-/// a current one, and untracked sources come just before it. The rest keep their own, on which Python's caches rely.
+/// Modification times. Tracked files are made newest, so that no leftover build product passes for a current one, and
+/// untracked sources come just before them. Other files keep their times, on which Python's caches rely.
 #[derive(Clone, Copy)]
 struct Times {
     now: i64,
@@ -374,7 +374,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    /// What is relocated to `folder` depends on that too.
+    /// The hash for [`Copied::source`]. A link, or a file that `relocates`, also depends on the target `folder`.
     fn source(&self, folder: &Path, relocates: bool) -> Result<u64> {
         Ok(match (&self.holder, self.node.object) {
             _ if self.node.kind == Kind::Link => {

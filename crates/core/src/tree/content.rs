@@ -34,7 +34,7 @@ pub(super) fn is_pointer(bytes: &[u8]) -> bool {
 pub struct Summary {
     pub digest: Digest,
     pub executable: bool,
-    /// It only stands for the real file, which Git LFS or another of git's filters has yet to put in its place.
+    /// The file is a placeholder, which Git LFS or another of git's filters has yet to replace with the real one.
     pub is_stand_in: bool,
 }
 
@@ -164,7 +164,7 @@ impl Tree {
         Ok(content)
     }
 
-    /// A file's bytes as a stream, whatever its size. One on disk that is not held is read as it is now.
+    /// A file's bytes as a stream, whatever its size. Unless they are in memory, a file on disk is read as it is now.
     pub fn reader(&self, node: &Node) -> Result<Box<dyn Read>> {
         if let Some(bytes) =
             node.content.get().and_then(|content| content.as_ref().as_ref().ok()?.bytes.clone())
@@ -184,7 +184,7 @@ fn reading(node: &Node) -> impl Fn() -> String {
 }
 
 impl Node {
-    /// What it was found to hold, if anything has asked.
+    /// The node's summary, if it has been read or hashed already.
     pub(super) fn known(&self) -> Option<Summary> {
         let loaded = || Some(self.content.get()?.as_ref().as_ref().ok()?.summary);
         self.summary.get().copied().or_else(loaded)

@@ -1,6 +1,6 @@
 //! The digests of files on disk, remembered between commands so that a large input is hashed once.
 //!
-//! One holds only while the file's inode, size, modification time and change time do. No program can set the
+//! A digest holds only while the file's inode, size, modification time and change time do. No program can set the
 //! change time, so an edit that keeps the rest is still seen.
 
 use std::fs::{self, File, Metadata};
@@ -16,13 +16,13 @@ use serde::{Deserialize, Serialize};
 use super::content::{POINTER_BYTES, Summary, is_pointer};
 use crate::digest::Digest;
 
-/// In `.ixcache`.
+/// The name of the file in `.ixcache` that holds the digests.
 pub const NAME: &str = "digests";
 /// What opening a file costs, in bytes hashed.
 const OPENING_COST: u64 = 16 << 10;
-/// Less work than this is as quickly done again.
+/// Digests are saved only after this many bytes have been hashed, since fewer are quickly hashed again.
 const WORTH_SAVING: u64 = 16 << 20;
-/// Beyond this many, those that the last command did not use are forgotten.
+/// Beyond this many digests, those that the last command did not use are forgotten.
 const MOST_DIGESTS: usize = 1 << 19;
 const SECOND: i64 = 1_000_000_000;
 
@@ -85,13 +85,13 @@ type Key = (u64, u64);
 #[derive(Default)]
 struct Table {
     known: FxHashMap<Key, Known>,
-    /// In bytes hashed since it was loaded or saved.
+    /// The bytes hashed since the table was loaded or saved.
     unsaved: u64,
 }
 
 #[derive(Default)]
 pub struct Digests {
-    /// Where they are read from, unless that file could have come with a commit.
+    /// The file that the digests are loaded from. `None` if that file could have come with a commit.
     file: Option<PathBuf>,
     table: OnceLock<Mutex<Table>>,
 }
@@ -129,7 +129,7 @@ impl Digests {
         table.known.insert(key, known);
     }
 
-    /// Links are followed.
+    /// The summary of a file, hashed only if no digest is remembered for its stamp. Links are followed.
     pub fn of_file(&self, file: &Path) -> io::Result<Summary> {
         let metadata = file.metadata()?;
         let stamp = Stamp::of(&metadata);
@@ -170,7 +170,7 @@ impl Digests {
         }
     }
 
-    /// Does something that moves a file's change time and leaves its content alone, and keeps its digest.
+    /// Runs `touch`, which moves a file's change time but leaves its content alone, and keeps the file's digest.
     pub fn across(&self, file: &Path, touch: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
         let before = file.metadata()?;
         let known = self.recall(key(&before), Stamp::of(&before));
@@ -182,7 +182,7 @@ impl Digests {
         Ok(())
     }
 
-    /// Whether enough has been hashed since they were last saved.
+    /// Whether enough has been hashed since the digests were last saved.
     pub fn are_worth_saving(&self) -> bool {
         self.file.is_some() && self.table.get().is_some() && self.table().unsaved >= WORTH_SAVING
     }

@@ -52,10 +52,10 @@ pub(super) struct Object {
 
 /// One of a clone's work trees.
 pub struct WorkTree {
-    /// Where it has this workspace, if it has it at all.
+    /// Where the work tree has this workspace, if it has it at all.
     pub workspace: PathBuf,
     pub head: Option<CommitId>,
-    /// Its folder is missing though it is locked, as on a disk that is not mounted.
+    /// The work tree is locked and its folder is missing, as on a disk that is not mounted.
     pub is_away: bool,
 }
 
@@ -75,7 +75,7 @@ pub struct Repo {
     shallow: OnceLock<Vec<ObjectId>>,
 }
 
-/// A folder has no object unless the index holds it as one entry.
+/// The children that a sparse checkout omits. A folder has no object unless the index holds it as one entry.
 pub(super) type Sparse = BTreeMap<String, (Kind, Option<Object>)>;
 
 pub(super) fn reading() -> String {
@@ -229,7 +229,7 @@ impl Repo {
         self.sparse.get_or_init(gather).get(folder)
     }
 
-    /// Whether git's index vouches that the file on disk is this object, which saves reading both.
+    /// Whether git's index says that the file on disk is this object, which saves reading both.
     pub(super) fn is_checked_out(&self, path: &str, object: Object) -> bool {
         let entry = self.index.entry_by_path(self.full_path(path).as_bstr());
         let Some(entry) = entry.filter(|entry| entry.id == object.id && !entry.mode.is_submodule()) else {

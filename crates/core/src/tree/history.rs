@@ -1,4 +1,4 @@
-//! Gives a copy of a tree a git directory of its own, so that a job can ask git what it would by hand.
+//! Gives a copy of a tree a git directory of its own, so that git answers a job as it would in the original.
 //!
 //! The objects are borrowed, and nothing that git does there reaches the original.
 
@@ -16,14 +16,14 @@ use super::git::reading;
 use super::{CommitId, Kind, Node, Tree, path};
 use crate::error::{Context, Result};
 
-/// What is the same for every copy of one tree. It is read once, so that the user's later commits do not show.
+/// The git state that every copy of one tree gets. It is read once, so that the user's later commits do not show.
 pub struct History {
-    /// The files of the git directory, less the index.
+    /// The files of the git directory, except the index.
     files: Vec<(&'static str, Vec<u8>)>,
     pub tip: CommitId,
-    /// The files of that commit, and the others that git tracks.
+    /// The files of `tip`, and the others that git tracks.
     tracked: Vec<Arc<Node>>,
-    /// Those that the tree has in another version, or lacks.
+    /// The paths at which the tree differs from `tip`.
     edited: FxHashSet<Arc<str>>,
     hash: gix::hash::Kind,
 }
@@ -63,7 +63,7 @@ impl History {
             .string("remote.origin.url")
             .and_then(|url| gix::url::parse(url.as_bstr()).ok());
         let origin = origin.map(|mut url| {
-            // A token may stand in place of either.
+            // A token may stand in place of the password or the user.
             url.set_password(None);
             if url.scheme != gix::url::Scheme::Ssh {
                 url.set_user(None);
@@ -86,8 +86,8 @@ impl History {
         self.edited.contains(path)
     }
 
-    /// Makes `folder` a work tree at that commit. `contents` tell git which files are unchanged, so that it need not
-    /// read them. `prefix` is where `folder` lies among them.
+    /// Makes `folder` a work tree at `tip`. `contents` tell git which files are unchanged, so that it need not read
+    /// them. `prefix` is the path of `folder` within `contents`.
     pub fn give(&self, folder: &Path, contents: &Contents, prefix: &str) -> Result<()> {
         let git = folder.join(".git");
         let writing = || format!("cannot write {}", git.display());

@@ -50,7 +50,7 @@ pub struct Node {
     pub kind: Kind,
     pub ignored: bool,
     is_untracked: OnceLock<bool>,
-    /// Where a commit keeps it. A node without one is on disk, unless it is in memory.
+    /// The node's git object, if it is from a commit. A node without one is on disk, unless it is in memory.
     object: Option<git::Object>,
     is_in_memory: bool,
     children: OnceLock<Box<Children>>,
@@ -60,7 +60,7 @@ pub struct Node {
     whole: Option<Arc<Node>>,
 }
 
-/// In the order of their names.
+/// A folder's children, sorted by name.
 type Children = IndexMap<Box<str>, Arc<Node>, FxBuildHasher>;
 
 impl Node {
@@ -84,7 +84,7 @@ impl Node {
         }
     }
 
-    /// Whether it looks like code that someone has written and not yet added to git, and not like a build's product.
+    /// Whether the file looks like source code that has yet to be added to git, and not like a build's product.
     fn is_likely_source(&self) -> bool {
         const ENDINGS: &str = "c cc cpp cxx cu h hh hpp cuh s S rs go zig f f90 java mk cmake";
         let ending = path::name(&self.path).rsplit_once('.').map(|(_, ending)| ending);
@@ -176,7 +176,7 @@ impl Tree {
         }
     }
 
-    /// The same tree without what these globs cover, in place of those that it hid.
+    /// The same tree without what these globs cover. They replace any globs that this tree hides.
     pub fn hiding(&self, globs: &[String]) -> Self {
         self.hiding_with_leftovers(globs, &[])
     }
@@ -218,7 +218,7 @@ impl Tree {
         self.commit
     }
 
-    /// Its commit or, for the work tree, the one checked out.
+    /// The tree's commit or, for the work tree, the one checked out.
     pub fn tip(&self) -> Result<Option<CommitId>> {
         self.repo().filter(|_| self.commit.is_none()).map_or(Ok(self.commit), Repo::head)
     }
@@ -232,7 +232,7 @@ impl Tree {
         &self.root
     }
 
-    /// Fails if an answer given so far rested on a folder that could not be read.
+    /// Fails if an answer given so far depended on a folder that could not be read.
     pub fn verify(&self) -> Result<()> {
         self.disk.failure.get().cloned().map_or(Ok(()), Err)
     }
@@ -266,7 +266,7 @@ impl Tree {
         })
     }
 
-    /// Whether it is an untracked product of a build, or an untracked folder that holds nothing else.
+    /// Whether a node is an untracked product of a build, or an untracked folder that holds nothing else.
     fn is_leftover(&self, hidden: &Hidden, node: &Node) -> bool {
         let holds_only_leftovers = || {
             let children = self.children(node);

@@ -27,7 +27,7 @@ impl Tree {
         Self::of(Disk::default(), root).with(&files.into_iter().map(file).collect())
     }
 
-    /// A path may lead up into the rest of the repository.
+    /// The same tree with the overlay applied. A path may lead up into the rest of the repository.
     pub fn with(&self, overlay: &Overlay) -> Self {
         let (mut edits, mut outside) = (Vec::new(), Overlay::new());
         for (path, node) in overlay {

@@ -144,7 +144,7 @@ impl Globs {
         Self::new(patterns.into_iter().filter(|pattern| pattern.starts_with('!')))
     }
 
-    /// Whether the last glob that speaks of a path adds it or takes it away.
+    /// Whether the last glob that matches a path, or a folder above it, adds the path or takes it away.
     fn verdict(&self, path: &str) -> Option<bool> {
         let lineage = || [path].into_iter().chain(ancestors(path)).filter(|path| !path.is_empty());
         self.0.iter().rfind(|(glob, _)| lineage().any(|path| glob.matches(path))).map(|&(_, adds)| adds)
@@ -154,7 +154,7 @@ impl Globs {
         self.verdict(path) == Some(true)
     }
 
-    /// Whether it covers all that a folder could hold.
+    /// Whether the globs cover all that a folder could hold.
     pub fn covers_whole(&self, folder: &str) -> bool {
         self.covers(folder) && self.0.iter().all(|&(_, adds)| adds)
     }

@@ -16,7 +16,7 @@ const EXECUTABLE: &str = "+x";
 /// How many commits back a file's versions are looked for.
 const MOST_COMMITS: usize = 5000;
 
-/// The start of a file's BLAKE3 digest, and its executable bit. Changelogs hold these, so they never change.
+/// The start of a file's BLAKE3 digest, and its executable bit. Changelogs hold these ids, so the form is fixed.
 pub fn content_id(digest: Digest, executable: bool) -> String {
     digest.short(ID_DIGITS) + if executable { EXECUTABLE } else { "" }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::digests::Stamp;
 use super::{STORE_FOLDER, Tree, path};
 
-/// In `.ixcache`.
+/// The name of the file in `.ixcache` that holds the list.
 pub const NAME: &str = "written";
 
 #[derive(Default)]

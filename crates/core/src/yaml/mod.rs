@@ -14,7 +14,7 @@ use crate::limits;
 #[derive(Debug, Clone)]
 pub struct Node {
     pub kind: Kind,
-    /// One of YAML's own, such as `set`, if it was written out.
+    /// A standard YAML tag such as `set`, if one was written out.
     pub tag: Option<&'static str>,
     pub line: u32,
     pub column: u32,
@@ -35,9 +35,9 @@ pub struct Field {
     pub line: u32,
     pub column: u32,
     pub value: Node,
-    /// Its key is a number, a truth value or nothing, and not text.
+    /// The key is a number, a truth value or null, and not text.
     pub is_typed: bool,
-    /// It came with `<<`.
+    /// The field came from a merge key, `<<`.
     pub is_merged: bool,
 }
 
@@ -100,7 +100,7 @@ impl Document {
     }
 }
 
-/// A file's text, less its byte-order mark.
+/// A file's text, without its byte-order mark.
 pub fn decode(path: &str, bytes: &[u8]) -> Result<Arc<Source>, Diagnostic> {
     let at = |line: usize| Source::new(path, "").at(line as u32, 0);
     if bytes.len() > limits::CONFIG_BYTES {
@@ -195,8 +195,8 @@ impl Node {
         })
     }
 
-    /// Writes out all that any reader could make of it: the order of keys, their types, tags, and whether a value is
-    /// quoted, which decides its type once a template is filled in.
+    /// Writes out all that any reader could make of the node: the order of keys, their types, tags, and whether a value
+    /// is quoted, which decides its type once a template is filled in.
     pub fn write_meaning(&self, out: &mut String) {
         out.extend(self.tag.into_iter().flat_map(|tag| ["!", tag]));
         match &self.kind {

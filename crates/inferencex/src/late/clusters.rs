@@ -25,7 +25,7 @@ pub fn of_label<'r>(runners: &'r Runners, label: &str) -> Vec<(&'r str, &'r Para
     records.filter_map(|(own, record)| Some((own.strip_prefix(PREFIX)?, record))).collect()
 }
 
-/// A label that is no cluster has those of the clusters with its kind of GPU, if they agree.
+/// A label's GPUs per node. A label with no record takes them from the clusters with its GPU, if those agree.
 pub fn gpus_per_node(runners: &Runners, label: &str) -> Option<i64> {
     fn kind(label: &str) -> Option<&str> {
         label.trim_start_matches(PREFIX).split('-').next()
@@ -38,7 +38,7 @@ pub fn gpus_per_node(runners: &Runners, label: &str) -> Option<i64> {
     })
 }
 
-/// A record less what only steers scheduling, and less the staged models that `may_load` rules out.
+/// A record without what only steers scheduling, and without the staged models that `may_load` rules out.
 pub fn measured_part(record: &Params, may_load: impl Fn(&str) -> bool) -> Value {
     fn prune(value: &mut Value) {
         let Value::Object(fields) = value else { return };

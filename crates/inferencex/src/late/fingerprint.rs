@@ -17,7 +17,7 @@ const LEFT_OUT: [(&str, &str); 5] = [
     ("/benchmark/env", "CONC_LIST"),
     ("/telemetry/dcgm_exporter", "port"),
 ];
-/// InferenceX's planner takes it for a constant.
+/// InferenceX's planner treats this ratio as a constant.
 const RANDOM_RANGE_RATIO: &str = "0.8";
 
 impl Sources<'_> {

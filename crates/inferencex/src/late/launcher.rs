@@ -25,23 +25,23 @@ const SCRIPTS: &str = "benchmarks/multi_node/srt-slurm-recipes/configs";
 const CURVES: &str = "infx/golden_al_distribution";
 const VIDEO: &str = "../video-generation";
 
-/// What a tree's launcher spells out.
+/// What can be read from the source of a tree's launcher.
 pub struct Launcher {
-    /// The words that its Python has in quotes. Its tables name staged models and setup scripts so.
+    /// The quoted words in the launcher's Python, whose tables name staged models and setup scripts that way.
     quoted: HashSet<String>,
-    /// The setup scripts that it may add to a job, each with the framework that it is for, if it says.
+    /// The setup scripts that the launcher may add to a job, each with its framework if it names one.
     scripts: Vec<(Option<String>, String)>,
-    /// It gives a multi-node job a telemetry block even without `power: true`.
+    /// The launcher gives a multi-node job a telemetry block even without `power: true`.
     always_measures_power: bool,
 }
 
 #[derive(Default)]
 pub struct Launch {
     pub choices: Choices,
-    /// Those of each cluster that may run the job, by names that start with the cluster's and a space.
+    /// The facts of each cluster that may run the job. Each name starts with the cluster's and a space.
     pub facts: Vec<(String, String)>,
     pub spans_clusters: bool,
-    /// Why the launcher would refuse it.
+    /// Why the launcher would refuse the job.
     pub fault: Option<Diagnostic>,
 }
 
@@ -146,7 +146,7 @@ impl Launcher {
     }
 }
 
-/// The harness and its data. Of the specs, only a job's own counts, and those that it names in turn.
+/// Globs of the video harness and its data. Of the specs, only the job's counts, and those that it names in turn.
 fn video_files(spec: &str, tree: &Tree) -> Vec<String> {
     let mut others: Vec<_> =
         tree.files_above(&format!("{VIDEO}/specs")).into_iter().map(|(file, _)| file).collect();
@@ -161,7 +161,7 @@ fn video_files(spec: &str, tree: &Tree) -> Vec<String> {
     [VIDEO].into_iter().chain(unused).map(str::to_owned).chain(specs).collect()
 }
 
-/// A job that speculates looks its model up in an index. An agentic one is then held to that model's recorded curve.
+/// The acceptance curves that a job reads: an index if it speculates, and its model's curve if it is agentic too.
 fn curves(job: &Job, sources: Sources) -> Vec<String> {
     if text(&job.params, "spec-decoding") == "none" {
         return Vec::new();
@@ -179,7 +179,7 @@ fn curves(job: &Job, sources: Sources) -> Vec<String> {
     if own.is_empty() { vec![format!("{CURVES}/*.yaml")] } else { [vec![index], own].concat() }
 }
 
-/// The files of `kimi-vendor` start with `kimi`.
+/// A glob of the files of a vendor's eval framework. Those of `kimi-vendor` start with `kimi`.
 fn vendor_adapter(row: &Params) -> Option<String> {
     let framework = row.get("eval-framework")?.as_str().filter(|own| *own != DEFAULT_FRAMEWORK)?;
     Some(format!("infx/evals/{}*", framework.split('-').next()?))

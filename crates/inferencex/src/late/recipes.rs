@@ -1,4 +1,4 @@
-//! srt-slurm's recipes. One is plain, or a bundle: `base`, with variants that are merged over it.
+//! srt-slurm's recipes. A recipe is plain, or a bundle: `base`, with variants that are merged over it.
 
 use std::sync::Arc;
 
@@ -154,7 +154,7 @@ fn is_even(block: &Value, width: usize) -> bool {
     }
 }
 
-/// A list of one stands for every index.
+/// One point of a zipped variant. A list of one item stands for every index.
 fn slice(block: &Value, index: usize) -> Value {
     match block {
         Value::Array(items) => {
@@ -165,7 +165,7 @@ fn slice(block: &Value, index: usize) -> Value {
     }
 }
 
-/// The nodes that a variant asks Slurm for: its roles', its services', and those that something has to itself.
+/// The nodes that a variant asks Slurm for: those of its roles and services, and the dedicated ones.
 pub fn node_count(recipe: &Value) -> Option<i64> {
     let roles = recipe["roles"].as_object().filter(|_| recipe["schema"] == 2)?.values();
     let roles = roles.map(|role| if role["nodes"] == "colocate" { Some(0) } else { role["nodes"].as_i64() });

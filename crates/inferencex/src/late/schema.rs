@@ -15,7 +15,7 @@ use crate::schema::{self, COUNT, Reader, WORKER, worker_fields};
 
 pub const KEY: &[Spec] = &[required("srt-recipe-dir", Type::Text)];
 pub const ROW: &[Spec] = &[required("srt-recipe", Type::Text), optional("cpu-power", Type::Flag)];
-/// It stands on a multi-node group of fixed lengths, or on an agentic row.
+/// This field belongs on a multi-node group of fixed lengths, or on an agentic row.
 pub const REQUIRE_POWER: &[Spec] = &[optional("require-power", Type::Flag)];
 pub const MULTI_NODE: &[Spec] = &[
     optional("prefill", WORKER),
@@ -59,7 +59,7 @@ impl Reader<'_, '_> {
         }
     }
 
-    /// Adds a row's recipes, power flags and nodes to what August's rules have made of it.
+    /// Adds a row's recipes, power flags and nodes to the template that the August layout's rules have made.
     pub(crate) fn complete(&mut self, node: &Node, row: &Params, group: &Checked, template: &mut Params) {
         self.add_recipes(node, row, template);
         for name in ["power", "cpu-power", "require-power"] {
@@ -124,7 +124,7 @@ impl Reader<'_, '_> {
         }
     }
 
-    /// Each becomes a path from the workspace. Its file and variant must exist.
+    /// Adds a row's recipes as paths from the workspace, and checks that each file and variant exists.
     fn add_recipes(&mut self, node: &Node, row: &Params, template: &mut Params) {
         let home = if self.flag("multinode") { MULTI_NODE_RECIPES } else { SINGLE_NODE_RECIPES };
         let Some(folder) = self.fields.known.get("srt-recipe-dir").and_then(Value::as_str) else { return };
@@ -145,7 +145,7 @@ impl Reader<'_, '_> {
         }
     }
 
-    /// The recipe says, unless the row takes a zipped variant. Its workers' GPUs then do.
+    /// A row's nodes: as its recipe states them or, failing that, from its workers' settings and GPUs.
     fn node_count(&self, row: &Params) -> Option<i64> {
         let reference = text(row, "srt-recipe");
         let (file, selector) = recipes::split(&reference);
@@ -168,7 +168,7 @@ impl Reader<'_, '_> {
             .or_else(|| rows::workers(row).map(of_role).try_fold(0, |sum: i64, own| sum.checked_add(own?)))
     }
 
-    /// One job serves all of a row's concurrencies in turn.
+    /// Reads a `video-generation` group. One job serves all of a row's concurrencies in turn.
     pub(crate) fn video_group(&mut self, node: &Node) {
         let group = self.checker.mapping(node, &[VIDEO]);
         let (spec, tree) = (text(&group.known, "spec"), self.sources.tree);

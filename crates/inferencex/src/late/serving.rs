@@ -76,7 +76,7 @@ impl Server<'_> {
         self.argument(&SPECULATION).is_some()
     }
 
-    /// What it states that the row contradicts.
+    /// The settings of the variant that contradict the row, each as `FIELD VALUE`.
     fn objections(&self, row: &Params) -> Vec<String> {
         let tp = self.number(&["tensor-parallel-size", "tensor_parallel_size"]);
         // vLLM spreads attention over replicas, which share the row's `tp` between them.

@@ -18,7 +18,7 @@ struct Pending {
     /// The state before the process was spawned.
     parent: Option<State>,
     mounts: Vec<(String, String)>,
-    /// It has filtered a file of the repository.
+    /// The process has filtered a file of the repository.
     has_read_repository: bool,
 }
 
@@ -221,7 +221,7 @@ impl Interpreter<'_> {
         self.store.put(&mut self.state, slot, Variable { exported: Truth::Yes, read_only: false, ..passed });
     }
 
-    /// Gives each path inside with the host's. A program inside may read all of it without naming it.
+    /// Counts a mount's source, all of which a program inside may read. Returns each inner path with the host's.
     fn mount(&mut self, spec: &str) -> Vec<(String, String)> {
         let mut parts = spec.split(':');
         let (from, to) = (parts.next().unwrap_or_default(), parts.next());

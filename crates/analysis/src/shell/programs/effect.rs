@@ -17,7 +17,7 @@ pub enum Effect {
     Searches(Text),
     /// May use any file that an argument names, whole or in its words.
     Names(Text, Access),
-    /// The same for the words of a pattern or script, and for those of shell code.
+    /// As `Names`, for the words of a pattern or script, and for those of shell code.
     NamesInText(Text),
     NamesInCode(Text),
     ReadsEnvironment,
@@ -31,7 +31,7 @@ pub enum Effect {
     Overwrites(Text),
     /// May make any file.
     WritesUnknown,
-    /// `into` a folder of that name too, if there is one.
+    /// Copies `from` to each of `to`. With `into`, a destination may also be a folder that receives it.
     Copies {
         from: Text,
         to: Vec<Text>,
@@ -50,15 +50,15 @@ pub enum Effect {
         from_repository: bool,
     },
     PrintsPath(PathPart, Text),
-    /// What it has just printed may be the workspace's path.
+    /// What the program has just printed may be the workspace's path.
     MayPrintWorkspace,
     /// Prints more than is modelled.
     PrintsMore,
-    /// What follows prints to a file.
+    /// The effects that follow print to a file.
     PrintsElsewhere,
-    /// What follows prints to more than the job's log, as far as can be told.
+    /// The output of the effects that follow may be kept elsewhere than in the job's log.
     KeepsOutput,
-    /// What it writes from its input may name files, for whatever reads it later.
+    /// Writes its input to a file, whose later reader may use the files that the input names.
     SavesInput,
 
     /// Does all that a program with no model may. This and the next seven set the exit status.
@@ -91,7 +91,7 @@ pub enum Effect {
     /// Has these effects in a child process, which inherits the exported variables and the folder.
     Spawns(Vec<Effect>),
     ChangesFolder(Text),
-    /// `NAME=value`. It is not `certain` if it came out of a field that may not be there.
+    /// Exports `NAME=value`. The setting is not `certain` if it came out of a field that may not be there.
     Exports {
         setting: Text,
         certain: bool,
@@ -107,12 +107,12 @@ pub enum Effect {
     HavocsVariables,
     /// `HOST:INSIDE[:OPTIONS]`, for the container that is entered next.
     Mounts(String),
-    /// One that `lasts` can be entered again.
+    /// Enters a container. One that `lasts` can be entered again.
     EntersContainer {
         folder: Option<Text>,
         lasts: bool,
     },
-    /// Without a `folder`, in the one that the container started in.
+    /// Enters an earlier container: at `folder`, or else in the folder that the container started in.
     ReentersContainer {
         folder: Option<Text>,
     },
@@ -131,7 +131,7 @@ pub enum Effect {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Replacing {
     UnlessFolder,
-    /// The source's content is poured into it.
+    /// The source's content is copied into the destination, which is replaced unless it is the workspace.
     UnlessWorkspace,
     Always,
 }

@@ -59,7 +59,7 @@ pub fn change(call: &Call) -> Vec<Effect> {
 
 pub fn copy(call: &Call) -> Vec<Effect> {
     let (name, paths) = (&**call.name, Vec::from_iter(call.operands()));
-    // The others take a value, which would pass for a path.
+    // The other options take a value, which would pass for a path.
     let is_plain = |option: &Text| match option.strip_prefix("--") {
         Some(long) => !long.starts_with('t') && (!long.contains('=') || long.starts_with("exclude")),
         None => !option.contains(['t', 'm', 'e', 'o', 'g', 'S']),
@@ -90,7 +90,7 @@ pub fn copy(call: &Call) -> Vec<Effect> {
         if name == "mv" {
             effects.push(Effect::Writes(source.clone()));
         }
-        // A file that it lands on in a folder is replaced.
+        // If the destination is a folder, the file of the same name in it is replaced.
         effects.push(Effect::Writes(format!("{}/{}", bare(to), path::name(&bare(source))).into()));
     }
     let when = match sources {
@@ -141,7 +141,7 @@ pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
     effects
 }
 
-/// Its first operand is its script, unless an option gives that.
+/// A text tool such as `sed`, whose first operand is its script unless an option gives that.
 pub fn scripted_filter(call: &Call) -> Vec<Effect> {
     // How many of the following words are an option's own, and no file to read.
     let values = |option: &str| match (&**call.name, option) {

@@ -1,4 +1,4 @@
-//! Programs that start another command: `env` and its kin, Slurm's, and container engines.
+//! Programs that start another command: wrappers such as `env`, Slurm's commands, and container engines.
 //!
 //! If an option is misread, its value is taken for an unknown program, which still finds the real command
 //! among its arguments and follows it with every variable unknown.
@@ -18,7 +18,7 @@ const SLURM_VALUED: &str = "-A -C -D -G -J -N -c -e -n -o -p -q -t -w -x --accou
 const DOCKER_FLAGS: &str = "-d -i -t -it -ti -dit -itd -P --detach --init --interactive --privileged --read-only \
     --rm --tty";
 
-/// An option and its value. It is not `certain` if it came out of a field that may not be there.
+/// An option and its value. The option is not `certain` if it came out of a field that may not be there.
 struct Flag {
     name: String,
     value: Text,
@@ -150,7 +150,7 @@ pub fn slurm(call: &Call) -> Vec<Effect> {
     if is_contained {
         effects.push(Effect::EntersContainer { folder, lasts: false });
     }
-    // Its tasks may run side by side, and a batch script runs later, from a copy.
+    // Slurm's tasks may run side by side, and a batch script runs later, from a copy.
     effects.push(Effect::WritesUnknown);
     let is_batch = &**call.name == "sbatch";
     if is_batch {

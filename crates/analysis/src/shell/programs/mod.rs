@@ -16,7 +16,7 @@ use crate::value::{HOST, Symbols, Text, WORD, bare, hole, many};
 pub struct Call<'a> {
     name: &'a Text,
     arguments: &'a [Text],
-    /// Its output goes into a variable, a pipe or a file.
+    /// The program's output goes into a variable, a pipe or a file.
     is_captured: bool,
     /// Code that was not followed has run in this shell, so the name may be a function's.
     may_be_function: bool,
@@ -124,7 +124,7 @@ fn has_flag(arguments: &[Text], letter: char) -> bool {
         .any(|argument| argument.starts_with('-') && !argument.starts_with("--") && argument.contains(letter))
 }
 
-/// The status of a program that prints what is known of it, and may yet fail.
+/// The status of a program whose output is modelled, but which may still fail.
 fn likely_success() -> Effect {
     Effect::Exits(ExitStatus::Code(0).join(ExitStatus::UNKNOWN))
 }
@@ -152,7 +152,7 @@ fn host_fact(call: &Call) -> Vec<Effect> {
     }
 }
 
-/// With `-C DIR`, that folder is the one that it reads.
+/// `make` reads the current folder or, with `-C DIR`, that one.
 fn make(call: &Call) -> Vec<Effect> {
     let mut moves = call
         .arguments
@@ -173,7 +173,7 @@ fn reads_own_folder(call: &Call) -> Vec<Effect> {
     vec![Effect::Opaque { name: call.name.clone(), arguments: [call.arguments, &[".".into()]].concat() }]
 }
 
-/// `uv run`, `poetry run` and their kin.
+/// Python project tools such as `uv run` and `poetry run`.
 fn project_runner(call: &Call) -> Vec<Effect> {
     let mut effects = Vec::from_iter(network::pip(call).filter(|_| &**call.name == "uv"));
     if call.may_be_function || call.first() != Some("run") {

@@ -47,13 +47,13 @@ pub struct Variable {
     pub set: Truth,
     pub exported: Truth,
     pub read_only: bool,
-    /// It has an attribute that is not modelled, such as `-i` or `-A`.
+    /// The variable has an attribute that is not modelled, such as `-i` or `-A`.
     pub is_unmodelled: bool,
-    /// It has `-l`, `-u` or `-c`.
+    /// The variable has `-l`, `-u` or `-c`, and so changes the case of what is assigned.
     pub recased: bool,
     /// For an associative array, if all of its keys and values are known.
     pub table: Option<Rc<Table>>,
-    /// Which value it has, and on which paths it is set and exported. With `None`, the other fields say all of that.
+    /// Identifies the value, and the paths on which it is set and exported. `None` if the other fields do.
     pub term: Option<Term>,
 }
 
@@ -71,7 +71,7 @@ impl Variable {
         }
     }
 
-    /// Whether it may have the same values and attributes, whatever its term.
+    /// Whether two variables have the same possible values and attributes, whatever their terms.
     pub fn is_like(&self, other: &Self) -> bool {
         self.value == other.value && self.table == other.table && self.flags() == other.flags()
     }
@@ -106,7 +106,7 @@ impl Variable {
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum ExitStatus {
     Code(u8),
-    /// With a digest of how it came about. A command that gives zero there is named when it ends.
+    /// Holds a digest of how the status came about. Zero is a placeholder, which `name_status` fills in.
     Unknown(Token),
 }
 
@@ -154,7 +154,7 @@ pub fn mix(one: Token, other: Token) -> Token {
 pub struct SourceFile {
     pub file: Option<Arc<Node>>,
     pub name: Text,
-    /// The lines of the commands that have been reached in it.
+    /// The lines of the commands that have been reached in the file.
     pub reached: RefCell<FixedBitSet>,
 }
 
@@ -187,12 +187,12 @@ pub struct Options {
     pub unusual_tests: bool,
     /// Unknown code has run in this shell, so an unknown command may be one of its functions.
     pub tainted: bool,
-    /// That code was the repository's own, or may have been, and so may enter any of its folders.
+    /// The unknown code may have been the repository's own, and so may have entered any of its folders.
     pub may_wander: bool,
     pub xtrace: bool,
     /// The text of each command counts, as well as its effects.
     pub verbatim: bool,
-    /// It has a trap for something other than `EXIT`, and one for `ERR`.
+    /// The shell has a trap for something other than `EXIT`, and one for `ERR`.
     pub traps_signals: bool,
     pub traps_errors: bool,
 }
@@ -221,7 +221,7 @@ impl Options {
 pub struct Hidden {
     pub slot: usize,
     id: u32,
-    /// Only some of the paths here made it local.
+    /// The variable was made local on only some of the paths that lead here.
     pub maybe: bool,
 }
 
@@ -280,13 +280,13 @@ pub struct State {
     pub arguments: Fields,
     pub folder: Text,
     pub status: ExitStatus,
-    /// `set -e` has had its say on that status.
+    /// The `set -e` check of `status` has been recorded.
     pub is_checked: bool,
-    /// Names the pipe that `PIPESTATUS` may be of. The end of a function or a sourced script forgets it.
+    /// Identifies the pipe that `PIPESTATUS` may describe. The end of a function or a sourced script resets it.
     pub pipeline: Token,
     /// Every path here has started a process in the background, so `$!` is set.
     pub has_background: bool,
-    /// For a state that has yet to land: a digest of the jumps that it comes from, or zero for a certain one.
+    /// For a state on its way to a jump's target: a digest of the jumps taken, or zero for a certain one.
     pub jumps: Token,
     /// What has been printed, while a command substitution collects it.
     pub output: Text,
@@ -322,7 +322,7 @@ impl State {
         Self { live: false, ..Self::default() }
     }
 
-    /// Whether `set -e` has no more to say on the status.
+    /// Whether the status needs no further `set -e` check.
     pub fn passes_errexit(&self) -> bool {
         self.is_checked || self.status == ExitStatus::Code(0)
     }

@@ -11,10 +11,10 @@ use crate::shell::syntax::{Function, Token};
 use crate::shell::term::{END, Terms, digest};
 use crate::value::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
 
-/// A longer term gives way to its digest.
+/// A longer term is replaced by its digest.
 const LONGEST_TERM: usize = 64 << 10;
 
-/// These change by themselves, whatever was assigned.
+/// Whether a variable changes by itself, whatever was assigned.
 fn is_volatile(name: &str) -> bool {
     matches!(name, "RANDOM" | "SRANDOM" | "SECONDS" | "EPOCHSECONDS" | "EPOCHREALTIME")
 }
@@ -31,7 +31,7 @@ pub struct VariableStore<'a> {
     /// Each slot's name, and its variable while nothing has set it.
     names: Vec<(Text, Option<Variable>)>,
     variables: Vec<Variable>,
-    /// One variable, and whether it has been read.
+    /// The id of the variable that [`VariableStore::watch`] picked, and whether it has been read.
     watched: (u32, bool),
     /// Slots that a trap may assign at any moment.
     pub volatile: Vec<usize>,
@@ -39,7 +39,7 @@ pub struct VariableStore<'a> {
     /// Further variables that something outside may set.
     external: Vec<Text>,
     unset_reads: Vec<usize>,
-    /// Counts the reads of scripts, and holds that count as of the last read of each slot, and of all at once.
+    /// The number of reads so far, and that number as of the last read of each slot and of all slots at once.
     reads: usize,
     last_reads: FxHashMap<usize, usize>,
     last_read_of_all: usize,
@@ -125,7 +125,7 @@ impl<'a> VariableStore<'a> {
     fn initial(&mut self, slot: usize) -> Variable {
         let variable = self.initial_on_host(slot);
         if self.terms.inherits_unknown && variable.set == Truth::No && !self.name(slot).starts_with("BASH") {
-            // It is marked as not exported, so that programs are not taken to read what the job assigns to it.
+            // Mark it as not exported, so that programs are not taken to read what the job assigns to it.
             return Variable { exported: Truth::No, ..Variable::of_host(hole(HOST)) };
         }
         variable
@@ -368,7 +368,7 @@ impl<'a> VariableStore<'a> {
         }
     }
 
-    /// Leaves what a new process inherits.
+    /// Reduces a state's variables to those that a new process inherits.
     pub fn keep_exported(&mut self, state: &mut State) {
         for slot in state.variables.used() {
             let (id, variable) = (state.id(slot), self.stored(state, slot));
@@ -399,7 +399,7 @@ impl<'a> VariableStore<'a> {
         }
     }
 
-    /// One of two, where the effects so far decide which.
+    /// A variable that is either of two. The effects so far decide which.
     pub fn either(&mut self, one: &Variable, other: &Variable) -> Variable {
         self.join_variables(one, other, Join::Arms, self.terms.clock)
     }
@@ -425,8 +425,8 @@ impl<'a> VariableStore<'a> {
         })
     }
 
-    /// Makes `into` cover `other` too, and says whether it may then have other values. `condition` is a digest of what
-    /// decides between the two.
+    /// Makes `into` cover `other` too, and returns whether it may then have other values. `condition` is a digest of
+    /// what decides between the two.
     pub fn join(&mut self, into: &mut State, other: State, how: Join, condition: Token) -> bool {
         if !other.live {
             return false;
@@ -536,7 +536,7 @@ impl<'a> VariableStore<'a> {
     }
 }
 
-/// Says whether the value was another.
+/// Stores a value, and returns whether it differs from the old one.
 fn replace<T: PartialEq>(place: &mut T, value: T) -> bool {
     std::mem::replace(place, value) != *place
 }

@@ -72,7 +72,7 @@ pub enum Statement {
     And(Box<Statement>, Box<Statement>),
     Or(Box<Statement>, Box<Statement>),
     Not(Box<Statement>),
-    /// With whether it has `-p`.
+    /// `time`, with whether it has `-p`.
     Timed(Box<Statement>, bool),
     Pipe(Block),
     Background(Box<Statement>),
@@ -152,7 +152,7 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// Whether it has the form `NAME=${NAME:-default}`.
+    /// Whether the assignment has the form `NAME=${NAME:-default}`.
     pub fn is_default(&self) -> bool {
         let Assigned::Scalar(Word(parts)) = &self.value else { return false };
         let mut parts =
@@ -174,14 +174,14 @@ pub enum Assigned {
         items: Vec<Word>,
         keyed: bool,
     },
-    /// Every element has one. The words are keys and values in turn.
+    /// An array in which every element has a `[key]=`. The words are keys and values in turn.
     Table(Vec<Word>),
 }
 
 #[derive(Debug)]
 pub struct Redirect {
     pub descriptor: i32,
-    /// As it is typed. One that starts with `&` is for descriptors 1 and 2.
+    /// The operator as it is typed. One that starts with `&` is for descriptors 1 and 2.
     pub operator: Box<str>,
     pub kind: RedirectKind,
     pub word: Word,
@@ -202,7 +202,7 @@ pub struct Spelling {
     pub text: Box<str>,
     /// A digest of the text, less the names of those variables that evaluation is sure to read.
     pub shape: Token,
-    /// The syntax tree leaves some of it out, so it may read any variable that it names.
+    /// The syntax tree omits some of the expansion, which may therefore read any variable that it names.
     pub is_partial: bool,
 }
 
@@ -301,11 +301,11 @@ pub enum Operation {
 
 #[derive(Debug)]
 pub struct Arithmetic {
-    /// The expansions inside it, which bash performs first.
+    /// The expansions inside the expression, which bash performs first.
     pub operands: Vec<Word>,
     pub expression: Expression,
     pub spelling: Spelling,
-    /// For a subscript: the word that it is to an associative array.
+    /// For a subscript: its reading as the key of an associative array.
     pub key: Option<Word>,
 }
 

@@ -1,4 +1,4 @@
-//! From text to [`Script`], through brush-parser. Its types stay in this module and the next.
+//! From text to [`Script`], through brush-parser. Only this module and `words` use the parser's types.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ pub(super) struct Lowering {
     pub options: ParserOptions,
     /// See [`Script::words`].
     words: String,
-    /// The words of the command being read, less the commands nested in them, which have their own tokens.
+    /// The words of the command being read, without the commands nested in it, which have their own tokens.
     pub own: String,
     regions: Vec<Region>,
     /// Lines before the text being read, when that is a command substitution.
@@ -91,7 +91,7 @@ impl Lowering {
         self.words.extend([word, "\n"]);
     }
 
-    /// Reads something, and gives the token of the words that it has.
+    /// Calls `read`, and returns its result with the token of the words that it consumed.
     fn with_token<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<(T, Token)> {
         let outer = std::mem::take(&mut self.own);
         let read = read(self)?;
@@ -264,7 +264,7 @@ impl Lowering {
     }
 
     fn arithmetic_command(&mut self, text: &str, lines: Lines) -> Parsed<Statement> {
-        // The parser reads `( (a) )` as arithmetic too, so text that is none cannot be trusted to be.
+        // The parser takes nested subshells, `( (a) )`, for arithmetic too, so refuse text that is no arithmetic.
         let (arithmetic, token) = self.with_token(|this| {
             this.operator(&format!("(({}))", text.trim()));
             this.arithmetic(text)

@@ -1,4 +1,4 @@
-//! The [`Spelling`] of expansions: what names their results, apart from the values that they read.
+//! The [`Spelling`] of expansions, which identifies their results together with the values that they read.
 
 use std::sync::LazyLock;
 
@@ -14,7 +14,7 @@ static EXPANSION: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?-u)(\$+|\$\{#?)[A-Za-z_]\w*").expect("it is valid"));
 
 impl Spelling {
-    /// Every word in it that could be a variable's name.
+    /// Every word of the spelling that could be a variable's name.
     pub fn names(&self) -> impl Iterator<Item = &str> {
         NAME.find_iter(&self.text).map(|name| name.as_str())
     }
