@@ -9,7 +9,7 @@ use ixbuild_core::tree::{Node, Tree};
 use ixbuild_core::yaml::Document;
 
 use crate::matching::PathIndex;
-use crate::memo::{Memo, Verdicts};
+use crate::memo::{CheckedReads, Memo};
 use crate::recipe::{self, Recipe};
 use crate::shell::syntax::{Script, parse};
 use crate::value::is_symbol;
@@ -31,7 +31,7 @@ pub struct Analyzer {
     /// A digest of the assumptions, which is part of every key in the memo.
     pub(crate) context: Digest,
     pub(crate) memo: Arc<Memo>,
-    pub(crate) verdicts: Verdicts,
+    pub(crate) checked_reads: CheckedReads,
     pub(crate) matches: SharedCache<String, Arc<[Arc<Node>]>>,
     pub(crate) index: OnceLock<PathIndex>,
     recipes: Globs,
@@ -44,7 +44,7 @@ impl Analyzer {
             context: Digest::of_value(&assumed),
             recipes: Globs::new(assumed.recipes.iter()),
             chosen: Globs::new(assumed.chosen.iter()),
-            verdicts: Verdicts::default(),
+            checked_reads: CheckedReads::default(),
             matches: SharedCache::default(),
             index: OnceLock::new(),
             tree,

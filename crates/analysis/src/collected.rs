@@ -101,7 +101,7 @@ impl Collected {
 
     /// Adds what a lookup collected, attributed to the current location.
     pub fn absorb(&mut self, other: &Self) {
-        self.uses.extend(other.uses.iter().map(|own| Use { from: self.location.clone(), ..own.clone() }));
+        self.uses.extend(other.uses.iter().map(|usage| Use { from: self.location.clone(), ..usage.clone() }));
         self.paths.extend_from_slice(&other.paths);
         for request in other.requests.keys() {
             if !self.requests.contains_key(request) {
@@ -126,10 +126,8 @@ impl Collected {
             if node.kind == Kind::Link {
                 self.add(node.path.clone(), Level::Link(files.link_target(node).into()));
                 if resolved.escapes {
-                    self.note(Note::new(
-                        NoteKind::Unpinned,
-                        format!("{} leads out of the workspace", node.path),
-                    ));
+                    let what = format!("{} leads out of the workspace", node.path);
+                    self.note(Note::new(NoteKind::Unpinned, what));
                 }
             }
         }

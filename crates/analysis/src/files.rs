@@ -122,7 +122,7 @@ impl<'a> Files<'a> {
 
     pub fn has_child_starting(&self, folder: &Node, start: &str) -> bool {
         self.record(Question::HasChildStarting, &folder.path, start);
-        self.analyzer.rests_after(folder, start).next().is_some()
+        self.analyzer.name_suffixes(folder, start).next().is_some()
     }
 
     /// Whether a name goes on with a digit after `start`.
@@ -177,6 +177,10 @@ impl<'a> Files<'a> {
         self.record(Question::Content, "", &node.path);
         content
     }
+    /// The bytes of a file, unless it is too large or cannot be read.
+    pub fn bytes<'n>(&self, node: &'n Node) -> Option<&'n [u8]> {
+        self.content(node).ok()?.bytes.as_deref()
+    }
 
     pub fn script(&self, node: &Node) -> Result<Arc<Script>, String> {
         _ = self.content(node);
@@ -197,7 +201,7 @@ impl<'a> Files<'a> {
             || node.path.ends_with(".py")
             || recipe::is_yaml(&node.path)
             || mentions::is_code(&node.path, "")
-            || !path::name(&node.path).contains('.') && self.summary(node).is_ok_and(|own| own.executable)
+            || !path::name(&node.path).contains('.') && self.summary(node).is_ok_and(|file| file.executable)
     }
 
     /// Hashes many files at once, ahead of their use.

@@ -40,9 +40,9 @@ impl PathIndex {
     /// The nodes whose paths end with `end`, in order. Only eight bytes are compared, so there may be others.
     fn ending_in(&self, end: &str) -> impl Iterator<Item = &Arc<Node>> {
         let (least, most) = (ending(end, 0), ending(end, u8::MAX));
-        let from = &self.by_ending[self.by_ending.partition_point(|&(own, _)| own < least)..];
+        let from = &self.by_ending[self.by_ending.partition_point(|&(key, _)| key < least)..];
         let mut places = fixedbitset::FixedBitSet::with_capacity(self.nodes.len());
-        places.extend(from.iter().take_while(|&&(own, _)| own <= most).map(|&(_, place)| place));
+        places.extend(from.iter().take_while(|&&(key, _)| key <= most).map(|&(_, place)| place));
         places.into_ones().map(|place| &self.nodes[place])
     }
 }

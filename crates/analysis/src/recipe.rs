@@ -63,10 +63,8 @@ impl Recipe {
             if let (Ok(index), true) =
                 (index.trim_start_matches('~').parse(), starts_with_any(name, variants.zipped))
             {
-                fields
-                    .iter_mut()
-                    .filter(|field| field.name == name)
-                    .for_each(|field| slice(&mut field.value, index));
+                let picked = fields.iter_mut().filter(|field| field.name == name);
+                picked.for_each(|field| slice(&mut field.value, index));
             }
         }
         if let Some(field) = selector.and_then(|selector| selector.strip_prefix('!')) {
@@ -108,21 +106,13 @@ impl Recipe {
             Value::Array(items) => items.iter().for_each(|item| self.collect(item)),
             Value::Object(fields) => {
                 for (name, value) in fields {
-                    let variables = value
-                        .as_object()
-                        .filter(|_| name == "env" || name == "environment")
-                        .into_iter()
-                        .flatten();
-                    for (name, value) in variables {
+                    let variables = value.as_object().filter(|_| name == "env" || name == "environment");
+                    for (name, value) in variables.into_iter().flatten() {
+                        self.env.push((name.clone(), ixbuild_core::job::text_of(value).into_owned()));
                         // Python prints its booleans with a capital.
-                        let capital =
-                            value.as_bool().map(|truth| if truth { "True" } else { "False" }.to_owned());
-                        self.env.extend(
-                            [ixbuild_core::job::text_of(value).into_owned()]
-                                .into_iter()
-                                .chain(capital)
-                                .map(|text| (name.clone(), text)),
-                        );
+                        if let Some(truth) = value.as_bool() {
+                            self.env.push((name.clone(), if truth { "True" } else { "False" }.to_owned()));
+                        }
                     }
                     self.collect(value);
                 }

@@ -116,7 +116,7 @@ impl<'a> Worker<'a> {
         collected.paths.dedup();
         collected.paths.shrink_to_fit();
         collected.notes.sort();
-        collected.notes.dedup_by(|one, other| one.what == other.what);
+        collected.notes.dedup_by(|note, earlier| note.what == earlier.what);
         self.files.analyzer.tree.verify().map(|()| collected)
     }
 
@@ -231,8 +231,8 @@ impl<'a> Worker<'a> {
         let is_variant =
             |granularity: &Granularity| matches!(granularity, Granularity::Recipe { selector: Some(_), .. });
         let has_variant = |path: &Arc<str>| {
-            requests.keys().any(|other| match &other.what {
-                RequestKind::File(own, granularity) => own == path && is_variant(granularity),
+            requests.keys().any(|request| match &request.what {
+                RequestKind::File(file, granularity) => file == path && is_variant(granularity),
                 _ => false,
             })
         };
@@ -241,9 +241,9 @@ impl<'a> Worker<'a> {
         let mut closures = Vec::new();
         for (request, from) in others.into_iter().chain(tests) {
             let is_needless = match &request.what {
-                RequestKind::File(path, Granularity::IfUnused) => collected.uses.iter().any(|own| {
-                    matches!(&own.of, graph::Vertex::Path(used) if used == path)
-                        && !matches!(own.level, Level::Exists | Level::Passed)
+                RequestKind::File(path, Granularity::IfUnused) => collected.uses.iter().any(|usage| {
+                    matches!(&usage.of, graph::Vertex::Path(used) if used == path)
+                        && !matches!(usage.level, Level::Exists | Level::Passed)
                 }),
                 RequestKind::File(path, granularity) => {
                     !is_variant(granularity)
@@ -257,9 +257,9 @@ impl<'a> Worker<'a> {
             }
             let closure = closure::of(&self.files, request);
             let counts = |path: &str| !(closure.has_untracked && self.is_leftover(job, path));
-            let uses = closure.uses.iter().filter(|own| own.of.path().is_none_or(|path| counts(path)));
+            let uses = closure.uses.iter().filter(|usage| usage.of.path().is_none_or(|path| counts(path)));
             collected.uses.extend(
-                uses.map(|own| Use { from: own.from.clone().or_else(|| from.clone()), ..own.clone() }),
+                uses.map(|usage| Use { from: usage.from.clone().or_else(|| from.clone()), ..usage.clone() }),
             );
             collected.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());
             collected.notes.extend_from_slice(&closure.notes);
@@ -268,9 +268,9 @@ impl<'a> Worker<'a> {
             closures.push(closure);
         }
         // A program that names a script may be what makes it.
-        collected
-            .missing
-            .retain(|missing| !closures.iter().any(|own| self.files.was_sought(&own.reads, &missing.path)));
+        collected.missing.retain(|missing| {
+            !closures.iter().any(|closure| self.files.was_sought(&closure.reads, &missing.path))
+        });
     }
 
     fn is_leftover(&self, job: &EntryPoint, path: &str) -> bool {

@@ -27,7 +27,7 @@ pub fn span_in_settings(tree: &Tree, text: &str) -> Option<Span> {
         match &node.kind {
             Kind::List(items) => items.iter().find_map(|item| find(item, text)),
             Kind::Map(fields) => fields.iter().find_map(|field| find(&field.value, text)),
-            Kind::Plain(own) | Kind::Text(own) => (own == text).then_some(node),
+            Kind::Plain(scalar) | Kind::Text(scalar) => (scalar == text).then_some(node),
         }
     }
     let document = Document::parse(settings::PATH, &tree.read(settings::PATH).ok()??).ok()?;

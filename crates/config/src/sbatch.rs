@@ -1,29 +1,9 @@
 //! The `sbatch` arguments that the settings give a runner label.
+use ixbuild_core::text::is_among;
 
 /// Options that say who pays, when, and where not, but not on what hardware. Each takes a value.
-const NOT_HARDWARE: [&str; 21] = [
-    "-A",
-    "--account",
-    "-t",
-    "--time",
-    "--time-min",
-    "-x",
-    "--exclude",
-    "-q",
-    "--qos",
-    "-J",
-    "--job-name",
-    "--comment",
-    "--mail-type",
-    "--mail-user",
-    "--priority",
-    "--wckey",
-    "-b",
-    "--begin",
-    "--deadline",
-    "-d",
-    "--dependency",
-];
+const NOT_HARDWARE: &str = "-A --account -t --time --time-min -x --exclude -q --qos -J --job-name --comment \
+                            --mail-type --mail-user --priority --wckey -b --begin --deadline -d --dependency";
 
 /// The `sbatch` arguments that can change a measurement, and so enter the fingerprint.
 pub fn hardware_arguments(arguments: &[String]) -> Vec<String> {
@@ -31,7 +11,7 @@ pub fn hardware_arguments(arguments: &[String]) -> Vec<String> {
     let mut words = words(arguments).into_iter();
     while let Some(word) = words.next() {
         let name = if word.starts_with("--") { word.split('=').next() } else { word.get(..2) };
-        match name.filter(|name| NOT_HARDWARE.contains(name) || *name == "--nice") {
+        match name.filter(|name| is_among(NOT_HARDWARE, name) || *name == "--nice") {
             Some(name) if name == word && name != "--nice" => _ = words.next(),
             Some(_) => {}
             None => kept.push(word),

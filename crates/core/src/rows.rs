@@ -31,9 +31,8 @@ pub fn flat(fields: &Params) -> Params {
     let mut flattened = Params::new();
     for (name, value) in fields {
         match value {
-            Value::Object(inner) => {
-                flattened.extend(flat(inner).into_iter().map(|(own, value)| (format!("{name}.{own}"), value)))
-            }
+            Value::Object(inner) => flattened
+                .extend(flat(inner).into_iter().map(|(rest, value)| (format!("{name}.{rest}"), value))),
             _ => _ = flattened.insert(name.clone(), value.clone()),
         }
     }

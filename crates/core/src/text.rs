@@ -19,7 +19,7 @@ pub fn wildcard(pattern: &str, name: &str) -> bool {
 
 /// Whether `word` is in a list of words that are separated by single spaces.
 pub fn is_among(list: &str, word: &str) -> bool {
-    list.split(' ').any(|own| own == word)
+    list.split(' ').any(|item| item == word)
 }
 
 /// A pattern without its `!`, and whether it adds to a list's matches rather than taking away.

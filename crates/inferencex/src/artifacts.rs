@@ -38,7 +38,7 @@ const SINGLE_NODE: [(&str, &str); 6] = [
     ("ep", "EP_SIZE"),
     ("dp_attention", "DP_ATTENTION"),
 ];
-/// These follow `prefill_` and `decode_`.
+/// The fields of a worker, whose names follow `prefill_` or `decode_`.
 const WORKERS: [(&str, &str); 7] = [
     ("tp", "TP"),
     ("pp", "PP_SIZE"),
@@ -142,15 +142,15 @@ impl Row {
             .get("completed_eval_concs")
             .or(self.fields.get("eval_concs"))
             .and_then(|list| list.as_array());
-        let own = || self.text("conc").and_then(|conc| conc.parse().ok()).into_iter().collect();
-        listed.map_or_else(own, |list| list.iter().filter_map(|conc| conc.as_i64()).collect())
+        let single = || self.text("conc").and_then(|conc| conc.parse().ok()).into_iter().collect();
+        listed.map_or_else(single, |list| list.iter().filter_map(|conc| conc.as_i64()).collect())
     }
 
     fn fits(&self, job: &Job, env: &Env) -> bool {
         let agrees = |field: &str, variable: &str| {
             self.text(field)
                 .zip(env.get(variable).filter(|value| !value.is_empty()))
-                .is_none_or(|(own, value)| own == value.to_lowercase())
+                .is_none_or(|(text, value)| text == value.to_lowercase())
         };
         let of_its_kind = self.kind == job.kind
             && !self.concurrencies().is_empty()
@@ -167,7 +167,9 @@ impl Row {
         };
         // Only the artifact's name says which of a point's evals it holds.
         let is_named = |field| {
-            job.params.get(field).is_some_and(|own| self.artifact.contains(&format!("_{}_", text_of(own))))
+            job.params
+                .get(field)
+                .is_some_and(|value| self.artifact.contains(&format!("_{}_", text_of(value))))
         };
         of_its_kind
             && (!job.params.contains_key("eval-framework")
@@ -216,7 +218,7 @@ pub fn read(
     let jobs = all.iter().map(|(job, _)| job).enumerate().filter(|(_, job)| job.scenario != Scenario::Matrix);
     let variables = |(index, job): (usize, &&Job)| {
         let mut env = Task::default().variables(&job.profile.variables);
-        env.extend(fingerprints.get(&index).map(|own| (RECIPE_FINGERPRINT.to_owned(), own.clone())));
+        env.extend(fingerprints.get(&index).map(|digest| (RECIPE_FINGERPRINT.to_owned(), digest.clone())));
         (index, env)
     };
     let jobs: BTreeMap<_, _> = jobs.map(variables).collect();
@@ -224,10 +226,8 @@ pub fn read(
     for row in rows {
         let model = row.text("infmax_model_prefix");
         let may_fit = |env: &Env| {
-            model
-                .as_ref()
-                .zip(env.get("MODEL_PREFIX"))
-                .is_none_or(|(own, model)| own.eq_ignore_ascii_case(model))
+            let models = model.as_ref().zip(env.get("MODEL_PREFIX"));
+            models.is_none_or(|(of_row, of_job)| of_row.eq_ignore_ascii_case(of_job))
         };
         let fitting: Vec<_> = jobs
             .iter()
@@ -258,7 +258,7 @@ pub fn read(
     for (reference, mut rows) in by_job {
         let (job, env) = (all[reference].0, &jobs[&reference]);
         rows.sort_by_key(Row::concurrencies);
-        rows.dedup_by(|one, other| one.fields == other.fields && one.kind == JobKind::Throughput);
+        rows.dedup_by(|row, earlier| row.fields == earlier.fields && row.kind == JobKind::Throughput);
         let (mut have, mut wanted): (Vec<_>, _) =
             (rows.iter().flat_map(Row::concurrencies).collect(), points(job, env));
         [&mut have, &mut wanted].into_iter().for_each(|list| list.sort());

@@ -32,11 +32,11 @@ fn fields<'r>(ours: &'r Params, theirs: &'r Params) -> BTreeSet<&'r String> {
 
 /// Compares rows in any order. Each of our unmatched rows is paired with their nearest for the same point.
 pub fn differences<'k>(keys: &[Key<'k>], ours: Vec<Params>, theirs: Vec<Params>) -> Vec<Difference<'k>> {
-    let (mut unpaired, mut own) = (HashMap::<_, Vec<Params>>::new(), Vec::new());
+    let (mut unpaired, mut only_ours) = (HashMap::<_, Vec<Params>>::new(), Vec::new());
     theirs.into_iter().for_each(|row| unpaired.entry(digest_of(&row, &[])).or_default().push(row));
     for row in ours {
         if unpaired.get_mut(&digest_of(&row, &[])).and_then(Vec::pop).is_none() {
-            own.push(row);
+            only_ours.push(row);
         }
     }
     let mut theirs: Vec<_> = unpaired.into_values().flatten().collect();
@@ -50,10 +50,10 @@ pub fn differences<'k>(keys: &[Key<'k>], ours: Vec<Params>, theirs: Vec<Params>)
         keys.iter().filter(|key| !key.sweep.arms.is_empty()).min_by_key(nearness).map(|key| key.name)
     };
     let mut differences = Vec::new();
-    for row in own {
-        let is_its_point =
+    for row in only_ours {
+        let is_same_point =
             |other: &Params| ["model", "conc"].iter().all(|name| row.get(*name) == other.get(*name));
-        let candidates = (0..theirs.len()).filter(|&index| is_its_point(&theirs[index]));
+        let candidates = (0..theirs.len()).filter(|&index| is_same_point(&theirs[index]));
         let what = match candidates.min_by_key(|&index| fields(&row, &theirs[index]).len()) {
             Some(nearest) => {
                 let other = theirs.remove(nearest);

@@ -65,16 +65,16 @@ pub fn variables(job: &Job) -> Variables {
 fn late_variables(job: &Job) -> Variables {
     let (row, mut variables) = (&job.params, august_variables(job));
     let or = |field: &str, default: &str| row.get(field).map_or(default.into(), text_of).into_owned();
-    let mut own = vec![
+    let mut added = vec![
         ("IS_MULTINODE", row.contains_key("prefill").to_string()),
         ("TOTAL_CPU_DRAM_GB", or("total-cpu-dram-gb", "0")),
         ("EVAL_FRAMEWORK", or("eval-framework", super::evals::DEFAULT_FRAMEWORK)),
         ("EVAL_SUITE", text(row, "eval-suite")),
     ];
     let flags = [("POWER", "power"), ("CPU_POWER", "cpu-power"), ("REQUIRE_POWER", "require-power")];
-    own.extend(flags.map(|(name, field)| (name, u8::from(row.contains_key(field)).to_string())));
+    added.extend(flags.map(|(name, field)| (name, u8::from(row.contains_key(field)).to_string())));
     if let (Some(prefill), Some(decode)) = (row.get("prefill"), row.get("decode")) {
-        own.extend([
+        added.extend([
             ("EVAL_SRT_RECIPE", text(row, "eval-srt-recipe")),
             ("DECODE_CPU_DRAM_GB", or("decode-cpu-dram-gb", "0")),
             ("PREFILL_DWDP_SIZE", prefill["dwdp-size"].as_i64().unwrap_or(1).to_string()),
@@ -85,9 +85,9 @@ fn late_variables(job: &Job) -> Variables {
     if job.scenario == Scenario::VideoGeneration {
         variables.derived.retain(|(name, _)| !["SPEC", "SET", "GPUS"].contains(&&**name));
         let named = [("VIDEO_SPEC", "spec"), ("VIDEO_SET", "set"), ("GPU_COUNT", "gpus")];
-        own.extend(named.map(|(name, field)| (name, text(row, field))));
+        added.extend(named.map(|(name, field)| (name, text(row, field))));
     }
-    variables.derived.extend(own.into_iter().map(|(name, value)| (name.to_owned(), value)));
+    variables.derived.extend(added.into_iter().map(|(name, value)| (name.to_owned(), value)));
     // Each setting is one assignment, whatever spaces and quotes it holds.
     let settings = workers(row).flat_map(|(_, worker)| rows::settings(worker));
     let overrides = settings.map(|(name, value)| (name.to_owned(), value.to_owned())).collect();

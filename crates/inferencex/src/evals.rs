@@ -44,8 +44,12 @@ fn digest<'a>(row: &Params, fields: impl IntoIterator<Item = &'a &'a str>) -> Di
 }
 
 fn vendor_suite(row: &Params) -> Option<Suite> {
-    let is_its = |(model, _): &(&str, _)| row.get(crate::MODEL).is_some_and(|own| own == model);
-    VENDOR_SUITES.into_iter().find(is_its).filter(|_| is_agentic(row) && is_late(row)).map(|(_, suite)| suite)
+    let is_row_model = |(model, _): &(&str, _)| row.get(crate::MODEL).is_some_and(|prefix| prefix == model);
+    VENDOR_SUITES
+        .into_iter()
+        .find(is_row_model)
+        .filter(|_| is_agentic(row) && is_late(row))
+        .map(|(_, suite)| suite)
 }
 
 /// A key that is equal for the rows that compete for one eval.

@@ -108,7 +108,7 @@ impl Sweep {
 
     pub fn points(&self) -> Vec<Point> {
         let point = |kind, tier, suffix: &str, params: Params| {
-            let prefix = match params.get("eval-framework").filter(|own| *own != evals::DEFAULT_FRAMEWORK) {
+            let prefix = match params.get("eval-framework").filter(|name| *name != evals::DEFAULT_FRAMEWORK) {
                 Some(framework) => format!("eval-{}-", text_of(framework)),
                 None => if kind == JobKind::Eval { "eval-" } else { "" }.to_owned(),
             };
@@ -126,7 +126,7 @@ impl Sweep {
         for row in evals::select(&rows, false) {
             let twin = wide
                 .iter()
-                .position(|other| other["conc"] == row["conc"] && *other == row)
+                .position(|eval| eval["conc"] == row["conc"] && *eval == row)
                 .map(|index| wide.remove(index));
             points.push(point(
                 JobKind::Eval,

@@ -162,7 +162,7 @@ impl Options {
 fn new_entries<'a>(before: &Changelog, after: &'a Changelog) -> Result<Vec<&'a Entry>> {
     let mut later = after.source.text.split_inclusive('\n');
     for (index, line) in before.source.text.split_inclusive('\n').enumerate() {
-        if !line.trim().is_empty() && !later.any(|other| other == line) {
+        if !line.trim().is_empty() && !later.any(|kept| kept == line) {
             let diagnostic = Diagnostic::new("a line of the changelog was changed or deleted")
                 .at(before.source.at(index as u32 + 1, 0));
             return Err(diagnostic.hint("restore it: this gate only lets entries be added").into());

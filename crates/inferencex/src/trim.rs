@@ -11,7 +11,7 @@ use crate::rows::{POINT_FIELDS, concurrencies, concurrency_field, text, without_
 
 /// Shrinks a list of concurrencies to its lowest value. Returns whether the row has a list.
 fn shrink(row: &mut Params, least: i64) -> bool {
-    let list = row.get_mut(concurrency_field(row)).filter(|own| own.is_array());
+    let list = row.get_mut(concurrency_field(row)).filter(|value| value.is_array());
     list.map(|list| *list = vec![least].into()).is_some()
 }
 

@@ -19,14 +19,14 @@ const LEAST_SCORE: f64 = 0.85;
 
 /// A JSON file's one object.
 fn object(file: &Path) -> Option<Params> {
-    file.metadata().ok().filter(|own| own.len() <= 4 * limits::CONFIG_BYTES as u64)?;
+    file.metadata().ok().filter(|found| found.len() <= 4 * limits::CONFIG_BYTES as u64)?;
     rows_of(&fs::read(file).ok()?).ok()?.pop()
 }
 
 fn too_many_errors(errors: f64, completed: f64, env: &Env) -> Option<String> {
     let limit = env
         .get("AIPERF_FAILED_REQUEST_THRESHOLD")
-        .and_then(|own| own.parse().ok())
+        .and_then(|text| text.parse().ok())
         .unwrap_or(FAILED_REQUESTS);
     (errors > limit * completed)
         .then(|| format!("{errors} of its {completed} requests failed, above the limit of {limit}"))
@@ -85,16 +85,16 @@ impl Thresholds {
     /// Why an eval failed, going by its `meta_env.json` and its files.
     pub fn eval(&self, meta: &Params, files: &[(String, PathBuf)], env: &Env) -> Option<String> {
         if let Some(failed) =
-            meta.get("failed_eval_concs").filter(|own| own.as_array().is_none_or(|list| !list.is_empty()))
+            meta.get("failed_eval_concs").filter(|value| value.as_array().is_none_or(|list| !list.is_empty()))
         {
             return Some(format!("it failed at the concurrencies {failed}"));
         }
         let results: Vec<_> =
             files.iter().filter(|(name, _)| name.starts_with("results") && name.ends_with(".json")).collect();
         for conc in meta.get("eval_concs").and_then(Value::as_array).into_iter().flatten() {
-            let is_its =
+            let is_for_conc =
                 |name: &str| ['.', '_'].iter().any(|end| name.contains(&format!("_conc{conc}{end}")));
-            if !results.iter().any(|(name, _)| is_its(name)) {
+            if !results.iter().any(|(name, _)| is_for_conc(name)) {
                 return Some(format!("it has no results for concurrency {conc}"));
             }
         }

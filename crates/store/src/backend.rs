@@ -57,18 +57,18 @@ pub fn make_folder(folder: &Path) -> io::Result<()> {
 /// Only the owner can do this, and only on a file system that has permissions, so failure is no error.
 pub fn share_with_group(path: &Path) {
     const GROUP_WRITE: u32 = 0o020;
-    let (Some(Ok(above)), Ok(own)) = (path.parent().map(fs::metadata), path.symlink_metadata()) else {
+    let (Some(Ok(above)), Ok(found)) = (path.parent().map(fs::metadata), path.symlink_metadata()) else {
         return;
     };
-    if above.mode() & GROUP_WRITE == 0 || own.is_symlink() {
+    if above.mode() & GROUP_WRITE == 0 || found.is_symlink() {
         return;
     }
-    if own.gid() != above.gid() && std::os::unix::fs::chown(path, None, Some(above.gid())).is_err() {
+    if found.gid() != above.gid() && std::os::unix::fs::chown(path, None, Some(above.gid())).is_err() {
         return;
     }
-    let inherited = above.mode() & if own.is_dir() { 0o2070 } else { 0o060 };
-    if own.mode() & inherited != inherited {
-        _ = fs::set_permissions(path, fs::Permissions::from_mode(own.mode() | inherited));
+    let inherited = above.mode() & if found.is_dir() { 0o2070 } else { 0o060 };
+    if found.mode() & inherited != inherited {
+        _ = fs::set_permissions(path, fs::Permissions::from_mode(found.mode() | inherited));
     }
 }
 

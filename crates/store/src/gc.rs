@@ -61,7 +61,7 @@ struct Inventory {
     candidates: Vec<Candidate>,
     blobs: HashMap<(usize, Digest), Blob>,
     /// What killed writers left, with its namespace and size.
-    strays: Vec<(usize, String, u64)>,
+    partial_files: Vec<(usize, String, u64)>,
     /// The blobs that each list of sources names.
     sources: HashMap<Digest, Vec<Digest>>,
 }
@@ -77,7 +77,7 @@ impl Inventory {
                     blob.size += stat.size;
                     blob.users += usize::from(is_young);
                 } else if name.starts_with(PARTIAL) && !is_young {
-                    self.strays.push((index, format!("{folder}/{name}"), stat.size));
+                    self.partial_files.push((index, format!("{folder}/{name}"), stat.size));
                 }
             }
         }
@@ -160,7 +160,7 @@ impl Inventory {
         mut self,
         namespaces: &[Arc<Namespace>],
         dry_run: bool,
-        goes: impl Fn(&Candidate, u64) -> bool,
+        should_drop: impl Fn(&Candidate, u64) -> bool,
     ) -> Result<Collected> {
         let records: u64 = self.candidates.iter().map(|candidate| candidate.size).sum();
         let blobs = |used: bool| -> u64 {
@@ -168,7 +168,7 @@ impl Inventory {
         };
         let mut collected = Collected {
             kept_bytes: records + blobs(true),
-            freed_bytes: blobs(false) + self.strays.iter().map(|(.., size)| size).sum::<u64>(),
+            freed_bytes: blobs(false) + self.partial_files.iter().map(|(.., size)| size).sum::<u64>(),
             ..Collected::default()
         };
         let derivations = namespaces.iter().map(Derivation::all).collect::<Result<Vec<_>>>()?;
@@ -176,7 +176,7 @@ impl Inventory {
             .sort_by_key(|candidate| (candidate.record_status == RecordStatus::Results, candidate.name.rank));
         for candidate in self.candidates {
             let namespace = &namespaces[candidate.namespace];
-            if !goes(&candidate, collected.kept_bytes) {
+            if !should_drop(&candidate, collected.kept_bytes) {
                 if candidate.record_status == RecordStatus::Results {
                     collected.kept.push((namespace.scope.clone(), candidate.name));
                 }
@@ -202,7 +202,7 @@ impl Inventory {
             let paths = unused
                 .flat_map(|((namespace, _), blob)| blob.paths.into_iter().map(move |path| (namespace, path)));
             for (namespace, path) in
-                paths.chain(self.strays.into_iter().map(|(namespace, path, _)| (namespace, path)))
+                paths.chain(self.partial_files.into_iter().map(|(namespace, path, _)| (namespace, path)))
             {
                 delete_blob(&namespaces[namespace], &path)?;
             }

@@ -50,9 +50,9 @@ impl Store {
                 all.extend(names.map(|name| Listed { name, record_status, namespace: namespace.clone() }));
             }
         }
-        all.sort_by_key(|own| (Reverse(own.name.rank), !own.namespace.is_local));
+        all.sort_by_key(|listed| (Reverse(listed.name.rank), !listed.namespace.is_local));
         let mut seen = HashSet::new();
-        all.retain(|own| seen.insert(own.name));
+        all.retain(|listed| seen.insert(listed.name));
         Ok(all)
     }
 
@@ -68,7 +68,7 @@ impl Store {
                 }
                 let label = record
                     .as_ref()
-                    .map_or(format!("result {:?}", name.fingerprint.0), |own| own.job.to_string());
+                    .map_or(format!("result {:?}", name.fingerprint.0), |record| record.job.to_string());
                 let measurement = record.and_then(|record| {
                     namespace.check_outputs(&record, u64::MAX)?;
                     namespace.blob(record.seen).map(|_| record)
@@ -105,15 +105,15 @@ impl Store {
 
 /// Verifies the blobs that only explain a result, and that it can be served without.
 fn check_the_rest(namespace: &Namespace, record: &Record, checked: &mut HashSet<Digest>) -> Loaded<()> {
-    let own = [
+    let named = [
         (record.log, "its log"),
         (Some(record.manifest.setup), "its manifest"),
         (Some(record.manifest.files), "its manifest"),
         (record.circumstances, "its list of inputs"),
     ];
-    let own = own.into_iter().filter_map(|(blob, what)| Some((blob?, what.to_owned())));
+    let named = named.into_iter().filter_map(|(blob, what)| Some((blob?, what.to_owned())));
     let sources =
         namespace.sources(record)?.into_iter().map(|file| (file.blob, format!("its copy of {}", file.path)));
-    let mut blobs = own.chain(sources).filter(|(blob, _)| checked.insert(*blob));
+    let mut blobs = named.chain(sources).filter(|(blob, _)| checked.insert(*blob));
     blobs.try_for_each(|(blob, what)| namespace.copy_blob(blob, &what, &mut std::io::sink()))
 }

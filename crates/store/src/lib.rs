@@ -94,10 +94,8 @@ pub fn build_slot() -> PathBuf {
 }
 
 pub fn remove_folder(folder: &Path) -> Result<()> {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(()),
-        removed => removed.context(|| format!("cannot remove {}", folder.display())),
-    }
+    let removed = backend::unless_absent(fs::remove_dir_all(folder));
+    removed.map(drop).context(|| format!("cannot remove {}", folder.display()))
 }
 
 pub struct Store {
@@ -176,7 +174,7 @@ impl Store {
     pub fn absorb(&self) -> Result<()> {
         let Some(mirrored) = &self.mirrored else { return Ok(()) };
         let moving = || format!("cannot copy the results in {STORE_FOLDER} to {}", self.home.display());
-        for mirror in mirrored.with_news().context(moving)? {
+        for mirror in mirrored.with_new_records().context(moving)? {
             let _writing = self.writing()?;
             mirrored.absorb(mirror).context(moving)?;
         }
@@ -185,7 +183,7 @@ impl Store {
 
     /// The `.ixcache` of each of the clone's other work trees.
     pub fn other_folders(&self) -> impl Iterator<Item = &Path> {
-        self.mirrored.iter().flat_map(|mirrored| &mirrored.others).map(|other| &*other.0)
+        self.mirrored.iter().flat_map(|mirrored| &mirrored.others).map(|folder| &*folder.0)
     }
 
     /// Shows all of this machine's results in `.ixcache` again, after that was removed.
@@ -224,9 +222,9 @@ impl Store {
     /// The namespaces that this scope reads.
     pub fn readable(&self) -> Vec<Arc<Namespace>> {
         let mut namespaces = self.namespaces(&self.scope);
-        namespaces.extend(
-            (self.scope != Scope::Trusted).then(|| self.namespaces(&Scope::Trusted)).into_iter().flatten(),
-        );
+        if self.scope != Scope::Trusted {
+            namespaces.extend(self.namespaces(&Scope::Trusted));
+        }
         namespaces
     }
 
@@ -284,33 +282,28 @@ impl Store {
 
     /// Remembers the digests that this command has worked out, if they took long.
     pub fn save_digests(&self, tree: &Tree) {
-        tree.digests().take_unsaved().inspect(|bytes| self.cache(digests::NAME, bytes));
+        if let Some(bytes) = tree.digests().take_unsaved() {
+            self.cache(digests::NAME, &bytes);
+        }
     }
 
     /// Keeps files that ixbuild wrote into the work tree from counting as inputs.
     pub fn note_written(&self, tree: &Tree, files: impl IntoIterator<Item = PathBuf>) {
-        tree.written_with(files).inspect(|bytes| self.cache(written::NAME, bytes));
+        if let Some(bytes) = tree.written_with(files) {
+            self.cache(written::NAME, &bytes);
+        }
     }
 
     /// Checks that results can be stored, before any job runs.
     pub fn prove_writable(&self) -> Result<()> {
         let _writing = self.writing()?;
         for namespace in [&self.own].into_iter().chain(&self.own_remote) {
-            let own = [
-                "",
-                "blobs",
-                namespace::BLOB_FOLDERS[0],
-                "results",
-                "failures",
-                "damaged",
-                "derived",
-                runs::FOLDER,
-            ];
-            namespace
-                .backend
-                .share(&[&[VERSION_FOLDER.to_owned()], &own.map(|name| namespace.folder(name))[..]].concat());
+            let blobs = namespace::BLOB_FOLDERS[0];
+            let folders = ["", "blobs", blobs, "results", "failures", "damaged", "derived", runs::FOLDER];
+            let folders = folders.map(|name| namespace.folder(name));
+            namespace.backend.share(&[&[VERSION_FOLDER.to_owned()], &folders[..]].concat());
             // In a shared folder, each of these may belong to another user.
-            for folder in [namespace::BLOB_FOLDERS[0], "results"] {
+            for folder in [blobs, "results"] {
                 let probe = namespace.folder(format_args!("{folder}/{}probe", backend::PARTIAL));
                 namespace.backend.put(&probe, &mut &b""[..]).context(namespace.failed("write to"))?;
                 // A pull request may lack the right to delete.

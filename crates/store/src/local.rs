@@ -50,7 +50,7 @@ impl Mirrored {
 
     /// The mirrors with records that the git directory lacks: downloaded ones, or those of release 0.1.0. A mirror that
     /// git tracks may have come with anyone's commit, and is left out.
-    pub fn with_news(&self) -> io::Result<Vec<&Folder>> {
+    pub fn with_new_records(&self) -> io::Result<Vec<&Folder>> {
         let is_tracked = |mirror: &Folder| {
             let tree = mirror.0.parent().and_then(|workspace| Tree::open(workspace).ok());
             tree.is_none_or(|tree| tree.repo().is_some_and(|repo| repo.tracks(STORE_FOLDER)))

@@ -17,11 +17,8 @@ impl Namespace {
 
     /// The highest rank that a run knew, if it left a mark here.
     pub fn rank_after(&self, run: &str) -> Result<Option<i64>> {
-        let (marks, own) = (self.backend.list(&self.folder(FOLDER)), format!("{:016x}_", short_hash(run)));
-        Ok(marks
-            .context(self.failed("list"))?
-            .iter()
-            .filter_map(|mark| mark.strip_prefix(&own)?.parse().ok())
-            .max())
+        let marks = self.backend.list(&self.folder(FOLDER)).context(self.failed("list"))?;
+        let prefix = format!("{:016x}_", short_hash(run));
+        Ok(marks.iter().filter_map(|mark| mark.strip_prefix(&prefix)?.parse().ok()).max())
     }
 }

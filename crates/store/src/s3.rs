@@ -84,6 +84,10 @@ impl Bucket {
     fn path(&self, path: &str) -> Path {
         self.prefix.parts().chain(Path::from(path).parts()).collect()
     }
+
+    fn listing(&self, folder: &str) -> io::Result<object_store::ListResult> {
+        self.runtime.block_on(self.client.list_with_delimiter(Some(&self.path(folder)))).map_err(redact)
+    }
 }
 
 /// The `AWS_*` variables for the store. `IXBUILD_AWS_*` credentials or endpoints replace those meant for jobs.
@@ -93,18 +97,18 @@ fn aws_variables(variables: &Env) -> BTreeMap<&str, &String> {
             variables.iter().filter_map(move |(name, value)| Some((name.strip_prefix(prefix)?, value)));
         named.filter(|(name, value)| name.starts_with("AWS_") && !value.is_empty())
     };
-    let own: BTreeMap<_, _> = starting("IXBUILD_").collect();
-    let has_credentials = CREDENTIALS.iter().any(|set| own.contains_key(set[0]));
-    let has_endpoint = own.keys().any(|name| name.starts_with("AWS_ENDPOINT"));
+    let for_store: BTreeMap<_, _> = starting("IXBUILD_").collect();
+    let has_credentials = CREDENTIALS.iter().any(|set| for_store.contains_key(set[0]));
+    let has_endpoint = for_store.keys().any(|name| name.starts_with("AWS_ENDPOINT"));
     let is_replaced = |name: &str| {
         has_credentials && ["KEY", "TOKEN", "CREDENTIALS"].iter().any(|word| name.contains(word))
             || has_endpoint && name.starts_with("AWS_ENDPOINT")
     };
-    starting("").filter(|(name, _)| !is_replaced(name)).chain(own).collect()
+    starting("").filter(|(name, _)| !is_replaced(name)).chain(for_store).collect()
 }
 
 /// S3's error documents can quote the request's credentials, so only their code is passed on.
-fn brief(error: impl std::error::Error) -> io::Error {
+fn redact(error: impl std::error::Error) -> io::Error {
     let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
     let text = causes.last().map(ToString::to_string).unwrap_or_default();
     let whole = error.to_string();
@@ -126,7 +130,7 @@ fn brief(error: impl std::error::Error) -> io::Error {
 fn unless_absent<T>(result: object_store::Result<T>) -> io::Result<Option<T>> {
     match result {
         Err(object_store::Error::NotFound { .. }) => Ok(None),
-        result => result.map(Some).map_err(brief),
+        result => result.map(Some).map_err(redact),
     }
 }
 
@@ -143,24 +147,14 @@ impl Backend for Bucket {
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
-        let listing = self
-            .runtime
-            .block_on(self.client.list_with_delimiter(Some(&self.path(folder))))
-            .map_err(brief)?;
+        let listing = self.listing(folder)?;
         let paths = listing.objects.iter().map(|object| &object.location).chain(&listing.common_prefixes);
         Ok(paths.filter_map(Path::filename).map(str::to_owned).collect())
     }
 
     fn list_stats(&self, folder: &str) -> io::Result<Vec<(String, Stat)>> {
-        let listing = self
-            .runtime
-            .block_on(self.client.list_with_delimiter(Some(&self.path(folder))))
-            .map_err(brief)?;
-        Ok(listing
-            .objects
-            .iter()
-            .filter_map(|object| Some((object.location.filename()?.to_owned(), stat(object))))
-            .collect())
+        let named = |object: &ObjectMeta| Some((object.location.filename()?.to_owned(), stat(object)));
+        Ok(self.listing(folder)?.objects.iter().filter_map(named).collect())
     }
 
     fn stat(&self, path: &str) -> io::Result<Option<Stat>> {
@@ -184,7 +178,7 @@ impl Backend for Bucket {
         let mut send = || loop {
             match content.read(&mut buffer)? {
                 0 => return Ok(()),
-                length => self.runtime.block_on(upload.write_all(&buffer[..length])).map_err(brief)?,
+                length => self.runtime.block_on(upload.write_all(&buffer[..length])).map_err(redact)?,
             }
         };
         if let Err(error) = send() {
@@ -192,7 +186,7 @@ impl Backend for Bucket {
             _ = self.runtime.block_on(upload.abort());
             return Err(error);
         }
-        self.runtime.block_on(upload.shutdown()).map_err(brief)
+        self.runtime.block_on(upload.shutdown()).map_err(redact)
     }
 
     fn delete(&self, path: &str) -> io::Result<()> {
@@ -211,7 +205,7 @@ impl Read for Download<'_> {
         loop {
             match self.chunk.read(buffer)? {
                 0 if !buffer.is_empty() => match self.runtime.block_on(self.chunks.next()) {
-                    Some(chunk) => self.chunk = io::Cursor::new(chunk.map_err(brief)?),
+                    Some(chunk) => self.chunk = io::Cursor::new(chunk.map_err(redact)?),
                     None => return Ok(0),
                 },
                 length => return Ok(length),

@@ -64,8 +64,8 @@ impl Tracer {
     }
 
     /// The value of [`PRELOAD`] under which a command is traced, given the value that it would have had.
-    pub fn preload(&self, own: Option<&str>) -> OsString {
-        let mut value = OsString::from(own.map(|own| format!("{own}:")).unwrap_or_default());
+    pub fn preload(&self, original: Option<&str>) -> OsString {
+        let mut value = OsString::from(original.map(|original| format!("{original}:")).unwrap_or_default());
         value.push(&self.library);
         value
     }

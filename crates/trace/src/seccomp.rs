@@ -131,8 +131,9 @@ impl Listener {
         };
         // Below another root, paths mean other files.
         let identity = |root: &str| fs::metadata(root).ok().map(|root| Version::from(&root));
-        (request != Request::Run || identity(&format!("/proc/{process}/root")) == identity("/"))
-            .then_some(())?;
+        if request == Request::Run && identity(&format!("/proc/{process}/root")) != identity("/") {
+            return None;
+        }
         self.log_once(request, path);
         Some(())
     }

@@ -24,7 +24,7 @@ pub(super) struct Libraries {
     /// Words with holes, such as `run_$kind`.
     patterns: FxHashSet<String>,
     /// The functions that nothing has named so far, each with its file.
-    dormant: Vec<(Arc<Node>, Arc<Function>)>,
+    uncalled: Vec<(Arc<Node>, Arc<Function>)>,
 }
 
 impl Libraries {
@@ -52,7 +52,7 @@ impl Closure<'_, '_> {
         for statement in &script.body {
             if let Statement::Define(function) = statement {
                 top = top.replacen(&format!("{}()\n{};\n", &*function.name, function.words), "", 1);
-                self.libraries.dormant.push((node.clone(), function.clone()));
+                self.libraries.uncalled.push((node.clone(), function.clone()));
             }
         }
         self.collected
@@ -62,17 +62,17 @@ impl Closure<'_, '_> {
 
     /// Counts the functions that the code so far may call. Returns whether there were any.
     pub(super) fn reach_functions(&mut self) -> bool {
-        if self.libraries.dormant.is_empty() {
+        if self.libraries.uncalled.is_empty() {
             return false;
         }
         for caller in std::mem::take(&mut self.libraries.callers) {
-            let bytes = self.files.content(&caller).ok().and_then(|content| content.bytes.as_deref());
+            let bytes = self.files.bytes(&caller);
             self.libraries.take_words(&String::from_utf8_lossy(bytes.unwrap_or_default()));
         }
-        let dormant = std::mem::take(&mut self.libraries.dormant).into_iter();
-        let (called, dormant): (Vec<_>, _) =
-            dormant.partition(|(_, function)| self.libraries.may_call(&function.name));
-        self.libraries.dormant = dormant;
+        let uncalled = std::mem::take(&mut self.libraries.uncalled).into_iter();
+        let (called, uncalled): (Vec<_>, _) =
+            uncalled.partition(|(_, function)| self.libraries.may_call(&function.name));
+        self.libraries.uncalled = uncalled;
         called.iter().for_each(|(node, function)| self.count_code(node, &function.name, &function.words));
         !called.is_empty()
     }

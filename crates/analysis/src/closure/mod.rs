@@ -98,11 +98,11 @@ impl<'w, 'a> Closure<'w, 'a> {
             RequestKind::File(path, granularity) => {
                 self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())))
             }
-            RequestKind::Module { name, roots, caller } => {
-                match caller {
-                    Caller::Main(first) => return self.run_module(name, roots, first.as_deref()),
-                    Caller::Unknown => self.reads_docstrings = true,
-                }
+            RequestKind::Module { name, roots, caller: Caller::Main(first) } => {
+                self.run_module(name, roots, first.as_deref())
+            }
+            RequestKind::Module { name, roots, caller: Caller::Unknown } => {
+                self.reads_docstrings = true;
                 self.run_module(name, roots, None)
             }
             RequestKind::Library(path, caller) => {
@@ -124,7 +124,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             self.exhaust_queue();
         }
-        self.collected.uses[certain..].iter_mut().for_each(|own| own.is_guess = true);
+        self.collected.uses[certain..].iter_mut().for_each(|usage| usage.is_guess = true);
         self.collected
     }
 
@@ -144,11 +144,9 @@ impl<'w, 'a> Closure<'w, 'a> {
                     self.visit(&node, granularity);
                     self.attribute(queued);
                     // The uses of the file itself come from whatever named it.
-                    for own in self.collected.uses[first..]
-                        .iter_mut()
-                        .filter(|own| own.of.path() == Some(&node.path))
-                    {
-                        own.from = self.parents[&node.path].clone();
+                    let uses = self.collected.uses[first..].iter_mut();
+                    for usage in uses.filter(|usage| usage.of.path() == Some(&node.path)) {
+                        usage.from = self.parents[&node.path].clone();
                     }
                 }
             }
@@ -201,12 +199,8 @@ impl<'w, 'a> Closure<'w, 'a> {
             // The text comes from this file, so the memo entry must depend on its content.
             _ = self.files.content(node);
             closure.scan(text, path::parent(&node.path), reading);
-            let named = closure
-                .queue
-                .into_iter()
-                .map(|(node, granularity)| (node.path.clone(), granularity))
-                .collect();
-            Scanned { named, unresolved: closure.unresolved, collected: closure.collected }
+            let named = closure.queue.into_iter().map(|(node, granularity)| (node.path.clone(), granularity));
+            Scanned { named: named.collect(), unresolved: closure.unresolved, collected: closure.collected }
         });
         for (path, granularity) in &scanned.named {
             self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())));
@@ -228,13 +222,15 @@ impl<'w, 'a> Closure<'w, 'a> {
                 };
                 let files = self.files.files_under(node, false);
                 self.files.hash_ahead(&files);
-                let of = |file: &Node| match granularity == Granularity::Importable
+                let granularity_of = |file: &Node| match granularity == Granularity::Importable
                     && file.path.ends_with(".py")
                 {
                     true => Granularity::Meaning,
                     false => Granularity::Member,
                 };
-                let files = Vec::from_iter(files.iter().filter(wanted).map(|&file| (file.clone(), of(file))));
+                let files = Vec::from_iter(
+                    files.iter().filter(wanted).map(|&file| (file.clone(), granularity_of(file))),
+                );
                 self.guess(files.into_iter());
             }
             Kind::Link => self.queue.extend(
@@ -258,15 +254,15 @@ impl<'w, 'a> Closure<'w, 'a> {
         let found = self.files.memoize(&self.analyzer.memo.started, (&script.path, self.folder), || {
             Evaluator::new(self.files.clone()).started(&script.path, self.folder)
         });
-        for own in &found.uses {
-            match own.level {
+        for usage in &found.uses {
+            match usage.level {
                 // The job's own evaluation may reach other commands of the same scripts, so these count whole.
                 Level::Commands { .. } => {
-                    let node = own.of.path().and_then(|path| self.files.node(path));
+                    let node = usage.of.path().and_then(|path| self.files.node(path));
                     self.queue.extend(node.map(|node| (node.clone(), Granularity::Bytes)));
                 }
                 Level::Effects(_) => {}
-                _ => self.collected.uses.push(own.clone()),
+                _ => self.collected.uses.push(usage.clone()),
             }
         }
         found.requests.keys().for_each(|request| self.enqueue(request));
@@ -434,7 +430,7 @@ impl<'w, 'a> Closure<'w, 'a> {
                     folders_too
                         && !anywhere
                         && !node.path.is_empty()
-                        && !folders.iter().any(|(own, _)| path::below(own, &node.path).is_some())
+                        && !folders.iter().any(|(base, _)| path::below(base, &node.path).is_some())
                 }
                 // A recipe counts for a job that names it, and a hole at the end of a word names none.
                 _ if self.analyzer.is_recipe(node) => recipe::is_yaml(word),

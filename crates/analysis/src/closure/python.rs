@@ -76,9 +76,7 @@ impl Closure<'_, '_> {
         let mut all = std::mem::take(&mut self.python);
         for index in 0..all.len() {
             let Facts { dynamic, tables, .. } = &all[index].facts;
-            if !dynamic
-                && !tables.is_empty()
-                && all.iter().any(|other| other.may_extend_table_of(&all[index]))
+            if !dynamic && !tables.is_empty() && all.iter().any(|file| file.may_extend_table_of(&all[index]))
             {
                 all[index].facts.dynamic = true;
                 all[index].is_followed = false;
@@ -148,11 +146,11 @@ impl Closure<'_, '_> {
             let from = if import.level == 0 { roots } else { &package };
             self.import(&import.module, from, roots);
             // `from . import x` runs the package itself.
-            for own in package
+            for init in package
                 .iter()
                 .filter_map(|folder| self.collected.find(self.files, &path::join(folder, "__init__.py")))
             {
-                self.queue.push((own.clone(), Granularity::Python(roots.to_vec())));
+                self.queue.push((init.clone(), Granularity::Python(roots.to_vec())));
             }
             for name in &import.names {
                 let submodule = if name == "*" { WORD.to_string() } else { name.clone() };

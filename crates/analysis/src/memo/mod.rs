@@ -13,7 +13,7 @@ use std::sync::{Arc, RwLock};
 use ixbuild_core::digest::Digest;
 use rustc_hash::FxHashMap;
 
-pub use self::reads::{Query, Question, ReadId, ReadSet, Verdicts};
+pub use self::reads::{CheckedReads, Query, Question, ReadId, ReadSet};
 use crate::analyzer::Parsed;
 use crate::closure::Scanned;
 use crate::collected::Collected;

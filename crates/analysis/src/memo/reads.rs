@@ -101,7 +101,7 @@ impl Reads {
 
 /// The reads that have been repeated on one tree, by whether they gave the same answer.
 #[derive(Default)]
-pub struct Verdicts {
+pub struct CheckedReads {
     same: RwLock<ReadSet>,
     different: RwLock<ReadSet>,
 }
@@ -109,7 +109,7 @@ pub struct Verdicts {
 impl Analyzer {
     /// One of `reads` that gives another answer in this tree.
     pub(crate) fn failed_read(&self, reads: &ReadSet) -> Option<ReadId> {
-        let Verdicts { same, different } = &self.verdicts;
+        let CheckedReads { same, different } = &self.checked_reads;
         let untried = reads - &*same.read().expect(UNPOISONED);
         if untried.is_empty() {
             return None;
@@ -150,7 +150,7 @@ impl Analyzer {
             }
             Question::Matching => of_nodes(self.matching(text).iter().collect()),
             Question::HasChild => Answer::Truth(tree.children(folder).contains_key(text)),
-            Question::HasChildStarting => Answer::Truth(self.rests_after(folder, text).next().is_some()),
+            Question::HasChildStarting => Answer::Truth(self.name_suffixes(folder, text).next().is_some()),
             Question::HasNumberedChild => Answer::Truth(self.has_numbered_child(folder, text)),
             Question::ChildrenLike => {
                 let (start, end) = path::split(text);
@@ -162,7 +162,7 @@ impl Analyzer {
     }
 
     /// What follows `start` in each name of a folder that begins with it.
-    pub(crate) fn rests_after<'n>(
+    pub(crate) fn name_suffixes<'n>(
         &'n self,
         folder: &'n Node,
         start: &'n str,
@@ -171,7 +171,7 @@ impl Analyzer {
     }
 
     pub(crate) fn has_numbered_child(&self, folder: &Node, start: &str) -> bool {
-        self.rests_after(folder, start).any(|rest| rest.starts_with(|char: char| char.is_ascii_digit()))
+        self.name_suffixes(folder, start).any(|rest| rest.starts_with(|char: char| char.is_ascii_digit()))
     }
 
     pub(crate) fn children_like<'n>(

@@ -54,7 +54,7 @@ fn items<T: Clone>(positions: &[usize], table: &[T]) -> Vec<T> {
 }
 
 /// Covers the build too, so that one check refuses both damage and another build's memo.
-fn seal(build: Digest, body: &[u8]) -> Digest {
+fn checksum(build: Digest, body: &[u8]) -> Digest {
     Digest::of_parts([build, Digest::of(body)])
 }
 
@@ -94,20 +94,20 @@ impl Memo {
             entries: entries
                 .into_iter()
                 .cloned()
-                .map(|own| (own.section, own.name, own.value, own.file, own.is_guess))
+                .map(|entry| (entry.section, entry.name, entry.value, entry.file, entry.is_guess))
                 .collect(),
             paths: paths.into_iter().cloned().collect(),
             notes: notes.into_iter().cloned().collect(),
             jobs,
         };
         let body = postcard::to_stdvec(&saved).expect("a memo serialises");
-        [seal(build, &body).as_ref(), &body].concat()
+        [checksum(build, &body).as_ref(), &body].concat()
     }
 
     /// `None` unless the same build saved exactly these bytes.
     pub fn load(bytes: &[u8], build: Digest) -> Option<Self> {
-        let (own, body) = bytes.split_at_checked(size_of::<Digest>())?;
-        if seal(build, body).as_ref() != own {
+        let (stored, body) = bytes.split_at_checked(size_of::<Digest>())?;
+        if checksum(build, body).as_ref() != stored {
             return None;
         }
         let Saved { reads, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;

@@ -29,8 +29,10 @@ struct Uses<'a> {
 /// The receiver and the separator of `X.split(..)` or `X.partition(..)`.
 fn split_by(expression: &Expr) -> Option<(&Expr, &str)> {
     let call = expression.as_call_expr()?;
-    let method =
-        call.func.as_attribute_expr().filter(|own| matches!(own.attr.as_str(), "split" | "partition"))?;
+    let method = call
+        .func
+        .as_attribute_expr()
+        .filter(|method| matches!(method.attr.as_str(), "split" | "partition"))?;
     Some((&method.value, call.arguments.args.first()?.as_string_literal_expr()?.value.to_str()))
 }
 
@@ -47,7 +49,10 @@ fn lookup(expression: &Expr) -> Option<(&Expr, &Expr)> {
 }
 
 fn is_number(expression: &Expr, number: u8) -> bool {
-    expression.as_number_literal_expr().and_then(|own| own.value.as_int()).is_some_and(|own| *own == number)
+    expression
+        .as_number_literal_expr()
+        .and_then(|literal| literal.value.as_int())
+        .is_some_and(|int| *int == number)
 }
 
 /// Whether an expression is `sys.NAME`.
@@ -97,7 +102,7 @@ impl<'a> Constants<'a> {
 
     /// What a name is bound to, or else the expression itself.
     fn value_of<'e>(&'e self, expression: &'e Expr) -> &'e Expr {
-        let next = |own: &&'e Expr| self.only_binding(own).filter(|uses| !uses.is_unpacked)?.value;
+        let next = |name: &&'e Expr| self.only_binding(name).filter(|uses| !uses.is_unpacked)?.value;
         std::iter::successors(Some(expression), next).take(MOST_STEPS).last().unwrap_or(expression)
     }
 
@@ -105,7 +110,8 @@ impl<'a> Constants<'a> {
     fn is_first_argument(&self, expression: &Expr) -> bool {
         let expression = self.value_of(expression);
         let through_parameter = || {
-            let subscript = expression.as_subscript_expr().filter(|own| is_number(&own.slice, 0))?;
+            let subscript =
+                expression.as_subscript_expr().filter(|subscript| is_number(&subscript.slice, 0))?;
             let function =
                 self.only_binding(&subscript.value).filter(|uses| uses.open_uses == 0)?.parameter_of?;
             let given = self.0.get(function).filter(|uses| uses.open_uses == 1)?.called_with?;
@@ -194,8 +200,12 @@ impl<'a> Constants<'a> {
         tables.extend(table.as_name_expr().map(|name| name.id.to_string()));
         let (keys, mut texts) = (self.follow(key, tables, steps), Vec::new());
         for entry in entries {
-            let own = entry.key.as_ref()?.as_string_literal_expr();
-            if keys.as_ref().zip(own).is_none_or(|(keys, own)| keys.iter().any(|key| own.value == **key)) {
+            let literal = entry.key.as_ref()?.as_string_literal_expr();
+            if keys
+                .as_ref()
+                .zip(literal)
+                .is_none_or(|(keys, literal)| keys.iter().any(|key| literal.value == **key))
+            {
                 texts.extend(self.follow(&entry.value, tables, steps)?);
             }
         }

@@ -2,18 +2,24 @@
 
 use std::sync::LazyLock;
 
+use ixbuild_core::text::is_among;
 use ixbuild_core::tree::path;
 use regex::{Captures, Regex};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, ExprList, ExprTuple, InterpolatedStringElement, Operator, Stmt};
 use ruff_text_size::Ranged;
 
+use super::constants::{Constants, index_into_arguments, is_of_sys};
 use crate::value::{HOST, WORD};
 
 /// A longer text is no path.
 const LONGEST_LITERAL: usize = 1024;
-
-use super::constants::{Constants, index_into_arguments, is_of_sys};
+/// Functions that import a module whose name or path is an argument.
+const IMPORTERS: &str =
+    "import_module __import__ run_module run_path spec_from_file_location iter_modules walk_packages";
+/// Functions that start another program.
+const SPAWNERS: &str = "run call check_call check_output getoutput Popen system popen execv execvp execl execlp \
+                        create_subprocess_exec create_subprocess_shell";
 
 #[derive(Debug, Default, Clone)]
 pub struct Facts {
@@ -67,9 +73,10 @@ pub struct Import {
 impl Facts {
     /// If `name` is a subcommand, drops the imports of the other subcommands and returns true.
     pub fn keep_subcommand(&mut self, name: &str) -> bool {
-        let is_one = self.imports.iter().any(|import| import.subcommand.as_deref() == Some(name));
-        self.imports.retain(|import| !is_one || import.subcommand.as_ref().is_none_or(|own| own == name));
-        is_one
+        let is_known = self.imports.iter().any(|import| import.subcommand.as_deref() == Some(name));
+        self.imports
+            .retain(|import| !is_known || import.subcommand.as_ref().is_none_or(|wanted| wanted == name));
+        is_known
     }
 
     /// Every module that an absolute import, or `-m`, may load.
@@ -93,7 +100,7 @@ impl<'c> Finder<'c> {
     }
 
     /// Whether an expression is made of `__file__`, with no name added.
-    fn is_own_place(&self, expression: &Expr) -> bool {
+    fn is_own_path(&self, expression: &Expr) -> bool {
         let mut inner = Self { places: self.places.clone(), is_nested: true, ..Self::new(self.constants) };
         inner.visit_expr(expression);
         inner.facts.finds_itself && inner.facts.literals.is_empty()
@@ -119,7 +126,7 @@ impl<'c> Finder<'c> {
                     .extend(modules.into_iter().flatten().map(|name| (name, first.clone())));
             } else if is_python && !self.is_nested {
                 // A program that starts itself again may take another subcommand.
-                self.facts.dynamic |= index_into_arguments(&pair[1]).is_some() || self.is_own_place(&pair[1]);
+                self.facts.dynamic |= index_into_arguments(&pair[1]).is_some() || self.is_own_path(&pair[1]);
             }
         }
     }
@@ -207,7 +214,7 @@ impl<'a> Visitor<'a> for Finder<'_> {
                 self.facts.imports.push(Import { level: import.level, module, names, ..Import::default() });
             }
             Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {}
-            Stmt::Assign(assignment) if self.is_own_place(&assignment.value) => {
+            Stmt::Assign(assignment) if self.is_own_path(&assignment.value) => {
                 let names = assignment.targets.iter().filter_map(Expr::as_name_expr);
                 self.places.extend(names.map(|name| name.id.to_string()));
                 visitor::walk_stmt(self, statement);
@@ -252,7 +259,7 @@ impl<'a> Visitor<'a> for Finder<'_> {
             }
             Expr::Name(name) => {
                 self.facts.finds_itself |=
-                    name.id == "__file__" || self.places.iter().any(|own| name.id == **own)
+                    name.id == "__file__" || self.places.iter().any(|place| name.id == **place)
             }
             Expr::List(ExprList { elts, .. }) | Expr::Tuple(ExprTuple { elts, .. }) => {
                 self.command_line(elts)
@@ -278,11 +285,11 @@ impl<'a> Visitor<'a> for Finder<'_> {
                         self.facts.globs.push(abstract_placeholders(glob))
                     }
                     ("rglob" | "iterdir" | "with_suffix", _) if !self.is_nested => {
-                        self.facts.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
+                        self.facts.lists_own_folder |= owner.is_some_and(|owner| self.is_own_path(owner))
                     }
                     ("listdir" | "scandir" | "walk", _) if !self.is_nested => {
                         self.facts.lists_own_folder |=
-                            call.arguments.args.iter().any(|folder| self.is_own_place(folder))
+                            call.arguments.args.iter().any(|folder| self.is_own_path(folder))
                     }
                     ("import_module" | "__import__" | "run_module", _)
                         if let Some(name) = call.arguments.args.first()
@@ -302,38 +309,13 @@ impl<'a> Visitor<'a> for Finder<'_> {
                     {
                         self.facts.loaded_files.push(name)
                     }
-                    (
-                        "import_module"
-                        | "__import__"
-                        | "run_module"
-                        | "run_path"
-                        | "spec_from_file_location"
-                        | "iter_modules"
-                        | "walk_packages",
-                        _,
-                    ) => self.facts.dynamic = true,
+                    _ if is_among(IMPORTERS, called) => self.facts.dynamic = true,
                     ("exec", _) if call.func.is_name_expr() => self.facts.dynamic = true,
-                    (
-                        "run"
-                        | "call"
-                        | "check_call"
-                        | "check_output"
-                        | "getoutput"
-                        | "Popen"
-                        | "system"
-                        | "popen"
-                        | "execv"
-                        | "execvp"
-                        | "execl"
-                        | "execlp"
-                        | "create_subprocess_exec"
-                        | "create_subprocess_shell",
-                        _,
-                    ) => self.facts.spawns = true,
+                    _ if is_among(SPAWNERS, called) => self.facts.spawns = true,
                     ("getsource" | "getsourcelines" | "getcomments", _) => self.facts.reads_itself = true,
                     ("open" | "read_text" | "read_bytes", _) if !self.is_nested => {
                         let mut subjects = owner.into_iter().chain(call.arguments.args.first());
-                        self.facts.reads_itself |= subjects.any(|subject| self.is_own_place(subject));
+                        self.facts.reads_itself |= subjects.any(|subject| self.is_own_path(subject));
                     }
                     ("addsitedir", _) => self.facts.edits_path = true,
                     _ => {}

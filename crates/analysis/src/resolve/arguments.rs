@@ -76,7 +76,7 @@ impl Resolver<'_, '_> {
     }
 
     fn shebang(&mut self, node: &Node) -> Option<Vec<Text>> {
-        let bytes = self.files.content(node).ok()?.bytes.as_ref().filter(|bytes| !bytes.contains(&0))?;
+        let bytes = self.files.bytes(node).filter(|bytes| !bytes.contains(&0))?;
         let line = String::from_utf8_lossy(bytes.split(|&byte| byte == b'\n').next()?).into_owned();
         let words = line.strip_prefix("#!").unwrap_or("bash").split_ascii_whitespace().map(path::name);
         Some(words.skip_while(|word| matches!(*word, "env" | "-S")).map(Text::from).collect())
@@ -92,14 +92,10 @@ impl Resolver<'_, '_> {
     }
 
     pub fn is_shell_script(&mut self, node: &Node) -> bool {
-        let mut says_so = || {
-            self.files
-                .content(node)
-                .ok()
-                .and_then(|content| content.bytes.as_ref())
-                .is_some_and(|bytes| bytes.starts_with(b"#!"))
+        let mut has_shell_shebang = || {
+            self.files.bytes(node).is_some_and(|bytes| bytes.starts_with(b"#!"))
                 && self.interpreter(node).is_some_and(|name| is_shell(&name))
         };
-        node.kind == Kind::File && (mentions::is_shell_name(&node.path) || says_so())
+        node.kind == Kind::File && (mentions::is_shell_name(&node.path) || has_shell_shebang())
     }
 }

@@ -151,8 +151,9 @@ impl Resolver<'_, '_> {
     }
 
     fn record<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> Rc<CacheEntry<T>> {
-        let own_facts = |this: &Self| (this.symbols.numbers.questions_asked(), this.lookups.job_specific);
-        let (before, forgotten) = (own_facts(self), self.symbols.forgotten.len());
+        let job_specific_reads =
+            |this: &Self| (this.symbols.numbers.questions_asked(), this.lookups.job_specific);
+        let (before, forgotten) = (job_specific_reads(self), self.symbols.forgotten.len());
         // Start empty: the entry must hold even what this evaluation has collected already, since others reuse it.
         let inner = Collected { location: self.collected.location.clone(), ..Collected::default() };
         let (outer, outer_log) = (replace(self.collected, inner), self.files.swap_log(Log::default()));
@@ -166,7 +167,7 @@ impl Resolver<'_, '_> {
             value,
             collected: (!collected.is_empty() || !log.is_empty()).then(|| Box::new((collected, log))),
             forgotten: self.symbols.forgotten[forgotten..].to_vec(),
-            is_general: own_facts(self) == before,
+            is_general: job_specific_reads(self) == before,
             used_in: Cell::new(if self.lookups.is_nested { 0 } else { self.lookups.turn }),
         })
     }
@@ -224,9 +225,9 @@ impl Resolver<'_, '_> {
             .map(top)
             .collect();
         // A container's folder may lie above a mount.
-        let own = self.symbols.options(self.folder);
+        let current = self.symbols.options(self.folder);
         let is_below = |inside: &str| {
-            own.iter().any(|folder| {
+            current.iter().any(|folder| {
                 self.symbols.below(inside, folder.trim_end_matches('/')).is_some_and(|rest| !rest.is_empty())
             })
         };
@@ -265,13 +266,13 @@ impl Resolver<'_, '_> {
             }
         };
         // The names of mounts and copies may have symbols too.
-        let could_be_own =
+        let could_be_mapped =
             |name: &String| could_be(name) || !name.is_ascii() && known.starts_with(ascii_start(name));
         if matches!(first, "" | ".") || text.contains("..") || (known.is_empty() && !is_number) {
             return false;
         }
         if absolute {
-            return !context.tops.iter().any(could_be_own);
+            return !context.tops.iter().any(could_be_mapped);
         }
         let Some(folders) = &context.folders else { return false };
         let holds = |folder: &Arc<Node>| match (known.len() == first.len(), is_number) {
@@ -279,6 +280,6 @@ impl Resolver<'_, '_> {
             (false, true) => self.files.has_numbered_child(folder, ""),
             (false, false) => self.files.has_child_starting(folder, known),
         };
-        !context.copied.iter().any(could_be_own) && !folders.iter().any(holds)
+        !context.copied.iter().any(could_be_mapped) && !folders.iter().any(holds)
     }
 }

@@ -75,11 +75,11 @@ impl FileSystem {
     }
 
     pub fn may_have_changed(&self, absolute: &str) -> bool {
-        let own = inner(absolute);
+        let relative = inner(absolute);
         self.changed.iter().any(|changed| path::below(absolute, changed).is_some())
             || self.patterns.iter().any(|(inexact, is_open)| {
-                let mut above = path::ancestors(own).take_while(|folder| *is_open && !folder.is_empty());
-                pattern::fits(inexact, own) || above.any(|folder| pattern::fits(inexact, folder))
+                let mut above = path::ancestors(relative).take_while(|folder| *is_open && !folder.is_empty());
+                pattern::fits(inexact, relative) || above.any(|folder| pattern::fits(inexact, folder))
             })
     }
 

@@ -169,9 +169,9 @@ impl Resolver<'_, '_> {
         let (nodes, places) = (self.mention(text, Access::Tested), self.places(text));
         let [absolute] = &places.texts[..] else { return Truth::Maybe };
         // After a program has run, an absent file may be there whatever the job's numbers are.
-        let is_telling = (!nodes.is_empty() || !self.fs.has_unknown_writes || absolute.ends_with(".sh"))
+        let numbers_matter = (!nodes.is_empty() || !self.fs.has_unknown_writes || absolute.ends_with(".sh"))
             && inside(absolute).is_some_and(symbols::is_known);
-        let absolute = &if is_telling { self.symbols.spell(absolute) } else { Cow::from(&**absolute) };
+        let absolute = &if numbers_matter { self.symbols.spell(absolute) } else { Cow::from(&**absolute) };
         let is_as_planned =
             |inside: &&str| symbols::is_plain(inside) && !self.fs.may_have_changed(&tidy(absolute));
         let Some(inside) = inside(absolute).filter(is_as_planned) else {

@@ -102,7 +102,7 @@ impl Resolver<'_, '_> {
             }
             matches = next;
         }
-        matches.sort_by(|one, other| one.0.cmp(&other.0));
+        matches.sort_by(|left, right| left.0.cmp(&right.0));
         matches.iter().for_each(|(text, node)| self.count_node(node, text, Access::Tested));
         Some(matches.into_iter().map(|(text, _)| text.into()).collect())
     }

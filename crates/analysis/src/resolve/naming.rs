@@ -59,13 +59,15 @@ impl Resolver<'_, '_> {
         }
         if !text.starts_with("--") {
             self.count_path(text, access);
-            text.strip_prefix('-')
-                .and_then(|option| option.get(1..))
-                .map(|attached| self.count_path(attached, access));
+            if let Some(attached) = text.strip_prefix('-').and_then(|option| option.get(1..)) {
+                self.count_path(attached, access);
+            }
         }
         if text.bytes().any(|byte| mentions::is_separator(byte.into())) {
             let value = text.split_once('=').map(|(_, value)| value);
-            value.map(|value| self.count_path(value, access));
+            if let Some(value) = value {
+                self.count_path(value, access);
+            }
             let inner = if access == Access::Environment { access } else { Access::Named };
             let every_word = inner == Access::Named || !text.contains(' ');
             for word in mentions::words(text)
@@ -95,12 +97,8 @@ impl Resolver<'_, '_> {
             let query = PathQuery::ScanCode(self.python_path.clone(), is_whole);
             self.once(query, text, |this| {
                 let versions = this.symbols.versions(text);
-                let all = is_whole.then(|| {
-                    versions
-                        .iter()
-                        .map(|version| version.replace(is_symbol, "${_}") + "\n")
-                        .collect::<String>()
-                });
+                let as_code = |version: &Text| version.replace(is_symbol, "${_}") + "\n";
+                let all = is_whole.then(|| String::from_iter(versions.iter().map(as_code)));
                 for version in versions {
                     this.count_words(&mentions::abstract_expansions(&version), all.as_deref());
                     python::guess_imports(&version)

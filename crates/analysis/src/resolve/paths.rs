@@ -142,11 +142,8 @@ impl Resolver<'_, '_> {
         if !self.fs.copies.is_empty() {
             let tidied = tidy(absolute);
             let copied = |copy: &Copy| {
-                Some(
-                    path::join(&copy.from.path, &self.symbols.below(&tidied, &copy.to)?)
-                        .trim_end_matches('/')
-                        .to_owned(),
-                )
+                let rest = self.symbols.below(&tidied, &copy.to)?;
+                Some(path::join(&copy.from.path, &rest).trim_end_matches('/').to_owned())
             };
             sources.extend(self.fs.copies.iter().filter_map(copied));
         }

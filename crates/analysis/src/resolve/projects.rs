@@ -32,12 +32,7 @@ impl Resolver<'_, '_> {
         let query = PathQuery::ConsoleScript(self.python_path.clone());
         self.once(query, name, |this| {
             let Some(project) = this.at_top(PROJECT) else { return };
-            let bytes = this
-                .files
-                .content(&project)
-                .ok()
-                .and_then(|content| content.bytes.as_deref())
-                .unwrap_or_default();
+            let bytes = this.files.bytes(&project).unwrap_or_default();
             let Ok(all) = toml::from_slice::<toml::Value>(bytes) else { return };
             let entry = |table: &&[&str]| {
                 table.iter().try_fold(&all, |value, key| value.get(key))?.get(&**name)?.as_str()

@@ -121,13 +121,6 @@ impl Interpreter<'_> {
         ExitStatus::UNKNOWN
     }
 
-    /// Text that has gone through a step that is not modelled. It stays as one choice, so that the files it names
-    /// still count.
-    fn altered(&mut self, text: Text) -> Text {
-        let unknown = hole(self.store.symbols.derived(&text));
-        self.store.symbols.one_of([text, unknown])
-    }
-
     fn echo(&mut self, call: Call) -> ExitStatus {
         if !self.process.capturing {
             return ExitStatus::Code(0);
@@ -146,7 +139,7 @@ impl Interpreter<'_> {
         let may_be_option = words
             .first()
             .is_some_and(|first| first.has_choice() && self.store.symbols.any(first, &|char| char == '-'));
-        let text = if may_escape || may_be_option { self.altered(text) } else { text };
+        let text = if may_escape || may_be_option { self.store.symbols.altered(text) } else { text };
         self.printed(&text)
     }
 
@@ -170,18 +163,15 @@ impl Interpreter<'_> {
                 values.chunks(pieces.len() - 1).collect()
             };
             let filled = |values: &[Text]| {
-                pieces
-                    .iter()
-                    .enumerate()
-                    .map(|(index, piece)| {
-                        [piece.as_str(), values.get(index).map_or("", |value| value)].concat()
-                    })
-                    .collect::<String>()
+                let values = (0..).map(|index| values.get(index).map_or("", |value| value));
+                String::from_iter(
+                    pieces.iter().zip(values).flat_map(|(piece, value)| [piece.as_str(), value]),
+                )
             };
             rounds.into_iter().map(filled).collect::<String>().into()
         } else {
             let all = self.join_list(operands, " ");
-            self.altered(all)
+            self.store.symbols.altered(all)
         };
         match options {
             [] => self.print(&text),
@@ -224,11 +214,9 @@ impl Interpreter<'_> {
         let value = self.store.symbols.any_field(&any);
         self.assign(&"OPTARG".into(), value);
         self.assign(&"OPTIND".into(), hole(WORD));
-        call.arguments
-            .iter()
-            .skip(1)
-            .take(1)
-            .for_each(|name| self.set_named(name, Value::Scalar(hole(WORD))));
+        if let Some(name) = call.arguments.get(1) {
+            self.set_named(name, Value::Scalar(hole(WORD)));
+        }
         ExitStatus::UNKNOWN
     }
 
@@ -250,13 +238,8 @@ impl Interpreter<'_> {
             "E" | "errtrace" | "T" | "functrace" | "m" | "monitor" | "h" | "hashall" | "l" | "c" | "s"
             | "C" | "noclobber" | "H" | "inherit_errexit" | "o" | "B" => {}
             _ => {
-                (
-                    options.errexit,
-                    options.nounset,
-                    options.pipefail,
-                    options.unusual_globs,
-                    options.unusual_tests,
-                ) = (true, true, true, true, true);
+                (options.errexit, options.nounset, options.pipefail) = (true, true, true);
+                (options.unusual_globs, options.unusual_tests) = (true, true);
                 self.havoc_for_good();
             }
         }

@@ -37,7 +37,7 @@ impl Interpreter<'_> {
     fn simple_command(&mut self, simple: &Simple) {
         let fields = match &simple.words[..] {
             // Many commands only print a message.
-            [name, message @ ..] if self.prints_to_log(name, simple) && self.skim(message) => {
+            [name, message @ ..] if self.prints_to_log(name, simple) && self.read_if_simple(message) => {
                 self.state.status = ExitStatus::Code(0);
                 self.residual.push(simple.token);
                 return;
@@ -239,7 +239,7 @@ impl Interpreter<'_> {
             self.resolver().take_workspace("a command's name is computed");
         }
         if search != Search::Programs {
-            self.state.options.may_wander |= name.contains(COMPUTED);
+            self.state.options.may_change_folder |= name.contains(COMPUTED);
             self.outside_code("a command's name is not known");
         }
         self.unknown_program(&hole(HOST), arguments);

@@ -124,12 +124,12 @@ impl Interpreter<'_> {
         let pattern = symbols.known(pattern).and_then(|pattern| Pattern::new(&pattern));
         let (Some(pattern), false) = (pattern, self.state.options.unusual_tests) else { return Truth::Maybe };
         let pattern = Rc::new(pattern);
-        let one = |option: &Text| match (pattern.matches(option), pattern.clone()) {
+        let test_option = |option: &Text| match (pattern.matches(option), pattern.clone()) {
             (Truth::Maybe, pattern) => symbols.test(option, move |spelt| pattern.matches(spelt)),
             (truth, _) => truth,
         };
         match symbols.try_options(subject) {
-            Some(options) => Truth::of_all(options.iter().map(one)),
+            Some(options) => Truth::of_all(options.iter().map(test_option)),
             None => Truth::Maybe,
         }
     }
@@ -152,7 +152,7 @@ impl Interpreter<'_> {
         let Some(regex) = symbols.known(&expression).filter(|_| plain).and_then(|text| regex(&text)) else {
             return Truth::Maybe;
         };
-        let one = |option: &Text| {
+        let test_option = |option: &Text| {
             let regex = regex.clone();
             let test = move |text: &str| match text.is_ascii() && !text.contains('\n') {
                 true => regex.is_match(text).into(),
@@ -160,7 +160,9 @@ impl Interpreter<'_> {
             };
             if is_known(option) { symbols.test(option, test) } else { Truth::Maybe }
         };
-        symbols.try_options(subject).map_or(Truth::Maybe, |options| Truth::of_all(options.iter().map(one)))
+        symbols
+            .try_options(subject)
+            .map_or(Truth::Maybe, |options| Truth::of_all(options.iter().map(test_option)))
     }
 
     fn unary(&mut self, operator: &str, operand: &Text) -> Truth {

@@ -10,7 +10,7 @@ use super::state::{ExitStatus, Variable};
 use crate::collected::{Caller, Granularity};
 use crate::mentions::{self, is_python, is_shell};
 use crate::resolve::{Access, Code, Target};
-use crate::value::{Text, Truth, WORKSPACE, bare};
+use crate::value::{Text, Truth, WORKSPACE, bare, literal};
 
 /// Splits Python's command line: `m` or `c` if it has that option, the module, code or script, and its arguments.
 fn command_line(mut arguments: &[Text]) -> (Option<char>, Option<Text>, &[Text]) {
@@ -36,12 +36,12 @@ impl Interpreter<'_> {
     /// Runs a program that is named by a path, or found through `PATH`.
     pub(super) fn run_program(&mut self, name: &Text, arguments: &[Text]) {
         if !name.contains('/') {
-            for own in self.find_on_path(name) {
-                self.perhaps(|this| this.run_program(&own, arguments), |_| ());
+            for path in self.find_on_path(name) {
+                self.perhaps(|this| this.run_program(&path, arguments), |_| ());
             }
             return self.known_program(name, arguments);
         }
-        // These only fetch and start their build tool, which reads its folder.
+        // These wrappers only fetch and start their build tool, which reads its folder.
         if matches!(path::name(name), "gradlew" | "mvnw") {
             self.resolver().argument(&".".into(), Access::Argument);
         }
@@ -123,7 +123,7 @@ impl Interpreter<'_> {
             self.maybe(|this| {
                 this.spawn(|this| {
                     this.inherit_unknown_variables();
-                    this.shell_of_code(&crate::value::literal(code).into(), &[], false)
+                    this.shell_with(&[], false, &literal(code).into(), &[])
                 })
             });
         }
@@ -135,13 +135,8 @@ impl Interpreter<'_> {
         for (index, argument) in arguments.iter().enumerate() {
             self.fs.given.insert(argument.clone());
             if index > 0 && &*arguments[index - 1] == "-m" {
-                for module in self
-                    .store
-                    .symbols
-                    .versions(&bare(argument))
-                    .iter()
-                    .filter(|word| mentions::is_module("-m", word))
-                {
+                let words = self.store.symbols.versions(&bare(argument));
+                for module in words.iter().filter(|word| mentions::is_module("-m", word)) {
                     self.resolver().python_module(module, Caller::Unknown);
                 }
             }
@@ -162,8 +157,7 @@ impl Interpreter<'_> {
             for (name, value) in env {
                 let slot = this.store.slot(&name.as_str().into());
                 let old = this.store.get(&this.state, slot);
-                let either =
-                    this.store.either(&Variable::exported(crate::value::literal(value).into()), &old);
+                let either = this.store.either(&Variable::exported(literal(value).into()), &old);
                 this.store.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
             }
             this.inherit_unknown_variables();
@@ -174,7 +168,7 @@ impl Interpreter<'_> {
                 this.state.folder = this.store.symbols.one_of(folders);
             }
             let shell = if command.contains(char::is_whitespace) { "" } else { "bash " };
-            this.shell_of_code(&crate::value::literal(&[shell, command].concat()).into(), &[], false);
+            this.shell_with(&[], false, &literal(&[shell, command].concat()).into(), &[]);
         };
         if self.depth < 16 {
             self.maybe(|this| this.spawn(run));

@@ -17,14 +17,17 @@ const BLANKS: &str = " \t\n";
 /// More fields than this in one list are not told apart.
 const MOST_FIELDS: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Mode {
+    #[default]
     Fields,
     Text,
     /// Text in which what was quoted is escaped.
     Pattern,
 }
 
+/// The fields or the text that a word expands to, built up part by part.
+#[derive(Default)]
 pub(super) struct Builder {
     mode: Mode,
     fields: Vec<Text>,
@@ -49,18 +52,6 @@ struct Extent {
 }
 
 impl Builder {
-    fn new(mode: Mode) -> Self {
-        Self {
-            mode,
-            fields: Vec::new(),
-            whole: None,
-            current: String::new(),
-            started: false,
-            many: false,
-            wild: Vec::new(),
-        }
-    }
-
     fn push(&mut self, text: &Text) {
         match self.is_empty() {
             true => self.whole = Some(text.clone()),
@@ -108,7 +99,7 @@ impl Builder {
 
 impl Interpreter<'_> {
     pub(super) fn fields(&mut self, words: &[Word]) -> Fields {
-        let mut builder = Builder { fields: Vec::with_capacity(words.len()), ..Builder::new(Mode::Fields) };
+        let mut builder = Builder { fields: Vec::with_capacity(words.len()), ..Builder::default() };
         let mut term = String::with_capacity(128);
         for word in words {
             let (first, start, assumed) = (builder.fields.len(), term.len(), self.operands.assumed);
@@ -124,10 +115,10 @@ impl Interpreter<'_> {
                 }
             } else if term[start..].contains(UNQUOTED) {
                 // The word's fields depend on `IFS`, and on the files that exist now.
-                let own = term.split_off(start);
+                let word = term.split_off(start);
                 let split =
-                    digest(&format!("{has_quotes} {} {own}", self.store.describe_separators(&self.state)));
-                term += &self.terms().unknown_fields(mix(split, self.clock()), || self.terms().show(&own));
+                    digest(&format!("{has_quotes} {} {word}", self.store.describe_separators(&self.state)));
+                term += &self.terms().unknown_fields(mix(split, self.clock()), || self.terms().show(&word));
                 term.push(END);
             } else if !is_list {
                 term.push(END);
@@ -141,7 +132,7 @@ impl Interpreter<'_> {
     }
 
     /// If expanding these words only reads variables, does those reads and returns true.
-    pub(super) fn skim(&mut self, words: &[Word]) -> bool {
+    pub(super) fn read_if_simple(&mut self, words: &[Word]) -> bool {
         let parts = || words.iter().flat_map(|word| &word.0);
         let is_simple =
             |part: &WordPart| part.quoted && matches!(part.piece, Piece::Text(_) | Piece::Variable(_));
@@ -172,7 +163,7 @@ impl Interpreter<'_> {
 
     /// Expands a word without splitting it, and returns its term too.
     pub(super) fn word(&mut self, word: &Word, mode: Mode) -> (Text, String) {
-        let (mut builder, mut term) = (Builder::new(mode), String::with_capacity(64));
+        let (mut builder, mut term) = (Builder { mode, ..Builder::default() }, String::with_capacity(64));
         self.add_with_term(&mut builder, word, &mut term);
         (self.store.symbols.bounded(builder.take()), term)
     }
@@ -190,16 +181,16 @@ impl Interpreter<'_> {
         for part in &word.0 {
             let (before, assumed) = (builder.extent(), self.operands.assumed);
             let outer = self.operands.open();
-            let own = self.add_part(builder, part, part.quoted, false);
+            let part_term = self.add_part(builder, part, part.quoted, false);
             let added = builder
                 .added_since(before)
                 .filter(|added| is_exact(added) && self.operands.assumed == assumed);
             let is_live = !part.quoted
                 && (builder.mode == Mode::Pattern || builder.mode == Mode::Fields && added.is_none());
             term.extend(is_live.then_some(UNQUOTED));
-            match (added, own, &part.piece) {
+            match (added, part_term, &part.piece) {
                 (Some(text), ..) => self.terms().push_exact(term, text, &self.store.symbols),
-                (_, Some(own), _) => *term += &own,
+                (_, Some(part_term), _) => *term += &part_term,
                 (_, _, Piece::Text(text)) if part.spelling.is_none() => *term += text,
                 _ => *term += &self.term_of_operation(part, builder.mode),
             }
@@ -391,7 +382,7 @@ impl Interpreter<'_> {
         if quoted || builder.mode != Mode::Fields {
             return self.add_text(builder, text, quoted);
         }
-        if let Some(separators) = self.store.separators(&self.state).filter(|own| **own != *BLANKS) {
+        if let Some(separators) = self.store.separators(&self.state).filter(|ifs| **ifs != *BLANKS) {
             return self.add_oddly_split(builder, text, &separators);
         }
         if text.is_one_word() {
@@ -424,10 +415,7 @@ impl Interpreter<'_> {
                 let pieces = text.split(|char| separators.contains(char)).map(Text::from).chain([hole(HOST)]);
                 builder.push(&self.store.symbols.one_of(pieces));
             }
-            None => {
-                let unknown = hole(self.store.symbols.derived(text));
-                builder.push(&self.store.symbols.one_of([text.into(), unknown]));
-            }
+            None => builder.push(&self.store.symbols.altered(text.into())),
         }
         builder.many = true;
     }
@@ -454,21 +442,11 @@ impl Interpreter<'_> {
 
     pub(super) fn join_list(&mut self, items: &[Text], separator: &str) -> Text {
         let spelt = |item: &Text| match item.strip_prefix(MANY) {
-            Some(any) => {
-                let unknown = hole(self.store.symbols.derived(any));
-                self.store.symbols.one_of([any.into(), unknown])
-            }
+            Some(any) => self.store.symbols.altered(any.into()),
             None => item.clone(),
         };
-        items
-            .iter()
-            .map(spelt)
-            .collect::<Vec<_>>()
-            .iter()
-            .map(|item| &**item)
-            .collect::<Vec<_>>()
-            .join(separator)
-            .into()
+        let texts = Vec::from_iter(items.iter().map(spelt));
+        Vec::from_iter(texts.iter().map(|text| &**text)).join(separator).into()
     }
 
     fn end_field(&mut self, builder: &mut Builder) {

@@ -200,8 +200,8 @@ impl Interpreter<'_> {
     pub(super) fn both(
         &mut self,
         condition: Token,
-        one: impl FnOnce(&mut Self),
-        other: impl FnOnce(&mut Self),
+        then: impl FnOnce(&mut Self),
+        otherwise: impl FnOnce(&mut Self),
     ) {
         let start = self.state.clone();
         self.unknown_branches += 1;
@@ -210,12 +210,12 @@ impl Interpreter<'_> {
         let mark = self.open(Reach::Structure, Tag::Branch, condition, |this| {
             format!("if {}", this.condition_label(condition))
         });
-        one(self);
+        then(self);
         let mut joined = std::mem::replace(&mut self.state, start);
         self.residual.mark(Marker::Otherwise);
         self.effects.depth -= 1;
         self.open(Reach::Structure, Tag::Otherwise, 0, |_| "else".to_owned());
-        other(self);
+        otherwise(self);
         self.residual.mark(Marker::End);
         self.close(mark, 0);
         self.unknown_branches -= 1;
@@ -224,9 +224,9 @@ impl Interpreter<'_> {
     }
 
     /// Evaluates both arms of a choice that the current operation, or the last recorded command, makes.
-    pub(super) fn perhaps(&mut self, one: impl FnOnce(&mut Self), other: impl FnOnce(&mut Self)) {
+    pub(super) fn perhaps(&mut self, then: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
         self.operands.push("");
-        self.both(self.terms().label(self.outcome(), || "it comes to that".to_owned()), one, other);
+        self.both(self.terms().label(self.outcome(), || "it comes to that".to_owned()), then, otherwise);
     }
 
     /// Evaluates code that a program may run. Its output is not captured, and may go elsewhere than to the log.

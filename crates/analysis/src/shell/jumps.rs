@@ -26,7 +26,7 @@ impl Interpreter<'_> {
     }
 
     /// The state to take to a jump's target. A certain jump leaves no effect, as the commands it skips leave none.
-    pub(super) fn take_off(&mut self, is_certain: bool) -> State {
+    pub(super) fn start_jump(&mut self, is_certain: bool) -> State {
         if !is_certain {
             self.record(Reach::Shell, Tag::Jump, 0);
         }
@@ -76,7 +76,7 @@ impl Interpreter<'_> {
             // Outside a function or a sourced script, `return` only complains.
             _ if is_outermost && returns => self.may_abort(),
             Some(unknown_branches) => {
-                let leaving = self.take_off(!goes_on && self.is_certain_since(unknown_branches));
+                let leaving = self.start_jump(!goes_on && self.is_certain_since(unknown_branches));
                 if leaving.jumps != 0 {
                     self.list(|_| vec!["return".to_owned()]);
                 }
@@ -142,7 +142,7 @@ impl Interpreter<'_> {
             [only] => self.is_certain_since(only.unknown_branches),
             _ => false,
         };
-        let leaving = self.take_off(is_certain);
+        let leaving = self.start_jump(is_certain);
         if !is_certain {
             self.list(|_| vec![call.name.to_owned()]);
         }

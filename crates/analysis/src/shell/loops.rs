@@ -101,8 +101,8 @@ impl Interpreter<'_> {
             .filter(|state| state.live)
         {
             for &(slot, last) in last_values {
-                let own = self.store.digest_at(state, slot);
-                self.store.rename(state, slot, mix(own, last));
+                let current = self.store.digest_at(state, slot);
+                self.store.rename(state, slot, mix(current, last));
             }
         }
     }
@@ -113,8 +113,8 @@ impl Interpreter<'_> {
             self.store.rename(&mut self.state, slot, mix(clock, rank));
         }
         for &slot in &carried.unread {
-            let own = self.store.digest_at(&self.state, slot);
-            self.store.rename(&mut self.state, slot, mix(clock, own));
+            let current = self.store.digest_at(&self.state, slot);
+            self.store.rename(&mut self.state, slot, mix(clock, current));
         }
         if carried.arguments {
             let fields = self.terms().unknown_fields(mix(clock, 0), || "$@".to_owned());
@@ -251,7 +251,7 @@ impl Interpreter<'_> {
                 State { jumps: self.clock(), ..self.state.clone() }
             } else {
                 let started_under = self.innermost_loop().unknown_branches;
-                self.take_off(self.is_certain_since(started_under))
+                self.start_jump(self.is_certain_since(started_under))
             };
             let exits = self.process.loops.last_mut().expect("a loop is open");
             self.store.gather(&mut exits.broken, State { status: last.0, is_checked: last.1, ..leaving });

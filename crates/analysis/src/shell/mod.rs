@@ -1,11 +1,11 @@
 //! A partial evaluator for bash. It runs nothing.
 //!
-//! It starts at a job's command with the job's environment, and yields what the job does ([`effects`]), the commands
-//! that do it ([`residual`]) and, through a [`Resolver`], the files that they can touch. What it cannot know is a
-//! hole in a [value](crate::value), and a condition on a hole keeps both arms ([`flow`]). What it cannot follow
+//! Evaluation starts at a job's command with its environment, and yields what the job does ([`effects`]), the commands
+//! that do it ([`residual`]) and, through a [`Resolver`], the files that they can touch. What is not known is a
+//! hole in a [value](crate::value), and a condition on a hole keeps both arms ([`flow`]). What cannot be followed
 //! widens the dependency ([`widen`]).
 //!
-//! To teach it a builtin, add a line to the table in [`builtins`]; for a program, to the one in [`programs`].
+//! To model a builtin, add a line to the table in [`builtins`]; for a program, to the one in [`programs`].
 
 mod arithmetic;
 mod builtins;
@@ -41,7 +41,7 @@ use ixbuild_core::limits;
 pub use self::effects::EffectLine;
 use self::effects::{Effects, Reach, Tag};
 pub use self::evaluator::{Evaluator, Shape};
-use self::record::Tally;
+use self::record::VariableDigest;
 use self::residual::Residual;
 use self::state::{ExitStatus, SourceFile, State, Variable, VariableStore};
 use self::syntax::{Function, Lines, Token};
@@ -166,8 +166,8 @@ struct Interpreter<'a> {
     effects: Effects,
     operands: Operands,
     /// Digests of the variables that any command may read, and of all variables.
-    environment: Tally,
-    all_variables: Tally,
+    environment: VariableDigest,
+    all_variables: VariableDigest,
     residual: Residual,
     collected: Collected,
     line: u32,
@@ -234,8 +234,8 @@ impl<'a> Interpreter<'a> {
             fs: FileSystem::default(),
             effects: Effects::default(),
             operands: Operands::default(),
-            environment: Tally::default(),
-            all_variables: Tally::default(),
+            environment: VariableDigest::default(),
+            all_variables: VariableDigest::default(),
             residual: Residual::default(),
             collected: Collected::default(),
             line: 0,
@@ -249,14 +249,13 @@ impl<'a> Interpreter<'a> {
             entered: None,
             status_reads: 0,
             checked_lines: 0,
-
             widening: widen::Widened::default(),
         }
     }
 
     fn run_job(&mut self, shape: &Shape, family: Option<&str>) {
         self.import(shape, family);
-        self.start_tallies();
+        self.reset_variable_digests();
         self.job.given.iter().filter(|glob| !glob.starts_with('!')).for_each(|glob| self.fs.receive(glob));
         for command in &self.job.commands {
             self.shell_with(&BASH_OPTIONS.map(Text::from), false, &literal(command).into(), &[]);

@@ -211,12 +211,12 @@ impl Interpreter<'_> {
             },
             Name::Positional(number) => {
                 let arguments = self.state.arguments.clone();
-                let own = arguments.term_of(number - 1);
+                let term = arguments.term_of(number - 1);
                 self.read_term(
-                    own.unwrap_or(&arguments.term),
+                    term.unwrap_or(&arguments.term),
                     arguments.get(number - 1).map_or(&[], std::slice::from_ref),
                 );
-                self.operands.push(if own.is_some() { "one" } else { "" });
+                self.operands.push(if term.is_some() { "one" } else { "" });
                 self.nth(&arguments, Some(*number as i64 - 1))
             }
             Name::Arguments { joined } => {
@@ -497,10 +497,7 @@ impl Interpreter<'_> {
             Operation::Case { upper: false } => {
                 self.transform(text, |text| ascii(text).map(|text| text.to_ascii_lowercase()))
             }
-            _ => {
-                let unknown = hole(self.store.symbols.derived(text));
-                self.store.symbols.one_of([text.clone(), unknown])
-            }
+            _ => self.store.symbols.altered(text.clone()),
         }
     }
 }

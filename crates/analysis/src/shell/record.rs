@@ -21,14 +21,14 @@ pub(super) const STDERR: usize = 1;
 
 /// A digest of some of a state's variables. Updating it costs only as much as has changed.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct VariableDigest {
     slots: Slots,
     by_slot: Vec<Token>,
     /// A sum, so that the order of assignments does not matter.
     total: Token,
 }
 
-impl Tally {
+impl VariableDigest {
     /// Brings the digest up to date with `state`, and returns the slots whose share has changed.
     fn update(
         &mut self,
@@ -273,7 +273,7 @@ impl Interpreter<'_> {
     }
 
     /// The job's own variables are hashed as its parameters, so only changes of them count here.
-    pub(super) fn start_tallies(&mut self) {
+    pub(super) fn reset_variable_digests(&mut self) {
         self.environment.update(&self.store, &self.state, is_ambient);
         self.all_variables.update(&self.store, &self.state, |_, _| true);
         self.environment.total = 0;

@@ -87,13 +87,13 @@ impl Interpreter<'_> {
             target.is_plain() && !target.contains(|char: char| is_wild(char) || char.is_whitespace());
         let quotes =
             word.0.iter().filter(|_| !is_one_word && *kind != RedirectKind::Text).any(|part| !part.quoted);
-        let own = if *descriptor == i32::from(operator.contains('>')) {
+        let number = if *descriptor == i32::from(operator.contains('>')) {
             String::new()
         } else {
             descriptor.to_string()
         };
         opened.term += &format!(
-            "{own}{operator}{}{term}{END}",
+            "{number}{operator}{}{term}{END}",
             if quotes || *kind == RedirectKind::Duplicate && is_one_word { "" } else { " " }
         );
         match kind {

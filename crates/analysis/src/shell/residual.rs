@@ -1,6 +1,6 @@
 //! The residual program: the commands that a job can reach, in order, for each script and function.
 //!
-//! The program is not hashed. It only says which scripts and functions are behind a change of
+//! The program is not hashed: it says which scripts and functions are behind a change of
 //! [effects](super::effects).
 //! A condition that is known leaves no token, and neither does the arm that it rules out.
 
@@ -77,11 +77,8 @@ impl Residual {
     }
 
     pub fn uses(&mut self) -> impl Iterator<Item = Use> {
-        self.units.drain(..).map(|(_, Unit { node, from, executable, tokens })| Use {
-            from,
-            of: node,
-            level: Level::Commands { tokens: tokens.into(), executable },
-            is_guess: false,
+        self.units.drain(..).map(|(_, Unit { node, from, executable, tokens })| {
+            Use::new(from, node, Level::Commands { tokens: tokens.into(), executable })
         })
     }
 }

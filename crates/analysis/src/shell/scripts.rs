@@ -52,8 +52,8 @@ impl Interpreter<'_> {
             return ExitStatus::UNKNOWN;
         };
         let path = self.store.symbols.any_field(path);
-        let own = (!arguments.is_empty()).then(|| self.derived_fields(arguments));
-        let outer = own.clone().map(|own| std::mem::replace(&mut self.state.arguments, own));
+        let given = (!arguments.is_empty()).then(|| self.derived_fields(arguments));
+        let outer = given.clone().map(|given| std::mem::replace(&mut self.state.arguments, given));
         let paths = self.find_on_path(&path).into_iter().chain([path]);
         let path = self.store.symbols.one_of(paths);
         let targets = self.resolver().targets(&path, true);
@@ -81,10 +81,10 @@ impl Interpreter<'_> {
         if !is_sure {
             self.name_status();
         }
-        if let Some((own, outer)) = own.zip(outer) {
+        if let Some((given, outer)) = given.zip(outer) {
             // Arguments that the script itself sets may outlive it.
             let inner = std::mem::replace(&mut self.state.arguments, outer.clone());
-            if inner.term != own.term {
+            if inner.term != given.term {
                 self.operands.push(&[&*outer.term, &inner.term].join("\0"));
                 let either = self.store.symbols.join_fields(&outer, &inner, Join::Arms);
                 self.state.arguments = self.derived_fields(&either);
@@ -101,7 +101,7 @@ impl Interpreter<'_> {
         if usual.is_none() && !self.analyzer.assumed.outside_includes.matches(&shown) {
             let input = self.process.input.clone();
             self.resolver().scan_code(&input);
-            self.state.options.may_wander |= is_written || name.contains(COMPUTED);
+            self.state.options.may_change_folder |= is_written || name.contains(COMPUTED);
             return self.outside_code(&format!("{name} is sourced from outside, or is generated"));
         }
         match usual {
@@ -185,25 +185,7 @@ impl Interpreter<'_> {
             let symbols = &this.store.symbols;
             // A number may be part of a name or a range.
             let code = &if code.is_plain() { code.clone() } else { Text::from(symbols.spell(code)) };
-            let is_syntax = |char| {
-                matches!(
-                    char,
-                    ';' | '&'
-                        | '|'
-                        | '$'
-                        | '`'
-                        | '\''
-                        | '"'
-                        | '\\'
-                        | '('
-                        | '<'
-                        | '>'
-                        | '#'
-                        | '\n'
-                        | HOST
-                        | COMPUTED
-                )
-            };
+            let is_syntax = |char| matches!(char, HOST | COMPUTED) || ";&|$`'\"\\(<>#\n".contains(char);
             let hides_code = !code.is_plain()
                 && code.matches(symbols::is_symbol).any(|symbol| symbols.any(symbol, &is_syntax));
             let script = (this.depth < MOST_NESTING
@@ -237,7 +219,7 @@ impl Interpreter<'_> {
         if !self.run_code(&code, false) {
             let condition = self.clock();
             self.store.join(&mut self.state, before, Join::Arms, condition);
-            self.state.options.may_wander |= self.store.symbols.derived(&code) == COMPUTED;
+            self.state.options.may_change_folder |= self.store.symbols.derived(&code) == COMPUTED;
             self.outside_code("`eval` runs code that is not known");
         }
         self.state.status
@@ -252,11 +234,8 @@ impl Interpreter<'_> {
         self.eval(std::slice::from_ref(code));
         // The script may go on after a signal, with what its trap has set.
         if self.state.options.traps_signals && self.state.live {
-            self.state
-                .variables
-                .changed_since(&before)
-                .into_iter()
-                .for_each(|slot| self.record_variable(slot));
+            let changed = self.state.variables.changed_since(&before);
+            changed.into_iter().for_each(|slot| self.record_variable(slot));
         }
     }
 
@@ -320,11 +299,7 @@ impl Interpreter<'_> {
         });
     }
 
-    /// `bash -c CODE [NAME ARGUMENT...]`
-    pub(super) fn shell_of_code(&mut self, code: &Text, arguments: &[Text], posix: bool) {
-        self.shell_with(&[], posix, code, arguments);
-    }
-
+    /// `bash OPTIONS -c CODE [NAME ARGUMENT...]`
     pub(super) fn shell_with(&mut self, options: &[Text], posix: bool, code: &Text, arguments: &[Text]) {
         let (name, arguments) =
             arguments.split_first().map_or(("bash".into(), arguments), |(name, rest)| (bare(name), rest));
@@ -360,11 +335,7 @@ impl Interpreter<'_> {
     /// `bash` and `sh`, with their options.
     pub(super) fn shell(&mut self, name: &str, arguments: &[Text]) {
         let (options, operands) = split_options(arguments, "oO");
-        let has = |letter| {
-            options
-                .iter()
-                .any(|option| option.starts_with('-') && !option.starts_with("--") && option.contains(letter))
-        };
+        let has = |letter| super::programs::has_flag(options, letter);
         let posix = name != "bash";
         match operands.split_first() {
             Some((first, _)) if is_many(first) && operands.len() > 1 => {

@@ -11,6 +11,7 @@ use super::term::{END, digest};
 use crate::value::{Text, Truth, bare, is_many};
 
 /// An assignment with its words expanded.
+#[derive(Default)]
 pub(super) struct Setting {
     pub name: Text,
     /// The value with its term. `None` for a bare name, as in `export NAME`.
@@ -199,16 +200,13 @@ impl Interpreter<'_> {
         let (name, keeps_entries) = (setting.name.clone(), setting.append || setting.element.is_some());
         let table = setting.entries.take().and_then(|entries| {
             let old = self.table(&name)?;
-            Some(
-                old.iter()
-                    .filter(|_| keeps_entries)
-                    .map(|(key, value)| (key.clone(), value.clone()))
-                    .chain(entries)
-                    .collect(),
-            )
+            let kept = old.iter().filter(|_| keeps_entries).map(|(key, value)| (key.clone(), value.clone()));
+            Some(kept.chain(entries).collect())
         });
         self.apply_to_list(setting);
-        table.into_iter().for_each(|table| self.set_table(&name, table));
+        if let Some(table) = table {
+            self.set_table(&name, table);
+        }
     }
 
     fn apply_to_list(&mut self, setting: Setting) {
@@ -275,15 +273,7 @@ impl Interpreter<'_> {
             Some(name) => {
                 let name = Text::from(name);
                 let value = value.map(|value| (value.clone(), self.derived_term(&value)));
-                Some(Setting {
-                    name,
-                    value,
-                    element: None,
-                    append,
-                    keyed: false,
-                    is_default: false,
-                    entries: None,
-                })
+                Some(Setting { name, value, append, ..Setting::default() })
             }
             None => {
                 self.resolver().scan(field);
@@ -385,7 +375,7 @@ impl Interpreter<'_> {
             {
                 let may_go = std::rc::Rc::make_mut(&mut self.state.functions)
                     .iter_mut()
-                    .filter(|(own, _)| known.is_empty() || **own == known);
+                    .filter(|(function, _)| known.is_empty() || **function == known);
                 may_go
                     .filter(|(_, kept)| kept.iter().all(Option::is_some))
                     .for_each(|(_, kept)| *kept = kept.iter().cloned().chain([None]).collect());

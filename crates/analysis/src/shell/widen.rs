@@ -60,7 +60,7 @@ impl Interpreter<'_> {
     /// Code that was not followed has run in this shell. It may have called any function, set any variable,
     /// changed folder, or left.
     pub(super) fn unknown_code(&mut self, why: &str) {
-        self.state.options.may_wander = true;
+        self.state.options.may_change_folder = true;
         self.outside_code(why);
     }
 
@@ -69,12 +69,12 @@ impl Interpreter<'_> {
         self.count_all_functions(why);
         self.scan_variables();
         self.store.havoc(&mut self.state);
-        let may_wander = self.state.options.may_wander;
-        if !may_wander {
+        let may_change_folder = self.state.options.may_change_folder;
+        if !may_change_folder {
             self.collected.assume("outside code does not move to another folder of the workspace".to_owned());
         }
         let symbols = &mut self.store.symbols;
-        let elsewhere = if may_wander { hole(HOST) } else { OUTSIDE.into() };
+        let elsewhere = if may_change_folder { hole(HOST) } else { OUTSIDE.into() };
         self.state.folder = symbols.one_of([self.state.folder.clone(), elsewhere]);
         let arguments = symbols.many_of(&[&self.state.arguments, &[hole(HOST)][..]].concat());
         self.state.arguments = self.derived_fields(&[arguments]);
@@ -147,7 +147,7 @@ impl Interpreter<'_> {
     /// Counts the files that variables name, if they have been set since `before`.
     pub(super) fn scan_since(&mut self, before: &Slots, exported_only: bool) {
         // Most values are empty or a number, and if one number names no file, none does.
-        let mut numbers_are_idle = None;
+        let mut numbers_name_no_file = None;
         for slot in self.state.variables.changed_since(before) {
             // A followed script's imports are found exactly, and neither the node's name nor a hash is a path.
             let is_spared = self.state.variables.id(slot) == 0
@@ -156,10 +156,11 @@ impl Interpreter<'_> {
                 || self.job.digests.contains(&&**self.store.name(slot));
             if !is_spared {
                 for text in self.store.peek(&self.state, slot).items() {
-                    let is_idle = text.is_empty()
+                    let names_no_file = text.is_empty()
                         || as_number(text).is_some()
-                            && *numbers_are_idle.get_or_insert_with(|| self.resolver().names_no_file(text));
-                    if !is_idle {
+                            && *numbers_name_no_file
+                                .get_or_insert_with(|| self.resolver().names_no_file(text));
+                    if !names_no_file {
                         self.resolver().argument(text, Access::Environment);
                     }
                 }

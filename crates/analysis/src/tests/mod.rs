@@ -143,8 +143,8 @@ fn the_memo_changes_no_analysis() {
                 _ => &OTHER,
             };
             // `d` is a file or a folder.
-            files.retain(|own, _| {
-                (*own == "d") == (path == "d") || !own.starts_with('d') || !path.starts_with('d')
+            files.retain(|known, _| {
+                (*known == "d") == (path == "d") || !known.starts_with('d') || !path.starts_with('d')
             });
             files.insert(
                 path,

@@ -77,7 +77,7 @@ pub fn may_hold(symbol: char, char: char) -> bool {
 }
 
 /// Whether a text with this character in it could name a file of the repository.
-fn is_own(char: char) -> bool {
+fn may_name_file(char: char) -> bool {
     char.is_alphabetic() || char == COMPUTED || char == ROOT
 }
 
@@ -290,6 +290,11 @@ impl Symbols {
             COMPUTED
         }
     }
+    /// The result of a step that is not modelled. `text` stays as one option, so that the files it names still count.
+    pub fn altered(&mut self, text: Text) -> Text {
+        let unknown = hole(self.derived(&text));
+        self.one_of([text, unknown])
+    }
 
     /// Every text that this one can be, with no choices left, unless they are too many.
     pub fn try_options(&self, text: &Text) -> Option<Vec<Text>> {
@@ -359,7 +364,7 @@ impl Symbols {
         let kind =
             if !holds(&|char| !numeric(char)) && texts.iter().all(|text| self.is_empty(text) == Truth::No) {
                 WORD
-            } else if holds(&is_own) {
+            } else if holds(&may_name_file) {
                 COMPUTED
             } else {
                 HOST
@@ -479,7 +484,7 @@ impl Symbols {
             })
         };
         absorbs(COMPUTED, &|_| true)
-            || absorbs(HOST, &|char| !is_own(char))
+            || absorbs(HOST, &|char| !may_name_file(char))
             || absorbs(WORD, &|char| char.is_ascii_digit() || char == WORD || is_number(char))
             || wide.has_choice()
                 && self

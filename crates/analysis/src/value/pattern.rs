@@ -77,7 +77,7 @@ fn set(text: &str) -> Option<(Item, &str)> {
 impl Item {
     fn accepts(&self, char: char) -> bool {
         match self {
-            Self::Char(own) => *own == char,
+            Self::Char(expected) => *expected == char,
             Self::Set { negated, ranges } => {
                 char.is_ascii() && ranges.iter().any(|&(low, high)| (low..=high).contains(&char)) != *negated
             }
@@ -124,7 +124,7 @@ impl Pattern {
             match (self.0.get(item), chars.next()) {
                 (None, None) => return true,
                 (Some(Item::Star), _) => (item, retry) = (item + 1, Some((item + 1, rest))),
-                (Some(own), Some(char)) if own.accepts(char) => (item, rest) = (item + 1, chars.as_str()),
+                (Some(next), Some(char)) if next.accepts(char) => (item, rest) = (item + 1, chars.as_str()),
                 _ => {
                     let Some((after_star, from)) = retry.filter(|(_, from)| !from.is_empty()) else {
                         return false;
@@ -149,8 +149,8 @@ impl Pattern {
             spread(&mut reached, &|item| *item == Item::Star);
             if is_symbol(char) || !char.is_ascii() {
                 spread(&mut reached, &|item| match *item {
-                    Item::Char(own) if !is_symbol(char) => own == char,
-                    Item::Char(own) => may_hold(char, own),
+                    Item::Char(expected) if !is_symbol(char) => expected == char,
+                    Item::Char(expected) => may_hold(char, expected),
                     _ => true,
                 });
                 continue;
@@ -198,7 +198,7 @@ impl Pattern {
     /// `${text/pattern/with}` and its variants, for text with no holes. Numbers are allowed if no digit can match.
     pub fn replace(&self, text: &str, with: &str, scope: Scope) -> Option<String> {
         let spares_numbers =
-            self.0.iter().all(|item| matches!(item, Item::Char(own) if !own.is_ascii_digit()));
+            self.0.iter().all(|item| matches!(item, Item::Char(char) if !char.is_ascii_digit()));
         let is_clear = |char: char| char.is_ascii() || spares_numbers && is_number(char);
         if !text.chars().all(is_clear) || text.len() > 512 || with.contains(['&', '\\']) || self.surely("") {
             return None;
@@ -224,7 +224,8 @@ impl Pattern {
 /// name, and like a glob's `*` it does not start a hidden one.
 pub fn fits(inexact: &str, path: &str) -> bool {
     // Most paths fail at one end or the other.
-    let agree = |own: Option<u8>, other| own.is_none_or(|own| !own.is_ascii() || Some(own) == other);
+    let agree =
+        |wanted: Option<u8>, found| wanted.is_none_or(|wanted| !wanted.is_ascii() || Some(wanted) == found);
     if !agree(inexact.bytes().next(), path.bytes().next())
         || !agree(inexact.bytes().next_back(), path.bytes().next_back())
         || path.is_empty() && inexact.contains(is_number)

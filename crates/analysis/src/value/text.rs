@@ -14,9 +14,9 @@ use super::{HOST, is_blank, is_choice, is_symbol, is_wild};
 
 /// An interned string. Its hash is its address, so the order of a hash map of texts must never matter.
 #[derive(Clone)]
-pub struct Text(Rc<Spelling>);
+pub struct Text(Rc<Interned>);
 
-struct Spelling {
+struct Interned {
     text: CompactString,
     has_symbol: bool,
     has_choice: bool,
@@ -24,10 +24,10 @@ struct Spelling {
 }
 
 /// A text that is hashed and compared by content, for the intern table.
-struct Listed(Text);
+struct ByContent(Text);
 
 struct Table {
-    all: FxHashSet<Listed>,
+    all: FxHashSet<ByContent>,
     empty: Option<Text>,
     /// The texts that are a single hole.
     holes: [Option<Text>; 4],
@@ -89,6 +89,7 @@ impl Table {
             bytes: 0,
         }
     }
+
     fn text(&mut self, text: &str) -> Text {
         if let Some(known) =
             if text.is_empty() { self.empty.as_ref() } else { self.all.get(text).map(|listed| &listed.0) }
@@ -96,16 +97,16 @@ impl Table {
             return known.clone();
         }
         let has_symbol = !text.is_ascii() && text.contains(is_symbol);
-        let new = Text(Rc::new(Spelling {
+        let new = Text(Rc::new(Interned {
             text: text.into(),
             has_symbol,
             has_choice: has_symbol && text.contains(is_choice),
             is_one_word: !has_symbol && !text.contains(|char| is_blank(char) || is_wild(char)),
         }));
-        self.bytes += text.len() + size_of::<Spelling>();
+        self.bytes += text.len() + size_of::<Interned>();
         match text.is_empty() {
             true => self.empty = Some(new.clone()),
-            false => _ = self.all.insert(Listed(new.clone())),
+            false => _ = self.all.insert(ByContent(new.clone())),
         }
         new
     }
@@ -185,21 +186,21 @@ impl fmt::Debug for Text {
     }
 }
 
-impl Borrow<str> for Listed {
+impl Borrow<str> for ByContent {
     fn borrow(&self) -> &str {
         &self.0
     }
 }
 
-impl PartialEq for Listed {
+impl PartialEq for ByContent {
     fn eq(&self, other: &Self) -> bool {
         *self.0 == *other.0
     }
 }
 
-impl Eq for Listed {}
+impl Eq for ByContent {}
 
-impl Hash for Listed {
+impl Hash for ByContent {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (*self.0).hash(hasher);
     }

@@ -70,9 +70,10 @@ impl Repo {
         let entry = attributes.at_entry(path.as_bstr(), None, &git.objects).context(converting)?;
         let mut look_up = |_: &_, found: &mut gix::attrs::search::Outcome| {
             entry.matching_attributes(found);
-            let mut filters = found.iter_selected().filter(|own| own.assignment.name.as_str() == "filter");
-            is_unfiltered =
-                filters.any(|own| own.assignment.state.as_bstr().is_some_and(|name| programs.contains(name)));
+            let mut filters =
+                found.iter_selected().filter(|filter| filter.assignment.name.as_str() == "filter");
+            is_unfiltered = filters
+                .any(|filter| filter.assignment.state.as_bstr().is_some_and(|name| programs.contains(name)));
         };
         let converted = pipeline
             .convert_to_worktree(bytes, path.as_bstr(), &mut look_up, Default::default())
@@ -96,14 +97,17 @@ impl Repo {
 
     fn lfs_object(&self, pointer: &[u8]) -> Option<PathBuf> {
         let id = pointer_id(pointer)?;
-        let storage =
-            self.git().config_snapshot().string("lfs.storage").map_or("lfs".into(), |own| own.to_string());
+        let storage = self
+            .git()
+            .config_snapshot()
+            .string("lfs.storage")
+            .map_or("lfs".into(), |folder| folder.to_string());
         let file = self.common_folder().join(storage).join("objects").join(&id[..2]).join(&id[2..4]).join(id);
         file.is_file().then_some(file)
     }
 
     /// The work tree's file, if git's index says that it is this object.
-    pub(super) fn holder(&self, path: &str, file: Object) -> Option<PathBuf> {
+    pub(super) fn source_file(&self, path: &str, file: Object) -> Option<PathBuf> {
         self.is_checked_out(path, file).then(|| self.on_disk(path))
     }
 
@@ -111,8 +115,8 @@ impl Repo {
         if !converts {
             return Ok(Blob::Held { bytes: self.raw(path, file)?, is_unfiltered: false });
         }
-        if let Some(holder) = self.holder(path, file) {
-            return Ok(Blob::OnDisk(holder));
+        if let Some(source_file) = self.source_file(path, file) {
+            return Ok(Blob::OnDisk(source_file));
         }
         let size = self.size(path, file)?;
         if size > HELD_BYTES
@@ -136,7 +140,7 @@ impl Repo {
     /// Whether a file is executable. Under `core.fileMode = false`, the work tree's bit holds for every commit.
     pub(super) fn is_executable(&self, path: &str, file: Object) -> bool {
         let on_disk = (!self.trusts_modes).then(|| self.on_disk(path).symlink_metadata().ok()).flatten();
-        on_disk.map_or(file.executable, |own| own.is_file() && own.permissions().mode() & 0o100 != 0)
+        on_disk.map_or(file.executable, |found| found.is_file() && found.permissions().mode() & 0o100 != 0)
     }
 }
 
@@ -144,14 +148,14 @@ impl LargeBlob {
     pub fn open(&self) -> io::Result<impl Read + use<>> {
         let mut git = Command::new("git");
         git.arg("-C").arg(&self.repository).args(["cat-file", "blob"]).arg(self.id.to_string());
-        Ok(Printed(git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?))
+        Ok(ChildOutput(git.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?))
     }
 }
 
 /// A program's output, which ends in an error if the program does.
-struct Printed(Child);
+struct ChildOutput(Child);
 
-impl Read for Printed {
+impl Read for ChildOutput {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         match self.0.stdout.as_mut().expect("it is piped").read(buffer)? {
             0 if !buffer.is_empty() && !self.0.wait()?.success() => {
@@ -162,7 +166,7 @@ impl Read for Printed {
     }
 }
 
-impl Drop for Printed {
+impl Drop for ChildOutput {
     fn drop(&mut self) {
         _ = self.0.kill().and_then(|()| self.0.wait());
     }

@@ -55,7 +55,7 @@ struct Item<'a> {
     node: &'a Node,
     tree: &'a Tree,
     /// The file on disk that holds the node's bytes.
-    holder: Option<(PathBuf, Stamp)>,
+    source_file: Option<(PathBuf, Stamp)>,
     is_tracked: bool,
     is_linked: bool,
 }
@@ -109,11 +109,12 @@ impl Checkout<'_> {
             }
         }
         self.pick_linked(&mut items);
-        items.par_sort_unstable_by(|one, other| one.path.cmp(&other.path));
+        items.par_sort_unstable_by(|left, right| left.path.cmp(&right.path));
         self.make_folders(&items).context(|| format!("cannot write to {}", self.folder.display()))?;
 
         let before: FxHashMap<_, _> = before.0.iter().map(|copied| (&*copied.path, copied)).collect();
-        let untracked = items.iter().filter(|item| !item.is_tracked).filter_map(|item| item.holder.as_ref());
+        let untracked =
+            items.iter().filter(|item| !item.is_tracked).filter_map(|item| item.source_file.as_ref());
         let times = Times::new(untracked.map(|(_, stamp)| stamp.modified).max());
         let marked = items
             .iter()
@@ -129,9 +130,9 @@ impl Checkout<'_> {
     }
 
     fn pick_linked(&self, items: &mut [Item]) {
-        let size = |item: &Item| item.holder.as_ref().map_or(0, |(_, stamp)| stamp.size);
+        let size = |item: &Item| item.source_file.as_ref().map_or(0, |(_, stamp)| stamp.size);
         if items.iter().map(size).sum::<u64>() > self.copied_bytes {
-            items.sort_unstable_by(|one, other| (size(one), &one.path).cmp(&(size(other), &other.path)));
+            items.sort_unstable_by(|left, right| (size(left), &left.path).cmp(&(size(right), &right.path)));
             let mut total = 0;
             for item in items {
                 total += size(item);
@@ -208,17 +209,18 @@ impl Checkout<'_> {
                     .or_else(|error| self.restore(item, &target).ok_or(error))?,
             };
             // The copy may be of bytes that are held in memory or in git, and then the disk's stamp says nothing of it.
-            let on_disk = item.holder.as_ref().filter(|_| node.object.is_none() && node.known().is_some());
+            let on_disk =
+                item.source_file.as_ref().filter(|_| node.object.is_none() && node.known().is_some());
             if on_disk.is_some_and(|(file, _)| tree.digests().of_file(file).ok() != copied.summary) {
                 copied.source = 0;
             }
-            let own = item
-                .holder
+            let original = item
+                .source_file
                 .as_ref()
                 .map_or(times.now, |(_, stamp)| stamp.modified.min(times.newest_untracked));
-            modified = Some(times.of_source(item).unwrap_or(own));
+            modified = Some(times.of_source(item).unwrap_or(original));
         }
-        if modified.is_some() || found.as_ref().is_none_or(|found| digests::accessed(found) != UNREAD) {
+        if modified.is_some() || found.as_ref().is_none_or(is_read) {
             found = Some(
                 mark_unread(&target, modified).and_then(|()| target.symlink_metadata()).context(writing)?,
             );
@@ -228,25 +230,25 @@ impl Checkout<'_> {
 
     /// Hard-links a file. Returns false if the file system or the file's owner forbids that, so it must be copied.
     fn link(&self, item: &Item, target: &Path) -> Result<bool> {
-        let (holder, stamp) = item.holder.as_ref().expect("only a file on disk has a size");
+        let (source_file, stamp) = item.source_file.as_ref().expect("only a file on disk has a size");
         let (digests, planned) = (self.tree.digests(), item.node.known());
         if planned
-            .is_some_and(|planned| digests.of_file(holder).is_ok_and(|now| now.digest != planned.digest))
+            .is_some_and(|planned| digests.of_file(source_file).is_ok_and(|now| now.digest != planned.digest))
         {
             return Err(changed(&item.path));
         }
         let link = || {
             let found = target.symlink_metadata().ok().filter(|found| Stamp::of(found).has_content_of(stamp));
             if found.is_none() {
-                remove(target).and_then(|()| fs::hard_link(holder, target))?;
+                remove(target).and_then(|()| fs::hard_link(source_file, target))?;
             }
             // A file that counts anyway need not be watched.
-            match planned.is_some() || found.is_some_and(|found| digests::accessed(&found) == UNREAD) {
+            match planned.is_some() || found.is_some_and(|found| !is_read(&found)) {
                 true => Ok(()),
                 false => mark_unread(target, None),
             }
         };
-        match digests.across(holder, link) {
+        match digests.across(source_file, link) {
             Err(error) if planned.is_none() => Err(error).context(|| format!("cannot link {}", item.path)),
             linked => Ok(linked.is_ok()),
         }
@@ -256,10 +258,10 @@ impl Checkout<'_> {
     fn link_target(&self, item: &Item) -> PathBuf {
         let (text, workspace) = (item.tree.link_target(item.node), self.tree.folder());
         let target = path::on_disk(Path::new(""), &text);
-        let rises = text.split('/').take_while(|name| *name == "..").count();
+        let levels_up = text.split('/').take_while(|name| *name == "..").count();
         match target.strip_prefix(workspace) {
             Ok(inside) => self.folder.join(inside),
-            Err(_) if rises > item.path.matches('/').count() => {
+            Err(_) if levels_up > item.path.matches('/').count() => {
                 path::on_disk(workspace, path::parent(&item.path)).join(target)
             }
             Err(_) => target,
@@ -271,7 +273,7 @@ impl Checkout<'_> {
         let copying = || format!("cannot copy {} to {}", item.path, self.folder.display());
         let create = |mode| File::options().write(true).create_new(true).mode(mode).open(target);
         let planned = if node.object.is_some() { Some(tree.summary(node)?) } else { node.known() };
-        let on_disk = item.holder.as_ref().and_then(|(holder, _)| holder.metadata().ok());
+        let on_disk = item.source_file.as_ref().and_then(|(source_file, _)| source_file.metadata().ok());
         let is_executable = |found: Metadata| found.permissions().mode() & 0o100 != 0;
         let executable =
             planned.map_or_else(|| on_disk.is_some_and(is_executable), |planned| planned.executable);
@@ -314,7 +316,8 @@ impl Checkout<'_> {
     /// Copies a file's planned version from git, if it is there.
     fn restore(&self, item: &Item, target: &Path) -> Option<Option<Summary>> {
         let (tree, planned) = self.committed.zip(item.node.known())?;
-        let node = tree.node(&item.path).filter(|node| tree.summary(node).is_ok_and(|own| own == planned))?;
+        let node =
+            tree.node(&item.path).filter(|node| tree.summary(node).is_ok_and(|found| found == planned))?;
         remove(target).ok()?;
         self.copy(&Item::new(item.path.clone(), node, tree), target, false).ok()
     }
@@ -362,13 +365,14 @@ impl Times {
 
 impl<'a> Item<'a> {
     fn new(path: Arc<str>, node: &'a Node, tree: &'a Tree) -> Self {
-        let holder = (node.kind == Kind::File).then(|| tree.holder(node)).flatten();
-        let holder = holder.and_then(|file| file.metadata().ok().map(|found| (file, Stamp::of(&found))));
+        let source_file = (node.kind == Kind::File).then(|| tree.source_file(node)).flatten();
+        let source_file =
+            source_file.and_then(|file| file.metadata().ok().map(|found| (file, Stamp::of(&found))));
         Self {
             path,
             node,
             tree,
-            holder,
+            source_file,
             is_tracked: !node.ignored && !tree.is_untracked(node),
             is_linked: false,
         }
@@ -376,7 +380,7 @@ impl<'a> Item<'a> {
 
     /// The hash for [`Copied::source`]. A link, or a file that `relocates`, also depends on the target `folder`.
     fn source(&self, folder: &Path, relocates: bool) -> Result<u64> {
-        Ok(match (&self.holder, self.node.object) {
+        Ok(match (&self.source_file, self.node.object) {
             _ if self.node.kind == Kind::Link => {
                 FxBuildHasher.hash_one((self.tree.summary(self.node)?.digest, folder))
             }
@@ -433,7 +437,9 @@ impl Contents {
         let mut folders = FxHashMap::<&str, Children>::default();
         for copied in self.0.iter().rev() {
             let node = Node::bare(copied.path.clone(), copied.kind, copied.ignored, None);
-            copied.summary.map(|summary| node.summary.set(summary));
+            if let Some(summary) = copied.summary {
+                _ = node.summary.set(summary);
+            }
             let mut children =
                 folders.remove(&*copied.path).filter(|_| copied.kind == Kind::Folder).unwrap_or_default();
             children.sort_unstable_keys();

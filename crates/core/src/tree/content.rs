@@ -90,11 +90,8 @@ impl Tree {
     /// kept in memory, since git could not give them back.
     pub fn pin(&self, is_uncommitted: impl Fn(&str) -> bool + Sync) {
         self.files().par_iter().filter(|node| node.object.is_none()).for_each(|node| {
-            if self
-                .on_disk(node)
-                .symlink_metadata()
-                .is_ok_and(|found| found.len() <= limits::PINNED_FILE_BYTES)
-            {
+            let found = self.on_disk(node).symlink_metadata();
+            if found.is_ok_and(|found| found.len() <= limits::PINNED_FILE_BYTES) {
                 // A file that cannot be read is reported when a job needs it.
                 _ = if is_uncommitted(&node.path) {
                     self.content(node).map(drop)
@@ -113,9 +110,9 @@ impl Tree {
     }
 
     /// The file on disk that holds a node's bytes, if there is one.
-    pub(super) fn holder(&self, node: &Node) -> Option<PathBuf> {
+    pub(super) fn source_file(&self, node: &Node) -> Option<PathBuf> {
         match node.object.zip(self.repo()) {
-            Some((object, repo)) => repo.holder(&node.path, object),
+            Some((object, repo)) => repo.source_file(&node.path, object),
             None => Some(self.on_disk(node)),
         }
     }

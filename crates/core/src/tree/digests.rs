@@ -108,8 +108,8 @@ impl Digests {
     fn table(&self) -> MutexGuard<'_, Table> {
         let load = || {
             let bytes = fs::read(self.file.as_ref()?).ok()?;
-            let (seal, body) = bytes.split_at_checked(size_of::<Digest>())?;
-            (Digest::of(body).as_ref() == seal).then(|| postcard::from_bytes(body).ok())?
+            let (checksum, body) = bytes.split_at_checked(size_of::<Digest>())?;
+            (Digest::of(body).as_ref() == checksum).then(|| postcard::from_bytes(body).ok())?
         };
         let table =
             self.table.get_or_init(|| Mutex::new(Table { known: load().unwrap_or_default(), unsaved: 0 }));

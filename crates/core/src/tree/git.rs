@@ -127,11 +127,6 @@ impl Repo {
         &self.prefix
     }
 
-    /// The git directory of this work tree.
-    pub fn git_folder(&self) -> PathBuf {
-        self.git().git_dir().to_owned()
-    }
-
     /// The git directory that all of the clone's work trees share.
     pub fn common_folder(&self) -> PathBuf {
         let folder = self.git().common_dir().to_owned();
@@ -206,7 +201,7 @@ impl Repo {
                 self.index.entries().iter().filter(|entry| entry.flags.contains(Flags::SKIP_WORKTREE))
             {
                 let full = path::from_bytes(entry.path(&self.index));
-                let Some(own) = path::below(full.trim_end_matches('/'), &self.prefix) else { continue };
+                let Some(relative) = path::below(full.trim_end_matches('/'), &self.prefix) else { continue };
                 let kind = match entry.mode {
                     Mode::DIR => Kind::Folder,
                     Mode::SYMLINK => Kind::Link,
@@ -214,8 +209,8 @@ impl Repo {
                     _ => Kind::File,
                 };
                 let object = Object { id: entry.id, executable: entry.mode == Mode::FILE_EXECUTABLE };
-                let above = path::ancestors(own).map(|above| (above, (Kind::Folder, None)));
-                for (path, what) in [(own, (kind, Some(object)))]
+                let above = path::ancestors(relative).map(|above| (above, (Kind::Folder, None)));
+                for (path, what) in [(relative, (kind, Some(object)))]
                     .into_iter()
                     .chain(above)
                     .filter(|(path, _)| !path.is_empty())
@@ -348,14 +343,14 @@ impl Repo {
         self.base_branches().next().or_else(|| self.try_resolve("HEAD"))
     }
 
-    pub fn merge_base(&self, one: CommitId, two: CommitId) -> Result<Option<CommitId>> {
-        if one == two {
+    pub fn merge_base(&self, one: CommitId, other: CommitId) -> Result<Option<CommitId>> {
+        if one == other {
             return Ok(Some(one));
         }
-        let found = self.git().merge_base(one.0, two.0).map(|id| id.map(|id| CommitId(id.detach())));
+        let found = self.git().merge_base(one.0, other.0).map(|id| id.map(|id| CommitId(id.detach())));
         match found {
             Ok(None) | Err(_) if !self.shallow().is_empty() => {
-                Err(self.too_shallow(&format!("the merge base of {} and {}", one.short(), two.short())))
+                Err(self.too_shallow(&format!("the merge base of {} and {}", one.short(), other.short())))
             }
             found => found.context(reading),
         }

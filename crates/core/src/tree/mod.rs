@@ -302,7 +302,7 @@ impl Tree {
         drop(known);
         // A sparse checkout's work tree has this very folder, which is being listed.
         let descend =
-            |node: &'a Arc<Node>, name| self.children(node).get(name).filter(|own| own.object.is_none());
+            |node: &'a Arc<Node>, name| self.children(node).get(name).filter(|child| child.object.is_none());
         if let Some(on_disk) =
             folder.split('/').filter(|name| !name.is_empty()).try_fold(&self.work_root, descend)
         {

@@ -45,15 +45,16 @@ pub fn grouped<'a, T>(
     path_of: impl Fn(&T) -> &str,
     most: usize,
 ) -> Vec<(&'a str, Vec<&'a T>)> {
-    let holder = |items: &[&'a T]| {
+    let common_folder = |items: &[&'a T]| {
         let first = path_of(items[0]);
         let mut folders = [first].into_iter().chain(ancestors(first));
         folders
             .find(|folder| items.iter().all(|item| below(path_of(item), folder).is_some()))
             .unwrap_or_default()
     };
-    let mut groups =
-        Vec::from_iter(Some(items).filter(|items| !items.is_empty()).map(|items| (holder(&items), items)));
+    let mut groups = Vec::from_iter(
+        Some(items).filter(|items| !items.is_empty()).map(|items| (common_folder(&items), items)),
+    );
     let mut next = 0;
     while let Some((folder, items)) = groups.get(next) {
         let mut parts = std::collections::BTreeMap::<_, Vec<_>>::new();
@@ -63,7 +64,7 @@ pub fn grouped<'a, T>(
         }
         if parts.len() > 1 && groups.len() + parts.len() - 1 <= most {
             groups.remove(next);
-            groups.extend(parts.into_values().map(|part| (holder(&part), part)));
+            groups.extend(parts.into_values().map(|part| (common_folder(&part), part)));
         } else {
             next += 1;
         }

@@ -29,9 +29,9 @@ pub fn is_content_id(text: &str) -> bool {
 impl Tree {
     /// The whole repository, and the name there of a path that starts with `..`.
     pub fn above(&self, path: &str) -> Option<(&Self, String)> {
-        let rises = path.split('/').take_while(|name| *name == "..").count();
-        let folder = path::ancestors(self.repo()?.prefix()).nth(rises.checked_sub(1)?)?;
-        Some((self.top().ok()??, path::join(folder, path.get(3 * rises..).unwrap_or_default())))
+        let levels_up = path.split('/').take_while(|name| *name == "..").count();
+        let folder = path::ancestors(self.repo()?.prefix()).nth(levels_up.checked_sub(1)?)?;
+        Some((self.top().ok()??, path::join(folder, path.get(3 * levels_up..).unwrap_or_default())))
     }
 
     /// The files at or below a path that starts with `..`, as the workspace names them. A link stands for its target.
@@ -65,8 +65,8 @@ impl Tree {
     pub fn relative(&self, from_top: &str) -> String {
         let prefix = self.repo().map_or("", |repo| repo.prefix());
         let mut folders = [prefix].into_iter().chain(path::ancestors(prefix)).enumerate();
-        let named =
-            folders.find_map(|(rises, folder)| Some("../".repeat(rises) + path::below(from_top, folder)?));
+        let named = folders
+            .find_map(|(levels_up, folder)| Some("../".repeat(levels_up) + path::below(from_top, folder)?));
         named.expect("the top holds every path")
     }
 

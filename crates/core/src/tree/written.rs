@@ -15,12 +15,8 @@ pub(super) struct Written(BTreeMap<String, Stamp>);
 
 impl Written {
     pub fn read(store: &Path) -> Self {
-        Self(
-            std::fs::read(store.join(NAME))
-                .ok()
-                .and_then(|bytes| postcard::from_bytes(&bytes).ok())
-                .unwrap_or_default(),
-        )
+        let bytes = std::fs::read(store.join(NAME)).ok();
+        Self(bytes.and_then(|bytes| postcard::from_bytes(&bytes).ok()).unwrap_or_default())
     }
 
     pub fn has(&self, workspace: &Path, file: &str) -> bool {
@@ -52,13 +48,8 @@ impl Tree {
             return None;
         }
         let earlier = Written::read(&workspace.join(STORE_FOLDER));
-        added.extend(
-            earlier
-                .0
-                .iter()
-                .filter(|(file, _)| earlier.has(workspace, file))
-                .map(|(file, stamp)| (file.clone(), *stamp)),
-        );
+        let unchanged = earlier.0.iter().filter(|(file, _)| earlier.has(workspace, file));
+        added.extend(unchanged.map(|(file, stamp)| (file.clone(), *stamp)));
         postcard::to_stdvec(&added).ok()
     }
 }

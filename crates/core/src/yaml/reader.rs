@@ -106,8 +106,8 @@ impl Reader<'_> {
             return Err(self.diagnostic(&mark, message, "flatten them"));
         }
         let before = self.size;
-        let own_bytes = if let Event::Scalar { value, .. } = &event { value.len() } else { 0 };
-        self.grow(Size { nodes: 1, bytes: own_bytes }, &mark)?;
+        let bytes = if let Event::Scalar { value, .. } = &event { value.len() } else { 0 };
+        self.grow(Size { nodes: 1, bytes }, &mark)?;
         let (kind, anchor, tag) = match event {
             Event::Scalar { value, style, anchor, tag, .. } => {
                 let typed = tag
@@ -134,8 +134,8 @@ impl Reader<'_> {
             }
         };
         let known = |tag: String| {
-            let own = tag.strip_prefix("tag:yaml.org,2002:").or((tag == "!").then_some("str"));
-            TAGS.into_iter().find(|name| Some(*name) == own).ok_or_else(|| {
+            let short = tag.strip_prefix("tag:yaml.org,2002:").or((tag == "!").then_some("str"));
+            TAGS.into_iter().find(|name| Some(*name) == short).ok_or_else(|| {
                 self.diagnostic(&mark, format!("unknown tag `{tag}`"), "quote a value that starts with `!`")
             })
         };
@@ -160,7 +160,7 @@ impl Reader<'_> {
     }
 
     fn map(&mut self, depth: usize) -> Result<Kind, Diagnostic> {
-        let (mut own, mut merged) = (Vec::new(), Vec::new());
+        let (mut written, mut merged) = (Vec::new(), Vec::new());
         loop {
             let (event, mark) = self.next()?;
             if event == Event::MappingEnd {
@@ -179,16 +179,11 @@ impl Reader<'_> {
                             "give it a mapping's alias",
                         ));
                     }
-                    merged.extend(
-                        value
-                            .items()
-                            .iter()
-                            .flat_map(Node::fields)
-                            .map(|field| Field { is_merged: true, ..field.clone() }),
-                    );
+                    let fields = value.items().iter().flat_map(Node::fields);
+                    merged.extend(fields.map(|field| Field { is_merged: true, ..field.clone() }));
                 }
                 Kind::Plain(name) | Kind::Text(name) => {
-                    own.push(Field {
+                    written.push(Field {
                         name,
                         line: key.line,
                         column: key.column,
@@ -200,12 +195,15 @@ impl Reader<'_> {
                 _ => return Err(self.diagnostic(&mark, "a mapping key is not text", "quote the key")),
             }
         }
-        let few = own.len() <= 16 && merged.is_empty();
-        if few && (1..own.len()).all(|end| own[..end].iter().all(|field| field.name != own[end].name)) {
-            return Ok(Kind::Map(own));
+        let few = written.len() <= 16 && merged.is_empty();
+        if few
+            && (1..written.len())
+                .all(|end| written[..end].iter().all(|field| field.name != written[end].name))
+        {
+            return Ok(Kind::Map(written));
         }
         let mut fields = indexmap::IndexMap::<String, Field>::new();
-        for field in own {
+        for field in written {
             let (name, span) = (field.name.clone(), self.source.at(field.line, field.column));
             if let Some(first) = fields.insert(name.clone(), field) {
                 self.duplicates.push(Duplicate { name, first_line: first.line, span });

@@ -16,13 +16,13 @@ const DEPTH: usize = 3;
 /// The clusters that a label's nodes are in. A node that is only a family, as in `h200-cw_`, stands for any of it.
 pub fn of_label<'r>(runners: &'r Runners, label: &str) -> Vec<(&'r str, &'r Params)> {
     let is_among = |node: &String, nodes: &[String]| {
-        nodes.iter().any(|own| own == node || node.ends_with('_') && family(own) == family(node))
+        nodes.iter().any(|member| member == node || node.ends_with('_') && family(member) == family(node))
     };
-    let has_node = |own: &str| {
-        own == label || runners.nodes(label).iter().any(|node| is_among(node, runners.nodes(own)))
+    let has_node = |name: &str| {
+        name == label || runners.nodes(label).iter().any(|node| is_among(node, runners.nodes(name)))
     };
-    let records = runners.hardware.iter().filter(|(own, _)| has_node(own));
-    records.filter_map(|(own, record)| Some((own.strip_prefix(PREFIX)?, record))).collect()
+    let records = runners.hardware.iter().filter(|(name, _)| has_node(name));
+    records.filter_map(|(name, record)| Some((name.strip_prefix(PREFIX)?, record))).collect()
 }
 
 /// A label's GPUs per node. A label with no record takes them from the clusters with its GPU, if those agree.
@@ -31,7 +31,7 @@ pub fn gpus_per_node(runners: &Runners, label: &str) -> Option<i64> {
         label.trim_start_matches(PREFIX).split('-').next()
     }
     runners.fact(label, "gpus-per-node").or_else(|| {
-        let alike = runners.hardware.iter().filter(|(own, _)| kind(own) == kind(label));
+        let alike = runners.hardware.iter().filter(|(name, _)| kind(name) == kind(label));
         let mut sizes: BTreeSet<_> =
             alike.filter_map(|(_, record)| integer(record, "gpus-per-node")).collect();
         sizes.pop_first().filter(|_| sizes.is_empty())
@@ -46,7 +46,7 @@ pub fn measured_part(record: &Params, may_load: impl Fn(&str) -> bool) -> Value 
             SCHEDULING.contains(&name) || SCHEDULING_ENDINGS.iter().any(|end| name.ends_with(end))
         };
         fields.retain(|name, _| !schedules(name));
-        fields.iter_mut().filter(|(name, _)| !name.ends_with("env")).for_each(|(_, own)| prune(own));
+        fields.iter_mut().filter(|(name, _)| !name.ends_with("env")).for_each(|(_, field)| prune(field));
     }
     let mut record = Value::from(record.clone());
     if let Some(Value::Object(models)) = record.pointer_mut("/models/entries") {
@@ -62,7 +62,7 @@ pub fn facts(cluster: &str, record: &Value) -> Vec<(String, String)> {
     while let Some((path, value)) = pending.pop() {
         match value.as_object().filter(|_| path.len() < DEPTH) {
             Some(fields) => {
-                pending.extend(fields.iter().map(|(name, own)| ([&path[..], &[&**name]].concat(), own)))
+                pending.extend(fields.iter().map(|(name, field)| ([&path[..], &[&**name]].concat(), field)))
             }
             None => facts.push((format!("{cluster} {}", path.join(".")), text_of(value).into_owned())),
         }
@@ -76,9 +76,9 @@ pub fn write_texts(value: &Value, out: &mut String) {
         Value::String(text) => out.extend([text, "\n"]),
         Value::Array(items) => items.iter().for_each(|item| write_texts(item, out)),
         Value::Object(fields) => {
-            for (name, own) in fields {
+            for (name, field) in fields {
                 out.extend([name, "\n"]);
-                write_texts(own, out);
+                write_texts(field, out);
             }
         }
         _ => {}

@@ -36,7 +36,9 @@ impl Sources<'_> {
         let mut recipe = serving(&Recipe::new(file), &reference, row)?[0].value.clone();
         bind(&mut recipe, row);
         for (parent, name) in LEFT_OUT {
-            recipe.pointer_mut(parent).and_then(Value::as_object_mut).map(|own| own.shift_remove(name));
+            if let Some(Value::Object(fields)) = recipe.pointer_mut(parent) {
+                fields.shift_remove(name);
+            }
         }
         Ok(rows::sha256(json!({ "row": rows::identity(row), "recipe": [recipe] })))
     }

@@ -109,16 +109,18 @@ impl Launcher {
         ];
         // An eval starts the same servers, and then runs its own client.
         inputs.push(if is_eval { format!("{block}:!benchmark.command") } else { block.to_owned() });
-        inputs.extend(telemetry.iter().flatten().map(|&own| own.to_owned()));
+        inputs.extend(telemetry.iter().flatten().map(|&path| path.to_owned()));
 
         let blocks = telemetry.into_iter().flatten().chain([block]);
-        let blocks: Vec<_> = blocks.filter_map(|own| sources.recipes.read(sources.tree, own).ok()).collect();
-        let stated = || variants.iter().map(|own| &own.value).chain(blocks.iter().map(|own| &own.value));
+        let blocks: Vec<_> =
+            blocks.filter_map(|path| sources.recipes.read(sources.tree, path).ok()).collect();
+        let stated =
+            || variants.iter().map(|variant| &variant.value).chain(blocks.iter().map(|block| &block.value));
         let framework = text(row, "framework");
-        let added = self.scripts.iter().filter(|(own, _)| own.as_ref().is_none_or(|own| *own == framework));
-        for script in
-            stated().filter_map(|own| own["setup_script"].as_str()).chain(added.map(|(_, own)| &**own))
-        {
+        let added =
+            self.scripts.iter().filter(|(only, _)| only.as_ref().is_none_or(|only| *only == framework));
+        let added = added.map(|(_, script)| &**script);
+        for script in stated().filter_map(|recipe| recipe["setup_script"].as_str()).chain(added) {
             inputs.extend([format!("{SCRIPTS}/{script}"), format!("{SCRIPTS}/patches/{script}")]);
         }
         inputs.extend(curves(job, sources));
@@ -129,7 +131,7 @@ impl Launcher {
         }
 
         let (model, mut recipe_texts) = (text(row, "model"), String::new());
-        stated().for_each(|own| clusters::write_texts(own, &mut recipe_texts));
+        stated().for_each(|recipe| clusters::write_texts(recipe, &mut recipe_texts));
         let may_load = |entry: &str| {
             entry.split('@').next().is_some_and(|name| name.eq_ignore_ascii_case(path::name(&model)))
                 || self.quoted.contains(entry)
@@ -151,8 +153,8 @@ fn video_files(spec: &str, tree: &Tree) -> Vec<String> {
     let mut others: Vec<_> =
         tree.files_above(&format!("{VIDEO}/specs")).into_iter().map(|(file, _)| file).collect();
     let (mut specs, mut next) = (vec![format!("{VIDEO}/specs/{spec}")], 0);
-    while let Some(own) = specs.get(next) {
-        let bytes = tree.above(own).and_then(|(top, file)| top.read(&file).ok()?).unwrap_or_default();
+    while let Some(path) = specs.get(next) {
+        let bytes = tree.above(path).and_then(|(top, file)| top.read(&file).ok()?).unwrap_or_default();
         let text = String::from_utf8_lossy(&bytes);
         specs.extend(others.extract_if(.., |file| text.contains(path::name(file))));
         next += 1;
@@ -171,16 +173,16 @@ fn curves(job: &Job, sources: Sources) -> Vec<String> {
         return vec![index];
     }
     let recipe = sources.recipes.read(sources.tree, &index).ok();
-    let entries = recipe.iter().filter_map(|own| own.value.as_object()).flatten();
+    let entries = recipe.iter().filter_map(|recipe| recipe.value.as_object()).flatten();
     let listed = entries.map(|(name, entry)| Some((name, entry["select"]["model_prefixes"].as_array()?)));
-    let own =
-        listed.collect::<Option<Vec<_>>>().into_iter().flatten().filter(|(_, own)| own.contains(&model));
-    let own: Vec<_> = own.map(|(name, _)| format!("{CURVES}/{name}.yaml")).collect();
-    if own.is_empty() { vec![format!("{CURVES}/*.yaml")] } else { [vec![index], own].concat() }
+    let listed = listed.collect::<Option<Vec<_>>>().into_iter().flatten();
+    let matching = listed.filter(|(_, prefixes)| prefixes.contains(&model));
+    let files: Vec<_> = matching.map(|(name, _)| format!("{CURVES}/{name}.yaml")).collect();
+    if files.is_empty() { vec![format!("{CURVES}/*.yaml")] } else { [vec![index], files].concat() }
 }
 
 /// A glob of the files of a vendor's eval framework. Those of `kimi-vendor` start with `kimi`.
 fn vendor_adapter(row: &Params) -> Option<String> {
-    let framework = row.get("eval-framework")?.as_str().filter(|own| *own != DEFAULT_FRAMEWORK)?;
+    let framework = row.get("eval-framework")?.as_str().filter(|name| *name != DEFAULT_FRAMEWORK)?;
     Some(format!("infx/evals/{}*", framework.split('-').next()?))
 }

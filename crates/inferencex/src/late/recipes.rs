@@ -111,7 +111,7 @@ impl Recipe {
         if !picked.is_empty() {
             return Ok(picked);
         }
-        let known = self.variants.iter().map(|variant| &*variant.selector).filter(|own| !own.is_empty());
+        let known = self.variants.iter().map(|variant| &*variant.selector).filter(|name| !name.is_empty());
         let named = if selector.is_empty() { String::new() } else { format!(" `{selector}`") };
         let diagnostic = Diagnostic::new(format!("{path} has no variant{named}")).under(Rule::MissingFile);
         Err(diagnostic.suggest(selector, known, "name `base`, `override_NAME` or `zip_override_NAME[INDEX]`"))
@@ -124,7 +124,7 @@ pub fn merge(under: &mut Value, over: &Value, null_deletes: bool) {
     for (name, value) in over {
         match fields.get_mut(name) {
             _ if value.is_null() && null_deletes => _ = fields.shift_remove(name),
-            Some(own) if own.is_object() && value.is_object() => merge(own, value, null_deletes),
+            Some(old) if old.is_object() && value.is_object() => merge(old, value, null_deletes),
             _ => _ = fields.insert(name.clone(), value.clone()),
         }
     }
@@ -149,7 +149,7 @@ fn width(block: &Value) -> usize {
 fn is_even(block: &Value, width: usize) -> bool {
     match block {
         Value::Array(items) => items.len() <= 1 || items.len() == width,
-        Value::Object(fields) => fields.values().all(|own| is_even(own, width)),
+        Value::Object(fields) => fields.values().all(|field| is_even(field, width)),
         _ => true,
     }
 }
@@ -160,7 +160,9 @@ fn slice(block: &Value, index: usize) -> Value {
         Value::Array(items) => {
             items.get(if items.len() == 1 { 0 } else { index }).cloned().unwrap_or_default()
         }
-        Value::Object(fields) => fields.iter().map(|(name, own)| (name.clone(), slice(own, index))).collect(),
+        Value::Object(fields) => {
+            fields.iter().map(|(name, field)| (name.clone(), slice(field, index))).collect()
+        }
         _ => block.clone(),
     }
 }
@@ -169,9 +171,10 @@ fn slice(block: &Value, index: usize) -> Value {
 pub fn node_count(recipe: &Value) -> Option<i64> {
     let roles = recipe["roles"].as_object().filter(|_| recipe["schema"] == 2)?.values();
     let roles = roles.map(|role| if role["nodes"] == "colocate" { Some(0) } else { role["nodes"].as_i64() });
-    let services = recipe["services"].as_array().into_iter().flatten().filter(|own| own["enabled"] != false);
+    let services =
+        recipe["services"].as_array().into_iter().flatten().filter(|service| service["enabled"] != false);
     let is_apart = |part: &Value| part["placement"]["node"] == "dedicated";
-    let discovery = services.clone().find(|own| own["type"] == "etcd" || own["type"] == "nats");
+    let discovery = services.clone().find(|service| service["type"] == "etcd" || service["type"] == "nats");
     let (frontend, client) = (&recipe["frontend"], &recipe["benchmark"]);
     let apart = [
         discovery.map_or(recipe["infra"]["etcd_nats_dedicated_node"] == true, is_apart),
@@ -180,6 +183,6 @@ pub fn node_count(recipe: &Value) -> Option<i64> {
     ];
     let apart: i64 = apart.into_iter().map(i64::from).sum();
     let apart = if client["colocate_with_frontend"] == false { apart } else { apart.min(1) };
-    let services = services.map(|own| Some(own["nodes"].as_i64().unwrap_or(0)));
+    let services = services.map(|service| Some(service["nodes"].as_i64().unwrap_or(0)));
     roles.chain(services).try_fold(apart, |sum, nodes| sum.checked_add(nodes?))
 }

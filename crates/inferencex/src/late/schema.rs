@@ -164,8 +164,9 @@ impl Reader<'_, '_> {
                 Some(rows::role_gpus(worker).saturating_add(per_node - 1) / per_node)
             })
         };
-        stated()
-            .or_else(|| rows::workers(row).map(of_role).try_fold(0, |sum: i64, own| sum.checked_add(own?)))
+        stated().or_else(|| {
+            rows::workers(row).map(of_role).try_fold(0, |sum: i64, nodes| sum.checked_add(nodes?))
+        })
     }
 
     /// Reads a `video-generation` group. One job serves all of a row's concurrencies in turn.

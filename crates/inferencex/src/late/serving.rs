@@ -26,13 +26,13 @@ pub fn serving<'r>(
         return if variants.len() == 1 { Ok(variants) } else { Err(Diagnostic::new(message).hint(hint)) };
     }
     let servers: Vec<_> = variants.into_iter().map(|variant| (variant, Server(&variant.value))).collect();
-    let possible: Vec<_> = servers.iter().filter(|(_, server)| server.objections(row).is_empty()).collect();
+    let possible: Vec<_> = servers.iter().filter(|(_, server)| server.conflicts(row).is_empty()).collect();
     if possible.is_empty() {
-        let objections = servers.iter().map(|(variant, server)| (server.objections(row), &variant.selector));
-        let (objections, nearest) = objections.min_by_key(|(all, _)| all.len()).expect("one was selected");
+        let conflicts = servers.iter().map(|(variant, server)| (server.conflicts(row), &variant.selector));
+        let (conflicts, nearest) = conflicts.min_by_key(|(all, _)| all.len()).expect("one was selected");
         let nearest = if nearest.is_empty() { "it".to_owned() } else { format!("`{nearest}`") };
         let message = format!("no variant of {path} serves the point {}", rows::point_name(row));
-        let hint = format!("{nearest} has {}; add a variant, or mend the row", objections.join(" and "));
+        let hint = format!("{nearest} has {}; add a variant, or mend the row", conflicts.join(" and "));
         return Err(Diagnostic::new(message).hint(hint));
     }
     let exact: Vec<_> = possible.iter().copied().filter(|(_, server)| server.has_defaults_of(row)).collect();
@@ -44,7 +44,10 @@ pub struct Server<'a>(pub &'a Value);
 
 impl Server<'_> {
     fn argument(&self, names: &[&str]) -> Option<&Value> {
-        names.iter().find_map(|name| self.0["roles"]["agg"]["args"].get(name)).filter(|own| !own.is_null())
+        names
+            .iter()
+            .find_map(|name| self.0["roles"]["agg"]["args"].get(name))
+            .filter(|value| !value.is_null())
     }
 
     fn number(&self, names: &[&str]) -> Option<i64> {
@@ -77,7 +80,7 @@ impl Server<'_> {
     }
 
     /// The settings of the variant that contradict the row, each as `FIELD VALUE`.
-    fn objections(&self, row: &Params) -> Vec<String> {
+    fn conflicts(&self, row: &Params) -> Vec<String> {
         let tp = self.number(&["tensor-parallel-size", "tensor_parallel_size"]);
         // vLLM spreads attention over replicas, which share the row's `tp` between them.
         let (tp, dp_attention) = match self.engine() {
@@ -93,13 +96,13 @@ impl Server<'_> {
             ("dp-attn", ENGINES.contains(&self.engine()).then(|| dp_attention.to_string())),
         ];
         let stated = stated.into_iter().filter(|(field, _)| row.contains_key(*field));
-        let stated = stated.map(|(field, own)| (field, own, text(row, field)));
+        let stated = stated.map(|(field, value)| (field, value, text(row, field)));
         let gpus =
             ("gpus", shown(self.0["roles"]["agg"]["gpus"].as_i64()), rows::server_gpus(row).to_string());
-        let objection = |(field, own, wanted): (_, Option<String>, _)| {
-            own.filter(|own| *own != wanted).map(|own| format!("{field} {own}"))
+        let conflict = |(field, value, wanted): (_, Option<String>, _)| {
+            value.filter(|value| *value != wanted).map(|value| format!("{field} {value}"))
         };
-        stated.chain([gpus]).filter_map(objection).collect()
+        stated.chain([gpus]).filter_map(conflict).collect()
     }
 
     /// Whether the row also agrees with what the engine does where the variant says nothing.

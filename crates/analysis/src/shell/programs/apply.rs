@@ -50,13 +50,8 @@ impl Interpreter<'_> {
 
             Effect::Writes(path) => self.resolver().write_file(&path),
             Effect::MakesFolder(path) => {
-                if self
-                    .store
-                    .symbols
-                    .versions(&bare(&path))
-                    .iter()
-                    .any(|own| self.resolver().nodes(own, Access::Tested).is_empty())
-                {
+                let versions = self.store.symbols.versions(&bare(&path));
+                if versions.iter().any(|version| self.resolver().nodes(version, Access::Tested).is_empty()) {
                     self.resolver().write_file(&path);
                 }
             }
@@ -74,9 +69,9 @@ impl Interpreter<'_> {
             Effect::PrintsInput => self.print(&input),
             Effect::PrintsDerived { from_repository } => {
                 // Whatever is made from the repository's own text could name any of its files.
-                let has_own_input = !input.is_empty() && self.store.symbols.derived(&input) == COMPUTED;
-                let is_own = from_repository || has_own_input || pending.has_read_repository;
-                self.print(&hole(if is_own { COMPUTED } else { HOST }));
+                let is_input_computed = !input.is_empty() && self.store.symbols.derived(&input) == COMPUTED;
+                let is_computed = from_repository || is_input_computed || pending.has_read_repository;
+                self.print(&hole(if is_computed { COMPUTED } else { HOST }));
             }
             Effect::PrintsPath(part, path) => {
                 let path = self.store.symbols.any_field(&path);
@@ -98,7 +93,7 @@ impl Interpreter<'_> {
                 _ = self.subshell(Shell::Same, |this| this.run(&fields, Vec::new(), Search::NoFunctions))
             }
             Effect::Runs(command) => self.run(&command, Vec::new(), Search::Programs),
-            Effect::RunsCode(code) => self.shell_of_code(&code, &[], false),
+            Effect::RunsCode(code) => self.shell_with(&[], false, &code, &[]),
             Effect::RunsShell { name, arguments } => self.shell(&name, &arguments),
             Effect::RunsPython(arguments) => self.python(&arguments),
             Effect::RunsBatchScript { script, arguments } => {
@@ -247,12 +242,9 @@ impl Interpreter<'_> {
     /// `#SBATCH` lines can set the folder, the container and the variables too, which is not modelled.
     fn run_batch(&mut self, target: &Target, arguments: &[Text]) {
         if let Target::File { node, .. } = target {
-            let bytes = self.files.content(node).ok().and_then(|content| content.bytes.as_deref());
-            let text = String::from_utf8_lossy(bytes.unwrap_or_default());
-            let mut words = text
-                .lines()
-                .filter_map(|line| line.strip_prefix("#SBATCH"))
-                .flat_map(str::split_ascii_whitespace);
+            let text = String::from_utf8_lossy(self.files.bytes(node).unwrap_or_default());
+            let directives = text.lines().filter_map(|line| line.strip_prefix("#SBATCH"));
+            let mut words = directives.flat_map(str::split_ascii_whitespace);
             if words.any(|word| {
                 ["--export", "--chdir", "-D", "--container"].iter().any(|option| word.starts_with(option))
             }) {

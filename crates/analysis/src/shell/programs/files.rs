@@ -153,9 +153,9 @@ pub fn scripted_filter(call: &Call) -> Vec<Effect> {
     let mut has_script = call.has_flag('f') || call.has_flag('e') && &**call.name != "jq";
     while let Some(word) = rest.first() {
         let is_option = bare(word).starts_with('-');
-        let (own, after) = rest.split_at(rest.len().min(1 + values(word)));
-        let is_program = own.len() > 1 || !has_script;
-        if is_program { &mut program } else { &mut files }.extend_from_slice(own);
+        let (words, after) = rest.split_at(rest.len().min(1 + values(word)));
+        let is_program = words.len() > 1 || !has_script;
+        if is_program { &mut program } else { &mut files }.extend_from_slice(words);
         has_script |= !is_option;
         rest = after;
     }

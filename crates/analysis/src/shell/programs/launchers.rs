@@ -209,7 +209,7 @@ fn docker_run(symbols: &Symbols, arguments: &[Text]) -> Vec<Effect> {
         |option: &str| !is_among(DOCKER_FLAGS, option) && (option.starts_with("--") || option.len() == 2);
     let (flags, rest) = split_flags(symbols, arguments, &takes_value);
     // `docker logs` can fetch what a container has printed, for as long as that exists.
-    let has = |name: &str| arguments[..arguments.len() - rest.len()].iter().any(|own| &**own == name);
+    let has = |name: &str| arguments[..arguments.len() - rest.len()].iter().any(|word| &**word == name);
     let is_detached = flags.iter().any(|flag| {
         flag.name == "--detach" || flag.name == "-d" || flag.name == "-i" && flag.value.contains('d')
     });

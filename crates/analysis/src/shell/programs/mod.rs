@@ -118,7 +118,7 @@ fn operands(arguments: &[Text]) -> impl Iterator<Item = &Text> {
     arguments.iter().filter(|argument| !bare(argument).starts_with('-'))
 }
 
-fn has_flag(arguments: &[Text], letter: char) -> bool {
+pub(super) fn has_flag(arguments: &[Text], letter: char) -> bool {
     arguments
         .iter()
         .any(|argument| argument.starts_with('-') && !argument.starts_with("--") && argument.contains(letter))
@@ -154,14 +154,11 @@ fn host_fact(call: &Call) -> Vec<Effect> {
 
 /// `make` reads the current folder or, with `-C DIR`, that one.
 fn make(call: &Call) -> Vec<Effect> {
-    let mut moves = call
-        .arguments
-        .iter()
-        .enumerate()
-        .filter(|(_, word)| word.starts_with("-C") || word.starts_with("--dir"));
+    let is_move = |word: &Text| word.starts_with("-C") || word.starts_with("--dir");
+    let mut moves = call.arguments.iter().enumerate().filter(|(_, word)| is_move(word));
     match (moves.next(), moves.next()) {
         (Some((at, word)), None)
-            if &**word == "-C" && call.arguments.get(at + 1).is_some_and(|own| own.is_plain()) =>
+            if &**word == "-C" && call.arguments.get(at + 1).is_some_and(|folder| folder.is_plain()) =>
         {
             vec![call.opaque()]
         }
@@ -194,17 +191,18 @@ fn fills_in_words(call: &Call) -> Vec<Effect> {
         Vec::from_iter(starts_here.then(|| ".".into()).into_iter().chain(call.arguments.iter().cloned()));
     // A later `-i` is the command's own, and `find` has `-iname`.
     let options = arguments.iter().take_while(|word| &**name != "find" && word.starts_with('-')).count();
-    let own = arguments.iter().enumerate().find_map(|(index, option)| match &**option {
+    let given = arguments.iter().enumerate().find_map(|(index, option)| match &**option {
         "-I" => arguments.get(index + 1).cloned(),
         option => {
             let short = || option.strip_prefix("-i").filter(|_| index < options);
             option.strip_prefix("-I").or(option.strip_prefix("--replace=")).or_else(short).map(Text::from)
         }
     });
-    let (mark, word) = (own.filter(|own| !own.is_empty()).unwrap_or_else(|| "{}".into()), hole(HOST));
+    let (placeholder, word) =
+        (given.filter(|given| !given.is_empty()).unwrap_or_else(|| "{}".into()), hole(HOST));
     let fill = |argument: &Text| match &**argument {
         ";" | "+" | ":::" => many(&word),
-        _ => argument.replace(&*mark, &word).into(),
+        _ => argument.replace(&*placeholder, &word).into(),
     };
     let filled: Vec<_> = arguments.iter().map(fill).chain([many(&word)]).collect();
     vec![Effect::Opaque { name: name.clone(), arguments: filled }]

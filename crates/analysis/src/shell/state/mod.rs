@@ -188,7 +188,7 @@ pub struct Options {
     /// Unknown code has run in this shell, so an unknown command may be one of its functions.
     pub tainted: bool,
     /// The unknown code may have been the repository's own, and so may have entered any of its folders.
-    pub may_wander: bool,
+    pub may_change_folder: bool,
     pub xtrace: bool,
     /// The text of each command counts, as well as its effects.
     pub verbatim: bool,
@@ -207,7 +207,7 @@ impl Options {
             unusual_globs: self.unusual_globs || other.unusual_globs,
             unusual_tests: self.unusual_tests || other.unusual_tests,
             tainted: self.tainted || other.tainted,
-            may_wander: self.may_wander || other.may_wander,
+            may_change_folder: self.may_change_folder || other.may_change_folder,
             xtrace: self.xtrace || other.xtrace,
             verbatim: self.verbatim || other.verbatim,
             traps_errors: self.traps_errors || other.traps_errors,

@@ -531,8 +531,8 @@ impl<'a> VariableStore<'a> {
 
     /// Whether a variable has every value that havoc would give it.
     fn is_havocked_already(&mut self, id: u32, slot: usize) -> bool {
-        let (own, havocked) = (self.variables[id as usize].clone(), self.value_of(id, u32::MAX, slot));
-        self.join_variables(&own, &havocked, Join::Rounds, 0).is_like(&own)
+        let (stored, havocked) = (self.variables[id as usize].clone(), self.value_of(id, u32::MAX, slot));
+        self.join_variables(&stored, &havocked, Join::Rounds, 0).is_like(&stored)
     }
 }
 
@@ -543,10 +543,10 @@ fn replace<T: PartialEq>(place: &mut T, value: T) -> bool {
 
 fn join_hidden(ours: &mut Vec<Hidden>, theirs: &[Hidden]) {
     let shared = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
-    ours[shared..].iter_mut().for_each(|own| own.maybe |= !theirs[shared..].contains(own));
-    for other in &theirs[shared..] {
-        if !ours[shared..].iter().any(|own| (own.slot, own.id) == (other.slot, other.id)) {
-            ours.push(Hidden { maybe: true, ..*other });
+    ours[shared..].iter_mut().for_each(|our| our.maybe |= !theirs[shared..].contains(our));
+    for their in &theirs[shared..] {
+        if !ours[shared..].iter().any(|our| (our.slot, our.id) == (their.slot, their.id)) {
+            ours.push(Hidden { maybe: true, ..*their });
         }
     }
 }
@@ -560,7 +560,7 @@ fn join_functions(into: &mut State, other: &State) -> bool {
         let address = |definition: &Option<(Arc<Function>, _)>| {
             definition.as_ref().map(|(function, _)| Arc::as_ptr(function))
         };
-        let extra = || theirs.iter().filter(|theirs| !ours.iter().any(|own| address(own) == address(theirs)));
+        let extra = || theirs.iter().filter(|theirs| !ours.iter().any(|our| address(our) == address(theirs)));
         if extra().next().is_some() {
             grown.push((name.clone(), ours.iter().chain(extra()).cloned().collect()));
         }

@@ -157,11 +157,13 @@ impl Assignment {
         let Assigned::Scalar(Word(parts)) = &self.value else { return false };
         let mut parts =
             parts.iter().filter(|part| !matches!(&part.piece, Piece::Text(text) if text.is_empty()));
-        let (Some(WordPart { piece: Piece::Parameter(own), .. }), None) = (parts.next(), parts.next()) else {
+        let (Some(WordPart { piece: Piece::Parameter(parameter), .. }), None) = (parts.next(), parts.next())
+        else {
             return false;
         };
-        matches!((&own.name, &own.operation), (Name::Variable(name), Operation::Fallback { sign: '-', .. }) if **name == *self.name)
-            && !own.indirect
+        matches!(&parameter.name, Name::Variable(name) if **name == *self.name)
+            && matches!(parameter.operation, Operation::Fallback { sign: '-', .. })
+            && !parameter.indirect
             && !self.append
     }
 }

@@ -47,7 +47,7 @@ pub(super) struct Lowering {
     /// See [`Script::words`].
     words: String,
     /// The words of the command being read, without the commands nested in it, which have their own tokens.
-    pub own: String,
+    pub current: String,
     regions: Vec<Region>,
     /// Lines before the text being read, when that is a command substitution.
     line_offset: u32,
@@ -80,10 +80,13 @@ impl Lowering {
         }
         let program =
             Parser::new(text.as_bytes(), &self.options).parse_program().map_err(|error| error.to_string())?;
-        let saved =
-            (std::mem::replace(&mut self.line_offset, line_offset), std::mem::take(&mut self.own), self.line);
+        let saved = (
+            std::mem::replace(&mut self.line_offset, line_offset),
+            std::mem::take(&mut self.current),
+            self.line,
+        );
         let lists = program.complete_commands.iter().map(|list| self.list(list)).collect::<Parsed<Vec<_>>>();
-        (self.line_offset, self.own, self.line) = saved;
+        (self.line_offset, self.current, self.line) = saved;
         Ok(lists?.into_iter().flatten().collect())
     }
 
@@ -93,16 +96,16 @@ impl Lowering {
 
     /// Calls `read`, and returns its result with the token of the words that it consumed.
     fn with_token<T>(&mut self, read: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<(T, Token)> {
-        let outer = std::mem::take(&mut self.own);
+        let outer = std::mem::take(&mut self.current);
         let read = read(self)?;
-        let own = std::mem::replace(&mut self.own, outer);
-        self.own += &own;
-        Ok((read, token(&own)))
+        let words = std::mem::replace(&mut self.current, outer);
+        self.current += &words;
+        Ok((read, token(&words)))
     }
 
-    fn operator(&mut self, text: &str) {
+    pub fn operator(&mut self, text: &str) {
         self.keyword(text);
-        self.own.extend([text, "\x01"]);
+        self.current.extend([text, "\x01"]);
     }
 
     fn lines(&mut self, node: &impl SourceLocation) -> Lines {
@@ -125,7 +128,7 @@ impl Lowering {
         }
         let mut block = Vec::new();
         for ast::CompoundListItem(chain, separator) in &list.0 {
-            self.own.clear();
+            self.current.clear();
             let mut statement = self.pipeline(&chain.first)?;
             for link in &chain.additional {
                 let (join, word, next): (fn(_, _) -> _, _, _) = match link {
@@ -144,11 +147,11 @@ impl Lowering {
     }
 
     fn enclosed(&mut self, open: &str, list: &ast::CompoundList, close: &str) -> Parsed<Block> {
-        let own = std::mem::take(&mut self.own);
+        let outer = std::mem::take(&mut self.current);
         self.keyword(open);
         let block = self.list(list)?;
         self.keyword(close);
-        self.own = own;
+        self.current = outer;
         Ok(block)
     }
 
@@ -278,7 +281,7 @@ impl Lowering {
     }
 
     fn conditional(&mut self, clause: &ast::IfClauseCommand, lines: Lines) -> Parsed<Statement> {
-        let others = clause.elses.iter().flatten().map(|other| (other.condition.as_ref(), &other.body));
+        let others = clause.elses.iter().flatten().map(|arm| (arm.condition.as_ref(), &arm.body));
         let (mut arms, mut otherwise, mut first_line) = (Vec::new(), Vec::new(), lines.0);
         for (condition, body) in [(Some(&clause.condition), &clause.then)].into_iter().chain(others) {
             let last_line = self.lines(body).1;
@@ -458,12 +461,12 @@ impl Lowering {
                     Target::Fd(number) => self.word(&number.to_string())?,
                     Target::ProcessSubstitution(kind, inner) => self.process(kind, inner)?,
                 };
-                let own = match kind {
+                let lowered = match kind {
                     Kind::DuplicateInput | Kind::DuplicateOutput => RedirectKind::Duplicate,
                     Kind::Read | Kind::ReadAndWrite => RedirectKind::Read,
                     Kind::Write | Kind::Append | Kind::Clobber => RedirectKind::Write,
                 };
-                (descriptor, kind.to_string(), own, path)
+                (descriptor, kind.to_string(), lowered, path)
             }
             IoRedirect::OutputAndError(word, append) => {
                 let operator = if *append { "&>>" } else { "&>" };

@@ -83,8 +83,7 @@ impl Lowering {
     /// A word that counts toward its command's token.
     pub fn counted_word(&mut self, source: &str, quoting: Quoting) -> Parsed<Word> {
         if let Some(word) = common_word(source).filter(|_| quoting == Quoting::Bare) {
-            self.keyword(source);
-            self.own.extend([source, "\x01"]);
+            self.operator(source);
             return Ok(self.spelt(word, source));
         }
         let pieces = self.pieces(source, quoting)?;
@@ -103,8 +102,7 @@ impl Lowering {
             copied = piece.end_index;
         }
         outline += source.get(copied..).ok_or("a word's parts overlap")?;
-        self.keyword(&outline);
-        self.own.extend([&outline, "\x01"]);
+        self.operator(&outline);
         self.parts(&pieces, quoting, source).map(Word)
     }
 
@@ -223,13 +221,10 @@ impl Lowering {
                 });
                 return Ok(());
             }
-            WordPiece::CommandSubstitution(code) => {
-                Piece::Output(self.program(code, line.saturating_sub(1))?)
-            }
             WordPiece::BackquotedCommandSubstitution(code) if code.contains('\\') => {
                 Piece::Opaque(code.clone())
             }
-            WordPiece::BackquotedCommandSubstitution(code) => {
+            WordPiece::CommandSubstitution(code) | WordPiece::BackquotedCommandSubstitution(code) => {
                 Piece::Output(self.program(code, line.saturating_sub(1))?)
             }
             WordPiece::ArithmeticExpression(expression) => {
