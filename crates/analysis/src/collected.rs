@@ -1,16 +1,16 @@
 //! What analysis has collected so far: uses of files, the files that it has yet to follow, and notes for `why`.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use ixbuild_core::error::Error;
-use ixbuild_core::tree::{Content, Kind, Node, Summary};
+use ixbuild_core::tree::Node;
 use rustc_hash::FxBuildHasher;
 
-use crate::files::Files;
-use crate::graph::{self, Hash, Level, Use};
+use crate::graph::{Level, Location, Use, Vertex};
+use crate::notes::{Missing, Note, NoteKind, Topic};
 use crate::value::{WORKSPACE, is_symbol};
-use crate::{Lack, Location, Missing, Note, NoteKind, Topic};
 
 /// How a file counts.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -90,6 +90,13 @@ pub struct Collected {
     pub failure: Option<Error>,
 }
 
+/// What one file's text names. Many requests lead to the same few scripts.
+pub struct Scanned {
+    pub named: Vec<(Arc<str>, Granularity)>,
+    pub unresolved: BTreeMap<String, Vec<Arc<str>>>,
+    pub collected: Collected,
+}
+
 impl Collected {
     pub fn is_empty(&self) -> bool {
         self.uses.is_empty()
@@ -115,46 +122,7 @@ impl Collected {
     }
 
     pub fn add(&mut self, path: impl Into<Arc<str>>, level: Level) {
-        self.uses.push(Use::new(self.location.clone(), graph::Vertex::Path(path.into()), level));
-    }
-
-    /// Looks a path up, and counts the links that it passes through.
-    pub fn find<'t>(&mut self, files: &Files<'t>, path: &str) -> Option<&'t Arc<Node>> {
-        let resolved = files.resolve(path);
-        for node in resolved.through.iter().filter(|_| resolved.node.is_some() || resolved.escapes) {
-            self.paths.push(node.path.clone());
-            if node.kind == Kind::Link {
-                self.add(node.path.clone(), Level::Link(files.link_target(node).into()));
-                if resolved.escapes {
-                    let what = format!("{} leads out of the workspace", node.path);
-                    self.note(Note::new(NoteKind::Unpinned, what));
-                }
-            }
-        }
-        resolved.node
-    }
-
-    /// Adds a file to the job's folder, and returns its content.
-    pub fn keep<'t>(&mut self, files: &Files, node: &'t Node) -> Option<&'t Content> {
-        let content = files.content(node).map_err(|error| self.failure = Some(error)).ok()?;
-        self.keep_unread(files, node).map(|_| content)
-    }
-
-    /// As [`Collected::keep`], for a file whose bytes are not needed.
-    fn keep_unread(&mut self, files: &Files, node: &Node) -> Option<Summary> {
-        self.paths.push(node.path.clone());
-        let summary = files.summary(node).map_err(|error| self.failure = Some(error)).ok()?;
-        if summary.is_stand_in {
-            self.missing.push(Missing { path: node.path.to_string(), why: Lack::StandIn, at: None });
-        }
-        Some(summary)
-    }
-
-    /// Counts a file by its bytes, and follows nothing that it names.
-    pub fn count_bytes(&mut self, files: &Files, node: &Node) {
-        if let Some(Summary { digest, executable, .. }) = self.keep_unread(files, node) {
-            self.add(node.path.clone(), Level::Bytes(Hash { digest, executable }));
-        }
+        self.uses.push(Use::new(self.location.clone(), Vertex::Path(path.into()), level));
     }
 
     /// Counts that a file or folder exists, but not what it holds.

@@ -7,8 +7,7 @@ use fixedbitset::FixedBitSet;
 use ixbuild_core::job::{Choices, Env};
 use ixbuild_core::manifest::{ManifestEntry, Part, Section};
 
-use crate::memo::Tracked;
-use crate::{Missing, Note, Topic};
+use crate::notes::{Missing, Note, Topic};
 
 /// All that analysis is told of one job.
 #[derive(Hash)]
@@ -50,9 +49,6 @@ impl<'a> EntryPoint<'a> {
         ixbuild_core::tree::path::Globs::new(&self.outputs).covers(file)
     }
 }
-
-/// A job's dependencies, with the reads that they rest on.
-pub type Analysis = Tracked<Dependencies>;
 
 /// What a job can reach.
 #[derive(Debug, Default, PartialEq)]

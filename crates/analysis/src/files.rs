@@ -10,10 +10,14 @@ use ixbuild_core::tree::{Content, Kind, Node, Resolution, Summary, path};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
+use crate::analyzer::Analyzer;
+use crate::collected::Collected;
+use crate::graph::{Hash, Level};
 use crate::memo::{Query, Question, ReadId, ReadSet, Table, Tracked};
+use crate::notes::{Lack, Missing, Note, NoteKind};
 use crate::recipe::Recipe;
-use crate::shell::syntax::Script;
-use crate::{Analyzer, mentions, python, recipe};
+use crate::syntax::Script;
+use crate::{mentions, python, recipe};
 
 /// What has been read within one piece of work.
 #[derive(Default)]
@@ -85,7 +89,7 @@ impl<'a> Files<'a> {
         work: impl FnOnce() -> T,
     ) -> Arc<Tracked<T>> {
         let key = self.analyzer.key(key);
-        let entry = table.get(key, self.analyzer).unwrap_or_else(|| {
+        let entry = table.get(key, |reads| self.analyzer.failed_read(reads).is_none()).unwrap_or_else(|| {
             let entry = Arc::new(self.track(work));
             table.insert(key, entry.clone());
             entry
@@ -226,5 +230,47 @@ impl<'a> Files<'a> {
             }
             _ => false,
         })
+    }
+}
+
+/// The ways of collecting that read the tree.
+impl Collected {
+    /// Looks a path up, and counts the links that it passes through.
+    pub fn find<'t>(&mut self, files: &Files<'t>, path: &str) -> Option<&'t Arc<Node>> {
+        let resolved = files.resolve(path);
+        for node in resolved.through.iter().filter(|_| resolved.node.is_some() || resolved.escapes) {
+            self.paths.push(node.path.clone());
+            if node.kind == Kind::Link {
+                self.add(node.path.clone(), Level::Link(files.link_target(node).into()));
+                if resolved.escapes {
+                    let what = format!("{} leads out of the workspace", node.path);
+                    self.note(Note::new(NoteKind::Unpinned, what));
+                }
+            }
+        }
+        resolved.node
+    }
+
+    /// Adds a file to the job's folder, and returns its content.
+    pub fn keep<'t>(&mut self, files: &Files, node: &'t Node) -> Option<&'t Content> {
+        let content = files.content(node).map_err(|error| self.failure = Some(error)).ok()?;
+        self.keep_unread(files, node).map(|_| content)
+    }
+
+    /// As [`Collected::keep`], for a file whose bytes are not needed.
+    fn keep_unread(&mut self, files: &Files, node: &Node) -> Option<Summary> {
+        self.paths.push(node.path.clone());
+        let summary = files.summary(node).map_err(|error| self.failure = Some(error)).ok()?;
+        if summary.is_stand_in {
+            self.missing.push(Missing { path: node.path.to_string(), why: Lack::StandIn, at: None });
+        }
+        Some(summary)
+    }
+
+    /// Counts a file by its bytes, and follows nothing that it names.
+    pub fn count_bytes(&mut self, files: &Files, node: &Node) {
+        if let Some(Summary { digest, executable, .. }) = self.keep_unread(files, node) {
+            self.add(node.path.clone(), Level::Bytes(Hash { digest, executable }));
+        }
     }
 }

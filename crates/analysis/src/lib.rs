@@ -9,36 +9,47 @@
 //! `fingerprint` hashes. Every read of the tree goes through `files`, so the [`Memo`] knows when a result still holds.
 //!
 //! Nothing here runs the repository's code, and nothing here knows any one repository: such facts are [`Assumptions`].
+//!
+//! Each paragraph of modules below is a layer, and uses only those before it. `tests/layers.rs` checks that.
 
-mod analyzer;
 mod assumptions;
-mod closure;
-mod collected;
-mod dependencies;
-mod files;
-mod fingerprint;
 mod graph;
-mod matching;
-mod memo;
+mod value;
+
+mod fingerprint;
 mod mentions;
 mod notes;
+
+mod collected;
+mod dependencies;
 mod python;
 pub mod recipe;
+mod syntax;
+
+mod memo;
+
+mod analyzer;
+
+mod files;
+
 mod resolve;
+
 mod shell;
+
+mod closure;
+
+mod worker;
+
 #[cfg(test)]
 mod tests;
-mod value;
-mod worker;
 
 pub use self::analyzer::Analyzer;
 pub use self::assumptions::{Assumptions, Variants};
-pub use self::dependencies::{Analysis, Dependencies, EntryPoint};
+pub use self::dependencies::{Dependencies, EntryPoint};
 pub use self::graph::{Graph, Location};
-pub use self::memo::Memo;
-pub use self::mentions::is_prose;
-pub use self::mentions::is_shell_name;
+pub use self::memo::{Analysis, Memo};
+pub use self::mentions::{is_prose, is_shell_name};
 pub use self::notes::{Lack, Missing, Note, NoteKind, Topic};
 pub use self::shell::EffectLine;
-pub use self::shell::syntax::Script;
+pub use self::syntax::Script;
 pub use self::worker::Worker;

@@ -7,7 +7,8 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::yaml::{Document, Kind, Node};
 use serde_json::Value;
 
-use super::{Variants, mentions};
+use crate::assumptions::Variants;
+use crate::mentions;
 
 #[derive(Debug)]
 pub struct Recipe {

@@ -10,14 +10,16 @@ use ixbuild_core::limits;
 use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::analyzer::Analyzer;
 use crate::collected::{Collected, Granularity, Request, RequestKind};
+use crate::dependencies::{Dependencies, EntryPoint};
 use crate::files::Files;
-use crate::graph::{self, Hash, Level, Use};
-use crate::memo::Tracked;
-use crate::shell::{Evaluator, Shape};
+use crate::graph::{self, Graph, Hash, Level, Use};
+use crate::memo::{Analysis, Tracked};
+use crate::shell::{EffectLine, Evaluator, Shape};
 use crate::value::Text;
 use crate::value::numbers::Condition;
-use crate::{Analysis, Analyzer, Dependencies, EffectLine, EntryPoint, Graph, closure, fingerprint, recipe};
+use crate::{closure, fingerprint, recipe};
 
 /// How many analyses of jobs that differ only in their numbers are kept to try.
 const RECENT: usize = 16;
@@ -43,7 +45,7 @@ impl<'a> Worker<'a> {
     pub fn analyse(&mut self, job: &EntryPoint) -> Result<Arc<Analysis>> {
         let analyzer = self.files.analyzer;
         let key = analyzer.key(job);
-        let analysis = match analyzer.memo.jobs.get(key, analyzer) {
+        let analysis = match analyzer.memo.jobs.get(key, |reads| analyzer.failed_read(reads).is_none()) {
             Some(known) => known,
             None => self.share(job).inspect(|new| analyzer.memo.jobs.insert(key, new.clone()))?,
         };

@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use super::Closure;
 use crate::graph::{Hash, Level, Use, Vertex};
 use crate::mentions;
-use crate::shell::syntax::{Function, Script, Statement};
+use crate::syntax::{Function, Script, Statement};
 use crate::value::{is_plain, pattern};
 
 #[derive(Default)]

@@ -13,14 +13,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::libraries::Libraries;
 use self::python::Loaded;
-use crate::collected::{Caller, Collected, Granularity, Request, RequestKind};
+use crate::analyzer::Analyzer;
+use crate::collected::{Caller, Collected, Granularity, Request, RequestKind, Scanned};
 use crate::files::Files;
-use crate::graph::{Hash, Level};
+use crate::graph::{Hash, Level, Location};
 use crate::memo::Tracked;
+use crate::notes::{Note, NoteKind};
 use crate::python::guess_imports;
 use crate::shell::Evaluator;
 use crate::value::{self as symbols, HOST, WORD};
-use crate::{Analyzer, Location, Note, NoteKind, mentions, recipe};
+use crate::{mentions, recipe};
 
 /// All that a request leads to, memoised. A use whose `from` is `None` is of the requested file itself.
 pub fn of(files: &Rc<Files>, request: &Request) -> Arc<Tracked<Collected>> {
@@ -64,13 +66,6 @@ struct Reading {
     finds_libraries: bool,
     /// The text is only read because its whole folder counts.
     is_member: bool,
-}
-
-/// What one file's text names. Many requests lead to the same few scripts.
-pub struct Scanned {
-    named: Vec<(Arc<str>, Granularity)>,
-    unresolved: BTreeMap<String, Vec<Arc<str>>>,
-    collected: Collected,
 }
 
 impl<'w, 'a> Closure<'w, 'a> {

@@ -9,9 +9,10 @@ use rustc_hash::FxHashSet;
 use super::Closure;
 use crate::collected::Granularity;
 use crate::graph::{Hash, Level, Use, Vertex};
+use crate::mentions;
+use crate::notes::{Note, NoteKind};
 use crate::python::{Facts, Module};
 use crate::value::{self as symbols, HOST, WORD};
-use crate::{Note, NoteKind, mentions};
 
 /// A Python file that the closure has come to.
 pub(super) struct Loaded {

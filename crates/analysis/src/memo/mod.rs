@@ -5,19 +5,21 @@
 mod reads;
 mod saved;
 
-use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock};
 
 use ixbuild_core::digest::Digest;
+use ixbuild_core::lazy::SharedCache;
 use rustc_hash::FxHashMap;
 
-pub use self::reads::{CheckedReads, Query, Question, ReadId, ReadSet};
-use crate::analyzer::Parsed;
-use crate::closure::Scanned;
-use crate::collected::Collected;
-use crate::{Analyzer, Dependencies};
+pub use self::reads::{Answer, Query, Question, ReadId, ReadSet, UNPOISONED};
+use crate::assumptions::Variants;
+use crate::collected::{Collected, Scanned};
+use crate::dependencies::Dependencies;
+use crate::python;
+use crate::recipe::Recipe;
+use crate::syntax::Script;
 
 /// How many entries one key has, each for other trees.
 const VERSIONS: usize = 4;
@@ -37,6 +39,9 @@ impl<T> Deref for Tracked<T> {
     }
 }
 
+/// A job's dependencies, with the reads that they depend on.
+pub type Analysis = Tracked<Dependencies>;
+
 struct MemoEntry<T> {
     tracked: Arc<Tracked<T>>,
     /// This command has used the entry.
@@ -53,21 +58,31 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
-    pub fn get(&self, key: Digest, analyzer: &Analyzer) -> Option<Arc<Tracked<T>>> {
-        let entries = self.0.read().expect("no thread panics under this lock").get(&key).cloned()?;
-        let entry = entries.iter().rfind(|entry| analyzer.failed_read(&entry.tracked.reads).is_none())?;
+    /// The newest entry for `key` whose reads pass `holds`.
+    pub fn get(&self, key: Digest, holds: impl Fn(&ReadSet) -> bool) -> Option<Arc<Tracked<T>>> {
+        let entries = self.0.read().expect(UNPOISONED).get(&key).cloned()?;
+        let entry = entries.iter().rfind(|entry| holds(&entry.tracked.reads))?;
         entry.is_used.store(true, Ordering::Relaxed);
         Some(entry.tracked.clone())
     }
 
     pub fn insert(&self, key: Digest, tracked: Arc<Tracked<T>>) {
-        let mut table = self.0.write().expect("no thread panics under this lock");
+        let mut table = self.0.write().expect(UNPOISONED);
         let entries = table.entry(key).or_default();
         if entries.len() == VERSIONS {
             entries.remove(0);
         }
         entries.push(Arc::new(MemoEntry { tracked, is_used: true.into() }));
     }
+}
+
+/// Parsed files, keyed by content, so that they serve every tree.
+#[derive(Default)]
+pub struct Parsed {
+    pub scripts: SharedCache<Digest, Result<Arc<Script>, String>>,
+    pub code: SharedCache<String, Option<Arc<Script>>>,
+    pub python: SharedCache<Digest, Option<Arc<python::Module>>>,
+    pub recipes: SharedCache<(Digest, Option<String>, Variants), Option<Arc<Recipe>>>,
 }
 
 #[derive(Default)]
@@ -88,11 +103,5 @@ pub struct Memo {
 impl Memo {
     pub fn analysed(&self) -> usize {
         self.analysed.load(Ordering::Relaxed)
-    }
-}
-
-impl Analyzer {
-    pub(crate) fn key(&self, key: impl Hash) -> Digest {
-        Digest::of_value(&(self.context, key))
     }
 }

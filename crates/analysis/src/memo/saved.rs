@@ -12,8 +12,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 use super::reads::{Read, Reads};
-use super::{Memo, MemoEntry, ReadSet, Table, Tracked};
-use crate::{Dependencies, Missing, Note};
+use super::{Memo, MemoEntry, ReadSet, Table, Tracked, UNPOISONED};
+use crate::dependencies::Dependencies;
+use crate::notes::{Missing, Note};
 
 /// Entries that this command has not used are saved too: as many as it has used, or this many if that is more.
 const SPARE_ENTRIES: usize = 2500;
@@ -61,7 +62,7 @@ fn checksum(build: Digest, body: &[u8]) -> Digest {
 impl Memo {
     /// `build` identifies the program, since another one may analyse differently.
     pub fn save(&self, build: Digest) -> Vec<u8> {
-        let table = self.jobs.0.read().expect("no thread panics under this lock");
+        let table = self.jobs.0.read().expect(UNPOISONED);
         let all = table.iter().flat_map(|(key, entries)| entries.iter().map(move |entry| (*key, entry)));
         let (used, mut spare): (Vec<_>, Vec<_>) =
             all.partition(|(_, entry)| entry.is_used.load(Ordering::Relaxed));

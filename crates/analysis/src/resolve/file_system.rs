@@ -10,8 +10,8 @@ use super::Resolver;
 use super::cache::{PathQuery, PathResult};
 use super::paths::{Access, inner, is_distinct, tidy};
 use crate::collected::Granularity;
+use crate::notes::{Lack, Missing};
 use crate::value::{self as symbols, MANY, Text, Truth, WORKSPACE, bare, pattern};
-use crate::{Lack, Missing};
 
 #[derive(Clone)]
 pub struct Copy {

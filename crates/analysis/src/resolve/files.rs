@@ -10,8 +10,8 @@ use super::cache::{PathQuery, PathResult};
 use super::paths::{Access, inner, inside, tidy};
 use crate::collected::{Granularity, RequestKind};
 use crate::graph::Level;
+use crate::notes::{Note, NoteKind};
 use crate::value::{self as symbols, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
-use crate::{Note, NoteKind};
 
 /// What running a path may run.
 pub enum Target {

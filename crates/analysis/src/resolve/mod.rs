@@ -20,10 +20,11 @@ pub use self::cache::{ContextKey, LookupCache};
 pub use self::file_system::FileSystem;
 pub use self::files::Target;
 pub use self::paths::Access;
+use crate::analyzer::Analyzer;
 use crate::collected::Collected;
+use crate::dependencies::EntryPoint;
 use crate::files::Files;
 use crate::value::{Symbols, Text};
-use crate::{Analyzer, EntryPoint};
 
 /// For a container: each path inside, and the path that is mounted there.
 #[derive(Default)]

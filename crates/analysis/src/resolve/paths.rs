@@ -9,10 +9,10 @@ use rustc_hash::FxHashSet;
 use super::Resolver;
 use super::cache::{CacheEntry, PathQuery, PathResult};
 use super::file_system::Copy;
+use crate::notes::{Note, NoteKind};
 use crate::value::{
     self as symbols, ANY_NUMBER, COMPUTED, HOST, Text, WORD, WORKSPACE, is_number, is_symbol,
 };
-use crate::{Note, NoteKind};
 
 /// Why a path is looked up, which decides how far a hole in it widens and how a file there counts.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -2,7 +2,7 @@
 
 use super::Interpreter;
 use super::state::{ExitStatus, Value};
-use super::syntax::{Arithmetic, Expression, Lines, Token};
+use crate::syntax::{Arithmetic, Expression, Lines, Token};
 use crate::value::numbers::Number;
 use crate::value::{COMPUTED, Text, Truth, WORD, as_number, hole};
 

@@ -10,9 +10,9 @@ use super::Interpreter;
 use super::effects::{Reach, Tag};
 use super::residual::Marker;
 use super::state::{ExitStatus, SourceFile};
-use super::syntax::Function;
 use super::term::{Fields, digest};
 use crate::resolve::Access;
+use crate::syntax::Function;
 use crate::value::{COMPUTED, HOST, hole, many};
 
 /// Calls of one function inside itself that are followed.

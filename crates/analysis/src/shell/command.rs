@@ -6,11 +6,11 @@ use super::builtins::{self, Call};
 use super::effects::Reach;
 use super::record::STDOUT;
 use super::state::ExitStatus;
-use super::syntax::{Piece, Redirect, RedirectKind, Simple, Word, WordPart};
 use super::term::Fields;
 use super::variables::Setting;
 use super::{Interpreter, programs};
 use crate::resolve::Access;
+use crate::syntax::{Piece, Redirect, RedirectKind, Simple, Word, WordPart};
 use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORKSPACE, bare, hole, is_many};
 
 /// Where a command's name is looked for.

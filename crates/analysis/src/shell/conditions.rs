@@ -10,7 +10,7 @@ use super::Interpreter;
 use super::arithmetic::decimal;
 use super::expand::Mode;
 use super::state::{ExitStatus, Value, mix};
-use super::syntax::{Lines, Piece, Test, Token, Word};
+use crate::syntax::{Lines, Piece, Test, Token, Word};
 use crate::value::numbers::Number;
 use crate::value::pattern::{self, Pattern};
 use crate::value::{MANY, Text, Truth, as_number, is_known, is_many};

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use ixbuild_core::digest::Digest;
 
-use super::syntax::Token;
-use crate::Location;
+use crate::graph::Location;
+use crate::syntax::Token;
 
 /// What sort of entry a token belongs to.
 #[derive(Clone, Copy)]

@@ -12,11 +12,12 @@ use super::Interpreter;
 use super::state::{SourceFile, VariableStore};
 use super::widen::Failure;
 use crate::collected::Collected;
+use crate::dependencies::EntryPoint;
 use crate::files::Files;
+use crate::notes::{Note, NoteKind};
 use crate::resolve::LookupCache;
 use crate::value::numbers::Condition;
 use crate::value::{Symbols, Text, WORD, hole};
-use crate::{EntryPoint, Note, NoteKind};
 
 /// When a thread's texts take more memory than this, it starts afresh.
 const MOST_BYTES: usize = 16 << 20;

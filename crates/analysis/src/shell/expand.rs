@@ -5,9 +5,9 @@ use ixbuild_core::text::clip;
 use super::effects::{Reach, Tag};
 use super::redirect::Command;
 use super::state::{ExitStatus, Value, mix};
-use super::syntax::{Name, Operation, Piece, Spelling, Statement, Token, Word, WordPart};
 use super::term::{END, Fields, UNQUOTED, digest, is_exact};
 use super::{Interpreter, Shell};
+use crate::syntax::{Name, Operation, Piece, Spelling, Statement, Token, Word, WordPart};
 use crate::value::{
     self as symbols, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol,
     is_wild, many, pattern,

@@ -8,9 +8,9 @@ use super::effects::{Reach, Tag};
 use super::record::{STDERR, STDOUT};
 use super::residual::Marker;
 use super::state::{ExitStatus, mix};
-use super::syntax::{ArmEnd, CaseArm, Statement, Token, Word};
 use super::term::digest;
 use super::{Interpreter, Shell};
+use crate::syntax::{ArmEnd, CaseArm, Statement, Token, Word};
 use crate::value::{HOST, Join, Text, Truth, hole};
 
 impl Interpreter<'_> {

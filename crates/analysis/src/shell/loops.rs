@@ -7,9 +7,9 @@ use super::effects::{Reach, Tag};
 use super::record::is_ambient;
 use super::residual::Marker;
 use super::state::{ExitStatus, State, Value, mix};
-use super::syntax::{Statement, Token};
 use super::term::{END, Fields, digest};
 use super::{Exits, Interpreter, dead};
+use crate::syntax::{Statement, Token};
 use crate::value::{Join, Text, Truth, is_many};
 
 /// Rounds of a loop that are followed one by one while its course is known.

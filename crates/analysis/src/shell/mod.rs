@@ -27,7 +27,6 @@ mod redirect;
 mod residual;
 mod scripts;
 mod state;
-pub mod syntax;
 mod tables;
 mod term;
 mod variables;
@@ -44,14 +43,16 @@ pub use self::evaluator::{Evaluator, Shape};
 use self::record::VariableDigest;
 use self::residual::Residual;
 use self::state::{ExitStatus, SourceFile, State, Variable, VariableStore};
-use self::syntax::{Function, Lines, Token};
 use self::term::Operands;
+use crate::analyzer::Analyzer;
 use crate::collected::Collected;
+use crate::dependencies::EntryPoint;
 use crate::files::Files;
-use crate::graph::{Level, Use, Vertex};
+use crate::graph::{Level, Location, Use, Vertex};
+use crate::notes::{Note, NoteKind};
 use crate::resolve::{FileSystem, LookupCache, Mounts, Resolver};
+use crate::syntax::{Function, Lines, Token};
 use crate::value::{HOST, Text, WORD, WORKSPACE, hole, literal};
-use crate::{Analyzer, EntryPoint, Location, Note, NoteKind};
 
 fn dead() -> State {
     thread_local!(static DEAD: State = State::unreached());

@@ -4,9 +4,9 @@ use super::Interpreter;
 use super::effects::{Reach, Tag};
 use super::expand::{Builder, Mode};
 use super::state::{ExitStatus, Value, Variable, mix};
-use super::syntax::parse::token;
-use super::syntax::{Arithmetic, Name, Operation, Parameter, Piece, Token, Word};
 use super::term::{digest, is_exact};
+use crate::syntax::parse::token;
+use crate::syntax::{Arithmetic, Name, Operation, Parameter, Piece, Token, Word};
 use crate::value::pattern::Pattern;
 use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORD, hole, is_many, is_plain, many};
 

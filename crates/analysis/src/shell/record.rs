@@ -11,9 +11,9 @@ use super::Interpreter;
 use super::builtins::split_options;
 use super::effects::{EffectLine, Mark, Reach, Tag};
 use super::state::{ExitStatus, Slots, State, Variable, VariableStore, mix};
-use super::syntax::Token;
 use super::term::{END, Fields, Terms, digest, is_exact};
 use super::variables::Setting;
+use crate::syntax::Token;
 use crate::value::{Text, Truth, is_many, is_symbol};
 
 pub(super) const STDOUT: usize = 0;
@@ -269,7 +269,7 @@ impl Interpreter<'_> {
 
     /// Records which of the last command's possible meanings the following effects belong to.
     pub(super) fn record_alternative(&mut self, text: &str) {
-        self.record(Reach::World, Tag::Alternative, super::syntax::parse::token(text));
+        self.record(Reach::World, Tag::Alternative, crate::syntax::parse::token(text));
     }
 
     /// The job's own variables are hashed as its parameters, so only changes of them count here.

@@ -5,9 +5,9 @@ use super::effects::{Reach, Tag};
 use super::expand::Mode;
 use super::record::{STDERR, STDOUT};
 use super::state::{ExitStatus, mix};
-use super::syntax::{Redirect, RedirectKind};
 use super::term::{END, digest};
 use crate::resolve::Access;
+use crate::syntax::{Redirect, RedirectKind};
 use crate::value::{Join, OUTSIDE, Text, is_wild};
 
 /// What redirections need to know of their command.

@@ -9,9 +9,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::syntax::Token;
-use crate::Location;
+use crate::graph::Location;
 use crate::graph::{Level, Use, Vertex};
+use crate::syntax::Token;
 
 /// Structure that shapes what the commands around it do.
 #[derive(Clone, Copy)]

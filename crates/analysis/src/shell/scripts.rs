@@ -10,13 +10,14 @@ use ixbuild_core::tree::Node;
 use super::builtins::split_options;
 use super::effects::{Reach, Tag};
 use super::state::{Definitions, ExitStatus, Options, SourceFile, Variable, mix};
-use super::syntax::Script;
 use super::term::{digest, is_exact};
 use super::{Interpreter, Shell};
 use crate::collected::Granularity;
+use crate::graph;
+use crate::notes::NoteKind;
 use crate::resolve::{Access, Target};
+use crate::syntax::Script;
 use crate::value::{self as symbols, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
-use crate::{NoteKind, graph};
 
 /// Files that tools write for sourcing, each with the variables that it sets. All may add to `PATH`.
 const USUAL_INCLUDES: [(&str, &str); 3] = [
@@ -213,7 +214,7 @@ impl Interpreter<'_> {
                 && self.store.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
         }) {
             self.collected.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
-            code = crate::value::literal(stand_in).into();
+            code = symbols::literal(stand_in).into();
         }
         let before = self.state.clone();
         if !self.run_code(&code, false) {

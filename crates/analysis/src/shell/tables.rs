@@ -7,8 +7,8 @@ use std::rc::Rc;
 
 use super::Interpreter;
 use super::state::{Table, Variable};
-use super::syntax::Arithmetic;
 use super::term::is_exact;
+use crate::syntax::Arithmetic;
 use crate::value::Text;
 
 impl Interpreter<'_> {

@@ -11,7 +11,7 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::text::clip;
 use rustc_hash::FxHashMap;
 
-use super::syntax::Token;
+use crate::syntax::Token;
 use crate::value::{ROOT, Symbols, Text, WORKSPACE, is_many, is_number, is_plain, is_symbol};
 
 /// Markers in a term, each followed by a digest in hexadecimal: for some text, and for any number of fields.

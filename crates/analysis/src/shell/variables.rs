@@ -6,8 +6,8 @@ use super::Interpreter;
 use super::builtins::{Call, split_options};
 use super::expand::Mode;
 use super::state::{ExitStatus, Table, Value, Variable, mix};
-use super::syntax::{Assigned, Assignment, Token};
 use super::term::{END, digest};
+use crate::syntax::{Assigned, Assignment, Token};
 use crate::value::{Text, Truth, bare, is_many};
 
 /// An assignment with its words expanded.

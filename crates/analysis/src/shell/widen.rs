@@ -10,11 +10,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Interpreter;
 use super::effects::{Reach, Tag};
 use super::state::{ExitStatus, Slots, State, mix};
-use super::syntax::Function;
-use super::syntax::parse::token;
-use crate::NoteKind;
 use crate::collected::RequestKind;
+use crate::notes::NoteKind;
 use crate::resolve::{Access, ContextKey};
+use crate::syntax::Function;
+use crate::syntax::parse::token;
 use crate::value::{HOST, OUTSIDE, Text, Truth, as_number, hole};
 
 pub(super) type Failure = (Option<(Arc<str>, u32)>, Vec<Text>);

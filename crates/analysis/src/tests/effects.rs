@@ -100,7 +100,7 @@ fn they_are_listed_with_their_lines() {
     let script = "export A=$(hostname)\necho hello\nif check; then\n  serve --port $((80 + 1)) >log\nfi";
     let analyzer = analyzer([("main.sh", script)], &Arc::default());
     let (_, lines) = Worker::new(&analyzer).effects(&EntryPoint::new(COMMAND, &Env::new())).remove(0);
-    let show = |line: &crate::EffectLine| {
+    let show = |line: &crate::shell::EffectLine| {
         format!(
             "{} {}{}",
             line.at.as_ref().map_or(0, |at| at.1),

@@ -10,7 +10,12 @@ use fastrand::Rng;
 use ixbuild_core::job::Env;
 use ixbuild_core::tree::Tree;
 
-use crate::{Analysis, Analyzer, Assumptions, EntryPoint, Memo, NoteKind, Worker};
+use crate::analyzer::Analyzer;
+use crate::assumptions::Assumptions;
+use crate::dependencies::EntryPoint;
+use crate::memo::{Analysis, Memo};
+use crate::notes::NoteKind;
+use crate::worker::Worker;
 
 const COMMAND: &str = "bash main.sh";
 

@@ -1,6 +1,6 @@
 //! What a program can do, as data.
 
-use crate::Note;
+use crate::notes::Note;
 use crate::resolve::Access;
 use crate::shell::state::ExitStatus;
 use crate::value::Text;

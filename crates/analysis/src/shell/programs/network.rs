@@ -2,9 +2,9 @@
 //! is listed.
 
 use super::{Call, Effect, unknown};
+use crate::notes::{Note, NoteKind, Topic};
 use crate::resolve::Access;
 use crate::value::{MANY, is_known};
-use crate::{Note, NoteKind, Topic};
 
 impl Call<'_> {
     fn words(&self) -> impl DoubleEndedIterator<Item = &str> {

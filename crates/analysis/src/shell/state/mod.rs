@@ -15,9 +15,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 pub use self::store::VariableStore;
-use super::syntax::{Function, Token};
 use super::term::{Fields, Term, is_exact};
 use crate::graph;
+use crate::syntax::{Function, Token};
 use crate::value::{Text, Truth, WORKSPACE};
 
 #[derive(Debug, Clone, PartialEq)]

@@ -7,8 +7,8 @@ use ixbuild_core::text::List;
 use rustc_hash::FxHashMap;
 
 use super::{ExitStatus, Hidden, SlotList, State, Value, Variable, mix};
-use crate::shell::syntax::{Function, Token};
 use crate::shell::term::{END, Terms, digest};
+use crate::syntax::{Function, Token};
 use crate::value::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, hole};
 
 /// A longer term is replaced by its digest.

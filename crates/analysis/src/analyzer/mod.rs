@@ -1,5 +1,9 @@
 //! One tree under one set of assumptions: what all threads that analyse it share.
 
+mod answers;
+mod matching;
+
+use std::hash::Hash;
 use std::sync::{Arc, OnceLock};
 
 use ixbuild_core::digest::Digest;
@@ -8,32 +12,25 @@ use ixbuild_core::tree::path::Globs;
 use ixbuild_core::tree::{Node, Tree};
 use ixbuild_core::yaml::Document;
 
-use crate::matching::PathIndex;
-use crate::memo::{CheckedReads, Memo};
+use self::answers::CheckedReads;
+use self::matching::PathIndex;
+use crate::assumptions::Assumptions;
+use crate::memo::{Analysis, Memo};
+use crate::python;
 use crate::recipe::{self, Recipe};
-use crate::shell::syntax::{Script, parse};
+use crate::syntax::{Script, parse};
 use crate::value::is_symbol;
-use crate::{Analysis, Assumptions, Variants, python};
-
-/// Parsed files, keyed by content, so that they serve every tree.
-#[derive(Default)]
-pub struct Parsed {
-    scripts: SharedCache<Digest, Result<Arc<Script>, String>>,
-    code: SharedCache<String, Option<Arc<Script>>>,
-    python: SharedCache<Digest, Option<Arc<python::Module>>>,
-    recipes: SharedCache<(Digest, Option<String>, Variants), Option<Arc<Recipe>>>,
-}
 
 pub struct Analyzer {
     /// Analysis reads the tree only through [`Files`](crate::files::Files), which logs each read.
     pub(crate) tree: Arc<Tree>,
     pub(crate) assumed: Assumptions,
     /// A digest of the assumptions, which is part of every key in the memo.
-    pub(crate) context: Digest,
+    context: Digest,
     pub(crate) memo: Arc<Memo>,
-    pub(crate) checked_reads: CheckedReads,
-    pub(crate) matches: SharedCache<String, Arc<[Arc<Node>]>>,
-    pub(crate) index: OnceLock<PathIndex>,
+    checked_reads: CheckedReads,
+    matches: SharedCache<String, Arc<[Arc<Node>]>>,
+    index: OnceLock<PathIndex>,
     recipes: Globs,
     chosen: Globs,
 }
@@ -65,6 +62,10 @@ impl Analyzer {
     /// A path that `analysis` read in another tree and that differs here. `None` if the analysis holds here too.
     pub fn changed_path(&self, analysis: &Analysis) -> Option<String> {
         self.failed_read(&analysis.reads).map(|id| self.memo.reads.query(id).path())
+    }
+
+    pub(crate) fn key(&self, key: impl Hash) -> Digest {
+        Digest::of_value(&(self.context, key))
     }
 
     pub(crate) fn is_config(&self, node: &Node) -> bool {

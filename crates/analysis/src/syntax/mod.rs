@@ -1,4 +1,4 @@
-//! The syntax tree that the evaluator walks. It holds no comments and no layout.
+//! The syntax tree of a bash script. It holds no comments and no layout.
 
 pub mod parse;
 mod spelling;
