@@ -10,10 +10,14 @@ use ixbuild_core::tree::{Content, Kind, Node, Resolution, Summary, path};
 use rayon::prelude::*;
 use rustc_hash::FxBuildHasher;
 
+use crate::analyzer::Analyzer;
+use crate::collected::Collected;
+use crate::graph::{Hash, Level};
 use crate::memo::{Query, Question, ReadId, ReadSet, Table, Tracked};
+use crate::notes::{Lack, Missing, Note, NoteKind};
 use crate::recipe::Recipe;
-use crate::shell::syntax::Script;
-use crate::{Analyzer, mentions, python, recipe};
+use crate::syntax::Script;
+use crate::{mentions, python, recipe};
 
 /// What has been read within one piece of work.
 #[derive(Default)]
@@ -59,7 +63,7 @@ impl<'a> Files<'a> {
         self.log.borrow_mut().ids.push(id);
     }
 
-    /// Starts a log of its own, and gives the one that was open.
+    /// Makes `log` the current log, and returns the previous one.
     pub fn swap_log(&self, log: Log) -> Log {
         self.log.replace(log)
     }
@@ -85,7 +89,7 @@ impl<'a> Files<'a> {
         work: impl FnOnce() -> T,
     ) -> Arc<Tracked<T>> {
         let key = self.analyzer.key(key);
-        let entry = table.get(key, self.analyzer).unwrap_or_else(|| {
+        let entry = table.get(key, |reads| self.analyzer.failed_read(reads).is_none()).unwrap_or_else(|| {
             let entry = Arc::new(self.track(work));
             table.insert(key, entry.clone());
             entry
@@ -122,7 +126,7 @@ impl<'a> Files<'a> {
 
     pub fn has_child_starting(&self, folder: &Node, start: &str) -> bool {
         self.record(Question::HasChildStarting, &folder.path, start);
-        self.analyzer.rests_after(folder, start).next().is_some()
+        self.analyzer.name_suffixes(folder, start).next().is_some()
     }
 
     /// Whether a name goes on with a digit after `start`.
@@ -131,7 +135,7 @@ impl<'a> Files<'a> {
         self.analyzer.has_numbered_child(folder, start)
     }
 
-    /// The children whose names start and end so.
+    /// The children whose names start with `start` and end with `end`.
     pub fn children_like<'n>(&self, folder: &'n Node, start: &str, end: &str) -> Vec<&'n Arc<Node>>
     where
         'a: 'n,
@@ -160,8 +164,8 @@ impl<'a> Files<'a> {
         self.analyzer.matching(pattern)
     }
 
-    /// A result that an earlier run left in the work tree is no input of the next. Whichever read gave the node has
-    /// logged whether git tracks it.
+    /// Whether a file is untracked, and so may be an output of an earlier run. This logs nothing: the read that
+    /// returned the node has logged whether git tracks it.
     pub fn may_be_leftover(&self, node: &Node) -> bool {
         node.kind == Kind::File && self.analyzer.tree.is_untracked(node)
     }
@@ -172,10 +176,14 @@ impl<'a> Files<'a> {
     }
 
     pub fn content<'n>(&self, node: &'n Node) -> Result<&'n Content> {
-        // Reading it first spares the log a second read.
+        // Load the content first, so that logging the read need not open the file again.
         let content = self.analyzer.tree.content(node);
         self.record(Question::Content, "", &node.path);
         content
+    }
+    /// The bytes of a file, unless it is too large or cannot be read.
+    pub fn bytes<'n>(&self, node: &'n Node) -> Option<&'n [u8]> {
+        self.content(node).ok()?.bytes.as_deref()
     }
 
     pub fn script(&self, node: &Node) -> Result<Arc<Script>, String> {
@@ -191,19 +199,19 @@ impl<'a> Files<'a> {
         self.content(node).ok().and_then(|_| self.analyzer.recipe(node, selector))
     }
 
-    /// Whether a file among many is worth reading for the names of others.
+    /// Whether a file that counts among many is worth scanning for the names of others.
     pub fn may_be_code(&self, node: &Node) -> bool {
         node.kind != Kind::File
             || node.path.ends_with(".py")
             || recipe::is_yaml(&node.path)
             || mentions::is_code(&node.path, "")
-            || !path::name(&node.path).contains('.') && self.summary(node).is_ok_and(|own| own.executable)
+            || !path::name(&node.path).contains('.') && self.summary(node).is_ok_and(|file| file.executable)
     }
 
     /// Hashes many files at once, ahead of their use.
     pub fn hash_ahead(&self, files: &[&Arc<Node>]) {
         let tree = &self.analyzer.tree;
-        // A pool of its own, since a thread that waited here could take up work that waits for this very thread.
+        // Use a separate pool: a thread that waited in the shared one could pick up work that waits for it.
         if files.len() > limits::SEARCHED_FILES
             && let Ok(pool) = rayon::ThreadPoolBuilder::new().build()
         {
@@ -222,5 +230,47 @@ impl<'a> Files<'a> {
             }
             _ => false,
         })
+    }
+}
+
+/// The ways of collecting that read the tree.
+impl Collected {
+    /// Looks a path up, and counts the links that it passes through.
+    pub fn find<'t>(&mut self, files: &Files<'t>, path: &str) -> Option<&'t Arc<Node>> {
+        let resolved = files.resolve(path);
+        for node in resolved.through.iter().filter(|_| resolved.node.is_some() || resolved.escapes) {
+            self.paths.push(node.path.clone());
+            if node.kind == Kind::Link {
+                self.add(node.path.clone(), Level::Link(files.link_target(node).into()));
+                if resolved.escapes {
+                    let what = format!("{} leads out of the workspace", node.path);
+                    self.note(Note::new(NoteKind::Unpinned, what));
+                }
+            }
+        }
+        resolved.node
+    }
+
+    /// Adds a file to the job's folder, and returns its content.
+    pub fn keep<'t>(&mut self, files: &Files, node: &'t Node) -> Option<&'t Content> {
+        let content = files.content(node).map_err(|error| self.failure = Some(error)).ok()?;
+        self.keep_unread(files, node).map(|_| content)
+    }
+
+    /// As [`Collected::keep`], for a file whose bytes are not needed.
+    fn keep_unread(&mut self, files: &Files, node: &Node) -> Option<Summary> {
+        self.paths.push(node.path.clone());
+        let summary = files.summary(node).map_err(|error| self.failure = Some(error)).ok()?;
+        if summary.is_stand_in {
+            self.missing.push(Missing { path: node.path.to_string(), why: Lack::StandIn, at: None });
+        }
+        Some(summary)
+    }
+
+    /// Counts a file by its bytes, and follows nothing that it names.
+    pub fn count_bytes(&mut self, files: &Files, node: &Node) {
+        if let Some(Summary { digest, executable, .. }) = self.keep_unread(files, node) {
+            self.add(node.path.clone(), Level::Bytes(Hash { digest, executable }));
+        }
     }
 }

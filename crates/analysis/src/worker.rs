@@ -10,19 +10,21 @@ use ixbuild_core::limits;
 use ixbuild_core::tree::{Kind, Node, path};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::analyzer::Analyzer;
 use crate::collected::{Collected, Granularity, Request, RequestKind};
+use crate::dependencies::{Dependencies, EntryPoint};
 use crate::files::Files;
-use crate::graph::{self, Hash, Level, Use};
-use crate::memo::Tracked;
-use crate::shell::{Evaluator, Shape};
+use crate::graph::{self, Graph, Hash, Level, Use};
+use crate::memo::{Analysis, Tracked};
+use crate::shell::{EffectLine, Evaluator, Shape};
 use crate::value::Text;
 use crate::value::numbers::Condition;
-use crate::{Analysis, Analyzer, Dependencies, EffectLine, EntryPoint, Graph, closure, fingerprint, recipe};
+use crate::{closure, fingerprint, recipe};
 
 /// How many analyses of jobs that differ only in their numbers are kept to try.
 const RECENT: usize = 16;
 
-/// All of an [`EntryPoint`] but the values of its numbers.
+/// All of an [`EntryPoint`] but the values of its numbers. Only jobs with equal outlines can share an analysis.
 type Outline = (Shape, [Vec<Text>; 6], Choices);
 
 /// An analysis, with what another job's numbers must meet to share it.
@@ -43,14 +45,14 @@ impl<'a> Worker<'a> {
     pub fn analyse(&mut self, job: &EntryPoint) -> Result<Arc<Analysis>> {
         let analyzer = self.files.analyzer;
         let key = analyzer.key(job);
-        let analysis = match analyzer.memo.jobs.get(key, analyzer) {
+        let analysis = match analyzer.memo.jobs.get(key, |reads| analyzer.failed_read(reads).is_none()) {
             Some(known) => known,
             None => self.share(job).inspect(|new| analyzer.memo.jobs.insert(key, new.clone()))?,
         };
         analyzer.tree.verify().map(|()| analysis)
     }
 
-    /// One for each of the job's node families, or one for all. The memo keeps no graphs, so this always analyses.
+    /// A graph for each of the job's node families, or one for all. The memo keeps no graphs, so this always analyses.
     pub fn graphs(mut self, job: &EntryPoint) -> Result<Vec<Graph>> {
         let shape = self.evaluator.import(job);
         Ok(self.build(job, &shape)?.0)
@@ -70,7 +72,7 @@ impl<'a> Worker<'a> {
         all
     }
 
-    /// The analysis of an earlier job whose numbers lead the same way, or else a new one.
+    /// The analysis of an earlier job whose numbers take the same branches, or else a new one.
     fn share(&mut self, job: &EntryPoint) -> Result<Arc<Analysis>> {
         let (is_first, shape) = (self.shared.is_empty(), self.evaluator.import(job));
         let texts = |list: &[String]| list.iter().map(|text| text.as_str().into()).collect();
@@ -116,7 +118,7 @@ impl<'a> Worker<'a> {
         collected.paths.dedup();
         collected.paths.shrink_to_fit();
         collected.notes.sort();
-        collected.notes.dedup_by(|one, other| one.what == other.what);
+        collected.notes.dedup_by(|note, earlier| note.what == earlier.what);
         self.files.analyzer.tree.verify().map(|()| collected)
     }
 
@@ -169,7 +171,7 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// Adds `inputs`. They may be git-ignored, and count however they are used.
+    /// Adds the files that `inputs` match. They may be git-ignored, and count however they are used.
     fn declare(&self, job: &EntryPoint, inputs: &[String], collected: &mut Collected) {
         for (position, input) in
             inputs.iter().enumerate().filter(|(_, input)| !input.starts_with('!') && !path::is_outside(input))
@@ -180,7 +182,7 @@ impl<'a> Worker<'a> {
                 None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => Granularity::Bytes,
                 None => Granularity::Meaning,
                 Some(selector) => {
-                    // One that came in a variable is escaped like the glob before it.
+                    // A selector that came from a variable is escaped, like the glob before it.
                     Granularity::Recipe {
                         selector: Some(selector.replace('\\', "")),
                         commands_followed: false,
@@ -231,8 +233,8 @@ impl<'a> Worker<'a> {
         let is_variant =
             |granularity: &Granularity| matches!(granularity, Granularity::Recipe { selector: Some(_), .. });
         let has_variant = |path: &Arc<str>| {
-            requests.keys().any(|other| match &other.what {
-                RequestKind::File(own, granularity) => own == path && is_variant(granularity),
+            requests.keys().any(|request| match &request.what {
+                RequestKind::File(file, granularity) => file == path && is_variant(granularity),
                 _ => false,
             })
         };
@@ -241,9 +243,9 @@ impl<'a> Worker<'a> {
         let mut closures = Vec::new();
         for (request, from) in others.into_iter().chain(tests) {
             let is_needless = match &request.what {
-                RequestKind::File(path, Granularity::IfUnused) => collected.uses.iter().any(|own| {
-                    matches!(&own.of, graph::Vertex::Path(used) if used == path)
-                        && !matches!(own.level, Level::Exists | Level::Passed)
+                RequestKind::File(path, Granularity::IfUnused) => collected.uses.iter().any(|usage| {
+                    matches!(&usage.of, graph::Vertex::Path(used) if used == path)
+                        && !matches!(usage.level, Level::Exists | Level::Passed)
                 }),
                 RequestKind::File(path, granularity) => {
                     !is_variant(granularity)
@@ -257,9 +259,9 @@ impl<'a> Worker<'a> {
             }
             let closure = closure::of(&self.files, request);
             let counts = |path: &str| !(closure.has_untracked && self.is_leftover(job, path));
-            let uses = closure.uses.iter().filter(|own| own.of.path().is_none_or(|path| counts(path)));
+            let uses = closure.uses.iter().filter(|usage| usage.of.path().is_none_or(|path| counts(path)));
             collected.uses.extend(
-                uses.map(|own| Use { from: own.from.clone().or_else(|| from.clone()), ..own.clone() }),
+                uses.map(|usage| Use { from: usage.from.clone().or_else(|| from.clone()), ..usage.clone() }),
             );
             collected.paths.extend(closure.paths.iter().filter(|path| counts(path)).cloned());
             collected.notes.extend_from_slice(&closure.notes);
@@ -268,9 +270,9 @@ impl<'a> Worker<'a> {
             closures.push(closure);
         }
         // A program that names a script may be what makes it.
-        collected
-            .missing
-            .retain(|missing| !closures.iter().any(|own| self.files.was_sought(&own.reads, &missing.path)));
+        collected.missing.retain(|missing| {
+            !closures.iter().any(|closure| self.files.was_sought(&closure.reads, &missing.path))
+        });
     }
 
     fn is_leftover(&self, job: &EntryPoint, path: &str) -> bool {

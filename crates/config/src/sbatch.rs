@@ -1,29 +1,9 @@
 //! The `sbatch` arguments that the settings give a runner label.
+use ixbuild_core::text::is_among;
 
 /// Options that say who pays, when, and where not, but not on what hardware. Each takes a value.
-const NOT_HARDWARE: [&str; 21] = [
-    "-A",
-    "--account",
-    "-t",
-    "--time",
-    "--time-min",
-    "-x",
-    "--exclude",
-    "-q",
-    "--qos",
-    "-J",
-    "--job-name",
-    "--comment",
-    "--mail-type",
-    "--mail-user",
-    "--priority",
-    "--wckey",
-    "-b",
-    "--begin",
-    "--deadline",
-    "-d",
-    "--dependency",
-];
+const NOT_HARDWARE: &str = "-A --account -t --time --time-min -x --exclude -q --qos -J --job-name --comment \
+                            --mail-type --mail-user --priority --wckey -b --begin --deadline -d --dependency";
 
 /// The `sbatch` arguments that can change a measurement, and so enter the fingerprint.
 pub fn hardware_arguments(arguments: &[String]) -> Vec<String> {
@@ -31,7 +11,7 @@ pub fn hardware_arguments(arguments: &[String]) -> Vec<String> {
     let mut words = words(arguments).into_iter();
     while let Some(word) = words.next() {
         let name = if word.starts_with("--") { word.split('=').next() } else { word.get(..2) };
-        match name.filter(|name| NOT_HARDWARE.contains(name) || *name == "--nice") {
+        match name.filter(|name| is_among(NOT_HARDWARE, name) || *name == "--nice") {
             Some(name) if name == word && name != "--nice" => _ = words.next(),
             Some(_) => {}
             None => kept.push(word),
@@ -74,7 +54,7 @@ pub fn unusable(words: &[String]) -> Option<&str> {
         .find(|name| ["-a", "--array", "-W", "--wait", "--wrap", "--test-only"].contains(name))
 }
 
-/// People write `-C h100` as one item as often as two.
+/// Splits arguments into words, since people write `-C h100` as one item as often as two.
 pub fn words(arguments: &[String]) -> Vec<String> {
     let split = |argument: &String| match argument.split_once(' ') {
         Some((option, _)) if option.starts_with('-') && !option.contains('=') || argument.contains(" -") => {

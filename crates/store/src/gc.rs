@@ -42,7 +42,7 @@ struct Candidate {
     record_status: RecordStatus,
     name: RecordName,
     size: u64,
-    /// By its own date or by its file's, whichever is later: a clock may be wrong, and an import is dated back.
+    /// The age by the record's date or its file's, whichever is later: a clock may be wrong, and imports are backdated.
     age: Duration,
     record: Option<Record>,
     blobs: HashSet<Digest>,
@@ -61,7 +61,7 @@ struct Inventory {
     candidates: Vec<Candidate>,
     blobs: HashMap<(usize, Digest), Blob>,
     /// What killed writers left, with its namespace and size.
-    strays: Vec<(usize, String, u64)>,
+    partial_files: Vec<(usize, String, u64)>,
     /// The blobs that each list of sources names.
     sources: HashMap<Digest, Vec<Digest>>,
 }
@@ -77,14 +77,14 @@ impl Inventory {
                     blob.size += stat.size;
                     blob.users += usize::from(is_young);
                 } else if name.starts_with(PARTIAL) && !is_young {
-                    self.strays.push((index, format!("{folder}/{name}"), stat.size));
+                    self.partial_files.push((index, format!("{folder}/{name}"), stat.size));
                 }
             }
         }
         Ok(())
     }
 
-    /// Counts a record as a user of its blobs, and gives them.
+    /// Counts a record as a user of its blobs, and returns them.
     fn use_blobs(&mut self, index: usize, namespace: &Namespace, record: &Record) -> Result<HashSet<Digest>> {
         if let Entry::Vacant(slot) = self.sources.entry(record.sources) {
             match namespace.sources(record) {
@@ -155,12 +155,12 @@ impl Inventory {
         Ok(inventory)
     }
 
-    /// Drops the records that `goes` picks, given the store's size so far, and then the blobs that nothing uses.
+    /// Drops the records that `should_drop` picks, given the store's size so far, and then the unused blobs.
     fn collect(
         mut self,
         namespaces: &[Arc<Namespace>],
         dry_run: bool,
-        goes: impl Fn(&Candidate, u64) -> bool,
+        should_drop: impl Fn(&Candidate, u64) -> bool,
     ) -> Result<Collected> {
         let records: u64 = self.candidates.iter().map(|candidate| candidate.size).sum();
         let blobs = |used: bool| -> u64 {
@@ -168,7 +168,7 @@ impl Inventory {
         };
         let mut collected = Collected {
             kept_bytes: records + blobs(true),
-            freed_bytes: blobs(false) + self.strays.iter().map(|(.., size)| size).sum::<u64>(),
+            freed_bytes: blobs(false) + self.partial_files.iter().map(|(.., size)| size).sum::<u64>(),
             ..Collected::default()
         };
         let derivations = namespaces.iter().map(Derivation::all).collect::<Result<Vec<_>>>()?;
@@ -176,7 +176,7 @@ impl Inventory {
             .sort_by_key(|candidate| (candidate.record_status == RecordStatus::Results, candidate.name.rank));
         for candidate in self.candidates {
             let namespace = &namespaces[candidate.namespace];
-            if !goes(&candidate, collected.kept_bytes) {
+            if !should_drop(&candidate, collected.kept_bytes) {
                 if candidate.record_status == RecordStatus::Results {
                     collected.kept.push((namespace.scope.clone(), candidate.name));
                 }
@@ -202,7 +202,7 @@ impl Inventory {
             let paths = unused
                 .flat_map(|((namespace, _), blob)| blob.paths.into_iter().map(move |path| (namespace, path)));
             for (namespace, path) in
-                paths.chain(self.strays.into_iter().map(|(namespace, path, _)| (namespace, path)))
+                paths.chain(self.partial_files.into_iter().map(|(namespace, path, _)| (namespace, path)))
             {
                 delete_blob(&namespaces[namespace], &path)?;
             }
@@ -212,7 +212,7 @@ impl Inventory {
 }
 
 fn delete_blob(namespace: &Namespace, path: &str) -> Result<()> {
-    // A writer may have made it young again since the listing.
+    // A writer may have stored the blob again since the listing.
     if !namespace.is_local {
         let stat = namespace.backend.stat(path).context(namespace.failed("read"))?;
         if stat.is_none_or(|stat| stat.modified.elapsed().unwrap_or_default() < GRACE) {

@@ -9,7 +9,7 @@ use ixbuild_core::error::Result;
 
 use crate::{Loaded, Namespace, Record, RecordName, RecordStatus, Scope, Store, Unreadable};
 
-/// An attempt that is on record.
+/// An attempt that has a record in the store.
 pub struct Listed {
     pub name: RecordName,
     pub record_status: RecordStatus,
@@ -21,14 +21,14 @@ impl Listed {
         self.namespace.record(self.record_status, &self.name)
     }
 
-    /// Whether a later release wrote it, which is no damage.
+    /// Whether a later release wrote the record, which is then unreadable but not damaged.
     pub fn is_newer(&self) -> Result<bool> {
         self.namespace.is_newer(self.record_status, &self.name)
     }
 }
 
 pub struct Damage {
-    /// Its job, if the record can be read.
+    /// The result's job or, if the record cannot be read, its fingerprint.
     pub label: String,
     pub scope: Scope,
     pub what: String,
@@ -37,7 +37,7 @@ pub struct Damage {
 }
 
 impl Store {
-    /// The attempts that this scope can read, newest first. Of copies, this machine's is given.
+    /// The attempts that this scope can read, newest first. Of several copies, this machine's is returned.
     pub fn attempts(
         &self,
         record_statuses: &[RecordStatus],
@@ -50,13 +50,13 @@ impl Store {
                 all.extend(names.map(|name| Listed { name, record_status, namespace: namespace.clone() }));
             }
         }
-        all.sort_by_key(|own| (Reverse(own.name.rank), !own.namespace.is_local));
+        all.sort_by_key(|listed| (Reverse(listed.name.rank), !listed.namespace.is_local));
         let mut seen = HashSet::new();
-        all.retain(|own| seen.insert(own.name));
+        all.retain(|listed| seen.insert(listed.name));
         Ok(all)
     }
 
-    /// Reads every result whole, here or in the shared store. Gives how many are sound, and the others.
+    /// Reads every result whole, here or in the shared store. Returns how many are sound, and the others.
     pub fn verify(&self, shared: bool) -> Result<(usize, Vec<Damage>)> {
         let (mut sound, mut damaged) = (0, Vec::new());
         for namespace in self.all_namespaces(shared)? {
@@ -68,7 +68,7 @@ impl Store {
                 }
                 let label = record
                     .as_ref()
-                    .map_or(format!("result {:?}", name.fingerprint.0), |own| own.job.to_string());
+                    .map_or(format!("result {:?}", name.fingerprint.0), |record| record.job.to_string());
                 let measurement = record.and_then(|record| {
                     namespace.check_outputs(&record, u64::MAX)?;
                     namespace.blob(record.seen).map(|_| record)
@@ -89,7 +89,7 @@ impl Store {
         Ok((sound, damaged))
     }
 
-    /// Fetches the shared results that this scope reads. Gives how many, and the damaged ones.
+    /// Fetches the shared results that this scope reads. Returns how many, and the damaged ones.
     pub fn pull(&self, wanted: impl Fn(&RecordName) -> bool) -> Result<(usize, Vec<String>)> {
         let (_writing, mut copied, mut damaged) = (self.writing()?, 0, Vec::new());
         for scope in HashSet::from([self.scope.clone(), Scope::Trusted]) {
@@ -103,17 +103,17 @@ impl Store {
     }
 }
 
-/// The blobs that explain a result, and that it can be served without.
+/// Verifies the blobs that only explain a result, and that it can be served without.
 fn check_the_rest(namespace: &Namespace, record: &Record, checked: &mut HashSet<Digest>) -> Loaded<()> {
-    let own = [
+    let named = [
         (record.log, "its log"),
         (Some(record.manifest.setup), "its manifest"),
         (Some(record.manifest.files), "its manifest"),
         (record.circumstances, "its list of inputs"),
     ];
-    let own = own.into_iter().filter_map(|(blob, what)| Some((blob?, what.to_owned())));
+    let named = named.into_iter().filter_map(|(blob, what)| Some((blob?, what.to_owned())));
     let sources =
         namespace.sources(record)?.into_iter().map(|file| (file.blob, format!("its copy of {}", file.path)));
-    let mut blobs = own.chain(sources).filter(|(blob, _)| checked.insert(*blob));
+    let mut blobs = named.chain(sources).filter(|(blob, _)| checked.insert(*blob));
     blobs.try_for_each(|(blob, what)| namespace.copy_blob(blob, &what, &mut std::io::sink()))
 }

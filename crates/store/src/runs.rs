@@ -1,7 +1,7 @@
-//! How far a scope had come when each run ended. A run that reuses a result does not store it again, so this is what
-//! lets its id stand for all that it had.
+//! How far a scope had come when each run ended. A run does not store the results that it reuses, so this mark is what
+//! lets its id stand for those too.
 //!
-//! Each mark is an empty file, named by the run's [`tag`] and the highest [rank](super::RecordName::rank) that it knew.
+//! A mark is an empty file, named by the run's [`short_hash`] and the highest [rank](super::RecordName::rank) it knew.
 
 use ixbuild_core::error::{Context, Result};
 
@@ -17,11 +17,8 @@ impl Namespace {
 
     /// The highest rank that a run knew, if it left a mark here.
     pub fn rank_after(&self, run: &str) -> Result<Option<i64>> {
-        let (marks, own) = (self.backend.list(&self.folder(FOLDER)), format!("{:016x}_", short_hash(run)));
-        Ok(marks
-            .context(self.failed("list"))?
-            .iter()
-            .filter_map(|mark| mark.strip_prefix(&own)?.parse().ok())
-            .max())
+        let marks = self.backend.list(&self.folder(FOLDER)).context(self.failed("list"))?;
+        let prefix = format!("{:016x}_", short_hash(run));
+        Ok(marks.iter().filter_map(|mark| mark.strip_prefix(&prefix)?.parse().ok()).max())
     }
 }

@@ -13,16 +13,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::libraries::Libraries;
 use self::python::Loaded;
-use crate::collected::{Caller, Collected, Granularity, Request, RequestKind};
+use crate::analyzer::Analyzer;
+use crate::collected::{Caller, Collected, Granularity, Request, RequestKind, Scanned};
 use crate::files::Files;
-use crate::graph::{Hash, Level};
+use crate::graph::{Hash, Level, Location};
 use crate::memo::Tracked;
+use crate::notes::{Note, NoteKind};
 use crate::python::guess_imports;
 use crate::shell::Evaluator;
 use crate::value::{self as symbols, HOST, WORD};
-use crate::{Analyzer, Location, Note, NoteKind, mentions, recipe};
+use crate::{mentions, recipe};
 
-/// A use that comes from no location is the request itself.
+/// All that a request leads to, memoised. A use whose `from` is `None` is of the requested file itself.
 pub fn of(files: &Rc<Files>, request: &Request) -> Arc<Tracked<Collected>> {
     files.memoize(&files.analyzer.memo.closures, request, || {
         let mut closure = Closure::new(files, &request.folder);
@@ -50,7 +52,7 @@ struct Closure<'w, 'a> {
     unresolved: BTreeMap<String, Vec<Arc<str>>>,
     /// Folders that may have been added to `sys.path`.
     added: BTreeSet<Arc<str>>,
-    /// A folder that is not known has been.
+    /// A folder that is not known may have been added to `sys.path`.
     anywhere: bool,
 }
 
@@ -60,17 +62,10 @@ type Folder<'a> = (&'a str, Option<&'a Arc<Node>>);
 /// What is known of a text that is scanned.
 #[derive(Clone, Copy, Default)]
 struct Reading {
-    /// What it sources counts [by function](libraries).
+    /// The scripts that the text sources count [by function](libraries).
     finds_libraries: bool,
-    /// It is only read because its whole folder counts.
+    /// The text is only read because its whole folder counts.
     is_member: bool,
-}
-
-/// What one file's text names. Many requests lead to the same few scripts.
-pub struct Scanned {
-    named: Vec<(Arc<str>, Granularity)>,
-    unresolved: BTreeMap<String, Vec<Arc<str>>>,
-    collected: Collected,
 }
 
 impl<'w, 'a> Closure<'w, 'a> {
@@ -98,11 +93,11 @@ impl<'w, 'a> Closure<'w, 'a> {
             RequestKind::File(path, granularity) => {
                 self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())))
             }
-            RequestKind::Module { name, roots, caller } => {
-                match caller {
-                    Caller::Main(first) => return self.run_module(name, roots, first.as_deref()),
-                    Caller::Unknown => self.reads_docstrings = true,
-                }
+            RequestKind::Module { name, roots, caller: Caller::Main(first) } => {
+                self.run_module(name, roots, first.as_deref())
+            }
+            RequestKind::Module { name, roots, caller: Caller::Unknown } => {
+                self.reads_docstrings = true;
                 self.run_module(name, roots, None)
             }
             RequestKind::Library(path, caller) => {
@@ -124,7 +119,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             self.exhaust_queue();
         }
-        self.collected.uses[certain..].iter_mut().for_each(|own| own.is_guess = true);
+        self.collected.uses[certain..].iter_mut().for_each(|usage| usage.is_guess = true);
         self.collected
     }
 
@@ -133,7 +128,7 @@ impl<'w, 'a> Closure<'w, 'a> {
         self.guesses.extend(files.map(|(node, granularity)| (node, granularity, from.clone())));
     }
 
-    /// Follows all that the queue leads to, less the guesses.
+    /// Follows all that the queue leads to, except the guesses.
     fn exhaust_queue(&mut self) {
         loop {
             while let Some((node, granularity)) = self.queue.pop() {
@@ -143,12 +138,10 @@ impl<'w, 'a> Closure<'w, 'a> {
                     self.collected.location = Some((node.path.clone(), 0));
                     self.visit(&node, granularity);
                     self.attribute(queued);
-                    // What it names comes from it, and it comes from what named it.
-                    for own in self.collected.uses[first..]
-                        .iter_mut()
-                        .filter(|own| own.of.path() == Some(&node.path))
-                    {
-                        own.from = self.parents[&node.path].clone();
+                    // The uses of the file itself come from whatever named it.
+                    let uses = self.collected.uses[first..].iter_mut();
+                    for usage in uses.filter(|usage| usage.of.path() == Some(&node.path)) {
+                        usage.from = self.parents[&node.path].clone();
                     }
                 }
             }
@@ -169,7 +162,7 @@ impl<'w, 'a> Closure<'w, 'a> {
         }
     }
 
-    /// Notes that the code in hand led to the queue's files from `first` on.
+    /// Records the current location as the parent of the queued files from index `first` on.
     fn attribute(&mut self, first: usize) {
         for (node, _) in &self.queue[first..] {
             self.parents.entry(node.path.clone()).or_insert_with(|| self.collected.location.clone());
@@ -188,25 +181,21 @@ impl<'w, 'a> Closure<'w, 'a> {
 
     fn scan_file(&mut self, node: &Arc<Node>, text: &str, is_member: bool) {
         self.libraries.callers.push(node.clone());
-        // Any other may be sourced itself, by code that calls what it does not name.
+        // A script without `#!` may be sourced itself, by code that calls functions which the script does not name.
         let is_program = text.starts_with("#!") && self.files.script(node).is_ok();
         self.scan_part(node, None, text, Reading { finds_libraries: is_program, is_member });
     }
 
-    /// As [`Closure::scan`], through the memo. `part` is the text's digest, unless that is the whole file.
+    /// As [`Closure::scan`], memoised. `part` is the text's digest, or `None` if the text is the whole file.
     fn scan_part(&mut self, node: &Arc<Node>, part: Option<Digest>, text: &str, reading: Reading) {
         let key = (&node.path, part, self.folder, reading.is_member);
         let scanned = self.files.memoize(&self.analyzer.memo.scans, key, || {
             let mut closure = Closure::new(self.files, self.folder);
-            // The text comes from this read, which an entry must rest on too.
+            // The text comes from this file, so the memo entry must depend on its content.
             _ = self.files.content(node);
             closure.scan(text, path::parent(&node.path), reading);
-            let named = closure
-                .queue
-                .into_iter()
-                .map(|(node, granularity)| (node.path.clone(), granularity))
-                .collect();
-            Scanned { named, unresolved: closure.unresolved, collected: closure.collected }
+            let named = closure.queue.into_iter().map(|(node, granularity)| (node.path.clone(), granularity));
+            Scanned { named: named.collect(), unresolved: closure.unresolved, collected: closure.collected }
         });
         for (path, granularity) in &scanned.named {
             self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())));
@@ -228,13 +217,15 @@ impl<'w, 'a> Closure<'w, 'a> {
                 };
                 let files = self.files.files_under(node, false);
                 self.files.hash_ahead(&files);
-                let of = |file: &Node| match granularity == Granularity::Importable
+                let granularity_of = |file: &Node| match granularity == Granularity::Importable
                     && file.path.ends_with(".py")
                 {
                     true => Granularity::Meaning,
                     false => Granularity::Member,
                 };
-                let files = Vec::from_iter(files.iter().filter(wanted).map(|&file| (file.clone(), of(file))));
+                let files = Vec::from_iter(
+                    files.iter().filter(wanted).map(|&file| (file.clone(), granularity_of(file))),
+                );
                 self.guess(files.into_iter());
             }
             Kind::Link => self.queue.extend(
@@ -258,15 +249,15 @@ impl<'w, 'a> Closure<'w, 'a> {
         let found = self.files.memoize(&self.analyzer.memo.started, (&script.path, self.folder), || {
             Evaluator::new(self.files.clone()).started(&script.path, self.folder)
         });
-        for own in &found.uses {
-            match own.level {
+        for usage in &found.uses {
+            match usage.level {
                 // The job's own evaluation may reach other commands of the same scripts, so these count whole.
                 Level::Commands { .. } => {
-                    let node = own.of.path().and_then(|path| self.files.node(path));
+                    let node = usage.of.path().and_then(|path| self.files.node(path));
                     self.queue.extend(node.map(|node| (node.clone(), Granularity::Bytes)));
                 }
                 Level::Effects(_) => {}
-                _ => self.collected.uses.push(own.clone()),
+                _ => self.collected.uses.push(usage.clone()),
             }
         }
         found.requests.keys().for_each(|request| self.enqueue(request));
@@ -397,7 +388,7 @@ impl<'w, 'a> Closure<'w, 'a> {
         let top = &[("", Some(self.files.root()))];
         let (word, folders) = inside.as_deref().map_or((word, folders), |inside| (inside, top));
         for (folder, node) in if anywhere { top } else { folders } {
-            // Most words are no paths, and their first name tells.
+            // Most words are no paths, which their first component shows cheaply.
             let first = word.split('/').next().unwrap_or(word);
             if symbols::is_plain(word)
                 && !matches!(first, "" | "." | "..")
@@ -407,7 +398,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             let joined = path::join(folder, word.trim_start_matches("./"));
             let nodes = if symbols::is_plain(word) {
-                // It may be a file to write, whose folder must be there.
+                // The word may name a file to write, whose folder must exist.
                 if word.contains('/') {
                     let above = self
                         .files
@@ -428,13 +419,13 @@ impl<'w, 'a> Closure<'w, 'a> {
             } else {
                 Vec::new()
             };
-            // A folder above the text's own is where it looks for things, not something that it reads.
+            // A folder that contains the scanned file is a place to look in, not something that is read whole.
             let counts = |node: &Arc<Node>| match node.kind {
                 Kind::Folder => {
                     folders_too
                         && !anywhere
                         && !node.path.is_empty()
-                        && !folders.iter().any(|(own, _)| path::below(own, &node.path).is_some())
+                        && !folders.iter().any(|(base, _)| path::below(base, &node.path).is_some())
                 }
                 // A recipe counts for a job that names it, and a hole at the end of a word names none.
                 _ if self.analyzer.is_recipe(node) => recipe::is_yaml(word),

@@ -5,24 +5,26 @@
 mod reads;
 mod saved;
 
-use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, RwLock};
 
 use ixbuild_core::digest::Digest;
+use ixbuild_core::lazy::SharedCache;
 use rustc_hash::FxHashMap;
 
-pub use self::reads::{Query, Question, ReadId, ReadSet, Verdicts};
-use crate::analyzer::Parsed;
-use crate::closure::Scanned;
-use crate::collected::Collected;
-use crate::{Analyzer, Dependencies};
+pub use self::reads::{Answer, Query, Question, ReadId, ReadSet, UNPOISONED};
+use crate::assumptions::Variants;
+use crate::collected::{Collected, Scanned};
+use crate::dependencies::Dependencies;
+use crate::python;
+use crate::recipe::Recipe;
+use crate::syntax::Script;
 
 /// How many entries one key has, each for other trees.
 const VERSIONS: usize = 4;
 
-/// A value, with the reads that it rests on. It names files by their paths, since a node belongs to one tree.
+/// A value, with the reads that it depends on. The value names files by path, since a node belongs to one tree.
 #[derive(Debug)]
 pub struct Tracked<T> {
     pub(crate) value: T,
@@ -37,9 +39,12 @@ impl<T> Deref for Tracked<T> {
     }
 }
 
+/// A job's dependencies, with the reads that they depend on.
+pub type Analysis = Tracked<Dependencies>;
+
 struct MemoEntry<T> {
     tracked: Arc<Tracked<T>>,
-    /// By this command.
+    /// This command has used the entry.
     is_used: AtomicBool,
 }
 
@@ -53,15 +58,16 @@ impl<T> Default for Table<T> {
 }
 
 impl<T> Table<T> {
-    pub fn get(&self, key: Digest, analyzer: &Analyzer) -> Option<Arc<Tracked<T>>> {
-        let entries = self.0.read().expect("no thread panics under this lock").get(&key).cloned()?;
-        let entry = entries.iter().rfind(|entry| analyzer.failed_read(&entry.tracked.reads).is_none())?;
+    /// The newest entry for `key` whose reads pass `holds`.
+    pub fn get(&self, key: Digest, holds: impl Fn(&ReadSet) -> bool) -> Option<Arc<Tracked<T>>> {
+        let entries = self.0.read().expect(UNPOISONED).get(&key).cloned()?;
+        let entry = entries.iter().rfind(|entry| holds(&entry.tracked.reads))?;
         entry.is_used.store(true, Ordering::Relaxed);
         Some(entry.tracked.clone())
     }
 
     pub fn insert(&self, key: Digest, tracked: Arc<Tracked<T>>) {
-        let mut table = self.0.write().expect("no thread panics under this lock");
+        let mut table = self.0.write().expect(UNPOISONED);
         let entries = table.entry(key).or_default();
         if entries.len() == VERSIONS {
             entries.remove(0);
@@ -70,13 +76,22 @@ impl<T> Table<T> {
     }
 }
 
+/// Parsed files, keyed by content, so that they serve every tree.
+#[derive(Default)]
+pub struct Parsed {
+    pub scripts: SharedCache<Digest, Result<Arc<Script>, String>>,
+    pub code: SharedCache<String, Option<Arc<Script>>>,
+    pub python: SharedCache<Digest, Option<Arc<python::Module>>>,
+    pub recipes: SharedCache<(Digest, Option<String>, Variants), Option<Arc<Recipe>>>,
+}
+
 #[derive(Default)]
 pub struct Memo {
     pub(crate) reads: reads::Reads,
     pub(crate) parsed: Parsed,
-    /// By a job's entry point. Only these are saved.
+    /// Analyses by a job's entry point. Only this table is saved.
     pub(crate) jobs: Table<Dependencies>,
-    /// By request.
+    /// Closures by request.
     pub(crate) closures: Table<Collected>,
     /// What a file's text names, and what a script reaches when a program starts it: by the file and the job's folder.
     pub(crate) scans: Table<Scanned>,
@@ -88,11 +103,5 @@ pub struct Memo {
 impl Memo {
     pub fn analysed(&self) -> usize {
         self.analysed.load(Ordering::Relaxed)
-    }
-}
-
-impl Analyzer {
-    pub(crate) fn key(&self, key: impl Hash) -> Digest {
-        Digest::of_value(&(self.context, key))
     }
 }

@@ -12,10 +12,11 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use serde::{Deserialize, Serialize};
 
 use super::reads::{Read, Reads};
-use super::{Memo, MemoEntry, ReadSet, Table, Tracked};
-use crate::{Dependencies, Missing, Note};
+use super::{Memo, MemoEntry, ReadSet, Table, Tracked, UNPOISONED};
+use crate::dependencies::Dependencies;
+use crate::notes::{Missing, Note};
 
-/// Entries that this command has not used are kept too, up to as many as it has, or this many.
+/// Entries that this command has not used are saved too: as many as it has used, or this many if that is more.
 const SPARE_ENTRIES: usize = 2500;
 
 /// The fields of a manifest entry, whose own serialised form needs a self-describing format.
@@ -53,15 +54,15 @@ fn items<T: Clone>(positions: &[usize], table: &[T]) -> Vec<T> {
     positions.iter().map(|&position| table[position].clone()).collect()
 }
 
-/// It fails for another build and for damage alike.
-fn seal(build: Digest, body: &[u8]) -> Digest {
+/// Covers the build too, so that one check refuses both damage and another build's memo.
+fn checksum(build: Digest, body: &[u8]) -> Digest {
     Digest::of_parts([build, Digest::of(body)])
 }
 
 impl Memo {
     /// `build` identifies the program, since another one may analyse differently.
     pub fn save(&self, build: Digest) -> Vec<u8> {
-        let table = self.jobs.0.read().expect("no thread panics under this lock");
+        let table = self.jobs.0.read().expect(UNPOISONED);
         let all = table.iter().flat_map(|(key, entries)| entries.iter().map(move |entry| (*key, entry)));
         let (used, mut spare): (Vec<_>, Vec<_>) =
             all.partition(|(_, entry)| entry.is_used.load(Ordering::Relaxed));
@@ -94,20 +95,20 @@ impl Memo {
             entries: entries
                 .into_iter()
                 .cloned()
-                .map(|own| (own.section, own.name, own.value, own.file, own.is_guess))
+                .map(|entry| (entry.section, entry.name, entry.value, entry.file, entry.is_guess))
                 .collect(),
             paths: paths.into_iter().cloned().collect(),
             notes: notes.into_iter().cloned().collect(),
             jobs,
         };
         let body = postcard::to_stdvec(&saved).expect("a memo serialises");
-        [seal(build, &body).as_ref(), &body].concat()
+        [checksum(build, &body).as_ref(), &body].concat()
     }
 
     /// `None` unless the same build saved exactly these bytes.
     pub fn load(bytes: &[u8], build: Digest) -> Option<Self> {
-        let (own, body) = bytes.split_at_checked(size_of::<Digest>())?;
-        if seal(build, body).as_ref() != own {
+        let (stored, body) = bytes.split_at_checked(size_of::<Digest>())?;
+        if checksum(build, body).as_ref() != stored {
             return None;
         }
         let Saved { reads, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;

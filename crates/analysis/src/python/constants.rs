@@ -16,21 +16,23 @@ const MOST_STEPS: usize = 8;
 struct Uses<'a> {
     bindings: usize,
     value: Option<&'a Expr>,
-    /// It is the first of the names that its value is unpacked into.
+    /// The name is the first of several that its value is unpacked into.
     is_unpacked: bool,
-    /// How often it is used in some way that could change the table that it holds. A call of it is one.
+    /// How often the name is used in a way that could change the dictionary that it holds. Calls count too.
     open_uses: usize,
-    /// The function whose first parameter it is.
+    /// The function that has this name as its first parameter.
     parameter_of: Option<&'a str>,
-    /// The first argument of a call of it.
+    /// The first argument of the last call of this name.
     called_with: Option<&'a Expr>,
 }
 
-/// The one argument of `X.split(..)` or `X.partition(..)`, with `X`.
+/// The receiver and the separator of `X.split(..)` or `X.partition(..)`.
 fn split_by(expression: &Expr) -> Option<(&Expr, &str)> {
     let call = expression.as_call_expr()?;
-    let method =
-        call.func.as_attribute_expr().filter(|own| matches!(own.attr.as_str(), "split" | "partition"))?;
+    let method = call
+        .func
+        .as_attribute_expr()
+        .filter(|method| matches!(method.attr.as_str(), "split" | "partition"))?;
     Some((&method.value, call.arguments.args.first()?.as_string_literal_expr()?.value.to_str()))
 }
 
@@ -47,7 +49,10 @@ fn lookup(expression: &Expr) -> Option<(&Expr, &Expr)> {
 }
 
 fn is_number(expression: &Expr, number: u8) -> bool {
-    expression.as_number_literal_expr().and_then(|own| own.value.as_int()).is_some_and(|own| *own == number)
+    expression
+        .as_number_literal_expr()
+        .and_then(|literal| literal.value.as_int())
+        .is_some_and(|int| *int == number)
 }
 
 /// Whether an expression is `sys.NAME`.
@@ -78,7 +83,7 @@ impl<'a> Constants<'a> {
         self.0.entry(name).or_default()
     }
 
-    /// Reads a table, and leaves it as it is.
+    /// Visits a dictionary that is only read, so that the use is not an open one.
     fn look_into(&mut self, table: &'a Expr) {
         match table {
             Expr::Name(name) => _ = self.uses(&name.id),
@@ -90,14 +95,14 @@ impl<'a> Constants<'a> {
         }
     }
 
-    /// The names that it uses, and only in ways that leave a table as it is.
+    /// The names that the module uses only in ways that cannot change a dictionary.
     pub fn only_read(&self) -> FxHashSet<String> {
         self.0.iter().filter(|(_, uses)| uses.open_uses == 0).map(|(name, _)| (*name).to_owned()).collect()
     }
 
     /// What a name is bound to, or else the expression itself.
     fn value_of<'e>(&'e self, expression: &'e Expr) -> &'e Expr {
-        let next = |own: &&'e Expr| self.only_binding(own).filter(|uses| !uses.is_unpacked)?.value;
+        let next = |name: &&'e Expr| self.only_binding(name).filter(|uses| !uses.is_unpacked)?.value;
         std::iter::successors(Some(expression), next).take(MOST_STEPS).last().unwrap_or(expression)
     }
 
@@ -105,7 +110,8 @@ impl<'a> Constants<'a> {
     fn is_first_argument(&self, expression: &Expr) -> bool {
         let expression = self.value_of(expression);
         let through_parameter = || {
-            let subscript = expression.as_subscript_expr().filter(|own| is_number(&own.slice, 0))?;
+            let subscript =
+                expression.as_subscript_expr().filter(|subscript| is_number(&subscript.slice, 0))?;
             let function =
                 self.only_binding(&subscript.value).filter(|uses| uses.open_uses == 0)?.parameter_of?;
             let given = self.0.get(function).filter(|uses| uses.open_uses == 1)?.called_with?;
@@ -145,7 +151,7 @@ impl<'a> Constants<'a> {
         name.ends_with(".py").then(|| name.to_owned())
     }
 
-    /// Adds the names of the tables that it looks into to `tables`.
+    /// Every text that an expression can be, if all are known. Adds the dictionaries consulted to `tables`.
     pub fn texts_of(&self, expression: &Expr, tables: &mut Vec<String>) -> Option<Vec<String>> {
         self.follow(expression, tables, MOST_STEPS)
     }
@@ -194,8 +200,12 @@ impl<'a> Constants<'a> {
         tables.extend(table.as_name_expr().map(|name| name.id.to_string()));
         let (keys, mut texts) = (self.follow(key, tables, steps), Vec::new());
         for entry in entries {
-            let own = entry.key.as_ref()?.as_string_literal_expr();
-            if keys.as_ref().zip(own).is_none_or(|(keys, own)| keys.iter().any(|key| own.value == **key)) {
+            let literal = entry.key.as_ref()?.as_string_literal_expr();
+            if keys
+                .as_ref()
+                .zip(literal)
+                .is_none_or(|(keys, literal)| keys.iter().any(|key| literal.value == **key))
+            {
                 texts.extend(self.follow(&entry.value, tables, steps)?);
             }
         }

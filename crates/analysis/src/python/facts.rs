@@ -2,43 +2,49 @@
 
 use std::sync::LazyLock;
 
+use ixbuild_core::text::is_among;
 use ixbuild_core::tree::path;
 use regex::{Captures, Regex};
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, ExprList, ExprTuple, InterpolatedStringElement, Operator, Stmt};
 use ruff_text_size::Ranged;
 
+use super::constants::{Constants, index_into_arguments, is_of_sys};
 use crate::value::{HOST, WORD};
 
 /// A longer text is no path.
 const LONGEST_LITERAL: usize = 1024;
-
-use super::constants::{Constants, index_into_arguments, is_of_sys};
+/// Functions that import a module whose name or path is an argument.
+const IMPORTERS: &str =
+    "import_module __import__ run_module run_path spec_from_file_location iter_modules walk_packages";
+/// Functions that start another program.
+const SPAWNERS: &str = "run call check_call check_output getoutput Popen system popen execv execvp execl execlp \
+                        create_subprocess_exec create_subprocess_shell";
 
 #[derive(Debug, Default, Clone)]
 pub struct Facts {
     pub imports: Vec<Import>,
-    /// What it starts by `-m`, each with its first argument if that is a literal.
+    /// The modules that the code starts with `-m`, each with its first argument if that is a literal.
     pub modules_run: Vec<(String, Option<String>)>,
-    /// The names of the Python files that it imports by their paths.
+    /// The names of the Python files that are imported by path.
     pub loaded_files: Vec<String>,
-    /// With a hole for each interpolation and wildcard. Docstrings are left out.
+    /// String literals, with a hole for each interpolation and wildcard. Docstrings are left out.
     pub literals: Vec<String>,
-    /// It imports by a name that is only known at run time.
+    /// The code imports by a name that is only known at run time.
     pub dynamic: bool,
-    /// It reads its own text, comments and all.
+    /// The code reads its own text, comments and all.
     pub reads_itself: bool,
-    /// The tables that it takes the names of modules from.
+    /// The dictionaries from which the names of modules are taken.
     pub tables: Vec<String>,
-    /// It starts other programs.
+    /// The code starts other programs.
     pub spawns: bool,
-    /// It changes `sys.path`.
+    /// The code changes `sys.path`.
     pub edits_path: bool,
-    /// It asks where it lies itself.
+    /// The code uses `__file__`.
     pub finds_itself: bool,
-    /// It looks for files beside itself without naming them.
+    /// The code looks for files beside itself without naming them.
     pub lists_own_folder: bool,
-    /// Patterns that it seeks in every folder below the current one.
+    /// Globs that are matched in every folder below the current one.
     pub globs: Vec<String>,
 }
 
@@ -46,11 +52,11 @@ pub struct Facts {
 pub struct Finder<'c> {
     pub facts: Facts,
     constants: &'c Constants<'c>,
-    /// It only serves to look at one expression, and does not ask about that one's parts again.
+    /// This finder only examines one expression for `is_own_path`, and must not ask that of its parts again.
     is_nested: bool,
-    /// Variables that hold the file's own place.
+    /// Variables that hold a path made from `__file__`.
     places: Vec<String>,
-    /// Where the strings stand that cannot be paths.
+    /// The offsets of the strings that are keys or are compared, and so are no paths.
     labels: std::collections::HashSet<usize>,
 }
 
@@ -60,16 +66,17 @@ pub struct Import {
     pub level: u32,
     pub module: String,
     pub names: Vec<String>,
-    /// It happens only if the program's first argument is this.
+    /// The import happens only if the program's first argument is this.
     pub subcommand: Option<String>,
 }
 
 impl Facts {
-    /// Drops the imports of other subcommands, if this is one. Says whether it is.
+    /// If `name` is a subcommand, drops the imports of the other subcommands and returns true.
     pub fn keep_subcommand(&mut self, name: &str) -> bool {
-        let is_one = self.imports.iter().any(|import| import.subcommand.as_deref() == Some(name));
-        self.imports.retain(|import| !is_one || import.subcommand.as_ref().is_none_or(|own| own == name));
-        is_one
+        let is_known = self.imports.iter().any(|import| import.subcommand.as_deref() == Some(name));
+        self.imports
+            .retain(|import| !is_known || import.subcommand.as_ref().is_none_or(|wanted| wanted == name));
+        is_known
     }
 
     /// Every module that an absolute import, or `-m`, may load.
@@ -93,13 +100,13 @@ impl<'c> Finder<'c> {
     }
 
     /// Whether an expression is made of `__file__`, with no name added.
-    fn is_own_place(&self, expression: &Expr) -> bool {
+    fn is_own_path(&self, expression: &Expr) -> bool {
         let mut inner = Self { places: self.places.clone(), is_nested: true, ..Self::new(self.constants) };
         inner.visit_expr(expression);
         inner.facts.finds_itself && inner.facts.literals.is_empty()
     }
 
-    /// A list that may start another Python.
+    /// Examines a list that may be the command line of another Python.
     fn command_line(&mut self, words: &[Expr]) {
         let mut is_python = false;
         for (at, pair) in words.windows(2).enumerate() {
@@ -107,7 +114,7 @@ impl<'c> Finder<'c> {
             let is_interpreter = is_of_sys(&pair[0], "executable") || path::name(&text).starts_with("python");
             is_python = is_interpreter || is_python && text.starts_with('-');
             if text == "-m" {
-                // With a known package before its hole, it is any module below that.
+                // A name such as `pkg.{x}` stands for any module below the package.
                 let is_below =
                     |name: &String| name.split(HOST).next().is_some_and(|start| start.contains('.'));
                 let below = || Some(vec![text_of(&pair[1]).filter(is_below)?]);
@@ -119,7 +126,7 @@ impl<'c> Finder<'c> {
                     .extend(modules.into_iter().flatten().map(|name| (name, first.clone())));
             } else if is_python && !self.is_nested {
                 // A program that starts itself again may take another subcommand.
-                self.facts.dynamic |= index_into_arguments(&pair[1]).is_some() || self.is_own_place(&pair[1]);
+                self.facts.dynamic |= index_into_arguments(&pair[1]).is_some() || self.is_own_path(&pair[1]);
             }
         }
     }
@@ -207,7 +214,7 @@ impl<'a> Visitor<'a> for Finder<'_> {
                 self.facts.imports.push(Import { level: import.level, module, names, ..Import::default() });
             }
             Stmt::Expr(alone) if alone.value.is_string_literal_expr() => {}
-            Stmt::Assign(assignment) if self.is_own_place(&assignment.value) => {
+            Stmt::Assign(assignment) if self.is_own_path(&assignment.value) => {
                 let names = assignment.targets.iter().filter_map(Expr::as_name_expr);
                 self.places.extend(names.map(|name| name.id.to_string()));
                 visitor::walk_stmt(self, statement);
@@ -252,7 +259,7 @@ impl<'a> Visitor<'a> for Finder<'_> {
             }
             Expr::Name(name) => {
                 self.facts.finds_itself |=
-                    name.id == "__file__" || self.places.iter().any(|own| name.id == **own)
+                    name.id == "__file__" || self.places.iter().any(|place| name.id == **place)
             }
             Expr::List(ExprList { elts, .. }) | Expr::Tuple(ExprTuple { elts, .. }) => {
                 self.command_line(elts)
@@ -278,11 +285,11 @@ impl<'a> Visitor<'a> for Finder<'_> {
                         self.facts.globs.push(abstract_placeholders(glob))
                     }
                     ("rglob" | "iterdir" | "with_suffix", _) if !self.is_nested => {
-                        self.facts.lists_own_folder |= owner.is_some_and(|owner| self.is_own_place(owner))
+                        self.facts.lists_own_folder |= owner.is_some_and(|owner| self.is_own_path(owner))
                     }
                     ("listdir" | "scandir" | "walk", _) if !self.is_nested => {
                         self.facts.lists_own_folder |=
-                            call.arguments.args.iter().any(|folder| self.is_own_place(folder))
+                            call.arguments.args.iter().any(|folder| self.is_own_path(folder))
                     }
                     ("import_module" | "__import__" | "run_module", _)
                         if let Some(name) = call.arguments.args.first()
@@ -302,38 +309,13 @@ impl<'a> Visitor<'a> for Finder<'_> {
                     {
                         self.facts.loaded_files.push(name)
                     }
-                    (
-                        "import_module"
-                        | "__import__"
-                        | "run_module"
-                        | "run_path"
-                        | "spec_from_file_location"
-                        | "iter_modules"
-                        | "walk_packages",
-                        _,
-                    ) => self.facts.dynamic = true,
+                    _ if is_among(IMPORTERS, called) => self.facts.dynamic = true,
                     ("exec", _) if call.func.is_name_expr() => self.facts.dynamic = true,
-                    (
-                        "run"
-                        | "call"
-                        | "check_call"
-                        | "check_output"
-                        | "getoutput"
-                        | "Popen"
-                        | "system"
-                        | "popen"
-                        | "execv"
-                        | "execvp"
-                        | "execl"
-                        | "execlp"
-                        | "create_subprocess_exec"
-                        | "create_subprocess_shell",
-                        _,
-                    ) => self.facts.spawns = true,
+                    _ if is_among(SPAWNERS, called) => self.facts.spawns = true,
                     ("getsource" | "getsourcelines" | "getcomments", _) => self.facts.reads_itself = true,
                     ("open" | "read_text" | "read_bytes", _) if !self.is_nested => {
                         let mut subjects = owner.into_iter().chain(call.arguments.args.first());
-                        self.facts.reads_itself |= subjects.any(|subject| self.is_own_place(subject));
+                        self.facts.reads_itself |= subjects.any(|subject| self.is_own_path(subject));
                     }
                     ("addsitedir", _) => self.facts.edits_path = true,
                     _ => {}

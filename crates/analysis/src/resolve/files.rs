@@ -10,12 +10,12 @@ use super::cache::{PathQuery, PathResult};
 use super::paths::{Access, inner, inside, tidy};
 use crate::collected::{Granularity, RequestKind};
 use crate::graph::Level;
+use crate::notes::{Note, NoteKind};
 use crate::value::{self as symbols, COMPUTED, HOST, OUTSIDE, Text, Truth, WORKSPACE, hole};
-use crate::{Note, NoteKind};
 
 /// What running a path may run.
 pub enum Target {
-    /// `altered` if the job may have written to it.
+    /// A file of the workspace, which is `altered` if the job may have written to it.
     File {
         node: Arc<Node>,
         name: Text,
@@ -83,7 +83,7 @@ impl Resolver<'_, '_> {
         hole(if from_repository { COMPUTED } else { HOST })
     }
 
-    /// What running or sourcing a path may run. If it is surely absent and `needed`, the job is blocked.
+    /// What running or sourcing a path may run. A script that is surely absent is reported if it is `needed`.
     pub fn targets(&mut self, field: &Text, needed: bool) -> Vec<Target> {
         let mut targets = Vec::new();
         let mut absent = Vec::new();
@@ -158,7 +158,7 @@ impl Resolver<'_, '_> {
         found.texts.clone()
     }
 
-    /// `-f`, `-d` and their kin.
+    /// Evaluates a file test such as `-f` or `-d`.
     pub fn test_file(&mut self, operator: &str, field: &Text) -> Truth {
         let any = self.symbols.any_field(field);
         let options = self.symbols.options(&any);
@@ -169,9 +169,9 @@ impl Resolver<'_, '_> {
         let (nodes, places) = (self.mention(text, Access::Tested), self.places(text));
         let [absolute] = &places.texts[..] else { return Truth::Maybe };
         // After a program has run, an absent file may be there whatever the job's numbers are.
-        let is_telling = (!nodes.is_empty() || !self.fs.has_unknown_writes || absolute.ends_with(".sh"))
+        let numbers_matter = (!nodes.is_empty() || !self.fs.has_unknown_writes || absolute.ends_with(".sh"))
             && inside(absolute).is_some_and(symbols::is_known);
-        let absolute = &if is_telling { self.symbols.spell(absolute) } else { Cow::from(&**absolute) };
+        let absolute = &if numbers_matter { self.symbols.spell(absolute) } else { Cow::from(&**absolute) };
         let is_as_planned =
             |inside: &&str| symbols::is_plain(inside) && !self.fs.may_have_changed(&tidy(absolute));
         let Some(inside) = inside(absolute).filter(is_as_planned) else {
@@ -186,13 +186,13 @@ impl Resolver<'_, '_> {
             {
                 Truth::Maybe
             }
-            // What the job has written is known by other names than those of links.
+            // Writes are recorded under their real paths, so a path through a link cannot be checked against them.
             _ if !self.fs.changed.is_empty()
                 && resolved.through.iter().any(|node| node.kind == Kind::Link) =>
             {
                 Truth::Maybe
             }
-            // It may lead out of a folder that the job has made.
+            // The `..` may lead out of a folder that the job has made.
             None if inside.contains("..") => Truth::Maybe,
             None => {
                 self.collected.add(tidy(inside), Level::Absent);

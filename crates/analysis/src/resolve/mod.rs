@@ -1,7 +1,7 @@
 //! From the words of a script to the files of the workspace: through the current folder, mounts, copies and links.
 //!
-//! It knows nothing of control flow, and cannot change a shell's state. It adds to what has been collected, and to the
-//! model of what the job has done to its files.
+//! The resolver knows nothing of control flow, and cannot change a shell's state. It adds to what has been collected,
+//! and to the model of what the job has done to its files.
 
 mod arguments;
 mod cache;
@@ -20,10 +20,11 @@ pub use self::cache::{ContextKey, LookupCache};
 pub use self::file_system::FileSystem;
 pub use self::files::Target;
 pub use self::paths::Access;
+use crate::analyzer::Analyzer;
 use crate::collected::Collected;
+use crate::dependencies::EntryPoint;
 use crate::files::Files;
 use crate::value::{Symbols, Text};
-use crate::{Analyzer, EntryPoint};
 
 /// For a container: each path inside, and the path that is mounted there.
 #[derive(Default)]
@@ -48,7 +49,7 @@ pub struct Resolver<'r, 'a> {
     pub python_path: Text,
     /// The command runs on every path through the script.
     pub is_certain: bool,
-    /// Its failure is tested for, and so need not be the job's.
+    /// The command's failure is tested for, and so need not fail the job.
     pub may_fail: bool,
     pub symbols: &'r mut Symbols,
     pub fs: &'r mut FileSystem,

@@ -19,7 +19,7 @@ impl Resolver<'_, '_> {
         self.cached(PathQuery::Nodes(access), text, find).nodes.clone()
     }
 
-    /// Counts whatever a text without choices names, and gives that.
+    /// Counts whatever a text without choices names, and returns those nodes.
     pub fn mention(&mut self, text: &Text, access: Access) -> Vec<Arc<Node>> {
         let count =
             |this: &mut Self| PathResult { nodes: this.count_path(text, access), ..PathResult::default() };
@@ -32,7 +32,7 @@ impl Resolver<'_, '_> {
         nodes
     }
 
-    /// Texts that differ have most of their words in common, so those that take any work are remembered.
+    /// Counts what one word names. Texts share most of their words, so each word that may name a file is cached.
     fn count_word(&mut self, word: &str, access: Access) {
         if !self.names_no_file(word) {
             self.mention(&word.into(), access);
@@ -53,19 +53,21 @@ impl Resolver<'_, '_> {
         if access == Access::Environment && self.analyzer.is_chosen(recipe::split(text).0) {
             return;
         }
-        // It asks for no more than one variant.
+        // `FILE:VARIANT` in a variable must not make the whole file count, so the file is only tested for.
         if let (Access::Environment, (file, Some(_))) = (access, recipe::split(text)) {
             return self.count_argument(file, Access::Tested);
         }
         if !text.starts_with("--") {
             self.count_path(text, access);
-            text.strip_prefix('-')
-                .and_then(|option| option.get(1..))
-                .map(|attached| self.count_path(attached, access));
+            if let Some(attached) = text.strip_prefix('-').and_then(|option| option.get(1..)) {
+                self.count_path(attached, access);
+            }
         }
         if text.bytes().any(|byte| mentions::is_separator(byte.into())) {
             let value = text.split_once('=').map(|(_, value)| value);
-            value.map(|value| self.count_path(value, access));
+            if let Some(value) = value {
+                self.count_path(value, access);
+            }
             let inner = if access == Access::Environment { access } else { Access::Named };
             let every_word = inner == Access::Named || !text.contains(' ');
             for word in mentions::words(text)
@@ -89,18 +91,14 @@ impl Resolver<'_, '_> {
         self.scan_shell(text, false);
     }
 
-    /// `is_whole` if no other code runs in its shell, so that it calls only those functions of a library that it names.
+    /// Scans shell code. With `is_whole`, no other code runs in its shell, so it calls only the functions it names.
     pub fn scan_shell(&mut self, text: &Text, is_whole: bool) {
         if !text.is_empty() {
             let query = PathQuery::ScanCode(self.python_path.clone(), is_whole);
             self.once(query, text, |this| {
                 let versions = this.symbols.versions(text);
-                let all = is_whole.then(|| {
-                    versions
-                        .iter()
-                        .map(|version| version.replace(is_symbol, "${_}") + "\n")
-                        .collect::<String>()
-                });
+                let as_code = |version: &Text| version.replace(is_symbol, "${_}") + "\n";
+                let all = is_whole.then(|| String::from_iter(versions.iter().map(as_code)));
                 for version in versions {
                     this.count_words(&mentions::abstract_expansions(&version), all.as_deref());
                     python::guess_imports(&version)

@@ -11,7 +11,7 @@ use crate::collected::{Caller, Granularity};
 use crate::value::{Text, WORKSPACE};
 
 const PROJECT: &str = "pyproject.toml";
-/// What `uv run` and its kin read before they run anything.
+/// The files that `uv run` and similar tools read before they run anything.
 const LOCKS: [&str; 8] =
     [PROJECT, "uv.lock", "uv.toml", "poetry.lock", "pdm.lock", "Pipfile", "Pipfile.lock", ".python-version"];
 const SCRIPT_TABLES: [&[&str]; 2] = [&["project", "scripts"], &["tool", "poetry", "scripts"]];
@@ -32,12 +32,7 @@ impl Resolver<'_, '_> {
         let query = PathQuery::ConsoleScript(self.python_path.clone());
         self.once(query, name, |this| {
             let Some(project) = this.at_top(PROJECT) else { return };
-            let bytes = this
-                .files
-                .content(&project)
-                .ok()
-                .and_then(|content| content.bytes.as_deref())
-                .unwrap_or_default();
+            let bytes = this.files.bytes(&project).unwrap_or_default();
             let Ok(all) = toml::from_slice::<toml::Value>(bytes) else { return };
             let entry = |table: &&[&str]| {
                 table.iter().try_fold(&all, |value, key| value.get(key))?.get(&**name)?.as_str()

@@ -14,7 +14,7 @@ use crate::value::{self as symbols, HOST, Join, OUTSIDE, Text, Truth, WORD, as_n
 pub(super) struct Call<'a> {
     pub name: &'a str,
     pub arguments: &'a [Text],
-    /// The assignments among the arguments of `export` and its kin.
+    /// The assignments among the arguments of `export`, `local` and the other declaration builtins.
     pub declared: Vec<Setting>,
 }
 
@@ -121,13 +121,6 @@ impl Interpreter<'_> {
         ExitStatus::UNKNOWN
     }
 
-    /// Text that has gone through a step that is not modelled. It stays as one choice, so that the files it names
-    /// still count.
-    fn altered(&mut self, text: Text) -> Text {
-        let unknown = hole(self.store.symbols.derived(&text));
-        self.store.symbols.one_of([text, unknown])
-    }
-
     fn echo(&mut self, call: Call) -> ExitStatus {
         if !self.process.capturing {
             return ExitStatus::Code(0);
@@ -146,7 +139,7 @@ impl Interpreter<'_> {
         let may_be_option = words
             .first()
             .is_some_and(|first| first.has_choice() && self.store.symbols.any(first, &|char| char == '-'));
-        let text = if may_escape || may_be_option { self.altered(text) } else { text };
+        let text = if may_escape || may_be_option { self.store.symbols.altered(text) } else { text };
         self.printed(&text)
     }
 
@@ -170,18 +163,15 @@ impl Interpreter<'_> {
                 values.chunks(pieces.len() - 1).collect()
             };
             let filled = |values: &[Text]| {
-                pieces
-                    .iter()
-                    .enumerate()
-                    .map(|(index, piece)| {
-                        [piece.as_str(), values.get(index).map_or("", |value| value)].concat()
-                    })
-                    .collect::<String>()
+                let values = (0..).map(|index| values.get(index).map_or("", |value| value));
+                String::from_iter(
+                    pieces.iter().zip(values).flat_map(|(piece, value)| [piece.as_str(), value]),
+                )
             };
             rounds.into_iter().map(filled).collect::<String>().into()
         } else {
             let all = self.join_list(operands, " ");
-            self.altered(all)
+            self.store.symbols.altered(all)
         };
         match options {
             [] => self.print(&text),
@@ -224,16 +214,14 @@ impl Interpreter<'_> {
         let value = self.store.symbols.any_field(&any);
         self.assign(&"OPTARG".into(), value);
         self.assign(&"OPTIND".into(), hole(WORD));
-        call.arguments
-            .iter()
-            .skip(1)
-            .take(1)
-            .for_each(|name| self.set_named(name, Value::Scalar(hole(WORD))));
+        if let Some(name) = call.arguments.get(1) {
+            self.set_named(name, Value::Scalar(hole(WORD)));
+        }
         ExitStatus::UNKNOWN
     }
 
-    /// Of `set +e` and its kin only `+x` is modelled, so an option that was ever on may be either. One that is not
-    /// known turns on all.
+    /// Turns a shell option on. Turning one off is modelled only for `+x`, so an option that was ever on may be either.
+    /// An option that is not known turns on all.
     pub(super) fn turn_on(&mut self, option: &str) {
         let options = &mut self.state.options;
         match option {
@@ -250,13 +238,8 @@ impl Interpreter<'_> {
             "E" | "errtrace" | "T" | "functrace" | "m" | "monitor" | "h" | "hashall" | "l" | "c" | "s"
             | "C" | "noclobber" | "H" | "inherit_errexit" | "o" | "B" => {}
             _ => {
-                (
-                    options.errexit,
-                    options.nounset,
-                    options.pipefail,
-                    options.unusual_globs,
-                    options.unusual_tests,
-                ) = (true, true, true, true, true);
+                (options.errexit, options.nounset, options.pipefail) = (true, true, true);
+                (options.unusual_globs, options.unusual_tests) = (true, true);
                 self.havoc_for_good();
             }
         }
@@ -318,7 +301,7 @@ impl Interpreter<'_> {
         ExitStatus::Code(0)
     }
 
-    /// The count that `shift`, `break` and their kin are given, if it is known.
+    /// The number that `shift`, `break`, `continue`, `return` or `exit` is given, if it is known.
     pub(super) fn count(&mut self, arguments: &[Text], default: usize) -> Option<usize> {
         arguments.first().map_or(Some(default), |count| self.store.symbols.known(count)?.parse().ok())
     }
@@ -422,7 +405,7 @@ fn is_simple_format(format: &str) -> bool {
     symbols::is_plain(format) && !format.replace("%s", "").replace("\\n", "").contains(['%', '\\'])
 }
 
-/// Whether `printf` is sure to take these: each conversion is of text, or every value is a number.
+/// Whether `printf` is sure to succeed: each conversion is of text, or every value is a number.
 fn cannot_fail(format: &str, values: &[Text]) -> bool {
     let are_numbers = || values.iter().all(|value| as_number(value).is_some() || decimal(value).is_some());
     let is_sure = |rest: &str| match rest

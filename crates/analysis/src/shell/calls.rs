@@ -10,16 +10,16 @@ use super::Interpreter;
 use super::effects::{Reach, Tag};
 use super::residual::Marker;
 use super::state::{ExitStatus, SourceFile};
-use super::syntax::Function;
 use super::term::{Fields, digest};
 use crate::resolve::Access;
+use crate::syntax::Function;
 use crate::value::{COMPUTED, HOST, hole, many};
 
 /// Calls of one function inside itself that are followed.
 const MOST_RECURSION: usize = 2;
 
 impl Interpreter<'_> {
-    /// A definition leaves no token, unless it is in doubt whether it happens.
+    /// Defines a function. That leaves a token only if the definition depends on an unknown condition.
     pub(super) fn define(&mut self, function: &Arc<Function>) {
         if !self.is_certain_since(self.process.unknown_branches_at_start) {
             self.residual.mark(Marker::Define);
@@ -112,7 +112,7 @@ impl Interpreter<'_> {
         let frame = self.frames.pop().expect("it was pushed above");
         self.land(frame.returned);
         self.state.pipeline = 0;
-        // Its local variables end here.
+        // The frame's local variables end here.
         if self.is_verbatim() {
             self.record(Reach::World, Tag::End, 0);
         }

@@ -6,11 +6,11 @@ use super::builtins::{self, Call};
 use super::effects::Reach;
 use super::record::STDOUT;
 use super::state::ExitStatus;
-use super::syntax::{Piece, Redirect, RedirectKind, Simple, Word, WordPart};
 use super::term::Fields;
 use super::variables::Setting;
 use super::{Interpreter, programs};
 use crate::resolve::Access;
+use crate::syntax::{Piece, Redirect, RedirectKind, Simple, Word, WordPart};
 use crate::value::{COMPUTED, HOST, MANY, Text, Truth, WORKSPACE, bare, hole, is_many};
 
 /// Where a command's name is looked for.
@@ -37,7 +37,7 @@ impl Interpreter<'_> {
     fn simple_command(&mut self, simple: &Simple) {
         let fields = match &simple.words[..] {
             // Many commands only print a message.
-            [name, message @ ..] if self.prints_to_log(name, simple) && self.skim(message) => {
+            [name, message @ ..] if self.prints_to_log(name, simple) && self.read_if_simple(message) => {
                 self.state.status = ExitStatus::Code(0);
                 self.residual.push(simple.token);
                 return;
@@ -108,7 +108,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// A call of a function leaves only the function's effects, and a silent builtin only what it records itself.
+    /// Records and runs a command. A function call leaves only its body's effects, and a silent builtin only its own.
     fn record_and_run(&mut self, fields: &Fields, declared: Vec<Setting>, has_prefix: bool) {
         let name = fields.first().filter(|&name| name.is_plain() && fields.term_of(0) == Some(name));
         let definitions = name.and_then(|name| self.state.functions.get(name)).cloned();
@@ -145,7 +145,7 @@ impl Interpreter<'_> {
             && simple.redirects.is_empty()
     }
 
-    /// The answer of a command that only answers: a test, or `true` or `false` as a condition.
+    /// The result of a command with no effect but its status: a test, or `true` or `false` as a condition.
     fn guard(&mut self, fields: &[Text]) -> Option<Truth> {
         let (name, arguments) = fields.split_first()?;
         if !matches!(&**name, "[" | "test" | "true" | "false") || self.state.functions.contains_key(name) {
@@ -239,7 +239,7 @@ impl Interpreter<'_> {
             self.resolver().take_workspace("a command's name is computed");
         }
         if search != Search::Programs {
-            self.state.options.may_wander |= name.contains(COMPUTED);
+            self.state.options.may_change_folder |= name.contains(COMPUTED);
             self.outside_code("a command's name is not known");
         }
         self.unknown_program(&hole(HOST), arguments);

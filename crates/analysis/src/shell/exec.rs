@@ -1,6 +1,6 @@
 //! Running programs: finding the one that a name stands for, and following those that have no model.
 //!
-//! Such a program may read any file that its arguments, input or environment name, and may run any script among them.
+//! A program with no model may read any file that its arguments, input or environment name, and run any such script.
 
 use ixbuild_core::tree::path;
 
@@ -10,9 +10,9 @@ use super::state::{ExitStatus, Variable};
 use crate::collected::{Caller, Granularity};
 use crate::mentions::{self, is_python, is_shell};
 use crate::resolve::{Access, Code, Target};
-use crate::value::{Text, Truth, WORKSPACE, bare};
+use crate::value::{Text, Truth, WORKSPACE, bare, literal};
 
-/// Python's `-m` or `-c`, then the module, code or script, and then the arguments of that.
+/// Splits Python's command line: `m` or `c` if it has that option, the module, code or script, and its arguments.
 fn command_line(mut arguments: &[Text]) -> (Option<char>, Option<Text>, &[Text]) {
     while let Some((word, rest)) = arguments.split_first() {
         let Some(letters) = word.strip_prefix('-').filter(|letters| !letters.is_empty()) else {
@@ -36,12 +36,12 @@ impl Interpreter<'_> {
     /// Runs a program that is named by a path, or found through `PATH`.
     pub(super) fn run_program(&mut self, name: &Text, arguments: &[Text]) {
         if !name.contains('/') {
-            for own in self.find_on_path(name) {
-                self.perhaps(|this| this.run_program(&own, arguments), |_| ());
+            for path in self.find_on_path(name) {
+                self.perhaps(|this| this.run_program(&path, arguments), |_| ());
             }
             return self.known_program(name, arguments);
         }
-        // These only fetch and start their build tool, which reads its folder.
+        // These wrappers only fetch and start their build tool, which reads its folder.
         if matches!(path::name(name), "gradlew" | "mvnw") {
             self.resolver().argument(&".".into(), Access::Argument);
         }
@@ -82,7 +82,7 @@ impl Interpreter<'_> {
                 for test in rest.iter().filter(|word| &**module == "unittest" && !word.starts_with('-')) {
                     self.resolver().python_module(test, Caller::Unknown);
                 }
-                // `timeit` and its kin run the code that they are given.
+                // Modules such as `timeit` run the code that they are given.
                 rest.iter()
                     .filter(|word| word.contains("import "))
                     .for_each(|code| self.resolver().python_code(code));
@@ -101,7 +101,7 @@ impl Interpreter<'_> {
     }
 
     pub(super) fn unknown_program(&mut self, name: &Text, arguments: &[Text]) {
-        // It may be a wrapper, as `mpirun` and `numactl` are, around a command that is.
+        // The program may wrap a shell or Python, as `mpirun` and `numactl` do.
         let wrapped = arguments
             .iter()
             .map(|argument| path::name(argument))
@@ -123,25 +123,20 @@ impl Interpreter<'_> {
             self.maybe(|this| {
                 this.spawn(|this| {
                     this.inherit_unknown_variables();
-                    this.shell_of_code(&crate::value::literal(code).into(), &[], false)
+                    this.shell_with(&[], false, &literal(code).into(), &[])
                 })
             });
         }
         self.state.status = self.outside_effects();
     }
 
-    /// Counts what a program's arguments name. `followed` is for a program of the workspace's own.
+    /// Counts what a program's arguments name. `followed` says that the program's code is in the workspace.
     pub(super) fn pass_arguments(&mut self, arguments: &[Text], followed: bool) {
         for (index, argument) in arguments.iter().enumerate() {
             self.fs.given.insert(argument.clone());
             if index > 0 && &*arguments[index - 1] == "-m" {
-                for module in self
-                    .store
-                    .symbols
-                    .versions(&bare(argument))
-                    .iter()
-                    .filter(|word| mentions::is_module("-m", word))
-                {
+                let words = self.store.symbols.versions(&bare(argument));
+                for module in words.iter().filter(|word| mentions::is_module("-m", word)) {
                     self.resolver().python_module(module, Caller::Unknown);
                 }
             }
@@ -156,25 +151,24 @@ impl Interpreter<'_> {
         }
     }
 
-    /// One of a recipe's commands, with the variables that the recipe sets.
+    /// Evaluates a command that a program may run from a recipe, with the variables that the recipe sets.
     fn call_back(&mut self, command: &str, folder: &Text, env: &[(String, String)]) {
         let run = |this: &mut Self| {
             for (name, value) in env {
                 let slot = this.store.slot(&name.as_str().into());
                 let old = this.store.get(&this.state, slot);
-                let either =
-                    this.store.either(&Variable::exported(crate::value::literal(value).into()), &old);
+                let either = this.store.either(&Variable::exported(literal(value).into()), &old);
                 this.store.put(&mut this.state, slot, Variable { exported: Truth::Yes, ..either });
             }
             this.inherit_unknown_variables();
-            // Its paths may be meant from the recipe's folder or the workspace, as well as from here.
+            // The command's paths may start from the recipe's folder or the workspace, as well as from here.
             let folders = [WORKSPACE.into(), folder.clone(), this.state.folder.clone()];
             if !command.split_whitespace().any(|word| word.starts_with('/') && mentions::is_shell_name(word))
             {
                 this.state.folder = this.store.symbols.one_of(folders);
             }
             let shell = if command.contains(char::is_whitespace) { "" } else { "bash " };
-            this.shell_of_code(&crate::value::literal(&[shell, command].concat()).into(), &[], false);
+            this.shell_with(&[], false, &literal(&[shell, command].concat()).into(), &[]);
         };
         if self.depth < 16 {
             self.maybe(|this| this.spawn(run));

@@ -5,9 +5,9 @@ use ixbuild_core::text::clip;
 use super::effects::{Reach, Tag};
 use super::redirect::Command;
 use super::state::{ExitStatus, Value, mix};
-use super::syntax::{Name, Operation, Piece, Spelling, Statement, Token, Word, WordPart};
 use super::term::{END, Fields, UNQUOTED, digest, is_exact};
 use super::{Interpreter, Shell};
+use crate::syntax::{Name, Operation, Piece, Spelling, Statement, Token, Word, WordPart};
 use crate::value::{
     self as symbols, COMPUTED, HOST, MANY, OUTSIDE, Text, Truth, bare, hole, is_blank, is_many, is_symbol,
     is_wild, many, pattern,
@@ -17,20 +17,23 @@ const BLANKS: &str = " \t\n";
 /// More fields than this in one list are not told apart.
 const MOST_FIELDS: usize = 4096;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(super) enum Mode {
+    #[default]
     Fields,
     Text,
     /// Text in which what was quoted is escaped.
     Pattern,
 }
 
+/// The fields or the text that a word expands to, built up part by part.
+#[derive(Default)]
 pub(super) struct Builder {
     mode: Mode,
     fields: Vec<Text>,
-    /// The current field, while it is one text as it was given.
+    /// The current field while it is a single interned text, which saves copying it.
     whole: Option<Text>,
-    /// The current field, once it has more to it.
+    /// The current field once it has several parts.
     current: String,
     /// The current field exists even if it is empty, because it has quotes.
     started: bool,
@@ -49,18 +52,6 @@ struct Extent {
 }
 
 impl Builder {
-    fn new(mode: Mode) -> Self {
-        Self {
-            mode,
-            fields: Vec::new(),
-            whole: None,
-            current: String::new(),
-            started: false,
-            many: false,
-            wild: Vec::new(),
-        }
-    }
-
     fn push(&mut self, text: &Text) {
         match self.is_empty() {
             true => self.whole = Some(text.clone()),
@@ -98,7 +89,7 @@ impl Builder {
         text
     }
 
-    /// Adds text whose wildcards are live.
+    /// Adds unquoted text, whose wildcards take effect.
     fn push_bare(&mut self, text: &str) {
         let start = self.spelt().len();
         self.wild.extend(text.match_indices(is_wild).map(|(at, _)| start + at));
@@ -108,7 +99,7 @@ impl Builder {
 
 impl Interpreter<'_> {
     pub(super) fn fields(&mut self, words: &[Word]) -> Fields {
-        let mut builder = Builder { fields: Vec::with_capacity(words.len()), ..Builder::new(Mode::Fields) };
+        let mut builder = Builder { fields: Vec::with_capacity(words.len()), ..Builder::default() };
         let mut term = String::with_capacity(128);
         for word in words {
             let (first, start, assumed) = (builder.fields.len(), term.len(), self.operands.assumed);
@@ -123,11 +114,11 @@ impl Interpreter<'_> {
                     term.push(END);
                 }
             } else if term[start..].contains(UNQUOTED) {
-                // Its fields depend on `IFS`, and on the files that there are now.
-                let own = term.split_off(start);
+                // The word's fields depend on `IFS`, and on the files that exist now.
+                let word = term.split_off(start);
                 let split =
-                    digest(&format!("{has_quotes} {} {own}", self.store.describe_separators(&self.state)));
-                term += &self.terms().unknown_fields(mix(split, self.clock()), || self.terms().show(&own));
+                    digest(&format!("{has_quotes} {} {word}", self.store.describe_separators(&self.state)));
+                term += &self.terms().unknown_fields(mix(split, self.clock()), || self.terms().show(&word));
                 term.push(END);
             } else if !is_list {
                 term.push(END);
@@ -140,8 +131,8 @@ impl Interpreter<'_> {
         Fields { texts: builder.fields.into(), term: term.into() }
     }
 
-    /// Does all that expanding these words would, if that is no more than reading variables.
-    pub(super) fn skim(&mut self, words: &[Word]) -> bool {
+    /// If expanding these words only reads variables, does those reads and returns true.
+    pub(super) fn read_if_simple(&mut self, words: &[Word]) -> bool {
         let parts = || words.iter().flat_map(|word| &word.0);
         let is_simple =
             |part: &WordPart| part.quoted && matches!(part.piece, Piece::Text(_) | Piece::Variable(_));
@@ -163,21 +154,21 @@ impl Interpreter<'_> {
         self.single(word, Mode::Text)
     }
 
-    /// A word that is not split. It is one more operand of the operation in hand.
+    /// Expands a word without splitting it, and adds it to the current operation's operands.
     pub(super) fn single(&mut self, word: &Word, mode: Mode) -> Text {
         let (text, term) = self.word(word, mode);
         self.operands.push(&term);
         text
     }
 
-    /// A word that is not split, with its term.
+    /// Expands a word without splitting it, and returns its term too.
     pub(super) fn word(&mut self, word: &Word, mode: Mode) -> (Text, String) {
-        let (mut builder, mut term) = (Builder::new(mode), String::with_capacity(64));
+        let (mut builder, mut term) = (Builder { mode, ..Builder::default() }, String::with_capacity(64));
         self.add_with_term(&mut builder, word, &mut term);
         (self.store.symbols.bounded(builder.take()), term)
     }
 
-    /// Says whether the word is a whole list, whose term has its own [`END`]s.
+    /// Adds a word and its term. Returns whether the word is a whole list, whose term has its own [`END`]s.
     fn add_with_term(&mut self, builder: &mut Builder, word: &Word, term: &mut String) -> bool {
         if let ([part @ WordPart { piece: Piece::Parameter(parameter), quoted: true, .. }], Mode::Fields) =
             (&word.0[..], builder.mode)
@@ -190,16 +181,16 @@ impl Interpreter<'_> {
         for part in &word.0 {
             let (before, assumed) = (builder.extent(), self.operands.assumed);
             let outer = self.operands.open();
-            let own = self.add_part(builder, part, part.quoted, false);
+            let part_term = self.add_part(builder, part, part.quoted, false);
             let added = builder
                 .added_since(before)
                 .filter(|added| is_exact(added) && self.operands.assumed == assumed);
             let is_live = !part.quoted
                 && (builder.mode == Mode::Pattern || builder.mode == Mode::Fields && added.is_none());
             term.extend(is_live.then_some(UNQUOTED));
-            match (added, own, &part.piece) {
+            match (added, part_term, &part.piece) {
                 (Some(text), ..) => self.terms().push_exact(term, text, &self.store.symbols),
-                (_, Some(own), _) => *term += &own,
+                (_, Some(part_term), _) => *term += &part_term,
                 (_, _, Piece::Text(text)) if part.spelling.is_none() => *term += text,
                 _ => *term += &self.term_of_operation(part, builder.mode),
             }
@@ -209,7 +200,7 @@ impl Interpreter<'_> {
         false
     }
 
-    /// Names a part by its spelling and its operands.
+    /// The term of a part whose value is not known, made from its spelling and its operands.
     fn term_of_operation(&mut self, part: &WordPart, mode: Mode) -> String {
         let spelling = match &part.piece {
             Piece::Arithmetic(arithmetic) => Some(&arithmetic.spelling),
@@ -231,10 +222,10 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Adds a spelling to the operation in hand, with whatever it may read that its syntax tree does not.
+    /// Adds a spelling to the current operation, with the variables that it may read and its syntax tree omits.
     pub(super) fn read_spelling(&mut self, spelling: &Spelling) {
         self.operands.push_token(spelling.shape);
-        // Its holes are those of the code that the last recorded command was given.
+        // Holes in a spelling come from the code that the last recorded command was given.
         if !symbols::is_plain(&spelling.text) {
             self.operands.push_token(self.clock());
         }
@@ -252,7 +243,7 @@ impl Interpreter<'_> {
         word.0.iter().for_each(|part| _ = self.add_part(builder, part, quoted || part.quoted, nested));
     }
 
-    /// Gives the term of a part that only passes a value on.
+    /// Adds one part of a word. Returns its term if the part only passes a value on.
     fn add_part(
         &mut self,
         builder: &mut Builder,
@@ -322,7 +313,7 @@ impl Interpreter<'_> {
         None
     }
 
-    /// `$(...)`. One that only asks, as `$(date)` does, is no effect: its commands go into its term, and count only if
+    /// Expands `$(...)`. A pure query such as `$(date)` is no effect: its commands go into its term, and count only if
     /// that is used.
     fn output_of(&mut self, block: &[Statement]) -> (Text, String) {
         let mark = self.mark();
@@ -391,7 +382,7 @@ impl Interpreter<'_> {
         if quoted || builder.mode != Mode::Fields {
             return self.add_text(builder, text, quoted);
         }
-        if let Some(separators) = self.store.separators(&self.state).filter(|own| **own != *BLANKS) {
+        if let Some(separators) = self.store.separators(&self.state).filter(|ifs| **ifs != *BLANKS) {
             return self.add_oddly_split(builder, text, &separators);
         }
         if text.is_one_word() {
@@ -413,7 +404,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// With another `IFS`, the pieces are known but not their number.
+    /// Adds text that is split by an unusual `IFS`. The pieces may be known, but not their number.
     fn add_oddly_split(&mut self, builder: &mut Builder, text: &str, separators: &str) {
         let known = self.store.symbols.known(text).filter(|_| symbols::is_plain(separators)).map(Text::from);
         match known {
@@ -424,10 +415,7 @@ impl Interpreter<'_> {
                 let pieces = text.split(|char| separators.contains(char)).map(Text::from).chain([hole(HOST)]);
                 builder.push(&self.store.symbols.one_of(pieces));
             }
-            None => {
-                let unknown = hole(self.store.symbols.derived(text));
-                builder.push(&self.store.symbols.one_of([text.into(), unknown]));
-            }
+            None => builder.push(&self.store.symbols.altered(text.into())),
         }
         builder.many = true;
     }
@@ -454,21 +442,11 @@ impl Interpreter<'_> {
 
     pub(super) fn join_list(&mut self, items: &[Text], separator: &str) -> Text {
         let spelt = |item: &Text| match item.strip_prefix(MANY) {
-            Some(any) => {
-                let unknown = hole(self.store.symbols.derived(any));
-                self.store.symbols.one_of([any.into(), unknown])
-            }
+            Some(any) => self.store.symbols.altered(any.into()),
             None => item.clone(),
         };
-        items
-            .iter()
-            .map(spelt)
-            .collect::<Vec<_>>()
-            .iter()
-            .map(|item| &**item)
-            .collect::<Vec<_>>()
-            .join(separator)
-            .into()
+        let texts = Vec::from_iter(items.iter().map(spelt));
+        Vec::from_iter(texts.iter().map(|text| &**text)).join(separator).into()
     }
 
     fn end_field(&mut self, builder: &mut Builder) {

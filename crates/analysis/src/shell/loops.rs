@@ -7,9 +7,9 @@ use super::effects::{Reach, Tag};
 use super::record::is_ambient;
 use super::residual::Marker;
 use super::state::{ExitStatus, State, Value, mix};
-use super::syntax::{Statement, Token};
 use super::term::{END, Fields, digest};
 use super::{Exits, Interpreter, dead};
+use crate::syntax::{Statement, Token};
 use crate::value::{Join, Text, Truth, is_many};
 
 /// Rounds of a loop that are followed one by one while its course is known.
@@ -21,7 +21,7 @@ const ROUNDS_BEFORE_WIDENING: usize = 3;
 #[derive(Default)]
 struct Carried {
     slots: IndexSet<usize>,
-    /// Those that no command of the loop reads. They count only where they are read after it.
+    /// The slots that no command of the loop reads. They count only where they are read after it.
     unread: IndexSet<usize>,
     arguments: bool,
 }
@@ -101,8 +101,8 @@ impl Interpreter<'_> {
             .filter(|state| state.live)
         {
             for &(slot, last) in last_values {
-                let own = self.store.digest_at(state, slot);
-                self.store.rename(state, slot, mix(own, last));
+                let current = self.store.digest_at(state, slot);
+                self.store.rename(state, slot, mix(current, last));
             }
         }
     }
@@ -113,8 +113,8 @@ impl Interpreter<'_> {
             self.store.rename(&mut self.state, slot, mix(clock, rank));
         }
         for &slot in &carried.unread {
-            let own = self.store.digest_at(&self.state, slot);
-            self.store.rename(&mut self.state, slot, mix(clock, own));
+            let current = self.store.digest_at(&self.state, slot);
+            self.store.rename(&mut self.state, slot, mix(clock, current));
         }
         if carried.arguments {
             let fields = self.terms().unknown_fields(mix(clock, 0), || "$@".to_owned());
@@ -125,7 +125,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// Records what the carried values are on `entry` and after a round. Says whether this round has changed any other.
+    /// Records the carried values on `entry` and after a round. Returns whether this round added to `carried`.
     fn carry(&mut self, carried: &mut Carried, [entry, start]: [&State; 2], reads_before: usize) -> bool {
         let size = |carried: &Carried| (carried.slots.len(), carried.unread.len(), carried.arguments);
         let before = size(carried);
@@ -227,7 +227,7 @@ impl Interpreter<'_> {
         });
     }
 
-    /// Tests the condition, lets the paths on which it fails leave, and runs the body on the rest. Says whether the
+    /// Tests the condition, lets the paths on which it fails leave, and runs the body on the rest. Returns whether the
     /// loop's course is still known.
     fn while_round(
         &mut self,
@@ -251,7 +251,7 @@ impl Interpreter<'_> {
                 State { jumps: self.clock(), ..self.state.clone() }
             } else {
                 let started_under = self.innermost_loop().unknown_branches;
-                self.take_off(self.is_certain_since(started_under))
+                self.start_jump(self.is_certain_since(started_under))
             };
             let exits = self.process.loops.last_mut().expect("a loop is open");
             self.store.gather(&mut exits.broken, State { status: last.0, is_checked: last.1, ..leaving });

@@ -1,6 +1,7 @@
 //! The residual program: the commands that a job can reach, in order, for each script and function.
 //!
-//! It is not hashed. When a job's [effects](super::effects) change, it says which scripts and functions are behind that.
+//! The program is not hashed: it says which scripts and functions are behind a change of
+//! [effects](super::effects).
 //! A condition that is known leaves no token, and neither does the arm that it rules out.
 
 use std::sync::Arc;
@@ -8,9 +9,9 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
-use super::syntax::Token;
-use crate::Location;
+use crate::graph::Location;
 use crate::graph::{Level, Use, Vertex};
+use crate::syntax::Token;
 
 /// Structure that shapes what the commands around it do.
 #[derive(Clone, Copy)]
@@ -30,7 +31,7 @@ pub enum Marker {
 
 struct Unit {
     node: Vertex,
-    /// Where it was first entered.
+    /// Where the script or function was first entered.
     from: Location,
     executable: bool,
     tokens: Vec<u8>,
@@ -76,11 +77,8 @@ impl Residual {
     }
 
     pub fn uses(&mut self) -> impl Iterator<Item = Use> {
-        self.units.drain(..).map(|(_, Unit { node, from, executable, tokens })| Use {
-            from,
-            of: node,
-            level: Level::Commands { tokens: tokens.into(), executable },
-            is_guess: false,
+        self.units.drain(..).map(|(_, Unit { node, from, executable, tokens })| {
+            Use::new(from, node, Level::Commands { tokens: tokens.into(), executable })
         })
     }
 }

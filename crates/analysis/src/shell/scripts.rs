@@ -10,13 +10,14 @@ use ixbuild_core::tree::Node;
 use super::builtins::split_options;
 use super::effects::{Reach, Tag};
 use super::state::{Definitions, ExitStatus, Options, SourceFile, Variable, mix};
-use super::syntax::Script;
 use super::term::{digest, is_exact};
 use super::{Interpreter, Shell};
 use crate::collected::Granularity;
+use crate::graph;
+use crate::notes::NoteKind;
 use crate::resolve::{Access, Target};
+use crate::syntax::Script;
 use crate::value::{self as symbols, COMPUTED, HOST, Join, Text, Truth, bare, hole, is_many};
-use crate::{NoteKind, graph};
 
 /// Files that tools write for sourcing, each with the variables that it sets. All may add to `PATH`.
 const USUAL_INCLUDES: [(&str, &str); 3] = [
@@ -52,8 +53,8 @@ impl Interpreter<'_> {
             return ExitStatus::UNKNOWN;
         };
         let path = self.store.symbols.any_field(path);
-        let own = (!arguments.is_empty()).then(|| self.derived_fields(arguments));
-        let outer = own.clone().map(|own| std::mem::replace(&mut self.state.arguments, own));
+        let given = (!arguments.is_empty()).then(|| self.derived_fields(arguments));
+        let outer = given.clone().map(|given| std::mem::replace(&mut self.state.arguments, given));
         let paths = self.find_on_path(&path).into_iter().chain([path]);
         let path = self.store.symbols.one_of(paths);
         let targets = self.resolver().targets(&path, true);
@@ -81,10 +82,10 @@ impl Interpreter<'_> {
         if !is_sure {
             self.name_status();
         }
-        if let Some((own, outer)) = own.zip(outer) {
+        if let Some((given, outer)) = given.zip(outer) {
             // Arguments that the script itself sets may outlive it.
             let inner = std::mem::replace(&mut self.state.arguments, outer.clone());
-            if inner.term != own.term {
+            if inner.term != given.term {
                 self.operands.push(&[&*outer.term, &inner.term].join("\0"));
                 let either = self.store.symbols.join_fields(&outer, &inner, Join::Arms);
                 self.state.arguments = self.derived_fields(&either);
@@ -101,7 +102,7 @@ impl Interpreter<'_> {
         if usual.is_none() && !self.analyzer.assumed.outside_includes.matches(&shown) {
             let input = self.process.input.clone();
             self.resolver().scan_code(&input);
-            self.state.options.may_wander |= is_written || name.contains(COMPUTED);
+            self.state.options.may_change_folder |= is_written || name.contains(COMPUTED);
             return self.outside_code(&format!("{name} is sourced from outside, or is generated"));
         }
         match usual {
@@ -120,7 +121,7 @@ impl Interpreter<'_> {
         self.state.status = self.printed_unknown();
     }
 
-    /// An image or an outside script has had its say on this shell's variables.
+    /// Notes that an image or an outside script may have set this shell's variables.
     pub(super) fn admit_foreign_variables(&mut self) {
         self.store.terms.environment = self.clock();
         self.store.terms.is_foreign = true;
@@ -132,7 +133,7 @@ impl Interpreter<'_> {
         self.store.terms.inherits_unknown = true;
     }
 
-    /// Evaluates a script in this shell. If it cannot, the whole file counts.
+    /// Evaluates a script in this shell. If that fails, counts the whole file and returns false.
     fn run_file(&mut self, node: &Arc<Node>, name: &Text) -> bool {
         let script = if self.depth < MOST_NESTING {
             self.files.script(node)
@@ -175,7 +176,7 @@ impl Interpreter<'_> {
         self.depth -= 1;
     }
 
-    /// Evaluates a string of code, taking its holes for data. Says whether all of it was known and parsed.
+    /// Evaluates a string of code, taking its holes for data. Returns whether all of it was known and parsed.
     fn run_code(&mut self, code: &Text, has_own_shell: bool) -> bool {
         let versions =
             self.store.symbols.try_options(code).filter(|versions| versions.len() <= MOST_VERSIONS);
@@ -185,25 +186,7 @@ impl Interpreter<'_> {
             let symbols = &this.store.symbols;
             // A number may be part of a name or a range.
             let code = &if code.is_plain() { code.clone() } else { Text::from(symbols.spell(code)) };
-            let is_syntax = |char| {
-                matches!(
-                    char,
-                    ';' | '&'
-                        | '|'
-                        | '$'
-                        | '`'
-                        | '\''
-                        | '"'
-                        | '\\'
-                        | '('
-                        | '<'
-                        | '>'
-                        | '#'
-                        | '\n'
-                        | HOST
-                        | COMPUTED
-                )
-            };
+            let is_syntax = |char| matches!(char, HOST | COMPUTED) || ";&|$`'\"\\(<>#\n".contains(char);
             let hides_code = !code.is_plain()
                 && code.matches(symbols::is_symbol).any(|symbol| symbols.any(symbol, &is_syntax));
             let script = (this.depth < MOST_NESTING
@@ -231,13 +214,13 @@ impl Interpreter<'_> {
                 && self.store.symbols.any(&code, &|char| matches!(char, HOST | COMPUTED))
         }) {
             self.collected.assume(format!("`eval` in {file} does no more than `{}`", stand_in.trim()));
-            code = crate::value::literal(stand_in).into();
+            code = symbols::literal(stand_in).into();
         }
         let before = self.state.clone();
         if !self.run_code(&code, false) {
             let condition = self.clock();
             self.store.join(&mut self.state, before, Join::Arms, condition);
-            self.state.options.may_wander |= self.store.symbols.derived(&code) == COMPUTED;
+            self.state.options.may_change_folder |= self.store.symbols.derived(&code) == COMPUTED;
             self.outside_code("`eval` runs code that is not known");
         }
         self.state.status
@@ -252,11 +235,8 @@ impl Interpreter<'_> {
         self.eval(std::slice::from_ref(code));
         // The script may go on after a signal, with what its trap has set.
         if self.state.options.traps_signals && self.state.live {
-            self.state
-                .variables
-                .changed_since(&before)
-                .into_iter()
-                .for_each(|slot| self.record_variable(slot));
+            let changed = self.state.variables.changed_since(&before);
+            changed.into_iter().for_each(|slot| self.record_variable(slot));
         }
     }
 
@@ -264,7 +244,7 @@ impl Interpreter<'_> {
     pub(super) fn signal_trap(&mut self, code: &Text) {
         self.heading(|_| "on that signal".to_owned());
         self.subshell(Shell::Same, |this| {
-            // What it reads is recorded when it is run again, as the shell ends.
+            // The trap's reads are recorded when it is evaluated again, as the shell ends.
             this.store.havoc(&mut this.state);
             let before = this.state.clone();
             this.unknown_branches += 1;
@@ -320,15 +300,11 @@ impl Interpreter<'_> {
         });
     }
 
-    /// `bash -c CODE [NAME ARGUMENT...]`
-    pub(super) fn shell_of_code(&mut self, code: &Text, arguments: &[Text], posix: bool) {
-        self.shell_with(&[], posix, code, arguments);
-    }
-
+    /// `bash OPTIONS -c CODE [NAME ARGUMENT...]`
     pub(super) fn shell_with(&mut self, options: &[Text], posix: bool, code: &Text, arguments: &[Text]) {
         let (name, arguments) =
             arguments.split_first().map_or(("bash".into(), arguments), |(name, rest)| (bare(name), rest));
-        // Its commands have no lines of their own, so messages name the line that starts it.
+        // The code has no lines of its own, so messages name the line that starts the shell.
         let file = self.frames().last().and_then(|frame| frame.origin.file.clone());
         self.new_shell(&name, arguments, posix, |this| {
             this.apply_options(options);
@@ -360,11 +336,7 @@ impl Interpreter<'_> {
     /// `bash` and `sh`, with their options.
     pub(super) fn shell(&mut self, name: &str, arguments: &[Text]) {
         let (options, operands) = split_options(arguments, "oO");
-        let has = |letter| {
-            options
-                .iter()
-                .any(|option| option.starts_with('-') && !option.starts_with("--") && option.contains(letter))
-        };
+        let has = |letter| super::programs::has_flag(options, letter);
         let posix = name != "bash";
         match operands.split_first() {
             Some((first, _)) if is_many(first) && operands.len() > 1 => {
@@ -407,7 +379,7 @@ impl Interpreter<'_> {
         }
     }
 
-    /// A script that something unknown may run, with any arguments and variables, or read as it is.
+    /// Counts a script that something unknown may read, and evaluates it with any arguments and variables.
     pub(super) fn run_in_any_context(&mut self, node: &Arc<Node>, name: &Text) {
         self.resolver().request(node, Granularity::Bytes);
         if self.widening.is_first_run_in_any_context(node) {

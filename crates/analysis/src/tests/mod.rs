@@ -10,7 +10,12 @@ use fastrand::Rng;
 use ixbuild_core::job::Env;
 use ixbuild_core::tree::Tree;
 
-use crate::{Analysis, Analyzer, Assumptions, EntryPoint, Memo, NoteKind, Worker};
+use crate::analyzer::Analyzer;
+use crate::assumptions::Assumptions;
+use crate::dependencies::EntryPoint;
+use crate::memo::{Analysis, Memo};
+use crate::notes::NoteKind;
+use crate::worker::Worker;
 
 const COMMAND: &str = "bash main.sh";
 
@@ -143,8 +148,8 @@ fn the_memo_changes_no_analysis() {
                 _ => &OTHER,
             };
             // `d` is a file or a folder.
-            files.retain(|own, _| {
-                (*own == "d") == (path == "d") || !own.starts_with('d') || !path.starts_with('d')
+            files.retain(|known, _| {
+                (*known == "d") == (path == "d") || !known.starts_with('d') || !path.starts_with('d')
             });
             files.insert(
                 path,

@@ -1,4 +1,4 @@
-//! Strings that each thread keeps once, so that copying, comparing and hashing one costs the same at any length.
+//! Interned strings: each thread keeps a text once, so copying, comparing and hashing cost the same at any length.
 
 use std::borrow::{Borrow, Cow};
 use std::cell::RefCell;
@@ -12,26 +12,26 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::{HOST, is_blank, is_choice, is_symbol, is_wild};
 
-/// Its hash is its address, so the order of a map of them must never matter.
+/// An interned string. Its hash is its address, so the order of a hash map of texts must never matter.
 #[derive(Clone)]
-pub struct Text(Rc<Spelling>);
+pub struct Text(Rc<Interned>);
 
-struct Spelling {
+struct Interned {
     text: CompactString,
     has_symbol: bool,
     has_choice: bool,
     is_one_word: bool,
 }
 
-/// A text that is found by what it says.
-struct Listed(Text);
+/// A text that is hashed and compared by content, for the intern table.
+struct ByContent(Text);
 
 struct Table {
-    all: FxHashSet<Listed>,
+    all: FxHashSet<ByContent>,
     empty: Option<Text>,
-    /// Those that are one hole.
+    /// The texts that are a single hole.
     holes: [Option<Text>; 4],
-    /// Literals that stand together have ids that do, so they are kept in pages.
+    /// Texts by literal id. A script's literals have neighbouring ids, so they are kept in pages.
     literals: Vec<Option<Box<[Option<Text>; PAGE]>>>,
     bytes: usize,
 }
@@ -60,7 +60,7 @@ impl Text {
         self.0.has_choice
     }
 
-    /// Whether it is sure to stay as it is without quotes.
+    /// Whether the text is sure to stay as it is when expanded without quotes.
     pub fn is_one_word(&self) -> bool {
         self.0.is_one_word
     }
@@ -89,6 +89,7 @@ impl Table {
             bytes: 0,
         }
     }
+
     fn text(&mut self, text: &str) -> Text {
         if let Some(known) =
             if text.is_empty() { self.empty.as_ref() } else { self.all.get(text).map(|listed| &listed.0) }
@@ -96,16 +97,16 @@ impl Table {
             return known.clone();
         }
         let has_symbol = !text.is_ascii() && text.contains(is_symbol);
-        let new = Text(Rc::new(Spelling {
+        let new = Text(Rc::new(Interned {
             text: text.into(),
             has_symbol,
             has_choice: has_symbol && text.contains(is_choice),
             is_one_word: !has_symbol && !text.contains(|char| is_blank(char) || is_wild(char)),
         }));
-        self.bytes += text.len() + size_of::<Spelling>();
+        self.bytes += text.len() + size_of::<Interned>();
         match text.is_empty() {
             true => self.empty = Some(new.clone()),
-            false => _ = self.all.insert(Listed(new.clone())),
+            false => _ = self.all.insert(ByContent(new.clone())),
         }
         new
     }
@@ -185,21 +186,21 @@ impl fmt::Debug for Text {
     }
 }
 
-impl Borrow<str> for Listed {
+impl Borrow<str> for ByContent {
     fn borrow(&self) -> &str {
         &self.0
     }
 }
 
-impl PartialEq for Listed {
+impl PartialEq for ByContent {
     fn eq(&self, other: &Self) -> bool {
         *self.0 == *other.0
     }
 }
 
-impl Eq for Listed {}
+impl Eq for ByContent {}
 
-impl Hash for Listed {
+impl Hash for ByContent {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
         (*self.0).hash(hasher);
     }

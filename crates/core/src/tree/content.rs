@@ -34,7 +34,7 @@ pub(super) fn is_pointer(bytes: &[u8]) -> bool {
 pub struct Summary {
     pub digest: Digest,
     pub executable: bool,
-    /// It only stands for the real file, which Git LFS or another of git's filters has yet to put in its place.
+    /// The file is a placeholder, which Git LFS or another of git's filters has yet to replace with the real one.
     pub is_stand_in: bool,
 }
 
@@ -90,11 +90,8 @@ impl Tree {
     /// kept in memory, since git could not give them back.
     pub fn pin(&self, is_uncommitted: impl Fn(&str) -> bool + Sync) {
         self.files().par_iter().filter(|node| node.object.is_none()).for_each(|node| {
-            if self
-                .on_disk(node)
-                .symlink_metadata()
-                .is_ok_and(|found| found.len() <= limits::PINNED_FILE_BYTES)
-            {
+            let found = self.on_disk(node).symlink_metadata();
+            if found.is_ok_and(|found| found.len() <= limits::PINNED_FILE_BYTES) {
                 // A file that cannot be read is reported when a job needs it.
                 _ = if is_uncommitted(&node.path) {
                     self.content(node).map(drop)
@@ -113,9 +110,9 @@ impl Tree {
     }
 
     /// The file on disk that holds a node's bytes, if there is one.
-    pub(super) fn holder(&self, node: &Node) -> Option<PathBuf> {
+    pub(super) fn source_file(&self, node: &Node) -> Option<PathBuf> {
         match node.object.zip(self.repo()) {
-            Some((object, repo)) => repo.holder(&node.path, object),
+            Some((object, repo)) => repo.source_file(&node.path, object),
             None => Some(self.on_disk(node)),
         }
     }
@@ -164,7 +161,7 @@ impl Tree {
         Ok(content)
     }
 
-    /// A file's bytes as a stream, whatever its size. One on disk that is not held is read as it is now.
+    /// A file's bytes as a stream, whatever its size. Unless they are in memory, a file on disk is read as it is now.
     pub fn reader(&self, node: &Node) -> Result<Box<dyn Read>> {
         if let Some(bytes) =
             node.content.get().and_then(|content| content.as_ref().as_ref().ok()?.bytes.clone())
@@ -184,7 +181,7 @@ fn reading(node: &Node) -> impl Fn() -> String {
 }
 
 impl Node {
-    /// What it was found to hold, if anything has asked.
+    /// The node's summary, if it has been read or hashed already.
     pub(super) fn known(&self) -> Option<Summary> {
         let loaded = || Some(self.content.get()?.as_ref().as_ref().ok()?.summary);
         self.summary.get().copied().or_else(loaded)

@@ -17,7 +17,7 @@ const LEFT_OUT: [(&str, &str); 5] = [
     ("/benchmark/env", "CONC_LIST"),
     ("/telemetry/dcgm_exporter", "port"),
 ];
-/// InferenceX's planner takes it for a constant.
+/// InferenceX's planner treats this ratio as a constant.
 const RANDOM_RANGE_RATIO: &str = "0.8";
 
 impl Sources<'_> {
@@ -36,7 +36,9 @@ impl Sources<'_> {
         let mut recipe = serving(&Recipe::new(file), &reference, row)?[0].value.clone();
         bind(&mut recipe, row);
         for (parent, name) in LEFT_OUT {
-            recipe.pointer_mut(parent).and_then(Value::as_object_mut).map(|own| own.shift_remove(name));
+            if let Some(Value::Object(fields)) = recipe.pointer_mut(parent) {
+                fields.shift_remove(name);
+            }
         }
         Ok(rows::sha256(json!({ "row": rows::identity(row), "recipe": [recipe] })))
     }

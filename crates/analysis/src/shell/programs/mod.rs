@@ -16,7 +16,7 @@ use crate::value::{HOST, Symbols, Text, WORD, bare, hole, many};
 pub struct Call<'a> {
     name: &'a Text,
     arguments: &'a [Text],
-    /// Its output goes into a variable, a pipe or a file.
+    /// The program's output goes into a variable, a pipe or a file.
     is_captured: bool,
     /// Code that was not followed has run in this shell, so the name may be a function's.
     may_be_function: bool,
@@ -118,13 +118,13 @@ fn operands(arguments: &[Text]) -> impl Iterator<Item = &Text> {
     arguments.iter().filter(|argument| !bare(argument).starts_with('-'))
 }
 
-fn has_flag(arguments: &[Text], letter: char) -> bool {
+pub(super) fn has_flag(arguments: &[Text], letter: char) -> bool {
     arguments
         .iter()
         .any(|argument| argument.starts_with('-') && !argument.starts_with("--") && argument.contains(letter))
 }
 
-/// The status of a program that prints what is known of it, and may yet fail.
+/// The status of a program whose output is modelled, but which may still fail.
 fn likely_success() -> Effect {
     Effect::Exits(ExitStatus::Code(0).join(ExitStatus::UNKNOWN))
 }
@@ -152,16 +152,13 @@ fn host_fact(call: &Call) -> Vec<Effect> {
     }
 }
 
-/// With `-C DIR`, that folder is the one that it reads.
+/// `make` reads the current folder or, with `-C DIR`, that one.
 fn make(call: &Call) -> Vec<Effect> {
-    let mut moves = call
-        .arguments
-        .iter()
-        .enumerate()
-        .filter(|(_, word)| word.starts_with("-C") || word.starts_with("--dir"));
+    let is_move = |word: &Text| word.starts_with("-C") || word.starts_with("--dir");
+    let mut moves = call.arguments.iter().enumerate().filter(|(_, word)| is_move(word));
     match (moves.next(), moves.next()) {
         (Some((at, word)), None)
-            if &**word == "-C" && call.arguments.get(at + 1).is_some_and(|own| own.is_plain()) =>
+            if &**word == "-C" && call.arguments.get(at + 1).is_some_and(|folder| folder.is_plain()) =>
         {
             vec![call.opaque()]
         }
@@ -173,7 +170,7 @@ fn reads_own_folder(call: &Call) -> Vec<Effect> {
     vec![Effect::Opaque { name: call.name.clone(), arguments: [call.arguments, &[".".into()]].concat() }]
 }
 
-/// `uv run`, `poetry run` and their kin.
+/// Python project tools such as `uv run` and `poetry run`.
 fn project_runner(call: &Call) -> Vec<Effect> {
     let mut effects = Vec::from_iter(network::pip(call).filter(|_| &**call.name == "uv"));
     if call.may_be_function || call.first() != Some("run") {
@@ -194,17 +191,18 @@ fn fills_in_words(call: &Call) -> Vec<Effect> {
         Vec::from_iter(starts_here.then(|| ".".into()).into_iter().chain(call.arguments.iter().cloned()));
     // A later `-i` is the command's own, and `find` has `-iname`.
     let options = arguments.iter().take_while(|word| &**name != "find" && word.starts_with('-')).count();
-    let own = arguments.iter().enumerate().find_map(|(index, option)| match &**option {
+    let given = arguments.iter().enumerate().find_map(|(index, option)| match &**option {
         "-I" => arguments.get(index + 1).cloned(),
         option => {
             let short = || option.strip_prefix("-i").filter(|_| index < options);
             option.strip_prefix("-I").or(option.strip_prefix("--replace=")).or_else(short).map(Text::from)
         }
     });
-    let (mark, word) = (own.filter(|own| !own.is_empty()).unwrap_or_else(|| "{}".into()), hole(HOST));
+    let (placeholder, word) =
+        (given.filter(|given| !given.is_empty()).unwrap_or_else(|| "{}".into()), hole(HOST));
     let fill = |argument: &Text| match &**argument {
         ";" | "+" | ":::" => many(&word),
-        _ => argument.replace(&*mark, &word).into(),
+        _ => argument.replace(&*placeholder, &word).into(),
     };
     let filled: Vec<_> = arguments.iter().map(fill).chain([many(&word)]).collect();
     vec![Effect::Opaque { name: name.clone(), arguments: filled }]
