@@ -1,4 +1,4 @@
-//! The files outside the workspace, as this machine has them now. Each is looked at once, however many results read it.
+//! The current values of files outside the workspace. Each is examined once, however many results read it.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -30,12 +30,12 @@ pub struct Host {
     pub(super) programs: Vec<PathBuf>,
     pub(super) libraries: Vec<PathBuf>,
     pub(super) home: PathBuf,
-    known: RwLock<Arc<Known>>,
+    cache: RwLock<Arc<Cache>>,
 }
 
-/// What has been looked at since a job last ended.
+/// The values computed since a job last ended.
 #[derive(Default)]
-struct Known {
+struct Cache {
     generation: usize,
     values: SharedCache<(Section, Arc<str>), Option<Arc<str>>>,
     names: SharedCache<PathBuf, Arc<BTreeMap<String, bool>>>,
@@ -46,7 +46,7 @@ pub fn is_executable(file: &Path) -> bool {
     file.metadata().is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
 }
 
-/// Those of the settings' globs that are about outside files, with `home` in place of `~`.
+/// The settings' globs that match outside files, with `~` expanded to `home`.
 pub fn outside_globs(patterns: &[String], home: &Path) -> Vec<String> {
     let absolute = |pattern: &String| match sign(pattern) {
         (glob, adds) if let Some(rest) = glob.strip_prefix("~/") => {
@@ -76,23 +76,23 @@ impl Host {
             programs: folders(&programs),
             libraries: folders(&libraries),
             home: home.into(),
-            known: RwLock::default(),
+            cache: RwLock::default(),
         }
     }
 
-    fn known(&self) -> Arc<Known> {
-        self.known.read().expect("no thread panics under this lock").clone()
+    fn cache(&self) -> Arc<Cache> {
+        self.cache.read().expect("no thread panics under this lock").clone()
     }
 
-    /// Has every file looked at again, since a job may have changed it.
+    /// Drops the cached values, since a job may have changed the files.
     pub fn forget(&self) {
-        let known = Known { generation: self.generation() + 1, ..Known::default() };
-        *self.known.write().expect("no thread panics under this lock") = Arc::new(known);
+        let cache = Cache { generation: self.generation() + 1, ..Cache::default() };
+        *self.cache.write().expect("no thread panics under this lock") = Arc::new(cache);
     }
 
-    /// How often it has forgotten.
+    /// How often [`Host::forget`] has been called.
     pub fn generation(&self) -> usize {
-        self.known().generation
+        self.cache().generation
     }
 
     /// The outside paths that the settings' `ignore` covers.
@@ -102,7 +102,7 @@ impl Host {
 
     pub(super) fn was_written(&self, fact: Fact, path: &Path) -> bool {
         let read = || Store::local(&self.tree).map(|store| Writes::read(&store.home)).unwrap_or_default();
-        self.known().writes.get_or_init(read).says(fact, path)
+        self.cache().writes.get_or_init(read).contains(fact, path)
     }
 
     /// Whether an entry's path means the same file here as where its job ran.
@@ -115,25 +115,26 @@ impl Host {
         observed.section(Section::Home).iter().map(|entry| &*entry.name).collect()
     }
 
-    /// An entry's value now, if that counts against its result.
+    /// An entry's current value, if it has changed in a way that makes its result stale. `Some(None)` if it is gone.
     pub(super) fn changed_value(&self, entry: &ManifestEntry, homes: &[&str]) -> Option<Option<Arc<str>>> {
         if entry.section.is_remark() {
             return None;
         }
         let changed = |name: &Arc<str>| {
             let now = self.value(entry.section, name);
-            (now.as_ref() != Some(&entry.value) && !self.is_excused(entry, name, now.as_deref()))
-                .then_some(now)
+            let counts = now.as_ref() != Some(&entry.value) && !self.is_harmless(entry, name, now.as_deref());
+            counts.then_some(now)
         };
         // Another user's job would read the file of the same name in their own home folder, if they have one.
-        let own = homes.iter().filter(|home| Path::new(home) != self.home).find_map(|home| {
-            Some(self.home.join(on_disk(path::below(&entry.name, home)?))).filter(|own| own.exists())
+        let counterpart = homes.iter().filter(|home| Path::new(home) != self.home).find_map(|home| {
+            Some(self.home.join(on_disk(path::below(&entry.name, home)?))).filter(|file| file.exists())
         });
-        let in_own_home = || changed(&path::from_os(own?).into());
+        let in_own_home = || changed(&path::from_os(counterpart?).into());
         Self::can_judge(entry).then(|| changed(&entry.name).or_else(in_own_home))?
     }
 
-    fn is_excused(&self, entry: &ManifestEntry, name: &str, now: Option<&str>) -> bool {
+    /// Whether a changed value leaves the result valid all the same.
+    fn is_harmless(&self, entry: &ManifestEntry, name: &str, now: Option<&str>) -> bool {
         let file = on_disk(name);
         match entry.section {
             // People delete models, and jobs share caches.
@@ -153,10 +154,10 @@ impl Host {
     }
 
     pub(super) fn value(&self, section: Section, name: &Arc<str>) -> Option<Arc<str>> {
-        self.known().values.get(&(section, name.clone()), || self.look(section, name))
+        self.cache().values.get(&(section, name.clone()), || self.read_value(section, name))
     }
 
-    fn look(&self, section: Section, name: &str) -> Option<Arc<str>> {
+    fn read_value(&self, section: Section, name: &str) -> Option<Arc<str>> {
         let file = on_disk(name);
         match section {
             Section::Code | Section::Data | Section::Generated => self.content(&file),
@@ -172,8 +173,8 @@ impl Host {
             Section::Names => Some(self.listing(&file)),
             Section::Modules => {
                 let (names, module) = (self.names(file.parent()?), path::name(name));
-                let alike = names.range(module.to_owned()..).take_while(|(own, _)| own.starts_with(module));
-                let alike = alike.map(|(own, &is_folder)| (own.as_str(), is_folder));
+                let alike = names.range(module.to_owned()..).take_while(|(name, _)| name.starts_with(module));
+                let alike = alike.map(|(name, &is_folder)| (name.as_str(), is_folder));
                 Some(module_forms(module, alike, || file.join("__init__.py").exists()))
             }
             Section::Found => Some(self.search(&self.programs, name, is_executable)),
@@ -187,22 +188,21 @@ impl Host {
         let Stamp { size, modified, changed, .. } = Stamp::of(&found);
         let hashed = (size <= limits::HASHED_OUTSIDE_BYTES).then(|| self.tree.digests().of_file(file).ok());
         // A file that may only be run, such as some builds of sudo, cannot be hashed either.
-        let digest = hashed
-            .flatten()
-            .map_or_else(|| Digest::of(format!("{size} {modified} {changed}")), |own| own.digest);
-        Some(manifest::value(digest, false))
+        let digest = hashed.flatten().map(|summary| summary.digest);
+        Some(manifest::value(
+            digest.unwrap_or_else(|| Digest::of(format!("{size} {modified} {changed}"))),
+            false,
+        ))
     }
 
     /// Each name in a folder, with whether it is a folder itself.
     fn names(&self, folder: &Path) -> Arc<BTreeMap<String, bool>> {
         let named = |entry: fs::DirEntry| {
-            let is_folder = entry
-                .file_type()
-                .is_ok_and(|kind| kind.is_dir() || kind.is_symlink() && entry.path().is_dir());
-            (path::from_os(entry.file_name()), is_folder)
+            let is_folder = |kind: fs::FileType| kind.is_dir() || kind.is_symlink() && entry.path().is_dir();
+            (path::from_os(entry.file_name()), entry.file_type().is_ok_and(is_folder))
         };
         let list = || Arc::new(fs::read_dir(folder).into_iter().flatten().flatten().map(named).collect());
-        self.known().names.get(folder, list)
+        self.cache().names.get(folder, list)
     }
 
     /// A digest of the names in a folder that no job has put there.
@@ -222,17 +222,17 @@ impl Host {
         if counted.is_empty() { NOTHING.into() } else { manifest::value(Digest::of_parts(counted), false) }
     }
 
-    /// The first of these folders that has a file, in a form that is the same for each user and each clone.
+    /// The first of `folders` that holds `name`, written from `.` or `~` so that users and clones get the same value.
     fn search(&self, folders: &[PathBuf], name: &str, fits: fn(&Path) -> bool) -> Arc<str> {
         let Some(folder) = folders.iter().find(|folder| fits(&folder.join(on_disk(name)))) else {
             return NOTHING.into();
         };
         let real = folder.canonicalize().unwrap_or(folder.clone());
-        let starts = [(".", self.tree.folder()), ("~", &self.home)]
+        let starts = [(".", self.tree.folder()), ("~", &self.home)];
+        let short = starts
             .into_iter()
-            .filter(|(_, start)| start.is_absolute());
-        let mut short =
-            starts.filter_map(|(sign, start)| Some(Path::new(sign).join(real.strip_prefix(start).ok()?)));
-        path::from_os(short.next().unwrap_or(real.clone())).into()
+            .filter(|(_, start)| start.is_absolute())
+            .find_map(|(sign, start)| Some(Path::new(sign).join(real.strip_prefix(start).ok()?)));
+        path::from_os(short.unwrap_or(real)).into()
     }
 }

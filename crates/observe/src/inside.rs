@@ -1,7 +1,7 @@
 //! The observed inputs of one job that lie in the workspace, or in the rest of its repository.
 //!
-//! The job's own accesses come first. In its copy of the tree, access times add what containers and other programs read
-//! that could not be followed. Where nothing can tell what those read, every file counts.
+//! The job's traced accesses are the main source. In the job's copy of the tree, access times add the reads of
+//! containers and other programs that could not be traced. Without access times, every file then counts.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -12,7 +12,7 @@ use ixbuild_core::text::some_of;
 use ixbuild_core::tree::checkout::{self, Contents, Copied};
 use ixbuild_core::tree::digests::Stamp;
 use ixbuild_core::tree::path::{self, Globs};
-use ixbuild_core::tree::{Kind, Tree};
+use ixbuild_core::tree::{Kind, Node, Tree};
 use ixbuild_trace::Reader;
 use rayon::prelude::*;
 use rustc_hash::FxHashSet;
@@ -27,7 +27,7 @@ pub struct Inside<'a> {
     pub spec: &'a WatchSpec,
     /// The real work tree.
     pub tree: &'a Tree,
-    /// The job's folder, and what that held unless it is the work tree.
+    /// The folder that the job ran in, and the files that it was given there, unless it ran in place.
     pub folder: &'a Path,
     pub contents: Option<&'a Contents>,
     pub started: i64,
@@ -35,7 +35,7 @@ pub struct Inside<'a> {
     pub is_complete: bool,
 }
 
-/// Notes a path as read or listed by a program that is not known.
+/// Records that an untraced program read a file or listed a folder.
 fn add(paths: &mut Paths, path: &str, is_folder: bool) {
     let source = source_of(Path::new(path)).map_or(path.to_owned(), path::from_os);
     let usage = paths.entry(source).or_default();
@@ -43,8 +43,8 @@ fn add(paths: &mut Paths, path: &str, is_folder: bool) {
     usage.was_read_first |= !usage.is_written;
 }
 
-/// All files of a tree that `is_wanted` picks, and their folders.
-fn add_all(paths: &mut Paths, view: &View, is_wanted: impl Fn(&ixbuild_core::tree::Node) -> bool) {
+/// Records each file that `is_wanted` picks as read, and the folders above it as listed.
+fn add_all(paths: &mut Paths, view: &View, is_wanted: impl Fn(&Node) -> bool) {
     let [nodes, _] = view.nodes(usize::MAX).unwrap_or_default();
     for node in nodes.into_iter().filter(|node| is_wanted(node)) {
         add(paths, &node.path, node.kind == Kind::Folder);
@@ -84,9 +84,9 @@ impl Inside<'_> {
             folders.for_each(|folder| add(paths, folder, true));
         }
         let exempt = Globs::new(&spec.exempt);
-        [&mut copied, &mut real]
-            .into_iter()
-            .for_each(|paths| paths.retain(|path, _| !exempt.covers(path) || spec.guessed.contains(&**path)));
+        for paths in [&mut copied, &mut real] {
+            paths.retain(|path, _| !exempt.covers(path) || spec.guessed.contains(&**path));
+        }
 
         if let Some(copy) = &copy {
             self.refuse_leftovers(&copied, findings);
@@ -136,7 +136,7 @@ impl Inside<'_> {
         }
     }
 
-    /// Whatever was moved, linked, replaced or removed may have been read first.
+    /// Whether the job may have read a file. One that was moved, linked, replaced or removed may have been read first.
     fn is_accessed(&self, copied: &Copied) -> bool {
         let Ok(found) = path::on_disk(self.folder, &copied.path).symlink_metadata() else { return true };
         let now = Stamp::of(&found);
@@ -147,7 +147,7 @@ impl Inside<'_> {
         shows_reads && checkout::is_read(&found) || !copied.is_folder() && is_moved
     }
 
-    /// The entries for some paths of one tree. `is_live` says that its files could change while the job ran.
+    /// The entries for some paths of one tree. `is_live` says that the tree could change while the job ran.
     fn entries(
         &self,
         view: &View,
@@ -160,28 +160,24 @@ impl Inside<'_> {
             let mut push = |section, name: &str, value: Option<Arc<str>>| {
                 entries.extend(value.map(|value| ManifestEntry::new(section, name, value)))
             };
-            let (own, node) = (if path.is_empty() { "." } else { path }, view.node(path));
+            let (shown, node) = (if path.is_empty() { "." } else { path }, view.node(path));
             let is_in_submodule = node.is_some_and(|node| *node.path != **path);
             if usage.was_imported.is_some() && !is_in_submodule {
-                push(Section::Module, own, view.value(Section::Module, own));
+                push(Section::Module, shown, view.value(Section::Module, shown));
             }
             let is_above = path.starts_with("..");
             let is_file = node.is_some_and(|node| node.kind != Kind::Folder)
                 || is_above && view.value(Section::Observed, path).is_some();
             if !is_file {
                 if usage.is_listed {
-                    push(Section::Listing, own, view.value(Section::Listing, own));
-                } else if usage.was_found.is_some()
-                    && !usage.is_written
-                    && !path.is_empty()
-                    && !own.ends_with("..")
+                    push(Section::Listing, shown, view.value(Section::Listing, shown));
+                } else if let Some(was_found) = usage.was_found
+                    && !(usage.is_written || path.is_empty() || path.ends_with(".."))
                 {
-                    let is_unseen = is_live && usage.was_found == Some(false);
-                    push(
-                        Section::Exists,
-                        own,
-                        if is_unseen { Some(NOTHING.into()) } else { view.value(Section::Exists, own) },
-                    );
+                    let is_unseen = is_live && !was_found;
+                    let value =
+                        if is_unseen { Some(NOTHING.into()) } else { view.value(Section::Exists, shown) };
+                    push(Section::Exists, shown, value);
                 }
                 continue;
             }
@@ -191,11 +187,9 @@ impl Inside<'_> {
                 let inner =
                     submodules.entry(name).or_insert_with(|| Tree::open(&self.tree.on_disk(submodule)).ok());
                 let file = inner.as_ref().and_then(|inner| inner.node(path::below(path, name)?));
-                name = if file.is_some_and(|file| file.ignored && file.kind != Kind::Folder) {
-                    path
-                } else {
-                    name
-                };
+                if file.is_some_and(|file| file.ignored && file.kind != Kind::Folder) {
+                    name = path;
+                }
             }
             let foreseen = self.spec.foreseen.get(name);
             // A program that asked for a file's status may have used its size. Of a document, test runners and build
@@ -217,34 +211,27 @@ impl Inside<'_> {
             };
             findings.reads_ignored |= usage.is_read && node.is_some_and(|node| node.ignored);
             if !counts {
-                if usage.was_found.is_some()
-                    && !is_used
-                    && (foreseen.is_none() || self.spec.guessed.contains(name))
-                {
-                    push(Section::Exists, own, view.value(Section::Exists, own));
+                let is_uncertain = foreseen.is_none() || self.spec.guessed.contains(name);
+                if usage.was_found.is_some() && !is_used && is_uncertain {
+                    push(Section::Exists, shown, view.value(Section::Exists, shown));
                 }
                 continue;
             }
-            let is_stand_in = |node: &&Arc<_>| self.tree.summary(node).is_ok_and(|own| own.is_stand_in);
-            if usage.is_read && node.filter(is_stand_in).is_some() {
+            let is_stand_in = |node: &Arc<_>| self.tree.summary(node).is_ok_and(|file| file.is_stand_in);
+            if usage.is_read && node.is_some_and(is_stand_in) {
                 findings.failure =
                     Some(format!("it read {path}, which only stands for the real file: run `git lfs pull`"));
             }
             let is_from_disk = is_live || is_in_submodule && name == path;
-            let value = view.value(Section::Observed, name);
-            push(
-                Section::Observed,
-                name,
-                value.map(
-                    |value| if is_from_disk && self.has_changed(path) { UNSETTLED.into() } else { value },
-                ),
-            );
+            let settled =
+                |value| if is_from_disk && self.has_changed(path) { UNSETTLED.into() } else { value };
+            push(Section::Observed, name, view.value(Section::Observed, name).map(settled));
         }
         entries
     }
 
-    /// A folder of hashed inputs lacks files that the planned tree has. Looking for one in vain says nothing of the
-    /// tree, but the user should know.
+    /// Drops the listings and look-ups that would differ in the whole planned tree, since a job that gets only its
+    /// hashed inputs sees less. Notes the files that the job looked for and was not given.
     fn compare_with_whole_tree(
         &self,
         entries: &mut Vec<ManifestEntry>,
@@ -257,9 +244,9 @@ impl Inside<'_> {
                 return true;
             }
             let whole = planned.value(entry.section, &entry.name);
-            let is_lacking =
-                *entry.value == *NOTHING && whole.as_deref().is_some_and(|own| own == "file" || own == ".py");
-            lacking.extend(is_lacking.then(|| entry.name.clone()));
+            if *entry.value == *NOTHING && matches!(whole.as_deref(), Some("file" | ".py")) {
+                lacking.push(entry.name.clone());
+            }
             entry.section != Section::Listing && whole.as_ref() == Some(&entry.value)
         });
         if !lacking.is_empty() {
@@ -298,7 +285,7 @@ impl Inside<'_> {
     fn refuse_leftovers(&self, copied: &Paths, findings: &mut Findings) {
         let is_read_as_given = |path: &&String| {
             let now = path::on_disk(self.folder, path).symlink_metadata().ok().map(|found| Stamp::of(&found));
-            let then = self.contents.and_then(|own| own.get(path));
+            let then = self.contents.and_then(|contents| contents.get(path));
             copied.get(*path).is_some_and(|usage| usage.is_read)
                 && then.zip(now).is_some_and(|(then, now)| then.stamp.has_content_of(&now))
         };
@@ -311,7 +298,7 @@ impl Inside<'_> {
     fn add_unseen(&self, findings: &mut Findings) {
         let unmade = self.spec.withheld.iter().filter(|path| !path::on_disk(self.folder, path).exists());
         findings.entries.extend(unmade.map(|path| ManifestEntry::new(Section::Withheld, path.clone(), "")));
-        // The run verifies the others.
+        // The run itself checks that inputs which git does not ignore are unchanged.
         let rewritten = self.spec.foreseen.iter().filter(|&(path, foreseen)| {
             self.spec.mode == Mode::InPlace
                 && *foreseen != Foreseen::Present

@@ -1,5 +1,5 @@
-//! The values of the entries by which results of fingerprint version 3 know this machine: a program by its name, and
-//! all that is installed for a Python interpreter.
+//! The values of two kinds of entry that only results of fingerprint version 3 have: a program found by its name, and
+//! all packages installed for a Python interpreter.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use walkdir::WalkDir;
 
 use crate::host::{Host, is_executable};
-use crate::view::BYTECODE;
+use crate::view::{BYTECODE, is_module};
 
 /// An installer's notes of where and how it installed a package.
 const INSTALLERS_NOTES: [&str; 4] = ["RECORD", "INSTALLER", "REQUESTED", "uv_cache.json"];
@@ -40,7 +40,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
 }
 
-/// The files of a `site-packages` folder that add other folders to Python's path, with their text.
+/// The text of each file in a `site-packages` folder that adds other folders to Python's path.
 fn path_files(site: &Path) -> impl Iterator<Item = String> + use<> {
     let adds = |file: &PathBuf| {
         let name = file.file_name().unwrap_or_default().to_string_lossy();
@@ -60,50 +60,44 @@ impl Host {
     fn sites(&self, python: &Path) -> Vec<PathBuf> {
         let Ok(real) = python.canonicalize() else { return Vec::new() };
         let environment = environment_of(python);
-        let is_closed = environment
-            .and_then(|folder| fs::read_to_string(folder.join("pyvenv.cfg")).ok())
-            .is_some_and(|settings| {
-                !settings
-                    .lines()
-                    .any(|line| line.starts_with("include-system-site-packages") && line.contains("true"))
-            });
-        let system = real.parent().and_then(Path::parent).filter(|_| !is_closed);
+        let settings = environment.and_then(|folder| fs::read_to_string(folder.join("pyvenv.cfg")).ok());
+        let includes_system =
+            |line: &str| line.starts_with("include-system-site-packages") && line.contains("true");
+        let uses_system = settings.is_none_or(|settings| settings.lines().any(includes_system));
+        let system = real.parent().and_then(Path::parent).filter(|_| uses_system);
         let shared = system
             .into_iter()
             .flat_map(|prefix| [prefix.to_owned(), prefix.join("local"), self.home.join(".local")]);
         let version = real.file_name().unwrap_or_default().to_string_lossy();
-        let is_its_own = |folder: &PathBuf| {
+        let matches_version = |folder: &PathBuf| {
             let name = folder.file_name().unwrap_or_default().to_string_lossy();
             is_python(folder) && (!version.contains('.') || !name.contains('.') || name == version)
         };
-        let libraries = environment
-            .map(Path::to_owned)
-            .into_iter()
-            .chain(shared)
-            .flat_map(|prefix| ["lib", "lib64"].map(|name| prefix.join(name)));
+        let prefixes = environment.map(Path::to_owned).into_iter().chain(shared);
+        let libraries = prefixes.flat_map(|prefix| ["lib", "lib64"].map(|name| prefix.join(name)));
         let sites = libraries
             .flat_map(|library| entries(&library))
-            .filter(is_its_own)
+            .filter(matches_version)
             .flat_map(|folder| ["site-packages", "dist-packages"].map(|name| folder.join(name)));
         let found: BTreeSet<_> = sites.filter_map(|site| site.canonicalize().ok()).collect();
         found.into_iter().filter(|site| !site.starts_with(self.tree.folder())).collect()
     }
 
-    /// A link to one interpreter runs other packages from each virtual environment, so where it lies counts too.
+    /// Hashes a program with its path in the workspace, since each virtual environment links to the same interpreter.
     fn program_digest(&self, name: &str) -> Option<Digest> {
         let file = self.program(name)?;
         let place = file.strip_prefix(self.tree.folder()).ok();
-        // The workspace's own files count as the job's folder had them.
-        let is_workspaces = file.canonicalize().ok()?.starts_with(self.tree.folder());
+        // A workspace file's content is recorded apart, from the job's folder.
+        let is_inside = file.canonicalize().ok()?.starts_with(self.tree.folder());
         let content =
-            if is_workspaces { Digest::default() } else { self.tree.digests().of_file(&file).ok()?.digest };
+            if is_inside { Digest::default() } else { self.tree.digests().of_file(&file).ok()?.digest };
         Some(Digest::of_parts([
             content.as_ref(),
             place.unwrap_or(Path::new("")).as_os_str().as_encoded_bytes(),
         ]))
     }
 
-    /// Of an interpreter's packages, or of one folder of them.
+    /// Hashes all packages of an interpreter, or those in one folder.
     fn packages_digest(&self, name: &str) -> Option<Digest> {
         let sites = if Path::new(name).is_dir() && name.starts_with('/') {
             vec![name.into()]
@@ -123,27 +117,20 @@ impl Host {
             {
                 let is_wanted = |entry: &walkdir::DirEntry| {
                     let name = entry.file_name().to_string_lossy();
-                    let is_other = name.starts_with('.')
-                        || modules_only
-                            && !entry.file_type().is_dir()
-                            && !super::view::is_module(&name)
-                            && !entry
-                                .path()
-                                .ancestors()
-                                .skip(1)
-                                .take(entry.depth() + 1)
-                                .any(|above| above.join("__init__.py").exists());
-                    entry.depth() == 0
-                        || name != BYTECODE
-                            && !INSTALLERS_NOTES.contains(&&*name)
-                            && !(modules_only && is_other)
+                    let is_module_or_package = || {
+                        let mut folders = entry.path().ancestors().skip(1).take(entry.depth() + 1);
+                        entry.file_type().is_dir()
+                            || is_module(&name)
+                            || folders.any(|above| above.join("__init__.py").exists())
+                    };
+                    let is_skipped = name == BYTECODE
+                        || INSTALLERS_NOTES.contains(&&*name)
+                        || modules_only && (name.starts_with('.') || !is_module_or_package());
+                    entry.depth() == 0 || !is_skipped
                 };
-                let found = WalkDir::new(folder)
-                    .follow_links(true)
-                    .sort_by_file_name()
-                    .into_iter()
-                    .filter_entry(is_wanted);
-                let found = found.flatten().filter(|entry| entry.file_type().is_file());
+                let walk = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter();
+                let found =
+                    walk.filter_entry(is_wanted).flatten().filter(|entry| entry.file_type().is_file());
                 files.extend(found.map(|entry| (folder.as_os_str().len(), entry.into_path())));
             }
         }

@@ -1,7 +1,7 @@
 //! Observed inputs: what a job's processes used, in the workspace and outside it.
 //!
-//! They are stored with the result, as manifest entries beside the fingerprint, and the result holds only while
-//! each has the value that it had then. [`Observer`] finds them, and this module gives their values now.
+//! These inputs are stored with the result, beside its fingerprint. The result is valid only while each still has its
+//! recorded value. [`Observer`] records them, and [`differences`] checks them.
 
 mod host;
 mod inside;
@@ -28,7 +28,7 @@ const UNSETTLED: &str = "changed during the job";
 /// The value of a look-up that finds nothing.
 const NOTHING: &str = "none";
 
-/// Why a job that uses a leftover of its build has no result.
+/// The failure message for a job that read an old product of its build from the work tree.
 pub fn read_leftover(path: &str) -> String {
     format!(
         "it reads the work tree's old {path}, which its build makes anew: add that to the build's `outputs`"

@@ -24,9 +24,8 @@ pub fn counts_for(step: Step, entry: &ManifestEntry) -> bool {
 
 /// Whether a manifest's entry says that its job ran as `local` on other hardware.
 pub fn contradicts(entry: &ManifestEntry) -> bool {
-    entries()
-        .iter()
-        .any(|own| (own.section, &own.name) == (entry.section, &entry.name) && own.value != entry.value)
+    let is_same_fact = |here: &&ManifestEntry| (here.section, &here.name) == (entry.section, &entry.name);
+    entries().iter().filter(is_same_fact).any(|here| here.value != entry.value)
 }
 
 pub fn name() -> String {
@@ -36,10 +35,8 @@ pub fn name() -> String {
 fn cpu() -> String {
     let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let field = |wanted: &str| {
-        info.lines()
-            .filter_map(|line| line.split_once(':'))
-            .find(|(name, _)| name.trim() == wanted)
-            .map(|(_, value)| value.trim())
+        let mut fields = info.lines().filter_map(|line| line.split_once(':'));
+        fields.find(|(name, _)| name.trim() == wanted).map(|(_, value)| value.trim())
     };
     // Arm names its cores by number, and virtual machines give several generations one name.
     let fields =

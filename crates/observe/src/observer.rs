@@ -31,15 +31,15 @@ const LONGEST_TICK_MS: usize = 20;
 /// How much of a file the fingerprint holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Foreseen {
-    /// Only that it exists.
+    /// Only that the file exists.
     Present,
-    /// What a shell or Python makes of it. Any other program may depend on the rest.
+    /// The code that a shell, or Python, would run. Any other program may depend on the rest of the file.
     AsScript,
     AsModule,
     Whole,
 }
 
-/// What the run knows, and the supervisor needs.
+/// What the run tells the supervisor about the job to observe.
 #[derive(Serialize, Deserialize)]
 pub struct WatchSpec {
     pub mode: Mode,
@@ -47,7 +47,7 @@ pub struct WatchSpec {
     /// The real work tree's workspace, and the job's folder.
     pub workspace: PathBuf,
     pub folder: PathBuf,
-    /// Its processes are to be followed. Otherwise only `outside_inputs` count.
+    /// Whether to trace the job's processes. If not, only `outside_inputs` count.
     pub is_traced: bool,
     pub watches_workspace: bool,
     /// Reading a file in the job's folder shows in its access time.
@@ -55,9 +55,9 @@ pub struct WatchSpec {
     /// The job is `local`, so its outside paths are those of any machine that asks about it.
     pub is_local: bool,
     pub is_in_allocation: bool,
-    /// The machine on which the run is.
+    /// The name of the machine on which `ixbuild run` was started.
     pub submitter: String,
-    /// The commit that the job's history ends with, and whether the job measures that and not the work tree.
+    /// The last commit of the job's history, and whether the job measures that commit and not the work tree.
     pub tip: Option<String>,
     pub is_of_commit: bool,
     pub ignore: Vec<String>,
@@ -70,9 +70,9 @@ pub struct WatchSpec {
     pub foreseen: FxHashMap<Arc<str>, Foreseen>,
     /// The files that are in the fingerprint only by a guess.
     pub guessed: FxHashSet<Arc<str>>,
-    /// The files that it did not get, because they look like its outputs.
+    /// The files that the job was not given, because they look like its outputs.
     pub withheld: Vec<Arc<str>>,
-    /// The files that it must not read, because they are left over from a build by hand.
+    /// The files that the job must not read, because they are left over from a build by hand.
     pub leftovers: Vec<String>,
     /// The caller's [search variables](super::SEARCH_VARIABLES).
     pub caller: Env,
@@ -86,7 +86,7 @@ pub struct Findings {
     pub failure: Option<String>,
     /// What could not be observed.
     pub notes: Vec<String>,
-    /// It read a git-ignored file, which belongs to no commit.
+    /// The job read a git-ignored file, which belongs to no commit.
     pub reads_ignored: bool,
 }
 
@@ -101,7 +101,7 @@ pub struct Observer {
 }
 
 impl Observer {
-    /// `attempt` is a folder for files of its own.
+    /// `attempt` is the folder for the tracer's files.
     pub fn start(spec: WatchSpec, attempt: &Path) -> Self {
         let started = digests::now();
         let tracer = spec.is_traced.then(|| Tracer::start(attempt, spec.is_in_allocation));
@@ -110,13 +110,13 @@ impl Observer {
         Self { spec, tracer, declared, named, started }
     }
 
-    /// The variable that has a command traced, given the job's own value of it.
-    pub fn variable(&self, own: Option<&str>) -> Option<(&'static str, OsString)> {
-        Some((ixbuild_trace::PRELOAD, self.tracer.as_ref()?.as_ref().ok()?.preload(own)))
+    /// The environment variable that turns tracing on, given the value that the job already has for it.
+    pub fn variable(&self, preload: Option<&str>) -> Option<(&'static str, OsString)> {
+        Some((ixbuild_trace::PRELOAD, self.tracer.as_ref()?.as_ref().ok()?.preload(preload)))
     }
 
     /// Writes the [`Findings`] over the start of a file. `contents` are those of the job's folder, unless it ran in
-    /// place. Only what a job that failed has written is noted.
+    /// place. For a job that failed, only its writes are recorded.
     pub fn finish(self, has_passed: bool, contents: Option<&Contents>, file: &Path) -> io::Result<()> {
         let findings = self.findings(has_passed, contents).unwrap_or_else(|error| Findings {
             failure: Some(format!("what it read could not be told: {error}")),
@@ -140,7 +140,7 @@ impl Observer {
                 "its processes could not be followed, so outside files count only if `inputs` or a variable names them: {error}"
             ));
         }
-        let is_blind = traced.is_err();
+        let tracing_failed = traced.is_err();
         let accesses = traced.ok().flatten().unwrap_or_default();
         let has_unfollowed = accesses.iter().any(|access| access.kind == Kind::Unfollowed);
         if let Some(access) = accesses.iter().find(|access| access.kind == Kind::Unprivileged) {
@@ -149,8 +149,8 @@ impl Observer {
                 access.path.display()
             ));
         }
-        let is_complete = spec.is_traced && !is_blind && !has_unfollowed;
-        declared.extend(named.into_iter().filter(|_| is_blind || has_unfollowed).chain(accesses));
+        let is_complete = spec.is_traced && !tracing_failed && !has_unfollowed;
+        declared.extend(named.into_iter().filter(|_| tracing_failed || has_unfollowed).chain(accesses));
 
         let (repo, folder) = (tree.repo(), spec.folder.canonicalize().unwrap_or(spec.folder.clone()));
         let copy = Some(&*folder).filter(|_| spec.mode != Mode::InPlace);
@@ -164,12 +164,8 @@ impl Observer {
         };
         let usages = Usages::of(declared, &folders, started);
         if let Some(store) = &store {
-            let written = usages.written.iter();
-            _ = Writes::append(
-                &store.home,
-                spec.step,
-                written.map(|path| (&**path, is_created(path, started))),
-            );
+            let written = usages.written.iter().map(|path| (&**path, is_created(path, started)));
+            _ = Writes::append(&store.home, spec.step, written);
         }
         if !has_passed {
             return Ok(findings);
@@ -195,12 +191,14 @@ impl Observer {
             Inside { spec: &spec, tree: &tree, folder: &folder, contents, started, is_complete }
                 .find(usages, &mut findings);
         }
-        store.inspect(|store| store.save_digests(&tree));
+        if let Some(store) = store {
+            store.save_digests(&tree);
+        }
         Ok(findings)
     }
 }
 
-/// Whether something was made after this time, or may have been.
+/// Whether a path was created after `since`. True if the file system cannot tell.
 fn is_created(path: &Path, since: i64) -> bool {
     let born = path.symlink_metadata().and_then(|found| found.created()).ok();
     born.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok())

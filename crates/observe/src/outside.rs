@@ -13,15 +13,14 @@ use walkdir::WalkDir;
 use crate::host::{Host, is_executable, on_disk, outside_globs};
 use crate::mounts::place_of;
 use crate::observer::WatchSpec;
-use crate::usage;
-use crate::usage::{Usage, Usages};
+use crate::usage::{self, Usage, Usages};
 use crate::writes::Fact;
 use crate::{NOTHING, UNSETTLED};
 
-/// What the names of libraries, modules and scripts end in. Other files are data.
+/// File endings of libraries, modules and scripts. Other files are data.
 const CODE: [&str; 12] =
     [".py", ".pyc", ".so", ".jar", ".class", ".js", ".mjs", ".cjs", ".pm", ".rb", ".sh", ".bash"];
-/// Every program puts its own files there, so their listings say nothing.
+/// Folders in which every program puts files, so that their listings say nothing.
 const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 fn access(kind: Kind, path: PathBuf) -> Access {
@@ -39,7 +38,9 @@ pub fn declared(globs: &[String]) -> Vec<Access> {
             false => glob.matches('/').count() - fixed.matches('/').count(),
         };
         let start = on_disk(if fixed.is_empty() { "/" } else { &fixed });
-        accesses.extend((!start.exists()).then(|| access(Kind::Missing, start.clone())));
+        if !start.exists() {
+            accesses.push(access(Kind::Missing, start.clone()));
+        }
         let mut walk = WalkDir::new(start).follow_links(true).into_iter();
         while let Some(entry) = walk.next() {
             let Ok(entry) = entry else { continue };
@@ -60,10 +61,8 @@ pub fn named(values: &[String]) -> Vec<Access> {
     let found = values.iter().flat_map(|value| {
         WalkDir::new(value).max_depth(1).follow_links(true).into_iter().flatten().take(limits::SEARCHED_FILES)
     });
-    found
-        .filter(|entry| entry.file_type().is_file())
-        .map(|entry| access(Kind::Named, entry.into_path()))
-        .collect()
+    let files = found.filter(|entry| entry.file_type().is_file());
+    files.map(|entry| access(Kind::Named, entry.into_path())).collect()
 }
 
 pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages, started: i64) -> Vec<ManifestEntry> {
@@ -73,13 +72,9 @@ pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages, started: i64) -> 
     let (ignored, declared) = (host.ignored(&spec.ignore), Globs::new(&spec.outside_inputs));
     let of_path = |(file, usage): (&PathBuf, &Usage)| {
         let name: Arc<str> = path::from_os(file).into();
-        let counts = declared.covers(&name) || !uncounted.covers(&name);
+        let counts = (declared.covers(&name) || !uncounted.covers(&name)) && !ignored.covers(&name);
         let place = (!spec.is_local).then(|| place_of(file));
-        let all = if counts && !ignored.covers(&name) {
-            values(host, file, &name, usage, started)
-        } else {
-            Vec::new()
-        };
+        let all = if counts { values(host, file, &name, usage, started) } else { Vec::new() };
         all.into_iter().map(move |(section, value)| ManifestEntry {
             file: place.clone(),
             ..ManifestEntry::new(section, name.clone(), value)
@@ -87,11 +82,8 @@ pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages, started: i64) -> 
     };
     let mut entries: Vec<_> = usages.outside.par_iter().flat_map_iter(of_path).collect();
 
-    let inside = usages
-        .copied
-        .iter()
-        .chain(&usages.real)
-        .map(|(path, usage)| (path::on_disk(host.tree.folder(), path), usage));
+    let inside = usages.copied.iter().chain(&usages.real);
+    let inside = inside.map(|(path, usage)| (path::on_disk(host.tree.folder(), path), usage));
     for (file, usage) in inside.chain(usages.outside.iter().map(|(file, usage)| (file.clone(), usage))) {
         entries.extend(found_by_name(spec, host, &file, usage));
     }
@@ -104,7 +96,7 @@ pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages, started: i64) -> 
     entries
 }
 
-/// How one path counts, each way with its value.
+/// The sections in which an outside path is recorded, each with its value.
 fn values(
     host: &Host,
     file: &Path,
@@ -118,7 +110,7 @@ fn values(
     let as_used = |section| if has_changed { Some((section, UNSETTLED.into())) } else { now(section) };
     let is_folder = found.as_ref().is_some_and(|found| found.is_dir());
     let is_code = usage.is_code || CODE.iter().any(|ending| name.ends_with(ending));
-    let own = match usage {
+    let main = match usage {
         Usage { is_read: true, is_written: true, .. } => now(Section::Generated),
         Usage { is_written: true, .. } => None,
         Usage { was_found: Some(false), .. } => Some((Section::Status, NOTHING.into())),
@@ -131,33 +123,34 @@ fn values(
             let is_installed = is_code && found.is_some() && !host.was_written(Fact::Left, file);
             as_used(if is_installed { Section::Code } else { Section::Data })
         }
-        // The job may have asked whether it is installed.
+        // The job may have checked whether this program or library is installed.
         Usage { was_found: Some(true), .. }
             if (is_code || is_executable(file)) && !host.was_written(Fact::Left, file) =>
         {
             as_used(Section::Code)
         }
-        // A build tool may have found it older than what was made from it.
+        // A build tool may have compared this file's time with that of its product.
         Usage { version: Some(Version { size, .. }), .. } if *size <= limits::SMALL_FILE_BYTES => {
             as_used(Section::Data)
         }
         Usage { version: Some(_), .. } if found.is_some() => as_used(Section::Status),
         _ => None,
     };
-    // What has appeared since Python sought it is not what the job ran with.
+    // A module that appeared after Python failed to import it is recorded as missing.
     let has_appeared = |(_, forms): &(Section, Arc<str>)| {
         let mut files = forms.split(' ').map(|form| on_disk(&format!("{name}{form}")));
         usage.was_imported == Some(false)
             && files.any(|file| file.exists() && usage::has_changed(&file, started))
     };
     let module = usage.was_imported.filter(|_| !usage.is_written).and_then(|_| now(Section::Modules));
-    let module = module.map(|own| if has_appeared(&own) { (Section::Modules, NOTHING.into()) } else { own });
+    let module =
+        module.map(|entry| if has_appeared(&entry) { (Section::Modules, NOTHING.into()) } else { entry });
     let link = usage.is_link.then(|| now(Section::Status)).flatten();
-    own.into_iter().chain(module).chain(link).collect()
+    main.into_iter().chain(module).chain(link).collect()
 }
 
-/// For a program or library that was sought by its name: where the caller's search path leads, since another shell's
-/// may lead to another file though this one stays as it is.
+/// The entry for a program or library that was looked up by name: the folder in which the search path finds it. With
+/// another `PATH`, the same name may lead to another file, though this one is unchanged.
 fn found_by_name(spec: &WatchSpec, host: &Host, file: &Path, usage: &Usage) -> Option<ManifestEntry> {
     let name = file.file_name()?.to_str().filter(|_| !usage.is_written)?;
     let is_sought = usage.is_code || usage.was_found == Some(false);
@@ -170,7 +163,7 @@ fn found_by_name(spec: &WatchSpec, host: &Host, file: &Path, usage: &Usage) -> O
         return None;
     };
     let value = host.value(section, &name.into())?;
-    // The search path is that of the machine which submitted the job. A node speaks for it only of shared folders.
+    // The search path is the submitter's, so a node can record it for the submitter only if the folder is shared.
     let machine = crate::machine::name();
     let place = (!spec.is_local)
         .then(|| if *place_of(file) == *machine { &*machine } else { &*spec.submitter }.into());

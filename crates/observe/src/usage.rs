@@ -17,26 +17,26 @@ use crate::view::BYTECODE;
 #[derive(Debug, Default, Clone)]
 pub struct Usage {
     pub is_read: bool,
-    /// It was run or loaded.
+    /// The file was executed, or loaded as a library.
     pub is_code: bool,
     pub is_listed: bool,
-    /// The sorts of program that opened it to read.
+    /// The kinds of program that opened the file to read it.
     pub readers: Vec<Reader>,
-    /// Whether the job's last look found it.
+    /// Whether the job's last look-up found the path.
     pub was_found: Option<bool>,
     /// Whether Python found a module of this name.
     pub was_imported: Option<bool>,
-    /// Its version when it was first read or, if that is not known, looked at.
+    /// The file's version when it was first read or, if that is not known, looked up.
     pub version: Option<Version>,
-    /// The job changed it, or a folder above it.
+    /// The job changed the path, or a folder above it.
     pub is_written: bool,
-    /// It was read before that.
+    /// The job read the file before it wrote it.
     pub was_read_first: bool,
-    /// It is an outside link to a folder, through which the job reached something.
+    /// The path is an outside link to a folder, through which the job reached something.
     pub is_link: bool,
 }
 
-/// The folders that a job's paths are sorted by. No link leads to any of them.
+/// The folders that a job's paths are sorted by. Their paths are canonical.
 pub struct Folders<'a> {
     /// The job's own copy of the workspace, unless it ran in place.
     pub copy: Option<&'a Path>,
@@ -59,13 +59,13 @@ pub struct Usages {
     pub written: Vec<PathBuf>,
     /// The programs whose accesses were not seen.
     pub unfollowed: Vec<String>,
-    /// It read files from git's history.
+    /// The job read files from git's history.
     pub reads_history: bool,
-    /// It asked git which files it tracks.
+    /// The job asked git which files are tracked.
     pub lists_tracked: bool,
 }
 
-/// A path as it will be recorded, and with no link in it.
+/// A path as it will be recorded, and with all links resolved.
 #[derive(Clone)]
 struct Resolved {
     recorded: PathBuf,
@@ -82,16 +82,16 @@ struct Resolver<'a> {
 }
 
 impl Folders<'_> {
-    fn is_ours(&self, path: &Path) -> bool {
+    /// Whether a path lies in the work tree or in a private folder.
+    fn contains(&self, path: &Path) -> bool {
         path.starts_with(self.top) || self.private.iter().any(|folder| path.starts_with(folder))
     }
 
     /// A path of the real work tree, from the workspace.
     fn relative(&self, file: &Path) -> Option<String> {
         let mut above = self.workspace.ancestors().enumerate();
-        let (rises, rest) =
-            above.find_map(|(rises, folder)| Some((rises, file.strip_prefix(folder).ok()?)))?;
-        Some(("../".repeat(rises) + &path::from_os(rest)).trim_end_matches('/').to_owned())
+        let (ups, rest) = above.find_map(|(ups, folder)| Some((ups, file.strip_prefix(folder).ok()?)))?;
+        Some(("../".repeat(ups) + &path::from_os(rest)).trim_end_matches('/').to_owned())
     }
 }
 
@@ -109,12 +109,9 @@ impl Resolver<'_> {
             return Resolved { recorded: "/".into(), real: "/".into() };
         };
         let Resolved { recorded, real } = self.resolve(above, depth);
-        let real = if last == Component::ParentDir {
-            real.parent().unwrap_or(&real).into()
-        } else {
-            real.join(last)
-        };
-        let is_kept = last != Component::ParentDir && !self.folders.is_ours(&real);
+        let is_up = last == Component::ParentDir;
+        let real = if is_up { real.parent().unwrap_or(&real).into() } else { real.join(last) };
+        let is_kept = !is_up && !self.folders.contains(&real);
         Resolved { recorded: if is_kept { recorded.join(last) } else { real.clone() }, real }
     }
 
@@ -122,21 +119,21 @@ impl Resolver<'_> {
         if let Some(known) = self.known.get(path) {
             return known.clone();
         }
-        let mut own = self.parent_of(path, depth);
-        if let Some(target) = fs::read_link(&own.real).ok().filter(|_| depth < limits::LINKS) {
-            let target = self.resolve(&own.real.with_file_name("").join(target), depth + 1);
-            let is_ours = self.folders.is_ours(&own.real);
+        let mut found = self.parent_of(path, depth);
+        if let Some(target) = fs::read_link(&found.real).ok().filter(|_| depth < limits::LINKS) {
+            let target = self.resolve(&found.real.with_file_name("").join(target), depth + 1);
+            let is_inside = self.folders.contains(&found.real);
             // A job that enters a folder, or asks for its real path, goes on without the link.
-            if is_ours || target.real.is_dir() && !has_changed(&own.real, self.started) {
-                self.links.push(own.real.clone());
+            if is_inside || target.real.is_dir() && !has_changed(&found.real, self.started) {
+                self.links.push(found.real.clone());
             }
             // A link that the job has made may have another name each time.
             let is_kept =
-                !is_ours && !self.folders.is_ours(&target.real) && !has_changed(&own.real, self.started);
-            own = if is_kept { Resolved { real: target.real, ..own } } else { target };
+                !is_inside && !self.folders.contains(&target.real) && !has_changed(&found.real, self.started);
+            found = if is_kept { Resolved { real: target.real, ..found } } else { target };
         }
-        self.known.insert(path.to_owned(), own.clone());
-        own
+        self.known.insert(path.to_owned(), found.clone());
+        found
     }
 }
 
@@ -146,7 +143,7 @@ pub fn source_of(compiled: &Path) -> Option<PathBuf> {
     Some(folder.with_file_name(format!("{}.py", compiled.file_name()?.to_str()?.split_once('.')?.0)))
 }
 
-/// An access and, for a walk, one for each folder below its own.
+/// Expands a recursive walk into an access of each folder that it visits.
 fn with_folders_below(access: Access) -> Vec<Access> {
     if access.kind != Kind::Walked {
         return vec![access];
@@ -179,7 +176,7 @@ impl Usage {
 }
 
 impl Usages {
-    /// `started` is when the job did.
+    /// `started` is the job's start time.
     pub fn of(accesses: Vec<Access>, folders: &Folders, started: i64) -> Self {
         let mut resolver = Resolver { folders, started, known: FxHashMap::default(), links: Vec::new() };
         let (mut all, mut written) =
@@ -191,11 +188,8 @@ impl Usages {
                 (Kind::Searched, _) if !access.path.exists() => access.kind = Kind::Missing,
                 // `none/../file` is missing because `none` is.
                 (Kind::Missing, _) => {
-                    let left = access
-                        .path
-                        .ancestors()
-                        .filter(|above| above.ends_with(".."))
-                        .filter_map(Path::parent);
+                    let ups = access.path.ancestors().filter(|above| above.ends_with(".."));
+                    let left = ups.filter_map(Path::parent);
                     access.path =
                         left.filter(|folder| !folder.exists()).last().unwrap_or(&access.path).to_owned();
                 }
@@ -203,46 +197,49 @@ impl Usages {
                 _ => {}
             }
             let is_module = matches!(access.kind, Kind::ModuleFound | Kind::ModuleMissing);
-            let own = resolver.parent_of(&access.path, 0);
-            if access.kind == Kind::Written && has_changed(&own.real, started) {
-                written.insert(own.real.clone());
+            let named = resolver.parent_of(&access.path, 0);
+            if access.kind == Kind::Written && has_changed(&named.real, started) {
+                written.insert(named.real.clone());
             }
-            let Resolved { recorded, real } = if is_module { own } else { resolver.resolve(&access.path, 0) };
+            let Resolved { recorded, real } =
+                if is_module { named } else { resolver.resolve(&access.path, 0) };
             // Opening a file for writing need not change it.
-            if access.kind == Kind::Written && !has_changed(&real, started) {
-                continue;
+            if access.kind == Kind::Written {
+                if !has_changed(&real, started) {
+                    continue;
+                }
+                written.insert(real.clone());
             }
-            written.extend((access.kind == Kind::Written).then(|| real.clone()));
             all.entry(recorded).or_insert_with(|| (real, Usage::default())).1.add(&access);
         }
         for link in resolver.links {
-            let is_ours = folders.is_ours(&link);
+            let is_inside = folders.contains(&link);
             let (_, usage) = all.entry(link.clone()).or_insert_with(|| (link, Usage::default()));
-            *(if is_ours { &mut usage.is_read } else { &mut usage.is_link }) = true;
+            *(if is_inside { &mut usage.is_read } else { &mut usage.is_link }) = true;
         }
         for (recorded, (real, mut usage)) in all {
             // What lies in a folder that the job has made, moved or removed came or went with it.
             let is_below_written = real.ancestors().skip(1).any(|above| written.contains(above));
             usage.was_read_first &= !is_below_written;
             usage.is_written |= is_below_written || written.contains(&real);
-            usages.reads_history |= usage.is_read && folders.objects.iter().any(|own| real.starts_with(own));
-            usages.lists_tracked |= usage.is_read && real.ends_with(".git/index") && folders.is_ours(&real);
-            usages.sort(recorded, usage, folders);
+            usages.reads_history |= usage.is_read && folders.objects.iter().any(|git| real.starts_with(git));
+            usages.lists_tracked |= usage.is_read && real.ends_with(".git/index") && folders.contains(&real);
+            usages.insert(recorded, usage, folders);
         }
-        usages.written = written.into_iter().filter(|path| !folders.is_ours(path)).collect();
+        usages.written = written.into_iter().filter(|path| !folders.contains(path)).collect();
         usages.unfollowed.sort();
         usages.unfollowed.dedup();
         usages
     }
 
-    fn sort(&mut self, path: PathBuf, usage: Usage, folders: &Folders) {
+    fn insert(&mut self, path: PathBuf, usage: Usage, folders: &Folders) {
         let is_private =
             |path: &Path| path.iter().any(|name| name == ".git" || name == STORE_FOLDER || name == BYTECODE);
         if let Some(inside) = folders.copy.and_then(|copy| path.strip_prefix(copy).ok()) {
             self.copied.extend((!is_private(inside)).then(|| (path::from_os(inside), usage)));
         } else if let Ok(inside) = path.strip_prefix(folders.top) {
             self.real.extend(folders.relative(&path).filter(|_| !is_private(inside)).zip(Some(usage)));
-        } else if !folders.is_ours(&path) && !is_private(&path) {
+        } else if !folders.contains(&path) && !is_private(&path) {
             self.outside.insert(path, usage);
         }
     }

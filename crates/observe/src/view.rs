@@ -1,25 +1,25 @@
-//! What a job finds of a tree: all of it, git-ignored files too, less what earlier runs and builds have left.
+//! A tree as a job sees it: with its git-ignored files, and without what earlier runs and builds have left.
 
 use std::sync::Arc;
 
 use ixbuild_config::changelog;
 use ixbuild_core::digest::Digest;
-use ixbuild_core::manifest::{ManifestEntry, Section};
+use ixbuild_core::manifest::{self, ManifestEntry, Section};
 use ixbuild_core::tree::path::{self, Globs};
 use ixbuild_core::tree::{Kind, Node, Tree};
 
 use crate::NOTHING;
 
-/// Cargo keeps this in its build folder, whose gigabytes it would not use from another path.
+/// The file that marks Cargo's build folder. That folder is not copied, since Cargo would not reuse it at another path.
 const CARGO_MARKER: &str = ".rustc_info.json";
 pub const BYTECODE: &str = "__pycache__";
-/// What the names of Python's modules, and of the files that say what is installed, end in.
+/// File endings of Python's modules, and of its records of what is installed.
 const IMPORTABLE: [&str; 7] = [".py", ".pyc", ".so", ".pth", ".dist-info", ".egg-info", ".egg-link"];
 
 pub struct View<'a> {
     tree: &'a Tree,
     outputs: Globs,
-    /// Those that name their folder. `**/*.json` does not mean the files of `node_modules`.
+    /// The output globs that name their folder. Only these hide ignored files: `**/*.json` spares `node_modules`.
     anchored_outputs: Globs,
 }
 
@@ -27,8 +27,8 @@ pub fn is_module(name: &str) -> bool {
     IMPORTABLE.iter().any(|end| name.ends_with(end))
 }
 
-/// What Python could import by one name from a folder with these names, each with whether it is a folder: `.py` for
-/// `NAME.py`, `/__init__.py` for a package, and so on.
+/// The forms in which Python could import `module`: `.py` for `NAME.py`, `/__init__.py` for a package, and so on.
+/// `names` are a folder's entries, each with whether it is a folder.
 pub(super) fn module_forms<'n>(
     module: &str,
     names: impl Iterator<Item = (&'n str, bool)>,
@@ -53,7 +53,7 @@ impl<'a> View<'a> {
         self.tree.children(folder).get(CARGO_MARKER).filter(|_| self.tree.is_untracked(folder))
     }
 
-    /// Whether a child of this folder can count.
+    /// Whether jobs see this child of a folder.
     fn shows(&self, folder: &Node, child: &'a Node) -> bool {
         match child.kind {
             Kind::Folder => {
@@ -87,7 +87,7 @@ impl<'a> View<'a> {
                     (Kind::Folder, true) => pending.push(child),
                     (_, true) => nodes.push(child),
                     (Kind::Folder, false) if self.tree.can_list(child) => match self.cargo_marker(child) {
-                        // It tells the job's folder, too, which one is Cargo's.
+                        // Copying the marker hides the folder in the job's copy too.
                         Some(marker) => nodes.push(marker),
                         // Compiling a large package again would show in the measurement.
                         None => pending.extend(child.path.contains("-packages/").then_some(child)),
@@ -102,13 +102,11 @@ impl<'a> View<'a> {
 
     /// What stands at a path or, for one inside a submodule, the submodule.
     pub fn node(&self, path: &str) -> Option<&'a Arc<Node>> {
-        path.split('/').filter(|name| !name.is_empty()).try_fold(
-            self.tree.root(),
-            |folder, name| match folder.kind {
-                Kind::Submodule => Some(folder),
-                _ => self.tree.children(folder).get(name).filter(|child| self.shows(folder, child)),
-            },
-        )
+        let step = |folder: &'a Arc<Node>, name| match folder.kind {
+            Kind::Submodule => Some(folder),
+            _ => self.tree.children(folder).get(name).filter(|child| self.shows(folder, child)),
+        };
+        path.split('/').filter(|name| !name.is_empty()).try_fold(self.tree.root(), step)
     }
 
     /// Git holds no empty folder, so one counts only for what is in it.
@@ -118,8 +116,7 @@ impl<'a> View<'a> {
 
     fn is_importable(&self, node: &'a Node) -> bool {
         is_module(&node.path)
-            || node.kind == Kind::Link
-            || node.kind == Kind::Submodule
+            || matches!(node.kind, Kind::Link | Kind::Submodule)
             || self.children(node).any(|child| is_module(&child.path))
     }
 
@@ -146,32 +143,25 @@ impl<'a> View<'a> {
             return View::new(top, &[]).value(section, &name);
         }
         let node = self.node(if name == "." { "" } else { name });
-        if section == Section::Withheld {
-            return Some(if node.is_some() { "given" } else { "" }.into());
-        }
-        if section == Section::Exists {
-            return Some(self.kind_at(name, node).into());
-        }
-        if section == Section::Module {
-            return Some(self.module(name));
-        }
-        let node = node?;
+        let node = match section {
+            Section::Withheld => return Some(if node.is_some() { "given" } else { "" }.into()),
+            Section::Exists => return Some(self.kind_at(name, node).into()),
+            Section::Module => return Some(self.module(name)),
+            _ => node?,
+        };
         if node.kind == Kind::Submodule && name != &*node.path {
             let summary = self.tree.digests().of_file(&path::on_disk(self.tree.folder(), name)).ok()?;
-            return Some(ixbuild_core::manifest::value(summary.digest, summary.executable));
+            return Some(manifest::value(summary.digest, summary.executable));
         }
         if (section == Section::Observed) == (node.kind == Kind::Folder) {
             return None;
         }
         if section == Section::Observed {
-            return self
-                .tree
-                .summary(node)
-                .ok()
-                .map(|summary| ixbuild_core::manifest::value(summary.digest, summary.executable));
+            let summary = self.tree.summary(node).ok()?;
+            return Some(manifest::value(summary.digest, summary.executable));
         }
         Some(self.listing(node, |child| match section {
-            // The first waiver adds it, which must not make stale what it waives.
+            // The first waiver creates the changelog, and that must not make the waived results stale.
             Section::Listing => *child.path != *changelog::PATH,
             _ => self.is_importable(child),
         }))
@@ -179,7 +169,7 @@ impl<'a> View<'a> {
 
     fn listing(&self, folder: &'a Node, counts: impl Fn(&'a Node) -> bool) -> Arc<str> {
         let children = self.children(folder).filter(|child| self.holds_something(child) && counts(child));
-        ixbuild_core::manifest::value(Digest::of_parts(children.map(|child| path::name(&child.path))), false)
+        manifest::value(Digest::of_parts(children.map(|child| path::name(&child.path))), false)
     }
 
     /// An entry's value now, if that is not the recorded one.

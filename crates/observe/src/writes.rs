@@ -1,6 +1,6 @@
 //! A record of what jobs have written outside the workspace, which tells a cache that they share from a changed input.
 //!
-//! It is a file of hashes that each job appends to. Losing it can only make a result stale.
+//! The record is a file of hashes that each job appends to. Losing it can only make a result stale.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
@@ -20,7 +20,7 @@ pub enum Fact {
     Created,
     /// A job left this very version of the file.
     Left,
-    /// That job was a measurement.
+    /// A measurement, and not a build or processing, left this version.
     LeftByMeasurement,
 }
 
@@ -43,12 +43,12 @@ impl Writes {
         Self(fs::read(home.join(NAME)).unwrap_or_default().as_chunks().0.iter().copied().collect())
     }
 
-    pub fn says(&self, fact: Fact, path: &Path) -> bool {
+    pub fn contains(&self, fact: Fact, path: &Path) -> bool {
         let holds = || {
             let real = path.canonicalize().ok()?;
-            let own = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
+            let link = path.parent()?.canonicalize().ok()?.join(path.file_name()?);
             let found = real.metadata().ok()?;
-            Some([real, own].iter().any(|path| self.0.contains(&key(fact, path, &found))))
+            Some([real, link].iter().any(|path| self.0.contains(&key(fact, path, &found))))
         };
         !self.0.is_empty() && holds() == Some(true)
     }
@@ -67,7 +67,8 @@ impl Writes {
                 (Fact::Created, is_created),
                 (Fact::LeftByMeasurement, step == Step::Measure),
             ];
-            bytes.extend(facts.into_iter().filter(|own| own.1).flat_map(|(fact, _)| key(fact, path, &found)));
+            let holding = facts.into_iter().filter(|(_, holds)| *holds);
+            bytes.extend(holding.flat_map(|(fact, _)| key(fact, path, &found)));
         }
         if bytes.is_empty() {
             return Ok(());

@@ -16,11 +16,11 @@ use ixbuild_sweep::snapshot::Snapshot;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
-    /// Its own last run.
+    /// The job's last run.
     Measured,
-    /// The median of like jobs.
+    /// The median of similar jobs.
     Estimate,
-    /// Its stated `duration`, without the time to start.
+    /// The job's stated `duration`, which leaves out the time to start.
     Floor,
     Unknown,
 }
@@ -42,7 +42,7 @@ impl Cost {
 #[derive(Debug, Clone, Copy)]
 pub struct Total {
     pub hours: f64,
-    /// The least sure basis of those that add to the hours.
+    /// The least sure basis among the jobs that add to the hours.
     pub basis: Basis,
     /// Jobs that hold GPUs for an unknown time.
     pub unknown: usize,
@@ -62,24 +62,26 @@ impl Total {
     }
 }
 
-/// Jobs of one kind and scenario in one key or, more loosely, of one model on one runner, or on one runner.
+/// A group of similar jobs: of one kind, scenario and node layout, and with the same key, runner and model. A name is
+/// empty where the group is wider.
 #[derive(PartialEq, Eq, Hash)]
-struct Likeness<'a>(JobKind, Scenario, bool, [&'a str; 3]);
+struct Group<'a>(JobKind, Scenario, bool, [&'a str; 3]);
 
-fn likenesses(job: &Job) -> impl Iterator<Item = Likeness<'_>> {
+/// The groups that a job belongs to, narrowest first.
+fn groups_of(job: &Job) -> impl Iterator<Item = Group<'_>> {
     let model = job.profile.model.as_deref().unwrap_or_default();
     // The keys of a `matrix` may run anything.
     let is_known_work = job.scenario != Scenario::Matrix && job.runner() != LOCAL;
     let wider =
         [["", job.runner(), model], ["", job.runner(), ""]].into_iter().filter(move |_| is_known_work);
     let names = [[&*job.key, job.runner(), ""]].into_iter().chain(wider);
-    names.map(|names| Likeness(job.kind, job.scenario, job.profile.is_multinode, names))
+    names.map(|names| Group(job.kind, job.scenario, job.profile.is_multinode, names))
 }
 
 pub struct Estimator<'a> {
     head: &'a Snapshot<'a>,
     results: Index,
-    medians: OnceCell<HashMap<Likeness<'a>, f64>>,
+    medians: OnceCell<HashMap<Group<'a>, f64>>,
 }
 
 impl<'a> Estimator<'a> {
@@ -92,18 +94,18 @@ impl<'a> Estimator<'a> {
         results.find(|stored| stored.name.duration_ms > 0).map(|stored| stored.name.seconds())
     }
 
-    fn medians(&self) -> HashMap<Likeness<'a>, f64> {
+    fn medians(&self) -> HashMap<Group<'a>, f64> {
         let mut durations: HashMap<_, Vec<f64>> = HashMap::new();
         for job in self.head.jobs_of(|_| true).into_iter().map(|job| self.head.job(job)) {
             if let Some(seconds) = self.last(job, None) {
-                likenesses(job).for_each(|likeness| durations.entry(likeness).or_default().push(seconds));
+                groups_of(job).for_each(|group| durations.entry(group).or_default().push(seconds));
             }
         }
         let median = |mut all: Vec<f64>| {
             all.sort_by(f64::total_cmp);
             all[all.len() / 2]
         };
-        durations.into_iter().map(|(likeness, all)| (likeness, median(all))).collect()
+        durations.into_iter().map(|(group, all)| (group, median(all))).collect()
     }
 
     pub fn cost(&self, job: &Job, valid: Option<&Stored>) -> Cost {
@@ -111,7 +113,8 @@ impl<'a> Estimator<'a> {
             return Cost { basis: Basis::Measured, seconds };
         }
         let medians = (!self.results.all().is_empty()).then(|| self.medians.get_or_init(|| self.medians()));
-        let estimate = medians.and_then(|medians| likenesses(job).find_map(|own| medians.get(&own).copied()));
+        let estimate =
+            medians.and_then(|medians| groups_of(job).find_map(|group| medians.get(&group).copied()));
         match (estimate, job.profile.stated_seconds) {
             (Some(seconds), floor) if floor <= Some(seconds) => Cost { basis: Basis::Estimate, seconds },
             (_, Some(seconds)) => Cost { basis: Basis::Floor, seconds },
@@ -130,18 +133,16 @@ pub struct Budget {
 }
 
 impl Budget {
-    /// The GPU-hours to set aside for these jobs. One with no past is taken to last as long as it may, or else as long
-    /// as the longest known one of `all`, or as like jobs do. A floor bounds nothing.
+    /// The GPU-hours to set aside for `items`. A job that has never run is taken to last until the timeout or, without
+    /// one, as long as the longest measured job of `all` or its estimate, whichever is more. A floor alone is no bound.
     pub fn reserve(&self, items: &[&Item], all: &[Item]) -> Result<f64> {
         let longest = OnceCell::new();
         let mut hours = 0.0;
         for item in items.iter().filter(|item| self.max_gpu_hours.is_some() && item.gpus() > 0) {
             let assumed = || {
                 let known = *longest.get_or_init(|| {
-                    all.iter()
-                        .filter(|own| own.gpus() > 0)
-                        .filter_map(|own| own.cost.measured())
-                        .reduce(f64::max)
+                    let with_gpus = all.iter().filter(|other| other.gpus() > 0);
+                    with_gpus.filter_map(|other| other.cost.measured()).reduce(f64::max)
                 });
                 let is_bounded = known.is_some() || item.cost.basis == Basis::Estimate;
                 is_bounded.then(|| item.cost.seconds.max(known.unwrap_or_default()))
@@ -158,15 +159,13 @@ impl Budget {
         Ok(hours)
     }
 
-    /// Why this much is too much, if it is.
+    /// The limit that this many jobs or GPU-hours exceed, as a message.
     pub fn excess(&self, jobs: usize, hours: f64) -> Option<String> {
-        let of_jobs = self.max_jobs.filter(|&most| jobs > most);
-        let of_hours = self.max_gpu_hours.filter(|&most| hours > most);
-        of_jobs.map(|most| format!("the plan runs {}, above --max-jobs {most}", count(jobs, "job"))).or(
-            of_hours.map(|most| {
-                format!("the plan may take {} GPU-hours, above --max-gpu-hours {most}", figure(hours))
-            }),
-        )
+        if let Some(most) = self.max_jobs.filter(|&most| jobs > most) {
+            return Some(format!("the plan runs {}, above --max-jobs {most}", count(jobs, "job")));
+        }
+        let most = self.max_gpu_hours.filter(|&most| hours > most)?;
+        Some(format!("the plan may take {} GPU-hours, above --max-gpu-hours {most}", figure(hours)))
     }
 
     pub fn check(&self, items: &[&Item], all: &[Item]) -> Result<()> {

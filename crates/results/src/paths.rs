@@ -30,6 +30,11 @@ pub fn value<'v>(fields: &'v Params, path: &str) -> Option<&'v Value> {
     find(fields, path).into_iter().map(|found| found.value).find(|value| !value.is_null())
 }
 
+/// The items of an array, or else the value alone.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 fn split_first(path: &str) -> (&str, Option<&str>) {
     path.split_once('.').map_or((path, None), |(first, rest)| (first, Some(rest)))
 }

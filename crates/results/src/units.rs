@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 use ixbuild_core::text::is_among;
 use regex::Regex;
 
+use crate::formats::regex;
+
 const TIME: &str = "time";
 /// The spellings of each unit of time, and its length in seconds.
 const TIMES: [(&str, f64); 8] = [
@@ -23,11 +25,11 @@ const COUNTED: &str = "op elem item it iter tok token req request flop bit bp hz
 /// Two units convert into each other if they have the same dimension.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Unit {
-    /// As it was written.
+    /// The unit as it was written.
     pub text: String,
-    /// What it measures, and then what that is divided by: `["time", "op"]` for `ns/op`.
+    /// What the unit measures, and then what that is divided by: `["time", "op"]` for `ns/op`.
     dimension: Vec<String>,
-    /// Its size in seconds, bytes or single things.
+    /// The unit's size in seconds, bytes or single things.
     size: f64,
 }
 
@@ -63,7 +65,7 @@ fn simple_unit(word: &str) -> Option<(String, f64)> {
 }
 
 impl Unit {
-    /// A word that it does not know is a dimension of its own.
+    /// Reads any text as a unit. An unknown word is a dimension of its own.
     pub fn parse(text: &str) -> Self {
         let (mut dimension, mut size) = (Vec::new(), 1.0);
         for word in text.replace(" per ", "/").split('/').map(str::trim) {
@@ -110,10 +112,7 @@ impl<'t> Written<'t> {
     /// `None` unless the text is a number, perhaps with a known unit after it.
     pub fn parse(text: &'t str) -> Option<Self> {
         static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(
-                r"^\s*([-+−]?)([.,]?[0-9](?:[0-9.,]|['’\s][0-9]{3})*)((?:[eE][-+]?[0-9]+)?)\s*(.*?)\s*$",
-            )
-            .expect("it is valid")
+            regex(r"^\s*([-+−]?)([.,]?[0-9](?:[0-9.,]|['’\s][0-9]{3})*)((?:[eE][-+]?[0-9]+)?)\s*(.*?)\s*$")
         });
         let (_, [sign, digits, exponent, unit]) = NUMBER.captures(text)?.extract();
         let written = Self { sign, digits, exponent, unit };
@@ -140,7 +139,7 @@ impl<'t> Written<'t> {
             .then(|| format!("{sign}{}{point}{fraction}{}", groups.concat(), self.exponent))
     }
 
-    /// Its decimal mark, if only one of the two makes it a number.
+    /// The decimal mark, if only one of `.` and `,` makes this a number.
     pub fn mark(&self) -> Option<char> {
         match (self.plain('.'), self.plain(',')) {
             (Some(_), None) => Some('.'),
@@ -149,7 +148,7 @@ impl<'t> Written<'t> {
         }
     }
 
-    /// Whether its value depends on the decimal mark, as that of `1,200` does.
+    /// Whether the value depends on the decimal mark, as that of `1,200` does.
     pub fn is_ambiguous(&self) -> bool {
         self.mark().is_none() && self.digits.contains(['.', ','])
     }

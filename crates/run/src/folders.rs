@@ -13,8 +13,7 @@ use ixbuild_core::tree::{STORE_FOLDER, Tree};
 use ixbuild_store::{self as store, JOBS, Store, WORK, remove_folder, short_hash};
 
 use crate::executor::{Launch, SCRATCH, STATUS_DRAFT};
-use crate::slots;
-use crate::slots::{Slot, is_slot};
+use crate::slots::{self, Slot, is_slot};
 
 pub const TOKEN_DIGITS: usize = 24;
 /// In the store: for each job whose last attempt failed, a link to the folder that it ran in.
@@ -26,11 +25,11 @@ const STATUS_BYTES: usize = 1024;
 pub enum WorkDir {
     WorkTree,
     Slot(Slot),
-    /// A folder for this attempt alone: below this one, which then holds the attempt's folder too, or in `.ixcache`.
+    /// A new folder for this attempt alone: in `.ixcache`, or with the attempt's other files below the given path.
     Own(Option<PathBuf>),
 }
 
-/// Makes an attempt's folder, and gives it with the one that its job runs in.
+/// Makes and returns the folder for an attempt's log and status, and the folder that its job runs in.
 pub fn make(store: &Store, tree: &Tree, token: &str, work_dir: &WorkDir) -> Result<(PathBuf, PathBuf)> {
     let scratch = if let WorkDir::Own(scratch) = work_dir { scratch.clone() } else { None };
     let (jobs, work) = (scratch.clone().unwrap_or_else(|| store.folder.join(JOBS)), store.home.join(WORK));
@@ -75,14 +74,14 @@ fn is_attempt_folder(folder: &Path) -> bool {
     name.is_some_and(|name| name.len() == TOKEN_DIGITS && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
-/// An attempt's folders are read and then deleted, so they must be ones that were made for it.
-pub fn are_its_own(launch: &Launch, in_place: bool) -> bool {
-    let is_its_own = |folder: &Path| is_attempt_folder(folder) && folder.ends_with(&launch.token);
-    is_its_own(&launch.folder)
-        && (in_place || launch.workspace.parent().is_some_and(|above| is_its_own(above) || is_slot(above)))
+/// Whether a launch names only folders that ixbuild made for it. This must hold, since they are read and then deleted.
+pub fn are_made_for(launch: &Launch, in_place: bool) -> bool {
+    let has_token = |folder: &Path| is_attempt_folder(folder) && folder.ends_with(&launch.token);
+    has_token(&launch.folder)
+        && (in_place || launch.workspace.parent().is_some_and(|above| has_token(above) || is_slot(above)))
 }
 
-/// Containers leave files that belong to root. They take up room, but nothing reads them again.
+/// Removes an attempt's folders as far as it can. Containers leave files that belong to root, which nothing reads again.
 pub fn remove(folder: &Path, workspace: &Path, in_place: bool) {
     for folder in workspace.parent().filter(|above| !in_place && !is_slot(above)).into_iter().chain([folder])
     {
@@ -90,25 +89,25 @@ pub fn remove(folder: &Path, workspace: &Path, in_place: bool) {
     }
 }
 
-fn pointer(store: &Store, job: &JobId) -> PathBuf {
+fn link_of(store: &Store, job: &JobId) -> PathBuf {
     store.home.join(FAILED).join(format!("{:016x}", short_hash(job.as_str())))
 }
 
-fn remove_pointed(pointer: &Path) {
+fn remove_link_and_folder(link: &Path) {
     if let Some(folder) =
-        fs::read_link(pointer).ok().filter(|folder| is_attempt_folder(folder) || slots::is_retired(folder))
+        fs::read_link(link).ok().filter(|folder| is_attempt_folder(folder) || slots::is_retired(folder))
     {
         _ = remove_folder(&folder);
     }
-    _ = fs::remove_file(pointer);
+    _ = fs::remove_file(link);
 }
 
 /// Removes the folder that an earlier failure of this job left.
 pub fn forget_failed(store: &Store, job: &JobId) {
-    remove_pointed(&pointer(store, job));
+    remove_link_and_folder(&link_of(store, job));
 }
 
-/// Leaves a failed job's folder where its log's paths lead, with only the files that `stays` picks.
+/// Keeps the files that `stays` picks of a failed job's folder, in place, so that the paths in its log still work.
 pub fn keep_failed(
     store: &Store,
     job: &JobId,
@@ -129,20 +128,19 @@ pub fn keep_failed(
     if launch.folder != above {
         _ = remove_folder(&launch.folder);
     }
-    let pointer = pointer(store, job);
-    store::make_folder(pointer.parent().expect("it lies in a folder"))?;
-    std::os::unix::fs::symlink(above, pointer)
+    let link = link_of(store, job);
+    store::make_folder(link.parent().expect("it lies in a folder"))?;
+    std::os::unix::fs::symlink(above, link)
 }
 
-/// Removes the folders of the failures that `is_due` picks by their links, and gives the tokens of the others.
+/// Removes the failed jobs' folders whose links `is_due` picks, and returns the tokens of the others.
 pub fn sweep_failed(store: &Store, is_due: impl Fn(&Path) -> bool) -> Vec<String> {
     let mut tokens = Vec::new();
-    for pointer in
-        fs::read_dir(store.home.join(FAILED)).into_iter().flatten().flatten().map(|entry| entry.path())
-    {
-        if is_due(&pointer) {
-            remove_pointed(&pointer);
-        } else if let Ok(folder) = fs::read_link(&pointer) {
+    for entry in fs::read_dir(store.home.join(FAILED)).into_iter().flatten().flatten() {
+        let link = entry.path();
+        if is_due(&link) {
+            remove_link_and_folder(&link);
+        } else if let Ok(folder) = fs::read_link(&link) {
             tokens.extend(folder.file_name().map(|name| name.to_string_lossy().into_owned()));
         }
     }

@@ -1,4 +1,4 @@
-//! A line for each past run on this machine. It is derived from the store's records, and can be deleted.
+//! A summary of each past run on this machine. No result depends on the summaries, so they can be deleted.
 
 use std::fs;
 
@@ -40,7 +40,7 @@ impl Summary {
             .context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Oldest first.
+    /// All saved summaries, oldest first.
     pub fn all(store: &Store) -> Vec<Self> {
         let files = fs::read_dir(store.home.join(RUNS)).into_iter().flatten().flatten();
         let mut runs: Vec<Self> =

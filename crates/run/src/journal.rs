@@ -16,8 +16,7 @@ use ixbuild_store::{self as store, Record, RecordName, Store, WORK};
 use crate::attempt::Attempt;
 use crate::folders;
 use crate::queue::ExecutorKind;
-use crate::slots;
-use crate::slots::Slot;
+use crate::slots::{self, Slot};
 
 /// The sole right to work on one fingerprint of one scope. It ends when the last process holding it does.
 pub struct JobLock {
@@ -26,12 +25,12 @@ pub struct JobLock {
 }
 
 impl JobLock {
-    /// `None` if another process has it.
+    /// Takes the lock on a fingerprint. `None` if another process holds it.
     pub fn take(store: &Store, fingerprint: Fingerprint) -> Result<Option<Self>> {
         Self::of(store.home.join(WORK).join(format!("{}@{}.json", fingerprint.0.short(32), store.scope)))
     }
 
-    /// The lock on a journal, existing or not.
+    /// Takes the lock on a journal, whether or not the journal exists.
     pub fn of(journal: PathBuf) -> Result<Option<Self>> {
         let path = journal.with_extension("lock");
         let locking = || format!("cannot lock {}", path.display());
@@ -48,18 +47,16 @@ impl JobLock {
         read(&self.journal)
     }
 
-    /// The results that its holders have stored, oldest first.
+    /// The results that this lock's holders have stored, oldest first.
     pub fn results(&self) -> Vec<RecordName> {
         let lines = fs::read_to_string(self.journal.with_extension("lock")).unwrap_or_default();
         lines.lines().filter_map(|line| line.parse().ok()).collect()
     }
 
-    /// Only a run that has waited for this lock reads it, and at worst that one measures again.
+    /// Lists a result in the lock file, for the runs that wait for this lock. If that fails, they only measure again.
     pub fn add_result(&self, name: &RecordName) {
-        _ = self
-            .file
-            .metadata()
-            .and_then(|own| self.file.write_all_at(format!("{name}\n").as_bytes(), own.len()));
+        let line = format!("{name}\n");
+        _ = self.file.metadata().and_then(|file| self.file.write_all_at(line.as_bytes(), file.len()));
     }
 
     pub fn write_journal(&self, attempt: &Attempt) -> Result<()> {
@@ -95,7 +92,7 @@ fn read(path: &Path) -> Result<Option<Attempt>> {
     let Ok(fields) = serde_json::from_slice::<serde_json::Value>(&bytes) else { return Ok(None) };
     let attempt = serde_json::from_value::<Attempt>(fields).ok();
     match attempt.filter(|attempt| attempt.record.manifest.version <= ixbuild_core::manifest::VERSION) {
-        Some(attempt) => Ok(folders::are_its_own(&attempt.launch, attempt.in_place).then_some(attempt)),
+        Some(attempt) => Ok(folders::are_made_for(&attempt.launch, attempt.in_place).then_some(attempt)),
         None => Err(Error::input(
             format!("a newer ixbuild has a job under way, on record in {}", path.display()),
             "let that release finish it",
@@ -120,7 +117,7 @@ fn journals(store: &Store) -> impl Iterator<Item = PathBuf> {
     entries(work_folders(store)).filter(|path| path.extension().is_some_and(|extension| extension == "json"))
 }
 
-/// The attempts that have started and are not stored yet, in every scope, each with its journal. Those of a
+/// The attempts that have started and are not stored yet, in every scope, each with its journal. Attempts of a
 /// newer release are left out.
 pub fn in_flight(store: &Store) -> Vec<(PathBuf, Attempt)> {
     journals(store).filter_map(|path| read(&path).ok()?.map(|attempt| (path, attempt))).collect()
@@ -139,7 +136,7 @@ pub fn sweep(store: &Store, failed_age: Duration) {
         modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age >= limit))
     };
     let mut tokens: Vec<_> = in_flight(store).into_iter().map(|(_, attempt)| attempt.launch.token).collect();
-    tokens.extend(folders::sweep_failed(store, |pointer| is_old(pointer, failed_age)));
+    tokens.extend(folders::sweep_failed(store, |link| is_old(link, failed_age)));
     let folders = work_folders(store).into_iter().chain([store.folder.join(store::JOBS)]).collect();
     for path in entries(folders).filter(|path| is_old(path, store::gc::GRACE)) {
         let is_free = || {

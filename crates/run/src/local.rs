@@ -15,21 +15,21 @@ use crate::executor::{End, Executor, ExitReport, Launch, Update};
 /// The hidden subcommand that is a supervisor.
 pub const SUPERVISE: &str = "supervise";
 
-type News = (usize, Update);
+type JobUpdate = (usize, Update);
 
 pub struct Local {
     /// The ixbuild binary.
     program: PathBuf,
-    /// A supervisor stops its job when its input closes, so a job cannot outlive a killed ixbuild.
-    lifelines: HashMap<usize, ChildStdin>,
-    updates: (Sender<News>, Receiver<News>),
+    /// Each supervisor's input. A supervisor stops its job when that closes, so no job outlives a killed ixbuild.
+    inputs: HashMap<usize, ChildStdin>,
+    updates: (Sender<JobUpdate>, Receiver<JobUpdate>),
     scheduler: Thread,
 }
 
 impl Local {
     /// Must be made on the scheduler's thread, which it wakes.
     pub fn new(program: PathBuf) -> Self {
-        Self { program, lifelines: HashMap::new(), updates: channel(), scheduler: std::thread::current() }
+        Self { program, inputs: HashMap::new(), updates: channel(), scheduler: std::thread::current() }
     }
 }
 
@@ -37,28 +37,26 @@ impl Executor for Local {
     fn submit(&mut self, job: usize, launch: Launch, job_lock: &File) -> Result<()> {
         let starting = || format!("cannot start {}", launch.job);
         // The supervisor holds the lock too, so that it lasts until the job's last process has gone.
-        let mut command = Command::new(&self.program);
-        command
+        let mut child = Command::new(&self.program)
             .arg(SUPERVISE)
             .env_clear()
             .stdin(Stdio::piped())
             .stdout(job_lock.try_clone().context(starting)?)
-            .stderr(Stdio::piped());
-        let mut child = command.spawn().context(starting)?;
-        let mut lifeline = child.stdin.take().expect("it is piped");
+            .stderr(Stdio::piped())
+            .spawn()
+            .context(starting)?;
+        let mut input = child.stdin.take().expect("it is piped");
         let order = serde_json::to_string(&launch).context(starting)? + "\n";
-        lifeline.write_all(order.as_bytes()).context(starting)?;
-        self.lifelines.insert(job, lifeline);
+        input.write_all(order.as_bytes()).context(starting)?;
+        self.inputs.insert(job, input);
         let (updates, scheduler) = (self.updates.0.clone(), self.scheduler.clone());
         _ = updates.send((job, Update::Running(ixbuild_observe::machine::name())));
         std::thread::spawn(move || {
             _ = std::io::copy(&mut child.stderr.take().expect("it is piped"), &mut std::io::sink());
             let unwritten =
                 || End::Failed("how it ended could not be written down; the disk may be full".to_owned());
-            _ = updates.send((
-                job,
-                Update::Ended(ExitReport::read(&launch.folder).map_or_else(unwritten, |status| status.end())),
-            ));
+            let end = ExitReport::read(&launch.folder).map_or_else(unwritten, |status| status.end());
+            _ = updates.send((job, Update::Ended(end)));
             scheduler.unpark();
             _ = child.wait();
         });
@@ -72,11 +70,11 @@ impl Executor for Local {
     fn poll(&mut self) -> Vec<(usize, Update)> {
         let updates: Vec<_> = self.updates.1.try_iter().collect();
         let ended = updates.iter().filter(|(_, update)| matches!(update, Update::Ended(_)));
-        ended.for_each(|(job, _)| _ = self.lifelines.remove(job));
+        ended.for_each(|(job, _)| _ = self.inputs.remove(job));
         updates
     }
 
     fn cancel(&mut self, jobs: &[usize]) {
-        self.lifelines.retain(|job, _| !jobs.contains(job));
+        self.inputs.retain(|job, _| !jobs.contains(job));
     }
 }

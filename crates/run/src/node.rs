@@ -20,14 +20,14 @@ use crate::supervisor::{reap_until, start_observer};
 pub const OBSERVE: &str = "observe-job";
 /// In an attempt's folder: a link to the copy of this program.
 pub const PROGRAM: &str = "ixbuild";
-/// A copy of another build that is older than this serves no queued job.
+/// The age after which no queued job can still need the copy of another ixbuild build.
 const LONGEST_WAIT: Duration = Duration::from_secs(30 * 86_400);
 
 /// Puts this program into an attempt's folder, since the nodes may not see it where it is installed. `shared` keeps one
 /// copy for all attempts.
 pub fn install(shared: &Path, attempt: &Path) -> io::Result<()> {
-    let own = Path::new("/proc/self/exe");
-    let found = own.metadata()?;
+    let program = Path::new("/proc/self/exe");
+    let found = program.metadata()?;
     let build = Digest::of(format!("{} {} {}", found.ino(), found.len(), found.ctime())).short(16);
     let copy = shared.join(format!("{PROGRAM}-{build}"));
     if !copy.exists() {
@@ -36,14 +36,12 @@ pub fn install(shared: &Path, attempt: &Path) -> io::Result<()> {
             entry.file_name().to_string_lossy().starts_with(&format!("{PROGRAM}-"))
                 && age > Some(LONGEST_WAIT)
         };
-        fs::read_dir(shared)?
-            .flatten()
-            .filter(is_outdated)
-            .for_each(|entry| _ = fs::remove_file(entry.path()));
+        for entry in fs::read_dir(shared)?.flatten().filter(is_outdated) {
+            _ = fs::remove_file(entry.path());
+        }
         let draft = attempt.join(PROGRAM);
-        fs::copy(own, &draft)
-            .and_then(|_| fs::rename(&draft, &copy))
-            .inspect_err(|_| _ = fs::remove_file(&draft))?;
+        let copied = fs::copy(program, &draft).and_then(|_| fs::rename(&draft, &copy));
+        copied.inspect_err(|_| _ = fs::remove_file(&draft))?;
     }
     fs::hard_link(&copy, attempt.join(PROGRAM))
         .or_else(|_| std::os::unix::fs::symlink(copy, attempt.join(PROGRAM)))
@@ -54,20 +52,17 @@ pub fn observe(mut arguments: impl Iterator<Item = OsString>) -> io::Result<i32>
     let Some((folder, program)) = arguments.next().map(PathBuf::from).zip(arguments.next()) else {
         return Ok(0);
     };
-    // The job gets these signals too. This process serves its static programs until it has ended.
+    // The job gets these signals too. This process must outlive it, since it traces the job's static programs.
     let _signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     nix::sys::prctl::set_child_subreaper(true)?;
     let observer = start_observer(&folder);
-    let own = std::env::var(ixbuild_trace::PRELOAD).ok();
-    let variable = observer.as_ref().and_then(|observer| observer.variable(own.as_deref()));
+    let preload = std::env::var(ixbuild_trace::PRELOAD).ok();
+    let variable = observer.as_ref().and_then(|observer| observer.variable(preload.as_deref()));
     let child = Command::new(program).args(arguments).envs(variable).spawn()?;
     let code = reap_until(Pid::from_raw(child.id() as i32));
     if let Some(observer) = observer {
-        _ = observer.finish(
-            code == 0,
-            Contents::read(&folder.join(CONTENTS)).as_ref(),
-            &folder.join(FINDINGS),
-        );
+        let contents = Contents::read(&folder.join(CONTENTS));
+        _ = observer.finish(code == 0, contents.as_ref(), &folder.join(FINDINGS));
     }
     Ok(code)
 }

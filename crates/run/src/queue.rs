@@ -1,4 +1,4 @@
-//! Which job starts next. It knows nothing of processes or files.
+//! Decides which job starts next, with no knowledge of processes or files.
 
 use std::collections::VecDeque;
 
@@ -18,9 +18,9 @@ pub enum ExecutorKind {
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum JobState {
     Waiting,
-    /// Another run holds its lock or its folder.
+    /// Another run holds the job's lock or folder.
     Parked,
-    /// A job of this run holds its folder.
+    /// Another job of this run holds the job's folder.
     Deferred,
     Active,
     Over,
@@ -29,9 +29,9 @@ enum JobState {
 #[derive(Debug, Clone)]
 pub struct QueueEntry {
     pub executor_kind: ExecutorKind,
-    /// How long it took last time.
+    /// How long the job took last time.
     pub seconds: Option<f64>,
-    /// It stands for this many runs, of which the later ones are added as it ends.
+    /// How many runs this entry stands for in the estimate. The later runs are queued when it ends.
     pub runs: usize,
 }
 
@@ -49,7 +49,7 @@ pub struct Queue {
     entries: Vec<QueueEntry>,
     policy: Policy,
     states: Vec<JobState>,
-    /// Failures and losses so far.
+    /// For each job, how often it has failed and how often it has lost its node.
     setbacks: Vec<(u32, u32)>,
     waiting: [VecDeque<usize>; 2],
     parked: Vec<usize>,
@@ -66,7 +66,7 @@ impl Queue {
         Self { policy, ..Self::default() }
     }
 
-    /// Adds a job behind those that wait or, if it `is_urgent`, before them. Gives its number.
+    /// Adds a job behind the waiting jobs or, if `is_urgent`, before them. Returns its number.
     pub fn add(&mut self, entry: QueueEntry, is_urgent: bool) -> usize {
         let (job, waiting) = (self.entries.len(), &mut self.waiting[entry.executor_kind as usize]);
         waiting.insert(if is_urgent { 0 } else { waiting.len() }, job);
@@ -100,7 +100,7 @@ impl Queue {
         Some(job)
     }
 
-    /// A job is in flight already, from an earlier run.
+    /// Marks a job that an earlier run started as active.
     pub fn adopt(&mut self, job: usize) {
         self.set(job, JobState::Active);
     }
@@ -109,7 +109,7 @@ impl Queue {
         self.set(job, JobState::Parked);
     }
 
-    /// The job is tried again once another has ended.
+    /// Sets a job aside until another has ended.
     pub fn defer(&mut self, job: usize) {
         self.set(job, JobState::Deferred);
     }
@@ -122,7 +122,7 @@ impl Queue {
         }
     }
 
-    /// Takes in how an attempt ended, and says whether the job will be tried again.
+    /// Records how an attempt ended, and returns whether the job will be tried again.
     pub fn ended(&mut self, job: usize, end: &End) -> bool {
         let (failures, losses) = &mut self.setbacks[job];
         let again = self.stopped.is_none()
@@ -162,11 +162,8 @@ impl Queue {
     }
 
     pub fn active(&self, executor_kind: ExecutorKind) -> Vec<usize> {
-        (0..self.states.len())
-            .filter(|&job| {
-                self.states[job] == JobState::Active && self.entries[job].executor_kind == executor_kind
-            })
-            .collect()
+        let jobs = (0..self.states.len()).filter(|&job| self.states[job] == JobState::Active);
+        jobs.filter(|&job| self.entries[job].executor_kind == executor_kind).collect()
     }
 
     pub fn is_over(&self) -> bool {
@@ -177,25 +174,23 @@ impl Queue {
         self.active == [0; 2] && (self.stopped.is_some() || none_wait())
     }
 
-    /// About how long the rest will take, given how long each active job has run. Jobs with no past are taken
-    /// to be like the others, or like `typical`.
+    /// About how long the rest will take, given how long each active job has run. A job that has never run is taken to
+    /// last `typical` seconds or, without that, the mean of the others.
     pub fn remaining(&self, elapsed: impl Fn(usize) -> f64, typical: Option<f64>) -> Option<f64> {
         let known: Vec<_> = self.entries.iter().filter_map(|entry| entry.seconds).collect();
         let typical =
             typical.or((!known.is_empty()).then(|| known.iter().sum::<f64>() / known.len() as f64))?;
-        let mut executor_kinds = [(0.0, 0.0_f64); 2];
+        let mut loads = [(0.0, 0.0_f64); 2];
         for (job, entry) in
             self.entries.iter().enumerate().filter(|&(job, _)| self.states[job] != JobState::Over)
         {
             let left = (entry.seconds.unwrap_or(typical) * entry.runs as f64 - elapsed(job)).max(0.0);
-            let (total, longest) = &mut executor_kinds[entry.executor_kind as usize];
+            let (total, longest) = &mut loads[entry.executor_kind as usize];
             (*total, *longest) = (*total + left, longest.max(left));
         }
-        executor_kinds
-            .iter()
-            .zip(self.policy.limits)
-            .map(|((total, longest), limit)| longest.max(total / limit.max(1) as f64))
-            .reduce(f64::max)
+        let duration =
+            |((total, longest), limit): ((f64, f64), usize)| longest.max(total / limit.max(1) as f64);
+        loads.into_iter().zip(self.policy.limits).map(duration).reduce(f64::max)
     }
 }
 

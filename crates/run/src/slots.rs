@@ -1,7 +1,9 @@
 //! The folders that this machine's jobs run in. Each keeps its copy of the tree from one job to the next, so that
 //! starting a job costs only what has changed.
 
+use std::ffi::OsStr;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use ixbuild_core::error::{Context, Error, Result};
@@ -11,13 +13,12 @@ use ixbuild_store::{self as store, JOBS, Store};
 use nix::sys::statfs::{self, FsType};
 
 use crate::executor::{CONTENTS, SCRATCH};
-use crate::journal;
-use crate::journal::JobLock;
+use crate::journal::{self, JobLock};
 
 const PREFIX: &str = "slot-";
 /// More than the jobs that any runs have in flight at once.
 const MOST_SLOTS: usize = 4096;
-/// It marks a slot that holds a failed job's files, and serves no other until they are removed.
+/// The file that marks a slot as holding a failed job's files. No other job runs there until they are removed.
 const RETIRED: &str = ".failed";
 const LOCK: &str = ".lock";
 const PROBE: &str = ".probe";
@@ -33,7 +34,7 @@ const LOCAL_FILE_SYSTEMS: [FsType; 7] = [
     FsType(0x2fc1_2fc1),
 ];
 
-/// It is one attempt's until that has a journal, and then until the journal is removed.
+/// A locked slot. The lock reserves it until the attempt has a journal, and the journal reserves it from then on.
 #[derive(Debug)]
 pub struct Slot {
     pub folder: PathBuf,
@@ -54,7 +55,7 @@ pub fn is_for_builds(folder: &Path) -> bool {
     folder.ends_with(store::build_slot())
 }
 
-/// From now on `git clean` removes it, as it does any failed job's folder.
+/// Marks a slot as a failed job's. From now on `git clean` removes it, as it does any failed job's folder.
 pub fn retire(folder: &Path) -> std::io::Result<()> {
     File::create(folder.join(RETIRED))?;
     _ = (fs::remove_file(folder.join(CONTENTS)), fs::remove_dir_all(folder.join(".git")));
@@ -62,23 +63,16 @@ pub fn retire(folder: &Path) -> std::io::Result<()> {
 }
 
 impl Slot {
-    /// The first that is free.
+    /// Takes the first free slot.
     pub fn take(store: &Store) -> Result<Self> {
-        let mut folders =
-            (0..MOST_SLOTS).map(|number| store.folder.join(JOBS).join(format!("{PREFIX}{number}")));
-        let taken = folders.find_map(|folder| {
-            let making = || format!("cannot make {}", folder.display());
-            match store::make_folder(&folder).context(making) {
-                Ok(()) => Self::at(store, folder).map(Ok),
-                Err(error) => Some(Err(error)),
+        let jobs = store.folder.join(JOBS);
+        for folder in (0..MOST_SLOTS).map(|number| jobs.join(format!("{PREFIX}{number}"))) {
+            store::make_folder(&folder).context(|| format!("cannot make {}", folder.display()))?;
+            if let Some(slot) = Self::at(store, folder) {
+                return Ok(slot);
             }
-        });
-        taken.unwrap_or_else(|| {
-            Err(Error::input(
-                format!("no folder in {} can be locked", store.folder.join(JOBS).display()),
-                "remove them",
-            ))
-        })
+        }
+        Err(Error::input(format!("no folder in {} can be locked", jobs.display()), "remove them"))
     }
 
     /// Every build runs in one slot, since compilers write their folder's path into what they make: the same sources
@@ -99,15 +93,13 @@ impl Slot {
         }
     }
 
-    /// `None` if it is in use, or is another user's.
+    /// Takes the slot in `folder`. `None` if it is in use, or is another user's.
     pub fn at(store: &Store, folder: PathBuf) -> Option<Self> {
-        let owner =
-            std::os::unix::fs::MetadataExt::uid(&folder.symlink_metadata().ok().filter(|own| own.is_dir())?);
+        let owner = folder.symlink_metadata().ok().filter(fs::Metadata::is_dir)?.uid();
         let lock = Self::lock(&folder).filter(|_| !is_retired(&folder))?;
-        let is_named = journal::in_flight(store)
-            .iter()
-            .any(|(_, attempt)| attempt.launch.workspace.starts_with(&folder));
-        (!is_named && (nix::unistd::geteuid().as_raw() == owner || !folder.join(SCRATCH).exists()))
+        let mut attempts = journal::in_flight(store).into_iter();
+        let is_reserved = attempts.any(|(_, attempt)| attempt.launch.workspace.starts_with(&folder));
+        (!is_reserved && (nix::unistd::geteuid().as_raw() == owner || !folder.join(SCRATCH).exists()))
             .then_some(Self { folder, _lock: lock })
     }
 
@@ -119,38 +111,34 @@ impl Slot {
         self.folder.join(SCRATCH)
     }
 
-    /// What the last checkout left. It is forgotten until [`Slot::remember`], in case this one is cut short.
+    /// Reads the list of files that the last checkout left, and deletes it in case the next checkout is cut short.
     pub fn take_contents(&self) -> Contents {
         let file = self.folder.join(CONTENTS);
         Contents::read(&file).filter(|_| fs::remove_file(&file).is_ok()).unwrap_or_default()
     }
 
-    /// Without them, the next checkout only takes longer.
+    /// Keeps the list of a finished checkout's files. If that fails, the next checkout only takes longer.
     pub fn remember(&self, contents: &Path) {
-        let own = self.folder.join(CONTENTS);
-        _ = fs::hard_link(contents, &own).or_else(|_| fs::copy(contents, &own).map(drop));
+        let kept = self.folder.join(CONTENTS);
+        _ = fs::hard_link(contents, &kept).or_else(|_| fs::copy(contents, &kept).map(drop));
     }
 
-    /// Lets `../NAME` lead where it does from a workspace that is only a folder of its repository, or nowhere.
+    /// If the workspace is a subfolder of its repository, links its siblings into the slot, so that `../NAME` works.
+    /// Without `is_wanted`, only removes the old links.
     pub fn link_siblings(&self, tree: &Tree, is_wanted: bool) -> std::io::Result<()> {
-        let is_own = |name: &std::ffi::OsStr| {
-            [".git", SCRATCH, LOCK, CONTENTS, PROBE, RETIRED].iter().any(|own| name == *own)
-        };
-        for entry in fs::read_dir(&self.folder)?.flatten().filter(|entry| !is_own(&entry.file_name())) {
+        let is_reserved =
+            |name: &OsStr| [".git", SCRATCH, LOCK, CONTENTS, PROBE, RETIRED].map(OsStr::new).contains(&name);
+        for entry in fs::read_dir(&self.folder)?.flatten().filter(|entry| !is_reserved(&entry.file_name())) {
             fs::remove_file(entry.path())
                 .or_else(|_| store::remove_folder(&entry.path()).map_err(std::io::Error::other))?;
         }
-        let above = tree
-            .folder()
-            .parent()
-            .filter(|_| is_wanted && tree.repo().is_some_and(|repo| !repo.prefix().is_empty()));
+        let is_subfolder = tree.repo().is_some_and(|repo| !repo.prefix().is_empty());
+        let above = tree.folder().parent().filter(|_| is_wanted && is_subfolder);
         for sibling in above.into_iter().flat_map(fs::read_dir).flatten().flatten() {
-            if !is_own(&sibling.file_name()) {
+            if !is_reserved(&sibling.file_name()) {
                 let (link, target) = (self.folder.join(sibling.file_name()), sibling.path());
-                std::os::unix::fs::symlink(
-                    if target == tree.folder() { self.workspace() } else { target },
-                    &link,
-                )?;
+                let target = if target == tree.folder() { self.workspace() } else { target };
+                std::os::unix::fs::symlink(target, &link)?;
                 checkout::mark_unread(&link, None)?;
             }
         }
@@ -159,8 +147,8 @@ impl Slot {
 
     /// Moves the job's folder out of the way, with whatever a container left there that cannot be removed.
     pub fn abandon(&self, token: &str) {
-        let heap = self.folder.with_file_name(format!("{token}-left"));
-        _ = fs::rename(self.workspace(), &heap).map(|()| store::remove_folder(&heap));
+        let aside = self.folder.with_file_name(format!("{token}-left"));
+        _ = fs::rename(self.workspace(), &aside).map(|()| store::remove_folder(&aside));
     }
 
     /// Whether reading a file here, and listing a folder, show in their access times.

@@ -9,7 +9,7 @@ use serde_json::Value;
 pub const EXCLUDE: &str = "exclude";
 pub const SKIP: &str = "skip";
 
-/// It matches a point that has one of the listed values for each parameter.
+/// A rule that matches a point if, for each parameter that it names, the point has one of the listed values.
 #[derive(Debug)]
 pub struct Exclusion {
     values: Vec<(String, Vec<Value>)>,
@@ -21,8 +21,8 @@ impl Exclusion {
     pub fn matches(&self, params: &Params) -> bool {
         let nested = flat(params);
         self.values.iter().all(|(name, values)| {
-            let own = params.get(name).or_else(|| nested.get(name)).map(job::text_of);
-            own.is_some_and(|own| values.iter().any(|value| job::text_of(value) == own))
+            let actual = params.get(name).or_else(|| nested.get(name)).map(job::text_of);
+            actual.is_some_and(|actual| values.iter().any(|value| job::text_of(value) == actual))
         })
     }
 }
@@ -75,19 +75,15 @@ pub fn read(
             {
                 let message = format!("`exclude` names `{}`, which is no parameter", field.name);
                 let diagnostic = checker.diagnostic(checker.document.at_name(field), &message);
-                checker.report(diagnostic.suggest(
-                    &field.name,
-                    names.iter().map(String::as_str),
-                    "remove it",
-                ));
+                let known = names.iter().map(String::as_str);
+                checker.report(diagnostic.suggest(&field.name, known, "remove it"));
             }
             all.push(Exclusion { values: values(rule), reason: reason(checker, rule) });
         }
     }
     for item in items {
-        all.extend(
-            reason(checker, item).map(|reason| Exclusion { values: values(item), reason: Some(reason) }),
-        );
+        let skipped = reason(checker, item);
+        all.extend(skipped.map(|reason| Exclusion { values: values(item), reason: Some(reason) }));
     }
     all.extend(reason(checker, key).map(|reason| Exclusion { values: Vec::new(), reason: Some(reason) }));
     all

@@ -3,6 +3,7 @@
 use std::io::{Read, Seek, Write};
 use std::process::{Command, Stdio};
 
+use ixbuild_config::settings;
 use ixbuild_core::diagnostic::{Diagnostic, Source};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::Params;
@@ -12,8 +13,7 @@ use ixbuild_core::tree::checkout::{Checkout, Contents};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::keys;
-use crate::keys::{Key, Product};
+use crate::keys::{self, Key, Product};
 
 const SHAPE: &str = r#"it must print {"KEY": [row, ...]}, where each row is an object"#;
 
@@ -59,41 +59,30 @@ pub fn run<T: DeserializeOwned>(tree: &Tree, command: &str, input: &[u8], shape:
         .context(running)?;
     let mut printed = Vec::new();
     let limit = 4 * limits::CONFIG_BYTES;
-    child
-        .stdout
-        .take()
-        .expect("it is piped")
-        .take(limit as u64 + 1)
-        .read_to_end(&mut printed)
-        .context(running)?;
+    let output = child.stdout.take().expect("it is piped");
+    output.take(limit as u64 + 1).read_to_end(&mut printed).context(running)?;
     if printed.len() > limit {
         child.kill().and_then(|()| child.wait()).context(running)?;
-        return Err(Error::input(
-            format!("the generator printed more than the limit of {} MiB", limit >> 20),
-            shape,
-        ));
+        let message = format!("the generator printed more than the limit of {} MiB", limit >> 20);
+        return Err(Error::input(message, shape));
     }
     let status = child.wait().context(running)?;
     if !status.success() {
         let mut said = Vec::new();
         errors.rewind().and_then(|()| errors.read_to_end(&mut said)).context(running)?;
         let said = String::from_utf8_lossy(&said[said.len().saturating_sub(2000)..]);
-        return Err(Error::input(
-            format!("the generator failed ({status})\n{}", said.trim_end()),
-            format!("mend `{command}`"),
-        ));
+        let message = format!("the generator failed ({status})\n{}", said.trim_end());
+        return Err(Error::input(message, format!("mend `{command}`")));
     }
     serde_json::from_slice(&printed)
         .map_err(|error| Error::input(format!("the generator's output cannot be read: {error}"), shape))
 }
 
 fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
-    let text = String::from_utf8_lossy(
-        &tree.read(ixbuild_config::settings::PATH).ok().flatten().unwrap_or_default(),
-    )
-    .into_owned();
+    let bytes = tree.read(settings::PATH).ok().flatten().unwrap_or_default();
+    let text = String::from_utf8_lossy(&bytes).into_owned();
     let line = text.lines().position(|line| line.starts_with("generator")).unwrap_or(0) + 1;
-    let span = Source::new(ixbuild_config::settings::PATH, text).at(line as u32, 0);
+    let span = Source::new(settings::PATH, text).at(line as u32, 0);
     let misnamed = rows
         .iter()
         .find_map(|row| row.keys().find_map(|field| keys::misnamed(field, row.keys().map(String::as_str))));
@@ -104,10 +93,8 @@ fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
     // Short values name a job, so that its id stays the same when rows come and go.
     let names_job = |value: &Value| !value.is_object() && ixbuild_core::job::text_of(value).len() <= 24;
     let product = |row: Params| {
-        let axes = row
-            .iter()
-            .filter(|(_, value)| names_job(value))
-            .map(|(name, value)| (name.clone(), vec![value.clone()]));
+        let naming = row.iter().filter(|(_, value)| names_job(value));
+        let axes = naming.map(|(name, value)| (name.clone(), vec![value.clone()]));
         Product { axes: axes.collect(), fixed: row }
     };
     Key {

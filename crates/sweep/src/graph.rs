@@ -54,12 +54,12 @@ pub fn routes(snapshot: &Snapshot, job: &Job) -> Result<Routes> {
     Ok(all.map(|(file, route)| (file, Vec::from_iter(route.iter().map(step)).join(" -> "))).collect())
 }
 
-/// What some names ask to see.
+/// The part of the graph that some names select.
 pub struct Subgraph {
     pub graph: DiGraph<Node, ()>,
-    /// They are keys and jobs, and it holds what those depend on. Otherwise it holds the jobs that depend on them.
+    /// The names are keys and jobs, and the graph shows what they depend on. Otherwise it shows the jobs that use them.
     pub is_downward: bool,
-    /// The jobs in it, by their nodes' names.
+    /// The selected jobs, by their nodes' names.
     pub jobs: BTreeMap<Arc<str>, JobRef>,
     /// Files that exist, and that no job reaches.
     pub unused: Vec<String>,
@@ -87,12 +87,8 @@ pub fn select(head: &Snapshot, names: &[String]) -> Result<Subgraph> {
         starts.extend(found);
     }
     let jobs = jobs.into_iter().map(|job| (head.job(job).id.as_str().into(), job)).collect();
-    Ok(Subgraph {
-        graph: if is_downward { graph.inner } else { graph.users(&starts) },
-        is_downward,
-        jobs,
-        unused,
-    })
+    let graph = if is_downward { graph.inner } else { graph.users(&starts) };
+    Ok(Subgraph { graph, is_downward, jobs, unused })
 }
 
 /// An edge points from what depends to what it depends on.
@@ -110,9 +106,9 @@ impl Graph {
         let (mut graph, mut worker) = (Self::default(), Worker::new(&snapshot.analyzer));
         for &reference in jobs {
             let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
-            let (key, own) =
-                (graph.node(NodeKind::Key, &job.key, None), graph.node(NodeKind::Job, job.id.as_str(), None));
-            graph.inner.add_edge(key, own, ());
+            let key = graph.node(NodeKind::Key, &job.key, None);
+            let job_node = graph.node(NodeKind::Job, job.id.as_str(), None);
+            graph.inner.add_edge(key, job_node, ());
             let mut needs = vec![graph.node(NodeKind::Runner, job.runner(), None)];
             needs.extend(job.image().map(|image| graph.node(NodeKind::Image, image, None)));
             if let Some(build) = &resolved.build {
@@ -126,8 +122,8 @@ impl Graph {
                 needs.push(graph.node(NodeKind::Process, &name, None));
                 graph.add_code(needs[needs.len() - 1], &process.dependencies);
             }
-            needs.into_iter().for_each(|need| _ = graph.inner.add_edge(own, need, ()));
-            graph.add_code(own, &resolved.dependencies);
+            needs.into_iter().for_each(|need| _ = graph.inner.add_edge(job_node, need, ()));
+            graph.add_code(job_node, &resolved.dependencies);
         }
         Ok(graph)
     }
@@ -149,10 +145,8 @@ impl Graph {
     }
 
     fn node(&mut self, kind: NodeKind, name: &str, file: Option<Arc<str>>) -> NodeIndex {
-        *self
-            .index
-            .entry(Node { kind, name: name.into(), file })
-            .or_insert_with_key(|node| self.inner.add_node(node.clone()))
+        let node = Node { kind, name: name.into(), file };
+        *self.index.entry(node).or_insert_with_key(|node| self.inner.add_node(node.clone()))
     }
 
     /// The nodes that a name or glob stands for. A folder stands for the files below it.
@@ -160,10 +154,8 @@ impl Graph {
         let in_folder = |node: &Node| {
             node.kind == NodeKind::File && path::below(&node.name, name.trim_end_matches('/')).is_some()
         };
-        self.inner
-            .node_indices()
-            .filter(|&index| wildcard(name, &self.inner[index].name) || in_folder(&self.inner[index]))
-            .collect()
+        let matches = |node: &Node| wildcard(name, &node.name) || in_folder(node);
+        self.inner.node_indices().filter(|&index| matches(&self.inner[index])).collect()
     }
 
     /// The part of the graph that depends on these nodes.

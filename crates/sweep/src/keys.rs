@@ -14,8 +14,7 @@ use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::exclusions;
-use crate::exclusions::{EXCLUDE, Exclusion, SKIP};
+use crate::exclusions::{self, EXCLUDE, Exclusion, SKIP};
 use crate::preset::rows::{self, Layout, Sources, Sweep};
 
 #[derive(Debug)]
@@ -24,17 +23,17 @@ pub struct Key {
     pub span: Span,
     /// Any fault blocks all of the key's jobs.
     pub faults: Vec<Diagnostic>,
-    /// Its scenarios other than `matrix`.
+    /// The key's scenarios other than `matrix`.
     pub sweep: Sweep,
-    /// The rest: `matrix` scenarios, or a generator's rows.
+    /// The items of the key's `matrix` scenario, or a generator's rows.
     pub products: Vec<Product>,
     pub(super) exclusions: Vec<Exclusion>,
-    /// Made when they are first needed: its jobs, and those that it skips.
+    /// The key's jobs and its skipped points, made when they are first needed.
     pub(super) jobs: OnceLock<(Vec<Job>, Vec<Skipped>)>,
     pub(super) by_id: OnceLock<HashMap<JobId, usize>>,
 }
 
-/// A point that is known to be broken. It is listed, and is no job to plan.
+/// A point that is known to be broken. It is listed, but never planned.
 #[derive(Debug, Serialize)]
 pub struct Skipped {
     #[serde(serialize_with = "id_of")]
@@ -82,13 +81,8 @@ pub fn read(
             index => {
                 let message =
                     format!("`{}` is defined twice, at {} and {}", key.name, keys[index].span, key.span);
-                key.faults.push(
-                    Diagnostic::new(message)
-                        .about(&key.name)
-                        .at(key.span.clone())
-                        .hint("keep one of the two")
-                        .under(Rule::DuplicateKey),
-                );
+                let diagnostic = Diagnostic::new(message).about(&key.name).at(key.span.clone());
+                key.faults.push(diagnostic.hint("keep one of the two").under(Rule::DuplicateKey));
                 keys[index] = key;
             }
         }
@@ -107,7 +101,7 @@ pub fn read(
     Ok(keys)
 }
 
-/// A key past the limit on its own is blocked; keys that pass it together cannot be told apart.
+/// Blocks each key that alone has too many jobs. If the keys only have too many together, the whole load fails.
 pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Diagnostic> {
     let limit = ixbuild_core::text::count(limits::JOBS, "job");
     let mut total = 0;
@@ -122,10 +116,8 @@ pub fn refuse_excess(keys: &mut [Key]) -> Result<(), Diagnostic> {
         }
         total += size;
         if total > limits::JOBS {
-            return Err(diagnostic(format!(
-                "with key `{}`, the workspace exceeds the limit of {limit}",
-                key.name
-            )));
+            let message = format!("with key `{}`, the workspace exceeds the limit of {limit}", key.name);
+            return Err(diagnostic(message));
         }
     }
     Ok(())
@@ -149,11 +141,8 @@ impl Key {
         }
         let scenarios = node.get("scenarios").map_or(&[][..], Node::fields);
         for scenario in scenarios.iter().filter(|scenario| scenario.name.parse::<Scenario>().is_err()) {
-            checker.report(ixbuild_config::unknown_scenario(
-                &checker,
-                &scenario.name,
-                document.at_name(scenario),
-            ));
+            let span = document.at_name(scenario);
+            checker.report(ixbuild_config::unknown_scenario(&checker, &scenario.name, span));
         }
         let sweep = Sweep::read(&mut checker, node, sources);
         let items =
@@ -187,12 +176,9 @@ impl Key {
         rows::Key { name: &self.name, faults: &self.faults, sweep: &self.sweep }
     }
 
-    /// How many jobs it has, evals aside.
+    /// How many jobs the key has, evals aside.
     pub(super) fn size(&self) -> usize {
-        let sizes = self.products.iter().map(|product| {
-            product.axes.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul)
-        });
-        sizes.fold(self.sweep.size(), usize::saturating_add)
+        self.products.iter().map(Product::size).fold(self.sweep.size(), usize::saturating_add)
     }
 
     /// The key's jobs, of both eval tiers. A key whose faults leave none gets one stand-in, so that it shows.
@@ -210,11 +196,8 @@ impl Key {
         // A key with a fault must still show, and its exclusions may be what is wrong.
         let rules = if self.faults.is_empty() { &self.exclusions[..] } else { &[] };
         let reason = |job: &Job| {
-            rules
-                .iter()
-                .filter(|rule| rule.matches(&job.params))
-                .map(|rule| &rule.reason)
-                .min_by_key(|own| own.is_some())
+            let matching = rules.iter().filter(|rule| rule.matches(&job.params));
+            matching.map(|rule| &rule.reason).min_by_key(|reason| reason.is_some())
         };
         let left_out = jobs.extract_if(.., |job| reason(job).is_some());
         let skipped =
@@ -238,21 +221,15 @@ impl Key {
                         point.params.get(name).map(job::text_of) == Some(job::text_of(value))
                     })
             };
-            let namesakes = listed.entry(point.name.clone()).or_default();
-            if !namesakes.iter().any(|&index| is_same(&points[index].params)) {
-                namesakes.push(points.len());
+            let same_name = listed.entry(point.name.clone()).or_default();
+            if !same_name.iter().any(|&index| is_same(&points[index].params)) {
+                same_name.push(points.len());
                 points.push(point);
             }
         }
         if points.is_empty() && !self.faults.is_empty() {
-            let (kind, scenario) = (JobKind::Throughput, Scenario::Matrix);
-            points.push(Point {
-                name: "invalid".to_owned(),
-                kind,
-                scenario,
-                tier: Tier::Both,
-                params: Params::new(),
-            });
+            let (name, kind, scenario) = ("invalid".to_owned(), JobKind::Throughput, Scenario::Matrix);
+            points.push(Point { name, kind, scenario, tier: Tier::Both, params: Params::new() });
         }
         let mut uses: HashMap<String, usize> = HashMap::new();
         points.iter().for_each(|point| *uses.entry(point.name.clone()).or_default() += 1);
@@ -296,7 +273,7 @@ pub fn one_variable_each(params: &Params) -> Variables {
     Variables { convention: "one for each parameter", overrides, ..Variables::default() }
 }
 
-/// A point's name, as in `level9-mode_fast`, from those of its parameters that are named.
+/// A point's name, as in `level9-mode_fast`, made from the parameters in `names`.
 pub fn point_name<'a>(params: &Params, names: impl Iterator<Item = &'a str>) -> String {
     let mut names: Vec<_> = names.filter(|name| *name != "image").collect();
     names.sort_unstable();
@@ -314,7 +291,7 @@ pub fn with_params(job: &Job, params: Params) -> Job {
     expand(job.id.clone(), job.key.clone(), Point { name: String::new(), kind, scenario, tier, params })
 }
 
-/// Bash or ixbuild gives these a meaning, so a parameter may not take their place.
+/// Variables that bash or ixbuild gives a meaning, so that no parameter may set them.
 const RESERVED: &[&str] = &[
     "PATH",
     "HOME",
@@ -351,17 +328,14 @@ pub fn misnamed<'a>(field: &str, mut others: impl Iterator<Item = &'a str>) -> O
 impl Product {
     fn read(checker: &mut Checker, key: &Node, item: &Node) -> Option<Self> {
         if !item.is_map() {
-            checker.fault(
-                item,
-                &format!("expected a mapping, found {}", item.describe()),
-                "write it like `{ level: [1, 2] }`",
-            );
+            let message = format!("expected a mapping, found {}", item.describe());
+            checker.fault(item, &message, "write it like `{ level: [1, 2] }`");
             return None;
         }
         let shared =
             || key.fields().iter().filter(|field| !["scenarios", EXCLUDE, SKIP].contains(&&*field.name));
-        let own = || item.fields().iter().filter(|field| field.name != SKIP);
-        let fields = || shared().chain(own());
+        let of_item = || item.fields().iter().filter(|field| field.name != SKIP);
+        let fields = || shared().chain(of_item());
         if let Some(misplaced) = item.get(EXCLUDE) {
             checker.fault(misplaced, "`exclude` stands in a `matrix` item", "move it up, beside `scenarios`");
         }
@@ -375,7 +349,7 @@ impl Product {
             }
         }
         let mut axes = Vec::new();
-        for field in own() {
+        for field in of_item() {
             let values = exclusions::values_of(field);
             if values.is_empty() {
                 checker.fault(&field.value, &format!("`{}` has no values", field.name), "list at least one");
@@ -386,8 +360,12 @@ impl Product {
         Some(Self { fixed, axes })
     }
 
+    fn size(&self) -> usize {
+        self.axes.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul)
+    }
+
     fn points(&self) -> impl Iterator<Item = Point> {
-        let size = self.axes.iter().map(|(_, values)| values.len()).fold(1, usize::saturating_mul);
+        let size = self.size();
         (0..size).map(move |index: usize| {
             let mut params = self.fixed.clone();
             let mut stride = size;

@@ -23,21 +23,16 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
     };
     let inputs: BTreeSet<_> =
         settings.inputs.iter().chain(settings.overrides.iter().flat_map(|rule| rule.inputs.iter())).collect();
-    for (input, span) in inputs
-        .into_iter()
-        .filter(|input| !input.starts_with('!'))
-        .filter_map(|input| Some((input, span(input)?)))
-    {
+    for input in inputs.into_iter().filter(|input| !input.starts_with('!')) {
+        let Some(span) = span(input) else { continue };
         let users = jobs().filter(|(_, task)| task.inputs.contains(input));
         let globs: BTreeSet<_> =
             users.flat_map(|(job, task)| patterns([input], &snapshot.env(job, task))).collect();
         if !globs.is_empty()
             && !globs.iter().any(|glob| matches_a_file(&snapshot.tree, recipe::split(glob).0))
         {
-            report(
-                Diagnostic::new(format!("the input `{input}` matches no file")).hint("mend or remove it"),
-                span,
-            );
+            let diagnostic = Diagnostic::new(format!("the input `{input}` matches no file"));
+            report(diagnostic.hint("mend or remove it"), span);
         }
     }
     for rule in &settings.overrides {
@@ -45,14 +40,8 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
         for (name, span) in names.filter_map(|name| Some((name, span(name)?))) {
             if !jobs().any(|(job, _)| wildcard(name, &job.key) && rule.when.picks(job)) {
                 let diagnostic = Diagnostic::new(format!("the override for `{name}` picks no job"));
-                report(
-                    diagnostic.suggest(
-                        name,
-                        snapshot.config.key_names().filter(|key| key != name),
-                        "mend or remove it",
-                    ),
-                    span,
-                );
+                let others = snapshot.config.key_names().filter(|key| key != name);
+                report(diagnostic.suggest(name, others, "mend or remove it"), span);
             }
         }
     }

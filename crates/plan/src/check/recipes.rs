@@ -22,7 +22,7 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
         let recipes: Vec<_> = entries.iter().filter(|entry| entry.section == Section::Recipe).collect();
         let row = serde_json::to_string(&snapshot.job(job).params).expect("parameters are JSON");
         for (file, selector) in recipes.iter().map(|entry| recipe::split(&entry.name)) {
-            // A job that was widened to several has only the one that its row names for its own.
+            // If analysis widened a job to several recipes, only the one that its parameters name is checked.
             if recipes.iter().all(|entry| entry.path() == Some(file)) || row.contains(path::name(file)) {
                 by_file.entry(file).or_default().push((job, selector));
             }
@@ -45,21 +45,18 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
         }
         let mut seen = BTreeSet::new();
         for (reference, selector) in users {
+            let job = snapshot.job(reference);
             let variants = || document.root.fields().iter().map(|field| field.name.as_str());
             if let Some(name) = selector
                 .and_then(|selector| selector.split('[').next())
-                .filter(|name| !name.starts_with('!') && !variants().any(|own| wildcard(name, own)))
+                .filter(|name| !name.starts_with('!') && !variants().any(|variant| wildcard(name, variant)))
             {
                 let diagnostic = Diagnostic::new(format!("{file} has no variant `{name}`"))
-                    .at(snapshot.key_of(snapshot.job(reference)).span.clone());
-                let diagnostic = diagnostic.suggest(name, variants(), "name one of its top-level keys");
-                findings.push(Finding::new(
-                    Rule::MissingFile,
-                    diagnostic,
-                    [snapshot.job(reference).key.clone()],
-                ));
+                    .at(snapshot.key_of(job).span.clone())
+                    .suggest(name, variants(), "name one of its top-level keys");
+                findings.push(Finding::new(Rule::MissingFile, diagnostic, [job.key.clone()]));
             }
-            let (job, recipe) = (snapshot.job(reference), analyzer.recipe(node, selector));
+            let recipe = analyzer.recipe(node, selector);
             let container = recipe.as_ref().and_then(|recipe| rows::container(&recipe.value));
             let Some((container, image)) = container.zip(job.image()) else { continue };
             if !seen.insert((&job.key, selector, image))
@@ -82,11 +79,11 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
 }
 
 fn find<'a>(node: &'a Node, container: &str) -> Option<&'a Node> {
-    let own = node.get("container").filter(|value| value.text() == Some(container));
-    own.or_else(|| node.fields().iter().find_map(|field| find(&field.value, container)))
+    let here = node.get("container").filter(|value| value.text() == Some(container));
+    here.or_else(|| node.fields().iter().find_map(|field| find(&field.value, container)))
 }
 
-/// Whether a container is an image reference, and to another image.
+/// Whether `container` is an image reference, and names another image than `image`.
 fn differ(container: &str, image: &str) -> bool {
     let parts = |reference: &str| {
         let (name, digest) = reference
@@ -110,20 +107,13 @@ fn differ(container: &str, image: &str) -> bool {
 
 /// Whether one of the job's scripts maps the name to something else, on a line that starts `NAME:`.
 fn is_alias(sweep: &ResolvedSweep, job: JobRef, container: &str) -> Result<bool> {
-    for script in sweep
-        .snapshot
-        .resolved(job)
-        .dependencies
-        .inputs()
-        .into_iter()
-        .filter(|path| analysis::is_shell_name(path))
-    {
-        let bytes = sweep.snapshot.tree.read(script)?.unwrap_or_default();
+    let inputs = sweep.snapshot.resolved(job).dependencies.inputs();
+    for script in inputs.into_iter().filter(|path| analysis::is_shell_name(path)) {
         let registers = |line: &str| {
             let rest = line.trim_start().trim_start_matches(['"', '\'']).strip_prefix(container);
             rest.is_some_and(|rest| rest.trim_start_matches(['"', '\'']).starts_with(": "))
         };
-        if String::from_utf8_lossy(&bytes).lines().any(registers) {
+        if sweep.text(script)?.lines().any(registers) {
             return Ok(true);
         }
     }

@@ -39,29 +39,18 @@ pub(super) fn findings(
 }
 
 fn finding(diagnostic: Diagnostic, keys: super::Keys) -> Finding {
-    Finding::new(
-        Rule::DeprecatedRevived,
-        diagnostic.hint("leave it retired, or say `revive: true` in its changelog entry"),
-        keys,
-    )
+    let diagnostic = diagnostic.hint("leave it retired, or say `revive: true` in its changelog entry");
+    Finding::new(Rule::DeprecatedRevived, diagnostic, keys)
 }
 
 fn keys(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let tree = &base.snapshot.tree;
-    let new: Vec<_> = head
-        .snapshot
-        .config
-        .keys
-        .iter()
-        .filter(|key| base.snapshot.config.key(&key.name).is_none())
-        .collect();
+    let keys = head.snapshot.config.keys.iter();
+    let new: Vec<_> = keys.filter(|key| base.snapshot.config.key(&key.name).is_none()).collect();
     let folder = tree.node(&path::join(base.snapshot.config.folder, RETIRED)).filter(|_| !new.is_empty());
     let mut retired: Vec<(String, Option<String>)> = Vec::new();
-    for file in folder
-        .into_iter()
-        .flat_map(|folder| tree.files_under(folder, false))
-        .filter(|file| recipe::is_yaml(&file.path))
-    {
+    let files = folder.into_iter().flat_map(|folder| tree.files_under(folder, false));
+    for file in files.filter(|file| recipe::is_yaml(&file.path)) {
         let document = Document::parse(&file.path, &tree.read(&file.path)?.unwrap_or_default());
         let keys = document.iter().flat_map(|document| document.root.fields());
         retired.extend(
@@ -74,11 +63,8 @@ fn keys(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for key in new {
         let model = key.jobs().first().and_then(model_of).filter(|model| !live.contains(model));
-        let same_model: Vec<_> = retired
-            .iter()
-            .filter(|(_, own)| model.is_some() && *own == model)
-            .map(|(name, _)| &**name)
-            .collect();
+        let same_model = retired.iter().filter(|(_, other)| model.is_some() && *other == model);
+        let same_model: Vec<_> = same_model.map(|(name, _)| &**name).collect();
         let (what, names) = match (retired.iter().any(|(name, _)| **name == *key.name), &model) {
             (true, _) => (format!("`{}`", key.name), vec![&*key.name]),
             (false, Some(model)) if !same_model.is_empty() => {
@@ -89,20 +75,17 @@ fn keys(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
         let was_live = |tree: &Tree| {
             for master in masters_in(tree, configs_folder(tree)) {
                 let text = tree.read(&master)?.unwrap_or_default();
-                if String::from_utf8_lossy(&text)
-                    .lines()
-                    .any(|line| line.split_once(':').is_some_and(|(name, _)| names.contains(&name)))
-                {
+                let defines =
+                    |line: &str| line.split_once(':').is_some_and(|(name, _)| names.contains(&name));
+                if String::from_utf8_lossy(&text).lines().any(defines) {
                     return Ok(true);
                 }
             }
             Ok(false)
         };
         let when = retirement(tree, |tree| path::join(configs_folder(tree), RETIRED), was_live)?;
-        findings.push(finding(
-            Diagnostic::new(format!("{what} was retired{when}, and returns")).at(key.span.clone()),
-            [key.name.clone()].into(),
-        ));
+        let diagnostic = Diagnostic::new(format!("{what} was retired{when}, and returns"));
+        findings.push(finding(diagnostic.at(key.span.clone()), [key.name.clone()].into()));
     }
     Ok(findings)
 }
@@ -110,11 +93,8 @@ fn keys(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
 fn scripts(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     let tree = &base.snapshot.tree;
     let new: Vec<_> = head.scripts().filter(|path| tree.node(path).is_none()).collect();
-    let old = tree
-        .files()
-        .iter()
-        .map(|file| &*file.path)
-        .filter(|path| analysis::is_shell_name(path) && !new.is_empty());
+    let paths = tree.files().iter().map(|file| &*file.path);
+    let old = paths.filter(|path| analysis::is_shell_name(path) && !new.is_empty());
     let old: Vec<_> = old.filter_map(|path| Some((path, base.script(path)?))).collect();
     let old: Vec<_> = old.iter().map(|(path, script)| (*path, word_pairs(&script.words))).collect();
 
@@ -122,11 +102,11 @@ fn scripts(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
     for path in new {
         let Some(script) = head.script(path) else { continue };
         let pairs = word_pairs(&script.words);
-        // Scripts come in families. One that is as near to a live script is a copy of that.
+        // A new script that is as similar to a live script as to a retired one counts as a copy of the live one.
         let scored = old.iter().map(|(other, theirs)| {
-            (likeness(&pairs, theirs), !is_retired(other), path::name(other) == path::name(path), *other)
+            (similarity(&pairs, theirs), !is_retired(other), path::name(other) == path::name(path), *other)
         });
-        let nearest = scored.max_by(|one, other| one.partial_cmp(other).expect("a likeness is a number"));
+        let nearest = scored.max_by(|one, other| one.partial_cmp(other).expect("a similarity is a number"));
         let Some((share, .., original)) =
             nearest.filter(|&(share, is_live, ..)| share >= NEAR_COPY && !is_live)
         else {
@@ -151,13 +131,13 @@ fn word_pairs(words: &str) -> Pairs<'_> {
 }
 
 /// The Dice coefficient.
-fn likeness(one: &Pairs, other: &Pairs) -> f64 {
+fn similarity(one: &Pairs, other: &Pairs) -> f64 {
     let shared: usize =
         one.iter().map(|(pair, &count)| count.min(other.get(pair).copied().unwrap_or(0))).sum();
     2.0 * shared as f64 / one.values().chain(other.values()).sum::<usize>().max(1) as f64
 }
 
-/// " by COMMIT": the newest commit that touched a retired path, and before which the thing was live.
+/// Says " by COMMIT" of the commit that retired something: the newest to touch `retired` whose parent `was_live`.
 fn retirement(
     base: &Tree,
     retired: impl Fn(&Tree) -> String,

@@ -19,7 +19,7 @@ impl ResolvedSweep<'_> {
         self.snapshot.analyzer.script(self.snapshot.tree.resolve(path).node?).ok()
     }
 
-    fn text(&self, path: &str) -> Result<String> {
+    pub(super) fn text(&self, path: &str) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.snapshot.tree.read(path)?.unwrap_or_default()).into_owned())
     }
 
@@ -34,15 +34,15 @@ impl ResolvedSweep<'_> {
         paths.filter(|path| analysis::is_shell_name(path) && !revived::is_retired(path))
     }
 
-    /// The first line of `path` at which `other` departs from it, comments and indentation aside.
-    fn departure(&self, path: &str, other: &str) -> Result<Span> {
-        let (own, theirs) = (self.text(path)?, self.text(other)?);
+    /// The first line of `path` that differs from `other`, comments and indentation aside.
+    fn first_difference(&self, path: &str, other: &str) -> Result<Span> {
+        let (ours, theirs) = (self.text(path)?, self.text(other)?);
         let is_code = |line: &&str| !line.is_empty() && !line.starts_with('#');
         let mut theirs = theirs.lines().map(str::trim).filter(is_code);
-        let mut lines = own.lines().map(str::trim).enumerate().filter(|(_, line)| is_code(line));
+        let mut lines = ours.lines().map(str::trim).enumerate().filter(|(_, line)| is_code(line));
         let line = lines
             .find(|&(_, line)| theirs.next() != Some(line))
-            .map_or(own.lines().count(), |(index, _)| index + 1);
+            .map_or(ours.lines().count(), |(index, _)| index + 1);
         self.span(path, line.max(1) as u32)
     }
 }
@@ -78,7 +78,7 @@ pub(super) fn broken_mirrors(head: &ResolvedSweep, base: Option<&ResolvedSweep>)
                     .hint("mend the path, or remove the comment")
             } else if words(head, script) != words(head, &model) {
                 Diagnostic::new(format!("{script} says that it mirrors {model}, but they differ"))
-                    .at(head.departure(behind, ahead)?)
+                    .at(head.first_difference(behind, ahead)?)
                     .hint(format!("carry the edit over from {ahead}, or remove the `mirrors` comment"))
             } else {
                 continue;
@@ -102,21 +102,19 @@ pub(super) fn drifted_twins(head: &ResolvedSweep, base: &ResolvedSweep) -> Resul
     }
     let mut findings = Vec::new();
     for (then, mut group) in twins {
-        // The one that has moved furthest leads.
+        // The script whose length has changed most is taken to hold the edit that the others lack.
         group.sort_by_key(|(_, now)| (*now != then, now.len().abs_diff(then.len())));
         let Some((ahead, newest)) = group.last() else { continue };
         let leaders = some_of(group.iter().filter(|(_, now)| now == newest).map(|(path, _)| path), 2);
         for (behind, _) in group.iter().filter(|(_, now)| now != newest) {
-            let mirrors = |one, other: &str| {
-                Ok::<_, ixbuild_core::error::Error>(
-                    mirrored(head, one)?.iter().any(|(model, _)| model == other),
-                )
+            let mirrors = |one, other: &str| -> Result<bool> {
+                Ok(mirrored(head, one)?.iter().any(|(model, _)| model == other))
             };
             if !mirrors(behind, ahead)? && !mirrors(ahead, behind)? {
                 let diagnostic = Diagnostic::new(format!(
                     "{behind} was the same as {leaders}, apart from comments, and now differs"
                 ))
-                .at(head.departure(behind, ahead)?)
+                .at(head.first_difference(behind, ahead)?)
                 .hint("make the same edit here, unless it is meant for the other alone");
                 findings.push(Finding::new(Rule::TwinDrift, diagnostic, head.keys_using(behind)));
             }

@@ -14,8 +14,8 @@ pub struct Merged {
 struct Side<'a> {
     text: &'a str,
     log: Changelog,
-    entry_ids: Vec<EntryId>,
-    /// Each entry, after the blank lines and comments that lead up to it.
+    ids: Vec<EntryId>,
+    /// For each entry, the blank lines and comments above it, and its text.
     entries: Vec<(&'a str, &'a str)>,
     tail: &'a str,
 }
@@ -26,37 +26,29 @@ impl<'a> Side<'a> {
         let (mut lead, pieces) = changelog::split(text);
         let mut entries = Vec::new();
         for piece in pieces {
-            let trailing = piece
-                .split_inclusive('\n')
-                .rev()
-                .take_while(|line| line.trim().is_empty() || line.starts_with('#'));
+            let is_filler = |line: &&str| line.trim().is_empty() || line.starts_with('#');
+            let trailing = piece.split_inclusive('\n').rev().take_while(is_filler);
             let (body, rest) = piece.split_at(piece.len() - trailing.map(str::len).sum::<usize>());
             entries.push((std::mem::replace(&mut lead, rest), body));
         }
         let tail = if lead.trim() == "[]" { "" } else { lead };
-        (entries.len() == log.entries.len()).then(|| Self {
-            text,
-            entry_ids: log.entry_ids(),
-            log,
-            entries,
-            tail,
-        })
+        (entries.len() == log.entries.len()).then(|| Self { text, ids: log.entry_ids(), log, entries, tail })
     }
 
     /// For each of the ancestor's entries, its index here; and the indexes of the entries that are new here.
     fn against(&self, ancestor: &Self) -> (Vec<Option<usize>>, Vec<usize>) {
-        let (mut kept, mut added) = (vec![None; ancestor.entry_ids.len()], Vec::new());
-        for (index, was) in changelog::pair(&ancestor.entry_ids, &self.entry_ids).into_iter().enumerate() {
+        let (mut kept, mut added) = (vec![None; ancestor.ids.len()], Vec::new());
+        for (index, was) in changelog::pair(&ancestor.ids, &self.ids).into_iter().enumerate() {
             was.map_or_else(|| added.push(index), |was| kept[was] = Some(index));
         }
         (kept, added)
     }
 
-    /// How sure it is that this side is the base branch: its new entries have landed there, and have links.
-    fn standing(&self, ancestor: &Self, landed: &[EntryId]) -> (bool, bool) {
+    /// The evidence that this side is the base branch: whether all its new entries have landed there, and have links.
+    fn base_evidence(&self, ancestor: &Self, landed: &[EntryId]) -> (bool, bool) {
         let added = self.against(ancestor).1;
         (
-            added.iter().all(|&index| landed.contains(&self.entry_ids[index])),
+            added.iter().all(|&index| landed.contains(&self.ids[index])),
             !added.iter().any(|&index| changelog::is_placeholder(&self.log.entries[index].link)),
         )
     }
@@ -75,7 +67,7 @@ pub fn merge([ancestor, ours, theirs]: [&str; 3], landed: &[EntryId], pull: Opti
     let [Some(ancestor), Some(one), Some(other)] = [ancestor, ours, theirs].map(Side::read) else {
         return Merged { text: conflict(ours, theirs), conflicts: true };
     };
-    let swapped = other.standing(&ancestor, landed) > one.standing(&ancestor, landed);
+    let swapped = other.base_evidence(&ancestor, landed) > one.base_evidence(&ancestor, landed);
     let (trunk, branch) = if swapped { (other, one) } else { (one, other) };
     let ((in_trunk, trunk_added), (in_branch, branch_added)) =
         (trunk.against(&ancestor), branch.against(&ancestor));
@@ -88,26 +80,26 @@ pub fn merge([ancestor, ours, theirs]: [&str; 3], landed: &[EntryId], pull: Opti
     for (index, &(old_lead, old)) in ancestor.entries.iter().enumerate() {
         let (lead, edited) = in_branch[index].map_or(("", ""), |index| branch.entries[index]);
         let same = |one: &str, other: &str| one.trim_end().lines().eq(other.trim_end().lines());
-        let Some(own) = in_trunk[index].map(|index| &mut texts[index]) else {
+        let Some((merged_lead, merged)) = in_trunk[index].map(|index| &mut texts[index]) else {
             if !edited.is_empty() && !same(edited, old) {
-                (orphans, conflicts) =
-                    (orphans + &if swapped { conflict(edited, "") } else { conflict("", edited) }, true);
+                orphans += &if swapped { conflict(edited, "") } else { conflict("", edited) };
+                conflicts = true;
             }
             continue;
         };
-        if !same(lead, old_lead) && same(&own.0, old_lead) && (index > 0 || !edited.is_empty())
-            || edited.is_empty() && own.0.trim().is_empty()
+        if !same(lead, old_lead) && same(merged_lead, old_lead) && (index > 0 || !edited.is_empty())
+            || edited.is_empty() && merged_lead.trim().is_empty()
         {
-            own.0 = lead.to_owned();
+            *merged_lead = lead.to_owned();
         }
-        if same(edited, old) || same(edited, &own.1) {
+        if same(edited, old) || same(edited, merged) {
             continue;
         }
-        conflicts |= !same(&own.1, old);
-        own.1 = match (same(&own.1, old), swapped) {
+        conflicts |= !same(merged, old);
+        *merged = match (same(merged, old), swapped) {
             (true, _) => edited.to_owned(),
-            (false, true) => conflict(edited, &own.1),
-            (false, false) => conflict(&own.1, edited),
+            (false, true) => conflict(edited, merged),
+            (false, false) => conflict(merged, edited),
         };
     }
 
@@ -126,23 +118,18 @@ pub fn merge([ancestor, ours, theirs]: [&str; 3], landed: &[EntryId], pull: Opti
     let mut is_spaced = !trunk.tail.is_empty() && trunk.tail.trim().is_empty();
     for index in branch_added {
         let (entry, (lead, body)) = (&branch.log.entries[index], branch.entries[index]);
-        let is_twin = |&own: &usize| {
-            let own = &trunk.log.entries[own];
-            own.entry_id.says_the_same(&entry.entry_id)
-                && (own.link == entry.link || changelog::is_placeholder(&entry.link))
+        let is_twin = |&index: &usize| {
+            let other = &trunk.log.entries[index];
+            other.entry_id.says_the_same(&entry.entry_id)
+                && (other.link == entry.link || changelog::is_placeholder(&entry.link))
         };
         if let Some(twin) = unclaimed.iter().position(is_twin) {
             unclaimed.remove(twin);
             continue;
         }
         // The first entry's lead is the file's header, which the base branch has too.
-        let lead = if index > 0 {
-            lead
-        } else if trunk.entries.is_empty() {
-            ""
-        } else {
-            ending
-        };
+        let first_lead = if trunk.entries.is_empty() { "" } else { ending };
+        let lead = if index > 0 { lead } else { first_lead };
         push(if std::mem::take(&mut is_spaced) { lead.trim_start() } else { lead });
         push(&pull.map_or_else(|| body.to_owned(), |pull| with_link(body, &link_of(Some(pull), &trunk.log))));
     }

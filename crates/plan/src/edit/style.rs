@@ -9,7 +9,7 @@ use super::{quoted, scalar};
 #[derive(Default)]
 pub struct Draft {
     pub keys: Vec<String>,
-    /// Empty for all of them.
+    /// Empty for all scenarios.
     pub scenarios: Vec<Scenario>,
     pub flags: Vec<(&'static str, bool)>,
     pub pins: Vec<Pin>,
@@ -29,18 +29,12 @@ impl Style {
     pub fn of(text: &str) -> Self {
         let pieces = changelog::split(text).1;
         let indent = |line: &str| {
-            line.chars()
-                .filter(|&char| char != '\u{feff}')
-                .take_while(|&char| char == ' ')
-                .collect::<String>()
+            line.replace('\u{feff}', "").chars().take_while(|&char| char == ' ').collect::<String>()
         };
         let last = pieces.last().copied().unwrap_or_default();
         let margin = indent(last);
-        let item = last
-            .lines()
-            .skip(1)
-            .find(|line| line.trim_start().starts_with("- "))
-            .map_or(format!("{margin}    "), indent);
+        let item = last.lines().skip(1).find(|line| line.trim_start().starts_with("- "));
+        let item = item.map_or(format!("{margin}    "), indent);
         let is_tight = |piece: &&str| piece.lines().all(|line| !line.trim().is_empty());
         let gap = if pieces.iter().nth_back(1).is_some_and(is_tight) { "" } else { "\n" };
         Self { item: (!last.contains("config-keys: [")).then_some(item), margin, gap }
@@ -61,12 +55,9 @@ impl Style {
         fields.extend(draft.flags.iter().map(|(name, value)| format!("{name}: {value}")));
         if !draft.pins.is_empty() {
             fields.push("covers:".to_owned());
-            fields.extend(
-                draft
-                    .pins
-                    .iter()
-                    .map(|Pin { path, before, after }| format!("  {}: {before} -> {after}", scalar(path))),
-            );
+        }
+        for Pin { path, before, after } in &draft.pins {
+            fields.push(format!("  {}: {before} -> {after}", scalar(path)));
         }
         fields.push(format!("pr-link: {}", scalar(link)));
         format!("{0}- {1}\n", self.margin, fields.join(&format!("\n{}  ", self.margin)))

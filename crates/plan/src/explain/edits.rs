@@ -15,7 +15,7 @@ use similar::{DiffOp, DiffTag, TextDiff};
 
 use ixbuild_validity::upgrade::StoredInputs;
 
-/// One line that changed. A side that it lacks is empty.
+/// One line that changed. `was` is empty for a new line, and `now` for a deleted one.
 #[derive(Debug, Serialize)]
 pub struct LineEdit {
     pub file: String,
@@ -42,7 +42,7 @@ pub enum Earlier<'a> {
 }
 
 impl Earlier<'_> {
-    /// It tells the versions of one file apart.
+    /// The digest of the file's earlier version.
     fn digest(self, path: &str) -> Option<Digest> {
         match self {
             Self::Tree(tree) => Some(tree.summary(tree.node(path)?).ok()?.digest),
@@ -50,7 +50,7 @@ impl Earlier<'_> {
         }
     }
 
-    /// `None` if it is missing, large or not text.
+    /// The file's earlier text, unless it is missing, large or not text.
     pub(super) fn text(self, path: &str) -> Option<String> {
         match self {
             Self::Tree(tree) => text(tree, path).map(str::to_owned),

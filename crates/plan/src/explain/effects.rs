@@ -1,4 +1,4 @@
-//! How what a job does has changed, in the job's own words: `vllm serve: --max-num-seqs 256 -> 8`.
+//! How a job's commands have changed, as in `vllm serve: --max-num-seqs 256 -> 8`.
 
 use std::fmt;
 
@@ -17,7 +17,7 @@ const MOST_NAME_WORDS: usize = 3;
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct EffectChange {
     pub what: String,
-    /// The command that has changed, or that meets the change.
+    /// The command that has changed, or that the change affects.
     pub at: Location,
 }
 
@@ -28,17 +28,17 @@ impl fmt::Display for EffectChange {
     }
 }
 
-/// In the order that the job meets them.
+/// The changes to a job's effects, in the order in which the job runs them.
 pub fn changes(before: &Snapshot, after: &Snapshot, job: &Job) -> Result<Vec<EffectChange>> {
     let (old, mut all) = (before.effects(job)?, indexmap::IndexSet::new());
     for (family, new) in after.effects(job)? {
-        let Some((_, old)) = old.iter().find(|(own, _)| *own == family).or(old.first()) else { continue };
+        let Some((_, old)) = old.iter().find(|(other, _)| *other == family).or(old.first()) else { continue };
         let [old_words, new_words] =
             [old, &new].map(|lines| Vec::from_iter(lines.iter().map(|line| &line.words)));
         for edit in edits(&old_words, &new_words) {
             let mut gone = Vec::from_iter(&old[edit.old_range()]);
             for line in &new[edit.new_range()] {
-                let was = gone.iter().position(|own| subject(own) == subject(line)).map(|at| gone.remove(at));
+                let was = gone.iter().position(|old| subject(old) == subject(line)).map(|at| gone.remove(at));
                 all.extend(describe(was, Some(line)));
             }
             all.extend(gone.into_iter().filter_map(|line| describe(Some(line), None)));
@@ -70,12 +70,12 @@ fn describe(was: Option<&EffectLine>, now: Option<&EffectLine>) -> Option<Effect
     let text = clip(&line.words.join(" "), LONGEST);
     let what = match (was, now, export(line)) {
         (Some(was), Some(_), Some((name, value))) => {
-            format!("exports {name}: {}", change(export(was).map(|own| own.1), Some(value)))
+            format!("exports {name}: {}", change(export(was).map(|(_, was)| was), Some(value)))
         }
         (Some(was), Some(now), None) => arguments(was, now),
         (None, _, Some((name, value))) => format!("now exports {name}={}", clip(value, LONGEST)),
         (_, None, Some((name, _))) => format!("no longer exports {name}"),
-        // The commands under it say more, and a variable that goes out of scope only echoes its export.
+        // A bare heading says less than the commands under it, and an `unset` only repeats the change to its export.
         _ if line.is_heading && !text.contains(' ') || line.words.len() == 2 && line.words[0] == "unset" => {
             return None;
         }
@@ -105,17 +105,13 @@ fn arguments(was: &EffectLine, now: &EffectLine) -> String {
         match edit.tag() {
             DiffTag::Insert => format!("adds {}", clip(&added, LONGEST)),
             DiffTag::Delete => format!("drops {}", clip(&gone, LONGEST)),
-            _ => format!(
-                "{}{}",
-                option.map(|option| format!("{option} ")).unwrap_or_default(),
-                change(Some(&gone), Some(&added))
-            ),
+            _ => {
+                let change = change(Some(&gone), Some(&added));
+                option.map_or(change.clone(), |option| format!("{option} {change}"))
+            }
         }
     };
     let edits = some_of(edits(&old, &new).map(edit), 4);
-    format!(
-        "{}: {}",
-        name.join(" "),
-        if edits.is_empty() { "its words are split differently" } else { &edits }
-    )
+    let edits = if edits.is_empty() { "its words are split differently" } else { &edits };
+    format!("{}: {edits}", name.join(" "))
 }

@@ -26,7 +26,7 @@ pub struct PinChange<'a> {
     pub image: &'a str,
     pub digest: String,
     pub was_pinned: bool,
-    /// How many jobs go stale for it.
+    /// How many jobs the change makes stale.
     pub jobs: usize,
 }
 
@@ -36,12 +36,12 @@ pub struct PinUpdate<'a> {
     /// How many images were asked for.
     pub images: usize,
     pub changes: Vec<PinChange<'a>>,
-    /// Why some could not be resolved. They keep their pins.
+    /// The errors of images that could not be resolved. These images keep their pins.
     pub failures: Vec<Error>,
 }
 
 impl<'a> PinUpdate<'a> {
-    /// Asks for the images of the named keys, or of all.
+    /// Asks the registries for the digests of the named keys' images, or of all images.
     pub fn new(revisions: &'a Revisions<'a>, names: &[String], logins: &str) -> Result<Self> {
         let head = &revisions.head;
         let mut users: BTreeMap<&str, usize> = BTreeMap::new();

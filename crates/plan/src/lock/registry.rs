@@ -35,7 +35,7 @@ pub fn digests(images: &[&str], logins: &str) -> Result<Vec<Result<String>>> {
         let host = reference.registry();
         // Docker Hub has two names.
         let mut logins = logins.split_whitespace().filter_map(|login| login.split_once('='));
-        let login = logins.find(|(own, _)| [host, reference.resolve_registry()].contains(own));
+        let login = logins.find(|(name, _)| [host, reference.resolve_registry()].contains(name));
         let login = login.and_then(|(_, login)| login.split_once(':'));
         let auth = login.map_or(RegistryAuth::Anonymous, |(user, password)| {
             RegistryAuth::Basic(user.to_owned(), password.to_owned())

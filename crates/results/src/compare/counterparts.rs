@@ -20,12 +20,12 @@ pub struct Removed<'a> {
     pub jobs: Vec<JobRef>,
     /// By key, kind and parameters, with one parameter left out or with none.
     alike: HashMap<(&'a str, JobKind, Digest), Vec<Candidate>>,
-    /// Those of keys that are gone, by their parameters.
+    /// The jobs of keys that are gone, by their parameters.
     of_lost_keys: HashMap<Digest, Vec<JobRef>>,
     keys: HashSet<&'a str>,
 }
 
-/// The digest of a job's parameters, and of them without each in turn.
+/// The digest of all of a job's parameters, and then one with each parameter left out in turn.
 fn digests(job: &Job) -> Vec<(Digest, Option<String>)> {
     let params = flat(&job.params);
     let without = |name: &String| (job::digest_of(&params, &[name]), Some(name.clone()));
@@ -47,11 +47,8 @@ impl<'a> Removed<'a> {
                 Some(_) => {
                     removed.keys.extend((job.kind == JobKind::Throughput).then_some(&*job.key));
                     for (digest, left_out) in digests(job) {
-                        removed
-                            .alike
-                            .entry((&job.key, job.kind, digest))
-                            .or_default()
-                            .push((reference, left_out));
+                        let alike = removed.alike.entry((&job.key, job.kind, digest)).or_default();
+                        alike.push((reference, left_out));
                     }
                 }
             }
@@ -59,13 +56,14 @@ impl<'a> Removed<'a> {
         removed
     }
 
-    /// The one removed job that an added job takes the place of. It has the same key and differs in one parameter at
-    /// most, which it may lack, or it has the same parameters under a key that has been renamed.
+    /// The one removed job that an added job replaces. Either the two have the same key and differ in at most one
+    /// parameter, or they have the same parameters and the key has been renamed.
     pub fn replaced_by(&self, added: &Job) -> Option<JobRef> {
         let mut found = HashSet::new();
         for (digest, left_out) in digests(added) {
             let alike = self.alike.get(&(&added.key, added.kind, digest)).into_iter().flatten();
-            let fitting = alike.filter(|(_, its)| left_out.is_none() || its.is_none() || *its == left_out);
+            let fitting =
+                alike.filter(|(_, other)| left_out.is_none() || other.is_none() || *other == left_out);
             found.extend(fitting.map(|(job, _)| *job));
         }
         if self.base.config.key(&added.key).is_none() {

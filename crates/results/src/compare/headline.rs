@@ -20,20 +20,16 @@ fn range(percents: impl Iterator<Item = f64> + Clone) -> Option<String> {
     Some(if least == most { least } else { format!("{least} to {most}") })
 }
 
-/// What happened to a benchmark, in the metric of the first of these comparisons. They share their verdict.
+/// Says what happened to a benchmark, in the first metric of `same`: comparisons that have one verdict.
 fn event(name: &str, same: &[&Comparison], names_metric: bool) -> String {
     let Comparison { metric, judgement, reason, is_time, before, after, lacks, .. } = same[0];
-    let of_metric = || same.iter().filter(|own| own.metric == *metric).map(|own| own.judgement);
-    let size = range(of_metric().filter_map(|own| own.percent).map(f64::abs))
-        .map(|size| size + " ")
-        .unwrap_or_default();
-    let has_risen = judgement.percent.map_or(
-        before
-            .as_ref()
-            .zip(after.as_ref())
-            .is_none_or(|(before, after)| after.estimate.value > before.estimate.value),
-        |percent| percent > 0.0,
-    );
+    let percents = same.iter().filter(|row| row.metric == *metric).filter_map(|row| row.judgement.percent);
+    let size = range(percents.map(f64::abs)).map(|size| size + " ").unwrap_or_default();
+    let has_risen = match (judgement.percent, before, after) {
+        (Some(percent), ..) => percent > 0.0,
+        (None, Some(before), Some(after)) => after.estimate.value > before.estimate.value,
+        _ => true,
+    };
     let verb = if judgement.verdict == Verdict::Inconclusive { "may be" } else { "is" };
     let in_metric = if names_metric { format!(" in {metric}") } else { String::new() };
     match judgement.verdict {
@@ -53,20 +49,20 @@ fn event(name: &str, same: &[&Comparison], names_metric: bool) -> String {
 /// The phrases for the comparisons of one key that have one verdict. `all` are all comparisons of that key.
 fn phrases(same: &[&Comparison], all: &[&Comparison]) -> Vec<String> {
     fn points<'c>(comparisons: &[&'c Comparison]) -> IndexSet<(&'c str, &'c Option<String>)> {
-        comparisons.iter().map(|own| (own.job.point(), &own.point)).collect()
+        comparisons.iter().map(|row| (row.job.point(), &row.point)).collect()
     }
     let is_of_jobs = same[0].point.is_none();
-    let jobs = HashSet::<_>::from_iter(all.iter().map(|own| own.job)).len();
+    let jobs = HashSet::<_>::from_iter(all.iter().map(|row| row.job)).len();
     let (hit, total) = (points(same), if is_of_jobs { jobs } else { points(all).len() });
-    let judged = all.iter().filter(|own| own.better.is_some() && own.metric != FAILED);
-    let names_metric = HashSet::<_>::from_iter(judged.map(|own| &own.metric)).len() > 1;
+    let judged = all.iter().filter(|row| row.better.is_some() && row.metric != FAILED);
+    let names_metric = HashSet::<_>::from_iter(judged.map(|row| &row.metric)).len() > 1;
     let key = same[0].key;
     // The rows of a key's only job are its benchmarks.
     if jobs == 1 && !is_of_jobs && hit.len() <= MOST_NAMED {
         let phrase = |(_, point): &(&str, &Option<String>)| {
-            let own = Vec::from_iter(same.iter().copied().filter(|own| own.point == **point));
+            let of_point = Vec::from_iter(same.iter().copied().filter(|row| row.point == **point));
             let name = point.as_ref().map_or(key.to_owned(), |point| format!("{key} ({})", clip(point, 60)));
-            event(&name, &own, names_metric)
+            event(&name, &of_point, names_metric)
         };
         return hit.iter().map(phrase).collect();
     }
@@ -84,16 +80,14 @@ impl Review<'_> {
     /// The phrases for the benchmarks with these verdicts, joined.
     fn benchmarks(&self, verdicts: &[Verdict]) -> String {
         let mut by_key = IndexMap::<_, Vec<_>>::new();
-        self.comparisons.iter().for_each(|own| by_key.entry(own.key).or_default().push(own));
+        self.comparisons.iter().for_each(|row| by_key.entry(row.key).or_default().push(row));
         let mut all = Vec::new();
         for comparisons in by_key.values() {
-            // A key's most urgent verdict speaks for it.
-            let verdict =
-                comparisons.iter().map(|own| own.judgement.verdict).find(|own| verdicts.contains(own));
-            let same = Vec::from_iter(
-                comparisons.iter().copied().filter(|own| Some(own.judgement.verdict) == verdict),
-            );
-            all.extend(verdict.into_iter().flat_map(|_| phrases(&same, comparisons)));
+            // A key is described by its most urgent verdict.
+            let mut found = comparisons.iter().map(|row| row.judgement.verdict);
+            let Some(verdict) = found.find(|verdict| verdicts.contains(verdict)) else { continue };
+            let same = comparisons.iter().copied().filter(|row| row.judgement.verdict == verdict);
+            all.extend(phrases(&Vec::from_iter(same), comparisons));
         }
         if all.len() > MOST_NAMED {
             let more = all.split_off(MOST_NAMED).len();
@@ -111,8 +105,8 @@ impl Review<'_> {
         });
         let (accepted, mut points) =
             (self.benchmarks(&[Verdict::Accepted]), [HashSet::new(), HashSet::new()]);
-        for own in &self.comparisons {
-            points[usize::from(own.judgement.verdict == Verdict::New)].insert((own.job, &own.point));
+        for row in &self.comparisons {
+            points[usize::from(row.judgement.verdict == Verdict::New)].insert((row.job, &row.point));
         }
         let mut sentences = Vec::from_iter((!accepted.is_empty()).then(|| format!("Accepted: {accepted}.")));
         match (points.each_ref().map(HashSet::len), named.is_empty()) {
@@ -127,20 +121,17 @@ impl Review<'_> {
             }
             (_, true) => {}
         }
-        let quiet = self
-            .comparisons
-            .iter()
-            .filter(|own| own.judgement.verdict == Verdict::WithinNoise && own.better.is_some());
-        let (known, unknown): (Vec<_>, Vec<_>) = quiet.partition(|own| own.judgement.noise_percent.is_some());
-        let hidden = known.iter().filter_map(|own| own.judgement.could_hide_percent).reduce(f64::max);
+        let judged = self.comparisons.iter().filter(|row| row.better.is_some());
+        let quiet = judged.filter(|row| row.judgement.verdict == Verdict::WithinNoise);
+        let (known, unknown): (Vec<_>, Vec<_>) = quiet.partition(|row| row.judgement.noise_percent.is_some());
+        let hidden = known.iter().filter_map(|row| row.judgement.could_hide_percent).reduce(f64::max);
         if outcome == Outcome::NotWorse {
-            sentences.extend(
-                range(hidden.into_iter()).map(|size| format!("Noise could hide a move of up to {size}.")),
-            );
-            let is_unknown = unknown.iter().any(|own| own.judgement.percent.is_some());
-            sentences.extend(
-                is_unknown.then(|| "Where each side has one sample, the noise is unknown.".to_owned()),
-            );
+            if let Some(size) = range(hidden.into_iter()) {
+                sentences.push(format!("Noise could hide a move of up to {size}."));
+            }
+            if unknown.iter().any(|row| row.judgement.percent.is_some()) {
+                sentences.push("Where each side has one sample, the noise is unknown.".to_owned());
+            }
         }
         sentences.join(" ")
     }

@@ -10,15 +10,14 @@ mod unjudged;
 
 use std::collections::{HashMap, HashSet};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 pub use crate::compare::known::{lacking_metrics, unknown_metric};
 pub use crate::compare::row::{Comparison, Summary, noise_text};
 use crate::compare::sides::{Doubt, Sides};
 use crate::judge::{Contrast, Judgement, Verdict, judge};
-use crate::metrics::direction;
-use crate::metrics::direction::Direction;
+use crate::metrics::direction::{self, Direction};
 use crate::metrics::{FAILED, Picker, Series, SeriesKey, Table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::Display)]
@@ -55,12 +54,8 @@ struct Tables<'s> {
 
 impl<'s> Tables<'s> {
     fn of(sides: &Sides<'s>, wanted: &'s [String]) -> Self {
-        let picker = Picker::new(
-            sides.job,
-            &sides.task.metrics,
-            wanted,
-            sides.before.readings.iter().chain(&sides.after.readings),
-        );
+        let readings = sides.before.readings.iter().chain(&sides.after.readings);
+        let picker = Picker::new(sides.job, &sides.task.metrics, wanted, readings);
         let [mut before, mut after] = [&sides.before, &sides.after].map(|side| picker.table(&side.readings));
         follow_renamed_units(&mut before, &mut after);
         after.unreadable.append(&mut before.unreadable);
@@ -72,19 +67,15 @@ impl<'s> Tables<'s> {
         Self { picker, before, after }
     }
 
-    /// Every metric of every point that either side has, less the failures of a point that has none.
+    /// Every metric of every point that either side has. `failed` is left out where nothing failed.
     fn keys(&self) -> impl Iterator<Item = &SeriesKey> {
         let all =
             self.after.series.keys().chain(self.after.unreadable.keys()).chain(self.before.series.keys());
         let has_failed = |key: &SeriesKey| {
-            [&self.before, &self.after]
-                .iter()
-                .filter_map(|table| table.series.get(key))
-                .any(|series| worst(series) > 0.0)
+            let both = [&self.before, &self.after].map(|table| table.series.get(key));
+            both.into_iter().flatten().any(|series| worst(series) > 0.0)
         };
-        indexmap::IndexSet::<_>::from_iter(all)
-            .into_iter()
-            .filter(move |key| key.1 != FAILED || has_failed(key))
+        IndexSet::<_>::from_iter(all).into_iter().filter(move |key| key.1 != FAILED || has_failed(key))
     }
 }
 
@@ -97,8 +88,8 @@ fn follow_renamed_units(before: &mut Table, after: &mut Table) {
     for old in lost {
         let Some(key) = stem(&old).and_then(|stem| new.remove(&stem)) else { continue };
         let mut series = before.series.shift_remove(&old).expect("it is one of its keys");
-        for own in [&mut series, &mut after.series[&key]] {
-            own.newest.unit = own.newest.any_unit();
+        for side in [&mut series, &mut after.series[&key]] {
+            side.newest.unit = side.newest.any_unit();
         }
         before.series.insert(key, series);
     }
@@ -118,30 +109,25 @@ impl<'a> Review<'a> {
         let mut judgements = judge(&contrasts).into_iter().zip(&contrasts);
         let mut review = Self { comparisons: Vec::new(), unjudged: IndexMap::new() };
         for ((sides, tables), pending) in all.iter().zip(&tables).zip(by_job) {
-            let mut own = settle(sides, pending, &mut judgements);
-            own.extend(
-                doubts(sides, &own)
-                    .into_iter()
-                    .map(|why| Comparison::in_doubt(sides, &(None, String::new()), why)),
-            );
-            for comparison in own.iter_mut().filter(|_| sides.is_meant_slower || criteria.accepts_slower) {
-                if comparison.judgement.looks_worse
-                    && comparison.metric != FAILED
-                    && comparison.reason.is_none()
-                {
-                    (comparison.judgement.verdict, comparison.judgement.is_decided) =
-                        (Verdict::Accepted, true);
+            let mut rows = apply_judgements(sides, pending, &mut judgements);
+            for why in doubts(sides, &rows) {
+                rows.push(Comparison::in_doubt(sides, &(None, String::new()), why));
+            }
+            let is_accepted = sides.is_meant_slower || criteria.accepts_slower;
+            for Comparison { judgement, metric, reason, .. } in &mut rows {
+                if is_accepted && judgement.looks_worse && metric != FAILED && reason.is_none() {
+                    (judgement.verdict, judgement.is_decided) = (Verdict::Accepted, true);
                 }
             }
-            let moved = own.iter().filter(|own| own.judgement.verdict != Verdict::WithinNoise);
-            let moved = HashSet::<_>::from_iter(moved.map(|own| &own.point));
+            let moved = rows.iter().filter(|row| row.judgement.verdict != Verdict::WithinNoise);
+            let moved = HashSet::<_>::from_iter(moved.map(|row| &row.point));
             for (path, percent) in unjudged::moves(sides, &tables.picker, |point| moved.contains(point)) {
                 let largest = review.unjudged.entry(path).or_default();
                 *largest = if percent.abs() > largest.abs() { percent } else { *largest };
             }
-            review.comparisons.extend(own);
+            review.comparisons.extend(rows);
         }
-        let size = |own: &Comparison| own.judgement.percent.map_or(0.0, f64::abs);
+        let size = |row: &Comparison| row.judgement.percent.map_or(0.0, f64::abs);
         review.comparisons.sort_by(|one, other| {
             one.judgement.verdict.cmp(&other.judgement.verdict).then(size(other).total_cmp(&size(one)))
         });
@@ -150,14 +136,14 @@ impl<'a> Review<'a> {
     }
 
     pub fn outcome(&self) -> Outcome {
-        match self.comparisons.first().map(|own| own.judgement.verdict) {
+        match self.comparisons.first().map(|row| row.judgement.verdict) {
             Some(Verdict::Failed | Verdict::Worse | Verdict::Missing) => Outcome::Worse,
             Some(Verdict::Inconclusive) => Outcome::Inconclusive,
             _ => Outcome::NotWorse,
         }
     }
 
-    /// The comparisons with each verdict that some have, in order.
+    /// The comparisons, grouped by verdict.
     pub fn by_verdict(&self) -> impl Iterator<Item = (Verdict, &[Comparison<'a>])> {
         let chunks = self.comparisons.chunk_by(|one, other| one.judgement.verdict == other.judgement.verdict);
         chunks.map(|chunk| (chunk[0].judgement.verdict, chunk))
@@ -178,10 +164,10 @@ impl<'a> Review<'a> {
     }
 }
 
-/// A comparison, and how many of the contrasts are its own: none, its metric's, or that and its quieter number's.
+/// A comparison, and how many contrasts it added: 0, 1 for its metric, or 2 with the metric's `settled_by`.
 type Pending<'a> = (Comparison<'a>, usize);
 
-/// One job's comparisons. Those with a value on both sides add their contrasts, and are judged later.
+/// One job's comparisons. Each that has a value on both sides adds to `contrasts`, which are judged later.
 fn comparisons<'a, 't>(
     sides: &Sides<'a>,
     tables: &'t Tables,
@@ -209,18 +195,13 @@ fn comparisons<'a, 't>(
             (Some(why), ..) => (Comparison::in_doubt(sides, key, why.clone()), 0),
             (_, _, None) => (with(Verdict::Missing), 0),
             // A benchmark that the change adds may fail from the start.
-            (_, None, _) => (
-                with(if key.1 == FAILED && sides.earlier.is_some() { Verdict::Worse } else { Verdict::New }),
-                0,
-            ),
+            (_, None, _) if key.1 == FAILED && sides.earlier.is_some() => (with(Verdict::Worse), 0),
+            (_, None, _) => (with(Verdict::New), 0),
             (_, Some(before), Some(after)) => {
                 let quieter = before.settled_by.as_deref().zip(after.settled_by.as_deref());
                 let both = [(before, after)].into_iter().chain(quieter);
-                contrasts.extend(both.map(|(before, after)| Contrast {
-                    before,
-                    after,
-                    is_paired: sides.is_paired,
-                }));
+                let is_paired = sides.is_paired;
+                contrasts.extend(both.map(|(before, after)| Contrast { before, after, is_paired }));
                 (with(Verdict::WithinNoise), 1 + usize::from(quieter.is_some()))
             }
         }
@@ -229,18 +210,18 @@ fn comparisons<'a, 't>(
 }
 
 /// Gives one job's comparisons their judgements.
-fn settle<'a, 'c>(
+fn apply_judgements<'a, 'c>(
     sides: &Sides<'a>,
     pending: Vec<Pending<'a>>,
     judgements: &mut impl Iterator<Item = (Judgement, &'c Contrast<'c>)>,
 ) -> Vec<Comparison<'a>> {
     let mut all = Vec::new();
     for (mut comparison, contrasts) in pending {
-        let mut own = judgements.by_ref().take(contrasts);
-        let (main, quieter) = (own.next(), own.next());
+        let mut taken = judgements.by_ref().take(contrasts);
+        let (main, quieter) = (taken.next(), taken.next());
         if let Some((judgement, contrast)) = main {
             comparison.judgement = judgement;
-            if let Some(why) = suspicion(sides, contrast, judgement.verdict) {
+            if let Some(why) = reason_to_distrust(sides, contrast, judgement.verdict) {
                 comparison.judgement =
                     Judgement { verdict: Verdict::Inconclusive, is_decided: true, ..judgement };
                 comparison.reason = Some(why);
@@ -264,7 +245,11 @@ fn settle<'a, 'c>(
 }
 
 /// Why a verdict that would let a metric pass cannot be trusted.
-fn suspicion(sides: &Sides, Contrast { before, after, .. }: &Contrast, verdict: Verdict) -> Option<String> {
+fn reason_to_distrust(
+    sides: &Sides,
+    Contrast { before, after, .. }: &Contrast,
+    verdict: Verdict,
+) -> Option<String> {
     let (metric, passes) = (&after.newest.metric, !matches!(verdict, Verdict::Worse | Verdict::Inconclusive));
     if verdict == Verdict::Changed && after.newest.direction == Direction::Ambiguous {
         Some(format!(
@@ -285,25 +270,25 @@ fn suspicion(sides: &Sides, Contrast { before, after, .. }: &Contrast, verdict: 
 }
 
 /// Why a job as a whole is inconclusive, beside the verdicts on its metrics.
-fn doubts(sides: &Sides, own: &[Comparison]) -> Vec<String> {
-    if own.iter().any(|own| own.metric.is_empty()) {
+fn doubts(sides: &Sides, rows: &[Comparison]) -> Vec<String> {
+    if rows.iter().any(|row| row.metric.is_empty()) {
         return Vec::new();
     }
     let newest = sides.before.readings.first().into_iter().chain(sides.after.readings.first());
-    let mut doubts = indexmap::IndexSet::<_>::from_iter(newest.flat_map(|reading| reading.faults()).cloned());
+    let mut doubts = IndexSet::<_>::from_iter(newest.flat_map(|reading| reading.faults()).cloned());
     doubts.extend(sides.doubt.as_ref().map(|doubt| match doubt {
         Doubt::Unobserved => "it has no result to say whether it reads the files that changed".to_owned(),
         Doubt::Unmeasured(cause) => format!("it has not been measured since {cause}"),
         Doubt::NothingReplaced => "it has no result from before the refresh".to_owned(),
         Doubt::Unmatched => "its key lost points too, and it is not clear which one it replaces".to_owned(),
     }));
-    let is_judged = |own: &Comparison| match own.judgement.verdict {
+    let is_judged = |row: &Comparison| match row.judgement.verdict {
         Verdict::New | Verdict::Changed => false,
-        Verdict::WithinNoise => own.better.is_some() && !direction::counts_failures(&own.metric),
+        Verdict::WithinNoise => row.better.is_some() && !direction::counts_failures(&row.metric),
         _ => true,
     };
-    if doubts.is_empty() && sides.earlier.is_some() && !own.iter().any(is_judged) {
-        doubts.insert(match own.iter().find(|own| own.better.is_none()) {
+    if doubts.is_empty() && sides.earlier.is_some() && !rows.iter().any(is_judged) {
+        doubts.insert(match rows.iter().find(|row| row.better.is_none()) {
             Some(Comparison { metric, .. }) => {
                 format!("no metric says which way is better; set `metrics: {{ {metric}: {{ better: lower }} }}`, or `higher`")
             }

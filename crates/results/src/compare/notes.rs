@@ -2,8 +2,8 @@
 
 use ixbuild_core::text::{count, shell_word, some_of};
 
-use super::Review;
 use super::sides::{Changed, Doubt, Remarks, Sides};
+use super::{Comparison, Review};
 use crate::judge::Verdict;
 use crate::statistics::paired::LOOKS;
 
@@ -11,26 +11,24 @@ use crate::statistics::paired::LOOKS;
 const MOST_REASONS: usize = 10;
 
 impl Review<'_> {
-    /// A sentence or two each. `base` is the revision as the caller would type it.
+    /// The notes below the verdict, of a sentence or two each. `base` is the revision as the caller would type it.
     pub fn notes(&self, Changed { sides: all, gone, remarks }: &Changed, base: &str) -> Vec<String> {
         let mut reasons = Remarks::new();
-        for own in self.comparisons.iter().filter(|own| own.judgement.verdict == Verdict::Inconclusive) {
-            own.reason
-                .iter()
-                .for_each(|why| _ = reasons.entry(why.clone()).or_default().insert(own.job.as_str()));
+        let mut add = |why: String, job| _ = reasons.entry(why).or_default().insert(job);
+        for row in self.comparisons.iter().filter(|row| row.judgement.verdict == Verdict::Inconclusive) {
+            row.reason.iter().for_each(|why| add(why.clone(), row.job.as_str()));
         }
         for sides in all {
-            let cause = sides
-                .outside
-                .iter()
-                .map(|cause| format!("its base is its last result from before this: {cause}"));
-            let unread = sides.after.readings.iter().take(1).flat_map(|reading| &reading.unread);
-            let unread = unread.map(|file| {
-                format!("{file} is not read, since there is JSON; name its numbers under `metrics`")
-            });
-            cause
-                .chain(unread)
-                .for_each(|why| _ = reasons.entry(why).or_default().insert(sides.job.id.as_str()));
+            let job = sides.job.id.as_str();
+            if let Some(cause) = &sides.outside {
+                add(format!("its base is its last result from before this: {cause}"), job);
+            }
+            for file in sides.after.readings.iter().take(1).flat_map(|reading| &reading.unread) {
+                add(
+                    format!("{file} is not read, since there is JSON; name its numbers under `metrics`"),
+                    job,
+                );
+            }
         }
         reasons.extend(remarks.clone());
         let more = reasons.len().saturating_sub(MOST_REASONS);
@@ -40,11 +38,8 @@ impl Review<'_> {
         notes.extend((more > 0).then(|| format!("`--format json` gives {}.", count(more, "more reason"))));
         notes.extend(lacking_results(all, base));
         notes.extend(self.noise_notes(all.iter().any(|sides| sides.can_measure_base)));
-        if let Some(own) = self.comparisons.iter().find(|own| own.is_patchy) {
-            notes.push(format!(
-                "Some samples lack a metric that others have, such as {} of {}.",
-                own.metric, own.job
-            ));
+        if let Some(Comparison { metric, job, .. }) = self.comparisons.iter().find(|row| row.is_patchy) {
+            notes.push(format!("Some samples lack a metric that others have, such as {metric} of {job}."));
         }
         if !self.unjudged.is_empty() {
             let moves = self.unjudged.iter().map(|(path, percent)| match percent.is_finite() {
@@ -54,16 +49,11 @@ impl Review<'_> {
             notes.push(format!("warning: these numbers differ and were not judged: {}. To judge one, say under `metrics` which way is better.", some_of(moves, 8)));
         }
         if !gone.is_empty() {
-            notes.push(format!(
-                "Gone or skipped, and so not compared: {}",
-                some_of(gone.iter().map(|job| job.id.as_str()), 4)
-            ));
+            let gone = some_of(gone.iter().map(|job| job.id.as_str()), 4);
+            notes.push(format!("Gone or skipped, and so not compared: {gone}"));
         }
-        if self
-            .comparisons
-            .iter()
-            .any(|own| own.judgement.verdict == Verdict::Worse && own.judgement.looks_worse)
-        {
+        let mut judgements = self.comparisons.iter().map(|row| row.judgement);
+        if judgements.any(|judged| judged.verdict == Verdict::Worse && judged.looks_worse) {
             notes.push("If a slowdown is meant, add `slower: true` to the change's entry in perf-changelog.yaml, or the label `slower-ok`.".to_owned());
         }
         notes
@@ -71,26 +61,26 @@ impl Review<'_> {
 
     fn noise_notes(&self, can_pair: bool) -> Vec<String> {
         let judgements =
-            || self.comparisons.iter().filter(|own| own.reason.is_none()).map(|own| own.judgement);
-        let in_doubt = || judgements().filter(|own| own.verdict == Verdict::Inconclusive);
+            || self.comparisons.iter().filter(|row| row.reason.is_none()).map(|row| row.judgement);
+        let in_doubt = || judgements().filter(|judged| judged.verdict == Verdict::Inconclusive);
         let most = LOOKS[LOOKS.len() - 1];
         let mut moved =
-            judgements().filter(|own| own.percent.is_some() && own.verdict != Verdict::WithinNoise);
+            judgements().filter(|judged| judged.percent.is_some() && judged.verdict != Verdict::WithinNoise);
         let notes = [
             (
-                moved.any(|own| own.noise_percent.is_none()),
+                moved.any(|judged| judged.noise_percent.is_none()),
                 format!(
                     "One sample on each side cannot tell a change from noise. {} `repeat: 5`.",
                     if can_pair { "Add --measure, or set" } else { "Set" }
                 ),
             ),
             (
-                can_pair && in_doubt().any(|own| own.pairs.is_none()),
+                can_pair && in_doubt().any(|judged| judged.pairs.is_none()),
                 "To settle what noise leaves in doubt, add --measure. It measures the two sides in turns."
                     .to_owned(),
             ),
             (
-                in_doubt().any(|own| own.pairs == Some(most)),
+                in_doubt().any(|judged| judged.pairs == Some(most)),
                 format!(
                     "{most} pairs did not settle it. It takes a quieter machine, a longer benchmark or a wider `tolerance`. If the change cannot affect the job, `ixbuild why` shows what ties them, and `ignore` or a `build` can cut that."
                 ),

@@ -16,7 +16,7 @@ use crate::units::Unit;
 pub struct Summary {
     #[serde(flatten)]
     pub estimate: Estimate,
-    /// The range of its samples, and their number.
+    /// The range of the samples, and their number.
     pub least: f64,
     pub most: f64,
     pub results: usize,
@@ -49,19 +49,19 @@ pub struct Comparison<'a> {
     pub after: Option<Summary>,
     #[serde(flatten)]
     pub judgement: Judgement,
-    /// Why a side failed, or why it is inconclusive if noise is not the cause.
+    /// Why a side failed, or why the verdict is inconclusive if noise is not the cause.
     pub reason: Option<String>,
     /// The head's result is behind, so the change has not been measured in full.
     pub behind: bool,
-    /// What stands in place of each side's value, if it has none.
+    /// The text shown for each side that has no value, such as `no result`.
     #[serde(skip)]
     pub lacks: [String; 2],
     #[serde(skip)]
     pub is_time: bool,
-    /// Some samples of its job lack it.
+    /// Some samples of the job lack this metric.
     #[serde(skip)]
     pub is_patchy: bool,
-    /// What its values are multiplied by in a table, and the unit that they then have.
+    /// The factor that scales the values for a table, and the unit that they then have.
     #[serde(skip)]
     pub(super) shown_as: (f64, String),
 }
@@ -89,13 +89,17 @@ impl<'a> Comparison<'a> {
         let (both, known) = ([&sides.before, &sides.after], series[1].or(series[0]));
         let lack = |side: &Side, otherwise: &str| match &side.failure {
             Some(failure) => failure.to_string(),
-            None if side.readings.is_empty() => {
-                if side.is_behind { "behind" } else { "no result" }.to_owned()
-            }
+            None if side.readings.is_empty() && side.is_behind => "behind".to_owned(),
+            None if side.readings.is_empty() => "no result".to_owned(),
             None => otherwise.to_owned(),
         };
         let is_lacking = matches!(verdict, Verdict::Failed | Verdict::Missing);
         let failure = sides.after.failure.as_ref().or(sides.before.failure.as_ref());
+        let lacks_before = verdict == Verdict::Missing && sides.earlier.is_some();
+        let lost = if series[0].is_some() && series[1].is_none() { "lost" } else { "" };
+        let is_patchy = |(series, side): (&Option<&Series>, &Side)| {
+            series.is_some_and(|series| series.values.len() < side.readings.len())
+        };
         Self {
             job: &sides.job.id,
             key: &sides.job.key,
@@ -110,22 +114,11 @@ impl<'a> Comparison<'a> {
             reason: failure.filter(|_| is_lacking).map(ToString::to_string),
             behind: sides.after.is_behind,
             lacks: [
-                if verdict == Verdict::Missing && sides.earlier.is_some() {
-                    lack(both[0], "")
-                } else {
-                    String::new()
-                },
-                if is_lacking {
-                    lack(both[1], if series[0].is_some() && series[1].is_none() { "lost" } else { "" })
-                } else {
-                    String::new()
-                },
+                if lacks_before { lack(both[0], "") } else { String::new() },
+                if is_lacking { lack(both[1], lost) } else { String::new() },
             ],
             is_time: known.is_some_and(|series| series.newest.is_time()),
-            is_patchy: series
-                .iter()
-                .zip(both)
-                .any(|(series, side)| series.is_some_and(|series| series.values.len() < side.readings.len())),
+            is_patchy: series.iter().zip(both).any(is_patchy),
             shown_as: known.map_or((1.0, String::new()), shown_as),
         }
     }
@@ -165,7 +158,7 @@ impl<'a> Comparison<'a> {
     }
 }
 
-/// Two samples can give a margin of many thousand percent, whose digits say nothing.
+/// Formats a noise margin. Two samples can give one of many thousand percent, whose digits say nothing.
 pub fn noise_text(percent: f64) -> String {
     if percent < 1000.0 { format!("±{percent:.1}%") } else { "over ±1000%".to_owned() }
 }

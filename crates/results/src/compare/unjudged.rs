@@ -14,17 +14,16 @@ use crate::{Reading, paths};
 
 /// Adds each number below a value, by its path. An array of numbers gives its median.
 fn collect(path: String, value: &Value, judged: &HashSet<*const Value>, all: &mut Vec<(String, f64)>) {
-    let own = numbers(value);
+    let values = numbers(value);
     match value {
         _ if judged.contains(&std::ptr::from_ref(value)) => {}
-        _ if !own.is_empty() => all.push((path, median(&own))),
+        _ if !values.is_empty() => all.push((path, median(&values))),
         Value::Object(fields) => {
             fields.iter().for_each(|(name, value)| collect(format!("{path}.{name}"), value, judged, all))
         }
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .for_each(|(at, value)| collect(format!("{path}.{at}"), value, judged, all)),
+        Value::Array(items) => {
+            (0..).zip(items).for_each(|(at, value)| collect(format!("{path}.{at}"), value, judged, all))
+        }
         _ => {}
     }
 }
@@ -40,20 +39,20 @@ fn other_numbers(
     for reading in readings {
         let mut judged = HashSet::new();
         for picked in picker.pick(reading) {
-            if let Some((row, measure)) =
-                picked.row.zip(picked.measure.ok().filter(|own| own.better().is_some()))
+            if let (Some(row), Ok(measure)) = (picked.row, picked.measure)
+                && measure.better().is_some()
             {
                 let found = paths::find(&reading.rows[row].fields, &measure.path);
                 judged.extend(found.iter().map(|found| std::ptr::from_ref(found.value)));
             }
         }
         for row in &reading.rows {
-            let (label, mut own) = (picker.naming.label(row), Vec::new());
+            let (label, mut found) = (picker.naming.label(row), Vec::new());
             // A known program's other numbers mostly move with those that it is judged by.
             if row.format.is_none() || !is_skipped(&label) {
-                row.fields.iter().for_each(|(name, value)| collect(name.clone(), value, &judged, &mut own));
+                row.fields.iter().for_each(|(name, value)| collect(name.clone(), value, &judged, &mut found));
             }
-            for (path, value) in own.into_iter().filter(|(path, _)| !params.contains_key(path)) {
+            for (path, value) in found.into_iter().filter(|(path, _)| !params.contains_key(path)) {
                 all.entry((label.clone(), path)).or_default().push(value);
             }
         }
@@ -61,8 +60,8 @@ fn other_numbers(
     all
 }
 
-/// Each such number's path and its move in percent, if that is past the usual tolerance and the sides' samples do not
-/// overlap. `has_moved` says whether a point's verdict shows a move already.
+/// Each unjudged number's path and its move in percent, if that is past the usual tolerance and the sides' samples do
+/// not overlap. `has_moved` says whether a point's verdict shows a move already.
 pub fn moves(
     sides: &Sides,
     picker: &Picker,

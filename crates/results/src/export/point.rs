@@ -19,7 +19,7 @@ const MOST_FAULTS: usize = 3;
 pub struct Point<'a> {
     pub job: &'a Job,
     pub(super) valid: Valid,
-    /// Its samples, newest first.
+    /// The job's samples, newest first.
     pub(super) readings: Vec<Reading>,
     /// Each document that any sample has, with each number replaced by the median of all.
     pub(super) rows: Vec<Params>,
@@ -27,7 +27,7 @@ pub struct Point<'a> {
     positions: Vec<Vec<usize>>,
     picker: Picker<'a>,
     table: Table,
-    /// Its failed attempts with these inputs.
+    /// How many attempts with these inputs failed.
     failures: usize,
 }
 
@@ -37,16 +37,16 @@ fn median_of(values: &[&Value]) -> Value {
     match first {
         _ if values.iter().all(|other| *other == first) => first.clone(),
         Value::Object(_) => {
-            median_row(&Vec::from_iter(values.iter().filter_map(|own| own.as_object()))).into()
+            median_row(&Vec::from_iter(values.iter().filter_map(|value| value.as_object()))).into()
         }
         Value::Array(items) => {
             let at = |position: usize| {
-                median_of(&Vec::from_iter(values.iter().filter_map(|own| own.get(position))))
+                median_of(&Vec::from_iter(values.iter().filter_map(|value| value.get(position))))
             };
             (0..items.len()).map(at).collect()
         }
         _ if numbers(first).is_empty() => first.clone(),
-        _ => median(&Vec::from_iter(values.iter().flat_map(|own| numbers(own)))).into(),
+        _ => median(&Vec::from_iter(values.iter().flat_map(|value| numbers(value)))).into(),
     }
 }
 
@@ -71,7 +71,7 @@ impl<'a> Point<'a> {
         let mut positions = Vec::new();
         for reading in &readings {
             let labels = picker.naming.of_documents(reading);
-            let are_told_apart = labels.iter().all(|(_, namesakes)| *namesakes == 0);
+            let are_told_apart = labels.iter().all(|(_, repeats)| *repeats == 0);
             // Documents that only their order tells apart are not matched with those of other samples.
             if !are_told_apart && !positions.is_empty() {
                 break;
@@ -84,7 +84,8 @@ impl<'a> Point<'a> {
             };
             positions.push(labels.into_iter().zip(&reading.documents).map(place).collect());
         }
-        let (rows, table) = (by_label.values().map(|own| median_row(own)).collect(), picker.table(&readings));
+        let (rows, table) =
+            (by_label.values().map(|rows| median_row(rows)).collect(), picker.table(&readings));
         Self { job, valid, readings, rows, positions, picker, table, failures }
     }
 
@@ -96,7 +97,7 @@ impl<'a> Point<'a> {
         self.valid.is_behind()
     }
 
-    /// What is amiss with it, though it is exported.
+    /// The problems of a point that is exported all the same.
     pub(super) fn warnings(&self, repeat: usize) -> Vec<String> {
         let (newest, samples) = (&self.readings[0], self.readings.len());
         let few = (samples < repeat).then(|| format!("it has {samples} of its {repeat} samples"));
@@ -113,7 +114,7 @@ impl<'a> Point<'a> {
 
     pub(super) fn provenance(&self) -> Value {
         let record = &self.readings[0].record;
-        let own = json!({
+        let fields = json!({
             "job": self.job.id,
             "key": self.job.key,
             "curve": self.curve(),
@@ -124,17 +125,13 @@ impl<'a> Point<'a> {
             "failed-attempts": self.failures,
             "samples": self.readings.len(),
         });
-        let mut all: Params = [own, json!(record.provenance)]
-            .iter()
-            .filter_map(Value::as_object)
-            .flatten()
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
+        let objects = [fields, json!(record.provenance)];
+        let mut all: Params = objects.iter().filter_map(Value::as_object).flat_map(Params::clone).collect();
         all["flaky"] = (record.provenance.flaky || self.failures > 0).into();
         all.into()
     }
 
-    /// Its samples in the order in which they were taken, numbered from 1.
+    /// The samples in the order in which they were taken, numbered from 1.
     pub(super) fn samples(&self) -> impl Iterator<Item = (usize, &Reading)> {
         (1..).zip(self.readings.iter().rev())
     }
@@ -151,9 +148,8 @@ impl<'a> Point<'a> {
         let (provenance, none) =
             (flat(&Params::from_iter([("ixbuild".to_owned(), self.provenance())])), [Params::new()]);
         let mut lines = Vec::new();
-        for (row, mut points) in
-            if self.rows.is_empty() { &none } else { &self.rows[..] }.iter().zip(by_document)
-        {
+        let rows = if self.rows.is_empty() { &none } else { &self.rows[..] };
+        for (row, mut points) in rows.iter().zip(by_document) {
             if points.is_empty() {
                 points.insert(None, IndexSet::new());
             }
@@ -163,20 +159,15 @@ impl<'a> Point<'a> {
                     // The list of all benchmarks would stand in each one's line.
                     line.retain(|field, value| !value.is_array() || self.job.params.contains_key(field));
                 }
-                for (series, (_, metric)) in
-                    keys.into_iter().filter_map(|key| Some((self.table.series.get(&key)?, key)))
-                {
-                    if !line.get(&metric).is_some_and(|value| {
-                        value.is_number() && series.newest.path == metric && series.newest.unit.is_none()
-                    }) {
-                        line.insert(metric, median(&series.values).into());
+                for key in keys {
+                    let Some(Series { newest, values, .. }) = self.table.series.get(&key) else { continue };
+                    let is_as_written = newest.path == key.1 && newest.unit.is_none();
+                    if !(is_as_written && line.get(&key.1).is_some_and(Value::is_number)) {
+                        line.insert(key.1, median(values).into());
                     }
                 }
-                line.extend(
-                    name.map(|name| ("ixbuild.point".to_owned(), name.into()))
-                        .into_iter()
-                        .chain(provenance.clone()),
-                );
+                line.extend(name.map(|name| ("ixbuild.point".to_owned(), name.into())));
+                line.extend(provenance.clone());
                 lines.push(line);
             }
         }
@@ -186,34 +177,29 @@ impl<'a> Point<'a> {
     /// A line for each metric of each sample.
     pub(super) fn sample_lines(&self) -> impl Iterator<Item = Params> {
         self.samples().flat_map(move |(number, reading)| {
-            let measures =
-                self.picker.pick(reading).into_iter().filter_map(|own| Some((own.key.0, own.measure.ok()?)));
-            measures.map(move |(point, own)| {
-                let made = &reading.record.provenance;
-                let names =
-                    ["job", "point", "metric", "sample", "value", "finished", "machine"].map(str::to_owned);
-                let (job, value, finished) = (json!(self.job.id), own.value.into(), json!(made.finished));
+            self.picker.pick(reading).into_iter().filter_map(move |picked| {
+                let (measure, made) = (picked.measure.ok()?, &reading.record.provenance);
                 let cells = [
-                    job,
-                    point.into(),
-                    own.metric.into(),
-                    number.into(),
-                    value,
-                    finished,
-                    json!(made.machine),
+                    ("job", json!(self.job.id)),
+                    ("point", picked.key.0.into()),
+                    ("metric", measure.metric.into()),
+                    ("sample", number.into()),
+                    ("value", measure.value.into()),
+                    ("finished", json!(made.finished)),
+                    ("machine", json!(made.machine)),
                 ];
-                names.into_iter().zip(cells).collect()
+                Some(cells.into_iter().map(|(name, cell)| (name.to_owned(), cell)).collect())
             })
         })
     }
 
     pub(super) fn to_json(&self, with_samples: bool) -> Value {
         let metric = |((point, name), series): (&SeriesKey, &Series)| {
-            let mut own = json!(series.estimate());
-            (own["name"], own["point"], own["better"]) =
+            let mut fields = json!(series.estimate());
+            (fields["name"], fields["point"], fields["better"]) =
                 (json!(name), json!(point), json!(series.newest.better()));
-            own["unit"] = json!(series.newest.any_unit().map(|unit| unit.text));
-            own
+            fields["unit"] = json!(series.newest.any_unit().map(|unit| unit.text));
+            fields
         };
         let mut all = json!({
             "job": self.job.id,
@@ -226,7 +212,7 @@ impl<'a> Point<'a> {
             "provenance": self.provenance(),
         });
         if with_samples {
-            let sample = |(_, own): (_, &Reading)| json!({ "rows": own.documents, "provenance": own.record.provenance });
+            let sample = |(_, Reading { documents, record, .. }): (_, &Reading)| json!({ "rows": documents, "provenance": record.provenance });
             all["samples"] = self.samples().map(sample).collect();
         }
         all
@@ -237,13 +223,16 @@ pub(super) fn csv(lines: impl Iterator<Item = Params>) -> csv::Result<Vec<u8>> {
     // The header needs every line, so each is kept until then: as its cells, by the positions of their names.
     let mut names = IndexSet::<String>::new();
     let mut cell = |(name, value): (String, Value)| {
-        (names.insert_full(name).0, if value.is_null() { String::new() } else { inert(&text_of(&value)) })
+        (
+            names.insert_full(name).0,
+            if value.is_null() { String::new() } else { escape_formula(&text_of(&value)) },
+        )
     };
     let lines: Vec<BTreeMap<_, _>> = lines.map(|line| line.into_iter().map(&mut cell).collect()).collect();
     let mut columns = Vec::from_iter(names.iter().enumerate());
     columns.sort_by_key(|(_, name)| (*name != "ixbuild.job", name.starts_with("ixbuild.")));
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(columns.iter().map(|(_, name)| inert(name)))?;
+    writer.write_record(columns.iter().map(|(_, name)| escape_formula(name)))?;
     for line in &lines {
         writer.write_record(columns.iter().map(|(position, name)| {
             let plain = || line.get(&names.get_index_of(name.strip_prefix(PARAMETER)?)?);
@@ -253,8 +242,8 @@ pub(super) fn csv(lines: impl Iterator<Item = Params>) -> csv::Result<Vec<u8>> {
     Ok(writer.into_inner().map_err(csv::IntoInnerError::into_error)?)
 }
 
-/// Text that no spreadsheet takes for a formula.
-fn inert(text: &str) -> String {
+/// Escapes a cell that a spreadsheet would take for a formula.
+fn escape_formula(text: &str) -> String {
     let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err()
         || text.starts_with(['\t', '\r']);
     format!("{}{text}", if is_formula { "'" } else { "" })

@@ -16,10 +16,9 @@ use ixbuild_core::tree::path::Globs;
 use serde::Deserialize;
 
 use crate::formats::readers::Reader;
-pub use crate::formats::text::{documents_in_text, unwrap};
+pub use crate::formats::text::{documents_in_text, regex, unwrap};
 use crate::paths;
-use crate::reading::rows;
-use crate::reading::rows::{Outcomes, Row};
+use crate::reading::rows::{self, Outcomes, Row};
 
 static FORMATS: LazyLock<Vec<Format>> =
     LazyLock::new(|| serde_yaml::from_str(include_str!("formats.yaml")).expect("the table is well formed"));
@@ -76,7 +75,7 @@ pub struct Headline {
     pub repetitions: Option<String>,
     /// The path of the program's own estimate of the value's standard error.
     pub noise: Option<String>,
-    /// The path of a quieter number, such as CPU time. It can show that a point is worse where this one leaves doubt.
+    /// The path of a less noisy number, such as CPU time, which can show a slowdown where this one is inconclusive.
     pub settled_by: Option<String>,
 }
 
@@ -86,7 +85,7 @@ pub struct Headline {
 pub struct Axes {
     pub x: String,
     pub y: String,
-    /// Both are metrics that are better higher, and only the Pareto frontier is joined.
+    /// Both axes are metrics that are better higher, and only the Pareto frontier is joined.
     #[serde(default)]
     pub is_frontier: bool,
 }
@@ -118,14 +117,15 @@ impl Format {
     pub fn rows(&'static self, file: &str, document: &Params, by: &List) -> Vec<Row> {
         let layout =
             Rows { at: self.rows.at.clone(), by: if by.is_empty() { &self.rows.by } else { by }.clone() };
-        let own = |row: Row| Row {
+        let complete = |row: Row| Row {
             format: Some(self),
             headlines: Cow::Borrowed(&self.metrics),
             outcomes: self.outcomes.as_ref().and_then(|paths| paths.count(&row.fields)),
             ..row
         };
-        let read =
-            |document: &Params| Vec::from_iter(rows::of_document(document, &layout).into_iter().map(own));
+        let read = |document: &Params| {
+            Vec::from_iter(rows::of_document(document, &layout).into_iter().map(complete))
+        };
         self.reader.map_or_else(|| read(document), |reader| reader.rows(file, document, read))
     }
 }

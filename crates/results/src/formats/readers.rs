@@ -1,4 +1,4 @@
-//! What it takes beyond paths to read some programs' JSON.
+//! Code for the programs whose JSON the paths in `formats.yaml` cannot read alone.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -91,8 +91,8 @@ fn with_repetitions_joined(document: &Params) -> Params {
         for (field, value) in fields.iter_mut().filter(|(_, value)| value.is_number()) {
             *value = passed.iter().map(|entry| entry[field].clone()).collect();
         }
-        let own = [("name", name.into()), ("passed", passed.len().into()), ("failed", failed.len().into())];
-        fields.extend(own.map(|(field, value)| (field.to_owned(), value)));
+        let added = [("name", name.into()), ("passed", passed.len().into()), ("failed", failed.len().into())];
+        fields.extend(added.map(|(field, value)| (field.to_owned(), value)));
         fields
     });
     Params::from_iter([("benchmarks".to_owned(), joined.collect())])
@@ -110,12 +110,9 @@ fn lm_eval(mut row: Row, document: &Params) -> Option<Row> {
     let of_task = |field: &str| document.get(field).map_or(&Value::Null, |all| &all[task]);
     let headline = |name: &String| {
         let (metric, filter) = name.split_once(',').filter(|(metric, _)| !metric.ends_with("_stderr"))?;
+        let is_lower = of_task("higher_is_better")[metric] == false;
         let headline = Headline {
-            better: Some(if of_task("higher_is_better")[metric] == false {
-                Better::Lower
-            } else {
-                Better::Higher
-            }),
+            better: Some(if is_lower { Better::Lower } else { Better::Higher }),
             tolerance: Some(SCORE_TOLERANCE),
             noise: Some(format!("{metric}_stderr,{filter}")),
             ..Headline::default()
@@ -153,10 +150,8 @@ fn nvbench(mut row: Row) -> Option<Row> {
         }
     }
     let stdev = ["nv/cold/time/gpu", "nv/cpu_only/time/cpu"].into_iter().find_map(|time| {
-        Some(
-            number(&row.fields, &format!("{time}/mean"))?
-                * number(&row.fields, &format!("{time}/stdev/relative"))?,
-        )
+        let field = |name| number(&row.fields, &format!("{time}/{name}"));
+        Some(field("mean")? * field("stdev/relative")?)
     });
     row.fields.insert("stdev".to_owned(), stdev.into());
     Some(row).filter(|row| row.fields.get("is_skipped") != Some(&Value::Bool(true)))

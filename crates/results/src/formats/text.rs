@@ -12,7 +12,7 @@ use crate::units::Unit;
 /// Criterion's interval holds 95%, and so is this many standard errors wide.
 const ERRORS_IN_INTERVAL: f64 = 3.92;
 
-/// Empty for a text that no known program printed.
+/// The document in a known program's printed output. Empty for any other text.
 pub fn documents_in_text(text: &str) -> Vec<Params> {
     let found = [("go_test", go_test(text)), ("criterion", criterion(text)), ("criterion", bencher(text))];
     let mut found = found.into_iter().filter(|(_, rows)| !rows.is_empty());
@@ -81,7 +81,7 @@ fn criterion(text: &str) -> Vec<Value> {
     rows.collect()
 }
 
-/// A line such as `test sum ... bench: 1,227 ns/iter (+/- 31)`, from Rust's own harness or Criterion's likeness of it.
+/// A line such as `test sum ... bench: 1,227 ns/iter (+/- 31)`, from Rust's own harness or Criterion's imitation of it.
 fn bencher(text: &str) -> Vec<Value> {
     static LINE: LazyLock<Regex> =
         LazyLock::new(|| regex(r"(?m)^test (.+?) +\.\.\. bench: +([0-9,.]+) ns/iter"));
@@ -92,6 +92,6 @@ fn bencher(text: &str) -> Vec<Value> {
     rows.collect()
 }
 
-fn regex(pattern: &str) -> Regex {
+pub fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }

@@ -7,17 +7,16 @@ use ixbuild_config::steps::Better;
 use serde::Serialize;
 
 use crate::metrics::Series;
-use crate::statistics;
-use crate::statistics::{Shift, paired};
+use crate::statistics::{self, Shift, paired};
 
 /// A point is inconclusive if noise could hide a move of this many tolerances.
 const HIDDEN_TOLERANCES: f64 = 4.0;
-/// Pairs are taken until noise could hide no more than this many.
+/// Pairs are taken until noise could hide no more than this many tolerances.
 const DECIDED_TOLERANCES: f64 = 2.0;
-/// In those two rules, a smaller tolerance counts as this one. No noisy number could meet a tolerance of 0.
+/// The least tolerance that the two limits above assume, since no noisy number could meet a tolerance of 0.
 const LEAST_TOLERANCE: f64 = 0.01;
 
-/// In the order in which a reader needs them.
+/// The verdict on one metric of one point, most urgent first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "lowercase")]
@@ -29,11 +28,11 @@ pub enum Verdict {
     #[strum(to_string = "without a result")]
     Missing,
     Inconclusive,
-    /// It is or may be worse, and the change is meant to make it so.
+    /// The metric is or may be worse, and the change declares that to be intended.
     #[strum(to_string = "accepted as slower")]
     Accepted,
     Better,
-    /// It moved, and nothing says which way is better.
+    /// The metric moved, and nothing says which way is better.
     Changed,
     /// The base had no such job or point.
     New,
@@ -46,14 +45,14 @@ pub enum Verdict {
 pub struct Judgement {
     pub verdict: Verdict,
     pub percent: Option<f64>,
-    /// The largest move that noise explains. One sample on each side does not say.
+    /// The largest move that noise explains. Unknown with one sample on each side.
     pub noise_percent: Option<f64>,
     /// The largest move for the worse that fits the samples.
     pub could_hide_percent: Option<f64>,
     pub tolerance_percent: Option<f64>,
-    /// How many pairs judged it, if the sides took turns.
+    /// The number of pairs, if the sides were measured in turns.
     pub pairs: Option<usize>,
-    /// It moved for the worse by more than its tolerance, within the noise or not.
+    /// The metric moved for the worse by more than its tolerance, within the noise or not.
     #[serde(skip)]
     pub looks_worse: bool,
     /// More pairs would add nothing.
@@ -86,7 +85,7 @@ pub struct Contrast<'s> {
 }
 
 impl Contrast<'_> {
-    /// The values of the pairs that have both, if the sides took turns and there are enough to judge by.
+    /// Each side's values in the complete pairs, if the sides were measured in turns and there are at least two.
     fn pairs(&self) -> Option<[Vec<f64>; 2]> {
         let Self { before, after, is_paired: true } = self else { return None };
         let pair =

@@ -14,8 +14,8 @@ const POINTS: usize = 101;
 struct Conditions {
     /// The standard deviation of a point's samples.
     noise: fn(usize) -> f64,
-    /// The share of samples that are half as slow again.
-    wild: f64,
+    /// The share of samples that are outliers, 50% slower than the rest.
+    outliers: f64,
     /// How much slower the machine gets with each sample.
     drift: f64,
     /// The chance, at each sample, that the machine turns 30% slower or recovers from that.
@@ -25,7 +25,7 @@ struct Conditions {
 }
 
 const fn steady(noise: fn(usize) -> f64, slowdown: f64) -> Conditions {
-    Conditions { noise, wild: 0.0, drift: 0.0, shifts: 0.0, slowdown }
+    Conditions { noise, outliers: 0.0, drift: 0.0, shifts: 0.0, slowdown }
 }
 
 struct Machine {
@@ -39,12 +39,12 @@ struct Machine {
 
 impl Machine {
     fn sample(&mut self, point: usize, side: usize) {
-        let Conditions { noise, wild, drift, shifts, slowdown } = self.conditions;
+        let Conditions { noise, outliers, drift, shifts, slowdown } = self.conditions;
         self.age *= 1.0 + drift;
         self.is_slowed ^= self.random.f64() < shifts;
         let factors = [
             (self.is_slowed, 1.3),
-            (self.random.f64() < wild, 1.5),
+            (self.random.f64() < outliers, 1.5),
             ((point, side) == (0, 1), 1.0 + slowdown),
         ];
         let factor: f64 = factors.iter().filter(|(applies, _)| *applies).map(|(_, factor)| factor).product();
@@ -63,7 +63,7 @@ impl Machine {
         judge(&Vec::from_iter(sides.map(|[before, after]| Contrast { before, after, is_paired })))
     }
 
-    /// All of the base, and then all of the head.
+    /// Takes all samples of the base, and then all of the head.
     fn measure_apart(&mut self, samples: usize) -> Vec<Judgement> {
         for side in [0, 1] {
             (0..samples * POINTS).for_each(|number| self.sample(number % POINTS, side));
@@ -71,7 +71,7 @@ impl Machine {
         self.judge(false)
     }
 
-    /// As `compare --measure` does.
+    /// Takes pairs until each point is decided, as `compare --measure` does.
     fn measure_in_pairs(&mut self) -> Vec<Judgement> {
         let (mut open, mut taken, mut judgements) = (Vec::from_iter(0..POINTS), 0, Vec::new());
         for look in LOOKS {
@@ -110,8 +110,8 @@ fn simulate(conditions: Conditions, measure: impl Fn(&mut Machine) -> Vec<Judgem
         let (slower, unchanged) = judgements.split_first().unwrap();
         let share = |happened: bool| f64::from(happened) * 100.0 / sweeps as f64;
         let pairs = |judgement: &Judgement| judgement.pairs.unwrap_or_default() as f64 / sweeps as f64;
-        rates.false_alarms += share(unchanged.iter().any(|own| own.verdict == Verdict::Worse));
-        rates.doubts += share(unchanged.iter().any(|own| own.verdict == Verdict::Inconclusive));
+        rates.false_alarms += share(unchanged.iter().any(|point| point.verdict == Verdict::Worse));
+        rates.doubts += share(unchanged.iter().any(|point| point.verdict == Verdict::Inconclusive));
         rates.caught += share(slower.verdict == Verdict::Worse);
         rates.passed += share(!matches!(slower.verdict, Verdict::Worse | Verdict::Inconclusive));
         rates.pairs_if_unchanged += unchanged.iter().map(pairs).sum::<f64>() / unchanged.len() as f64;
@@ -132,7 +132,7 @@ fn sides_that_were_measured_apart_raise_few_false_alarms_and_pass_no_clear_slowd
         (
             "2%, and one sample in twenty is 50% slower",
             5,
-            Conditions { wild: 0.05, ..steady(|_| 0.02, 0.30) },
+            Conditions { outliers: 0.05, ..steady(|_| 0.02, 0.30) },
         ),
     ] {
         let rates @ Rates { false_alarms, doubts, caught, passed, .. } =
@@ -160,7 +160,7 @@ fn pairs_hold_their_rates_under_drift_shifts_and_repeated_looks() {
         ("5%", noisy),
         ("5%, and each sample is 1% slower than the last", Conditions { drift: 0.01, ..noisy }),
         ("5%, and a shift of 30% every 50 samples", Conditions { shifts: 0.02, ..noisy }),
-        ("5%, and one sample in twenty is 50% slower", Conditions { wild: 0.05, ..noisy }),
+        ("5%, and one sample in twenty is 50% slower", Conditions { outliers: 0.05, ..noisy }),
         ("10%", steady(|_| 0.10, 0.20)),
     ] {
         let rates @ Rates { false_alarms, doubts, caught, passed, pairs_if_unchanged, pairs_if_slower } =

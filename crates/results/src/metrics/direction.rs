@@ -9,23 +9,23 @@ use crate::units::{Unit, seconds_in};
 const HIGHER: &str = "throughput tput goodput speed speedup bandwidth accuracy intvty qps rps tps fps iops";
 const TIMES: &str = "time latency elapsed duration runtime wall walltime ttft tpot itl e2el";
 const COSTS: &str = "cycles instructions rss";
-/// With one of these, the number is about a timing and is not the timing itself.
+/// Words that mark a number as a detail of a measurement, such as its spread or its start time.
 const ASIDES: &str =
     "std stddev stdev stderr variance start end timestamp date count n samples limit timeout";
-/// These turn a name's meaning round, or may: `time_saved`, `accuracy_loss`, `errors_per_second`.
-const TWISTS: &str = "saved left remaining idle between drop loss delta diff change ratio inverse used \
+/// Words that may reverse a name's meaning: `time_saved`, `accuracy_loss`, `errors_per_second`.
+const REVERSING: &str = "saved left remaining idle between drop loss delta diff change ratio inverse used \
                       reduction gain improvement savings \
                       error errors failures faults misses drops retries allocs cost dollars joules";
 /// Measures of performance that go either way.
 const EITHER: &str = "score flops gflops tflops hz";
-/// Before a unit of time, these may mean a rate: `tok_s`, `mb_sec`. So may any plural.
+/// Words that may make a rate when a unit of time follows: `tok_s`, `mb_sec`. So may any plural.
 const COUNTED: &str =
     "tok token req request op it iter img image msg frame item row query b kb mb gb kib mib gib";
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Direction {
     Known(Better),
-    /// It is surely a measure of performance, and may be better either way.
+    /// The name is surely a measure of performance, but either way may be better.
     Ambiguous,
     Unknown,
 }
@@ -73,7 +73,7 @@ pub fn unit_of_name(name: &str) -> Option<Unit> {
     bracketed_unit(name).or_else(|| Unit::known(last?))
 }
 
-/// The words of a name that ends in its unit, less that.
+/// The words of a name that ends in a unit, without the unit.
 pub fn without_unit(name: &str) -> Option<Vec<String>> {
     let words = words_of(name);
     let unit_words = words_of(&unit_of_name(name)?.text).len();
@@ -102,10 +102,11 @@ pub fn is_time(name: &str) -> bool {
 }
 
 pub fn of_unit(name: &str, unit: &Unit) -> Direction {
-    let is_twisted = words_of(&format!("{name} {}", unit.text)).iter().any(|word| is_among(TWISTS, word));
+    let may_be_reversed =
+        words_of(&format!("{name} {}", unit.text)).iter().any(|word| is_among(REVERSING, word));
     match () {
         () if is_aside(name) || !unit.is_time() && !unit.is_rate() => Direction::Unknown,
-        () if is_twisted => Direction::Ambiguous,
+        () if may_be_reversed => Direction::Ambiguous,
         () => Direction::Known(if unit.is_time() { Better::Lower } else { Better::Higher }),
     }
 }
@@ -122,9 +123,11 @@ pub fn of_name(name: &str) -> Direction {
         let words = Vec::from_iter(words.iter().map(String::as_str));
         match of_words(&words) {
             _ if words.iter().any(|word| is_among(ASIDES, word)) => break,
-            Direction::Unknown if words.iter().any(|word| is_plural(word) || is_among(TWISTS, word)) => break,
+            Direction::Unknown if words.iter().any(|word| is_plural(word) || is_among(REVERSING, word)) => {
+                break;
+            }
             Direction::Unknown => {}
-            _ if words.iter().any(|word| is_among(TWISTS, word)) => return Direction::Ambiguous,
+            _ if words.iter().any(|word| is_among(REVERSING, word)) => return Direction::Ambiguous,
             direction => return direction,
         }
     }

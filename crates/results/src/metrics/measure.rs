@@ -2,26 +2,23 @@
 
 use heck::ToSnakeCase;
 use ixbuild_config::steps::Better;
-use ixbuild_core::job::{Params, text_of};
+use ixbuild_core::job::Params;
 use ixbuild_core::text::{clip, is_among};
 use serde_json::Value;
 
-use super::direction;
-use super::direction::Direction;
-use crate::paths;
-use crate::paths::Found;
+use super::direction::{self, Direction};
+use crate::paths::{self, Found};
 use crate::statistics::{Estimate, Side, median};
-use crate::units;
-use crate::units::Unit;
+use crate::units::{self, Unit};
 
 pub const TOLERANCE: f64 = 0.05;
-/// The fields that a plain `unit` beside them is the unit of, unless the settings name others.
+/// The fields to which a sibling field named just `unit` applies, besides those that the settings name.
 const VALUES: &str = "value values result score avg average mean median min max";
 
 #[derive(Debug, Clone)]
 pub struct Measure {
     pub metric: String,
-    /// Where it lies in its row.
+    /// The number's path in its row.
     pub path: String,
     pub value: f64,
     /// The unit that the file or its format gives. One that only the metric's name implies is left out.
@@ -31,14 +28,14 @@ pub struct Measure {
     pub standard_error: Option<f64>,
     pub direction: Direction,
     pub tolerance: f64,
-    /// A quieter number of the same run, such as CPU time.
+    /// A less noisy number of the same run, such as CPU time.
     pub settled_by: Option<Box<Measure>>,
 }
 
 /// A number, or each one of an array. Text that spells a number and nothing else counts.
 pub fn numbers(value: &Value) -> Vec<f64> {
-    let all = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice).iter();
-    let all = all.filter_map(|item| item.as_f64().or_else(|| item.as_str()?.parse().ok()));
+    let all =
+        paths::items(value).iter().filter_map(|item| item.as_f64().or_else(|| item.as_str()?.parse().ok()));
     all.filter(|number| number.is_finite()).collect()
 }
 
@@ -95,15 +92,13 @@ impl Measure {
         let mut quantities = Vec::new();
         for found in paths::find(fields, path) {
             let beside = unit_beside(&found, is_named);
-            for item in found.value.as_array().map_or(std::slice::from_ref(found.value), Vec::as_slice) {
+            for item in paths::items(found.value) {
                 let (value, unit) = match item {
                     Value::Number(number) => (number.as_f64()?, None),
-                    Value::String(text) if !units::is_blank(text) => {
-                        let Some(quantity) = units::quantity(text) else {
-                            return Some(Err(format!("`{}` is no number", clip(&text_of(item), 40))));
-                        };
-                        quantity
-                    }
+                    Value::String(text) if !units::is_blank(text) => match units::quantity(text) {
+                        Some(quantity) => quantity,
+                        None => return Some(Err(format!("`{}` is no number", clip(text, 40)))),
+                    },
                     _ => continue,
                 };
                 quantities.push((value, unit.or(beside.clone())));
@@ -111,7 +106,7 @@ impl Measure {
         }
         let unit = quantities.first()?.1.clone();
         let converted =
-            quantities.iter().map(|(value, own)| Ok(value * factor(own.as_ref(), unit.as_ref())?));
+            quantities.iter().map(|(value, from)| Ok(value * factor(from.as_ref(), unit.as_ref())?));
         let measure = |repetitions: Vec<f64>| {
             let measure = Self::new(path, median(&repetitions));
             Self { repetitions, unit: unit.clone(), ..measure }
@@ -119,7 +114,7 @@ impl Measure {
         Some(converted.collect::<Result<_, String>>().map(measure))
     }
 
-    /// Gives it a name, and the unit and direction that follow from that.
+    /// Names the metric, and derives its unit and direction from that name.
     pub fn named(mut self, name: &str) -> Result<Self, String> {
         let by_name = direction::of_name(name).or(self.direction);
         let by_unit = self.unit.as_ref().map_or(Direction::Unknown, |unit| direction::of_unit(name, unit));
@@ -141,7 +136,7 @@ impl Measure {
         self.direction.better()
     }
 
-    /// Its unit, stated or implied.
+    /// The unit that the file states or the metric's name implies.
     pub fn any_unit(&self) -> Option<Unit> {
         self.unit.clone().or_else(|| direction::unit_of_name(&self.metric))
     }
@@ -178,7 +173,7 @@ impl Series {
         }
     }
 
-    /// Converts it to the unit of another series.
+    /// Converts the values to the unit of another series.
     pub fn convert_like(&mut self, other: &Self) -> Result<(), String> {
         let factor = factor(self.newest.unit.as_ref(), other.newest.unit.as_ref())?;
         self.values.iter_mut().for_each(|value| *value *= factor);
@@ -199,8 +194,8 @@ impl Series {
         }
     }
 
-    /// For one sample, the noise is that of the program's own repetitions. Those share the state of the machine, so they
-    /// do not make the sample any surer.
+    /// The series as one side of a comparison. With one sample, the noise is that of the program's own repetitions.
+    /// They share the state of the machine, so they do not count as further samples.
     pub fn side(&self) -> Side<'_> {
         let spread = [&self.values, &self.newest.repetitions].into_iter().find(|values| values.len() > 1);
         Side {

@@ -30,7 +30,7 @@ pub type SeriesKey = (Option<String>, String);
 /// One metric of one point of a sample.
 pub struct Picked {
     pub key: SeriesKey,
-    /// The position of its row in the sample. `None` for a number outside the rows, in the document around them.
+    /// The position of the row in the sample. `None` for a number outside the rows, in the document around them.
     pub row: Option<usize>,
     pub document: usize,
     /// The number, or why it cannot be read.
@@ -48,7 +48,7 @@ pub struct Table {
 /// Picks metrics from a job's readings.
 pub struct Picker<'a> {
     pub declared: &'a Metrics,
-    /// Names of metrics, or paths. With none, it picks the declared ones or, if the rows have none of them, all.
+    /// The names or paths to pick. If empty, the declared metrics are picked or, if the rows have none of them, all.
     wanted: &'a [String],
     pub naming: Naming,
     /// The fields that are measurements, in files that no known program wrote.
@@ -101,7 +101,7 @@ fn failures(row: &Row) -> Option<Measure> {
 }
 
 impl<'a> Picker<'a> {
-    /// `readings` are all that will be held against each other.
+    /// `readings` are all samples that will be compared with each other.
     pub fn new<'r>(
         job: &Job,
         declared: &'a Metrics,
@@ -117,11 +117,8 @@ impl<'a> Picker<'a> {
             for (name, value) in &fields {
                 let is_parameter = params.contains_key(name)
                     && (job.scenario != Scenario::Matrix || is_echo(&params, &fields, name));
-                if !offered.contains(name)
-                    && !is_parameter
-                    && is_measured(name, value)
-                    && !naming.uses(row, name)
-                {
+                let is_new = !offered.contains(name) && !is_parameter;
+                if is_new && is_measured(name, value) && !naming.uses(row, name) {
                     offered.insert(name.clone());
                 }
             }
@@ -142,13 +139,14 @@ impl<'a> Picker<'a> {
             )));
         }
         let found = match row.and_then(|row| row.headlines.get(path)) {
-            Some(own) if path == name => headline(fields, path, own)?,
-            Some(own) => headline(fields, path, own)?.and_then(|measure| {
+            Some(known) if path == name => headline(fields, path, known)?,
+            Some(known) => headline(fields, path, known)?.and_then(|measure| {
                 let direction = measure.direction;
                 Ok(Measure { direction, ..measure.named(name)? })
             }),
             None => {
-                let is_named = self.declared.contains_key(name) || self.wanted.iter().any(|own| own == name);
+                let is_named =
+                    self.declared.contains_key(name) || self.wanted.iter().any(|wanted| wanted == name);
                 Measure::at(fields, path, is_named)?.and_then(|measure| measure.named(name))
             }
         };
@@ -167,12 +165,8 @@ impl<'a> Picker<'a> {
             for name in names(row) {
                 let Some(measure) = self.find(&name, &row.fields, Some(row)) else { continue };
                 let measure = measure.map_err(|why| format!("{}: {name}: {why}", row.place()));
-                picked.push(Picked {
-                    key: (label.clone(), name),
-                    row: Some(position),
-                    document: row.document,
-                    measure,
-                });
+                let key = (label.clone(), name);
+                picked.push(Picked { key, row: Some(position), document: row.document, measure });
             }
         }
         picked
@@ -186,9 +180,8 @@ impl<'a> Picker<'a> {
         };
         let mut picked = self.pick_from_rows(reading, |_| names.clone());
         for name in &names {
-            let in_rows = HashSet::<_>::from_iter(
-                picked.iter().filter(|own| own.key.1 == *name).map(|own| own.document),
-            );
+            let of_name = picked.iter().filter(|metric| metric.key.1 == *name);
+            let in_rows = HashSet::<_>::from_iter(of_name.map(|metric| metric.document));
             let around =
                 reading.rows.chunk_by(|one, other| one.document == other.document).map(|rows| &rows[0]);
             for row in around.filter(|row| row.is_nested && !in_rows.contains(&row.document)) {
@@ -200,32 +193,29 @@ impl<'a> Picker<'a> {
         if self.wanted.is_empty() && picked.is_empty() {
             picked = self.pick_from_rows(reading, |row| match row.format {
                 Some(_) => row.headlines.keys().cloned().collect(),
-                None => flat(&row.fields)
-                    .into_iter()
-                    .map(|(name, _)| name)
-                    .filter(|name| self.offered.contains(name))
-                    .collect(),
+                None => {
+                    let names = flat(&row.fields).into_iter().map(|(name, _)| name);
+                    names.filter(|name| self.offered.contains(name)).collect()
+                }
             });
         }
         if self.has_failures {
-            picked.retain(|own| own.key.1 != FAILED);
+            picked.retain(|metric| metric.key.1 != FAILED);
             picked.extend(reading.rows.iter().enumerate().filter_map(|(position, row)| {
                 let (key, measure) = ((self.naming.label(row), FAILED.to_owned()), Ok(failures(row)?));
                 Some(Picked { key, row: Some(position), document: row.document, measure })
             }));
         }
         let mut seen = HashSet::new();
-        let twice = HashSet::<_>::from_iter(
-            picked.iter().filter(|own| !seen.insert(&own.key)).map(|own| own.key.clone()),
-        );
-        for own in picked.iter_mut().filter(|own| twice.contains(&own.key)) {
-            let file = own.row.map_or("", |row| &reading.rows[row].file);
-            let name = own
-                .key
-                .0
-                .as_ref()
-                .map_or("nothing to tell them apart".to_owned(), |name| format!("the name `{name}`"));
-            own.measure = Err(format!(
+        let keys = picked.iter().map(|metric| &metric.key);
+        let twice = HashSet::<_>::from_iter(keys.filter(|key| !seen.insert(*key)).cloned());
+        for metric in picked.iter_mut().filter(|metric| twice.contains(&metric.key)) {
+            let file = metric.row.map_or("", |row| &reading.rows[row].file);
+            let name = match &metric.key.0 {
+                Some(name) => format!("the name `{name}`"),
+                None => "nothing to tell them apart".to_owned(),
+            };
+            metric.measure = Err(format!(
                 "{file}: several rows have {name}; give each a name of its own, or set `rows.by`"
             ));
         }

@@ -14,18 +14,18 @@ use ixbuild_core::text::is_among;
 use regex::Regex;
 use serde_json::Value;
 
-use super::direction;
-use super::direction::Direction;
+use super::direction::{self, Direction};
+use crate::formats::regex;
 use crate::reading::rows::{Row, named_values};
 use crate::{Reading, paths, units};
 
 /// Names under which programs number their rows.
 const COUNTERS: &str = " # index idx row no unnamed:_0";
 
-/// The name of a document's format, and its own.
+/// A document's format and label.
 pub type DocumentName = (Option<&'static str>, Option<String>);
 
-/// A part of a name.
+/// One part of a row's name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 enum Column {
     File,
@@ -38,13 +38,13 @@ enum Rank {
     Likely,
     /// A number that stands among the measured ones.
     Unlikely,
-    /// Two results have no value of it in common, as with the id of a run.
+    /// Two results have no value in common in this column, as with the id of a run.
     Volatile,
-    /// It counts the rows, which a size that goes 1, 2, 3 does too.
+    /// The column numbers the rows. A size that goes 1, 2, 3 looks the same, so it is still tried last.
     Counter,
 }
 
-/// The columns that name the rows of each format. They are chosen once for all the results that are held against each
+/// The columns that name the rows of each format. They are chosen once for all results that are compared with each
 /// other, so that a row keeps its name when others come, go or move.
 #[derive(Debug, Default)]
 pub struct Naming(HashMap<Option<&'static str>, Vec<Column>>);
@@ -58,13 +58,12 @@ pub fn without_time_stamps(text: &str) -> String {
     static STAMP: LazyLock<Regex> = LazyLock::new(|| {
         let date_and_time =
             r"20\d\d[-_]?[01]\d[-_]?[0-3]\d[T_ -]?[0-2]\d[-:_]?[0-5]\d(?:[-:_]?[0-5]\d(?:\.\d+)?)?";
-        Regex::new(&format!(r"{date_and_time}|^\d{{4}}-\d\d-\d\d$|^\d\d?:\d\d:\d\d(?:\.\d+)?$"))
-            .expect("it is valid")
+        regex(&format!(r"{date_and_time}|^\d{{4}}-\d\d-\d\d$|^\d\d?:\d\d:\d\d(?:\.\d+)?$"))
     });
     STAMP.replace_all(text, "*").into_owned()
 }
 
-/// A word stands alone, and anything else follows its field's name.
+/// One field as part of a name: a word alone, as in `sort`, and anything else after its field, as in `size 8`.
 fn part((name, value): &(String, Value)) -> String {
     match value {
         Value::String(text) if text.starts_with(|first: char| !first.is_ascii_digit()) && text != "inf" => {
@@ -110,7 +109,7 @@ fn guesses(rows: &[&Row], declared: &Metrics) -> Vec<(Column, Rank)> {
     let is_metric = |name: &String| {
         direction::of_name(name) != Direction::Unknown
             || is_among("value result", name)
-            || declared.iter().any(|(own, metric)| metric.path.as_ref().unwrap_or(own) == name)
+            || declared.iter().any(|(declared, metric)| metric.path.as_ref().unwrap_or(declared) == name)
     };
     let numbers = || fields.iter().enumerate().filter(|(_, (_, (has_number, _)))| *has_number);
     let first_measured = numbers().find(|(_, (name, _))| is_metric(name));
@@ -130,17 +129,17 @@ fn guesses(rows: &[&Row], declared: &Metrics) -> Vec<(Column, Rank)> {
     [(Column::File, Rank::Likely)].into_iter().chain(ranked).collect()
 }
 
-/// The columns that could name a known program's rows: its own, then text that the user added, and then the file.
+/// The columns that could name a known program's rows: the format's `also_by`, then other text, and then the file.
 fn known_columns(rows: &[&Row], also_by: &[String]) -> Vec<(Column, Rank)> {
     let is_text = |(_, value): &(&String, &Value)| value.is_string() && !is_number(value);
     let texts = rows.iter().flat_map(|row| row.fields.iter().filter(is_text).map(|(name, _)| name));
     let texts = IndexSet::<_>::from_iter(texts.filter(|name| !name.to_lowercase().ends_with("unit")));
-    let own = also_by.iter().map(|path| (Column::Field(path.clone()), Rank::Likely));
+    let listed = also_by.iter().map(|path| (Column::Field(path.clone()), Rank::Likely));
     let others = texts.into_iter().cloned().map(Column::Field).chain([Column::File]);
-    own.chain(others.map(|column| (column, Rank::Unlikely))).collect()
+    listed.chain(others.map(|column| (column, Rank::Unlikely))).collect()
 }
 
-/// `results` holds the rows of one format, for each result that has any.
+/// Chooses the columns that tell the rows apart. `results` holds the rows of one format, for each result that has any.
 fn choose(results: &[Vec<&Row>], declared: &Metrics) -> Vec<Column> {
     let all = results.concat();
     let distinct = |columns: &[Column]| {
@@ -162,14 +161,13 @@ fn choose(results: &[Vec<&Row>], declared: &Metrics) -> Vec<Column> {
         let counts = |rows: &Vec<&Row>| {
             let Column::Field(path) = &*column else { return false };
             let numbers = rows.iter().map(|row| paths::value(&row.fields, path)?.as_i64());
-            [0, 1]
-                .into_iter()
-                .any(|start| numbers.clone().zip(start..).all(|(number, at)| number == Some(at)))
+            let counts_from = |start| numbers.clone().zip(start..).all(|(number, at)| number == Some(at));
+            counts_from(0) || counts_from(1)
         };
-        let is_the_formats = all[0].format.is_some() && *rank == Rank::Likely;
-        if !is_the_formats && results.iter().all(counts) {
+        let is_listed = all[0].format.is_some() && *rank == Rank::Likely;
+        if !is_listed && results.iter().all(counts) {
             *rank = Rank::Counter;
-        } else if !is_the_formats && results[1..].iter().any(|rows| values(rows).is_disjoint(&first)) {
+        } else if !is_listed && results[1..].iter().any(|rows| values(rows).is_disjoint(&first)) {
             *rank = Rank::Volatile;
         }
     }
@@ -205,8 +203,8 @@ impl Naming {
         label(row, self.columns(row))
     }
 
-    /// A name for each of a sample's documents, with the number of earlier ones that have the same name. One that holds
-    /// several rows goes by its file.
+    /// A name for each of a sample's documents, with the number of earlier ones that have the same name. A document
+    /// that holds several rows is named after its file.
     pub fn of_documents(&self, reading: &Reading) -> Vec<(DocumentName, usize)> {
         let mut labels = vec![(None, None); reading.documents.len()];
         for row in &reading.rows {

@@ -6,10 +6,8 @@ use ixbuild_core::text::count;
 use ixbuild_core::{limits, yaml};
 use serde_json::Value;
 
-use crate::metrics::direction;
-use crate::metrics::direction::Direction;
-use crate::units;
-use crate::units::Written;
+use crate::metrics::direction::{self, Direction};
+use crate::units::{self, Written};
 
 const SEPARATORS: [u8; 4] = *b"\t;,|";
 /// How many lines are searched for the header.
@@ -19,7 +17,7 @@ const SEARCHED_LINES: usize = 100;
 pub struct Line {
     pub number: u64,
     pub fields: Params,
-    /// The columns in which its number could be read in two ways.
+    /// The columns whose numbers could be read in two ways, as `1,200` can.
     pub ambiguous: Vec<String>,
 }
 
@@ -34,14 +32,13 @@ impl Record {
         self.cells.iter().filter(|cell| !cell.is_empty()).count()
     }
 
-    /// Whether it has a number, or a word such as `N/A` in the place of one.
+    /// Whether a cell holds a number, or a word such as `N/A` in the place of one.
     fn has_number(&self) -> bool {
-        self.cells
-            .iter()
-            .any(|cell| Written::parse(cell).is_some() || !cell.is_empty() && units::is_blank(cell))
+        let is_number = |cell: &str| Written::parse(cell).is_some() || units::is_blank(cell);
+        self.cells.iter().any(|cell| !cell.is_empty() && is_number(cell))
     }
 
-    /// How many of its cells read as the names of metrics.
+    /// How many cells read as the names of metrics.
     fn metric_names(&self) -> usize {
         self.cells.iter().filter(|cell| direction::of_name(cell) != Direction::Unknown).count()
     }
@@ -61,8 +58,8 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Record> {
     records.filter(|record| record.filled() > 0)
 }
 
-/// A line of text with numbers below it. Of several, it is the one that names the most metrics, or else the first that
-/// has an empty line above it.
+/// Finds the header: a line of text with numbers below it. Of several, it picks the one that names the most metrics,
+/// then the fullest, and then the first that has an empty line above it.
 fn header(records: &[Record]) -> Option<&Record> {
     let heads_numbers = |&position: &usize| {
         let (record, below) =
@@ -86,9 +83,8 @@ fn layout(text: &str) -> Option<(u8, Record)> {
         let score = (header.cells.len() > 1, alike.filter(|record| record.has_number()).count());
         Some((score, separator, header.clone()))
     });
-    layouts
-        .min_by_key(|(score, ..)| std::cmp::Reverse(*score))
-        .map(|(_, separator, header)| (separator, header))
+    let (_, separator, header) = layouts.min_by_key(|(score, ..)| std::cmp::Reverse(*score))?;
+    Some((separator, header))
 }
 
 /// The decimal mark that these numbers agree on, if any of them shows it.

@@ -8,16 +8,14 @@ use ixbuild_core::tree::path;
 use serde_json::Value;
 
 use super::csv;
-use super::rows;
-use super::rows::Row;
-use crate::formats;
-use crate::formats::Format;
+use super::rows::{self, Row};
+use crate::formats::{self, Format};
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Syntax {
     Json,
     Csv,
-    /// It has rows only if a known program printed it.
+    /// A text file has rows only if a known program printed it.
     Text,
 }
 
@@ -39,7 +37,7 @@ pub struct File {
     pub documents: Vec<Params>,
     pub rows: Vec<Row>,
     pub format: Option<&'static Format>,
-    /// The settings' `rows.at` leads somewhere in it.
+    /// The settings' `rows.at` finds rows in this file.
     pub has_rows_at: bool,
 }
 
@@ -102,7 +100,7 @@ impl File {
         Ok(file)
     }
 
-    /// Says so if a known program wrote it, and nothing in it succeeded.
+    /// The job's failure, if a known program wrote this file and reports that nothing succeeded.
     pub fn failure(&self) -> Option<String> {
         let format = self.format.filter(|_| !self.rows.iter().any(Row::has_passed))?;
         Some(format!("{} says that nothing in {} succeeded", format.name, self.path))

@@ -24,7 +24,7 @@ use ixbuild_validity::steps::Sample;
 /// One sample with its rows.
 pub struct Reading {
     pub sample: Sample,
-    /// The measurement's.
+    /// The record of the measure step.
     pub record: Record,
     /// The objects at the top of its JSON files, and the lines of its CSV files.
     pub documents: Vec<Params>,
@@ -32,7 +32,7 @@ pub struct Reading {
     pub rows: Vec<Row>,
     /// JSON outputs that hold no rows, each with why.
     pub unreadable: Vec<String>,
-    /// The same for CSV outputs. Such a file may be a log, so the result is whole without it.
+    /// CSV outputs that hold no rows, each with why. Such a file may be a log, so the result is whole without it.
     pub passed_over: Vec<String>,
     /// CSV outputs that were not read, since there is JSON.
     pub unread: Vec<String>,
@@ -55,13 +55,12 @@ impl Reading {
         let env = snapshot.env(job, task);
         let covered = |globs: &[String]| {
             let globs = Globs::new(&patterns(globs, &env));
-            let all = records
-                .iter()
-                .flat_map(|(namespace, record)| record.outputs.iter().map(move |file| (&**namespace, file)));
-            let all = all.filter(|(_, file)| globs.covers(&file.path));
-            Vec::from_iter(
-                all.filter_map(|(namespace, file)| Some((namespace, file, Syntax::of(&file.path)?))),
-            )
+            let mut found = Vec::new();
+            for (namespace, record) in &records {
+                let files = record.outputs.iter().filter(|file| globs.covers(&file.path));
+                found.extend(files.filter_map(|file| Some((&**namespace, file, Syntax::of(&file.path)?))));
+            }
+            found
         };
         let mut outputs = task.process.as_ref().map(|step| covered(&step.outputs)).unwrap_or_default();
         if outputs.iter().all(|(.., syntax)| *syntax == Syntax::Text) {
@@ -82,7 +81,7 @@ impl Reading {
         let settings = judged_by.rows.clone().unwrap_or_default();
         let files = reading.read_files(job, outputs, &settings, !judged_by.metrics.is_empty())?;
         reading.failure = files.iter().find_map(File::failure);
-        reading.unreadable.extend(misfit(&files, &settings));
+        reading.unreadable.extend(unmatched_setting(&files, &settings));
         reading.take_rows(job, files);
         Ok(reading)
     }
@@ -101,9 +100,9 @@ impl Reading {
         let mut files = Vec::<File>::new();
         for (namespace, StoredFile { path, blob, size, .. }, syntax) in outputs {
             let mut known = files.iter().filter_map(|file| Some((file.format?, Syntax::of(&file.path)?)));
-            if known
-                .any(|(format, its)| format.writes_beside(path) || syntax == Syntax::Text && its != syntax)
-            {
+            if known.any(|(format, other)| {
+                format.writes_beside(path) || syntax == Syntax::Text && other != syntax
+            }) {
                 continue;
             }
             if syntax == Syntax::Csv && !reads_csv {
@@ -124,7 +123,7 @@ impl Reading {
         Ok(files)
     }
 
-    /// Where a `matrix` job is left with several files, each document says which one it is from.
+    /// Collects the files' rows. If a `matrix` job is left with several files, each document gains a `file` field.
     fn take_rows(&mut self, job: &Job, mut files: Vec<File>) {
         let is_matrix = job.scenario == Scenario::Matrix;
         if is_matrix && are_one_point(job, &files) {
@@ -141,7 +140,7 @@ impl Reading {
         }
     }
 
-    /// Why some of its outputs gave no rows.
+    /// Why some outputs gave no rows.
     pub fn faults(&self) -> impl Iterator<Item = &String> {
         self.unreadable.iter().chain(&self.passed_over)
     }
@@ -169,8 +168,8 @@ fn merged(mut one: File, mut other: File) -> File {
     one
 }
 
-/// Says so if a path of the settings' `rows` leads nowhere in any file.
-fn misfit(files: &[File], settings: &Rows) -> Option<String> {
+/// An error message, if `rows.at` or a path of `rows.by` leads nowhere in any file.
+fn unmatched_setting(files: &[File], settings: &Rows) -> Option<String> {
     let first = files.first()?;
     let rows = || files.iter().flat_map(|file| &file.rows);
     if let Some(at) = settings.at.as_ref().filter(|_| files.iter().all(|file| !file.has_rows_at)) {

@@ -10,26 +10,25 @@ use ixbuild_core::text::is_among;
 use serde_json::Value;
 
 use crate::formats::{Format, Headlines};
-use crate::paths;
-use crate::paths::Found;
+use crate::paths::{self, Found};
 
 #[derive(Debug, Clone, Default)]
 pub struct Row {
     pub fields: Params,
-    /// The fields that are always part of its name, which may be those of an object around it.
+    /// The fields that are always part of the row's name. They may belong to an object around the row.
     pub names: Vec<(String, Value)>,
     pub file: Arc<str>,
-    /// For CSV: its line, and the columns in which its number could be read in two ways.
+    /// For CSV: the line number, and the columns whose numbers could be read in two ways.
     pub line: Option<u64>,
     pub ambiguous: Vec<String>,
-    /// The position of its document among those of its sample.
+    /// The position of the row's document in its sample.
     pub document: usize,
-    /// It lies inside its document, and is not all of it.
+    /// The row is only a part of its document.
     pub is_nested: bool,
     pub format: Option<&'static Format>,
-    /// The metrics that its format leads with.
+    /// The metrics that the row's format is judged by.
     pub headlines: Cow<'static, Headlines>,
-    /// How many of its requests or runs passed and failed, if its program says.
+    /// How many requests or runs passed and failed, if the program says.
     pub outcomes: Option<Outcomes>,
 }
 
@@ -40,7 +39,7 @@ pub struct Outcomes {
 }
 
 impl Row {
-    /// As in `times.csv:3`.
+    /// Where the row is, as in `times.csv:3`.
     pub fn place(&self) -> String {
         self.line.map_or(self.file.to_string(), |line| format!("{}:{line}", self.file))
     }
@@ -75,8 +74,7 @@ pub fn of_document(document: &Params, rows: &Rows) -> Vec<Row> {
     };
     let mut all = Vec::new();
     for found in paths::find(document, at) {
-        let items = found.value.as_array().map_or(std::slice::from_ref(found.value), Vec::as_slice);
-        for fields in items.iter().filter_map(Value::as_object) {
+        for fields in paths::items(found.value).iter().filter_map(Value::as_object) {
             let keys = found.keys.iter().map(|&key| ("key".to_owned(), key.into()));
             let by = rows.by.iter().filter(|path| !path.ends_with('*'));
             let names = keys.chain(by.flat_map(|path| name(path, fields, at, &found))).collect();

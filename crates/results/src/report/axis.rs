@@ -63,9 +63,8 @@ impl Ranged for Axis {
                         .flat_map(|power| factors.iter().map(move |factor| factor * 10_f64.powi(power)));
                     Vec::from_iter(all.filter(|value| range.contains(value)))
                 };
-                Some(at(&[1.0, 2.0, 5.0]))
-                    .filter(|fine| fine.len() <= most)
-                    .unwrap_or_else(|| thinned(at(&[1.0])))
+                let fine = at(&[1.0, 2.0, 5.0]);
+                if fine.len() <= most { fine } else { thinned(at(&[1.0])) }
             }
         }
     }

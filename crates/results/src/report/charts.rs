@@ -17,7 +17,7 @@ use crate::{PARAMETER, paths};
 /// A point's place on a chart.
 struct Placed<'a> {
     job: &'a Job,
-    /// Its horizontal value, if that is no number.
+    /// The horizontal value, if that is no number.
     name: Option<String>,
     dot: Dot,
 }
@@ -29,26 +29,29 @@ pub struct Curve<'a> {
     is_front: bool,
     pub points: &'a [Point<'a>],
     placed: Vec<Placed<'a>>,
-    /// Its jobs that have no place.
+    /// How many of the curve's jobs could not be plotted.
     unplaced: usize,
 }
 
 impl<'a> Curve<'a> {
-    /// `None` if no result of it has a number.
+    /// `None` if none of the points has a result with a number.
     pub fn of(name: &'a str, points: &'a [Point<'a>], axes: &Axes) -> Option<Self> {
         let (first, usual, row) = points.iter().find_map(|point| {
             let reading = point.newest()?;
-            let picked =
-                point.picker(axes.y.as_slice()).pick(reading).into_iter().find(|own| own.measure.is_ok())?;
+            let picked = point
+                .picker(axes.y.as_slice())
+                .pick(reading)
+                .into_iter()
+                .find(|found| found.measure.is_ok())?;
             Some((point, picked.key.1, picked.row.map(|row| &reading.rows[row])))
         })?;
         let params: HashMap<_, _> =
             points.iter().map(|point| (&point.job.id, flat(&point.job.params))).collect();
-        let own = &params[&first.job.id];
+        let first_params = &params[&first.job.id];
         let variety = |name: &str| {
             IndexSet::<_>::from_iter(params.values().map(|other| other.get(name).map(text_of))).len()
         };
-        let varying = Vec::from_iter(own.keys().filter(|name| variety(name) > 1));
+        let varying = Vec::from_iter(first_params.keys().filter(|name| variety(name) > 1));
         let natural = row.and_then(|row| row.format?.axes.as_ref()).filter(|_| first.metrics.is_empty());
         let is_frontier = natural.is_some_and(|natural| natural.is_frontier);
         // A program's own load is the axis where one job holds the whole curve.
@@ -59,25 +62,21 @@ impl<'a> Curve<'a> {
             };
             natural.x.split('|').find(|path| is_frontier || varies(path))
         });
-        let widest = varying.iter().rev().max_by_key(|name| (number(own, name).is_some(), variety(name)));
-        let parameter = widest.copied().or_else(|| own.keys().find(|name| number(own, name).is_some()));
+        let is_number = |name: &&String| number(first_params, name).is_some();
+        let widest = varying.iter().copied().rev().max_by_key(|name| (is_number(name), variety(name)));
+        let parameter = widest.or_else(|| first_params.keys().find(is_number));
         let x = axes.x.clone().or(natural_x.map(str::to_owned));
         // A result may have a field of the same name as the parameter.
         let is_parameter = x.as_ref().is_none_or(|name| name.starts_with(PARAMETER));
-        let x = x
-            .map(|name| name.trim_start_matches(PARAMETER).to_owned())
-            .or(parameter.cloned())
-            .unwrap_or("job".to_owned());
-        let y = axes
-            .y
-            .clone()
-            .or(natural.filter(|_| is_frontier).map(|natural| natural.y.clone()))
-            .unwrap_or(usual);
+        let x = x.map(|name| name.trim_start_matches(PARAMETER).to_owned());
+        let x = x.or(parameter.cloned()).unwrap_or("job".to_owned());
+        let natural_y = natural.filter(|_| is_frontier).map(|natural| natural.y.clone());
+        let y = axes.y.clone().or(natural_y).unwrap_or(usual);
 
         let (wanted, mut placed, mut unplaced) = ([x.clone(), y.clone()], Vec::new(), 0);
         let mut firsts = HashMap::new();
         for point in points {
-            let (picker, own) = (point.picker(&wanted), &params[&point.job.id]);
+            let (picker, params) = (point.picker(&wanted), &params[&point.job.id]);
             let (mut all, earlier) =
                 (picker.table(point.readings.as_deref().unwrap_or_default()).series, placed.len());
             for ((_, metric), series) in &mut all {
@@ -87,18 +86,17 @@ impl<'a> Curve<'a> {
             }
             for ((label, _), series) in all.iter().filter(|((_, metric), _)| *metric == y) {
                 let measured = all.get(&(label.clone(), x.clone())).filter(|_| !is_parameter);
-                let across = measured.map(|series| series.estimate().value).or(number(own, &x));
-                let text = own.get(&x).map(|value| text_of(value).into_owned());
+                let across = measured.map(|series| series.estimate().value).or(number(params, &x));
+                let text = params.get(&x).map(|value| text_of(value).into_owned());
                 let text = text.or((x == "job").then(|| point.job.id.point().to_owned()));
                 if across.is_none() && text.is_none() {
                     continue;
                 }
                 let others = varying.iter().filter(|name| ***name != x && !is_frontier);
-                let others = others.filter_map(|name| Some(format!("{name} {}", text_of(own.get(*name)?))));
-                let parts = [name.to_owned()]
-                    .into_iter()
-                    .chain(others)
-                    .chain(label.clone().filter(|_| measured.is_none()));
+                let others =
+                    others.filter_map(|name| Some(format!("{name} {}", text_of(params.get(*name)?))));
+                let label = label.clone().filter(|_| measured.is_none());
+                let parts = [name.to_owned()].into_iter().chain(others).chain(label);
                 let (line, y) = (Vec::from_iter(parts).join(", "), series.estimate());
                 let dot = Dot { x: across.unwrap_or_default(), y, state: point.state, series: line };
                 placed.push(Placed { job: point.job, name: text.filter(|_| across.is_none()), dot });
@@ -110,7 +108,7 @@ impl<'a> Curve<'a> {
     }
 
     fn lines(&self) -> usize {
-        IndexSet::<_>::from_iter(self.placed.iter().map(|own| &own.dot.series)).len()
+        IndexSet::<_>::from_iter(self.placed.iter().map(|point| &point.dot.series)).len()
     }
 }
 
@@ -120,7 +118,7 @@ pub fn overlay<'c, 'a>(curves: &'c [Curve<'a>]) -> Vec<Vec<&'c Curve<'a>>> {
     for curve in curves {
         let charts = groups.entry((&curve.points[0].job.profile.chart, &curve.axes)).or_default();
         let has_room = |chart: &&mut Vec<&Curve>| {
-            chart.iter().map(|own| own.lines()).sum::<usize>() + curve.lines() <= COLOURS.len()
+            chart.iter().map(|curve| curve.lines()).sum::<usize>() + curve.lines() <= COLOURS.len()
         };
         match charts.last_mut().filter(has_room) {
             Some(chart) => chart.push(curve),
@@ -135,21 +133,20 @@ pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
     let ([x, y], shared) = (&curves[0].axes, &curves[0].points[0].job.profile.chart);
     let title = match curves {
         [first, .., last] if !shared.is_empty() => format!("{} to {}", first.name, last.name),
-        _ => some_of(curves.iter().map(|own| own.name), 3),
+        _ => some_of(curves.iter().map(|curve| curve.name), 3),
     };
     let all = || curves.iter().flat_map(|curve| &curve.placed);
-    let text = |own: &Placed| own.name.clone().unwrap_or_else(|| figure(own.dot.x));
-    let names = IndexSet::<_>::from_iter(all().filter(|_| all_named(curves)).map(text));
+    let text = |point: &Placed| point.name.clone().unwrap_or_else(|| figure(point.dot.x));
+    let names = IndexSet::<_>::from_iter(all().filter(|_| has_named_axis(curves)).map(text));
     let position =
-        |own: &Placed| names.get_index_of(&text(own)).map_or(own.dot.x, |position| position as f64);
-    let dots =
-        Vec::from_iter(all().map(|own| Dot { x: position(own), series: own.dot.series.clone(), ..own.dot }));
-    let chart = Chart {
-        dots: &dots,
-        titles: [x, y],
-        names: names.iter().cloned().collect(),
-        is_front: curves[0].is_front,
-    };
+        |point: &Placed| names.get_index_of(&text(point)).map_or(point.dot.x, |position| position as f64);
+    let dots = Vec::from_iter(all().map(|point| Dot {
+        x: position(point),
+        series: point.dot.series.clone(),
+        ..point.dot
+    }));
+    let names = names.iter().cloned().collect();
+    let chart = Chart { dots: &dots, titles: [x, y], names, is_front: curves[0].is_front };
 
     let keys =
         curves.iter().flat_map(|curve| curve.points.iter().map(|point| &*point.job.key).chain([curve.name]));
@@ -166,8 +163,9 @@ pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
             "<p class=gap>Not plotted: {jobs}. Provenance says why, unless it lacks {x} or {y}.</p>"
         );
     }
-    let values = all()
-        .map(|own| vec![own.job.id.to_string(), own.dot.state.to_string(), text(own), own.dot.y.to_string()]);
+    let values = all().map(|point| {
+        vec![point.job.id.to_string(), point.dot.state.to_string(), text(point), point.dot.y.to_string()]
+    });
     _ = write!(
         html,
         "<details><summary>Values</summary>{}</details>",
@@ -176,63 +174,63 @@ pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
     html + &history(timelines, y) + "</section>\n"
 }
 
-/// One value that is no number puts all on an axis of names.
-fn all_named(curves: &[&Curve]) -> bool {
-    curves.iter().flat_map(|curve| &curve.placed).any(|own| own.name.is_some())
+/// Whether the horizontal axis shows names, which it does if any value is no number.
+fn has_named_axis(curves: &[&Curve]) -> bool {
+    curves.iter().flat_map(|curve| &curve.placed).any(|point| point.name.is_some())
 }
 
 /// The timelines with the most steps, as many as there are colours, and a table of all steps.
 fn history(timelines: &[Timeline], metric: &str) -> String {
-    let mut shown = Vec::from_iter(timelines.iter().filter(|own| own.entries.len() > 1));
+    let mut shown = Vec::from_iter(timelines.iter().filter(|line| line.entries.len() > 1));
     if shown.is_empty() {
         return String::new();
     }
-    let name =
-        |own: &Timeline| own.point.iter().fold(own.job.to_string(), |job, point| format!("{job}, {point}"));
-    let steps = shown.iter().flat_map(|own| {
-        own.entries.iter().filter(|entry| entry.is_step()).filter_map(|entry| {
+    let name = |line: &Timeline| {
+        line.point.iter().fold(line.job.to_string(), |job, point| format!("{job}, {point}"))
+    };
+    let steps = shown.iter().flat_map(|line| {
+        line.entries.iter().filter(|entry| entry.is_step()).filter_map(|entry| {
             let change = entry.change?;
             let percent = change.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default();
-            Some(vec![name(own), entry.credit().join(" "), percent, change.verdict.to_string()])
+            Some(vec![name(line), entry.credit().join(" "), percent, change.verdict.to_string()])
         })
     });
     let steps = Vec::from_iter(steps);
-    shown.sort_by_key(|own| std::cmp::Reverse(own.entries.iter().filter(|entry| entry.is_step()).count()));
+    shown.sort_by_key(|line| std::cmp::Reverse(line.entries.iter().filter(|entry| entry.is_step()).count()));
     shown.truncate(COLOURS.len());
 
     // A work tree may have been measured in several states on top of one commit.
-    let places = |own: &&Timeline| {
+    let places = |line: &&Timeline| {
         let mut seen = HashMap::<_, usize>::new();
-        Vec::from_iter(own.entries.iter().map(|entry| {
+        Vec::from_iter(line.entries.iter().map(|entry| {
             let copies = seen.entry(entry.version.label()).and_modify(|copies| *copies += 1).or_default();
             (entry.version.label(), *copies)
         }))
     };
     let mut versions = IndexMap::new();
-    for own in &shown {
-        for (entry, place) in own.entries.iter().zip(places(own)) {
+    for line in &shown {
+        for (entry, place) in line.entries.iter().zip(places(line)) {
             versions.entry(place).or_insert((entry.version.place, entry.version.measured));
         }
     }
     versions.sort_by_key(|_, order| *order);
     let mut dots = Vec::new();
-    for own in &shown {
-        dots.extend(own.entries.iter().zip(places(own)).map(|(entry, place)| Dot {
+    for line in &shown {
+        dots.extend(line.entries.iter().zip(places(line)).map(|(entry, place)| Dot {
             x: versions.get_index_of(&place).unwrap_or_default() as f64,
             y: entry.estimate,
             state: if entry.is_step() { State::Fresh } else { State::Reused },
-            series: name(own),
+            series: name(line),
         }));
     }
     let names = versions.into_keys().map(|(label, _)| label).collect();
-    format!(
-        "<details><summary>History, with {}</summary>{}<p class=legend>A filled dot is a step.</p>{}</details>",
+    let (summary, chart) = (
         count(steps.len(), "step"),
         Chart { dots: &dots, titles: ["commit", metric], names, is_front: false }.html(),
-        if steps.is_empty() {
-            String::new()
-        } else {
-            table(&["Job", "Commit", "Change", "Step"], steps.into_iter())
-        }
+    );
+    let columns = ["Job", "Commit", "Change", "Step"];
+    let steps = if steps.is_empty() { String::new() } else { table(&columns, steps.into_iter()) };
+    format!(
+        "<details><summary>History, with {summary}</summary>{chart}<p class=legend>A filled dot is a step.</p>{steps}</details>"
     )
 }

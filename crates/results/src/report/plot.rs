@@ -7,7 +7,7 @@ use plotters::prelude::*;
 use super::axis::Axis;
 use crate::statistics::Estimate;
 
-/// These stay apart under the common kinds of colour blindness.
+/// Colours that stay distinct under the common kinds of colour blindness.
 pub const COLOURS: [RGBColor; 8] = [
     RGBColor(0, 114, 178),
     RGBColor(213, 94, 0),
@@ -33,7 +33,7 @@ pub struct Dot {
     pub x: f64,
     pub y: Estimate,
     pub state: State,
-    /// Dots with the same one are joined.
+    /// The name of the line that joins this dot with others.
     pub series: String,
 }
 
@@ -57,7 +57,7 @@ fn pareto(mut points: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
 pub struct Chart<'a> {
     pub dots: &'a [Dot],
     pub titles: [&'a str; 2],
-    /// If there are any, the horizontal values are positions among them.
+    /// If not empty, the horizontal values are positions in this list.
     pub names: Vec<String>,
     /// Only the Pareto front is joined.
     pub is_front: bool,

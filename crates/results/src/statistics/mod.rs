@@ -5,7 +5,7 @@
 //! samples say little about their own variance, so each point's is moderated by those of the sweep's other points
 //! (Smyth, 2004). Bonferroni's correction makes the rate of false alarms that of the whole sweep.
 //!
-//! This module compares two sides that were measured apart, and [`paired`] two that took turns.
+//! This module compares two sides that were measured apart, and [`paired`] two that were measured in turns.
 
 pub mod paired;
 
@@ -27,7 +27,7 @@ const MISSES: f64 = 0.005;
 const CONFIDENCE: f64 = 0.95;
 /// The degrees of freedom of a standard error that a program states.
 const STATED_FREEDOM: f64 = 100.0;
-/// The share of samples at each end that counts as no further out than its neighbour.
+/// The share of samples at each end that is trimmed or winsorized.
 const TRIMMED: f64 = 0.2;
 /// How much more a median varies than a trimmed mean does, for normal noise.
 const MEDIAN_VARIANCE: f64 = 1.35;
@@ -46,19 +46,19 @@ pub struct Estimate {
     pub value: f64,
     pub low: f64,
     pub high: f64,
-    /// At least 0.95 from six samples on. With fewer, the interval is their range, and this is lower.
+    /// At least 0.95 from six samples on. With fewer, the interval is the samples' range, and the confidence is lower.
     pub confidence: f64,
     pub samples: usize,
 }
 
 impl Estimate {
-    /// There must be a value.
+    /// `values` must not be empty.
     pub fn of(values: &[f64]) -> Self {
         let (mut sorted, samples) = (values.to_vec(), values.len());
         sorted.sort_by(f64::total_cmp);
         let below = Binomial::new(0.5, samples as u64).expect("a half is a probability");
         let confidence = |left_out: usize| 1.0 - 2.0 * below.cdf(left_out as u64);
-        let left_out = (1..samples / 2).take_while(|&own| confidence(own) >= CONFIDENCE).last().unwrap_or(0);
+        let left_out = (1..samples / 2).take_while(|&cut| confidence(cut) >= CONFIDENCE).last().unwrap_or(0);
         let (low, high) = (sorted[left_out], sorted[samples - 1 - left_out]);
         let confidence = (confidence(left_out) * 1e4).round() / 1e4;
         Self { value: median(&sorted), low, high, confidence, samples }
@@ -79,7 +79,7 @@ impl fmt::Display for Estimate {
 #[derive(Clone, Copy)]
 pub struct Side<'a> {
     pub value: f64,
-    /// How many samples that is the median of.
+    /// How many samples `value` is the median of.
     pub samples: usize,
     /// Values that vary as one sample does.
     pub spread: &'a [f64],
@@ -91,7 +91,7 @@ pub struct Side<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct Shift {
     pub rise: f64,
-    /// `None` if the samples say nothing of it.
+    /// `None` if the samples are too few to show the noise.
     pub noise: Option<Noise>,
 }
 
@@ -192,23 +192,23 @@ fn relative_variance(sides: &[Side; 2]) -> Option<Variance> {
     value.is_finite().then_some(Variance { value, freedom })
 }
 
-/// The variance that these have in common, fitted by the moments of their logarithms.
+/// The prior variance that the points share, fitted by the moments of the logarithms of their variances.
 fn prior(variances: &[Variance]) -> Option<Variance> {
-    let known = Vec::from_iter(variances.iter().filter(|own| own.value > 0.0));
+    let known = Vec::from_iter(variances.iter().filter(|point| point.value > 0.0));
     if known.len() < LEAST_POINTS {
         return None;
     }
     let bias = |freedom: f64| digamma(freedom / 2.0) - (freedom / 2.0).ln();
     // The start of its asymptotic series.
     let trigamma = |x: f64| 1.0 / x + 1.0 / (2.0 * x * x) + 1.0 / (6.0 * x.powi(3));
-    let logs = Vec::from_iter(known.iter().map(|own| own.value.ln() - bias(own.freedom)));
-    let excess = logs.iter().variance() - known.iter().map(|own| trigamma(own.freedom / 2.0)).mean();
+    let logs = Vec::from_iter(known.iter().map(|point| point.value.ln() - bias(point.freedom)));
+    let excess = logs.iter().variance() - known.iter().map(|point| trigamma(point.freedom / 2.0)).mean();
     let freedom = (1.0 + 2.0 / excess.max(0.0)).min(MOST_BORROWED).min(known.len() as f64);
     Some(Variance { value: (logs.mean() + bias(freedom)).exp(), freedom })
 }
 
-/// If every sample of one side lies beyond all of the other's, and noise does that with at most this chance, the part of
-/// the difference that lies within the samples. A rank test sees this even where a side is very uneven.
+/// The margin by a rank test, which holds even where a side is very uneven: the part of the difference that lies within
+/// the samples. `None` if the sides overlap, or if noise alone would separate them more often than `chance`.
 fn margin_of_separation(sides: &[Side; 2], chance: f64) -> Option<f64> {
     let [lower, upper] = if sides[0].value < sides[1].value { *sides } else { [sides[1], sides[0]] };
     let (top, bottom) = (Statistics::max(lower.spread), Statistics::min(upper.spread));
@@ -224,7 +224,7 @@ fn last_digit(sides: &[Side; 2]) -> f64 {
     (0..4).map(|digits| 0.1_f64.powi(digits)).find(divides_all).unwrap_or_default()
 }
 
-/// Compares each pair of sides, which were measured apart. Those of one metric are taken to have similar noise.
+/// Compares each pair of sides, which were measured apart. The points of one metric are taken to have similar noise.
 pub fn shifts(points: &[(&str, [Side; 2])]) -> Vec<Shift> {
     let variances = Vec::from_iter(points.iter().map(|(_, sides)| relative_variance(sides)));
     let mut by_metric: HashMap<&str, Vec<Variance>> = HashMap::new();
@@ -233,14 +233,14 @@ pub fn shifts(points: &[(&str, [Side; 2])]) -> Vec<Shift> {
     }
     let priors: HashMap<_, _> = by_metric.iter().map(|(metric, all)| (*metric, prior(all))).collect();
     let chance =
-        FALSE_ALARMS / variances.iter().flatten().filter(|own| own.value > 0.0).count().max(1) as f64;
+        FALSE_ALARMS / variances.iter().flatten().filter(|point| point.value > 0.0).count().max(1) as f64;
     let mut quantiles = Quantiles::default();
-    let mut noise = |metric: &str, sides @ [before, after]: &[Side; 2], own: Variance| {
+    let mut noise = |metric: &str, sides @ [before, after]: &[Side; 2], point: Variance| {
         let prior = priors[metric].unwrap_or(Variance { value: 0.0, freedom: 0.0 });
-        let freedom = own.freedom + prior.freedom;
-        let moderated = (own.value * own.freedom + prior.value * prior.freedom) / freedom;
+        let freedom = point.freedom + prior.freedom;
+        let moderated = (point.value * point.freedom + prior.value * prior.freedom) / freedom;
         // A point that is noisier than the rest is never taken for quieter than it looks.
-        let error = moderated.max(own.value).sqrt();
+        let error = moderated.max(point.value).sqrt();
         let (scale, widths) =
             (Scale::of(sides), [chance, MISSES].map(|chance| quantiles.exceeded(chance, freedom) * error));
         let noise =

@@ -1,4 +1,4 @@
-//! Compares two sides that took turns on one machine.
+//! Compares two sides that were measured in turns on one machine.
 //!
 //! Whatever slows the machine for a while slows both samples of a pair, so only the differences within pairs are
 //! tested, by their trimmed mean (Tukey and McLaughlin, 1963). Sampling stops once a point is decided, which gives noise
@@ -8,7 +8,7 @@ use statrs::statistics::Statistics;
 
 use super::{FALSE_ALARMS, MISSES, Quantiles, Scale, Shift, Side, TRIMMED, last_digit, median, variance};
 
-/// The numbers of pairs after which a point is judged. The last is the most that it gets.
+/// The numbers of pairs after which a point is judged. No point gets more than the last.
 pub const LOOKS: [usize; 8] = [4, 6, 8, 14, 20, 28, 38, 50];
 
 /// Compares the pairs of each point, given as its earlier and its later values in the same order. A point with fewer
@@ -31,10 +31,10 @@ pub fn shifts(points: &[[Vec<f64>; 2]]) -> Vec<Shift> {
         let difference = differences[cut..pairs - cut].mean();
         // A coarse timer may give the same difference several times by chance, so its rounding counts as noise.
         let rounding = (scale.relative(before + last_digit(&sides)) - scale.relative(before)).powi(2) / 6.0;
-        let noise = variance(differences).map(|own| {
-            let widths = [(chance, own.value.max(rounding)), (MISSES, own.value)];
+        let noise = variance(differences).map(|spread| {
+            let widths = [(chance, spread.value.max(rounding)), (MISSES, spread.value)];
             let width = |(chance, variance): (f64, f64)| {
-                quantiles.exceeded(chance, own.freedom) * (variance / pairs as f64).sqrt()
+                quantiles.exceeded(chance, spread.freedom) * (variance / pairs as f64).sqrt()
             };
             scale.noise(before, difference, widths.map(width))
         });

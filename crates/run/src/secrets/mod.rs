@@ -1,8 +1,8 @@
 //! Which of a job's variables are secret, and keeping them out of its log and stored files. Launchers use
 //! `set -x`, which prints them.
 //!
-//! A log is masked freely. A stored output is the only copy of a measurement, so there nothing is masked that
-//! could be one.
+//! A log is masked freely. A stored output is the only copy of a measurement, so text there that could be a measured
+//! value is not masked.
 
 pub mod mask;
 mod spellings;
@@ -23,14 +23,14 @@ use tempfile::NamedTempFile;
 use crate::secrets::mask::Masker;
 use crate::secrets::trace::Trace;
 
-/// A shorter value turns up in outputs by chance.
+/// The shortest secret that is masked in outputs. A shorter value turns up there by chance.
 const SHORTEST_IN_OUTPUTS: usize = 6;
-/// A shorter number is no secret just because its name has a word such as TOKEN, as `TOKEN_LIMIT` does.
+/// The shortest number that is secret by its variable's name alone. The value of `TOKEN_LIMIT` is not.
 const SHORTEST_NUMERIC_TOKEN: usize = 12;
 /// Words that make a name secret.
 const WORDS: [&str; 10] =
     ["KEY", "PAT", "PASS", "PWD", "PW", "AUTH", "CREDENTIAL", "CREDENTIALS", "SECRETS", "JWT"];
-/// These do so at the end of a longer word too, as in `PGPASSWORD`.
+/// Words that make a name secret even at the end of a longer word, as in `PGPASSWORD`.
 const ENDINGS: [&str; 10] = [
     "TOKEN",
     "SECRET",
@@ -54,12 +54,12 @@ fn looks_secret(name: &str) -> bool {
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Names {
-    /// The settings say so, or the name leaves no doubt.
+    /// Variables that the settings call secret, or whose names leave no doubt.
     #[serde(rename = "secrets")]
     certain: Vec<String>,
-    /// The name suggests so.
+    /// Variables whose names suggest a secret.
     guessed: Vec<String>,
-    /// Only the password of a URL in it is secret.
+    /// Variables in which only the password of a URL is secret.
     with_urls: Vec<String>,
     traces: BTreeMap<String, Trace>,
 }
@@ -84,7 +84,7 @@ impl Names {
         names
     }
 
-    /// As [`Names::values`], with the job's own value in place of each that has changed since, if `files` hold it.
+    /// As [`Names::values`], but a secret that has changed since the job ran is recovered from `files`, if they hold it.
     pub fn values_for<'a>(
         &self,
         caller: &Env,
@@ -93,15 +93,15 @@ impl Names {
         let mut given = caller.clone();
         for (name, trace) in &self.traces {
             if let Some(value) = given.get_mut(name).filter(|value| !trace.fits(value.as_bytes()))
-                && let Some(own) = files.clone().find_map(|file| trace.find_in(file).ok()?)
+                && let Some(original) = files.clone().find_map(|file| trace.find_in(file).ok()?)
             {
-                *value = own;
+                *value = original;
             }
         }
         self.values(&given)
     }
 
-    /// Looks their values up in the caller's environment.
+    /// Looks the secrets up in the caller's environment.
     pub fn values(&self, caller: &Env) -> Result<Secrets> {
         let mut secrets = Secrets::default();
         for name in self.certain.iter().chain(&self.guessed).chain(&self.with_urls) {
@@ -145,12 +145,12 @@ pub struct Secrets {
 pub enum Screened {
     Clean,
     Masked(NamedTempFile, String),
-    /// It is not text, so masking would break it.
+    /// The file is not text, so masking would break it.
     Withheld(String),
 }
 
 impl Secrets {
-    /// A masked copy is made in `folder`.
+    /// Searches a file for secrets. A masked copy, if one is needed, is made in `folder`.
     pub fn screen(&self, file: &Path, folder: &Path) -> io::Result<Screened> {
         if self.in_outputs.is_empty() {
             return Ok(Screened::Clean);

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 /// Base64 of fewer bytes turns up by chance.
 const SHORTEST_ENCODED: usize = 6;
-/// A text this long is taken for a secret where nothing names it one: in a JSON secret, or as a URL's user.
+/// The length from which an unnamed text is taken for a secret: a field of a JSON secret, or a URL's user.
 const TOKEN_LENGTH: usize = 20;
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// What RFC 3986, Python's `quote` and JavaScript's `encodeURIComponent` encode.
@@ -85,13 +85,13 @@ pub fn of(secret: &str) -> Vec<String> {
     spellings
 }
 
-/// As `printf %q` writes it.
+/// A text as `printf %q` writes it.
 fn backslashed(text: &str) -> String {
     let is_plain = |char: char| char.is_alphanumeric() || "_-./:=+@%".contains(char);
     text.chars().map(|char| if is_plain(char) { char.to_string() } else { format!("\\{char}") }).collect()
 }
 
-/// As bash writes it between `$'` and `'`, where the locale cannot show it.
+/// A text as bash writes it between `$'` and `'`, where the locale cannot show it.
 fn ansi_c(text: &str) -> String {
     let spell = |byte: u8| match byte {
         b'\'' | b'\\' => format!("\\{}", char::from(byte)),
@@ -102,27 +102,25 @@ fn ansi_c(text: &str) -> String {
     text.bytes().map(spell).collect()
 }
 
-/// As Python's `json` writes it.
+/// JSON with all but ASCII escaped, as Python's `json` writes it.
 fn ascii_json(json: &str) -> String {
-    let spell = |unit: u16| {
-        u8::try_from(unit)
-            .ok()
-            .filter(u8::is_ascii)
-            .map_or(format!("\\u{unit:04x}"), |byte| char::from(byte).to_string())
+    let spell = |unit: u16| match u8::try_from(unit) {
+        Ok(byte) if byte.is_ascii() => char::from(byte).to_string(),
+        _ => format!("\\u{unit:04x}"),
     };
     json.encode_utf16().map(spell).collect()
 }
 
-/// The characters that the secret alone decides, at each of the three offsets that it can have in longer data.
+/// The base64 characters that the secret alone decides, at each of the three offsets that it can have in longer data.
 fn base64(secret: &str) -> Vec<String> {
     let mut spellings = Vec::new();
     for offset in (0..3).filter(|_| secret.len() >= SHORTEST_ENCODED) {
         let text = STANDARD.encode([&[0; 2][..offset], secret.as_bytes()].concat());
-        let own = &text[(offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6];
-        spellings.extend([own.to_owned(), own.replace('+', "-").replace('/', "_")]);
+        let core = &text[(offset * 8).div_ceil(6)..(offset + secret.len()) * 8 / 6];
+        spellings.extend([core.to_owned(), core.replace('+', "-").replace('/', "_")]);
         // `base64` and `openssl` break their lines.
         for width in [76, 64].into_iter().filter(|_| offset == 0) {
-            let lines = own.as_bytes().chunks(width).filter(|line| line.len() >= 8);
+            let lines = core.as_bytes().chunks(width).filter(|line| line.len() >= 8);
             spellings.extend(lines.map(|line| String::from_utf8_lossy(line).into_owned()));
         }
     }

@@ -9,11 +9,11 @@ use std::path::Path;
 use ixbuild_core::digest::Digest;
 use serde::{Deserialize, Serialize};
 
-/// Enough to recognise a value, and not enough to read it.
+/// A salted hash of a secret: enough to recognise the value, and not enough to read it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Trace {
     length: usize,
-    /// The sum of its bytes, which spares hashing most of the text that is searched.
+    /// The sum of the secret's bytes, which spares hashing most of the text that is searched.
     sum: u8,
     salt: String,
     digest: Digest,

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
 
-/// Archives within archives that are opened.
+/// How deep archives within archives are opened.
 const MOST_LEVELS: usize = 6;
 /// A tar file names its format within this many bytes.
 const HEADER_BYTES: u64 = 512;
@@ -43,12 +43,8 @@ fn open(reader: &mut dyn Read, level: usize, look: Look) {
         }
         _ if header.get(257..262) == Some(b"ustar") => {
             let mut archive = tar::Archive::new(whole);
-            archive
-                .entries()
-                .into_iter()
-                .flatten()
-                .map_while(Result::ok)
-                .for_each(|mut member| inside(&mut member));
+            let members = archive.entries().into_iter().flatten().map_while(Result::ok);
+            members.for_each(|mut member| inside(&mut member));
         }
         _ if level > 0 => look(&mut whole),
         _ => {}

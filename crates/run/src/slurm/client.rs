@@ -1,4 +1,4 @@
-//! Slurm's own commands, and the note that says where a job went.
+//! Calls `sbatch`, `squeue` and `scancel`, and records where each job was submitted.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -25,15 +25,15 @@ pub struct Route {
     conf: Option<String>,
 }
 
-/// What is known of a job's submission. It outlives the run in the attempt's folder.
+/// What is known of a job's submission. It is saved in the attempt's folder, for the next run.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Submission {
     pub route: Route,
     pub id: Option<String>,
-    /// `sbatch` took it, but `squeue` has never shown it, so its absence there means nothing.
+    /// `sbatch` accepted the job, but `squeue` has never shown it, so its absence there means nothing.
     pub is_hidden: bool,
-    /// ixbuild has asked for it to be cancelled.
+    /// ixbuild has asked Slurm to cancel the job.
     pub is_cancelled: bool,
 }
 
@@ -42,7 +42,7 @@ impl Submission {
         serde_json::from_slice(&fs::read(folder.join(SUBMISSION)).ok()?).ok()
     }
 
-    /// If this fails, the job is still found by its token.
+    /// Saves the submission. If that fails, the job is still found by its token.
     pub fn write(&self, folder: &Path) {
         _ = fs::write(folder.join(SUBMISSION), serde_json::to_vec(self).expect("a submission serialises"));
     }
@@ -54,12 +54,12 @@ pub struct Listed {
     pub state: String,
     pub nodes: String,
     cluster: Option<String>,
-    /// Its comment and its folder. Both hold the token, since a site's plugin may rewrite the comment.
+    /// The job's comment and folder. Both hold the token, since a site's plugin may rewrite the comment.
     labels: String,
 }
 
 impl Route {
-    /// An id is only unique within a cluster.
+    /// Whether the route names a single cluster. A job id is only unique within one.
     pub fn is_one_cluster(&self) -> bool {
         self.clusters.as_ref().is_none_or(|clusters| clusters != "all" && !clusters.contains(','))
     }
@@ -104,8 +104,8 @@ impl Client {
     fn command(&self, program: &str, route: &Route) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.0).stdin(Stdio::null());
-        command
-            .envs(route.conf.iter().filter(|conf| Path::new(conf).exists()).map(|conf| ("SLURM_CONF", conf)));
+        let conf = route.conf.iter().filter(|conf| Path::new(conf).exists());
+        command.envs(conf.map(|conf| ("SLURM_CONF", conf)));
         // Ctrl-C must not cut a submission off halfway.
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         command
@@ -114,26 +114,13 @@ impl Client {
     /// A user's jobs, including those that ended in the last few minutes.
     pub fn list(&self, route: &Route) -> Result<Vec<Listed>> {
         let mut squeue = self.command("squeue", route);
-        squeue.args([
-            "--noheader",
-            "--all",
-            "--states=all",
-            "--user",
-            &route.user.to_string(),
-            "--format=%i|%T|%N|%k|%Z",
-        ]);
-        squeue.arg(
-            route
-                .clusters
-                .as_ref()
-                .map_or("--federation".to_owned(), |clusters| format!("--clusters={clusters}")),
-        );
+        squeue.args(["--noheader", "--all", "--states=all", "--user", &route.user.to_string()]);
+        let clusters = route.clusters.as_ref().map(|clusters| format!("--clusters={clusters}"));
+        squeue.args(["--format=%i|%T|%N|%k|%Z", clusters.as_deref().unwrap_or("--federation")]);
         let output = squeue.output().context(|| "cannot run squeue".to_owned())?;
         if !output.status.success() {
-            return Err(Error::input(
-                format!("Slurm does not answer: {}", complaint(&output)),
-                "check `sinfo`, and SLURM_CONF",
-            ));
+            let message = format!("Slurm does not answer: {}", error_text(&output));
+            return Err(Error::input(message, "check `sinfo`, and SLURM_CONF"));
         }
         let (mut listed, mut cluster) = (Vec::new(), None);
         for line in String::from_utf8_lossy(&output.stdout).lines() {
@@ -150,7 +137,7 @@ impl Client {
 
     /// Submits a job, and notes its id and cluster. The inner error is what `sbatch` said instead.
     ///
-    /// `sbatch` holds the lock too, so that no run looks for the job while a killed one's is still submitting it.
+    /// `sbatch` holds the lock too, so that if this run is killed, the next cannot look for the job before it is queued.
     pub fn submit(
         &self,
         launch: &Launch,
@@ -163,22 +150,13 @@ impl Client {
         sbatch.envs(&launch.passed).env("IXBUILD_MASKED", launch.masked.join("\n"));
         sbatch.arg(format!("--job-name={}", launch.job)).args(&launch.slurm_arguments);
         // A requeued job would start again in a used folder. ixbuild retries with a new one.
-        sbatch.args([
-            "--parsable",
-            "--no-requeue",
-            "--export=ALL",
-            "--output=slurm.out",
-            "--error=slurm.out",
-        ]);
+        sbatch.args(["--parsable", "--no-requeue", "--export=ALL"]);
+        sbatch.args(["--output=slurm.out", "--error=slurm.out"]);
         sbatch.arg(format!("--comment={COMMENT}{}", launch.token));
-        let output = sbatch
-            .arg("--chdir")
-            .arg(&launch.folder)
-            .arg(launch.folder.join(SCRIPT))
-            .output()
-            .context(running)?;
+        sbatch.arg("--chdir").arg(&launch.folder).arg(launch.folder.join(SCRIPT));
+        let output = sbatch.output().context(running)?;
         if !output.status.success() {
-            return Ok(Err(complaint(&output)));
+            return Ok(Err(error_text(&output)));
         }
         // A site's wrapper may print lines of its own around `ID` or `ID;CLUSTER`.
         for line in String::from_utf8_lossy(&output.stdout).lines().map(str::trim) {
@@ -193,7 +171,7 @@ impl Client {
         Ok(Ok(()))
     }
 
-    /// A failure shows as a job that goes on being listed, and is then tried again.
+    /// Cancels jobs. If that fails, `squeue` goes on listing them, and the caller tries again.
     pub fn cancel(&self, route: &Route, ids: &[&str]) {
         let mut scancel = self.command("scancel", route);
         scancel.args(route.clusters.iter().map(|clusters| format!("--clusters={clusters}")));
@@ -201,7 +179,7 @@ impl Client {
     }
 }
 
-fn complaint(output: &Output) -> String {
+fn error_text(output: &Output) -> String {
     let said = String::from_utf8_lossy(&output.stderr);
     said.lines()
         .map(|line| line.trim().trim_start_matches("sbatch: ").trim_start_matches("error: "))

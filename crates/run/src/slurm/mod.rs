@@ -42,14 +42,14 @@ const TRANSIENT: [&str; 7] = [
 struct Watched {
     launch: Launch,
     submission: Submission,
-    /// For a job that this run submits.
+    /// The job's lock, unless the job was adopted from an earlier run.
     job_lock: Option<File>,
     /// What `sbatch` said when it failed. Slurm may have taken the job all the same.
-    complaint: Option<String>,
-    /// This run has seen it in `squeue`.
+    sbatch_error: Option<String>,
+    /// This run has seen the job in `squeue`.
     is_listed: bool,
     running: bool,
-    /// Since when it has been expected to have a status, and has had none.
+    /// Since when the job has been expected to have a status, and has had none.
     overdue: Option<Instant>,
     cancelled: Option<Instant>,
 }
@@ -60,7 +60,7 @@ impl Watched {
             launch,
             submission,
             job_lock,
-            complaint: None,
+            sbatch_error: None,
             is_listed: false,
             running: false,
             overdue: None,
@@ -68,7 +68,7 @@ impl Watched {
         }
     }
 
-    fn note(&mut self, change: impl FnOnce(&mut Submission)) {
+    fn update_submission(&mut self, change: impl FnOnce(&mut Submission)) {
         let before = self.submission.clone();
         change(&mut self.submission);
         if self.submission != before {
@@ -78,7 +78,7 @@ impl Watched {
 
     fn sbatch(&mut self, client: &Client) -> Result<()> {
         let job_lock = self.job_lock.as_ref().expect("only a job of this run's is submitted");
-        self.complaint = client.submit(&self.launch, &mut self.submission, job_lock)?.err();
+        self.sbatch_error = client.submit(&self.launch, &mut self.submission, job_lock)?.err();
         self.submission.write(&self.launch.folder);
         self.overdue = None;
         Ok(())
@@ -89,12 +89,12 @@ impl Watched {
         Update::OutOfSight(format!("Slurm job{id} {why}; it stays on record, and the next run adopts it"))
     }
 
-    /// Takes in the job's line of `squeue`, and says what has become of it.
+    /// Updates the job from its line of `squeue`, if it has one, and returns any change of its state.
     fn observe(&mut self, client: &Client, listed: Option<&Listed>) -> Option<Update> {
         if let Some(listed) = listed {
             self.is_listed = true;
-            self.complaint = None;
-            self.note(|submission| {
+            self.sbatch_error = None;
+            self.update_submission(|submission| {
                 submission.id = Some(listed.id.clone());
                 submission.is_hidden = false;
                 submission.route.narrow(listed);
@@ -118,14 +118,14 @@ impl Watched {
         }
     }
 
-    /// For a job that Slurm lists as ended, or not at all, and that has left no status.
+    /// Decides about a job that Slurm lists as ended, or not at all, and that has left no status.
     fn without_status(&mut self, client: &Client, state: Option<&str>) -> Option<Update> {
         let waited = self.overdue.get_or_insert_with(Instant::now).elapsed();
         let has_started = self.launch.folder.join(LOG).exists();
-        let was_just_taken = self.job_lock.is_some() && self.complaint.is_none();
+        let was_just_taken = self.job_lock.is_some() && self.sbatch_error.is_none();
         let is_hidden = self.submission.is_hidden || was_just_taken && !self.is_listed;
         let end =
-            match (state, &self.complaint) {
+            match (state, &self.sbatch_error) {
                 (None, Some(said)) if !has_started && !TRANSIENT.iter().any(|words| said.contains(words)) => {
                     End::Refused(format!("Slurm refused it: {said}"))
                 }
@@ -138,7 +138,7 @@ impl Watched {
                 )),
                 (None, _) if waited < ABSENCE => return None,
                 (None, _) if is_hidden => {
-                    self.note(|submission| submission.is_hidden = true);
+                    self.update_submission(|submission| submission.is_hidden = true);
                     let folder = self.launch.folder.display();
                     return Some(self.out_of_sight(&format!(
                         "is not in `squeue` (if it is gone for good, remove {folder})"
@@ -157,17 +157,13 @@ pub struct Slurm {
     client: Client,
     watched: BTreeMap<usize, Watched>,
     last_poll: Instant,
-    last_news: Instant,
+    last_update: Instant,
 }
 
 impl Slurm {
     pub fn new(caller: &Env) -> Self {
-        Self {
-            client: Client::new(caller),
-            watched: BTreeMap::new(),
-            last_poll: Instant::now(),
-            last_news: Instant::now(),
-        }
+        let now = Instant::now();
+        Self { client: Client::new(caller), watched: BTreeMap::new(), last_poll: now, last_update: now }
     }
 
     /// Finds out, before anything is spent, whether the cluster that a label's arguments name can be reached.
@@ -184,11 +180,9 @@ impl Slurm {
                 continue;
             };
             // A federation lists a job on each cluster that was offered it, and a lost answer can queue it twice.
-            let own: Vec<_> =
-                listing.iter().filter(|listed| listed.is(&watched.launch, &watched.submission)).collect();
+            let lines = listing.iter().filter(|listed| listed.is(&watched.launch, &watched.submission));
             let is_going = |listed: &Listed| conclude(Some(&listed.state), None, false) == Conclusion::Going;
-            let listed =
-                own.iter().copied().max_by_key(|listed| (listed.state != "REVOKED", is_going(listed)));
+            let listed = lines.max_by_key(|listed| (listed.state != "REVOKED", is_going(listed)));
             updates.extend(watched.observe(&self.client, listed).map(|update| (job, update)));
             if watched.cancelled.is_some()
                 && listed.is_some_and(|listed| is_going(listed) && listed.state != "COMPLETING")
@@ -202,9 +196,8 @@ impl Slurm {
 
     fn scancel(&self, jobs: &[usize]) {
         let mut ids: BTreeMap<&Route, Vec<&str>> = BTreeMap::new();
-        for Submission { route, id, .. } in
-            jobs.iter().filter_map(|job| self.watched.get(job)).map(|watched| &watched.submission)
-        {
+        for watched in jobs.iter().filter_map(|job| self.watched.get(job)) {
+            let Submission { route, id, .. } = &watched.submission;
             if let Some(id) = id.as_ref().filter(|_| route.is_one_cluster()) {
                 ids.entry(route).or_default().push(id);
             }
@@ -217,11 +210,11 @@ impl Slurm {
 enum Conclusion {
     Going,
     Ended(End),
-    /// It should have ended, but neither Slurm nor its script says how.
+    /// The job should have ended, but neither Slurm nor its script says how.
     Unrecorded,
 }
 
-/// Slurm's word comes first: a job that traps the signal can exit 0 with half its work done.
+/// Slurm's state overrides the exit status, since a job that traps the signal can exit 0 with half its work done.
 fn conclude(state: Option<&str>, status: Option<&ExitReport>, asked_to_stop: bool) -> Conclusion {
     let failed = |why: &str| Conclusion::Ended(End::Failed(why.to_owned()));
     let lost = |why: &str| Conclusion::Ended(End::Lost(why.to_owned()));
@@ -255,7 +248,7 @@ impl Executor for Slurm {
         let mut watched = Watched::new(launch, submission, Some(job_lock.try_clone().context(writing)?));
         watched.sbatch(&self.client)?;
         self.watched.insert(job, watched);
-        self.last_news = Instant::now();
+        self.last_update = Instant::now();
         Ok(())
     }
 
@@ -268,28 +261,26 @@ impl Executor for Slurm {
 
     fn poll(&mut self) -> Vec<(usize, Update)> {
         let waited = self.last_poll.elapsed();
-        let due = (self.last_news.elapsed() / 10).clamp(POLL.0, POLL.1);
-        let expects_news =
+        let due = (self.last_update.elapsed() / 10).clamp(POLL.0, POLL.1);
+        let expects_update =
             |watched: &Watched| watched.cancelled.is_some() || watched.launch.folder.join(STATUS).exists();
         let mut updates = Vec::new();
         if waited >= POLL.0
             && !self.watched.is_empty()
-            && (waited >= due || self.watched.values().any(expects_news))
+            && (waited >= due || self.watched.values().any(expects_update))
         {
             updates = self.observe_all();
             self.last_poll = Instant::now();
         }
         for (&job, watched) in &self.watched {
             let is_overdue = watched.cancelled.is_some_and(|since| since.elapsed() > CANCEL_PATIENCE);
-            if is_overdue && !updates.iter().any(|(own, _)| *own == job) {
-                updates.push((
-                    job,
-                    watched.out_of_sight("was to be cancelled, but Slurm has not confirmed that"),
-                ));
+            if is_overdue && !updates.iter().any(|(updated, _)| *updated == job) {
+                let update = watched.out_of_sight("was to be cancelled, but Slurm has not confirmed that");
+                updates.push((job, update));
             }
         }
         for (job, update) in &updates {
-            self.last_news = Instant::now();
+            self.last_update = Instant::now();
             if !matches!(update, Update::Running(_)) {
                 self.watched.remove(job);
             }
@@ -300,12 +291,12 @@ impl Executor for Slurm {
     fn cancel(&mut self, jobs: &[usize]) {
         for (_, watched) in self.watched.iter_mut().filter(|(job, _)| jobs.contains(job)) {
             watched.cancelled.get_or_insert_with(Instant::now);
-            watched.note(|submission| submission.is_cancelled = true);
+            watched.update_submission(|submission| submission.is_cancelled = true);
         }
         // An adopted job's id may have gone to another job since, so it is cancelled once `squeue` shows it.
-        let is_current =
-            |job: &&usize| self.watched.get(job).is_some_and(|own| own.is_listed || own.job_lock.is_some());
-        self.scancel(&jobs.iter().filter(is_current).copied().collect::<Vec<_>>());
+        let is_current = |watched: &Watched| watched.is_listed || watched.job_lock.is_some();
+        let current = jobs.iter().copied().filter(|job| self.watched.get(job).is_some_and(is_current));
+        self.scancel(&Vec::from_iter(current));
     }
 }
 

@@ -8,9 +8,10 @@ use ixbuild_core::tree::path::Glob;
 
 use crate::executor::Launch;
 
-/// A job's `sbatch` arguments: the label's own, and the GPUs and nodes that its parameters ask for, unless those do.
-pub fn arguments(job: &Job, runners: &Runners, own: &[String]) -> Vec<String> {
-    let mut arguments = words(own);
+/// A job's `sbatch` arguments: those of its label, and the GPUs and nodes that its parameters ask for, unless the label
+/// sets them.
+pub fn arguments(job: &Job, runners: &Runners, of_label: &[String]) -> Vec<String> {
+    let mut arguments = words(of_label);
     let gpus = job.profile.gpus;
     let named = job.profile.nodes;
     let per_node = runners.fact(job.runner(), "gpus-per-node").filter(|_| job.profile.is_multinode);
