@@ -1,18 +1,63 @@
+use std::path::Path;
+
 use crate::lab::{Lab, SETTINGS};
 
-/// Whether `teal` goes stale when `old` becomes `new` in `file`.
+/// Whether an edit counts and, if it does, the widest thing that counts with it though the job does not use it.
+#[derive(Debug, PartialEq)]
+pub enum Reach {
+    Missed,
+    Exact,
+    /// A function that is never called.
+    WithUnusedCode,
+    /// A file beside the edited one.
+    WithFolder,
+    /// A file in another folder.
+    WithWorkspace,
+}
+
+/// Replaces `old` by `new` in `file`, and then edits decoys, to tell a precise analysis of `teal` from a widened one.
 #[track_caller]
-pub fn reaches(script: &str, files: &[(&str, &str)], [file, old, new]: [&str; 3]) -> bool {
-    let lab = Lab::new();
-    lab.write("jobs/teal.sh", script);
-    files.iter().for_each(|(path, text)| lab.write(path, text));
+fn reach_in(lab: &Lab, script: &str, [file, old, new]: [&str; 3]) -> Reach {
+    const UNUSED: &str = "decoy() { env echo DECOY; }";
+    // A `#!` or `#SBATCH` line must stay at the top.
+    let script =
+        if script.starts_with('#') { format!("{script}\n{UNUSED}") } else { format!("{UNUSED}\n{script}") };
+    let beside = Path::new(file).with_file_name("decoy.dat").display().to_string();
+    lab.write("jobs/teal.sh", &script);
+    lab.write(&beside, "DECOY");
+    lab.write("far/decoy.dat", "DECOY");
     let before = lab.planned("teal", "fingerprint");
-    // A script that does not parse is hashed whole, so any edit of it would count.
-    if lab.bash("bash -O extglob -n jobs/teal.sh").code == 0 {
-        lab.ix("why teal").omits("does not parse");
-    }
     lab.replace(file, old, new);
-    before != lab.planned("teal", "fingerprint")
+    let edited = lab.planned("teal", "fingerprint");
+    if edited == before {
+        return Reach::Missed;
+    }
+    for (decoy, reach) in [
+        ("far/decoy.dat", Reach::WithWorkspace),
+        (&beside, Reach::WithFolder),
+        ("jobs/teal.sh", Reach::WithUnusedCode),
+    ] {
+        lab.replace(decoy, "DECOY", "OTHER");
+        if lab.planned("teal", "fingerprint") != edited {
+            return reach;
+        }
+    }
+    Reach::Exact
+}
+
+#[track_caller]
+pub fn reach(script: &str, files: &[(&str, &str)], edit: [&str; 3]) -> Reach {
+    let lab = Lab::new();
+    files.iter().for_each(|(path, text)| lab.write(path, text));
+    reach_in(&lab, script, edit)
+}
+
+/// Whether an edit makes `teal` stale. It must not do so by widening.
+#[track_caller]
+pub fn reaches(script: &str, files: &[(&str, &str)], edit: [&str; 3]) -> bool {
+    let reach = reach(script, files, edit);
+    assert!(matches!(reach, Reach::Missed | Reach::Exact), "{reach:?}: {script}");
+    reach == Reach::Exact
 }
 
 #[test]
@@ -39,12 +84,8 @@ fn what_a_job_cannot_reach_does_not_count() {
 fn what_is_unknown_counts() {
     let scripts = [
         "if [[ $API_TOKEN == a ]]; then env echo OLD; fi",
-        "maybe() { env echo OLD; }\neval \"$(hostname)\"",
-        "run_a() { env echo OLD; }\n\"run_$API_TOKEN\"",
         "#!/bin/OLD\necho",
         "#SBATCH --gres=OLD\necho",
-        "# OLD\ncat \"$0\"",
-        "# OLD\nif (",
         "[ -n \"$FROM_IMAGE\" ] || exit 1\nenv echo OLD",
         "for round in 1 2; do [[ -n $X ]] || exit 1; [[ -n $Y ]] || exit 1; env echo OLD; done",
         "if [[ -z $X ]]; then exit 1; elif [[ $X == a ]]; then env echo OLD; fi",
@@ -53,7 +94,6 @@ fn what_is_unknown_counts() {
         "readonly a=1; read a <<<x || env echo OLD",
         "V_1=y; eval \"x=\\$V_$SIZE\"; if [[ $x == y ]]; then env echo OLD; fi",
         "eval \"V_$SIZE=y\"; if [[ $V_1 == y ]]; then env echo OLD; fi",
-        "eval \"x=\\$V_$(nproc)\"; if [[ -z $x ]]; then env echo OLD; fi",
         "n=; eval \"for i in {0..$SIZE}; do n=x\\$n; done\"; if [[ $n == xx ]]; then env echo OLD; fi",
         "echo >$SIZE.txt; if [[ -f 1.txt ]]; then env echo OLD; fi",
         "mkdir new; if [[ -f new/../jobs/lib.sh ]]; then env echo OLD; fi",
@@ -67,6 +107,20 @@ fn what_is_unknown_counts() {
 }
 
 #[test]
+fn code_that_cannot_be_followed_widens_no_further_than_its_script() {
+    let scripts = [
+        "maybe() { env echo OLD; }\neval \"$(hostname)\"",
+        "run_a() { env echo OLD; }\n\"run_$API_TOKEN\"",
+        "# OLD\ncat \"$0\"",
+        "# OLD\nif (",
+        "eval \"x=\\$V_$(nproc)\"; if [[ -z $x ]]; then env echo OLD; fi",
+    ];
+    for script in scripts {
+        assert_eq!(reach(script, &[], ["jobs/teal.sh", "OLD", "NEW"]), Reach::WithUnusedCode, "{script}");
+    }
+}
+
+#[test]
 fn files_are_followed_through_folders_launchers_and_mounts() {
     let scripts = [
         "cd sub && bash inner.sh",
@@ -75,15 +129,13 @@ fn files_are_followed_through_folders_launchers_and_mounts() {
         "docker run -v \"$PWD:/w\" -w /w image bash sub/inner.sh",
         "mkdir build; cd build; bash ../sub/inner.sh",
         "mkdir build_$SIZE; bash build_$SIZE/../sub/inner.sh",
-        "cp -r sub copy && bash copy/inner.sh",
         "for file in sub/*.sh; do bash \"$file\"; done",
     ];
+    let (files, edit) = ([("sub/inner.sh", "env echo OLD")], ["sub/inner.sh", "OLD", "NEW"]);
     for script in scripts {
-        assert!(
-            reaches(script, &[("sub/inner.sh", "env echo OLD")], ["sub/inner.sh", "OLD", "NEW"]),
-            "{script}"
-        );
+        assert!(reaches(script, &files, edit), "{script}");
     }
+    assert_eq!(reach("cp -r sub copy && bash copy/inner.sh", &files, edit), Reach::WithFolder);
 }
 
 #[test]
@@ -110,7 +162,14 @@ fn a_stand_in_for_eval_is_shown_as_an_assumption() {
     lab.append(SETTINGS, "analysis:\n  evals: { jobs/teal.sh: 'MODE=$(hostname)' }\n");
     lab.write("jobs/teal.sh", "unused() { env echo A; }\neval \"$(tool)\"\n[[ $MODE == x ]] && env echo B\n");
     lab.commit();
-    lab.ix("why teal").says("does no more than");
+    lab.ix("why teal").exits(0).prints(
+        "
+        teal/size1: run
+          has no result
+
+        About the inputs of teal:
+          assumed: `eval` in jobs/teal.sh does no more than `MODE=$(hostname)`",
+    );
     lab.replace("jobs/teal.sh", "env echo A", "env echo C");
     assert_eq!(lab.planned("--base main", "key"), "");
     lab.replace("jobs/teal.sh", "env echo B", "env echo C");
@@ -143,7 +202,16 @@ fn a_moved_script_with_a_broken_include_blocks_its_jobs() {
     lab.bash("mkdir jobs/one/two; mv jobs/one/inner.sh jobs/one/two").exits(0);
     lab.replace("jobs/teal.sh", "one/", "one/two/");
     assert_eq!(lab.planned("", "action"), "run run blocked");
-    lab.ix("run teal").exits(1).says("jobs/one/lib.sh does not exist");
+    lab.ix("run teal").exits(1).shows(
+        "
+        not run: teal/size1: blocked by an error above
+        0 ran, 0 reused, 1 not run, in [duration].",
+        r#"
+        error: jobs/one/lib.sh does not exist
+          jobs/one/two/inner.sh:1
+          | source "$(dirname "$0")/../lib.sh"
+        hint: add the script, or mend the path or the key that selects it"#,
+    );
     assert_eq!(lab.findings("", "missing-file")[0]["keys"][0], "teal");
 }
 
@@ -189,7 +257,8 @@ fn a_file_that_comes_or_goes_under_a_pattern_is_a_change() {
 #[test]
 fn a_folder_that_is_copied_from_an_unknown_place_counts() {
     let files = [("a/b/data/file", "OLD")];
-    assert!(reaches("cp -r \"$(tool)/data\" copy; cat copy/*", &files, ["a/b/data/file", "OLD", "NEW"]));
+    let script = "cp -r \"$(tool)/data\" copy; cat copy/*";
+    assert_eq!(reach(script, &files, ["a/b/data/file", "OLD", "NEW"]), Reach::WithFolder);
 }
 
 #[test]
@@ -233,10 +302,9 @@ fn a_file_test_allows_for_what_the_job_has_done() {
     for script in scripts {
         let lab = Lab::new();
         lab.bash("mkdir sub; ln -s sub link; echo V=n >sub/v=1.sh; touch 1.dat").exits(0);
-        lab.write("jobs/teal.sh", script);
-        let before = lab.planned("teal", "fingerprint");
-        lab.replace("jobs/teal.sh", "OLD", "NEW");
-        assert_ne!(lab.planned("teal", "fingerprint"), before, "{script}");
+        // A script that the job has written is not known, so it may call any function.
+        let expected = if script.contains("source") { Reach::WithUnusedCode } else { Reach::Exact };
+        assert_eq!(reach_in(&lab, script, ["jobs/teal.sh", "OLD", "NEW"]), expected, "{script}");
     }
 }
 

@@ -44,7 +44,9 @@ fn a_master_may_end_in_yml_and_other_configs_are_refused_so() {
     lab.runs("", ALL);
     for file in ["perf-changelog", "configs/ixbuild"] {
         lab.git(&format!("mv {file}.yaml {file}.yml"));
-        lab.ix("plan").exits(2).says(&format!("rename it to {file}.yaml"));
+        lab.ix("plan").refuses(&format!(
+            "error: {file}.yml is not read under that name\nhint: rename it to {file}.yaml"
+        ));
     }
 }
 
@@ -59,7 +61,29 @@ fn patterns_that_match_nothing_and_missing_variants_are_found() {
     assert_eq!(found.iter().map(|own| own["line"].as_u64().unwrap()).collect::<Vec<_>>(), [4, 5]);
     lab.write("r.yaml", "base: {}\noverride_fast: {}\n");
     lab.append("jobs/teal.sh", "serve r.yaml:override_fats\n");
-    lab.ix("check").exits(1).says("did you mean `override_fast`?");
+    lab.ix("check").exits(1).prints(
+        "
+        error[missing-file]: r.yaml has no variant `override_fats`
+          configs/lab-master.yaml:6:1
+          | teal:
+          | ^^^^
+        hint: did you mean `override_fast`?
+        keys: teal
+
+        warning[unused-pattern]: the input `dta/**` matches no file
+          configs/ixbuild.yaml:4:21
+          | inputs: [jobs/*.sh, 'dta/**']
+          |                     ^^^^^^^^
+        hint: mend or remove it
+
+        warning[unused-pattern]: the override for `tael` picks no job
+          configs/ixbuild.yaml:5:29
+          | overrides: [{ when: { key: [tael, red] }, env: { A: 1 } }]
+          |                             ^^^^
+        hint: did you mean `teal`?
+
+        1 error, 2 warnings, 0 notes.",
+    );
 }
 
 #[test]

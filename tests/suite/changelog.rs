@@ -9,7 +9,7 @@ fn add_names_what_the_change_reaches_in_the_files_style() {
     let entry = "\n- config-keys:\n    - teal\n  description:\n    - \"Say \\\"hi\\\": twice\"\n  pr-link: https://example.test/o/r/pull/7\n";
     assert_eq!(lab.read(LOG), format!("{old}{entry}"));
     lab.ix("check --base main").exits(0);
-    lab.ix("changelog add -m Again").exits(0).says("Nothing to add");
+    lab.ix("changelog add -m Again").exits(0).shows("", "Nothing to add: every job that is new or changed since [id] has its entry. --base starts elsewhere, and --rerun measures named keys again.");
 }
 
 #[test]
@@ -32,7 +32,9 @@ fn add_keeps_crlf_and_copes_with_no_last_newline_or_no_entries() {
 fn add_refuses_a_waiver_for_a_parameter() {
     let lab = Lab::new();
     lab.replace(MASTER, "name: teal", "name: teal\n  mode: fast");
-    lab.ix("changelog add -m Tidy --perf-neutral").exits(2).says("teal");
+    lab.ix("changelog add -m Tidy --perf-neutral").refuses("
+        error: --perf-neutral cannot cover teal: a parameter, setting, image or hardware changes, a job is new, or a file that one was seen to read is gone
+        hint: declare that with `ixbuild changelog add` and no --perf-neutral");
     assert_eq!(lab.git("status --porcelain perf-changelog.yaml"), "");
 }
 
@@ -67,7 +69,7 @@ fn the_driver_keeps_mains_bytes_under_merge_and_rebase() {
 #[test]
 fn a_rebase_carries_a_later_edit_of_the_branchs_own_entry() {
     let (lab, main) = diverged();
-    lab.ix("changelog link 3").exits(0).says("1 link");
+    lab.ix("changelog link 3").exits(0).shows("", "Filled 1 link.");
     lab.commit();
     lab.git("rebase -q main");
     let added = lab.read(LOG).strip_prefix(&main).unwrap().to_owned();

@@ -11,7 +11,16 @@ fn a_key_that_the_entry_omits_is_named_with_its_cause() {
     assert_eq!(lab.findings(BASE, "undeclared-change")[0]["keys"], json!(["red", "teal"]));
     lab.entry("red", "");
     assert_eq!(lab.findings(BASE, "undeclared-change")[0]["keys"], json!(["teal"]));
-    lab.ix("check --base main").exits(1).says("image: (unset) -> a/b:2").says("ixbuild changelog add");
+    lab.ix("check --base main").exits(1).prints(
+        "
+        error[undeclared-change]: image: (unset) -> a/b:2, and no entry declares 1 job of teal
+          configs/lab-master.yaml:7:1
+          | teal:
+          | ^^^^
+        hint: declare them: ixbuild changelog add -m 'What changed' --base main
+
+        1 error, 0 warnings, 0 notes.",
+    );
     lab.entry("teal", "");
     lab.ix("check --base main").exits(0);
 }
@@ -37,18 +46,38 @@ fn removed_and_misspelt_keys_are_told_apart_in_one_pass() {
     lab.write(MASTER, &key("teal", "1"));
     lab.ix("check --base main").exits(0);
     lab.entry("red, tael", "");
-    lab.ix("check --base main")
-        .exits(1)
-        .says("`red`, which this change removed")
-        .says("did you mean `teal`")
-        .says("perf-changelog.yaml:8");
+    lab.ix("check --base main").exits(1).prints(
+        "
+        error[unknown-key]: a new entry names `red`, which this change removed
+          perf-changelog.yaml:8:19
+          | - { config-keys: [red, tael],  description: [Change 108], pr-link: XXX }
+          |                   ^^^
+        hint: drop it from the entry, or name it in one with `retired: true`
+
+        error[unknown-key]: a new entry names `tael`, which is no key
+          perf-changelog.yaml:8:24
+          | - { config-keys: [red, tael],  description: [Change 108], pr-link: XXX }
+          |                        ^^^^
+        hint: did you mean `teal`?
+
+        2 errors, 0 warnings, 0 notes.",
+    );
 }
 
 #[test]
 fn a_key_that_is_defined_twice_shows_both_lines() {
     let lab = Lab::new();
     lab.append(MASTER, &key("red", "3"));
-    lab.ix("check").exits(1).says("duplicate-key").says("lines 1 and 11");
+    lab.ix("check").exits(1).prints(
+        "
+        error[duplicate-key]: `red` is defined twice, on lines 1 and 11
+          configs/lab-master.yaml:11:1
+          | red:
+          | ^^^
+        hint: keep one of the two
+
+        1 error, 0 warnings, 0 notes.",
+    );
 }
 
 #[test]
@@ -56,13 +85,28 @@ fn what_the_base_has_too_is_dropped_and_its_severities_hold() {
     let lab = Lab::new();
     lab.git("rm -q jobs/teal.sh");
     lab.commit();
-    lab.ix("check").exits(1).says("missing-file");
+    lab.ix("check").exits(1).prints(
+        "
+        error[missing-file]: jobs/teal.sh does not exist
+          configs/lab-master.yaml:6:1
+          | teal:
+          | ^^^^
+        hint: add the script, or mend the path or the key that selects it
+
+        1 error, 0 warnings, 0 notes.",
+    );
     lab.ix("check --base main").exits(0);
     lab.append(SETTINGS, "severity: { undeclared-change: warning }\n");
     lab.append("jobs/red.sh", "env echo\n");
     lab.ix("check --base main").exits(1);
     lab.git("commit -qm Lenient configs");
-    lab.ix("check --base main").exits(0).says("warning[undeclared-change]");
+    lab.ix("check --base main").exits(0).prints("
+        warning[undeclared-change]: jobs/red.sh changed, and no entry declares 2 jobs of red; line 3 is new: env echo; now runs env echo
+          jobs/red.sh:3
+          | env echo
+        hint: declare them: ixbuild changelog add -m 'What changed' --base main. Add --perf-neutral if no measurement can move, or --defer to pay later
+
+        0 errors, 1 warning, 0 notes.");
 }
 
 #[test]
@@ -102,7 +146,15 @@ fn append_only_may_not_drop_a_point() {
     let lab = Lab::new();
     lab.replace(MASTER, "[1, 2]", "[1, 3]");
     lab.entry("red", "append-only: true,");
-    lab.ix("check --base main").exits(1).says("red/size2");
+    lab.ix("check --base main").exits(1).prints(
+        "
+        error[schema]: an `append-only` entry alters or drops 1 old point: red/size2
+          perf-changelog.yaml:8
+          | - { config-keys: [red], append-only: true, description: [Change 108], pr-link: XXX }
+        hint: restore them, or remove `append-only`
+
+        1 error, 0 warnings, 0 notes.",
+    );
 }
 
 #[test]
@@ -145,11 +197,17 @@ fn a_recipes_container_must_be_its_keys_image_or_an_alias() {
     lab.replace(MASTER, "name: teal", "name: teal\n  image: a/b:2");
     lab.append("jobs/teal.sh", "launch recipe.yaml\n");
     lab.write("recipe.yaml", "model:\n  container: a/b:1\n");
-    lab.ix("check")
-        .exits(0)
-        .says("container is a/b:1, but its key's image is a/b:2")
-        .says("recipe.yaml:2")
-        .says("lab-master.yaml:6");
+    lab.ix("check").exits(0).prints(
+        "
+        warning[image-mismatch]: a recipe's container is a/b:1, but its key's image is a/b:2
+          recipe.yaml:2:14
+          |   container: a/b:1
+          |              ^^^
+        hint: make it agree with `teal` at configs/lab-master.yaml:6:1
+        keys: teal
+
+        0 errors, 1 warning, 0 notes.",
+    );
     lab.append("jobs/teal.sh", "cat >aliases <<E\n  \"a/b:1\": $IMAGE\nE\n");
     assert!(lab.findings("", "image-mismatch").is_empty());
 }
@@ -161,11 +219,21 @@ fn notes_say_what_is_measured_again_or_carried_over() {
     lab.append("jobs/teal.sh", "env echo\n");
     lab.entry("teal", "perf-neutral: true,");
     lab.entry("red", "");
-    lab.ix("check --base main")
-        .exits(0)
-        .says("carries over the results of 1 job")
-        .says("measures 2 jobs again")
-        .says("measured already for 2");
+    lab.ix("check --base main").exits(0).prints("
+        note[refresh]: this entry measures 2 jobs again, because it names jobs that this change leaves as they were; today's inputs have been measured already for 2 of them
+          perf-changelog.yaml:10
+          | - { config-keys: [red],  description: [Change 196], pr-link: XXX }
+        hint: if it only records an earlier change, add `rerun: false` to keep those results
+
+        note[waiver]: this entry carries over the results of 1 job
+          perf-changelog.yaml:8
+          | - { config-keys: [teal], perf-neutral: true, description: [Change 108], pr-link: XXX }
+        hint: remove the entry if an edit could move a measurement
+        keys: teal
+        covers jobs/teal.sh: edited, +1 -0
+            3 +env echo
+
+        0 errors, 0 warnings, 2 notes.");
 }
 
 #[test]
@@ -175,11 +243,23 @@ fn a_mistyped_entry_is_refused_without_a_base_and_never_waives() {
     lab.replace("jobs/teal.sh", "7", "8");
     lab.entry("teal", "perf-neutral: true, rerun: true,");
     assert_eq!(lab.findings("", "schema").len(), 1);
-    lab.ix("run teal").exits(2).says("perf-changelog.yaml:");
+    lab.ix("run teal").refuses("
+        error: `perf-neutral` cannot go with `rerun` in a changelog entry
+          perf-changelog.yaml:8:3
+          | - { config-keys: [teal], perf-neutral: true, rerun: true, description: [Change 108], pr-link: XXX }
+          |   ^
+        hint: remove one of them");
     lab.commit();
     lab.runs("teal", "teal1");
     lab.entry("tael", "rerun: true,");
-    lab.ix("run teal").exits(2).says("did you mean `teal`");
+    lab.ix("run teal").refuses(
+        "
+        error: a new entry names `tael`, which is no key
+          perf-changelog.yaml:10:19
+          | - { config-keys: [tael], rerun: true, description: [Change 209], pr-link: XXX }
+          |                   ^^^^
+        hint: did you mean `teal`?",
+    );
 }
 
 #[test]

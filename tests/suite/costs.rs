@@ -27,7 +27,11 @@ fn a_cost_is_unknown_a_floor_an_estimate_or_measured() {
     lab.runs("red/size1", "red1");
     assert_eq!(lab.planned("", "cost"), "measured estimate floor");
     lab.ix("plan red").says("GPU-hours: about ");
-    lab.ix("run teal --max-gpu-hours 100").exits(2).says("above --max-gpu-hours 100");
+    lab.ix("run teal --max-gpu-hours 100").refuses(
+        "
+        error: the plan may take 120 GPU-hours, above --max-gpu-hours 100
+        hint: narrow the selection, or raise the limit",
+    );
 }
 
 #[test]
@@ -41,7 +45,11 @@ fn catching_up_takes_the_whole_curves_that_have_been_behind_longest_and_fit() {
         lab.append(script, "env echo\n");
         lab.commit();
     }
-    lab.ix("run --catch-up --max-gpu-hours 100").exits(2).says("--timeout");
+    lab.ix("run --catch-up --max-gpu-hours 100").refuses(
+        "
+        error: --max-gpu-hours cannot be checked: teal/size1 has never run here
+        hint: bound such jobs with --timeout",
+    );
     for (hours, expected) in [(59, "reuse reuse reuse"), (120, "reuse reuse run"), (180, "run run run")] {
         assert_eq!(
             lab.planned(&format!("--catch-up --timeout 60 --max-gpu-hours {hours}"), "action"),

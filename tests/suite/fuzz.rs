@@ -57,10 +57,12 @@ fn mutants(original: &str) -> impl Iterator<Item = String> {
     })
 }
 
-fn resolves(lab: &Lab) -> ixbuild_core::error::Result<()> {
+/// Resolves the jobs of `teal`, and gives their number.
+fn resolves(lab: &Lab) -> ixbuild_core::error::Result<usize> {
     let workspace = Workspace::find(&lab.root, false)?;
     let snapshot = workspace.present(workspace.tree.clone())?;
-    snapshot.resolve(&snapshot.jobs_of(|key| key == "teal"))
+    let jobs = snapshot.jobs_of(|key| key == "teal");
+    snapshot.resolve(&jobs).map(|()| jobs.len())
 }
 
 #[test]
@@ -74,23 +76,31 @@ docker run -v "$PWD:/w" -e A=1 image bash -c "cd /w; python3 -m a.b ${NAME%%a*}"
     let lab = Lab::new();
     for mutant in mutants(script) {
         lab.write("jobs/teal.sh", &mutant);
-        assert!(std::panic::catch_unwind(|| resolves(&lab).is_ok()).unwrap_or(false), "{mutant}");
+        assert!(std::panic::catch_unwind(|| matches!(resolves(&lab), Ok(1))).unwrap_or(false), "{mutant}");
     }
 }
 
 #[test]
 fn any_master_config_loads_or_is_refused_with_its_place() {
-    let lab = Lab::new();
+    let (lab, mut loaded, mut refused) = (Lab::new(), 0, 0);
     for mutant in mutants(&lab.read(MASTER)) {
         lab.write(MASTER, &mutant);
-        assert!(resolves(&lab).err().is_none_or(|error| error.to_string().contains(MASTER)), "{mutant}");
+        match resolves(&lab) {
+            Ok(_) => loaded += 1,
+            Err(error) => {
+                assert!(error.to_string().contains(&format!("{MASTER}:")), "{error}\n{mutant}");
+                refused += 1;
+            }
+        }
     }
+    assert!(loaded > 20 && refused > 20, "{loaded} mutants loaded, and {refused} were refused");
 }
 
 #[test]
 fn no_merge_loses_an_entry_of_the_other_side() {
     let ancestor = Lab::new().read(LOG);
     let theirs = format!("{ancestor}\n- config-keys: [teal]\n  description: [Theirs]\n  pr-link: XXX\n");
+    let (mut clean, mut conflicting) = (0, 0);
     for ours in mutants(&format!("{ancestor}\n- config-keys: [red]\n  description: [Ours]\n  pr-link: XXX\n"))
     {
         let merged = merge([&ancestor, &ours, &theirs], &[], None);
@@ -104,7 +114,9 @@ fn no_merge_loses_an_entry_of_the_other_side() {
             "{ours}\n=>\n{}",
             merged.text
         );
+        *(if merged.conflicts { &mut conflicting } else { &mut clean }) += 1;
     }
+    assert!(clean > 20 && conflicting > 20, "{clean} merges were clean, and {conflicting} had conflicts");
 }
 
 #[test]

@@ -18,9 +18,24 @@ fn recent_results_go_only_when_an_option_says_so() {
     lab.append("jobs/red.sh", "env echo\n");
     lab.commit();
     lab.runs("", "red1 red2");
-    lab.ix("cache gc").exits(0).says("Dropped 0 results").says("2 results that nothing needs");
-    lab.ix("cache gc --max-size 1 --dry-run").exits(0).says("Would drop 2 results");
-    lab.ix("cache gc --max-size 1").exits(0).says("Dropped 2 results").says("kept 3 results");
+    lab.ix("cache gc").exits(0).prints(
+        "
+        Dropped 0 results and 0 failed or damaged attempts (0 B), and kept 5 results ([size]).
+          3 results that a branch, work tree or stash needs
+          2 results that nothing needs, within the limits (--older-than, --max-size)",
+    );
+    lab.ix("cache gc --max-size 1 --dry-run").exits(0).prints(
+        "
+        unscoped/results: red/size1 from [time]
+        unscoped/results: red/size2 from [time]
+        Would drop 2 results and 0 failed or damaged attempts ([size]), and keep 3 results ([size]).
+          3 results that a branch, work tree or stash needs",
+    );
+    lab.ix("cache gc --max-size 1").exits(0).prints(
+        "
+        Dropped 2 results and 0 failed or damaged attempts ([size]), and kept 3 results ([size]).
+          3 results that a branch, work tree or stash needs",
+    );
     lab.runs("", "");
     lab.git("checkout -q HEAD~1");
     lab.runs("", "red1 red2");
@@ -41,7 +56,11 @@ fn branches_work_trees_and_stashes_keep_their_results() {
     lab.git("stash -qu");
     lab.git("switch -q --orphan pages && git commit -q --allow-empty -m Pages && git switch -q main");
 
-    lab.ix(NOW).exits(0).says("Dropped 1 result ").says("3 results that a branch, work tree or stash needs");
+    lab.ix(NOW).exits(0).prints(
+        "
+        Dropped 1 result and 0 failed or damaged attempts ([size]), and kept 3 results ([size]).
+          3 results that a branch, work tree or stash needs",
+    );
     lab.in_folder("side").runs("teal", "");
     for change in ["switch -q topic", "switch -q main && git stash apply -q"] {
         lab.git(change);
@@ -60,7 +79,9 @@ fn it_stops_at_a_branch_that_it_cannot_read() {
     lab.write(LOG, "- [broken\n");
     lab.commit();
     lab.git("switch -q main");
-    lab.ix(NOW).exits(2).says("cannot tell which results `topic` needs").says("--ignore topic");
+    lab.ix(NOW).refuses("
+        error: cannot tell which results `topic` needs: malformed YAML: did not find expected ',' or ']' while parsing a flow sequence from line 1 (perf-changelog.yaml:2:1)
+        hint: mend it, or pass `--ignore topic`; nothing was dropped");
     lab.ix(&format!("{NOW} --ignore topic")).exits(0).says("Dropped 1 result ");
 }
 
@@ -80,8 +101,16 @@ fn unsent_results_stay() {
     measure(&sharing, 1);
     measure(&lab, 2);
     lab.git("checkout -q .");
-    lab.ix(NOW).exits(0).says("2 results that the shared store is not known to have");
-    sharing.ix(NOW).exits(0).says("Dropped 1 result ");
+    lab.ix(NOW).exits(0).prints(
+        "
+        Dropped 0 results and 0 failed or damaged attempts (0 B), and kept 2 results ([size]).
+          2 results that the shared store is not known to have (`cache push`, or --unsent)",
+    );
+    sharing.ix(NOW).exits(0).prints(
+        "
+        Dropped 1 result and 0 failed or damaged attempts ([size]), and kept 1 result ([size]).
+          1 result that the shared store is not known to have (`cache push`, or --unsent)",
+    );
     lab.ix(&format!("{NOW} --unsent")).exits(0).says("Dropped 1 result ");
 }
 
@@ -94,7 +123,11 @@ fn results_stay_while_an_ignored_input_is_missing() {
     lab.commit();
     lab.runs("", ALL);
     lab.git("clean -qfdx");
-    lab.ix(NOW).exits(0).says("3 results that cannot be judged");
+    lab.ix(NOW).exits(0).prints(
+        "
+        Dropped 0 results and 0 failed or damaged attempts (0 B), and kept 3 results ([size]).
+          3 results that cannot be judged on this machine (--unjudged)",
+    );
     lab.ix(&format!("{NOW} --unjudged")).exits(0).says("Dropped 3 results");
 }
 

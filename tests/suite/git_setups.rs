@@ -32,7 +32,17 @@ fn a_file_that_needs_a_filter_program_is_not_measured_without_it() {
     lab.commit();
     lab.runs("teal", "teal1");
     lab.append("data/set.csv", "3,4\n");
-    lab.ix("run teal --head HEAD").exits(1).says("only stands for the real file");
+    lab.ix("run teal --head HEAD").exits(1).shows(
+        "
+        not run: teal/size1: blocked by an error above
+        0 ran, 0 reused, 1 not run, in [duration].",
+        "
+        error: data/set.csv only stands for the real file, which Git LFS or another filter holds
+          configs/lab-master.yaml:6:1
+          | teal:
+          | ^^^^
+        hint: run `git lfs pull`; in GitHub Actions, check out with `lfs: true`",
+    );
 }
 
 #[test]
@@ -100,5 +110,9 @@ fn sha256_repositories_work() {
 fn reftable_is_refused_by_name() {
     let lab = Lab::new();
     lab.git("config core.repositoryFormatVersion 1 && git config --file .git/config extensions.refStorage reftable");
-    lab.ix("plan").exits(2).says("git refs migrate --ref-format=files");
+    lab.ix("plan").refuses(
+        "
+        error: this clone keeps its branches in the reftable format, which ixbuild cannot read
+        hint: clone it with `--ref-format=files`, or run `git refs migrate --ref-format=files`",
+    );
 }

@@ -3,9 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
+use regex::Regex;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -45,6 +46,29 @@ impl Ran {
         self
     }
 
+    /// Asserts all of standard output and all of standard error, as [`masked`] leaves them. A text that starts with a
+    /// line break may be indented.
+    #[track_caller]
+    pub fn shows(self, out: &str, err: &str) -> Self {
+        let (actual, expected) =
+            ([&self.out, &self.err].map(|text| masked(text)), [out, err].map(unindented));
+        let [now, wanted] = [&actual, &expected].map(|streams| streams.join("\n--- standard error\n") + "\n");
+        assert!(actual == expected, "\n{}", similar::TextDiff::from_lines(&wanted, &now).unified_diff());
+        self
+    }
+
+    /// Asserts all of standard output, and that there is no error, warning or note.
+    #[track_caller]
+    pub fn prints(self, out: &str) -> Self {
+        self.shows(out, "")
+    }
+
+    /// Asserts that the input was refused with exactly this error, and nothing else was printed.
+    #[track_caller]
+    pub fn refuses(self, err: &str) -> Self {
+        self.exits(2).shows("", err)
+    }
+
     /// Asserts how standard output starts.
     #[track_caller]
     pub fn starts(self, text: &str) -> Self {
@@ -67,6 +91,31 @@ impl Ran {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.out).unwrap_or_else(|why| panic!("{why}:\n{}\n{}", self.out, self.err))
     }
+}
+
+/// Output with a placeholder for each thing that varies between runs, and without the progress lines of `run`.
+fn masked(text: &str) -> String {
+    static VARYING: LazyLock<[(Regex, &str); 6]> = LazyLock::new(|| {
+        [
+            (r"(?m)^\[\d+/\d+\] .*\n", ""),
+            (r"/\S*/\.tmp\w{6}", "[tmp]"),
+            (r"\b[0-9a-f]{9,}\b", "[id]"),
+            (r"\d{4}-\d\d-\d\d \d\d:\d\d", "[time]"),
+            (r"\b[\d.]+ (s|min)\b", "[duration]"),
+            (r"[\d.]+ KiB", "[size]"),
+        ]
+        .map(|(pattern, placeholder)| (Regex::new(pattern).unwrap(), placeholder))
+    });
+    let mask = |text: String, (pattern, placeholder): &(Regex, &str)| {
+        pattern.replace_all(&text, *placeholder).into_owned()
+    };
+    VARYING.iter().fold(text.to_owned(), mask).trim_end_matches('\n').to_owned()
+}
+
+fn unindented(text: &str) -> String {
+    let Some(text) = text.strip_prefix('\n') else { return text.to_owned() };
+    let indent = text.len() - text.trim_start().len();
+    Vec::from_iter(text.lines().map(|line| line.get(indent..).unwrap_or_default())).join("\n")
 }
 
 #[track_caller]

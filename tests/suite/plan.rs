@@ -9,9 +9,12 @@ fn measured() -> Lab {
 #[test]
 fn a_second_run_reuses_everything_and_an_edit_reruns_only_its_users() {
     let lab = measured();
-    lab.runs("", "").says("3 reused");
+    lab.runs("", "").prints("0 ran, 3 reused, in [duration]. Reuse saved [duration].");
     lab.replace("jobs/teal.sh", "report 7", "report 8");
-    lab.ix("why teal").exits(0).says("jobs/teal.sh").says("+report 8");
+    lab.ix("why teal")
+        .exits(0)
+        .starts("teal/size1: run\n  jobs/teal.sh changed\n")
+        .says("\n    | -report 7\n    | +report 8\n");
     lab.runs("", "teal1");
 }
 
@@ -115,7 +118,11 @@ fn a_shallow_clone_gets_the_fetch_command() {
     let lab = Lab::new();
     lab.commit();
     lab.git("clone -q --depth 1 file://$PWD ../shallow");
-    lab.ix("-C ../shallow plan --base HEAD~1").exits(2).says("git fetch");
+    lab.ix("-C ../shallow plan --base HEAD~1").refuses(
+        "
+        error: this clone is shallow, and lacks the revision `HEAD~1`
+        hint: run `git fetch --unshallow origin`; in GitHub Actions, check out with `fetch-depth: 0`",
+    );
 }
 
 #[test]
@@ -166,9 +173,29 @@ fn why_and_check_say_what_the_job_does_differently() {
         lab.ix(command).says("now exports NCCL_ALGO=Ring (jobs/teal.sh:4)");
         lab.ix(command).says("env true serve: --max-num-seqs 256 -> 8 (jobs/teal.sh:5)");
     }
-    lab.ix("check --base main").exits(1).says("now exports NCCL_ALGO=Ring");
-    lab.ix("why teal --effects").exits(0).says("env true serve --max-num-seqs 8  # jobs/teal.sh:5");
-    lab.ix("why red --effects").exits(2).says("name one, such as red/size1");
+    lab.ix("check --base main").exits(1).prints("
+        error[undeclared-change]: jobs/teal.sh changed, and no entry declares 1 job of teal; line 3: seqs=256 -> seqs=8; now exports NCCL_ALGO=Ring
+          jobs/teal.sh:3
+          | seqs=8
+        hint: declare them: ixbuild changelog add -m 'What changed' --base main. Add --perf-neutral if no measurement can move, or --defer to pay later
+
+        1 error, 0 warnings, 0 notes.");
+    lab.ix("why teal --effects").exits(0).prints(
+        r#"
+        teal/size1:
+          bash jobs/teal.sh
+            with >> $OUTSIDE/ran:  # jobs/lib.sh:2
+              echo teal1  # jobs/lib.sh:2
+            with > result.json:  # jobs/lib.sh:3
+              echo '{"speed": 7}'  # jobs/lib.sh:3
+            export NCCL_ALGO=Ring  # jobs/teal.sh:4
+            env true serve --max-num-seqs 8  # jobs/teal.sh:5"#,
+    );
+    lab.ix("why red --effects").refuses(
+        "
+        error: --effects is for one job, and this names 2 jobs
+        hint: name one, such as red/size1",
+    );
 }
 
 #[test]
@@ -184,6 +211,14 @@ fn a_yaml_file_may_end_inside_a_block_scalar() {
 #[test]
 fn the_graph_answers_in_both_directions() {
     let lab = Lab::new();
-    lab.ix("graph teal").exits(0).says("jobs/lib.sh").omits("red.sh");
+    lab.ix("graph teal").exits(0).prints(
+        "
+        teal
+        ├── runner local
+        ├── jobs/lib.sh, via jobs/teal.sh:1
+        │   └── report()
+        ├── jobs/teal.sh
+        └── 1 job: size1",
+    );
     lab.ix("graph report --format dot").exits(0).says("digraph").says("red").says("teal");
 }

@@ -87,7 +87,11 @@ fn a_report_tells_points_apart_and_survives_an_unreadable_result() {
     lab.ix("run").exits(0);
     lab.ix("report --out page.html").exits(0);
     assert!(lab.read("page.html").contains("holds no JSON rows") && lab.read("page.html").contains("<svg"));
-    lab.ix("report --y sped --out page.html").exits(2).says("did you mean `speed`");
+    lab.ix("report --y sped --out page.html").refuses(
+        "
+        error: no result has the field `sped`
+        hint: did you mean `speed`?",
+    );
 }
 
 #[test]

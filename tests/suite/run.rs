@@ -64,7 +64,11 @@ fn a_signal_ends_the_whole_process_tree_and_cleanup_runs() {
 fn a_job_that_passes_after_failing_is_flaky() {
     let lab = Lab::new();
     before_teal(&lab, FLAKE);
-    lab.runs("teal --retries 1", "teal1").says("flaky");
+    lab.runs("teal --retries 1", "teal1").prints(
+        "
+        flaky: teal/size1
+        1 ran, 0 reused, in [duration].",
+    );
     assert_eq!(lab.ix("log teal --attempts").exits(0).out.matches("attempt ").count(), 2);
 }
 
@@ -72,7 +76,11 @@ fn a_job_that_passes_after_failing_is_flaky() {
 fn a_timeout_fails_the_job() {
     let lab = Lab::new();
     before_teal(&lab, GATE);
-    lab.ix("run teal --timeout 0.3").exits(1).says("teal/size1");
+    lab.ix("run teal --timeout 0.3").exits(1).prints(
+        "
+        failed: teal/size1: it timed out
+        0 ran, 0 reused, 1 failed, in [duration]. `ixbuild log JOB` shows a whole log.",
+    );
     assert_eq!(lab.ran(), "");
 }
 
@@ -90,7 +98,9 @@ fn a_job_runs_only_where_its_label_is_served() {
     let lab = Lab::new();
     lab.replace(MASTER, "name: teal", "name: teal\n  runner: big");
     lab.write("configs/runners.yaml", "labels:\n  big: [big_0]\n");
-    lab.ix("run teal").exits(1).says("does not serve `big`");
+    lab.ix("run teal").exits(1).prints("
+        not run: teal/size1: this machine does not serve `big`: RUNNER_NAME is none of its nodes, and no `slurm` setting maps it
+        0 ran, 0 reused, 1 not run, in [duration].");
     lab.with("RUNNER_NAME", "big_0").ix("run").exits(1);
     assert_eq!(lab.ran(), "red1 red2");
     lab.with("RUNNER_NAME", "big_0").runs("teal", "teal1");
@@ -112,7 +122,9 @@ fn a_matrix_job_refuses_another_fingerprint() {
     let lab = Lab::new();
     let planned = lab.planned("teal", "fingerprint");
     lab.append("jobs/teal.sh", "env echo\n");
-    lab.ix(&format!("run teal/size1 --expect {planned}")).exits(2).says("not the planned");
+    lab.ix(&format!("run teal/size1 --expect {planned}")).refuses("
+        error: teal/size1 has the fingerprint [id], not the planned [id]
+        hint: check out the commit that was planned, with the same ixbuild; a `local` job must be planned where it runs");
 }
 
 #[test]

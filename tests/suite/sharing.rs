@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use ixbuild_sweep::snapshot::Workspace;
 
-use crate::analysis::reaches;
+use crate::analysis::{Reach, reach, reaches};
 use crate::lab::{Lab, MASTER, SETTINGS, key};
 
 /// The fingerprints of all jobs, which must be those that each has when it is analysed alone.
@@ -160,7 +160,7 @@ fn a_path_with_a_number_is_found_as_a_literal_one_is() {
 #[test]
 fn a_script_that_the_job_edits_under_another_spelling_is_not_trusted() {
     let script = "sed -i s/n/y/ f_1.sh; source ./f_$SIZE.sh; if [[ $V == y ]]; then env echo OLD; fi";
-    assert!(reaches(script, &[("f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]));
+    assert_eq!(reach(script, &[("f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]), Reach::WithUnusedCode);
 }
 
 #[test]
@@ -171,10 +171,8 @@ fn a_copy_or_a_mount_is_found_under_either_spelling() {
         "docker run -v $PWD/sub:/m_$SIZE image bash -c \"source /m_$SIZE/inner.sh\"",
     ];
     for script in scripts {
-        assert!(
-            reaches(script, &[("sub/inner.sh", "env echo OLD")], ["sub/inner.sh", "OLD", "NEW"]),
-            "{script}"
-        );
+        let found = reach(script, &[("sub/inner.sh", "env echo OLD")], ["sub/inner.sh", "OLD", "NEW"]);
+        assert_eq!(found, Reach::WithFolder, "{script}");
     }
 }
 
@@ -182,7 +180,8 @@ fn a_copy_or_a_mount_is_found_under_either_spelling() {
 fn a_script_that_a_program_may_rewrite_under_a_numbered_name_is_not_trusted() {
     for first in ["generate d_1x/f_$SIZE.sh", "tar -xf a.tar -C d_${SIZE}x"] {
         let script = format!("{first}; source d_1x/f_1.sh; if [[ $V == y ]]; then env echo OLD; fi");
-        assert!(reaches(&script, &[("d_1x/f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]), "{first}");
+        let found = reach(&script, &[("d_1x/f_1.sh", "V=n")], ["jobs/teal.sh", "OLD", "NEW"]);
+        assert_eq!(found, Reach::WithUnusedCode, "{first}");
     }
 }
 

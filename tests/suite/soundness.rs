@@ -202,6 +202,18 @@ fn refactor(random: &mut Rng, [main, inner]: &Scripts, change: Refactoring) -> O
     Some([lines.join("\n"), inner.clone()])
 }
 
+/// The least share of each refactoring, in percent, that must keep the fingerprint: five points below its rate in
+/// `docs/performance.md`.
+const FLOORS: [(&str, usize); 7] = [
+    ("a log line", 71),
+    ("an assignment that nothing reads", 58),
+    ("another model's branch", 66),
+    ("a default", 62),
+    ("a new variable", 56),
+    ("a function", 72),
+    ("a renamed variable", 40),
+];
+
 /// `cargo test --test suite refactorings -- --nocapture` prints the rates.
 #[test]
 fn most_refactorings_keep_the_fingerprint() {
@@ -232,8 +244,13 @@ fn most_refactorings_keep_the_fingerprint() {
             *tally = [tally[0] + usize::from(is_kept), tally[1] + usize::from(is_same)];
         }
     }
-    for (kind, [kept, all]) in tallies {
+    assert_eq!(tallies.len(), FLOORS.len());
+    for (kind, floor) in FLOORS {
+        let [kept, all] = tallies[kind];
         println!("{kind}: {kept} of {all}");
-        assert!(kept * 3 >= all, "{kind} kept the fingerprint in only {kept} of {all} scripts");
+        assert!(
+            all > 0 && kept * 100 >= all * floor,
+            "{kind} kept the fingerprint in only {kept} of {all} scripts"
+        );
     }
 }

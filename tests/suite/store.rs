@@ -24,7 +24,9 @@ fn verify_finds_a_damaged_output() {
     lab.runs("", ALL);
     lab.ix("cache verify").exits(0);
     lab.bash("grep -rl '\"speed\": 7' .git/ixbuild | xargs sed -i s/7/8/").exits(0);
-    lab.ix("cache verify").exits(1).says("teal");
+    lab.ix("cache verify").exits(1).prints("
+        teal/size1 in scope unscoped: result.json is altered; it is set aside, and `ixbuild run` measures it again
+        2 results sound, 1 damaged.");
     lab.runs("", "teal1");
 }
 
@@ -73,7 +75,8 @@ fn a_kill_at_any_moment_loses_no_stored_result_and_serves_no_wrong_one() {
 fn a_store_that_cannot_be_written_stops_the_run_before_any_job() {
     let lab = Lab::new();
     lab.write(".git/ixbuild/v1/_unscoped/blobs/blake3", "");
-    lab.ix("run").exits(2).says("cannot write");
+    lab.ix("run")
+        .refuses("error: cannot write to the store at [tmp]/work/.git/ixbuild: File exists (os error 17)");
     assert_eq!(lab.ran(), "");
 }
 
@@ -90,7 +93,15 @@ fn results_survive_git_clean_and_are_shared_by_work_trees() {
     // `.ixcache` shows them again, and is a whole store by itself.
     let other = lab.cloned("other");
     lab.bash("cp -r .ixcache ../other").exits(0);
-    other.ix("plan").says("3 reused");
+    other.ix("plan").exits(0).prints(
+        "
+        reuse: has a valid result
+          key   jobs  runner
+          red      2  local
+          teal     1  local
+
+        3 jobs in 2 keys: 3 reused.",
+    );
     other.git("clean -qffdx");
     other.runs("--out out", "");
 }
@@ -156,7 +167,7 @@ fn an_uploaded_store_can_be_sent_on_from_another_clone() {
     lab.runs("teal", "teal1");
     let other = on_folder(lab.cloned("other"));
     lab.bash("mkdir ../other/.ixcache; cp -r .ixcache/v1 ../other/.ixcache").exits(0);
-    other.ix("cache push").exits(0).says("Sent 3 results");
+    other.ix("cache push").exits(0).prints("Sent 3 results.");
     other.cloned("third").runs("--out out", "");
 }
 
@@ -171,5 +182,5 @@ fn a_group_may_write_in_all_of_a_shared_folder() {
 
 #[test]
 fn a_run_without_a_scope_says_that_it_uploads_nothing() {
-    on_folder(Lab::new()).runs("", ALL).says("nothing is uploaded");
+    on_folder(Lab::new()).runs("", ALL).shows("3 ran, 0 reused, in [duration].", "note: IXBUILD_SCOPE is not set, so nothing is uploaded to IXBUILD_REMOTE, and these results stay on this machine");
 }
