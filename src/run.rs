@@ -24,6 +24,7 @@ use ixbuild_run::{Event, Options, Outcome, Report};
 use ixbuild_store::Store;
 use ixbuild_sweep::snapshot::Workspace;
 use ixbuild_validity::freshness::VerifyLevel;
+use ixbuild_validity::stale::Stale;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::output::{self, cell, hours, number, say};
@@ -99,11 +100,20 @@ impl Run {
         let (mut plan, options) = (Plan::new(revisions, &store, &selection)?, self.options(session));
         // What an edited `accept` refuses must be measured, so the plan is only final once it has run.
         if options.step != Some(Step::Build) && plan.items.iter().any(|item| item.is_due(Step::Accept)) {
-            say("Running the edited `accept` on stored outputs.");
             if let (_, signal @ 1..) = carry_out(&plan, &store, &options.for_checks(), true)? {
                 return Ok(128 + signal as u8);
             }
+            let checked = plan.items.iter().filter(|item| item.is_due(Step::Accept)).count();
+            say(format_args!(
+                "`accept` has changed, so it ran on the stored outputs of {}.",
+                count(checked, "job")
+            ));
             plan = Plan::new(revisions, &store, &selection)?;
+            for item in &plan.items {
+                if let Err(Stale::Rejected(why)) = &item.verdict {
+                    say(cell(format_args!("It does not pass for {}: {why}", item.job.id)));
+                }
+            }
         }
         let code = execute(&plan, &store, &options, self.out.as_deref(), out)?;
         let unbuilt =
@@ -205,6 +215,8 @@ pub fn carry_out(
     let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| match event {
         Event::Queued(_) | Event::Started { .. } | Event::Finished { outcome: Outcome::Ran { .. }, .. }
             if is_quiet => {}
+        // The plan that follows a check reports what came of it.
+        Event::Finished { .. } if options.step == Some(Step::Accept) => {}
         event => progress.show(event),
     });
     progress.bar.finish_and_clear();

@@ -40,6 +40,8 @@ fn catching_up_takes_the_whole_curves_that_have_been_behind_longest_and_fit() {
     lab.append(SETTINGS, "defer-landed: true\n");
     let measured = lab.commit();
     lab.cloned("other").runs("--out ../results", ALL);
+    // Without its note of origin, an import has no duration.
+    lab.bash("rm ../results/.ixbuild.json").exits(0);
     lab.ix(&format!("import ../results --measured {measured}")).exits(0);
     for script in ["jobs/teal.sh", "jobs/red.sh"] {
         lab.append(script, "env echo\n");

@@ -136,6 +136,7 @@ fn a_folder_is_stored_as_the_results_of_its_commit() {
     let lab = Lab::new();
     lab.write("../old/teal/size1/result.json", "{\"speed\": 1}");
     lab.write("../old/red/size1/logs/run.txt", "");
+    lab.write("../old/red/size1/result.json", "{}");
     lab.append("jobs/red.sh", "env echo\n");
     lab.commit();
     lab.ix("import ../old --measured HEAD~1 --dry-run").exits(0).says("would take 2");

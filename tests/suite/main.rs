@@ -24,6 +24,7 @@ mod inferencex;
 
 mod lab;
 mod late;
+mod ledger;
 mod memo;
 mod observed;
 mod outside;

@@ -166,8 +166,12 @@ impl Attempt {
         );
 
         let (log, status) = (folder.join(LOG), status.unwrap_or_default());
-        if self.record.step == Step::Accept && end == End::Passed {
-            rejection = rejection.or_else(|| self.doubt_about_check(observed.as_ref()));
+        if self.record.step == Step::Accept
+            && end == End::Passed
+            && let Some(doubt) = self.doubt_about_check(observed.as_ref())
+        {
+            // The doubt is about what `accept` does, and holds whatever it has read.
+            (rejection, observed) = (Some(doubt), None);
         }
         let mut record = Record { rejection, ..self.finished_record(&end, &status) };
         record.log = log.is_file().then(|| store.own.put_file(&log, record.manifest.version)).transpose()?;
@@ -260,6 +264,7 @@ impl Attempt {
     fn doubt_about_check(&self, findings: Option<&Findings>) -> Option<String> {
         let is_missed = |entry: &&ManifestEntry| {
             (entry.section, &*entry.value) == (Section::Exists, "none")
+                && !path::on_disk(&self.launch.workspace, &entry.name).exists()
                 && !entry.name.split('/').any(|name| name.starts_with('.'))
         };
         let missed = findings.and_then(|findings| findings.entries.iter().find(is_missed));

@@ -123,7 +123,9 @@ impl Graph {
                 graph.add_code(needs[needs.len() - 1], &process.dependencies);
             }
             needs.into_iter().for_each(|need| _ = graph.inner.add_edge(job_node, need, ()));
-            graph.add_code(job_node, &resolved.dependencies);
+            for reached in [&resolved.dependencies].into_iter().chain(&resolved.accept) {
+                graph.add_code(job_node, reached);
+            }
         }
         Ok(graph)
     }

@@ -1,11 +1,13 @@
 //! Scripts that should stay alike, and edits that no job sees.
 
 use std::collections::{BTreeMap, HashSet};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use ixbuild_analysis::{self as analysis, Script, recipe};
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source, Span};
 use ixbuild_core::error::Result;
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::text::some_of;
 use ixbuild_core::tree::path;
 use rayon::prelude::*;
@@ -130,12 +132,19 @@ pub(super) fn unused_edits(head: &ResolvedSweep, base: &ResolvedSweep) -> Result
         |path: &str| (path::parent(path).to_owned(), analysis::is_shell_name(path), recipe::is_yaml(path));
     let used: HashSet<_> =
         head.users.keys().map(|path| kind(path)).filter(|&(_, shell, yaml)| shell || yaml).collect();
-    let mut findings = Vec::new();
+    let (mut findings, reached_later) = (Vec::new(), Cache::default());
     for path in tree.changed_paths(&base.snapshot.tree)? {
         let is_config = head.snapshot.config.files.iter().any(|file| **file == *path);
         let is_edited = tree.node(&path).is_some()
             && (!analysis::is_shell_name(&path) || words(head, &path) != words(base, &path));
-        if is_edited && !is_config && used.contains(&kind(&path)) && !head.users.contains_key(&*path) {
+        if is_edited
+            && !is_config
+            && used.contains(&kind(&path))
+            && !head.users.contains_key(&*path)
+            && !reached_later
+                .get((), || head.snapshot.reached_after_measuring(&head.jobs).map(Rc::new))?
+                .contains(&path)
+        {
             let diagnostic = Diagnostic::new(format!("{path} is edited, but unused: no job reaches it"))
                 .at(head.span(&path, 1)?)
                 .hint("`ixbuild graph KEY` shows the files that a key does use");

@@ -329,6 +329,26 @@ impl<'w> Snapshot<'w> {
         Worker::new(&self.analyzer).analyse(&entry).map(Some)
     }
 
+    /// The files that the `cleanup` and `process` of these resolved jobs reach.
+    pub fn reached_after_measuring(&self, jobs: &[JobRef]) -> Result<BTreeSet<Arc<str>>> {
+        let (mut worker, mut paths) = (Worker::new(&self.analyzer), BTreeSet::new());
+        for (job, setup) in jobs.iter().map(|&job| (self.job(job), &self.resolved(job).setup)) {
+            let process = setup
+                .task
+                .process
+                .as_ref()
+                .map(|_| self.analyse(&mut worker, &steps::later_job(job, Step::Process, 0)));
+            let process = process.transpose()?.map(|process| process.dependencies);
+            paths.extend(
+                process
+                    .iter()
+                    .chain(&self.cleanup_dependencies(job, setup)?)
+                    .flat_map(|reached| reached.paths.iter().cloned()),
+            );
+        }
+        Ok(paths)
+    }
+
     /// The job's hashed variables.
     pub fn env(&self, job: &Job, task: &Task) -> Env {
         let mut env = task.variables(&job.profile.variables);
