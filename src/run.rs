@@ -1,6 +1,6 @@
 //! `ixbuild run`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -98,17 +98,22 @@ impl Run {
         let catch_up = (exactly || self.pick.catch_up).then(|| self.limits.budget());
         let selection = Selection { force: self.force, exactly, verify_level, catch_up, ..selection };
         let (mut plan, options) = (Plan::new(revisions, &store, &selection)?, self.options(session));
-        // What an edited `accept` refuses must be measured, so the plan is only final once it has run.
-        if options.step != Some(Step::Build) && plan.items.iter().any(|item| item.is_due(Step::Accept)) {
+        // What an edited `accept` refuses must be measured, unless an older result passes. So the plan is made again
+        // until no result is left to check.
+        let mut checked = HashSet::new();
+        while options.step != Some(Step::Build)
+            && plan.unchecked().filter(|&name| checked.insert(name)).count() > 0
+        {
             if let (_, signal @ 1..) = carry_out(&plan, &store, &options.for_checks(), true)? {
                 return Ok(128 + signal as u8);
             }
-            let checked = plan.items.iter().filter(|item| item.is_due(Step::Accept)).count();
-            say(format_args!(
-                "`accept` has changed, so it ran on the stored outputs of {}.",
-                count(checked, "job")
-            ));
             plan = Plan::new(revisions, &store, &selection)?;
+        }
+        if !checked.is_empty() {
+            say(format_args!(
+                "`accept` has changed, so it ran on {}.",
+                count(checked.len(), "stored result")
+            ));
             for item in &plan.items {
                 if let Err(Stale::Rejected(why)) = &item.verdict {
                     say(cell(format_args!("It does not pass for {}: {why}", item.job.id)));

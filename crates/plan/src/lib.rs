@@ -38,7 +38,7 @@ use ixbuild_validity::diff::ChangeKind;
 use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
 use ixbuild_validity::judge::Decision;
 use ixbuild_validity::stale::Stale;
-use ixbuild_validity::steps::Sample;
+use ixbuild_validity::steps::{Sample, StepState};
 
 /// Which jobs a plan is about.
 #[derive(Debug, Clone, Default)]
@@ -496,6 +496,14 @@ impl<'a> Plan<'a> {
         };
         let earlier = self.items.iter().filter_map(|item| item.impact.as_ref()?.diff.earlier);
         earlier.filter(is_unknown).map(|job| base.job(job).id.to_string()).collect()
+    }
+
+    /// The samples on whose outputs today's `accept` has yet to run.
+    pub fn unchecked(&self) -> impl Iterator<Item = MeasurementId> {
+        let samples = self.items.iter().flat_map(|item| &item.samples);
+        samples
+            .filter(|sample| matches!(sample.accept, StepState::Due))
+            .map(|sample| (&sample.measured.name).into())
     }
 
     pub fn count(&self, action: Action) -> usize {
