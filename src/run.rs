@@ -111,7 +111,7 @@ impl Run {
         }
         if !checked.is_empty() {
             say(format_args!(
-                "`accept` has changed, so it ran on {}.",
+                "`accept` has changed, and has checked {}.",
                 count(checked.len(), "stored result")
             ));
             for item in &plan.items {
