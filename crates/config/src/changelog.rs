@@ -358,6 +358,11 @@ impl Entry {
         of_its_kind && self.covers_scenario(job.scenario)
     }
 
+    /// Whether the entry speaks of jobs of this kind and scenario, with the usual evals or with all of them.
+    pub fn may_cover_kind(&self, job: &Job) -> bool {
+        self.covers_kind(job, false) || self.covers_kind(job, true)
+    }
+
     pub fn wants_eval(&self, prefill_ep: Option<i64>) -> bool {
         self.eval_min_prefill_ep.zip(prefill_ep).is_none_or(|(least, ep)| ep >= least)
     }

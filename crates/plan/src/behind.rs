@@ -50,7 +50,9 @@ impl Plan<'_> {
                         trees: [patch.before.clone(), patch.after.clone()],
                     });
                 }
-                Decision::Landed { from, to } => lags.extend(self.landed_edits(item, valid, to..from)?),
+                Decision::DeferLanded { from, to } => {
+                    lags.extend(self.landed_edits(item, valid, to..from)?)
+                }
             }
         }
         Ok(lags)

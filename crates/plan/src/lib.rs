@@ -525,7 +525,9 @@ impl<'a> Plan<'a> {
         match carried {
             Decision::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
             Decision::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
-            Decision::Landed { .. } => "behind, since edits have landed after it was measured".to_owned(),
+            Decision::DeferLanded { .. } => {
+                "behind, since edits have landed after it was measured".to_owned()
+            }
         }
     }
 

@@ -99,7 +99,7 @@ impl<'a> Change<'a> {
             carried = decisions;
         }
         let is_deferred_on_landing =
-            carried.iter().any(|decision| matches!(decision, Decision::Landed { .. }));
+            carried.iter().any(|decision| matches!(decision, Decision::DeferLanded { .. }));
         carried.retain(|_| !is_deferred_on_landing);
         put_waived_last(&mut diff.differences, self.entries.iter().copied());
         let declaring = || self.entries.iter().filter(|entry| entry.cover.is_none());

@@ -66,10 +66,10 @@ impl<'a> Decisions<'a> {
         results: Index,
     ) -> Self {
         let history = Rc::new(History::new(head, base.and_then(|base| base.tree.commit())));
-        let (source, defers_down_to) =
+        let (source, newest_deferred) =
             (history.clone(), head.config.settings.defer_landed.0.then_some(PENDING + 1));
         Self {
-            ledger: Ledger::new(Vec::from_iter(entries), defers_down_to, move |depth| source.rewrite(depth)),
+            ledger: Ledger::new(Vec::from_iter(entries), newest_deferred, move |depth| source.rewrite(depth)),
             replay: Replay::new(head, history.head().clone(), &results),
             head,
             results,
@@ -87,7 +87,7 @@ impl<'a> Decisions<'a> {
 
     /// The same decisions after the pending change has landed, with `defer-landed` on or off.
     pub fn after_landing(mut self, pending: Pending, defers_landed: bool) -> Self {
-        self.ledger.defers_down_to = defers_landed.then_some(PENDING);
+        self.ledger.newest_deferred = defers_landed.then_some(PENDING);
         Self { pending, ..self }
     }
 
@@ -157,7 +157,7 @@ impl<'a> Decisions<'a> {
         self.patches.get(decision, || {
             let patch = match decision {
                 Decision::Entry(_, position) => self.patch_of_entry(decision, position)?,
-                Decision::Landed { from, to } => {
+                Decision::DeferLanded { from, to } => {
                     let commits = (to..from).rev().filter_map(|depth| history.commit(depth).transpose());
                     let (before, after) = (history.tree_at(from)?, history.tree_at(to)?);
                     Some(Patch::between(decision, before, after)?.summing_up(commits.collect::<Result<_>>()?))

@@ -277,7 +277,7 @@ impl<'a> FreshnessChecker<'a> {
 
     /// Whether a refresh voids an attempt that is still running, and so has no files to verify.
     pub fn is_refreshed(&self, job: &Job, attempt: &Stored) -> Loaded<bool> {
-        Ok(matches!(self.judge(job, attempt, &[], Inputs::Same, None)?, Verdict::Refreshed(_)))
+        Ok(matches!(self.judge(job, attempt, &[], Inputs::Same, None)?, Verdict::NeedsRefresh(_)))
     }
 
     /// Adds to the judge's verdict what only a stored result can be: replaced, too old or damaged.
@@ -285,7 +285,7 @@ impl<'a> FreshnessChecker<'a> {
         let last = || stored.clone();
         let carried = match verdict {
             Ok(Verdict::Counts(carried)) => carried,
-            Ok(Verdict::Refreshed(entry)) => return Ok(Err(Stale::Refreshed { entry, last: last() })),
+            Ok(Verdict::NeedsRefresh(entry)) => return Ok(Err(Stale::Refreshed { entry, last: last() })),
             Ok(Verdict::InputsChanged) => {
                 return Ok(Err(Stale::InputsChanged { last: last(), differences: Vec::new() }));
             }

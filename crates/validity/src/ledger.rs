@@ -18,7 +18,7 @@ use std::cell::{Ref, RefCell};
 use ixbuild_config::changelog::{self, Entry, EntryId};
 use ixbuild_core::error::Result;
 
-/// How many changes lie between a change and the head. A greater depth is older.
+/// A change's number: 0 is the pending change, 1 the newest that has landed, and so on back.
 pub type Depth = usize;
 /// The depth of the change that has not landed. It may be empty.
 pub const PENDING: Depth = 0;
@@ -80,7 +80,7 @@ pub struct Ledger<'a> {
     /// Today's entries. Elsewhere, an entry's *position* is its index here.
     pub entries: Vec<&'a Entry>,
     /// With `defer-landed`: the newest change whose edits are deferred without an entry. All older ones are too.
-    pub defers_down_to: Option<Depth>,
+    pub newest_deferred: Option<Depth>,
     rewrites: Rewrites<'a>,
     walk: RefCell<Walk>,
 }
@@ -89,7 +89,7 @@ impl<'a> Ledger<'a> {
     /// `rewrites` gives `None` past the oldest change.
     pub fn new(
         entries: Vec<&'a Entry>,
-        defers_down_to: Option<Depth>,
+        newest_deferred: Option<Depth>,
         rewrites: impl Fn(Depth) -> Result<Option<Rewrite>> + 'a,
     ) -> Self {
         let walk = Walk {
@@ -97,7 +97,7 @@ impl<'a> Ledger<'a> {
             landings: vec![Landing::default(); entries.len()],
             remaining: (0..entries.len()).map(Some).collect(),
         };
-        Self { entries, defers_down_to, rewrites: Box::new(rewrites), walk: RefCell::new(walk) }
+        Self { entries, newest_deferred, rewrites: Box::new(rewrites), walk: RefCell::new(walk) }
     }
 
     pub fn entry_ids(&self) -> Vec<EntryId> {
@@ -119,7 +119,7 @@ impl<'a> Ledger<'a> {
 
     /// Whether any decision could carry a result that has not seen these entries. This reads no history.
     pub fn may_carry(&self, unseen: &Unseen) -> bool {
-        self.defers_down_to.is_some()
+        self.newest_deferred.is_some()
             || unseen.entries.iter().any(|&position| self.entries[position].cover.is_some())
     }
 

@@ -131,7 +131,7 @@ impl FreshnessChecker<'_> {
     fn aliases(&self) -> HashMap<Digest, Vec<u64>> {
         let (head, ledger, mut seen) = (self.head, &self.decisions.ledger, HashSet::new());
         let has_decisions =
-            ledger.defers_down_to.is_some() || ledger.entries.iter().any(|entry| entry.cover.is_some());
+            ledger.newest_deferred.is_some() || ledger.entries.iter().any(|entry| entry.cover.is_some());
         let may_count = |stored: &&Stored| self.has_builds() || has_decisions && self.may_be_carried(stored);
         let mut newest = Vec::from_iter(self.index.all().iter().filter(may_count));
         newest.retain(|stored| seen.insert(stored.name.job));

@@ -145,7 +145,7 @@ fn contradiction(
                 Verdict::Counts(used) if Decision::cover_of(&used) != Some(Cover::Deferral) => {
                     return Ok(None);
                 }
-                Verdict::Refreshed(entry) => {
+                Verdict::NeedsRefresh(entry) => {
                     format!("refreshed by {}", then.decisions.ledger.entries[entry].label())
                 }
                 _ => some_of(diff.differences.iter().map(ToString::to_string), 3),

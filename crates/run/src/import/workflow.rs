@@ -148,7 +148,7 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination, caller: 
                 Some("its rows do not say whether the `agentx-fast` label shortened it; pass --full-length if it did not".to_owned())
             }
             (_, Some(doubt)) => Some(format!("what the trial merge measured cannot be established: {doubt}")),
-            (Verdict::Refreshed(entry), _) => Some(format!("refreshed by {}", revisions.changelog.entries[*entry].label())),
+            (Verdict::NeedsRefresh(entry), _) => Some(format!("refreshed by {}", revisions.changelog.entries[*entry].label())),
             (Verdict::Counts(_), _) => to.refusal(head.resolved(today)),
         };
         let store = || {

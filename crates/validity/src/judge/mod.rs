@@ -1,16 +1,22 @@
-//! Whether one result counts for one job.
+//! Whether one result counts for one job: is it *fresh*, *behind* or *stale*? A stale result is never reused.
 //!
-//! A result is *fresh*, *behind* or *stale*. Fresh and behind results are reused; a stale one never is. The rules are:
+//! A *key* names a benchmark, and each of its points is one *job*. An edit *reaches* a job if it changes the job's inputs.
+//! A result has *seen* the changelog entries that stood when it was measured, and only the others can affect it:
 //!
-//! 1. A result whose inputs are today's is fresh.
-//! 2. A result whose inputs differ in files alone may be *carried*. A *waiver* is a changelog entry which says that an
-//!    edit changes no measurement, and a *deferral* is one which says that nobody pays for the edit now. If waivers
-//!    cover all of the edits, the result is fresh. If that takes a deferral too, it is behind.
-//! 3. Whatever its inputs, a result is stale if a *refresh* was added after it: an entry that asks for the job to be
-//!    measured again, for a cause outside git.
+//! | Entry | Says |
+//! |---|---|
+//! | *Waiver* | These edits change no measurement. Its *pins* list each file with its content before and after |
+//! | *Deferral* | These edits may change measurements, but nobody measures again now. It has pins too |
+//! | *Declaration* | Any other entry: the jobs of these keys are to have fresh results. One that says `append-only` means only the jobs that its change adds; the others are *ordinary* |
+//! | *Refresh* | An ordinary entry whose cause lies outside git, such as a new driver. `rerun: false` says that an entry is none |
 //!
-//! An entry that is neither a waiver nor a deferral *declares* the jobs that it names: it asks for fresh results. Only
-//! the entries that a result has not seen can carry it or void it. [`crate::ledger`] explains changes and their depths.
+//! 1. A refresh of the job makes the result stale. No other entry does that by itself.
+//! 2. Otherwise, a result whose inputs are today's is fresh.
+//! 3. A result whose inputs differ in files alone is *carried* if every edit is covered. It is fresh if waivers suffice,
+//!    and behind if it takes a deferral too. The setting `defer-landed` defers the landed edits that have no entry.
+//! 4. A declaration of the job ends the deferrals up to its own change, and can outweigh a waiver in that change.
+//!
+//! [`crate::ledger`] explains changes and their depths.
 
 #[cfg(test)]
 mod tests;
@@ -23,7 +29,7 @@ use ixbuild_core::job::Job;
 
 use crate::ledger::{Depth, Ledger, PENDING, Unseen};
 
-/// What is known of a measurement. It may be a stored result, an import, or the result that a change's base would give.
+/// What is known of a measurement. It may be a stored result, one that another tool measured, or the result that a change's base would give.
 pub struct Evidence<'e> {
     pub inputs: Inputs<'e>,
     /// The files outside the repository that it read and that have changed, each with its content then and now.
@@ -52,13 +58,13 @@ pub struct Origin<'e> {
     pub drafts: &'e [EntryId],
 }
 
-/// A decision not to pay for some edits.
+/// A decision not to measure again for some edits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Decision {
     /// The waiver or deferral at this position of the changelog.
     Entry(Cover, usize),
     /// The setting `defer-landed`, which defers all edits of the changes after `from`, up to and including `to`.
-    Landed { from: Depth, to: Depth },
+    DeferLanded { from: Depth, to: Depth },
 }
 
 impl Decision {
@@ -79,14 +85,15 @@ pub enum Verdict {
     /// Stale, since no decision covers some change of its inputs.
     InputsChanged,
     /// Stale, because of the refresh at this position of the changelog.
-    Refreshed(usize),
+    NeedsRefresh(usize),
 }
 
 /// Decisions that together may carry a result, oldest first.
 #[derive(Debug, Default, PartialEq)]
 pub struct Route {
     pub decisions: Vec<Decision>,
-    /// How many of the first ones landed while the result's own pull request was still open.
+    /// How many of the first ones landed while the result's own pull request was still open. The measured tree lacks
+    /// edits that those were made on top of, so a replay is more patient with them.
     pub in_flight: usize,
 }
 
@@ -108,10 +115,11 @@ pub trait Facts {
     fn had_job(&self, depth: Depth) -> Result<bool>;
     /// Whether a change edits no file but the changelog.
     fn edits_only_changelog(&self, depth: Depth) -> Result<bool>;
-    /// Whether the waived edits are all that their change does to the jobs of this key which `declaration` names.
+    /// Whether, apart from the waived edits, the waiver's change neither adds nor alters a job of this key that
+    /// `declaration` names.
     fn is_only_cause(&self, waiver: usize, declaration: usize) -> Result<bool>;
-    /// Whether the waived edits reached some job that the waiver left out, or that one of `declarations` declared for
-    /// those edits alone.
+    /// Whether the waived edits reached a job that existed then, and that either the waiver left out or one of
+    /// `declarations` declared solely because of them.
     fn is_contested(&self, waiver: usize, declarations: &[usize]) -> Result<bool>;
 }
 
@@ -134,7 +142,7 @@ pub fn judge(job: &Job, evidence: &Evidence, ledger: &Ledger, facts: &impl Facts
     };
     let Some(for_inputs) = for_inputs else { return Ok(Verdict::InputsChanged) };
     if let Some(position) = newest_refresh(evidence.unseen, facts)? {
-        return Ok(Verdict::Refreshed(position));
+        return Ok(Verdict::NeedsRefresh(position));
     }
     let distinct: indexmap::IndexSet<_> = for_inputs.into_iter().chain(for_outside).collect();
     Ok(Verdict::Counts(Vec::from_iter(distinct)))
@@ -149,7 +157,7 @@ pub fn follow_outside(job: &Job, mut change: Pin, entries: &[&Entry]) -> (Vec<De
     for (position, entry) in entries.iter().enumerate() {
         let Some(cover) = entry.cover.filter(|_| change.before != change.after) else { continue };
         let pin = entry.pins.iter().find(|pin| pin.path == change.path && pin.before == change.before);
-        if let Some(pin) = pin.filter(|_| entry.covers(job, true)) {
+        if let Some(pin) = pin.filter(|_| entry.names_key(&job.key) && entry.may_cover_kind(job)) {
             change.before.clone_from(&pin.after);
             decisions.push(Decision::Entry(cover, position));
         }
@@ -207,13 +215,13 @@ impl<F: Facts> Case<'_, F> {
         }
         let is_waiver = |(_, decision): &Placed| decision.cover() == Cover::Waiver;
         let mut candidates = vec![Vec::from_iter(covers.iter().copied().filter(is_waiver))];
-        if self.ledger.defers_down_to.is_some() || !covers.iter().all(is_waiver) {
+        if self.ledger.newest_deferred.is_some() || !covers.iter().all(is_waiver) {
             let (declared_at, own_change) = self.newest_declaration()?;
             covers.retain(|placed| is_waiver(placed) || declared_at.is_none_or(|depth| placed.0 < depth));
             candidates.push(covers.clone());
             for (from, to) in self.deferred_ranges(declared_at, own_change)? {
                 covers.retain(|(depth, _)| !(to..from).contains(depth));
-                covers.push((to, Decision::Landed { from, to }));
+                covers.push((to, Decision::DeferLanded { from, to }));
             }
             candidates.push(covers);
         }
@@ -235,13 +243,12 @@ impl<F: Facts> Case<'_, F> {
 
     /// What an entry is for this job, if it is a waiver or deferral that applies to it.
     ///
-    /// An entry applies to the keys that it names. A key that was still in an open pull request when the entry landed could
-    /// not be named, so its name decides nothing. A deferral then applies to it, and so does a waiver that held for every
-    /// job which its edits reached.
+    /// An entry applies to the keys that it names. But if the key was still in an open pull request when the entry landed,
+    /// the author could not consider it. A deferral then applies all the same, and a waiver does unless it is contested. A
+    /// waiver that matches the key, with no `!NAME` and no declaration beside it, is taken at its word.
     fn cover_by(&self, position: usize) -> Result<Option<Cover>> {
         let entry = self.ledger.entries[position];
-        let is_relevant =
-            |_: &Cover| entry.covers_kind(self.job, true) && self.facts.may_concern_job(position);
+        let is_relevant = |_: &Cover| entry.may_cover_kind(self.job) && self.facts.may_concern_job(position);
         let Some(cover) = entry.cover.filter(is_relevant) else { return Ok(None) };
         let (depth, is_named) = (self.ledger.depth(position)?, self.is_named_by(entry));
         if cover == Cover::Deferral {
@@ -257,10 +264,10 @@ impl<F: Facts> Case<'_, F> {
         Ok((applies && !self.is_outweighed(position, &declarations)?).then_some(cover))
     }
 
-    /// The entries of one change that ask for fresh results of all their jobs.
+    /// The ordinary entries of one change.
     ///
-    /// A rebase lands each commit of a pull request as a change of its own. An entry that says `rerun: false`, in a
-    /// following commit that edits nothing else, therefore belongs with the edits before it.
+    /// A rebase lands each commit of a pull request as a change of its own. An entry in a later commit that edits nothing
+    /// else is a refresh, unless it says `rerun: false`. Then it can only be about the edits before it, and counts with them.
     fn declarations_of_change(&self, depth: Depth) -> Result<Vec<usize>> {
         let (entries, mut positions) = (&self.ledger.entries, self.ledger.added_by(depth)?);
         for later in (PENDING + 1..depth).rev() {
@@ -278,7 +285,8 @@ impl<F: Facts> Case<'_, F> {
     ///
     /// Suppose that one pull request edits `lib.sh`, waives that for all keys, and declares `red`. If it changes `red` in
     /// no other way, the declaration can only be about `lib.sh`, and `red` is measured. If it also adds a point to `red`,
-    /// that explains the declaration, and the old points stay fresh. A waiver that does not list its files always loses.
+    /// that explains the declaration, and the old points stay fresh. A waiver with no pins is outweighed by any
+    /// unseen declaration of the job.
     fn is_outweighed(&self, waiver: usize, declarations: &[usize]) -> Result<bool> {
         let entries = &self.ledger.entries;
         for &declaration in declarations {
@@ -294,7 +302,7 @@ impl<F: Facts> Case<'_, F> {
 
     fn is_declared_by(&self, position: usize) -> Result<bool> {
         let entry = self.ledger.entries[position];
-        let is_of_kind = entry.covers_kind(self.job, false) || entry.covers_kind(self.job, true);
+        let is_of_kind = entry.may_cover_kind(self.job);
         if entry.cover.is_some() || !is_of_kind || !self.is_named_by(entry) {
             return Ok(false);
         }
@@ -306,7 +314,8 @@ impl<F: Facts> Case<'_, F> {
     /// value is the depth of that pull request, if it was recognised here.
     ///
     /// A result normally has seen its own pull request's entry. If the author added a key to that entry after measuring,
-    /// it looks like a new one. It is then recognised as the first declaration, by a draft that has the same link or none.
+    /// it looks like a new one. So the oldest unseen declaration counts as the result's own if one of its drafts has
+    /// the same `pr-link`, or none yet.
     fn newest_declaration(&self) -> Result<(Option<Depth>, Option<Depth>)> {
         let (mut depths, mut own_change) = (Vec::new(), None);
         for &position in &self.unseen.entries {
@@ -326,17 +335,18 @@ impl<F: Facts> Case<'_, F> {
         Ok(self.ledger.added_by(depth)?.into_iter().any(|position| !self.unseen.has(position)))
     }
 
-    /// The ranges of changes that `defer-landed` defers for this result, as in [`Decision::Landed`], oldest first.
+    /// The ranges of changes that `defer-landed` defers for this result, as in [`Decision::DeferLanded`], oldest first.
     ///
     /// They start after the result's base, or after the newest declaration if that is later. They leave out the result's own
     /// pull request: if its author edited the job again after measuring, that edit is not deferred. For a result that was
-    /// measured on a branch from depth 5, whose pull request landed at depth 3, they are `(5, 4)` and `(3, 1)`.
+    /// measured on a branch from depth 5, whose pull request landed at depth 3, they cover the changes 4, 2 and 1. A pull
+    /// request with no entry is not recognised, so its edits are deferred like any others.
     fn deferred_ranges(
         &self,
         declared_at: Option<Depth>,
         own_change: Option<Depth>,
     ) -> Result<Vec<(Depth, Depth)>> {
-        let Some((base, newest)) = self.origin.base.zip(self.ledger.defers_down_to) else {
+        let Some((base, newest)) = self.origin.base.zip(self.ledger.newest_deferred) else {
             return Ok(Vec::new());
         };
         let (mut from, mut ranges) = (declared_at.map_or(base, |depth| depth.min(base)), Vec::new());

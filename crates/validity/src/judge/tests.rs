@@ -99,7 +99,7 @@ impl Story {
             Verdict::Counts(used) if Decision::cover_of(&used) == Some(Cover::Deferral) => "behind",
             Verdict::Counts(_) => "fresh",
             Verdict::InputsChanged => "stale",
-            Verdict::Refreshed(_) => "refreshed",
+            Verdict::NeedsRefresh(_) => "refreshed",
         }
     }
 }
@@ -109,7 +109,7 @@ impl Facts for Fake<'_> {
         let mut covered = BTreeSet::new();
         for &decision in &route.decisions {
             match decision {
-                Decision::Landed { from, to } => {
+                Decision::DeferLanded { from, to } => {
                     covered.extend((to..from).flat_map(|depth| self.0.edits_at(depth)))
                 }
                 Decision::Entry(_, position) => {
