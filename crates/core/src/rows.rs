@@ -26,6 +26,11 @@ pub fn rows_of(bytes: &[u8]) -> serde_json::Result<Vec<Params>> {
     Ok(rows)
 }
 
+/// The items of an array, or else the value alone.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
+}
+
 /// Nested fields under dotted names.
 pub fn flat(fields: &Params) -> Params {
     let mut flattened = Params::new();

@@ -90,6 +90,11 @@ pub fn parse_duration(text: &str) -> Result<std::time::Duration, String> {
         .ok_or_else(|| "write it like 90, 30m, 8h or 7d".to_owned())
 }
 
+/// The length in bytes of the characters that two texts share, before they first differ.
+pub fn shared_bytes(one: impl Iterator<Item = char>, other: impl Iterator<Item = char>) -> usize {
+    one.zip(other).take_while(|(one, other)| one == other).map(|(char, _)| char.len_utf8()).sum()
+}
+
 /// "old -> new"
 pub fn change(was: Option<&str>, now: Option<&str>) -> String {
     // Long values often differ only near their ends.
@@ -99,11 +104,8 @@ pub fn change(was: Option<&str>, now: Option<&str>) -> String {
     let show = |value: Option<&str>| match value {
         None => "(unset)".to_owned(),
         Some("") => "(empty)".to_owned(),
-        Some(text) => format!(
-            "{}{}",
-            if skip > 0 { "…" } else { "" },
-            clip(&text.chars().skip(skip).collect::<String>(), 90)
-        ),
+        Some(text) if skip > 0 => format!("…{}", clip(&String::from_iter(text.chars().skip(skip)), 90)),
+        Some(text) => clip(text, 90),
     };
     format!("{} -> {}", show(was), show(now))
 }

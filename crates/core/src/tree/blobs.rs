@@ -97,11 +97,8 @@ impl Repo {
 
     fn lfs_object(&self, pointer: &[u8]) -> Option<PathBuf> {
         let id = pointer_id(pointer)?;
-        let storage = self
-            .git()
-            .config_snapshot()
-            .string("lfs.storage")
-            .map_or("lfs".into(), |folder| folder.to_string());
+        let storage = self.git().config_snapshot().string("lfs.storage").map(|folder| folder.to_string());
+        let storage = storage.as_deref().unwrap_or("lfs");
         let file = self.common_folder().join(storage).join("objects").join(&id[..2]).join(&id[2..4]).join(id);
         file.is_file().then_some(file)
     }
@@ -122,12 +119,8 @@ impl Repo {
         if size > HELD_BYTES
             && let (None, is_unfiltered) = self.convert(path, b"$Id$\n")?
         {
-            return Ok(Blob::Large(LargeBlob {
-                id: file.id,
-                size,
-                is_unfiltered,
-                repository: self.folder().to_owned(),
-            }));
+            let repository = self.folder().to_owned();
+            return Ok(Blob::Large(LargeBlob { id: file.id, size, is_unfiltered, repository }));
         }
         let raw = self.raw(path, file)?;
         if let Some(object) = self.lfs_object(&raw).filter(|_| size <= POINTER_BYTES) {

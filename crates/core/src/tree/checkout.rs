@@ -116,10 +116,8 @@ impl Checkout<'_> {
         let untracked =
             items.iter().filter(|item| !item.is_tracked).filter_map(|item| item.source_file.as_ref());
         let times = Times::new(untracked.map(|(_, stamp)| stamp.modified).max());
-        let marked = items
-            .iter()
-            .map(|item| path::split(&item.path))
-            .filter(|(_, name)| NOT_RELOCATABLE.contains(name));
+        let names = items.iter().map(|item| path::split(&item.path));
+        let marked = names.filter(|(_, name)| NOT_RELOCATABLE.contains(name));
         let relocated: Vec<_> = marked.map(|(folder, _)| folder).collect();
         let put = |item: &Item| {
             let relocates =
@@ -200,10 +198,10 @@ impl Checkout<'_> {
         } else {
             found.take().map(|_| remove(&target)).transpose().context(writing)?;
             copied.summary = match node.kind {
-                Kind::Link => symlink(self.link_target(item), &target)
-                    .context(writing)
-                    .and_then(|()| tree.summary(node))
-                    .map(Some)?,
+                Kind::Link => {
+                    symlink(self.link_target(item), &target).context(writing)?;
+                    Some(tree.summary(node)?)
+                }
                 _ => self
                     .copy(item, &target, relocates)
                     .or_else(|error| self.restore(item, &target).ok_or(error))?,
@@ -214,16 +212,13 @@ impl Checkout<'_> {
             if on_disk.is_some_and(|(file, _)| tree.digests().of_file(file).ok() != copied.summary) {
                 copied.source = 0;
             }
-            let original = item
-                .source_file
-                .as_ref()
-                .map_or(times.now, |(_, stamp)| stamp.modified.min(times.newest_untracked));
-            modified = Some(times.of_source(item).unwrap_or(original));
+            let original =
+                item.source_file.as_ref().map(|(_, stamp)| stamp.modified.min(times.newest_untracked));
+            modified = Some(times.of_source(item).or(original).unwrap_or(times.now));
         }
         if modified.is_some() || found.as_ref().is_none_or(is_read) {
-            found = Some(
-                mark_unread(&target, modified).and_then(|()| target.symlink_metadata()).context(writing)?,
-            );
+            mark_unread(&target, modified).context(writing)?;
+            found = Some(target.symlink_metadata().context(writing)?);
         }
         Ok(Copied { stamp: found.as_ref().map(Stamp::of).unwrap_or_default(), ..copied })
     }
@@ -295,11 +290,8 @@ impl Checkout<'_> {
                 start.extend(part.iter().take(POINTER_BYTES as usize + 1));
             }
             hasher.update(&part);
-            let written = if relocates && is_whole && !part.contains(&0) {
-                self.relocate(&part)
-            } else {
-                Cow::from(&part)
-            };
+            let is_relocated = relocates && is_whole && !part.contains(&0);
+            let written = if is_relocated { self.relocate(&part) } else { Cow::from(&part) };
             file.write_all(&written).context(copying)?;
             if is_last {
                 break;
@@ -368,14 +360,8 @@ impl<'a> Item<'a> {
         let source_file = (node.kind == Kind::File).then(|| tree.source_file(node)).flatten();
         let source_file =
             source_file.and_then(|file| file.metadata().ok().map(|found| (file, Stamp::of(&found))));
-        Self {
-            path,
-            node,
-            tree,
-            source_file,
-            is_tracked: !node.ignored && !tree.is_untracked(node),
-            is_linked: false,
-        }
+        let is_tracked = !tree.is_untracked(node);
+        Self { path, node, tree, source_file, is_tracked, is_linked: false }
     }
 
     /// The hash for [`Copied::source`]. A link, or a file that `relocates`, also depends on the target `folder`.

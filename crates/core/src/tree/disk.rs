@@ -39,10 +39,9 @@ impl Disk {
             digests: Digests::new(store.as_ref().map(|store| store.join(digests::NAME))),
             written: store.as_deref().map(Written::read).unwrap_or_default(),
             cache: store,
-            committed: Mutex::default(),
-            failure: OnceLock::new(),
             repo,
             folder,
+            ..Self::default()
         })
     }
 

@@ -29,12 +29,18 @@ impl fmt::Display for CommitId {
     }
 }
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize)]
 pub struct Commit {
+    #[serde(serialize_with = "as_text")]
     pub id: CommitId,
+    #[serde(skip)]
     pub parents: Vec<CommitId>,
     pub time: jiff::Timestamp,
     pub subject: String,
+}
+
+fn as_text<S: serde::Serializer>(id: &CommitId, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_str(id)
 }
 
 impl fmt::Display for Commit {
@@ -146,11 +152,8 @@ impl Repo {
         let mut trees = Vec::from_iter(main.workdir().map(|folder| describe(&main, folder, false)));
         for tree in linked {
             let (folder, is_locked) = (tree.base().context(reading)?, tree.is_locked());
-            trees.push(describe(
-                &tree.into_repo_with_possibly_inaccessible_worktree().context(reading)?,
-                &folder,
-                is_locked,
-            ));
+            let repo = tree.into_repo_with_possibly_inaccessible_worktree().context(reading)?;
+            trees.push(describe(&repo, &folder, is_locked));
         }
         Ok(trees)
     }
@@ -210,11 +213,8 @@ impl Repo {
                 };
                 let object = Object { id: entry.id, executable: entry.mode == Mode::FILE_EXECUTABLE };
                 let above = path::ancestors(relative).map(|above| (above, (Kind::Folder, None)));
-                for (path, what) in [(relative, (kind, Some(object)))]
-                    .into_iter()
-                    .chain(above)
-                    .filter(|(path, _)| !path.is_empty())
-                {
+                let lineage = [(relative, (kind, Some(object)))].into_iter().chain(above);
+                for (path, what) in lineage.filter(|(path, _)| !path.is_empty()) {
                     let (folder, name) = path::split(path);
                     folders.entry(folder.to_owned()).or_default().insert(name.to_owned(), what);
                 }
@@ -292,11 +292,8 @@ impl Repo {
             let name = path::from_bytes(entry.filename);
             // Git's own checkout refuses these names too: they would lead out of a scratch folder.
             if !name.contains('/') && !matches!(name.as_str(), "" | "." | ".." | ".git") {
-                children.push((
-                    name,
-                    kind,
-                    Object { id: entry.oid.into(), executable: entry.mode.is_executable() },
-                ));
+                let object = Object { id: entry.oid.into(), executable: entry.mode.is_executable() };
+                children.push((name, kind, object));
             }
         }
         Ok(children)

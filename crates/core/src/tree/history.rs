@@ -44,10 +44,9 @@ impl History {
         let git = repo.git();
         let (hash, mut references) = (git.object_hash(), Vec::new());
         for reference in git.references().context(reading)?.all().context(reading)?.flatten() {
-            let line = reference
-                .try_id()
-                .map(|id| [format!("{id} ").as_bytes(), reference.name().as_bstr(), b"\n"].concat());
-            references.extend(line.into_iter().flatten());
+            if let Some(id) = reference.try_id() {
+                references.extend([format!("{id} ").as_bytes(), reference.name().as_bstr(), b"\n"].concat());
+            }
         }
         let branch = git.head_name().ok().flatten().filter(|_| is_checked_out);
         let head = branch
@@ -58,10 +57,8 @@ impl History {
              [gc]\nauto = 0\n{}",
             if hash == gix::hash::Kind::Sha1 { "" } else { "[extensions]\nobjectformat = sha256\n" }
         );
-        let origin = git
-            .config_snapshot()
-            .string("remote.origin.url")
-            .and_then(|url| gix::url::parse(url.as_bstr()).ok());
+        let origin = git.config_snapshot().string("remote.origin.url");
+        let origin = origin.and_then(|url| gix::url::parse(url.as_bstr()).ok());
         let origin = origin.map(|mut url| {
             // A token may stand in place of the password or the user.
             url.set_password(None);
@@ -91,10 +88,9 @@ impl History {
     pub fn give(&self, folder: &Path, contents: &Contents, prefix: &str) -> Result<()> {
         let git = folder.join(".git");
         let writing = || format!("cannot write {}", git.display());
-        ["objects/info", "refs"]
-            .iter()
-            .try_for_each(|name| fs::create_dir_all(git.join(name)))
-            .context(writing)?;
+        for name in ["objects/info", "refs"] {
+            fs::create_dir_all(git.join(name)).context(writing)?;
+        }
         self.files.iter().try_for_each(|(name, bytes)| fs::write(git.join(name), bytes)).context(writing)?;
         let mut index = gix::index::State::new(self.hash);
         for node in &self.tracked {

@@ -35,15 +35,16 @@ pub use version::{Version, content_id, is_content_id};
 /// The store's folder, which is no part of any tree.
 pub const STORE_FOLDER: &str = ".ixcache";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum Kind {
+    #[default]
     File,
     Link,
     Folder,
     Submodule,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Node {
     /// Relative to the workspace, whose own path is empty.
     pub path: Arc<str>,
@@ -69,19 +70,7 @@ impl Node {
     }
 
     fn bare(path: Arc<str>, kind: Kind, ignored: bool, object: Option<git::Object>) -> Self {
-        let (children, content, summary) = (OnceLock::new(), OnceLock::new(), OnceLock::new());
-        Self {
-            path,
-            kind,
-            ignored,
-            is_untracked: OnceLock::new(),
-            object,
-            is_in_memory: false,
-            children,
-            content,
-            summary,
-            whole: None,
-        }
+        Self { path, kind, ignored, object, ..Self::default() }
     }
 
     /// Whether the file looks like source code that has yet to be added to git, and not like a build's product.
@@ -143,16 +132,8 @@ impl Tree {
     }
 
     fn of(disk: disk::Disk, root: Arc<Node>) -> Self {
-        let (disk, work_root) = (Arc::new(disk), root.clone());
-        Self {
-            disk,
-            work_root,
-            root,
-            commit: None,
-            files: OnceLock::new(),
-            top: OnceLock::new(),
-            hidden: None,
-        }
+        let (disk, work_root, files, top) = (Arc::new(disk), root.clone(), OnceLock::new(), OnceLock::new());
+        Self { disk, work_root, root, commit: None, files, top, hidden: None }
     }
 
     /// The same workspace at a commit. It is empty if the commit lacks the workspace's folder.
@@ -245,12 +226,8 @@ impl Tree {
                     let is_hidden = covers(&hidden.ignored, node) || self.is_leftover(hidden, node);
                     (!is_hidden).then(|| if is_folder { Node::filtered(node) } else { node.clone() })
                 };
-                return Box::new(
-                    self.children(whole)
-                        .iter()
-                        .filter_map(|(name, node)| Some((name.clone(), show(node)?)))
-                        .collect(),
-                );
+                let all = self.children(whole).iter();
+                return Box::new(all.filter_map(|(name, node)| Some((name.clone(), show(node)?))).collect());
             }
             let listed = match (folder.kind, folder.object, self.repo()) {
                 (Kind::Folder, Some(object), Some(repo)) => self.list_commit(repo, object, &folder.path),
@@ -443,21 +420,17 @@ impl Tree {
     ) -> Result<()> {
         let (ours, theirs) = (ours.filter(|node| !node.ignored), theirs.filter(|node| !node.ignored));
         let Some(either) = ours.or(theirs) else { return Ok(()) };
+        let is_checked_out = |ours: &Node, theirs: &Node| {
+            let committed = ours.object.xor(theirs.object).zip(self.repo());
+            !ours.is_in_memory
+                && !theirs.is_in_memory
+                && committed.is_some_and(|(object, repo)| repo.is_checked_out(&either.path, object))
+        };
         let same = match ours.zip(theirs) {
             Some((ours, theirs)) if ours.object.is_some() && ours.object == theirs.object => return Ok(()),
             Some((ours, theirs)) if ours.kind != theirs.kind => false,
             Some(_) if either.kind == Kind::Folder => true,
-            Some((ours, theirs))
-                if !ours.is_in_memory
-                    && !theirs.is_in_memory
-                    && ours
-                        .object
-                        .xor(theirs.object)
-                        .zip(self.repo())
-                        .is_some_and(|(object, repo)| repo.is_checked_out(&either.path, object)) =>
-            {
-                true
-            }
+            Some((ours, theirs)) if is_checked_out(ours, theirs) => true,
             Some((ours, theirs)) if ours.object.is_none() || theirs.object.is_none() => {
                 let (ours, theirs) = (self.summary(ours)?, other.summary(theirs)?);
                 (ours.digest, ours.executable) == (theirs.digest, theirs.executable)

@@ -52,9 +52,7 @@ pub fn grouped<'a, T>(
             .find(|folder| items.iter().all(|item| below(path_of(item), folder).is_some()))
             .unwrap_or_default()
     };
-    let mut groups = Vec::from_iter(
-        Some(items).filter(|items| !items.is_empty()).map(|items| (common_folder(&items), items)),
-    );
+    let mut groups = Vec::from_iter((!items.is_empty()).then(|| (common_folder(&items), items)));
     let mut next = 0;
     while let Some((folder, items)) = groups.get(next) {
         let mut parts = std::collections::BTreeMap::<_, Vec<_>>::new();
@@ -127,6 +125,11 @@ const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
 
 pub fn is_glob(pattern: &str) -> bool {
     pattern.contains(SPECIAL)
+}
+
+/// The names that a glob starts with, up to the first with a wildcard.
+pub fn fixed_part(glob: &str) -> String {
+    Vec::from_iter(glob.split('/').take_while(|name| !is_glob(name))).join("/")
 }
 
 /// A list of globs. Each covers the files that it matches and all below the folders that it matches, and one

@@ -1,5 +1,6 @@
 //! One file as several trees have it. Paths here may start with `../`, which leads into the rest of the repository.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{CommitId, Kind, Node, Summary, Tree, path};
@@ -68,6 +69,21 @@ impl Tree {
         let named = folders
             .find_map(|(levels_up, folder)| Some("../".repeat(levels_up) + path::below(from_top, folder)?));
         named.expect("the top holds every path")
+    }
+
+    /// A path as typed, from the `current` folder if it exists there, and else from the workspace.
+    pub fn typed_path(&self, current: &Path, typed: &str) -> String {
+        let typed = Path::new(typed.trim_end_matches('/'));
+        let on_disk = match typed.parent().zip(typed.file_name()) {
+            Some((folder, name)) => current.join(folder).canonicalize().map(|folder| folder.join(name)),
+            None => current.join(typed).canonicalize(),
+        };
+        let on_disk = on_disk.ok().filter(|path| path.symlink_metadata().is_ok());
+        let top = self.repo().map_or(self.folder(), |repo| repo.folder());
+        match on_disk.as_ref().and_then(|path| path.strip_prefix(top).ok()) {
+            Some(from_top) => self.relative(&path::from_os(from_top)),
+            None => path::from_os(typed).trim_start_matches("./").to_owned(),
+        }
     }
 
     pub fn version(&self, path: &str) -> Version {

@@ -212,11 +212,9 @@ impl Node {
             Kind::Map(fields) => {
                 out.push('{');
                 for Field { name, value, is_typed, is_merged, .. } in fields {
-                    out.extend([
-                        if *is_merged { "<" } else { "" },
-                        if *is_typed { "?" } else { "" },
-                        &format!("{name:?}"),
-                    ]);
+                    out.extend(is_merged.then_some('<'));
+                    out.extend(is_typed.then_some('?'));
+                    *out += &format!("{name:?}");
                     value.write_meaning(out);
                 }
                 out.push('}');

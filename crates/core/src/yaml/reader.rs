@@ -166,11 +166,11 @@ impl Reader<'_> {
             if event == Event::MappingEnd {
                 break;
             }
-            let key = self.node(event, mark, depth + 1)?;
+            let Node { kind: key, line, column, .. } = self.node(event, mark, depth + 1)?;
             let (event, value_mark) = self.next()?;
             let value = self.node(event, value_mark, depth + 1)?;
-            let is_typed = matches!(&key.kind, Kind::Plain(name) if is_typed(name));
-            match key.kind {
+            let is_typed = matches!(&key, Kind::Plain(name) if is_typed(name));
+            match key {
                 Kind::Plain(name) if name == "<<" => {
                     if !value.items().iter().all(Node::is_map) {
                         return Err(self.diagnostic(
@@ -183,14 +183,7 @@ impl Reader<'_> {
                     merged.extend(fields.map(|field| Field { is_merged: true, ..field.clone() }));
                 }
                 Kind::Plain(name) | Kind::Text(name) => {
-                    written.push(Field {
-                        name,
-                        line: key.line,
-                        column: key.column,
-                        value,
-                        is_typed,
-                        is_merged: false,
-                    });
+                    written.push(Field { name, line, column, value, is_typed, is_merged: false });
                 }
                 _ => return Err(self.diagnostic(&mark, "a mapping key is not text", "quote the key")),
             }
