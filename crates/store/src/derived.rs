@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use ixbuild_core::digest::Digest;
-use ixbuild_core::error::{Context, Result};
+use ixbuild_core::error::Result;
 use ixbuild_core::manifest::{Fingerprint, Manifest, VERSION};
 use serde::{Deserialize, Serialize};
 
@@ -77,13 +77,7 @@ impl Derivation {
             Some(Self { derived, measurement, content: Content::Stored(namespace.clone()) })
         };
         let mut all: HashMap<_, Vec<_>> = HashMap::new();
-        for found in namespace
-            .backend
-            .list(&namespace.folder(FOLDER))
-            .context(namespace.failed("list"))?
-            .iter()
-            .filter_map(parse)
-        {
+        for found in namespace.names_in(FOLDER)?.iter().filter_map(parse) {
             all.entry(found.measurement).or_default().push(found);
         }
         Ok(all)
@@ -122,20 +116,18 @@ impl Derivation {
     }
 
     pub fn is_on(&self, namespace: &Namespace) -> bool {
-        matches!(&self.content, Content::Stored(own) if (own.is_local, &own.scope) == (namespace.is_local, &namespace.scope))
+        let Content::Stored(holder) = &self.content else { return false };
+        (holder.is_local, &holder.scope) == (namespace.is_local, &namespace.scope)
     }
 
     /// Writes it to a namespace, and gives it as it is there.
     pub fn put(&self, namespace: &Arc<Namespace>) -> Loaded<Self> {
-        namespace
-            .backend
-            .put(&self.path(namespace), &mut &*self.bytes()?)
-            .context(namespace.failed("write to"))?;
+        namespace.write(&self.path(namespace), &*self.bytes()?)?;
         Ok(Self { content: Content::Stored(namespace.clone()), ..self.clone() })
     }
 
     pub(super) fn delete(&self, namespace: &Namespace) -> Result<()> {
-        namespace.backend.delete(&self.path(namespace)).context(namespace.failed("write to"))
+        namespace.remove(&self.path(namespace))
     }
 }
 

@@ -69,7 +69,7 @@ struct Inventory {
 impl Inventory {
     fn add_blobs(&mut self, index: usize, namespace: &Namespace) -> Result<()> {
         for folder in BLOB_FOLDERS.map(|folder| namespace.folder(folder)) {
-            for (name, stat) in namespace.backend.list_stats(&folder).context(namespace.failed("list"))? {
+            for (name, stat) in namespace.stats_in(&folder)? {
                 let is_young = !namespace.is_local && stat.modified.elapsed().unwrap_or_default() < GRACE;
                 if let Ok(digest) = name.parse() {
                     let blob = self.blobs.entry((index, digest)).or_default();
@@ -107,11 +107,7 @@ impl Inventory {
         namespace: &Namespace,
         record_status: RecordStatus,
     ) -> Result<()> {
-        for (text, stat) in namespace
-            .backend
-            .list_stats(&namespace.folder(record_status))
-            .context(namespace.failed("list"))?
-        {
+        for (text, stat) in namespace.stats_in(&namespace.folder(record_status))? {
             let Some(name) = readable_name(&text) else {
                 // Every record's name starts with a fingerprint.
                 if text.ends_with(".json")
@@ -198,13 +194,11 @@ impl Inventory {
             collected.dropped.push((namespace.scope.to_string(), candidate.record_status, candidate.record));
         }
         if !dry_run {
-            let unused = self.blobs.into_iter().filter(|(_, blob)| blob.users == 0);
-            let paths = unused
-                .flat_map(|((namespace, _), blob)| blob.paths.into_iter().map(move |path| (namespace, path)));
-            for (namespace, path) in
-                paths.chain(self.partial_files.into_iter().map(|(namespace, path, _)| (namespace, path)))
-            {
-                delete_blob(&namespaces[namespace], &path)?;
+            for ((namespace, _), blob) in self.blobs.iter().filter(|(_, blob)| blob.users == 0) {
+                blob.paths.iter().try_for_each(|path| delete_blob(&namespaces[*namespace], path))?;
+            }
+            for (namespace, path, _) in &self.partial_files {
+                delete_blob(&namespaces[*namespace], path)?;
             }
         }
         Ok(collected)
@@ -219,7 +213,7 @@ fn delete_blob(namespace: &Namespace, path: &str) -> Result<()> {
             return Ok(());
         }
     }
-    namespace.backend.delete(path).context(namespace.failed("write to"))
+    namespace.remove(path)
 }
 
 fn newer(namespace: &Namespace) -> Error {
@@ -270,12 +264,8 @@ pub fn drop_sent(store: &Store, in_flight: impl FnOnce() -> Result<Vec<Record>>)
         for record_status in [RecordStatus::Results, RecordStatus::Failures] {
             let visible =
                 mirrored.list_mirrors(&local.folder(record_status)).context(local.failed("list"))?;
-            let is_whole = |name: &RecordName| {
-                shared
-                    .record(record_status, name)
-                    .and_then(|record| shared.check_outputs(&record, ixbuild_core::limits::SMALL_FILE_BYTES))
-                    .is_ok()
-            };
+            let check = |record| shared.check_outputs(&record, ixbuild_core::limits::SMALL_FILE_BYTES);
+            let is_whole = |name: &RecordName| shared.record(record_status, name).and_then(check).is_ok();
             let cleaned =
                 local.list(record_status)?.into_iter().filter(|name| !visible.contains(&name.to_string()));
             sent.extend(cleaned.filter(is_whole).map(|name| (namespaces.len(), name)));

@@ -27,9 +27,8 @@ impl Stored {
     pub fn list(namespaces: &[Arc<Namespace>]) -> Result<Vec<Self>> {
         let mut all = Vec::new();
         for namespace in namespaces {
-            all.extend(
-                namespace.list(RecordStatus::Results)?.into_iter().map(|name| Self::new(name, namespace)),
-            );
+            let names = namespace.list(RecordStatus::Results)?;
+            all.extend(names.into_iter().map(|name| Self::new(name, namespace)));
         }
         Ok(all)
     }

@@ -129,33 +129,14 @@ impl Store {
                 "remove the link; IXBUILD_REMOTE names a store that lies elsewhere",
             ));
         }
-        let connect = |remote: &str| -> Result<Arc<dyn Backend>> {
-            match remote.split_once("://") {
-                Some(("s3", location)) => open_bucket(location, variables),
-                Some(_) => Err(Error::input(
-                    "IXBUILD_REMOTE is neither a folder nor an s3:// address",
-                    "set it to a path, or to s3://bucket/prefix",
-                )),
-                None if Path::new(remote).is_dir() => Ok(Arc::new(Folder(
-                    std::path::absolute(remote).context(|| format!("cannot open {remote}"))?,
-                ))),
-                None => Err(Error::input(
-                    format!("cannot reach the shared store: {remote} is no folder"),
-                    "mount or create it, or unset IXBUILD_REMOTE",
-                )),
-            }
-        };
         let mirrored = workspace.repo().map(|repo| Arc::new(Mirrored::new(repo, &folder)));
         let local: Arc<dyn Backend> = match &mirrored {
             Some(mirrored) => mirrored.clone(),
             None => Arc::new(Folder(folder.clone())),
         };
         let mirrored = mirrored.filter(|mirrored| mirrored.is_writable);
-        let remote = remote.map(connect).transpose()?;
-        let own_remote = remote
-            .clone()
-            .filter(|_| scope != Scope::Unscoped)
-            .map(|remote| Namespace::new(remote, scope.clone(), false));
+        let remote = remote.map(|remote| connect(remote, variables)).transpose()?;
+        let own_remote = on_remote(&remote, &scope);
         Ok(Self {
             own: Namespace::new(local.clone(), scope.clone(), true),
             home: mirrored.as_ref().map_or(&folder, |mirrored| &mirrored.durable.0).clone(),
@@ -211,11 +192,7 @@ impl Store {
         if *scope == self.scope {
             return [&self.own].into_iter().chain(&self.own_remote).cloned().collect();
         }
-        let remote = self
-            .remote
-            .iter()
-            .filter(|_| *scope != Scope::Unscoped)
-            .map(|remote| Namespace::new(remote.clone(), scope.clone(), false));
+        let remote = on_remote(&self.remote, scope);
         [Namespace::new(self.local.clone(), scope.clone(), true)].into_iter().chain(remote).collect()
     }
 
@@ -237,18 +214,12 @@ impl Store {
             .list(VERSION_FOLDER)
             .context(|| format!("cannot list the store at {}", backend.name()))?;
         folders.sort();
-        let scope = |folder: &String| {
-            if folder == Scope::Unscoped.folder() {
-                (!shared).then_some(Scope::Unscoped)
-            } else {
-                Scope::named(folder).ok()
-            }
+        let scope = |folder: &String| match folder == Scope::Unscoped.folder() {
+            true => (!shared).then_some(Scope::Unscoped),
+            false => Scope::named(folder).ok(),
         };
-        Ok(folders
-            .iter()
-            .filter_map(scope)
-            .map(|scope| Namespace::new(backend.clone(), scope, !shared))
-            .collect())
+        let scopes = folders.iter().filter_map(scope);
+        Ok(scopes.map(|scope| Namespace::new(backend.clone(), scope, !shared)).collect())
     }
 
     /// Makes this machine's store, and holds off `gc` until the returned file is dropped.
@@ -305,10 +276,10 @@ impl Store {
             // In a shared folder, each of these may belong to another user.
             for folder in [blobs, "results"] {
                 let probe = namespace.folder(format_args!("{folder}/{}probe", backend::PARTIAL));
-                namespace.backend.put(&probe, &mut &b""[..]).context(namespace.failed("write to"))?;
+                namespace.write(&probe, std::io::empty())?;
                 // A pull request may lack the right to delete.
                 if namespace.is_local {
-                    namespace.backend.delete(&probe).context(namespace.failed("write to"))?;
+                    namespace.remove(&probe)?;
                 }
             }
         }
@@ -343,14 +314,32 @@ impl Store {
     }
 }
 
-#[cfg(feature = "s3")]
-fn open_bucket(location: &str, variables: &Env) -> Result<Arc<dyn Backend>> {
-    Ok(Arc::new(s3::Bucket::open(location, variables)?))
+/// A scope's namespace in the shared store, if it has one.
+fn on_remote(remote: &Option<Arc<dyn Backend>>, scope: &Scope) -> Option<Arc<Namespace>> {
+    (*scope != Scope::Unscoped).then_some(Namespace::new(remote.clone()?, scope.clone(), false))
 }
 
-#[cfg(not(feature = "s3"))]
-fn open_bucket(_location: &str, _variables: &Env) -> Result<Arc<dyn Backend>> {
-    Err(Error::input("this ixbuild cannot reach S3", "build it with the feature `s3`"))
+#[cfg_attr(not(feature = "s3"), expect(unused_variables))]
+fn connect(remote: &str, variables: &Env) -> Result<Arc<dyn Backend>> {
+    match remote.split_once("://") {
+        #[cfg(feature = "s3")]
+        Some(("s3", location)) => Ok(Arc::new(s3::Bucket::open(location, variables)?)),
+        #[cfg(not(feature = "s3"))]
+        Some(("s3", _)) => {
+            Err(Error::input("this ixbuild cannot reach S3", "build it with the feature `s3`"))
+        }
+        Some(_) => Err(Error::input(
+            "IXBUILD_REMOTE is neither a folder nor an s3:// address",
+            "set it to a path, or to s3://bucket/prefix",
+        )),
+        None if Path::new(remote).is_dir() => {
+            Ok(Arc::new(Folder(std::path::absolute(remote).context(|| format!("cannot open {remote}"))?)))
+        }
+        None => Err(Error::input(
+            format!("cannot reach the shared store: {remote} is no folder"),
+            "mount or create it, or unset IXBUILD_REMOTE",
+        )),
+    }
 }
 
 /// Opens a file to lock, without following a link.

@@ -16,7 +16,7 @@ use ixbuild_core::tree::path;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::backend::Backend;
+use super::backend::{Backend, Stat};
 use super::record::{self, Circumstances, FORMAT, Record, RecordName, StoredFile, StoredManifest};
 use super::{Scope, VERSION_FOLDER};
 
@@ -100,10 +100,26 @@ impl Namespace {
         move || format!("cannot {action} the store at {}", self.backend.name())
     }
 
+    /// The names in one of this namespace's folders.
+    pub(super) fn names_in(&self, folder: impl std::fmt::Display) -> Result<Vec<String>> {
+        self.backend.list(&self.folder(folder)).context(self.failed("list"))
+    }
+
+    pub(super) fn stats_in(&self, folder: &str) -> Result<Vec<(String, Stat)>> {
+        self.backend.list_stats(folder).context(self.failed("list"))
+    }
+
+    pub(super) fn write(&self, path: &str, mut content: impl Read) -> Result<()> {
+        self.backend.put(path, &mut content).context(self.failed("write to"))
+    }
+
+    pub(super) fn remove(&self, path: &str) -> Result<()> {
+        self.backend.delete(path).context(self.failed("write to"))
+    }
+
     /// The records that this release can read. Those of a newer one are left out.
     pub fn list(&self, record_status: RecordStatus) -> Result<Vec<RecordName>> {
-        let names = self.backend.list(&self.folder(record_status)).context(self.failed("list"))?;
-        Ok(names.iter().filter_map(|name| readable_name(name)).collect())
+        Ok(self.names_in(record_status)?.iter().filter_map(|name| readable_name(name)).collect())
     }
 
     /// Whether a record that cannot be read is a newer release's, and not damaged.
@@ -149,12 +165,9 @@ impl Namespace {
 
     /// A blob that is small enough to hold.
     pub fn blob(&self, digest: Digest) -> Loaded<Vec<u8>> {
-        let bytes = self.read_all(self.open_blob(digest, &format!("blob {digest:?}"))?)?;
-        if Digest::of(&bytes) == digest {
-            Ok(bytes)
-        } else {
-            Err(Unreadable::Damaged(format!("blob {digest:?} is altered")))
-        }
+        let what = format!("blob {digest:?}");
+        let bytes = self.read_all(self.open_blob(digest, &what)?)?;
+        unaltered(Digest::of(&bytes), digest, &what).map(|()| bytes)
     }
 
     pub fn json<T: DeserializeOwned>(&self, digest: Digest) -> Loaded<T> {
@@ -208,11 +221,7 @@ impl Namespace {
             hasher.update(&buffer[..length]);
             to.write_all(&buffer[..length]).context(|| format!("cannot write {what}"))?;
         }
-        if Digest::from(hasher.finalize()) == digest {
-            Ok(())
-        } else {
-            Err(Unreadable::Damaged(format!("{what} is altered")))
-        }
+        unaltered(hasher.finalize().into(), digest, what)
     }
 
     /// Checks a result's outputs. Those above `hashed_up_to` bytes are only checked for their size.
@@ -294,9 +303,7 @@ impl Namespace {
         let (name, bytes) = record.encode();
         let record_status =
             if record.failure.is_some() { RecordStatus::Failures } else { RecordStatus::Results };
-        self.backend
-            .put(&self.record_path(record_status, &name), &mut &bytes[..])
-            .context(self.failed("write to"))?;
+        self.write(&self.record_path(record_status, &name), &bytes[..])?;
         Ok(name)
     }
 
@@ -310,10 +317,7 @@ impl Namespace {
     pub fn copy_result(&self, from: &Self, name: &RecordName) -> Loaded<()> {
         self.copy_blobs(from, &from.record(RecordStatus::Results, name)?)?;
         let bytes = from.bytes(&from.record_path(RecordStatus::Results, name), "its record")?;
-        Ok(self
-            .backend
-            .put(&self.record_path(RecordStatus::Results, name), &mut &bytes[..])
-            .context(self.failed("write to"))?)
+        Ok(self.write(&self.record_path(RecordStatus::Results, name), &bytes[..])?)
     }
 
     fn copy_blobs(&self, from: &Self, record: &Record) -> Loaded<()> {
@@ -331,11 +335,8 @@ impl Namespace {
             }
             let spooling = || "cannot write a temporary file".to_owned();
             let mut spool = tempfile::spooled_tempfile(limits::SMALL_FILE_BYTES as usize);
-            let what = record
-                .outputs
-                .iter()
-                .find(|file| file.blob == digest)
-                .map_or_else(|| format!("blob {digest:?}"), |file| file.path.clone());
+            let output = record.outputs.iter().find(|file| file.blob == digest);
+            let what = output.map_or_else(|| format!("blob {digest:?}"), |file| file.path.clone());
             match from.copy_blob(digest, &what, &mut spool) {
                 Err(Unreadable::Damaged(_)) if !needed.contains(&digest) => continue,
                 copied => copied?,
@@ -359,17 +360,19 @@ impl Namespace {
             return Ok(());
         }
         let from = self.record_path(RecordStatus::Results, name);
-        if let Some(mut record) = self.backend.open(&from).context(self.failed("read"))? {
-            self.backend
-                .put(&self.record_path(RecordStatus::Damaged, name), &mut record)
-                .context(self.failed("write to"))?;
+        if let Some(record) = self.backend.open(&from).context(self.failed("read"))? {
+            self.write(&self.record_path(RecordStatus::Damaged, name), record)?;
         }
         self.delete(RecordStatus::Results, name)
     }
 
     pub fn delete(&self, record_status: RecordStatus, name: &RecordName) -> Result<()> {
-        self.backend.delete(&self.record_path(record_status, name)).context(self.failed("write to"))
+        self.remove(&self.record_path(record_status, name))
     }
+}
+
+fn unaltered(found: Digest, wanted: Digest, what: &str) -> Loaded<()> {
+    if found == wanted { Ok(()) } else { Err(Unreadable::Damaged(format!("{what} is altered"))) }
 }
 
 fn missing(what: &str) -> Unreadable {

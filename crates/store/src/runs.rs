@@ -3,7 +3,7 @@
 //!
 //! A mark is an empty file, named by the run's [`short_hash`] and the highest [rank](super::RecordName::rank) it knew.
 
-use ixbuild_core::error::{Context, Result};
+use ixbuild_core::error::Result;
 
 use super::{Namespace, short_hash};
 
@@ -11,14 +11,12 @@ pub(super) const FOLDER: &str = "runs";
 
 impl Namespace {
     pub fn mark_run(&self, run: &str, rank: i64) -> Result<()> {
-        let path = self.folder(format_args!("{FOLDER}/{:016x}_{rank}", short_hash(run)));
-        self.backend.put(&path, &mut &b""[..]).context(self.failed("write to"))
+        self.write(&self.folder(format_args!("{FOLDER}/{:016x}_{rank}", short_hash(run))), std::io::empty())
     }
 
     /// The highest rank that a run knew, if it left a mark here.
     pub fn rank_after(&self, run: &str) -> Result<Option<i64>> {
-        let marks = self.backend.list(&self.folder(FOLDER)).context(self.failed("list"))?;
         let prefix = format!("{:016x}_", short_hash(run));
-        Ok(marks.iter().filter_map(|mark| mark.strip_prefix(&prefix)?.parse().ok()).max())
+        Ok(self.names_in(FOLDER)?.iter().filter_map(|mark| mark.strip_prefix(&prefix)?.parse().ok()).max())
     }
 }

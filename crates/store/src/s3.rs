@@ -165,10 +165,8 @@ impl Backend for Bucket {
         let found = unless_absent(self.runtime.block_on(self.client.get(&self.path(path))))?;
         let chunks =
             |found: object_store::GetResult| found.into_stream().map(|chunk| chunk.map(Vec::from)).boxed();
-        Ok(found.map(|found| {
-            Box::new(Download { runtime: &self.runtime, chunks: chunks(found), chunk: io::Cursor::default() })
-                as _
-        }))
+        let download = |chunks| Download { runtime: &self.runtime, chunks, chunk: io::Cursor::default() };
+        Ok(found.map(|found| Box::new(download(chunks(found))) as _))
     }
 
     fn put(&self, path: &str, content: &mut dyn Read) -> io::Result<()> {
