@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use ixbuild_core::error::Error;
-use ixbuild_core::tree::Node;
+use ixbuild_core::tree::{Kind, Node};
 use rustc_hash::FxBuildHasher;
 
 use crate::graph::{Level, Location, Use, Vertex};
@@ -132,6 +132,13 @@ impl Collected {
         }
         self.paths.push(node.path.clone());
         self.add(node.path.clone(), Level::Exists);
+    }
+
+    /// Has the job's folder hold a node, if that is a folder of the workspace. The job may write there.
+    pub fn need_folder(&mut self, node: &Node) {
+        if node.kind == Kind::Folder && !node.path.is_empty() {
+            self.paths.push(node.path.clone());
+        }
     }
 
     pub fn request(&mut self, what: RequestKind, folder: Arc<str>) {

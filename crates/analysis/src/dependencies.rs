@@ -73,11 +73,7 @@ impl Dependencies {
 
     /// The files whose content counts.
     pub fn inputs(&self) -> BTreeSet<&str> {
-        let counted = self
-            .part
-            .entries()
-            .iter()
-            .filter(|entry| !matches!(entry.section, Section::Absent | Section::Present));
-        counted.filter_map(ManifestEntry::path).collect()
+        let counts = |entry: &&ManifestEntry| !matches!(entry.section, Section::Absent | Section::Present);
+        self.part.entries().iter().filter(counts).filter_map(ManifestEntry::path).collect()
     }
 }

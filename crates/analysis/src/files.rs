@@ -136,18 +136,12 @@ impl<'a> Files<'a> {
     }
 
     /// The children whose names start with `start` and end with `end`.
-    pub fn children_like<'n>(&self, folder: &'n Node, start: &str, end: &str) -> Vec<&'n Arc<Node>>
-    where
-        'a: 'n,
-    {
+    pub fn children_like<'n>(&self, folder: &'n Node, start: &str, end: &str) -> Vec<&'n Arc<Node>> {
         self.record(Question::ChildrenLike, &folder.path, &[start, "/", end].concat());
         self.analyzer.children_like(folder, start, end)
     }
 
-    pub fn files_under<'n>(&self, folder: &'n Node, ignored_too: bool) -> Vec<&'n Arc<Node>>
-    where
-        'a: 'n,
-    {
+    pub fn files_under<'n>(&self, folder: &'n Node, ignored_too: bool) -> Vec<&'n Arc<Node>> {
         self.record(Question::FilesUnder { ignored_too }, &folder.path, "");
         self.analyzer.tree.files_under(folder, ignored_too)
     }

@@ -55,9 +55,8 @@ pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
     let mut all: BTreeMap<_, Vec<(&str, &ManifestEntry)>> = BTreeMap::new();
     for (family, part) in by_family {
         for entry in part.entries() {
-            all.entry((entry.section, &entry.name))
-                .or_default()
-                .push((family.as_deref().unwrap_or_default(), entry));
+            let versions = all.entry((entry.section, &entry.name)).or_default();
+            versions.push((family.as_deref().unwrap_or_default(), entry));
         }
     }
     let combine = |versions: Vec<(&str, &ManifestEntry)>| {
@@ -67,13 +66,8 @@ pub fn merge(by_family: &[(&Option<String>, Part)]) -> Part {
         if versions.iter().all(|(_, entry)| entry.value == first.value) {
             return first;
         }
-        ManifestEntry {
-            value: value(
-                Digest::of_parts(versions.iter().flat_map(|(family, entry)| [*family, &entry.value])),
-                first.value.ends_with("+x"),
-            ),
-            ..first
-        }
+        let digest = Digest::of_parts(versions.iter().flat_map(|(family, entry)| [*family, &entry.value]));
+        ManifestEntry { value: value(digest, first.value.ends_with("+x")), ..first }
     };
     all.into_values().map(combine).collect::<Vec<_>>().into()
 }

@@ -3,28 +3,7 @@
 use crate::value::HOST;
 
 pub fn is_separator(char: char) -> bool {
-    char.is_ascii_whitespace()
-        || matches!(
-            char,
-            '=' | ','
-                | ':'
-                | ';'
-                | '|'
-                | '&'
-                | '<'
-                | '>'
-                | '('
-                | ')'
-                | '['
-                | ']'
-                | '{'
-                | '}'
-                | '`'
-                | '"'
-                | '\''
-                | '@'
-                | '\\'
-        )
+    char.is_ascii_whitespace() || char.is_ascii() && br#"=,:;|&<>()[]{}`"'@\"#.contains(&(char as u8))
 }
 
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
@@ -103,9 +82,8 @@ pub fn directives(text: &str) -> impl Iterator<Item = &str> {
 /// Whether a line is a `#` comment, which C's `#include "file"` is not.
 fn is_comment(line: &str) -> bool {
     let is_include = |rest: &str| {
-        rest.trim_start()
-            .strip_prefix("include")
-            .is_some_and(|file| file.trim_start().starts_with(['"', '<']))
+        let file = rest.trim_start().strip_prefix("include");
+        file.is_some_and(|file| file.trim_start().starts_with(['"', '<']))
     };
     line.trim_start().strip_prefix('#').is_some_and(|rest| !is_include(rest))
 }

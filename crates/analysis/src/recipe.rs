@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::assumptions::Variants;
 use crate::mentions;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Recipe {
     /// The shared part and the variant.
     pub value: Value,
@@ -75,13 +75,7 @@ impl Recipe {
             mentions::directives(&document.source.text).flat_map(|line| [line, "\n"]).collect();
         root.write_meaning(&mut meaning);
         let value = root.value_as_typed();
-        let mut recipe = Self {
-            digest: Digest::of(meaning),
-            value: Value::Null,
-            commands: Vec::new(),
-            texts: Vec::new(),
-            env: Vec::new(),
-        };
+        let mut recipe = Self { digest: Digest::of(meaning), ..Self::default() };
         recipe.collect(&value);
         Self { value, ..recipe }
     }
@@ -89,11 +83,8 @@ impl Recipe {
     fn collect(&mut self, value: &Value) {
         match value {
             Value::String(text) => {
-                let list = if mentions::words(text).any(mentions::is_shell_name) {
-                    &mut self.commands
-                } else {
-                    &mut self.texts
-                };
+                let is_command = mentions::words(text).any(mentions::is_shell_name);
+                let list = if is_command { &mut self.commands } else { &mut self.texts };
                 if text.contains(char::is_alphabetic) && !list.contains(text) {
                     list.push(text.clone());
                 }
@@ -125,13 +116,8 @@ impl Recipe {
 
 fn remove(node: &mut Node, path: &str) {
     let Kind::Map(fields) = &mut node.kind else { return };
-    match path.split_once('.') {
-        Some((name, rest)) => fields
-            .iter_mut()
-            .filter(|field| field.name == name)
-            .for_each(|field| remove(&mut field.value, rest)),
-        None => fields.retain(|field| field.name != path),
-    }
+    let Some((name, rest)) = path.split_once('.') else { return fields.retain(|field| field.name != path) };
+    fields.iter_mut().filter(|field| field.name == name).for_each(|field| remove(&mut field.value, rest));
 }
 
 /// In a zipped variant every list is an axis, and a list of one stands for every index.

@@ -107,11 +107,9 @@ impl<'a> Worker<'a> {
         let (graphs, mut collected) = self.build(job, shape)?;
         let mut parts: Vec<_> = job.families.iter().zip(graphs.iter().map(fingerprint::part)).collect();
         collected.varies_by_family = parts.iter().any(|(_, part)| part.digest() != parts[0].1.digest());
-        collected.part = Arc::new(if parts.iter().any(|(_, part)| *part != parts[0].1) {
-            fingerprint::merge(&parts)
-        } else {
-            parts.swap_remove(0).1
-        });
+        let are_alike = parts.iter().all(|(_, part)| *part == parts[0].1);
+        collected.part =
+            Arc::new(if are_alike { parts.swap_remove(0).1 } else { fingerprint::merge(&parts) });
         let inputs = job.inputs.iter().filter(|glob| !path::is_outside(glob));
         collected.escaping = inputs.chain(&job.outputs).find(|glob| !path::is_contained(glob)).cloned();
         collected.paths.sort_unstable();
@@ -178,29 +176,21 @@ impl<'a> Worker<'a> {
         {
             let (glob, selector) = recipe::split(input);
             let exceptions = path::Globs::negative(&inputs[position..]);
-            let granularity = |node: &Node| match selector {
-                None if !recipe::is_yaml(&node.path) && !node.path.ends_with(".py") => Granularity::Bytes,
-                None => Granularity::Meaning,
-                Some(selector) => {
-                    // A selector that came from a variable is escaped, like the glob before it.
-                    Granularity::Recipe {
-                        selector: Some(selector.replace('\\', "")),
-                        commands_followed: false,
-                    }
-                }
+            // A selector that came from a variable is escaped, like the glob before it.
+            let selector = selector.map(|selector| selector.replace('\\', ""));
+            let granularity = |path: &str| match selector {
+                Some(_) => Granularity::Recipe { selector: selector.clone(), commands_followed: false },
+                None if recipe::is_yaml(path) || path.ends_with(".py") => Granularity::Meaning,
+                None => Granularity::Bytes,
             };
-            let fixed = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
+            let request = |file: &Node| RequestKind::File(file.path.clone(), granularity(&file.path));
+            let fixed = path::fixed_part(glob);
             let matcher = path::is_glob(glob).then(|| path::Globs::new([&glob.to_owned()]));
             match collected.find(&self.files, &fixed) {
                 Some(folder) if folder.kind == Kind::Folder => {
-                    let spelt = |file: &Node| {
-                        path::join(
-                            fixed.trim_start_matches("./"),
-                            path::below(&file.path, &folder.path).unwrap_or_default(),
-                        )
-                    };
                     let picked = |file: &&Arc<Node>| {
-                        let name = spelt(file);
+                        let rest = path::below(&file.path, &folder.path).unwrap_or_default();
+                        let name = path::join(fixed.trim_start_matches("./"), rest);
                         !self.files.analyzer.is_config(file)
                             && !exceptions.excludes(&name)
                             && matcher.as_ref().is_none_or(|glob| glob.covers(&name))
@@ -210,17 +200,14 @@ impl<'a> Worker<'a> {
                     self.files.hash_ahead(&files);
                     for file in &files {
                         if files.len() <= limits::SEARCHED_FILES || self.files.may_be_code(file) {
-                            collected
-                                .request(RequestKind::File(file.path.clone(), granularity(file)), "".into());
+                            collected.request(request(file), "".into());
                         } else if !self.is_leftover(job, &file.path) {
                             collected.count_bytes(&self.files, file);
                         }
                     }
                 }
                 _ if exceptions.excludes(fixed.trim_start_matches("./")) => {}
-                Some(file) => {
-                    collected.request(RequestKind::File(file.path.clone(), granularity(file)), "".into())
-                }
+                Some(file) => collected.request(request(file), "".into()),
                 None => collected.add(glob, Level::Absent),
             }
         }
@@ -233,10 +220,8 @@ impl<'a> Worker<'a> {
         let is_variant =
             |granularity: &Granularity| matches!(granularity, Granularity::Recipe { selector: Some(_), .. });
         let has_variant = |path: &Arc<str>| {
-            requests.keys().any(|request| match &request.what {
-                RequestKind::File(file, granularity) => file == path && is_variant(granularity),
-                _ => false,
-            })
+            let mut all = requests.keys().map(|request| &request.what);
+            all.any(|what| matches!(what, RequestKind::File(file, how) if file == path && is_variant(how)))
         };
         let is_test = |request: &Request| matches!(request.what, RequestKind::File(_, Granularity::IfUnused));
         let (tests, others): (Vec<_>, Vec<_>) = requests.iter().partition(|(request, _)| is_test(request));

@@ -70,11 +70,7 @@ impl Analyzer {
     }
 
     /// What follows `start` in each name of a folder that begins with it.
-    pub(crate) fn name_suffixes<'n>(
-        &'n self,
-        folder: &'n Node,
-        start: &'n str,
-    ) -> impl Iterator<Item = &'n str> {
+    pub(crate) fn name_suffixes<'n>(&self, folder: &'n Node, start: &str) -> impl Iterator<Item = &'n str> {
         self.tree.children(folder).keys().filter_map(move |name| name.strip_prefix(start))
     }
 
@@ -82,16 +78,9 @@ impl Analyzer {
         self.name_suffixes(folder, start).any(|rest| rest.starts_with(|char: char| char.is_ascii_digit()))
     }
 
-    pub(crate) fn children_like<'n>(
-        &'n self,
-        folder: &'n Node,
-        start: &str,
-        end: &str,
-    ) -> Vec<&'n Arc<Node>> {
+    pub(crate) fn children_like<'n>(&self, folder: &'n Node, start: &str, end: &str) -> Vec<&'n Arc<Node>> {
         let children = self.tree.children(folder).iter();
-        children
-            .filter(|(name, _)| name.starts_with(start) && name.ends_with(end))
-            .map(|(_, node)| node)
-            .collect()
+        let fitting = children.filter(|(name, _)| name.starts_with(start) && name.ends_with(end));
+        fitting.map(|(_, node)| node).collect()
     }
 }

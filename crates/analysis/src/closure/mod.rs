@@ -88,11 +88,13 @@ impl<'w, 'a> Closure<'w, 'a> {
         }
     }
 
+    fn queue_path(&mut self, path: &str, granularity: Granularity) {
+        self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity)));
+    }
+
     fn enqueue(&mut self, request: &Request) {
         match &request.what {
-            RequestKind::File(path, granularity) => {
-                self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())))
-            }
+            RequestKind::File(path, granularity) => self.queue_path(path, granularity.clone()),
             RequestKind::Module { name, roots, caller: Caller::Main(first) } => {
                 self.run_module(name, roots, first.as_deref())
             }
@@ -102,7 +104,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             }
             RequestKind::Library(path, caller) => {
                 self.libraries.take_words(caller);
-                self.queue.extend(self.files.node(path).map(|node| (node.clone(), Granularity::Library)));
+                self.queue_path(path, Granularity::Library);
             }
             RequestKind::Named(code) => self.scan(code, &request.folder, Reading::default()),
         }
@@ -169,14 +171,9 @@ impl<'w, 'a> Closure<'w, 'a> {
         }
     }
 
-    /// The folders that words are looked for in.
-    fn places<'p>(&mut self, folders: impl IntoIterator<Item = &'p str>) -> Vec<Folder<'p>>
-    where
-        'a: 'p,
-    {
-        let place =
-            |folder: &'p str| (folder, self.files.node(folder).filter(|node| node.kind == Kind::Folder));
-        folders.into_iter().map(place).collect()
+    /// A folder that words are looked for in.
+    fn place<'p>(&self, folder: &'p str) -> (&'p str, Option<&'a Arc<Node>>) {
+        (folder, self.files.node(folder).filter(|node| node.kind == Kind::Folder))
     }
 
     fn scan_file(&mut self, node: &Arc<Node>, text: &str, is_member: bool) {
@@ -198,7 +195,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             Scanned { named: named.collect(), unresolved: closure.unresolved, collected: closure.collected }
         });
         for (path, granularity) in &scanned.named {
-            self.queue.extend(self.files.node(path).map(|node| (node.clone(), granularity.clone())));
+            self.queue_path(path, granularity.clone());
         }
         for (module, roots) in &scanned.unresolved {
             self.unresolved.entry(module.clone()).or_insert_with(|| roots.clone());
@@ -217,27 +214,20 @@ impl<'w, 'a> Closure<'w, 'a> {
                 };
                 let files = self.files.files_under(node, false);
                 self.files.hash_ahead(&files);
-                let granularity_of = |file: &Node| match granularity == Granularity::Importable
-                    && file.path.ends_with(".py")
-                {
-                    true => Granularity::Meaning,
-                    false => Granularity::Member,
+                let granularity_of = |file: &Node| match granularity {
+                    Granularity::Importable if file.path.ends_with(".py") => Granularity::Meaning,
+                    _ => Granularity::Member,
                 };
-                let files = Vec::from_iter(
-                    files.iter().filter(wanted).map(|&file| (file.clone(), granularity_of(file))),
-                );
-                self.guess(files.into_iter());
+                self.guess(files.iter().filter(wanted).map(|&file| (file.clone(), granularity_of(file))));
             }
             Kind::Link => self.queue.extend(
                 self.collected.find(self.files, &node.path).map(|target| (target.clone(), granularity)),
             ),
             Kind::Submodule => {
-                let state =
-                    self.collected.keep(self.files, node).and_then(|content| content.bytes.as_deref());
-                self.collected.add(
-                    node.path.clone(),
-                    Level::Submodule(String::from_utf8_lossy(state.unwrap_or_default()).into()),
-                );
+                let content = self.collected.keep(self.files, node);
+                let state = content.and_then(|content| content.bytes.as_deref()).unwrap_or_default();
+                self.collected
+                    .add(node.path.clone(), Level::Submodule(String::from_utf8_lossy(state).into()));
             }
             Kind::File if granularity == Granularity::Started => self.evaluate(node),
             Kind::File => self.file(node, granularity),
@@ -253,8 +243,7 @@ impl<'w, 'a> Closure<'w, 'a> {
             match usage.level {
                 // The job's own evaluation may reach other commands of the same scripts, so these count whole.
                 Level::Commands { .. } => {
-                    let node = usage.of.path().and_then(|path| self.files.node(path));
-                    self.queue.extend(node.map(|node| (node.clone(), Granularity::Bytes)));
+                    usage.of.path().into_iter().for_each(|path| self.queue_path(path, Granularity::Bytes))
                 }
                 Level::Effects(_) => {}
                 _ => self.collected.uses.push(usage.clone()),
@@ -315,12 +304,10 @@ impl<'w, 'a> Closure<'w, 'a> {
         if by_bytes || !understood {
             self.collected.add(node.path.clone(), Level::Bytes(hash(content.digest)));
         }
-        if let Some(text) = content
-            .bytes
-            .as_deref()
-            .filter(|_| !understood && !mentions::is_prose(&node.path))
-            .and_then(|bytes| str::from_utf8(bytes).ok())
-            .filter(|text| !member || mentions::is_code(&node.path, text))
+        if !understood
+            && !mentions::is_prose(&node.path)
+            && let Some(Ok(text)) = content.bytes.as_deref().map(str::from_utf8)
+            && (!member || mentions::is_code(&node.path, text))
         {
             let queued = self.queue.len();
             self.scan_file(node, text, member);
@@ -341,7 +328,8 @@ impl<'w, 'a> Closure<'w, 'a> {
 
     /// Counts the files that some text names, from the job's folder or from `home`.
     fn scan(&mut self, text: &str, home: &str, Reading { finds_libraries, is_member }: Reading) {
-        let (abstracted, places) = (mentions::abstract_expansions(text), self.places([&**self.folder, home]));
+        let (abstracted, folder) = (mentions::abstract_expansions(text), self.folder);
+        let places = [self.place(folder), self.place(home)];
         let (mut previous, mut seen) = ("", FxHashSet::default());
         let lines = text.lines().map(str::trim).filter(|line| line.contains(' ') && line.contains('.'));
         let mut words = mentions::words(&abstracted).chain(lines).peekable();
@@ -400,11 +388,8 @@ impl<'w, 'a> Closure<'w, 'a> {
             let nodes = if symbols::is_plain(word) {
                 // The word may name a file to write, whose folder must exist.
                 if word.contains('/') {
-                    let above = self
-                        .files
-                        .node(path::parent(&joined))
-                        .filter(|node| node.kind == Kind::Folder && !node.path.is_empty());
-                    self.collected.paths.extend(above.map(|node| node.path.clone()));
+                    let above = self.files.node(path::parent(&joined));
+                    above.into_iter().for_each(|folder| self.collected.need_folder(folder));
                 }
                 self.collected.find(self.files, &joined).into_iter().cloned().collect()
             } else if word.contains('/')
@@ -432,11 +417,8 @@ impl<'w, 'a> Closure<'w, 'a> {
                 _ => !self.analyzer.is_config(node) || symbols::is_plain(word),
             };
             // A name that is all holes stands for its folder's files, and they count as a folder's do.
-            let granularity = if path::name(word).chars().all(symbols::is_symbol) {
-                Granularity::Member
-            } else {
-                Granularity::Meaning
-            };
+            let is_any = path::name(word).chars().all(symbols::is_symbol);
+            let granularity = if is_any { Granularity::Member } else { Granularity::Meaning };
             let assumed = &self.analyzer.assumed.not_read_whole;
             let is_spared = |node: &Node| {
                 assumed.matches(&node.path)

@@ -38,7 +38,11 @@ impl Loaded {
     }
 }
 
-impl Closure<'_, '_> {
+impl<'a> Closure<'_, 'a> {
+    fn init_of(&mut self, folder: &str) -> Option<&'a Arc<Node>> {
+        self.collected.find(self.files, &path::join(folder, "__init__.py"))
+    }
+
     pub(super) fn load(
         &mut self,
         node: &Arc<Node>,
@@ -139,18 +143,12 @@ impl Closure<'_, '_> {
             self.run_module(name, roots, first_argument.as_deref());
         }
         for import in &module.imports {
-            let package: Vec<Arc<str>> = path::ancestors(&node.path)
-                .nth((import.level as usize).wrapping_sub(1))
-                .map(Arc::from)
-                .into_iter()
-                .collect();
+            let package = path::ancestors(&node.path).nth((import.level as usize).wrapping_sub(1));
+            let package: Vec<Arc<str>> = package.map(Arc::from).into_iter().collect();
             let from = if import.level == 0 { roots } else { &package };
             self.import(&import.module, from, roots);
             // `from . import x` runs the package itself.
-            for init in package
-                .iter()
-                .filter_map(|folder| self.collected.find(self.files, &path::join(folder, "__init__.py")))
-            {
+            if let Some(init) = package.first().and_then(|folder| self.init_of(folder)) {
                 self.queue.push((init.clone(), Granularity::Python(roots.to_vec())));
             }
             for name in &import.names {
@@ -166,7 +164,8 @@ impl Closure<'_, '_> {
     /// Queues the files that a Python file's literals and globs name.
     fn python_data(&mut self, node: &Node, module: &Facts) {
         let home = path::parent(&node.path);
-        let folders = self.places([&**self.folder].into_iter().chain(path::ancestors(&node.path)));
+        let folders = [&**self.folder].into_iter().chain(path::ancestors(&node.path));
+        let folders = Vec::from_iter(folders.map(|folder| self.place(folder)));
         for literal in BTreeSet::from_iter(&module.literals) {
             self.mention(literal, &folders, true);
             if literal.contains(mentions::is_separator) {
@@ -174,10 +173,8 @@ impl Closure<'_, '_> {
             }
         }
         let below = module.globs.iter().map(|glob| path::join(self.folder, glob));
-        for glob in below
-            .chain(module.lists_own_folder.then(|| path::join(home, &HOST.to_string())))
-            .collect::<Vec<_>>()
-        {
+        let beside = module.lists_own_folder.then(|| path::join(home, &HOST.to_string()));
+        for glob in below.chain(beside) {
             let files = self.files.matching(&glob);
             self.queue.extend(files.iter().map(|file| (file.clone(), Granularity::Member)));
         }
@@ -191,14 +188,10 @@ impl Closure<'_, '_> {
         }
         if module.dynamic {
             let home = path::parent(&node.path);
-            let is_package =
-                |folder: &&str| self.collected.find(self.files, &path::join(folder, "__init__.py")).is_some();
+            let is_package = |folder: &&str| self.init_of(folder).is_some();
             let top = path::ancestors(&node.path).take_while(is_package).last().unwrap_or(home);
-            let what = format!(
-                "all Python below {}, because {} imports by a computed name",
-                if top.is_empty() { "the workspace" } else { top },
-                node.path
-            );
+            let shown = if top.is_empty() { "the workspace" } else { top };
+            let what = format!("all Python below {shown}, because {} imports by a computed name", node.path);
             self.collected.note(Note::new(NoteKind::Widened, what));
             let files = self.files.matching(&path::join(top, &format!("{HOST}.py")));
             self.guess(files.iter().map(|file| (file.clone(), Granularity::Python(roots.to_vec()))));
@@ -251,21 +244,16 @@ impl Closure<'_, '_> {
         let mut folders: Vec<String> =
             path::ancestors(&node.path).chain([&**self.folder]).map(str::to_owned).collect();
         let above = folders.len();
-        let names: Vec<_> = module
-            .literals
-            .iter()
-            .filter(|literal| symbols::is_plain(literal) && !literal.contains(char::is_whitespace))
-            .collect();
-        let mut next = 0;
+        let is_name = |text: &&String| symbols::is_plain(text) && !text.contains(char::is_whitespace);
+        let (names, mut next) = (Vec::from_iter(module.literals.iter().filter(is_name)), 0);
         while let Some(folder) = folders.get(next).cloned() {
             for name in &names {
-                let found = self
-                    .collected
-                    .find(self.files, &path::join(&folder, name))
-                    .filter(|found| found.kind == Kind::Folder);
-                folders.extend(
-                    found.map(|found| found.path.to_string()).filter(|found| !folders.contains(found)),
-                );
+                if let Some(found) = self.collected.find(self.files, &path::join(&folder, name))
+                    && found.kind == Kind::Folder
+                    && !folders.iter().any(|known| **known == *found.path)
+                {
+                    folders.push(found.path.to_string());
+                }
             }
             next += 1;
         }
@@ -280,11 +268,8 @@ impl Closure<'_, '_> {
             [format!("{top}.py"), format!("{top}/__init__.py")].into_iter().filter(|_| self.anywhere)
         {
             let found = self.files.matching(&format!("{HOST}/{ending}"));
-            folders.extend(
-                found
-                    .iter()
-                    .filter_map(|node| Some(node.path.strip_suffix(&ending)?.trim_end_matches('/').into())),
-            );
+            let holders = found.iter().filter_map(|node| node.path.strip_suffix(&ending));
+            folders.extend(holders.map(|folder| folder.trim_end_matches('/').into()));
         }
         self.import(module, &Vec::from_iter(folders), roots);
     }

@@ -1,5 +1,6 @@
 //! The memo's jobs as bytes, for the next command. What many analyses share is written once, and named by its position.
 
+use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, RwLock};
@@ -22,6 +23,10 @@ const SPARE_ENTRIES: usize = 2500;
 /// The fields of a manifest entry, whose own serialised form needs a self-describing format.
 type SavedEntry = (Section, Arc<str>, Arc<str>, Option<Arc<str>>, bool);
 
+fn saved_entry(entry: &manifest::ManifestEntry) -> SavedEntry {
+    (entry.section, entry.name.clone(), entry.value.clone(), entry.file.clone(), entry.is_guess)
+}
+
 #[derive(Serialize, Deserialize)]
 struct Saved {
     reads: Vec<Read>,
@@ -41,7 +46,7 @@ struct Packed {
     paths: Vec<usize>,
     notes: Vec<usize>,
     missing: Vec<Missing>,
-    lines: Vec<(Arc<str>, FixedBitSet)>,
+    lines: BTreeMap<Arc<str>, FixedBitSet>,
     escaping: Option<String>,
     varies_by_family: bool,
 }
@@ -85,18 +90,14 @@ impl Memo {
             paths: positions(&analysis.paths, &mut paths),
             notes: positions(&analysis.notes, &mut notes),
             missing: analysis.missing.clone(),
-            lines: analysis.lines.clone().into_iter().collect(),
+            lines: analysis.lines.clone(),
             escaping: analysis.escaping.clone(),
             varies_by_family: analysis.varies_by_family,
         });
         let saved = Saved {
             analyses: analyses.collect(),
             reads: reads.iter().map(|id| self.reads.get(id)).collect(),
-            entries: entries
-                .into_iter()
-                .cloned()
-                .map(|entry| (entry.section, entry.name, entry.value, entry.file, entry.is_guess))
-                .collect(),
+            entries: entries.into_iter().map(saved_entry).collect(),
             paths: paths.into_iter().cloned().collect(),
             notes: notes.into_iter().cloned().collect(),
             jobs,
@@ -122,7 +123,7 @@ impl Memo {
                 paths: items(&packed.paths, &paths),
                 notes: items(&packed.notes, &notes),
                 missing: packed.missing,
-                lines: packed.lines.into_iter().collect(),
+                lines: packed.lines,
                 escaping: packed.escaping,
                 varies_by_family: packed.varies_by_family,
             };

@@ -29,10 +29,8 @@ struct Uses<'a> {
 /// The receiver and the separator of `X.split(..)` or `X.partition(..)`.
 fn split_by(expression: &Expr) -> Option<(&Expr, &str)> {
     let call = expression.as_call_expr()?;
-    let method = call
-        .func
-        .as_attribute_expr()
-        .filter(|method| matches!(method.attr.as_str(), "split" | "partition"))?;
+    let method = call.func.as_attribute_expr();
+    let method = method.filter(|method| matches!(method.attr.as_str(), "split" | "partition"))?;
     Some((&method.value, call.arguments.args.first()?.as_string_literal_expr()?.value.to_str()))
 }
 
@@ -49,10 +47,8 @@ fn lookup(expression: &Expr) -> Option<(&Expr, &Expr)> {
 }
 
 fn is_number(expression: &Expr, number: u8) -> bool {
-    expression
-        .as_number_literal_expr()
-        .and_then(|literal| literal.value.as_int())
-        .is_some_and(|int| *int == number)
+    let literal = expression.as_number_literal_expr();
+    literal.and_then(|literal| literal.value.as_int()).is_some_and(|int| *int == number)
 }
 
 /// Whether an expression is `sys.NAME`.
@@ -129,11 +125,8 @@ impl<'a> Constants<'a> {
         let mut all = Vec::new();
         for entry in &self.only_binding(table)?.value?.as_dict_expr()?.items {
             let key = entry.key.as_ref()?.as_string_literal_expr()?.value.to_string();
-            all.extend(
-                self.texts_of(&entry.value, &mut Vec::new())?
-                    .into_iter()
-                    .map(|text| (Some(key.clone()), text)),
-            );
+            let texts = self.texts_of(&entry.value, &mut Vec::new())?;
+            all.extend(texts.into_iter().map(|text| (Some(key.clone()), text)));
         }
         Some(all)
     }
@@ -174,24 +167,22 @@ impl<'a> Constants<'a> {
                 return Some(self.follow(whole, tables, steps)?.iter().map(first).collect());
             }
             Expr::BinOp(sum) if sum.op == Operator::Add => {
-                return product(
-                    self.follow(&sum.left, tables, steps)?,
-                    &self.follow(&sum.right, tables, steps)?,
-                );
+                let starts = self.follow(&sum.left, tables, steps)?;
+                return product(starts, &self.follow(&sum.right, tables, steps)?);
             }
             Expr::FString(string) if !string.value.is_implicit_concatenated() => {
-                return string.value.elements().try_fold(
-                    vec![String::new()],
-                    |starts, element| match element {
-                        InterpolatedStringElement::Literal(text) => {
-                            product(starts, &[text.value.to_string()])
-                        }
+                let mut starts = vec![String::new()];
+                for element in string.value.elements() {
+                    let ends = match element {
+                        InterpolatedStringElement::Literal(text) => vec![text.value.to_string()],
                         InterpolatedStringElement::Interpolation(field) if field.format_spec.is_none() => {
-                            product(starts, &self.follow(&field.expression, tables, steps)?)
+                            self.follow(&field.expression, tables, steps)?
                         }
-                        InterpolatedStringElement::Interpolation(_) => None,
-                    },
-                );
+                        InterpolatedStringElement::Interpolation(_) => return None,
+                    };
+                    starts = product(starts, &ends)?;
+                }
+                return Some(starts);
             }
             _ => lookup(expression)?,
         };
@@ -201,11 +192,8 @@ impl<'a> Constants<'a> {
         let (keys, mut texts) = (self.follow(key, tables, steps), Vec::new());
         for entry in entries {
             let literal = entry.key.as_ref()?.as_string_literal_expr();
-            if keys
-                .as_ref()
-                .zip(literal)
-                .is_none_or(|(keys, literal)| keys.iter().any(|key| literal.value == **key))
-            {
+            let both = keys.as_ref().zip(literal);
+            if both.is_none_or(|(keys, literal)| keys.iter().any(|key| literal.value == **key)) {
                 texts.extend(self.follow(&entry.value, tables, steps)?);
             }
         }

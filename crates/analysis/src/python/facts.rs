@@ -6,7 +6,7 @@ use ixbuild_core::text::is_among;
 use ixbuild_core::tree::path;
 use regex::{Captures, Regex};
 use ruff_python_ast::visitor::{self, Visitor};
-use ruff_python_ast::{Expr, ExprList, ExprTuple, InterpolatedStringElement, Operator, Stmt};
+use ruff_python_ast::{Expr, ExprCall, ExprList, ExprTuple, InterpolatedStringElement, Operator, Stmt};
 use ruff_text_size::Ranged;
 
 use super::constants::{Constants, index_into_arguments, is_of_sys};
@@ -90,13 +90,8 @@ impl Facts {
 
 impl<'c> Finder<'c> {
     pub fn new(constants: &'c Constants<'c>) -> Self {
-        Self {
-            facts: Facts::default(),
-            constants,
-            is_nested: false,
-            places: Vec::new(),
-            labels: Default::default(),
-        }
+        let (facts, places, labels) = Default::default();
+        Self { facts, constants, is_nested: false, places, labels }
     }
 
     /// Whether an expression is made of `__file__`, with no name added.
@@ -121,13 +116,60 @@ impl<'c> Finder<'c> {
                 let modules = self.constants.texts_of(&pair[1], &mut self.facts.tables).or_else(below);
                 self.facts.dynamic |= is_python && modules.is_none();
                 let first = words.get(at + 2).and_then(text_of);
-                self.facts
-                    .modules_run
-                    .extend(modules.into_iter().flatten().map(|name| (name, first.clone())));
+                let modules = modules.into_iter().flatten();
+                self.facts.modules_run.extend(modules.map(|name| (name, first.clone())));
             } else if is_python && !self.is_nested {
                 // A program that starts itself again may take another subcommand.
                 self.facts.dynamic |= index_into_arguments(&pair[1]).is_some() || self.is_own_path(&pair[1]);
             }
+        }
+    }
+
+    /// Examines a call by the name of its function or method.
+    fn call(&mut self, call: &ExprCall) {
+        let (called, owner) = match &*call.func {
+            Expr::Name(name) => (name.id.as_str(), None),
+            Expr::Attribute(method) => (method.attr.as_str(), Some(&*method.value)),
+            _ => return,
+        };
+        let (arguments, first) = (&call.arguments.args, call.arguments.args.first());
+        match called {
+            "glob" | "iglob"
+                if owner.is_none_or(|owner| owner.as_name_expr().is_some_and(|name| name.id == "glob")) =>
+            {
+                let glob = first.and_then(Expr::as_string_literal_expr).map(|glob| glob.value.to_str());
+                self.facts.globs.extend(glob.filter(|glob| glob.starts_with("**")).map(abstract_placeholders))
+            }
+            "rglob" | "iterdir" | "with_suffix" if !self.is_nested => {
+                self.facts.lists_own_folder |= owner.is_some_and(|owner| self.is_own_path(owner))
+            }
+            "listdir" | "scandir" | "walk" if !self.is_nested => {
+                self.facts.lists_own_folder |= arguments.iter().any(|folder| self.is_own_path(folder))
+            }
+            "import_module" | "__import__" | "run_module"
+                if let Some(name) = first
+                    && let Some(modules) = self.constants.texts_of(name, &mut self.facts.tables)
+                    && modules.iter().all(|module| !module.starts_with('.')) =>
+            {
+                let all = || modules.into_iter().map(|module| (None, module)).collect();
+                for (subcommand, module) in self.constants.subcommands(name).unwrap_or_else(all) {
+                    self.facts.imports.push(Import { module, subcommand, ..Import::default() });
+                }
+            }
+            "spec_from_file_location"
+                if let Some(name) = arguments.get(1).and_then(|path| self.constants.file_name(path)) =>
+            {
+                self.facts.loaded_files.push(name)
+            }
+            _ if is_among(IMPORTERS, called) => self.facts.dynamic = true,
+            "exec" if owner.is_none() => self.facts.dynamic = true,
+            _ if is_among(SPAWNERS, called) => self.facts.spawns = true,
+            "getsource" | "getsourcelines" | "getcomments" => self.facts.reads_itself = true,
+            "open" | "read_text" | "read_bytes" if !self.is_nested => {
+                self.facts.reads_itself |= owner.into_iter().chain(first).any(|file| self.is_own_path(file));
+            }
+            "addsitedir" => self.facts.edits_path = true,
+            _ => {}
         }
     }
 
@@ -151,13 +193,10 @@ fn abstract_placeholders(text: &str) -> String {
 
 /// For code that does not parse, as when the shell fills part of it in.
 pub fn guess_imports(source: &str) -> impl Iterator<Item = &str> {
-    let statements = source
-        .split(['\n', ';'])
-        .map(str::trim)
-        .filter(|line| line.starts_with("import ") || line.starts_with("from "));
-    statements
-        .flat_map(|line| line.split([' ', ',']))
-        .filter(|word| !matches!(*word, "" | "import" | "from" | "as"))
+    let statements = source.split(['\n', ';']).map(str::trim);
+    let imports = statements.filter(|line| line.starts_with("import ") || line.starts_with("from "));
+    let words = imports.flat_map(|line| line.split([' ', ',']));
+    words.filter(|word| !matches!(*word, "" | "import" | "from" | "as"))
 }
 
 /// A string's text, with a hole for each interpolation.
@@ -169,11 +208,10 @@ fn text_of(expression: &Expr) -> Option<String> {
         Expr::StringLiteral(literal) => Some(literal.value.to_str().to_owned()),
         Expr::FString(string) => Some(string.value.elements().map(piece).collect()),
         Expr::BinOp(sum) if sum.op == Operator::Add && sum.range().len().to_usize() <= LONGEST_LITERAL => {
-            let sides = [text_of(&sum.left), text_of(&sum.right)];
-            sides
-                .iter()
-                .any(Option::is_some)
-                .then(|| sides.map(|side| side.unwrap_or_else(|| HOST.into())).concat())
+            match [text_of(&sum.left), text_of(&sum.right)] {
+                [None, None] => None,
+                sides => Some(sides.map(|side| side.unwrap_or_else(|| HOST.into())).concat()),
+            }
         }
         _ => None,
     }
@@ -240,17 +278,10 @@ impl<'a> Visitor<'a> for Finder<'_> {
         self.labels.extend(labels.into_iter().filter(is_word).map(|label| label.start().to_usize()));
         let parts = path_parts(expression);
         if parts.len() > 1 && parts.iter().any(|part| text_of(part).is_some()) {
-            let names: Vec<_> = parts
-                .iter()
-                .map(|part| text_of(part))
-                .skip_while(Option::is_none)
-                .map(|text| text.unwrap_or_else(|| HOST.to_string()))
-                .collect();
-            self.literal(&names.join("/"));
-            return parts
-                .into_iter()
-                .filter(|part| text_of(part).is_none())
-                .for_each(|part| self.visit_expr(part));
+            let names = parts.iter().map(|part| text_of(part)).skip_while(Option::is_none);
+            self.literal(&Vec::from_iter(names.map(|text| text.unwrap_or_else(|| HOST.into()))).join("/"));
+            let computed = parts.into_iter().filter(|part| text_of(part).is_none());
+            return computed.for_each(|part| self.visit_expr(part));
         }
         match expression {
             Expr::StringLiteral(_) if self.labels.contains(&expression.start().to_usize()) => {}
@@ -265,62 +296,7 @@ impl<'a> Visitor<'a> for Finder<'_> {
                 self.command_line(elts)
             }
             Expr::Attribute(_) => self.facts.edits_path |= is_of_sys(expression, "path"),
-            Expr::Call(call) => {
-                let called = match &*call.func {
-                    Expr::Name(name) => name.id.as_str(),
-                    Expr::Attribute(attribute) => attribute.attr.as_str(),
-                    _ => "",
-                };
-                let first = call
-                    .arguments
-                    .args
-                    .first()
-                    .and_then(Expr::as_string_literal_expr)
-                    .map(|literal| literal.value.to_str());
-                let owner = call.func.as_attribute_expr().map(|method| &*method.value);
-                let is_module_glob =
-                    owner.is_none_or(|owner| owner.as_name_expr().is_some_and(|name| name.id == "glob"));
-                match (called, first) {
-                    ("glob" | "iglob", Some(glob)) if is_module_glob && glob.starts_with("**") => {
-                        self.facts.globs.push(abstract_placeholders(glob))
-                    }
-                    ("rglob" | "iterdir" | "with_suffix", _) if !self.is_nested => {
-                        self.facts.lists_own_folder |= owner.is_some_and(|owner| self.is_own_path(owner))
-                    }
-                    ("listdir" | "scandir" | "walk", _) if !self.is_nested => {
-                        self.facts.lists_own_folder |=
-                            call.arguments.args.iter().any(|folder| self.is_own_path(folder))
-                    }
-                    ("import_module" | "__import__" | "run_module", _)
-                        if let Some(name) = call.arguments.args.first()
-                            && let Some(modules) = self.constants.texts_of(name, &mut self.facts.tables)
-                            && modules.iter().all(|module| !module.starts_with('.')) =>
-                    {
-                        let import =
-                            |(subcommand, module)| Import { module, subcommand, ..Import::default() };
-                        let all = || modules.into_iter().map(|module| (None, module)).collect();
-                        self.facts.imports.extend(
-                            self.constants.subcommands(name).unwrap_or_else(all).into_iter().map(import),
-                        );
-                    }
-                    ("spec_from_file_location", _)
-                        if let Some(name) =
-                            call.arguments.args.get(1).and_then(|path| self.constants.file_name(path)) =>
-                    {
-                        self.facts.loaded_files.push(name)
-                    }
-                    _ if is_among(IMPORTERS, called) => self.facts.dynamic = true,
-                    ("exec", _) if call.func.is_name_expr() => self.facts.dynamic = true,
-                    _ if is_among(SPAWNERS, called) => self.facts.spawns = true,
-                    ("getsource" | "getsourcelines" | "getcomments", _) => self.facts.reads_itself = true,
-                    ("open" | "read_text" | "read_bytes", _) if !self.is_nested => {
-                        let mut subjects = owner.into_iter().chain(call.arguments.args.first());
-                        self.facts.reads_itself |= subjects.any(|subject| self.is_own_path(subject));
-                    }
-                    ("addsitedir", _) => self.facts.edits_path = true,
-                    _ => {}
-                }
-            }
+            Expr::Call(call) => self.call(call),
             _ => {}
         }
         visitor::walk_expr(self, expression);

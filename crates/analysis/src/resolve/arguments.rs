@@ -46,14 +46,9 @@ impl Resolver<'_, '_> {
             }
             // The argument may be a file to write, whose folder must then be in the scratch folder.
             let folder = path::parent(version.rsplit('=').next().unwrap_or_default());
-            for folder in self
-                .look_up(folder, Access::Tested)
-                .iter()
-                .filter(|_| symbols::is_known(folder.trim_start_matches(WORKSPACE)))
-            {
-                if folder.kind == Kind::Folder && !folder.path.is_empty() {
-                    self.collected.paths.push(folder.path.clone());
-                }
+            let nodes = self.look_up(folder, Access::Tested);
+            if symbols::is_known(folder.trim_start_matches(WORKSPACE)) {
+                nodes.iter().for_each(|node| self.collected.need_folder(node));
             }
             if !is_recipe {
                 self.argument(&version, Access::Argument);

@@ -74,12 +74,13 @@ pub struct PathResult {
 }
 
 /// A cached value, with all that computing it added to the evaluation, so that this can be replayed.
+#[derive(Default)]
 pub struct CacheEntry<T> {
     value: T,
     collected: Option<Box<(Collected, Log)>>,
     forgotten: Vec<Text>,
-    /// The value depends on neither the job's numbers nor its outputs, so it holds for other jobs.
-    is_general: bool,
+    /// The value depends on the job's numbers or its outputs, so it does not hold for other jobs.
+    is_job_specific: bool,
     used_in: Cell<u64>,
 }
 
@@ -91,21 +92,9 @@ impl<T> std::ops::Deref for CacheEntry<T> {
     }
 }
 
-impl Default for CacheEntry<PathResult> {
-    fn default() -> Self {
-        Self {
-            value: PathResult::default(),
-            collected: None,
-            forgotten: Vec::new(),
-            is_general: true,
-            used_in: Cell::new(0),
-        }
-    }
-}
-
 impl CacheEntry<PathResult> {
     fn is_nothing(&self) -> bool {
-        self.is_general
+        !self.is_job_specific
             && self.collected.is_none()
             && self.forgotten.is_empty()
             && self.nodes.is_empty()
@@ -167,7 +156,7 @@ impl Resolver<'_, '_> {
             value,
             collected: (!collected.is_empty() || !log.is_empty()).then(|| Box::new((collected, log))),
             forgotten: self.symbols.forgotten[forgotten..].to_vec(),
-            is_general: job_specific_reads(self) == before,
+            is_job_specific: job_specific_reads(self) != before,
             used_in: Cell::new(if self.lookups.is_nested { 0 } else { self.lookups.turn }),
         })
     }
@@ -175,7 +164,7 @@ impl Resolver<'_, '_> {
     /// Whether a cache entry holds for this evaluation. If so, replays what it collected, once per evaluation.
     fn reuse<T>(&mut self, entry: &CacheEntry<T>) -> bool {
         let is_counted = !self.lookups.is_nested && entry.used_in.get() == self.lookups.turn;
-        if !is_counted && entry.is_general {
+        if !is_counted && !entry.is_job_specific {
             if !self.lookups.is_nested {
                 entry.used_in.set(self.lookups.turn);
             }
@@ -185,7 +174,7 @@ impl Resolver<'_, '_> {
             }
             self.symbols.forgotten.extend_from_slice(&entry.forgotten);
         }
-        is_counted || entry.is_general
+        is_counted || !entry.is_job_specific
     }
 
     /// A key that is equal wherever paths mean the same.
@@ -212,18 +201,10 @@ impl Resolver<'_, '_> {
         let top =
             |absolute: &str| absolute.split('/').find(|name| !name.is_empty()).unwrap_or_default().to_owned();
         let (mounts, assumed) = (self.mounts, &self.analyzer.assumed);
-        let mounted: Vec<_> = mounts
-            .list
-            .iter()
-            .map(|(inside, _)| &**inside)
-            .chain(assumed.mount_points().map(|(_, place)| place))
-            .collect();
-        let tops = mounted
-            .iter()
-            .copied()
-            .chain(self.fs.copies.iter().map(|copy| &*copy.to).filter(|to| !to.starts_with(WORKSPACE)))
-            .map(top)
-            .collect();
+        let mut mounted = Vec::from_iter(mounts.list.iter().map(|(inside, _)| &**inside));
+        mounted.extend(assumed.mount_points().map(|(_, place)| place));
+        let copies = self.fs.copies.iter().map(|copy| &*copy.to).filter(|to| !to.starts_with(WORKSPACE));
+        let tops = mounted.iter().copied().chain(copies).map(top).collect();
         // A container's folder may lie above a mount.
         let current = self.symbols.options(self.folder);
         let is_below = |inside: &str| {
@@ -258,13 +239,11 @@ impl Resolver<'_, '_> {
         let first = &rest[..rest.bytes().position(|byte| byte == b'/').unwrap_or(rest.len())];
         let known = ascii_start(first);
         let is_number = known.is_empty() && first.starts_with(is_number);
-        let could_be = |name: &str| match known.len() == first.len() {
-            true => name == first,
-            false => {
-                name.starts_with(known)
-                    && (!is_number || name.starts_with(|char: char| char.is_ascii_digit()))
-            }
+        let starts_alike = |name: &str| {
+            name.starts_with(known) && (!is_number || name.starts_with(|char: char| char.is_ascii_digit()))
         };
+        let could_be =
+            |name: &str| if known.len() == first.len() { name == first } else { starts_alike(name) };
         // The names of mounts and copies may have symbols too.
         let could_be_mapped =
             |name: &String| could_be(name) || !name.is_ascii() && known.starts_with(ascii_start(name));

@@ -165,10 +165,8 @@ impl Resolver<'_, '_> {
             for to in [Some(absolute), inside].into_iter().flatten().map(|to| tidy(&to)) {
                 // A copy outside the workspace, or one that holds an output, has readers that are not seen.
                 let holds_output = |file: &&Arc<Node>| {
-                    self.job.is_output(&path::join(
-                        inner(&to),
-                        path::below(&file.path, &from.path).unwrap_or_default(),
-                    ))
+                    let rest = path::below(&file.path, &from.path).unwrap_or_default();
+                    self.job.is_output(&path::join(inner(&to), rest))
                 };
                 let is_seen = || {
                     to.starts_with(WORKSPACE) && !self.files.files_under(from, false).iter().any(holds_output)
@@ -237,15 +235,9 @@ impl Resolver<'_, '_> {
 
     pub fn miss(&mut self, path: &str, needed: bool) {
         if self.is_certain && !self.may_be_made(path) && !self.fs.has_failed {
-            let escapes = self.files.resolve(path).escapes;
-            self.fs.missing.push((
-                Missing {
-                    path: tidy(path),
-                    why: if escapes { Lack::Outside } else { Lack::Absent },
-                    at: self.collected.location.clone(),
-                },
-                needed,
-            ));
+            let why = if self.files.resolve(path).escapes { Lack::Outside } else { Lack::Absent };
+            let missing = Missing { path: tidy(path), why, at: self.collected.location.clone() };
+            self.fs.missing.push((missing, needed));
         }
     }
 

@@ -52,13 +52,8 @@ impl Resolver<'_, '_> {
 
     pub fn read_folder(&mut self, folder: &Arc<Node>, granularity: Granularity) {
         let shown = if folder.path.is_empty() { "the workspace" } else { &folder.path };
-        if self
-            .analyzer
-            .assumed
-            .not_read_whole
-            .iter()
-            .any(|listed| ixbuild_core::text::wildcard(&tidy(listed), &folder.path))
-        {
+        let spared = &self.analyzer.assumed.not_read_whole;
+        if spared.iter().any(|listed| ixbuild_core::text::wildcard(&tidy(listed), &folder.path)) {
             self.collected.present(folder);
             return self.collected.assume(format!("no program reads all of {shown}"));
         }
@@ -101,10 +96,8 @@ impl Resolver<'_, '_> {
                     .iter()
                     .filter(|node| !absolutes.iter().any(|absolute| inner(absolute) == &*node.path))
                     .any(|node| has_changed(&path::join(WORKSPACE, &node.path)));
-            let (files, others): (Vec<_>, Vec<_>) = nodes
-                .into_iter()
-                .filter(|node| node.kind != Kind::Folder)
-                .partition(|node| node.kind == Kind::File);
+            let nodes = nodes.into_iter().filter(|node| node.kind != Kind::Folder);
+            let (files, others): (Vec<_>, Vec<_>) = nodes.partition(|node| node.kind == Kind::File);
             others.iter().for_each(|node| self.request(node, Granularity::Bytes));
             let copied = |node: &Arc<Node>| {
                 !absolutes.iter().any(|absolute| tidy(inner(absolute)) == *node.path)
@@ -178,20 +171,12 @@ impl Resolver<'_, '_> {
             return if text.is_empty() { Truth::No } else { Truth::Maybe };
         };
         let resolved = self.files.resolve(inside);
+        let passes_link = resolved.through.iter().any(|node| node.kind == Kind::Link);
         match resolved.node.filter(|node| nodes.iter().any(|entry| Arc::ptr_eq(entry, node))) {
             _ if text.is_empty() => Truth::No,
-            _ if resolved.escapes
-                || resolved.through.iter().any(|node| node.kind == Kind::Link)
-                    && matches!(operator, "-L" | "-h") =>
-            {
-                Truth::Maybe
-            }
+            _ if resolved.escapes || passes_link && matches!(operator, "-L" | "-h") => Truth::Maybe,
             // Writes are recorded under their real paths, so a path through a link cannot be checked against them.
-            _ if !self.fs.changed.is_empty()
-                && resolved.through.iter().any(|node| node.kind == Kind::Link) =>
-            {
-                Truth::Maybe
-            }
+            _ if passes_link && !self.fs.changed.is_empty() => Truth::Maybe,
             // The `..` may lead out of a folder that the job has made.
             None if inside.contains("..") => Truth::Maybe,
             None => {
@@ -199,21 +184,11 @@ impl Resolver<'_, '_> {
                 if inside.ends_with(".sh") {
                     self.miss(inside, false);
                 }
-                if self.fs.has_unknown_writes
-                    || self.fs.may_have_made(&tidy(absolute))
-                    || !self.fs.copies.is_empty()
-                {
-                    Truth::Maybe
-                } else {
-                    Truth::No
-                }
+                let may_be_any = self.fs.has_unknown_writes || !self.fs.copies.is_empty();
+                if may_be_any || self.fs.may_have_made(&tidy(absolute)) { Truth::Maybe } else { Truth::No }
             }
-            Some(node)
-                if self.fs.may_have_hit(&tidy(absolute))
-                    || node.kind == Kind::File && self.was_given(path::name(inside)) =>
-            {
-                Truth::Maybe
-            }
+            Some(_) if self.fs.may_have_hit(&tidy(absolute)) => Truth::Maybe,
+            Some(node) if node.kind == Kind::File && self.was_given(path::name(inside)) => Truth::Maybe,
             Some(node) => match (operator, node.kind) {
                 (_, Kind::Submodule) => Truth::Maybe,
                 ("-e" | "-a" | "-r", _) => Truth::Yes,
@@ -232,27 +207,17 @@ impl Resolver<'_, '_> {
         let exists = self.test_file("-d", target);
         let mut folders = Vec::new();
         for option in self.symbols.options(target) {
-            let bases = if option.starts_with(['/', HOST, COMPUTED]) {
-                vec!["".into()]
+            if option.starts_with(['/', HOST, COMPUTED]) {
+                folders.push(Text::from(tidy(&option)));
             } else {
-                self.symbols.options(self.folder)
-            };
-            folders.extend(bases.iter().map(|base| {
-                Text::from(tidy(&if base.is_empty() {
-                    option.to_string()
-                } else {
-                    format!("{base}/{option}")
-                }))
-            }));
+                let bases = self.symbols.options(self.folder);
+                folders.extend(bases.iter().map(|base| tidy(&path::join(base, &option)).into()));
+            }
         }
         // `cd` and `pwd -P` treat a link in the path differently from other commands.
-        let physical: Vec<Text> = self
-            .symbols
-            .versions(target)
-            .iter()
-            .flat_map(|option| self.nodes(option, Access::Tested))
-            .map(|node| tidy(&format!("{WORKSPACE}/{}", node.path)).into())
-            .collect();
+        let versions = self.symbols.versions(target);
+        let nodes = versions.iter().flat_map(|option| self.nodes(option, Access::Tested));
+        let physical = Vec::from_iter(nodes.map(|node| tidy(&path::join(WORKSPACE, &node.path)).into()));
         if folders.iter().all(|folder| folder.starts_with(WORKSPACE) && symbols::is_plain(inner(folder)))
             && exists == Truth::Yes
         {

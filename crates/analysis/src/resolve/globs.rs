@@ -1,8 +1,6 @@
 //! Pathname expansion.
 
-use std::sync::Arc;
-
-use ixbuild_core::tree::{Kind, Node, path};
+use ixbuild_core::tree::{Kind, path};
 
 use super::Resolver;
 use super::paths::Access;
@@ -48,10 +46,7 @@ impl Resolver<'_, '_> {
             Some(matches) if !may_grow => matches,
             _ => {
                 // The glob's own text stands in for the files that match it, here and in what was copied.
-                self.symbols
-                    .versions(&inexact.as_str().into())
-                    .iter()
-                    .for_each(|version| _ = self.mention(version, Access::Tested));
+                self.touch(&inexact.as_str().into());
                 let any = self.symbols.one_of(exact.into_iter().flatten().chain([inexact.into()]));
                 vec![many(&any)]
             }
@@ -66,11 +61,9 @@ impl Resolver<'_, '_> {
         let (prefix, rest) = glob.split_at(start);
         let absolutes = self.absolute(if prefix.is_empty() { "." } else { prefix });
         let [absolute] = &absolutes[..] else { return None };
-        let base = self
-            .collected
-            .find(self.files, path::below(absolute, WORKSPACE).filter(|inside| symbols::is_plain(inside))?);
-        let mut matches: Vec<(String, &Arc<Node>)> =
-            base.map(|base| (prefix.to_owned(), base)).into_iter().collect();
+        let inside = path::below(absolute, WORKSPACE).filter(|inside| symbols::is_plain(inside))?;
+        let base = self.collected.find(self.files, inside);
+        let mut matches = Vec::from_iter(base.map(|base| (prefix.to_owned(), base)));
         let names: Vec<_> = rest.split('/').collect();
         for (index, name) in names.iter().enumerate() {
             let pattern = Pattern::new(name).filter(|_| !matches!(*name, "" | "." | ".."))?;
@@ -80,10 +73,8 @@ impl Resolver<'_, '_> {
                     return None;
                 }
                 let is_special = |char| "*?[]()\\@!+|".contains(char);
-                let (start, end) = (
-                    name.split(is_special).next().unwrap_or(name),
-                    name.rsplit_once(is_special).map_or("", |(_, end)| end),
-                );
+                let start = name.split(is_special).next().unwrap_or(name);
+                let end = name.rsplit_once(is_special).map_or("", |(_, end)| end);
                 for node in self.files.children_like(folder, start, end) {
                     let child = path::name(&node.path);
                     if child.starts_with('.') && !name.starts_with('.') {

@@ -26,6 +26,11 @@ impl Resolver<'_, '_> {
         self.cached(PathQuery::Mention(access), text, count).nodes.clone()
     }
 
+    /// Counts whatever a text may name, as if it were tested for.
+    pub fn touch(&mut self, text: &Text) {
+        self.symbols.versions(text).iter().for_each(|version| _ = self.mention(version, Access::Tested));
+    }
+
     fn count_path(&mut self, text: &str, access: Access) -> Vec<Arc<Node>> {
         let nodes = self.look_up(text, access);
         nodes.iter().for_each(|node| self.count_node(node, text, access));
@@ -42,10 +47,8 @@ impl Resolver<'_, '_> {
     /// Counts what a field names, whole or in its words.
     pub fn argument(&mut self, field: &Text, access: Access) {
         self.once(PathQuery::Argument(access), field, |this| {
-            this.symbols
-                .versions(&bare(field))
-                .iter()
-                .for_each(|version| this.count_argument(version, access))
+            let versions = this.symbols.versions(&bare(field));
+            versions.iter().for_each(|version| this.count_argument(version, access))
         });
     }
 

@@ -47,10 +47,8 @@ pub fn inner(absolute: &str) -> &str {
 
 /// Whether a path with holes says enough to single files out: more than an extension.
 pub fn is_distinct(inexact: &str) -> bool {
-    let stem = inexact
-        .rsplit_once('.')
-        .filter(|(_, extension)| !extension.contains('/'))
-        .map_or(inexact, |(stem, _)| stem);
+    let split = inexact.rsplit_once('.').filter(|(_, extension)| !extension.contains('/'));
+    let stem = split.map_or(inexact, |(stem, _)| stem);
     stem.contains(char::is_alphanumeric)
         || stem.split('/').any(|name| !name.is_empty() && name.chars().all(is_number))
 }
@@ -62,16 +60,11 @@ pub fn tidy(absolute: &str) -> String {
         names.push("");
     }
     for name in absolute.split('/').filter(|name| !matches!(*name, "" | ".")) {
-        match names.last() {
-            Some(last)
-                if name == ".."
-                    && !matches!(*last, "" | "..")
-                    && !last.contains([HOST, COMPUTED])
-                    && *last != &WORKSPACE[1..] =>
-            {
-                _ = names.pop()
-            }
-            _ => names.push(name),
+        let is_known_folder = |last: &str| {
+            !matches!(last, "" | "..") && !last.contains([HOST, COMPUTED]) && last != &WORKSPACE[1..]
+        };
+        if names.pop_if(|last| name == ".." && is_known_folder(last)).is_none() {
+            names.push(name);
         }
     }
     if names == [""] { "/".to_owned() } else { names.join("/") }
@@ -96,13 +89,8 @@ impl Resolver<'_, '_> {
                 mounted.max_by_key(|&(length, ..)| length).map(|(_, host, rest)| format!("{host}/{rest}"));
             let assumed =
                 self.analyzer.assumed.mounted(&absolute).map(|inside| format!("{WORKSPACE}/{inside}"));
-            paths.push(
-                host.clone()
-                    .filter(|host| host.starts_with(WORKSPACE))
-                    .or(assumed)
-                    .or(host)
-                    .unwrap_or(absolute),
-            );
+            let in_workspace = host.clone().filter(|host| host.starts_with(WORKSPACE));
+            paths.push(in_workspace.or(assumed).or(host).unwrap_or(absolute));
         }
         paths
     }
@@ -130,15 +118,12 @@ impl Resolver<'_, '_> {
 
     /// The workspace paths whose content an absolute path may have: itself, and what was copied there.
     pub fn sources(&self, absolute: &str) -> Vec<String> {
-        let mut sources = Vec::new();
-        match inside(absolute) {
-            Some(inside) => sources.push(inside.to_owned()),
-            None => sources.extend(
-                Some(absolute.strip_prefix('/').unwrap_or(absolute))
-                    .filter(|rest| rest.starts_with([HOST, COMPUTED]))
-                    .map(|rest| format!("/{rest}")),
-            ),
-        }
+        let rest = absolute.strip_prefix('/').unwrap_or(absolute);
+        let mut sources = match inside(absolute) {
+            Some(inside) => vec![inside.to_owned()],
+            None if rest.starts_with([HOST, COMPUTED]) => vec![format!("/{rest}")],
+            None => Vec::new(),
+        };
         if !self.fs.copies.is_empty() {
             let tidied = tidy(absolute);
             let copied = |copy: &Copy| {

@@ -79,11 +79,8 @@ impl Resolver<'_, '_> {
                 let facts = &parsed.facts;
                 facts.modules().for_each(|module| this.python_module(&module.into(), Caller::Unknown));
                 for literal in &facts.literals {
-                    let access = if literal.contains(char::is_alphanumeric) {
-                        Access::Argument
-                    } else {
-                        Access::Named
-                    };
+                    let has_word = literal.contains(char::is_alphanumeric);
+                    let access = if has_word { Access::Argument } else { Access::Named };
                     this.argument(&literal.as_str().into(), access);
                 }
             }

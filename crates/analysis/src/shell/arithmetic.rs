@@ -59,10 +59,8 @@ impl Interpreter<'_> {
             return Some(number);
         }
         let known = self.store.symbols.known(text);
-        if known
-            .as_ref()
-            .is_some_and(|text| text.contains('=') || text.contains("++") || text.ends_with("--"))
-        {
+        let assigns = |text: &str| text.contains('=') || text.contains("++") || text.ends_with("--");
+        if known.as_deref().is_some_and(assigns) {
             self.havoc();
             self.is_impure = true;
         }

@@ -6,7 +6,7 @@ use super::command::Search;
 use super::effects::{Reach, Tag};
 use super::residual::Marker;
 use super::state::{ExitStatus, Value};
-use super::term::{END, Fields, digest};
+use super::term::{Fields, digest};
 use super::variables::Setting;
 use crate::resolve::Access;
 use crate::value::{self as symbols, HOST, Join, OUTSIDE, Text, Truth, WORD, as_number, hole, is_many};
@@ -25,10 +25,8 @@ pub(super) fn find(name: &str) -> Option<Builtin> {
         ":" | "true" => |_, _| ExitStatus::Code(0),
         "false" => |_, _| ExitStatus::Code(1),
         "[" | "test" => |interpreter, call| {
-            ExitStatus::of(interpreter.test_arguments(
-                &call.arguments[..call.arguments.len().saturating_sub(usize::from(call.name == "["))],
-            ))
-            .join(ExitStatus::UNKNOWN)
+            let end = call.arguments.len().saturating_sub(usize::from(call.name == "["));
+            ExitStatus::of(interpreter.test_arguments(&call.arguments[..end])).join(ExitStatus::UNKNOWN)
         },
         "echo" => |interpreter, call| interpreter.echo(call),
         "printf" => |interpreter, call| interpreter.printf(call),
@@ -127,9 +125,8 @@ impl Interpreter<'_> {
         }
         let is_option = |field: &&Text| {
             field.len() > 1
-                && field
-                    .strip_prefix('-')
-                    .is_some_and(|letters| letters.chars().all(|letter| "neE".contains(letter)))
+                && field.starts_with('-')
+                && field[1..].chars().all(|letter| "neE".contains(letter))
         };
         let (options, words) = call.arguments.split_at(call.arguments.iter().take_while(is_option).count());
         let ending = if options.iter().any(|option| option.contains('n')) { "" } else { "\n" };
@@ -148,27 +145,12 @@ impl Interpreter<'_> {
         let Some((format, values)) =
             operands.split_first().filter(|_| self.process.capturing || !options.is_empty())
         else {
-            return if operands.split_first().is_some_and(|(format, values)| cannot_fail(format, values)) {
-                ExitStatus::Code(0)
-            } else {
-                ExitStatus::UNKNOWN
-            };
+            let is_sure = operands.split_first().is_some_and(|(format, values)| cannot_fail(format, values));
+            return if is_sure { ExitStatus::Code(0) } else { ExitStatus::UNKNOWN };
         };
         let simple = is_simple_format(format) && !values.iter().any(|value| is_many(value));
         let text = if simple {
-            let pieces: Vec<_> = format.split("%s").map(|piece| piece.replace("\\n", "\n")).collect();
-            let rounds: Vec<&[Text]> = if pieces.len() == 1 || values.is_empty() {
-                vec![&[]]
-            } else {
-                values.chunks(pieces.len() - 1).collect()
-            };
-            let filled = |values: &[Text]| {
-                let values = (0..).map(|index| values.get(index).map_or("", |value| value));
-                String::from_iter(
-                    pieces.iter().zip(values).flat_map(|(piece, value)| [piece.as_str(), value]),
-                )
-            };
-            rounds.into_iter().map(filled).collect::<String>().into()
+            formatted(format, values).into()
         } else {
             let all = self.join_list(operands, " ");
             self.store.symbols.altered(all)
@@ -253,11 +235,10 @@ impl Interpreter<'_> {
             let on = options[index - usize::from(named)].starts_with('-');
             match (named, on) {
                 (true, true) => self.turn_on(option),
-                (false, true) if !option.starts_with("--") => option
-                    .chars()
-                    .skip(1)
-                    .filter(|&letter| letter != 'O')
-                    .for_each(|letter| self.turn_on(&letter.to_string())),
+                (false, true) if !option.starts_with("--") => {
+                    let letters = option.chars().skip(1).filter(|&letter| letter != 'O');
+                    letters.for_each(|letter| self.turn_on(&letter.to_string()))
+                }
                 (false, false) if option.contains('B') => self.turn_on("+B"),
                 (false, false) if option.is_plain() && option.contains('x') => {
                     self.state.options.xtrace = false
@@ -314,9 +295,9 @@ impl Interpreter<'_> {
             Some(_) if certain == arguments.len() => return ExitStatus::Code(1),
             _ => {
                 self.operands.push(&arguments.term);
-                let rest = self.terms().unknown_fields(self.operands.digest(), || "$@".to_owned());
+                let term = self.terms().unknown_arguments(self.operands.digest());
                 let texts = [self.store.symbols.many_of(&*arguments)].into();
-                self.state.arguments = Fields { texts, term: format!("{rest}{END}").into() };
+                self.state.arguments = Fields { texts, term };
                 return ExitStatus::UNKNOWN;
             }
         }
@@ -390,13 +371,23 @@ impl Interpreter<'_> {
                 && !name.contains('/')
                 && find(name).is_none()
                 && !self.state.functions.contains_key(name);
-            self.print(&if is_program && options.iter().all(|option| !option.contains('V')) {
-                found
-            } else {
-                hole(HOST)
-            });
+            let is_verbose = options.iter().any(|option| option.contains('V'));
+            self.print(&if is_program && !is_verbose { found } else { hole(HOST) });
         }
         ExitStatus::UNKNOWN
+    }
+}
+
+/// What `printf` prints for a [simple format](is_simple_format), which it repeats until the values are used up.
+fn formatted(format: &str, values: &[Text]) -> String {
+    let pieces: Vec<_> = format.split("%s").map(|piece| piece.replace("\\n", "\n")).collect();
+    let filled = |values: &[Text]| {
+        let values = (0..).map(|index| values.get(index).map_or("", |value| value));
+        String::from_iter(pieces.iter().zip(values).flat_map(|(piece, value)| [piece.as_str(), value]))
+    };
+    match pieces.len() == 1 || values.is_empty() {
+        true => filled(&[]),
+        false => values.chunks(pieces.len() - 1).map(filled).collect(),
     }
 }
 
@@ -408,14 +399,9 @@ fn is_simple_format(format: &str) -> bool {
 /// Whether `printf` is sure to succeed: each conversion is of text, or every value is a number.
 fn cannot_fail(format: &str, values: &[Text]) -> bool {
     let are_numbers = || values.iter().all(|value| as_number(value).is_some() || decimal(value).is_some());
-    let is_sure = |rest: &str| match rest
-        .trim_start_matches(|char: char| char.is_ascii_digit() || "-.".contains(char))
-        .chars()
-        .next()
-    {
-        Some('s' | 'b' | 'q') => true,
-        Some('d' | 'f') => are_numbers(),
-        _ => false,
+    let is_sure = |rest: &str| {
+        let conversion = rest.trim_start_matches(|char: char| char.is_ascii_digit() || "-.".contains(char));
+        conversion.starts_with(['s', 'b', 'q']) || conversion.starts_with(['d', 'f']) && are_numbers()
     };
     symbols::is_known(format) && format.replace("%%", "").split('%').skip(1).all(is_sure)
 }

@@ -76,10 +76,8 @@ impl Interpreter<'_> {
         }
         let status = self.substituted.unwrap_or(ExitStatus::Code(0));
         let is_exec = fields.first().is_some_and(|name| &**name == "exec");
-        let changes_shell = !simple.redirects.is_empty()
-            && fields
-                .first()
-                .is_some_and(|name| self.state.functions.contains_key(name) || builtins::changes_shell(name));
+        let may_change = |name| self.state.functions.contains_key(name) || builtins::changes_shell(name);
+        let changes_shell = !simple.redirects.is_empty() && fields.first().is_some_and(may_change);
         let program = fields.split_first().filter(|_| !changes_shell);
         let access = program.map_or(Access::Read, |(name, arguments)| programs::access_of(name, arguments));
         self.redirected(&simple.redirects, super::redirect::Command { changes_shell, access }, |this| {
@@ -209,11 +207,9 @@ impl Interpreter<'_> {
                 false => vec![option.clone()],
             };
             // Fields that came out of a list may stand in any order and number.
-            fields.extend(
-                is_many(name)
-                    .then(|| format!("{MANY}{HOST}").into())
-                    .filter(|_| option.contains([HOST, COMPUTED])),
-            );
+            if is_many(name) && option.contains([HOST, COMPUTED]) {
+                fields.push(format!("{MANY}{HOST}").into());
+            }
             fields.extend_from_slice(arguments);
             match fields.split_first() {
                 Some((name, arguments)) if !name.is_plain() && !option.trim().is_empty() => {

@@ -1,9 +1,9 @@
 //! `[[ ... ]]`, `[ ... ]` and `case` patterns. A test whose answer is known leaves no token.
 
-use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::{Arc, LazyLock, RwLock};
+use std::sync::{Arc, LazyLock};
 
+use ixbuild_core::lazy::SharedCache;
 use regex::Regex;
 
 use super::Interpreter;
@@ -41,10 +41,8 @@ impl Interpreter<'_> {
         match test {
             Test::Not(inner) => {
                 let (truth, residue) = self.test(inner);
-                (
-                    !truth,
-                    self.terms().label(mix(1, residue), || format!("not {}", self.condition_label(residue))),
-                )
+                let label = || format!("not {}", self.condition_label(residue));
+                (!truth, self.terms().label(mix(1, residue), label))
             }
             Test::And(left, right) => self.either(left, right, Truth::No),
             Test::Or(left, right) => self.either(left, right, Truth::Yes),
@@ -128,10 +126,7 @@ impl Interpreter<'_> {
             (Truth::Maybe, pattern) => symbols.test(option, move |spelt| pattern.matches(spelt)),
             (truth, _) => truth,
         };
-        match symbols.try_options(subject) {
-            Some(options) => Truth::of_all(options.iter().map(test_option)),
-            None => Truth::Maybe,
-        }
+        symbols.of_options(subject, test_option)
     }
 
     fn matches_regex(&mut self, subject: &Text, expression: &Word, token: Token) -> Truth {
@@ -160,9 +155,7 @@ impl Interpreter<'_> {
             };
             if is_known(option) { symbols.test(option, test) } else { Truth::Maybe }
         };
-        symbols
-            .try_options(subject)
-            .map_or(Truth::Maybe, |options| Truth::of_all(options.iter().map(test_option)))
+        symbols.of_options(subject, test_option)
     }
 
     fn unary(&mut self, operator: &str, operand: &Text) -> Truth {
@@ -185,9 +178,7 @@ impl Interpreter<'_> {
     fn is_empty(&self, text: &Text) -> Truth {
         let symbols = &self.store.symbols;
         match symbols.is_empty(text) {
-            Truth::Maybe => symbols.try_options(text).map_or(Truth::Maybe, |options| {
-                Truth::of_all(options.iter().map(|option| symbols.is_empty(option)))
-            }),
+            Truth::Maybe => symbols.of_options(text, |option| symbols.is_empty(option)),
             truth => truth,
         }
     }
@@ -259,10 +250,8 @@ impl Interpreter<'_> {
             if arguments.iter().any(|argument| &**argument == "-v") {
                 self.read_all_variables();
             }
-            arguments
-                .iter()
-                .filter(|argument| !argument.starts_with('-'))
-                .for_each(|argument| _ = self.resolver().test_file("-e", argument));
+            let operands = arguments.iter().filter(|argument| !argument.starts_with('-'));
+            operands.for_each(|operand| _ = self.resolver().test_file("-e", operand));
             Truth::Maybe
         })
     }
@@ -270,18 +259,13 @@ impl Interpreter<'_> {
 
 /// A POSIX extended expression, if it keeps to what the `regex` crate reads the same way.
 fn regex(text: &str) -> Option<Arc<Regex>> {
-    static COMPILED: LazyLock<RwLock<HashMap<String, Option<Arc<Regex>>>>> = LazyLock::new(RwLock::default);
-    if let Some(known) = COMPILED.read().ok()?.get(text) {
-        return known.clone();
-    }
-    let differs = ["\\", "(?", "&&", "--", "~~", "[]", "[^]", "[[.", "[[=", "{,", "*?", "+?", "??"]
-        .iter()
-        .any(|syntax| text.contains(syntax));
-    let nested_brackets =
-        text.replace("[:", "").replace(":]", "").split(']').any(|piece| piece.matches('[').count() > 1);
-    let compiled = (text.is_ascii() && !differs && !nested_brackets)
-        .then(|| Regex::new(text).ok().map(Arc::new))
-        .flatten();
-    COMPILED.write().ok()?.insert(text.to_owned(), compiled.clone());
-    compiled
+    static COMPILED: LazyLock<SharedCache<String, Option<Arc<Regex>>>> = LazyLock::new(SharedCache::default);
+    const READ_OTHERWISE: [&str; 13] =
+        ["\\", "(?", "&&", "--", "~~", "[]", "[^]", "[[.", "[[=", "{,", "*?", "+?", "??"];
+    COMPILED.get(text, || {
+        let differs = READ_OTHERWISE.iter().any(|syntax| text.contains(syntax));
+        let nested_brackets =
+            text.replace("[:", "").replace(":]", "").split(']').any(|piece| piece.matches('[').count() > 1);
+        (text.is_ascii() && !differs && !nested_brackets).then(|| Regex::new(text).ok().map(Arc::new))?
+    })
 }

@@ -102,11 +102,9 @@ impl Interpreter<'_> {
 
     pub(super) fn unknown_program(&mut self, name: &Text, arguments: &[Text]) {
         // The program may wrap a shell or Python, as `mpirun` and `numactl` do.
-        let wrapped = arguments
-            .iter()
-            .map(|argument| path::name(argument))
-            .position(|name| is_shell(name) || is_python(name))
-            .filter(|&at| at + 1 < arguments.len() && self.depth < 16);
+        let is_interpreter = |word: &Text| is_shell(path::name(word)) || is_python(path::name(word));
+        let wrapped = arguments.iter().position(is_interpreter);
+        let wrapped = wrapped.filter(|&at| at + 1 < arguments.len() && self.depth < 16);
         if let Some(at) = wrapped {
             self.depth += 1;
             self.maybe(|this| {

@@ -263,10 +263,8 @@ impl Interpreter<'_> {
                 let variable = self.variable(&name.into());
                 let value = self.value_of(&variable);
                 self.add_value(builder, &value, quoted);
-                return variable
-                    .term
-                    .filter(|_| matches!(variable.value, Value::Scalar(_)))
-                    .map(|term| term.to_string());
+                let is_scalar = matches!(variable.value, Value::Scalar(_));
+                return variable.term.filter(|_| is_scalar).map(|term| term.to_string());
             }
             Piece::Parameter(parameter) => {
                 self.add_parameter(builder, parameter, quoted);

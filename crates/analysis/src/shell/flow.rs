@@ -299,22 +299,17 @@ impl Interpreter<'_> {
         let process = std::mem::replace(&mut self.process, outer);
         self.entered = None;
         // A subshell that never ends is killed, and what it printed by then is not known.
-        self.state.status = if process.aborted || !ended.live {
-            ended.status.join(ExitStatus::UNKNOWN)
-        } else {
-            ended.status
-        };
+        let may_differ = process.aborted || !ended.live;
+        self.state.status = if may_differ { ended.status.join(ExitStatus::UNKNOWN) } else { ended.status };
         if let ExitStatus::Unknown(token) = &mut self.state.status {
             *token = mix(*token, self.store.terms.clock);
         }
         self.state.is_checked = false;
         let uncertain = process.is_output_imprecise || !ended.live;
-        if shell == Shell::Captured {
-            return if uncertain {
-                self.store.symbols.one_of([ended.output, hole(HOST)])
-            } else {
-                ended.output
-            };
+        match (shell, uncertain) {
+            (Shell::Captured, true) => return self.store.symbols.one_of([ended.output, hole(HOST)]),
+            (Shell::Captured, false) => return ended.output,
+            (Shell::Same, _) => {}
         }
         self.process.is_output_imprecise |=
             uncertain || (self.process.aborted && ended.output != self.state.output);
@@ -395,16 +390,11 @@ impl Interpreter<'_> {
                 Truth::No => {}
                 Truth::Yes => return take(self),
                 Truth::Maybe => {
-                    let label = || {
-                        format!(
-                            "{} matches {}",
-                            self.terms().show(&subject.1),
-                            self.terms().show(&open_patterns)
-                        )
-                    };
-                    let condition = self
-                        .terms()
-                        .label(mix(mix(digest(&subject.1), digest(&open_patterns)), self.clock()), label);
+                    let terms = self.terms();
+                    let label =
+                        || format!("{} matches {}", terms.show(&subject.1), terms.show(&open_patterns));
+                    let operands = mix(digest(&subject.1), digest(&open_patterns));
+                    let condition = terms.label(mix(operands, self.clock()), label);
                     return self.both(condition, take, |this| {
                         this.case_arms(subject, subject_token, &arms[index + 1..], ran)
                     });

@@ -7,7 +7,7 @@ use super::effects::{Reach, Tag};
 use super::record::is_ambient;
 use super::residual::Marker;
 use super::state::{ExitStatus, State, Value, mix};
-use super::term::{END, Fields, digest};
+use super::term::{Fields, digest};
 use super::{Exits, Interpreter, dead};
 use crate::syntax::{Statement, Token};
 use crate::value::{Join, Text, Truth, is_many};
@@ -28,11 +28,8 @@ struct Carried {
 
 impl Interpreter<'_> {
     fn in_loop(&mut self, rounds: impl FnOnce(&mut Self)) {
-        self.process.loops.push(Exits {
-            broken: dead(),
-            continued: dead(),
-            unknown_branches: self.unknown_branches,
-        });
+        let unknown_branches = self.unknown_branches;
+        self.process.loops.push(Exits { broken: dead(), continued: dead(), unknown_branches });
         rounds(self);
         let exits = self.process.loops.pop().expect("it was pushed above");
         self.land(exits.broken);
@@ -95,11 +92,8 @@ impl Interpreter<'_> {
         let loops = self.process.loops.iter_mut().flat_map(|exits| [&mut exits.broken, &mut exits.continued]);
         let returned =
             self.frames[self.process.first_own_frame..].last_mut().map(|frame| &mut frame.returned);
-        for state in loops
-            .chain(returned)
-            .chain([&mut self.state, &mut self.process.exited])
-            .filter(|state| state.live)
-        {
+        let states = loops.chain(returned).chain([&mut self.state, &mut self.process.exited]);
+        for state in states.filter(|state| state.live) {
             for &(slot, last) in last_values {
                 let current = self.store.digest_at(state, slot);
                 self.store.rename(state, slot, mix(current, last));
@@ -117,8 +111,7 @@ impl Interpreter<'_> {
             self.store.rename(&mut self.state, slot, mix(clock, current));
         }
         if carried.arguments {
-            let fields = self.terms().unknown_fields(mix(clock, 0), || "$@".to_owned());
-            self.state.arguments.term = format!("{fields}{END}").into();
+            self.state.arguments.term = self.terms().unknown_arguments(mix(clock, 0));
         }
         if let ExitStatus::Unknown(token) = self.state.status {
             self.state.status = ExitStatus::Unknown(mix(token, clock));
@@ -170,11 +163,8 @@ impl Interpreter<'_> {
                         this.round(body);
                     });
                 } else {
-                    let unknown = || {
-                        this.terms().unknown(mix(digest(&values.term), index as Token), || {
-                            this.terms().show(&values.term)
-                        })
-                    };
+                    let label = || this.terms().show(&values.term);
+                    let unknown = || this.terms().unknown(mix(digest(&values.term), index as Token), label);
                     let term = values.term_of(index).map_or_else(unknown, str::to_owned);
                     this.set_to(name, Value::Scalar(field), term, false);
                     this.round(body);
@@ -243,10 +233,8 @@ impl Interpreter<'_> {
                 self.residual.mark(Marker::Branch);
                 self.record(Reach::Shell, Tag::Until, status.token());
                 self.list(|this| {
-                    format!("while {}", this.condition_label(status.token()))
-                        .split(' ')
-                        .map(str::to_owned)
-                        .collect()
+                    let line = format!("while {}", this.condition_label(status.token()));
+                    line.split(' ').map(str::to_owned).collect()
                 });
                 State { jumps: self.clock(), ..self.state.clone() }
             } else {

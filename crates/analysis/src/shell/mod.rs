@@ -127,27 +127,42 @@ struct Process {
 }
 
 impl Process {
-    fn child(&self, shell: Shell, frames: usize) -> Self {
+    /// A shell that has done nothing yet, and prints to the job's log.
+    fn new(name: Text, input: Text, mounts: Rc<Mounts>) -> Self {
         Self {
-            name: self.name.clone(),
-            first_frame: self.first_frame,
-            first_own_frame: frames,
-            last_exit: dead(),
+            name,
+            first_frame: 0,
+            first_own_frame: 0,
             loops: Vec::new(),
             exited: dead(),
+            last_exit: dead(),
             aborted: false,
             may_succeed: false,
+            capturing: false,
+            logs: [true; 2],
+            reopened: [false; 2],
+            logs_at_exit: [true; 2],
+            is_timed: false,
+            is_output_imprecise: false,
+            input,
+            conditions: 0,
+            tolerated: false,
+            unknown_branches_at_start: 0,
+            mounts,
+        }
+    }
+
+    fn child(&self, shell: Shell, frames: usize) -> Self {
+        Self {
+            first_frame: self.first_frame,
+            first_own_frame: frames,
             capturing: self.capturing || shell == Shell::Captured,
             logs: [self.logs[0] && shell != Shell::Captured, self.logs[1]],
             reopened: self.reopened,
-            logs_at_exit: [true; 2],
             is_timed: self.is_timed,
-            is_output_imprecise: false,
-            input: self.input.clone(),
-            conditions: 0,
             tolerated: self.tolerated || self.conditions > 0,
             unknown_branches_at_start: self.unknown_branches_at_start,
-            mounts: self.mounts.clone(),
+            ..Self::new(self.name.clone(), self.input.clone(), self.mounts.clone())
         }
     }
 }
@@ -201,34 +216,13 @@ impl<'a> Interpreter<'a> {
         store: VariableStore<'a>,
         lookups: LookupCache,
     ) -> Self {
-        let process = Process {
-            name: "bash".into(),
-            first_frame: 0,
-            first_own_frame: 0,
-            loops: Vec::new(),
-            exited: dead(),
-            last_exit: dead(),
-            aborted: false,
-            may_succeed: false,
-            capturing: false,
-            logs: [true; 2],
-            reopened: [false; 2],
-            logs_at_exit: [true; 2],
-            is_timed: false,
-            is_output_imprecise: false,
-            input: "".into(),
-            conditions: 0,
-            tolerated: false,
-            unknown_branches_at_start: 0,
-            mounts: Rc::default(),
-        };
         Self {
             analyzer: files.analyzer,
             files,
             job,
             store,
             state: State::default(),
-            process,
+            process: Process::new("bash".into(), "".into(), Rc::default()),
             frames: Vec::new(),
             scripts: Vec::new(),
             lookups,

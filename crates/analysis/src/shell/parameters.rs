@@ -27,11 +27,8 @@ impl Held {
     }
 
     fn list(items: &[Text], joined: bool) -> Self {
-        let set = if items.iter().all(|item| is_many(item)) && !items.is_empty() {
-            Truth::Maybe
-        } else {
-            (!items.is_empty()).into()
-        };
+        let is_sure = items.is_empty() || items.iter().any(|item| !is_many(item));
+        let set = if is_sure { (!items.is_empty()).into() } else { Truth::Maybe };
         Self { items: Items::List { items: items.to_vec(), joined }, set }
     }
 }
@@ -54,9 +51,7 @@ impl Interpreter<'_> {
         let items = match (&parameter.operation, held.items) {
             (Operation::None, items) => items,
             (operation, Items::One(text)) => Items::One(self.operate(operation, &text)),
-            (operation, Items::List { items, joined }) => {
-                self.operate_on_list(operation, &parameter.name, items, joined)
-            }
+            (_, Items::List { items, joined }) => self.operate_on_list(parameter, items, joined),
         };
         self.add_items(builder, &items, quoted);
     }
@@ -149,13 +144,8 @@ impl Interpreter<'_> {
         let mut options = vec![other];
         if takes_word == Truth::Maybe && !is_default_path {
             let kept = self.as_text(&kept);
-            options.extend(
-                self.store
-                    .symbols
-                    .options(&kept)
-                    .into_iter()
-                    .filter(|option| sign == '+' || !or_empty || !option.is_empty()),
-            );
+            let kept = self.store.symbols.options(&kept).into_iter();
+            options.extend(kept.filter(|option| sign == '+' || !or_empty || !option.is_empty()));
         }
         let either = self.store.symbols.one_of(options);
         match (&parameter.name, sign) {
@@ -212,10 +202,8 @@ impl Interpreter<'_> {
             Name::Positional(number) => {
                 let arguments = self.state.arguments.clone();
                 let term = arguments.term_of(number - 1);
-                self.read_term(
-                    term.unwrap_or(&arguments.term),
-                    arguments.get(number - 1).map_or(&[], std::slice::from_ref),
-                );
+                let texts = arguments.get(number - 1).map_or(&[][..], std::slice::from_ref);
+                self.read_term(term.unwrap_or(&arguments.term), texts);
                 self.operands.push(if term.is_some() { "one" } else { "" });
                 self.nth(&arguments, Some(*number as i64 - 1))
             }
@@ -244,10 +232,7 @@ impl Interpreter<'_> {
                 if *sign == '!' && self.state.has_background {
                     return Held::known(hole(WORD));
                 }
-                Held {
-                    items: Items::One(self.store.symbols.one_of([hole(WORD), "".into()])),
-                    set: Truth::Maybe,
-                }
+                self.maybe_one_of([hole(WORD)])
             }
         }
     }
@@ -300,10 +285,8 @@ impl Interpreter<'_> {
             "FUNCNAME" => (Variable::of_host(hole(COMPUTED)), self.digest_of_calls()),
             "PIPESTATUS" => {
                 self.status_reads += 1;
-                (
-                    list(vec![hole(WORD), format!("{MANY}{WORD}").into()]),
-                    mix(mix(self.state.status.token(), self.state.pipeline), self.clock()),
-                )
+                let cause = mix(mix(self.state.status.token(), self.state.pipeline), self.clock());
+                (list(vec![hole(WORD), format!("{MANY}{WORD}").into()]), cause)
             }
             // These hold words of an earlier command, which may have left no effect.
             "_" | "BASH_COMMAND" => {
@@ -357,14 +340,16 @@ impl Interpreter<'_> {
             Some(_) if certain == items.len() => Held { items: Items::One("".into()), set: Truth::No },
             _ => {
                 let candidates = &items[if index.is_some() { certain } else { 0 }..];
-                let fields: Vec<_> = candidates
-                    .iter()
-                    .map(|item| self.store.symbols.any_field(item))
-                    .chain(["".into()])
-                    .collect();
-                Held { items: Items::One(self.store.symbols.one_of(fields)), set: Truth::Maybe }
+                let fields = Vec::from_iter(candidates.iter().map(|item| self.store.symbols.any_field(item)));
+                self.maybe_one_of(fields)
             }
         }
+    }
+
+    /// A parameter that is unset, or any of these.
+    fn maybe_one_of(&mut self, texts: impl IntoIterator<Item = Text>) -> Held {
+        let any = self.store.symbols.one_of(texts.into_iter().chain(["".into()]));
+        Held { items: Items::One(any), set: Truth::Maybe }
     }
 
     fn indirect(&mut self, pointer: &Held) -> Held {
@@ -391,20 +376,14 @@ impl Interpreter<'_> {
         Held { items: Items::One(self.store.symbols.one_of(values)), set: Truth::of_all(set) }
     }
 
-    fn operate_on_list(
-        &mut self,
-        operation: &Operation,
-        name: &Name,
-        items: Vec<Text>,
-        joined: bool,
-    ) -> Items {
+    fn operate_on_list(&mut self, parameter: &Parameter, items: Vec<Text>, joined: bool) -> Items {
+        let Parameter { operation, name, .. } = parameter;
         let certain = !items.iter().any(|item| is_many(item));
         let items = match operation {
             Operation::Length => return Items::One(count(&items)),
             Operation::Keys if certain => (0..items.len()).map(|index| index.to_string().into()).collect(),
             Operation::Keys | Operation::Other => {
-                let any = self.store.symbols.many_of(&[&items[..], &[hole(HOST)]].concat());
-                vec![any]
+                vec![self.store.symbols.many_of(items.iter().chain([&hole(HOST)]))]
             }
             Operation::Slice { offset, length } => {
                 let first = i64::from(matches!(name, Name::Arguments { .. }));
@@ -414,11 +393,10 @@ impl Interpreter<'_> {
                     .map_or(Some(usize::MAX), |length| usize::try_from(self.index(length)?).ok());
                 match offset.zip(length).filter(|_| certain) {
                     Some((offset, length)) => items.into_iter().skip(offset).take(length).collect(),
-                    None => vec![
-                        self.store
-                            .symbols
-                            .many_of(&[&items[..], &[self.process.name.clone()][..first as usize]].concat()),
-                    ],
+                    None => {
+                        let name = (first == 1).then_some(&self.process.name);
+                        vec![self.store.symbols.many_of(items.iter().chain(name))]
+                    }
                 }
             }
             _ => {
@@ -448,7 +426,6 @@ impl Interpreter<'_> {
     }
 
     fn operate(&mut self, operation: &Operation, text: &Text) -> Text {
-        let ascii = |text: &str| text.is_ascii().then(|| text.to_owned());
         match operation {
             Operation::Length => match self.store.symbols.known(text).filter(|text| text.is_ascii()) {
                 Some(text) => text.len().to_string().into(),
@@ -463,11 +440,8 @@ impl Interpreter<'_> {
             Operation::Replace { scope, pattern, with } => {
                 let (pattern, with) = (self.pattern(pattern), self.text(with));
                 let replaced = self.transform(text, |text| pattern.as_ref()?.replace(text, &with, *scope));
-                if is_plain(&replaced) || is_plain(&with) {
-                    replaced
-                } else {
-                    self.store.symbols.one_of([replaced, hole(COMPUTED)])
-                }
+                let is_sure = is_plain(&replaced) || is_plain(&with);
+                if is_sure { replaced } else { self.store.symbols.one_of([replaced, hole(COMPUTED)]) }
             }
             Operation::Slice { offset, length } => {
                 let (offset, length) = (self.index(offset), length.as_ref().map(|length| self.index(length)));
@@ -476,26 +450,20 @@ impl Interpreter<'_> {
                     return text.clone();
                 }
                 self.transform(text, |text| {
-                    let (size, offset) = (ascii(text)?.len() as i64, offset?);
+                    let (size, offset) = (text.is_ascii().then_some(text.len())? as i64, offset?);
                     let start =
                         usize::try_from(if offset < 0 { size + offset } else { offset.min(size) }).ok()?;
-                    let end = length.map_or(Some(size), |length| {
-                        length.map(|length| {
-                            if length < 0 {
-                                size + length
-                            } else {
-                                size.min(length.saturating_add(start as i64))
-                            }
-                        })
-                    })?;
+                    let end = match length {
+                        None => size,
+                        Some(length) if length? < 0 => size + length?,
+                        Some(length) => size.min(length?.saturating_add(start as i64)),
+                    };
                     text.get(start..usize::try_from(end).ok()?).map(str::to_owned)
                 })
             }
-            Operation::Case { upper: true } => {
-                self.transform(text, |text| ascii(text).map(|text| text.to_ascii_uppercase()))
-            }
-            Operation::Case { upper: false } => {
-                self.transform(text, |text| ascii(text).map(|text| text.to_ascii_lowercase()))
+            Operation::Case { upper } => {
+                let recase = if *upper { str::to_ascii_uppercase } else { str::to_ascii_lowercase };
+                self.transform(text, |text| text.is_ascii().then(|| recase(text)))
             }
             _ => self.store.symbols.altered(text.clone()),
         }

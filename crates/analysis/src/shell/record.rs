@@ -86,13 +86,8 @@ impl Interpreter<'_> {
     /// Adds a line for people, if effects are listed.
     pub(super) fn list(&mut self, words: impl FnOnce(&Self) -> Vec<String>) {
         if self.terms().keeps_labels() {
-            let line = EffectLine {
-                depth: self.effects.depth,
-                words: words(self),
-                at: self.position(),
-                is_heading: false,
-            };
-            self.effects.lines.push(line);
+            let (depth, words, at) = (self.effects.depth, words(self), self.position());
+            self.effects.lines.push(EffectLine { depth, words, at, is_heading: false });
         }
     }
 
@@ -229,10 +224,7 @@ impl Interpreter<'_> {
             self.list(|this| {
                 let (name, variable) = (this.store.name(slot), this.store.stored(&this.state, slot));
                 match variable.set != Truth::No && is_ambient(name, variable) {
-                    true => vec![
-                        "export".to_owned(),
-                        format!("{name}={}", this.terms().show(&this.store.term(variable))),
-                    ],
+                    true => vec!["export".to_owned(), this.show_variable(name, variable)],
                     false => vec!["unset".to_owned(), name.to_string()],
                 }
             });
@@ -309,11 +301,12 @@ impl Interpreter<'_> {
 
     pub(super) fn record_variable(&mut self, slot: usize) {
         let (name, variable) = (self.store.name(slot).clone(), self.store.stored(&self.state, slot).clone());
-        self.record(
-            Reach::World,
-            Tag::Assignment,
-            digest(&format!("{name}={}", self.store.describe(&variable))),
-        );
-        self.list(|this| vec![format!("{name}={}", this.terms().show(&this.store.term(&variable)))]);
+        let assignment = digest(&format!("{name}={}", self.store.describe(&variable)));
+        self.record(Reach::World, Tag::Assignment, assignment);
+        self.list(|this| vec![this.show_variable(&name, &variable)]);
+    }
+
+    fn show_variable(&self, name: &str, variable: &Variable) -> String {
+        format!("{name}={}", self.terms().show(&self.store.term(variable)))
     }
 }

@@ -87,15 +87,11 @@ impl Interpreter<'_> {
             target.is_plain() && !target.contains(|char: char| is_wild(char) || char.is_whitespace());
         let quotes =
             word.0.iter().filter(|_| !is_one_word && *kind != RedirectKind::Text).any(|part| !part.quoted);
-        let number = if *descriptor == i32::from(operator.contains('>')) {
-            String::new()
-        } else {
-            descriptor.to_string()
-        };
-        opened.term += &format!(
-            "{number}{operator}{}{term}{END}",
-            if quotes || *kind == RedirectKind::Duplicate && is_one_word { "" } else { " " }
-        );
+        if *descriptor != i32::from(operator.contains('>')) {
+            opened.term += &descriptor.to_string();
+        }
+        let gap = if quotes || *kind == RedirectKind::Duplicate && is_one_word { "" } else { " " };
+        opened.term += &format!("{operator}{gap}{term}{END}");
         match kind {
             RedirectKind::Read => {
                 let content = self.resolver().read_file(&target, access);

@@ -135,11 +135,8 @@ impl Interpreter<'_> {
 
     /// Evaluates a script in this shell. If that fails, counts the whole file and returns false.
     fn run_file(&mut self, node: &Arc<Node>, name: &Text) -> bool {
-        let script = if self.depth < MOST_NESTING {
-            self.files.script(node)
-        } else {
-            Err("scripts nest too deep".into())
-        };
+        let is_too_deep = self.depth >= MOST_NESTING;
+        let script = if is_too_deep { Err("scripts nest too deep".into()) } else { self.files.script(node) };
         let script = match script {
             Ok(script) => script,
             Err(why) => {
@@ -155,11 +152,8 @@ impl Interpreter<'_> {
         self.residual.enter(graph::Vertex::Path(node.path.clone()), self.position(), executable);
         self.residual.push(script.header);
         if self.frames().is_empty() {
-            self.record(
-                Reach::World,
-                Tag::Script,
-                mix(mix(digest(&node.path), script.header), executable.into()),
-            );
+            let token = mix(mix(digest(&node.path), script.header), executable.into());
+            self.record(Reach::World, Tag::Script, token);
         }
         self.in_frame(&origin, None, |this| this.run_script(&script));
         self.residual.leave();
@@ -189,11 +183,9 @@ impl Interpreter<'_> {
             let is_syntax = |char| matches!(char, HOST | COMPUTED) || ";&|$`'\"\\(<>#\n".contains(char);
             let hides_code = !code.is_plain()
                 && code.matches(symbols::is_symbol).any(|symbol| symbols.any(symbol, &is_syntax));
-            let script = (this.depth < MOST_NESTING
-                && code.len() as u64 <= limits::SMALL_FILE_BYTES
-                && (code.is_plain() || !has_hole_in_syntax(code)))
-            .then(|| this.analyzer.inline_script(code))
-            .flatten();
+            let is_small = this.depth < MOST_NESTING && code.len() as u64 <= limits::SMALL_FILE_BYTES;
+            let can_parse = is_small && (code.is_plain() || !has_hole_in_syntax(code));
+            let script = can_parse.then(|| this.analyzer.inline_script(code)).flatten();
             followed &= script.is_some() && !hides_code;
             let Some(script) = script else { return this.resolver().scan_shell(code, has_own_shell) };
             if hides_code {
@@ -316,23 +308,6 @@ impl Interpreter<'_> {
         });
     }
 
-    /// `bash SCRIPT`, for a script that has been found.
-    pub(super) fn shell_of_file(
-        &mut self,
-        node: &Arc<Node>,
-        name: &Text,
-        options: &[Text],
-        arguments: &[Text],
-        posix: bool,
-    ) {
-        self.new_shell(name, arguments, posix, |this| {
-            this.apply_options(options);
-            if !this.run_file(node, name) {
-                this.unknown_program(name, arguments);
-            }
-        });
-    }
-
     /// `bash` and `sh`, with their options.
     pub(super) fn shell(&mut self, name: &str, arguments: &[Text]) {
         let (options, operands) = split_options(arguments, "oO");
@@ -353,20 +328,21 @@ impl Interpreter<'_> {
             _ if self.process.input.chars().all(|char| char == HOST) => {
                 self.unknown_program(&hole(HOST), operands)
             }
-            _ => self.shell_with(
-                options,
-                posix,
-                &self.process.input.clone(),
-                &[&["bash".into()], operands].concat(),
-            ),
+            _ => {
+                let arguments = [&["bash".into()], operands].concat();
+                self.shell_with(options, posix, &self.process.input.clone(), &arguments)
+            }
         }
     }
 
     pub(super) fn run_target(&mut self, target: &Target, options: &[Text], arguments: &[Text], posix: bool) {
         match target {
-            Target::File { node, name, altered: false } => {
-                self.shell_of_file(node, name, options, arguments, posix)
-            }
+            Target::File { node, name, altered: false } => self.new_shell(name, arguments, posix, |this| {
+                this.apply_options(options);
+                if !this.run_file(node, name) {
+                    this.unknown_program(name, arguments);
+                }
+            }),
             Target::File { node, name, altered: true } => {
                 self.run_in_any_context(node, name);
                 self.unknown_program(name, arguments);
@@ -384,9 +360,8 @@ impl Interpreter<'_> {
         self.resolver().request(node, Granularity::Bytes);
         if self.widening.is_first_run_in_any_context(node) {
             let any = self.store.symbols.many_of([&hole(HOST)]);
-            self.maybe(|this| {
-                this.havocked_subshell(|this| this.shell_of_file(node, name, &[], &[any], false))
-            });
+            let script = Target::File { node: node.clone(), name: name.clone(), altered: false };
+            self.maybe(|this| this.havocked_subshell(|this| this.run_target(&script, &[], &[any], false)));
         }
     }
 

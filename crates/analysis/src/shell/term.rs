@@ -94,6 +94,11 @@ impl Terms {
         spelt(UNKNOWN_FIELDS, self.label(digest, label))
     }
 
+    /// The term of a list of arguments that is not known.
+    pub fn unknown_arguments(&self, digest: Token) -> Term {
+        format!("{}{END}", self.unknown_fields(digest, || "$@".to_owned())).into()
+    }
+
     /// Adds a text that [is exact](is_exact). A number stands for its parameter, so jobs that share an evaluation
     /// share its terms.
     pub fn push_exact(&self, term: &mut String, text: &str, symbols: &Symbols) {
@@ -166,10 +171,8 @@ impl Fields {
 
     /// All but the first `count`.
     pub fn skip(&self, count: usize, terms: &Terms) -> Self {
-        let unknown = || terms.unknown_fields(digest(&format!("{count} {}", self.term)), || "$@".to_owned());
-        let term = self
-            .split_term(count)
-            .map_or_else(|| format!("{}{END}", unknown()).into(), |(_, rest)| rest.into());
+        let unknown = || terms.unknown_arguments(digest(&format!("{count} {}", self.term)));
+        let term = self.split_term(count).map_or_else(unknown, |(_, rest)| rest.into());
         Self { texts: self.texts[count..].into(), term }
     }
 }

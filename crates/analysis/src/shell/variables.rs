@@ -149,11 +149,8 @@ impl Interpreter<'_> {
 
     pub(super) fn setting(&mut self, assignment: &Assignment) -> Setting {
         let (name, assumed) = (Text::from(&assignment.name), self.operands.assumed);
-        let key = assignment
-            .index
-            .as_ref()
-            .filter(|_| self.table(&name).is_some())
-            .and_then(|index| self.key(index));
+        let subscript = assignment.index.as_ref().filter(|_| self.table(&name).is_some());
+        let key = subscript.and_then(|index| self.key(index));
         let element = match (&key, &assignment.index) {
             (Some(key), _) => Some((None, digest(key))),
             (_, index) => {
@@ -170,11 +167,8 @@ impl Interpreter<'_> {
             }
             Assigned::Array { items, keyed } => {
                 let fields = self.fields(items);
-                (
-                    (Value::Array(fields.texts), fields.term.to_string()),
-                    *keyed,
-                    items.is_empty().then(Table::new),
-                )
+                let entries = items.is_empty().then(Table::new);
+                ((Value::Array(fields.texts), fields.term.to_string()), *keyed, entries)
             }
             Assigned::Table(words) => {
                 let (texts, terms): (Vec<_>, Vec<_>) =
@@ -185,15 +179,8 @@ impl Interpreter<'_> {
             }
         };
         let entries = entries.filter(|_| self.operands.assumed == assumed);
-        Setting {
-            name,
-            value: Some(value),
-            element,
-            append: assignment.append,
-            keyed,
-            is_default: assignment.is_default(),
-            entries,
-        }
+        let (append, is_default) = (assignment.append, assignment.is_default());
+        Setting { name, value: Some(value), element, append, keyed, is_default, entries }
     }
 
     pub(super) fn apply(&mut self, mut setting: Setting) {
@@ -215,7 +202,9 @@ impl Interpreter<'_> {
             return;
         };
         let Some((index, subscript)) = element else {
-            self.change(&name, |variable| variable.is_unmodelled |= keyed, keyed);
+            if keyed {
+                self.change(&name, |variable| variable.is_unmodelled = true);
+            }
             return if is_default {
                 self.store_value(&name, value, term, false)
             } else {
@@ -227,13 +216,11 @@ impl Interpreter<'_> {
         let edit = digest(&format!("{}\0{append} {term}", self.store.describe(&old)));
         let mut items = if old.set == Truth::No { Vec::new() } else { old.value.items().to_vec() };
         let dense = old.set != Truth::Maybe && !append && !items.iter().any(|item| is_many(item));
-        match index
-            .and_then(|index| usize::try_from(index).ok())
-            .filter(|&index| dense && index <= items.len())
-        {
+        let index = index.and_then(|index| usize::try_from(index).ok());
+        match index.filter(|&index| dense && index <= items.len()) {
             Some(index) => _ = items.splice(index..items.len().min(index + 1), value.items().iter().cloned()),
             None => {
-                self.change(&name, |variable| variable.is_unmodelled = true, true);
+                self.change(&name, |variable| variable.is_unmodelled = true);
                 items = value.items().to_vec();
             }
         }
@@ -247,19 +234,17 @@ impl Interpreter<'_> {
         self.set_to(&name, items, term, false);
     }
 
-    /// Changes a variable's attributes, if `needed`.
-    fn change(&mut self, name: &Text, change: impl FnOnce(&mut Variable), needed: bool) {
-        if needed {
-            let slot = self.store.slot(name);
-            let mut variable = self.store.get(&self.state, slot);
-            change(&mut variable);
-            variable.table.take_if(|_| variable.recased);
-            self.store.put(&mut self.state, slot, variable);
-        }
+    /// Changes a variable's attributes.
+    fn change(&mut self, name: &Text, change: impl FnOnce(&mut Variable)) {
+        let slot = self.store.slot(name);
+        let mut variable = self.store.get(&self.state, slot);
+        change(&mut variable);
+        variable.table.take_if(|_| variable.recased);
+        self.store.put(&mut self.state, slot, variable);
     }
 
     pub(super) fn export(&mut self, name: &Text) {
-        self.change(name, |variable| variable.exported = Truth::Yes, true);
+        self.change(name, |variable| variable.exported = Truth::Yes);
     }
 
     /// Reads `NAME` or `NAME=value` from a field. A name that is not known puts every variable in doubt.
@@ -317,12 +302,10 @@ impl Interpreter<'_> {
         let named: Vec<_> = operands.iter().filter_map(|field| self.setting_in(field)).collect();
         for setting in call.declared.into_iter().chain(named) {
             let (name, slot) = (setting.name.clone(), self.store.slot(&setting.name));
-            if let Some(from) = locals.filter(|&from| {
-                !self.state.hidden[from.min(self.state.hidden.len())..]
-                    .iter()
-                    .any(|hidden| hidden.slot == slot && !hidden.maybe)
-            }) {
-                let maybe_local = self.state.hidden.iter().skip(from).any(|hidden| hidden.slot == slot);
+            let hidden = self.state.hidden.iter().skip(locals.unwrap_or_default());
+            let mut of_frame = hidden.filter(|hidden| hidden.slot == slot);
+            if locals.is_some() && of_frame.clone().all(|hidden| hidden.maybe) {
+                let maybe_local = of_frame.next().is_some();
                 let outer = self.store.attributes(&self.state, slot);
                 let mut fresh = Variable { exported: outer.exported, ..Variable::unset() };
                 // A local that has no value yet still passes the outer one on to programs.
@@ -343,24 +326,26 @@ impl Interpreter<'_> {
                 || has('A') && old.set != Truth::No && old.table.is_none() && !replaces_inherited;
             let is_new_table =
                 has('A') && (self.store.get(&self.state, slot).set == Truth::No || replaces_inherited);
-            self.change(&name, |variable| variable.is_unmodelled = true, is_unmodelled);
+            if is_unmodelled {
+                self.change(&name, |variable| variable.is_unmodelled = true);
+            }
             if is_new_table {
                 self.set_table(&name, Table::new());
             }
-            self.change(&name, |variable| variable.recased = true, ['l', 'u', 'c'].into_iter().any(has));
+            if ['l', 'u', 'c'].into_iter().any(has) {
+                self.change(&name, |variable| variable.recased = true);
+            }
             self.apply(setting);
             let unexport =
                 has('n') || options.iter().any(|option| option.starts_with('+') && option.contains('x'));
             let exported = (call.name == "export" || has('x') || unexport).then(|| Truth::from(!unexport));
             let read_only = call.name == "readonly" || has('r');
-            self.change(
-                &name,
-                |variable| {
-                    (variable.exported, variable.read_only) =
-                        (exported.unwrap_or(variable.exported), variable.read_only || read_only)
-                },
-                exported.is_some() || read_only,
-            );
+            if exported.is_some() || read_only {
+                self.change(&name, |variable| {
+                    variable.exported = exported.unwrap_or(variable.exported);
+                    variable.read_only |= read_only;
+                });
+            }
         }
         if may_fail { ExitStatus::UNKNOWN } else { ExitStatus::Code(0) }
     }
@@ -373,19 +358,18 @@ impl Interpreter<'_> {
             if self.state.functions.contains_key(&known)
                 || (known.is_empty() && !self.state.functions.is_empty())
             {
-                let may_go = std::rc::Rc::make_mut(&mut self.state.functions)
-                    .iter_mut()
-                    .filter(|(function, _)| known.is_empty() || **function == known);
-                may_go
-                    .filter(|(_, kept)| kept.iter().all(Option::is_some))
-                    .for_each(|(_, kept)| *kept = kept.iter().cloned().chain([None]).collect());
+                for (function, kept) in std::rc::Rc::make_mut(&mut self.state.functions) {
+                    if (known.is_empty() || *function == known) && kept.iter().all(Option::is_some) {
+                        *kept = kept.iter().cloned().chain([None]).collect();
+                    }
+                }
             }
             match known.split_once('[') {
                 _ if functions => {}
                 Some((array, _)) => {
                     let forget =
                         |variable: &mut Variable| (variable.is_unmodelled, variable.table) = (true, None);
-                    self.change(&array.into(), forget, true)
+                    self.change(&array.into(), forget)
                 }
                 None if is_variable_name(&known) => self.unset_variable(&known),
                 None => self.unset_any(),

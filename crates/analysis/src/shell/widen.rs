@@ -85,9 +85,8 @@ impl Interpreter<'_> {
         self.may_abort();
         let leaving = State { jumps: self.clock(), ..self.state.clone() };
         let left = self.process.loops.iter_mut().map(|exits| &mut exits.broken);
-        for exit in left
-            .chain(self.frames[self.process.first_own_frame..].last_mut().map(|frame| &mut frame.returned))
-        {
+        let returned = self.frames[self.process.first_own_frame..].last_mut();
+        for exit in left.chain(returned.map(|frame| &mut frame.returned)) {
             self.store.gather(exit, leaving.clone());
         }
     }

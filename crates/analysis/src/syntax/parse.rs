@@ -80,11 +80,8 @@ impl Lowering {
         }
         let program =
             Parser::new(text.as_bytes(), &self.options).parse_program().map_err(|error| error.to_string())?;
-        let saved = (
-            std::mem::replace(&mut self.line_offset, line_offset),
-            std::mem::take(&mut self.current),
-            self.line,
-        );
+        let outer_offset = std::mem::replace(&mut self.line_offset, line_offset);
+        let saved = (outer_offset, std::mem::take(&mut self.current), self.line);
         let lists = program.complete_commands.iter().map(|list| self.list(list)).collect::<Parsed<Vec<_>>>();
         (self.line_offset, self.current, self.line) = saved;
         Ok(lists?.into_iter().flatten().collect())
@@ -204,12 +201,9 @@ impl Lowering {
         let start = self.words.len();
         let body = self.compound(&definition.body.0)?;
         let body = self.redirected(body, definition.body.1.as_ref())?;
-        Ok(Statement::Define(Arc::new(Function {
-            name: name.as_str().into(),
-            token: token(name),
-            body,
-            words: self.words[start..].to_owned(),
-        })))
+        let words = self.words[start..].to_owned();
+        let function = Function { name: name.as_str().into(), token: token(name), body, words };
+        Ok(Statement::Define(Arc::new(function)))
     }
 
     fn compound(&mut self, compound: &ast::CompoundCommand) -> Parsed<Statement> {
@@ -236,11 +230,8 @@ impl Lowering {
                 if until {
                     condition = vec![Statement::Not(Box::new(Statement::Group(condition)))];
                 }
-                Statement::While {
-                    condition,
-                    body: self.enclosed("do", &clause.1.list, "done")?,
-                    step: Vec::new(),
-                }
+                let body = self.enclosed("do", &clause.1.list, "done")?;
+                Statement::While { condition, body, step: Vec::new() }
             }
             Compound::ArithmeticForClause(clause) => {
                 self.keyword("for");
@@ -248,19 +239,10 @@ impl Lowering {
                     let text = given.as_ref().map(|given| given.value.trim()).filter(|text| !text.is_empty());
                     self.arithmetic_command(text.unwrap_or("1"), (lines.0, lines.0))
                 };
-                let (start, condition, step) = (
-                    part(&clause.initializer)?,
-                    vec![part(&clause.condition)?],
-                    vec![part(&clause.updater)?],
-                );
-                Statement::Group(vec![
-                    start,
-                    Statement::While {
-                        condition,
-                        step,
-                        body: self.enclosed("do", &clause.body.list, "done")?,
-                    },
-                ])
+                let start = part(&clause.initializer)?;
+                let (condition, step) = (vec![part(&clause.condition)?], vec![part(&clause.updater)?]);
+                let body = self.enclosed("do", &clause.body.list, "done")?;
+                Statement::Group(vec![start, Statement::While { condition, step, body }])
             }
             Compound::Coprocess(_) => return Err("`coproc` is not followed".to_owned()),
         })
@@ -311,10 +293,8 @@ impl Lowering {
             let lines = self.lines(item);
             let shown: Vec<_> = item.patterns.iter().map(|pattern| pattern.value.as_str()).collect();
             self.region(lines, format!("case {} in {})", clause.value, shown.join("|")));
-            let patterns = shown
-                .iter()
-                .map(|pattern| self.with_token(|this| this.word(pattern)))
-                .collect::<Parsed<_>>()?;
+            let patterns = shown.iter().map(|pattern| self.with_token(|this| this.word(pattern)));
+            let patterns = patterns.collect::<Parsed<_>>()?;
             let (end, word) = match item.post_action {
                 ast::CaseItemPostAction::ExitCase => (ArmEnd::Stop, ";;"),
                 ast::CaseItemPostAction::UnconditionallyExecuteNextCaseItem => (ArmEnd::FallThrough, ";&"),
@@ -363,15 +343,12 @@ impl Lowering {
         if name.is_some_and(|name| name.value == "select") {
             return Err("`select` is not followed".to_owned());
         }
-        let suffix = command.suffix.iter().flat_map(|suffix| suffix.0.windows(2));
-        let names_descriptor = |word: &str| {
-            word.strip_prefix('{')
-                .and_then(|rest| rest.strip_suffix('}'))
-                .is_some_and(ixbuild_core::job::is_variable_name)
+        let names_descriptor = |pair: &[Item]| {
+            let [Item::Word(word), Item::IoRedirect(_)] = pair else { return false };
+            let name = word.value.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+            name.is_some_and(ixbuild_core::job::is_variable_name)
         };
-        if suffix.into_iter().any(
-            |pair| matches!(pair, [Item::Word(word), Item::IoRedirect(_)] if names_descriptor(&word.value)),
-        ) {
+        if command.suffix.iter().flat_map(|suffix| suffix.0.windows(2)).any(names_descriptor) {
             return Err("a redirection that sets a variable is not followed".to_owned());
         }
         let declares = name.is_some_and(|name| {

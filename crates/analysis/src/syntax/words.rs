@@ -54,9 +54,8 @@ fn brace_words(pieces: &[BraceExpressionOrText]) -> Option<Vec<String>> {
                         BraceExpressionMember::NumberSequence { start, end, increment: 1 }
                             if start <= end =>
                         {
-                            endings.extend(
-                                (start..=end).take(MOST_BRACE_WORDS + 1).map(|number| number.to_string()),
-                            );
+                            let numbers = (start..=end).take(MOST_BRACE_WORDS + 1);
+                            endings.extend(numbers.map(|number| number.to_string()));
                         }
                         _ => return None,
                     }
@@ -66,10 +65,8 @@ fn brace_words(pieces: &[BraceExpressionOrText]) -> Option<Vec<String>> {
         if words.len() * endings.len() > MOST_BRACE_WORDS {
             return None;
         }
-        words = words
-            .iter()
-            .flat_map(|word| endings.iter().map(move |ending| format!("{word}{ending}")))
-            .collect();
+        words =
+            Vec::from_iter(words.iter().flat_map(|word| endings.iter().map(move |end| word.clone() + end)));
     }
     Some(words)
 }
@@ -93,11 +90,8 @@ impl Lowering {
             WordPiece::DoubleQuotedSequence(inner) => inner.clone(),
             _ => vec![piece.clone()],
         };
-        for piece in pieces
-            .iter()
-            .flat_map(inner)
-            .filter(|piece| matches!(piece.piece, WordPiece::CommandSubstitution(_)))
-        {
+        let is_output = |piece: &WordPiece| matches!(piece, WordPiece::CommandSubstitution(_));
+        for piece in pieces.iter().flat_map(inner).filter(|piece| is_output(&piece.piece)) {
             outline.extend([source.get(copied..piece.start_index).ok_or("a word's parts overlap")?, "$()"]);
             copied = piece.end_index;
         }
@@ -123,27 +117,18 @@ impl Lowering {
             let braces =
                 brush::parse_brace_expansions(source, &self.options).map_err(|error| error.to_string())?;
             // `{01..10}` pads its numbers, which the parser forgets.
-            match brace_words(&braces.unwrap_or_default())
-                .filter(|_| !source.contains("{0") || source.contains("{0.."))
-            {
-                Some(words) => {
-                    for word in words.iter().filter(|word| !word.is_empty()) {
-                        fields.push(self.inner_word(word, Quoting::Bare)?);
-                    }
+            let is_padded = source.contains("{0") && !source.contains("{0..");
+            if let Some(words) = brace_words(&braces.unwrap_or_default()).filter(|_| !is_padded) {
+                for word in words.iter().filter(|word| !word.is_empty()) {
+                    fields.push(self.inner_word(word, Quoting::Bare)?);
                 }
-                None => {
-                    let (open, close) = (source.find('{').unwrap_or(0), source.rfind('}').unwrap_or(0));
-                    let inexact =
-                        [&source[..open], &COMPUTED.to_string(), source.get(close + 1..).unwrap_or_default()]
-                            .concat();
-                    let plain =
-                        whole.0.iter().all(|part| matches!(part.piece, Piece::Text(_)) && !part.quoted);
-                    fields.push(if plain {
-                        self.spelt(Word(smallvec![text(&inexact, false)]), source)
-                    } else {
-                        return Err(format!("cannot expand `{source}`"));
-                    });
-                }
+            } else if whole.0.iter().all(|part| matches!(part.piece, Piece::Text(_)) && !part.quoted) {
+                let (open, close) = (source.find('{').unwrap_or(0), source.rfind('}').unwrap_or(0));
+                let rest = source.get(close + 1..).unwrap_or_default();
+                let inexact = format!("{}{COMPUTED}{rest}", &source[..open]);
+                fields.push(self.spelt(Word(smallvec![text(&inexact, false)]), source));
+            } else {
+                return Err(format!("cannot expand `{source}`"));
             }
         }
         Ok(fields)
@@ -259,11 +244,8 @@ impl Lowering {
                     word.0.retain(|part| !matches!(part.piece, Piece::Text(_)));
                     word.0.push(text(&COMPUTED.to_string(), true));
                 }
-                Ok(Operation::Fallback {
-                    sign,
-                    or_empty: matches!(test, brush::ParameterTestType::UnsetOrNull),
-                    word,
-                })
+                let or_empty = matches!(test, brush::ParameterTestType::UnsetOrNull);
+                Ok(Operation::Fallback { sign, or_empty, word })
             };
         let (parameter, indirect, operation) = match expansion {
             Expr::Parameter { parameter, indirect } => (parameter, indirect, Operation::None),
@@ -281,18 +263,14 @@ impl Lowering {
                 (parameter, indirect, fallback('+', test_type, alternative_value)?)
             }
             Expr::RemoveSmallestSuffixPattern { parameter, indirect, pattern }
-            | Expr::RemoveLargestSuffixPattern { parameter, indirect, pattern }
-            | Expr::RemoveSmallestPrefixPattern { parameter, indirect, pattern }
+            | Expr::RemoveLargestSuffixPattern { parameter, indirect, pattern } => {
+                let longest = matches!(expansion, Expr::RemoveLargestSuffixPattern { .. });
+                (parameter, indirect, Operation::Trim { from_end: true, longest, pattern: word(pattern)? })
+            }
+            Expr::RemoveSmallestPrefixPattern { parameter, indirect, pattern }
             | Expr::RemoveLargestPrefixPattern { parameter, indirect, pattern } => {
-                let from_end = matches!(
-                    expansion,
-                    Expr::RemoveSmallestSuffixPattern { .. } | Expr::RemoveLargestSuffixPattern { .. }
-                );
-                let longest = matches!(
-                    expansion,
-                    Expr::RemoveLargestSuffixPattern { .. } | Expr::RemoveLargestPrefixPattern { .. }
-                );
-                (parameter, indirect, Operation::Trim { from_end, longest, pattern: word(pattern)? })
+                let longest = matches!(expansion, Expr::RemoveLargestPrefixPattern { .. });
+                (parameter, indirect, Operation::Trim { from_end: false, longest, pattern: word(pattern)? })
             }
             Expr::ReplaceSubstring { parameter, indirect, pattern, replacement, match_kind } => {
                 let scope = match match_kind {
@@ -301,15 +279,8 @@ impl Lowering {
                     brush::SubstringMatchKind::FirstOccurrence => Scope::First,
                     brush::SubstringMatchKind::Anywhere => Scope::All,
                 };
-                (
-                    parameter,
-                    indirect,
-                    Operation::Replace {
-                        scope,
-                        pattern: word(&Some(pattern.clone()))?,
-                        with: word(replacement)?,
-                    },
-                )
+                let (pattern, with) = (word(&Some(pattern.clone()))?, word(replacement)?);
+                (parameter, indirect, Operation::Replace { scope, pattern, with })
             }
             Expr::Substring { parameter, indirect, offset, length } => {
                 let length =
@@ -321,11 +292,8 @@ impl Lowering {
             | Expr::LowercasePattern { parameter, indirect, pattern }
                 if pattern.as_deref().is_none_or(str::is_empty) =>
             {
-                (
-                    parameter,
-                    indirect,
-                    Operation::Case { upper: matches!(expansion, Expr::UppercasePattern { .. }) },
-                )
+                let upper = matches!(expansion, Expr::UppercasePattern { .. });
+                (parameter, indirect, Operation::Case { upper })
             }
             Expr::Transform { op: Transform::PromptExpand, .. } => return Ok(Piece::Opaque(String::new())),
             Expr::UppercasePattern { parameter, indirect, .. }
@@ -335,12 +303,9 @@ impl Lowering {
             | Expr::Transform { parameter, indirect, .. } => (parameter, indirect, Operation::Other),
             Expr::MemberKeys { variable_name: name, concatenate }
             | Expr::VariableNames { prefix: name, concatenate } => {
-                let operation = if matches!(expansion, Expr::MemberKeys { .. }) {
-                    Operation::Keys
-                } else {
-                    Operation::Other
-                };
-                self.partial += usize::from(matches!(operation, Operation::Other));
+                let lists_keys = matches!(expansion, Expr::MemberKeys { .. });
+                let operation = if lists_keys { Operation::Keys } else { Operation::Other };
+                self.partial += usize::from(!lists_keys);
                 let name = Name::Elements { name: name.as_str().into(), joined: *concatenate };
                 return Ok(Piece::Parameter(Box::new(Parameter { name, indirect: false, operation })));
             }
@@ -397,11 +362,10 @@ impl Lowering {
                 }
             }
         }
-        let comparisons = ["==", "!=", "<=", ">="]
-            .iter()
-            .fold(skeleton.replace("<<=", "=").replace(">>=", "="), |text, operator| {
-                text.replace(operator, "")
-            });
+        let mut comparisons = skeleton.replace("<<=", "=").replace(">>=", "=");
+        for operator in ["==", "!=", "<=", ">="] {
+            comparisons = comparisons.replace(operator, "");
+        }
         let assigns = ["=", "++", "--"].iter().any(|operator| comparisons.contains(operator));
         let parsed = brush_parser::arithmetic::parse(skeleton.replace('"', "").trim()).ok();
         let expression =
@@ -428,11 +392,8 @@ fn expression(parsed: &ArithmeticExpr) -> Option<Expression> {
     };
     let update = |target, operator: &str, by, postfix| {
         let name = assignable(target)?;
-        Some(Expression::Assign {
-            value: Box::new(binary(operator, Expression::Variable(name.clone()), by)),
-            name,
-            postfix,
-        })
+        let value = Box::new(binary(operator, Expression::Variable(name.clone()), by));
+        Some(Expression::Assign { name, value, postfix })
     };
     Some(match parsed {
         ArithmeticExpr::Literal(number) => Expression::Number(*number),
@@ -469,12 +430,8 @@ fn expression(parsed: &ArithmeticExpr) -> Option<Expression> {
         ArithmeticExpr::UnaryAssignment(step, target) => {
             let operator =
                 if matches!(step, Step::PrefixIncrement | Step::PostfixIncrement) { "+" } else { "-" };
-            update(
-                target,
-                operator,
-                Expression::Number(1),
-                matches!(step, Step::PostfixIncrement | Step::PostfixDecrement),
-            )?
+            let postfix = matches!(step, Step::PostfixIncrement | Step::PostfixDecrement);
+            update(target, operator, Expression::Number(1), postfix)?
         }
     })
 }

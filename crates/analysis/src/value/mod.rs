@@ -18,6 +18,7 @@ use std::borrow::Cow;
 use std::cell::OnceCell;
 
 use indexmap::IndexMap;
+use ixbuild_core::text::shared_bytes;
 use ixbuild_core::tree::path;
 use rustc_hash::FxBuildHasher;
 
@@ -200,11 +201,7 @@ impl Symbols {
         let (mut ascii, mut chars) = ([false; 128], Vec::new());
         for char in options.iter().flat_map(|option| option.chars()) {
             for &char in self.choice(char).map_or(&[char][..], |(_, inner)| &inner.chars) {
-                let is_new = match ascii.get_mut(char as usize) {
-                    Some(seen) => !std::mem::replace(seen, true),
-                    None => true,
-                };
-                if is_new {
+                if ascii.get_mut(char as usize).is_none_or(|seen| !std::mem::replace(seen, true)) {
                     chars.push(char);
                 }
             }
@@ -301,6 +298,11 @@ impl Symbols {
         if text.has_choice() { self.spell_out(text) } else { Some(vec![text.clone()]) }
     }
 
+    /// What `test` says of every text that this one can be.
+    pub fn of_options(&self, text: &Text, test: impl Fn(&Text) -> Truth) -> Truth {
+        self.try_options(text).map_or(Truth::Maybe, |options| Truth::of_all(options.iter().map(test)))
+    }
+
     /// As [`Symbols::try_options`], but falls back to [`Symbols::fragments`] if the options are too many.
     pub fn versions(&self, text: &Text) -> Vec<Text> {
         self.try_options(text).unwrap_or_else(|| self.fragments(text))
@@ -336,9 +338,9 @@ impl Symbols {
         let flatten = || {
             let mut all: Vec<Text> = Vec::new();
             for option in options {
-                self.try_options(option)?
-                    .into_iter()
-                    .for_each(|version| all.extend((!all.contains(&version)).then_some(version)));
+                for version in self.try_options(option)? {
+                    all.extend((!all.contains(&version)).then_some(version));
+                }
             }
             (all.len() <= MOST_OPTIONS).then_some(all)
         };
@@ -389,31 +391,21 @@ impl Symbols {
             }
             next += 1;
         }
-        fragments
-            .iter()
-            .map(|fragment| fragment.replace(|char| self.choices(char).is_some(), " ").into())
-            .collect()
+        let is_chosen = |char| self.choices(char).is_some();
+        fragments.iter().map(|fragment| fragment.replace(is_chosen, " ").into()).collect()
     }
 
     pub fn is_empty(&self, text: &str) -> Truth {
-        let mut empty = Truth::Yes;
-        for char in text.chars() {
-            match self
-                .choices(char)
-                .map(|options| Truth::of_all(options.iter().map(|option| self.is_empty_shallow(option))))
-            {
-                Some(Truth::No) => return Truth::No,
-                Some(_) => empty = Truth::Maybe,
-                None if matches!(char, HOST | COMPUTED | MANY) => empty = Truth::Maybe,
-                None => return Truth::No,
-            }
+        let is_filled = |char| self.choices(char).is_none() && !matches!(char, HOST | COMPUTED | MANY);
+        // Choices within a choice are not looked into.
+        let has_filled_options = |char| {
+            self.choices(char).is_some_and(|options| options.iter().all(|option| option.contains(is_filled)))
+        };
+        match text.contains(|char| is_filled(char) || has_filled_options(char)) {
+            true => Truth::No,
+            false if text.is_empty() => Truth::Yes,
+            false => Truth::Maybe,
         }
-        empty
-    }
-
-    fn is_empty_shallow(&self, text: &str) -> Truth {
-        let certain = |char| self.choices(char).is_none() && !matches!(char, HOST | COMPUTED | MANY);
-        if text.contains(certain) { Truth::No } else { Truth::Maybe }
     }
 
     /// A text that is any one of these.
@@ -446,27 +438,17 @@ impl Symbols {
             }
             return one.clone();
         }
-        let same = |pair: &(char, char)| pair.0 == pair.1;
-        let start: usize =
-            one.chars().zip(other.chars()).take_while(same).map(|(char, _)| char.len_utf8()).sum();
+        let start = shared_bytes(one.chars(), other.chars());
         let (left, right) = (&one[start..], &other[start..]);
         if how == Join::Widen {
             let kind = self.forget(vec![one.clone(), other.clone()]);
             let kept = if kind == WORD { "" } else { one[..start].trim_end_matches([HOST, COMPUTED, WORD]) };
             return format!("{kept}{kind}").into();
         }
-        let end: usize = left
-            .chars()
-            .rev()
-            .zip(right.chars().rev())
-            .take_while(same)
-            .map(|(char, _)| char.len_utf8())
-            .sum();
+        let end = shared_bytes(left.chars().rev(), right.chars().rev());
         let (ours, theirs) = (&left[..left.len() - end], &right[..right.len() - end]);
-        if only_char(ours)
-            .and_then(|char| self.choices(char))
-            .is_some_and(|options| options.iter().any(|option| **option == *theirs))
-        {
+        let options = only_char(ours).and_then(|char| self.choices(char));
+        if options.is_some_and(|options| options.iter().any(|option| **option == *theirs)) {
             return one.clone();
         }
         let middle = self.one_of([ours.into(), theirs.into()]);
@@ -483,14 +465,14 @@ impl Symbols {
                 !self.any(rest, &|char| !allowed(char)) && (kind != WORD || self.is_empty(rest) == Truth::No)
             })
         };
+        let has_every_option = || {
+            let wide = self.try_options(wide)?;
+            Some(self.try_options(narrow)?.iter().all(|option| wide.contains(option)))
+        };
         absorbs(COMPUTED, &|_| true)
             || absorbs(HOST, &|char| !may_name_file(char))
             || absorbs(WORD, &|char| char.is_ascii_digit() || char == WORD || is_number(char))
-            || wide.has_choice()
-                && self
-                    .try_options(wide)
-                    .zip(self.try_options(narrow))
-                    .is_some_and(|(wide, narrow)| narrow.iter().all(|option| wide.contains(option)))
+            || wide.has_choice() && has_every_option() == Some(true)
     }
 
     /// A text that is any single field of those that a [`MANY`] field stands for.
@@ -502,12 +484,9 @@ impl Symbols {
             // A hole may split into fields of its own, but the matches of a glob do not, nor does a host's folder.
             let is_folder =
                 |kind| kind == HOST && option.split(HOST).skip(1).all(|rest| rest.starts_with('/'));
-            pieces.extend(
-                [HOST, COMPUTED]
-                    .into_iter()
-                    .filter(|&kind| option.contains(kind) && !option.contains(WORD) && !is_folder(kind))
-                    .map(hole),
-            );
+            let may_split =
+                |&kind: &char| option.contains(kind) && !option.contains(WORD) && !is_folder(kind);
+            pieces.extend([HOST, COMPUTED].into_iter().filter(may_split).map(hole));
             pieces.push(option);
         }
         self.one_of(pieces)

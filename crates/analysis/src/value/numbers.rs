@@ -182,11 +182,9 @@ impl Numbers {
 /// Splits a parameter into text and numbers: all of a list such as `4 8 16`, or those that a name such as
 /// `model_tp8_conc4` holds after its first `_`.
 fn pieces(value: &str) -> impl Iterator<Item = (&str, Option<i64>)> {
-    let start = if value.bytes().all(|byte| byte.is_ascii_digit() || byte == b' ') {
-        0
-    } else {
-        value.find('_').filter(|_| !value.contains('/')).unwrap_or(value.len())
-    };
+    let is_list = value.bytes().all(|byte| byte.is_ascii_digit() || byte == b' ');
+    let start =
+        if is_list { 0 } else { value.find('_').filter(|_| !value.contains('/')).unwrap_or(value.len()) };
     let (name, mut rest) = value.split_at(start);
     let runs = std::iter::from_fn(move || {
         let digits = rest.bytes().next()?.is_ascii_digit();

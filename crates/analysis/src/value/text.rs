@@ -8,7 +8,7 @@ use std::ops::Deref;
 use std::rc::Rc;
 
 use compact_str::CompactString;
-use rustc_hash::{FxBuildHasher, FxHashSet};
+use rustc_hash::FxHashSet;
 
 use super::{HOST, is_blank, is_choice, is_symbol, is_wild};
 
@@ -23,9 +23,11 @@ struct Interned {
     is_one_word: bool,
 }
 
-/// A text that is hashed and compared by content, for the intern table.
+/// A text that is hashed and compared by content, for the intern table. Equal contents are one text.
+#[derive(PartialEq, Eq)]
 struct ByContent(Text);
 
+#[derive(Default)]
 struct Table {
     all: FxHashSet<ByContent>,
     empty: Option<Text>,
@@ -38,7 +40,7 @@ struct Table {
 
 const PAGE: usize = 128;
 
-thread_local!(static TABLE: RefCell<Table> = const { RefCell::new(Table::new()) });
+thread_local!(static TABLE: RefCell<Table> = RefCell::default());
 
 impl Text {
     /// The text that is this symbol alone.
@@ -48,6 +50,20 @@ impl Text {
             table.holes.get(at).cloned().flatten().unwrap_or_else(|| {
                 let text = table.text(symbol.encode_utf8(&mut [0; 4]));
                 table.holes.get_mut(at).map_or(text.clone(), |kept| kept.insert(text).clone())
+            })
+        })
+    }
+
+    /// A word of a script. Its id finds this thread's copy without reading it.
+    pub fn of_literal(id: usize, literal: &str) -> Self {
+        let (page, at) = (id / PAGE, id % PAGE);
+        TABLE.with_borrow_mut(|table| {
+            table.literals.get(page).and_then(|page| page.as_ref()?[at].clone()).unwrap_or_else(|| {
+                let text = table.text(literal);
+                table.literals.resize(table.literals.len().max(page + 1), None);
+                table.literals[page].get_or_insert_with(|| Box::new([const { None }; PAGE]))[at] =
+                    Some(text.clone());
+                text
             })
         })
     }
@@ -80,16 +96,6 @@ impl Text {
 }
 
 impl Table {
-    const fn new() -> Self {
-        Self {
-            all: FxHashSet::with_hasher(FxBuildHasher),
-            empty: None,
-            holes: [const { None }; 4],
-            literals: Vec::new(),
-            bytes: 0,
-        }
-    }
-
     fn text(&mut self, text: &str) -> Text {
         if let Some(known) =
             if text.is_empty() { self.empty.as_ref() } else { self.all.get(text).map(|listed| &listed.0) }
@@ -127,22 +133,6 @@ impl From<String> for Text {
 impl From<Cow<'_, str>> for Text {
     fn from(text: Cow<str>) -> Self {
         text.as_ref().into()
-    }
-}
-
-impl Text {
-    /// A word of a script. Its id finds this thread's copy without reading it.
-    pub fn of_literal(id: usize, literal: &str) -> Self {
-        let (page, at) = (id / PAGE, id % PAGE);
-        TABLE.with_borrow_mut(|table| {
-            table.literals.get(page).and_then(|page| page.as_ref()?[at].clone()).unwrap_or_else(|| {
-                let text = table.text(literal);
-                table.literals.resize(table.literals.len().max(page + 1), None);
-                table.literals[page].get_or_insert_with(|| Box::new([const { None }; PAGE]))[at] =
-                    Some(text.clone());
-                text
-            })
-        })
     }
 }
 
@@ -191,14 +181,6 @@ impl Borrow<str> for ByContent {
         &self.0
     }
 }
-
-impl PartialEq for ByContent {
-    fn eq(&self, other: &Self) -> bool {
-        *self.0 == *other.0
-    }
-}
-
-impl Eq for ByContent {}
 
 impl Hash for ByContent {
     fn hash<H: Hasher>(&self, hasher: &mut H) {

@@ -37,7 +37,7 @@ impl Interpreter<'_> {
         let input = self.process.input.clone();
         match effect {
             Effect::Tests(path) => _ = self.resolver().test_file("-e", &path),
-            Effect::Touches(path) => self.touch(&path),
+            Effect::Touches(path) => self.resolver().touch(&bare(&path)),
             Effect::Reads(file) => _ = self.resolver().read_file(&file, Access::Read),
             Effect::Filters(file, access) => {
                 pending.has_read_repository |= self.resolver().read_file(&file, access).contains(COMPUTED)
@@ -150,16 +150,10 @@ impl Interpreter<'_> {
         }
     }
 
-    fn touch(&mut self, path: &Text) {
-        for version in self.store.symbols.versions(&bare(path)) {
-            self.resolver().mention(&version, Access::Tested);
-        }
-    }
-
     fn replace(&mut self, path: &Text, when: Replacing) {
         let destinations = self.store.symbols.versions(&bare(path));
         let found: Vec<_> = destinations.iter().map(|to| self.resolver().nodes(to, Access::Tested)).collect();
-        self.touch(path);
+        self.resolver().touch(&bare(path));
         let is_folder = found.iter().all(|nodes| nodes.iter().any(|node| node.kind == Kind::Folder));
         let stays = match when {
             Replacing::UnlessFolder => is_folder,

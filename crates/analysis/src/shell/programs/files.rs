@@ -21,11 +21,8 @@ pub fn path_tool(call: &Call) -> Vec<Effect> {
         ("basename", []) => PathPart::Name,
         _ => PathPart::Unknown,
     };
-    let status = if part == PathPart::Resolved || &**call.name == "readlink" {
-        ExitStatus::UNKNOWN
-    } else {
-        ExitStatus::Code(0)
-    };
+    let may_fail = part == PathPart::Resolved || &**call.name == "readlink";
+    let status = if may_fail { ExitStatus::UNKNOWN } else { ExitStatus::Code(0) };
     vec![Effect::PrintsPath(part, path.clone()), Effect::Exits(status)]
 }
 
@@ -73,10 +70,8 @@ pub fn copy(call: &Call) -> Vec<Effect> {
         let mut versions = call.symbols.versions(&bare(source));
         // A link's text is read from the folder that the link is in.
         if name == "ln" && !source.starts_with('/') {
-            let folders = destinations
-                .iter()
-                .flat_map(|to| [&**to, path::parent(to)])
-                .filter(|folder| !folder.is_empty());
+            let folders = destinations.iter().flat_map(|to| [&**to, path::parent(to)]);
+            let folders = folders.filter(|folder| !folder.is_empty());
             let beside = |folder: &str| {
                 Vec::from_iter(versions.iter().map(|text| Text::from(path::join(folder, text))))
             };
@@ -112,11 +107,9 @@ pub fn filter(call: &Call, files: &[Text], program: &[Text]) -> Vec<Effect> {
             || all.iter().any(|option| option.contains("recursive")));
     let is_in_place =
         name == "sed" && (has_flag(&all, 'i') || all.iter().any(|option| option.starts_with("--in-place")));
+    let access = if is_recursive { Access::Searched } else { access_of(name, &all) };
     for file in operands(files) {
-        effects.push(Effect::Filters(
-            file.clone(),
-            if is_recursive { Access::Searched } else { access_of(name, &all) },
-        ));
+        effects.push(Effect::Filters(file.clone(), access));
         if is_in_place {
             effects.push(Effect::Writes(file.clone()));
         }

@@ -53,12 +53,8 @@ fn split_flags<'f>(
             }
             for version in versions {
                 let words: Vec<Text> = version.split_ascii_whitespace().map(Text::from).collect();
-                flags.extend(
-                    split_flags(symbols, &words, takes_value)
-                        .0
-                        .into_iter()
-                        .map(|flag| Flag { certain: false, ..flag }),
-                );
+                let (inner, _) = split_flags(symbols, &words, takes_value);
+                flags.extend(inner.into_iter().map(|flag| Flag { certain: false, ..flag }));
                 flags.push(Flag { name: String::new(), value: version, certain: false });
             }
             rest = after;
@@ -68,16 +64,15 @@ fn split_flags<'f>(
             break;
         }
         rest = after;
-        let (name, value) =
-            match (text.split_once('=').filter(|_| text.starts_with("--")), rest.split_first()) {
-                (Some((name, value)), _) => (name, value.into()),
-                (None, Some((value, after))) if takes_value(text) => {
-                    rest = after;
-                    (text, bare(value))
-                }
-                _ if text.starts_with("--") || !text.is_char_boundary(2) => (text, "".into()),
-                _ => (&text[..2], text[2..].into()),
-            };
+        let (name, value) = match (text.split_once('='), rest.split_first()) {
+            (Some((name, value)), _) if text.starts_with("--") => (name, value.into()),
+            (_, Some((value, after))) if takes_value(text) => {
+                rest = after;
+                (text, bare(value))
+            }
+            _ if text.starts_with("--") || !text.is_char_boundary(2) => (text, "".into()),
+            _ => (&text[..2], text[2..].into()),
+        };
         flags.push(Flag { name: name.to_owned(), value, certain: true });
     }
     (flags, rest)
@@ -131,9 +126,8 @@ pub fn slurm(call: &Call) -> Vec<Effect> {
             "--container-workdir" => folder = Some(value),
             "--container-mounts" => {
                 let lists = call.symbols.versions(&value);
-                effects.extend(
-                    lists.iter().flat_map(|list| list.split(',')).map(|spec| Effect::Mounts(spec.to_owned())),
-                );
+                let specs = lists.iter().flat_map(|list| list.split(','));
+                effects.extend(specs.map(|spec| Effect::Mounts(spec.to_owned())));
             }
             "-D" | "--chdir" => effects.push(Effect::ChangesFolder(value)),
             "--wrap" => code = Some(value),
@@ -177,10 +171,8 @@ fn slurm_exports(symbols: &Symbols, list: &str) -> Vec<Effect> {
     let havoc = (!items.contains(&"ALL") || items.iter().any(hides_items)).then_some(Effect::HavocsVariables);
     // `sbatch` lets a variable that is set already win over one given here.
     let settings = items.into_iter().filter(|item| item.contains('='));
-    havoc
-        .into_iter()
-        .chain(settings.map(|item| Effect::Exports { setting: item.into(), certain: false }))
-        .collect()
+    let exports = settings.map(|item| Effect::Exports { setting: item.into(), certain: false });
+    havoc.into_iter().chain(exports).collect()
 }
 
 pub fn docker(call: &Call) -> Vec<Effect> {

@@ -155,15 +155,9 @@ fn host_fact(call: &Call) -> Vec<Effect> {
 /// `make` reads the current folder or, with `-C DIR`, that one.
 fn make(call: &Call) -> Vec<Effect> {
     let is_move = |word: &Text| word.starts_with("-C") || word.starts_with("--dir");
-    let mut moves = call.arguments.iter().enumerate().filter(|(_, word)| is_move(word));
-    match (moves.next(), moves.next()) {
-        (Some((at, word)), None)
-            if &**word == "-C" && call.arguments.get(at + 1).is_some_and(|folder| folder.is_plain()) =>
-        {
-            vec![call.opaque()]
-        }
-        _ => reads_own_folder(call),
-    }
+    let moves = call.arguments.iter().filter(|word| is_move(word)).count();
+    let enters_folder = call.arguments.windows(2).any(|pair| &*pair[0] == "-C" && pair[1].is_plain());
+    if moves == 1 && enters_folder { vec![call.opaque()] } else { reads_own_folder(call) }
 }
 
 fn reads_own_folder(call: &Call) -> Vec<Effect> {

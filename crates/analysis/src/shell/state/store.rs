@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ixbuild_core::text::List;
+use ixbuild_core::text::{List, is_among};
 use rustc_hash::FxHashMap;
 
 use super::{ExitStatus, Hidden, SlotList, State, Value, Variable, mix};
@@ -13,6 +13,11 @@ use crate::value::{COMPUTED, HOST, Join, OUTSIDE, Symbols, Text, Truth, WORD, ho
 
 /// A longer term is replaced by its digest.
 const LONGEST_TERM: usize = 64 << 10;
+
+/// Variables that a host may set to any text.
+const SET_BY_HOST: &str = "PATH SHELL TERM LANG LC_ALL LD_LIBRARY_PATH PYTHONPATH COLUMNS LINES PS4 BASH \
+                           SHELLOPTS BASHOPTS CUDA_VISIBLE_DEVICES ROCR_VISIBLE_DEVICES HIP_VISIBLE_DEVICES \
+                           GPU_DEVICE_ORDINAL RUNNER_NAME";
 
 /// Whether a variable changes by itself, whatever was assigned.
 fn is_volatile(name: &str) -> bool {
@@ -158,25 +163,8 @@ impl<'a> VariableStore<'a> {
             "OLDPWD" | "_" | "DIRSTACK" => Variable::of_host(hole(COMPUTED)),
             "USER" | "LOGNAME" | "HOSTNAME" | "UID" | "EUID" | "PPID" | "BASHPID" | "SHLVL" | "OSTYPE"
             | "HOSTTYPE" | "MACHTYPE" | "OPTIND" | "GROUPS" => Variable::of_host(hole(WORD)),
-            "PATH"
-            | "SHELL"
-            | "TERM"
-            | "LANG"
-            | "LC_ALL"
-            | "LD_LIBRARY_PATH"
-            | "PYTHONPATH"
-            | "COLUMNS"
-            | "LINES"
-            | "PS4"
-            | "BASH"
-            | "SHELLOPTS"
-            | "BASHOPTS"
-            | "CUDA_VISIBLE_DEVICES"
-            | "ROCR_VISIBLE_DEVICES"
-            | "HIP_VISIBLE_DEVICES"
-            | "GPU_DEVICE_ORDINAL"
-            | "RUNNER_NAME" => Variable::of_host(hole(HOST)),
-            _ if name.starts_with("SLURM")
+            _ if is_among(SET_BY_HOST, name)
+                || name.starts_with("SLURM")
                 || name.starts_with("BASH_") && !matches!(name, "BASH_ENV" | "BASH_REMATCH")
                 || self.host_env.matches(name)
                 || self.external.iter().any(|suspect| **suspect == *name) =>
@@ -260,11 +248,8 @@ impl<'a> VariableStore<'a> {
             self.join_values(&variable.value, &unknown, Join::Arms)
         };
         let (was, exported) = (digest(&self.describe(&variable)), variable.exported.join(Truth::Yes));
-        self.named(
-            Variable { value, set: Truth::Maybe, exported, table: None, ..variable },
-            slot,
-            mix(was, self.terms.clock),
-        )
+        let havocked = Variable { value, set: Truth::Maybe, exported, table: None, ..variable };
+        self.named(havocked, slot, mix(was, self.terms.clock))
     }
 
     /// A variable that the job has not set, with a term for what something else may have set it to.
@@ -502,8 +487,7 @@ impl<'a> VariableStore<'a> {
         }
         if into.arguments.term != other.arguments.term {
             let both = mix(digest(&into.arguments.term), digest(&other.arguments.term));
-            let either = self.terms.unknown_fields(mix(condition, both), || "$@".to_owned());
-            into.arguments.term = format!("{either}{END}").into();
+            into.arguments.term = self.terms.unknown_arguments(mix(condition, both));
         }
         for (ours, theirs) in [(&mut into.folder, &other.folder), (&mut into.output, &other.output)] {
             let either = self.symbols.join(ours, theirs, how);
