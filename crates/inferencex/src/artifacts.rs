@@ -76,14 +76,15 @@ type Refusals = Vec<(String, String)>;
 /// The entries of a folder by name. Links are passed over, so nothing outside it is read.
 fn entries(folder: &Path, folders: bool) -> Result<Vec<(String, PathBuf)>> {
     let listed = walkdir::WalkDir::new(folder).min_depth(1).max_depth(1).sort_by_file_name();
-    let listed: Vec<_> = listed
-        .into_iter()
-        .collect::<Result<_, _>>()
-        .context(|| format!("cannot read {}", folder.display()))?;
-    let wanted = listed
-        .into_iter()
-        .filter(|entry| if folders { entry.file_type().is_dir() } else { entry.file_type().is_file() });
-    Ok(wanted.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.into_path())).collect())
+    let mut wanted = Vec::new();
+    for entry in listed {
+        let entry = entry.context(|| format!("cannot read {}", folder.display()))?;
+        let is_wanted = if folders { entry.file_type().is_dir() } else { entry.file_type().is_file() };
+        if is_wanted {
+            wanted.push((entry.file_name().to_string_lossy().into_owned(), entry.into_path()));
+        }
+    }
+    Ok(wanted)
 }
 
 fn rows(folder: &Path, refused: &mut Refusals) -> Result<Vec<Row>> {
@@ -103,9 +104,10 @@ fn rows(folder: &Path, refused: &mut Refusals) -> Result<Vec<Row>> {
             name if name.starts_with("eval_") && has("meta_env") && has("results") => JobKind::Eval,
             _ => continue,
         };
-        for (name, file) in files.iter().filter(|(name, _)| {
+        let has_rows = |name: &str| {
             if kind == JobKind::Eval { name == "meta_env.json" } else { name.ends_with(".json") }
-        }) {
+        };
+        for (name, file) in files.iter().filter(|(name, _)| has_rows(name)) {
             let reading = || format!("cannot read {}", file.display());
             let parsed = match file.metadata().context(reading)?.len() > limits::CONFIG_BYTES as u64 {
                 true => Err(format!("it is over the limit of {} MiB", limits::CONFIG_BYTES >> 20)),
@@ -113,13 +115,9 @@ fn rows(folder: &Path, refused: &mut Refusals) -> Result<Vec<Row>> {
                     .map_err(|why| format!("it holds no JSON rows: {why}")),
             };
             let files = if kind == JobKind::Eval { files.clone() } else { Vec::new() };
+            let row = |fields| Row { artifact: artifact.clone(), kind, fields, files: files.clone() };
             match parsed {
-                Ok(found) => rows.extend(found.into_iter().map(|fields| Row {
-                    artifact: artifact.clone(),
-                    kind,
-                    fields,
-                    files: files.clone(),
-                })),
+                Ok(found) => rows.extend(found.into_iter().map(row)),
                 Err(why) => refused.push((format!("{artifact}/{name}"), why)),
             }
         }
@@ -129,28 +127,20 @@ fn rows(folder: &Path, refused: &mut Refusals) -> Result<Vec<Row>> {
 
 impl Row {
     fn text(&self, field: &str) -> Option<String> {
-        self.fields
-            .get(field)
-            .filter(|value| !value.is_null())
-            .map(|value| text_of(value).to_lowercase())
-            .filter(|text| !text.is_empty())
+        Some(text_of(self.fields.get(field)?).to_lowercase()).filter(|text| !text.is_empty())
     }
 
     fn concurrencies(&self) -> Vec<i64> {
-        let listed = self
-            .fields
-            .get("completed_eval_concs")
-            .or(self.fields.get("eval_concs"))
-            .and_then(|list| list.as_array());
+        let listed = self.fields.get("completed_eval_concs").or(self.fields.get("eval_concs"));
+        let listed = listed.and_then(|list| list.as_array());
         let single = || self.text("conc").and_then(|conc| conc.parse().ok()).into_iter().collect();
         listed.map_or_else(single, |list| list.iter().filter_map(|conc| conc.as_i64()).collect())
     }
 
     fn fits(&self, job: &Job, env: &Env) -> bool {
         let agrees = |field: &str, variable: &str| {
-            self.text(field)
-                .zip(env.get(variable).filter(|value| !value.is_empty()))
-                .is_none_or(|(text, value)| text == value.to_lowercase())
+            let given = env.get(variable).filter(|value| !value.is_empty());
+            self.text(field).zip(given).is_none_or(|(text, value)| text == value.to_lowercase())
         };
         let of_its_kind = self.kind == job.kind
             && !self.concurrencies().is_empty()
@@ -166,11 +156,8 @@ impl Row {
             })
         };
         // Only the artifact's name says which of a point's evals it holds.
-        let is_named = |field| {
-            job.params
-                .get(field)
-                .is_some_and(|value| self.artifact.contains(&format!("_{}_", text_of(value))))
-        };
+        let is_in_name = |value| self.artifact.contains(&format!("_{}_", text_of(value)));
+        let is_named = |field| job.params.get(field).is_some_and(is_in_name);
         of_its_kind
             && (!job.params.contains_key("eval-framework")
                 || is_named("eval-framework") && is_named("exp-name"))
@@ -189,12 +176,8 @@ impl Row {
 
 /// The concurrencies that a job measures.
 fn points(job: &Job, env: &Env) -> Vec<i64> {
-    let listed: Vec<_> = env
-        .get("EVAL_CONC")
-        .iter()
-        .flat_map(|list| list.split(' '))
-        .filter_map(|conc| conc.parse().ok())
-        .collect();
+    let listed = env.get("EVAL_CONC").map_or("", String::as_str).split(' ');
+    let listed: Vec<_> = listed.filter_map(|conc| conc.parse().ok()).collect();
     if job.kind == JobKind::Eval && !listed.is_empty() { listed } else { concurrencies(&job.params) }
 }
 
@@ -229,11 +212,8 @@ pub fn read(
             let models = model.as_ref().zip(env.get("MODEL_PREFIX"));
             models.is_none_or(|(of_row, of_job)| of_row.eq_ignore_ascii_case(of_job))
         };
-        let fitting: Vec<_> = jobs
-            .iter()
-            .filter(|&(&job, env)| may_fit(env) && row.fits(all[job].0, env))
-            .map(|(&job, _)| job)
-            .collect();
+        let fits = |job: &usize| may_fit(&jobs[job]) && row.fits(all[*job].0, &jobs[job]);
+        let fitting: Vec<_> = jobs.keys().copied().filter(fits).collect();
         // Two keys may hold the very same job, and then either will do.
         match fitting.first() {
             None if !fingerprints.is_empty() && row.text("recipe_fingerprint").is_some() => {
@@ -244,13 +224,10 @@ pub fn read(
             Some(&job) if fitting.iter().all(|&other| all[other].0.identity() == all[job].0.identity()) => {
                 by_job.entry(job).or_default().push(row)
             }
-            Some(_) => refused.push((
-                row.artifact,
-                format!(
-                    "a row is ambiguous: it fits {}",
-                    some_of(fitting.iter().map(|&job| all[job].0.id.as_str()), 3)
-                ),
-            )),
+            Some(_) => {
+                let ids = some_of(fitting.iter().map(|&job| all[job].0.id.as_str()), 3);
+                refused.push((row.artifact, format!("a row is ambiguous: it fits {ids}")))
+            }
         }
     }
 
@@ -263,7 +240,7 @@ pub fn read(
             (rows.iter().flat_map(Row::concurrencies).collect(), points(job, env));
         [&mut have, &mut wanted].into_iter().for_each(|list| list.sort());
         let whole = all[reference].1.variables(&job.profile.variables);
-        let mut failure = rows.iter().find_map(|row| match row.kind {
+        let failure = rows.iter().find_map(|row| match row.kind {
             JobKind::Eval => thresholds.eval(&row.fields, &row.files, &whole),
             JobKind::Throughput => validators::agentic_row(&row.fields, &whole).or_else(|| {
                 let raw = folder
@@ -272,44 +249,30 @@ pub fn read(
                 validators::agentic_replay(&raw, &whole)
             }),
         });
-        let why = match () {
-            () if have.windows(2).any(|pair| pair[0] == pair[1]) => {
-                "it is ambiguous: several attempts left rows for one point".to_owned()
-            }
-            () if have != wanted || job.kind == JobKind::Eval && rows.len() > 1 => {
-                format!("it has concurrencies {have:?} of {wanted:?}")
-            }
-            () if let Some(why) = failure.take() => why,
-            () => {
-                let nodes = runners.labels.values().flatten();
-                let machine = nodes
-                    .filter(|node| rows[0].artifact.contains(*node))
-                    .max_by_key(|node| node.len())
-                    .cloned()
-                    .unwrap_or_default();
-                let start = format!(
-                    "{}{}",
-                    if job.scenario == Scenario::FixedSeqLen { "agg_" } else { "" },
-                    env.get("MODEL_PREFIX").map_or("", String::as_str)
-                );
-                let files = |row: Row| match row.kind {
-                    JobKind::Eval => {
-                        row.files.into_iter().map(|(name, file)| (name, Content::File(file))).collect()
-                    }
-                    JobKind::Throughput => vec![(
-                        format!("{start}_conc{}.json", row.concurrencies()[0]),
-                        Content::Row(row.fields),
-                    )],
-                };
-                measured.push(Measured {
-                    job: reference,
-                    machine,
-                    files: rows.into_iter().flat_map(files).collect(),
-                });
-                continue;
-            }
+        let why = if have.windows(2).any(|pair| pair[0] == pair[1]) {
+            Some("it is ambiguous: several attempts left rows for one point".to_owned())
+        } else if have != wanted || job.kind == JobKind::Eval && rows.len() > 1 {
+            Some(format!("it has concurrencies {have:?} of {wanted:?}"))
+        } else {
+            failure
         };
-        refused.push((job.id.to_string(), why));
+        if let Some(why) = why {
+            refused.push((job.id.to_string(), why));
+            continue;
+        }
+        let nodes = runners.labels.values().flatten().filter(|node| rows[0].artifact.contains(*node));
+        let machine = nodes.max_by_key(|node| node.len()).cloned().unwrap_or_default();
+        let start = if job.scenario == Scenario::FixedSeqLen { "agg_" } else { "" };
+        let model = env.get("MODEL_PREFIX").map_or("", String::as_str);
+        let files = |row: Row| match row.kind {
+            JobKind::Eval => row.files.into_iter().map(|(name, file)| (name, Content::File(file))).collect(),
+            JobKind::Throughput => vec![(
+                format!("{start}{model}_conc{}.json", row.concurrencies()[0]),
+                Content::Row(row.fields),
+            )],
+        };
+        let files = rows.into_iter().flat_map(files).collect();
+        measured.push(Measured { job: reference, machine, files });
     }
     Ok((measured, refused))
 }

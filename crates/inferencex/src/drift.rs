@@ -61,11 +61,8 @@ pub fn differences<'k>(keys: &[Key<'k>], ours: Vec<Params>, theirs: Vec<Params>)
                     let [ours, theirs] = [&row, &other].map(|row| row.get(name).map(text_of));
                     format!("{name}: {}", change(ours.as_deref(), theirs.as_deref()))
                 };
-                format!(
-                    "changes {}, by {}",
-                    name(&row),
-                    some_of(fields(&row, &other).into_iter().map(field), 3)
-                )
+                let changes = some_of(fields(&row, &other).into_iter().map(field), 3);
+                format!("changes {}, by {changes}", name(&row))
             }
             None => format!("lacks {}", name(&row)),
         };

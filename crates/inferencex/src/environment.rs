@@ -156,10 +156,8 @@ fn august_variables(job: &Job) -> Variables {
     row.keys().filter(|field| !named(field)).for_each(|field| set(&variable_name(field), text(row, field)));
 
     // The workflow pastes these into one `export`, so they split as shell words and override the rest.
-    let settings =
-        workers(row).filter_map(|(_, worker)| worker.get("additional-settings")?.as_array()).flatten();
     let mut overrides = Vec::new();
-    for setting in settings.filter_map(Value::as_str) {
+    for setting in workers(row).flat_map(|(_, worker)| rows::setting_texts(worker)) {
         let words = shlex::split(setting).unwrap_or_else(|| vec![setting.to_owned()]);
         let assignments = words.iter().filter_map(|word| word.split_once('='));
         overrides.extend(assignments.map(|(name, value)| (name.to_owned(), value.to_owned())));

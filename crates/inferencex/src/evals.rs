@@ -45,11 +45,8 @@ fn digest<'a>(row: &Params, fields: impl IntoIterator<Item = &'a &'a str>) -> Di
 
 fn vendor_suite(row: &Params) -> Option<Suite> {
     let is_row_model = |(model, _): &(&str, _)| row.get(crate::MODEL).is_some_and(|prefix| prefix == model);
-    VENDOR_SUITES
-        .into_iter()
-        .find(is_row_model)
-        .filter(|_| is_agentic(row) && is_late(row))
-        .map(|(_, suite)| suite)
+    let (_, suite) = VENDOR_SUITES.into_iter().find(is_row_model)?;
+    (is_agentic(row) && is_late(row)).then_some(suite)
 }
 
 /// A key that is equal for the rows that compete for one eval.

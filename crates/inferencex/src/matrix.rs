@@ -200,10 +200,8 @@ impl FullSweep {
             key.sweep.arms.is_empty()
                 || self.shared.arms(key).any(|arm| self.arm_rows(arm, runners).is_some())
         };
-        refuse_faults(
-            keys.iter().filter(|key| !key.faults.is_empty()).filter(named).filter(is_wanted),
-            runners,
-        )?;
+        let faulty = keys.iter().filter(|key| !key.faults.is_empty());
+        refuse_faults(faulty.filter(named).filter(is_wanted), runners)?;
         let rows = keys.par_iter().filter(named).flat_map_iter(|key| {
             self.shared.arms(key).filter_map(|arm| self.arm_rows(arm, runners)).flatten()
         });
@@ -214,11 +212,9 @@ impl FullSweep {
         let allows =
             |values: &[String], field| values.is_empty() || values.contains(&text(&arm.template, field));
         let of_its_size = self.single_node == self.multi_node || self.multi_node == arm.is_multinode();
-        if !(of_its_size
-            && allows(&self.precision, "precision")
-            && allows(&self.framework, "framework")
-            && allows(&self.runner_type, "runner"))
-        {
+        let filters =
+            [(&self.precision, "precision"), (&self.framework, "framework"), (&self.runner_type, "runner")];
+        if !of_its_size || !filters.into_iter().all(|(values, field)| allows(values, field)) {
             return None;
         }
         let nodes = self.shared.nodes(runners.nodes(&text(&arm.template, "runner")).iter())?;
@@ -268,12 +264,9 @@ impl TestConfig {
                 [&label].into_iter().chain(runners.nodes(&label)).collect();
             let mut values = arm.concurrency.values(2);
             values.retain(|value| self.conc.is_empty() || self.conc.contains(value));
-            rows.extend(
-                self.shared
-                    .nodes(candidates.into_iter())
-                    .into_iter()
-                    .flat_map(|nodes| arm.rows(&values, &nodes)),
-            );
+            if let Some(nodes) = self.shared.nodes(candidates.into_iter()) {
+                rows.extend(arm.rows(&values, &nodes));
+            }
         }
         for name in &self.exp_names {
             let count = rows.iter().filter(|row| row["exp-name"] == *name).count();

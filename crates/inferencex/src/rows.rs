@@ -81,16 +81,12 @@ impl Arm {
             row.extend(runner.map(|&runner| ("runner".to_owned(), runner.into())));
             row
         };
+        let on_runner = |runner| batches.iter().map(move |conc| row(conc, runner));
+        let at_conc = |conc| runners.iter().map(move |runner| row(conc, Some(runner)));
         match (runners, self.is_multinode()) {
-            ([], _) => batches.iter().map(|conc| row(conc, None)).collect(),
-            (_, true) => runners
-                .iter()
-                .flat_map(|runner| batches.iter().map(move |conc| row(conc, Some(runner))))
-                .collect(),
-            (_, false) => batches
-                .iter()
-                .flat_map(|conc| runners.iter().map(move |runner| row(conc, Some(runner))))
-                .collect(),
+            ([], _) => on_runner(None).collect(),
+            (_, true) => runners.iter().map(Some).flat_map(on_runner).collect(),
+            (_, false) => batches.iter().flat_map(at_conc).collect(),
         }
     }
 }
@@ -124,24 +120,13 @@ impl Sweep {
         let mut wide = evals::select(&rows, true);
         let mut points = Vec::new();
         for row in evals::select(&rows, false) {
-            let twin = wide
-                .iter()
-                .position(|eval| eval["conc"] == row["conc"] && *eval == row)
-                .map(|index| wide.remove(index));
-            points.push(point(
-                JobKind::Eval,
-                if twin.is_some() { Tier::Both } else { Tier::Default },
-                "",
-                row,
-            ));
+            let twin = wide.iter().position(|eval| eval["conc"] == row["conc"] && *eval == row);
+            let tier = twin.map(|index| wide.remove(index)).map_or(Tier::Default, |_| Tier::Both);
+            points.push(point(JobKind::Eval, tier, "", row));
         }
         for row in wide {
-            points.push(point(
-                JobKind::Eval,
-                Tier::AllEvals,
-                if row.contains_key("prefill") { "-all" } else { "" },
-                row,
-            ));
+            let suffix = if row.contains_key("prefill") { "-all" } else { "" };
+            points.push(point(JobKind::Eval, Tier::AllEvals, suffix, row));
         }
         rows.into_iter().map(|row| point(JobKind::Throughput, Tier::Both, "", row)).chain(points).collect()
     }
@@ -159,10 +144,18 @@ pub(super) fn concurrency_field(row: &Params) -> &'static str {
     if scenario(row) == Scenario::VideoGeneration { "conc-list" } else { "conc" }
 }
 
+pub(super) fn setting_texts(worker: &Params) -> impl Iterator<Item = &str> {
+    worker.get("additional-settings").and_then(Value::as_array).into_iter().flatten().flat_map(Value::as_str)
+}
+
 /// A worker's `additional-settings`, each as a name and a value.
 pub(super) fn settings(worker: &Params) -> impl Iterator<Item = (&str, &str)> {
-    let settings = worker.get("additional-settings").and_then(Value::as_array).into_iter().flatten();
-    settings.filter_map(|setting| setting.as_str()?.split_once('='))
+    setting_texts(worker).filter_map(|setting| setting.split_once('='))
+}
+
+/// A size after its tag, as in `ep8`, unless it is the default of 1.
+fn size_tag(server: &Params, field: &str, tag: &str) -> Option<String> {
+    integer(server, field).filter(|&size| size != 1).map(|size| format!("{tag}{size}"))
 }
 
 pub(super) fn text(row: &Params, name: &str) -> String {
@@ -170,12 +163,7 @@ pub(super) fn text(row: &Params, name: &str) -> String {
 }
 
 pub(super) fn numbers(value: &Value) -> Vec<i64> {
-    value
-        .as_array()
-        .map_or(std::slice::from_ref(value), Vec::as_slice)
-        .iter()
-        .filter_map(Value::as_i64)
-        .collect()
+    ixbuild_core::rows::items(value).iter().filter_map(Value::as_i64).collect()
 }
 
 pub fn concurrencies(row: &Params) -> Vec<i64> {
@@ -211,12 +199,10 @@ fn joined(values: &[i64]) -> String {
 
 /// `p2x4ep4dpa`: the role, its workers, their `tp`, and what is not the default.
 fn worker_tag(role: &str, worker: &Params) -> String {
-    let ep = integer(worker, "ep").filter(|&ep| ep != 1).map(|ep| format!("ep{ep}")).unwrap_or_default();
+    let ep = size_tag(worker, "ep", "ep").unwrap_or_default();
     let dpa = if text(worker, "dp-attn") == "true" { "dpa" } else { "" };
-    let dwdp = integer(worker, "dwdp-size")
-        .filter(|&size| size > 1)
-        .map(|size| format!("dwdp{size}"))
-        .unwrap_or_default();
+    let dwdp = integer(worker, "dwdp-size").filter(|&size| size > 1);
+    let dwdp = dwdp.map(|size| format!("dwdp{size}")).unwrap_or_default();
     format!("{}{}x{}{ep}{dpa}{dwdp}", &role[..1], text(worker, "num-worker"), text(worker, "tp"))
 }
 
@@ -241,14 +227,9 @@ fn experiment_name(row: &Params) -> String {
         let tags: Vec<_> = workers(row).map(|(role, worker)| worker_tag(role, worker)).collect();
         return format!("{model}_{}_conc{conc}{}", tags.join("_"), offload.unwrap_or_default());
     }
-    let spec =
-        Some(text(row, "spec-decoding")).filter(|spec| spec != "none").map(|spec| format!("_spec-{spec}"));
-    format!(
-        "{model}_tp{}_conc{conc}{}{}",
-        text(row, "tp"),
-        offload.as_deref().unwrap_or("_kvnone"),
-        spec.unwrap_or_default()
-    )
+    let spec = Some(text(row, "spec-decoding")).filter(|spec| spec != "none");
+    let spec = spec.map(|spec| format!("_spec-{spec}")).unwrap_or_default();
+    format!("{model}_tp{}_conc{conc}{}{spec}", text(row, "tp"), offload.as_deref().unwrap_or("_kvnone"))
 }
 
 /// The readable part of a job id, as in `8k1k-tp8-ep8-dpa-mtp-c4`.
@@ -257,12 +238,7 @@ pub(super) fn point_name(row: &Params) -> String {
         return video_tags(row).join("-");
     }
     let unusual = |server: &Params, names: &[(&str, &str)]| -> Vec<String> {
-        names
-            .iter()
-            .filter_map(|(field, tag)| {
-                Some(format!("{tag}{}", integer(server, field).filter(|&size| size != 1)?))
-            })
-            .collect()
+        names.iter().filter_map(|(field, tag)| size_tag(server, field, tag)).collect()
     };
     let splits = [("pp", "pp"), ("dcp-size", "dcp"), ("pcp-size", "pcp"), ("ep", "ep")];
     let mut parts = vec![lengths_name(row)];
@@ -337,13 +313,9 @@ pub fn curve(job: &Job) -> String {
     let row = &job.params;
     let label = job.runner().rsplit(':').next().unwrap_or_default();
     let hardware = label.split('-').next().unwrap_or_default();
-    let mut parts = vec![
-        text(row, "model-prefix"),
-        hardware.to_owned(),
-        text(row, "framework"),
-        text(row, "precision"),
-        lengths_name(row),
-    ];
+    let [model, framework, precision] =
+        ["model-prefix", "framework", "precision"].map(|name| text(row, name));
+    let mut parts = vec![model, hardware.to_owned(), framework, precision, lengths_name(row)];
     if job.scenario == Scenario::FixedSeqLen {
         parts.extend(Some(text(row, "spec-decoding")).filter(|spec| spec != "none"));
         if text(row, "disagg") == "true" {

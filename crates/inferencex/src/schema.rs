@@ -210,19 +210,16 @@ impl Reader<'_, '_> {
         let mut template = self.key_fields();
         let mut set = |name: &str, value: Value| _ = template.insert(name.to_owned(), value);
         let or = |name: &str, default: Value| row.get(name).cloned().unwrap_or(default);
-        let lengths =
-            if agentic { None } else { Some((integer(&group.known, "isl")?, integer(&group.known, "osl")?)) };
-        if let Some((isl, osl)) = lengths {
+        if !agentic {
+            let (isl, osl) = (integer(&group.known, "isl")?, integer(&group.known, "osl")?);
             set("isl", isl.into());
             set("osl", osl.into());
             set("max-model-len", (isl + osl + 256).into());
         }
         set("spec-decoding", or("spec-decoding", json!("none")));
         if multinode {
-            let (prefill, decode) = (
-                self.worker(node, row.get("prefill")?.as_object()?),
-                self.worker(node, row.get("decode")?.as_object()?),
-            );
+            let prefill = self.worker(node, row.get("prefill")?.as_object()?);
+            let decode = self.worker(node, row.get("decode")?.as_object()?);
             if prefill.contains_key("hardware") != decode.contains_key("hardware") {
                 self.checker.fault(
                     node,
@@ -252,17 +249,11 @@ impl Reader<'_, '_> {
             set("run-eval", false.into());
         }
         for name in ["kv-offload-backend", "offloading", "router", "kv-p2p-transfer"] {
-            match (row.get(name), self.fields.known.get(name)) {
-                (Some(value), Some(_)) => {
-                    self.checker.fault(
-                        node,
-                        &format!("`{name}` stands on both the key and a row"),
-                        "keep one",
-                    );
-                    set(name, value.clone());
-                }
-                (Some(value), None) | (None, Some(value)) => set(name, value.clone()),
-                (None, None) => {}
+            if row.contains_key(name) && self.fields.known.contains_key(name) {
+                self.checker.fault(node, &format!("`{name}` stands on both the key and a row"), "keep one");
+            }
+            if let Some(value) = row.get(name).or(self.fields.known.get(name)) {
+                set(name, value.clone());
             }
         }
         if !self.is_early() && multinode && self.flag("disagg") && !template.contains_key("kv-p2p-transfer") {
@@ -275,15 +266,13 @@ impl Reader<'_, '_> {
         if is_late {
             self.complete(node, &row, group, &mut template);
         }
-        template.extend(
-            self.fields
-                .other
-                .iter()
-                .chain(&group.other)
-                .map(|(name, value)| (name.clone(), value.clone()))
-                .chain(other),
-        );
+        self.pass_on(group, other, &mut template);
         Some(Arm { scenario, template, concurrency: concurrency? })
+    }
+
+    /// Adds the fields that no rule names: the key's, the group's, and then the row's.
+    pub fn pass_on(&self, group: &Checked, of_row: Params, template: &mut Params) {
+        template.extend([self.fields.other.clone(), group.other.clone(), of_row].into_iter().flatten());
     }
 
     fn concurrency(&mut self, node: &Node, row: &Params) -> Option<Concurrency> {
@@ -362,13 +351,9 @@ impl Reader<'_, '_> {
         let share =
             share.ok_or(("`dram-utilization` is missing".to_owned(), "`kv-offloading: dram` needs it"))?;
         let fact = |name| {
-            let missing = || {
-                (
-                    format!("the runner `{}` has no `{name}`", self.runner()),
-                    "add it to that label's record in runners.yaml",
-                )
-            };
-            self.sources.runners.fact(self.runner(), name).ok_or_else(missing)
+            let missing = || format!("the runner `{}` has no `{name}`", self.runner());
+            let fact = self.sources.runners.fact(self.runner(), name);
+            fact.ok_or_else(|| (missing(), "add it to that label's record in runners.yaml"))
         };
         let (mib, per_node) = (fact("available-cpu-dram-mib")?.min(MOST_MIB), fact("gpus-per-node")?);
         let gpus = super::rows::server_gpus(server);

@@ -124,11 +124,8 @@ impl Options {
         for row in &mut throughput {
             row.insert("recipe-fingerprint".to_owned(), sources.recipe_fingerprint(row)?.into());
         }
-        Ok(self.document(
-            throughput,
-            eval_rows,
-            entries.iter().map(|entry| metadata(entry, sources.layout)).collect(),
-        ))
+        let entries = entries.iter().map(|entry| metadata(entry, sources.layout)).collect();
+        Ok(self.document(throughput, eval_rows, entries))
     }
 
     fn document(&self, throughput: Vec<Params>, eval_rows: Vec<Params>, entries: Value) -> Value {
@@ -183,10 +180,8 @@ fn refuse_edits_outside(entries: &[&Entry], base: &[Key], head: &[Key]) -> Resul
     for name in base.iter().chain(head).map(|key| key.name) {
         for scenario in SCENARIOS {
             let rows = |keys: &[Key]| {
-                keys.iter()
-                    .find(|key| key.name == name)
-                    .map(|key| key.sweep.rows(&[scenario]))
-                    .unwrap_or_default()
+                let key = keys.iter().find(|key| key.name == name);
+                key.map(|key| key.sweep.rows(&[scenario])).unwrap_or_default()
             };
             let (before, after) = (rows(base), rows(head));
             let declared =
@@ -257,27 +252,20 @@ fn series(row: &Params) -> Vec<String> {
 
 /// A row with the defaults that InferenceX's data models fill in when it prints this sweep.
 fn with_defaults(mut row: Params) -> Value {
-    if rows::scenario(&row) == Scenario::FixedSeqLen {
-        row.entry("eval-only").or_insert(json!(false));
-        if row.contains_key("prefill") {
-            row.entry("eval-all-concs").or_insert(json!(false));
-        }
-    }
-    let is_late = Layout::of_row(&row) == Layout::Late;
-    let defaults = match (rows::scenario(&row), row.contains_key("prefill")) {
-        _ if !is_late => json!({}),
-        (Scenario::FixedSeqLen, false) => json!({ "cpu-power": false }),
-        (Scenario::AgenticCoding, false) => json!({ "require-power": false }),
-        (Scenario::FixedSeqLen, true) => {
-            json!({ "require-power": false, "power": false, "cpu-power": false })
-        }
-        (Scenario::AgenticCoding, true) => {
-            json!({ "require-power": false, "power": false, "cpu-power": false, "decode-cpu-dram-gb": 0 })
-        }
-        _ => json!({}),
-    };
-    for (name, value) in defaults.as_object().into_iter().flatten() {
-        row.entry(name).or_insert_with(|| value.clone());
+    let (is_late, is_multinode) = (Layout::of_row(&row) == Layout::Late, row.contains_key("prefill"));
+    let [is_fixed, is_agentic] =
+        [Scenario::FixedSeqLen, Scenario::AgenticCoding].map(|scenario| rows::scenario(&row) == scenario);
+    let has_workers = is_multinode && (is_fixed || is_agentic);
+    let defaults = [
+        ("eval-only", json!(false), is_fixed),
+        ("eval-all-concs", json!(false), is_fixed && is_multinode),
+        ("require-power", json!(false), is_late && (is_agentic || has_workers)),
+        ("power", json!(false), is_late && has_workers),
+        ("cpu-power", json!(false), is_late && (is_fixed || has_workers)),
+        ("decode-cpu-dram-gb", json!(0), is_late && is_agentic && is_multinode),
+    ];
+    for (name, value, _) in defaults.into_iter().filter(|(.., applies)| *applies) {
+        row.entry(name).or_insert(value);
     }
     for role in ["prefill", "decode"] {
         if let Some(Value::Object(worker)) = row.get_mut(role) {

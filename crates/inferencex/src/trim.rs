@@ -26,17 +26,12 @@ pub fn trim<T>(items: &mut Vec<T>, row_of: impl Fn(&mut T) -> Option<&mut Params
                 return None;
             }
             let group = without_concurrency(row);
-            lowest
-                .entry(group)
-                .and_modify(|best| *best = (*best).min((least, index)))
-                .or_insert((least, index));
+            let best = lowest.entry(group).or_insert((least, index));
+            *best = (least, index).min(*best);
             Some(group)
         }));
     }
-    let mut kept = groups
-        .into_iter()
-        .enumerate()
-        .map(|(index, group)| group.is_none_or(|group| lowest[&group].1 == index));
+    let mut kept = (0..).zip(groups).map(|(at, group)| group.is_none_or(|group| lowest[&group].1 == at));
     items.retain(|_| kept.next().unwrap_or(true));
 }
 
@@ -46,11 +41,8 @@ pub fn trim_marked(rows: Vec<Params>) -> Vec<Params> {
     for (index, row) in rows.into_iter().enumerate() {
         let suite = row.contains_key("eval-only").then(|| SUITE_FIELDS.map(|name| text(&row, name)));
         let group = (digest_of(&row, &[POINT_FIELDS, &SUITE_FIELDS].concat()), suite);
-        groups.entry(group).or_default().push((
-            concurrencies(&row).into_iter().min().unwrap_or(1),
-            index,
-            row,
-        ));
+        let least = concurrencies(&row).into_iter().min().unwrap_or(1);
+        groups.entry(group).or_default().push((least, index, row));
     }
     let keep = |members: Vec<(i64, usize, Params)>| {
         let is_evaluated = members.iter().any(|(.., row)| text(row, "run-eval") == "true");

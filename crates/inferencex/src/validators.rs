@@ -24,10 +24,8 @@ fn object(file: &Path) -> Option<Params> {
 }
 
 fn too_many_errors(errors: f64, completed: f64, env: &Env) -> Option<String> {
-    let limit = env
-        .get("AIPERF_FAILED_REQUEST_THRESHOLD")
-        .and_then(|text| text.parse().ok())
-        .unwrap_or(FAILED_REQUESTS);
+    let given = env.get("AIPERF_FAILED_REQUEST_THRESHOLD");
+    let limit = given.and_then(|text| text.parse().ok()).unwrap_or(FAILED_REQUESTS);
     (errors > limit * completed)
         .then(|| format!("{errors} of its {completed} requests failed, above the limit of {limit}"))
 }

@@ -74,11 +74,8 @@ impl Launcher {
         let named = files(SCRIPTS).filter(|file| names.contains(path::name(&file.path)));
         scripts.extend(named.filter_map(|file| Some((None, path::below(&file.path, SCRIPTS)?.to_owned()))));
         let binder = tree.node("infx/srt_slurm/workload.py").and_then(|file| read(file));
-        Self {
-            quoted,
-            scripts,
-            always_measures_power: binder.is_some_and(|code| code.contains("--gpu-power")),
-        }
+        let always_measures_power = binder.is_some_and(|code| code.contains("--gpu-power"));
+        Self { quoted, scripts, always_measures_power }
     }
 
     pub fn launch(&self, job: &Job, sources: Sources) -> Launch {

@@ -84,7 +84,8 @@ impl Recipe {
             if name == "base" || starts(VARIANTS) {
                 add(name.clone(), block);
             } else if starts(ZIPPED_VARIANTS) {
-                (0..width(block)).for_each(|index| add(format!("{name}[{index}]"), &slice(block, index)));
+                let points = lengths(block).into_iter().max().unwrap_or(0);
+                (0..points).for_each(|index| add(format!("{name}[{index}]"), &slice(block, index)));
             }
         }
         Self { value, variants }
@@ -103,7 +104,8 @@ impl Recipe {
             if !variant.value.is_object() {
                 return Err(Diagnostic::new(format!("{path} holds no recipe")).hint("write it as a mapping"));
             }
-            if variant.selector.ends_with(']') && !is_even(&self.value[name], width(&self.value[name])) {
+            let axes = || lengths(&self.value[name]).into_iter().filter(|&length| length > 1);
+            if variant.selector.ends_with(']') && axes().min() != axes().max() {
                 let diagnostic = Diagnostic::new(format!("the lists of `{name}` in {path} differ in length"));
                 return Err(diagnostic.hint("give each one item for every point, or one for all"));
             }
@@ -137,20 +139,12 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// How many points a zipped variant has.
-fn width(block: &Value) -> usize {
+/// The length of each list in a zipped variant.
+fn lengths(block: &Value) -> Vec<usize> {
     match block {
-        Value::Array(items) => items.len(),
-        Value::Object(fields) => fields.values().map(width).max().unwrap_or(0),
-        _ => 0,
-    }
-}
-
-fn is_even(block: &Value, width: usize) -> bool {
-    match block {
-        Value::Array(items) => items.len() <= 1 || items.len() == width,
-        Value::Object(fields) => fields.values().all(|field| is_even(field, width)),
-        _ => true,
+        Value::Array(items) => vec![items.len()],
+        Value::Object(fields) => fields.values().flat_map(lengths).collect(),
+        _ => Vec::new(),
     }
 }
 

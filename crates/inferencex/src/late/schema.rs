@@ -195,14 +195,9 @@ impl Reader<'_, '_> {
                 "spec-decoding": "none", "disagg": false, "dp-attn": false, "run-eval": false,
                 "scenario-type": Scenario::VideoGeneration, "gpus": row.get("gpus"),
             });
-            let given = [
-                fixed.as_object().expect("it is one"),
-                &group.known,
-                &self.fields.other,
-                &group.other,
-                &other,
-            ];
-            template.extend(given.into_iter().flatten().map(|(name, value)| (name.clone(), value.clone())));
+            template.extend(fixed.as_object().expect("it is one").clone());
+            template.extend(group.known.clone());
+            self.pass_on(&group, other, &mut template);
             let concurrency = Concurrency::List(row.get("conc-list").map(rows::numbers).unwrap_or_default());
             self.arms.push(Arm { scenario: Scenario::VideoGeneration, template, concurrency });
         }

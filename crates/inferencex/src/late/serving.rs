@@ -44,10 +44,8 @@ pub struct Server<'a>(pub &'a Value);
 
 impl Server<'_> {
     fn argument(&self, names: &[&str]) -> Option<&Value> {
-        names
-            .iter()
-            .find_map(|name| self.0["roles"]["agg"]["args"].get(name))
-            .filter(|value| !value.is_null())
+        let arguments = &self.0["roles"]["agg"]["args"];
+        names.iter().find_map(|name| arguments.get(name)).filter(|value| !value.is_null())
     }
 
     fn number(&self, names: &[&str]) -> Option<i64> {
