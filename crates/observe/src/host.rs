@@ -189,10 +189,8 @@ impl Host {
         let hashed = (size <= limits::HASHED_OUTSIDE_BYTES).then(|| self.tree.digests().of_file(file).ok());
         // A file that may only be run, such as some builds of sudo, cannot be hashed either.
         let digest = hashed.flatten().map(|summary| summary.digest);
-        Some(manifest::value(
-            digest.unwrap_or_else(|| Digest::of(format!("{size} {modified} {changed}"))),
-            false,
-        ))
+        let digest = digest.unwrap_or_else(|| Digest::of(format!("{size} {modified} {changed}")));
+        Some(manifest::value(digest, false))
     }
 
     /// Each name in a folder, with whether it is a folder itself.
@@ -229,10 +227,9 @@ impl Host {
         };
         let real = folder.canonicalize().unwrap_or(folder.clone());
         let starts = [(".", self.tree.folder()), ("~", &self.home)];
-        let short = starts
-            .into_iter()
-            .filter(|(_, start)| start.is_absolute())
-            .find_map(|(sign, start)| Some(Path::new(sign).join(real.strip_prefix(start).ok()?)));
+        let mut starts = starts.into_iter().filter(|(_, start)| start.is_absolute());
+        let short =
+            starts.find_map(|(sign, start)| Some(Path::new(sign).join(real.strip_prefix(start).ok()?)));
         path::from_os(short.unwrap_or(real)).into()
     }
 }

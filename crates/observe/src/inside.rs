@@ -270,11 +270,8 @@ impl Inside<'_> {
         };
         if let Some(path) = real.iter().filter(|(_, usage)| usage.is_read).map(|(path, _)| path).find(differs)
         {
-            let hint = if path.ends_with(".py") {
-                "; if an editable install leads there, set PYTHONPATH in `command`"
-            } else {
-                ""
-            };
+            let hint = "; if an editable install leads there, set PYTHONPATH in `command`";
+            let hint = if path.ends_with(".py") { hint } else { "" };
             findings.failure = Some(format!(
                 "it read {path} from the work tree, where that is not the file that was planned{hint}"
             ));
@@ -305,8 +302,8 @@ impl Inside<'_> {
                 && self.has_changed(path)
                 && self.tree.node(path).is_none_or(|node| node.ignored)
         });
-        findings.entries.extend(
-            rewritten.map(|(path, _)| ManifestEntry::new(Section::Observed, path.clone(), UNSETTLED)),
-        );
+        for (path, _) in rewritten {
+            findings.entries.push(ManifestEntry::new(Section::Observed, path.clone(), UNSETTLED));
+        }
     }
 }

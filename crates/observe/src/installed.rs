@@ -86,24 +86,18 @@ impl Host {
     /// Hashes a program with its path in the workspace, since each virtual environment links to the same interpreter.
     fn program_digest(&self, name: &str) -> Option<Digest> {
         let file = self.program(name)?;
-        let place = file.strip_prefix(self.tree.folder()).ok();
+        let place = file.strip_prefix(self.tree.folder()).unwrap_or(Path::new(""));
         // A workspace file's content is recorded apart, from the job's folder.
         let is_inside = file.canonicalize().ok()?.starts_with(self.tree.folder());
         let content =
             if is_inside { Digest::default() } else { self.tree.digests().of_file(&file).ok()?.digest };
-        Some(Digest::of_parts([
-            content.as_ref(),
-            place.unwrap_or(Path::new("")).as_os_str().as_encoded_bytes(),
-        ]))
+        Some(Digest::of_parts([content.as_ref(), place.as_os_str().as_encoded_bytes()]))
     }
 
     /// Hashes all packages of an interpreter, or those in one folder.
     fn packages_digest(&self, name: &str) -> Option<Digest> {
-        let sites = if Path::new(name).is_dir() && name.starts_with('/') {
-            vec![name.into()]
-        } else {
-            self.sites(&self.program(name)?)
-        };
+        let is_folder = Path::new(name).is_dir() && name.starts_with('/');
+        let sites = if is_folder { vec![name.into()] } else { self.sites(&self.program(name)?) };
         let mut files = Vec::new();
         for site in &sites {
             let texts: Vec<_> = path_files(site).collect();

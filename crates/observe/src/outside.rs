@@ -32,7 +32,7 @@ fn access(kind: Kind, path: PathBuf) -> Access {
 pub fn declared(globs: &[String]) -> Vec<Access> {
     let (covered, mut accesses) = (Globs::new(globs), Vec::new());
     for glob in globs.iter().filter(|glob| !glob.starts_with('!')) {
-        let fixed = Vec::from_iter(glob.split('/').take_while(|name| !path::is_glob(name))).join("/");
+        let fixed = path::fixed_part(glob);
         let depth = match glob.contains("**") || !path::is_glob(path::name(glob)) {
             true => usize::MAX,
             false => glob.matches('/').count() - fixed.matches('/').count(),

@@ -6,7 +6,7 @@ use ixbuild_config::changelog;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::manifest::{self, ManifestEntry, Section};
 use ixbuild_core::tree::path::{self, Globs};
-use ixbuild_core::tree::{Kind, Node, Tree};
+use ixbuild_core::tree::{Kind, Node, Summary, Tree};
 
 use crate::NOTHING;
 
@@ -149,16 +149,15 @@ impl<'a> View<'a> {
             Section::Module => return Some(self.module(name)),
             _ => node?,
         };
+        let of_file = |summary: Summary| manifest::value(summary.digest, summary.executable);
         if node.kind == Kind::Submodule && name != &*node.path {
-            let summary = self.tree.digests().of_file(&path::on_disk(self.tree.folder(), name)).ok()?;
-            return Some(manifest::value(summary.digest, summary.executable));
+            return self.tree.digests().of_file(&path::on_disk(self.tree.folder(), name)).ok().map(of_file);
         }
         if (section == Section::Observed) == (node.kind == Kind::Folder) {
             return None;
         }
         if section == Section::Observed {
-            let summary = self.tree.summary(node).ok()?;
-            return Some(manifest::value(summary.digest, summary.executable));
+            return self.tree.summary(node).ok().map(of_file);
         }
         Some(self.listing(node, |child| match section {
             // The first waiver creates the changelog, and that must not make the waived results stale.

@@ -33,40 +33,32 @@ pub fn derive(workspace: &Workspace, records: &[StoredInputs]) -> Result<Vec<Res
     let lacking = Obstacle { commit: named.filter(|_| commit.is_none()).cloned(), ..Obstacle::default() };
     let mut outcomes = vec![Err(lacking); records.len()];
     for base in committed.iter().chain([&*workspace.tree]) {
-        let mut pending = Vec::new();
-        for (index, stored_inputs) in
-            records.iter().enumerate().filter(|&(index, _)| outcomes[index].is_err())
-        {
-            pending.push((index, Edits::new(), Rebuild { workspace, base, stored_inputs }));
+        // Most records of a commit need no edit, and so share one analysis.
+        let mut groups: HashMap<Edits, Vec<_>> = HashMap::new();
+        for (index, stored_inputs) in records.iter().enumerate() {
+            let rebuild = Rebuild { workspace, base, stored_inputs };
+            match outcomes[index].is_err().then(|| rebuild.edits()) {
+                Some(Ok(edits)) => groups.entry(edits).or_default().push((index, rebuild)),
+                Some(Err(mismatch)) => mismatch.add_to(&mut outcomes[index], workspace)?,
+                None => {}
+            }
         }
         for round in 0..MOST_ROUNDS {
-            // Most records of a commit need no edit, and so share one analysis.
-            let mut groups: HashMap<Edits, Vec<_>> = HashMap::new();
-            for (index, edits, rebuild) in std::mem::take(&mut pending) {
-                match if round == 0 { rebuild.edits() } else { Ok(edits) } {
-                    Ok(edits) => groups.entry(edits).or_default().push((index, rebuild)),
-                    Err(mismatch) => mismatch.add_to(&mut outcomes[index], workspace)?,
-                }
-            }
-            for (edits, members) in groups {
+            for (edits, members) in std::mem::take(&mut groups) {
                 let snapshot = members[0].1.snapshot(&edits);
-                let mut worker = snapshot.as_ref().map(|snapshot| Worker::new(&snapshot.analyzer));
+                let mut analysing =
+                    snapshot.as_ref().map(|snapshot| (snapshot, Worker::new(&snapshot.analyzer)));
                 for (index, rebuild) in members {
-                    let analysed = match (&snapshot, &mut worker) {
-                        (Ok(snapshot), Ok(worker)) => rebuild.analyse(snapshot, worker, round),
-                        (snapshot, _) => {
-                            Err(snapshot.as_ref().err().expect("a snapshot has a worker").clone())
-                        }
+                    let analysed = match &mut analysing {
+                        Ok((snapshot, worker)) => rebuild.analyse(snapshot, worker, round),
+                        Err(mismatch) => Err(mismatch.clone()),
                     };
                     match analysed {
                         Ok(Analysed::Done(manifest)) => outcomes[index] = Ok(manifest),
                         Ok(Analysed::Without(paths)) => {
-                            let removals = paths.into_iter().map(|path| (path, None));
-                            pending.push((
-                                index,
-                                edits.clone().into_iter().chain(removals).collect(),
-                                rebuild,
-                            ));
+                            let mut edits = edits.clone();
+                            edits.extend(paths.into_iter().map(|path| (path, None)));
+                            groups.entry(edits).or_default().push((index, rebuild));
                         }
                         Err(mismatch) => mismatch.add_to(&mut outcomes[index], workspace)?,
                     }
@@ -196,11 +188,8 @@ impl<'a> Rebuild<'a> {
         // Another tool ran an imported job, in a whole checkout.
         let had_all =
             stored_inputs.record.provenance.imported || stored_inputs.record.mode != Mode::HashedInputs;
-        let lacked: BTreeSet<Arc<str>> = stored_inputs
-            .lacked(&new)
-            .filter(|path| !(had_all && self.vouches_for(path)))
-            .map(Arc::from)
-            .collect();
+        let lacked = stored_inputs.lacked(&new).filter(|path| !(had_all && self.vouches_for(path)));
+        let lacked: BTreeSet<Arc<str>> = lacked.map(Arc::from).collect();
         if let Some(path) = lacked.first() {
             return match round + 1 < MOST_ROUNDS {
                 true => Ok(Analysed::Without(lacked)),
@@ -246,31 +235,23 @@ impl<'a> Rebuild<'a> {
 /// Fails unless both have the same parameters, settings, variables and image. A preset's command and outputs may differ
 /// for a job that `was_one_step` with its processing.
 fn same_settings(old: &Manifest, new: &Manifest, was_one_step: bool) -> Result<(), Mismatch> {
+    let is_left_out = |entry: &ManifestEntry| {
+        entry.section == Section::Step
+            || (entry.section, &*entry.name) == (Section::Setting, ACCEPT)
+            || was_one_step && ["command", "outputs", "optional-outputs"].contains(&&*entry.name)
+            || old.version <= 1 && [manifest::ENVIRONMENT, manifest::LAUNCH_STEP].contains(&&*entry.name)
+    };
+    let value = |entry: &ManifestEntry| match entry.section {
+        // Version 1 sorted every list of globs.
+        Section::Setting if old.version == 1 && entry.name.ends_with("outputs") => {
+            Vec::from_iter(BTreeSet::from_iter(entry.value.lines())).join("\n").into()
+        }
+        _ => entry.value.clone(),
+    };
     let values = |manifest: &Manifest| -> BTreeMap<_, _> {
         let setup = manifest.setup.entries().iter().filter(|entry| entry.section != Section::Hardware);
-        let value = |entry: &ManifestEntry| match entry.section {
-            // Version 1 sorted every list of globs.
-            Section::Setting if old.version == 1 && entry.name.ends_with("outputs") => {
-                Vec::from_iter(BTreeSet::from_iter(entry.value.lines())).join("\n").into()
-            }
-            _ => entry.value.clone(),
-        };
-        manifest
-            .own
-            .entries()
-            .iter()
-            .chain(setup)
-            .filter(|entry| {
-                entry.section != Section::Step && (entry.section, &*entry.name) != (Section::Setting, ACCEPT)
-            })
-            .filter(|entry| {
-                !(was_one_step && ["command", "outputs", "optional-outputs"].contains(&&*entry.name))
-            })
-            .filter(|entry| {
-                old.version > 1 || ![manifest::ENVIRONMENT, manifest::LAUNCH_STEP].contains(&&*entry.name)
-            })
-            .map(|entry| ((entry.section, entry.name.clone()), value(entry)))
-            .collect()
+        let entries = manifest.own.entries().iter().chain(setup).filter(|entry| !is_left_out(entry));
+        entries.map(|entry| ((entry.section, entry.name.clone()), value(entry))).collect()
     };
     let (old, new) = (values(old), values(new));
     match old.keys().chain(new.keys()).find(|key| old.get(key) != new.get(key)) {
@@ -289,12 +270,7 @@ fn launch_step_sets_variables(snapshot: &Snapshot, job: &Job) -> Result<bool> {
 
 /// Release 0.1.0 asked for no GPU beside an option that only began like `--gres`.
 fn ran_without_gpus(stored_inputs: &StoredInputs) -> bool {
-    let slurm = stored_inputs
-        .manifest
-        .setup
-        .entries()
-        .iter()
-        .find(|entry| (entry.section, &*entry.name) == (Section::Hardware, "slurm"));
+    let slurm = stored_inputs.manifest.setup.get(Section::Hardware, "slurm");
     let words: Vec<_> = slurm.iter().flat_map(|entry| entry.value.split(' ')).map(str::to_owned).collect();
     stored_inputs.job().profile.gpus > 0
         && words.iter().any(|word| word.starts_with("--gres"))

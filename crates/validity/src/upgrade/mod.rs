@@ -7,7 +7,6 @@
 mod derive;
 mod stored_inputs;
 
-use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -59,16 +58,11 @@ fn known(
         for (measurement, findings) in Derivation::all(&namespace)? {
             let key = (namespace.scope.clone(), measurement);
             for found in findings.into_iter().filter(|_| old.contains_key(&key)) {
-                if let (Derived::Obstacle(_), Entry::Vacant(slot)) =
-                    (found.derived, standing.entry(found.derived))
+                let still_stands = |obstacle| stored_inputs::still_stands(workspace, &obstacle);
+                let check = || found.obstacle().is_ok_and(still_stands);
+                if matches!(found.derived, Derived::Fingerprint(_))
+                    || *standing.entry(found.derived).or_insert_with(check)
                 {
-                    slot.insert(
-                        found
-                            .obstacle()
-                            .is_ok_and(|obstacle| stored_inputs::still_stands(workspace, &obstacle)),
-                    );
-                }
-                if standing.get(&found.derived) != Some(&false) {
                     known.entry(key.clone()).or_default().push(found);
                 }
             }

@@ -109,10 +109,8 @@ impl StoredInputs {
             let holder = others.iter().find(|other| self.is_in(other, path, entry) == Some(true))?;
             Some((path.into(), Some(holder.version(path)?)))
         };
-        self.unkept()
-            .filter(|(path, entry)| self.is_in(tree, path, entry) == Some(false))
-            .filter_map(found)
-            .collect()
+        let lacking = self.unkept().filter(|(path, entry)| self.is_in(tree, path, entry) == Some(false));
+        lacking.filter_map(found).collect()
     }
 
     /// Reads the files that these edits put into `tree`.
