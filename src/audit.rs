@@ -1,11 +1,9 @@
 //! `ixbuild audit`.
 
-use std::cmp::Reverse;
 use std::io::Write;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use indexmap::IndexMap;
 use ixbuild_core::text::{clip, count, some_of};
 use ixbuild_core::tree::Commit;
 use ixbuild_plan::audit;
@@ -53,12 +51,7 @@ impl Audit {
             Extent { keys: self.keys.clone(), since, evals: self.evals, exhaustive: self.is_exhaustive() };
         let (spinner, mut said) = (indicatif::ProgressBar::new_spinner(), Instant::now());
         let audit = audit::audit(workspace, repo.resolve(&self.head)?, &extent, |commit, open| {
-            let line = format!(
-                "At {} {}, following {}",
-                commit.id.short(),
-                commit.time.strftime("%Y-%m-%d"),
-                count(open, "job")
-            );
+            let line = format!("At {}, following {}", dated(commit), count(open, "job"));
             if spinner.is_hidden() && said.elapsed() > Duration::from_secs(3) {
                 output::say(&line);
                 said = Instant::now();
@@ -68,22 +61,12 @@ impl Audit {
         spinner.finish_and_clear();
         let audit = audit?;
 
-        let mut groups: IndexMap<String, Vec<&Drift>> = IndexMap::new();
-        for drift in &audit.drifts {
-            groups
-                .entry(if since.is_some() { drift.commit.to_string() } else { drift.key.to_string() })
-                .or_default()
-                .push(drift);
-        }
-        groups.values_mut().for_each(|drifts| drifts.sort_by_key(|drift| !drift.own));
-        if since.is_none() {
-            groups.sort_by_key(|key, drifts| (Reverse(drifts[0].own), key.clone()));
-        }
-        let own = groups.values().filter(|drifts| drifts[0].own).count();
-        let jobs = |own: bool| {
-            audit.drifts.iter().filter(|drift| drift.own == own).map(|drift| drift.jobs).sum::<usize>()
+        let groups = audit.grouped(since.is_some());
+        let own_keys = groups.values().filter(|drifts| drifts[0].own).count();
+        let jobs = |is_own: bool| {
+            audit.drifts.iter().filter(|drift| drift.own == is_own).map(|drift| drift.jobs).sum::<usize>()
         };
-        let totals = match since {
+        let mut totals = match since {
             Some(_) => format!(
                 "{} of {} changed jobs that no entry declared or waived: {} in their own row, script or recipe, and {} in shared code.",
                 groups.len(),
@@ -92,7 +75,7 @@ impl Audit {
                 count(jobs(false), "job")
             ),
             None => format!(
-                "{} of {} changed after they were last declared, {own} in their own row, script or recipe.{}",
+                "{} of {} changed after they were last declared, {own_keys} in their own row, script or recipe.{}",
                 groups.len(),
                 count(audit.keys, "key"),
                 if self.all {
@@ -103,49 +86,22 @@ impl Audit {
             ),
         };
         let is_behind = |drifts: &[&Drift]| drifts.iter().all(|drift| drift.deferred);
-        let totals = match groups.values().filter(|drifts| is_behind(drifts)).count() {
-            0 => totals,
-            behind => {
-                let behind = count(behind, if since.is_some() { "commit" } else { "key" });
-                format!(
-                    "{totals} For {behind} all of that is deferred, so results from before it are behind."
-                )
-            }
-        };
+        if let behind @ 1.. = groups.values().filter(|drifts| is_behind(drifts)).count() {
+            let behind = count(behind, if since.is_some() { "commit" } else { "key" });
+            totals +=
+                &format!(" For {behind} all of that is deferred, so results from before it are behind.");
+        }
         let declared = |drifts: &[&Drift]| audit.declared.get(&drifts[0].key).filter(|_| since.is_none());
 
         if self.format == Format::Json {
-            let commit = |commit: &Commit| {
-                json!({
-                    "id": commit.id.to_string(),
-                    "time": commit.time,
-                    "subject": commit.subject,
-                })
-            };
-            let change = |drift: &&Drift| {
-                json!({
-                    "key": drift.key,
-                    "commit": commit(&drift.commit),
-                    "jobs": drift.jobs,
-                    "own": drift.own,
-                    "deferred": drift.deferred,
-                    "causes": drift.causes,
-                    "edit": drift.edit,
-                })
-            };
-            let group = |drifts: &Vec<&Drift>| {
-                let changes: Vec<_> = drifts.iter().map(change).collect();
-                match since {
-                    Some(_) => json!({ "commit": commit(&drifts[0].commit), "changes": changes }),
-                    None => {
-                        json!({
-                            "key": drifts[0].key,
-                            "declared": declared(drifts).map(|last| commit(last)),
-                            "behind": is_behind(drifts),
-                            "changes": changes,
-                        })
-                    }
-                }
+            let group = |drifts: &Vec<&Drift>| match since {
+                Some(_) => json!({ "commit": drifts[0].commit, "changes": drifts }),
+                None => json!({
+                    "key": drifts[0].key,
+                    "declared": declared(drifts),
+                    "behind": is_behind(drifts),
+                    "changes": drifts,
+                }),
             };
             let totals = json!({
                 "exhaustive": self.is_exhaustive(),
@@ -154,12 +110,10 @@ impl Audit {
                 "own-jobs": jobs(true),
                 "shared-jobs": jobs(false),
             });
+            let name = if since.is_some() { "commits" } else { "keys" };
             output::json(
                 out,
-                &json!({
-                    if since.is_some() { "commits" } else { "keys" }: groups.values().map(group).collect::<Vec<_>>(),
-                    "totals": totals,
-                }),
+                &json!({ name: Vec::from_iter(groups.values().map(group)), "totals": totals }),
             )?;
             return Ok(0);
         }
@@ -167,27 +121,22 @@ impl Audit {
             writeln!(out, "## Audit\n\n{totals}\n")?;
         }
         for (name, drifts) in &groups {
-            let last = declared(drifts).map(|commit| format!(", last declared by {commit}"));
-            let title = format!(
-                "{name}{}{}",
-                if since.is_none() && is_behind(drifts) { ", behind" } else { "" },
-                last.unwrap_or(if since.is_some() { "" } else { ", never declared" }.to_owned())
-            );
-            let rows = self.rows(drifts);
+            let behind = if is_behind(drifts) { ", behind" } else { "" };
+            let title = match (since, declared(drifts)) {
+                (Some(_), _) => name.clone(),
+                (None, Some(commit)) => format!("{name}{behind}, last declared by {commit}"),
+                (None, None) => format!("{name}{behind}, never declared"),
+            };
+            let rows = drifts.iter().map(|drift| self.row(drift));
             if self.format == Format::Markdown {
                 writeln!(out, "### {}\n", output::markdown(title))?;
-                output::markdown_table(
-                    out,
-                    &["In", if since.is_some() { "Key" } else { "Commit" }, "Jobs", "Cause"],
-                    rows,
-                )?;
+                let subject = if since.is_some() { "Key" } else { "Commit" };
+                output::markdown_table(out, &["In", subject, "Jobs", "Cause"], rows)?;
             } else {
                 writeln!(out, "{}", console::style(cell(title)).bold())?;
-                output::table(
-                    out,
-                    rows.into_iter()
-                        .map(|row| [String::new()].into_iter().chain(row.iter().map(cell)).collect()),
-                )?;
+                let indented =
+                    |row: Vec<_>| [String::new()].into_iter().chain(row.iter().map(cell)).collect();
+                output::table(out, rows.map(indented))?;
                 writeln!(out)?;
             }
         }
@@ -201,28 +150,18 @@ impl Audit {
         self.all || self.since.is_some()
     }
 
-    fn rows(&self, drifts: &[&Drift]) -> Vec<Vec<String>> {
-        let name = |drift: &Drift| match self.since {
-            Some(_) => drift.key.to_string(),
-            None => format!("{} {}", drift.commit.id.short(), drift.commit.time.strftime("%Y-%m-%d")),
-        };
-        let row = |drift: &&Drift| {
-            let causes = some_of(drift.causes.iter().map(|cause| clip(cause, 160)), 1);
-            vec![
-                if drift.own { "own" } else { "shared" }.to_owned(),
-                name(drift),
-                if drift.own || self.is_exhaustive() {
-                    count(drift.jobs, "job")
-                } else {
-                    "sampled".to_owned()
-                },
-                format!(
-                    "{}{causes}{}",
-                    if drift.deferred { "deferred: " } else { "" },
-                    drift.edit.as_ref().map(|edit| format!("; {edit}")).unwrap_or_default()
-                ),
-            ]
-        };
-        drifts.iter().map(row).collect()
+    fn row(&self, drift: &Drift) -> Vec<String> {
+        let causes = some_of(drift.causes.iter().map(|cause| clip(cause, 160)), 1);
+        let edit = drift.edit.as_ref().map(|edit| format!("; {edit}")).unwrap_or_default();
+        vec![
+            if drift.own { "own" } else { "shared" }.to_owned(),
+            if self.since.is_some() { drift.key.to_string() } else { dated(&drift.commit) },
+            if drift.own || self.is_exhaustive() { count(drift.jobs, "job") } else { "sampled".to_owned() },
+            format!("{}{causes}{edit}", if drift.deferred { "deferred: " } else { "" }),
+        ]
     }
+}
+
+fn dated(commit: &Commit) -> String {
+    format!("{} {}", commit.id.short(), commit.time.strftime("%Y-%m-%d"))
 }

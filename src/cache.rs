@@ -12,7 +12,7 @@ use ixbuild_store::{Damage, Record, RecordName, RecordStatus, Store, Unreadable}
 use ixbuild_validity::Revisions;
 use ixbuild_validity::freshness::VerifyLevel;
 
-use crate::output::{self, cell, heading, say};
+use crate::output::{self, cell, say};
 use crate::{Done, Session};
 
 /// Look after the stored results
@@ -79,13 +79,7 @@ impl Cache {
             .into());
         }
         match self.action {
-            Action::Ls { names, failures, json } => list(
-                out,
-                &store,
-                &names,
-                if failures { RecordStatus::Failures } else { RecordStatus::Results },
-                json,
-            ),
+            Action::Ls { names, failures, json } => list(out, &store, &names, failures, json),
             Action::Verify { shared } => verify(out, &store, shared),
             Action::Gc(gc) => gc.run(workspace, &store, out),
             Action::Push => {
@@ -100,11 +94,8 @@ impl Cache {
             }
             Action::Pull { all } => {
                 let wanted = (!all).then(|| reused(session.revisions(None, None)?, &store)).transpose()?;
-                copied(
-                    out,
-                    "Fetched",
-                    store.pull(|name| wanted.as_ref().is_none_or(|wanted| wanted.contains(name)))?,
-                )
+                let is_wanted = |name: &_| wanted.as_ref().is_none_or(|wanted| wanted.contains(name));
+                copied(out, "Fetched", store.pull(is_wanted)?)
             }
         }
     }
@@ -121,13 +112,8 @@ fn copied(out: &mut dyn Write, verb: &str, (copied, damaged): (usize, Vec<String
     Ok(u8::from(!damaged.is_empty()))
 }
 
-fn list(
-    out: &mut dyn Write,
-    store: &Store,
-    names: &[String],
-    record_status: RecordStatus,
-    json: bool,
-) -> Done {
+fn list(out: &mut dyn Write, store: &Store, names: &[String], failures: bool, json: bool) -> Done {
+    let record_status = if failures { RecordStatus::Failures } else { RecordStatus::Results };
     let mut records = Vec::new();
     for listed in store.attempts(&[record_status], |_| true)? {
         match listed.record() {
@@ -148,13 +134,12 @@ fn list(
     let row = |record: &Record| {
         let (made, size) =
             (&record.provenance, HumanBytes(record.outputs.iter().map(|file| file.size).sum()));
-        let remark = record.failure.as_deref().unwrap_or(if made.flaky {
-            "flaky"
-        } else if made.imported {
-            "imported"
-        } else {
-            ""
-        });
+        let remark = match &record.failure {
+            Some(failure) => failure,
+            None if made.flaky => "flaky",
+            None if made.imported => "imported",
+            None => "",
+        };
         [
             record.job.to_string(),
             record.fingerprint.0.short(12),
@@ -165,15 +150,9 @@ fn list(
             made.run.clone(),
             remark.to_owned(),
         ]
-        .map(cell)
-        .into()
     };
-    output::table(
-        out,
-        [heading(["job", "fingerprint", "scope", "finished (UTC)", "took", "outputs", "run", ""])]
-            .into_iter()
-            .chain(records.iter().map(row)),
-    )?;
+    let columns = ["job", "fingerprint", "scope", "finished (UTC)", "took", "outputs", "run", ""];
+    output::headed_table(out, columns, records.iter().map(row))?;
     Ok(0)
 }
 

@@ -8,7 +8,7 @@ use ixbuild_config::changelog::{self, Cover};
 use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::text::{count, wildcard};
-use ixbuild_core::tree::{Tree, path};
+use ixbuild_core::tree::Tree;
 use ixbuild_plan::edit;
 use ixbuild_plan::edit::{add, merge};
 
@@ -125,12 +125,10 @@ impl Add {
                 !session.folder.join(name).exists()
                     && revisions.head.config.key_names().any(|key| wildcard(name, key))
             };
-            let (own, paths): (Vec<_>, Vec<_>) = names.into_iter().partition(is_key);
-            keys.extend(own);
-            covers.push((
-                cover,
-                Vec::from_iter(paths.iter().map(|path| in_workspace(session, &revisions.head.tree, path))),
-            ));
+            let (named_keys, paths): (Vec<_>, Vec<_>) = names.into_iter().partition(is_key);
+            keys.extend(named_keys);
+            let paths = paths.iter().map(|path| revisions.head.tree.typed_path(&session.folder, path));
+            covers.push((cover, Vec::from_iter(paths)));
         }
         if covers.iter().filter(|(_, paths)| paths.is_empty()).count() > 1 {
             let message = "--perf-neutral and --defer both ask for every edit";
@@ -138,13 +136,8 @@ impl Add {
         }
         let request = add::Request { keys, description, pull, covers, rerun, append_only, revive };
         let file = revisions.head.tree.folder().join(changelog::PATH);
-        let Some((whole, added)) = add::add(
-            revisions,
-            &revisions.index(&session.store(revisions.head.workspace)?)?,
-            &edit::read(&file)?,
-            &request,
-        )?
-        else {
+        let results = revisions.index(&session.store(revisions.head.workspace)?)?;
+        let Some((whole, added)) = add::add(revisions, &results, &edit::read(&file)?, &request)? else {
             if rerun {
                 return Err(Error::input(
                     "no job has changed, so --rerun needs keys",
@@ -152,11 +145,7 @@ impl Add {
                 )
                 .into());
             }
-            let since = revisions
-                .base
-                .as_ref()
-                .and_then(|base| base.snapshot.tree.commit())
-                .map(|commit| commit.short());
+            let since = revisions.base.as_ref().and_then(|base| Some(base.snapshot.tree.commit()?.short()));
             output::say(format_args!(
                 "Nothing to add: every job that is new or changed since {} has its entry. --base starts elsewhere, and \
                 --rerun measures named keys again.",
@@ -184,55 +173,15 @@ impl Add {
     }
 }
 
-/// A path as typed, from the current folder if it exists there, and else from the workspace.
-fn in_workspace(session: &Session, tree: &Tree, typed: &str) -> String {
-    let typed = std::path::Path::new(typed.trim_end_matches('/'));
-    let on_disk = typed.parent().zip(typed.file_name()).map_or_else(
-        || session.folder.join(typed).canonicalize(),
-        |(folder, name)| Ok(session.folder.join(folder).canonicalize()?.join(name)),
-    );
-    let top = tree.repo().map_or(tree.folder(), |repo| repo.folder());
-    let from_top = on_disk.ok().filter(|path| path.symlink_metadata().is_ok());
-    let from_top = from_top.and_then(|path| Some(path::from_os(path.strip_prefix(top).ok()?)));
-    from_top
-        .map_or_else(|| path::from_os(typed).trim_start_matches("./").to_owned(), |path| tree.relative(&path))
-}
-
 impl Merge {
     fn run(self, session: &Session) -> Done {
-        // Git starts a driver at the top of the repository, wherever the workspace lies. The work tree is half
-        // merged, so only commits are read.
-        let (tree, mut landed) = (Tree::open(&session.folder)?, Vec::new());
-        let tips: Vec<_> = match (tree.repo(), &self.base) {
-            (Some(repo), Some(base)) => vec![repo.resolve(base)?],
-            (repo, _) => repo.into_iter().flat_map(|repo| repo.base_branches()).collect(),
-        };
-        if tips.is_empty() && tree.repo().is_some_and(|repo| repo.try_resolve("HEAD").is_some()) {
-            let hint = "add `--base BRANCH` to the merge driver's command";
-            return Err(Error::input(
-                "there is no origin/HEAD, main or master to tell whose entries come first",
-                hint,
-            )
-            .into());
-        }
-        for tip in tips {
-            let tree = tree.at(tip)?;
-            for file in tree.files().iter().filter(|file| path::name(&file.path) == changelog::PATH) {
-                landed.extend(
-                    changelog::Changelog::salvage(&file.path, &tree.read(&file.path)?.unwrap_or_default())
-                        .entry_ids(),
-                );
-            }
-        }
+        let landed = merge::landed(&Tree::open(&session.folder)?, self.base.as_deref())?;
         let read = |file: &PathBuf| {
             std::fs::read_to_string(file).context(|| format!("cannot read {}", file.display()))
         };
         let texts = [read(&self.ancestor)?, read(&self.ours)?, read(&self.theirs)?];
-        let merged = merge::merge(
-            texts.each_ref().map(String::as_str),
-            &landed,
-            self.pr.as_deref().filter(|pull| !pull.is_empty()),
-        );
+        let pull = self.pr.as_deref().filter(|pull| !pull.is_empty());
+        let merged = merge::merge(texts.each_ref().map(String::as_str), &landed, pull);
         edit::write(&self.ours, &merged.text)?;
         if merged.conflicts {
             output::say(

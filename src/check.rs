@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
-use ixbuild_core::diagnostic::{Diagnostic, Severity};
+use ixbuild_core::diagnostic::{Diagnostic, Severity, Span};
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::path;
 use ixbuild_plan::check;
@@ -67,20 +67,12 @@ fn totals(findings: &[Finding]) -> String {
 }
 
 fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
-    for finding in findings {
-        write!(
-            out,
-            "{}",
-            output::diagnostic(
-                finding.severity,
-                &format!("[{}]", finding.diagnostic.rule),
-                &finding.diagnostic
-            )
-        )?;
-        if !finding.keys.iter().all(|key| finding.diagnostic.message.contains(&**key)) {
-            writeln!(out, "keys: {}", output::cell(some_of(&finding.keys, 12)))?;
+    for Finding { severity, diagnostic, keys, edits } in findings {
+        write!(out, "{}", output::diagnostic(*severity, &format!("[{}]", diagnostic.rule), diagnostic))?;
+        if !keys.iter().all(|key| diagnostic.message.contains(&**key)) {
+            writeln!(out, "keys: {}", output::cell(some_of(keys, 12)))?;
         }
-        for edit in &finding.edits {
+        for edit in edits {
             writeln!(out, "covers {}", output::plain(edit))?;
         }
         writeln!(out)?;
@@ -134,22 +126,16 @@ fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
 }
 
 /// A workflow command. `prefix` is the workspace's place in its repository.
-fn annotation(
-    Finding { severity, diagnostic: diagnostic @ Diagnostic { rule, .. }, keys, edits }: &Finding,
-    prefix: &str,
-) -> String {
+fn annotation(Finding { severity, diagnostic, keys, edits }: &Finding, prefix: &str) -> String {
+    let Diagnostic { rule, message, span, hint, .. } = diagnostic;
     let data = |text: &str| output::plain(text).replace('%', "%25").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let level = if *severity == Severity::Note { "notice".to_owned() } else { severity.to_string() };
-    let span = diagnostic
-        .span
-        .as_ref()
-        .map(|span| format!("file={},line={},", property(&path::join(prefix, &span.source.path)), span.line));
-    let keys = (!keys.is_empty()).then(|| format!("Keys: {}", some_of(keys, 12)));
-    let lines: Vec<_> = [Some(diagnostic.message.clone()), keys, diagnostic.hint.clone()]
-        .into_iter()
-        .flatten()
-        .chain(edits.iter().map(|edit| format!("Covers {edit}")))
-        .collect();
+    let file = |span: &Span| property(&path::join(prefix, &span.source.path));
+    let span = span.as_ref().map(|span| format!("file={},line={},", file(span), span.line));
+    let mut lines = vec![message.clone()];
+    lines.extend((!keys.is_empty()).then(|| format!("Keys: {}", some_of(keys, 12))));
+    lines.extend(hint.clone());
+    lines.extend(edits.iter().map(|edit| format!("Covers {edit}")));
     format!("::{level} {}title={rule}::{}", span.unwrap_or_default(), data(&lines.join("\n")))
 }

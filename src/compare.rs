@@ -31,9 +31,9 @@ const SLOWER_OK: &str = "slower-ok";
 
 /// Say whether a change is worse, not worse or inconclusive, and for which benchmarks
 #[derive(Args)]
-#[command(mut_arg("max_gpu_hours", |own| own.requires("measuring").help("Spend no more GPU-hours, going by past durations")))]
-#[command(mut_arg("max_jobs", |own| own.requires("measuring")))]
-#[command(mut_arg("timeout", |own| own.requires("measuring")))]
+#[command(mut_arg("max_gpu_hours", |flag| flag.requires("measuring").help("Spend no more GPU-hours, going by past durations")))]
+#[command(mut_arg("max_jobs", |flag| flag.requires("measuring")))]
+#[command(mut_arg("timeout", |flag| flag.requires("measuring")))]
 #[command(after_help = "Examples:
   ixbuild compare
   ixbuild compare --base origin/main --measure --check
@@ -76,11 +76,8 @@ pub fn criteria(session: &Session, metrics: Vec<String>) -> Result<Criteria, Err
         event.context(|| format!("cannot read {path}, which GITHUB_EVENT_PATH names"))
     };
     let event = session.variable("GITHUB_EVENT_PATH").map(read).transpose()?.unwrap_or_default();
-    let on_github = event["pull_request"]["labels"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|own| own["name"].as_str());
+    let labels = event["pull_request"]["labels"].as_array().into_iter().flatten();
+    let on_github = labels.filter_map(|label| label["name"].as_str());
     let on_gitlab = session.variable("CI_MERGE_REQUEST_LABELS").unwrap_or_default().split(',');
     Ok(Criteria { metrics, accepts_slower: on_github.chain(on_gitlab).any(|label| label == SLOWER_OK) })
 }
@@ -213,17 +210,17 @@ fn table(out: &mut dyn Write, review: &Review, notes: &[String]) -> io::Result<(
             _ => word,
         };
         writeln!(out, "\n{word}:")?;
-        let rows = all.iter().map(|own| own.cells().iter().map(cell).collect());
+        let rows = all.iter().map(|row| row.cells().iter().map(cell).collect());
         let indented = |mut row: Vec<String>| {
             row[0].insert_str(0, "  ");
             row
         };
         output::table(out, [heading(Comparison::COLUMNS)].into_iter().chain(rows).map(indented))?;
     }
-    notes
-        .iter()
-        .enumerate()
-        .try_for_each(|(at, note)| writeln!(out, "{}{}", if at == 0 { "\n" } else { "" }, cell(note)))
+    if !notes.is_empty() {
+        writeln!(out)?;
+    }
+    notes.iter().try_for_each(|note| writeln!(out, "{}", cell(note)))
 }
 
 fn markdown(out: &mut dyn Write, review: &Review, notes: &[String]) -> io::Result<()> {
@@ -231,7 +228,7 @@ fn markdown(out: &mut dyn Write, review: &Review, notes: &[String]) -> io::Resul
     for (verdict, all) in review.by_verdict() {
         let open = if verdict <= Verdict::Changed { " open" } else { "" };
         writeln!(out, "<details{open}><summary><b>{} {verdict}</b></summary>\n", all.len())?;
-        let clipped = |own: &Comparison| own.cells().iter().map(|text| clip(text, 90)).collect();
+        let clipped = |row: &Comparison| row.cells().iter().map(|text| clip(text, 90)).collect();
         output::markdown_table(out, &Comparison::COLUMNS, all.iter().take(MOST_MARKDOWN_ROWS).map(clipped))?;
         if all.len() > MOST_MARKDOWN_ROWS {
             writeln!(out, "And {} more.\n", all.len() - MOST_MARKDOWN_ROWS)?;

@@ -36,25 +36,17 @@ pub struct Export {
 impl Export {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let revisions = self.range.open(session)?;
-        let export = export::Export::gather(
-            revisions,
-            &session.store(revisions.head.workspace)?,
-            &self.names,
-            self.partial,
-        )?;
+        let store = session.store(revisions.head.workspace)?;
+        let export = export::Export::gather(revisions, &store, &self.names, self.partial)?;
         export.warnings.iter().for_each(|warning| say(format_args!("warning: {}", cell(warning))));
-        export
-            .skipped
-            .iter()
-            .for_each(|own| say(format_args!("skipped: {}: {}", own.job.id, cell(&own.reason))));
+        for skipped in &export.skipped {
+            say(format_args!("skipped: {}: {}", skipped.job.id, cell(&skipped.reason)));
+        }
         for (curve, jobs) in &export.lacking {
             let (level, fate) =
                 if self.partial { ("warning", "is partial") } else { ("error", "is refused") };
-            say(format_args!(
-                "{level}: the curve {} {fate}, for lack of {}:",
-                cell(curve),
-                count(jobs.len(), "result")
-            ));
+            let results = count(jobs.len(), "result");
+            say(format_args!("{level}: the curve {} {fate}, for lack of {results}:", cell(curve)));
             jobs.iter().for_each(|(job, why)| say(format_args!("  {}: {}", job.id, cell(why))));
         }
         let refused = !export.lacking.is_empty() && !self.partial;

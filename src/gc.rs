@@ -65,11 +65,8 @@ impl Gc {
         if !self.dry_run && !self.shared {
             journal::sweep(store, older_than.unwrap_or_default());
         }
-        let results = collected
-            .dropped
-            .iter()
-            .filter(|(_, record_status, _)| *record_status == RecordStatus::Results)
-            .count();
+        let results =
+            collected.dropped.iter().filter(|(_, status, _)| *status == RecordStatus::Results).count();
         let [dropped, kept] = if self.dry_run { ["Would drop", "keep"] } else { ["Dropped", "kept"] };
         writeln!(
             out,

@@ -15,6 +15,7 @@ use ixbuild_sweep::graph::{Node, NodeKind, Routes, Subgraph};
 use petgraph::Direction;
 use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
+use serde_json::json;
 
 use crate::output::{self, cell};
 use crate::{Done, Failure, Session};
@@ -70,22 +71,18 @@ impl Graph {
             Format::Dot => dot(out, &part)?,
             Format::Mermaid => mermaid(out, &part)?,
             Format::Json => {
-                let edges: Vec<_> = part
-                    .edge_references()
-                    .map(|edge| [edge.source().index(), edge.target().index()])
-                    .collect();
-                output::json(
-                    out,
-                    &serde_json::json!({
-                        "nodes": part.node_weights().collect::<Vec<_>>(),
-                        "edges": edges,
-                        "unpinned": unpinned,
-                    }),
-                )?;
+                let nodes = Vec::from_iter(part.node_weights());
+                let edges = Vec::from_iter(edges(&part));
+                output::json(out, &json!({ "nodes": nodes, "edges": edges, "unpinned": unpinned }))?;
             }
         }
         Ok(0)
     }
+}
+
+/// Each edge as the positions of its ends.
+fn edges(part: &Drawn) -> impl Iterator<Item = [usize; 2]> {
+    part.edge_references().map(|edge| [edge.source().index(), edge.target().index()])
 }
 
 struct Branch(String, Vec<Branch>);
@@ -123,15 +120,14 @@ fn branches(part: &Drawn, nodes: &BTreeSet<NodeIndex>, routes: &Routes) -> Vec<B
     for &index in sorted {
         let node = &part[index];
         match &node.file {
-            Some(file) => tops
-                .entry(Node { kind: NodeKind::File, name: file.clone(), file: None })
-                .or_default()
-                .push(Branch(format!("{}()", node.name), Vec::new())),
-            None => tops.entry(node.clone()).or_default().extend(branches(
-                part,
-                &part.neighbors(index).collect(),
-                routes,
-            )),
+            Some(file) => {
+                let file = Node { kind: NodeKind::File, name: file.clone(), file: None };
+                tops.entry(file).or_default().push(Branch(format!("{}()", node.name), Vec::new()));
+            }
+            None => {
+                let below = branches(part, &part.neighbors(index).collect(), routes);
+                tops.entry(node.clone()).or_default().extend(below);
+            }
         }
     }
     let text = |node: &Node| via(routes, node).map_or(label(node), |via| format!("{}, {via}", label(node)));
@@ -154,12 +150,10 @@ fn dependencies(
             groups.entry(&needs(job) - &shared).or_default().push(&part[*job]);
         }
         let mut below = branches(part, &shared, &routes(groups[0][0])?);
-        for (own, jobs) in &groups {
+        for (unshared, jobs) in &groups {
             let names = some_of(jobs.iter().map(|job| path::name(&job.name)), 4);
-            below.push(Branch(
-                format!("{}: {names}", count(jobs.len(), "job")),
-                branches(part, own, &routes(jobs[0])?),
-            ));
+            let title = format!("{}: {names}", count(jobs.len(), "job"));
+            below.push(Branch(title, branches(part, unshared, &routes(jobs[0])?)));
         }
         let moving: Vec<_> =
             unpinned[&*part[key].name].iter().map(|what| Branch(what.clone(), Vec::new())).collect();
@@ -186,21 +180,14 @@ fn users(
             let key = part.neighbors_directed(job, Direction::Incoming).next().unwrap_or(job);
             keys.entry(&part[key].name).or_default().push(&part[job]);
         }
-        writeln!(
-            out,
-            "{} is used by {} in {}",
-            cell(label(&part[used])),
-            count(keys.values().map(Vec::len).sum(), "job"),
-            count(keys.len(), "key")
-        )?;
+        let jobs = count(keys.values().map(Vec::len).sum(), "job");
+        writeln!(out, "{} is used by {jobs} in {}", cell(label(&part[used])), count(keys.len(), "key"))?;
         let mut below = Vec::new();
         for (key, jobs) in keys {
             let via = via(&*known.get(jobs[0], || routes(jobs[0]).map(Rc::new))?, &part[used]);
             let names = some_of(jobs.iter().map(|job| path::name(&job.name)), 3);
-            below.push(Branch(
-                format!("{key}: {names}"),
-                Vec::from_iter(via.map(|via| Branch(via, Vec::new()))),
-            ));
+            let way = Vec::from_iter(via.map(|via| Branch(via, Vec::new())));
+            below.push(Branch(format!("{key}: {names}"), way));
         }
         draw(out, &below, "")?;
     }
@@ -215,21 +202,12 @@ fn dot(out: &mut dyn Write, part: &Drawn) -> io::Result<()> {
 
 fn mermaid(out: &mut dyn Write, part: &Drawn) -> io::Result<()> {
     writeln!(out, "flowchart LR")?;
-    let escape = |char: char| {
-        if char.is_alphanumeric() || " -_./:".contains(char) {
-            char.to_string()
-        } else {
-            format!("#{};", char as u32)
-        }
+    let escape = |char: char| match char.is_alphanumeric() || " -_./:".contains(char) {
+        true => char.to_string(),
+        false => format!("#{};", char as u32),
     };
-    for index in part.node_indices() {
-        writeln!(
-            out,
-            "  n{}[\"{}\"]",
-            index.index(),
-            label(&part[index]).chars().map(escape).collect::<String>()
-        )?;
+    for (index, node) in part.node_weights().enumerate() {
+        writeln!(out, "  n{index}[\"{}\"]", String::from_iter(label(node).chars().map(escape)))?;
     }
-    part.edge_references()
-        .try_for_each(|edge| writeln!(out, "  n{} --> n{}", edge.source().index(), edge.target().index()))
+    edges(part).try_for_each(|[user, used]| writeln!(out, "  n{user} --> n{used}"))
 }

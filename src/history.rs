@@ -6,12 +6,12 @@ use clap::Args;
 use console::style;
 use ixbuild_core::text::clip;
 use ixbuild_plan::failing::Failures;
-use ixbuild_results::compare::{noise_text, unknown_metric};
+use ixbuild_results::compare::noise_text;
 use ixbuild_results::history::{Entry, Historian};
 use ixbuild_results::judge::Verdict;
 use ixbuild_validity::freshness::VerifyLevel;
 
-use crate::output::{self, Format, cell, heading};
+use crate::output::{self, Format, cell};
 use crate::{Done, Session};
 
 /// Show metrics over the commits that were measured, and mark where they stepped
@@ -46,12 +46,7 @@ impl History {
         let freshness = revisions.freshness(revisions.index(&store)?, VerifyLevel::Quick);
         let historian = Historian::new(&freshness)?;
         let timelines = historian.timelines(&jobs, &self.metric, self.last as usize)?;
-        if let Some(name) = self.metric.iter().find(|name| timelines.iter().all(|own| own.metric != **name)) {
-            let usual = historian.timelines(&jobs, &[], 1)?;
-            if !usual.is_empty() {
-                return Err(unknown_metric(name, usual.iter().map(|own| &*own.metric)).into());
-            }
-        }
+        historian.refuse_unknown_metrics(&jobs, &self.metric, &timelines)?;
         if let Format::Json = self.format {
             output::json(out, &serde_json::json!({ "timelines": timelines }))?;
             return Ok(0);
@@ -62,27 +57,23 @@ impl History {
         for timeline in &timelines {
             let point = timeline.point.iter().map(|point| format!(", {point}")).collect::<String>();
             let unit = timeline.unit.iter().map(|unit| format!(", in {unit}")).collect::<String>();
-            let (title, rows) = (
-                format!("{}{point}: {}{unit}", timeline.job, timeline.metric),
-                timeline.entries.iter().map(row),
-            );
+            let title = format!("{}{point}: {}{unit}", timeline.job, timeline.metric);
+            let rows = timeline.entries.iter().map(row);
             if let Format::Markdown = self.format {
                 writeln!(out, "### {}\n", output::markdown(title))?;
                 output::markdown_table(out, &COLUMNS, rows)?;
             } else {
                 writeln!(out, "{}", style(cell(title)).bold())?;
-                let rows = rows.map(|row| row.iter().map(cell).collect());
-                output::table(out, [heading(COLUMNS)].into_iter().chain(rows))?;
+                output::headed_table(out, COLUMNS, rows)?;
                 writeln!(out)?;
             }
         }
-        let entries = || timelines.iter().flat_map(|own| &own.entries);
+        let entries = || timelines.iter().flat_map(|timeline| &timeline.entries);
         if entries().any(|entry| entry.credit()[0].ends_with('+')) {
             writeln!(out, "A + marks uncommitted edits on top of that commit.")?;
         }
-        if entries()
-            .any(|entry| entry.is_step() && entry.change.is_some_and(|own| own.noise_percent.is_none()))
-        {
+        let mut steps = entries().filter(|entry| entry.is_step()).filter_map(|entry| entry.change);
+        if steps.any(|step| step.noise_percent.is_none()) {
             writeln!(
                 out,
                 "One sample at each commit cannot tell a step from noise. To take more, set `repeat: 5`."
@@ -94,11 +85,8 @@ impl History {
                 && let Some(failure) = failures.last(&freshness, job, resolved, None)?
             {
                 let line = format!("{} {failure} with today's inputs.", job.id);
-                writeln!(
-                    out,
-                    "{}",
-                    if self.format == Format::Markdown { output::markdown(line) } else { cell(line) }
-                )?;
+                let escape = if self.format == Format::Markdown { output::markdown } else { cell };
+                writeln!(out, "{}", escape(line))?;
             }
         }
         Ok(0)
@@ -107,18 +95,17 @@ impl History {
 
 fn row(entry: &Entry) -> Vec<String> {
     let (Entry { version, estimate, change, .. }, [commit, subject]) = (entry, entry.credit());
+    let percent = change.and_then(|change| change.percent);
+    let noise = change.map(|change| change.noise_percent.map_or("unknown".to_owned(), noise_text));
+    let step = change.filter(|change| change.verdict != Verdict::WithinNoise);
     vec![
         commit,
         version.measured.strftime("%Y-%m-%d").to_string(),
         estimate.to_string(),
         estimate.samples.to_string(),
-        change.and_then(|own| own.percent).map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
-        change.map(|own| own.noise_percent.map_or("unknown".to_owned(), noise_text)).unwrap_or_default(),
-        change
-            .map(|own| own.verdict)
-            .filter(|&own| own != Verdict::WithinNoise)
-            .map(|own| own.to_string())
-            .unwrap_or_default(),
+        percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
+        noise.unwrap_or_default(),
+        step.map(|change| change.verdict.to_string()).unwrap_or_default(),
         clip(&subject, 300),
     ]
 }

@@ -31,17 +31,10 @@ pub struct Import {
 impl Import {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
         let revisions = session.revisions(None, None)?;
-        let (store, measured) = (
-            session.store(revisions.head.workspace)?,
-            revisions.head.workspace.repo("--measured")?.resolve(&self.measured)?,
-        );
-        let outcome = folder::import(
-            revisions,
-            &self.results,
-            measured,
-            &Destination::new(revisions, &store, self.dry_run)?,
-            &session.env,
-        )?;
+        let store = session.store(revisions.head.workspace)?;
+        let measured = revisions.head.workspace.repo("--measured")?.resolve(&self.measured)?;
+        let destination = Destination::new(revisions, &store, self.dry_run)?;
+        let outcome = folder::import(revisions, &self.results, measured, &destination, &session.env)?;
         crate::reuse::summary(out, &outcome, &store, self.dry_run)?;
         Ok((!outcome.refused.is_empty()).into())
     }

@@ -33,24 +33,18 @@ fn parse_hash(text: &str) -> Result<String, &'static str> {
 
 impl Init {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let files = if self.github {
-            init::workflows(&session.workspace()?.tree, self.git.as_deref().zip(self.rev.as_deref()))?
+        let (files, next) = if self.github {
+            let source = self.git.as_deref().zip(self.rev.as_deref());
+            let files = init::workflows(&session.workspace()?.tree, source)?;
+            (files, "set the variables and secrets that docs/ci.md lists.")
         } else {
-            init::workspace(&session.folder)?
+            (init::workspace(&session.folder)?, "ixbuild plan")
         };
         for (file, text) in files {
             let verb = if init::create(&file, &text)? { "wrote" } else { "kept " };
             writeln!(out, "{verb} {}", file.strip_prefix(&session.folder).unwrap_or(&file).display())?;
         }
-        writeln!(
-            out,
-            "{}",
-            if self.github {
-                "Next: set the variables and secrets that docs/ci.md lists."
-            } else {
-                "Next: ixbuild plan"
-            }
-        )?;
+        writeln!(out, "Next: {next}")?;
         Ok(0)
     }
 }

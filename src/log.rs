@@ -5,17 +5,17 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use clap::Args;
-use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::Error;
 use ixbuild_core::text::{count, duration, some_of};
+use ixbuild_plan::explain::attempts::Attempts;
 use ixbuild_results::deliver::{Delivery, Written};
 use ixbuild_run::attempt::Attempt;
 use ixbuild_run::executor::{LOG, STATUS};
 use ixbuild_run::history::Summary;
 use ixbuild_run::journal;
-use ixbuild_store::{Listed, RecordName, RecordStatus, Store, short_hash};
+use ixbuild_store::{Listed, Store};
 
-use crate::output::{self, cell, heading, hours, say};
+use crate::output::{self, cell, hours, say};
 use crate::{Done, Session};
 
 /// Show or follow a job's log, fetch what an attempt wrote, or list past runs
@@ -53,62 +53,20 @@ impl Log {
             return runs(out, &store, self.json).map(|()| 0).map_err(Into::into);
         };
         let revisions = session.revisions(None, None)?;
-        let matching = if name.contains(['/', ':']) && !name.contains('*') {
-            revisions.named(std::slice::from_ref(name)).unwrap_or_default()
-        } else {
-            revisions.named(std::slice::from_ref(name))?
-        };
-        let ids: Vec<_> = matching.iter().map(|&job| revisions.head.job(job).id.as_str()).collect();
-        let id = match ids[..] {
-            [] => name.as_str(),
-            [only] => only,
-            _ => {
-                return Err(Error::input(
-                    format!("`{name}` stands for {} jobs", ids.len()),
-                    format!("name one: {}", some_of(&ids, 6)),
-                )
-                .into());
-            }
-        };
+        let job = Attempts::of(revisions, name)?;
         if let Some((_, attempt)) = journal::in_flight(&store)
             .iter()
-            .find(|(_, attempt)| attempt.record.job.as_str() == id)
+            .find(|(_, attempt)| attempt.record.job.as_str() == job.id)
             .filter(|_| !self.attempts && self.back.is_none() && self.out.is_none())
             && live(out, attempt, self.follow)?
         {
             return Ok(0);
         }
-        revisions.head.resolve(&matching)?;
-        // A result that is reused may have been measured under another name.
-        let fingerprint = matching.first().map(|&job| revisions.head.resolved(job).fingerprint);
-        let is_its = |name: &RecordName| name.job == short_hash(id) || Some(name.fingerprint) == fingerprint;
-        let mut attempts = store.attempts(&[RecordStatus::Results, RecordStatus::Failures], is_its)?;
-        // A promoted copy is no second attempt.
-        attempts.dedup_by_key(|own| (own.name.finished_ms, own.name.run));
-        let skipped = self.back.map_or(0, |back| back as usize - 1);
-        if attempts.len() <= skipped {
-            let known = revisions.head.default_jobs();
-            let diagnostic = Diagnostic::new(format!("`{id}` has no such attempt on record"));
-            return Err(Error::from(if ids.is_empty() {
-                diagnostic.suggest(
-                    id,
-                    known.iter().map(|&job| revisions.head.job(job).id.as_str()),
-                    "`ixbuild plan --each` lists the jobs",
-                )
-            } else {
-                diagnostic.hint("run it first")
-            })
-            .into());
-        }
-        for listed @ Listed { namespace, .. } in
-            attempts.iter().skip(skipped).take(if self.attempts { usize::MAX } else { 1 })
-        {
+        let attempts = job.list(&store, self.back.map_or(0, |back| back as usize - 1))?;
+        for listed @ Listed { namespace, .. } in if self.attempts { &attempts } else { &attempts[..1] } {
             let mut record = listed.record().map_err(Error::from)?;
-            let line = cell(format_args!(
-                "{}: {}",
-                record.provenance,
-                record.failure.as_deref().unwrap_or("passed")
-            ));
+            let ending = record.failure.as_deref().unwrap_or("passed");
+            let line = cell(format_args!("{}: {ending}", record.provenance));
             if self.attempts {
                 writeln!(out, "{line}")?;
                 continue;
@@ -128,11 +86,9 @@ impl Log {
                 continue;
             }
             let mut log = tempfile::spooled_tempfile(1 << 20);
-            record
-                .log
-                .iter()
-                .try_for_each(|&blob| namespace.copy_blob(blob, "its log", &mut log))
-                .map_err(Error::from)?;
+            if let Some(blob) = record.log {
+                namespace.copy_blob(blob, "its log", &mut log).map_err(Error::from)?;
+            }
             io::Seek::rewind(&mut log).and_then(|()| io::copy(&mut log, out))?;
         }
         Ok(0)
@@ -169,25 +125,11 @@ fn runs(out: &mut dyn Write, store: &Store, json: bool) -> io::Result<()> {
         } else {
             duration(run.seconds_saved)
         };
+        let started = run.started.strftime("%Y-%m-%d %H:%M").to_string();
         let counts = [run.ran, run.reused, run.failed, run.not_run].map(|count| count.to_string());
-        [
-            [
-                cell(&run.id),
-                run.started.strftime("%Y-%m-%d %H:%M").to_string(),
-                cell(&run.scope),
-                duration(run.seconds),
-            ],
-            counts,
-        ]
-        .concat()
-        .into_iter()
-        .chain([saved])
-        .collect()
+        let start = [run.id.clone(), started, run.scope.clone(), duration(run.seconds)];
+        start.into_iter().chain(counts).chain([saved])
     };
-    output::table(
-        out,
-        [heading(["run", "started (UTC)", "scope", "took", "ran", "reused", "failed", "not run", "saved"])]
-            .into_iter()
-            .chain(runs.iter().map(row)),
-    )
+    let columns = ["run", "started (UTC)", "scope", "took", "ran", "reused", "failed", "not run", "saved"];
+    output::headed_table(out, columns, runs.iter().map(row))
 }

@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 use console::style;
 use indicatif::{ProgressBar, ProgressStyle};
 use ixbuild_core::diagnostic::{Diagnostic, Severity};
+use ixbuild_core::text::{clip, count};
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -54,24 +55,16 @@ pub fn diagnostic(severity: Severity, label: &str, diagnostic: &Diagnostic) -> S
         if let Some(line) = span.line_text().map(plain).filter(|line| !line.trim().is_empty()) {
             let column = span.column.saturating_sub(1) as usize;
             let skipped = if column > 100 { column - 60 } else { 0 };
-            text += &format!(
-                "  | {}\n",
-                ixbuild_core::text::clip(&line.chars().skip(skipped).collect::<String>(), 140)
-            );
-            let width = line
-                .chars()
-                .skip(column)
-                .take_while(|char| !char.is_whitespace() && !":,]}".contains(*char))
-                .count();
+            text += &format!("  | {}\n", clip(&String::from_iter(line.chars().skip(skipped)), 140));
+            let is_in_word = |char: &char| !char.is_whitespace() && !":,]}".contains(*char);
+            let width = line.chars().skip(column).take_while(is_in_word).count();
             if span.column > 0 {
                 text += &format!("  | {}{}\n", " ".repeat(column - skipped), "^".repeat(width.clamp(1, 60)));
             }
         }
     }
-    diagnostic
-        .hint
-        .iter()
-        .fold(text, |text, hint| format!("{text}{}: {}\n", style("hint").bold(), cell(hint)))
+    text.extend(diagnostic.hint.iter().map(|hint| format!("{}: {}\n", style("hint").bold(), cell(hint))));
+    text
 }
 
 /// Writes rows with their columns lined up.
@@ -80,6 +73,16 @@ pub fn table(out: &mut dyn Write, rows: impl IntoIterator<Item = Vec<String>>) -
     rows.into_iter().try_for_each(|row| writeln!(lined, "{}", row.join("\t")))?;
     let text = lined.into_inner().map_err(|error| io::Error::other(error.to_string()))?;
     String::from_utf8_lossy(&text).lines().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
+}
+
+/// As [`table`], under a heading. Its cells are made plain here.
+pub fn headed_table<const N: usize, R: IntoIterator<Item: Display>>(
+    out: &mut dyn Write,
+    names: [&str; N],
+    rows: impl IntoIterator<Item = R>,
+) -> io::Result<()> {
+    let rows = rows.into_iter().map(|row| row.into_iter().map(cell).collect());
+    table(out, [heading(names)].into_iter().chain(rows))
 }
 
 pub fn heading<const N: usize>(names: [&str; N]) -> Vec<String> {
@@ -140,10 +143,7 @@ pub fn warn_of_renamed(files: &[std::path::PathBuf]) {
 pub fn upgrade_progress(done: usize, total: usize) {
     static BAR: LazyLock<ProgressBar> = LazyLock::new(|| bar(0));
     if done == 0 {
-        say(format_args!(
-            "Deriving the fingerprints of {} from an older ixbuild.",
-            ixbuild_core::text::count(total, "result")
-        ));
+        say(format_args!("Deriving the fingerprints of {} from an older ixbuild.", count(total, "result")));
         BAR.reset();
         BAR.set_length(total as u64);
     } else if done == total {

@@ -37,11 +37,8 @@ impl Report {
         let branch =
             revisions.base.is_none().then(|| session.branch(None, self.pick.range.head.as_deref()).ok());
         let compared = branch.flatten().unwrap_or(revisions);
-        let summary: Vec<_> = crate::plan::title(&plan)
-            .map(|title| title + ".")
-            .into_iter()
-            .chain(crate::plan::totals(&plan))
-            .collect();
+        let mut summary = Vec::from_iter(crate::plan::title(&plan).map(|title| title + "."));
+        summary.extend(crate::plan::totals(&plan));
         let criteria = crate::compare::criteria(session, Vec::new())?;
         let page =
             report::page(&plan, compared, &criteria, &Axes { x: self.x, y: self.y }, &summary.join(" "))?;

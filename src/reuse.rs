@@ -55,22 +55,12 @@ impl Reuse {
             if let (Some(folder), Some(run), Some(measured)) = (&self.from, &self.run, &self.measured) {
                 let repo = revisions.head.workspace.repo("--measured")?;
                 let merged_into = self.merged_into.as_deref().map(|tip| repo.resolve(tip)).transpose()?;
-                let import = Import {
-                    folder,
-                    run,
-                    measured: repo.resolve(measured)?,
-                    merged_into,
-                    full_length: self.full_length,
-                };
+                let (measured, full_length) = (repo.resolve(measured)?, self.full_length);
+                let import = Import { folder, run, measured, merged_into, full_length };
                 import::import(revisions, &import, &destination()?, &session.env)?
             } else {
-                let offered = promote::offered(
-                    revisions,
-                    &store,
-                    self.run.as_deref(),
-                    self.pr.map(|number| Scope::Named(format!("pr-{number}"))),
-                )?;
-                let Some(offered) = offered else {
+                let scope = self.pr.map(|number| Scope::Named(format!("pr-{number}")));
+                let Some(offered) = promote::offered(revisions, &store, self.run.as_deref(), scope)? else {
                     let unknown = Error::input(
                         format!("no other scope holds a result of run `{}`", self.run.unwrap_or_default()),
                         "check the id and IXBUILD_REMOTE; --from imports a downloaded run",

@@ -118,10 +118,8 @@ impl<'a> Delivery<'a> {
 
     /// Adds what a job measured, and what was made of that.
     pub fn add_sample(&mut self, below: &str, sample: &Sample) -> Loaded<()> {
-        sample
-            .records()?
-            .iter()
-            .try_for_each(|(namespace, record)| self.add_outputs(below, namespace, record))
+        let records = sample.records()?;
+        records.iter().try_for_each(|(namespace, record)| self.add_outputs(below, namespace, record))
     }
 
     /// Puts the new files in place of the `earlier` ones. A file of the user's that stands in the way is renamed,
@@ -134,21 +132,18 @@ impl<'a> Delivery<'a> {
         let mut whole: HashSet<_> = self.files.keys().map(top).collect();
         whole.retain(|name| self.folder.join(name).symlink_metadata().is_err());
         let one_by_one = || self.files.keys().filter(|file| !whole.contains(&top(file)));
-        for file in one_by_one() {
-            if let Some(link) = path::ancestors(file)
-                .map(|above| (above, self.folder.join(above)))
-                .find(|(above, folder)| !above.is_empty() && folder.is_symlink())
-            {
-                let message = format!("{} is a symbolic link", link.1.display());
-                return Err(Error::input(message, "remove the link, or pick another --out"));
-            }
+        if let Some(link) =
+            one_by_one().flat_map(|file| self.folders_above(file)).find(|path| path.is_symlink())
+        {
+            let message = format!("{} is a symbolic link", link.display());
+            return Err(Error::input(message, "remove the link, or pick another --out"));
         }
         let content = |path: &str| {
-            let is_direct = path::ancestors(path)
-                .chain([path])
-                .all(|name| name.is_empty() || !self.folder.join(name).is_symlink());
-            let file = Some(self.folder.join(path)).filter(|file| is_direct && file.is_file())?;
-            File::open(file).and_then(Digest::of_reader).ok()
+            let file = self.folder.join(path);
+            let is_direct = !file.is_symlink() && !self.folders_above(path).any(|above| above.is_symlink());
+            File::open(Some(file).filter(|file| is_direct && file.is_file())?)
+                .and_then(Digest::of_reader)
+                .ok()
         };
         let is_ours = |path: &str| {
             content(path).is_some_and(|digest| {
@@ -159,9 +154,7 @@ impl<'a> Delivery<'a> {
         {
             fs::remove_file(self.folder.join(gone)).context(self.writing())?;
             // Only an empty folder can be removed.
-            _ = path::ancestors(gone)
-                .filter(|above| !above.is_empty())
-                .try_for_each(|above| fs::remove_dir(self.folder.join(above)));
+            _ = self.folders_above(gone).try_for_each(fs::remove_dir);
         }
         let mut moved = Vec::new();
         for name in &whole {
@@ -183,6 +176,11 @@ impl<'a> Delivery<'a> {
         Store::local(self.workspace)?
             .note_written(self.workspace, self.files.keys().map(|file| self.folder.join(file)));
         Ok(moved)
+    }
+
+    /// The folders between a file and the delivery's own, nearest first.
+    fn folders_above(&self, file: &str) -> impl Iterator<Item = PathBuf> {
+        path::ancestors(file).filter(|above| !above.is_empty()).map(|above| self.folder.join(above))
     }
 
     /// Renames a file as `mv --backup=numbered` would.

@@ -13,7 +13,8 @@ pub mod report;
 pub mod statistics;
 mod units;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::hash::Hash;
 
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, Params, Scenario, text_of};
@@ -30,20 +31,28 @@ use ixbuild_validity::steps::Sample;
 pub const PARAMETER: &str = "param.";
 
 /// Whether a result only repeats a parameter, perhaps as another type.
-fn is_echo(own: &Params, row: &Params, name: &str) -> bool {
+fn is_echo(params: &Params, row: &Params, name: &str) -> bool {
     let text = |fields: &Params| fields.get(name).map(|value| text_of(value).to_lowercase());
-    text(own) == text(row) || number(own, name).is_some_and(|own| Some(own) == number(row, name))
+    text(params) == text(row) || number(params, name).is_some_and(|given| Some(given) == number(row, name))
 }
 
 /// A point's parameters and measured values together.
 pub fn fields(job: &Job, row: &Params) -> Params {
-    let (own, row) = (flat(&job.params), flat(row));
-    let is_shadowed =
-        |name: &str| job.scenario == Scenario::Matrix && row.contains_key(name) && !is_echo(&own, &row, name);
-    let named = own.iter().map(|(name, value)| {
+    let (params, row) = (flat(&job.params), flat(row));
+    let is_shadowed = |name: &str| {
+        job.scenario == Scenario::Matrix && row.contains_key(name) && !is_echo(&params, &row, name)
+    };
+    let named = params.iter().map(|(name, value)| {
         (format!("{}{name}", if is_shadowed(name) { PARAMETER } else { "" }), value.clone())
     });
     named.chain(row.clone()).collect()
+}
+
+/// Each item, with the number of equal ones before it.
+fn numbered<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<(T, usize)> {
+    let mut seen = HashMap::new();
+    let number = |item: T| (item.clone(), *seen.entry(item).and_modify(|count| *count += 1).or_default());
+    items.into_iter().map(number).collect()
 }
 
 /// Every throughput job on these curves, resolved.
@@ -65,7 +74,8 @@ pub fn lack_of_metrics(head: &Snapshot, job: &Job, resolved: &Resolved, sample: 
     let task = &resolved.setup.task;
     let reading = Reading::of(head, job, resolved, task, sample).ok()?;
     let picked = Picker::new(job, &task.metrics, &[], [&reading]).pick(&reading);
-    let unreadable = picked.iter().find_map(|own| own.measure.as_ref().err()).or(reading.faults().next());
+    let unreadable =
+        picked.iter().find_map(|metric| metric.measure.as_ref().err()).or(reading.faults().next());
     unreadable.cloned().or(picked.is_empty().then(|| "its outputs hold no metric".to_owned()))
 }
 

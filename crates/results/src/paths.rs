@@ -4,6 +4,7 @@
 //! item of an array or every field of an object.
 
 use ixbuild_core::job::Params;
+pub use ixbuild_core::rows::items;
 use serde_json::Value;
 
 /// A value that a path leads to, and the way there.
@@ -28,11 +29,6 @@ pub fn find<'v>(fields: &'v Params, path: &str) -> Vec<Found<'v>> {
 /// The first value that is not null.
 pub fn value<'v>(fields: &'v Params, path: &str) -> Option<&'v Value> {
     find(fields, path).into_iter().map(|found| found.value).find(|value| !value.is_null())
-}
-
-/// The items of an array, or else the value alone.
-pub fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice)
 }
 
 fn split_first(path: &str) -> (&str, Option<&str>) {

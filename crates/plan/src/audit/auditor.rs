@@ -166,17 +166,15 @@ impl<'a> Auditor<'a> {
             let job = after.job(reference);
             let kind = Some((&job.key, job.scenario, job.kind, job.runner()));
             let is_followed = std::mem::replace(&mut group, kind) != kind || self.extent.exhaustive;
-            let stays = match is_followed {
-                true => {
-                    after.analyzer.assumes_as(&before.analyzer)
-                        && before.setup(job)? == after.setup(job)?
-                        && dependencies
-                            .iter()
-                            .all(|analysis| before.analyzer.changed_path(analysis).is_none())
-                }
-                false => !own_files.iter().any(|path| {
-                    dependencies.iter().any(|analysis| analysis.paths.binary_search(path).is_ok())
-                }),
+            let holds_before = |analysis: &Arc<Analysis>| before.analyzer.changed_path(analysis).is_none();
+            let is_reached =
+                |path| dependencies.iter().any(|analysis| analysis.paths.binary_search(path).is_ok());
+            let stays = if is_followed {
+                after.analyzer.assumes_as(&before.analyzer)
+                    && before.setup(job)? == after.setup(job)?
+                    && dependencies.iter().all(holds_before)
+            } else {
+                !own_files.iter().copied().any(is_reached)
             };
             match after.twin_in(before, job).filter(|_| stays) {
                 Some(twin) => passed.push(Open { job: twin, dependencies }),
@@ -197,10 +195,10 @@ impl<'a> Auditor<'a> {
             matches!(entry.section, Section::Parameter | Section::Image)
                 || entry.path().is_some_and(|path| self.owners.has_one(path))
         };
-        let mut causes: Vec<_> = impacts
-            .iter()
-            .flat_map(|&(job, impact)| impact.diff.causes().into_iter().map(move |cause| (job, cause)))
-            .collect();
+        let mut causes = Vec::new();
+        for &(job, impact) in impacts {
+            causes.extend(impact.diff.causes().into_iter().map(|cause| (job, cause)));
+        }
         causes.sort_by_key(|(_, cause)| !is_own(cause));
         let has_new = impacts.iter().any(|(_, impact)| impact.diff.status == ChangeKind::New);
         let first = causes.first().filter(|_| !has_new);
@@ -218,12 +216,7 @@ impl<'a> Auditor<'a> {
                 .all(|(_, impact)| !impact.is_undeclared() || impact.is_deferred_on_landing),
             causes: described.into_iter().collect(),
             edit: first.and_then(|&(job, cause)| {
-                let path = cause.entry.path()?;
-                edits.first(
-                    Earlier::Tree(&step.before.tree),
-                    path,
-                    step.after.resolved(job).analysis_of(path),
-                )
+                edits.first(Earlier::Tree(&step.before.tree), cause, step.after.resolved(job))
             }),
         }
     }

@@ -10,6 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, mpsc};
 
+use indexmap::IndexMap;
 use ixbuild_config::changelog::{self, Entry};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::JobKind;
@@ -27,12 +28,13 @@ const AHEAD: usize = 32;
 const MOST_PINNED_COMMITS: usize = 50;
 
 /// What one commit did to one key, with no entry to declare or waive it.
-#[derive(Debug)]
+#[derive(Debug, serde::Serialize)]
 pub struct Drift {
+    pub key: Arc<str>,
     pub commit: Arc<Commit>,
     /// How many commits lie between it and the head.
+    #[serde(skip)]
     age: usize,
-    pub key: Arc<str>,
     /// Of those that were analysed.
     pub jobs: usize,
     /// It touched the key's own row, script or recipe, and not only shared code.
@@ -53,6 +55,22 @@ pub struct Audit {
     pub declared: HashMap<Arc<str>, Arc<Commit>>,
     pub keys: usize,
     pub commits: usize,
+}
+
+impl Audit {
+    /// The drifts by commit, or else by key. Those in a key's own files come first, and so do the keys with any.
+    pub fn grouped(&self, by_commit: bool) -> IndexMap<String, Vec<&Drift>> {
+        let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
+        for drift in &self.drifts {
+            let name = if by_commit { drift.commit.to_string() } else { drift.key.to_string() };
+            groups.entry(name).or_default().push(drift);
+        }
+        groups.values_mut().for_each(|drifts| drifts.sort_by_key(|drift| !drift.own));
+        if !by_commit {
+            groups.sort_by_key(|key, drifts| (!drifts[0].own, key.clone()));
+        }
+        groups
+    }
 }
 
 #[derive(Default)]
@@ -163,13 +181,11 @@ fn each_step<'w>(
         if before.config.unreadable.is_some() {
             continue;
         }
-        let earlier =
-            if has_other_entries { workspace.history().entries(&before.tree)? } else { later.clone() };
-        let paired = if has_other_entries {
-            changelog::pair(&entry_ids(&earlier), &entry_ids(&later))
-        } else {
-            Vec::new()
-        };
+        let (mut earlier, mut paired) = (later.clone(), Vec::new());
+        if has_other_entries {
+            earlier = workspace.history().entries(&before.tree)?;
+            paired = changelog::pair(&entry_ids(&earlier), &entry_ids(&later));
+        }
         let positions: Vec<_> = (0..paired.len()).filter(|&position| paired[position].is_none()).collect();
         let entries: Vec<_> = positions.iter().map(|&position| later[position].clone()).collect();
         // After a rebase or a fast-forward, the commits that made the edits which an entry covers count with it.

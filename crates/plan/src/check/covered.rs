@@ -13,7 +13,7 @@ use super::declared::about;
 use ixbuild_validity::Base;
 use ixbuild_validity::change::{Change, Impact};
 use ixbuild_validity::judge::Decision;
-use ixbuild_validity::replay::{Edit, Patch};
+use ixbuild_validity::replay::Edit;
 
 /// The changed lines of one file that are shown.
 const MOST_LINES: usize = 20;
@@ -31,28 +31,26 @@ pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)])
             later.map(|edit| &*edit.path).any(|path| path == pin.path)
         };
         let outdated = patch.lost.iter().filter(|(_, after)| after.is_none()).map(|(pin, _)| pin);
-        findings.extend(
-            outdated.filter(|pin| !is_written_again(pin)).map(|pin| outdated_by(entry, cover, pin, base)),
-        );
+        let outdated = outdated.filter(|pin| !is_written_again(pin));
+        findings.extend(outdated.map(|pin| outdated_by(entry, cover, pin, base)));
         // An edit that starts from a commit of this branch cannot be shown, but is one to know of.
         let from_branch = patch.lost.iter().filter(|(_, after)| after.is_some());
         let mut shown: Vec<_> = from_branch
             .map(|(pin, _)| format!("{}: since a commit of this branch", clip(&pin.path, usize::MAX)))
             .collect();
-        let jobs = carried_by(patch, impacts);
+        let is_carried = |(_, impact): &&(_, Impact)| impact.carried.contains(&patch.decision);
+        let jobs = Vec::from_iter(impacts.iter().filter(is_carried));
         let matters = |edit: &&Edit| {
             !entry.pins.is_empty() || jobs.iter().any(|(_, impact)| impact.diff.files.contains(&edit.path))
         };
         for edit in patch.edits.iter().filter(matters) {
             shown.push(show(&patch.after, edit)?);
         }
-        let outside = Vec::from_iter(
-            entry.pins.iter().filter(|pin| pin.is_outside()).map(|pin| clip(&pin.path, usize::MAX)),
-        );
-        shown.extend(
-            (!outside.is_empty())
-                .then(|| format!("outside the repository: {}", some_of(&outside, MOST_LINES))),
-        );
+        let outside = entry.pins.iter().filter(|pin| pin.is_outside());
+        let outside = Vec::from_iter(outside.map(|pin| clip(&pin.path, usize::MAX)));
+        if !outside.is_empty() {
+            shown.push(format!("outside the repository: {}", some_of(&outside, MOST_LINES)));
+        }
         if !entry.pins.is_empty() && shown.is_empty() {
             continue;
         }
@@ -75,18 +73,11 @@ pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)])
             0 => format!("this {cover} covers no job's whole change"),
             jobs => format!("this entry {fate} {}", count(jobs, "job")),
         };
-        let finding = about(
-            rule,
-            Diagnostic::new(message).at(entry.span.clone()).hint(hint),
-            jobs.iter().map(|(job, _)| *job),
-        );
+        let diagnostic = Diagnostic::new(message).at(entry.span.clone()).hint(hint);
+        let finding = about(rule, diagnostic, jobs.iter().map(|(job, _)| *job));
         findings.push(Finding { edits: shown, ..finding });
     }
     Ok(findings)
-}
-
-fn carried_by<'e>(patch: &Patch, impacts: &'e [(&'e Job, Impact)]) -> Vec<&'e (&'e Job, Impact)> {
-    impacts.iter().filter(|(_, impact)| impact.carried.contains(&patch.decision)).collect()
 }
 
 fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {

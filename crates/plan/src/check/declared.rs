@@ -47,19 +47,14 @@ pub(super) fn findings<'a>(change: &Change<'a>, base: &'a Base<'a>) -> Result<Ve
     Ok(findings)
 }
 
-pub(super) fn about<'a>(
-    rule: Rule,
-    diagnostic: Diagnostic,
-    jobs: impl IntoIterator<Item = &'a Job>,
-) -> Finding {
-    Finding::new(rule, diagnostic, jobs.into_iter().map(|job| job.key.clone()))
+pub(super) fn about<'a>(rule: Rule, fault: Diagnostic, jobs: impl IntoIterator<Item = &'a Job>) -> Finding {
+    Finding::new(rule, fault, jobs.into_iter().map(|job| job.key.clone()))
 }
 
 fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Diagnostic {
-    let why = if entry.rerun == Some(true) {
-        "it says `rerun`"
-    } else {
-        "it names jobs that this change leaves as they were"
+    let why = match entry.rerun {
+        Some(true) => "it says `rerun`",
+        _ => "it names jobs that this change leaves as they were",
     };
     let message = format!("this entry measures {} again, because {why}", count(jobs, "job"));
     let diagnostic = match measured {
@@ -92,13 +87,11 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
         let (first, _, difference) = jobs[0];
         let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
         let what = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
-        let edit = difference.and_then(|difference| {
-            let (resolved, path) = (head.resolved(head.counterpart(first)?), difference.entry.path()?);
-            edits.first(Earlier::Tree(&base.snapshot.tree), path, resolved.analysis_of(path))
+        let edit = difference.and_then(|cause| {
+            edits.first(Earlier::Tree(&base.snapshot.tree), cause, head.resolved(head.counterpart(first)?))
         });
-        let variety =
-            HashSet::<_>::from_iter(jobs.iter().filter_map(|(.., cause)| cause.map(ToString::to_string)))
-                .len();
+        let causes = jobs.iter().filter_map(|(.., cause)| cause.map(ToString::to_string));
+        let variety = HashSet::<_>::from_iter(causes).len();
         let like = if variety > 1 { format!(" (and {} like it)", variety - 1) } else { String::new() };
         let mut message = match difference {
             None => format!("no entry declares what is new: {what}"),
@@ -113,12 +106,10 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
             message.extend(in_file.or(changes.first()).map(|effect| format!("; {}", effect.what)));
         }
         let is_coverable = jobs.iter().all(|(_, impact, _)| impact.diff.is_coverable);
+        let command = advice::declare(&head.tree, base, is_coverable && !will_be_behind);
         let hint = match will_be_behind {
-            true => format!(
-                "their results will be behind once it lands. To measure them now: {}",
-                advice::declare(&head.tree, base, false)
-            ),
-            false => format!("declare them: {}", advice::declare(&head.tree, base, is_coverable)),
+            true => format!("their results will be behind once it lands. To measure them now: {command}"),
+            false => format!("declare them: {command}"),
         };
         let span =
             difference.and_then(|difference| place_of(head, difference, edit.map(|edit| edit.line as u32)));

@@ -1,6 +1,6 @@
 //! The changelog only grows, and only at its end.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use ixbuild_config::changelog::{self, Entry};
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
@@ -38,15 +38,11 @@ pub(super) fn findings(revisions: &Revisions, base: &Base) -> Result<Vec<Finding
     }
 
     let earlier = Decisions::new(&base.snapshot, old, Some(&base.snapshot), Default::default());
-    let mut kept_at = vec![None; old.len()];
-    paired.iter().enumerate().for_each(|(index, was)| was.iter().for_each(|&was| kept_at[was] = Some(index)));
+    let kept: HashSet<_> = paired.iter().flatten().collect();
     let mut lost: Vec<&Entry> = Vec::new();
-    for index in (0..old.len()).filter(|&index| kept_at[index].is_none()) {
-        if !is_reverted(
-            earlier.history.commit(earlier.ledger.depth(index)?)?,
-            &base.snapshot.tree,
-            &revisions.head.tree,
-        )? {
+    for index in (0..old.len()).filter(|index| !kept.contains(index)) {
+        let landing = earlier.history.commit(earlier.ledger.depth(index)?)?;
+        if !is_reverted(landing, &base.snapshot.tree, &revisions.head.tree)? {
             lost.push(&old[index]);
         }
     }

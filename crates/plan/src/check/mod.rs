@@ -44,8 +44,8 @@ impl Finding {
         }
     }
 
-    fn from_fault(fault: &Diagnostic, key: Option<&Arc<str>>) -> Self {
-        Self::new(fault.rule, fault.clone(), key.cloned())
+    fn of_faults<'f>(faults: impl IntoIterator<Item = &'f Diagnostic>, key: Option<&Arc<str>>) -> Vec<Self> {
+        faults.into_iter().map(|fault| Self::new(fault.rule, fault.clone(), key.cloned())).collect()
     }
 
     /// What makes it the same finding in another tree, where its lines may have moved.
@@ -84,15 +84,13 @@ impl<'a> ResolvedSweep<'a> {
     /// The base only says which of two mirrored scripts was edited.
     fn standing(&self, base: Option<&Self>) -> Result<Vec<Finding>> {
         let (snapshot, config) = (self.snapshot, &self.snapshot.config);
-        let mut findings: Vec<_> =
-            config.runners.faults.iter().map(|fault| Finding::from_fault(fault, None)).collect();
+        let mut findings = Finding::of_faults(&config.runners.faults, None);
         for key in &config.keys {
-            findings.extend(key.faults.iter().map(|fault| Finding::from_fault(fault, Some(&key.name))));
+            findings.extend(Finding::of_faults(&key.faults, Some(&key.name)));
         }
         for &reference in &self.jobs {
             let job = snapshot.job(reference);
-            let blockers = &snapshot.resolved(reference).blockers;
-            findings.extend(blockers.iter().map(|fault| Finding::from_fault(fault, Some(&job.key))));
+            findings.extend(Finding::of_faults(&snapshot.resolved(reference).blockers, Some(&job.key)));
             let label = job.runner();
             if label != LOCAL
                 && !config.runners.labels.contains_key(label)
@@ -121,36 +119,22 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
     let (mut findings, known) = (findings?, known.transpose()?.unwrap_or_default());
     if let (Some(base), Some(before), Some(change)) = (&revisions.base, &before, revisions.change(results)) {
         drop_known(&mut findings, &known);
-        findings.extend(
-            revisions.faults_of(&change.entries).iter().map(|fault| Finding::from_fault(fault, None)),
-        );
+        findings.extend(Finding::of_faults(&revisions.faults_of(&change.entries), None));
         findings.extend(edited::findings(revisions, base)?);
         findings.extend(declared::findings(&change, base)?);
         findings.extend(revived::findings(&head, before, &change.entries)?);
         findings.extend(scripts::drifted_twins(&head, before)?);
         findings.extend(scripts::unused_edits(&head, before)?);
     } else {
-        findings.extend(
-            revisions
-                .faults_of(&revisions.open_entries())
-                .iter()
-                .map(|fault| Finding::from_fault(fault, None)),
-        );
+        findings.extend(Finding::of_faults(&revisions.faults_of(&revisions.open_entries()), None));
         let faults = revisions.changelog.entries.iter().flat_map(|entry| &entry.faults);
-        findings.extend(
-            faults
-                .filter(|fault| fault.rule == Rule::DuplicateKey)
-                .map(|fault| Finding::from_fault(fault, None)),
-        );
+        findings.extend(Finding::of_faults(faults.filter(|fault| fault.rule == Rule::DuplicateKey), None));
     }
     let base_snapshot = before.as_ref().map(|base| base.snapshot);
     for drift in head.snapshot.config.preset.generator_drift(head.snapshot, base_snapshot)? {
-        let finding = Finding::new(Rule::GeneratorDrift, drift.diagnostic, drift.keys);
-        findings.push(if drift.changes_jobs {
-            Finding { severity: Severity::Error, ..finding }
-        } else {
-            finding
-        });
+        let severity = if drift.changes_jobs { Severity::Error } else { Rule::GeneratorDrift.severity() };
+        findings
+            .push(Finding { severity, ..Finding::new(Rule::GeneratorDrift, drift.diagnostic, drift.keys) });
     }
     // Severities come from the base, so that a change cannot lower its own.
     let settings = &before.as_ref().unwrap_or(&head).snapshot.config.settings;
@@ -178,14 +162,10 @@ fn merged(findings: Vec<Finding>) -> Vec<Finding> {
     let mut by_problem: IndexMap<_, Finding> = IndexMap::new();
     for finding in findings {
         // An unknown label is reported once, however many keys name it.
-        let span =
-            finding.diagnostic.span.as_ref().filter(|_| finding.diagnostic.rule != Rule::UnknownRunner);
-        let identity =
-            (finding.diagnostic.rule, finding.diagnostic.message.clone(), span.map(ToString::to_string));
-        by_problem
-            .entry(identity)
-            .and_modify(|known| known.keys.extend(finding.keys.clone()))
-            .or_insert(finding);
+        let Diagnostic { rule, message, span, .. } = &finding.diagnostic;
+        let span = span.as_ref().filter(|_| *rule != Rule::UnknownRunner).map(ToString::to_string);
+        let known = by_problem.entry((*rule, message.clone(), span));
+        known.and_modify(|known| known.keys.extend(finding.keys.clone())).or_insert(finding);
     }
     by_problem.into_values().collect()
 }

@@ -50,9 +50,8 @@ pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
 }
 
 fn matches_a_file(tree: &Tree, glob: &str) -> bool {
-    let fixed = glob.split('/').take_while(|name| !path::is_glob(name)).collect::<Vec<_>>().join("/");
     let globs = path::Globs::new(&[glob.to_owned()]);
-    let start = tree.resolve(&fixed);
+    let start = tree.resolve(&path::fixed_part(glob));
     start.escapes
         || start.node.is_some_and(|node| {
             !path::is_glob(glob)

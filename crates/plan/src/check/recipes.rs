@@ -86,9 +86,8 @@ fn find<'a>(node: &'a Node, container: &str) -> Option<&'a Node> {
 /// Whether `container` is an image reference, and names another image than `image`.
 fn differ(container: &str, image: &str) -> bool {
     let parts = |reference: &str| {
-        let (name, digest) = reference
-            .split_once('@')
-            .map_or((reference, None), |(name, digest)| (name, Some(digest.to_owned())));
+        let digest = reference.split_once('@').map(|(_, digest)| digest.to_owned());
+        let name = reference.split('@').next().unwrap_or(reference);
         let name = name.replace('#', "/");
         let name = ["docker://", "docker.io/", "library/"]
             .iter()

@@ -69,11 +69,8 @@ pub(super) fn broken_mirrors(head: &ResolvedSweep, base: Option<&ResolvedSweep>)
     for script in head.scripts() {
         for (model, line) in mirrored(head, script)? {
             let is_as_it_was = |path| base.is_some_and(|base| words(base, path) == words(head, path));
-            let (behind, ahead) = if is_as_it_was(&model) && !is_as_it_was(script) {
-                (&*model, script)
-            } else {
-                (script, &*model)
-            };
+            let is_model_behind = is_as_it_was(&model) && !is_as_it_was(script);
+            let (behind, ahead) = if is_model_behind { (&*model, script) } else { (script, &*model) };
             let diagnostic = if head.snapshot.tree.node(&model).is_none() {
                 Diagnostic::new(format!("{script} mirrors {model}, which does not exist"))
                     .at(head.span(script, line)?)

@@ -30,6 +30,29 @@ pub struct Request {
     pub revive: bool,
 }
 
+impl Request {
+    pub(super) fn keys_or(&self, otherwise: impl FnOnce() -> Vec<String>) -> Vec<String> {
+        if self.keys.is_empty() { otherwise() } else { self.keys.clone() }
+    }
+
+    pub(super) fn takes_key(&self, key: &str) -> bool {
+        self.keys.is_empty() || self.keys.iter().any(|name| wildcard(name, key))
+    }
+
+    fn declarations(&self, groups: IndexMap<Extent, Vec<String>>, denies_refresh: bool) -> Vec<Draft> {
+        let Self { append_only, rerun, .. } = *self;
+        let draft = |(extent, keys): (Extent, _)| {
+            let flags = [("evals-only", extent.evals_only), ("append-only", append_only), ("rerun", rerun)];
+            let mut flags: Vec<_> = flags.into_iter().filter(|(_, given)| *given).collect();
+            if denies_refresh && !rerun && !append_only {
+                flags.push(("rerun", false));
+            }
+            Draft { keys, scenarios: Vec::from_iter(extent.scenarios), flags, pins: Vec::new() }
+        };
+        groups.into_iter().map(draft).collect()
+    }
+}
+
 /// What one entry declares.
 #[derive(Default, PartialEq, Eq, Hash)]
 struct Extent {
@@ -45,11 +68,10 @@ pub fn add(
     text: &str,
     request: &Request,
 ) -> Result<Option<(String, String)>> {
-    if let Some(name) =
-        request.keys.iter().find(|name| !revisions.head.config.key_names().any(|key| wildcard(name, key)))
-    {
+    let keys = || revisions.head.config.key_names();
+    if let Some(name) = request.keys.iter().find(|name| !keys().any(|key| wildcard(name, key))) {
         let diagnostic = Diagnostic::new(format!("no key matches `{name}`"));
-        Err(diagnostic.suggest(name, revisions.head.config.key_names(), "`ixbuild plan` lists the keys"))?;
+        Err(diagnostic.suggest(name, keys(), "`ixbuild plan` lists the keys"))?;
     }
     let mut drafts = drafts(&revisions.head.config, revisions.change(results).as_ref(), request)?;
     // Someone who waives their own edit has not said that of an upgrade too.
@@ -99,27 +121,17 @@ fn drafts(config: &Config, change: Option<&Change>, request: &Request) -> Result
         }
         IndexMap::from([(Extent { scenarios, evals_only: false }, request.keys.clone())])
     };
-    let Some(change) = change else { return Ok(declarations(named(), request, false)) };
-    let is_named = |key: &str| request.keys.is_empty() || request.keys.iter().any(|name| wildcard(name, key));
-    let impacts = change.impacts_on(is_named)?;
+    let Some(change) = change else { return Ok(request.declarations(named(), false)) };
+    let impacts = change.impacts_on(|key| request.takes_key(key))?;
     let (mut drafts, rest) = cover::drafts(change, &impacts, request)?;
     if request.keys.is_empty() {
-        drafts.extend(declarations(
-            reached(&impacts, &rest, request)?,
-            request,
-            is_apart_from_edits(change)?,
-        ));
+        let groups = reached(&impacts, &rest, request)?;
+        drafts.extend(request.declarations(groups, is_apart_from_edits(change)?));
     } else if request.covers.is_empty() {
-        let has_changed = |name: &String| {
-            impacts
-                .iter()
-                .any(|(job, impact)| impact.diff.status != ChangeKind::Unchanged && wildcard(name, &job.key))
-        };
-        drafts.extend(declarations(
-            named(),
-            request,
-            request.keys.iter().all(has_changed) && is_apart_from_edits(change)?,
-        ));
+        let changed = impacts.iter().filter(|(_, impact)| impact.diff.status != ChangeKind::Unchanged);
+        let has_changed = |name: &String| changed.clone().any(|(job, _)| wildcard(name, &job.key));
+        let denies_refresh = request.keys.iter().all(has_changed) && is_apart_from_edits(change)?;
+        drafts.extend(request.declarations(named(), denies_refresh));
     }
     Ok(drafts)
 }
@@ -130,26 +142,6 @@ fn is_apart_from_edits(change: &Change) -> Result<bool> {
     let tree = &change.diff.after.tree;
     Ok(tree.tip()? != change.diff.before.tree.commit()
         && change.diff.after.config.preset.gate_against_waivers(tree)?.is_none())
-}
-
-fn declarations(
-    groups: IndexMap<Extent, Vec<String>>,
-    request: &Request,
-    denies_refresh: bool,
-) -> Vec<Draft> {
-    let draft = |(extent, keys): (Extent, _)| {
-        let flags = [
-            ("evals-only", extent.evals_only),
-            ("append-only", request.append_only),
-            ("rerun", request.rerun),
-        ];
-        let mut flags: Vec<_> = flags.into_iter().filter(|(_, given)| *given).collect();
-        if denies_refresh && !request.rerun && !request.append_only {
-            flags.push(("rerun", false));
-        }
-        Draft { keys, scenarios: Vec::from_iter(extent.scenarios), flags, pins: Vec::new() }
-    };
-    groups.into_iter().map(draft).collect()
 }
 
 /// The keys of the undeclared jobs, grouped so that no entry declares a scenario that is unchanged.
@@ -181,11 +173,8 @@ fn reached(
     let mut groups: IndexMap<Extent, Vec<String>> = IndexMap::new();
     for (key, reached) in by_key {
         for evals_only in [false, true] {
-            let scenarios: BTreeSet<_> = reached
-                .iter()
-                .filter(|(_, only)| **only == evals_only)
-                .map(|(scenario, _)| *scenario)
-                .collect();
+            let scenarios = reached.keys().copied().filter(|scenario| reached[scenario] == evals_only);
+            let scenarios = BTreeSet::from_iter(scenarios);
             if !scenarios.is_empty() {
                 let is_implied = scenarios == has[key] && !scenarios.contains(&Scenario::VideoGeneration);
                 let scenarios = if is_implied { BTreeSet::new() } else { scenarios };

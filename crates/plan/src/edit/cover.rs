@@ -7,7 +7,7 @@ use ixbuild_config::changelog::{Cover, Entry, Pin};
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
-use ixbuild_core::text::some_of;
+use ixbuild_core::text::{shared_bytes, some_of};
 use ixbuild_core::tree::path::Globs;
 
 use super::add::Request;
@@ -58,10 +58,8 @@ pub fn drafts<'e, 'a>(
         let wanted: Keys = wanted.map(|(job, _)| &*job.key).collect();
         let barred =
             impacts.iter().filter(is_reached).map(|(job, _)| &*job.key).filter(|key| !wanted.contains(key));
-        let keys = match request.keys.is_empty() {
-            true => names(&wanted, &barred.collect(), &change.diff.after.config.key_names().collect()),
-            false => request.keys.clone(),
-        };
+        let all = change.diff.after.config.key_names();
+        let keys = request.keys_or(|| names(&wanted, &barred.collect(), &all.collect()));
         let pins = files.into_iter().map(|file| pin(change, file)).collect::<Result<_>>()?;
         drafts.push(Draft { keys, flags: vec![(cover.field(), true)], pins, ..Draft::default() });
     }
@@ -127,12 +125,8 @@ fn named_files(
 ) -> Result<BTreeMap<Arc<str>, Cover>> {
     let edited: BTreeSet<_> = impacts.iter().flat_map(|(_, impact)| &impact.diff.files).collect();
     let mut named = BTreeMap::new();
-    for (cover, path) in request
-        .covers
-        .iter()
-        .flat_map(|(cover, paths)| paths.iter().map(move |path| (*cover, path)))
-        .filter(|(_, path)| !ixbuild_core::tree::path::is_outside(path))
-    {
+    let paths = request.covers.iter().flat_map(|(cover, paths)| paths.iter().map(move |path| (*cover, path)));
+    for (cover, path) in paths.filter(|(_, path)| !ixbuild_core::tree::path::is_outside(path)) {
         let glob = Globs::new([path]);
         let files: Vec<_> =
             edited.iter().filter(|file| path.is_empty() || ****file == **path || glob.covers(file)).collect();
@@ -195,13 +189,7 @@ pub(super) fn names(wanted: &Keys, barred: &Keys, all: &Keys) -> Vec<String> {
 
 /// The fewest keys and `PREFIX*` globs that match all of `wanted` and none of `others`.
 fn globs(wanted: &Keys, others: &Keys) -> Vec<String> {
-    let shared = |one: &str, other: &str| {
-        one.chars()
-            .zip(other.chars())
-            .take_while(|(one, other)| one == other)
-            .map(|(char, _)| char.len_utf8())
-            .sum()
-    };
+    let shared = |one: &str, other: &str| shared_bytes(one.chars(), other.chars());
     let is_free = |prefix: &str| others.range(prefix..).next().is_none_or(|other| !other.starts_with(prefix));
     // Sorted keys that share a prefix stand together.
     let mut groups: Vec<(&str, bool)> = Vec::new();
@@ -213,10 +201,7 @@ fn globs(wanted: &Keys, others: &Keys) -> Vec<String> {
             _ => groups.push((key, false)),
         }
     }
-    groups
-        .into_iter()
-        .map(|(prefix, is_glob)| format!("{prefix}{}", if is_glob { "*" } else { "" }))
-        .collect()
+    groups.into_iter().map(|(prefix, is_glob)| prefix.to_owned() + if is_glob { "*" } else { "" }).collect()
 }
 
 #[cfg(test)]

@@ -1,6 +1,8 @@
 //! A three-way merge of changelogs, entry by entry: the base branch's bytes, then the other branch's entries.
 
 use ixbuild_config::changelog::{self, Changelog, EntryId};
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::tree::{Tree, path};
 
 use super::{line_ending, link_of, with_link};
 
@@ -59,6 +61,29 @@ fn conflict(ours: &str, theirs: &str) -> String {
         if text.is_empty() || text.ends_with('\n') { text.to_owned() } else { format!("{text}\n") }
     };
     format!("<<<<<<< ours\n{}=======\n{}>>>>>>> theirs\n", lines(ours), lines(theirs))
+}
+
+/// The entries of `base`, or else of the usual base branches. Git starts a driver at the top of the repository,
+/// wherever the workspace lies. The work tree is half merged, so only commits are read.
+pub fn landed(tree: &Tree, base: Option<&str>) -> Result<Vec<EntryId>> {
+    let Some(repo) = tree.repo() else { return Ok(Vec::new()) };
+    let tips = match base {
+        Some(base) => vec![repo.resolve(base)?],
+        None => repo.base_branches().collect(),
+    };
+    if tips.is_empty() && repo.try_resolve("HEAD").is_some() {
+        let message = "there is no origin/HEAD, main or master to tell whose entries come first";
+        return Err(Error::input(message, "add `--base BRANCH` to the merge driver's command"));
+    }
+    let mut landed = Vec::new();
+    for tip in tips {
+        let tree = tree.at(tip)?;
+        for file in tree.files().iter().filter(|file| path::name(&file.path) == changelog::PATH) {
+            let bytes = tree.read(&file.path)?.unwrap_or_default();
+            landed.extend(Changelog::salvage(&file.path, &bytes).entry_ids());
+        }
+    }
+    Ok(landed)
 }
 
 /// Git calls the base branch "ours" in a rebase, and either in a merge, so `landed`, the entries of the base

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ixbuild_core::error::Result;
-use ixbuild_core::text::wildcard;
 use ixbuild_core::tree::path::{self, Globs};
 use ixbuild_store::Index;
 
@@ -30,12 +29,8 @@ pub fn drafts(
         return Ok(Vec::new());
     }
     let (head, freshness) = (&revisions.head, revisions.freshness(results.clone(), VerifyLevel::Quick));
-    let jobs =
-        head.jobs_of(|key| request.keys.is_empty() || request.keys.iter().any(|name| wildcard(name, key)));
-    let jobs = Vec::from_iter(
-        jobs.into_iter()
-            .filter(|&job| results.of_job(&head.job(job).id).any(|stored| stored.name.is_observed)),
-    );
+    let mut jobs = head.jobs_of(|key| request.takes_key(key));
+    jobs.retain(|&job| results.of_job(&head.job(job).id).any(|stored| stored.name.is_observed));
     head.resolve(&jobs)?;
     // An entry has one line for each path, so results that read different versions of a file need one entry each.
     let mut entries = Vec::<(_, BTreeSet<&str>, BTreeMap<String, _>)>::new();
@@ -58,11 +53,7 @@ pub fn drafts(
     }
     let all = head.config.key_names().collect();
     let draft = |(cover, keys, pins): (ixbuild_config::changelog::Cover, _, BTreeMap<_, _>)| Draft {
-        keys: if request.keys.is_empty() {
-            names(&keys, &BTreeSet::new(), &all)
-        } else {
-            request.keys.clone()
-        },
+        keys: request.keys_or(|| names(&keys, &BTreeSet::new(), &all)),
         flags: vec![(cover.field(), true)],
         pins: pins.into_values().collect(),
         ..Draft::default()

@@ -37,35 +37,22 @@ pub fn next_steps(plan: &Plan, items: &[&Item]) -> Vec<String> {
     if let Some(base) = plan.revisions.base.as_ref().filter(|_| !undeclared.is_empty()) {
         let is_coverable =
             undeclared.iter().flat_map(|item| &item.impact).any(|impact| impact.diff.is_coverable);
+        let (jobs, head) = (count(undeclared.len(), "held job"), &plan.revisions.head.tree);
         lines.push(match plan.revisions.has_landed {
-            true => format!(
-                "To measure {} that no entry declared: {}",
-                count(undeclared.len(), "held job"),
-                run(plan, &undeclared)
-            ),
-            false => format!(
-                "To declare {}: {}",
-                count(undeclared.len(), "held job"),
-                declare(&plan.revisions.head.tree, base, is_coverable)
-            ),
+            true => format!("To measure {jobs} that no entry declared: {}", run(plan, &undeclared)),
+            false => format!("To declare {jobs}: {}", declare(head, base, is_coverable)),
         });
     }
     if !others.is_empty() {
-        lines.push(format!(
-            "To measure {} with no result to reuse: {}",
-            count(others.len(), "held job"),
-            run(plan, &others)
-        ));
+        let jobs = count(others.len(), "held job");
+        lines.push(format!("To measure {jobs} with no result to reuse: {}", run(plan, &others)));
     }
     let behind: Vec<_> = items.iter().filter(|item| item.is_behind()).collect();
     if let Some(why) = &plan.over_budget {
         lines.push(why.clone());
     } else if !behind.is_empty() {
-        lines.push(format!(
-            "To bring {} up to date: {} --catch-up",
-            count(behind.len(), "job"),
-            run(plan, &behind)
-        ));
+        let jobs = count(behind.len(), "job");
+        lines.push(format!("To bring {jobs} up to date: {} --catch-up", run(plan, &behind)));
     }
     lines.extend(unpinned(plan, items));
     lines
@@ -95,8 +82,6 @@ fn run(plan: &Plan, items: &[&&Item]) -> String {
         let is_whole = ids.len() >= all.iter().filter(|job| job.is_selected(false)).count();
         names.extend(if is_whole { vec![key] } else { ids }.into_iter().map(shell_word));
     }
-    format!(
-        "ixbuild run {}",
-        if names.len() > MOST_NAMES { "KEY|JOB...".to_owned() } else { names.join(" ") }
-    )
+    let names = if names.len() > MOST_NAMES { "KEY|JOB...".to_owned() } else { names.join(" ") };
+    format!("ixbuild run {names}")
 }

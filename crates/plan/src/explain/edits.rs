@@ -6,13 +6,14 @@ use std::ops::Range;
 use std::time::Duration;
 
 use fixedbitset::FixedBitSet;
-use ixbuild_analysis::Dependencies;
 use ixbuild_core::digest::Digest;
+use ixbuild_core::manifest::Difference;
 use ixbuild_core::text::{change, clip};
 use ixbuild_core::tree::Tree;
 use serde::Serialize;
 use similar::{DiffOp, DiffTag, TextDiff};
 
+use ixbuild_sweep::snapshot::Resolved;
 use ixbuild_validity::upgrade::StoredInputs;
 
 /// One line that changed. `was` is empty for a new line, and `now` for a deleted one.
@@ -93,7 +94,8 @@ impl<'a> Edits<'a> {
     }
 
     /// The first line of code that changed and, in a script, that the job reaches.
-    pub fn first(&mut self, earlier: Earlier, path: &str, dependencies: &Dependencies) -> Option<LineEdit> {
+    pub fn first(&mut self, earlier: Earlier, cause: &Difference, job: &Resolved) -> Option<LineEdit> {
+        let path = cause.entry.path()?;
         let compare = || {
             let (old, new) = (&*earlier.text(path)?, text(self.tree, path)?);
             let edits =
@@ -104,7 +106,8 @@ impl<'a> Edits<'a> {
         let Compared { lines: [old, new], edits } =
             self.files.entry((path.to_owned(), earlier.digest(path)?)).or_insert_with(compare).as_ref()?;
         let is_code = |line: &&String| !line.is_empty() && !line.starts_with('#');
-        let reached = dependencies.lines.get(path);
+        let shared = |was: &str, now: &str| was.bytes().zip(now.bytes()).take_while(|(a, b)| a == b).count();
+        let reached = job.analysis_of(path).lines.get(path);
         edits.iter().find_map(|edit| {
             let (removed, added) = (old.get(edit.old_range())?, new.get(edit.new_range())?);
             let counts = |&(at, line): &(usize, &String)| {
@@ -119,9 +122,7 @@ impl<'a> Edits<'a> {
             };
             let mut gone = removed.iter().filter(is_code).filter(|line| !added.contains(line));
             let was = match now {
-                Some((_, now)) => gone
-                    .rev()
-                    .max_by_key(|was| was.bytes().zip(now.bytes()).take_while(|(a, b)| a == b).count()),
+                Some((_, now)) => gone.rev().max_by_key(|was| shared(was, now)),
                 None => Some(gone.next().filter(|_| is_deletion())?),
             };
             Some(LineEdit {

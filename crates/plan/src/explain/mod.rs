@@ -1,6 +1,7 @@
 //! The detail behind a reason: the lines of a file that changed, and the commit that changed them.
 
 pub mod advice;
+pub mod attempts;
 mod edits;
 pub mod effects;
 
@@ -105,26 +106,20 @@ impl<'p, 'a> Explainer<'p, 'a> {
     pub fn first_edit(&mut self, item: &Item) -> Option<(Difference, LineEdit)> {
         let (differences, reference) = self.differences(item)?;
         let first = differences.first()?;
-        let path = first.entry.path()?;
-        Some((first.clone(), self.edits.first(reference.files(), path, item.resolved.analysis_of(path))?))
+        Some((first.clone(), self.edits.first(reference.files(), first, &item.resolved)?))
     }
 
     pub fn explain(&mut self, item: &Item) -> Result<Explanation> {
         let Some((differences, reference)) = self.differences(item) else {
             return Ok(Explanation { causes: Vec::new(), effects: Vec::new(), diffs: BTreeMap::new() });
         };
-        let edited = differences.iter().filter(|difference| {
-            !matches!(
-                difference.entry.section,
-                Section::Present | Section::Absent | Section::Submodule | Section::Link
-            )
-        });
+        let without_text = [Section::Present, Section::Absent, Section::Submodule, Section::Link];
+        let entries = differences.iter().map(|difference| &difference.entry);
+        let edited = entries.filter(|entry| !without_text.contains(&entry.section));
         let mut diffs = BTreeMap::new();
-        for path in edited.filter_map(|difference| difference.entry.path()).collect::<BTreeSet<_>>() {
-            diffs.extend(
-                self.diff(path, reference.files(), item.resolved.analysis_of(path))
-                    .map(|hunks| (path.to_owned(), hunks)),
-            );
+        for path in edited.filter_map(|entry| entry.path()).collect::<BTreeSet<_>>() {
+            let hunks = self.diff(path, reference.files(), item.resolved.analysis_of(path));
+            diffs.extend(hunks.map(|hunks| (path.to_owned(), hunks)));
         }
         let since = match &reference {
             Reference::Base(base) => base.tree.commit(),
@@ -137,22 +132,14 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let has_files = differences.iter().any(|difference| difference.entry.path().is_some());
         let mut routes =
             if has_files { graph::routes(&self.plan.revisions.head, &item.job)? } else { Routes::new() };
-        let effects = match differences.iter().any(Difference::is_of_effects) {
-            true => {
-                let steps = item.resolved.build.iter().map(|build| &*build.job).chain([&*item.job]);
-                self.effects(&item.job, &Vec::from_iter(steps), &reference)?
-            }
-            false => Vec::new(),
-        };
+        let has_effects = differences.iter().any(Difference::is_of_effects);
+        let effects = if has_effects { self.effects(item, &reference)? } else { Vec::new() };
         let cause = |difference: &Difference| {
-            let route = difference
-                .entry
-                .path()
-                .and_then(|path| routes.remove(path))
-                .filter(|route| !route.is_empty());
+            let route = difference.entry.path().and_then(|path| routes.remove(path));
+            let author = self.author(&item.job, difference, since)?;
             Ok(Cause {
-                route,
-                author: self.author(&item.job, difference, since)?,
+                route: route.filter(|route| !route.is_empty()),
+                author,
                 difference: difference.clone(),
             })
         };
@@ -160,26 +147,19 @@ impl<'p, 'a> Explainer<'p, 'a> {
     }
 
     /// Empty if the tree that a result was measured on cannot be rebuilt.
-    fn effects(
-        &self,
-        job: &Job,
-        steps: &[&Job],
-        reference: &Reference,
-    ) -> Result<Vec<effects::EffectChange>> {
-        let head = &self.plan.revisions.head;
+    fn effects(&self, item: &Item, reference: &Reference) -> Result<Vec<effects::EffectChange>> {
+        let (head, job) = (&self.plan.revisions.head, &*item.job);
         let since = |earlier: &Snapshot| {
-            let changes = steps.iter().map(|step| effects::changes(earlier, head, step));
+            let steps = item.resolved.build.iter().map(|build| &*build.job).chain([job]);
+            let changes = steps.map(|step| effects::changes(earlier, head, step));
             Ok(changes.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
         };
         match reference {
             Reference::Base(base) => since(base),
             Reference::Result(stored_inputs, fingerprint) => {
-                match fingerprint.and_then(|fingerprint| {
-                    self.plan.freshness.measured_tree(job, (stored_inputs, fingerprint))
-                }) {
-                    Some(tree) => since(&head.on(tree, None)?),
-                    None => Ok(Vec::new()),
-                }
+                let rebuild =
+                    |fingerprint| self.plan.freshness.measured_tree(job, (stored_inputs, fingerprint));
+                fingerprint.and_then(rebuild).map_or(Ok(Vec::new()), |tree| since(&head.on(tree, None)?))
             }
         }
     }
@@ -190,29 +170,19 @@ impl<'p, 'a> Explainer<'p, 'a> {
         let (diff, reached) =
             (edits::diff(&old, edits::text(&head.tree, path)?), dependencies.lines.get(path));
         let script = reached.and(head.tree.node(path)).and_then(|node| head.analyzer.script(node).ok());
-        let mut hunks = Vec::new();
+        let (mut reached_hunks, mut others) = (Vec::new(), Vec::new());
         for hunk in diff.unified_diff().context_radius(1).iter_hunks() {
             let mut edits = hunk.ops().iter().filter(|op| op.tag() != similar::DiffTag::Equal);
-            let line = edits
-                .find_map(|edit| edits::first_reached(edit.new_range(), reached?))
-                .map(|line| line as u32);
-            let regions = script
-                .iter()
-                .flat_map(|script| &script.regions)
-                .filter(|region| line.is_some_and(|line| (region.lines.0..=region.lines.1).contains(&line)));
-            hunks.push((
-                line.is_some(),
-                Hunk { within: regions.map(|region| region.name.clone()).collect(), text: hunk.to_string() },
-            ));
+            let Some(line) = edits.find_map(|edit| edits::first_reached(edit.new_range(), reached?)) else {
+                others.push(Hunk { within: Vec::new(), text: hunk.to_string() });
+                continue;
+            };
+            let regions = script.iter().flat_map(|script| &script.regions);
+            let around = regions.filter(|region| (region.lines.0..=region.lines.1).contains(&(line as u32)));
+            let within = around.map(|region| region.name.clone()).collect();
+            reached_hunks.push(Hunk { within, text: hunk.to_string() });
         }
-        let any_reached = hunks.iter().any(|(is_reached, _)| *is_reached);
-        Some(
-            hunks
-                .into_iter()
-                .filter(|(is_reached, _)| *is_reached || !any_reached)
-                .map(|(_, hunk)| hunk)
-                .collect(),
-        )
+        Some(if reached_hunks.is_empty() { others } else { reached_hunks })
     }
 
     /// The job as a commit has it.
@@ -222,26 +192,22 @@ impl<'p, 'a> Explainer<'p, 'a> {
             slot.insert(head.workspace.past(commit, &head.config.settings)?);
         }
         let snapshot = &self.past[&commit];
-        snapshot
-            .counterpart(job)
-            .map(|twin| snapshot.resolve(&[twin]).map(|()| snapshot.resolved(twin).clone()))
-            .transpose()
+        let Some(twin) = snapshot.counterpart(job) else { return Ok(None) };
+        snapshot.resolve(&[twin])?;
+        Ok(Some(snapshot.resolved(twin).clone()))
     }
 
     /// The newest commit before which the entry had another value.
     fn author(&mut self, job: &Job, difference: &Difference, since: Option<CommitId>) -> Result<Author> {
         let head = &self.plan.revisions.head;
         let Some((repo, tip)) = head.tree.repo().zip(head.tree.tip()?) else { return Ok(Author::Unknown) };
+        let history = repo.history(tip).take(MOST_COMMITS).map_while(Result::ok);
+        let mut commits = history.take_while(|commit| Some(commit.id) != since);
         if difference.entry.section.is_observed() {
             let path = &difference.entry.name;
             let state = |tree: &Tree| {
                 tree.node(path).filter(|node| !node.ignored).map(|node| tree.summary(node).ok())
             };
-            let mut commits = repo
-                .history(tip)
-                .take(MOST_COMMITS)
-                .map_while(Result::ok)
-                .take_while(|commit| Some(commit.id) != since);
             return Ok(match difference.entry.section {
                 Section::Observed if state(&head.tree) != state(&head.tree.at(tip)?) => Author::Uncommitted,
                 Section::Observed => commits
@@ -263,20 +229,12 @@ impl<'p, 'a> Explainer<'p, 'a> {
         if !is_as_now(&later) {
             return Ok(Author::Uncommitted);
         }
-        for commit in repo
-            .history(tip)
-            .take(MOST_COMMITS)
-            .map_while(Result::ok)
-            .take_while(|commit| Some(commit.id) != since)
-        {
+        for commit in commits {
             let Some(&parent) = commit.parents.first() else { break };
             let earlier = Arc::new(head.tree.at(parent)?);
             let is_setup = |path: &Arc<str>| {
-                head.config
-                    .files
-                    .iter()
-                    .any(|file| **file == **path && file != ixbuild_config::changelog::PATH)
-                    || path.starts_with(".github/")
+                let is_config = head.config.files.iter().any(|file| **file == **path);
+                is_config && **path != *ixbuild_config::changelog::PATH || path.starts_with(".github/")
             };
             let reads_other_files = |later: &Arc<Resolved>| {
                 let analyzer = head.analyzer.on(earlier.clone());
@@ -297,14 +255,10 @@ impl<'p, 'a> Explainer<'p, 'a> {
 
 /// What can move outside git under a job: its image, unless that is pinned, and what analysis found.
 pub fn unpinned(snapshot: &Snapshot, job: &Job, resolved: &Resolved) -> Vec<String> {
-    let image = job
-        .image()
-        .filter(|image| snapshot.config.pins.digest(image).is_none())
-        .map(|image| format!("image {image}"));
-    let found = resolved
-        .analyses()
-        .flat_map(|analysis| &analysis.notes)
-        .filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
+    let image = job.image().filter(|image| snapshot.config.pins.digest(image).is_none());
+    let image = image.map(|image| format!("image {image}"));
+    let notes = resolved.analyses().flat_map(|analysis| &analysis.notes);
+    let found = notes.filter(|note| note.kind == ixbuild_analysis::NoteKind::Unpinned);
     image.into_iter().chain(found.map(ToString::to_string)).collect()
 }
 

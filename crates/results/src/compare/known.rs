@@ -37,9 +37,9 @@ pub fn lacking_metrics<'a>(
         !is_whole && readings.any(|reading| !reading.rows.is_empty() && reading.faults().next().is_none())
     };
     let measured = || all.iter().filter(has_rows);
-    let is_lacking = |name: &&String| review.comparisons.iter().all(|own| own.metric != **name);
+    let is_lacking = |name: &&String| review.comparisons.iter().all(|row| row.metric != **name);
     let unknown = |name: &str| {
-        unknown_metric(name, Review::of(all, &Criteria::default()).comparisons.iter().map(|own| &*own.metric))
+        unknown_metric(name, Review::of(all, &Criteria::default()).comparisons.iter().map(|row| &*row.metric))
     };
     if let Some(name) = criteria.metrics.iter().find(is_lacking).filter(|_| measured().next().is_some()) {
         return Err(unknown(name));

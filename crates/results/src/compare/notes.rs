@@ -66,27 +66,22 @@ impl Review<'_> {
         let most = LOOKS[LOOKS.len() - 1];
         let mut moved =
             judgements().filter(|judged| judged.percent.is_some() && judged.verdict != Verdict::WithinNoise);
-        let notes = [
-            (
-                moved.any(|judged| judged.noise_percent.is_none()),
-                format!(
-                    "One sample on each side cannot tell a change from noise. {} `repeat: 5`.",
-                    if can_pair { "Add --measure, or set" } else { "Set" }
-                ),
-            ),
-            (
-                can_pair && in_doubt().any(|judged| judged.pairs.is_none()),
-                "To settle what noise leaves in doubt, add --measure. It measures the two sides in turns."
-                    .to_owned(),
-            ),
-            (
-                in_doubt().any(|judged| judged.pairs == Some(most)),
-                format!(
-                    "{most} pairs did not settle it. It takes a quieter machine, a longer benchmark or a wider `tolerance`. If the change cannot affect the job, `ixbuild why` shows what ties them, and `ignore` or a `build` can cut that."
-                ),
-            ),
-        ];
-        notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note).collect()
+        let mut notes = Vec::new();
+        if moved.any(|judged| judged.noise_percent.is_none()) {
+            let advice = if can_pair { "Add --measure, or set" } else { "Set" };
+            notes.push(format!(
+                "One sample on each side cannot tell a change from noise. {advice} `repeat: 5`."
+            ));
+        }
+        if can_pair && in_doubt().any(|judged| judged.pairs.is_none()) {
+            let note =
+                "To settle what noise leaves in doubt, add --measure. It measures the two sides in turns.";
+            notes.push(note.to_owned());
+        }
+        if in_doubt().any(|judged| judged.pairs == Some(most)) {
+            notes.push(format!("{most} pairs did not settle it. It takes a quieter machine, a longer benchmark or a wider `tolerance`. If the change cannot affect the job, `ixbuild why` shows what ties them, and `ignore` or a `build` can cut that."));
+        }
+        notes
     }
 }
 

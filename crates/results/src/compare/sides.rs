@@ -47,7 +47,6 @@ pub enum Doubt {
 }
 
 pub struct Sides<'a> {
-    pub reference: JobRef,
     pub job: &'a Job,
     /// The head's `repeat`, `metrics` and `rows` hold for both sides.
     pub task: &'a Task,
@@ -160,7 +159,6 @@ impl<'a> Finder<'a, '_> {
             return Ok(None);
         }
         let mut sides = Sides {
-            reference,
             job,
             task,
             earlier: None,
@@ -229,10 +227,7 @@ impl<'a> Finder<'a, '_> {
                 self.remark_on_outside(job, &cause);
             }
         }
-        let judged_by = &self.base.resolved(earlier).setup.task.metrics;
-        if judged_by.iter().any(|(name, metric)| task.metrics.get(name) != Some(metric))
-            || task.metrics.iter().any(|(name, _)| !judged_by.contains_key(name))
-        {
+        if self.base.resolved(earlier).setup.task.metrics != task.metrics {
             self.remark(job, "the change edits its `metrics`, and the new ones judge both sides".to_owned());
         }
         sides.before = self.side(&self.then, earlier, task, &before, was_behind)?;
@@ -256,10 +251,8 @@ impl<'a> Finder<'a, '_> {
     }
 
     fn remark_on_outside(&self, job: &'a Job, cause: &str) {
-        self.remark(
-            job,
-            format!("`ixbuild history` shows the effect of this, which both sides have: {cause}"),
-        );
+        let remark = format!("`ixbuild history` shows the effect of this, which both sides have: {cause}");
+        self.remark(job, remark);
     }
 
     /// The positions of the new entries that ask for a job to be measured again, for a cause outside git.
@@ -295,11 +288,8 @@ impl<'a> Finder<'a, '_> {
     fn is_of_the_change(&self, stored: &Stored) -> bool {
         let lies_within = || {
             let (repo, made) = (self.base.tree.repo()?, stored.record().ok()?.provenance);
-            let (commit, base, tip) = (
-                repo.try_resolve(&made.commit?)?,
-                self.base.tree.commit()?,
-                self.revisions.head.tree.tip().ok()??,
-            );
+            let (commit, base) = (repo.try_resolve(&made.commit?)?, self.base.tree.commit()?);
+            let tip = self.revisions.head.tree.tip().ok()??;
             let precedes = |later| repo.merge_base(commit, later).ok().flatten() == Some(commit);
             // An amended, squashed or rebased commit is no longer among the change's own.
             let subject = repo.commit(commit).ok()?.subject;
@@ -357,11 +347,8 @@ impl<'a> Finder<'a, '_> {
                 || Ok::<_, Error>(self.now.check_apart_from_inputs(head.job(reference), stored)?.is_some());
             let is_replaced = !differences.is_empty() || !refreshes.is_empty() && is_void()?;
             if is_replaced && differences.iter().all(|difference| self.is_outside_git(difference)) {
-                cause = if differences.is_empty() {
-                    "a refresh".to_owned()
-                } else {
-                    some_of(differences.iter().map(ToString::to_string), 2)
-                };
+                let changes = some_of(differences.iter().map(ToString::to_string), 2);
+                cause = if differences.is_empty() { "a refresh".to_owned() } else { changes };
                 found.push(stored.clone());
             }
             if found.len() == head.resolved(reference).setup.task.repeat {
@@ -380,11 +367,8 @@ impl<'a> Finder<'a, '_> {
         let mut by_number = BTreeMap::<_, [Option<Stored>; 2]>::new();
         for (position, (side, reference)) in [&self.then, &self.now].into_iter().zip(jobs).enumerate() {
             let (job, resolved) = (side.head.job(reference), side.head.resolved(reference));
-            for stored in side
-                .index
-                .with_fingerprint(resolved.fingerprint)
-                .filter(|stored| stored.name.run == newest.name.run)
-            {
+            let results = side.index.with_fingerprint(resolved.fingerprint);
+            for stored in results.filter(|stored| stored.name.run == newest.name.run) {
                 if let Some(pair) = pair_of(stored)?
                     .filter(|pair| (pair.series, pair.is_base) == (last.series, position == 0))
                     && side.is_fresh(job, resolved, stored)?
@@ -410,11 +394,8 @@ impl<'a> Finder<'a, '_> {
         let snapshot = side.head;
         let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
         // A result that is behind is read as it was processed then, which takes the decisions that carry it.
-        let behind = if is_behind {
-            side.valid_results(job, resolved, task.repeat)?.unwrap_or_default()
-        } else {
-            Vec::new()
-        };
+        let behind = is_behind.then(|| side.valid_results(job, resolved, task.repeat)).transpose()?;
+        let behind = behind.and_then(Result::ok).unwrap_or_default();
         let sample = |stored: &Stored| {
             let carried = behind.iter().find(|valid| valid.stored.name == stored.name);
             side.sample(job, resolved, carried.unwrap_or(&Valid::fresh(stored)))

@@ -6,11 +6,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ixbuild_config::runners::family;
+use ixbuild_config::runners::{Runners, family};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{Job, JobId, JobKind, Scenario};
-use ixbuild_core::text::slug;
+use ixbuild_core::text::{slug, some_of};
 use ixbuild_core::tree::Tree;
 use ixbuild_store::{Index, RecordStatus, Store, short_hash};
 use serde_json::{Value, json};
@@ -23,6 +23,7 @@ use ixbuild_plan::failing::Failures;
 use ixbuild_sweep::keys::Skipped;
 use ixbuild_sweep::snapshot::JobRef;
 use ixbuild_validity::Revisions;
+use ixbuild_validity::change::Impact;
 use ixbuild_validity::diff::ChangeKind;
 use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
 
@@ -114,11 +115,9 @@ fn curves(revisions: &Revisions, names: &[String], results: &Index) -> Result<BT
         return Ok(curves_named(revisions, names)?.into_iter().map(|curve| (curve, true)).collect());
     };
     let mut curves = BTreeMap::new();
-    for (job, impact) in change
-        .impacts_on(|_| true)?
-        .iter()
-        .filter(|(_, impact)| impact.declared || impact.diff.status != ChangeKind::Unchanged)
-    {
+    let impacts = change.impacts_on(|_| true)?;
+    let is_touched = |impact: &Impact| impact.declared || impact.diff.status != ChangeKind::Unchanged;
+    for (job, impact) in impacts.iter().filter(|(_, impact)| is_touched(impact)) {
         *curves.entry(job.profile.curve.clone()).or_default() |=
             impact.declared && job.kind == JobKind::Throughput;
     }
@@ -169,23 +168,19 @@ impl<'a> Export<'a> {
 
         let (mut export, last_failures) = (Self::default(), Failures::of(store));
         for reference in jobs {
-            let (job, curve) = (head.job(reference), head.job(reference).profile.curve.clone());
-            let task = &head.resolved(reference).setup.task;
+            let (job, resolved) = (head.job(reference), head.resolved(reference));
+            let (curve, task) = (job.profile.curve.clone(), &resolved.setup.task);
             match read(&freshness, &last_failures, reference)? {
                 Ok((valid, readings)) => {
                     let failures =
                         failures.get(&(valid.stored.name.fingerprint, short_hash(job.id.as_str())));
                     let point =
                         Point::new(job, &task.metrics, valid, readings, failures.copied().unwrap_or(0));
-                    export
-                        .warnings
-                        .extend(point.warnings(task.repeat).iter().map(|why| format!("{}: {why}", job.id)));
-                    let (fingerprint, newest) =
-                        (head.resolved(reference).fingerprint, &point.readings[0].sample);
-                    export.origins.insert(
-                        job.id.to_string(),
-                        Origin::of(&head.tree, fingerprint, newest, point.is_behind())?,
-                    );
+                    let warnings = point.warnings(task.repeat);
+                    export.warnings.extend(warnings.iter().map(|why| format!("{}: {why}", job.id)));
+                    let newest = &point.readings[0].sample;
+                    let origin = Origin::of(&head.tree, resolved.fingerprint, newest, point.is_behind())?;
+                    export.origins.insert(job.id.to_string(), origin);
                     export.points.push(point);
                 }
                 Err(why) if job.kind == JobKind::Eval => {
@@ -205,30 +200,32 @@ impl<'a> Export<'a> {
         export.skipped = revisions.skipped(&[]);
         export.skipped.retain(|skipped| curves.contains_key(&skipped.job.profile.curve) || is_asked(skipped));
 
-        let mut clusters: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-        for point in export.points.iter().filter(|point| point.job.kind == JobKind::Throughput) {
-            let machine = &point.readings[0].record.provenance.machine;
-            let is_listed = head.config.runners.labels.values().flatten().any(|node| node == machine);
-            clusters
-                .entry(point.curve())
-                .or_default()
-                .insert(family(machine).filter(|_| is_listed).unwrap_or(point.job.runner()));
-        }
-        let mixed = clusters.into_iter().filter(|(_, clusters)| clusters.len() > 1);
-        export.warnings.extend(mixed.map(|(curve, clusters)| {
-            format!("the curve {curve} mixes clusters: {}", Vec::from_iter(clusters).join(", "))
-        }));
-        let curves_of = |is_behind: bool| {
-            let points = export.points.iter().filter(|point| point.job.kind == JobKind::Throughput);
-            BTreeSet::from_iter(
-                points.filter(|point| point.is_behind() == is_behind).map(|point| point.curve()),
-            )
-        };
-        let mixed = &curves_of(true) & &curves_of(false);
-        export
-            .warnings
-            .extend(mixed.iter().map(|curve| format!("the curve {curve} mixes fresh and behind points")));
+        export.warnings.extend(export.mixed_curves(&head.config.runners));
         Ok(Self { results: freshness.index, change: describe_change(revisions)?, ..export })
+    }
+
+    fn throughput(&self) -> impl Iterator<Item = &Point<'a>> {
+        self.points.iter().filter(|point| point.job.kind == JobKind::Throughput)
+    }
+
+    /// A warning for each curve whose points are from several clusters, or are not all as fresh.
+    fn mixed_curves(&self, runners: &Runners) -> Vec<String> {
+        let mut curves: BTreeMap<&str, (BTreeSet<&str>, HashSet<bool>)> = BTreeMap::new();
+        for point in self.throughput() {
+            let machine = &point.readings[0].record.provenance.machine;
+            let is_listed = runners.labels.values().flatten().any(|node| node == machine);
+            let (clusters, states) = curves.entry(point.curve()).or_default();
+            clusters.insert(family(machine).filter(|_| is_listed).unwrap_or(point.job.runner()));
+            states.insert(point.is_behind());
+        }
+        let mut warnings = Vec::new();
+        for (curve, (clusters, _)) in curves.iter().filter(|(_, (clusters, _))| clusters.len() > 1) {
+            warnings.push(format!("the curve {curve} mixes clusters: {}", some_of(clusters, usize::MAX)));
+        }
+        for (curve, _) in curves.iter().filter(|(_, (_, states))| states.len() > 1) {
+            warnings.push(format!("the curve {curve} mixes fresh and behind points"));
+        }
+        warnings
     }
 
     /// The files of the export that `folder` holds.
@@ -260,7 +257,6 @@ impl<'a> Export<'a> {
     pub fn write(&self, folder: &Path, workspace: &Tree, with_samples: bool) -> Result<Vec<PathBuf>> {
         let earlier = self.earlier_files(folder)?;
         let mut delivery = Delivery::to(folder, workspace)?;
-        let throughput = || self.points.iter().filter(|point| point.job.kind == JobKind::Throughput);
         for point in &self.points {
             let newest = [(outputs_folder(&point.job.id, point.job.kind), &point.readings[0])];
             let each = point
@@ -271,22 +267,22 @@ impl<'a> Export<'a> {
                     .map_err(|why| Error::input(format!("{}: {why}", point.job.id), "run it again"))?;
             }
         }
-        delivery
-            .add(CSV, &csv(throughput().flat_map(Point::lines)).context(|| format!("cannot write {CSV}"))?)?;
+        let lines = self.throughput().flat_map(Point::lines);
+        delivery.add(CSV, &csv(lines).context(|| format!("cannot write {CSV}"))?)?;
         delivery.add_origins(OUTPUTS, &self.origins)?;
         if with_samples {
             let lines = self.points.iter().flat_map(Point::sample_lines);
             delivery.add(SAMPLES_CSV, &csv(lines).context(|| format!("cannot write {SAMPLES_CSV}"))?)?;
         }
-        let published = throughput()
-            .filter(|point| matches!(point.job.scenario, Scenario::FixedSeqLen | Scenario::AgenticCoding));
-        let rows: Vec<Value> = published
-            .flat_map(|point| {
-                point.rows.iter().map(|row| {
-                    row.clone().into_iter().chain([("ixbuild".to_owned(), point.provenance())]).collect()
-                })
-            })
-            .collect();
+        let mut rows = Vec::new();
+        for point in self.throughput() {
+            if matches!(point.job.scenario, Scenario::FixedSeqLen | Scenario::AgenticCoding) {
+                for mut row in point.rows.clone() {
+                    row.insert("ixbuild".to_owned(), point.provenance());
+                    rows.push(row);
+                }
+            }
+        }
         if !rows.is_empty() {
             delivery.add(AGGREGATE, format!("{:#}\n", Value::from(rows)).as_bytes())?;
         }

@@ -101,12 +101,11 @@ impl<'a> Point<'a> {
     pub(super) fn warnings(&self, repeat: usize) -> Vec<String> {
         let (newest, samples) = (&self.readings[0], self.readings.len());
         let few = (samples < repeat).then(|| format!("it has {samples} of its {repeat} samples"));
-        let patchy = self.table.series.iter().find(|(_, series)| series.values.len() < samples).map(
-            |((point, metric), series)| {
-                let name = point.iter().fold(metric.clone(), |metric, point| format!("{metric} of {point}"));
-                format!("{name} is in only {} of its {samples} samples", series.values.len())
-            },
-        );
+        let patchy = self.table.series.iter().find(|(_, series)| series.values.len() < samples);
+        let patchy = patchy.map(|((point, metric), series)| {
+            let name = point.iter().fold(metric.clone(), |metric, point| format!("{metric} of {point}"));
+            format!("{name} is in only {} of its {samples} samples", series.values.len())
+        });
         let faults =
             IndexSet::<_>::from_iter(newest.faults().chain(self.table.unreadable.values().take(MOST_FAULTS)));
         faults.into_iter().cloned().chain(few).chain(patchy).collect()
@@ -222,12 +221,8 @@ impl<'a> Point<'a> {
 pub(super) fn csv(lines: impl Iterator<Item = Params>) -> csv::Result<Vec<u8>> {
     // The header needs every line, so each is kept until then: as its cells, by the positions of their names.
     let mut names = IndexSet::<String>::new();
-    let mut cell = |(name, value): (String, Value)| {
-        (
-            names.insert_full(name).0,
-            if value.is_null() { String::new() } else { escape_formula(&text_of(&value)) },
-        )
-    };
+    let mut cell =
+        |(name, value): (String, Value)| (names.insert_full(name).0, escape_formula(&text_of(&value)));
     let lines: Vec<BTreeMap<_, _>> = lines.map(|line| line.into_iter().map(&mut cell).collect()).collect();
     let mut columns = Vec::from_iter(names.iter().enumerate());
     columns.sort_by_key(|(_, name)| (*name != "ixbuild.job", name.starts_with("ixbuild.")));

@@ -44,12 +44,6 @@ pub struct Format {
     pub axes: Option<Axes>,
 }
 
-impl std::fmt::Debug for Format {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.name)
-    }
-}
-
 /// Where a row counts its requests. Without `failed`, those of the `total` that did not pass have failed.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -137,9 +131,7 @@ impl OutcomePaths {
         // A program may leave out a count that is zero.
         let passed =
             passed.or(total.zip(failed).map(|(total, failed)| total - failed)).or(failed.map(|_| 0.0))?;
-        Some(Outcomes {
-            passed,
-            failed: failed.or(total.map(|total| total - passed)).unwrap_or_default().max(0.0),
-        })
+        let failed = failed.or(total.map(|total| total - passed)).unwrap_or_default().max(0.0);
+        Some(Outcomes { passed, failed })
     }
 }

@@ -61,11 +61,8 @@ impl<'f, 'a> Creditor<'f, 'a> {
             let Ok(inputs) = or_damage(self.freshness.stored_inputs(stored))? else { continue };
             let observed = or_damage(stored.observed())?.unwrap_or_default().unwrap_or_default();
             let entries = inputs.manifest.entries().chain(observed.entries());
-            paths.extend(
-                entries
-                    .filter_map(|entry| entry.path())
-                    .map(|path| if path == "." { "" } else { path }.to_owned()),
-            );
+            let used = entries.filter_map(|entry| entry.path());
+            paths.extend(used.map(|path| if path == "." { "" } else { path }.to_owned()));
         }
         Ok(paths)
     }

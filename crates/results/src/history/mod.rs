@@ -14,6 +14,7 @@ use ixbuild_store::{Record, Stored};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::compare::unknown_metric;
 use crate::history::credit::Creditor;
 use crate::judge::{Contrast, Judgement, Verdict, judge};
 use crate::metrics::{Picker, Series};
@@ -136,13 +137,8 @@ impl<'f, 'a> Historian<'f, 'a> {
             _ if made.commit.is_none() => ((Reverse(usize::MAX), true), String::new()),
             _ => return None,
         };
-        Some(Version {
-            commit: made.commit.clone(),
-            subject,
-            dirty: made.dirty,
-            measured: made.finished,
-            place,
-        })
+        let commit = made.commit.clone();
+        Some(Version { commit, subject, dirty: made.dirty, measured: made.finished, place })
     }
 
     /// A job's newest versions, oldest first, each with its samples.
@@ -181,19 +177,28 @@ impl<'f, 'a> Historian<'f, 'a> {
                     sample.process = StepState::Done((*last).clone());
                 }
                 if !matches!(sample.process, StepState::Due) {
-                    readings.extend(or_damage(Reading::of(
-                        head,
-                        job,
-                        resolved,
-                        &resolved.setup.task,
-                        sample,
-                    ))?);
+                    let reading = Reading::of(head, job, resolved, &resolved.setup.task, sample);
+                    readings.extend(or_damage(reading)?);
                 }
             }
             readings.retain(|reading| reading.failure.is_none());
             versions.push((version, readings));
         }
         Ok(versions)
+    }
+
+    /// Fails if a `wanted` metric has none of these `timelines`, though the jobs have others.
+    pub fn refuse_unknown_metrics(
+        &self,
+        jobs: &[JobRef],
+        wanted: &[String],
+        timelines: &[Timeline],
+    ) -> Result<()> {
+        let is_lacking = |name: &&String| timelines.iter().all(|timeline| timeline.metric != **name);
+        let Some(name) = wanted.iter().find(is_lacking) else { return Ok(()) };
+        let usual = self.timelines(jobs, &[], 1)?;
+        let known = usual.iter().map(|timeline| &*timeline.metric);
+        if usual.is_empty() { Ok(()) } else { Err(unknown_metric(name, known)) }
     }
 
     /// The timelines of resolved jobs, of at most `most` entries each.

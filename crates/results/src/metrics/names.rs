@@ -211,10 +211,7 @@ impl Naming {
             let label = if row.is_nested { Some(without_time_stamps(&row.file)) } else { self.label(row) };
             labels[row.document] = (format_of(row), label);
         }
-        let mut seen = HashMap::<_, usize>::new();
-        let numbered =
-            |label: (_, _)| (label.clone(), *seen.entry(label).and_modify(|count| *count += 1).or_default());
-        labels.into_iter().map(numbered).collect()
+        crate::numbered(labels)
     }
 
     /// Whether a field is part of a row's name, and so is no measurement.

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::formats::{Format, Headlines};
 use crate::paths::{self, Found};
 
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default)]
 pub struct Row {
     pub fields: Params,
     /// The fields that are always part of the row's name. They may belong to an object around the row.

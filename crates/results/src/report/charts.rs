@@ -38,11 +38,8 @@ impl<'a> Curve<'a> {
     pub fn of(name: &'a str, points: &'a [Point<'a>], axes: &Axes) -> Option<Self> {
         let (first, usual, row) = points.iter().find_map(|point| {
             let reading = point.newest()?;
-            let picked = point
-                .picker(axes.y.as_slice())
-                .pick(reading)
-                .into_iter()
-                .find(|found| found.measure.is_ok())?;
+            let picked = point.picker(axes.y.as_slice()).pick(reading);
+            let picked = picked.into_iter().find(|found| found.measure.is_ok())?;
             Some((point, picked.key.1, picked.row.map(|row| &reading.rows[row])))
         })?;
         let params: HashMap<_, _> =
@@ -137,7 +134,9 @@ pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
     };
     let all = || curves.iter().flat_map(|curve| &curve.placed);
     let text = |point: &Placed| point.name.clone().unwrap_or_else(|| figure(point.dot.x));
-    let names = IndexSet::<_>::from_iter(all().filter(|_| has_named_axis(curves)).map(text));
+    // The horizontal axis shows names if any value is no number.
+    let has_names = all().any(|point| point.name.is_some());
+    let names = IndexSet::<_>::from_iter(all().filter(|_| has_names).map(text));
     let position =
         |point: &Placed| names.get_index_of(&text(point)).map_or(point.dot.x, |position| position as f64);
     let dots = Vec::from_iter(all().map(|point| Dot {
@@ -166,17 +165,8 @@ pub fn section(curves: &[&Curve], timelines: &[Timeline]) -> String {
     let values = all().map(|point| {
         vec![point.job.id.to_string(), point.dot.state.to_string(), text(point), point.dot.y.to_string()]
     });
-    _ = write!(
-        html,
-        "<details><summary>Values</summary>{}</details>",
-        table(&["Job", "Point", x, y], values)
-    );
-    html + &history(timelines, y) + "</section>\n"
-}
-
-/// Whether the horizontal axis shows names, which it does if any value is no number.
-fn has_named_axis(curves: &[&Curve]) -> bool {
-    curves.iter().flat_map(|curve| &curve.placed).any(|point| point.name.is_some())
+    let (values, history) = (table(&["Job", "Point", x, y], values), history(timelines, y));
+    format!("{html}<details><summary>Values</summary>{values}</details>{history}</section>\n")
 }
 
 /// The timelines with the most steps, as many as there are colours, and a table of all steps.
@@ -200,13 +190,7 @@ fn history(timelines: &[Timeline], metric: &str) -> String {
     shown.truncate(COLOURS.len());
 
     // A work tree may have been measured in several states on top of one commit.
-    let places = |line: &&Timeline| {
-        let mut seen = HashMap::<_, usize>::new();
-        Vec::from_iter(line.entries.iter().map(|entry| {
-            let copies = seen.entry(entry.version.label()).and_modify(|copies| *copies += 1).or_default();
-            (entry.version.label(), *copies)
-        }))
-    };
+    let places = |line: &Timeline| crate::numbered(line.entries.iter().map(|entry| entry.version.label()));
     let mut versions = IndexMap::new();
     for line in &shown {
         for (entry, place) in line.entries.iter().zip(places(line)) {
@@ -224,10 +208,8 @@ fn history(timelines: &[Timeline], metric: &str) -> String {
         }));
     }
     let names = versions.into_keys().map(|(label, _)| label).collect();
-    let (summary, chart) = (
-        count(steps.len(), "step"),
-        Chart { dots: &dots, titles: ["commit", metric], names, is_front: false }.html(),
-    );
+    let summary = count(steps.len(), "step");
+    let chart = Chart { dots: &dots, titles: ["commit", metric], names, is_front: false }.html();
     let columns = ["Job", "Commit", "Change", "Step"];
     let steps = if steps.is_empty() { String::new() } else { table(&columns, steps.into_iter()) };
     format!(

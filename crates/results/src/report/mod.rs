@@ -23,7 +23,7 @@ use crate::history::Historian;
 use crate::judge::Verdict;
 use crate::metrics::Picker;
 use crate::report::charts::Curve;
-use crate::report::plot::State;
+use crate::report::plot::{LEGEND, State};
 use crate::{Reading, export, fields, on_curves};
 use ixbuild_plan::Plan;
 use ixbuild_sweep::snapshot::JobRef;
@@ -73,11 +73,8 @@ pub fn page<'a>(
     let jobs = on_curves(&plan.revisions.head, &names)?;
     let mut judged = compared.head.default_jobs();
     judged.retain(|&job| names.contains(&compared.head.job(job).profile.curve));
-    let changed = compared
-        .base
-        .as_ref()
-        .map(|_| sides::changed(compared, &plan.freshness.index, &plan.failures, &judged));
-    let mut changed = changed.transpose()?.unwrap_or_default();
+    let find_sides = |_| sides::changed(compared, &plan.freshness.index, &plan.failures, &judged);
+    let mut changed = compared.base.as_ref().map(find_sides).transpose()?.unwrap_or_default();
     changed.gone.retain(|job| names.contains(&job.profile.curve));
     let review = Review::of(&changed.sides, criteria);
     let notes = review.notes(&changed, compared.base.as_ref().map_or("", |base| &base.revision));
@@ -97,18 +94,10 @@ pub fn page<'a>(
     for (verdict, all) in review.by_verdict() {
         let open = if verdict <= Verdict::Changed && all.len() <= MOST_OPEN_ROWS { " open" } else { "" };
         let rows = table(&Comparison::COLUMNS, all.iter().map(Comparison::cells));
-        _ = writeln!(
-            html,
-            "<details{open} class={verdict:?}><summary>{} {verdict}</summary>{rows}</details>",
-            all.len()
-        );
+        let title = format!("{} {verdict}", all.len());
+        _ = writeln!(html, "<details{open} class={verdict:?}><summary>{title}</summary>{rows}</details>");
     }
-    _ = writeln!(
-        html,
-        "<p>{}</p>\n<p class=legend>{}</p>\n<div class=curves>",
-        escape(summary),
-        plot::LEGEND
-    );
+    _ = writeln!(html, "<p>{}</p>\n<p class=legend>{LEGEND}</p>\n<div class=curves>", escape(summary));
     let drawn = Vec::from_iter(curves.iter().filter_map(|(name, points)| Curve::of(name, points, axes)));
     let historian = Historian::new(&plan.freshness)?;
     let has_history = |point: &&Point| {
@@ -121,12 +110,8 @@ pub fn page<'a>(
         html += &charts::section(&chart, &timelines);
     }
     html += "</div>\n";
-    if curves.len() > drawn.len() {
-        _ = writeln!(
-            html,
-            "<p>With no number to plot yet: {}.</p>",
-            count(curves.len() - drawn.len(), "curve")
-        );
+    if let undrawn @ 1.. = curves.len() - drawn.len() {
+        _ = writeln!(html, "<p>With no number to plot yet: {}.</p>", count(undrawn, "curve"));
     }
     html += &plan_table(plan);
     html += "<h2>Provenance</h2>\n";
@@ -158,12 +143,12 @@ fn refuse_unknown_fields<'p>(
             let picked = point.picker(wanted).pick(reading);
             let fields =
                 reading.documents.iter().flat_map(|row| fields(point.job, row)).map(|(name, _)| name);
-            Vec::from_iter(picked.into_iter().map(|own| own.key.1).chain(fields))
+            Vec::from_iter(picked.into_iter().map(|metric| metric.key.1).chain(fields))
         };
         if measured().next().is_some()
-            && !measured().any(|own| offered(own, std::slice::from_ref(name)).contains(name))
+            && !measured().any(|result| offered(result, std::slice::from_ref(name)).contains(name))
         {
-            let known = IndexSet::<_>::from_iter(measured().flat_map(|own| offered(own, &[])));
+            let known = IndexSet::<_>::from_iter(measured().flat_map(|result| offered(result, &[])));
             let all = format!("use one of {}", some_of(&known, 40));
             let diagnostic = Diagnostic::new(format!("no result has the field `{name}`"));
             return Err(diagnostic.suggest(name, known.iter().map(String::as_str), &all));
@@ -179,7 +164,7 @@ fn plan_table(plan: &Plan) -> String {
         .iter()
         .map(|item| [item.job.key.to_string(), item.action.to_string(), plan.reasons(item).join("; ")]);
     let skipped =
-        plan.skipped.iter().map(|own| [own.job.key.to_string(), "skip".to_owned(), own.reason.clone()]);
+        plan.skipped.iter().map(|point| [point.job.key.to_string(), "skip".to_owned(), point.reason.clone()]);
     planned.chain(skipped).for_each(|row| *groups.entry(row).or_default() += 1);
     let open = if groups.len() <= MOST_OPEN_ROWS { " open" } else { "" };
     let rows = groups.into_iter().map(|([key, action, why], jobs)| vec![key, action, jobs.to_string(), why]);
@@ -190,14 +175,12 @@ fn plan_table(plan: &Plan) -> String {
 fn provenance(point: &Point) -> Vec<String> {
     let (state, text) = match &point.readings {
         Ok(readings) => {
-            let samples =
-                (readings.len() > 1).then(|| format!("the newest of {}", count(readings.len(), "result")));
-            let (record, notes) =
-                (&readings[0].record, samples.into_iter().chain(readings[0].faults().cloned()));
-            (
-                point.state.to_string(),
-                Vec::from_iter([record.provenance.to_string()].into_iter().chain(notes)).join("; "),
-            )
+            let mut parts = vec![readings[0].record.provenance.to_string()];
+            if readings.len() > 1 {
+                parts.push(format!("the newest of {}", count(readings.len(), "result")));
+            }
+            parts.extend(readings[0].faults().cloned());
+            (point.state.to_string(), parts.join("; "))
         }
         Err(why) => (if why.starts_with("it failed") { "failed" } else { "missing" }.to_owned(), why.clone()),
     };
@@ -211,15 +194,8 @@ fn points<'a>(
 ) -> Result<BTreeMap<String, Vec<Point<'a>>>> {
     let (head, mut points) = (&plan.revisions.head, Vec::new());
     let point = |reference, state, readings| {
-        let task = &head.resolved(reference).setup.task;
-        Point {
-            reference,
-            job: head.job(reference),
-            metrics: &task.metrics,
-            repeat: task.repeat,
-            state,
-            readings,
-        }
+        let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
+        Point { reference, job, metrics: &task.metrics, repeat: task.repeat, state, readings }
     };
     for &job in jobs {
         let read = export::read(&plan.freshness, &plan.failures, job)?;
@@ -231,19 +207,18 @@ fn points<'a>(
         points.push(point(job, state, read.map(|(_, readings)| readings)));
     }
     let made = |point: &Point| {
-        point.newest().map(|own| (own.record.provenance.finished, own.record.provenance.run.clone()))
+        let provenance = &point.newest()?.record.provenance;
+        Some((provenance.finished, provenance.run.clone()))
     };
     let last_run = points.iter().filter_map(made).max().map(|(_, run)| run);
-    for point in points
-        .iter_mut()
-        .filter(|own| own.state == State::Reused && made(own).map(|(_, run)| run) == last_run)
-    {
-        point.state = State::Fresh;
+    for point in &mut points {
+        if point.state == State::Reused && made(point).map(|(_, run)| run) == last_run {
+            point.state = State::Fresh;
+        }
     }
     // A result that is behind stands for both sides, and is drawn once.
-    for sides in sides.into_iter().filter(|own| {
-        !own.before.readings.is_empty() && (!own.after.is_behind || !own.after.readings.is_empty())
-    }) {
+    let is_shared = |sides: &Sides| sides.after.is_behind && sides.after.readings.is_empty();
+    for sides in sides.into_iter().filter(|sides| !sides.before.readings.is_empty() && !is_shared(sides)) {
         let reference = head.counterpart(sides.job).filter(|_| sides.job.kind == JobKind::Throughput);
         points.extend(reference.map(|reference| point(reference, State::Before, Ok(sides.before.readings))));
     }

@@ -45,10 +45,9 @@ fn pareto(mut points: Vec<(f64, f64)>) -> Vec<(f64, f64)> {
     points.sort_by(|one, other| other.partial_cmp(one).expect("plotted numbers are finite"));
     let mut best = f64::NEG_INFINITY;
     points.retain(|&(_, y)| {
-        y > best && {
-            best = y;
-            true
-        }
+        let is_higher = y > best;
+        best = best.max(y);
+        is_higher
     });
     points.reverse();
     points

@@ -248,10 +248,8 @@ pub fn shifts(points: &[(&str, [Side; 2])]) -> Vec<Shift> {
         // A coarse timer moves a median by one step, with no variance to show for it.
         let varies = sides.iter().any(|side| side.spread.iter().any(|&value| value != side.value));
         let tested = noise.margin.max(if varies { last_digit(sides) } else { 0.0 });
-        Noise {
-            margin: margin_of_separation(sides, chance).map_or(tested, |apart| apart.min(tested)),
-            ..noise
-        }
+        let margin = margin_of_separation(sides, chance).map_or(tested, |apart| apart.min(tested));
+        Noise { margin, ..noise }
     };
     let shift = |((metric, sides), variance): (&(&str, [Side; 2]), Option<Variance>)| Shift {
         rise: sides[1].value - sides[0].value,
