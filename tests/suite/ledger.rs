@@ -44,7 +44,7 @@ fn the_last_import_is_served_and_those_that_it_replaced_are_no_samples() {
 }
 
 #[test]
-fn a_result_that_force_replaced_stays_replaced_when_its_inputs_return() {
+fn force_replaces_a_waived_result_only_once_the_waiver_has_landed() {
     let lab = Lab::new();
     lab.runs("", ALL);
     lab.git("switch -qc waive");
@@ -53,6 +53,10 @@ fn a_result_that_force_replaced_stays_replaced_when_its_inputs_return() {
     lab.commit();
     lab.runs("teal --force", "teal1");
     lab.git("switch -q main");
+    lab.runs("", "");
+    lab.git("merge -q waive");
+    lab.runs("teal --force", "teal1");
+    lab.git("checkout -q HEAD~");
     lab.runs("", "teal1");
 }
 
@@ -134,6 +138,45 @@ fn a_result_that_is_behind_keeps_the_output_that_it_had_on_the_base_branch() {
     assert_eq!(lab.findings("--base main", "unused-file").len(), 0);
     lab.git("switch -q main && git merge -q milliseconds");
     assert_eq!(speed(&lab, ""), 2002);
+}
+
+#[test]
+fn a_deferral_revives_no_output_of_a_reverted_or_abandoned_process() {
+    let lab = processed();
+    assert_eq!(speed(&lab, "teal1"), 2000);
+    lab.replace("jobs/process.sh", "1000", "3000");
+    lab.commit();
+    assert_eq!(speed(&lab, ""), 6000);
+    lab.git("revert --no-edit HEAD");
+    lab.replace("jobs/teal.sh", "echo 2", "echo 3");
+    lab.ix("changelog add -m Three --defer").exits(0);
+    lab.commit();
+    assert_eq!(speed(&lab, ""), 2000);
+}
+
+#[test]
+fn an_import_gets_the_processing_of_the_commit_that_it_names() {
+    let lab = processed();
+    lab.runs("teal --out ../in", "teal1");
+    lab.replace("jobs/process.sh", "1000", "10");
+    lab.commit();
+    lab.ix("import ../in --measured HEAD").exits(0);
+    assert_eq!(speed(&lab, ""), 20);
+}
+
+#[test]
+fn a_result_that_is_behind_never_goes_through_a_later_process() {
+    let lab = processed();
+    lab.git("tag seconds");
+    lab.replace("jobs/process.sh", " * 1000", "");
+    lab.replace("jobs/teal.sh", "echo 2", "echo 2000");
+    lab.ix("changelog add -m Milliseconds --defer").exits(0);
+    lab.commit();
+    lab.write("../in/teal/size1/raw", "3");
+    lab.ix("import ../in --measured seconds").exits(0);
+    lab.ix("why teal").says("is behind and was never processed");
+    lab.ix("run --head seconds --step process").exits(0);
+    assert_eq!(speed(&lab, ""), 3000);
 }
 
 #[test]

@@ -296,8 +296,13 @@ impl<'a> Plan<'a> {
         let (freshness, repeat) = (&self.freshness, self.repeat.unwrap_or(resolved.setup.task.repeat));
         let is_forced = force && spend;
         let valid = freshness.valid_results(&job, &resolved, if is_forced { usize::MAX } else { repeat })?;
-        let replaced = valid.iter().flatten().filter(|valid| is_forced && !valid.is_behind());
-        let replaces = replaced.map(|valid| MeasurementId::from(&valid.stored.name)).collect();
+        let mut replaces = Vec::new();
+        for valid in valid.iter().flatten().filter(|valid| is_forced && !valid.is_behind()) {
+            // A branch that tests its own waiver must not take the base branch's results away.
+            if freshness.decisions.have_landed(&valid.carried)? {
+                replaces.push(MeasurementId::from(&valid.stored.name));
+            }
+        }
         let valid = if is_forced { Err(Stale::Forced) } else { valid };
         let samples = valid.iter().flatten().map(|valid| freshness.sample(&job, &resolved, valid));
         let samples = samples.collect::<Result<Vec<_>>>()?;

@@ -10,7 +10,7 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::manifest::{self, Fingerprint};
 use ixbuild_core::tree::{Tree, path};
-use ixbuild_store::{Loaded, Namespace, Provenance, Record, Store};
+use ixbuild_store::{Loaded, Namespace, Provenance, Record, Store, Stored};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
@@ -31,6 +31,8 @@ pub struct Origin {
     pub fingerprint: Fingerprint,
     pub fingerprint_version: u32,
     pub is_behind: bool,
+    /// The fingerprint of the `process` that made some of the files, and the measurement that it was given.
+    pub process: Option<(Fingerprint, u128)>,
     /// The digests of the files.
     pub files: Vec<Digest>,
     pub provenance: Provenance,
@@ -44,6 +46,11 @@ impl Origin {
             fingerprint,
             fingerprint_version: manifest::VERSION,
             is_behind,
+            process: sample
+                .process
+                .stored()
+                .and_then(Stored::fingerprint)
+                .zip(Some(sample.measured.name.measurement())),
             files: records.iter().flat_map(|(_, record)| &record.outputs).map(|file| file.blob).collect(),
             provenance: records.swap_remove(0).1.provenance,
         })

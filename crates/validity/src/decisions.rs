@@ -197,10 +197,27 @@ impl<'a> Decisions<'a> {
         self.head.workspace.past(commit, &self.head.config.settings)
     }
 
+    /// The sweep as a commit had it.
+    pub(crate) fn snapshot_at(&self, commit: CommitId) -> Result<Rc<Snapshot<'a>>> {
+        self.past.get(commit, || self.past(commit).map(Rc::new))
+    }
+
+    /// Whether all of these decisions are on the base branch.
+    pub fn have_landed(&self, decisions: &[Decision]) -> Result<bool> {
+        for decision in decisions {
+            if let &Decision::Entry(_, position) = decision
+                && self.ledger.depth(position)? == PENDING
+            {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
     /// Asks a question about the jobs right after a landed change. Before the first commit the answer is no.
     fn ask_at(&self, depth: Depth, question: impl FnOnce(&Snapshot) -> bool) -> Result<bool> {
         let Some(commit) = self.history.commit(depth)? else { return Ok(false) };
-        Ok(question(&*self.past.get(commit.id, || self.past(commit.id).map(Rc::new))?))
+        Ok(question(&*self.snapshot_at(commit.id)?))
     }
 
     /// Asks a question about the jobs on both sides of the change that added an entry. The answer is yes if there is no

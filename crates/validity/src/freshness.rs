@@ -231,7 +231,10 @@ impl<'a> FreshnessChecker<'a> {
             verdict => verdict,
         };
         Ok(match self.conclude(job, stored, verdict)? {
-            Ok(valid) => self.rejection(job, resolved, stored)?.map_or(Ok(valid), Err),
+            Ok(valid) => match self.rejection(job, resolved, stored)? {
+                Some(rejection) => Err(rejection),
+                None => self.lack_of_processing((job, resolved), &valid)?.map_or(Ok(valid), Err),
+            },
             Err(Stale::InputsChanged { last, .. }) => Err(Stale::InputsChanged { last, differences }),
             stale => stale,
         })

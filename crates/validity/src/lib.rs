@@ -17,6 +17,7 @@ pub mod freshness;
 pub mod history;
 pub mod judge;
 pub mod ledger;
+mod processed;
 mod reads;
 mod refresh;
 pub mod replay;

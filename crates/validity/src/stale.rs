@@ -6,7 +6,7 @@ use ixbuild_core::error::Error;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Section};
 use ixbuild_core::text::{count, some_of};
-use ixbuild_core::tree::path;
+use ixbuild_core::tree::{CommitId, path};
 use ixbuild_store::{Loaded, Pair, Stored};
 use ixbuild_sweep::snapshot::Resolved;
 
@@ -45,6 +45,8 @@ pub enum Stale {
     Replaced,
     /// Today's `accept` does not pass on the stored outputs, for this reason.
     Rejected(String),
+    /// The result is behind and unprocessed, and `process` has changed since the commit that was measured.
+    Unprocessed(Option<CommitId>),
     Forced,
     /// The result is behind, and the caller asked to catch up.
     CaughtUp,
@@ -138,6 +140,11 @@ impl FreshnessChecker<'_> {
             Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
             Stale::Replaced => "its result was replaced by `--force` or an import".to_owned(),
             Stale::Rejected(why) => format!("`accept` does not pass on its stored outputs: {why}"),
+            Stale::Unprocessed(commit) => format!(
+                "its result is behind and was never processed, and `process` has changed since; \
+                 `ixbuild run --head {} --step process` processes it as of then",
+                commit.map_or("COMMIT".to_owned(), |commit| commit.short())
+            ),
             Stale::Forced => "--force".to_owned(),
             Stale::Paired(_) => "--measure".to_owned(),
             Stale::CaughtUp => "its result is behind, and --catch-up measures it".to_owned(),

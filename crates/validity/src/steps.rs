@@ -1,10 +1,8 @@
 //! The steps around a measurement: which build counts for a job, and whether a result still has to be checked by `accept`
 //! or processed.
 
-use std::rc::Rc;
 use std::sync::Arc;
 
-use ixbuild_config::changelog::Cover;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, Step};
@@ -14,7 +12,7 @@ use ixbuild_store::{Loaded, Namespace, Record, Stored, StoredFile};
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns, steps};
 
 use crate::freshness::{FreshnessChecker, Match, Valid};
-use crate::replay::{BuildOutputs, KnownBuilds, Patch};
+use crate::replay::{BuildOutputs, KnownBuilds};
 use crate::stale::Stale;
 use crate::stored::unless_damaged;
 
@@ -201,7 +199,7 @@ impl FreshnessChecker<'_> {
         Ok(record.and_then(|record| record.rejection).map(Stale::Rejected))
     }
 
-    fn process_state(&self, job: &Job, resolved: &Resolved, valid: &Valid) -> Result<StepState> {
+    pub(crate) fn process_state(&self, job: &Job, resolved: &Resolved, valid: &Valid) -> Result<StepState> {
         let (task, measured) = (&resolved.setup.task, &valid.stored);
         if let Some(kept) = self.processed_before_deferral(job, valid)? {
             return Ok(StepState::Done(kept));
@@ -225,57 +223,5 @@ impl FreshnessChecker<'_> {
             && !self.head.config.preset.ran_with_processing(&inputs.manifest)
             && raw.iter().filter(|glob| !glob.starts_with('!')).all(has);
         Ok(if is_raw { StepState::Due } else { StepState::Needless })
-    }
-
-    /// Every stored processing of one measurement, by any version of `process`, newest first.
-    pub fn processings(&self, measured: &Stored) -> Result<Vec<(&Stored, Record)>> {
-        let Some(inputs) = unless_damaged(self.stored_inputs(measured))? else { return Ok(Vec::new()) };
-        let mut found = Vec::new();
-        let all = self.index.of_job(&inputs.record.job.of_step(Step::Process));
-        for stored in all.take_while(|stored| stored.name.rank >= measured.name.finished_ms) {
-            let record = unless_damaged(stored.record())?;
-            let is_of_it =
-                |record: &Record| steps::measurement_of(&record.params) == Some(measured.name.measurement());
-            if let Some(record) = record.filter(is_of_it)
-                && self.damage(stored)?.is_none()
-            {
-                found.push((stored, record));
-            }
-        }
-        Ok(found)
-    }
-
-    /// The processed output that a result had when it fell behind.
-    ///
-    /// Suppose that one deferred change makes a job write milliseconds in place of seconds, and drops the conversion from
-    /// `process`. Today's `process` would make the old result a thousand times as fast.
-    fn processed_before_deferral(&self, job: &Job, valid: &Valid) -> Result<Option<Stored>> {
-        let Some(&deferral) = valid.carried.iter().find(|decision| decision.cover() == Cover::Deferral)
-        else {
-            return Ok(None);
-        };
-        // A deferral of files outside the repository says nothing about `process`.
-        let edits_repository = |patch: &Rc<Patch>| !patch.edits.is_empty() || !patch.lost.is_empty();
-        let Some(patch) = self.decisions.patch(deferral)?.filter(edits_repository) else { return Ok(None) };
-        let processings = self.processings(&valid.stored)?;
-        let Some(((oldest, _), newer)) = processings.split_last() else { return Ok(None) };
-        // A newer one may be from a branch, even from the deferring one before its entry was written.
-        for (stored, record) in newer {
-            let later = steps::later_job(job, Step::Process, valid.stored.name.measurement());
-            let before_deferral = self.decisions.replay.resolve(&later, &patch.before, None)?;
-            if before_deferral.is_some_and(|then| stored.fingerprint() == Some(then.fingerprint))
-                || self.is_of_base_branch(record)?
-            {
-                return Ok(Some((*stored).clone()));
-            }
-        }
-        Ok(Some((*oldest).clone()))
-    }
-
-    fn is_of_base_branch(&self, Record { provenance, .. }: &Record) -> Result<bool> {
-        let Some(commit) = self.find_commit(&provenance.commit).filter(|_| !provenance.dirty) else {
-            return Ok(provenance.promoted_from.is_some());
-        };
-        Ok(provenance.promoted_from.is_some() || self.decisions.base_of(&[commit], &Default::default())?.1)
     }
 }

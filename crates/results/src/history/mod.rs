@@ -146,12 +146,16 @@ impl<'f, 'a> Historian<'f, 'a> {
         let (head, index) = (self.freshness.head, &self.freshness.index);
         let (job, resolved) = (head.job(reference), head.resolved(reference));
         let (mut groups, mut seen) = (IndexMap::<_, Vec<(Version, Vec<&Stored>)>>::new(), HashSet::new());
+        let served =
+            self.freshness.valid_results(job, resolved, resolved.setup.task.repeat)?.unwrap_or_default();
         for stored in index.of_job(&job.id) {
             if self.freshness.is_replaced(job, stored)? {
                 continue;
             }
             let Ok(record) = or_damage(stored.record())? else { continue };
-            let version = self.version(&record, stored.fingerprint() == Some(resolved.fingerprint));
+            let is_current = stored.fingerprint() == Some(resolved.fingerprint)
+                || served.iter().any(|valid| valid.stored.name.is_copy_of(&stored.name));
+            let version = self.version(&record, is_current);
             if let Some(version) = version.filter(|_| seen.insert(stored.name.measurement())) {
                 let alike =
                     groups.entry((version.commit.clone(), version.dirty, record.fingerprint)).or_default();
@@ -172,9 +176,9 @@ impl<'f, 'a> Historian<'f, 'a> {
                 let mut sample = self.freshness.sample(job, resolved, &Valid::fresh(stored))?;
                 // A result that today's `process` has not seen is shown as it was processed last.
                 if matches!(sample.process, StepState::Due)
-                    && let Some((last, _)) = self.freshness.processings(stored)?.first()
+                    && let Some(last) = self.freshness.last_processing(stored)?
                 {
-                    sample.process = StepState::Done((*last).clone());
+                    sample.process = StepState::Done(last);
                 }
                 if !matches!(sample.process, StepState::Due) {
                     let reading = Reading::of(head, job, resolved, &resolved.setup.task, sample);

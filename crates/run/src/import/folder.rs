@@ -7,7 +7,7 @@ use ixbuild_config::changelog::Cover;
 use ixbuild_config::load_changelog;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::Env;
+use ixbuild_core::job::{Env, Step};
 use ixbuild_core::manifest;
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::{CommitId, path};
@@ -20,7 +20,7 @@ use ixbuild_validity::decisions::Decisions;
 use ixbuild_validity::freshness::{FreshnessChecker, VerifyLevel};
 use ixbuild_validity::judge::{Decision, Verdict};
 
-use super::{Importer, change_since, describe};
+use super::{Importer, ProcessedBy, change_since, describe};
 use crate::outputs::Files;
 use crate::promote::{Destination, Outcome};
 
@@ -103,7 +103,7 @@ pub fn import(
             let refusal = match origin {
                 _ if !resolved.blockers.is_empty() => Some(resolved.blockers[0].to_string()),
                 _ if folder.join(format!("{id}{BEHIND}")).exists() => {
-                    Some(format!("{id}{BEHIND} says that it was measured before that commit"))
+                    Some(format!("{id}{BEHIND} says that it was behind when it was written"))
                 }
                 Some(origin) => {
                     let change = origin.commit.as_deref().and_then(|commit| changes.get(commit));
@@ -117,7 +117,20 @@ pub fn import(
                 super::provenance(&commit, &format!("import-{}", Digest::of(content).short(12)))
             };
             let source = origin.map_or_else(unknown, |origin| origin.provenance.clone());
-            refusal.map_or_else(|| importer.import(job, resolved, &files, source), |why| Ok(Err(why)))
+            let processed_by = match origin.and_then(|origin| Some((origin.process?, &origin.commit))) {
+                Some(((fingerprint, measurement), _))
+                    if importer.then.later_job(job, Step::Process, measurement)?.1.fingerprint
+                        != fingerprint =>
+                {
+                    ProcessedBy::OtherProcess
+                }
+                Some((_, commit)) if *commit != Some(measured.to_string()) => ProcessedBy::OtherCommit,
+                _ => ProcessedBy::ThisCommit,
+            };
+            refusal.map_or_else(
+                || importer.import(job, resolved, &files, source, processed_by),
+                |why| Ok(Err(why)),
+            )
         };
         let imported = import()?;
         outcome.note(id, false, imported);

@@ -68,6 +68,16 @@ fn are_same(one: &[StoredFile], other: &[StoredFile]) -> bool {
     content(one) == content(other)
 }
 
+/// What is known of the `process` that made an import's processed files. Unless it was the measured commit's, those files
+/// are made again from the raw ones.
+#[derive(Clone, Copy, PartialEq)]
+enum ProcessedBy {
+    ThisCommit,
+    /// It had the same fingerprint, but may have read other files unseen.
+    OtherCommit,
+    OtherProcess,
+}
+
 /// Completes imports for the jobs of one commit.
 struct Importer<'a> {
     /// Judges the store's results at the measured commit.
@@ -85,9 +95,10 @@ impl Importer<'_> {
         resolved: &Resolved,
         files: &Files,
         source: Provenance,
+        processed_by: ProcessedBy,
     ) -> Result<Result<bool, String>> {
         let (then, store) = (self.then.head, self.to.store);
-        let [raw, processed] = match self.split(job, resolved, files)? {
+        let [raw, processed] = match self.split(job, resolved, files, processed_by)? {
             Ok(steps) => steps.each_ref().map(describe),
             Err(why) => return Ok(Err(why)),
         };
@@ -157,7 +168,13 @@ impl Importer<'_> {
     }
 
     /// The files of the measurement's record and those of its processing, or why they are no result.
-    fn split(&self, job: &Job, resolved: &Resolved, files: &Files) -> Result<Result<[Files; 2], String>> {
+    fn split(
+        &self,
+        job: &Job,
+        resolved: &Resolved,
+        files: &Files,
+        processed_by: ProcessedBy,
+    ) -> Result<Result<[Files; 2], String>> {
         let (task, env) = (&resolved.setup.task, self.then.head.env(job, &resolved.setup.task));
         let outputs = |required: &[String], optional: &[String]| {
             let required = patterns(required, &env);
@@ -182,8 +199,12 @@ impl Importer<'_> {
         // Without all raw files, or with one that `process` has rewritten, it can never be processed again.
         if lacks_raw.is_some() || processed.keys().any(|path| raw.contains_key(path)) {
             raw.extend(processed);
+            let is_foreign = processed_by == ProcessedBy::OtherProcess;
+            let refusal =
+                refusal.or(is_foreign.then(|| "another version of `process` made its files".to_owned()));
             return Ok(refusal.map_or(Ok([raw, Files::new()]), Err));
         }
+        let processed = if processed_by == ProcessedBy::ThisCommit { processed } else { Files::new() };
         Ok(refusal.map_or(Ok([raw, processed]), Err))
     }
 

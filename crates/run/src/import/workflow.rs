@@ -154,7 +154,13 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination, caller: 
         let store = || {
             let rows = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
             let source = Provenance { machine, ..super::provenance(&commit, import.run) };
-            importer.import(job, resolved, &as_files(files, rows.path())?, source)
+            importer.import(
+                job,
+                resolved,
+                &as_files(files, rows.path())?,
+                source,
+                super::ProcessedBy::ThisCommit,
+            )
         };
         let is_behind =
             matches!(&verdict, Verdict::Counts(used) if Decision::cover_of(used) == Some(Cover::Deferral));
