@@ -99,7 +99,9 @@ fn draw(out: &mut dyn Write, branches: &[Branch], indent: &str) -> io::Result<()
 
 fn label(node: &Node) -> String {
     match node.kind {
-        NodeKind::File | NodeKind::Key | NodeKind::Job | NodeKind::Build => node.name.to_string(),
+        NodeKind::File | NodeKind::Key | NodeKind::Job | NodeKind::Build | NodeKind::Serve => {
+            node.name.to_string()
+        }
         NodeKind::Process => node.kind.to_string(),
         _ => format!("{} {}", node.kind, node.name),
     }

@@ -218,7 +218,10 @@ pub fn carry_out(
         estimate: None,
     };
     let report = run.execute([&mut local, &mut slurm], &signal, &mut |event| match event {
-        Event::Queued(_) | Event::Started { .. } | Event::Finished { outcome: Outcome::Ran { .. }, .. }
+        Event::Queued(_)
+        | Event::Started { .. }
+        | Event::Serving { .. }
+        | Event::Finished { outcome: Outcome::Ran { .. }, .. }
             if is_quiet => {}
         // The plan that follows a check reports what came of it.
         Event::Finished { .. } if options.step == Some(Step::Accept) => {}
@@ -335,6 +338,13 @@ impl Progress {
             Event::Waiting(job) => {
                 self.line(style("waiting"), format_args!("for {}, which another run is at work on", job.id))
             }
+            Event::WaitingForGpus { job, obstacles } => {
+                self.line(style("waiting"), format_args!("{} for {}", job.id, obstacles.join("; ")))
+            }
+            Event::Serving { job, seconds } => {
+                self.running.remove(&job.id);
+                self.line(style("ready").green(), format_args!("{} in {}", job.id, duration(seconds)))
+            }
             Event::Retrying { job, why } => {
                 self.line(style("retry").yellow(), format_args!("{}: {why}", job.id))
             }
@@ -412,10 +422,10 @@ pub fn failures(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result
                     output::quoted(tail, "  ")
                 )?;
                 if *id == item.job.id.of_step(Step::Process) {
-                    let own = &item.job.id;
+                    let job = &item.job.id;
                     writeln!(
                         out,
-                        "  The measurement is kept. To measure it again: ixbuild run {own} --force"
+                        "  The measurement is kept. To measure it again: ixbuild run {job} --force"
                     )?;
                 }
                 if !wrote.is_empty() {

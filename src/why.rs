@@ -144,7 +144,7 @@ fn effects(out: &mut dyn Write, plan: &Plan) -> Done {
     let process =
         item.resolved.setup.task.process.as_ref().map(|_| steps::later_job(&item.job, Step::Process, 0));
     let mut all = Vec::new();
-    for job in item.resolved.build.iter().map(|build| &*build.job).chain([&*item.job]).chain(&process) {
+    for job in item.resolved.shared_steps().map(|step| &*step.job).chain([&*item.job]).chain(&process) {
         all.extend(
             plan.revisions.head.effects(job)?.into_iter().map(|(family, lines)| (&job.id, family, lines)),
         );
@@ -172,7 +172,7 @@ fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let (head, mut by_key) = (&plan.revisions.head, IndexMap::<&str, IndexMap<_, _>>::new());
     for item in &plan.items {
         let own = by_key.entry(&item.job.key).or_default();
-        for step in item.resolved.build.iter().map(|build| &build.resolved).chain([&item.resolved]) {
+        for step in item.resolved.shared_steps().map(|step| &step.resolved).chain([&item.resolved]) {
             for note in step.dependencies.notes.iter().filter(|note| note.kind != NoteKind::Unpinned) {
                 own.entry((note.kind, note.to_string())).or_insert_with(|| {
                     (note.kind == NoteKind::Widened).then(|| explain::source_of(head, step, note)).flatten()

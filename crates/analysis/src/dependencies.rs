@@ -14,7 +14,7 @@ use crate::notes::{Missing, Note, Topic};
 pub struct EntryPoint<'a> {
     pub commands: Vec<&'a str>,
     pub env: &'a Env,
-    /// Variables that are set to values which are not known.
+    /// Variables that are set to values which are not known, unless `env` has them.
     pub unknown: &'a [String],
     /// The variables of `env` that are hashes of the others. Each is taken as unknown, so that jobs share more.
     pub digests: &'a [&'a str],

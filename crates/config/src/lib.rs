@@ -9,6 +9,7 @@ pub mod sbatch;
 pub mod settings;
 pub mod steps;
 mod typed;
+mod validate;
 pub mod workflow;
 
 use ixbuild_core::diagnostic::{Diagnostic, Span};

@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 
 use indexmap::IndexMap;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source};
-use ixbuild_core::job::{Env, Job, JobKind, Scenario, Step, Variables, is_variable_name};
-use ixbuild_core::text::{List, sign};
-use ixbuild_core::tree::path;
+use ixbuild_core::job::{Env, Job, JobKind, Scenario, Step, Variables};
+use ixbuild_core::text::List;
 use ixbuild_core::yaml::Document;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::steps::{Metric, Repeat, Rows, StepSettings};
+use super::steps::{Metric, NONE, Repeat, Rows, Serve, Stall, StepSettings, Stop};
 use super::typed;
 use super::workflow::{Launch, Workflow};
 
@@ -32,6 +31,12 @@ pub struct Settings {
     pub inputs: List,
     /// A step before the measurement, which jobs share. They get its outputs, and depend on those.
     pub build: Option<StepSettings>,
+    /// A server that starts once for the jobs that share it. Each job is still stored and reused alone.
+    pub serve: Option<Serve>,
+    /// A job fails if its log and files have not grown for this long, as in `30m`. It is not hashed.
+    pub stall: Stall,
+    /// Skips the points of a curve that lie past a limit. It is not hashed.
+    pub stop: Option<Stop>,
     /// A step after the measurement. It runs on any machine, from the stored outputs, and editing it measures nothing.
     pub process: Option<StepSettings>,
     /// How many samples each job takes. It is not hashed.
@@ -102,6 +107,9 @@ pub struct Override {
     pub accept: Option<String>,
     pub cleanup: Option<String>,
     pub build: Option<StepSettings>,
+    pub serve: Option<Serve>,
+    pub stall: Option<Stall>,
+    pub stop: Option<Stop>,
     pub process: Option<StepSettings>,
     pub repeat: Option<Repeat>,
     #[schemars(with = "BTreeMap<String, Metric>")]
@@ -186,6 +194,13 @@ pub struct Task {
     pub accept: Option<String>,
     pub cleanup: Option<String>,
     pub build: Option<StepSettings>,
+    pub serve: Option<Serve>,
+    /// For a server: the bash that says whether it answers.
+    pub ready: Option<String>,
+    /// For a build: the folders that are carried to the next one.
+    pub keep: List,
+    pub stall: Stall,
+    pub stop: Option<Stop>,
     pub process: Option<StepSettings>,
     pub repeat: usize,
     pub metrics: Metrics,
@@ -202,19 +217,26 @@ impl Task {
         self.outputs.iter().chain(self.optional_outputs.iter())
     }
 
+    /// The bash that resets the job's server before it, if there is any.
+    pub fn reset(&self) -> Option<&String> {
+        self.serve.as_ref().map(|serve| &serve.reset).filter(|reset| reset.trim() != NONE)
+    }
+
     /// The task of one of a job's steps, from that of its measurement.
     pub fn of_step(self, step: Step) -> Self {
         let raw: Vec<_> = self.all_outputs().cloned().collect();
+        let given = self.build.iter().flat_map(StepSettings::all_outputs).cloned().collect();
+        // A build or a server lacks most of the variables that other steps name their outputs by.
+        let later = raw.iter().chain(self.process.iter().flat_map(StepSettings::all_outputs));
+        let foreign_outputs = later.filter(|glob| !glob.contains('$')).cloned().collect();
         let (settings, rest) = match step {
-            Step::Measure => {
-                let given = self.build.iter().flat_map(StepSettings::all_outputs).cloned().collect();
-                return Self { given, ..self };
-            }
-            // A build lacks most of the variables that other steps name their outputs by.
-            Step::Build => {
-                let later = raw.iter().chain(self.process.iter().flat_map(StepSettings::all_outputs));
-                let foreign_outputs = later.filter(|glob| !glob.contains('$')).cloned().collect();
-                (self.build, Self { foreign_outputs, ..Self::default() })
+            Step::Measure => return Self { given, ..self },
+            Step::Build => (self.build, Self { foreign_outputs, ..Self::default() }),
+            Step::Serve => {
+                let Serve { command, ready, inputs, .. } = self.serve.unwrap_or_default();
+                let (ready, stall, cleanup) = (Some(ready), self.stall, self.cleanup);
+                let settings = StepSettings { command, inputs, ..StepSettings::default() };
+                (Some(settings), Self { foreign_outputs, given, ready, stall, cleanup, ..Self::default() })
             }
             Step::Accept | Step::Process => (
                 match step {
@@ -231,28 +253,29 @@ impl Task {
                 },
             ),
         };
-        let StepSettings { command, outputs, optional_outputs, inputs, .. } = settings.unwrap_or_default();
+        let StepSettings { command, outputs, optional_outputs, inputs, keep, .. } =
+            settings.unwrap_or_default();
         let (env, unhashed_env, inputs) = (self.env, self.unhashed_env, inputs.to_vec());
-        Self { command, outputs, optional_outputs, inputs, env, unhashed_env, repeat: 1, ..rest }
+        Self { command, outputs, optional_outputs, inputs, keep, env, unhashed_env, repeat: 1, ..rest }
     }
 
     /// A job's variables, with those of the settings and of the launch step among them.
-    pub fn variables(&self, own: &Variables) -> Env {
+    pub fn variables(&self, of_job: &Variables) -> Env {
         let Launch { defaults, exports, .. } = &self.launch;
-        let fallbacks = own
+        let fallbacks = of_job
             .fallbacks
             .iter()
             .map(|(name, usual)| (name.clone(), defaults.get(name).unwrap_or(usual).clone()));
-        let mut env: Env = fallbacks.chain(own.derived.iter().cloned()).collect();
+        let mut env: Env = fallbacks.chain(of_job.derived.iter().cloned()).collect();
         let applies = |(name, value): &(&String, &String)| {
             self.env.contains_key(*name)
-                || !(env.contains_key(*name) || own.omits_empty_defaults && value.is_empty())
+                || !(env.contains_key(*name) || of_job.omits_empty_defaults && value.is_empty())
         };
         let defaults: Vec<_> = defaults.iter().filter(applies).collect();
         env.extend(
             self.env.iter().chain(defaults).chain(exports).map(|(name, value)| (name.clone(), value.clone())),
         );
-        env.extend(own.overrides.iter().cloned());
+        env.extend(of_job.overrides.iter().cloned());
         env
     }
 }
@@ -284,9 +307,9 @@ impl Settings {
             return Err(Diagnostic::new(format!("{PATH} is missing")).hint("write one with `ixbuild init`"));
         };
         let settings: Self = typed::read(fields, document)?;
-        settings.validate(document)?;
-        let has_own = |field| file.as_ref().is_some_and(|file| file.root.get(field).is_some());
-        let has_preset_env = !stands_alone && !has_own("env") && !has_own("overrides");
+        super::validate::settings(&settings, document)?;
+        let sets = |field| file.as_ref().is_some_and(|file| file.root.get(field).is_some());
+        let has_preset_env = !stands_alone && !sets("env") && !sets("overrides");
         Ok(Self { has_preset_env, has_preset_command: !stands_alone, ..settings })
     }
 
@@ -297,6 +320,10 @@ impl Settings {
         (&self.inputs, &self.ignore, &self.analysis) == (&other.inputs, &other.ignore, &other.analysis)
             && self.overrides.iter().filter_map(varied).eq(other.overrides.iter().filter_map(varied))
             && self.builds().map(|build| &build.inputs).eq(other.builds().map(|build| &build.inputs))
+            && self
+                .servers()
+                .map(|(_, serve)| &serve.inputs)
+                .eq(other.servers().map(|(_, serve)| &serve.inputs))
     }
 
     /// Every `build` that a job could have.
@@ -304,123 +331,29 @@ impl Settings {
         self.build.iter().chain(self.overrides.iter().flat_map(|rule| &rule.build))
     }
 
-    /// Each `build` and `process`, with the field that holds it.
-    fn steps(&self) -> impl Iterator<Item = (&'static str, Step, &StepSettings)> {
-        let own = [("build", Step::Build, &self.build), ("process", Step::Process, &self.process)];
-        let varied = self.overrides.iter().flat_map(|rule| {
-            [("overrides", Step::Build, &rule.build), ("overrides", Step::Process, &rule.process)]
-        });
-        own.into_iter().chain(varied).filter_map(|(field, step, own)| Some((field, step, own.as_ref()?)))
+    /// Every `serve` that a job could have, with the field that holds it.
+    pub fn servers(&self) -> impl Iterator<Item = (&'static str, &Serve)> {
+        let varied = self.overrides.iter().flat_map(|rule| &rule.serve).map(|serve| ("overrides", serve));
+        self.serve
+            .iter()
+            .map(|serve| ("serve", serve))
+            .chain(varied)
+            .filter(|(_, serve)| **serve != Serve::default())
+    }
+
+    /// Every `stop` that a job could have, with the field that holds it.
+    pub fn stops(&self) -> impl Iterator<Item = (&'static str, &Stop)> {
+        let varied = self.overrides.iter().flat_map(|rule| &rule.stop).map(|stop| ("overrides", stop));
+        self.stop
+            .iter()
+            .map(|stop| ("stop", stop))
+            .chain(varied)
+            .filter(|(_, stop)| **stop != Stop::default())
     }
 
     /// The positions of the overrides that pick a job.
     pub fn picking(&self, job: &Job) -> Vec<usize> {
         (0..self.overrides.len()).filter(|&index| self.overrides[index].when.picks(job)).collect()
-    }
-
-    fn validate(&self, document: &Document) -> Result<(), Diagnostic> {
-        let fault = |field: &str, message: String, hint: &str| {
-            let node = document.root.get(field).unwrap_or(&document.root);
-            Err(Diagnostic::new(message).at(document.at(node)).hint(hint))
-        };
-        if self.command.trim().is_empty() {
-            return fault("command", "`command` is missing".into(), "add a line like `command: bash run.sh`");
-        }
-        for (field, step, own) in self.steps().filter(|(.., own)| **own != StepSettings::default()) {
-            if own.is_empty() {
-                return fault(field, format!("a `{step}` has no `command`"), "add one, or remove the step");
-            }
-            if step == Step::Build && own.outputs.is_empty() {
-                return fault(
-                    field,
-                    "a `build` has no `outputs`".into(),
-                    "list the files that jobs need of it",
-                );
-            }
-            if step == Step::Process && !own.by.is_empty() {
-                let hint = "remove it: `process` sees all of a job's parameters";
-                return fault(field, "only a `build` has `by`".into(), hint);
-            }
-        }
-        let mut own = vec![
-            ("outputs", &self.outputs),
-            ("optional-outputs", &self.optional_outputs),
-            ("inputs", &self.inputs),
-            ("ignore", &self.ignore),
-        ];
-        let steps = self.steps().map(|(.., step)| &step.inputs);
-        let varied = self.overrides.iter().map(|rule| &rule.inputs);
-        let may_be_outside =
-            Vec::from_iter([&self.inputs, &self.ignore].into_iter().chain(steps).chain(varied));
-        for (field, _, step) in self.steps() {
-            own.extend([&step.outputs, &step.optional_outputs, &step.inputs].map(|list| (field, list)));
-        }
-        let varied = self.overrides.iter().flat_map(|rule| {
-            rule.outputs
-                .iter()
-                .chain(&rule.optional_outputs)
-                .chain([&rule.inputs])
-                .map(|list| ("overrides", list))
-        });
-        for (field, patterns) in own
-            .iter()
-            .copied()
-            .chain(varied)
-            .chain([("analysis", &self.analysis.recipes), ("analysis", &self.analysis.chosen)])
-        {
-            for (pattern, _) in patterns.iter().map(|pattern| sign(pattern)) {
-                let is_allowed = path::is_outside(pattern)
-                    && may_be_outside.iter().any(|&own| std::ptr::eq(own, patterns));
-                if !is_allowed && !path::is_contained(pattern) {
-                    return fault(
-                        field,
-                        format!("`{pattern}` lies outside the workspace"),
-                        "give a path below it",
-                    );
-                }
-                if let Err(error) =
-                    path::Glob::new(&super::substitute(pattern, |_| Some("x".into()))).compile()
-                {
-                    return fault(
-                        field,
-                        format!("`{pattern}` is no glob: {}", error.kind()),
-                        "escape it with `\\`",
-                    );
-                }
-            }
-        }
-        // An override's `inputs` follow the others, and so may start with `!`.
-        let replacing =
-            self.overrides.iter().flat_map(|rule| [&rule.outputs, &rule.optional_outputs, &rule.when.key]);
-        for (field, patterns) in own.into_iter().chain(replacing.flatten().map(|list| ("overrides", list))) {
-            if let Some(first) = patterns.first().filter(|first| first.starts_with('!')) {
-                return fault(
-                    field,
-                    format!("`{first}` has nothing to take away from"),
-                    "put it after the patterns that it makes exceptions to",
-                );
-            }
-        }
-        let varied = self.overrides.iter().flat_map(|rule| rule.env.keys()).map(|name| ("overrides", name));
-        let passed = self.pass_env.iter().map(|name| ("pass-env", name));
-        let passed = passed.chain(self.hash_env.iter().map(|name| ("hash-env", name)));
-        for (field, name) in self.env.keys().map(|name| ("env", name)).chain(varied).chain(passed) {
-            if !is_variable_name(name) {
-                return fault(field, format!("`{name}` is no variable name"), "use letters, digits and `_`");
-            }
-        }
-        if let Some(name) = self.pass_env.iter().find(|name| self.env.contains_key(*name)) {
-            return fault("pass-env", format!("`{name}` is in both `env` and `pass-env`"), "keep it in one");
-        }
-        if let Some(name) =
-            self.hash_env.iter().find(|name| self.env.contains_key(*name) || self.pass_env.contains(name))
-        {
-            return fault("hash-env", format!("`{name}` is in `env` or `pass-env` too"), "keep it in one");
-        }
-        match (&self.max_age, self.max_age()) {
-            (Some(text), None) => fault("max-age", format!("`{text}` is no duration"), "write it like `30d`"),
-            _ => Ok(()),
-        }
     }
 
     pub fn observes(&self) -> bool {
@@ -450,6 +383,9 @@ impl Settings {
             accept: self.accept.clone(),
             cleanup: self.cleanup.clone(),
             build: self.build.clone(),
+            serve: self.serve.clone(),
+            stall: self.stall,
+            stop: self.stop.clone(),
             process: self.process.clone(),
             repeat: self.repeat.0,
             metrics: self.metrics.clone(),
@@ -463,6 +399,9 @@ impl Settings {
             task.accept = rule.accept.or(task.accept);
             task.cleanup = rule.cleanup.or(task.cleanup);
             task.build = rule.build.or(task.build);
+            task.serve = rule.serve.or(task.serve);
+            task.stall = rule.stall.unwrap_or(task.stall);
+            task.stop = rule.stop.or(task.stop);
             task.process = rule.process.or(task.process);
             task.repeat = rule.repeat.map_or(task.repeat, |repeat| repeat.0);
             task.metrics.extend(rule.metrics);
@@ -489,6 +428,8 @@ impl Settings {
             task.written_command = Some(std::mem::replace(&mut task.command, command));
         }
         task.build.take_if(|step| step.is_empty());
+        task.serve.take_if(|serve| serve.command.is_empty());
+        task.stop.take_if(|stop| stop.when.is_none());
         task.process.take_if(|step| step.is_empty());
         Ok(task)
     }

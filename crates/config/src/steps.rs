@@ -1,9 +1,14 @@
 //! The settings for what comes before and after a measurement, and for judging its numbers.
 
+use std::time::Duration;
+
 use ixbuild_core::limits;
 use ixbuild_core::text::List;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+/// The value of `reset` or `stall` that says that there is none.
+pub const NONE: &str = "none";
 
 /// A `build` or a `process`. In an override, one with no `command` takes the step away.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -20,6 +25,97 @@ pub struct StepSettings {
     pub optional_outputs: List,
     /// Globs of files that the step depends on, on top of what analysis finds.
     pub inputs: List,
+    /// For a build: folders that hold its tool's cache, such as `target`. They are carried to the next build, and not hashed.
+    pub keep: List,
+}
+
+/// A server that jobs share. In an override, `{}` takes it away.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[serde(expecting = "fields, as in `{ command: bash serve.sh, ready: bash ready.sh, reset: none }`")]
+pub struct Serve {
+    /// Bash that runs the server on `$PORT`, in the foreground.
+    pub command: String,
+    /// The parameters that it sees. Jobs share it if they agree on these, on the runner and on the number of GPUs.
+    pub by: List,
+    /// Bash that succeeds once the server answers.
+    pub ready: String,
+    /// Bash that runs before each job, and undoes what earlier ones left in the server. `none` says that they leave nothing.
+    pub reset: String,
+    /// Globs of files that the server depends on, on top of what analysis finds.
+    pub inputs: List,
+}
+
+/// Where a curve ends. In an override, `{}` takes the limit away.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "fields, as in `{ along: conc, when: p99_ms > 500 }`")]
+pub struct Stop {
+    /// A numeric parameter. The jobs that differ only in it run in rising order.
+    pub along: String,
+    /// A metric, a comparison and a number, as in `p99_ms > 500`. The first job for which it holds is the last to run.
+    pub when: Option<Condition>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Condition {
+    pub metric: String,
+    #[serde(skip)]
+    operator: &'static str,
+    limit: f64,
+}
+
+impl TryFrom<String> for Condition {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let read = |operator| {
+            let (metric, limit) = text.split_once(operator)?;
+            let limit = limit.trim().parse().ok().filter(|limit: &f64| limit.is_finite())?;
+            let is_name = !metric.trim().is_empty() && !metric.contains(['<', '>', '=']);
+            is_name.then(|| Self { metric: metric.trim().to_owned(), operator, limit })
+        };
+        let condition = [">=", "<=", ">", "<"].into_iter().find_map(read);
+        condition.ok_or(
+            "expected a metric, one of `>`, `>=`, `<` and `<=`, and a bare number, as in `p99_ms > 500`",
+        )
+    }
+}
+
+impl Condition {
+    pub fn holds_for(&self, value: f64) -> bool {
+        let sign = if value == self.limit {
+            '='
+        } else if value > self.limit {
+            '>'
+        } else {
+            '<'
+        };
+        self.operator.contains(sign)
+    }
+}
+
+impl std::fmt::Display for Condition {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(out, "{} {} {}", self.metric, self.operator, self.limit)
+    }
+}
+
+/// A duration, or none.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub struct Stall(pub Option<Duration>);
+
+impl TryFrom<String> for Stall {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        match humantime::parse_duration(&text) {
+            _ if text == NONE => Ok(Self(None)),
+            Ok(limit) if !limit.is_zero() => Ok(Self(Some(limit))),
+            _ => Err("expected a duration such as `30m`, or `none`"),
+        }
+    }
 }
 
 impl StepSettings {

@@ -16,6 +16,9 @@ pub const LOCAL: &str = "local";
 /// A job's bash stops at the first failure, as GitHub's `shell: bash` does.
 pub const BASH_OPTIONS: [&str; 3] = ["-e", "-o", "pipefail"];
 
+/// The variable that tells a job, or a server and its jobs, which port to use.
+pub const PORT: &str = "PORT";
+
 pub type Params = serde_json::Map<String, Value>;
 pub type Env = BTreeMap<String, String>;
 
@@ -28,9 +31,9 @@ impl JobId {
         Self(format!("{}/{}", crate::text::slug(key), crate::text::slug(point)).into())
     }
 
-    /// `build:POINT`. No key's name holds a colon once it is in an id.
-    pub fn of_build(point: &str) -> Self {
-        Self(format!("{}:{}", Step::Build, crate::text::slug(point)).into())
+    /// The id of a step that jobs share, as in `build:POINT`. No key's name holds a colon once it is in an id.
+    pub fn of_shared(step: Step, point: &str) -> Self {
+        Self(format!("{step}:{}", crate::text::slug(point)).into())
     }
 
     /// The id of a step that follows this measurement, as in `KEY/POINT:process`.
@@ -109,6 +112,8 @@ pub enum Scenario {
 #[strum(serialize_all = "kebab-case")]
 pub enum Step {
     Build,
+    /// A server that stays up while several jobs measure it.
+    Serve,
     #[default]
     Measure,
     /// A run of `accept` on stored outputs, after `accept` was edited.
@@ -119,6 +124,11 @@ pub enum Step {
 impl Step {
     pub fn is_measurement(&self) -> bool {
         *self == Self::Measure
+    }
+
+    /// Whether it runs while the clock does, and so holds the job's GPUs and port.
+    pub fn is_measured(self) -> bool {
+        matches!(self, Self::Serve | Self::Measure)
     }
 
     /// Whether it works on a measurement's stored outputs. Such a step runs on any machine.

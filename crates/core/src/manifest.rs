@@ -27,8 +27,9 @@ pub const LAUNCH_STEP: &str = "launch step";
 pub const HASHED_VARIABLE: &str = "the caller's ";
 /// The name of the entry for a label's node families. A job has it only if they make it reach different code.
 pub const FAMILIES: &str = "launchers";
-/// The names of a job's [`Section::Step`] entries. Those of its build's settings start with the first.
+/// The names of a job's [`Section::Step`] entries. Those of its build's and its server's settings start with these.
 pub const BUILD: &str = "build";
+pub const SERVE: &str = "serve";
 pub const MEASUREMENT: &str = "measurement";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -62,7 +63,7 @@ pub enum Section {
     Env,
     Image,
     Hardware,
-    /// For a job with a build: a digest of the files that one of its steps reaches.
+    /// For a job with a build or a server: a digest of the files that one of its steps reaches.
     Step,
     /// Observed, in version 3: a program of this machine, by its name in `PATH` or by its absolute path.
     Program,
@@ -84,6 +85,8 @@ pub enum Section {
     Found,
     /// The same for `LD_LIBRARY_PATH` and a library.
     FoundLibrary,
+    /// Observed: the model and driver of the GPUs that the job was given.
+    Gpu,
     /// A remark: the home folder of the user who ran the job.
     Home,
     /// A remark: the machine on which a job ran that is not `local`.
@@ -324,6 +327,7 @@ impl Manifest {
         });
         is_complete(Step::Measure)
             && (is_complete(Step::Build) || self.own.get(Section::Step, BUILD).is_none())
+            && (is_complete(Step::Serve) || self.own.get(Section::Step, SERVE).is_none())
             && self.version == other.version
             && ours.eq(theirs)
     }
@@ -434,6 +438,9 @@ impl fmt::Display for Difference {
                 let list = if *section == Section::Found { "PATH" } else { "LD_LIBRARY_PATH" };
                 let change = text::change(self.was.as_deref(), self.now.as_deref());
                 return write!(out, "where {list} finds {name}: {change}");
+            }
+            Section::Gpu => {
+                return write!(out, "{name}: {}", text::change(self.was.as_deref(), self.now.as_deref()));
             }
             Section::Withheld => {
                 return write!(out, "{name}, which it ran without, is no longer taken for an output");

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, RwLock};
 
 use ixbuild_core::digest::Digest;
+use ixbuild_core::job::Env;
 use ixbuild_core::lazy::SharedCache;
 use ixbuild_core::limits;
 use ixbuild_core::manifest::{self, ManifestEntry, Part, Section};
@@ -19,7 +20,7 @@ use ixbuild_store::Store;
 use crate::mounts::place_of;
 use crate::view::{BYTECODE, module_forms};
 use crate::writes::{Fact, Writes};
-use crate::{NOTHING, installed};
+use crate::{NOTHING, gpus, installed};
 
 /// The caller's variables that decide which files a job finds.
 pub const SEARCH_VARIABLES: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "HOME"];
@@ -30,6 +31,8 @@ pub struct Host {
     pub(super) programs: Vec<PathBuf>,
     pub(super) libraries: Vec<PathBuf>,
     pub(super) home: PathBuf,
+    /// The caller's variables that limit it to some GPUs.
+    gpu_variables: Env,
     cache: RwLock<Arc<Cache>>,
 }
 
@@ -76,6 +79,7 @@ impl Host {
             programs: folders(&programs),
             libraries: folders(&libraries),
             home: home.into(),
+            gpu_variables: gpus::variables(variable),
             cache: RwLock::default(),
         }
     }
@@ -179,6 +183,7 @@ impl Host {
             }
             Section::Found => Some(self.search(&self.programs, name, is_executable)),
             Section::FoundLibrary => Some(self.search(&self.libraries, name, Path::is_file)),
+            Section::Gpu => gpus::Pool::find(&self.gpu_variables)?.hardware().map(Arc::from),
             _ => installed::value(self, section, name),
         }
     }

@@ -3,6 +3,7 @@
 //! These inputs are stored with the result, beside its fingerprint. The result is valid only while each still has its
 //! recorded value. [`Observer`] records them, and [`differences`] checks them.
 
+pub mod gpus;
 mod host;
 mod inside;
 mod installed;

@@ -88,6 +88,10 @@ pub struct Findings {
     pub notes: Vec<String>,
     /// The job read a git-ignored file, which belongs to no commit.
     pub reads_ignored: bool,
+    /// For a build: whether all of its processes were followed, and the files that it read in its folder, whether or not its
+    /// fingerprint holds them.
+    pub is_complete: bool,
+    pub read: Vec<String>,
 }
 
 pub struct Observer {
@@ -110,14 +114,23 @@ impl Observer {
         Self { spec, tracer, declared, named, started }
     }
 
+    pub fn step(&self) -> Step {
+        self.spec.step
+    }
+
     /// The environment variable that turns tracing on, given the value that the job already has for it.
     pub fn variable(&self, preload: Option<&str>) -> Option<(&'static str, OsString)> {
         Some((ixbuild_trace::PRELOAD, self.tracer.as_ref()?.as_ref().ok()?.preload(preload)))
     }
 
     /// Writes the [`Findings`] over the start of a file. `contents` are those of the job's folder, unless it ran in
-    /// place. For a job that failed, only its writes are recorded.
-    pub fn finish(self, has_passed: bool, contents: Option<&Contents>, file: &Path) -> io::Result<()> {
+    /// place. For a job that failed, only its writes are recorded, unless it is a build, whose cache may be kept.
+    pub fn write_findings(
+        &self,
+        has_passed: bool,
+        contents: Option<&Contents>,
+        file: &Path,
+    ) -> io::Result<()> {
         let findings = self.findings(has_passed, contents).unwrap_or_else(|error| Findings {
             failure: Some(format!("what it read could not be told: {error}")),
             ..Findings::default()
@@ -125,8 +138,8 @@ impl Observer {
         fs::File::options().write(true).open(file)?.write_all(&serde_json::to_vec(&findings)?)
     }
 
-    fn findings(self, has_passed: bool, contents: Option<&Contents>) -> Result<Findings> {
-        let Self { spec, tracer, mut declared, named, started } = self;
+    fn findings(&self, has_passed: bool, contents: Option<&Contents>) -> Result<Findings> {
+        let (spec, started) = (&self.spec, self.started);
         // A node need not see the work tree, and then its job cannot have read there.
         let sees_workspace = spec.workspace.is_dir();
         let tree = Arc::new(
@@ -134,7 +147,11 @@ impl Observer {
         );
         let (mut findings, store) =
             (Findings::default(), Store::local(&tree).ok().filter(|_| sees_workspace));
-        let traced = tracer.map(|tracer| tracer?.accesses()).transpose();
+        let traced = self.tracer.as_ref().map(|tracer| match tracer {
+            Ok(tracer) => tracer.accesses().map_err(|error| error.to_string()),
+            Err(error) => Err(error.to_string()),
+        });
+        let traced = traced.transpose();
         if let Err(error) = &traced {
             findings.notes.push(format!(
                 "its processes could not be followed, so outside files count only if `inputs` or a variable names them: {error}"
@@ -150,7 +167,8 @@ impl Observer {
             ));
         }
         let is_complete = spec.is_traced && !tracing_failed && !has_unfollowed;
-        declared.extend(named.into_iter().filter(|_| tracing_failed || has_unfollowed).chain(accesses));
+        let named = self.named.iter().filter(|_| tracing_failed || has_unfollowed);
+        let all = Vec::from_iter(self.declared.iter().chain(named).cloned().chain(accesses));
 
         let (repo, folder) = (tree.repo(), spec.folder.canonicalize().unwrap_or(spec.folder.clone()));
         let copy = Some(&*folder).filter(|_| spec.mode != Mode::InPlace);
@@ -162,17 +180,21 @@ impl Observer {
             private: copy.and_then(Path::parent).map(Path::to_owned).into_iter().chain(git.clone()).collect(),
             objects: git.map(|git| git.join("objects")),
         };
-        let usages = Usages::of(declared, &folders, started);
+        let usages = Usages::of(all, &folders, started);
         if let Some(store) = &store {
             let written = usages.written.iter().map(|path| (&**path, is_created(path, started)));
             _ = Writes::append(&store.home, spec.step, written);
         }
-        if !has_passed {
+        if spec.step == Step::Build {
+            let read = usages.copied.iter().filter(|(_, usage)| usage.is_read);
+            (findings.is_complete, findings.read) =
+                (is_complete, read.map(|(path, _)| path.clone()).collect());
+        } else if !has_passed {
             return Ok(findings);
         }
 
         let host = Host::new(tree.clone(), |name| spec.caller.get(name).cloned());
-        findings.entries = outside::entries(&spec, &host, &usages, started);
+        findings.entries = outside::entries(spec, &host, &usages, started);
         let remark = |section, name: &str| ManifestEntry::new(section, name, "");
         findings.entries.extend(usages.unfollowed.iter().map(|name| remark(Section::Unfollowed, name)));
         if has_unfollowed && spec.mode != Mode::HashedInputs && spec.watches_workspace {
@@ -188,7 +210,7 @@ impl Observer {
             if is_complete && spec.mode != Mode::HashedInputs {
                 findings.entries.push(remark(Section::Complete, spec.step.into()));
             }
-            Inside { spec: &spec, tree: &tree, folder: &folder, contents, started, is_complete }
+            Inside { spec, tree: &tree, folder: &folder, contents, started, is_complete }
                 .find(usages, &mut findings);
         }
         if let Some(store) = store {

@@ -65,7 +65,7 @@ impl Writes {
             let facts = [
                 (Fact::Left, true),
                 (Fact::Created, is_created),
-                (Fact::LeftByMeasurement, step == Step::Measure),
+                (Fact::LeftByMeasurement, step.is_measured()),
             ];
             let holding = facts.into_iter().filter(|(_, holds)| *holds);
             bytes.extend(holding.flat_map(|(fact, _)| key(fact, path, &found)));

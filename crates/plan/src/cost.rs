@@ -2,15 +2,18 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
 
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::{Job, JobKind, LOCAL, Scenario};
+use ixbuild_core::job::{Job, JobId, JobKind, LOCAL, Scenario};
+use ixbuild_core::lazy::Cache;
 use ixbuild_core::text::{count, figure};
 use ixbuild_store::{Index, Stored};
 use serde::Serialize;
 
 use crate::{Action, Item};
-use ixbuild_sweep::snapshot::Snapshot;
+use ixbuild_sweep::snapshot::{Resolved, Snapshot};
 
 /// What a job's expected duration rests on, surest first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -30,6 +33,8 @@ pub struct Cost {
     pub basis: Basis,
     /// Zero if unknown.
     pub seconds: f64,
+    /// How long its server took to start for its last result, or zero.
+    pub startup_seconds: f64,
 }
 
 impl Cost {
@@ -50,8 +55,9 @@ pub struct Total {
 
 impl Total {
     pub fn of<'i>(items: impl IntoIterator<Item = &'i Item>) -> Self {
-        let mut total = Self { hours: 0.0, basis: Basis::Measured, unknown: 0 };
-        for item in items.into_iter().filter(|item| item.gpus() > 0) {
+        let items = Vec::from_iter(items.into_iter().filter(|item| item.gpus() > 0));
+        let mut total = Self { hours: startup_gpu_hours(&items), basis: Basis::Measured, unknown: 0 };
+        for item in items {
             total.hours += item.gpu_hours(item.cost.seconds) * item.runs() as f64;
             match item.cost.basis {
                 Basis::Unknown => total.unknown += 1,
@@ -60,6 +66,16 @@ impl Total {
         }
         total
     }
+}
+
+/// What it costs to start the servers of these jobs. Each starts as often as its jobs take samples.
+fn startup_gpu_hours(items: &[&Item]) -> f64 {
+    let mut servers: HashMap<_, (f64, usize)> = HashMap::new();
+    for (server, item) in items.iter().filter_map(|item| Some((item.server()?, item))) {
+        let (hours, starts) = servers.entry(server).or_default();
+        (*hours, *starts) = (hours.max(item.gpu_hours(item.cost.startup_seconds)), item.runs().max(*starts));
+    }
+    servers.into_values().fold(0.0, |sum, (hours, starts)| sum + hours * starts as f64)
 }
 
 /// A group of similar jobs: of one kind, scenario and node layout, and with the same key, runner and model. A name is
@@ -82,11 +98,12 @@ pub struct Estimator<'a> {
     head: &'a Snapshot<'a>,
     results: Index,
     medians: OnceCell<HashMap<Group<'a>, f64>>,
+    startups: Cache<(Arc<str>, JobId), Option<f64>>,
 }
 
 impl<'a> Estimator<'a> {
     pub fn new(head: &'a Snapshot<'a>, results: Index) -> Self {
-        Self { head, results, medians: OnceCell::new() }
+        Self { head, results, medians: OnceCell::new(), startups: Cache::default() }
     }
 
     fn last(&self, job: &Job, valid: Option<&Stored>) -> Option<f64> {
@@ -108,17 +125,34 @@ impl<'a> Estimator<'a> {
         durations.into_iter().map(|(group, all)| (group, median(all))).collect()
     }
 
-    pub fn cost(&self, job: &Job, valid: Option<&Stored>) -> Cost {
+    pub fn cost(&self, job: &Job, resolved: &Resolved, valid: Option<&Stored>) -> Cost {
+        let (basis, seconds) = self.duration(job, valid);
+        Cost { basis, seconds, startup_seconds: self.startup_seconds(job, resolved).unwrap_or_default() }
+    }
+
+    /// A new point has no result, so any job of its key that has the same server may tell.
+    fn startup_seconds(&self, job: &Job, resolved: &Resolved) -> Option<f64> {
+        let server = &resolved.server.as_ref()?.job.id;
+        let read = || {
+            let newest =
+                self.head.key_of(job).jobs().iter().filter_map(|other| self.results.of_job(&other.id).next());
+            let mut used = newest.filter_map(|stored| stored.record().ok()?.provenance.server);
+            Ok::<_, Infallible>(used.find(|used| used.id == *server).map(|used| used.startup_seconds))
+        };
+        self.startups.get((job.key.clone(), server.clone()), read).ok()?
+    }
+
+    fn duration(&self, job: &Job, valid: Option<&Stored>) -> (Basis, f64) {
         if let Some(seconds) = self.last(job, valid) {
-            return Cost { basis: Basis::Measured, seconds };
+            return (Basis::Measured, seconds);
         }
         let medians = (!self.results.all().is_empty()).then(|| self.medians.get_or_init(|| self.medians()));
         let estimate =
             medians.and_then(|medians| groups_of(job).find_map(|group| medians.get(&group).copied()));
         match (estimate, job.profile.stated_seconds) {
-            (Some(seconds), floor) if floor <= Some(seconds) => Cost { basis: Basis::Estimate, seconds },
-            (_, Some(seconds)) => Cost { basis: Basis::Floor, seconds },
-            _ => Cost { basis: Basis::Unknown, seconds: 0.0 },
+            (Some(seconds), floor) if floor <= Some(seconds) => (Basis::Estimate, seconds),
+            (_, Some(seconds)) => (Basis::Floor, seconds),
+            _ => (Basis::Unknown, 0.0),
         }
     }
 }
@@ -137,7 +171,7 @@ impl Budget {
     /// one, as long as the longest measured job of `all` or its estimate, whichever is more. A floor alone is no bound.
     pub fn reserve(&self, items: &[&Item], all: &[Item]) -> Result<f64> {
         let longest = OnceCell::new();
-        let mut hours = 0.0;
+        let mut hours = startup_gpu_hours(items);
         for item in items.iter().filter(|item| self.max_gpu_hours.is_some() && item.gpus() > 0) {
             let assumed = || {
                 let known = *longest.get_or_init(|| {

@@ -79,6 +79,9 @@ impl Failures {
             steps
                 .insert(0, freshness.later_job(job, step, sample.measured.name.measurement())?.1.fingerprint);
         }
+        steps.extend(
+            resolved.server.iter().filter(|_| newest.is_none()).map(|server| server.resolved.fingerprint),
+        );
         if let Some(build) = resolved.build.as_ref().filter(|_| newest.is_none())
             && freshness.built(job, resolved)?.is_none()
         {

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use ixbuild_analysis::Worker;
 use ixbuild_config::changelog::Cover;
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
+use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, LOCAL, Step};
 use ixbuild_store::{MeasurementId, Pair, Store, Stored};
@@ -150,6 +151,14 @@ impl Item {
     /// The pair that its next sample belongs to.
     pub fn pair(&self) -> Option<Pair> {
         if let Err(Stale::Paired(pair)) = self.verdict { Some(pair) } else { None }
+    }
+
+    /// What it has in common with the jobs that can use the same start of a server, if it has one.
+    pub fn server(&self) -> Option<Digest> {
+        self.resolved.server.as_ref()?;
+        let fingerprints = self.resolved.shared_steps().map(|step| step.resolved.fingerprint.0);
+        let place = Digest::of(format!("{} {:?}", self.gpus(), self.node));
+        Some(Digest::of_parts(fingerprints.chain([place])))
     }
 
     /// The GPUs that it holds while it runs.
@@ -316,7 +325,7 @@ impl<'a> Plan<'a> {
             Err(_) => Action::Hold,
         };
         Ok(Item {
-            cost: self.estimator.cost(&job, verdict.as_ref().ok().map(|valid| &valid.stored)),
+            cost: self.estimator.cost(&job, &resolved, verdict.as_ref().ok().map(|valid| &valid.stored)),
             built: if is_forced { None } else { freshness.built(&job, &resolved)? },
             awaits_build: !is_forced
                 && verdict.is_err()

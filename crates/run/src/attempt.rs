@@ -21,12 +21,14 @@ use serde::{Deserialize, Serialize};
 use crate::executor::{DIGEST_FILE, End, ExitReport, FINDINGS, KEPT, LOG, Launch, STATUS};
 use crate::folders;
 use crate::journal::JobLock;
-use crate::outputs;
+use crate::keep::Kept;
 use crate::outputs::Files;
 use crate::queue::ExecutorKind;
 use crate::secrets;
 use crate::secrets::Screened;
+use crate::serve::{SERVER_FINDINGS, SERVER_LOG};
 use crate::slots::{Slot, is_for_builds, is_slot};
+use crate::{outputs, programs};
 use ixbuild_observe as observe;
 use ixbuild_observe::Findings;
 use ixbuild_results::failure_in;
@@ -54,6 +56,12 @@ pub struct Attempt {
     #[serde(flatten)]
     pub secrets: secrets::Names,
     pub image_digest: Option<String>,
+    /// The model and driver of the GPUs that it was given.
+    #[serde(default)]
+    pub hardware: Option<ManifestEntry>,
+    /// For a build: its tool's cache.
+    #[serde(default)]
+    pub kept: Option<Kept>,
     /// Held by the run that started it.
     #[serde(skip)]
     pub(super) _slot: Option<Slot>,
@@ -136,6 +144,24 @@ impl Attempt {
                 Err(why) => end = End::Failed(why),
             }
         }
+        let declared = self.launch.outputs.declared(&written);
+        let is_built = end == End::Passed && self.record.step == Step::Build;
+        let program =
+            put.as_ref().filter(|_| is_built).and_then(|put| programs::digest(&put.files, &written));
+        let is_bound = is_built
+            && self.executor_kind == ExecutorKind::Local
+            && outputs::any_holds(&declared, &self.launch.workspace);
+        // A build that was killed may have left half a file in its cache.
+        if let Some(kept) =
+            self.kept.as_ref().filter(|_| status.as_ref().is_some_and(|status| !status.was_stopped()))
+        {
+            observed = observed.or_else(|| self.findings(caller).ok().flatten());
+            if let Some(input) = kept.save(&self.launch, observed.as_mut(), end == End::Passed) {
+                end = End::Lost(format!(
+                    "it did not read {input} again after a change, so its `keep` is dropped"
+                ));
+            }
+        }
         let is_required = |path: &str| Globs::new(&self.launch.outputs.required).covers(path);
         if let Some((path, names)) =
             put.iter().flat_map(|put| &put.withheld).find(|(path, _)| is_required(path))
@@ -174,7 +200,9 @@ impl Attempt {
             (rejection, observed) = (Some(doubt), None);
         }
         let mut record = Record { rejection, ..self.finished_record(&end, &status) };
-        record.log = log.is_file().then(|| store.own.put_file(&log, record.manifest.version)).transpose()?;
+        let [own_log, server_log] = [&log, &folder.join(SERVER_LOG)]
+            .map(|log| log.is_file().then(|| store.own.put_file(log, record.manifest.version)).transpose());
+        (record.log, record.server_log) = (own_log?, server_log?);
         (record.outputs, record.notes) = (put.files, put.notes);
         if end == End::Passed {
             let observed = observed.map(|Findings { entries, notes, reads_ignored, .. }| {
@@ -193,11 +221,9 @@ impl Attempt {
                 record.observed = Some(store.own.put_json(&Part::from(both))?);
             }
         }
-        let declared = self.launch.outputs.declared(&written);
         if end == End::Passed && record.step == Step::Build {
             let workspace = &self.launch.workspace;
-            let is_bound =
-                self.executor_kind == ExecutorKind::Local && outputs::any_holds(&declared, workspace);
+            record.program = program;
             let mut others = self.launch.outputs.all_written(workspace);
             others.retain(|path, _| !declared.contains_key(path) && !path.contains(observe::BYTECODE));
             record.bound_to = is_bound.then(|| workspace.clone());
@@ -213,7 +239,8 @@ impl Attempt {
         if end == End::Passed {
             job_lock.add_result(&name);
         } else {
-            last_lines = tail(&log).or_else(|| tail(&folder.join("slurm.out")));
+            let of_server = || tail(&folder.join(SERVER_LOG)).filter(|_| status.server_failed);
+            last_lines = of_server().or_else(|| tail(&log)).or_else(|| tail(&folder.join("slurm.out")));
         }
         // A slot is free for the next job once the journal has gone, unless it is locked.
         let workspace = &self.launch.workspace;
@@ -350,6 +377,16 @@ impl Attempt {
             },
             Err(_) => return Err("what it read could not be written down; the disk may be full".to_owned()),
         };
+        if let Ok(bytes) = fs::read(self.launch.folder.join(SERVER_FINDINGS)) {
+            let unwritten =
+                |_| "what its server read could not be written down; the disk may be full".to_owned();
+            let server: Findings = serde_json::from_slice(&bytes).map_err(unwritten)?;
+            findings.entries.extend(server.entries);
+            findings.notes.extend(server.notes.iter().map(|note| format!("its server: {note}")));
+            findings.failure = findings.failure.or(server.failure.map(|why| format!("its server: {why}")));
+            findings.reads_ignored |= server.reads_ignored;
+        }
+        findings.entries.extend(self.hardware.clone());
         // A job may look for a path that it has made of a secret.
         let secrets = self.secrets.values(caller).map(|secrets| secrets.in_logs).unwrap_or_default();
         let is_public = |text: &str| !secrets.iter().any(|secret| text.contains(secret));
@@ -393,6 +430,16 @@ impl Attempt {
             )),
             None => Ok(()),
         }
+    }
+
+    /// Clears away an attempt that is not to be stored. What it wrote may hold secrets.
+    pub fn discard(&self) {
+        self.launch
+            .outputs
+            .all_written(&self.launch.workspace)
+            .values()
+            .for_each(|file| _ = fs::remove_file(file));
+        self.remove_folders();
     }
 
     pub fn remove_folders(&self) {

@@ -35,6 +35,16 @@ pub struct Launch {
     /// Where the command runs.
     pub workspace: PathBuf,
     pub command: String,
+    /// For a job with a server: the bash that resets the server before the command, and that checks on it afterwards.
+    #[serde(default)]
+    pub reset: Option<String>,
+    #[serde(default)]
+    pub handover: Option<String>,
+    /// For such a job: the attempt folder of its server.
+    #[serde(default)]
+    pub server: Option<PathBuf>,
+    #[serde(default)]
+    pub is_server: bool,
     pub accept: Option<String>,
     pub cleanup: Option<String>,
     pub outputs: Outputs,
@@ -44,6 +54,8 @@ pub struct Launch {
     pub passed: Env,
     pub masked: Vec<String>,
     pub timeout: Option<Duration>,
+    #[serde(default)]
+    pub stall: Option<Duration>,
     /// The nodes that the runner label lists, and the family to take the name of on any other.
     pub nodes: Vec<String>,
     pub family: Option<String>,
@@ -58,12 +70,18 @@ pub struct ExitReport {
     pub code: i32,
     /// The code is that of `accept`, not of the command.
     pub refused: bool,
+    /// The code is that of `reset`.
+    pub reset_failed: bool,
+    /// Its server did not answer afterwards.
+    pub server_failed: bool,
     pub timed_out: bool,
+    pub stalled: bool,
     pub cancelled: bool,
     /// Its outputs could not be set aside, and `cleanup` changed them.
     pub spoiled: bool,
     /// Its folder was gone when it was to start.
-    pub homeless: bool,
+    #[serde(rename = "homeless")]
+    pub work_dir_missing: bool,
     pub seconds: f64,
     pub machine: String,
 }
@@ -78,6 +96,16 @@ impl ExitReport {
         (self.code == 0 || self.refused) && !self.cancelled
     }
 
+    /// Whether ixbuild had to end it.
+    pub fn was_stopped(&self) -> bool {
+        self.cancelled || self.timed_out || self.stalled
+    }
+
+    /// Whether its server can be trusted with another job.
+    pub fn leaves_server_usable(&self) -> bool {
+        !(self.was_stopped() || self.reset_failed || self.server_failed)
+    }
+
     /// Bash gives these codes for a program that it cannot find or start.
     pub fn is_accept_broken(&self) -> bool {
         self.refused && matches!(self.code, 126 | 127)
@@ -87,12 +115,17 @@ impl ExitReport {
         let signal = nix::sys::signal::Signal::try_from(self.code - 128).ok();
         match (self.code, signal) {
             _ if self.timed_out => End::Failed("it timed out".to_owned()),
+            _ if self.stalled => {
+                End::Failed("its log and files did not grow for the time of `stall`".to_owned())
+            }
             _ if self.cancelled => End::Cancelled,
-            _ if self.homeless => End::Lost("its folder was removed before it started".to_owned()),
+            _ if self.work_dir_missing => End::Lost("its folder was removed before it started".to_owned()),
             _ if self.spoiled => {
                 End::Failed("`cleanup` changed outputs that there was no room to set aside".to_owned())
             }
+            _ if self.server_failed => End::Failed("its server died, or no longer answers".to_owned()),
             (0, _) => End::Passed,
+            (code, _) if self.reset_failed => End::Failed(format!("`reset` failed (exit {code})")),
             (code, _) if self.is_accept_broken() => {
                 End::Failed(format!("`accept` could not be run (exit {code})"))
             }
@@ -108,7 +141,7 @@ pub enum End {
     Passed,
     Failed(String),
     Cancelled,
-    /// Its node failed or was taken away, which is no fault of the job's.
+    /// Its node failed or was taken away, or another process used its GPU. That is no fault of the job's.
     Lost(String),
     /// The executor would not take it, and would not a second time.
     Refused(String),
@@ -131,6 +164,10 @@ pub trait Executor {
     fn adopt(&mut self, job: usize, launch: Launch);
     /// What has happened since the last call. It does not wait.
     fn poll(&mut self) -> Vec<(usize, Update)>;
+    /// The process from which all of a running job's own descend, if it runs on this machine.
+    fn process(&self, _job: usize) -> Option<u32> {
+        None
+    }
     /// Asks for these jobs to stop. Each still ends through [`Executor::poll`].
     fn cancel(&mut self, jobs: &[usize]);
 }

@@ -77,6 +77,11 @@ impl JobLock {
         Ok(())
     }
 
+    /// Removes the file of a lock that nobody else can know of.
+    pub fn remove(self) {
+        _ = fs::remove_file(self.journal.with_extension("lock"));
+    }
+
     pub fn remove_journal(&self) -> Result<()> {
         fs::remove_file(&self.journal).context(|| format!("cannot remove {}", self.journal.display()))
     }

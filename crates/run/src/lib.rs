@@ -3,6 +3,8 @@
 
 pub mod attempt;
 mod deliver;
+mod devices;
+mod environment;
 pub mod executor;
 mod folders;
 mod follow;
@@ -10,6 +12,7 @@ mod given;
 pub mod history;
 pub mod import;
 pub mod journal;
+mod keep;
 pub mod local;
 pub mod node;
 mod outputs;
@@ -18,15 +21,18 @@ mod pipeline;
 mod populate;
 mod preflight;
 pub mod prepare;
+mod programs;
 pub mod promote;
 mod provenance;
 pub mod queue;
 mod recover;
 mod scheduler;
 mod secrets;
+mod serve;
 pub mod shell;
 mod slots;
 pub mod slurm;
+mod stall;
 pub mod supervisor;
 
 use std::sync::atomic::AtomicUsize;
@@ -37,6 +43,7 @@ use ixbuild_core::job::{Env, JobId, Step};
 use ixbuild_store::{Scope, Store, Stored};
 use jiff::Timestamp;
 
+use self::devices::LazyDevices;
 use self::executor::Executor;
 use self::history::Summary;
 use self::pipeline::Pipeline;
@@ -127,6 +134,7 @@ pub struct Report {
 /// A plan that has passed every check.
 pub struct Run<'a, 'w> {
     preparer: Preparer<'a, 'w>,
+    devices: LazyDevices,
     outcomes: Vec<Outcome>,
     pipeline: Pipeline<'a, 'w>,
     slurm_labels: Vec<&'a [String]>,
@@ -151,6 +159,7 @@ impl<'a, 'w> Run<'a, 'w> {
         }
         let (mut outcomes, mut jobs, mut steps, mut to_measure) =
             (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+        let devices = LazyDevices::new(&options.caller);
         let mut labels = std::collections::BTreeSet::new();
         for (index, item) in plan.items.iter().enumerate() {
             let measures = item.action == Action::Run && options.step.is_none();
@@ -169,7 +178,10 @@ impl<'a, 'w> Run<'a, 'w> {
                 later.into_iter().filter(|&(_, is_due)| may_follow && is_due).map(|(step, _)| step),
             );
             let executor_kind = match measures || build.is_some() {
-                true => prepare::executor_kind(head, item, options),
+                true => prepare::executor_kind(head, item, options).and_then(|kind| {
+                    let needed = if measures { devices::needed(head, item, kind) } else { 0 };
+                    devices.get(needed).map_or(Ok(()), |devices| devices.check_fit(needed)).map(|()| kind)
+                }),
                 false => Ok(ExecutorKind::Local),
             };
             outcomes.push(match (item.action, &item.verdict, &executor_kind) {
@@ -189,6 +201,9 @@ impl<'a, 'w> Run<'a, 'w> {
             if measures {
                 to_measure.push(item);
                 steps.push((item.job.clone(), item.resolved.clone()));
+                steps.extend(
+                    item.resolved.server.iter().map(|step| (step.job.clone(), step.resolved.clone())),
+                );
             }
             for step in later {
                 let (job, resolved) = plan.freshness.later_job(&item.job, step, 0)?;
@@ -215,6 +230,7 @@ impl<'a, 'w> Run<'a, 'w> {
         }
         Ok(Self {
             preparer: Preparer::new(plan, store, options, git_state),
+            devices,
             outcomes,
             pipeline: Pipeline::new(plan, &jobs, options.step, options.policy.canary),
             slurm_labels: labels.into_iter().map(|label| &*head.config.settings.slurm[label]).collect(),
@@ -244,10 +260,10 @@ impl<'a, 'w> Run<'a, 'w> {
         observe: &mut dyn FnMut(Event),
     ) -> Result<Report> {
         let (started, clock) = (Timestamp::now(), Instant::now());
-        let Self { preparer, mut outcomes, pipeline, .. } = self;
+        let Self { preparer, devices, mut outcomes, pipeline, .. } = self;
         let (plan, store) = (preparer.plan, preparer.store);
         let (pipeline, stopped, unsent) =
-            Scheduler::new(&preparer, pipeline, executors, observe)?.run(signal)?;
+            Scheduler::new(&preparer, pipeline, devices, executors, observe)?.run(signal)?;
         let mut summary = Summary {
             id: preparer.options.run_id.clone(),
             scope: store.scope.to_string(),
@@ -255,6 +271,7 @@ impl<'a, 'w> Run<'a, 'w> {
             seconds: clock.elapsed().as_secs_f64(),
             built: pipeline.passed[0],
             processed: pipeline.passed[1],
+            gpu_hours_spent: pipeline.startup_gpu_hours,
             ..Summary::default()
         };
         let (mut newest, mut ranks) = (Vec::new(), Vec::new());

@@ -22,6 +22,7 @@ pub struct Local {
     program: PathBuf,
     /// Each supervisor's input. A supervisor stops its job when that closes, so no job outlives a killed ixbuild.
     inputs: HashMap<usize, ChildStdin>,
+    processes: HashMap<usize, u32>,
     updates: (Sender<JobUpdate>, Receiver<JobUpdate>),
     scheduler: Thread,
 }
@@ -29,7 +30,13 @@ pub struct Local {
 impl Local {
     /// Must be made on the scheduler's thread, which it wakes.
     pub fn new(program: PathBuf) -> Self {
-        Self { program, inputs: HashMap::new(), updates: channel(), scheduler: std::thread::current() }
+        Self {
+            program,
+            inputs: HashMap::new(),
+            processes: HashMap::new(),
+            updates: channel(),
+            scheduler: std::thread::current(),
+        }
     }
 }
 
@@ -49,6 +56,7 @@ impl Executor for Local {
         let order = serde_json::to_string(&launch).context(starting)? + "\n";
         input.write_all(order.as_bytes()).context(starting)?;
         self.inputs.insert(job, input);
+        self.processes.insert(job, child.id());
         let (updates, scheduler) = (self.updates.0.clone(), self.scheduler.clone());
         _ = updates.send((job, Update::Running(ixbuild_observe::machine::name())));
         std::thread::spawn(move || {
@@ -70,8 +78,12 @@ impl Executor for Local {
     fn poll(&mut self) -> Vec<(usize, Update)> {
         let updates: Vec<_> = self.updates.1.try_iter().collect();
         let ended = updates.iter().filter(|(_, update)| matches!(update, Update::Ended(_)));
-        ended.for_each(|(job, _)| _ = self.inputs.remove(job));
+        ended.for_each(|(job, _)| _ = (self.inputs.remove(job), self.processes.remove(job)));
         updates
+    }
+
+    fn process(&self, job: usize) -> Option<u32> {
+        self.processes.get(&job).copied()
     }
 
     fn cancel(&mut self, jobs: &[usize]) {

@@ -6,9 +6,11 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ixbuild_core::digest::Digest;
+use ixbuild_core::job::Step;
 use ixbuild_core::tree::checkout::Contents;
 use nix::unistd::Pid;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -55,14 +57,18 @@ pub fn observe(mut arguments: impl Iterator<Item = OsString>) -> io::Result<i32>
     // The job gets these signals too. This process must outlive it, since it traces the job's static programs.
     let _signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     nix::sys::prctl::set_child_subreaper(true)?;
-    let observer = start_observer(&folder);
+    let observer = start_observer(&folder).map(Arc::new);
+    let is_server = observer.as_ref().is_some_and(|observer| observer.step() == Step::Serve);
+    if let Some(observer) = observer.clone().filter(|_| is_server) {
+        crate::serve::answer_requests(observer, &folder)?;
+    }
     let preload = std::env::var(ixbuild_trace::PRELOAD).ok();
     let variable = observer.as_ref().and_then(|observer| observer.variable(preload.as_deref()));
     let child = Command::new(program).args(arguments).envs(variable).spawn()?;
     let code = reap_until(Pid::from_raw(child.id() as i32));
     if let Some(observer) = observer {
         let contents = Contents::read(&folder.join(CONTENTS));
-        _ = observer.finish(code == 0, contents.as_ref(), &folder.join(FINDINGS));
+        _ = observer.write_findings(code == 0 && !is_server, contents.as_ref(), &folder.join(FINDINGS));
     }
     Ok(code)
 }

@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::{Job, JobKind, Step};
+use ixbuild_core::job::{Job, JobKind, LOCAL, Step};
 use ixbuild_core::manifest::Fingerprint;
 use ixbuild_store::{RecordName, Store, Stored, Unreadable};
 
@@ -96,6 +96,8 @@ pub struct Pipeline<'a, 'w> {
     builds: HashMap<Fingerprint, BuildState>,
     /// How many builds and processings have passed.
     pub passed: [usize; 2],
+    /// What it has cost to start servers.
+    pub startup_gpu_hours: f64,
 }
 
 /// Orders jobs by what they cost where no durations are known: evals last, then by GPUs and by load.
@@ -140,11 +142,17 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         // Long jobs go first so that none is left to run alone at the end. An unknown one may be long.
         let length = |job: &usize| plan.items[*job].cost.measured().unwrap_or(f64::INFINITY);
         unstarted.sort_by(|one, other| length(other).total_cmp(&length(one)));
+        // This machine's GPUs are packed with the widest jobs first, since narrow ones fill any gap.
+        let width = |job: &usize| {
+            Some(&plan.items[*job]).filter(|item| item.job.runner() == LOCAL).map_or(0, Item::gpus)
+        };
+        unstarted.sort_by_key(|job| std::cmp::Reverse(width(job)));
         Self {
             canary: cheapest(plan, &unstarted).filter(|_| has_canary),
             jobs: jobs.iter().map(progress).collect(),
             builds: HashMap::new(),
             passed: [0; 2],
+            startup_gpu_hours: 0.0,
             plan,
             only,
             unstarted,
@@ -365,6 +373,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
                 work.extend(self.add_sample(job, &Valid::fresh(&stored))?);
                 work.extend(self.measure(job));
             }
+            (Step::Serve, Some(_)) => unreachable!("a server has no result"),
             (Step::Accept, Some(stored)) if let Some(why) = stored.record()?.rejection => {
                 let why =
                     format!("`accept` does not pass on its stored outputs: {why}; the next run measures it");

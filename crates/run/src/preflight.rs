@@ -57,7 +57,7 @@ pub fn check(head: &Snapshot, steps: &[(Arc<Job>, Arc<Resolved>)], caller: &Env)
         let pinned = job.image().filter(|image| head.config.pins.images.contains_key(*image));
         pinned.map_or(Ok(()), |image| head.check_pin(image, resolved))?;
     }
-    check_build_parameters(head)?;
+    check_shared_parameters(head)?;
     let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
     for (job, resolved) in steps.iter().filter(|(_, resolved)| setups.insert(Arc::as_ptr(&resolved.setup))) {
         let (setup, task) = (&resolved.setup, &resolved.setup.task);
@@ -68,6 +68,8 @@ pub fn check(head: &Snapshot, steps: &[(Arc<Job>, Arc<Resolved>)], caller: &Env)
         };
         let steps = [
             (&*command, Some(&task.command)),
+            ("serve.ready", task.ready.as_ref()),
+            ("serve.reset", task.reset()),
             ("accept", task.accept.as_ref()),
             ("cleanup", task.cleanup.as_ref()),
         ];
@@ -150,12 +152,13 @@ fn check_variables(head: &Snapshot, job: &Job, task: &Task, glob: &str) -> Resul
     Err(diagnostic.suggest(name, variables.keys().map(String::as_str), "write `*` in its place").into())
 }
 
-/// With a misspelt name under `by`, jobs that need different builds would share one.
-fn check_build_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
+/// With a misspelt name under `by`, jobs that need different builds or servers would share one.
+fn check_shared_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
     let known = || head.config.keys.iter().flat_map(|key| key.jobs()).flat_map(|job| job.params.keys());
-    for name in
-        head.config.settings.builds().flat_map(|build| build.by.iter()).filter(|name| *name != "runner")
-    {
+    let settings = &head.config.settings;
+    let lists =
+        settings.builds().map(|build| &build.by).chain(settings.servers().map(|(_, serve)| &serve.by));
+    for name in lists.flat_map(|by| by.iter()).filter(|name| *name != "runner") {
         if !known().any(|known| job::variable_name(known) == job::variable_name(name)) {
             let diagnostic =
                 fault(head, name, format!("`by` names `{name}`, which is no job's parameter"), "");

@@ -1,11 +1,10 @@
 //! From a planned job to an attempt: where it may run, its environment, its scratch folder and its record.
 
-use std::cell::{Cell, OnceCell};
-use std::path::Path;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use ixbuild_config::runners::family;
-use ixbuild_config::settings::Settings;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Env, LOCAL, Step};
@@ -15,21 +14,29 @@ use ixbuild_store::{Built, Provenance, Record, Store};
 use jiff::Timestamp;
 
 use crate::attempt::Attempt;
+use crate::devices::Lease;
+use crate::environment::expected_family;
 use crate::executor::{CONTENTS, Launch};
 use crate::folders::WorkDir;
 use crate::given::Given;
+use crate::keep::Kept;
 use crate::outputs::Outputs;
 use crate::pipeline::Work;
 use crate::provenance::{GitState, draft_record};
 use crate::queue::ExecutorKind;
+use crate::serve::Ready;
 use crate::slots::Slot;
-use crate::{Options, folders, secrets, slurm};
-use ixbuild_observe::Mode;
+use crate::{Options, folders, secrets, serve, slurm};
 use ixbuild_plan::{Item, Plan};
 use ixbuild_sweep::snapshot::{Snapshot, patterns};
+use ixbuild_validity::stale::Stale;
 
-/// What every job gets from the caller, beside `pass-env`.
-const INHERITED: [&str; 7] = ["PATH", "LD_LIBRARY_PATH", "HOME", "USER", "LOGNAME", "SHELL", "TMPDIR"];
+/// What an attempt gets for the time that it runs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Resources<'a> {
+    pub lease: Option<&'a Lease>,
+    pub server: Option<&'a Ready>,
+}
 
 pub struct Preparer<'a, 'w> {
     pub plan: &'a Plan<'w>,
@@ -39,6 +46,7 @@ pub struct Preparer<'a, 'w> {
     /// A job could not be given the whole tree, so the later ones are not either.
     pub(super) lacks_whole_tree: Cell<bool>,
     pub(super) planned: OnceCell<Option<super::populate::Planned>>,
+    pub(super) recent_ports: RefCell<VecDeque<u16>>,
 }
 
 /// Where a job runs from here, or why it cannot.
@@ -48,6 +56,9 @@ pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<
         return Err(
             "a job with a `build` cannot run --in-place, where builds would overwrite each other".to_owned()
         );
+    }
+    if options.in_place && item.resolved.server.is_some() {
+        return Err("a job with a `serve` cannot run --in-place".to_owned());
     }
     let serves = |node: &&String| match config.runners.nodes(label) {
         [] => family(node).is_some_and(|family| {
@@ -85,27 +96,10 @@ pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<
     }
 }
 
-/// The caller's variables that jobs get. Whatever the settings ask for, the store's credentials stay here.
-pub(crate) fn passed_variables(settings: &Settings, caller: &Env) -> Env {
-    let on_s3 = caller.get("IXBUILD_REMOTE").is_some_and(|remote| remote.starts_with("s3://"));
-    let store_has_own_keys = caller.contains_key("IXBUILD_AWS_ACCESS_KEY_ID");
-    let is_for_store = |name: &str| {
-        name.starts_with("IXBUILD_AWS_")
-            || on_s3
-                && (name.starts_with("ACTIONS_ID_TOKEN_") || name.starts_with("AWS_") && !store_has_own_keys)
-    };
-    let names = INHERITED
-        .into_iter()
-        .chain(settings.pass_env.iter().chain(settings.hash_env.iter()).map(String::as_str));
-    names
-        .filter(|name| !is_for_store(name))
-        .filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone())))
-        .collect()
-}
-
 impl<'a, 'w> Preparer<'a, 'w> {
     pub fn new(plan: &'a Plan<'w>, store: &'a Store, options: &'a Options, git_state: GitState) -> Self {
-        Self { plan, store, options, git_state, lacks_whole_tree: Cell::default(), planned: OnceCell::new() }
+        let (lacks_whole_tree, planned, recent_ports) = Default::default();
+        Self { plan, store, options, git_state, lacks_whole_tree, planned, recent_ports }
     }
 
     pub(super) fn head(&self) -> &Snapshot<'_> {
@@ -118,7 +112,13 @@ impl<'a, 'w> Preparer<'a, 'w> {
 
     /// Makes an attempt's folder. The launch that it gives beside the attempt has the caller's variables too.
     /// `None` if the one folder that it can run in is in use.
-    pub fn attempt(&self, work: &Work, number: u32, flaky: bool) -> Result<Option<(Attempt, Launch)>> {
+    pub(crate) fn attempt(
+        &self,
+        work: &Work,
+        number: u32,
+        flaky: bool,
+        resources: Resources,
+    ) -> Result<Option<(Attempt, Launch)>> {
         let (head, job, resolved) = (self.head(), &*work.job, &*work.resolved);
         let executor_kind = work.executor_kind;
         let (settings, setup) = (&head.config.settings, &resolved.setup);
@@ -132,7 +132,9 @@ impl<'a, 'w> Preparer<'a, 'w> {
         .short(folders::TOKEN_DIGITS);
         let in_place = self.options.in_place && job.step == Step::Measure;
         let given = work.given.as_ref().map(|stored| Given::read(stored, &head.tree)).transpose()?;
-        let is_bound = job.step == Step::Build || given.iter().any(|given| given.record.bound_to.is_some());
+        // A job's server holds the folder for builds, and has the same outputs there.
+        let is_bound = job.step == Step::Build
+            || resources.server.is_none() && given.iter().any(|given| given.record.bound_to.is_some());
         let work_dir = match executor_kind {
             _ if in_place => WorkDir::WorkTree,
             ExecutorKind::Local if is_bound => match Slot::for_builds(self.store)? {
@@ -161,35 +163,9 @@ impl<'a, 'w> Preparer<'a, 'w> {
         let is_observed = self
             .order_observation(work, given.as_ref(), populated, &folder, &workspace)
             .inspect_err(give_up)?;
-        setup
-            .task
-            .unhashed_env
-            .iter()
-            .for_each(|(name, value)| _ = env.entry(name.clone()).or_insert_with(|| value.clone()));
-        env.extend(head.identifying_variable(job).map(|(name, value)| (name.to_owned(), value)));
-        env.insert("GITHUB_WORKSPACE".to_owned(), workspace.to_string_lossy().into_owned());
-        // A scratch folder lies inside the real work tree, whose unhashed files git would lead the job to.
-        if let Some(above) = workspace.parent().filter(|_| !in_place) {
-            env.insert("GIT_CEILING_DIRECTORIES".to_owned(), above.to_string_lossy().into_owned());
-        }
-        // Analysis took the node's name to be of one of the label's families, so the job must get such a name.
-        let expected = setup
-            .families
-            .iter()
-            .map(Option::as_ref)
-            .collect::<Option<Vec<_>>>()
-            .and_then(|families| families.first().map(|&family| family.clone()));
-        let named =
-            self.options.caller.get("RUNNER_NAME").filter(|node| {
-                expected.is_none() || setup.families.contains(&family(node).map(str::to_owned))
-            });
-        let node = named
-            .cloned()
-            .or(expected.as_ref().map(|family| format!("{family}_0")))
-            .filter(|_| executor_kind == ExecutorKind::Local && !job.step.follows_measurement());
-        env.extend(node.map(|node| ("RUNNER_NAME".to_owned(), node)));
+        self.complete(&mut env, work, resources, &workspace).inspect_err(give_up)?;
 
-        let item = Some(&self.plan.items[work.item]).filter(|_| job.step == Step::Measure);
+        let item = Some(&self.plan.items[work.item]).filter(|_| job.step.is_measured());
         let mut slurm_arguments = settings
             .slurm
             .get(job.runner())
@@ -197,16 +173,27 @@ impl<'a, 'w> Preparer<'a, 'w> {
             .unwrap_or_default();
         slurm_arguments
             .extend(item.and_then(|item| item.node.as_ref()).map(|node| format!("--nodelist={node}")));
+        let (task, timeout) = (&setup.task, self.options.timeout);
+        let served = resources.server.zip(task.serve.as_ref());
         let launch = Launch {
             job: job.id.to_string(),
-            command: setup.task.command.clone(),
-            accept: setup.task.accept.clone(),
-            cleanup: setup.task.cleanup.clone(),
+            command: match &task.ready {
+                Some(ready) => serve::start_script(&folder, &task.command, ready, timeout),
+                None => task.command.clone(),
+            },
+            is_server: job.step == Step::Serve,
+            server: resources.server.map(|server| server.folder.clone()),
+            reset: served.and(task.reset()).cloned(),
+            handover: served.map(|(server, serve)| server.handover_script(&folder, &serve.ready)),
+            accept: task.accept.clone(),
+            // It runs when the server ends, since it may well stop the server.
+            cleanup: task.cleanup.clone().filter(|_| served.is_none()),
             passed: Env::new(),
             masked: Vec::new(),
-            timeout: self.options.timeout,
+            timeout: timeout.filter(|_| job.step != Step::Serve),
+            stall: task.stall.0,
             nodes: head.config.runners.nodes(job.runner()).to_vec(),
-            family: expected,
+            family: expected_family(setup),
             token,
             folder,
             workspace,
@@ -214,6 +201,12 @@ impl<'a, 'w> Preparer<'a, 'w> {
             env,
             slurm_arguments,
         };
+        let is_clean =
+            matches!(self.plan.items[work.item].verdict, Err(Stale::Forced | Stale::Refreshed { .. }));
+        let kept = (!task.keep.is_empty() && executor_kind == ExecutorKind::Local)
+            .then(|| Kept::restore(self.store, head, (job, resolved), &launch, is_clean));
+        let kept =
+            kept.transpose().inspect_err(|_| folders::remove(&launch.folder, &launch.workspace, in_place))?;
         let (commit, dirty) =
             (self.git_state.commit.clone(), self.git_state.dirty_reason(resolved).is_some());
         let provenance = Provenance {
@@ -227,19 +220,16 @@ impl<'a, 'w> Preparer<'a, 'w> {
         };
         let record = draft_record(self.store, &self.plan.freshness.decisions, job, resolved, provenance)?;
         let build = given.filter(|_| job.step == Step::Measure);
-        let built =
-            build.as_ref().map(|build| Built { outputs: build.record.outputs_digest(), observed: None });
+        let built = build.as_ref().map(|Given { record, .. }| Built {
+            outputs: record.program.unwrap_or_else(|| record.outputs_digest()),
+            observed: None,
+        });
+        let item = item.filter(|_| job.step == Step::Measure);
         let build_reads = build.map(|build| build.stored.observed()).transpose()?.flatten();
         let (pair, replaces) =
             (item.and_then(Item::pair), item.map(|item| item.replaces.clone()).unwrap_or_default());
-        let (record, mut passed) = (
-            Record { mode, built, pair, replaces, ..record },
-            passed_variables(settings, &self.options.caller),
-        );
-        for (_, list) in passed.iter_mut().filter(|(name, _)| mode == Mode::WholeTree && is_search_path(name))
-        {
-            *list = relocated(list, head.tree.folder(), &launch.workspace);
-        }
+        let record = Record { mode, built, pair, replaces, ..record };
+        let passed = self.passed(work, mode, &launch.workspace);
         let secrets = secrets::Names::of(settings, &passed, &launch.token);
         let full = Launch { masked: secrets.values(&passed)?.in_logs, passed, ..launch.clone() };
         let image_digest = launch.env.get("IMAGE_DIGEST").cloned();
@@ -255,22 +245,11 @@ impl<'a, 'w> Preparer<'a, 'w> {
                 build_reads,
                 secrets,
                 image_digest,
+                hardware: resources.lease.and_then(Lease::hardware),
+                kept,
                 _slot: slot,
             },
             full,
         )))
     }
-}
-
-fn is_search_path(variable: &str) -> bool {
-    variable.ends_with("PATH") || variable == "VIRTUAL_ENV"
-}
-
-/// A list of folders, with the job's own copy in place of each that lies in the workspace.
-fn relocated(list: &str, workspace: &Path, copy: &Path) -> String {
-    let relocate = |folder: &str| match Path::new(folder).strip_prefix(workspace) {
-        Ok(inside) => copy.join(inside).to_string_lossy().trim_end_matches('/').to_owned(),
-        Err(_) => folder.to_owned(),
-    };
-    list.split(':').map(relocate).collect::<Vec<_>>().join(":")
 }

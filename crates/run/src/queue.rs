@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use crate::executor::End;
 
-/// How often a job is started again after losing its node, on top of its retries.
+/// How often a job is started again after a setback that is no fault of its own, on top of its retries.
 const MOST_LOSSES: u32 = 3;
 
 /// Where a job runs. Each kind has its own executor and its own bound on jobs in flight.
@@ -78,7 +78,16 @@ impl Queue {
 
     fn set(&mut self, job: usize, state: JobState) {
         let executor_kind = self.entries[job].executor_kind as usize;
-        self.active[executor_kind] -= usize::from(self.states[job] == JobState::Active);
+        match self.states[job] {
+            JobState::Active => self.active[executor_kind] -= 1,
+            // A job fails without starting if its server does.
+            JobState::Waiting if state != JobState::Active => {
+                self.waiting[executor_kind].retain(|&other| other != job)
+            }
+            JobState::Parked => self.parked.retain(|&other| other != job),
+            JobState::Deferred => self.deferred.retain(|&other| other != job),
+            JobState::Waiting | JobState::Over => {}
+        }
         match state {
             JobState::Waiting => self.waiting[executor_kind].push_front(job),
             JobState::Parked => self.parked.push(job),
@@ -89,20 +98,31 @@ impl Queue {
         self.states[job] = state;
     }
 
-    /// Takes the next job that may start.
-    pub fn take(&mut self) -> Option<usize> {
-        let has_room = |&kind: &usize| self.stopped.is_none() && self.active[kind] < self.policy.limits[kind];
-        let job = (0..2).filter(has_room).find_map(|kind| {
-            std::iter::from_fn(|| self.waiting[kind].pop_front())
-                .find(|&job| self.states[job] == JobState::Waiting)
-        })?;
-        self.set(job, JobState::Active);
-        Some(job)
+    /// How many more jobs an executor may be given.
+    pub fn room(&self, executor_kind: ExecutorKind) -> usize {
+        let limit = if self.stopped.is_none() { self.policy.limits[executor_kind as usize] } else { 0 };
+        limit.saturating_sub(self.active[executor_kind as usize])
     }
 
-    /// Marks a job that an earlier run started as active.
-    pub fn adopt(&mut self, job: usize) {
+    /// The job that waits at this position, counting from the one that is next.
+    pub fn waiting(&self, executor_kind: ExecutorKind, position: usize) -> Option<usize> {
+        self.waiting[executor_kind as usize].get(position).copied()
+    }
+
+    /// Marks a waiting job as active.
+    pub fn start(&mut self, job: usize) {
+        let waiting = &mut self.waiting[self.entries[job].executor_kind as usize];
+        waiting.remove(waiting.iter().position(|&other| other == job).expect("the job waits"));
         self.set(job, JobState::Active);
+    }
+
+    /// Makes an active job the next to wait.
+    pub fn put_back(&mut self, job: usize) {
+        self.set(job, JobState::Waiting);
+    }
+
+    pub fn unfinished(&self) -> impl Iterator<Item = usize> {
+        (0..self.states.len()).filter(|&job| self.states[job] != JobState::Over)
     }
 
     pub fn park(&mut self, job: usize) {
@@ -132,7 +152,7 @@ impl Queue {
                 End::Passed | End::Cancelled | End::Refused(_) => false,
             };
         self.set(job, if again { JobState::Waiting } else { JobState::Over });
-        if let Some(next) = self.deferred.pop_front() {
+        if let Some(next) = self.deferred.front().copied() {
             self.set(next, JobState::Waiting);
         }
         if *end != End::Passed && !again && self.policy.fail_fast {
@@ -167,11 +187,8 @@ impl Queue {
     }
 
     pub fn is_over(&self) -> bool {
-        let none_wait = || {
-            self.parked.is_empty()
-                && self.waiting.iter().flatten().all(|&job| self.states[job] != JobState::Waiting)
-        };
-        self.active == [0; 2] && (self.stopped.is_some() || none_wait())
+        let none_wait = self.parked.is_empty() && self.waiting.iter().all(VecDeque::is_empty);
+        self.active == [0; 2] && (self.stopped.is_some() || none_wait)
     }
 
     /// About how long the rest will take, given how long each active job has run. A job that has never run is taken to
@@ -206,8 +223,14 @@ mod tests {
         queue
     }
 
+    fn take(queue: &mut Queue) -> Option<usize> {
+        let job = queue.waiting(ExecutorKind::Local, 0).filter(|_| queue.room(ExecutorKind::Local) > 0)?;
+        queue.start(job);
+        Some(job)
+    }
+
     fn started(queue: &mut Queue) -> Vec<usize> {
-        std::iter::from_fn(|| queue.take()).collect()
+        std::iter::from_fn(|| take(queue)).collect()
     }
 
     #[test]
@@ -223,7 +246,7 @@ mod tests {
     fn a_lost_node_uses_up_no_retry_but_cannot_loop() {
         let mut queue = queue(&[None], Policy { limits: [1, 0], ..Policy::default() });
         let mut attempts = 0;
-        while queue.take().is_some() {
+        while take(&mut queue).is_some() {
             attempts += 1;
             queue.ended(0, &End::Lost(String::new()));
         }

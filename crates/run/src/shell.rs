@@ -8,7 +8,7 @@ use ixbuild_store::Store;
 use crate::Options;
 use crate::attempt::Attempt;
 use crate::pipeline::Work;
-use crate::prepare::Preparer;
+use crate::prepare::{Preparer, Resources};
 use crate::provenance::GitState;
 use crate::queue::ExecutorKind;
 use ixbuild_plan::Plan;
@@ -35,12 +35,13 @@ impl JobFolder {
         };
         let preparer = Preparer::new(plan, store, options, GitState::none());
         let _writing = store.writing()?;
-        let (attempt, launch) = preparer.attempt(&work, 1, false)?.ok_or_else(|| {
-            Error::input(
-                "a run is using the one folder that this job's build works in",
-                "try again once it has ended",
-            )
-        })?;
+        let (attempt, launch) =
+            preparer.attempt(&work, 1, false, Resources::default())?.ok_or_else(|| {
+                Error::input(
+                    "a run is using the one folder that this job's build works in",
+                    "try again once it has ended",
+                )
+            })?;
         let mut bash = Command::new("bash");
         bash.current_dir(&launch.workspace).env_clear().envs(&launch.passed).envs(&launch.env);
         Ok(Self { attempt, bash })
@@ -49,13 +50,6 @@ impl JobFolder {
 
 impl Drop for JobFolder {
     fn drop(&mut self) {
-        let launch = &self.attempt.launch;
-        // What was written may hold secrets.
-        launch
-            .outputs
-            .all_written(&launch.workspace)
-            .values()
-            .for_each(|file| _ = std::fs::remove_file(file));
-        self.attempt.remove_folders();
+        self.attempt.discard();
     }
 }

@@ -1,7 +1,7 @@
 //! The process between ixbuild and one local job.
 //!
-//! It adopts every process that the job leaves, daemons too, and ends them all when the job ends, times out
-//! or is cancelled. It masks the log as it is written, observes what the job reads, runs `cleanup`, and writes
+//! It adopts every process that the job leaves, daemons too, and ends them all when the job ends, times out,
+//! stalls or is cancelled. It masks the log as it is written, observes what the job reads, runs `cleanup`, and writes
 //! down how the job ended.
 
 use std::collections::HashMap;
@@ -9,7 +9,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, PipeWriter, Write};
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,9 +25,10 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use crate::executor::{
     CONTENTS, DIGEST_FILE, ExitReport, FINDINGS, KEPT, LOG, Launch, ORDERS, STATUS, STATUS_DRAFT,
 };
-use crate::outputs;
 use crate::outputs::Files;
 use crate::secrets::mask::Masker;
+use crate::stall::Progress;
+use crate::{outputs, serve};
 use ixbuild_observe::Observer;
 
 /// How long stragglers such as `>(tee file)` get to finish by themselves.
@@ -94,20 +96,38 @@ struct Job<'a> {
     events: Sender<Event>,
     inbox: Receiver<Event>,
     status: ExitReport,
-    /// It watches the command alone.
-    observer: Option<Observer>,
+    /// It watches `reset` and the command alone.
+    observer: Option<Arc<Observer>>,
 }
 
 impl Job<'_> {
     fn run(&mut self) -> io::Result<()> {
         let launch = self.launch;
-        self.observer = start_observer(&launch.folder);
-        (self.status.code, self.status.seconds) = self.step(&launch.command, launch.timeout, true)?;
-        let passing = |status: &ExitReport| status.code == 0 && !status.cancelled && !status.timed_out;
+        let passing =
+            |status: &ExitReport| status.code == 0 && !status.was_stopped() && !status.server_failed;
+        self.observer = start_observer(&launch.folder).map(Arc::new);
+        if let Some(observer) = self.observer.clone().filter(|_| launch.is_server) {
+            serve::answer_requests(observer, &launch.folder)?;
+        }
+        if let Some(reset) = &launch.reset {
+            self.status.code = self.step(reset, launch.timeout, true)?.0;
+            self.status.reset_failed = self.status.code != 0;
+        }
+        if passing(&self.status) {
+            (self.status.code, self.status.seconds) = self.step(&launch.command, launch.timeout, true)?;
+        }
         // What `accept` reads is no input of the measurement, and looking for the outputs lists folders.
         if let Some(observer) = self.observer.take() {
-            let contents = Contents::read(&launch.folder.join(CONTENTS));
-            _ = observer.finish(passing(&self.status), contents.as_ref(), &launch.folder.join(FINDINGS));
+            let (contents, has_passed) =
+                (Contents::read(&launch.folder.join(CONTENTS)), passing(&self.status));
+            _ = observer.write_findings(
+                has_passed && !launch.is_server,
+                contents.as_ref(),
+                &launch.folder.join(FINDINGS),
+            );
+        }
+        if let Some(handover) = launch.handover.as_ref().filter(|_| !self.status.was_stopped()) {
+            self.status.server_failed = self.step(handover, Some(serve::HANDOVER_LIMIT), false)?.0 != 0;
         }
         if let Some(accept) = launch.accept.as_ref().filter(|_| passing(&self.status)) {
             self.status.code = self.step(accept, launch.timeout, true)?.0;
@@ -155,7 +175,8 @@ impl Job<'_> {
         fs::rename(draft.path(), self.launch.folder.join(KEPT))
     }
 
-    /// Runs some bash, and ends all that it started. Gives its exit code and how long it took.
+    /// Runs some bash, and ends all that it started. Gives its exit code and how long it took. A step that `counts`
+    /// can be cancelled, and fails the job if it times out or stalls.
     fn step(&mut self, code: &str, limit: Option<Duration>, counts: bool) -> io::Result<(i32, f64)> {
         let mut command = Command::new("bash");
         command
@@ -186,25 +207,26 @@ impl Job<'_> {
         };
         let events = self.events.clone();
         thread::spawn(move || events.send(Event::Exited(reap_until(child))));
-        let mut stopping = false;
+        let grace = if self.launch.is_server { serve::GRACE } else { GRACE };
+        let (mut progress, mut stopping) = (Progress::of(self.launch).filter(|_| counts), false);
         let exit = loop {
-            let left =
-                limit.filter(|_| !stopping).map_or(if stopping { GRACE } else { Duration::MAX }, |limit| {
-                    limit.saturating_sub(started.elapsed())
-                });
-            match self.inbox.recv_timeout(left) {
+            let left = limit.map_or(Duration::MAX, |limit| limit.saturating_sub(started.elapsed()));
+            let wait =
+                if stopping { grace } else { left.min(progress.as_ref().map_or(left, Progress::interval)) };
+            match self.inbox.recv_timeout(wait) {
                 Ok(Event::Exited(code)) => break code,
                 Ok(Event::Cancelled) if !counts || stopping => continue,
                 Ok(Event::Cancelled) => self.status.cancelled = true,
-                Err(RecvTimeoutError::Timeout | RecvTimeoutError::Disconnected) => {
-                    self.status.timed_out |= counts && !stopping
-                }
+                Err(_) if stopping => {}
+                Err(_) if wait == left => self.status.timed_out |= counts,
+                Err(_) if progress.as_mut().is_some_and(Progress::has_stalled) => self.status.stalled = true,
+                Err(_) => continue,
             }
             signal_descendants(if stopping { Signal::SIGKILL } else { Signal::SIGTERM });
             stopping = true;
         };
         let seconds = started.elapsed().as_secs_f64();
-        end_descendants();
+        end_descendants(grace);
         Ok((exit, seconds))
     }
 }
@@ -226,7 +248,7 @@ pub(super) fn reap_until(child: Pid) -> i32 {
     }
 }
 
-fn end_descendants() {
+fn end_descendants(grace: Duration) {
     let gone_within = |limit: Duration| {
         let started = Instant::now();
         loop {
@@ -239,7 +261,7 @@ fn end_descendants() {
         }
     };
     // Killing is repeated, since a process may fork between the listing and the signal.
-    let stages = [(SETTLE, Signal::SIGTERM), (GRACE, Signal::SIGKILL)]
+    let stages = [(SETTLE, Signal::SIGTERM), (grace, Signal::SIGKILL)]
         .into_iter()
         .chain([(SETTLE, Signal::SIGKILL); 10]);
     stages

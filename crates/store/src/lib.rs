@@ -34,8 +34,8 @@ use self::local::Mirrored;
 pub use self::local::is_same_device;
 pub use self::namespace::{Loaded, Namespace, RecordStatus, Unreadable};
 pub use self::record::{
-    Built, Circumstances, FORMAT, MeasurementId, Mode, Pair, Provenance, Record, RecordName, StoredFile,
-    StoredManifest, short_hash,
+    Built, Circumstances, FORMAT, GpuUse, MeasurementId, Mode, Pair, Provenance, Record, RecordName,
+    ServerUse, StoredFile, StoredManifest, short_hash,
 };
 
 const VERSION_FOLDER: &str = "v1";

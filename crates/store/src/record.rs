@@ -1,6 +1,6 @@
 //! The store's format, version 1: records and their names. Later releases must keep reading both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
@@ -8,6 +8,7 @@ use std::str::FromStr;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{JobId, JobKind, Params, Scenario, Step};
 use ixbuild_core::manifest::{Fingerprint, Part};
+use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_core::tree::content_id;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,9 @@ pub struct Record {
     /// For a build whose outputs name the folder that it ran in, as an rpath does: that folder.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bound_to: Option<PathBuf>,
+    /// For a build that made programs: a digest of its outputs without their symbols, debug information and build ids.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Digest>,
     /// For a build: a blob that lists the files which it wrote and which are no outputs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by_products: Option<Digest>,
@@ -55,6 +59,9 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unshared: Vec<String>,
     pub log: Option<Digest>,
+    /// What its server printed while it started, and during this job.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_log: Option<Digest>,
     /// Why the attempt is no result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -99,7 +106,7 @@ pub struct Pair {
 /// What a measurement had of its build. The record's own `observed` holds the reads of both.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Built {
-    /// The [digest](Record::outputs_digest) of the build's outputs.
+    /// The build's [`Record::program`] or, if it has none, the [digest](Record::outputs_digest) of its outputs.
     pub outputs: Digest,
     /// A blob that holds the observed inputs of the measurement alone.
     pub observed: Option<Digest>,
@@ -175,6 +182,62 @@ pub struct Provenance {
     pub imported: bool,
     /// The scope that it was copied from.
     pub promoted_from: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub gpus: Vec<GpuUse>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server: Option<ServerUse>,
+}
+
+/// A GPU that a job was given, and how that fared while the job ran.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct GpuUse {
+    pub id: String,
+    /// Its model and driver.
+    pub hardware: Option<String>,
+    pub power_limit_watts: Option<u32>,
+    /// The lowest and the highest clock that it had while something computed on it.
+    pub clock_mhz: Option<[u32; 2]>,
+    /// Why its clock was held down.
+    pub throttling: BTreeSet<String>,
+    /// The processes on it that may or may not have been the job's.
+    pub unknown_processes: BTreeSet<String>,
+}
+
+/// The server that a job measured.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct ServerUse {
+    pub id: JobId,
+    /// The same for all jobs that one start of it served.
+    pub start: String,
+    pub startup_seconds: f64,
+    /// How many jobs it had served before this one.
+    pub points_before: usize,
+}
+
+impl fmt::Display for GpuUse {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let list = |what: &str, items: &BTreeSet<String>| {
+            (!items.is_empty()).then(|| format!("{what} {}", some_of(items, 3)))
+        };
+        let facts = [
+            self.hardware.clone(),
+            self.clock_mhz.map(|[least, most]| format!("{least} to {most} MHz")),
+            self.power_limit_watts.map(|watts| format!("limited to {watts} W")),
+            list("throttled by", &self.throttling),
+            list("cannot tell the owner of", &self.unknown_processes),
+        ];
+        write!(out, "GPU {}", self.id.trim_start_matches("GPU-"))?;
+        facts.into_iter().flatten().try_for_each(|fact| write!(out, "; {fact}"))
+    }
+}
+
+impl fmt::Display for ServerUse {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        let (startup, before) = (duration(self.startup_seconds), count(self.points_before, "job"));
+        write!(out, "{} started in {startup}, and had served {before} before", self.id)
+    }
 }
 
 impl fmt::Display for Provenance {
@@ -184,7 +247,7 @@ impl fmt::Display for Provenance {
             write!(out, " on {}", self.machine)?;
         }
         if !self.imported {
-            write!(out, " in {}", ixbuild_core::text::duration(self.seconds))?;
+            write!(out, " in {}", duration(self.seconds))?;
         }
         write!(out, ", run {}, attempt {}", self.run, self.attempt)?;
         if let Some(commit) = &self.commit {
@@ -211,6 +274,7 @@ impl Record {
             .chain(self.built.and_then(|built| built.observed))
             .chain(self.by_products)
             .chain(self.log)
+            .chain(self.server_log)
             .chain(self.outputs.iter().map(|file| file.blob))
     }
 

@@ -24,6 +24,7 @@ pub enum NodeKind {
     Key,
     Job,
     Build,
+    Serve,
     Process,
     Runner,
     Image,
@@ -111,9 +112,10 @@ impl Graph {
             graph.inner.add_edge(key, job_node, ());
             let mut needs = vec![graph.node(NodeKind::Runner, job.runner(), None)];
             needs.extend(job.image().map(|image| graph.node(NodeKind::Image, image, None)));
-            if let Some(build) = &resolved.build {
-                needs.push(graph.node(NodeKind::Build, build.job.id.as_str(), None));
-                graph.add_code(needs[needs.len() - 1], &build.resolved.dependencies);
+            for step in resolved.shared_steps() {
+                let kind = if step.job.step == Step::Build { NodeKind::Build } else { NodeKind::Serve };
+                needs.push(graph.node(kind, step.job.id.as_str(), None));
+                graph.add_code(needs[needs.len() - 1], &step.resolved.dependencies);
             }
             if resolved.setup.task.process.is_some() {
                 let process = snapshot.analyse(&mut worker, &steps::later_job(job, Step::Process, 0))?;

@@ -124,13 +124,13 @@ impl FreshnessChecker<'_> {
         Ok(found)
     }
 
-    /// The job's results that were measured on the very bytes that today's build has given.
+    /// The job's results that were measured on the same outputs that today's build has given.
     pub(crate) fn with_todays_build(&self, job: &Job, resolved: &Resolved) -> Result<Vec<&Stored>> {
         let Some(build) = self.built(job, resolved)? else { return Ok(Vec::new()) };
         let (today, results) = (self.builds().outputs_of(&build), self.with_any_build(job, resolved)?);
         Ok(results
             .into_iter()
-            .filter(|(_, outputs)| Some(*outputs) == today)
+            .filter(|(_, outputs)| today.is_some_and(|today| today.contains(outputs)))
             .map(|(stored, _)| stored)
             .collect())
     }

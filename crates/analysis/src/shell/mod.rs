@@ -273,7 +273,9 @@ impl<'a> Interpreter<'a> {
         };
         shape.iter().for_each(|(name, value)| _ = set(name, Variable::exported(value.clone())));
         let is_modelled = |name: &&String| ["HOME", "TMPDIR", "PATH"].contains(&name.as_str());
-        for name in self.job.unknown.iter().filter(|name| !is_modelled(name)) {
+        for name in
+            self.job.unknown.iter().filter(|name| !is_modelled(name) && !self.job.env.contains_key(*name))
+        {
             set(&name.as_str().into(), Variable::of_host(hole(HOST)));
         }
         set(&"GITHUB_WORKSPACE".into(), Variable::exported(WORKSPACE.into()));

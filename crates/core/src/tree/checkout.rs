@@ -400,6 +400,12 @@ pub fn is_read(found: &Metadata) -> bool {
 }
 
 impl Copied {
+    /// It changes whenever the file's content does.
+    pub fn identity(&self) -> Digest {
+        let Stamp { size, modified, .. } = self.stamp;
+        self.summary.map_or_else(|| Digest::of(format!("{size} {modified}")), |summary| summary.digest)
+    }
+
     pub fn is_folder(&self) -> bool {
         matches!(self.kind, Kind::Folder | Kind::Submodule)
     }

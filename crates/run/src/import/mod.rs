@@ -26,10 +26,10 @@ use ixbuild_validity::diff::SweepDiff;
 use ixbuild_validity::freshness::FreshnessChecker;
 use jiff::{SignedDuration, Timestamp};
 
+use crate::environment::passed_variables;
 use crate::executor::{End, ExitReport};
 use crate::given::make_room;
 use crate::outputs::{Files, select};
-use crate::prepare::passed_variables;
 use crate::promote::Destination;
 use crate::provenance::draft_record;
 

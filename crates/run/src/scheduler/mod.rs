@@ -1,5 +1,8 @@
 //! The loop of a run: lock, start, poll, store.
 
+mod gpus;
+mod servers;
+
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,14 +14,16 @@ use ixbuild_core::manifest::Fingerprint;
 use ixbuild_core::tree::checkout;
 use ixbuild_store::{Namespace, RecordName, RecordStatus, Stored};
 
+use self::servers::Server;
 use crate::Outcome;
 use crate::attempt::Attempt;
-use crate::executor::{End, Executor, LOG, Update};
+use crate::devices::{LazyDevices, Lease};
+use crate::executor::{End, Executor, ExitReport, LOG, Launch, Update};
 use crate::follow::Follower;
 use crate::journal;
 use crate::journal::JobLock;
 use crate::pipeline::{Pipeline, Work};
-use crate::prepare::Preparer;
+use crate::prepare::{Preparer, Resources};
 use crate::queue::{ExecutorKind, Queue, QueueEntry};
 use crate::slots::is_for_builds;
 
@@ -35,6 +40,16 @@ pub enum Event<'a> {
     Adopted(&'a Job),
     /// Another run is at work on it.
     Waiting(&'a Job),
+    /// It waits for these GPUs, which something else uses.
+    WaitingForGpus {
+        job: &'a Job,
+        obstacles: &'a [String],
+    },
+    /// A server answers, after this long.
+    Serving {
+        job: &'a Job,
+        seconds: f64,
+    },
     Retrying {
         job: &'a Job,
         why: &'a str,
@@ -62,11 +77,22 @@ struct ActiveAttempt {
     /// An earlier run started it, before an entry that voids its result. It is stopped and started again.
     outdated: bool,
     follower: Follower,
+    lease: Option<Rc<Lease>>,
+    /// The GPU on which another process has computed meanwhile, and that process.
+    disturbance: Option<String>,
 }
 
 impl ActiveAttempt {
-    fn new(attempt: Attempt, job_lock: JobLock, outdated: bool) -> Self {
-        Self { attempt, job_lock, running: None, outdated, follower: Follower::default() }
+    fn new(attempt: Attempt, job_lock: JobLock, outdated: bool, lease: Option<Rc<Lease>>) -> Self {
+        Self {
+            attempt,
+            job_lock,
+            running: None,
+            outdated,
+            follower: Follower::default(),
+            lease,
+            disturbance: None,
+        }
     }
 }
 
@@ -84,6 +110,13 @@ pub struct Scheduler<'a, 'w, 'e> {
     /// The attempts at each fingerprint that are on record, with the namespaces of the failed ones.
     failures: HashMap<Fingerprint, Vec<(RecordName, std::sync::Arc<Namespace>)>>,
     announced: HashSet<usize>,
+    servers: Vec<Server>,
+    servers_started: usize,
+    devices: LazyDevices,
+    /// The fewest GPUs that could not be had, since a job last ended or the clock last ticked.
+    too_many_gpus: usize,
+    /// What has been reported as keeping jobs from GPUs.
+    obstacles: HashSet<String>,
     /// The seconds and the number of the jobs that have passed.
     measured: (f64, usize),
     unsent: Vec<Error>,
@@ -93,6 +126,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     pub fn new(
         preparer: &'a Preparer<'a, 'w>,
         pipeline: Pipeline<'a, 'w>,
+        devices: LazyDevices,
         executors: [&'e mut dyn Executor; 2],
         observe: &'a mut dyn FnMut(Event),
     ) -> Result<Self> {
@@ -115,6 +149,11 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             flying: in_slurm.map(|attempt| attempt.record.fingerprint).collect(),
             active_attempts: HashMap::new(),
             announced: HashSet::new(),
+            servers: Vec::new(),
+            servers_started: 0,
+            devices,
+            too_many_gpus: usize::MAX,
+            obstacles: HashSet::new(),
             measured: (0.0, 0),
             unsent: Vec::new(),
             preparer,
@@ -140,8 +179,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             self.work.push(Rc::new(work));
             // Jobs in flight are taken over at once, whatever the order and the limits say.
             if is_flying {
-                self.queue.adopt(job);
-                self.begin(job);
+                self.begin(job, None);
             }
         }
     }
@@ -151,7 +189,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         let first = self.pipeline.start(|fingerprint| self.flying.contains(&fingerprint))?;
         self.enqueue(first);
         let (mut stopping, mut ticked) = (None, Instant::now());
-        while !self.queue.is_over() {
+        while !self.queue.is_over() || !self.servers.is_empty() {
             if signal.load(Ordering::Relaxed) != 0 {
                 self.queue.stop("the run was interrupted");
             }
@@ -164,16 +202,20 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
                     self.executors[executor_kind as usize].cancel(&self.queue.active(executor_kind));
                 }
             }
-            let next = self.queue.take();
-            next.into_iter().for_each(|job| self.begin(job));
+            let has_begun = self.begin_next();
             let updates: Vec<_> = self.executors.iter_mut().flat_map(|executor| executor.poll()).collect();
-            let idle = next.is_none() && updates.is_empty();
+            let idle = !has_begun && updates.is_empty();
             updates.into_iter().for_each(|(job, update)| self.update(job, update));
+            let idle = !self.tend_servers() && idle;
             if ticked.elapsed() > 3 * TICK {
                 self.queue.unpark();
-                Vec::from_iter(self.active_attempts.keys().copied())
-                    .into_iter()
-                    .for_each(|job| self.follow(job, false));
+                self.too_many_gpus = usize::MAX;
+                for job in Vec::from_iter(self.active_attempts.keys().copied()) {
+                    self.follow(job, false);
+                    if self.watch_gpus(job) {
+                        self.executors[ExecutorKind::Local as usize].cancel(&[job]);
+                    }
+                }
                 let elapsed = |job| {
                     self.active_attempts
                         .get(&job)
@@ -192,15 +234,49 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         Ok((self.pipeline, self.queue.stopped().unwrap_or_default(), self.unsent))
     }
 
-    fn begin(&mut self, job: usize) {
-        if let Err(error) = self.try_begin(job) {
+    /// Begins the first waiting job that has room, GPUs and a server that is free, and says whether there was one.
+    fn begin_next(&mut self) -> bool {
+        for kind in [ExecutorKind::Local, ExecutorKind::Slurm] {
+            let (room, mut position) = (self.queue.room(kind), 0);
+            // A server keeps its place while it has no point. Only `process` may use that, since the next point may wait for it.
+            let has_place = room > self.idle_servers(kind);
+            while let Some(job) = self.queue.waiting(kind, position).filter(|_| room > 0) {
+                let work = self.work[job].clone();
+                let lease = match self.server_of(&work).map(|server| &self.servers[server]) {
+                    Some(server) => Ok(server.can_serve(&work).then(|| server.lease.clone())),
+                    None if has_place || work.job.step.follows_measurement() => self.take_gpus(&work),
+                    None => Ok(None),
+                };
+                match lease {
+                    Ok(None) => position += 1,
+                    Ok(Some(lease)) => {
+                        self.begin(job, lease);
+                        return true;
+                    }
+                    Err(error) => {
+                        self.finish(
+                            job,
+                            &End::Refused(error.to_string()),
+                            Outcome::failed(error.to_string()),
+                        );
+                        return true;
+                    }
+                }
+            }
+        }
+        false
+    }
+
+    fn begin(&mut self, job: usize, lease: Option<Rc<Lease>>) {
+        self.queue.start(job);
+        if let Err(error) = self.try_begin(job, lease) {
             self.finish(job, &End::Refused(error.to_string()), Outcome::failed(error.to_string()));
         }
     }
 
-    fn try_begin(&mut self, job: usize) -> Result<()> {
+    fn try_begin(&mut self, job: usize, lease: Option<Rc<Lease>>) -> Result<()> {
         let (store, work) = (self.preparer.store, self.work[job].clone());
-        let (fingerprint, executor_kind) = (work.resolved.fingerprint, work.executor_kind);
+        let fingerprint = work.resolved.fingerprint;
         let Some(job_lock) = JobLock::take(store, fingerprint)? else {
             let is_twin =
                 self.active_attempts.values().any(|active| active.attempt.record.fingerprint == fingerprint);
@@ -227,6 +303,16 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             self.finish(job, &End::Passed, Outcome::Reused(stored));
             return Ok(());
         }
+        let server = self.server_of(&work);
+        if work.resolved.server.is_some()
+            && server.is_none_or(|server| !self.servers[server].can_serve(&work))
+        {
+            match server.is_some() || self.start_server(&work, lease)? {
+                true => self.queue.put_back(job),
+                false => self.queue.park(job),
+            }
+            return Ok(());
+        }
         let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
         let is_real = |(name, namespace): &(RecordName, std::sync::Arc<Namespace>)| {
             namespace.record(RecordStatus::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
@@ -236,8 +322,12 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
         let earlier: HashSet<_> = earlier.map(|name| name.measurement()).collect();
         let writing = store.writing()?;
         let number = (failures.len() + earlier.len()) as u32 + 1;
+        let resources = Resources {
+            lease: lease.as_deref(),
+            server: server.and_then(|server| self.servers[server].ready.as_ref()),
+        };
         let Some((mut attempt, launch)) =
-            self.preparer.attempt(&work, number, failures.iter().any(is_real))?
+            self.preparer.attempt(&work, number, failures.iter().any(is_real), resources)?
         else {
             let holds_slot =
                 |active: &ActiveAttempt| active.attempt.launch.workspace.parent().is_some_and(is_for_builds);
@@ -252,17 +342,33 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             index.with_fingerprint(fingerprint).chain(index.of_job(&work.job.id)).map(|stored| stored.name);
         let known = results.chain(failures.iter().map(|(name, _)| *name)).chain(recent);
         attempt.record.follows = known.map(|name| name.rank).max();
-        job_lock.write_journal(&attempt).inspect_err(|_| attempt.remove_folders())?;
+        attempt.record.provenance.server = server.map(|server| self.servers[server].next_use());
+        self.submit(job, &work, (&attempt, launch), &job_lock, writing)?;
+        server.into_iter().for_each(|server| self.servers[server].serve(job, &work));
+        self.active_attempts.insert(job, ActiveAttempt::new(attempt, job_lock, false, lease));
+        Ok(())
+    }
+
+    /// Puts an attempt on record, and hands it to its executor. `writing` keeps `gc` from its blobs until the first is done.
+    fn submit(
+        &mut self,
+        id: usize,
+        work: &Work,
+        (attempt, launch): (&Attempt, Launch),
+        job_lock: &JobLock,
+        writing: impl Sized,
+    ) -> Result<()> {
+        job_lock.write_journal(attempt).inspect_err(|_| attempt.remove_folders())?;
         drop(writing);
-        if let Err(error) = self.executors[executor_kind as usize].submit(job, launch, &job_lock.file) {
+        let is_queued = work.executor_kind == ExecutorKind::Slurm && launch.server.is_none();
+        if let Err(error) = self.executors[work.executor_kind as usize].submit(id, launch, &job_lock.file) {
             job_lock.remove_journal()?;
             attempt.remove_folders();
             return Err(error);
         }
-        if executor_kind == ExecutorKind::Slurm {
+        if is_queued {
             (self.observe)(Event::Queued(&work.job));
         }
-        self.active_attempts.insert(job, ActiveAttempt::new(attempt, job_lock, false));
         Ok(())
     }
 
@@ -276,7 +382,7 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             executor.cancel(&[job]);
         }
         (self.observe)(Event::Adopted(&self.work[job].job));
-        self.active_attempts.insert(job, ActiveAttempt::new(attempt, job_lock, outdated));
+        self.active_attempts.insert(job, ActiveAttempt::new(attempt, job_lock, outdated, None));
         Ok(())
     }
 
@@ -290,6 +396,9 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
     }
 
     fn update(&mut self, job: usize, update: Update) {
+        if let Some(position) = self.servers.iter().position(|server| server.id == job) {
+            return self.update_server(position, update);
+        }
         let work = self.work[job].clone();
         match update {
             Update::Running(machine) => {
@@ -298,11 +407,27 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             }
             Update::OutOfSight(why) => {
                 self.active_attempts.remove(&job);
+                self.release_server(job, false);
                 self.finish(job, &End::Cancelled, Outcome::Skipped(why));
             }
             Update::Ended(end) => {
                 self.follow(job, true);
+                self.watch_gpus(job);
+                self.too_many_gpus = usize::MAX;
                 let active = self.active_attempts.remove(&job).expect("only jobs in flight end");
+                let status = active
+                    .attempt
+                    .launch
+                    .server
+                    .as_ref()
+                    .and_then(|_| ExitReport::read(&active.attempt.launch.folder));
+                let is_usable = active.disturbance.is_none()
+                    && status.is_some_and(|status| status.leaves_server_usable());
+                // A point that has passed has seen its server answer afterwards.
+                let of_server = self.release_server(job, is_usable).filter(|_| end != End::Passed);
+                let disturbed =
+                    active.disturbance.as_ref().map(|gpu| End::Lost(format!("it was disturbed on {gpu}")));
+                let end = disturbed.or(of_server).unwrap_or(end);
                 let (end, outcome) = self.finalize(&work, active, end).unwrap_or_else(|error| {
                     // More jobs would only end the same way.
                     self.queue.drain("a result could not be stored");

@@ -6,10 +6,12 @@
 //! never given up: it stays on record for the next run.
 
 mod client;
+mod points;
 mod request;
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::path::Path;
 use std::time::{Duration, Instant};
 
 use ixbuild_config::sbatch::words;
@@ -18,6 +20,7 @@ use ixbuild_core::job::Env;
 
 use crate::executor::{End, Executor, ExitReport, LOG, Launch, STATUS, Update};
 use crate::slurm::client::{Client, Listed, Route, Submission};
+use crate::slurm::points::Points;
 pub use crate::slurm::request::arguments;
 
 /// The bounds on the time between two calls of `squeue`. It grows while nothing happens.
@@ -48,7 +51,8 @@ struct Watched {
     sbatch_error: Option<String>,
     /// This run has seen the job in `squeue`.
     is_listed: bool,
-    running: bool,
+    /// Where it runs, once it does.
+    nodes: Option<String>,
     /// Since when the job has been expected to have a status, and has had none.
     overdue: Option<Instant>,
     cancelled: Option<Instant>,
@@ -62,7 +66,7 @@ impl Watched {
             job_lock,
             sbatch_error: None,
             is_listed: false,
-            running: false,
+            nodes: None,
             overdue: None,
             cancelled: None,
         }
@@ -99,7 +103,7 @@ impl Watched {
                 submission.is_hidden = false;
                 submission.route.narrow(listed);
             });
-            if listed.state == "RUNNING" && !std::mem::replace(&mut self.running, true) {
+            if listed.state == "RUNNING" && self.nodes.replace(listed.nodes.clone()).is_none() {
                 return Some(Update::Running(listed.nodes.clone()));
             }
         }
@@ -156,6 +160,7 @@ impl Watched {
 pub struct Slurm {
     client: Client,
     watched: BTreeMap<usize, Watched>,
+    points: Points,
     last_poll: Instant,
     last_update: Instant,
 }
@@ -163,7 +168,13 @@ pub struct Slurm {
 impl Slurm {
     pub fn new(caller: &Env) -> Self {
         let now = Instant::now();
-        Self { client: Client::new(caller), watched: BTreeMap::new(), last_poll: now, last_update: now }
+        Self {
+            client: Client::new(caller),
+            watched: BTreeMap::new(),
+            points: Points::default(),
+            last_poll: now,
+            last_update: now,
+        }
     }
 
     /// Finds out, before anything is spent, whether the cluster that a label's arguments name can be reached.
@@ -242,17 +253,29 @@ impl Executor for Slurm {
         let path = launch.folder.join(client::SCRIPT);
         let writing = || format!("cannot write {}", path.display());
         std::fs::write(&path, request::script(&launch)).context(writing)?;
+        if let Some(server) = launch.server.clone() {
+            return self
+                .points
+                .submit(job, launch, &server)
+                .context(|| format!("cannot write to {}", server.display()));
+        }
         let submission =
             Submission { route: self.client.route(&launch.slurm_arguments), ..Submission::default() };
         submission.write(&launch.folder);
         let mut watched = Watched::new(launch, submission, Some(job_lock.try_clone().context(writing)?));
         watched.sbatch(&self.client)?;
+        if watched.launch.is_server {
+            self.points.start_heartbeat(&watched.launch.folder);
+        }
         self.watched.insert(job, watched);
         self.last_update = Instant::now();
         Ok(())
     }
 
     fn adopt(&mut self, job: usize, launch: Launch) {
+        if launch.server.is_some() {
+            return self.points.adopt(job, launch);
+        }
         let guess =
             || Submission { route: self.client.route(&launch.slurm_arguments), ..Submission::default() };
         let submission = Submission::read(&launch.folder).unwrap_or_else(guess);
@@ -281,14 +304,22 @@ impl Executor for Slurm {
         }
         for (job, update) in &updates {
             self.last_update = Instant::now();
-            if !matches!(update, Update::Running(_)) {
-                self.watched.remove(job);
+            if !matches!(update, Update::Running(_))
+                && let Some(ended) = self.watched.remove(job)
+            {
+                self.points.note_end_of(&ended.launch.folder);
             }
         }
+        let server = |folder: &Path| self.watched.values().find(|watched| watched.launch.folder == folder);
+        updates.extend(
+            self.points
+                .poll(|folder| server(folder).and_then(|server| server.nodes.clone()).unwrap_or_default()),
+        );
         updates
     }
 
     fn cancel(&mut self, jobs: &[usize]) {
+        self.points.cancel(jobs);
         for (_, watched) in self.watched.iter_mut().filter(|(job, _)| jobs.contains(job)) {
             watched.cancelled.get_or_insert_with(Instant::now);
             watched.update_submission(|submission| submission.is_cancelled = true);

@@ -7,6 +7,7 @@ use ixbuild_core::text::shell_word;
 use ixbuild_core::tree::path::Glob;
 
 use crate::executor::Launch;
+use crate::serve::{fill, path_word};
 
 /// A job's `sbatch` arguments: those of its label, and the GPUs and nodes that its parameters ask for, unless the label
 /// sets them.
@@ -41,17 +42,23 @@ pub fn script(launch: &Launch) -> String {
     let outputs = globs.filter(|glob| !glob.starts_with('!')).map(|glob| Glob::new(glob).for_find());
     let data = [
         ("outputs", list(outputs.collect())),
-        ("folder", shell_word(&launch.folder.to_string_lossy())),
-        ("workspace", shell_word(&launch.workspace.to_string_lossy())),
+        ("folder", path_word(&launch.folder)),
+        ("workspace", path_word(&launch.workspace)),
         ("command", shell_word(&launch.command)),
         ("accept", shell_word(launch.accept.as_deref().unwrap_or_default())),
         ("cleanup", shell_word(launch.cleanup.as_deref().unwrap_or_default())),
+        ("reset", shell_word(launch.reset.as_deref().unwrap_or_default())),
+        ("handover", shell_word(launch.handover.as_deref().unwrap_or_default())),
+        ("is_server", launch.is_server.to_string()),
+        (
+            "stall_tenth",
+            launch.stall.map(|limit| (limit.as_secs_f64() / 10.0).to_string()).unwrap_or_default(),
+        ),
         ("timeout", launch.timeout.map_or(0, |limit| limit.as_secs_f64().ceil() as u64).to_string()),
         ("family", shell_word(launch.family.as_deref().unwrap_or_default())),
         ("nodes", list(launch.nodes.clone())),
         ("passed", list(launch.passed.keys().cloned().collect())),
         ("env", list(launch.env.iter().map(|(name, value)| format!("{name}={value}")).collect())),
     ];
-    include_str!("batch.sh")
-        .replace("#@DATA@", &data.map(|(name, value)| format!("ix_{name}={value}")).join("\n"))
+    fill(include_str!("batch.sh"), data)
 }

@@ -24,7 +24,7 @@ use rayon::prelude::*;
 
 use self::setup::Setups;
 pub use self::setup::{Setup, patterns};
-use self::steps::{Build, Builds};
+use self::steps::{SharedStep, SharedSteps};
 pub use self::workspace::Workspace;
 use crate::keys::Key;
 use crate::load::Config;
@@ -44,18 +44,23 @@ pub struct Resolved {
     pub dependencies: Arc<Analysis>,
     /// What its `accept` reaches.
     pub accept: Option<Arc<Analysis>>,
-    pub build: Option<Arc<Build>>,
+    pub build: Option<Arc<SharedStep>>,
+    pub server: Option<Arc<SharedStep>>,
     /// Why it cannot run.
     pub blockers: Vec<Diagnostic>,
 }
 
 impl Resolved {
-    /// What its command, its `accept` and its build reach.
+    pub fn shared_steps(&self) -> impl Iterator<Item = &Arc<SharedStep>> {
+        self.build.iter().chain(&self.server)
+    }
+
+    /// What its command, its `accept`, its build and its server reach.
     pub fn analyses(&self) -> impl Iterator<Item = &Arc<Analysis>> {
         [&self.dependencies]
             .into_iter()
             .chain(&self.accept)
-            .chain(self.build.iter().map(|build| &build.resolved.dependencies))
+            .chain(self.shared_steps().map(|step| &step.resolved.dependencies))
     }
 
     /// The files whose content counts for any of those.
@@ -79,7 +84,7 @@ pub struct Snapshot<'w> {
     pub analyzer: Analyzer,
     pub(crate) launcher: OnceLock<Launcher>,
     setups: Mutex<Setups>,
-    builds: Mutex<Builds>,
+    shared_steps: Mutex<SharedSteps>,
     observed: Mutex<observed::Known>,
     is_past: bool,
 }
@@ -108,7 +113,7 @@ impl<'w> Snapshot<'w> {
             key_index,
             launcher: OnceLock::new(),
             setups: Mutex::default(),
-            builds: Mutex::default(),
+            shared_steps: Mutex::default(),
             observed: Mutex::default(),
             is_past,
         }
@@ -249,9 +254,11 @@ impl<'w> Snapshot<'w> {
             setup: setup.part.clone(),
             files: dependencies.part.clone(),
         };
-        let build = self.build(worker, job, &setup)?;
-        if let Some((settings, build)) = setup.task.build.as_ref().zip(build.as_ref()) {
-            manifest = self.with_build(manifest, settings, build);
+        let [server, build] = steps::shared_jobs(job, &setup.task)
+            .map(|shared| shared.map(|shared| self.shared_step(worker, shared, &setup)));
+        let (server, build) = (server.transpose()?, build.transpose()?);
+        for step in server.iter().chain(&build) {
+            manifest = self.with_step(manifest, &setup.task, step);
         }
         let lacking = setup.task.launch.lacking(&job.params, &env).map(|name| {
             Diagnostic::new(format!(
@@ -266,6 +273,7 @@ impl<'w> Snapshot<'w> {
             dependencies,
             accept,
             build,
+            server,
             blockers: launch.fault.into_iter().chain(lacking).collect(),
         })
     }
@@ -278,14 +286,14 @@ impl<'w> Snapshot<'w> {
         ))
     }
 
-    /// What reaches what for a job, its build and its `accept`, on each kind of node that makes a difference.
+    /// What reaches what for a job, its build, its server and its `accept`, on each kind of node that makes a difference.
     pub fn graphs(&self, job: &Job) -> Result<Vec<Graph>> {
         let setup = self.setup(job)?;
         let mut graphs = Worker::new(&self.analyzer).graphs(
             &setup.entry_point(&self.env(job, &setup.task), self.config.preset.launch(self, job).choices),
         )?;
-        if let Some(build) = Self::build_job(job, &setup) {
-            graphs.extend(self.graphs(&build)?);
+        for shared in steps::shared_jobs(job, &setup.task).into_iter().flatten() {
+            graphs.extend(self.graphs(&shared)?);
         }
         if setup.task.accept.is_some() {
             graphs.extend(self.graphs(&steps::later_job(job, Step::Accept, 0))?);

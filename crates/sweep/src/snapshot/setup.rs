@@ -13,7 +13,7 @@ use ixbuild_core::job::{self, Choices, Env, Job, LOCAL, Step};
 use ixbuild_core::manifest::{self, ManifestEntry, Part, Section};
 
 use super::Snapshot;
-use ixbuild_observe::machine;
+use ixbuild_observe::{gpus, machine};
 
 /// What the jobs with the same overrides and runner label share.
 #[derive(Debug, PartialEq)]
@@ -67,6 +67,10 @@ impl Snapshot<'_> {
             )
         });
         let passed = passed.collect();
+        let is_local = label == LOCAL && job.step.is_measured();
+        let has_port = is_local || job.step == Step::Serve || task.serve.is_some();
+        let handed_out =
+            gpus::VARIABLES.into_iter().filter(|_| is_local).chain(has_port.then_some(job::PORT));
         Ok(Setup {
             families,
             unknown: settings
@@ -75,6 +79,7 @@ impl Snapshot<'_> {
                 .chain(settings.hash_env.iter())
                 .chain(task.unhashed_env.keys())
                 .cloned()
+                .chain(handed_out.map(str::to_owned))
                 .collect(),
             part: Arc::new([task_entries(&task, variables.convention), hardware, passed].concat().into()),
             digests: variables.digests,
@@ -147,7 +152,13 @@ impl Setup {
     pub(super) fn entry_point<'a>(&'a self, env: &'a Env, choices: Choices) -> EntryPoint<'a> {
         let task = &self.task;
         EntryPoint {
-            commands: vec![&task.command],
+            commands: task
+                .reset()
+                .into_iter()
+                .chain([&task.command])
+                .chain(&task.ready)
+                .map(|code| &**code)
+                .collect(),
             inputs: patterns(&task.inputs, env),
             outputs: patterns(task.foreign_outputs.iter().chain(task.all_outputs()), env),
             given: patterns(&task.given, env),

@@ -33,17 +33,17 @@ impl<'w> Snapshot<'w> {
     /// Resolves a job of the snapshot that this one was [made from](Snapshot::on). The jobs around it come along,
     /// since they share most of the work.
     pub fn resolve_beside(&self, job: &Job, original: &Self) -> Result<Arc<Resolved>> {
-        let Some(own) = self.counterpart(job).filter(|&own| self.job(own).params == job.params) else {
+        let Some(twin) = self.counterpart(job).filter(|&twin| self.job(twin).params == job.params) else {
             return self.resolve_other(&mut Worker::new(&self.analyzer), job);
         };
-        if self.slot(own).get().is_none() {
-            let JobRef(key, index) = own;
+        if self.slot(twin).get().is_none() {
+            let JobRef(key, index) = twin;
             let around =
                 (index..self.config.keys[key].jobs().len()).take(NEIGHBOURS).map(|index| JobRef(key, index));
-            let wanted = around.filter(|&other| other == own || original.slot(other).get().is_some());
+            let wanted = around.filter(|&other| other == twin || original.slot(other).get().is_some());
             self.resolve(&wanted.collect::<Vec<_>>())?;
         }
-        Ok(self.resolved(own).clone())
+        Ok(self.resolved(twin).clone())
     }
 
     /// Whether other settings would give a job the same command, build, outputs, variables and hardware.
@@ -51,17 +51,10 @@ impl<'w> Snapshot<'w> {
         if *settings == self.config.settings {
             return Ok(true);
         }
-        let (own, other) = (self.setup(job)?, self.setup_under(job, settings)?);
-        let build = |setup: &super::Setup| {
-            setup
-                .task
-                .build
-                .clone()
-                .map(|build| (build.command, build.by, build.outputs, build.optional_outputs))
-        };
-        Ok(own.part == other.part
-            && build(&own) == build(&other)
-            && self.env(job, &own.task) == self.env(job, &other.task))
+        let (ours, theirs) = (self.setup(job)?, self.setup_under(job, settings)?);
+        Ok(ours.part == theirs.part
+            && super::steps::share_alike(job, [&ours.task, &theirs.task])
+            && self.env(job, &ours.task) == self.env(job, &theirs.task))
     }
 
     /// The workflows that jobs take variables from, as the workspace names them.

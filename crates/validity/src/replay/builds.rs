@@ -31,7 +31,7 @@ pub struct KnownBuilds {
     results: Index,
     /// The builds that have run since the store was listed.
     recent: RefCell<Vec<Stored>>,
-    outputs: Cache<RecordName, Digest>,
+    outputs: Cache<RecordName, [Digest; 2]>,
 }
 
 impl KnownBuilds {
@@ -54,14 +54,15 @@ impl KnownBuilds {
         recent.into_iter().chain(self.results.with_fingerprint(fingerprint).cloned())
     }
 
-    /// The digest of a build's outputs, or of those that a measurement was given.
-    pub fn outputs_of(&self, stored: &Stored) -> Option<Digest> {
+    /// The digests by which a build's outputs are known, or those that a measurement was given: with and without symbols.
+    pub fn outputs_of(&self, stored: &Stored) -> Option<[Digest; 2]> {
         let read = || {
             let record = stored.record().map_err(drop)?;
             if record.step == Step::Build {
-                Ok(record.outputs_digest())
+                let exact = record.outputs_digest();
+                Ok([exact, record.program.unwrap_or(exact)])
             } else {
-                record.built.map(|built| built.outputs).ok_or(())
+                record.built.map(|built| [built.outputs; 2]).ok_or(())
             }
         };
         self.outputs.get(stored.name, read).ok()
@@ -77,7 +78,7 @@ impl KnownBuilds {
                 stored.observed().is_ok_and(|observed| observed.is_none_or(is_same))
             };
             let results = self.with_fingerprint(resolved.fingerprint).take(ASKED_RESULTS).filter(holds);
-            digests.extend(results.filter_map(|stored| self.outputs_of(&stored)));
+            digests.extend(results.filter_map(|stored| self.outputs_of(&stored)).flatten());
         }
         Some(BuildOutputs { manifest: resolved.manifest.clone(), digests })
     }
