@@ -1,13 +1,18 @@
 //! A plan as the outputs and summary of a GitHub Actions step.
 
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::Write;
 
+use indexmap::IndexMap;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::LOCAL;
+use ixbuild_core::text::some_of;
+use ixbuild_metrics::limit;
 use ixbuild_plan::{Action, Item, Plan};
 use ixbuild_run as run;
 use ixbuild_run::FINGERPRINT_DIGITS;
+use petgraph::unionfind::UnionFind;
 use serde_json::{Value, json};
 
 use crate::Session;
@@ -17,21 +22,43 @@ const MATRIX_JOBS: usize = 256;
 /// Its limit for all outputs of a job, in bytes of UTF-16, and for a step's summary.
 const MEGABYTE: usize = 1_000_000;
 
+/// The jobs that must run together, since they share a server or since one may end the other's curve.
+fn groups<'i>(items: &[&'i Item]) -> Vec<Vec<&'i Item>> {
+    let (mut sets, mut firsts) = (UnionFind::new(items.len()), HashMap::new());
+    for (position, item) in items.iter().enumerate() {
+        let ramp = limit::place(&item.job, &item.resolved.setup.task).map(|(ramp, _)| ramp);
+        for shared in item.server().into_iter().chain(ramp) {
+            sets.union(*firsts.entry(shared).or_insert(position), position);
+        }
+    }
+    let mut groups = IndexMap::<_, Vec<_>>::new();
+    sets.into_labeling()
+        .into_iter()
+        .zip(items)
+        .for_each(|(set, &item)| groups.entry(set).or_default().push(item));
+    groups.into_values().collect()
+}
+
 pub fn write(session: &Session, plan: &Plan, summary: &str, has_canary: bool) -> Result<()> {
     let to_run = plan.items.iter().filter(|item| item.action == Action::Run);
     let (local, mut fleet): (Vec<_>, Vec<_>) = to_run.partition(|item| item.job.runner() == LOCAL);
-    let mut seen = std::collections::HashSet::new();
+    let mut seen = HashSet::new();
     fleet.retain(|item| seen.insert(item.resolved.fingerprint));
     let jobs = fleet.len();
-    let cheapest = (0..jobs).min_by_key(|&index| run::cost(fleet[index]));
-    let canary = cheapest.filter(|_| has_canary).map(|index| fleet.remove(index));
-    fleet.sort_by(|one, other| other.cost.seconds.total_cmp(&one.cost.seconds));
-    let entry = |item: &&Item| {
-        json!({
-            "id": item.job.id,
-            "runner": item.job.runner(),
-            "expect": item.resolved.fingerprint.0.short(FINGERPRINT_DIGITS),
-        })
+    let cheapest = run::cheapest(&fleet).filter(|_| has_canary).map(|position| &fleet[position].job.id);
+    let (canary, mut fleet): (Vec<_>, Vec<_>) =
+        groups(&fleet).into_iter().partition(|group| group.iter().any(|item| Some(&item.job.id) == cheapest));
+    let seconds = |group: &[&Item]| group.iter().map(|item| item.cost.seconds).sum::<f64>();
+    fleet.sort_by(|one, other| seconds(other).total_cmp(&seconds(one)));
+    let entry = |group: &Vec<&Item>| {
+        let ids = Vec::from_iter(group.iter().map(|item| item.job.id.as_str()));
+        let expect =
+            run::expected(group.iter().map(|item| item.resolved.fingerprint)).short(FINGERPRINT_DIGITS);
+        let mut entry = json!({ "id": ids.join(","), "runner": group[0].job.runner(), "expect": expect });
+        if ids.len() > 1 {
+            entry["name"] = some_of(ids, 1).into();
+        }
+        entry
     };
     let shards: Value = fleet
         .chunks(MATRIX_JOBS)

@@ -72,6 +72,8 @@ impl Log {
                 continue;
             }
             say(line);
+            record.provenance.gpus.iter().for_each(|gpu| say(cell(gpu)));
+            record.provenance.server.iter().for_each(|server| say(cell(server)));
             record.notes.iter().for_each(|note| say(format_args!("note: {}", cell(note))));
             if let Some(folder) = &self.out {
                 if !namespace.is_local && !record.unshared.is_empty() {
@@ -88,6 +90,10 @@ impl Log {
             let mut log = tempfile::spooled_tempfile(1 << 20);
             if let Some(blob) = record.log {
                 namespace.copy_blob(blob, "its log", &mut log).map_err(Error::from)?;
+            }
+            if let Some(blob) = record.server_log {
+                log.write_all(b"\n--- what its server printed while it started, and during this job ---\n")?;
+                namespace.copy_blob(blob, "its server's log", &mut log).map_err(Error::from)?;
             }
             io::Seek::rewind(&mut log).and_then(|()| io::copy(&mut log, out))?;
         }

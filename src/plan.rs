@@ -27,9 +27,9 @@ use crate::{Done, Limits, Pick, Session};
 
 /// Show which jobs would run, which are reused, and why
 #[derive(Args)]
-#[command(mut_arg("max_gpu_hours", |own| own.requires("catch_up").help("Catch up the curves that fit in this many GPU-hours")))]
-#[command(mut_arg("max_jobs", |own| own.requires("catch_up")))]
-#[command(mut_arg("timeout", |own| own.requires("catch_up").help("Budget this long for a job that has never run here")))]
+#[command(mut_arg("max_gpu_hours", |arg| arg.requires("catch_up").help("Catch up the curves that fit in this many GPU-hours")))]
+#[command(mut_arg("max_jobs", |arg| arg.requires("catch_up")))]
+#[command(mut_arg("timeout", |arg| arg.requires("catch_up").help("Budget this long for a job that has never run here")))]
 #[command(after_help = "Examples:
   ixbuild plan
   ixbuild plan 'dsr1-*-h200-*' --each
@@ -141,7 +141,8 @@ fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
         let held =
             reasons.pop_if(|_| item.action == Action::Hold).map(|why| format!("; {why}")).unwrap_or_default();
         let carried = item.verdict.iter().flat_map(|valid| &valid.carried);
-        let deferrals = carried.filter(|own| matches!(own, Decision::Entry(Cover::Deferral, _))).count();
+        let deferrals =
+            carried.filter(|decision| matches!(decision, Decision::Entry(Cover::Deferral, _))).count();
         let more = match if is_due { reasons.len() } else { deferrals } {
             0 | 1 => String::new(),
             all => format!(", and {} more", all - 1),
@@ -291,8 +292,8 @@ pub fn totals(plan: &plan::Plan) -> Vec<String> {
 /// The points that the planned keys skip, a line for each reason.
 fn skipped(plan: &plan::Plan) -> impl Iterator<Item = String> {
     let mut by_reason: IndexMap<&str, Vec<&str>> = IndexMap::new();
-    for own in &plan.skipped {
-        by_reason.entry(&own.reason).or_default().push(own.job.id.as_str());
+    for point in &plan.skipped {
+        by_reason.entry(&point.reason).or_default().push(point.job.id.as_str());
     }
     by_reason.into_iter().map(|(reason, jobs)| format!("Skipped: {} ({reason}).", some_of(jobs, 3)))
 }

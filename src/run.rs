@@ -13,9 +13,9 @@ use indicatif::ProgressBar;
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::job::{JobId, LOCAL, Step};
 use ixbuild_core::text::{count, duration, some_of};
+use ixbuild_metrics::lack_of_metrics;
 use ixbuild_plan::explain::advice;
 use ixbuild_plan::{Plan, Selection};
-use ixbuild_results::lack_of_metrics;
 use ixbuild_run as run;
 use ixbuild_run::local::Local;
 use ixbuild_run::queue::Policy;
@@ -77,7 +77,7 @@ pub struct Run {
     canary: bool,
     #[command(flatten)]
     limits: Limits,
-    /// Refuse unless the one named job has this fingerprint, as planned elsewhere
+    /// Refuse unless the named jobs have this fingerprint, as planned elsewhere. Commas may separate their ids
     #[arg(long, value_name = "FINGERPRINT", requires = "names")]
     expect: Option<String>,
 }
@@ -96,7 +96,11 @@ impl Run {
         // A job that was planned elsewhere was planned to run, perhaps to catch up.
         let exactly = self.expect.is_some();
         let catch_up = (exactly || self.pick.catch_up).then(|| self.limits.budget());
-        let selection = Selection { force: self.force, exactly, verify_level, catch_up, ..selection };
+        let names = match exactly {
+            true => selection.names.iter().flat_map(|names| names.split(',')).map(str::to_owned).collect(),
+            false => selection.names,
+        };
+        let selection = Selection { names, force: self.force, exactly, verify_level, catch_up, ..selection };
         let (mut plan, options) = (Plan::new(revisions, &store, &selection)?, self.options(session));
         // What an edited `accept` refuses must be measured, unless an older result passes. So the plan is made again
         // until no result is left to check.
@@ -277,7 +281,7 @@ fn warn_of_lacking_metrics(plan: &Plan, report: &Report) {
         }
     }
     for (why, jobs) in lacking.iter().take(MOST_LACKS) {
-        say(cell(format_args!("note: {}: {why}, so `compare` cannot judge that", some_of(jobs, 3))));
+        say(cell(format_args!("note: {}: {why}", some_of(jobs, 3))));
     }
 }
 
@@ -386,7 +390,7 @@ impl Progress {
                     Outcome::Skipped(why) => {
                         self.line(style("skipped").yellow(), format_args!("{id}: {why}"))
                     }
-                    Outcome::Held | Outcome::Blocked => {}
+                    Outcome::PastLimit(_) | Outcome::Held | Outcome::Blocked => {}
                 }
             }
         }
@@ -453,10 +457,20 @@ pub fn failures(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result
 
 fn summary(out: &mut dyn Write, plan: &Plan, report: &Report) -> io::Result<()> {
     failures(out, plan, report)?;
-    let totals = &report.summary;
-    let others = [(totals.failed, "failed"), (totals.not_run, "not run"), (totals.held, "held")]
-        .into_iter()
-        .filter(|(size, _)| *size > 0);
+    let mut past_limit: IndexMap<&str, Vec<&str>> = IndexMap::new();
+    for (item, outcome) in plan.items.iter().zip(&report.outcomes) {
+        if let Outcome::PastLimit(why) = outcome {
+            past_limit.entry(why).or_default().push(item.job.id.as_str());
+        }
+    }
+    for (why, jobs) in &past_limit {
+        writeln!(out, "{} {}: {}", style("skipped:").bold(), some_of(jobs, 3), cell(why))?;
+    }
+    let (totals, skipped) = (&report.summary, past_limit.values().map(Vec::len).sum());
+    let others =
+        [(totals.failed, "failed"), (totals.not_run, "not run"), (totals.held, "held"), (skipped, "skipped")]
+            .into_iter()
+            .filter(|(size, _)| *size > 0);
     let others: String = others.map(|(size, what)| format!(", {} {what}", number(size))).collect();
     let behind =
         if plan.behind() > 0 { format!(" ({} behind)", number(plan.behind())) } else { String::new() };

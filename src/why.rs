@@ -64,13 +64,13 @@ impl Why {
             groups.entry((&item.job.key, item.action, plan.reasons(item), declared)).or_default().push(item);
         }
         groups.sort_by_key(|_, items| Reverse((items[0].action.urgency(), items[0].is_behind())));
-        for own in &plan.skipped {
+        for point in &plan.skipped {
             writeln!(
                 out,
                 "{}: {}\n  {}\n",
-                style(&own.job.id).bold(),
+                style(&point.job.id).bold(),
                 style("skipped").bold(),
-                cell(&own.reason)
+                cell(&point.reason)
             )?;
         }
         let mut explainer = Explainer::new(&plan);
@@ -95,9 +95,11 @@ impl Why {
             }
             let (explanation, lags) = (explainer.explain(items[0])?, plan.lags(items[0])?);
             let carried = items[0].verdict.iter().flat_map(|valid| &valid.carried);
-            let deferrals = carried.filter(|own| own.cover() == Cover::Deferral && !lags.is_empty());
+            let deferrals =
+                carried.filter(|decision| decision.cover() == Cover::Deferral && !lags.is_empty());
             let differences = detailed_causes(&explanation).map(|cause| cause.difference.to_string());
-            let detailed: Vec<_> = differences.chain(deferrals.map(|&own| plan.describe(own))).collect();
+            let detailed: Vec<_> =
+                differences.chain(deferrals.map(|&decision| plan.describe(decision))).collect();
             reasons
                 .iter()
                 .filter(|reason| !detailed.contains(reason))
@@ -171,16 +173,16 @@ fn effects(out: &mut dyn Write, plan: &Plan) -> Done {
 fn notes(out: &mut dyn Write, plan: &Plan) -> io::Result<()> {
     let (head, mut by_key) = (&plan.revisions.head, IndexMap::<&str, IndexMap<_, _>>::new());
     for item in &plan.items {
-        let own = by_key.entry(&item.job.key).or_default();
+        let of_key = by_key.entry(&item.job.key).or_default();
         for step in item.resolved.shared_steps().map(|step| &step.resolved).chain([&item.resolved]) {
             for note in step.dependencies.notes.iter().filter(|note| note.kind != NoteKind::Unpinned) {
-                own.entry((note.kind, note.to_string())).or_insert_with(|| {
+                of_key.entry((note.kind, note.to_string())).or_insert_with(|| {
                     (note.kind == NoteKind::Widened).then(|| explain::source_of(head, step, note)).flatten()
                 });
             }
         }
         let unpinned = explain::unpinned(head, &item.job, &item.resolved).into_iter();
-        own.extend(unpinned.map(|what| ((NoteKind::Unpinned, what), None)));
+        of_key.extend(unpinned.map(|what| ((NoteKind::Unpinned, what), None)));
     }
     for (key, notes) in by_key.iter().filter(|(_, notes)| !notes.is_empty()) {
         let mut lines = vec![format!("About the inputs of {key}:")];

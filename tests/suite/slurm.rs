@@ -155,3 +155,19 @@ fn what_a_job_and_its_tasks_read_on_a_node_counts() {
         lab.runs("teal", "teal1");
     }
 }
+
+#[test]
+#[ignore = "needs Slurm"]
+fn points_run_in_their_servers_allocation_and_a_stalled_one_fails() {
+    let lab = cluster(["1", "1, 2, 3"]);
+    crate::serve::add_server(&lab);
+    lab.append(SETTINGS, "stall: 3s\n");
+    lab.append("jobs/teal.sh", "echo \"$SLURM_JOB_ID\" >>\"$OUTSIDE/ids\"\n((SIZE != 2)) || sleep 100\n");
+    lab.ix("run teal").exits(1).says("teal/size2: its log and files did not grow");
+    assert_eq!(crate::serve::events(&lab), "start reset 1 reset 2 end start reset 3 end");
+    let ids = lab.read("../ids");
+    let ids = Vec::from_iter(ids.lines());
+    assert!(ids[0] == ids[1] && ids[1] != ids[2], "{ids:?}");
+    assert_eq!((lab.planned("teal", "action"), queue(&lab)), ("reuse run reuse".to_owned(), String::new()));
+    lab.ix("log teal/size3").says("loaded teal");
+}

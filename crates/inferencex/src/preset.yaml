@@ -48,6 +48,9 @@ cleanup: |
     docker ps --all --quiet | xargs --no-run-if-empty docker rm --force
   fi
 
+# The launchers wait in silence for up to two hours: for a server to start, or for SWE-bench to be scored.
+stall: 4h
+
 outputs: ["${MODEL_PREFIX}_*.json"]
 optional-outputs:
   [server.log, "gpu_metrics*", multinode_server_logs.tar.gz, LOGS/power, "LOGS/*/results_*.json", power-producer-sha.txt]

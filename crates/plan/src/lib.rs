@@ -14,7 +14,7 @@ pub mod init;
 pub mod keep;
 pub mod lock;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use ixbuild_analysis::Worker;
@@ -23,6 +23,7 @@ use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, LOCAL, Step};
+use ixbuild_metrics::limit::Limits;
 use ixbuild_store::{MeasurementId, Pair, Store, Stored};
 use ixbuild_sweep::preset;
 use serde::Serialize;
@@ -183,8 +184,8 @@ pub struct Plan<'a> {
     pub items: Vec<Item>,
     /// Faults of the new changelog entries. They may make the plan other than its author meant.
     pub faults: Vec<Diagnostic>,
-    /// The points that the selected keys skip. With a base and no names, only those of the listed jobs' keys.
-    pub skipped: Vec<&'a Skipped>,
+    /// The points that the selected keys skip or that are past a limit. With a base and no names, only those of the listed jobs' keys.
+    pub skipped: Vec<Skipped>,
     /// What the budget for catching up leaves out, and why.
     pub over_budget: Option<String>,
     estimator: Estimator<'a>,
@@ -225,7 +226,7 @@ impl<'a> Plan<'a> {
             failures: Failures::of(store),
             items: Vec::new(),
             faults,
-            skipped: revisions.skipped(&selection.names),
+            skipped: revisions.skipped(&selection.names).into_iter().cloned().collect(),
             over_budget: None,
             estimator,
             repeat: selection.repeat,
@@ -282,6 +283,7 @@ impl<'a> Plan<'a> {
         if let Some(budget) = &selection.catch_up {
             plan.catch_up(budget)?;
         }
+        plan.skip_past_limits(&exact)?;
         if selection.trim_conc {
             plan.trim(selection)?;
         }
@@ -290,6 +292,8 @@ impl<'a> Plan<'a> {
         }
         if head.config.settings.whole_curves.0 && !selection.trim_conc && !selection.exactly {
             plan.complete_curves()?;
+            let listed: HashSet<_> = plan.items.iter().map(|item| &item.job.id).collect();
+            plan.skipped.retain(|skipped| !listed.contains(&skipped.job.id));
         }
         Ok(plan)
     }
@@ -340,6 +344,28 @@ impl<'a> Plan<'a> {
             replaces,
             node: None,
         })
+    }
+
+    /// Skips the jobs that lie past a limit which a reused result has reached. Where the earlier job is to run, the run
+    /// decides. A job that is `named` by its id is asked for, whatever the jobs that are not listed say.
+    fn skip_past_limits(&mut self, named: &HashSet<&str>) -> Result<()> {
+        if self.revisions.head.config.settings.stops().next().is_none() {
+            return Ok(());
+        }
+        let actions: HashMap<_, _> =
+            self.items.iter().map(|item| (item.job.id.clone(), item.action)).collect();
+        let limits = Limits::new(&self.freshness);
+        for item in std::mem::take(&mut self.items) {
+            let counts = |earlier: &Job| match actions.get(&earlier.id) {
+                Some(&action) => action == Action::Reuse,
+                None => !named.contains(item.job.id.as_str()),
+            };
+            match limits.reason_among(&item.job, &item.resolved.setup.task, counts)? {
+                Some(reason) => self.skipped.push(Skipped { job: (*item.job).clone(), reason }),
+                None => self.items.push(item),
+            }
+        }
+        Ok(())
     }
 
     /// Has some items take one more sample each, as one side of a pair, and holds all the others. Each is given by its
@@ -479,8 +505,11 @@ impl<'a> Plan<'a> {
             });
             let mut lacking: Vec<&Job> =
                 unmeasured.map(|item| &*item.job).filter(|job| curves.contains(&job.profile.curve)).collect();
+            let limits = Limits::new(&self.freshness);
             for job in rest {
-                if self.freshness.best_result(head.job(job), head.resolved(job))?.is_err() {
+                if self.freshness.best_result(head.job(job), head.resolved(job))?.is_err()
+                    && limits.reason(head.job(job), &head.resolved(job).setup.task)?.is_none()
+                {
                     lacking.push(head.job(job));
                 }
             }

@@ -29,9 +29,9 @@ use crate::secrets::Screened;
 use crate::serve::{SERVER_FINDINGS, SERVER_LOG};
 use crate::slots::{Slot, is_for_builds, is_slot};
 use crate::{outputs, programs};
+use ixbuild_metrics::failure_in;
 use ixbuild_observe as observe;
 use ixbuild_observe::Findings;
-use ixbuild_results::failure_in;
 
 const TAIL_LINES: usize = 15;
 

@@ -38,8 +38,10 @@ pub mod supervisor;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
 
+use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Env, JobId, Step};
+use ixbuild_core::manifest::Fingerprint;
 use ixbuild_store::{Scope, Store, Stored};
 use jiff::Timestamp;
 
@@ -47,7 +49,7 @@ use self::devices::LazyDevices;
 use self::executor::Executor;
 use self::history::Summary;
 use self::pipeline::Pipeline;
-pub use self::pipeline::cost;
+pub use self::pipeline::cheapest;
 use self::prepare::Preparer;
 use self::queue::{ExecutorKind, Policy};
 pub use self::recover::recover;
@@ -60,6 +62,13 @@ use ixbuild_validity::steps::Sample;
 
 /// How many digits of a fingerprint tell a job from the one that was planned.
 pub const FINGERPRINT_DIGITS: usize = 24;
+
+/// The value of `--expect` for some jobs.
+pub fn expected(fingerprints: impl IntoIterator<Item = Fingerprint>) -> Digest {
+    let all =
+        std::collections::BTreeSet::from_iter(fingerprints.into_iter().map(|fingerprint| fingerprint.0));
+    all.first().copied().filter(|_| all.len() == 1).unwrap_or_else(|| Digest::of_parts(&all))
+}
 
 #[derive(Debug, Clone, Default)]
 pub struct Options {
@@ -76,7 +85,7 @@ pub struct Options {
     pub run_id: String,
     /// The caller's environment, from which jobs get what the settings pass on.
     pub caller: Env,
-    /// The start of the fingerprint that the one selected job was planned with, elsewhere.
+    /// The start of what [`expected`] gave for the selected jobs, where they were planned.
     pub expect: Option<String>,
 }
 
@@ -106,6 +115,8 @@ pub enum Outcome {
     },
     /// It was to run, but could not or was stopped.
     Skipped(String),
+    /// An earlier point of its curve reached the limit of `stop`, as this says.
+    PastLimit(String),
     Held,
     Blocked,
 }
@@ -232,7 +243,7 @@ impl<'a, 'w> Run<'a, 'w> {
             preparer: Preparer::new(plan, store, options, git_state),
             devices,
             outcomes,
-            pipeline: Pipeline::new(plan, &jobs, options.step, options.policy.canary),
+            pipeline: Pipeline::new(plan, &jobs, options.step, options.policy.canary)?,
             slurm_labels: labels.into_iter().map(|label| &*head.config.settings.slurm[label]).collect(),
         })
     }
@@ -283,7 +294,10 @@ impl<'a, 'w> Run<'a, 'w> {
             if let Some(progress) =
                 progress.filter(|progress| !progress.is_done() || !progress.samples.is_empty())
             {
-                *outcome = progress.outcome(stopped);
+                *outcome = pipeline
+                    .past_limit(index)
+                    .cloned()
+                    .map_or_else(|| progress.outcome(stopped), Outcome::PastLimit);
             }
             newest.push(outcome.stored().and(samples.first().or(item.samples.first())).cloned());
             let results = samples
@@ -304,6 +318,7 @@ impl<'a, 'w> Run<'a, 'w> {
                 Outcome::Ran { .. } => summary.ran += 1,
                 Outcome::Failed { .. } => summary.failed += 1,
                 Outcome::Skipped(_) | Outcome::Blocked => summary.not_run += 1,
+                Outcome::PastLimit(_) => {}
                 Outcome::Held => summary.held += usize::from(preparer.options.step.is_none()),
             }
         }

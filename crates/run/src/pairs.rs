@@ -10,13 +10,13 @@ use ixbuild_core::job::{JobId, LOCAL, Step};
 use ixbuild_store::{Pair, Store, short_hash};
 
 use crate::{Options, Outcome, Report};
+use ixbuild_metrics::statistics::paired::LOOKS;
 use ixbuild_plan::cost::Budget;
 use ixbuild_plan::failing::Failures;
 use ixbuild_plan::{Action, Item, Plan, Selection};
 use ixbuild_results::compare::sides;
 use ixbuild_results::compare::sides::{Doubt, Sides};
 use ixbuild_results::compare::{Criteria, Review};
-use ixbuild_results::statistics::paired::LOOKS;
 use ixbuild_sweep::snapshot::JobRef;
 use ixbuild_validity::Revisions;
 use ixbuild_validity::freshness::VerifyLevel;
@@ -179,14 +179,16 @@ impl<'a> Measurer<'a> {
             }
         }
 
-        let gets_pairs_at_once = |sides: &Sides| is_local(sides) && sides.can_measure_base;
+        // A curve with a limit is first run in order on each side, so that no point past it gets pairs.
+        let needs_no_screening = |sides: &Sides| is_local(sides) && sides.task.stop.is_none();
+        let gets_pairs_at_once = |sides: &Sides| needs_no_screening(sides) && sides.can_measure_base;
         let is_lacking =
             |sides: &&Sides| sides.after.readings.len() < sides.task.repeat || sides.after.is_behind;
         let lacking =
             all.iter().filter(is_lacking).filter(|sides| !gets_pairs_at_once(sides) && !is_unobserved(sides));
         let plan = self.plan(false, lacking.map(|sides| &sides.job.id), None)?;
         or_interrupted!(self.fill(Stage::Head, Vec::from_iter(plan)));
-        or_interrupted!(self.fill_base(&all, |sides| !is_local(sides)));
+        or_interrupted!(self.fill_base(&all, |sides| !needs_no_screening(sides)));
 
         let all = self.sides()?;
         let undecided = Review::of(&all, self.criteria).undecided();
@@ -227,7 +229,7 @@ impl<'a> Measurer<'a> {
             let runnable = plan.items.iter().enumerate().filter(|(_, item)| item.action != Action::Blocked);
             HashMap::<_, _>::from_iter(runnable.map(|(position, item)| (item.job.id.clone(), position)))
         });
-        let pairing = |sides: &&Sides<'a>| {
+        let pairing_of = |sides: &&Sides<'a>| {
             Some(Pairing {
                 id: sides.job.id.clone(),
                 items: [*positions[0].get(ids(sides)[0])?, *positions[1].get(ids(sides)[1])?],
@@ -235,14 +237,14 @@ impl<'a> Measurer<'a> {
                 is_in_slurm: self.revisions.head.config.settings.slurm.contains_key(sides.job.runner()),
             })
         };
-        let (mut open, mut taken) = (Vec::from_iter(all.iter().filter_map(pairing)), 0);
+        let (mut open, mut taken) = (Vec::from_iter(all.iter().filter_map(pairing_of)), 0);
         let started = jiff::Timestamp::now();
         for look in LOOKS {
             if open.is_empty() {
                 break;
             }
-            let items = open.iter().flat_map(|own| {
-                [0, 1].map(|side| (side == 0, &plans[side].items[own.items[side]], &plans[side]))
+            let items = open.iter().flat_map(|pairing| {
+                [0, 1].map(|side| (side == 0, &plans[side].items[pairing.items[side]], &plans[side]))
             });
             match self.reserve(&Vec::from_iter(items), |_| look - taken)? {
                 Some(why) if taken == 0 && all.iter().any(|sides| is_local(sides)) => {
@@ -252,8 +254,8 @@ impl<'a> Measurer<'a> {
                 None => self.runner.announce(Stage::Pairs { jobs: open.len(), until: look }),
             }
             for number in std::mem::replace(&mut taken, look)..look {
-                let pair = |own: &Pairing, is_base| Pair {
-                    series: short_hash(format!("{started} {}", own.id)),
+                let pair = |pairing: &Pairing, is_base| Pair {
+                    series: short_hash(format!("{started} {}", pairing.id)),
                     number,
                     is_base,
                 };
@@ -261,7 +263,7 @@ impl<'a> Measurer<'a> {
                 for batch in batches(&open) {
                     failed.extend(or_interrupted!(self.take_pair(&mut plans, &batch, number, pair)));
                 }
-                open.retain(|own| !failed.contains(&own.id));
+                open.retain(|pairing| !failed.contains(&pairing.id));
             }
             let all = self.sides()?;
             let undecided = Review::of(&all, self.criteria).undecided();
@@ -269,7 +271,9 @@ impl<'a> Measurer<'a> {
             let paired = HashSet::<_>::from_iter(
                 all.iter().filter(|sides| sides.is_paired).map(|sides| &sides.job.id),
             );
-            open.retain(|own| paired.contains(&own.id) && (undecided.contains(&own.id) || look < own.repeat));
+            open.retain(|pairing| {
+                paired.contains(&pairing.id) && (undecided.contains(&pairing.id) || look < pairing.repeat)
+            });
         }
         Ok(Ending::Done)
     }
@@ -287,24 +291,24 @@ impl<'a> Measurer<'a> {
             let samples = batch
                 .iter()
                 .zip(&mut nodes)
-                .map(|(own, node)| (own.items[side], pair(own, side == 0), node.take()));
+                .map(|(pairing, node)| (pairing.items[side], pair(pairing, side == 0), node.take()));
             plans[side].take_only(samples.collect())?;
             let options = Options { budget: Budget::default(), ..self.options.clone() };
             let Some(report) = self.runner.run(&plans[side], &options)? else { return Ok(None) };
-            for (own, node) in batch.iter().zip(&mut nodes) {
+            for (pairing, node) in batch.iter().zip(&mut nodes) {
                 let runners = plans
                     .each_ref()
                     .map(|plan| &plan.items)
                     .into_iter()
-                    .zip(own.items)
+                    .zip(pairing.items)
                     .map(|(items, at)| items[at].job.runner());
-                let shares_nodes = own.is_in_slurm && HashSet::<_>::from_iter(runners).len() == 1;
-                match &report.outcomes[own.items[side]] {
+                let shares_nodes = pairing.is_in_slurm && HashSet::<_>::from_iter(runners).len() == 1;
+                match &report.outcomes[pairing.items[side]] {
                     Outcome::Ran { stored, .. } if shares_nodes => {
                         *node = stored.record().ok().map(|record| record.provenance.machine)
                     }
                     Outcome::Ran { .. } => {}
-                    _ => failed.push(own.id.clone()),
+                    _ => failed.push(pairing.id.clone()),
                 }
             }
         }
@@ -317,6 +321,10 @@ impl<'a> Measurer<'a> {
 fn batches(open: &[Pairing]) -> Vec<Vec<&Pairing>> {
     let mut busy = HashSet::new();
     let (together, alone): (Vec<_>, Vec<_>) =
-        open.iter().partition(|own| own.is_in_slurm && busy.insert(own.items[0]));
-    alone.into_iter().map(|own| vec![own]).chain(Some(together).filter(|all| !all.is_empty())).collect()
+        open.iter().partition(|pairing| pairing.is_in_slurm && busy.insert(pairing.items[0]));
+    alone
+        .into_iter()
+        .map(|pairing| vec![pairing])
+        .chain(Some(together).filter(|all| !all.is_empty()))
+        .collect()
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobKind, LOCAL, Step};
 use ixbuild_core::manifest::Fingerprint;
+use ixbuild_metrics::limit;
 use ixbuild_store::{RecordName, Store, Stored, Unreadable};
 
 use crate::Outcome;
@@ -49,6 +50,8 @@ pub struct Progress {
     failure: Option<Outcome>,
     /// How the last attempt ended at a step that is tried again.
     setback: Option<Outcome>,
+    /// Why the later jobs of its ramp are skipped, if its samples have reached the limit of `stop`.
+    limit: Option<String>,
 }
 
 impl Progress {
@@ -57,6 +60,11 @@ impl Progress {
             && self.open == 0
             && self.missing == 0
             && !self.samples.iter().any(Sample::is_due)
+    }
+
+    /// Whether the next job of its ramp may start. A failure ends nothing.
+    fn lets_next_start(&self) -> bool {
+        self.limit.is_none() && (self.failure.is_some() || self.samples.iter().any(|sample| !sample.is_due()))
     }
 
     /// `only` is the one step that may run, if not all.
@@ -93,6 +101,8 @@ pub struct Pipeline<'a, 'w> {
     unstarted: Vec<usize>,
     /// No other job starts until this one has a sample.
     canary: Option<usize>,
+    /// For a job with a `stop`: the jobs that must be known to lie within the limit before it starts.
+    earlier: HashMap<usize, Vec<usize>>,
     builds: HashMap<Fingerprint, BuildState>,
     /// How many builds and processings have passed.
     pub passed: [usize; 2],
@@ -100,19 +110,38 @@ pub struct Pipeline<'a, 'w> {
     pub startup_gpu_hours: f64,
 }
 
-/// Orders jobs by what they cost where no durations are known: evals last, then by GPUs and by load.
-pub fn cost(item: &Item) -> (bool, i64, i64) {
-    (item.job.kind == JobKind::Eval, item.gpus(), item.job.profile.load)
+/// The position of the job that costs least. Unless all have been timed, evals come last, and then GPUs and load decide.
+pub fn cheapest(items: &[&Item]) -> Option<usize> {
+    let are_timed = items.iter().all(|item| item.cost.measured().is_some());
+    let price = |item: &Item| {
+        let seconds = item.cost.measured().filter(|_| are_timed);
+        let timed = seconds.map(|seconds| (seconds * 1000.0) as i64 * item.gpus().max(1));
+        (timed, item.job.kind == JobKind::Eval, item.gpus(), item.job.profile.load)
+    };
+    (0..items.len()).min_by_key(|&position| price(items[position]))
 }
 
-fn cheapest(plan: &Plan, jobs: &[usize]) -> Option<usize> {
-    let to_measure = || jobs.iter().copied().filter(|&job| plan.items[job].action == Action::Run);
-    let all_timed = to_measure().all(|job| plan.items[job].cost.measured().is_some());
-    let price = |item: &Item| {
-        let seconds = item.cost.measured().filter(|_| all_timed);
-        (seconds.map(|seconds| (seconds * 1000.0) as i64 * item.gpus().max(1)), cost(item))
-    };
-    to_measure().min_by_key(|&job| (price(&plan.items[job]), job))
+/// For each of these jobs that has any: the ones before it on its [ramp](limit).
+fn earlier_on_ramps(plan: &Plan, jobs: &[usize]) -> HashMap<usize, Vec<usize>> {
+    let mut ramps = HashMap::<_, Vec<_>>::new();
+    // Both sides of a pair must be measured, whatever they give.
+    for (job, item) in
+        jobs.iter().map(|&job| (job, &plan.items[job])).filter(|(_, item)| item.pair().is_none())
+    {
+        if let Some((ramp, value)) = limit::place(&item.job, &item.resolved.setup.task) {
+            ramps.entry(ramp).or_default().push((value, job));
+        }
+    }
+    let mut earlier = HashMap::new();
+    for mut ramp in ramps.into_values() {
+        ramp.sort_by(|one, other| one.0.total_cmp(&other.0));
+        for (position, &(_, job)) in
+            ramp.iter().enumerate().skip(1).filter(|(_, (_, job))| plan.items[*job].action == Action::Run)
+        {
+            earlier.insert(job, Vec::from_iter(ramp[..position].iter().map(|&(_, job)| job)));
+        }
+    }
+    earlier
 }
 
 impl<'a, 'w> Pipeline<'a, 'w> {
@@ -122,7 +151,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         jobs: &[(usize, ExecutorKind)],
         only: Option<Step>,
         has_canary: bool,
-    ) -> Self {
+    ) -> Result<Self> {
         let progress = |&(index, executor_kind): &(usize, ExecutorKind)| {
             let item = &plan.items[index];
             let progress = Progress {
@@ -135,10 +164,16 @@ impl<'a, 'w> Pipeline<'a, 'w> {
                 is_flaky: false,
                 failure: None,
                 setback: None,
+                limit: None,
             };
             (index, progress)
         };
         let mut unstarted: Vec<_> = jobs.iter().map(|&(index, _)| index).collect();
+        let earlier = earlier_on_ramps(plan, if only.is_none() { &unstarted } else { &[] });
+        let may_be_first = |job: &usize| plan.items[*job].action == Action::Run && !earlier.contains_key(job);
+        let first = Vec::from_iter(unstarted.iter().copied().filter(may_be_first).filter(|_| has_canary));
+        let canary = cheapest(&Vec::from_iter(first.iter().map(|&job| &plan.items[job])))
+            .map(|position| first[position]);
         // Long jobs go first so that none is left to run alone at the end. An unknown one may be long.
         let length = |job: &usize| plan.items[*job].cost.measured().unwrap_or(f64::INFINITY);
         unstarted.sort_by(|one, other| length(other).total_cmp(&length(one)));
@@ -147,8 +182,9 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             Some(&plan.items[*job]).filter(|item| item.job.runner() == LOCAL).map_or(0, Item::gpus)
         };
         unstarted.sort_by_key(|job| std::cmp::Reverse(width(job)));
-        Self {
-            canary: cheapest(plan, &unstarted).filter(|_| has_canary),
+        let mut pipeline = Self {
+            canary,
+            earlier,
             jobs: jobs.iter().map(progress).collect(),
             builds: HashMap::new(),
             passed: [0; 2],
@@ -156,7 +192,9 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             plan,
             only,
             unstarted,
-        }
+        };
+        jobs.iter().try_for_each(|&(job, _)| pipeline.check_limit(job))?;
+        Ok(pipeline)
     }
 
     fn progress(&mut self, job: usize) -> &mut Progress {
@@ -175,9 +213,27 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             let per_sample = 1 + usize::from(resolved.setup.task.process.is_some());
             progress.missing * per_sample + progress.samples.iter().flat_map(Sample::due_steps).count()
         };
-        let steps: usize =
-            self.jobs.iter().filter(|(_, progress)| progress.failure.is_none()).map(of_job).sum();
+        let goes_on = |&(&job, progress): &(&usize, &Progress)| {
+            progress.failure.is_none() && self.past_limit(job).is_none()
+        };
+        let steps: usize = self.jobs.iter().filter(goes_on).map(of_job).sum();
         steps + builds.len()
+    }
+
+    /// Why a job has not started, if an earlier one of its ramp has reached the limit.
+    pub fn past_limit(&self, job: usize) -> Option<&String> {
+        let reason = self.earlier.get(&job)?.iter().find_map(|earlier| self.jobs[earlier].limit.as_ref());
+        reason.filter(|_| self.unstarted.contains(&job))
+    }
+
+    /// Notes whether a job's samples have reached the limit, after they have changed.
+    fn check_limit(&mut self, job: usize) -> Result<()> {
+        let (head, item) = (&self.plan.revisions.head, &self.plan.items[job]);
+        if item.resolved.setup.task.stop.is_some() {
+            self.progress(job).limit =
+                limit::reason(head, &item.job, &item.resolved, &self.jobs[&job].samples)?;
+        }
+        Ok(())
     }
 
     pub fn has_canary_failed(&self) -> bool {
@@ -186,17 +242,31 @@ impl<'a, 'w> Pipeline<'a, 'w> {
 
     /// The first steps of the jobs that may start. One that `is_in_flight` from an earlier run waits for no canary.
     pub fn start(&mut self, is_in_flight: impl Fn(Fingerprint) -> bool) -> Result<Vec<Work>> {
-        let (plan, canary, mut work) = (self.plan, self.canary, Vec::new());
-        let may_start = |job: &mut usize| {
-            canary.is_none_or(|canary| canary == *job) || is_in_flight(plan.items[*job].resolved.fingerprint)
-        };
-        for job in Vec::from_iter(self.unstarted.extract_if(.., may_start)) {
-            for sample in self.jobs[&job].samples.clone() {
-                work.extend(self.follow_up(job, &sample)?);
+        let mut work = Vec::new();
+        loop {
+            let is_within_limit = |job: &usize| {
+                self.earlier
+                    .get(job)
+                    .into_iter()
+                    .flatten()
+                    .all(|earlier| self.jobs[earlier].lets_next_start())
+            };
+            let may_start = |job: &usize| {
+                self.canary.is_none_or(|canary| canary == *job) && is_within_limit(job)
+                    || is_in_flight(self.plan.items[*job].resolved.fingerprint)
+            };
+            let (starting, rest): (Vec<_>, Vec<_>) = self.unstarted.iter().partition(|job| may_start(job));
+            if starting.is_empty() {
+                return Ok(work);
             }
-            work.extend(self.build(job)?);
+            self.unstarted = rest;
+            for job in starting {
+                for sample in self.jobs[&job].samples.clone() {
+                    work.extend(self.follow_up(job, &sample)?);
+                }
+                work.extend(self.build(job)?);
+            }
         }
-        Ok(work)
     }
 
     /// Has a job wait for its build, or goes on if it needs none.
@@ -253,6 +323,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         progress.missing -= 1;
         progress.samples.push(sample);
         progress.samples.sort_by_key(|sample| sample.measured.order());
+        self.check_limit(job)?;
         Ok(work)
     }
 
@@ -388,6 +459,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
                     *(if step == Step::Accept { &mut sample.accept } else { &mut sample.process }) =
                         StepState::Done(stored);
                 }
+                self.check_limit(job)?;
             }
         }
         let has_passed = |canary: &mut usize| {
@@ -395,7 +467,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             progress.is_done()
                 || !progress.measured.is_empty() && !progress.samples.iter().any(Sample::is_due)
         };
-        if self.canary.take_if(has_passed).is_some() {
+        if self.canary.take_if(has_passed).is_some() || !self.earlier.is_empty() {
             work.splice(..0, self.start(|_| false)?);
         }
         Ok(work)

@@ -5,10 +5,12 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use ixbuild_config::settings::Task;
+use ixbuild_config::steps::Stop;
 use ixbuild_config::{self as config, sbatch};
 use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{self, Env, Job, LOCAL, Step};
+use ixbuild_core::rows::number;
 use ixbuild_core::text::count;
 use ixbuild_core::tree::path;
 
@@ -26,26 +28,23 @@ pub fn check_selection(plan: &Plan, options: &Options) -> Result<()> {
         let message = format!("this would book {} on other machines", count(plan.count(Action::Run), "job"));
         return Err(Error::input(message, "name keys or jobs, or pass --base REV or --all"));
     }
-    match (&options.expect, &plan.items[..]) {
-        (None, _) => Ok(()),
-        (Some(planned), [item])
-            if planned.len() >= FINGERPRINT_DIGITS
-                && item.resolved.fingerprint.to_string().starts_with(planned) =>
-        {
-            Ok(())
-        }
-        (Some(planned), [item]) => Err(Error::input(
-            format!(
-                "{} has the fingerprint {}, not the planned {planned}",
-                item.job.id, item.resolved.fingerprint
-            ),
-            "check out the commit that was planned, with the same ixbuild; a `local` job must be planned where it runs",
-        )),
-        (Some(_), items) => Err(Error::input(
-            format!("--expect is for one job, and {} are selected", items.len()),
-            "name one job by its id",
-        )),
+    let Some(planned) = &options.expect else { return Ok(()) };
+    let head = &plan.revisions.head;
+    // A group that is run again may by now have points that are known to be past their limit.
+    let skipped = plan.skipped.iter().filter_map(|skipped| head.counterpart(&skipped.job));
+    let all = plan.items.iter().map(|item| &item.resolved).chain(skipped.map(|job| head.resolved(job)));
+    let found = crate::expected(all.map(|resolved| resolved.fingerprint));
+    if planned.len() >= FINGERPRINT_DIGITS && found.to_string().starts_with(planned) {
+        return Ok(());
     }
+    let jobs = match &plan.items[..] {
+        [item] => format!("{} has", item.job.id),
+        items => format!("the {} that are selected have", count(items.len(), "job")),
+    };
+    Err(Error::input(
+        format!("{jobs} the fingerprint {found}, not the planned {planned}"),
+        "check out the commit that was planned, with the same ixbuild; a `local` job must be planned where it runs",
+    ))
 }
 
 /// Checks the settings of the steps that are about to run.
@@ -57,7 +56,7 @@ pub fn check(head: &Snapshot, steps: &[(Arc<Job>, Arc<Resolved>)], caller: &Env)
         let pinned = job.image().filter(|image| head.config.pins.images.contains_key(*image));
         pinned.map_or(Ok(()), |image| head.check_pin(image, resolved))?;
     }
-    check_shared_parameters(head)?;
+    check_parameter_names(head)?;
     let (mut setups, mut codes) = (HashSet::new(), HashSet::new());
     for (job, resolved) in steps.iter().filter(|(_, resolved)| setups.insert(Arc::as_ptr(&resolved.setup))) {
         let (setup, task) = (&resolved.setup, &resolved.setup.task);
@@ -152,8 +151,9 @@ fn check_variables(head: &Snapshot, job: &Job, task: &Task, glob: &str) -> Resul
     Err(diagnostic.suggest(name, variables.keys().map(String::as_str), "write `*` in its place").into())
 }
 
-/// With a misspelt name under `by`, jobs that need different builds or servers would share one.
-fn check_shared_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
+/// With a misspelt name under `by`, jobs that need different builds or servers would share one. With one under
+/// `along`, no curve would end.
+fn check_parameter_names(head: &Snapshot) -> Result<(), Diagnostic> {
     let known = || head.config.keys.iter().flat_map(|key| key.jobs()).flat_map(|job| job.params.keys());
     let settings = &head.config.settings;
     let lists =
@@ -163,6 +163,20 @@ fn check_shared_parameters(head: &Snapshot) -> Result<(), Diagnostic> {
             let diagnostic =
                 fault(head, name, format!("`by` names `{name}`, which is no job's parameter"), "");
             return Err(diagnostic.suggest(name, known().map(String::as_str), "remove it"));
+        }
+    }
+    for (_, Stop { along, .. }) in settings.stops() {
+        let jobs = head.config.keys.iter().flat_map(|key| key.jobs());
+        let mut numeric =
+            jobs.flat_map(|job| job.params.keys().filter(|name| number(&job.params, name).is_some()));
+        if !numeric.any(|name| job::variable_name(name) == job::variable_name(along)) {
+            let diagnostic =
+                fault(head, along, format!("`along` names `{along}`, for which no job has a number"), "");
+            return Err(diagnostic.suggest(
+                along,
+                known().map(String::as_str),
+                "name a parameter such as `conc`",
+            ));
         }
     }
     Ok(())

@@ -11,7 +11,7 @@ use ixbuild_core::text::some_of;
 use ixbuild_store::{Index, Record, RecordStatus, Scope, Store, Stored, short_hash};
 
 use crate::provenance::GitState;
-use ixbuild_results::or_damage;
+use ixbuild_metrics::or_damage;
 use ixbuild_sweep::snapshot::Resolved;
 use ixbuild_validity::Revisions;
 use ixbuild_validity::freshness::VerifyLevel;

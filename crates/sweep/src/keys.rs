@@ -33,8 +33,8 @@ pub struct Key {
     pub(super) by_id: OnceLock<HashMap<JobId, usize>>,
 }
 
-/// A point that is known to be broken. It is listed, but never planned.
-#[derive(Debug, Serialize)]
+/// A point that is known to be broken, or lies past the limit of its curve. It is listed, but not planned.
+#[derive(Debug, Clone, Serialize)]
 pub struct Skipped {
     #[serde(serialize_with = "id_of")]
     pub job: Job,

@@ -19,6 +19,9 @@ command: |
 
 cleanup: python3 -m infx.launch cleanup
 
+# The launchers wait in silence for up to two hours: for a server to start, or for SWE-bench to be scored.
+stall: 4h
+
 outputs: ["${MODEL_PREFIX}_*.json", result-name.txt]
 optional-outputs:
   [job_event.json, server.log, "srt-*.{log,txt,tar.gz}", multinode_server_logs.tar.gz, "gpu_metrics*", LOGS/power,

@@ -7,7 +7,7 @@ use ixbuild_core::text::{clip, count};
 
 use super::{Comparison, Outcome, Review};
 use crate::judge::Verdict;
-use crate::metrics::FAILED;
+use ixbuild_metrics::picking::FAILED;
 
 /// How many benchmarks a headline names.
 const MOST_NAMED: usize = 3;

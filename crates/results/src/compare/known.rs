@@ -10,7 +10,7 @@ use ixbuild_store::Index;
 use super::sides::Sides;
 use super::{Criteria, Review};
 use crate::export;
-use crate::metrics::Picker;
+use ixbuild_metrics::picking::Picker;
 use ixbuild_plan::failing::Failures;
 use ixbuild_validity::Revisions;
 use ixbuild_validity::freshness::VerifyLevel;

@@ -17,8 +17,8 @@ pub use crate::compare::known::{lacking_metrics, unknown_metric};
 pub use crate::compare::row::{Comparison, Summary, noise_text};
 use crate::compare::sides::{Doubt, Sides};
 use crate::judge::{Contrast, Judgement, Verdict, judge};
-use crate::metrics::direction::{self, Direction};
-use crate::metrics::{FAILED, Picker, Series, SeriesKey, Table};
+use ixbuild_metrics::picking::direction::{self, Direction};
+use ixbuild_metrics::picking::{FAILED, Picker, Series, SeriesKey, Table};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]

@@ -5,7 +5,7 @@ use ixbuild_core::text::{count, shell_word, some_of};
 use super::sides::{Changed, Doubt, Remarks, Sides};
 use super::{Comparison, Review};
 use crate::judge::Verdict;
-use crate::statistics::paired::LOOKS;
+use ixbuild_metrics::statistics::paired::LOOKS;
 
 /// How many distinct reasons for an inconclusive verdict are given.
 const MOST_REASONS: usize = 10;

@@ -7,9 +7,9 @@ use serde::Serialize;
 
 use super::sides::{Side, Sides};
 use crate::judge::{Judgement, Verdict};
-use crate::metrics::{Series, SeriesKey};
-use crate::statistics::Estimate;
-use crate::units::Unit;
+use ixbuild_metrics::picking::{Series, SeriesKey};
+use ixbuild_metrics::statistics::Estimate;
+use ixbuild_metrics::units::Unit;
 
 /// A metric on one side.
 #[derive(Debug, Serialize)]

@@ -13,12 +13,14 @@ use ixbuild_core::text::some_of;
 use ixbuild_store::{Index, Stored};
 
 use super::counterparts::Removed;
-use crate::statistics::paired::LOOKS;
-use crate::{Reading, or_damage};
+use ixbuild_metrics::limit::Limits;
+use ixbuild_metrics::statistics::paired::LOOKS;
+use ixbuild_metrics::{Reading, or_damage};
 use ixbuild_plan::failing::{Failure, Failures};
 use ixbuild_sweep::snapshot::{JobRef, Snapshot};
 use ixbuild_validity::Revisions;
 use ixbuild_validity::change::Impact;
+use ixbuild_validity::diff::ChangeKind;
 use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
 
 /// How many of a job's newest results are searched for one from before a change outside git.
@@ -120,8 +122,30 @@ pub fn changed<'a>(
     base.resolve(&Vec::from_iter(earlier.iter().flatten().copied()))?;
     let gone = removed.jobs.iter().filter(|job| !replaced.contains(job)).map(|&job| base.job(job));
     let mut changed = Changed { gone: gone.collect(), ..Changed::default() };
+    let [limits_before, limits_after] = [&finder.then, &finder.now].map(Limits::new);
     for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
         let Some(mut sides) = finder.sides(reference, impact, earlier)? else { continue };
+        let before = earlier.map(|job| limits_before.reason(base.job(job), &base.resolved(job).setup.task));
+        let stopped = [
+            ("before", before.transpose()?.flatten().filter(|_| sides.before.readings.is_empty())),
+            (
+                "after",
+                limits_after.reason(sides.job, sides.task)?.filter(|_| sides.after.readings.is_empty()),
+            ),
+        ];
+        let stopped = Vec::from_iter(
+            stopped.into_iter().filter_map(|(side, why)| Some(format!("{side} the change it is {}", why?))),
+        );
+        // A failure is worse, wherever the base's curve ended.
+        if !stopped.is_empty()
+            && (sides.after.failure.is_none() || limits_after.reason(sides.job, sides.task)?.is_some())
+        {
+            // A job that is unchanged, and past the limit on both sides, is no news.
+            if stopped.len() == 1 || impact.diff.status != ChangeKind::Unchanged {
+                finder.remark(sides.job, format!("not compared: {}", stopped.join(", and ")));
+            }
+            continue;
+        }
         if earlier.is_none() && sides.job.kind == JobKind::Throughput && removed.has_any_of(&sides.job.key) {
             sides.doubt = Some(Doubt::Unmatched);
         }

@@ -8,9 +8,9 @@ use ixbuild_core::rows::flat;
 use serde_json::Value;
 
 use super::sides::Sides;
-use crate::metrics::{Picker, SeriesKey, TOLERANCE, direction, numbers};
-use crate::statistics::median;
-use crate::{Reading, paths};
+use ixbuild_metrics::picking::{Picker, SeriesKey, TOLERANCE, direction, numbers};
+use ixbuild_metrics::statistics::median;
+use ixbuild_metrics::{Reading, paths};
 
 /// Adds each number below a value, by its path. An array of numbers gives its median.
 fn collect(path: String, value: &Value, judged: &HashSet<*const Value>, all: &mut Vec<(String, f64)>) {

@@ -18,7 +18,9 @@ use serde_json::{Value, json};
 use crate::deliver;
 use crate::deliver::{Delivery, Origin, Origins, Written};
 use crate::export::point::{Point, csv};
-use crate::{Reading, curves_named, on_curves, or_damage};
+use crate::{curves_named, on_curves};
+use ixbuild_metrics::limit::Limits;
+use ixbuild_metrics::{Reading, or_damage};
 use ixbuild_plan::failing::Failures;
 use ixbuild_sweep::keys::Skipped;
 use ixbuild_sweep::snapshot::JobRef;
@@ -41,8 +43,8 @@ pub struct Export<'a> {
     pub points: Vec<Point<'a>>,
     /// For each curve that is not whole, its jobs without a result and why.
     pub lacking: BTreeMap<String, Vec<(&'a Job, String)>>,
-    /// The points of these curves that are known to be broken. No curve waits for them.
-    pub skipped: Vec<&'a Skipped>,
+    /// The points of these curves that are known to be broken, or past a limit. No curve waits for them.
+    pub skipped: Vec<Skipped>,
     pub warnings: Vec<String>,
     results: Index,
     origins: Origins,
@@ -58,7 +60,7 @@ struct Results<'a> {
     change: &'a Value,
     warnings: &'a [String],
     points: Vec<PointJson<'a>>,
-    skipped: &'a [&'a Skipped],
+    skipped: &'a [Skipped],
     files: &'a BTreeMap<String, Digest>,
 }
 
@@ -167,9 +169,14 @@ impl<'a> Export<'a> {
         freshness.prepare(&jobs)?;
 
         let (mut export, last_failures) = (Self::default(), Failures::of(store));
+        let limits = Limits::new(&freshness);
         for reference in jobs {
             let (job, resolved) = (head.job(reference), head.resolved(reference));
             let (curve, task) = (job.profile.curve.clone(), &resolved.setup.task);
+            if let Some(reason) = limits.reason(job, task)? {
+                export.skipped.push(Skipped { job: job.clone(), reason });
+                continue;
+            }
             match read(&freshness, &last_failures, reference)? {
                 Ok((valid, readings)) => {
                     let failures =
@@ -197,8 +204,12 @@ impl<'a> Export<'a> {
         let is_asked = |skipped: &Skipped| {
             named.contains(&skipped.job.id) && (revisions.base.is_none() || !names.is_empty())
         };
-        export.skipped = revisions.skipped(&[]);
-        export.skipped.retain(|skipped| curves.contains_key(&skipped.job.profile.curve) || is_asked(skipped));
+        let broken = revisions.skipped(&[]).into_iter();
+        export.skipped.extend(
+            broken
+                .filter(|skipped| curves.contains_key(&skipped.job.profile.curve) || is_asked(skipped))
+                .cloned(),
+        );
 
         export.warnings.extend(export.mixed_curves(&head.config.runners));
         Ok(Self { results: freshness.index, change: describe_change(revisions)?, ..export })

@@ -8,9 +8,9 @@ use ixbuild_core::job::{Job, Params, text_of};
 use ixbuild_core::rows::flat;
 use serde_json::{Value, json};
 
-use crate::metrics::{Picked, Picker, Series, SeriesKey, Table, numbers};
-use crate::statistics::median;
-use crate::{PARAMETER, Reading, fields};
+use ixbuild_metrics::picking::{Picked, Picker, Series, SeriesKey, Table, numbers};
+use ixbuild_metrics::statistics::median;
+use ixbuild_metrics::{PARAMETER, Reading, fields};
 use ixbuild_validity::freshness::Valid;
 
 /// How many of a job's unreadable values are named.

@@ -14,7 +14,7 @@ use ixbuild_core::tree::{Commit, CommitId, path};
 use ixbuild_store::Stored;
 
 use super::Version;
-use crate::or_damage;
+use ixbuild_metrics::or_damage;
 use ixbuild_sweep::snapshot::Snapshot;
 use ixbuild_validity::diff::{ChangeKind, SweepDiff};
 use ixbuild_validity::freshness::FreshnessChecker;

@@ -6,8 +6,8 @@ mod simulation;
 use ixbuild_config::steps::Better;
 use serde::Serialize;
 
-use crate::metrics::Series;
-use crate::statistics::{self, Shift, paired};
+use ixbuild_metrics::picking::Series;
+use ixbuild_metrics::statistics::{self, Shift, paired};
 
 /// A point is inconclusive if noise could hide a move of this many tolerances.
 const HIDDEN_TOLERANCES: f64 = 4.0;

@@ -5,8 +5,8 @@
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::{Contrast, Judgement, Verdict, judge};
-use crate::metrics::{Measure, Series};
-use crate::statistics::paired::LOOKS;
+use ixbuild_metrics::picking::{Measure, Series};
+use ixbuild_metrics::statistics::paired::LOOKS;
 
 const POINTS: usize = 101;
 

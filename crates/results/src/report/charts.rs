@@ -12,7 +12,7 @@ use ixbuild_core::text::{count, figure, some_of};
 use super::plot::{COLOURS, Chart, Dot, State};
 use super::{Axes, Point, table};
 use crate::history::Timeline;
-use crate::{PARAMETER, paths};
+use ixbuild_metrics::{PARAMETER, paths};
 
 /// A point's place on a chart.
 struct Placed<'a> {
@@ -190,7 +190,8 @@ fn history(timelines: &[Timeline], metric: &str) -> String {
     shown.truncate(COLOURS.len());
 
     // A work tree may have been measured in several states on top of one commit.
-    let places = |line: &Timeline| crate::numbered(line.entries.iter().map(|entry| entry.version.label()));
+    let places =
+        |line: &Timeline| ixbuild_metrics::numbered(line.entries.iter().map(|entry| entry.version.label()));
     let mut versions = IndexMap::new();
     for line in &shown {
         for (entry, place) in line.entries.iter().zip(places(line)) {

@@ -21,10 +21,12 @@ use crate::compare::sides::Sides;
 use crate::compare::{Comparison, Criteria, Review};
 use crate::history::Historian;
 use crate::judge::Verdict;
-use crate::metrics::Picker;
 use crate::report::charts::Curve;
 use crate::report::plot::{LEGEND, State};
-use crate::{Reading, export, fields, on_curves};
+use crate::{export, on_curves};
+use ixbuild_metrics::limit::{self, Limits};
+use ixbuild_metrics::picking::Picker;
+use ixbuild_metrics::{Reading, fields};
 use ixbuild_plan::Plan;
 use ixbuild_sweep::snapshot::JobRef;
 
@@ -182,7 +184,11 @@ fn provenance(point: &Point) -> Vec<String> {
             parts.extend(readings[0].faults().cloned());
             (point.state.to_string(), parts.join("; "))
         }
-        Err(why) => (if why.starts_with("it failed") { "failed" } else { "missing" }.to_owned(), why.clone()),
+        Err(why) => {
+            let states = [("it failed", "failed"), (limit::PAST, "skipped")];
+            let state = states.into_iter().find(|(start, _)| why.starts_with(start));
+            (state.map_or("missing", |(_, state)| state).to_owned(), why.clone())
+        }
     };
     vec![point.job.id.to_string(), state, text]
 }
@@ -197,7 +203,12 @@ fn points<'a>(
         let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
         Point { reference, job, metrics: &task.metrics, repeat: task.repeat, state, readings }
     };
+    let limits = Limits::new(&plan.freshness);
     for &job in jobs {
+        if let Some(reason) = limits.reason(head.job(job), &head.resolved(job).setup.task)? {
+            points.push(point(job, State::Reused, Err(reason)));
+            continue;
+        }
         let read = export::read(&plan.freshness, &plan.failures, job)?;
         let state = match &read {
             Ok((valid, _)) if valid.is_behind() => State::Behind,

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use plotters::prelude::*;
 
 use super::axis::Axis;
-use crate::statistics::Estimate;
+use ixbuild_metrics::statistics::Estimate;
 
 /// Colours that stay distinct under the common kinds of colour blindness.
 pub const COLOURS: [RGBColor; 8] = [

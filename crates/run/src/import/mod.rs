@@ -17,7 +17,7 @@ use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::{BASH_OPTIONS, Env, Job, Step};
 use ixbuild_core::tree::checkout::{Checkout, Contents};
 use ixbuild_core::tree::{Commit, path};
-use ixbuild_results::{failure_in, or_damage};
+use ixbuild_metrics::{failure_in, or_damage};
 use ixbuild_store::{Index, MeasurementId, Provenance, Record, StoredFile};
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns};
 use ixbuild_validity::change::Change;

@@ -22,7 +22,7 @@ env:
 
 jobs:
   job:
-    name: ${{ matrix.job.id }}
+    name: ${{ matrix.job.name || matrix.job.id }}
     strategy:
       fail-fast: ${{ inputs.fail-fast }}
       matrix:

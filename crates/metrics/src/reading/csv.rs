@@ -6,7 +6,7 @@ use ixbuild_core::text::count;
 use ixbuild_core::{limits, yaml};
 use serde_json::Value;
 
-use crate::metrics::direction::{self, Direction};
+use crate::picking::direction::{self, Direction};
 use crate::units::{self, Written};
 
 const SEPARATORS: [u8; 4] = *b"\t;,|";

@@ -1,6 +1,6 @@
 //! The numbers that a job is judged by: those that the settings name, or else those that its rows offer.
 
-pub(super) mod direction;
+pub mod direction;
 mod measure;
 mod names;
 
@@ -14,9 +14,9 @@ use ixbuild_core::rows::flat;
 use serde_json::Value;
 
 use crate::formats::{Headline, first_path};
-use crate::metrics::direction::Direction;
-pub use crate::metrics::measure::{Measure, Series, TOLERANCE, numbers};
-pub use crate::metrics::names::Naming;
+use crate::picking::direction::Direction;
+pub use crate::picking::measure::{Measure, Series, TOLERANCE, numbers};
+pub use crate::picking::names::Naming;
 use crate::reading::rows::Row;
 use crate::units::{Unit, Written};
 use crate::{Reading, is_echo, paths};

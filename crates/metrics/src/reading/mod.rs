@@ -2,7 +2,7 @@
 
 mod csv;
 mod file;
-pub(super) mod rows;
+pub mod rows;
 
 use std::collections::HashSet;
 

@@ -1,0 +1,74 @@
+//! A build's `keep`, and builds that give the same program.
+
+use crate::lab::{Lab, MASTER, SETTINGS, key};
+
+const MAKEFILE: &str = "out/bench: out/main.o out/speed.o\n\tcc $^ -o $@\nout/%.o: %.c\n\tmkdir -p out; echo $< >>$$OUTSIDE/compiled; cc -g -c $< -o $@\n";
+
+/// A program of two sources. The Makefile omits the header that one of them includes.
+fn program() -> Lab {
+    let lab = Lab::new();
+    lab.write(MASTER, &key("teal", "1"));
+    lab.append(SETTINGS, "build: { command: make, outputs: [out/bench], keep: [out] }\n");
+    lab.write("Makefile", MAKEFILE);
+    lab.write(
+        "main.c",
+        "int printf(const char *, ...), speed(void);\nint main(void) { printf(\"%d\", speed() * 1); }\n",
+    );
+    lab.write("speed.c", "#include \"speed.h\"\nstatic int inner(void) { return SPEED; }\nint speed(void) { return inner(); }\n");
+    lab.write("speed.h", "#define SPEED 7\n");
+    lab.write("jobs/teal.sh", "source jobs/lib.sh\nreport $(out/bench)\n");
+    lab.commit();
+    lab
+}
+
+/// Runs the sweep, and gives the result with the sources that were compiled for it.
+#[track_caller]
+fn build(lab: &Lab, arguments: &str, ran: &str) -> (i64, String) {
+    lab.write("../compiled", "");
+    lab.runs(&format!("--out ../out {arguments}"), ran);
+    (
+        lab.json("../out/teal/size1/result.json")["speed"].as_i64().unwrap(),
+        lab.read("../compiled").replace('\n', " "),
+    )
+}
+
+#[test]
+fn only_what_changed_is_compiled_and_all_that_was_ever_read_counts() {
+    let lab = program();
+    assert_eq!(build(&lab, "", "teal1"), (7, "main.c speed.c ".into()));
+    lab.replace("main.c", "* 1", "* 2");
+    assert_eq!(build(&lab, "", "teal1"), (14, "main.c ".into()));
+    lab.replace("main.c", "* 2", "* oops");
+    lab.ix("run").exits(1);
+    lab.replace("main.c", "* oops", "* 3");
+    assert_eq!(build(&lab, "", "teal1"), (21, "main.c ".into()));
+    // Make sees no reason to compile anything, so the build is made again from nothing.
+    lab.replace("speed.h", "7", "8");
+    assert_eq!(build(&lab, "", "teal1"), (24, "main.c speed.c ".into()));
+    assert_eq!(build(&lab, "--force", "teal1"), (24, "main.c speed.c ".into()));
+}
+
+#[test]
+fn an_outside_header_that_changes_drops_the_cache() {
+    let lab = program();
+    lab.write("../site.h", "#define SPEED 7\n");
+    lab.write("speed.h", &format!("#include \"{}\"\n", lab.outside("site.h").display()));
+    build(&lab, "", "teal1");
+    lab.replace("main.c", "* 1", "* 2");
+    assert_eq!(build(&lab, "", "teal1"), (14, "main.c ".into()));
+    lab.write("../site.h", "#define SPEED 9\n");
+    assert_eq!(build(&lab, "", "teal1"), (18, "main.c speed.c ".into()));
+}
+
+#[test]
+fn a_program_that_differs_only_in_symbols_and_debug_information_is_not_measured_again() {
+    let lab = program();
+    build(&lab, "", "teal1");
+    lab.write(
+        "speed.c",
+        &format!("/* A comment. */\n{}", lab.read("speed.c").replace("inner", "another_name")),
+    );
+    assert_eq!(build(&lab, "", ""), (7, "speed.c ".into()));
+    lab.replace("Makefile", "-o $@\n", "-o $@; echo appended >>$@\n");
+    assert_eq!(build(&lab, "", "teal1").0, 7);
+}
