@@ -197,11 +197,7 @@ pub fn carry_out(
     let run = run::Run::new(plan, store, options)?;
     if !is_quiet {
         crate::plan::warn_of_faults(plan);
-        if run.may_allocate_twice() {
-            say(
-                "warning: this repository's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle",
-            );
-        }
+        run.warnings().for_each(|warning| say(format_args!("warning: {warning}")));
         if run.steps() > 0 {
             output::note_if_unshared(store);
         }

@@ -1,9 +1,11 @@
 //! Measures ixbuild beside its peers, in one run: `cargo bench [-- INFERENCEX_CHECKOUT]`. `cargo bench -- observing`
-//! measures jobs beside their runs by hand, and large inputs.
+//! measures jobs beside their runs by hand, and large inputs. `cargo bench -- gpus` measures a shared server and the
+//! packing of GPUs.
 //!
 //! It needs git, `ninja`, GNU `time`, hyperfine, jq and Python and, for InferenceX's script, pydantic and PyYAML.
 
 mod cost;
+mod gpus;
 mod observing;
 mod workspaces;
 
@@ -82,6 +84,9 @@ fn main() -> Result<()> {
         return observing::disturbance().and_then(|()| observing::large_inputs());
     }
     println!("| Work | ixbuild | Beside | Ratio |\n|---|---|---|---|");
+    if std::env::args().any(|argument| argument == "gpus") {
+        return gpus::packing().and_then(|()| gpus::server());
+    }
     let mut checkouts = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
     checkouts.try_for_each(|checkout| inferencex(Path::new(&checkout)))?;
     [history, limits, ninja].iter().try_for_each(|measure| measure())

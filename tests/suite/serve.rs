@@ -42,7 +42,7 @@ pub fn events(lab: &Lab) -> String {
 fn points_share_one_start_and_are_reused_one_by_one() {
     let lab = served("1, 2");
     lab.append(SETTINGS, "cleanup: echo cleanup >>$OUTSIDE/events\n");
-    lab.runs("-j 4", "teal1 teal2");
+    lab.runs("-j 4", "teal1 teal2").says("uses $SIZE, which is unset there; list `size` under `serve.by`");
     assert_eq!(events(&lab), "start reset 1 reset 2 end cleanup");
     lab.ix("log teal/size2").says("and had served 1 job before").says("loaded teal");
     lab.ix("graph").says("serve:name_teal");
@@ -127,9 +127,17 @@ fn a_server_holds_the_gpus_and_its_start_is_counted_once() {
     let plan = lab.ix("plan --format json").json();
     let points: f64 =
         plan["jobs"].as_array().unwrap().iter().map(|job| job["gpu-hours"].as_f64().unwrap()).sum();
-    let startup_seconds = (plan["gpu-hours"]["run"].as_f64().unwrap() - points) * 3600.0 / 2.0;
+    let startup_seconds = (plan["gpu-hours"]["spend"].as_f64().unwrap() - points) * 3600.0 / 2.0;
     let log = lab.ix("log teal/gpus2-size1").err;
     assert!(log.contains(&format!("started in {startup_seconds:.1} s")), "{startup_seconds} {log}");
+}
+
+#[test]
+fn a_server_does_not_start_on_a_port_that_is_taken() {
+    let (lab, other) = (served("1"), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    lab.append(SETTINGS, &format!("env: {{ PORT: '{}' }}\n", other.local_addr().unwrap().port()));
+    lab.ix("run").exits(1).says("something already listens on port");
+    assert_eq!(events(&lab), "");
 }
 
 #[test]

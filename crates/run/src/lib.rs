@@ -253,9 +253,13 @@ impl<'a, 'w> Run<'a, 'w> {
         self.pipeline.steps_left()
     }
 
-    /// Whether both ixbuild and the repository's launchers will ask Slurm for nodes.
-    pub fn may_allocate_twice(&self) -> bool {
-        !self.slurm_labels.is_empty() && self.preparer.plan.revisions.head.config.preset.has_own_launchers()
+    /// What is probably not meant, and does not keep it from running.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let plan = self.preparer.plan;
+        let allocates_twice =
+            !self.slurm_labels.is_empty() && plan.revisions.head.config.preset.has_own_launchers();
+        let idle = "this repository's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle";
+        preflight::unseen_parameters(plan).into_iter().chain(allocates_twice.then(|| idle.to_owned()))
     }
 
     /// The `sbatch` arguments of each runner label that has a job to submit.

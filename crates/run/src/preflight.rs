@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use ixbuild_config::settings::Task;
 use ixbuild_config::steps::Stop;
 use ixbuild_config::{self as config, sbatch};
@@ -114,6 +115,32 @@ pub fn check(head: &Snapshot, steps: &[(Arc<Job>, Arc<Resolved>)], caller: &Env)
         }
     }
     check_secrets(head).map_err(Into::into)
+}
+
+/// A warning for each parameter that a server's code uses and does not get. With `${TP:-1}`, nothing else would show that.
+pub fn unseen_parameters(plan: &Plan) -> IndexSet<String> {
+    let (head, mut seen, mut warnings) = (&plan.revisions.head, HashSet::new(), IndexSet::new());
+    for item in plan.items.iter().filter(|item| item.action == Action::Run) {
+        let Some(server) = item.resolved.server.as_ref().filter(|server| seen.insert(Arc::as_ptr(server)))
+        else {
+            continue;
+        };
+        let given = head.env(&server.job, &server.resolved.setup.task);
+        for (name, variable) in item.job.params.keys().map(|name| (name, job::variable_name(name))) {
+            let ends = " \"'\n/:-}),".chars();
+            let mut spellings =
+                ends.flat_map(|end| [format!("${variable}{end}"), format!("${{{variable}{end}")]);
+            let is_last = server.resolved.setup.task.command.ends_with(&format!("${variable}"));
+            if !given.contains_key(&*variable)
+                && (is_last || spellings.any(|text| head.mentions(&server.resolved, &text)))
+            {
+                warnings.insert(format!(
+                    "the server's code uses ${variable}, which is unset there; list `{name}` under `serve.by`"
+                ));
+            }
+        }
+    }
+    warnings
 }
 
 fn syntax_error(code: &str, caller: &Env) -> Result<Option<String>> {

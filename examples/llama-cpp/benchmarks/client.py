@@ -1,11 +1,10 @@
-"""Sends concurrent requests to llama-server, and prints one row in InferenceX's format."""
+"""Sends concurrent requests to llama-server, and prints one row of JSON."""
 
 import json
 import os
 import statistics
 import sys
 import time
-import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -21,19 +20,6 @@ class Timing:
     first_token: float
     total: float
     tokens: int
-
-
-def await_server(url: str, server: int) -> None:
-    deadline = time.monotonic() + 300
-    while time.monotonic() < deadline:
-        try:
-            OPENER.open(f"{url}/health").close()
-            return
-        except urllib.error.URLError:
-            if not os.path.exists(f"/proc/{server}/exe"):
-                sys.exit("llama-server has ended: see server.log")
-            time.sleep(0.1)
-    sys.exit("llama-server was not ready in 5 minutes")
 
 
 def make_prompt(url: str) -> list[int]:
@@ -54,8 +40,7 @@ def complete(url: str, prompt: list[int]) -> Timing:
 
 
 def main() -> None:
-    url = f"http://127.0.0.1:{sys.argv[1]}"
-    await_server(url, int(sys.argv[2]))
+    url = f"http://127.0.0.1:{os.environ['PORT']}"
     prompt = make_prompt(url)
     complete(url, prompt)
     start = time.perf_counter()
@@ -63,30 +48,11 @@ def main() -> None:
         timings = list(pool.map(lambda _: complete(url, prompt), range(CONC * ROUNDS)))
     seconds = time.perf_counter() - start
 
-    read, written = ISL * len(timings), sum(timing.tokens for timing in timings)
     per_token = statistics.median((timing.total - timing.first_token) / (timing.tokens - 1) for timing in timings)
     row = {
-        "hw": os.environ["RUNNER_TYPE"],
-        "model": os.environ["MODEL"],
-        "infmax_model_prefix": os.environ["MODEL_PREFIX"],
-        "framework": os.environ["FRAMEWORK"],
-        "precision": os.environ["PRECISION"],
-        "spec_decoding": os.environ["SPEC_DECODING"],
-        "recipe_fingerprint": os.environ["RECIPE_FINGERPRINT"],
-        "disagg": False,
-        "is_multinode": False,
-        "isl": ISL,
-        "osl": OSL,
-        "conc": CONC,
-        "tp": int(os.environ["TP"]),
-        # The whole CPU counts as one device.
-        "tput_per_gpu": (read + written) / seconds,
-        "input_tput_per_gpu": read / seconds,
-        "output_tput_per_gpu": written / seconds,
-        "median_ttft": statistics.median(timing.first_token for timing in timings),
-        "median_e2el": statistics.median(timing.total for timing in timings),
-        "median_tpot": per_token,
-        "median_intvty": 1 / per_token,
+        "output_tokens_per_second": sum(timing.tokens for timing in timings) / seconds,
+        "median_ttft_ms": 1000 * statistics.median(timing.first_token for timing in timings),
+        "median_tpot_ms": 1000 * per_token,
     }
     print(json.dumps(row))
 

@@ -1,5 +1,10 @@
-command: bash benchmarks/serve.sh
-outputs: [agg_result.json]
-optional-outputs: [server.log]
-# The model is git-ignored, so it is declared. Its content enters the fingerprint.
-inputs: [$MODEL]
+serve:
+  command: bash benchmarks/serve.sh
+  by: [model, threads]
+  ready: curl --silent --fail --noproxy '*' 127.0.0.1:$PORT/health
+  # The client turns the prompt cache off, so no point leaves anything that would flatter the next.
+  reset: none
+command: python3 benchmarks/client.py >result.json
+outputs: [result.json]
+stall: 10m
+stop: { along: conc, when: median_ttft_ms > 2000 }

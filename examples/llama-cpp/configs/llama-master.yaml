@@ -1,11 +1,8 @@
-small-q8-cpu-llamacpp:
-  model: model.gguf
-  model-prefix: small
-  precision: q8
-  framework: llama-cpp
+small:
+  model: small.gguf
+  threads: 1
+  # With a GPU build of llama.cpp, `gpus: 1` gives the server a device of its own.
+  gpus: 0
   scenarios:
-    fixed-seq-len:
-      - isl: 64
-        osl: 32
-        search-space:
-          - { tp: 1, conc-start: 1, conc-end: 4 }
+    matrix:
+      - { isl: 64, osl: 32, conc: [1, 2, 3, 4, 6, 8, 10, 12] }

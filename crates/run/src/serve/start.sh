@@ -3,10 +3,15 @@
 # shellcheck disable=SC2154  # The data sets the variables whose names start with ix_.
 #@DATA@
 
+ix_is_taken() { (: <"/dev/tcp/127.0.0.1/$PORT") 2>/dev/null; }
+
 # On a Slurm node, ixbuild could not choose the port beforehand.
 if [[ -z ${PORT-} ]]; then
-  while PORT=$((20000 + RANDOM % 10000)) && (: <"/dev/tcp/127.0.0.1/$PORT") 2>/dev/null; do :; done
+  while PORT=$((20000 + RANDOM % 10000)) && ix_is_taken; do :; done
   export PORT
+elif ix_is_taken; then
+  echo "ixbuild: something already listens on port $PORT, and the jobs would measure that"
+  exit 1
 fi
 echo $$ >"$ix_server/pid"
 (

@@ -1,0 +1,5 @@
+transpose:
+  gpus: 1
+  scenarios:
+    matrix:
+      - { tile: [16, 32], size: [1024, 4096, 8192] }
