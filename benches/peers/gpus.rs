@@ -2,8 +2,8 @@
 
 use std::fs;
 
+use crate::Result;
 use crate::cost::{medians, once, show};
-use crate::{ROUNDS, Result};
 
 const SHELL_LOOP: &str = r#"export PORT=$((20000 + RANDOM % 10000)) MODEL=small.gguf THREADS=1 ISL=64 OSL=32
 bash benchmarks/serve.sh >/dev/null 2>&1 &
@@ -16,7 +16,7 @@ pub fn server() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (folder, example) = (folder.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama-cpp"));
     once(folder, &format!("cp -r '{example}'/. .; sed -i /^stop:/d configs/ixbuild.yaml"))?;
-    let [run, by_hand] = medians(ROUNDS, [(folder, "ixbuild run --force"), (folder, SHELL_LOOP)])?;
+    let [run, by_hand] = medians(3, [(folder, "ixbuild run --force"), (folder, SHELL_LOOP)])?;
     show("Eight concurrencies on one `llama-server`", run, "a shell loop", by_hand);
     let ninth = "sed -i 's/10, 12/10, 12, 16/' configs/*-master.yaml; ixbuild run | grep '^1 ran, 8 reused'";
     println!("| Adding a ninth, which alone runs | {} | | |", once(folder, ninth)?);

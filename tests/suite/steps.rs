@@ -311,6 +311,7 @@ fn process_may_rewrite_a_raw_file_and_finds_no_leftover_beside_it() {
     lab.write("rest.json", "{}\n");
     lab.runs("teal --out ../out", "teal1");
     assert_eq!(lab.read("../out/teal/size1/result.json"), "{\"speed\": 8}\n");
+    lab.bash("rm rest.json").exits(0);
     lab.commit();
     let clone = lab.cloned("clone");
     clone.ix("import ../out --measured HEAD").exits(0);
