@@ -261,3 +261,17 @@ fn a_look_up_that_fails_for_another_reason_than_absence_leaves_the_result_fresh(
     lab.write("../empty/new", "");
     assert_eq!(output(&lab, "", "teal1"), "1\nnew");
 }
+
+#[test]
+fn a_temporary_file_of_another_job_does_not_count_in_a_listing() {
+    let lab = Lab::new();
+    lab.write("../cache/old", "");
+    let wait = |file| format!("until grep -qs . \"$OUTSIDE\"/{file}; do sleep 0.02; done\n");
+    lab.append("jobs/teal.sh", &(wait("made") + "ls \"$OUTSIDE/cache\"\n"));
+    let stored = "until ixbuild -C \"$OUTSIDE/work\" log teal --attempts; do sleep 0.1; done\n";
+    lab.append("jobs/red.sh", &format!("sleep 0.1; touch \"$OUTSIDE/cache/lock\"; echo 1 >\"$OUTSIDE/made\"\n{stored}rm \"$OUTSIDE/cache/lock\"\n"));
+    lab.runs("teal red/size1 -j 2", "red1 teal1");
+    lab.runs("teal", "");
+    lab.write("../cache/new", "");
+    lab.runs("teal", "teal1");
+}

@@ -164,7 +164,8 @@ fn points_run_in_their_servers_allocation_and_a_stalled_one_fails() {
     lab.append(SETTINGS, "stall: 3s\n");
     lab.append("jobs/teal.sh", "echo \"$SLURM_JOB_ID\" >>\"$OUTSIDE/ids\"\n((SIZE != 2)) || sleep 100\n");
     lab.ix("run teal").exits(1).says("teal/size2: its log and files did not grow");
-    assert_eq!(crate::serve::events(&lab), "start reset 1 reset 2 end start reset 3 end");
+    // Slurm signals every process of a job, so the server's own trap may not get to its end.
+    assert_eq!(crate::serve::events(&lab).replace(" end", ""), "start reset 1 reset 2 start reset 3");
     let ids = lab.read("../ids");
     let ids = Vec::from_iter(ids.lines());
     assert!(ids[0] == ids[1] && ids[1] != ids[2], "{ids:?}");

@@ -141,6 +141,8 @@ impl Host {
     fn is_harmless(&self, entry: &ManifestEntry, name: &str, now: Option<&str>) -> bool {
         let file = on_disk(name);
         match entry.section {
+            // A listing may have been recorded in two ways.
+            Section::Names if entry.value.split(' ').any(|then| Some(then) == now) => true,
             // People delete models, and jobs share caches.
             Section::Data | Section::Status | Section::Names => {
                 now.is_none_or(|now| now == NOTHING)
@@ -174,7 +176,7 @@ impl Host {
                     .into(),
                 Err(_) => NOTHING.into(),
             }),
-            Section::Names => Some(self.listing(&file)),
+            Section::Names => Some(self.listing(&file, |_| true)),
             Section::Modules => {
                 let (names, module) = (self.names(file.parent()?), path::name(name));
                 let alike = names.range(module.to_owned()..).take_while(|(name, _)| name.starts_with(module));
@@ -208,8 +210,8 @@ impl Host {
         self.cache().names.get(folder, list)
     }
 
-    /// A digest of the names in a folder that no job has put there.
-    fn listing(&self, folder: &Path) -> Arc<str> {
+    /// A digest of the names in a folder that no job has put there, and whose paths `is_wanted` picks.
+    pub(super) fn listing(&self, folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> Arc<str> {
         // Python lists the folders on its path for the packages that act without being imported.
         let holds_packages = folder.ends_with("site-packages")
             || folder.ends_with("dist-packages")
@@ -221,7 +223,8 @@ impl Host {
             file => *name != BYTECODE && !self.was_written(Fact::Created, &file),
         };
         let names = self.names(folder);
-        let counted = Vec::from_iter(names.keys().filter(counts));
+        let counted =
+            Vec::from_iter(names.keys().filter(counts).filter(|name| is_wanted(&folder.join(on_disk(name)))));
         if counted.is_empty() { NOTHING.into() } else { manifest::value(Digest::of_parts(counted), false) }
     }
 

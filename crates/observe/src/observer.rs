@@ -57,6 +57,8 @@ pub struct WatchSpec {
     pub is_in_allocation: bool,
     /// The name of the machine on which `ixbuild run` was started.
     pub submitter: String,
+    /// When that was, in nanoseconds since 1970.
+    pub run_started: i64,
     /// The last commit of the job's history, and whether the job measures that commit and not the work tree.
     pub tip: Option<String>,
     pub is_of_commit: bool,
@@ -221,7 +223,7 @@ impl Observer {
 }
 
 /// Whether a path was created after `since`. True if the file system cannot tell.
-fn is_created(path: &Path, since: i64) -> bool {
+pub(crate) fn is_created(path: &Path, since: i64) -> bool {
     let born = path.symlink_metadata().and_then(|found| found.created()).ok();
     born.and_then(|time| time.duration_since(std::time::UNIX_EPOCH).ok())
         .is_none_or(|age| age.as_nanos() as i64 > since)

@@ -12,7 +12,7 @@ use walkdir::WalkDir;
 
 use crate::host::{Host, is_executable, on_disk, outside_globs};
 use crate::mounts::place_of;
-use crate::observer::WatchSpec;
+use crate::observer::{WatchSpec, is_created};
 use crate::usage::{self, Usage, Usages};
 use crate::writes::Fact;
 use crate::{NOTHING, UNSETTLED};
@@ -74,7 +74,8 @@ pub fn entries(spec: &WatchSpec, host: &Host, usages: &Usages, started: i64) -> 
         let name: Arc<str> = path::from_os(file).into();
         let counts = (declared.covers(&name) || !uncounted.covers(&name)) && !ignored.covers(&name);
         let place = (!spec.is_local).then(|| place_of(file));
-        let all = if counts { values(host, file, &name, usage, started) } else { Vec::new() };
+        let all =
+            if counts { values(host, file, &name, usage, [spec.run_started, started]) } else { Vec::new() };
         all.into_iter().map(move |(section, value)| ManifestEntry {
             file: place.clone(),
             ..ManifestEntry::new(section, name.clone(), value)
@@ -102,7 +103,7 @@ fn values(
     file: &Path,
     name: &Arc<str>,
     usage: &Usage,
-    started: i64,
+    [run_started, started]: [i64; 2],
 ) -> Vec<(Section, Arc<str>)> {
     let now = |section| Some((section, host.value(section, name)?));
     let found = file.metadata().ok();
@@ -116,7 +117,11 @@ fn values(
         Usage { was_found: Some(false), .. } => Some((Section::Status, NOTHING.into())),
         _ if is_folder => {
             let counts = usage.is_listed && !TEMPORARY_FOLDERS.contains(&&**name);
-            counts.then(|| now(Section::Names)).flatten()
+            // What is newer than the run may be the temporary file of a job that is still going, and will be gone.
+            counts.then(|| now(Section::Names)).flatten().map(|(section, all)| {
+                let older = host.listing(file, |path| !is_created(path, run_started));
+                (section, if older == all { all } else { format!("{all} {older}").into() })
+            })
         }
         _ if found.as_ref().is_some_and(|found| !found.is_file()) => None,
         Usage { is_read: true, .. } => {

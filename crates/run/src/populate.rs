@@ -224,6 +224,7 @@ impl Preparer<'_, '_> {
             watches_workspace: is_traced && (settings.observes() || mode != Mode::InPlace),
             is_local: job.runner() == LOCAL && !job.step.follows_measurement() && !is_in_allocation,
             submitter: ixbuild_observe::machine::name(),
+            run_started: self.started,
             tip: head.tree.commit().or(tip).map(|commit| commit.to_string()),
             is_of_commit: head.tree.commit().is_some(),
             ignore: settings.ignore.to_vec(),

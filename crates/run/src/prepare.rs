@@ -9,7 +9,7 @@ use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Env, LOCAL, Step};
 use ixbuild_core::manifest::Section;
-use ixbuild_core::tree::{Node, checkout};
+use ixbuild_core::tree::{Node, checkout, digests};
 use ixbuild_store::{Built, Provenance, Record, Store};
 use jiff::Timestamp;
 
@@ -43,6 +43,8 @@ pub struct Preparer<'a, 'w> {
     pub store: &'a Store,
     pub options: &'a Options,
     pub git_state: GitState,
+    /// When the run started, as file times give it.
+    pub(super) started: i64,
     /// A job could not be given the whole tree, so the later ones are not either.
     pub(super) lacks_whole_tree: Cell<bool>,
     pub(super) planned: OnceCell<Option<super::populate::Planned>>,
@@ -99,7 +101,16 @@ pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<
 impl<'a, 'w> Preparer<'a, 'w> {
     pub fn new(plan: &'a Plan<'w>, store: &'a Store, options: &'a Options, git_state: GitState) -> Self {
         let (lacks_whole_tree, planned, recent_ports) = Default::default();
-        Self { plan, store, options, git_state, lacks_whole_tree, planned, recent_ports }
+        Self {
+            plan,
+            store,
+            options,
+            git_state,
+            started: digests::now(),
+            lacks_whole_tree,
+            planned,
+            recent_ports,
+        }
     }
 
     pub(super) fn head(&self) -> &Snapshot<'_> {
