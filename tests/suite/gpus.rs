@@ -106,11 +106,12 @@ fn a_busy_gpu_is_waited_for_and_a_disturbed_sample_is_taken_again() {
 }
 
 #[test]
-fn the_model_and_the_driver_are_hardware_and_results_without_them_stay() {
+fn the_model_and_the_driver_are_hardware() {
     let lab = machine(1, "1 1");
     lab.with("LD_LIBRARY_PATH", "").runs("teal/gpus1-size1", "teal1");
-    lab.runs("", "teal2");
+    lab.ix("why teal/gpus1-size1").says("its GPUs: none known -> Test GPU");
+    lab.runs("", "teal1 teal2");
     lab.write("../gpus/driver", "560.2");
     lab.ix("why teal/gpus1-size2").says("its GPUs: Test GPU, driver 550.1 -> Test GPU, driver 560.2");
-    lab.runs("", "teal2");
+    lab.runs("", "teal1 teal2");
 }

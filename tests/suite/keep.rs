@@ -42,10 +42,37 @@ fn only_what_changed_is_compiled_and_all_that_was_ever_read_counts() {
     lab.ix("run").exits(1);
     lab.replace("main.c", "* oops", "* 3");
     assert_eq!(build(&lab, "", "teal1"), (21, "main.c ".into()));
-    // Make sees no reason to compile anything, so the build is made again from nothing.
+    // Make by itself sees no reason to compile anything.
     lab.replace("speed.h", "7", "8");
-    assert_eq!(build(&lab, "", "teal1"), (24, "main.c speed.c ".into()));
+    assert_eq!(build(&lab, "", "teal1"), (24, "speed.c ".into()));
     assert_eq!(build(&lab, "--force", "teal1"), (24, "main.c speed.c ".into()));
+}
+
+#[test]
+fn what_was_made_from_a_changed_file_is_made_again_whatever_the_tool_thinks() {
+    let lab = program();
+    lab.write("main.c", &format!("#include \"speed.h\"\n{}", lab.read("main.c")));
+    lab.replace("speed.c", "return SPEED", "return SPEED + FLAG + ASKED + MADE");
+    lab.replace("Makefile", "cc -g", "cc -pipe -MD -DFLAG=0 -DASKED=$(shell cat asked) -DMADE=$(MADE)");
+    lab.append(
+        "Makefile",
+        "include out/made\nout/made:\n\tmkdir -p out; cat made | sed s/^/MADE=/ >tmp; mv tmp $@\n",
+    );
+    lab.write("asked", "0");
+    lab.write("made", "0");
+    assert_eq!(build(&lab, "", "teal1").0, 7);
+    // The header is read again for `main.c`, which must not excuse `speed.c`.
+    lab.replace("speed.h", "7", "8");
+    lab.replace("main.c", "* 1", "* 2");
+    assert_eq!(build(&lab, "", "teal1").0, 16);
+    for (file, old, new, speed) in
+        [("Makefile", "FLAG=0", "FLAG=1", 18), ("asked", "0", "1", 20), ("made", "0", "1", 22)]
+    {
+        lab.replace(file, old, new);
+        assert_eq!(build(&lab, "", "teal1").0, speed, "{file}");
+    }
+    lab.replace("main.c", "* 2", "* 3");
+    assert_eq!(build(&lab, "", "teal1"), (33, "main.c ".into()));
 }
 
 #[test]

@@ -224,6 +224,14 @@ fn compare_judges_the_points_that_both_sides_have() {
         .exits(1)
         .says("after the change it is past the limit, since speed >= 14 at teal/size1");
     assert!(lab.ran().split(' ').all(|job| job == "teal1"));
+
+    // The limit falls, and only the point that the curve thereby loses gets slower.
+    lab.replace("jobs/teal.sh", "20", "7 * SIZE");
+    lab.replace(SETTINGS, ">= 14", ">= 7");
+    lab.ix("compare --base main --check --measure").exits(3).says("teal/size2: after the change it is past");
+    assert!(!lab.ran().contains("teal2"));
+    lab.runs("teal/size2", "teal2");
+    lab.ix("compare --base main --check").exits(1);
 }
 
 #[test]

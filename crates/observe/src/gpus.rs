@@ -15,6 +15,8 @@ use nvml_wrapper::enum_wrappers::device::Clock;
 pub const VARIABLES: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"];
 /// The name of the observed input that holds the model and driver of a job's GPUs.
 pub const HARDWARE: &str = "its GPUs";
+/// Its value where they could not be told.
+pub const UNKNOWN: &str = "none known";
 
 /// Those of the caller's variables that limit it to some GPUs.
 pub fn variables(caller: impl Fn(&str) -> Option<String>) -> Env {

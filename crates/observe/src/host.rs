@@ -185,7 +185,10 @@ impl Host {
             }
             Section::Found => Some(self.search(&self.programs, name, is_executable)),
             Section::FoundLibrary => Some(self.search(&self.libraries, name, Path::is_file)),
-            Section::Gpu => gpus::Pool::find(&self.gpu_variables)?.hardware().map(Arc::from),
+            Section::Gpu => {
+                let hardware = gpus::Pool::find(&self.gpu_variables).and_then(|pool| pool.hardware());
+                Some(hardware.as_deref().unwrap_or(gpus::UNKNOWN).into())
+            }
             _ => installed::value(self, section, name),
         }
     }

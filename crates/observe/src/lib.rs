@@ -3,6 +3,7 @@
 //! These inputs are stored with the result, beside its fingerprint. The result is valid only while each still has its
 //! recorded value. [`Observer`] records them, and [`differences`] checks them.
 
+mod derivations;
 pub mod gpus;
 mod host;
 mod inside;
@@ -20,6 +21,7 @@ use ixbuild_core::tree::path::Globs;
 pub use ixbuild_store::Mode;
 use rayon::prelude::*;
 
+pub use self::derivations::Derivation;
 pub use self::host::{Host, SEARCH_VARIABLES, is_executable, outside_globs};
 pub use self::observer::{Findings, Foreseen, Observer, WatchSpec};
 pub use self::view::{BYTECODE, View};

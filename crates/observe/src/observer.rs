@@ -21,6 +21,7 @@ use nix::time::ClockId;
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+use crate::derivations::{self, Derivation};
 use crate::inside::Inside;
 use crate::usage::{Folders, Usages};
 use crate::writes::Writes;
@@ -50,6 +51,8 @@ pub struct WatchSpec {
     /// Whether to trace the job's processes. If not, only `outside_inputs` count.
     pub is_traced: bool,
     pub watches_workspace: bool,
+    /// The job is a build whose cache is kept, so its [derivations](Findings::derivations) are wanted.
+    pub is_kept: bool,
     /// Reading a file in the job's folder shows in its access time.
     pub has_access_times: bool,
     /// The job is `local`, so its outside paths are those of any machine that asks about it.
@@ -90,10 +93,11 @@ pub struct Findings {
     pub notes: Vec<String>,
     /// The job read a git-ignored file, which belongs to no commit.
     pub reads_ignored: bool,
-    /// For a build: whether all of its processes were followed, and the files that it read in its folder, whether or not its
-    /// fingerprint holds them.
+    /// For a build whose cache is kept: whether all of its processes were followed, the files that it read in its folder,
+    /// whether or not its fingerprint holds them, and what it made of them.
     pub is_complete: bool,
     pub read: Vec<String>,
+    pub derivations: Vec<Derivation>,
 }
 
 pub struct Observer {
@@ -110,7 +114,7 @@ impl Observer {
     /// `attempt` is the folder for the tracer's files.
     pub fn start(spec: WatchSpec, attempt: &Path) -> Self {
         let started = digests::now();
-        let tracer = spec.is_traced.then(|| Tracer::start(attempt, spec.is_in_allocation));
+        let tracer = spec.is_traced.then(|| Tracer::start(attempt, spec.is_in_allocation, spec.is_kept));
         let (declared, named) = (outside::declared(&spec.outside_inputs), outside::named(&spec.named));
         wait_for_file_clock(started);
         Self { spec, tracer, declared, named, started }
@@ -182,12 +186,13 @@ impl Observer {
             private: copy.and_then(Path::parent).map(Path::to_owned).into_iter().chain(git.clone()).collect(),
             objects: git.map(|git| git.join("objects")),
         };
-        let usages = Usages::of(all, &folders, started);
+        let usages = Usages::of(all, &folders, started, spec.is_kept);
         if let Some(store) = &store {
             let written = usages.written.iter().map(|path| (&**path, is_created(path, started)));
             _ = Writes::append(&store.home, spec.step, written);
         }
-        if spec.step == Step::Build {
+        if spec.is_kept {
+            findings.derivations = derivations::of(&usages.events, &folder);
             let read = usages.copied.iter().filter(|(_, usage)| usage.is_read);
             (findings.is_complete, findings.read) =
                 (is_complete, read.map(|(path, _)| path.clone()).collect());

@@ -25,7 +25,7 @@ const TEMPORARY_FOLDERS: [&str; 3] = ["/tmp", "/var/tmp", "/dev/shm"];
 
 fn access(kind: Kind, path: PathBuf) -> Access {
     let version = path.metadata().ok().map(|found| Version::from(&found));
-    Access { kind, reader: Reader::Other, path, version }
+    Access { kind, reader: Reader::Other, process: ixbuild_trace::UNKNOWN_PROCESS, path, version }
 }
 
 /// The accesses that stand for the outside globs of `inputs`, as the files are now.

@@ -11,6 +11,7 @@ use ixbuild_trace::{Access, Kind, Reader, Version};
 use rustc_hash::{FxHashMap, FxHashSet};
 use walkdir::WalkDir;
 
+use crate::derivations::Event;
 use crate::view::BYTECODE;
 
 /// All that a job did with one path.
@@ -63,6 +64,8 @@ pub struct Usages {
     pub reads_history: bool,
     /// The job asked git which files are tracked.
     pub lists_tracked: bool,
+    /// The accesses one by one, if processes were told apart.
+    pub events: Vec<Event>,
 }
 
 /// A path as it will be recorded, and with all links resolved.
@@ -170,6 +173,7 @@ impl Usage {
             }
             Kind::Missing => self.was_found = Some(false),
             Kind::Searched | Kind::Unfollowed | Kind::Unprivileged => {}
+            Kind::Parent | Kind::PipeIn | Kind::PipeOut => {}
             Kind::ModuleFound | Kind::ModuleMissing => self.was_imported = Some(*kind == Kind::ModuleFound),
         }
     }
@@ -177,7 +181,7 @@ impl Usage {
 
 impl Usages {
     /// `started` is the job's start time.
-    pub fn of(accesses: Vec<Access>, folders: &Folders, started: i64) -> Self {
+    pub fn of(accesses: Vec<Access>, folders: &Folders, started: i64, by_process: bool) -> Self {
         let mut resolver = Resolver { folders, started, known: FxHashMap::default(), links: Vec::new() };
         let (mut all, mut written) =
             (FxHashMap::<PathBuf, (PathBuf, Usage)>::default(), FxHashSet::default());
@@ -209,6 +213,11 @@ impl Usages {
                     continue;
                 }
                 written.insert(real.clone());
+            }
+            if by_process {
+                let Access { process, kind, version, .. } = access;
+                let number = version.unwrap_or_default().inode;
+                usages.events.push(Event { process, kind, path: real.clone(), number });
             }
             all.entry(recorded).or_insert_with(|| (real, Usage::default())).1.add(&access);
         }

@@ -79,18 +79,25 @@ impl Failures {
             steps
                 .insert(0, freshness.later_job(job, step, sample.measured.name.measurement())?.1.fingerprint);
         }
-        steps.extend(
-            resolved.server.iter().filter(|_| newest.is_none()).map(|server| server.resolved.fingerprint),
-        );
+        let server = resolved.server.as_ref().map(|server| server.resolved.fingerprint);
+        steps.extend(server.filter(|_| newest.is_none()));
         if let Some(build) = resolved.build.as_ref().filter(|_| newest.is_none())
             && freshness.built(job, resolved)?.is_none()
         {
             steps.insert(0, build.resolved.fingerprint);
         }
         let since = newest.map_or(i64::MIN, |sample| sample.measured.name.finished_ms);
+        // A server has no results of its own. One that has served a job of the key since is taken to work again.
+        let has_recovered = |name: &RecordName| {
+            let (head, index) = (freshness.head, &freshness.index);
+            let of_key = head.jobs_of(|key| *key == *job.key).into_iter();
+            let mut results = of_key.flat_map(|other| index.of_job(&head.job(other).id));
+            results.any(|result| result.name.finished_ms > name.finished_ms)
+        };
         let attempts = steps.iter().filter_map(|fingerprint| attempts.get(fingerprint)).flatten();
         let mut records = attempts
             .filter(|(name, _)| name.finished_ms >= since)
+            .filter(|(name, _)| !(Some(name.fingerprint) == server && has_recovered(name)))
             .filter_map(|(name, namespace)| namespace.record(RecordStatus::Failures, name).ok());
         Ok(records.find(|record| !record.provenance.interrupted).map(|record| Failure {
             step: record.step,

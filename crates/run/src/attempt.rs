@@ -156,10 +156,8 @@ impl Attempt {
             self.kept.as_ref().filter(|_| status.as_ref().is_some_and(|status| !status.was_stopped()))
         {
             observed = observed.or_else(|| self.findings(caller).ok().flatten());
-            if let Some(input) = kept.save(&self.launch, observed.as_mut(), end == End::Passed) {
-                end = End::Lost(format!(
-                    "it did not read {input} again after a change, so its `keep` is dropped"
-                ));
+            if let Some(why) = kept.save(&self.launch, observed.as_mut(), end == End::Passed) {
+                end = End::Lost(format!("{why}, so the folders of `keep` are dropped"));
             }
         }
         let is_required = |path: &str| Globs::new(&self.launch.outputs.required).covers(path);

@@ -11,7 +11,7 @@ use std::path::Path;
 use std::rc::Rc;
 
 use ixbuild_core::error::{Context, Result};
-use ixbuild_core::job::{Env, LOCAL};
+use ixbuild_core::job::{Env, LOCAL, Step};
 use ixbuild_core::manifest::{ManifestEntry, Section};
 use ixbuild_core::text::{count, slug, some_of};
 use ixbuild_observe::gpus::{self, Gpu, Pool};
@@ -19,6 +19,7 @@ use ixbuild_plan::Item;
 use ixbuild_store::GpuUse;
 use ixbuild_sweep::snapshot::Snapshot;
 
+use crate::pipeline::Work;
 use crate::queue::ExecutorKind;
 
 /// Not `TMPDIR`, which differs between users.
@@ -33,6 +34,15 @@ pub fn needed(head: &Snapshot, item: &Item, executor_kind: ExecutorKind) -> usiz
     };
     let is_local = executor_kind == ExecutorKind::Local && item.job.runner() == LOCAL;
     if is_local && item.gpus() > 0 && !chooses() { item.gpus() as usize } else { 0 }
+}
+
+/// The observed input that holds the model and driver of a step's GPUs. A measurement that needed some and got no known ones
+/// says so, or it would pass for a result of whatever GPUs a machine has.
+pub fn hardware(lease: Option<&Lease>, head: &Snapshot, item: &Item, work: &Work) -> Option<ManifestEntry> {
+    let is_needed = work.job.step == Step::Measure && needed(head, item, work.executor_kind) > 0;
+    let known = lease.and_then(|lease| lease.hardware.as_deref());
+    let value = known.or(is_needed.then_some(gpus::UNKNOWN))?;
+    Some(ManifestEntry::new(Section::Gpu, gpus::HARDWARE, value))
 }
 
 /// The machine is asked for its GPUs only when a job needs one.
@@ -143,8 +153,11 @@ impl Devices {
         if needed <= gpus.len() {
             return Ok(());
         }
-        let names =
-            if gpus.is_empty() { "none".to_owned() } else { some_of(gpus.iter().map(|gpu| &gpu.name), 8) };
+        let names = if gpus.is_empty() {
+            "it names none of this machine's".to_owned()
+        } else {
+            some_of(gpus.iter().map(|gpu| &gpu.name), 8)
+        };
         let others = if left_out.is_empty() { "" } else { ", since the others are of another model" };
         Err(format!(
             "it needs {}, and this run may use {}{others} ({variable}: {names})",
@@ -193,11 +206,6 @@ impl Lease {
         // By default CUDA numbers the fastest GPU first, and might mean another by a number than NVML does.
         let order = self.hardware.as_ref().map(|_| ("CUDA_DEVICE_ORDER".to_owned(), "PCI_BUS_ID".to_owned()));
         [(self.variable.to_owned(), names)].into_iter().chain(order).collect()
-    }
-
-    /// The observed input that ties a result to these GPUs' model and driver.
-    pub fn hardware(&self) -> Option<ManifestEntry> {
-        self.hardware.as_deref().map(|hardware| ManifestEntry::new(Section::Gpu, gpus::HARDWARE, hardware))
     }
 
     /// Adds what the GPUs do now to `uses`. If a process that is surely not the job's computes on one, names it.

@@ -114,6 +114,9 @@ impl ExitReport {
     pub fn end(&self) -> End {
         let signal = nix::sys::signal::Signal::try_from(self.code - 128).ok();
         match (self.code, signal) {
+            _ if self.reset_failed && (self.timed_out || self.stalled) => {
+                End::Failed("`reset` did not finish".to_owned())
+            }
             _ if self.timed_out => End::Failed("it timed out".to_owned()),
             _ if self.stalled => {
                 End::Failed("its log and files did not grow for the time of `stall`".to_owned())

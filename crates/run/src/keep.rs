@@ -1,14 +1,15 @@
 //! Carries a build tool's cache, such as Cargo's `target`, from one build to the next.
 //!
-//! The outputs must equal those of a clean build. A build tool only promises that for the inputs that it knows of, so the
-//! cache is kept with all that earlier builds read into it:
+//! The outputs must equal those of a clean build, but a build tool only remakes what it knows to be stale. Make ignores an
+//! edit of the Makefile's flags, and CMake that of a cached default. So the cache is kept with a record of what each of its
+//! files was [made from](Derivation):
 //!
-//! - If one of those files outside the workspace has changed, such as the compiler, the cache is dropped beforehand.
-//! - If one inside has changed and the build does not read it again, as when a Makefile omits a header, the build is
-//!   repeated without the cache.
-//! - All of them count as inputs of the new build, which may not have had to read them.
+//! - Before a build, the files that were made from a changed source are deleted.
+//! - If anything else that earlier builds saw has changed, such as the compiler or a listing, the whole cache is.
+//! - If the build then does not read a changed source again, it is repeated without the cache.
+//! - All that earlier builds read counts as an input of the new one, which may not have had to read it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,7 @@ use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{ManifestEntry, Part, Section};
 use ixbuild_core::tree::checkout::Contents;
 use ixbuild_core::tree::path;
-use ixbuild_observe::Findings;
+use ixbuild_observe::{Derivation, Findings};
 use ixbuild_store::{JOBS, Store, remove_folder};
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns};
 use serde::{Deserialize, Serialize};
@@ -34,8 +35,30 @@ struct Past {
     observed: Vec<ManifestEntry>,
     /// The files of the workspace that they read, each with its content then.
     sources: BTreeMap<String, Digest>,
-    /// The paths among `observed` that have changed, and that no build has looked at since.
-    changed: Vec<String>,
+    derivations: BTreeSet<Derivation>,
+    /// The last build failed.
+    has_failed: bool,
+}
+
+impl Past {
+    /// The sources whose content differs in `contents`.
+    fn changed<'a>(&'a self, contents: &'a Contents) -> impl Iterator<Item = &'a String> {
+        let differs = |(name, then): &(&String, &Digest)| {
+            contents.get(name).map(|copied| copied.identity()) != Some(**then)
+        };
+        self.sources.iter().filter(differs).map(|(name, _)| name)
+    }
+
+    /// Takes out the derivations that a changed source has entered, directly or through other products. Gives their products.
+    fn take_stale(&mut self, contents: &Contents) -> BTreeSet<String> {
+        let (mut news, mut stale) = (BTreeSet::from_iter(self.changed(contents).cloned()), BTreeSet::new());
+        while !news.is_empty() {
+            let reached = self.derivations.extract_if(.., |derivation| !derivation.inputs.is_disjoint(&news));
+            news = reached.flat_map(|derivation| derivation.products).collect();
+            stale.extend(news.iter().cloned());
+        }
+        stale
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -67,11 +90,14 @@ impl Kept {
         let cache = store.folder.join(JOBS).join(format!("kept-{}", key.short(16)));
         let restoring = || format!("cannot move the build's cache from {}", cache.display());
 
-        let usable = read_past(&cache).filter(|_| !is_clean).and_then(|mut past| {
+        let contents = launch.outputs.contents().unwrap_or_default();
+        let mut usable = read_past(&cache).and_then(|mut past| {
             let changes = head.changed_since(job, resolved, &Part::from(past.observed.clone()));
-            past.changed.extend(changes.iter().map(|change| change.entry.name.to_string()));
             past.observed.retain(|entry| changes.iter().all(|change| change.entry != *entry));
-            changes.iter().all(|change| !change.entry.section.is_of_host()).then_some(past)
+            // The cache may be why the last build failed, so the same sources get a clean try.
+            let is_retry = past.has_failed && past.changed(&contents).next().is_none();
+            let is_only_edited = changes.iter().all(|change| change.entry.section == Section::Observed);
+            (is_only_edited && !is_clean && !is_retry).then_some(past)
         });
         _ = fs::remove_file(cache.join(PAST));
         for (number, name) in folders.iter().enumerate() {
@@ -88,27 +114,34 @@ impl Kept {
                     .context(restoring)?;
             }
         }
+        let kept = Self { cache: cache.clone(), folders };
+        for name in usable.iter_mut().flat_map(|past| past.take_stale(&contents)) {
+            let file = path::on_disk(&launch.workspace, &name);
+            if kept.holds(&name) && file.symlink_metadata().is_ok() {
+                fs::remove_file(file).context(restoring)?;
+            }
+        }
         let past = serde_json::to_vec(&usable.unwrap_or_default()).expect("it is plain data");
         fs::write(launch.folder.join(PAST), past).context(restoring)?;
         _ = remove_folder(&cache);
-        Ok(Self { cache, folders })
+        Ok(kept)
     }
 
     /// Moves the cache out of the folder where the build ran, and adds what earlier builds read to its `findings`. Without
-    /// findings the cache is dropped. Gives a changed input that a build which passed has overlooked, if there is one.
+    /// findings the cache is dropped. Says why the build must be repeated without it, if it must.
     pub fn save(&self, launch: &Launch, findings: Option<&mut Findings>, has_passed: bool) -> Option<String> {
-        let followed = findings.filter(|findings| findings.is_complete);
-        let mut past = read_past(&launch.folder).zip(launch.outputs.contents());
-        let overlooked = match (&mut past, followed) {
-            (Some((past, contents)), Some(findings)) => {
-                self.merge(past, contents, findings).filter(|_| has_passed)
-            }
-            // The cache has entered a build of which too little is known.
-            (past, _) => past
-                .take()
-                .filter(|(past, _)| has_passed && !past.sources.is_empty())
-                .map(|_| "its inputs".to_owned()),
+        let (mut past, contents) = read_past(&launch.folder).zip(launch.outputs.contents())?;
+        let Some(findings) = findings.filter(|findings| findings.is_complete) else {
+            return (!past.sources.is_empty())
+                .then(|| "some of its processes could not be followed".to_owned());
         };
+        past.has_failed = !has_passed;
+        self.merge(&mut past, &contents, findings, &launch.workspace);
+        // A source that was deleted may simply be needed no more.
+        past.sources.retain(|name, _| contents.get(name).is_some());
+        if let Some(name) = past.changed(&contents).next() {
+            return Some(format!("{name} has changed, but the build tool did not read it"));
+        }
         // The next build must make its outputs anew, so that one which it no longer makes cannot pass for its own.
         let outputs = launch.outputs.declared(&launch.workspace);
         let save = |past: &Past| {
@@ -126,34 +159,27 @@ impl Kept {
             fs::write(self.cache.join(PAST), serde_json::to_vec(past)?)
         };
         // Without a cache, the next build only takes longer.
-        _ = past.filter(|_| overlooked.is_none()).map(|(past, _)| save(&past));
-        overlooked
+        _ = save(&past);
+        None
     }
 
     fn holds(&self, name: &str) -> bool {
         self.folders.iter().any(|folder| path::below(name, folder).is_some())
     }
 
-    /// Adds a build's reads to the past, and the past to its findings. Gives a changed input that it did not look at.
-    fn merge(&self, past: &mut Past, contents: &Contents, findings: &mut Findings) -> Option<String> {
+    /// Adds a build's findings to the past, and the past's inputs to its findings.
+    fn merge(&self, past: &mut Past, contents: &Contents, findings: &mut Findings, workspace: &Path) {
         let content = |name: &str| contents.get(name).map(|copied| copied.identity());
         past.sources.extend(findings.read.iter().filter_map(|name| Some((name.clone(), content(name)?))));
-        findings.entries.retain(|entry| entry.section.is_of_host() || !self.holds(&entry.name));
-        let looked_at: HashSet<&str> = findings
-            .entries
-            .iter()
-            .map(|entry| &*entry.name)
-            .chain(findings.read.iter().map(String::as_str))
-            .collect();
-        past.changed.retain(|name| !looked_at.contains(&**name));
+        past.derivations.extend(findings.derivations.drain(..));
+        let exists = |name: &String| path::on_disk(workspace, name).symlink_metadata().is_ok();
+        past.derivations.retain(|derivation| derivation.products.iter().any(exists));
 
+        findings.entries.retain(|entry| entry.section.is_of_host() || !self.holds(&entry.name));
         let new: HashSet<(Section, _)> =
             findings.entries.iter().map(|entry| (entry.section, entry.name.clone())).collect();
         past.observed.retain(|entry| !new.contains(&(entry.section, entry.name.clone())));
         past.observed.append(&mut findings.entries);
         findings.entries.clone_from(&past.observed);
-        let unread =
-            past.sources.iter().find(|(name, then)| content(name) != Some(**then)).map(|(name, _)| name);
-        unread.or(past.changed.first()).cloned()
     }
 }

@@ -35,6 +35,13 @@ pub struct Work {
     pub missing: usize,
 }
 
+impl Work {
+    /// Whether it is a build whose tool's cache is carried to the next.
+    pub fn keeps_cache(&self) -> bool {
+        !self.resolved.setup.task.keep.is_empty() && self.executor_kind == ExecutorKind::Local
+    }
+}
+
 /// How far one job of the plan has come.
 pub struct Progress {
     executor_kind: ExecutorKind,

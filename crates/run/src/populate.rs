@@ -222,6 +222,7 @@ impl Preparer<'_, '_> {
             workspace: head.tree.folder().to_owned(),
             folder: workspace.to_owned(),
             watches_workspace: is_traced && (settings.observes() || mode != Mode::InPlace),
+            is_kept: work.keeps_cache(),
             is_local: job.runner() == LOCAL && !job.step.follows_measurement() && !is_in_allocation,
             submitter: ixbuild_observe::machine::name(),
             run_started: self.started,

@@ -14,7 +14,7 @@ use ixbuild_store::{Built, Provenance, Record, Store};
 use jiff::Timestamp;
 
 use crate::attempt::Attempt;
-use crate::devices::Lease;
+use crate::devices::{self, Lease};
 use crate::environment::expected_family;
 use crate::executor::{CONTENTS, Launch};
 use crate::folders::WorkDir;
@@ -214,8 +214,8 @@ impl<'a, 'w> Preparer<'a, 'w> {
         };
         let is_clean =
             matches!(self.plan.items[work.item].verdict, Err(Stale::Forced | Stale::Refreshed { .. }));
-        let kept = (!task.keep.is_empty() && executor_kind == ExecutorKind::Local)
-            .then(|| Kept::restore(self.store, head, (job, resolved), &launch, is_clean));
+        let kept =
+            work.keeps_cache().then(|| Kept::restore(self.store, head, (job, resolved), &launch, is_clean));
         let kept =
             kept.transpose().inspect_err(|_| folders::remove(&launch.folder, &launch.workspace, in_place))?;
         let (commit, dirty) =
@@ -256,7 +256,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
                 build_reads,
                 secrets,
                 image_digest,
-                hardware: resources.lease.and_then(Lease::hardware),
+                hardware: devices::hardware(resources.lease, head, &self.plan.items[work.item], work),
                 kept,
                 _slot: slot,
             },

@@ -6,6 +6,9 @@ __thread bool is_muted;
 // Zero while it is not known.
 static uint64_t working_folder;
 
+// The process that loaded this library. Any other that logs through it has been forked from that one.
+static uint32_t first_process;
+
 // The set of hashes is a series of ever larger tables, so that a small job touches few pages. A hash is sought in one
 // cache line of each.
 static const uint64_t LEVELS[] = {1 << 13, 1 << 16, 1 << 21};
@@ -67,6 +70,9 @@ static long path_of(int folder, char *path) {
   return kernel(SYS_readlinkat, AT_FDCWD, (long)link, (long)path, PATH_MAX);
 }
 
+// Zero unless processes are told apart.
+static uint32_t this_process(void) { return config.by_process ? kernel(SYS_getpid, 0, 0, 0, 0) : 0; }
+
 __attribute__((noinline)) static void append(Kind kind, int folder, const char *path, const struct stat *found) {
   char base[PATH_MAX + 1];
   long base_length = *path == '/' ? 0 : path_of(folder, base);
@@ -94,6 +100,7 @@ __attribute__((noinline)) static void append(Kind kind, int folder, const char *
     record->modified = found->st_mtim.tv_sec * 1000000000ull + found->st_mtim.tv_nsec;
   }
   record->reader = reader;
+  record->process = this_process();
   memcpy(record->path, base, base_length);
   memcpy(record->path + base_length, path, path_length);
   __atomic_store_n(&record->kind, kind, __ATOMIC_RELEASE);
@@ -111,13 +118,37 @@ static uint64_t key_of(uint64_t seed, int folder, const char *path) {
   return hash(hash(seed, "", 0), path, strlen(path)) | 1;
 }
 
+// The same for one kind of access. Every compiler reads the system's headers, so those are logged only once.
+static uint64_t access_key(uint64_t seed, Kind kind, int folder, const char *path) {
+  bool is_per_process = config.by_process && (kind == READ || kind == WRITTEN || kind == RUN || kind == LOADED) &&
+                        !starts_with(path, "/usr/include/") && !starts_with(path, "/usr/lib/");
+  return key_of((uint64_t)(is_per_process ? this_process() : 0) << 32 | seed | kind << 2 | reader, folder, path);
+}
+
+// Logs a process id or a pipe's inode, in the place of a file's inode.
+static void note_number(Kind kind, uint64_t number) {
+  if (!has(hash(hash((uint64_t)this_process() << 32 | kind, "", 0) ^ number, "", 0) | 1, true)) {
+    append(kind, AT_FDCWD, "/", &(struct stat){.st_ino = number});
+  }
+}
+
+void note_start(void) {
+  if (!shared || !config.by_process) return;
+  first_process = this_process();
+  note_number(PARENT, kernel(SYS_getppid, 0, 0, 0, 0));
+  struct stat found;
+  if (status_of(STDIN_FILENO, "", &found) && S_ISFIFO(found.st_mode)) note_number(PIPE_IN, found.st_ino);
+  if (status_of(STDOUT_FILENO, "", &found) && S_ISFIFO(found.st_mode)) note_number(PIPE_OUT, found.st_ino);
+}
+
 void note(Kind kind, int folder, const char *path, const struct stat *found) {
   if (!is_logged(path)) return;
   int saved = errno;
   // A look at a file's status counts for more than a test that it exists, so the test must not hide it.
   bool saw_status = kind == SEEN && found;
-  uint64_t key = key_of(saw_status << 7 | kind << 2 | reader, folder, path);
+  uint64_t key = access_key(saw_status << 7, kind, folder, path);
   if (!has(key, false)) {
+    if (first_process && this_process() != first_process) note_number(PARENT, first_process);
     append(kind, folder, path, found);
     has(key, true);
   }
@@ -136,7 +167,7 @@ void note_read(int file, int folder, const char *path) {
   int saved = errno;
   struct stat found;
   // The open file's status is quicker to get than the path's.
-  if (!has(key_of(READ << 2 | reader, folder, path), false) && kernel(SYS_fstat, file, (long)&found, 0, 0) == 0) {
+  if (!has(access_key(0, READ, folder, path), false) && kernel(SYS_fstat, file, (long)&found, 0, 0) == 0) {
     note(READ, folder, path, &found);
   }
   // Paths are resolved when the job has ended. By then a link that it made may be gone, or may lead elsewhere.

@@ -41,6 +41,8 @@ typedef struct {
   uint32_t user;
   uint64_t root_device, root_inode;
   bool has_seccomp, follows_srun;
+  // Log each process's reads and writes apart, with its parent and its pipes.
+  bool by_process;
   char library[1024];
   // A dynamically linked program. This library takes it over before its `main`, to start another under seccomp.
   char launcher[1024];
@@ -60,6 +62,10 @@ typedef enum {
   MODULE_MISSING,
   NAMED,
   UNFOLLOWED,
+  UNPRIVILEGED,
+  PARENT,
+  PIPE_IN,
+  PIPE_OUT,
 } Kind;
 
 typedef enum { OTHER, SHELL, PYTHON } Reader;
@@ -67,6 +73,7 @@ typedef enum { OTHER, SHELL, PYTHON } Reader;
 typedef struct {
   uint32_t length;
   uint8_t kind, reader;
+  uint32_t process;
   uint64_t inode, size;
   int64_t modified;
   char path[];
@@ -150,6 +157,8 @@ void note_in(Kind kind, const char *folder, size_t length, const char *name);
 void note_read(int file, int folder, const char *path);
 // Logs a call's path: as `kind` if the call succeeded, and as missing if it found no such file.
 void note_call(bool succeeded, Kind kind, int folder, const char *path, const struct stat *found);
+// Logs this process's parent, and the pipes that are its standard input and output.
+void note_start(void);
 uint64_t working_folder_hash(void);
 void forget_working_folder(void);
 

@@ -67,6 +67,7 @@ __attribute__((constructor)) static void begin(int argc, char **argv) {
   bool is_shell = !strcmp(name, "bash") || !strcmp(name, "sh") || !strcmp(name, "dash");
   is_under_python = *orders == UNDER_PYTHON || is_python();
   reader = is_python() ? PYTHON : is_shell && !is_under_python ? SHELL : OTHER;
+  note_start();
   note_libraries();
   is_silent = !strcmp(name, "git") && is_only_asking_git(argc, argv);
   errno = saved;

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use tempfile::TempPath;
 
-pub use self::log::{Access, Kind, Reader, Version};
+pub use self::log::{Access, Kind, Reader, UNKNOWN_PROCESS, Version};
 use self::log::{Config, Log};
 
 /// The preloaded library. Empty where the processor or the C library is not supported.
@@ -31,8 +31,9 @@ pub struct Tracer {
 
 impl Tracer {
     /// Puts the library in `folder` or, if it could not be loaded from there, in a temporary one. `is_in_allocation`
-    /// says that the command runs in a Slurm allocation whose nodes all see `folder`.
-    pub fn start(folder: &Path, is_in_allocation: bool) -> io::Result<Self> {
+    /// says that the command runs in a Slurm allocation whose nodes all see `folder`. With `by_process`, each process's
+    /// reads and writes are logged apart, which takes longer.
+    pub fn start(folder: &Path, is_in_allocation: bool, by_process: bool) -> io::Result<Self> {
         let at = LIBRARY.windows(MARKER.len()).position(|bytes| bytes == MARKER);
         let at = at.ok_or_else(|| io::Error::other("it needs glibc, on x86-64 or 64-bit Arm"))?;
         let (token, socket) = (fastrand::u64(..), fastrand::u64(..));
@@ -52,6 +53,7 @@ impl Tracer {
             root_inode: root.ino(),
             has_seccomp: seccomp::listen(socket, log.clone()).is_ok(),
             follows_srun: is_in_allocation && chosen == folder,
+            by_process,
             library: fixed(file.path())?,
             launcher: fixed(&std::env::current_exe()?)?,
             padding: Default::default(),

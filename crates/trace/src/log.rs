@@ -46,7 +46,15 @@ pub enum Kind {
     Unfollowed,
     /// Run under seccomp, and so without the privileges that it would have gained.
     Unprivileged,
+    /// The next three name no path. In the place of an inode they have the id of the process's parent, or the inode of the
+    /// pipe that is its standard input or output.
+    Parent,
+    PipeIn,
+    PipeOut,
 }
+
+/// Stands for the process of an access where processes are not told apart, as under seccomp.
+pub const UNKNOWN_PROCESS: u32 = 0;
 
 /// The sort of program that made an access.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::FromRepr)]
@@ -80,6 +88,7 @@ impl From<&std::fs::Metadata> for Version {
 pub struct Access {
     pub kind: Kind,
     pub reader: Reader,
+    pub process: u32,
     /// The path, made absolute but otherwise as the process spelled it.
     pub path: PathBuf,
     /// The file's version at that moment, if the process asked for its content or its status.
@@ -97,9 +106,10 @@ pub struct Config {
     pub root_inode: u64,
     pub has_seccomp: bool,
     pub follows_srun: bool,
+    pub by_process: bool,
     pub library: [u8; 1024],
     pub launcher: [u8; 1024],
-    pub padding: [u8; 6],
+    pub padding: [u8; 5],
 }
 
 #[repr(C)]
@@ -115,6 +125,7 @@ struct Record {
     length: u32,
     kind: AtomicU8,
     reader: u8,
+    process: u32,
     version: Version,
 }
 
@@ -204,7 +215,7 @@ impl Log {
                 };
                 let path = OsStr::from_bytes(text.split(|&byte| byte == 0).next().unwrap_or_default()).into();
                 let version = Some(record.version).filter(|version| version.inode != 0);
-                accesses.push(Access { kind, reader, path, version });
+                accesses.push(Access { kind, reader, process: record.process, path, version });
             }
             offset += length;
         }

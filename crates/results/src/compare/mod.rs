@@ -110,10 +110,11 @@ impl<'a> Review<'a> {
         let mut review = Self { comparisons: Vec::new(), unjudged: IndexMap::new() };
         for ((sides, tables), pending) in all.iter().zip(&tables).zip(by_job) {
             let mut rows = apply_judgements(sides, pending, &mut judgements);
-            for why in doubts(sides, &rows) {
+            let is_accepted = sides.is_meant_slower || criteria.accepts_slower;
+            let ends_sooner = matches!(sides.doubt, Some(Doubt::PastLimit(_)));
+            for why in doubts(sides, &rows).into_iter().filter(|_| !(is_accepted && ends_sooner)) {
                 rows.push(Comparison::in_doubt(sides, &(None, String::new()), why));
             }
-            let is_accepted = sides.is_meant_slower || criteria.accepts_slower;
             for Comparison { judgement, metric, reason, .. } in &mut rows {
                 if is_accepted && judgement.looks_worse && metric != FAILED && reason.is_none() {
                     (judgement.verdict, judgement.is_decided) = (Verdict::Accepted, true);
@@ -179,6 +180,7 @@ fn comparisons<'a, 't>(
         sides.earlier.is_some() && (sides.before.readings.is_empty() || sides.before.failure.is_some());
     let lacks_result = sides.after.readings.is_empty() || lacks_base;
     match &sides.doubt {
+        Some(Doubt::PastLimit(_)) => return Vec::new(),
         _ if sides.after.failure.is_some() => return of_job(Verdict::Failed),
         Some(Doubt::Unobserved | Doubt::Unmeasured(_)) => return Vec::new(),
         Some(Doubt::NothingReplaced) if !sides.after.readings.is_empty() => return Vec::new(),
@@ -280,6 +282,9 @@ fn doubts(sides: &Sides, rows: &[Comparison]) -> Vec<String> {
         Doubt::Unobserved => "it has no result to say whether it reads the files that changed".to_owned(),
         Doubt::Unmeasured(cause) => format!("it has not been measured since {cause}"),
         Doubt::NothingReplaced => "it has no result from before the refresh".to_owned(),
+        Doubt::PastLimit(why) => {
+            format!("after the change it is {why}; to measure it all the same, name it in `ixbuild run`")
+        }
         Doubt::Unmatched => "its key lost points too, and it is not clear which one it replaces".to_owned(),
     }));
     let is_judged = |row: &Comparison| match row.judgement.verdict {

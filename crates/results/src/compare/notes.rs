@@ -94,8 +94,9 @@ fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
     }
     let base_failed = all.iter().find_map(|sides| Some((sides.job, sides.before.failure.as_ref()?)));
     notes.extend(base_failed.map(|(job, failure)| format!("It is the base's {} that {failure}.", job.id)));
-    let untried =
-        || all.iter().filter(|sides| sides.after.readings.is_empty() && sides.after.failure.is_none());
+    let is_due =
+        |sides: &&Sides| sides.after.failure.is_none() && !matches!(sides.doubt, Some(Doubt::PastLimit(_)));
+    let untried = || all.iter().filter(|sides| sides.after.readings.is_empty()).filter(is_due);
     let is_unchanged = |sides: &Sides| matches!(sides.doubt, Some(Doubt::Unobserved | Doubt::Unmeasured(_)));
     if untried().any(|sides| !is_unchanged(sides)) {
         let flag = if untried().any(|sides| sides.after.is_behind) { " --catch-up" } else { "" };

@@ -46,6 +46,8 @@ pub enum Doubt {
     NothingReplaced,
     /// It is new, its key has lost points, and no one of those is clearly the one that it replaces.
     Unmatched,
+    /// The base has its result, but the head's curve ends before it, for this reason.
+    PastLimit(String),
 }
 
 pub struct Sides<'a> {
@@ -126,20 +128,22 @@ pub fn changed<'a>(
     for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
         let Some(mut sides) = finder.sides(reference, impact, earlier)? else { continue };
         let before = earlier.map(|job| limits_before.reason(base.job(job), &base.resolved(job).setup.task));
+        let after = limits_after.reason(sides.job, sides.task)?;
+        let lost = after.clone().filter(|_| sides.after.readings.is_empty());
+        // The points that a curve has lost may be the very ones that got slower.
+        if let Some(why) = lost.clone().filter(|_| !sides.before.readings.is_empty()) {
+            changed.sides.push(Sides { doubt: Some(Doubt::PastLimit(why)), ..sides });
+            continue;
+        }
         let stopped = [
             ("before", before.transpose()?.flatten().filter(|_| sides.before.readings.is_empty())),
-            (
-                "after",
-                limits_after.reason(sides.job, sides.task)?.filter(|_| sides.after.readings.is_empty()),
-            ),
+            ("after", lost),
         ];
         let stopped = Vec::from_iter(
             stopped.into_iter().filter_map(|(side, why)| Some(format!("{side} the change it is {}", why?))),
         );
         // A failure is worse, wherever the base's curve ended.
-        if !stopped.is_empty()
-            && (sides.after.failure.is_none() || limits_after.reason(sides.job, sides.task)?.is_some())
-        {
+        if !stopped.is_empty() && (sides.after.failure.is_none() || after.is_some()) {
             // A job that is unchanged, and past the limit on both sides, is no news.
             if stopped.len() == 1 || impact.diff.status != ChangeKind::Unchanged {
                 finder.remark(sides.job, format!("not compared: {}", stopped.join(", and ")));

@@ -3,6 +3,7 @@
 //! A server takes one point at a time, and never the same job twice. A job's samples thus come from different starts, and
 //! the noise between starts shows in its spread.
 
+use std::fs;
 use std::rc::Rc;
 use std::time::Instant;
 
@@ -17,13 +18,13 @@ use super::{Event, Scheduler};
 use crate::Outcome;
 use crate::attempt::Attempt;
 use crate::devices::Lease;
-use crate::executor::{End, Update};
+use crate::executor::{End, LOG, Update};
 use crate::follow::Follower;
 use crate::journal::JobLock;
 use crate::pipeline::Work;
 use crate::prepare::Resources;
 use crate::queue::ExecutorKind;
-use crate::serve::Ready;
+use crate::serve::{Ready, SERVER_LOG};
 
 pub(super) struct Server {
     /// The executor knows it by this number, which no job of the queue has.
@@ -133,6 +134,13 @@ impl Scheduler<'_, '_, '_> {
             Update::Ended(end) => server.ended = Some(end),
         }
         if let Some(point) = server.point.filter(|_| server.ended.is_some()) {
+            // A point that is cancelled does not fetch the log itself.
+            if let Some(active) = self.active_attempts.get(&point) {
+                _ = fs::copy(
+                    server.attempt.launch.folder.join(LOG),
+                    active.attempt.launch.folder.join(SERVER_LOG),
+                );
+            }
             self.executors[server.work.executor_kind as usize].cancel(&[point]);
         }
     }
@@ -178,9 +186,8 @@ impl Scheduler<'_, '_, '_> {
         for position in (0..self.servers.len()).rev() {
             let server = &mut self.servers[position];
             if self.preparer.options.follow && server.ready.is_none() {
-                let lines = server
-                    .follower
-                    .read(&server.attempt.launch.folder.join(crate::executor::LOG), server.ended.is_some());
+                let lines =
+                    server.follower.read(&server.attempt.launch.folder.join(LOG), server.ended.is_some());
                 if !lines.is_empty() {
                     (self.observe)(Event::Output(&lines));
                 }
