@@ -226,7 +226,7 @@ fn compare_judges_the_points_that_both_sides_have() {
     assert!(lab.ran().split(' ').all(|job| job == "teal1"));
 
     // The limit falls, and only the point that the curve thereby loses gets slower.
-    lab.replace("jobs/teal.sh", "20", "7 * SIZE");
+    lab.replace("jobs/teal.sh", "20", "$((7 * SIZE))");
     lab.replace(SETTINGS, ">= 14", ">= 7");
     lab.ix("compare --base main --check --measure").exits(3).says("teal/size2: after the change it is past");
     assert!(!lab.ran().contains("teal2"));

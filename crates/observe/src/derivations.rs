@@ -9,8 +9,10 @@
 //! - its parent, if neither it nor a descendant writes a file, as in `$(cat VERSION)`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use ixbuild_core::tree::checkout::Contents;
 use ixbuild_core::tree::path;
 use ixbuild_trace::{Kind, UNKNOWN_PROCESS};
 use petgraph::graphmap::DiGraphMap;
@@ -47,8 +49,13 @@ fn is_dependency_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "d")
 }
 
-/// The derivations of the files that a build has left in `folder`.
-pub fn of(events: &[Event], folder: &Path) -> Vec<Derivation> {
+/// Cargo opens each program and library that it has built, only to link it under a second name.
+fn has_second_name(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.nlink() > 1)
+}
+
+/// The derivations of the files that a build has left in `folder`, where it was given `sources`.
+pub fn of(events: &[Event], folder: &Path, sources: &Contents) -> Vec<Derivation> {
     // An edge says that data may flow that way. In `family`, it leads from a child to its parent.
     let (mut flow, mut family) = (DiGraphMap::<Node, ()>::new(), DiGraphMap::<u32, ()>::new());
     let mut inputs = FxHashMap::<u32, Vec<String>>::default();
@@ -67,6 +74,8 @@ pub fn of(events: &[Event], folder: &Path) -> Vec<Derivation> {
             Kind::PipeOut => _ = flow.add_edge(process, Node::Pipe(number), ()),
             _ if is_dependency_file(path) && kind != Kind::Written => {}
             Kind::Read | Kind::Run | Kind::Loaded => match inside.filter(|_| !is_gone()) {
+                Some(name) if kind == Kind::Read && sources.get(&name).is_none() && has_second_name(path) => {
+                }
                 Some(name) => inputs.entry(id).or_default().push(name),
                 None => _ = flow.add_edge(temporary, process, ()),
             },

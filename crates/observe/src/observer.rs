@@ -191,8 +191,8 @@ impl Observer {
             let written = usages.written.iter().map(|path| (&**path, is_created(path, started)));
             _ = Writes::append(&store.home, spec.step, written);
         }
-        if spec.is_kept {
-            findings.derivations = derivations::of(&usages.events, &folder);
+        if let Some(contents) = contents.filter(|_| spec.is_kept) {
+            findings.derivations = derivations::of(&usages.events, &folder, contents);
             let read = usages.copied.iter().filter(|(_, usage)| usage.is_read);
             (findings.is_complete, findings.read) =
                 (is_complete, read.map(|(path, _)| path.clone()).collect());

@@ -231,7 +231,11 @@ impl Usages {
             let is_below_written = real.ancestors().skip(1).any(|above| written.contains(above));
             usage.was_read_first &= !is_below_written;
             usage.is_written |= is_below_written || written.contains(&real);
-            usages.reads_history |= usage.is_read && folders.objects.iter().any(|git| real.starts_with(git));
+            // Merely opening a repository, as Cargo does, reads its folders and those in `info`.
+            let is_object = |objects: &PathBuf| {
+                real.starts_with(objects) && !real.starts_with(objects.join("info")) && real.is_file()
+            };
+            usages.reads_history |= usage.is_read && folders.objects.iter().any(is_object);
             usages.lists_tracked |= usage.is_read && real.ends_with(".git/index") && folders.contains(&real);
             usages.insert(recorded, usage, folders);
         }
