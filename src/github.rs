@@ -5,8 +5,9 @@ use std::fs::File;
 use std::io::Write;
 
 use indexmap::IndexMap;
+use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
-use ixbuild_core::job::LOCAL;
+use ixbuild_core::job::{LOCAL, Step};
 use ixbuild_core::text::some_of;
 use ixbuild_metrics::limit;
 use ixbuild_plan::{Action, Item, Plan};
@@ -22,12 +23,15 @@ const MATRIX_JOBS: usize = 256;
 /// Its limit for all outputs of a job, in bytes of UTF-16, and for a step's summary.
 const MEGABYTE: usize = 1_000_000;
 
-/// The jobs that must run together, since they share a server or since one may end the other's curve.
+fn ramp_of(item: &Item) -> Option<Digest> {
+    limit::place(&item.job, &item.resolved.setup.task).map(|(ramp, _)| ramp)
+}
+
+/// The jobs that must run together, since they share a server or a fingerprint, or since one may end the other's curve.
 fn groups<'i>(items: &[&'i Item]) -> Vec<Vec<&'i Item>> {
     let (mut sets, mut firsts) = (UnionFind::new(items.len()), HashMap::new());
     for (position, item) in items.iter().enumerate() {
-        let ramp = limit::place(&item.job, &item.resolved.setup.task).map(|(ramp, _)| ramp);
-        for shared in item.server().into_iter().chain(ramp) {
+        for shared in item.server().into_iter().chain(ramp_of(item)).chain([item.resolved.fingerprint.0]) {
             sets.union(*firsts.entry(shared).or_insert(position), position);
         }
     }
@@ -43,9 +47,15 @@ pub fn write(session: &Session, plan: &Plan, summary: &str, has_canary: bool) ->
     let to_run = plan.items.iter().filter(|item| item.action == Action::Run);
     let (local, mut fleet): (Vec<_>, Vec<_>) = to_run.partition(|item| item.job.runner() == LOCAL);
     let mut seen = HashSet::new();
-    fleet.retain(|item| seen.insert(item.resolved.fingerprint));
-    let jobs = fleet.len();
+    // A job that may lie past its limit cannot stand in for an identical one.
+    fleet.retain(|item| ramp_of(item).is_some() || seen.insert(item.resolved.fingerprint));
+    let jobs = HashSet::<_>::from_iter(fleet.iter().map(|item| item.resolved.fingerprint)).len();
     let cheapest = run::cheapest(&fleet).filter(|_| has_canary).map(|position| &fleet[position].job.id);
+    // A result that is still to be processed may turn out to end its curve.
+    let ramps = HashSet::<_>::from_iter(fleet.iter().filter_map(|item| ramp_of(item)));
+    let unprocessed =
+        plan.items.iter().filter(|item| item.action == Action::Reuse && item.is_due(Step::Process));
+    fleet.extend(unprocessed.filter(|item| ramp_of(item).is_some_and(|ramp| ramps.contains(&ramp))));
     let (canary, mut fleet): (Vec<_>, Vec<_>) =
         groups(&fleet).into_iter().partition(|group| group.iter().any(|item| Some(&item.job.id) == cheapest));
     let seconds = |group: &[&Item]| group.iter().map(|item| item.cost.seconds).sum::<f64>();

@@ -42,7 +42,8 @@ pub fn events(lab: &Lab) -> String {
 fn points_share_one_start_and_are_reused_one_by_one() {
     let lab = served("1, 2");
     lab.append(SETTINGS, "cleanup: echo cleanup >>$OUTSIDE/events\n");
-    lab.runs("-j 4", "teal1 teal2").says("uses $SIZE, which is unset there; list `size` under `serve.by`");
+    lab.runs("-j 4", "teal1 teal2")
+        .says("uses $SIZE, but does not get the job's value; list `size` under `serve.by`");
     assert_eq!(events(&lab), "start reset 1 reset 2 end cleanup");
     lab.ix("log teal/size2").says("and had served 1 job before").says("loaded teal");
     lab.ix("graph").says("serve:name_teal");
@@ -232,6 +233,34 @@ fn compare_judges_the_points_that_both_sides_have() {
     assert!(!lab.ran().contains("teal2"));
     lab.runs("teal/size2", "teal2");
     lab.ix("compare --base main --check").exits(1);
+}
+
+#[test]
+fn servers_with_one_port_do_not_overlap() {
+    let lab = served("1");
+    lab.append(MASTER, &key("red", "1"));
+    lab.write("jobs/red.sh", &lab.read("jobs/teal.sh"));
+    lab.append(SETTINGS, &format!("env: {{ PORT: '{}' }}\n", 10_000 + std::process::id() % 9_000));
+    lab.runs("-j 2", "red1 teal1");
+    assert_eq!(events(&lab), "start reset 1 end start reset 1 end");
+}
+
+#[test]
+fn a_point_takes_no_more_samples_once_an_earlier_one_has_reached_the_limit() {
+    let lab = ramp();
+    lab.replace(MASTER, "4, 10, 1, 2, 3", "1, 2");
+    lab.append(SETTINGS, "repeat: 3\n");
+    let first_is_quick = "[[ $SIZE == 2 ]] || mkdir \"$OUTSIDE/once\" && report 1 || report 40";
+    lab.replace("jobs/teal.sh", "report 7", first_is_quick);
+    lab.ix("run").exits(0).says("teal/size2: past the limit");
+    assert!(lab.ran().matches("teal2").count() < 3);
+}
+
+#[test]
+fn a_readiness_check_that_hangs_is_timed_out() {
+    let lab = served("1");
+    lab.replace(SETTINGS, "test -e $OUTSIDE/up-$PORT", "sleep 100");
+    lab.ix("run --timeout 1s").exits(1).says("`ready` did not succeed within --timeout");
 }
 
 #[test]

@@ -49,9 +49,10 @@ fn is_dependency_file(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "d")
 }
 
-/// Cargo opens each program and library that it has built, only to link it under a second name.
-fn has_second_name(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.nlink() > 1)
+/// Whether a generated file that was opened told its reader nothing. Cargo opens its lock file, and opens each program
+/// and library that it has built only to link it under a second name.
+fn tells_nothing(path: &Path) -> bool {
+    path.metadata().is_ok_and(|found| found.nlink() > 1 || path.ends_with(".cargo-lock"))
 }
 
 /// The derivations of the files that a build has left in `folder`, where it was given `sources`.
@@ -74,8 +75,7 @@ pub fn of(events: &[Event], folder: &Path, sources: &Contents) -> Vec<Derivation
             Kind::PipeOut => _ = flow.add_edge(process, Node::Pipe(number), ()),
             _ if is_dependency_file(path) && kind != Kind::Written => {}
             Kind::Read | Kind::Run | Kind::Loaded => match inside.filter(|_| !is_gone()) {
-                Some(name) if kind == Kind::Read && sources.get(&name).is_none() && has_second_name(path) => {
-                }
+                Some(name) if kind == Kind::Read && sources.get(&name).is_none() && tells_nothing(path) => {}
                 Some(name) => inputs.entry(id).or_default().push(name),
                 None => _ = flow.add_edge(temporary, process, ()),
             },

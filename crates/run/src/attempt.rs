@@ -361,12 +361,14 @@ impl Attempt {
 
     /// What it read beyond its fingerprint, or why it is no result.
     fn findings(&self, caller: &Env) -> Result<Option<Findings>, String> {
-        if !self.is_observed {
+        let of_server = fs::read(self.launch.folder.join(SERVER_FINDINGS)).ok();
+        if !self.is_observed && of_server.is_none() {
             return Ok(None);
         }
         let bytes = fs::read(self.launch.folder.join(FINDINGS)).unwrap_or_default();
         let mut findings: Findings = match serde_json::from_slice(&bytes) {
             Ok(findings) => findings,
+            Err(_) if !self.is_observed => Findings::default(),
             Err(_) if self.executor_kind == ExecutorKind::Slurm => Findings {
                 notes: vec![
                     "ixbuild could not observe it on its node, so only its hashed inputs count".to_owned(),
@@ -375,7 +377,7 @@ impl Attempt {
             },
             Err(_) => return Err("what it read could not be written down; the disk may be full".to_owned()),
         };
-        if let Ok(bytes) = fs::read(self.launch.folder.join(SERVER_FINDINGS)) {
+        if let Some(bytes) = of_server {
             let unwritten =
                 |_| "what its server read could not be written down; the disk may be full".to_owned();
             let server: Findings = serde_json::from_slice(&bytes).map_err(unwritten)?;

@@ -133,8 +133,8 @@ fn owner(id: u32, supervisors: &[u32]) -> Owner {
 }
 
 /// `None` if another run holds the lock. The file is never written, and a link in its place is not followed.
-fn lock(gpu: &Gpu) -> io::Result<Option<File>> {
-    let path = Path::new(LOCKS).join(format!("ixbuild-gpu-{}.lock", slug(&gpu.id)));
+pub fn lock(name: &str) -> io::Result<Option<File>> {
+    let path = Path::new(LOCKS).join(format!("ixbuild-{}.lock", slug(name)));
     if let Ok(file) = File::create_new(&path) {
         file.set_permissions(fs::Permissions::from_mode(0o444))?;
     }
@@ -173,7 +173,7 @@ impl Devices {
             let locking = || format!("cannot lock GPU {} in {LOCKS}", gpu.name);
             // The Multi-Process Service stays on a GPU when nothing uses it.
             let is_computing = |id: &u32| process(*id).is_none_or(|process| process.name != MPS_SERVER);
-            match lock(gpu)
+            match lock(&format!("gpu-{}", gpu.id))
                 .context(locking)?
                 .map(|file| (file, gpu.read().processes.into_iter().find(is_computing)))
             {
@@ -201,6 +201,11 @@ impl Devices {
 }
 
 impl Lease {
+    /// See [`Launch::exclusive`](crate::executor::Launch::exclusive).
+    pub fn exclusive(&self) -> impl Iterator<Item = String> {
+        self.gpus.iter().map(|(gpu, _)| format!("job-on-gpu-{}", gpu.id))
+    }
+
     pub fn variables(&self) -> Env {
         let names = Vec::from_iter(self.gpus.iter().map(|(gpu, _)| &*gpu.name)).join(",");
         // By default CUDA numbers the fastest GPU first, and might mean another by a number than NVML does.

@@ -88,8 +88,7 @@ impl Preparer<'_, '_> {
         );
 
         env.extend(resources.lease.iter().flat_map(|lease| lease.variables()));
-        let has_port = env.contains_key(PORT)
-            || passed_variables(&head.config.settings, &self.options.caller).contains_key(PORT);
+        let has_port = self.own_port(env, work).is_some();
         let needs_port = job.step == Step::Serve || job.step == Step::Measure && job.runner() == LOCAL;
         match resources.server {
             Some(server) => _ = env.insert(PORT.to_owned(), server.port.clone()),
@@ -99,6 +98,14 @@ impl Preparer<'_, '_> {
             None => {}
         }
         Ok(())
+    }
+
+    /// The port that the settings or the caller give a job with these variables.
+    pub(crate) fn own_port(&self, env: &Env, work: &Work) -> Option<String> {
+        let passed =
+            || passed_variables(&self.head().config.settings, &self.options.caller).get(PORT).cloned();
+        let unhashed = || work.resolved.setup.task.unhashed_env.get(PORT).cloned();
+        env.get(PORT).cloned().or_else(unhashed).or_else(passed)
     }
 
     fn free_port(&self) -> Result<u16> {

@@ -45,6 +45,10 @@ pub struct Launch {
     pub server: Option<PathBuf>,
     #[serde(default)]
     pub is_server: bool,
+    /// The names of the GPUs and the port that it must have to itself. Its supervisor waits for their locks, and holds them
+    /// until the job's last process has gone, even if the run is killed.
+    #[serde(default)]
+    pub exclusive: Vec<String>,
     pub accept: Option<String>,
     pub cleanup: Option<String>,
     pub outputs: Outputs,

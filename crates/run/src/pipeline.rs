@@ -110,6 +110,8 @@ pub struct Pipeline<'a, 'w> {
     canary: Option<usize>,
     /// For a job with a `stop`: the jobs that must be known to lie within the limit before it starts.
     earlier: HashMap<usize, Vec<usize>>,
+    /// The jobs that take no more samples while the samples so far of an earlier one are at the limit.
+    paused: Vec<usize>,
     builds: HashMap<Fingerprint, BuildState>,
     /// How many builds and processings have passed.
     pub passed: [usize; 2],
@@ -193,6 +195,7 @@ impl<'a, 'w> Pipeline<'a, 'w> {
             canary,
             earlier,
             jobs: jobs.iter().map(progress).collect(),
+            paused: Vec::new(),
             builds: HashMap::new(),
             passed: [0; 2],
             startup_gpu_hours: 0.0,
@@ -227,10 +230,13 @@ impl<'a, 'w> Pipeline<'a, 'w> {
         steps + builds.len()
     }
 
-    /// Why a job has not started, if an earlier one of its ramp has reached the limit.
+    fn limit_before(&self, job: usize) -> Option<&String> {
+        self.earlier.get(&job)?.iter().find_map(|earlier| self.jobs[earlier].limit.as_ref())
+    }
+
+    /// Why a job has not started or lacks samples, if an earlier one of its ramp has reached the limit.
     pub fn past_limit(&self, job: usize) -> Option<&String> {
-        let reason = self.earlier.get(&job)?.iter().find_map(|earlier| self.jobs[earlier].limit.as_ref());
-        reason.filter(|_| self.unstarted.contains(&job))
+        self.limit_before(job).filter(|_| self.unstarted.contains(&job) || self.paused.contains(&job))
     }
 
     /// Notes whether a job's samples have reached the limit, after they have changed.
@@ -394,10 +400,15 @@ impl<'a, 'w> Pipeline<'a, 'w> {
     }
 
     fn measure(&mut self, job: usize) -> Option<Work> {
-        let (item, progress) = (&self.plan.items[job], self.progress(job));
+        let progress = &self.jobs[&job];
         if progress.missing == 0 || progress.failure.is_some() {
             return None;
         }
+        if self.limit_before(job).is_some() {
+            self.paused.push(job);
+            return None;
+        }
+        let (item, progress) = (&self.plan.items[job], self.progress(job));
         progress.open += 1;
         let built = progress.built.clone();
         Some(self.work(job, item.job.clone(), item.resolved.clone(), built))
@@ -468,6 +479,9 @@ impl<'a, 'w> Pipeline<'a, 'w> {
                 }
                 self.check_limit(job)?;
             }
+        }
+        for job in std::mem::take(&mut self.paused) {
+            work.extend(self.measure(job));
         }
         let has_passed = |canary: &mut usize| {
             let progress = &self.jobs[&*canary];

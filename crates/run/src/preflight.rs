@@ -125,17 +125,16 @@ pub fn unseen_parameters(plan: &Plan) -> IndexSet<String> {
         else {
             continue;
         };
-        let given = head.env(&server.job, &server.resolved.setup.task);
         for (name, variable) in item.job.params.keys().map(|name| (name, job::variable_name(name))) {
             let ends = " \"'\n/:-}),".chars();
-            let mut spellings =
-                ends.flat_map(|end| [format!("${variable}{end}"), format!("${{{variable}{end}")]);
+            let in_bash = ends.flat_map(|end| [format!("${variable}{end}"), format!("${{{variable}{end}")]);
+            let mut spellings = in_bash.chain([format!("\"{variable}\""), format!("'{variable}'")]);
             let is_last = server.resolved.setup.task.command.ends_with(&format!("${variable}"));
-            if !given.contains_key(&*variable)
+            if !server.job.params.contains_key(name)
                 && (is_last || spellings.any(|text| head.mentions(&server.resolved, &text)))
             {
                 warnings.insert(format!(
-                    "the server's code uses ${variable}, which is unset there; list `{name}` under `serve.by`"
+                    "the server's code uses ${variable}, but does not get the job's value; list `{name}` under `serve.by`"
                 ));
             }
         }

@@ -174,6 +174,11 @@ impl<'a, 'w> Preparer<'a, 'w> {
         let is_observed = self
             .order_observation(work, given.as_ref(), populated, &folder, &workspace)
             .inspect_err(give_up)?;
+        // A server that is still loading does not listen yet, so another on its port would answer for it.
+        let port =
+            self.own_port(&env, work).filter(|_| job.step == Step::Serve).map(|port| format!("port-{port}"));
+        let lease = resources.lease.filter(|_| resources.server.is_none());
+        let exclusive = Vec::from_iter(lease.into_iter().flat_map(Lease::exclusive).chain(port));
         self.complete(&mut env, work, resources, &workspace).inspect_err(give_up)?;
 
         let item = Some(&self.plan.items[work.item]).filter(|_| job.step.is_measured());
@@ -203,6 +208,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
             masked: Vec::new(),
             timeout: timeout.filter(|_| job.step != Step::Serve),
             stall: task.stall.0,
+            exclusive,
             nodes: head.config.runners.nodes(job.runner()).to_vec(),
             family: expected_family(setup),
             token,

@@ -28,7 +28,7 @@ use crate::executor::{
 use crate::outputs::Files;
 use crate::secrets::mask::Masker;
 use crate::stall::Progress;
-use crate::{outputs, serve};
+use crate::{devices, outputs, serve};
 use ixbuild_observe::Observer;
 
 /// How long stragglers such as `>(tee file)` get to finish by themselves.
@@ -103,6 +103,17 @@ struct Job<'a> {
 impl Job<'_> {
     fn run(&mut self) -> io::Result<()> {
         let launch = self.launch;
+        let mut locks = Vec::new();
+        while let Some(name) = launch.exclusive.get(locks.len()) {
+            match devices::lock(name)? {
+                Some(lock) => locks.push(lock),
+                None if self.inbox.recv_timeout(SETTLE).is_err() => {}
+                None => {
+                    self.status.cancelled = true;
+                    return Ok(());
+                }
+            }
+        }
         let passing =
             |status: &ExitReport| status.code == 0 && !status.was_stopped() && !status.server_failed;
         self.observer = start_observer(&launch.folder).map(Arc::new);

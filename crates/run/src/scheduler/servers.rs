@@ -29,7 +29,7 @@ use crate::serve::{Ready, SERVER_LOG};
 pub(super) struct Server {
     /// The executor knows it by this number, which no job of the queue has.
     pub id: usize,
-    /// What its points have in common; see [`ixbuild_plan::Item::server`].
+    /// What its points have in common; see [`ixbuild_plan::Item::server`]. They have one build too.
     group: Digest,
     work: Rc<Work>,
     attempt: Attempt,
@@ -68,7 +68,10 @@ impl Server {
 
 impl Scheduler<'_, '_, '_> {
     fn group_of(&self, work: &Work) -> Option<Digest> {
-        self.preparer.plan.items[work.item].server().filter(|_| work.job.step == Step::Measure)
+        let server =
+            self.preparer.plan.items[work.item].server().filter(|_| work.job.step == Step::Measure)?;
+        // Two builds with one fingerprint differ if a refresh lies between them.
+        Some(Digest::of(format!("{server} {:?}", work.given.as_ref().map(|build| build.name.measurement()))))
     }
 
     /// The position in `servers` of the one that a point is to use, if that has been started.

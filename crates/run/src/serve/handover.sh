@@ -10,7 +10,7 @@ ix_is_alive() { kill -0 "$(<"$ix_server/pid")" 2>/dev/null; }
 
 cd "$ix_workspace" || exit
 # A server may need a moment to answer after a heavy load.
-until ix_is_alive && bash -e -o pipefail -c "$ix_ready" >/dev/null 2>&1; do
+until ix_is_alive && timeout 60 bash -e -o pipefail -c "$ix_ready" >/dev/null 2>&1; do
   ix_is_alive && ((SECONDS < 60)) || exit
   sleep 0.1
 done

@@ -15,7 +15,7 @@ elif ix_is_taken; then
 fi
 echo $$ >"$ix_server/pid"
 (
-  until ix_said=$(bash -e -o pipefail -c "$ix_ready" 2>&1); do
+  until ix_said=$(timeout $((ix_timeout > 0 ? ix_timeout + 1 : 0)) bash -e -o pipefail -c "$ix_ready" 2>&1); do
     if (($? == 126 || $? == 127)); then
       echo "ixbuild: \`ready\` cannot be run: $ix_said"
     elif ((ix_timeout > 0 && SECONDS > ix_timeout)); then
