@@ -11,6 +11,7 @@ use ixbuild_core::text::{count, wildcard};
 use ixbuild_core::tree::Tree;
 use ixbuild_plan::edit;
 use ixbuild_plan::edit::{add, merge};
+use ixbuild_results::backlog;
 
 use crate::{Done, Session, output};
 
@@ -34,6 +35,8 @@ enum Action {
   ixbuild changelog add -m 'Raise the batch size' --pr 42
   ixbuild changelog add -m 'Tidy the logs' --perf-neutral
   ixbuild changelog add -m 'Tune the server, and tidy the logs' --perf-neutral benchmarks/lib.sh
+  ixbuild changelog add -m 'Only logging' --perf-neutral --commit 3f1c9a7be
+  ixbuild changelog add -m 'These always offloaded' --relabel offload
   ixbuild changelog add -m 'Count tokens in the client' --defer
   ixbuild changelog add -m 'New driver' --rerun 'dsr1-*-h200-*'")]
 struct Add {
@@ -55,6 +58,12 @@ struct Add {
     /// As --perf-neutral, for edits that may: the results are kept, and marked as behind
     #[arg(long, value_name = "PATH", num_args = 0.., conflicts_with = "rerun")]
     defer: Option<Vec<String>>,
+    /// With --perf-neutral: waive this landed commit, for the jobs that it left behind; repeat it for more
+    #[arg(long, value_name = "REV", requires = "perf_neutral", conflicts_with_all = ["defer", "append_only"])]
+    commit: Vec<String>,
+    /// The new values of these parameters only describe what already ran: keep the results
+    #[arg(long, value_name = "PARAM", num_args = 1.., conflicts_with_all = ["perf_neutral", "defer", "rerun", "append_only"])]
+    relabel: Vec<String>,
     /// Measure the jobs again, whatever else changed
     #[arg(long, conflicts_with = "append_only")]
     rerun: bool,
@@ -109,7 +118,7 @@ impl Changelog {
 
 impl Add {
     fn run(self, session: &Session, out: &mut dyn Write) -> Done {
-        let is_covering = self.perf_neutral.is_some() || self.defer.is_some();
+        let is_covering = self.perf_neutral.is_some() || self.defer.is_some() || !self.relabel.is_empty();
         // Keys can be named where there is no change to look at.
         let revisions = match session.branch(self.base.clone(), None) {
             Err(_) if !self.keys.is_empty() && !is_covering && self.base.is_none() => {
@@ -134,9 +143,32 @@ impl Add {
             let message = "--perf-neutral and --defer both ask for every edit";
             return Err(Error::input(message, "give one of them its paths").into());
         }
-        let request = add::Request { keys, description, pull, covers, rerun, append_only, revive };
+        if let Some(path) =
+            covers.iter().flat_map(|(_, paths)| paths).next().filter(|_| !self.commit.is_empty())
+        {
+            let message = format!("`{path}` is no key, and --commit waives all of a commit's edits");
+            return Err(Error::input(message, "name keys, or nothing").into());
+        }
+        let relabel = self.relabel;
+        let mut request = add::Request {
+            keys,
+            description,
+            pull,
+            covers,
+            relabel,
+            rerun,
+            append_only,
+            revive,
+            ..Default::default()
+        };
         let file = revisions.head.tree.folder().join(changelog::PATH);
-        let results = revisions.index(&session.store(revisions.head.workspace)?)?;
+        let store = session.store(revisions.head.workspace)?;
+        let results = revisions.index(&store)?;
+        if !self.commit.is_empty() {
+            backlog::waive_commits(session.revisions(None, None)?, &store, &self.commit, &mut request)?;
+        } else if request.covers.iter().any(|(cover, _)| *cover == Cover::Waiver) {
+            backlog::cite_checks(revisions, &store, &mut request)?;
+        }
         let Some((whole, added)) = add::add(revisions, &results, &edit::read(&file)?, &request)? else {
             if rerun {
                 return Err(Error::input(

@@ -1,6 +1,7 @@
 //! Arguments in, text out. Only this crate prints, or reads the caller's `IXBUILD_*` variables.
 
 mod audit;
+mod backlog;
 mod cache;
 mod changelog;
 mod check;

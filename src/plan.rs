@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use clap::{Args, ValueEnum};
+use clap::{ArgGroup, Args, ValueEnum};
 use console::style;
 use indexmap::IndexMap;
 use ixbuild_config::changelog::Cover;
@@ -16,9 +16,11 @@ use ixbuild_plan::cost::{Basis, Total};
 use ixbuild_plan::explain;
 use ixbuild_plan::explain::{Explainer, advice};
 use ixbuild_plan::{Action, Item};
+use ixbuild_results::backlog::{self, Backlog};
 use ixbuild_validity::diff::ChangeKind;
 use ixbuild_validity::freshness::Valid;
 use ixbuild_validity::judge::Decision;
+use ixbuild_validity::lags::Lag;
 use ixbuild_validity::stale::Stale;
 use serde::Serialize;
 
@@ -27,12 +29,14 @@ use crate::{Done, Limits, Pick, Session};
 
 /// Show which jobs would run, which are reused, and why
 #[derive(Args)]
-#[command(mut_arg("max_gpu_hours", |arg| arg.requires("catch_up").help("Catch up the curves that fit in this many GPU-hours")))]
-#[command(mut_arg("max_jobs", |arg| arg.requires("catch_up")))]
-#[command(mut_arg("timeout", |arg| arg.requires("catch_up").help("Budget this long for a job that has never run here")))]
+#[command(group(ArgGroup::new("settling").args(["catch_up", "spot_check"])))]
+#[command(mut_arg("max_gpu_hours", |arg| arg.requires("settling").help("Catch up or check as far as this many GPU-hours go")))]
+#[command(mut_arg("max_jobs", |arg| arg.requires("settling")))]
+#[command(mut_arg("timeout", |arg| arg.requires("settling").help("Budget this long for a job that has never run here")))]
 #[command(after_help = "Examples:
   ixbuild plan
   ixbuild plan 'dsr1-*-h200-*' --each
+  ixbuild plan --behind
   ixbuild plan --base origin/main --format markdown")]
 pub struct Plan {
     #[command(flatten)]
@@ -42,6 +46,12 @@ pub struct Plan {
     /// List each job, not each key
     #[arg(long)]
     each: bool,
+    /// Choose a few cheap jobs for each commit that results are behind by or, with --base, for the undeclared edits
+    #[arg(long, conflicts_with_all = ["catch_up", "undeclared", "trim_conc"])]
+    spot_check: bool,
+    /// List the commits that results are behind by, each with its edit, its jobs and their cost
+    #[arg(long, conflicts_with_all = ["settling", "each"])]
+    behind: bool,
     /// `github` appends job matrices to $GITHUB_OUTPUT, and a summary to $GITHUB_STEP_SUMMARY
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -64,26 +74,48 @@ impl Plan {
         let (revisions, store, selection) = self.pick.open(session)?;
         let catch_up = selection.catch_up.map(|_| self.limits.budget());
         let selection = plan::Selection { catch_up, ..selection };
-        let plan = Box::leak(Box::new(plan::Plan::new(revisions, &store, &selection)?));
+        let plan = Box::leak(Box::new(match self.spot_check {
+            true => backlog::spot_check(revisions, &store, &selection, &self.limits.budget())?.0,
+            false => backlog::plan(revisions, &store, &selection)?,
+        }));
         warn_of_faults(plan);
+        if self.behind {
+            let backlog = Backlog::of(plan, &[])?;
+            return match self.format {
+                Format::Table => crate::backlog::table(out, &backlog),
+                Format::Json => crate::backlog::json(out, &backlog),
+                Format::Markdown | Format::Github => crate::backlog::markdown(out, &backlog),
+            };
+        }
+        // Someone who settles what is behind asks what will run.
+        let shown =
+            Shown { each: self.each || self.spot_check, reused: !self.pick.catch_up && !self.spot_check };
         let gaps = plan.gaps()?;
         let gaps: Vec<Gap> = gaps
             .iter()
             .map(|(curve, jobs)| Gap { curve, jobs: jobs.iter().map(|job| &job.id).collect() })
             .collect();
         match self.format {
-            Format::Table => table(out, plan, &gaps, self.each)?,
-            Format::Json => json(out, plan, &gaps)?,
-            Format::Markdown => markdown(out, plan, &gaps)?,
+            Format::Table => table(out, plan, &gaps, shown)?,
+            Format::Json => _ = json(out, plan, &gaps)?,
+            Format::Markdown => markdown(out, plan, &gaps, shown)?,
             Format::Github => {
                 let mut summary = Vec::new();
-                markdown(&mut summary, plan, &gaps)?;
+                markdown(&mut summary, plan, &gaps, shown)?;
                 crate::github::write(session, plan, &String::from_utf8_lossy(&summary), !self.no_canary)?;
-                table(out, plan, &gaps, self.each)?;
+                table(out, plan, &gaps, shown)?;
             }
         }
         Ok(0)
     }
+}
+
+/// Which jobs a table lists.
+#[derive(Clone, Copy)]
+struct Shown {
+    /// Each job, and not each key.
+    each: bool,
+    reused: bool,
 }
 
 /// Shows, once each, what blocks jobs or casts doubt on the plan.
@@ -134,9 +166,9 @@ struct Heading {
 /// The jobs with one action and reason, by key.
 type Groups<'p, 'a> = IndexMap<Heading, IndexMap<&'p str, Vec<&'p Item>>>;
 
-fn groups<'p, 'a>(plan: &'p plan::Plan<'a>) -> Groups<'p, 'a> {
+fn groups<'p, 'a>(plan: &'p plan::Plan<'a>, shown: Shown) -> Groups<'p, 'a> {
     let (mut groups, mut explainer) = (Groups::new(), Explainer::new(plan));
-    for item in &plan.items {
+    for item in plan.items.iter().filter(|item| shown.reused || item.action != Action::Reuse) {
         let (mut reasons, is_due) = (plan.reasons(item), matches!(item.action, Action::Run | Action::Hold));
         let held =
             reasons.pop_if(|_| item.action == Action::Hold).map(|why| format!("; {why}")).unwrap_or_default();
@@ -183,7 +215,7 @@ fn gpu_hours(items: &[&Item]) -> String {
 }
 
 /// The same in words.
-fn in_words(total: Total) -> String {
+pub fn in_words(total: Total) -> String {
     let bound = match (total.basis, total.unknown) {
         (_, 1..) if total.hours == 0.0 => return "an unknown number".to_owned(),
         (Basis::Measured, 0) => "",
@@ -310,7 +342,12 @@ fn only<T, const N: usize>(cells: impl IntoIterator<Item = T>, shown: [bool; N])
     cells.into_iter().zip(shown).filter(|(_, shown)| *shown).map(|(cell, _)| cell).collect()
 }
 
-fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io::Result<()> {
+fn table(
+    out: &mut dyn Write,
+    plan: &plan::Plan,
+    gaps: &[Gap],
+    listed @ Shown { each, .. }: Shown,
+) -> io::Result<()> {
     title(plan).iter().try_for_each(|title| writeln!(out, "{}\n", cell(title)))?;
     let (has_evals, has_hours) = columns(plan);
     let name_of = |item: &Item| if each { item.job.id.to_string() } else { cell(&item.job.key) };
@@ -321,7 +358,7 @@ fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io
         .max()
         .unwrap_or(0);
     let shown = |row| only(row, [true, !each, has_evals && !each, has_hours, true]);
-    for (Heading { action, is_behind, reason, edit, steps }, keys) in groups(plan) {
+    for (Heading { action, is_behind, reason, edit, steps }, keys) in groups(plan, listed) {
         let word = style(action).bold();
         let word = match action {
             Action::Run => word.cyan(),
@@ -361,11 +398,11 @@ fn table(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], each: bool) -> io
         .try_for_each(|step| writeln!(out, "{}", cell(step)))
 }
 
-pub fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> {
+fn markdown(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap], listed: Shown) -> io::Result<()> {
     writeln!(out, "## Plan\n")?;
     title(plan).iter().try_for_each(|title| writeln!(out, "{}.\n", output::markdown(title)))?;
     writeln!(out, "{}\n", totals(plan).join(" "))?;
-    let mut groups = groups(plan);
+    let mut groups = groups(plan, listed);
     groups.reverse();
     let (has_evals, has_hours) = columns(plan);
     let shown = [true, true, true, has_evals, has_hours, true];
@@ -411,6 +448,8 @@ struct JobRow<'a> {
     declared: Option<bool>,
     waived: bool,
     behind: bool,
+    /// The commits, oldest first.
+    behind_by: Vec<String>,
     action: Action,
     #[serde(skip_serializing_if = "Option::is_none")]
     build: Option<Action>,
@@ -427,8 +466,11 @@ struct JobRow<'a> {
     gpu_hours: Option<f64>,
 }
 
-fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> {
+fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> Done {
     let head = &plan.revisions.head;
+    let mut lags =
+        plan.freshness.lags(&Vec::from_iter(plan.items.iter().filter_map(Item::behind)))?.into_iter();
+    let commit_of = |lag: Lag| lag.commit.map_or("uncommitted".to_owned(), |commit| commit.id.to_string());
     write!(out, "{{\"jobs\":[")?;
     for (index, item) in plan.items.iter().enumerate() {
         let (job, impact) = (&*item.job, item.impact.as_ref());
@@ -449,6 +491,7 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
                 && (impact.is_some_and(|impact| impact.cover() == Some(Cover::Waiver))
                     || item.verdict.as_ref().is_ok_and(Valid::is_waived)),
             behind: item.is_behind(),
+            behind_by: item.behind().and_then(|_| lags.next()).into_iter().flatten().map(commit_of).collect(),
             action: item.action,
             build: item.build_action(),
             awaits_build: item.awaits_build,
@@ -462,7 +505,12 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
             gpu_hours: (item.gpus() == 0 || item.cost.basis != Basis::Unknown)
                 .then(|| item.gpu_hours(item.cost.seconds) * item.runs() as f64),
         };
-        write!(out, "{}\n{}", if index == 0 { "" } else { "," }, serde_json::to_string(&row)?)?;
+        write!(
+            out,
+            "{}\n{}",
+            if index == 0 { "" } else { "," },
+            serde_json::to_string(&row).map_err(io::Error::from)?
+        )?;
     }
     let commit = |tree: &ixbuild_core::tree::Tree| tree.commit().map(|commit| commit.to_string());
     let spend = plan.total(Action::Run);
@@ -479,5 +527,6 @@ fn json(out: &mut dyn Write, plan: &plan::Plan, gaps: &[Gap]) -> io::Result<()> 
         "skipped": plan.skipped,
         "errors": plan.faults.iter().map(|fault| fault.to_string()).collect::<Vec<_>>(),
     });
-    writeln!(out, "\n],{}", &rest.to_string()[1..])
+    writeln!(out, "\n],{}", &rest.to_string()[1..])?;
+    Ok(0)
 }

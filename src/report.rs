@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::Args;
 use ixbuild_core::error::Context;
 use ixbuild_plan::Plan;
+use ixbuild_results::backlog::Backlog;
 use ixbuild_results::report;
 use ixbuild_results::report::Axes;
 
@@ -40,8 +41,13 @@ impl Report {
         let mut summary = Vec::from_iter(crate::plan::title(&plan).map(|title| title + "."));
         summary.extend(crate::plan::totals(&plan));
         let criteria = crate::compare::criteria(session, Vec::new())?;
-        let page =
-            report::page(&plan, compared, &criteria, &Axes { x: self.x, y: self.y }, &summary.join(" "))?;
+        // With a base, the plan lists only the change's own jobs.
+        let whole = revisions.base.as_ref().map(|_| {
+            Plan::new(session.revisions(None, self.pick.range.head.as_deref())?, &store, &selection)
+        });
+        let backlog = crate::backlog::rows(&Backlog::of(whole.transpose()?.as_ref().unwrap_or(&plan), &[])?)?;
+        let axes = Axes { x: self.x, y: self.y };
+        let page = report::page(&plan, compared, &criteria, &axes, &summary.join(" "), backlog)?;
         let folder = self.out.parent().unwrap_or(&self.out);
         std::fs::create_dir_all(folder)
             .and_then(|()| std::fs::write(&self.out, page))

@@ -16,6 +16,7 @@ use ixbuild_core::text::{count, duration, some_of};
 use ixbuild_metrics::lack_of_metrics;
 use ixbuild_plan::explain::advice;
 use ixbuild_plan::{Plan, Selection};
+use ixbuild_results::backlog::{self, Backlog};
 use ixbuild_run as run;
 use ixbuild_run::local::Local;
 use ixbuild_run::queue::Policy;
@@ -40,6 +41,7 @@ const MOST_LACKS: usize = 5;
 #[command(after_help = "Examples:
   ixbuild run
   ixbuild run gzip-text --force --out results
+  ixbuild run --all --spot-check
   ixbuild run --all --catch-up --max-gpu-hours 200
   ixbuild run --base origin/main --canary --retries 1 --max-gpu-hours 500")]
 pub struct Run {
@@ -57,8 +59,11 @@ pub struct Run {
     /// Measure again, though there is a valid result
     #[arg(long)]
     force: bool,
+    /// Measure and judge only a few cheap jobs for each commit that results are behind by or, with --base, for the undeclared edits
+    #[arg(long, conflicts_with_all = ["catch_up", "undeclared", "trim_conc", "force"])]
+    spot_check: bool,
     /// Measure nothing: run only the builds that the jobs lack, or only process their stored results
-    #[arg(long, value_enum, conflicts_with_all = ["out", "in_place", "force", "catch_up"])]
+    #[arg(long, value_enum, conflicts_with_all = ["out", "in_place", "force", "catch_up", "spot_check"])]
     step: Option<OtherStep>,
     /// Run in the work tree, not in a scratch folder, and verify the inputs before and after
     #[arg(long)]
@@ -101,7 +106,21 @@ impl Run {
             false => selection.names,
         };
         let selection = Selection { names, force: self.force, exactly, verify_level, catch_up, ..selection };
-        let (mut plan, options) = (Plan::new(revisions, &store, &selection)?, self.options(session));
+        let options = self.options(session);
+        if self.spot_check && !exactly {
+            let (plan, owed) = backlog::spot_check(revisions, &store, &selection, &self.limits.budget())?;
+            let code = execute(&plan, &store, &options, self.out.as_deref(), out)?;
+            if code > 128 {
+                return Ok(code);
+            }
+            let after =
+                Plan::new(revisions, &store, &Selection { only_picks: true, exactly: true, ..selection })?;
+            return Ok(match crate::backlog::verdicts(out, &Backlog::of(&after, &owed)?)? {
+                0 => code,
+                verdict => verdict,
+            });
+        }
+        let mut plan = backlog::plan(revisions, &store, &selection)?;
         // What an edited `accept` refuses must be measured, unless an older result passes. So the plan is made again
         // until no result is left to check.
         let mut checked = HashSet::new();
@@ -111,7 +130,7 @@ impl Run {
             if let (_, signal @ 1..) = carry_out(&plan, &store, &options.for_checks(), true)? {
                 return Ok(128 + signal as u8);
             }
-            plan = Plan::new(revisions, &store, &selection)?;
+            plan = backlog::plan(revisions, &store, &selection)?;
         }
         if !checked.is_empty() {
             say(format_args!(

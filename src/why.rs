@@ -13,13 +13,13 @@ use ixbuild_core::manifest::Section;
 use ixbuild_core::text::{clip, count, shell_word, some_of};
 use ixbuild_core::tree::path;
 use ixbuild_observe as observe;
-use ixbuild_plan::behind::Lag;
 use ixbuild_plan::explain;
 use ixbuild_plan::explain::{Author, Explainer, Explanation, advice};
 use ixbuild_plan::{Item, Plan, Selection};
 use ixbuild_sweep::snapshot::steps;
 use ixbuild_validity::decisions::Decisions;
 use ixbuild_validity::freshness::{Valid, VerifyLevel};
+use ixbuild_validity::lags::Lag;
 use ixbuild_validity::stale::Stale;
 
 use crate::output::{self, cell, number, plain};
@@ -93,7 +93,8 @@ impl Why {
                     if declared { "declared by a new entry" } else { "not declared by a new entry" }
                 )?;
             }
-            let (explanation, lags) = (explainer.explain(items[0])?, plan.lags(items[0])?);
+            let (explanation, lags) =
+                (explainer.explain(items[0])?, plan.freshness.lags(items[0].behind().as_slice())?.concat());
             let carried = items[0].verdict.iter().flat_map(|valid| &valid.carried);
             let deferrals =
                 carried.filter(|decision| decision.cover() == Cover::Deferral && !lags.is_empty());

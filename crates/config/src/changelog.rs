@@ -7,7 +7,7 @@ use ixbuild_core::diagnostic::{Diagnostic, Source, Span};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::job::{Job, JobKind, Params, Scenario, integer};
 use ixbuild_core::text::{last_match, sign, wildcard};
-use ixbuild_core::tree::is_content_id;
+use ixbuild_core::tree::{CommitId, is_content_id};
 use ixbuild_core::yaml::{self, Document, Kind, Node};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,6 +15,8 @@ use serde_json::Value;
 use super::fields::{Checker, Spec, Type, optional, required};
 
 pub const PATH: &str = "perf-changelog.yaml";
+
+const REWRITE: &str = "remove the entry, and write it again with `ixbuild changelog add`";
 
 const FIELDS: &[Spec] = &[
     required("config-keys", Type::Texts),
@@ -29,6 +31,10 @@ const FIELDS: &[Spec] = &[
     optional("perf-neutral", Type::Flag),
     optional("defer", Type::Flag),
     optional("covers", Type::Nested),
+    optional("commit", Type::Text),
+    optional("checked", Type::Texts),
+    optional("relabel", Type::Nested),
+    optional("jobs", Type::Nested),
     optional("rerun", Type::Flag),
     optional("revive", Type::Flag),
     optional("retired", Type::Flag),
@@ -85,8 +91,16 @@ pub struct Entry {
     pub eval_min_prefill_ep: Option<i64>,
     pub append_only: bool,
     pub cover: Option<Cover>,
-    /// Without any, a waiver or deferral covers the commit that adds it.
+    /// Without any, a waiver or deferral covers a whole commit: `commit`, or else the one that adds the entry.
     pub pins: Vec<Pin>,
+    /// The hash of the landed commit that it waives.
+    pub commit: Option<String>,
+    /// The ids of the jobs in which a spot check found no move. They are there for the reader.
+    pub checked: Vec<String>,
+    /// The parameters whose new values only describe what already ran, each with its values in words.
+    pub relabel: Vec<(String, String)>,
+    /// The jobs that it relabels, each by its old id and by digests of its parameters. Such an entry is a waiver of no edit.
+    pub relabelled: Vec<Pin>,
     /// Whether it is a refresh, if it says.
     pub rerun: Option<bool>,
     pub revive: bool,
@@ -274,19 +288,38 @@ impl Entry {
                 checker.fault(node, &format!("`{one}` cannot go with `{other}`"), "remove one of them");
             }
         }
-        let cover = [Cover::Waiver, Cover::Deferral].into_iter().find(|cover| flag(cover.field()));
-        let pins = node.get("covers").map(|covers| Pin::read_all(&mut checker, covers)).unwrap_or_default();
+        let mut cover = [Cover::Waiver, Cover::Deferral].into_iter().find(|cover| flag(cover.field()));
+        let [pins, relabelled] = ["covers", "jobs"].map(|name| {
+            node.get(name).map(|pins| Pin::read_all(&mut checker, name, pins)).unwrap_or_default()
+        });
+        let commit = fields.get("commit").and_then(Value::as_str).map(str::to_owned);
+        if let Some(hash) = &commit {
+            if hash.len() < 7 || !hash.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+                checker.fault(node, "`commit` is not a commit's hash", REWRITE);
+            } else if cover != Some(Cover::Waiver) || !pins.is_empty() {
+                checker.fault(node, "`commit` needs `perf-neutral: true`, and no `covers`", REWRITE);
+            }
+        }
+        let line = |item: &Node| item.text().map_or_else(|| item.value().to_string(), str::to_owned);
+        let relabel = node.get("relabel").map_or(&[][..], Node::fields);
+        let relabel = Vec::from_iter(relabel.iter().map(|field| (field.name.clone(), line(&field.value))));
+        if node.get("relabel").or(node.get("jobs")).is_some() {
+            let others = ["perf-neutral", "defer", "rerun", "append-only", "retired"];
+            if relabel.is_empty() || relabelled.is_empty() || others.into_iter().any(flag) {
+                checker.fault(node, "`relabel` needs `jobs`, and no other decision beside it", REWRITE);
+            }
+            cover = cover.or((pins.is_empty()).then_some(Cover::Waiver));
+        }
         if cover.is_none() && !pins.is_empty() {
             checker.fault(node, "`covers` has no decision", "add `perf-neutral: true` or `defer: true`");
         }
         let name = |item: &Node| Some((item.text()?.to_owned(), document.at(item)));
-        let line = |item: &Node| item.text().map_or_else(|| item.value().to_string(), str::to_owned);
         let names: Vec<_> = items("config-keys").iter().filter_map(name).collect();
         let description: Vec<_> = items("description").iter().map(line).collect();
         let link = fields.get("pr-link").and_then(Value::as_str).unwrap_or_default().to_owned();
         Self {
             span: document.source.at(node.line, 0),
-            entry_id: EntryId::of(&fields, &pins, &description, &link),
+            entry_id: EntryId::of(&fields, &[&pins[..], &relabelled].concat(), &description, &link),
             evals_only: flag("evals-only"),
             all_evals: flag("all-evals"),
             no_evals: flag("no-evals"),
@@ -299,7 +332,11 @@ impl Entry {
             revive: flag("revive"),
             slower: flag("slower"),
             faults: checker.faults,
+            checked: items("checked").iter().map(line).collect(),
             pins,
+            commit,
+            relabel,
+            relabelled,
             names,
             description,
             link,
@@ -315,6 +352,21 @@ impl Entry {
 
     pub fn has_exceptions(&self) -> bool {
         self.names.iter().any(|(name, _)| !sign(name).1)
+    }
+
+    /// Whether it is a waiver or deferral of edits that come with it, and not of a landed commit or of a label.
+    pub fn covers_own_edits(&self) -> bool {
+        self.cover.is_some() && self.commit.is_none() && self.relabel.is_empty()
+    }
+
+    pub fn relabels(&self, parameter: &str) -> bool {
+        self.relabel.iter().any(|(name, _)| name == parameter)
+    }
+
+    /// Whether it waives this landed commit for a key.
+    pub fn waives_commit(&self, commit: CommitId, key: &str) -> bool {
+        let is_named = |hash: &String| commit.to_string().starts_with(&hash.to_ascii_lowercase());
+        self.cover.is_some() && self.commit.as_ref().is_some_and(is_named) && self.names_key(key)
     }
 
     /// Whether it asks for all of its jobs to be fresh.
@@ -379,10 +431,9 @@ impl Pin {
         self.path.starts_with('/')
     }
 
-    fn read_all(checker: &mut Checker, covers: &Node) -> Vec<Self> {
-        const HINT: &str = "remove the entry, and write it again with `ixbuild changelog add`";
+    fn read_all(checker: &mut Checker, name: &str, covers: &Node) -> Vec<Self> {
         if covers.fields().is_empty() {
-            checker.fault(covers, "`covers` names no file", HINT);
+            checker.fault(covers, &format!("`{name}` is empty"), REWRITE);
         }
         let mut pins = Vec::new();
         for field in covers.fields() {
@@ -392,7 +443,11 @@ impl Pin {
                     let [before, after] = ids.map(str::to_owned);
                     pins.push(Self { path: field.name.clone(), before, after });
                 }
-                _ => checker.fault(&field.value, "a line of `covers` is not `PATH: BEFORE -> AFTER`", HINT),
+                _ => checker.fault(
+                    &field.value,
+                    &format!("a line of `{name}` is not `PATH: BEFORE -> AFTER`"),
+                    REWRITE,
+                ),
             }
         }
         pins
@@ -415,7 +470,7 @@ impl EntryId {
             .collect();
         for (name, value) in fields {
             match value {
-                _ if ["description", "pr-link", "revive", "slower"].contains(&name.as_str()) => {}
+                _ if ["description", "pr-link", "revive", "slower", "checked"].contains(&name.as_str()) => {}
                 Value::Bool(false) => {}
                 Value::Array(items) => declared.extend(items.iter().map(|item| format!("{name}={item}"))),
                 _ => declared.push(format!("{name}={value}")),

@@ -56,6 +56,13 @@ impl JobId {
     }
 }
 
+/// From an id as it is shown.
+impl From<&str> for JobId {
+    fn from(id: &str) -> Self {
+        Self(id.into())
+    }
+}
+
 impl fmt::Display for JobId {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         out.pad(&self.0)

@@ -167,6 +167,10 @@ pub struct Budget {
 }
 
 impl Budget {
+    pub fn is_limited(&self) -> bool {
+        self.max_jobs.is_some() || self.max_gpu_hours.is_some()
+    }
+
     /// The GPU-hours to set aside for `items`. A job that has never run is taken to last until the timeout or, without
     /// one, as long as the longest measured job of `all` or its estimate, whichever is more. A floor alone is no bound.
     pub fn reserve(&self, items: &[&Item], all: &[Item]) -> Result<f64> {

@@ -4,7 +4,7 @@
 //! [`Plan`] turns them into an action for each job.
 
 pub mod audit;
-pub mod behind;
+mod catch_up;
 pub mod check;
 pub mod cost;
 pub mod edit;
@@ -39,6 +39,7 @@ use ixbuild_validity::change::Impact;
 use ixbuild_validity::diff::ChangeKind;
 use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
 use ixbuild_validity::judge::Decision;
+use ixbuild_validity::lags::Measured;
 use ixbuild_validity::stale::Stale;
 use ixbuild_validity::steps::{Sample, StepState};
 
@@ -171,10 +172,23 @@ impl Item {
         seconds * self.gpus() as f64 / 3600.0
     }
 
+    /// The job with its result, if that is behind.
+    pub fn behind(&self) -> Option<Measured<'_>> {
+        Some((&self.job, &self.resolved, self.verdict.as_ref().ok().filter(|_| self.is_behind())?))
+    }
+
     /// Whether it reuses a result from before a deferred change.
     pub fn is_behind(&self) -> bool {
         self.action == Action::Reuse && self.verdict.as_ref().is_ok_and(Valid::is_behind)
     }
+}
+
+/// What a spot check has shown of a curve that is behind.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Urgency {
+    /// It is behind by a change that moved another curve on its runner.
+    LikeOneThatMoved,
+    Moved,
 }
 
 pub struct Plan<'a> {
@@ -188,12 +202,23 @@ pub struct Plan<'a> {
     pub skipped: Vec<Skipped>,
     /// What the budget for catching up leaves out, and why.
     pub over_budget: Option<String>,
+    pub urgent_curves: HashMap<String, Urgency>,
     estimator: Estimator<'a>,
     repeat: Option<usize>,
 }
 
 impl<'a> Plan<'a> {
     pub fn new(revisions: &'a Revisions<'a>, store: &Store, selection: &Selection) -> Result<Self> {
+        Self::adjusted(revisions, store, selection, |_| Ok(()))
+    }
+
+    /// `adjust` gets the plan once each job has its verdict, and before anything more is chosen to run.
+    pub fn adjusted(
+        revisions: &'a Revisions<'a>,
+        store: &Store,
+        selection: &Selection,
+        adjust: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<Self> {
         let entries = if revisions.base.is_some() {
             revisions.new_entries()
         } else {
@@ -228,6 +253,7 @@ impl<'a> Plan<'a> {
             faults,
             skipped: revisions.skipped(&selection.names).into_iter().cloned().collect(),
             over_budget: None,
+            urgent_curves: HashMap::new(),
             estimator,
             repeat: selection.repeat,
         };
@@ -280,6 +306,7 @@ impl<'a> Plan<'a> {
             let listed: HashSet<_> = plan.items.iter().map(|item| &item.job.key).collect();
             plan.skipped.retain(|skipped| listed.contains(&skipped.job.key));
         }
+        adjust(&mut plan)?;
         if let Some(budget) = &selection.catch_up {
             plan.catch_up(budget)?;
         }
@@ -566,7 +593,14 @@ impl<'a> Plan<'a> {
     pub fn describe(&self, carried: Decision) -> String {
         let label = |position: usize| self.revisions.changelog.entries[position].label();
         match carried {
-            Decision::Entry(Cover::Waiver, position) => format!("waived by {}", label(position)),
+            Decision::Entry(_, position)
+                if !self.revisions.changelog.entries[position].relabel.is_empty() =>
+            {
+                format!("relabelled by {}", label(position))
+            }
+            Decision::Entry(Cover::Waiver, position) | Decision::WaivedLater { waiver: position, .. } => {
+                format!("waived by {}", label(position))
+            }
             Decision::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
             Decision::DeferLanded { .. } => {
                 "behind, since edits have landed after it was measured".to_owned()
@@ -605,7 +639,12 @@ impl<'a> Plan<'a> {
     pub fn reasons(&self, item: &Item) -> Vec<String> {
         let mut reasons: Vec<_> = item.resolved.blockers.iter().map(|fault| fault.to_string()).collect();
         let lacks_result = item.verdict.is_err() || item.samples.iter().any(Sample::is_due);
-        if lacks_result && !matches!(item.verdict, Err(Stale::Forced | Stale::CaughtUp | Stale::WithCurve)) {
+        if lacks_result
+            && !matches!(
+                item.verdict,
+                Err(Stale::Forced | Stale::CaughtUp | Stale::SpotCheck | Stale::WithCurve)
+            )
+        {
             let failure =
                 self.failures.last(&self.freshness, &item.job, &item.resolved, item.samples.first());
             reasons.extend(failure.ok().flatten().map(|failure| format!("its last attempt {failure}")));

@@ -1,5 +1,6 @@
 //! What is done with stored results: verdicts, history, exports and reports.
 
+pub mod backlog;
 pub mod compare;
 pub mod deliver;
 pub mod export;

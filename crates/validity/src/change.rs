@@ -8,15 +8,16 @@ use std::sync::Arc;
 
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
-use ixbuild_core::job::{Job, JobKind};
+use ixbuild_core::job::{Job, JobId, JobKind};
 use ixbuild_core::manifest::Difference;
 use ixbuild_store::short_hash;
-use ixbuild_sweep::snapshot::JobRef;
+use ixbuild_sweep::snapshot::{JobRef, Resolved};
 
 use crate::decisions::{Decisions, Replayable};
 use crate::diff::{ChangeKind, JobDiff, SweepDiff};
 use crate::judge::{Decision, Evidence, Inputs, Origin, Verdict};
 use crate::ledger::Unseen;
+use crate::relabel::Former;
 use crate::replay::Subject;
 
 /// What a change does to one job.
@@ -93,7 +94,9 @@ impl<'a> Change<'a> {
         let job = self.diff.after.job(reference);
         let (wide, mut carried) = (all_evals || self.wants_all_evals(job), Vec::new());
         // An unchanged job has nothing to carry, and asking whether it is refreshed would read history.
-        if diff.is_coverable
+        if let Some((relabelled, decisions)) = self.as_relabelled(reference)? {
+            (diff, carried) = (relabelled, decisions);
+        } else if diff.is_coverable
             && let Verdict::Counts(decisions) = self.judge(reference, &mut diff)?
         {
             carried = decisions;
@@ -114,14 +117,46 @@ impl<'a> Change<'a> {
         })
     }
 
+    /// If the change relabels a job: how it differs from the job that it was, and the decisions that carry that one's results.
+    fn as_relabelled(&self, reference: JobRef) -> Result<Option<(JobDiff, Vec<Decision>)>> {
+        let (SweepDiff { before, after, .. }, relabellings) = (&self.diff, &self.decisions.relabellings);
+        let (job, resolved) = (after.job(reference), &**after.resolved(reference));
+        for pin in relabellings.pins_of(job) {
+            let Some(earlier) = before.counterpart(&Job { id: JobId::from(&*pin.path), ..job.clone() })
+            else {
+                continue;
+            };
+            let Job { id, params, .. } = before.job(earlier).clone();
+            if let Some(entries) =
+                relabellings.leading_to(job, &params, &self.unseen).filter(|used| !used.is_empty())
+                && let Ok(former) = Former::of(after, (job, resolved), (id, params))?
+            {
+                before.resolve(&[earlier])?;
+                let mut diff = self.diff.compare((&former.job, &former.resolved), Some(earlier))?;
+                return Ok(Some(match self.judge_job((&former.job, &former.resolved), &mut diff)? {
+                    Verdict::Counts(others) if others.iter().all(|used| used.entry().is_some()) => {
+                        (self.diff.job(reference, Some(earlier))?, [others, entries].concat())
+                    }
+                    Verdict::Counts(others) => (diff, others),
+                    _ => (JobDiff { status: ChangeKind::Changed, ..diff }, Vec::new()),
+                }));
+            }
+        }
+        Ok(None)
+    }
+
     /// The verdict on a result that was measured on the earlier tree. If entries cover only a part of the job's change,
     /// `diff` is left with the other part.
     pub fn judge(&self, reference: JobRef, diff: &mut JobDiff) -> Result<Verdict> {
+        self.judge_job((self.diff.after.job(reference), self.diff.after.resolved(reference)), diff)
+    }
+
+    fn judge_job(&self, (job, resolved): (&Job, &Resolved), diff: &mut JobDiff) -> Result<Verdict> {
         let (decisions, unseen, after) = (&self.decisions, &self.unseen, self.diff.after);
         let Some((earlier, before)) = diff.earlier.zip(diff.before.clone()) else {
             return Ok(Verdict::InputsChanged);
         };
-        let (job, earlier) = (after.job(reference), self.diff.before.job(earlier));
+        let earlier = self.diff.before.job(earlier);
         let judge = |inputs, replayable| {
             let evidence = Evidence { inputs, outside: &[], unseen };
             decisions.judge(job, short_hash(earlier.id.as_str()), &evidence, replayable)
@@ -140,12 +175,13 @@ impl<'a> Change<'a> {
         };
         let (base, is_on_base_branch) = decisions.base_of(&[commit], unseen)?;
         let origin = || Origin { key: &earlier.key, base, is_on_base_branch, drafts: &[] };
-        let subject = Subject::new(after, (job, after.resolved(reference)), &before.manifest, &diff.reads);
+        let subject = Subject::new(after, (job, resolved), &before.manifest, &diff.reads);
         let start = decisions.history.tree_of(commit)?;
         let replayable =
             Replayable { subject: &subject, start: &|| Ok(Some(start.clone())), most: Cover::Deferral };
         let verdict = judge(Inputs::Edited(origin()), Some(replayable))?;
-        let is_covered_by_entries = matches!(&verdict, Verdict::Counts(all) if all.iter().all(|used| matches!(used, Decision::Entry(..))));
+        let is_covered_by_entries =
+            matches!(&verdict, Verdict::Counts(all) if all.iter().all(|used| used.entry().is_some()));
         if !is_covered_by_entries
             && let Some(furthest) = decisions.furthest(&subject, &origin(), unseen, &start)?
         {

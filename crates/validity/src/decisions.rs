@@ -18,6 +18,7 @@ use crate::history::{Addition, History};
 use crate::judge::{self, Case, Decision, Evidence, Facts, Origin, Route, Verdict};
 use crate::ledger::{Depth, Ledger, PENDING, Unseen};
 use crate::refresh::{JobNames, Refreshes};
+use crate::relabel::Relabellings;
 use crate::replay::{Patch, Replay, Reverts, Subject};
 
 /// How to treat the change that has not landed.
@@ -36,7 +37,8 @@ pub struct Decisions<'a> {
     pub results: Index,
     pub history: Rc<History<'a>>,
     pub ledger: Ledger<'a>,
-    pub(crate) replay: Replay<'a>,
+    pub relabellings: Relabellings<'a>,
+    pub replay: Replay<'a>,
     pub(crate) refreshes: Refreshes,
     /// The merge base, if the caller has loaded it.
     base: Option<&'a Snapshot<'a>>,
@@ -46,6 +48,7 @@ pub struct Decisions<'a> {
     past: Cache<CommitId, Rc<Snapshot<'a>>>,
     only_causes: Cache<(usize, usize, Arc<str>), bool>,
     contested: Cache<usize, bool>,
+    waived_depths: Cache<usize, Option<Depth>>,
 }
 
 /// What it takes to replay decisions for one measurement.
@@ -68,8 +71,10 @@ impl<'a> Decisions<'a> {
         let history = Rc::new(History::new(head, base.and_then(|base| base.tree.commit())));
         let (source, newest_deferred) =
             (history.clone(), head.config.settings.defer_landed.0.then_some(PENDING + 1));
+        let entries = Vec::from_iter(entries);
         Self {
-            ledger: Ledger::new(Vec::from_iter(entries), newest_deferred, move |depth| source.rewrite(depth)),
+            relabellings: Relabellings::new(&entries),
+            ledger: Ledger::new(entries, newest_deferred, move |depth| source.rewrite(depth)),
             replay: Replay::new(head, history.head().clone(), &results),
             head,
             results,
@@ -82,6 +87,7 @@ impl<'a> Decisions<'a> {
             past: Cache::default(),
             only_causes: Cache::default(),
             contested: Cache::default(),
+            waived_depths: Cache::default(),
         }
     }
 
@@ -119,8 +125,7 @@ impl<'a> Decisions<'a> {
             (subject.job, Some(Replayable { subject, start: &|| Ok(None), most: Cover::Deferral }));
         let facts = &JobFacts { decisions: self, job, stored_as: 0, names: OnceCell::new(), replayable };
         let routes = Case { job, origin, unseen, ledger: &self.ledger, facts }.routes()?;
-        let has_only_entries =
-            |route: &&Route| route.decisions.iter().all(|step| matches!(step, Decision::Entry(..)));
+        let has_only_entries = |route: &&Route| route.decisions.iter().all(|step| step.entry().is_some());
         let furthest = |route: &Route| self.replay.furthest(subject, start, &self.patches(&route.decisions)?);
         routes.iter().rfind(has_only_entries).map(furthest).transpose()
     }
@@ -156,7 +161,13 @@ impl<'a> Decisions<'a> {
         let history = &self.history;
         self.patches.get(decision, || {
             let patch = match decision {
-                Decision::Entry(_, position) => self.patch_of_entry(decision, position)?,
+                Decision::Entry(_, position) if !self.ledger.entries[position].covers_own_edits() => self
+                    .waived_depth(position)?
+                    .map(|depth| self.patch_of_commit(decision, depth))
+                    .transpose()?,
+                Decision::Entry(_, position) | Decision::WaivedLater { deferral: position, .. } => {
+                    self.patch_of_entry(decision, position)?
+                }
                 Decision::DeferLanded { from, to } => {
                     let commits = (to..from).rev().filter_map(|depth| history.commit(depth).transpose());
                     let (before, after) = (history.tree_at(from)?, history.tree_at(to)?);
@@ -169,6 +180,16 @@ impl<'a> Decisions<'a> {
 
     fn patches(&self, decisions: &[Decision]) -> Result<Vec<Rc<Patch>>> {
         decisions.iter().filter_map(|&decision| self.patch(decision).transpose()).collect()
+    }
+
+    /// See [`Facts::waived_depth`].
+    pub fn waived_depth(&self, position: usize) -> Result<Option<Depth>> {
+        let Some(hash) = &self.ledger.entries[position].commit else { return Ok(None) };
+        self.waived_depths.get(position, || self.history.depth_of(hash))
+    }
+
+    fn patch_of_commit(&self, decision: Decision, depth: Depth) -> Result<Patch> {
+        Patch::between(decision, self.history.tree_at(depth + 1)?, self.history.tree_at(depth)?)
     }
 
     /// An entry covers the edits that it pins or, if it pins none, those of the commit that adds it.
@@ -205,7 +226,7 @@ impl<'a> Decisions<'a> {
     /// Whether all of these decisions are on the base branch.
     pub fn have_landed(&self, decisions: &[Decision]) -> Result<bool> {
         for decision in decisions {
-            if let &Decision::Entry(_, position) = decision
+            if let Some(position) = decision.entry()
                 && self.ledger.depth(position)? == PENDING
             {
                 return Ok(false);
@@ -300,6 +321,10 @@ impl Facts for JobFacts<'_, '_> {
 
     fn had_job(&self, depth: Depth) -> Result<bool> {
         self.decisions.ask_at(depth, |then| then.counterpart(self.job).is_some())
+    }
+
+    fn waived_depth(&self, entry: usize) -> Result<Option<Depth>> {
+        self.decisions.waived_depth(entry)
     }
 
     fn edits_only_changelog(&self, depth: Depth) -> Result<bool> {

@@ -136,6 +136,11 @@ impl<'a> SweepDiff<'a> {
 
     /// Compares two resolved jobs.
     pub fn job(&self, later: JobRef, earlier: Option<JobRef>) -> Result<JobDiff> {
+        self.compare((self.after.job(later), self.after.resolved(later)), earlier)
+    }
+
+    /// The same for a job that the later tree's configs need not list.
+    pub(crate) fn compare(&self, (job, now): (&Job, &Resolved), earlier: Option<JobRef>) -> Result<JobDiff> {
         let mut diff = JobDiff {
             status: ChangeKind::New,
             earlier,
@@ -148,7 +153,6 @@ impl<'a> SweepDiff<'a> {
             reads: Vec::new(),
         };
         let Some(before) = diff.before.clone() else { return Ok(diff) };
-        let (job, now) = (self.after.job(later), &**self.after.resolved(later));
         let reads_of = |steps| {
             let sides = [(self.before, before.fingerprint), (self.after, now.fingerprint)];
             reads::borrowed(self.results, (job, now), sides, steps)

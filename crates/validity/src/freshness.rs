@@ -5,9 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use ixbuild_analysis::Worker;
-use ixbuild_config::changelog::Cover;
+use ixbuild_config::changelog::{Cover, Pin};
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::{Job, Step};
+use ixbuild_core::job::{Job, JobId, Step};
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::limits;
 use ixbuild_core::manifest::{ManifestEntry, Part, Section};
@@ -19,6 +19,7 @@ use rayon::prelude::*;
 use crate::decisions::Decisions;
 use crate::judge::{Decision, Inputs, Verdict};
 use crate::reads::{self, Steps};
+use crate::relabel::{self, Former};
 use crate::stale::Stale;
 pub use crate::stored::outside_pin;
 use crate::stored::{Records, unless_damaged};
@@ -139,11 +140,43 @@ impl<'a> FreshnessChecker<'a> {
         wanted: usize,
     ) -> Result<Result<Vec<Valid>, Stale>> {
         let mut found = Found::default();
+        self.search(job, (job, resolved), wanted, &mut found)?;
+        for pin in self.decisions.relabellings.pins_of(job) {
+            if found.fresh.len() < wanted
+                && let Some(former) = self.former((job, resolved), pin)?
+            {
+                self.search(job, (&former.job, &former.resolved), wanted, &mut found)?;
+            }
+        }
+        let best = [found.fresh, found.behind].into_iter().find(|results| !results.is_empty());
+        Ok(best.ok_or_else(|| found.stale.unwrap_or_else(|| self.why_none_matches(job, resolved))))
+    }
+
+    /// A job with the parameters that it had before this pin, if it has a result from then.
+    fn former(&self, job: (&Job, &Resolved), pin: &Pin) -> Result<Option<Former>> {
+        let id = JobId::from(&*pin.path);
+        for stored in self.index.of_job(&id) {
+            let record = unless_damaged(stored.record())?;
+            if let Some(record) = record.filter(|record| relabel::label(&record.params) == pin.before) {
+                return Ok(Former::of(self.head, job, (id.clone(), record.params))?.ok());
+            }
+        }
+        Ok(None)
+    }
+
+    /// Adds the results of `job` to those found for `today`. The two are one job, unless an entry has relabelled it.
+    fn search(
+        &self,
+        today: &Job,
+        (job, resolved): (&Job, &Resolved),
+        wanted: usize,
+        found: &mut Found,
+    ) -> Result<()> {
         let mut search = |results: &mut dyn Iterator<Item = &Stored>, kind: Match| {
             while found.fresh.len() < wanted
                 && let Some(stored) = results.next()
             {
-                self.consider((job, resolved), stored, kind, wanted, &mut found)?;
+                self.consider(today, (job, resolved), stored, kind, wanted, found)?;
             }
             Ok::<_, Error>(found.fresh.len() == wanted)
         };
@@ -161,12 +194,42 @@ impl<'a> FreshnessChecker<'a> {
                 Match::Replayed(Cover::Deferral),
             )?;
         }
-        let best = [found.fresh, found.behind].into_iter().find(|results| !results.is_empty());
-        Ok(best.ok_or_else(|| found.stale.unwrap_or_else(|| self.why_none_matches(job, resolved))))
+        Ok(())
+    }
+
+    /// The entries that make a result of `job` one of `today`. `None` if it is none, as when it was relabelled as another.
+    fn relabelled(&self, today: &Job, job: &Job, stored: &Stored) -> Result<Option<Vec<Decision>>> {
+        let relabellings = &self.decisions.relabellings;
+        if relabellings.is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        let unseen = unless_damaged(self.unseen(stored))?.unwrap_or_default();
+        let is_replaced = today.id != job.id && self.is_replaced(today, stored)?;
+        Ok(relabellings.leading_to(today, &job.params, &unseen).filter(|_| !is_replaced))
+    }
+
+    /// Every result that counts for a job among its newest, fresh or behind, whichever others count too. Newest first.
+    pub fn all_valid(&self, job: &Job, resolved: &Resolved, most: usize) -> Result<Vec<Valid>> {
+        let mut all = Vec::<Valid>::new();
+        for stored in self.results_of(job, resolved).into_iter().take(most) {
+            if !all.iter().any(|valid| valid.stored.name.is_copy_of(&stored.name))
+                && self.relabelled(job, job, stored)?.is_some()
+            {
+                let kinds = [Match::SameInputs, Match::Replayed(Cover::Deferral)].into_iter();
+                let is_same = stored.fingerprint() == Some(resolved.fingerprint)
+                    || self.is_unaffected(resolved, stored);
+                let check = |kind| {
+                    self.check((job, resolved), stored, kind, &mut Vec::new()).map(Result::ok).transpose()
+                };
+                all.extend(kinds.skip(usize::from(!is_same)).find_map(check).transpose()?);
+            }
+        }
+        Ok(all)
     }
 
     fn consider(
         &self,
+        today: &Job,
         job: (&Job, &Resolved),
         stored: &Stored,
         kind: Match,
@@ -176,10 +239,15 @@ impl<'a> FreshnessChecker<'a> {
         if found.has(stored) {
             return Ok(());
         }
+        let Some(relabellings) = self.relabelled(today, job.0, stored)? else {
+            found.stale.get_or_insert(Stale::Relabelled);
+            return Ok(());
+        };
         // Replaying deferrals is wasted on a result that could not be used if it were behind.
         let is_wasted = matches!(kind, Match::Replayed(_)) && !found.has_room_behind(stored, wanted);
         let kind = if is_wasted { Match::Replayed(Cover::Waiver) } else { kind };
-        match self.check(job, stored, kind, &mut found.changed_reads)? {
+        let verdict = self.check(job, stored, kind, &mut found.changed_reads)?;
+        match verdict.map(|valid| Valid { carried: [valid.carried, relabellings].concat(), ..valid }) {
             Ok(valid) if !valid.is_behind() => found.fresh.push(valid),
             Ok(valid) if found.has_room_behind(stored, wanted) => found.behind.push(valid),
             // Another result says better what has changed.

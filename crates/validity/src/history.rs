@@ -160,6 +160,15 @@ impl<'a> History<'a> {
         }
     }
 
+    /// The depth of a commit that is itself a change of the base branch.
+    pub fn depth_of(&self, revision: &str) -> Result<Option<Depth>> {
+        let Some(commit) = self.head.repo().and_then(|repo| repo.try_resolve(revision)) else {
+            return Ok(None);
+        };
+        let Some(depth) = self.fork(commit)? else { return Ok(None) };
+        Ok(self.commit(depth)?.filter(|landed| landed.id == commit).map(|_| depth))
+    }
+
     /// The newest landed change that a commit includes.
     pub fn fork(&self, commit: CommitId) -> Result<Option<Depth>> {
         let repo = self.workspace.repo("finding where a result was measured")?;

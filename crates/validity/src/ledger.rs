@@ -79,6 +79,8 @@ type Rewrites<'a> = Box<dyn Fn(Depth) -> Result<Option<Rewrite>> + 'a>;
 pub struct Ledger<'a> {
     /// Today's entries. Elsewhere, an entry's *position* is its index here.
     pub entries: Vec<&'a Entry>,
+    /// The positions of the entries that waive a landed commit.
+    pub commit_waivers: Vec<usize>,
     /// With `defer-landed`: the newest change whose edits are deferred without an entry. All older ones are too.
     pub newest_deferred: Option<Depth>,
     rewrites: Rewrites<'a>,
@@ -97,7 +99,16 @@ impl<'a> Ledger<'a> {
             landings: vec![Landing::default(); entries.len()],
             remaining: (0..entries.len()).map(Some).collect(),
         };
-        Self { entries, newest_deferred, rewrites: Box::new(rewrites), walk: RefCell::new(walk) }
+        let waives_commit =
+            |&position: &usize| entries[position].cover.and(entries[position].commit.as_ref()).is_some();
+        let commit_waivers = (0..entries.len()).filter(waives_commit).collect();
+        Self {
+            entries,
+            commit_waivers,
+            newest_deferred,
+            rewrites: Box::new(rewrites),
+            walk: RefCell::new(walk),
+        }
     }
 
     pub fn entry_ids(&self) -> Vec<EntryId> {

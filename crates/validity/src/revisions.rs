@@ -200,6 +200,12 @@ impl<'w> Revisions<'w> {
         FreshnessChecker::new(self.decisions(index), self.head.config.settings.max_age(), verify_level)
     }
 
+    /// Judges results as if the change had landed, with all of its undeclared edits deferred.
+    pub fn freshness_once_deferred(&self, index: Index) -> FreshnessChecker<'_> {
+        let decisions = self.decisions(index).after_landing(Pending::Squashed, true);
+        FreshnessChecker::new(decisions, self.head.config.settings.max_age(), VerifyLevel::Quick)
+    }
+
     /// The skipped points that these names stand for; all of them if there are no names.
     pub fn skipped(&self, names: &[String]) -> Vec<&Skipped> {
         let is_named =

@@ -43,6 +43,8 @@ pub enum Stale {
     Damaged(String),
     /// `--force` or an import has set the result aside.
     Replaced,
+    /// An entry says that the result was in truth measured with other parameters.
+    Relabelled,
     /// Today's `accept` does not pass on the stored outputs, for this reason.
     Rejected(String),
     /// The result is behind and unprocessed, and `process` has changed since the commit that was measured.
@@ -50,6 +52,8 @@ pub enum Stale {
     Forced,
     /// The result is behind, and the caller asked to catch up.
     CaughtUp,
+    /// The result is behind, and the job is to speak for others that meet the same edits.
+    SpotCheck,
     /// Another point of the job's curve must run, and the settings keep curves whole.
     WithCurve,
     /// The job has failed this often, and the caller pays for no more.
@@ -139,6 +143,8 @@ impl FreshnessChecker<'_> {
             ),
             Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
             Stale::Replaced => "its result was replaced by `--force` or an import".to_owned(),
+            Stale::Relabelled => "an entry has given its result other parameters".to_owned(),
+            Stale::SpotCheck => "--spot-check picks it".to_owned(),
             Stale::Rejected(why) => format!("`accept` does not pass on its stored outputs: {why}"),
             Stale::Unprocessed(commit) => format!(
                 "its result is behind and was never processed, and `process` has changed since; \

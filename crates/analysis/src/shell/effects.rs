@@ -71,6 +71,16 @@ pub struct EffectLine {
     pub is_heading: bool,
 }
 
+impl EffectLine {
+    /// The variable that the line exports, with its value.
+    pub fn export(&self) -> Option<(&str, &str)> {
+        match &self.words[..] {
+            [first, setting] if first == "export" => setting.split_once('='),
+            _ => None,
+        }
+    }
+}
+
 /// A position in the list of effects.
 #[derive(Clone, Copy)]
 pub struct Mark {

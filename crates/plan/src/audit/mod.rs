@@ -149,6 +149,10 @@ pub fn audit(
             audit.declared.extend(found.declared);
             audit.commits = audit.commits.max(found.commits);
         }
+        let entries = workspace.history().entries(&head.tree.hiding(&[]))?;
+        let is_waived =
+            |drift: &Drift| entries.iter().any(|entry| entry.waives_commit(drift.commit.id, &drift.key));
+        audit.drifts.retain(|drift| !(drift.deferred && is_waived(drift)));
         audit.drifts.sort_by(|one, other| (one.age, &one.key).cmp(&(other.age, &other.key)));
         Ok(audit)
     })

@@ -1,11 +1,13 @@
 //! Shows a reviewer each edit that a change waives or defers, and those that a later edit has outdated.
 
-use ixbuild_config::changelog::{Cover, Entry, Pin};
+use indexmap::IndexSet;
+use ixbuild_config::changelog::{self, Cover, Entry, Pin};
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
 use ixbuild_core::error::Result;
-use ixbuild_core::job::Job;
-use ixbuild_core::text::{clip, count, shell_word, some_of};
+use ixbuild_core::job::{self, Job};
+use ixbuild_core::text::{self, clip, count, shell_word, some_of};
 use ixbuild_core::tree::{Tree, Version};
+use ixbuild_validity::relabel;
 use similar::{ChangeTag, TextDiff};
 
 use super::Finding;
@@ -17,11 +19,20 @@ use ixbuild_validity::replay::Edit;
 
 /// The changed lines of one file that are shown.
 const MOST_LINES: usize = 20;
+/// The files of a landed commit that are shown.
+const MOST_FILES: usize = 10;
 
 pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)]) -> Result<Vec<Finding>> {
     let (mut patches, mut findings) = (Vec::new(), Vec::new());
     for (&entry, &position) in change.entries.iter().zip(&change.unseen.entries) {
         let Some(cover) = entry.cover else { continue };
+        if !entry.covers_own_edits() {
+            findings.push(match &entry.commit {
+                Some(hash) => waived_commit(change, (entry, position), hash)?,
+                None => relabelled(change, (entry, position), impacts),
+            });
+            continue;
+        }
         patches.extend(change.decisions.patch(Decision::Entry(cover, position))?.map(|patch| (entry, patch)));
     }
     for (position, (entry, patch)) in patches.iter().enumerate() {
@@ -51,6 +62,7 @@ pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)])
         if !outside.is_empty() {
             shown.push(format!("outside the repository: {}", some_of(&outside, MOST_LINES)));
         }
+        shown.extend(checked(entry));
         if !entry.pins.is_empty() && shown.is_empty() {
             continue;
         }
@@ -78,6 +90,61 @@ pub(super) fn findings(change: &Change, base: &Base, impacts: &[(&Job, Impact)])
         findings.push(Finding { edits: shown, ..finding });
     }
     Ok(findings)
+}
+
+fn checked(entry: &Entry) -> Option<String> {
+    (!entry.checked.is_empty())
+        .then(|| clip(&format!("spot-checked: {}", some_of(&entry.checked, 5)), usize::MAX))
+}
+
+fn waived_commit(change: &Change, (entry, position): (&Entry, usize), hash: &str) -> Result<Finding> {
+    let decisions = &change.decisions;
+    let commit =
+        decisions.waived_depth(position)?.map(|depth| decisions.history.commit(depth)).transpose()?.flatten();
+    let Some((commit, patch)) = commit.zip(decisions.patch(Decision::Entry(Cover::Waiver, position))?) else {
+        let diagnostic = Diagnostic::new(format!(
+            "this entry waives {hash}, which is no first-parent commit of the base branch"
+        ));
+        let hint = "`ixbuild plan --behind` lists the commits that can be waived";
+        return Ok(Finding::new(Rule::Schema, diagnostic.at(entry.span.clone()).hint(hint), []));
+    };
+    let edits = Vec::from_iter(patch.edits.iter().filter(|edit| *edit.path != *changelog::PATH));
+    let mut shown =
+        edits.iter().take(MOST_FILES).map(|edit| show(&patch.after, edit)).collect::<Result<Vec<_>>>()?;
+    shown.extend(
+        (edits.len() > MOST_FILES).then(|| format!("and {}", count(edits.len() - MOST_FILES, "more file"))),
+    );
+    shown.push(checked(entry).unwrap_or("no spot check stands behind it".to_owned()));
+    let diagnostic = Diagnostic::new(format!("this entry waives the landed commit {commit}"));
+    let diagnostic =
+        diagnostic.at(entry.span.clone()).hint("remove the entry if the commit could move a measurement");
+    Ok(Finding { edits: shown, ..Finding::new(Rule::Waiver, diagnostic, []) })
+}
+
+/// The values are those of the configs, whatever the entry's text says.
+fn relabelled(change: &Change, (entry, position): (&Entry, usize), impacts: &[(&Job, Impact)]) -> Finding {
+    let is_carried =
+        |(_, impact): &&(_, Impact)| impact.carried.contains(&Decision::Entry(Cover::Waiver, position));
+    let (jobs, mut shown) = (Vec::from_iter(impacts.iter().filter(is_carried)), IndexSet::new());
+    for (job, earlier) in
+        jobs.iter().filter_map(|(job, impact)| Some((job, change.diff.before.job(impact.diff.earlier?))))
+    {
+        for name in relabel::differing(&earlier.params, &job.params) {
+            let [was, now] = [earlier, job].map(|job| job.params.get(name).map(job::text_of));
+            shown.insert(format!("{name}: {}", text::change(was.as_deref(), now.as_deref())));
+        }
+    }
+    let message = format!(
+        "this entry relabels the results of {}, which are not measured again",
+        count(jobs.len(), "job")
+    );
+    let diagnostic = Diagnostic::new(message)
+        .at(entry.span.clone())
+        .hint("remove the entry unless that is what already ran");
+    Finding {
+        edits: shown.into_iter().collect(),
+        ..about(Rule::Waiver, diagnostic, jobs.iter().map(|(job, _)| *job))
+    }
 }
 
 fn outdated_by(entry: &Entry, cover: Cover, pin: &Pin, base: &Base) -> Finding {

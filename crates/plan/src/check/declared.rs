@@ -1,18 +1,20 @@
 //! Whether a change's entries match what it does: undeclared changes, `append-only` and refreshes.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use ixbuild_config::changelog::Entry;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source, Span};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind};
-use ixbuild_core::manifest::Difference;
+use ixbuild_core::manifest::{Difference, Section};
 use ixbuild_core::text::{count, some_of};
+use ixbuild_sweep::graph;
 use ixbuild_sweep::preset::rows;
 
 use super::{Finding, Keys};
-use crate::explain::{Earlier, Edits, advice, effects};
+use crate::explain::{self, Earlier, Edits, advice, effects};
 use ixbuild_sweep::snapshot::Snapshot;
 use ixbuild_validity::Base;
 use ixbuild_validity::change::{Change, Impact};
@@ -20,7 +22,7 @@ use ixbuild_validity::diff::{ChangeKind, jobs_named_by};
 
 pub(super) fn findings<'a>(change: &Change<'a>, base: &'a Base<'a>) -> Result<Vec<Finding>> {
     let impacts = change.impacts_on(|_| true)?;
-    let mut findings = undeclared(change.diff.after, base, &impacts);
+    let mut findings = undeclared(change.diff.after, base, &impacts)?;
     findings.extend(super::covered::findings(change, base, &impacts)?);
     let (then, now) = (base.freshness(change.diff.results.clone()), &change.decisions);
     for (entry, &position) in change.entries.iter().zip(&change.unseen.entries) {
@@ -72,7 +74,7 @@ fn refresh(entry: &Entry, jobs: usize, measured: usize) -> Diagnostic {
 type Undeclared<'a> = (&'a Job, &'a Impact, Option<&'a Difference>);
 
 /// One finding for each cause.
-fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<Finding> {
+fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Result<Vec<Finding>> {
     let defers_landed = base.snapshot.config.settings.defer_landed.0;
     let mut by_cause: IndexMap<(Option<String>, bool), Vec<Undeclared>> = IndexMap::new();
     for (job, impact) in impacts.iter().filter(|(_, impact)| impact.is_undeclared()) {
@@ -84,12 +86,9 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
     }
     let mut edits = Edits::new(&head.tree);
     let finding = |((_, will_be_behind), jobs): ((_, bool), Vec<Undeclared>)| {
-        let (first, _, difference) = jobs[0];
+        let (first, impact, difference) = jobs[0];
         let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
-        let what = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
-        let edit = difference.and_then(|cause| {
-            edits.first(Earlier::Tree(&base.snapshot.tree), cause, head.resolved(head.counterpart(first)?))
-        });
+        let what = explain::jobs::describe(head, &Vec::from_iter(jobs.iter().map(|(job, ..)| *job)));
         let causes = jobs.iter().filter_map(|(.., cause)| cause.map(ToString::to_string));
         let variety = HashSet::<_>::from_iter(causes).len();
         let like = if variety > 1 { format!(" (and {} like it)", variety - 1) } else { String::new() };
@@ -97,33 +96,75 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Vec<F
             None => format!("no entry declares what is new: {what}"),
             Some(difference) => format!("{difference}{like}, and no entry declares {what}"),
         };
-        message.extend(edit.as_ref().map(|edit| format!("; {edit}")));
-        if let Some(difference) = difference.filter(|difference| difference.is_of_effects()) {
-            let changes = effects::changes(&base.snapshot, head, first).unwrap_or_default();
-            let in_file = changes
-                .iter()
-                .find(|effect| effect.at.as_ref().map(|(file, _)| &**file) == difference.entry.path());
-            message.extend(in_file.or(changes.first()).map(|effect| format!("; {}", effect.what)));
-        }
+        let detail =
+            difference.map(|cause| detail([&base.snapshot, head], &mut edits, (first, impact), cause));
+        let Detail { phrase, diff, place } = detail.transpose()?.unwrap_or_default();
+        message.extend(phrase.map(|phrase| format!("; {phrase}")));
         let is_coverable = jobs.iter().all(|(_, impact, _)| impact.diff.is_coverable);
         let command = advice::declare(&head.tree, base, is_coverable && !will_be_behind);
         let hint = match will_be_behind {
             true => format!("their results will be behind once it lands. To measure them now: {command}"),
             false => format!("declare them: {command}"),
         };
-        let span =
-            difference.and_then(|difference| place_of(head, difference, edit.map(|edit| edit.line as u32)));
-        let span = span.unwrap_or_else(|| head.key_of(first).span.clone());
+        let span = place.unwrap_or_else(|| head.key_of(first).span.clone());
         let finding =
             Finding::new(Rule::UndeclaredChange, Diagnostic::new(message).at(span).hint(hint), keys);
-        if defers_landed { Finding { severity: Severity::Warning, ..finding } } else { finding }
+        let finding = Finding { edits: Vec::from_iter(diff), ..finding };
+        Ok(if defers_landed { Finding { severity: Severity::Warning, ..finding } } else { finding })
     };
     by_cause.into_iter().map(finding).collect()
 }
 
+/// What a reader needs in order to see one cause of a job's change.
+#[derive(Default)]
+struct Detail {
+    phrase: Option<String>,
+    /// The source's own diff, where no short phrase says it all.
+    diff: Option<String>,
+    place: Option<Span>,
+}
+
+fn detail(
+    [base, head]: [&Snapshot; 2],
+    edits: &mut Edits,
+    (job, impact): (&Job, &Impact),
+    cause: &Difference,
+) -> Result<Detail> {
+    let Some((old, new)) = impact.diff.before.as_deref().zip(head.counterpart(job)) else {
+        return Ok(Detail::default());
+    };
+    let (earlier, sides) = (Earlier::Tree(&base.tree), [old, &**head.resolved(new)]);
+    let is_workflow = |file: &&Arc<str>| head.workflows().any(|workflow| workflow == ***file);
+    let is_setup = matches!(cause.entry.section, Section::Env | Section::Setting);
+    let workflow = impact.diff.files.iter().find(is_workflow).filter(|_| is_setup).map(|file| &**file);
+    let Some(path) = cause.entry.path().or(workflow) else { return Ok(Detail::default()) };
+    let lines = edits.reached(earlier, path, sides);
+    let mut phrase = None;
+    if cause.is_of_effects() || workflow.is_some() {
+        phrase = effects::phrase(&effects::changes(base, head, job).unwrap_or_default());
+    }
+    let mut diff = edits.show(earlier, path, sides).filter(|_| phrase.is_none());
+    // A line that was added, removed or rewritten fits in the message.
+    if lines.len() == 1
+        && diff.as_ref().is_some_and(|diff| diff.lines().count() <= 3 && !diff.contains(['\\', '…']))
+        && let Some(edit) =
+            edits.first(earlier, cause, sides[1]).filter(|edit| edit.was.len().max(edit.now.len()) <= 90)
+        && diff
+            .as_ref()
+            .is_some_and(|diff| diff.lines().count() == 2 || !edit.was.is_empty() && !edit.now.is_empty())
+    {
+        (phrase, diff) = (Some(edit.to_string()), None);
+    }
+    if cause.was.is_none() && phrase.is_none() {
+        let route = graph::routes(head, job)?.remove(path).filter(|route| !route.is_empty());
+        phrase = route.map(|route| format!("{} reaches it via {route}", job.id));
+    }
+    Ok(Detail { phrase, diff, place: place_of(head, path, cause, lines.first().map(|&line| line as u32)) })
+}
+
 /// The file that changed, at the edited line if that is known, and else at the function if one changed.
-fn place_of(head: &Snapshot, difference: &Difference, line: Option<u32>) -> Option<Span> {
-    let node = head.tree.node(difference.entry.path()?)?;
+fn place_of(head: &Snapshot, path: &str, difference: &Difference, line: Option<u32>) -> Option<Span> {
+    let node = head.tree.node(path)?;
     let script = head.analyzer.script(node).ok();
     let is_it = |name: &str| name.split(['(', ' ', '`']).any(|word| *word == *difference.entry.name);
     let line = line.or_else(|| Some(script?.regions.iter().find(|region| is_it(&region.name))?.lines.0));

@@ -8,10 +8,11 @@ use ixbuild_core::diagnostic::Diagnostic;
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobKind, Scenario};
 use ixbuild_core::text::{some_of, wildcard};
+use ixbuild_core::tree::CommitId;
 use ixbuild_store::Index;
 
 use super::style::{Draft, Style};
-use super::{cover, line_ending, link_of, not_a_block_list};
+use super::{cover, line_ending, link_of, not_a_block_list, relabel};
 use ixbuild_sweep::load::Config;
 use ixbuild_validity::Revisions;
 use ixbuild_validity::change::{Change, Impact};
@@ -25,6 +26,12 @@ pub struct Request {
     pub pull: Option<String>,
     /// The edits to waive and to defer, as files, folders and globs. An empty list takes those that the other does not.
     pub covers: Vec<(Cover, Vec<String>)>,
+    /// The landed commits to waive.
+    pub commits: Vec<CommitId>,
+    /// The jobs in which a spot check found no move: for each of those commits, or else for the change.
+    pub checked: Vec<Vec<String>>,
+    /// The parameters to relabel.
+    pub relabel: Vec<String>,
     pub rerun: bool,
     pub append_only: bool,
     pub revive: bool,
@@ -35,7 +42,7 @@ impl Request {
         if self.keys.is_empty() { otherwise() } else { self.keys.clone() }
     }
 
-    pub(super) fn takes_key(&self, key: &str) -> bool {
+    pub fn takes_key(&self, key: &str) -> bool {
         self.keys.is_empty() || self.keys.iter().any(|name| wildcard(name, key))
     }
 
@@ -47,7 +54,7 @@ impl Request {
             if denies_refresh && !rerun && !append_only {
                 flags.push(("rerun", false));
             }
-            Draft { keys, scenarios: Vec::from_iter(extent.scenarios), flags, pins: Vec::new() }
+            Draft { keys, scenarios: Vec::from_iter(extent.scenarios), flags, ..Draft::default() }
         };
         groups.into_iter().map(draft).collect()
     }
@@ -73,9 +80,24 @@ pub fn add(
         let diagnostic = Diagnostic::new(format!("no key matches `{name}`"));
         Err(diagnostic.suggest(name, keys(), "`ixbuild plan` lists the keys"))?;
     }
-    let mut drafts = drafts(&revisions.head.config, revisions.change(results).as_ref(), request)?;
-    // Someone who waives their own edit has not said that of an upgrade too.
-    drafts.extend(super::outside::drafts(revisions, results, request, drafts.is_empty())?);
+    let waiver = |commit| Draft {
+        keys: request.keys_or(|| vec!["*".to_owned()]),
+        flags: vec![(Cover::Waiver.field(), true)],
+        commit: Some(commit),
+        ..Draft::default()
+    };
+    let mut drafts = match revisions.change(results) {
+        _ if !request.commits.is_empty() => request.commits.iter().copied().map(waiver).collect(),
+        Some(change) if !request.relabel.is_empty() => vec![relabel::draft(&change, request)?],
+        change => {
+            let mut drafts = drafts(&revisions.head.config, change.as_ref(), request)?;
+            // Someone who waives their own edit has not said that of an upgrade too.
+            drafts.extend(super::outside::drafts(revisions, results, request, drafts.is_empty())?);
+            drafts
+        }
+    };
+    let waivers = drafts.iter_mut().filter(|draft| draft.flags.contains(&(Cover::Waiver.field(), true)));
+    waivers.zip(&request.checked).for_each(|(draft, checked)| draft.checked.clone_from(checked));
     if drafts.is_empty() {
         return Ok(None);
     }

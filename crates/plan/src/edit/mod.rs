@@ -4,6 +4,7 @@ pub mod add;
 mod cover;
 pub mod merge;
 mod outside;
+mod relabel;
 mod style;
 
 use std::io::Write;

@@ -2,6 +2,7 @@
 
 use ixbuild_config::changelog::{self, Pin};
 use ixbuild_core::job::Scenario;
+use ixbuild_core::tree::CommitId;
 
 use super::{quoted, scalar};
 
@@ -13,6 +14,11 @@ pub struct Draft {
     pub scenarios: Vec<Scenario>,
     pub flags: Vec<(&'static str, bool)>,
     pub pins: Vec<Pin>,
+    /// These four are as in an [`Entry`](changelog::Entry), which calls the last `relabelled`.
+    pub commit: Option<CommitId>,
+    pub checked: Vec<String>,
+    pub relabel: Vec<(String, String)>,
+    pub jobs: Vec<Pin>,
 }
 
 /// How the file's last entry is laid out.
@@ -53,11 +59,21 @@ impl Style {
         }
         fields.push(list("description", description.iter().map(|line| quoted(line)).collect()));
         fields.extend(draft.flags.iter().map(|(name, value)| format!("{name}: {value}")));
-        if !draft.pins.is_empty() {
-            fields.push("covers:".to_owned());
+        fields.extend(draft.commit.map(|commit| format!("commit: {}", quoted(&commit.to_string()))));
+        let pins = |pins: &[Pin]| {
+            Vec::from_iter(
+                pins.iter().map(|pin| (scalar(&pin.path), format!("{} -> {}", pin.before, pin.after))),
+            )
+        };
+        let relabel = draft.relabel.iter().map(|(name, values)| (scalar(name), quoted(values))).collect();
+        for (name, lines) in
+            [("covers", pins(&draft.pins)), ("relabel", relabel), ("jobs", pins(&draft.jobs))]
+        {
+            fields.extend((!lines.is_empty()).then(|| format!("{name}:")));
+            fields.extend(lines.iter().map(|(name, value)| format!("  {name}: {value}")));
         }
-        for Pin { path, before, after } in &draft.pins {
-            fields.push(format!("  {}: {before} -> {after}", scalar(path)));
+        if !draft.checked.is_empty() {
+            fields.push(list("checked", draft.checked.iter().map(|id| scalar(id)).collect()));
         }
         fields.push(format!("pr-link: {}", scalar(link)));
         format!("{0}- {1}\n", self.margin, fields.join(&format!("\n{}  ", self.margin)))

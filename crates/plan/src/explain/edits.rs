@@ -8,13 +8,15 @@ use std::time::Duration;
 use fixedbitset::FixedBitSet;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::manifest::Difference;
-use ixbuild_core::text::{change, clip};
+use ixbuild_core::text::{change, clip, count};
 use ixbuild_core::tree::Tree;
 use serde::Serialize;
 use similar::{DiffOp, DiffTag, TextDiff};
 
 use ixbuild_sweep::snapshot::Resolved;
 use ixbuild_validity::upgrade::StoredInputs;
+
+const MOST_SHOWN_LINES: usize = 12;
 
 /// One line that changed. `was` is empty for a new line, and `now` for a deleted one.
 #[derive(Debug, Serialize)]
@@ -73,6 +75,30 @@ struct Compared {
     edits: Vec<DiffOp>,
 }
 
+fn is_code(line: &&String) -> bool {
+    !line.is_empty() && !line.starts_with('#')
+}
+
+impl Compared {
+    fn reached<'c>(&'c self, path: &'c str, job: [&'c Resolved; 2]) -> impl Iterator<Item = &'c DiffOp> {
+        self.edits.iter().filter(move |edit| {
+            [edit.old_range(), edit.new_range()].into_iter().enumerate().any(|(side, mut range)| {
+                let (lines, reached) = (&self.lines[side], job[side].analysis_of(path).lines.get(path));
+                // A command counts at its first line, and may go on over several.
+                let first_line = |at: usize| {
+                    at + 1 - lines[..at].iter().rev().take_while(|line| line.ends_with('\\')).count()
+                };
+                range.any(|at| {
+                    lines.get(at).is_some_and(|line| is_code(&line))
+                        && reached.is_none_or(|reached| {
+                            reached.contains(at + 1) || reached.contains(first_line(at))
+                        })
+                })
+            })
+        })
+    }
+}
+
 pub(super) fn diff<'a>(old: &'a str, new: &'a str) -> TextDiff<'a, 'a, str> {
     TextDiff::configure().timeout(Duration::from_secs(2)).diff_lines(old, new)
 }
@@ -93,9 +119,7 @@ impl<'a> Edits<'a> {
         Self { tree, files: HashMap::new() }
     }
 
-    /// The first line of code that changed and, in a script, that the job reaches.
-    pub fn first(&mut self, earlier: Earlier, cause: &Difference, job: &Resolved) -> Option<LineEdit> {
-        let path = cause.entry.path()?;
+    fn compared(&mut self, earlier: Earlier, path: &str) -> Option<&Compared> {
         let compare = || {
             let (old, new) = (&*earlier.text(path)?, text(self.tree, path)?);
             let edits =
@@ -103,9 +127,36 @@ impl<'a> Edits<'a> {
             let lines = [old, new].map(|text| text.lines().map(|line| line.trim().to_owned()).collect());
             Some(Compared { lines, edits })
         };
-        let Compared { lines: [old, new], edits } =
-            self.files.entry((path.to_owned(), earlier.digest(path)?)).or_insert_with(compare).as_ref()?;
-        let is_code = |line: &&String| !line.is_empty() && !line.starts_with('#');
+        self.files.entry((path.to_owned(), earlier.digest(path)?)).or_insert_with(compare).as_ref()
+    }
+
+    /// The edits of a file's code that a job reaches, before or after them. Each is given by its first line in the new text.
+    pub fn reached(&mut self, earlier: Earlier, path: &str, job: [&Resolved; 2]) -> Vec<usize> {
+        let edits = self.compared(earlier, path).into_iter().flat_map(|file| file.reached(path, job));
+        edits.map(|edit| edit.new_range().start + 1).collect()
+    }
+
+    /// The same edits as a diff: a line for the file, and then the lines that it loses and gains. `None` if there are none.
+    pub fn show(&mut self, earlier: Earlier, path: &str, job: [&Resolved; 2]) -> Option<String> {
+        let (file, mut shown) = (self.compared(earlier, path)?, Vec::new());
+        for edit in file.reached(path, job) {
+            for (lines, range, sign) in
+                [(&file.lines[0], edit.old_range(), '-'), (&file.lines[1], edit.new_range(), '+')]
+            {
+                let code = range.filter_map(|at| Some((at + 1, lines.get(at).filter(is_code)?)));
+                shown.extend(code.map(|(number, line)| format!("{number:>5} {sign}{}", clip(line, 140))));
+            }
+        }
+        let more = shown.len().saturating_sub(MOST_SHOWN_LINES);
+        shown.truncate(MOST_SHOWN_LINES);
+        shown.extend((more > 0).then(|| format!("      and {}", count(more, "more line"))));
+        (!shown.is_empty()).then(|| format!("{}:\n{}", clip(path, usize::MAX), shown.join("\n")))
+    }
+
+    /// The first line of code that changed and, in a script, that the job reaches.
+    pub fn first(&mut self, earlier: Earlier, cause: &Difference, job: &Resolved) -> Option<LineEdit> {
+        let path = cause.entry.path()?;
+        let Compared { lines: [old, new], edits } = self.compared(earlier, path)?;
         let shared = |was: &str, now: &str| was.bytes().zip(now.bytes()).take_while(|(a, b)| a == b).count();
         let reached = job.analysis_of(path).lines.get(path);
         edits.iter().find_map(|edit| {

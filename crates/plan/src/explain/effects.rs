@@ -19,6 +19,18 @@ pub struct EffectChange {
     pub what: String,
     /// The command that has changed, or that the change affects.
     pub at: Location,
+    /// What kind of change it is, whatever the job's values are: the command or variable, and the options that differ.
+    pub shape: String,
+    /// The words that replace others.
+    pub values: String,
+    /// `what` is short, and reads as the script does. It holds nothing that analysis could only approximate.
+    is_plain: bool,
+}
+
+/// All of these changes in a short phrase, if there is a true one.
+pub fn phrase(changes: &[EffectChange]) -> Option<String> {
+    let is_short = (1..=2).contains(&changes.len()) && changes.iter().all(|change| change.is_plain);
+    is_short.then(|| Vec::from_iter(changes.iter().map(|change| &*change.what)).join("; "))
 }
 
 impl fmt::Display for EffectChange {
@@ -53,24 +65,16 @@ fn edits<T: Ord + std::hash::Hash>(old: &[T], new: &[T]) -> impl Iterator<Item =
         .filter(|edit| edit.tag() != DiffTag::Equal)
 }
 
-/// The variable that a line exports, with its value.
-fn export(line: &EffectLine) -> Option<(&str, &str)> {
-    match &line.words[..] {
-        [first, setting] if first == "export" => setting.split_once('='),
-        _ => None,
-    }
-}
-
 fn subject(line: &EffectLine) -> Option<&str> {
-    export(line).map(|(name, _)| name).or_else(|| line.words.first()?.split(' ').next())
+    line.export().map(|(name, _)| name).or_else(|| line.words.first()?.split(' ').next())
 }
 
 fn describe(was: Option<&EffectLine>, now: Option<&EffectLine>) -> Option<EffectChange> {
     let line = now.or(was)?;
     let text = clip(&line.words.join(" "), LONGEST);
-    let what = match (was, now, export(line)) {
+    let what = match (was, now, line.export()) {
         (Some(was), Some(_), Some((name, value))) => {
-            format!("exports {name}: {}", change(export(was).map(|(_, was)| was), Some(value)))
+            format!("exports {name}: {}", change(was.export().map(|(_, was)| was), Some(value)))
         }
         (Some(was), Some(now), None) => arguments(was, now),
         (None, _, Some((name, value))) => format!("now exports {name}={}", clip(value, LONGEST)),
@@ -84,13 +88,30 @@ fn describe(was: Option<&EffectLine>, now: Option<&EffectLine>) -> Option<Effect
         (None, ..) => format!("now runs {text}"),
         _ => format!("no longer runs {text}"),
     };
-    Some(EffectChange { what, at: now.and_then(|now| now.at.clone()) })
+    let is_plain =
+        !line.is_heading && what.len() <= LONGEST && !what.contains(['…', '{', '|']) && !what.contains("$(");
+    let (subject, mut values) = (subject(line).unwrap_or_default(), String::new());
+    let shape = match was.zip(now) {
+        Some((was, now)) => {
+            let [old, new] = [was, now].map(words);
+            let added = Vec::from_iter(edits(&old, &new).flat_map(|edit| &new[edit.new_range()]).copied());
+            values = added.join(" ");
+            let options =
+                added.iter().filter(|word| word.starts_with("--")).filter_map(|word| word.split('=').next());
+            options.fold(format!("changes {subject}"), |shape, option| format!("{shape} {option}"))
+        }
+        None => format!("{} {subject}", if now.is_some() { "adds" } else { "drops" }),
+    };
+    Some(EffectChange { what, at: now.and_then(|now| now.at.clone()), shape, values, is_plain })
+}
+
+fn words(line: &EffectLine) -> Vec<&str> {
+    line.words.iter().flat_map(|word| word.split_whitespace()).collect()
 }
 
 /// The words that differ between two uses of one program, each with its option.
 fn arguments(was: &EffectLine, now: &EffectLine) -> String {
-    let [old, new] =
-        [was, now].map(|line| Vec::from_iter(line.words.iter().flat_map(|word| word.split_whitespace())));
+    let [old, new] = [was, now].map(words);
     let shared = old.iter().zip(&new).take_while(|(old, new)| old == new).map(|(word, _)| *word);
     let is_name = |&(at, word): &(usize, &str)| {
         at == 0 || word == "-m" || !word.starts_with('-') && (at == 1 || !word.contains('/'))

@@ -4,24 +4,29 @@ pub mod advice;
 pub mod attempts;
 mod edits;
 pub mod effects;
+pub mod jobs;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use indexmap::IndexSet;
 use ixbuild_analysis::{Dependencies, Note};
+use ixbuild_config::changelog;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, Fingerprint, Section};
+use ixbuild_core::text::some_of;
 use ixbuild_core::tree::{Commit, CommitId, Tree};
+use ixbuild_validity::lags::Lag;
 
 pub use self::edits::{Earlier, Edits, LineEdit};
 use crate::{Item, Plan};
 use ixbuild_sweep::graph;
 use ixbuild_sweep::graph::Routes;
 use ixbuild_sweep::snapshot::{Resolved, Snapshot};
-use ixbuild_validity::freshness::Valid;
+use ixbuild_validity::freshness::{FreshnessChecker, Valid};
 use ixbuild_validity::stale::Stale;
 use ixbuild_validity::upgrade::StoredInputs;
 
@@ -251,6 +256,30 @@ impl<'p, 'a> Explainer<'p, 'a> {
         }
         Ok(Author::Unknown)
     }
+}
+
+/// A deferred change in one line, as a job meets it. `None` if the job cannot be analysed on both sides of it.
+pub fn across(freshness: &FreshnessChecker, job: &Job, lag: &Lag) -> Result<Option<String>> {
+    let (replay, mut causes) = (&freshness.decisions.replay, IndexSet::new());
+    let [before, after] = lag.trees.each_ref().map(|tree| replay.variant(tree, None));
+    let [old, new] = lag.trees.each_ref().map(|tree| replay.resolve(job, tree, None));
+    let (before, after, Some((old, new))) = (before?, after?, old?.zip(new?)) else { return Ok(None) };
+    let (differences, edited) =
+        (new.manifest.since(&old.manifest), lag.trees[1].edited_files(&lag.trees[0])?);
+    let of_effects = differences.iter().any(Difference::is_of_effects);
+    let phrase = of_effects.then(|| effects::changes(&before, &after, job)).transpose()?;
+    let phrase = phrase.and_then(|changes| effects::phrase(&changes));
+    causes.extend(phrase.clone());
+    for difference in differences.iter().filter(|difference| phrase.is_none() || !difference.is_of_effects())
+    {
+        if difference.entry.path().is_none_or(|path| edited.iter().any(|file| **file == *path)) {
+            causes.insert(difference.to_string());
+        }
+    }
+    // Only observation ties the job to these.
+    let unanalysed =
+        || format!("it edits {}", some_of(edited.iter().filter(|file| ***file != *changelog::PATH), 3));
+    Ok(Some(if causes.is_empty() { unanalysed() } else { some_of(causes, 2) }))
 }
 
 /// What can move outside git under a job: its image, unless that is pinned, and what analysis found.

@@ -69,6 +69,24 @@ pub struct Sides<'a> {
     pub is_meant_slower: bool,
 }
 
+impl<'a> Sides<'a> {
+    /// A job with no samples on either side.
+    pub fn new(job: &'a Job, task: &'a Task) -> Self {
+        Self {
+            job,
+            task,
+            earlier: None,
+            before: Side::default(),
+            after: Side::default(),
+            is_paired: false,
+            outside: None,
+            can_measure_base: false,
+            doubt: None,
+            is_meant_slower: false,
+        }
+    }
+}
+
 /// The jobs whose results differ between the sides of a change, or may.
 #[derive(Default)]
 pub struct Changed<'a> {
@@ -186,18 +204,8 @@ impl<'a> Finder<'a, '_> {
         if job.kind == JobKind::Eval && after.is_empty() && !impact.declared {
             return Ok(None);
         }
-        let mut sides = Sides {
-            job,
-            task,
-            earlier: None,
-            before: Side::default(),
-            after: Side::default(),
-            is_paired: false,
-            outside: None,
-            can_measure_base: false,
-            doubt: None,
-            is_meant_slower: entries.iter().any(|entry| entry.slower && entry.names_key(&job.key)),
-        };
+        let is_meant_slower = entries.iter().any(|entry| entry.slower && entry.names_key(&job.key));
+        let mut sides = Sides { is_meant_slower, ..Sides::new(job, task) };
         // A commit from before the sweep existed may lack the benchmark itself.
         let Some(earlier) =
             earlier.filter(|&job| !self.has_lent_configs() || self.base.resolved(job).blockers.is_empty())

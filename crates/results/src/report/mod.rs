@@ -69,6 +69,7 @@ pub fn page<'a>(
     criteria: &Criteria,
     axes: &Axes,
     summary: &str,
+    backlog: ([&str; 4], Vec<Vec<String>>),
 ) -> Result<String> {
     let listed = plan.items.iter().filter(|item| item.job.kind == JobKind::Throughput);
     let names = HashSet::from_iter(listed.map(|item| item.job.profile.curve.clone()));
@@ -116,6 +117,13 @@ pub fn page<'a>(
         _ = writeln!(html, "<p>With no number to plot yet: {}.</p>", count(undrawn, "curve"));
     }
     html += &plan_table(plan);
+    if !backlog.1.is_empty() {
+        _ = writeln!(
+            html,
+            "<h2>What results are behind by</h2>\n{}",
+            table(&backlog.0, backlog.1.into_iter())
+        );
+    }
     html += "<h2>Provenance</h2>\n";
     let has_run =
         |point: &Point| point.readings.is_ok() || plan.freshness.index.of_job(&point.job.id).next().is_some();

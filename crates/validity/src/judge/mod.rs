@@ -15,6 +15,7 @@
 //! 3. A result whose inputs differ in files alone is *carried* if every edit is covered. It is fresh if waivers suffice,
 //!    and behind if it takes a deferral too. The setting `defer-landed` defers the landed edits that have no entry.
 //! 4. A declaration of the job ends the deferrals up to its own change, and can outweigh a waiver in that change.
+//! 5. A waiver that names a landed `commit` counts as if that change had had it, for the jobs that the change did not declare.
 //!
 //! [`crate::ledger`] explains changes and their depths.
 
@@ -63,13 +64,27 @@ pub struct Origin<'e> {
 pub enum Decision {
     /// The waiver or deferral at this position of the changelog.
     Entry(Cover, usize),
+    /// A deferral whose commit a later entry has waived.
+    WaivedLater { deferral: usize, waiver: usize },
     /// The setting `defer-landed`, which defers all edits of the changes after `from`, up to and including `to`.
     DeferLanded { from: Depth, to: Depth },
 }
 
 impl Decision {
     pub fn cover(self) -> Cover {
-        if let Self::Entry(cover, _) = self { cover } else { Cover::Deferral }
+        match self {
+            Self::Entry(cover, _) => cover,
+            Self::WaivedLater { .. } => Cover::Waiver,
+            Self::DeferLanded { .. } => Cover::Deferral,
+        }
+    }
+
+    /// The position of the entry that decides.
+    pub fn entry(self) -> Option<usize> {
+        match self {
+            Self::Entry(_, position) | Self::WaivedLater { waiver: position, .. } => Some(position),
+            Self::DeferLanded { .. } => None,
+        }
     }
 
     /// What several decisions amount to. One deferral among waivers makes a deferral.
@@ -113,6 +128,8 @@ pub trait Facts {
     fn had_key(&self, depth: Depth, key: &str) -> Result<bool>;
     /// Whether the job existed right after a change.
     fn had_job(&self, depth: Depth) -> Result<bool>;
+    /// The depth of the landed change that a waiver names as its `commit`, if it names one of the base branch.
+    fn waived_depth(&self, entry: usize) -> Result<Option<Depth>>;
     /// Whether a change edits no file but the changelog.
     fn edits_only_changelog(&self, depth: Depth) -> Result<bool>;
     /// Whether, apart from the waived edits, the waiver's change neither adds nor alters a job of this key that
@@ -130,7 +147,9 @@ pub fn judge(job: &Job, evidence: &Evidence, ledger: &Ledger, facts: &impl Facts
         if rest.before != rest.after {
             return Ok(Verdict::InputsChanged);
         }
-        for_outside.extend(decisions);
+        for decision in decisions {
+            for_outside.push(with_later_waiver(decision, job, ledger, facts)?);
+        }
     }
     let for_inputs = match &evidence.inputs {
         Inputs::Same => Some(Vec::new()),
@@ -163,6 +182,21 @@ pub fn follow_outside(job: &Job, mut change: Pin, entries: &[&Entry]) -> (Vec<De
         }
     }
     (decisions, change)
+}
+
+/// Turns a deferral into a waiver, if an entry waives the commit that it came with.
+fn with_later_waiver(decision: Decision, job: &Job, ledger: &Ledger, facts: &impl Facts) -> Result<Decision> {
+    let Decision::Entry(Cover::Deferral, deferral) = decision else { return Ok(decision) };
+    for &waiver in &ledger.commit_waivers {
+        let entry = ledger.entries[waiver];
+        if entry.names_key(&job.key)
+            && entry.may_cover_kind(job)
+            && facts.waived_depth(waiver)? == Some(ledger.depth(deferral)?)
+        {
+            return Ok(Decision::WaivedLater { deferral, waiver });
+        }
+    }
+    Ok(decision)
 }
 
 fn newest_refresh(unseen: &Unseen, facts: &impl Facts) -> Result<Option<usize>> {
@@ -207,10 +241,12 @@ impl<F: Facts> Case<'_, F> {
     ///
     /// Without b, it would be fresh at depth 2 unless that entry is a refresh, and behind at depth 1.
     pub fn routes(&self) -> Result<Vec<Route>> {
-        let mut covers = Vec::new();
+        let mut covers = self.waived_commits()?;
         for &position in &self.unseen.entries {
             if let Some(cover) = self.cover_by(position)? {
-                covers.push((self.ledger.depth(position)?, Decision::Entry(cover, position)));
+                let decision = Decision::Entry(cover, position);
+                let decision = with_later_waiver(decision, self.job, self.ledger, self.facts)?;
+                covers.push((self.ledger.depth(position)?, decision));
             }
         }
         let is_waiver = |(_, decision): &Placed| decision.cover() == Cover::Waiver;
@@ -228,6 +264,30 @@ impl<F: Facts> Case<'_, F> {
         candidates.retain(|placed| !placed.is_empty());
         candidates.dedup();
         candidates.into_iter().map(|placed| self.in_order(placed)).collect()
+    }
+
+    /// The waivers of the commits that have landed since the result's base, each at the depth of its commit.
+    fn waived_commits(&self) -> Result<Vec<Placed>> {
+        let mut placed = Vec::<Placed>::new();
+        for &position in &self.ledger.commit_waivers {
+            let entry = self.ledger.entries[position];
+            if self.is_named_by(entry)
+                && entry.may_cover_kind(self.job)
+                && let Some(depth) = self.facts.waived_depth(position)?
+                && self.origin.base.is_some_and(|base| depth < base)
+                && placed.iter().all(|(other, _)| *other != depth)
+                && !self.is_declared_at(depth)?
+            {
+                placed.push((depth, Decision::Entry(Cover::Waiver, position)));
+            }
+        }
+        Ok(placed)
+    }
+
+    fn is_declared_at(&self, depth: Depth) -> Result<bool> {
+        let unseen =
+            self.declarations_of_change(depth)?.into_iter().filter(|&position| self.unseen.has(position));
+        Ok(unseen.map(|position| self.is_declared_by(position)).collect::<Result<Vec<_>>>()?.contains(&true))
     }
 
     fn is_named_by(&self, entry: &Entry) -> bool {
@@ -248,7 +308,9 @@ impl<F: Facts> Case<'_, F> {
     /// waiver that matches the key, with no `!NAME` and no declaration beside it, is taken at its word.
     fn cover_by(&self, position: usize) -> Result<Option<Cover>> {
         let entry = self.ledger.entries[position];
-        let is_relevant = |_: &Cover| entry.may_cover_kind(self.job) && self.facts.may_concern_job(position);
+        let is_relevant = |_: &Cover| {
+            entry.covers_own_edits() && entry.may_cover_kind(self.job) && self.facts.may_concern_job(position)
+        };
         let Some(cover) = entry.cover.filter(is_relevant) else { return Ok(None) };
         let (depth, is_named) = (self.ledger.depth(position)?, self.is_named_by(entry));
         if cover == Cover::Deferral {

@@ -112,7 +112,10 @@ impl Facts for Fake<'_> {
                 Decision::DeferLanded { from, to } => {
                     covered.extend((to..from).flat_map(|depth| self.0.edits_at(depth)))
                 }
-                Decision::Entry(_, position) => {
+                Decision::Entry(_, position) if let Some(depth) = self.waived_depth(position)? => {
+                    covered.extend(self.0.edits_at(depth))
+                }
+                Decision::Entry(_, position) | Decision::WaivedLater { deferral: position, .. } => {
                     let (pins, edits) =
                         (&self.1.entries[position].pins, self.0.edits_at(self.1.depth(position)?));
                     covered.extend(
@@ -130,6 +133,11 @@ impl Facts for Fake<'_> {
 
     fn once_had_id(&self, entry: usize, id: &EntryId) -> Result<bool> {
         Ok(self.1.landing(entry)?.earlier_ids.contains(id))
+    }
+
+    /// A commit's hash is its depth, seven times.
+    fn waived_depth(&self, entry: usize) -> Result<Option<Depth>> {
+        Ok(self.1.entries[entry].commit.as_ref().map(|hash| hash[..1].parse().unwrap()))
     }
 
     fn may_concern_job(&self, _: usize) -> bool {

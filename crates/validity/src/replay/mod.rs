@@ -386,7 +386,7 @@ impl Search<'_, '_> {
         let mut carried = Vec::new();
         while let Some((from, patch)) = end.from {
             // What `defer-landed` sums up may well hold the result's own edits.
-            let may_hide = matches!(patch.decision, Decision::Entry(..))
+            let may_hide = patch.decision.entry().is_some()
                 && end.divergent.iter().any(|file| self.subject.depends_on(file));
             if may_hide && self.hides_a_difference(patch, &reached[from].tree, &end.tree)? {
                 return Ok(None);
