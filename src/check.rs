@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use clap::{Args, ValueEnum};
-use ixbuild_core::diagnostic::{Diagnostic, Severity, Span};
+use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Span};
 use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::path;
 use ixbuild_plan::check;
@@ -66,6 +66,11 @@ fn totals(findings: &[Finding]) -> String {
     format!("{}, {}, {}.", of(Severity::Error), of(Severity::Warning), of(Severity::Note))
 }
 
+/// What a finding of this rule does with the edits that it shows.
+fn verb(rule: Rule) -> &'static str {
+    if rule == Rule::UndeclaredChange { "changes" } else { "covers" }
+}
+
 fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
     for Finding { severity, diagnostic, keys, edits } in findings {
         write!(out, "{}", output::diagnostic(*severity, &format!("[{}]", diagnostic.rule), diagnostic))?;
@@ -73,7 +78,7 @@ fn terminal(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
             writeln!(out, "keys: {}", output::cell(some_of(keys, 12)))?;
         }
         for edit in edits {
-            writeln!(out, "covers {}", output::plain(edit))?;
+            writeln!(out, "{} {}", verb(diagnostic.rule), output::plain(edit))?;
         }
         writeln!(out)?;
     }
@@ -90,7 +95,8 @@ fn to_json(finding: &Finding) -> serde_json::Value {
         "file": span.map(|span| &span.source.path),
         "line": span.map(|span| span.line),
         "hint": finding.diagnostic.hint,
-        "covers": finding.edits,
+        "covers": if finding.diagnostic.rule == Rule::UndeclaredChange { &[] } else { &finding.edits[..] },
+        "edits": finding.edits,
     })
 }
 
@@ -116,8 +122,9 @@ fn markdown(out: &mut dyn Write, findings: &[Finding]) -> io::Result<()> {
         findings.iter().map(row),
     )?;
     for finding in findings.iter().filter(|finding| !finding.edits.is_empty()) {
-        let span = finding.diagnostic.span.as_ref().map(ToString::to_string).unwrap_or_default();
-        writeln!(out, "\nThe {} at {} covers:\n", finding.diagnostic.rule, output::markdown(span))?;
+        let (rule, span) = (finding.diagnostic.rule, finding.diagnostic.span.as_ref());
+        let span = span.map(ToString::to_string).unwrap_or_default();
+        writeln!(out, "\nThe {rule} at {} {}:\n", output::markdown(span), verb(rule))?;
         // Indented, it is a code block that no text can end.
         let edits = output::plain(&finding.edits.join("\n"));
         edits.lines().try_for_each(|line| writeln!(out, "    {}", output::cell(line)))?;
@@ -136,6 +143,6 @@ fn annotation(Finding { severity, diagnostic, keys, edits }: &Finding, prefix: &
     let mut lines = vec![message.clone()];
     lines.extend((!keys.is_empty()).then(|| format!("Keys: {}", some_of(keys, 12))));
     lines.extend(hint.clone());
-    lines.extend(edits.iter().map(|edit| format!("Covers {edit}")));
+    lines.extend(edits.iter().map(|edit| format!("It {} {edit}", verb(*rule))));
     format!("::{level} {}title={rule}::{}", span.unwrap_or_default(), data(&lines.join("\n")))
 }

@@ -161,10 +161,6 @@ impl<'a> Decisions<'a> {
         let history = &self.history;
         self.patches.get(decision, || {
             let patch = match decision {
-                Decision::Entry(_, position) if !self.ledger.entries[position].covers_own_edits() => self
-                    .waived_depth(position)?
-                    .map(|depth| self.patch_of_commit(decision, depth))
-                    .transpose()?,
                 Decision::Entry(_, position) | Decision::WaivedLater { deferral: position, .. } => {
                     self.patch_of_entry(decision, position)?
                 }
@@ -186,10 +182,6 @@ impl<'a> Decisions<'a> {
     pub fn waived_depth(&self, position: usize) -> Result<Option<Depth>> {
         let Some(hash) = &self.ledger.entries[position].commit else { return Ok(None) };
         self.waived_depths.get(position, || self.history.depth_of(hash))
-    }
-
-    fn patch_of_commit(&self, decision: Decision, depth: Depth) -> Result<Patch> {
-        Patch::between(decision, self.history.tree_at(depth + 1)?, self.history.tree_at(depth)?)
     }
 
     /// An entry covers the edits that it pins or, if it pins none, those of the commit that adds it.

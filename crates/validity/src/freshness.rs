@@ -243,8 +243,10 @@ impl<'a> FreshnessChecker<'a> {
             found.stale.get_or_insert(Stale::Relabelled);
             return Ok(());
         };
-        // Replaying deferrals is wasted on a result that could not be used if it were behind.
-        let is_wasted = matches!(kind, Match::Replayed(_)) && !found.has_room_behind(stored, wanted);
+        // Replaying deferrals is wasted on a result that could not be used if it were behind, unless a waiver may settle them.
+        let is_wasted = matches!(kind, Match::Replayed(_))
+            && self.decisions.ledger.commit_waivers.is_empty()
+            && !found.has_room_behind(stored, wanted);
         let kind = if is_wasted { Match::Replayed(Cover::Waiver) } else { kind };
         let verdict = self.check(job, stored, kind, &mut found.changed_reads)?;
         match verdict.map(|valid| Valid { carried: [valid.carried, relabellings].concat(), ..valid }) {
@@ -298,7 +300,11 @@ impl<'a> FreshnessChecker<'a> {
             Err(Unreadable::Damaged(_)) if kind != Match::SameInputs => Ok(Verdict::InputsChanged),
             verdict => verdict,
         };
-        Ok(match self.conclude(job, stored, verdict)? {
+        let concluded = match self.conclude(job, stored, verdict)? {
+            Ok(valid) => Ok(self.settled((job, resolved), valid)?),
+            stale => stale,
+        };
+        Ok(match concluded {
             Ok(valid) => match self.rejection(job, resolved, stored)? {
                 Some(rejection) => Err(rejection),
                 None => self.lack_of_processing((job, resolved), &valid)?.map_or(Ok(valid), Err),

@@ -1,6 +1,8 @@
 //! The base branch as git has it, by [`Depth`]. Commits are read back from the head only as far as a question needs.
 
 use std::cell::{OnceCell, RefCell};
+use std::collections::HashSet;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -30,6 +32,7 @@ pub struct History<'a> {
     trees: Cache<CommitId, Arc<Tree>>,
     forks: Cache<CommitId, Option<Depth>>,
     edited: Cache<Depth, Rc<[Arc<str>]>>,
+    edited_across: Cache<Range<Depth>, Rc<HashSet<Arc<str>>>>,
 }
 
 impl<'a> History<'a> {
@@ -43,6 +46,7 @@ impl<'a> History<'a> {
             trees: Cache::default(),
             forks: Cache::default(),
             edited: Cache::default(),
+            edited_across: Cache::default(),
         }
     }
 
@@ -66,6 +70,12 @@ impl<'a> History<'a> {
             Some(parent) => Ok(self.tree_at(depth)?.edited_files(&*self.tree_of(parent.id)?)?.into()),
             None => Ok(Rc::default()),
         })
+    }
+
+    /// The files that some consecutive changes leave other than they found them.
+    pub fn edited_across(&self, depths: &Range<Depth>) -> Result<Rc<HashSet<Arc<str>>>> {
+        let edited = || self.tree_at(depths.start)?.edited_files(&*self.tree_at(depths.end)?);
+        self.edited_across.get(depths.clone(), || Ok(Rc::new(edited()?.into_iter().collect())))
     }
 
     /// The newest commit that both the head and the base branch have. There is none outside git.

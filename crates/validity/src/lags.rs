@@ -7,13 +7,15 @@ use std::sync::Arc;
 use ixbuild_config::changelog::{Cover, Entry};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
-use ixbuild_core::tree::{Commit, Tree, path};
+use ixbuild_core::tree::{Commit, Tree};
 use ixbuild_sweep::snapshot::Resolved;
 
 use crate::decisions::Decisions;
 use crate::freshness::{FreshnessChecker, Valid};
 use crate::judge::Decision;
 use crate::ledger::{Depth, PENDING};
+use crate::reads::Steps;
+use crate::replay::Subject;
 
 /// One deferred change.
 #[derive(Clone)]
@@ -25,6 +27,8 @@ pub struct Lag {
     pub entry: Option<usize>,
     /// The trees before and after its edits.
     pub trees: [Arc<Tree>; 2],
+    /// It counts even if the job has the same inputs in both trees.
+    is_sure: bool,
 }
 
 /// A job with one of its valid results.
@@ -48,10 +52,9 @@ impl FreshnessChecker<'_> {
             // A tree with a fault is dealt with job by job, below.
             _ = variant.resolve(&Vec::from_iter(jobs.into_iter().filter_map(|job| variant.counterpart(job))));
         }
-        for (&(job, _, valid), lags) in all.iter().zip(&mut lags) {
+        for (&measured, lags) in all.iter().zip(&mut lags) {
             for lag in std::mem::take(lags) {
-                let mut pins = lag.entry.iter().flat_map(|&entry| &self.decisions.ledger.entries[entry].pins);
-                if pins.any(|pin| pin.is_outside()) || self.may_differ(job, &valid.stored, &lag.trees)? {
+                if self.is_real(measured, &lag)? {
                     lags.push(lag);
                 }
             }
@@ -60,7 +63,7 @@ impl FreshnessChecker<'_> {
     }
 
     /// The deferred changes since a result that edit its job's files, oldest first. This takes no analysis.
-    pub fn edits_since(&self, measured @ (.., valid): Measured) -> Result<Vec<Lag>> {
+    pub fn edits_since(&self, measured @ (job, _, valid): Measured) -> Result<Vec<Lag>> {
         let (decisions, mut lags) = (&self.decisions, Vec::new());
         for &decision in &valid.carried {
             match decision {
@@ -74,47 +77,93 @@ impl FreshnessChecker<'_> {
                         decisions.history.commit(depth)?
                     };
                     let trees = [patch.before.clone(), patch.after.clone()];
-                    lags.push(Lag { depth, commit, entry: Some(position), trees });
+                    let is_sure = decisions.ledger.entries[position].pins.iter().any(|pin| pin.is_outside());
+                    lags.push(Lag { depth, commit, entry: Some(position), trees, is_sure });
                 }
-                Decision::DeferLanded { from, to } => lags.extend(self.landed_edits(measured, to..from)?),
+                Decision::DeferLanded { from, to } => {
+                    let all = self.landed_edits(measured, to..from)?.into_iter();
+                    lags.extend(all.filter(|lag| self.waiver_of(job, lag).is_none()))
+                }
             }
         }
         Ok(lags)
     }
 
-    /// The changes at these depths that edit a file of the job, and whose edit of it is not waived.
+    /// The changes at these depths that edit a file of the job, and whose edit of it no entry of theirs waives. A file that is
+    /// as it was before them all is left out.
     fn landed_edits(&self, (job, resolved, valid): Measured, depths: Range<Depth>) -> Result<Vec<Lag>> {
-        let (Decisions { history, ledger, .. }, mut lags) = (&self.decisions, Vec::new());
-        let differences = self.differences(job, resolved, &valid.stored)?;
-        // A difference with no path comes from a workflow.
-        let differs = |file: &str| {
-            differences.iter().any(|difference| match difference.entry.path() {
-                Some(name) => name == "." || path::below(file, name).is_some(),
-                None => self.head.workflows().any(|workflow| workflow == file),
-            })
+        let (Decisions { history, ledger, .. }, stored, mut lags) =
+            (&self.decisions, &valid.stored, Vec::new());
+        let (manifest, reads) =
+            (self.manifest_of(stored)?, [self.reads_of(job, resolved, stored, Steps::WithBuild)?]);
+        let (subject, edited) =
+            (Subject::new(self.head, (job, resolved), &manifest, &reads), history.edited_across(&depths)?);
+        let is_waiver = |entry: &&Entry| {
+            entry.cover == Some(Cover::Waiver) && entry.covers_own_edits() && entry.covers(job, true)
         };
-        let is_waiver = |entry: &&Entry| entry.cover == Some(Cover::Waiver) && entry.covers(job, true);
+        // Until a result's own pull request has landed, the base branch's trees do not show what its job reaches.
+        let landed_at = self.landed_at(stored)?;
         for depth in depths.rev() {
-            let (commit, added) = (history.commit(depth)?, ledger.added_by(depth)?);
-            let mut later =
-                ledger.commit_waivers.iter().map(|&position| ledger.entries[position]).filter(is_waiver);
-            if commit
-                .as_ref()
-                .is_some_and(|commit| later.any(|entry| entry.waives_commit(commit.id, &job.key)))
-            {
-                continue;
-            }
+            let added = ledger.added_by(depth)?;
             let is_waived = |file: &str| {
-                added.iter().map(|&position| ledger.entries[position]).filter(is_waiver).any(|entry| {
-                    entry.covers_own_edits()
-                        && (entry.pins.is_empty() || entry.pins.iter().any(|pin| pin.path == file))
-                })
+                let mut waivers = added.iter().map(|&position| ledger.entries[position]).filter(is_waiver);
+                waivers.any(|entry| entry.pins.is_empty() || entry.pins.iter().any(|pin| pin.path == file))
             };
-            if history.edited_by(depth)?.iter().any(|file| differs(file) && !is_waived(file)) {
+            let counts =
+                |file: &&Arc<str>| subject.depends_on(file) && edited.contains(*file) && !is_waived(file);
+            let files = Vec::from_iter(history.edited_by(depth)?.iter().filter(counts).cloned());
+            let is_sure = landed_at.is_none_or(|landed_at| depth > landed_at) && !files.is_empty() && {
+                let differences = self.differences(job, resolved, stored)?;
+                files.iter().any(|file| differences.iter().any(|change| change.entry.path() == Some(file)))
+            };
+            if !files.is_empty() {
                 let trees = [history.tree_at(depth + 1)?, history.tree_at(depth)?];
-                lags.push(Lag { depth, commit, entry: None, trees });
+                lags.push(Lag { depth, commit: history.commit(depth)?, entry: None, trees, is_sure });
             }
         }
         Ok(lags)
+    }
+
+    /// The position of an entry that waives a landed change for a job.
+    fn waiver_of(&self, job: &Job, lag: &Lag) -> Option<usize> {
+        let (ledger, commit) = (&self.decisions.ledger, lag.commit.as_ref()?);
+        let waives = |entry: &Entry| entry.waives_commit(commit.id, &job.key) && entry.may_cover_kind(job);
+        ledger.commit_waivers.iter().copied().find(|&position| waives(ledger.entries[position]))
+    }
+
+    fn is_real(&self, (job, _, valid): Measured, lag: &Lag) -> Result<bool> {
+        Ok(lag.is_sure || self.may_differ(job, &valid.stored, &lag.trees)?)
+    }
+
+    /// Puts the waivers of landed commits in the place of `defer-landed`, if they leave a result behind by nothing.
+    pub(crate) fn settled(&self, (job, resolved): (&Job, &Resolved), valid: Valid) -> Result<Valid> {
+        if self.decisions.ledger.commit_waivers.is_empty() {
+            return Ok(valid);
+        }
+        let (measured, mut carried) = ((job, resolved, &valid), Vec::new());
+        for &decision in &valid.carried {
+            let Decision::DeferLanded { from, to } = decision else {
+                carried.push(decision);
+                continue;
+            };
+            let lags = self.landed_edits(measured, to..from)?;
+            let waivers = Vec::from_iter(lags.iter().filter_map(|lag| self.waiver_of(job, lag)));
+            // The newest change is the least likely to have been dealt with.
+            let mut others = lags.iter().rev().filter(|lag| self.waiver_of(job, lag).is_none());
+            let is_settled = !waivers.is_empty()
+                && others
+                    .find_map(|lag| {
+                        self.is_real(measured, lag).map(|is_real| is_real.then_some(())).transpose()
+                    })
+                    .transpose()?
+                    .is_none();
+            match is_settled {
+                true => {
+                    carried.extend(waivers.into_iter().map(|waiver| Decision::Entry(Cover::Waiver, waiver)))
+                }
+                false => carried.push(decision),
+            }
+        }
+        Ok(Valid { carried, ..valid })
     }
 }

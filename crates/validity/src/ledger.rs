@@ -154,6 +154,29 @@ impl<'a> Ledger<'a> {
         seen.map(|position| self.depth(position)).find(|depth| !matches!(depth, Ok(PENDING))).transpose()
     }
 
+    /// Whether a change added an entry that a result has seen. It is then the result's own pull request.
+    pub fn has_seen_entry_of(&self, depth: Depth, unseen: &Unseen) -> Result<bool> {
+        Ok(self.added_by(depth)?.into_iter().any(|position| !unseen.has(position)))
+    }
+
+    /// The depth at which a measured tree's own edits reached the base branch, if they are known to have. The first two
+    /// values are as in an [`Origin`](crate::judge::Origin).
+    pub fn landed_at(
+        &self,
+        (base, is_on_base_branch): (Option<Depth>, bool),
+        unseen: &Unseen,
+    ) -> Result<Option<Depth>> {
+        if is_on_base_branch {
+            return Ok(base);
+        }
+        for depth in PENDING + 1..base.unwrap_or_default() {
+            if self.has_seen_entry_of(depth, unseen)? {
+                return Ok(Some(depth));
+            }
+        }
+        Ok(None)
+    }
+
     fn walk_until(&self, is_far_enough: impl Fn(&Walk) -> bool) -> Result<Ref<'_, Walk>> {
         let mut walk = self.walk.borrow_mut();
         while !is_far_enough(&walk)

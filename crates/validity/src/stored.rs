@@ -21,7 +21,7 @@ use rayon::prelude::*;
 use crate::decisions::Replayable;
 use crate::freshness::FreshnessChecker;
 use crate::judge::{Evidence, Inputs, Origin, Verdict};
-use crate::ledger::Unseen;
+use crate::ledger::{Depth, Unseen};
 use crate::reads::{self, Steps};
 use crate::replay::Subject;
 use crate::upgrade::{Parts, StoredInputs};
@@ -155,6 +155,19 @@ impl FreshnessChecker<'_> {
         self.head.tree.repo()?.try_resolve(id.as_ref()?)
     }
 
+    /// See [`Decisions::base_of`](crate::decisions::Decisions::base_of).
+    fn base_of(&self, stored: &Stored) -> Loaded<(Option<Depth>, bool)> {
+        let provenance = &self.stored_inputs(stored)?.record.provenance;
+        let commits =
+            [&provenance.commit, &provenance.base].into_iter().filter_map(|id| self.find_commit(id));
+        Ok(self.decisions.base_of(&Vec::from_iter(commits), &*self.unseen(stored)?)?)
+    }
+
+    /// See [`Ledger::landed_at`](crate::ledger::Ledger::landed_at).
+    pub(crate) fn landed_at(&self, stored: &Stored) -> Loaded<Option<Depth>> {
+        Ok(self.decisions.ledger.landed_at(self.base_of(stored)?, &*self.unseen(stored)?)?)
+    }
+
     /// The tree of the commit that a result names, if this clone has it.
     pub(crate) fn commit_tree(&self, stored: &Stored) -> Loaded<Option<Arc<Tree>>> {
         let commit = self.find_commit(&self.stored_inputs(stored)?.record.provenance.commit);
@@ -261,11 +274,7 @@ impl FreshnessChecker<'_> {
             return Ok(Verdict::InputsChanged);
         }
 
-        let commits = Vec::from_iter(
-            [&provenance.commit, &provenance.base].into_iter().filter_map(|id| self.find_commit(id)),
-        );
-        let (base, is_on_base_branch) =
-            if may_be_carried { decisions.base_of(&commits, &unseen)? } else { (None, false) };
+        let (base, is_on_base_branch) = if may_be_carried { self.base_of(stored)? } else { (None, false) };
         let (manifest, changes) = (self.manifest_of(stored)?, self.head.changed_since(job, resolved, &reads));
         let reads = [reads];
         let subject = Subject::new(self.head, (job, resolved), &manifest, &reads);

@@ -15,7 +15,7 @@ use super::declared::about;
 use ixbuild_validity::Base;
 use ixbuild_validity::change::{Change, Impact};
 use ixbuild_validity::judge::Decision;
-use ixbuild_validity::replay::Edit;
+use ixbuild_validity::replay::{Edit, Patch};
 
 /// The changed lines of one file that are shown.
 const MOST_LINES: usize = 20;
@@ -99,15 +99,16 @@ fn checked(entry: &Entry) -> Option<String> {
 
 fn waived_commit(change: &Change, (entry, position): (&Entry, usize), hash: &str) -> Result<Finding> {
     let decisions = &change.decisions;
-    let commit =
-        decisions.waived_depth(position)?.map(|depth| decisions.history.commit(depth)).transpose()?.flatten();
-    let Some((commit, patch)) = commit.zip(decisions.patch(Decision::Entry(Cover::Waiver, position))?) else {
+    let Some(depth) = decisions.waived_depth(position)? else {
         let diagnostic = Diagnostic::new(format!(
             "this entry waives {hash}, which is no first-parent commit of the base branch"
         ));
         let hint = "`ixbuild plan --behind` lists the commits that can be waived";
         return Ok(Finding::new(Rule::Schema, diagnostic.at(entry.span.clone()).hint(hint), []));
     };
+    let (history, decision) = (&decisions.history, Decision::Entry(Cover::Waiver, position));
+    let patch = Patch::between(decision, history.tree_at(depth + 1)?, history.tree_at(depth)?)?;
+    let commit = history.commit(depth)?.map_or(hash.to_owned(), |commit| commit.to_string());
     let edits = Vec::from_iter(patch.edits.iter().filter(|edit| *edit.path != *changelog::PATH));
     let mut shown =
         edits.iter().take(MOST_FILES).map(|edit| show(&patch.after, edit)).collect::<Result<Vec<_>>>()?;

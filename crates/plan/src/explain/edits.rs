@@ -132,8 +132,12 @@ impl<'a> Edits<'a> {
 
     /// The edits of a file's code that a job reaches, before or after them. Each is given by its first line in the new text.
     pub fn reached(&mut self, earlier: Earlier, path: &str, job: [&Resolved; 2]) -> Vec<usize> {
-        let edits = self.compared(earlier, path).into_iter().flat_map(|file| file.reached(path, job));
-        edits.map(|edit| edit.new_range().start + 1).collect()
+        let Some(file) = self.compared(earlier, path) else { return Vec::new() };
+        let first_line = |edit: &DiffOp| {
+            let code = edit.new_range().find(|&at| file.lines[1].get(at).is_some_and(|line| is_code(&line)));
+            code.unwrap_or(edit.new_range().start) + 1
+        };
+        file.reached(path, job).map(first_line).collect()
     }
 
     /// The same edits as a diff: a line for the file, and then the lines that it loses and gains. `None` if there are none.
@@ -144,7 +148,7 @@ impl<'a> Edits<'a> {
                 [(&file.lines[0], edit.old_range(), '-'), (&file.lines[1], edit.new_range(), '+')]
             {
                 let code = range.filter_map(|at| Some((at + 1, lines.get(at).filter(is_code)?)));
-                shown.extend(code.map(|(number, line)| format!("{number:>5} {sign}{}", clip(line, 140))));
+                shown.extend(code.map(|(number, line)| format!("{number:>5} {sign} {}", clip(line, 140))));
             }
         }
         let more = shown.len().saturating_sub(MOST_SHOWN_LINES);

@@ -25,6 +25,8 @@ pub struct EffectChange {
     pub values: String,
     /// `what` is short, and reads as the script does. It holds nothing that analysis could only approximate.
     is_plain: bool,
+    /// The command uses what another has printed.
+    uses_output: bool,
 }
 
 /// All of these changes in a short phrase, if there is a true one.
@@ -42,7 +44,7 @@ impl fmt::Display for EffectChange {
 
 /// The changes to a job's effects, in the order in which the job runs them.
 pub fn changes(before: &Snapshot, after: &Snapshot, job: &Job) -> Result<Vec<EffectChange>> {
-    let (old, mut all) = (before.effects(job)?, indexmap::IndexSet::new());
+    let (old, mut all) = (before.effects(job)?, indexmap::IndexSet::<EffectChange>::new());
     for (family, new) in after.effects(job)? {
         let Some((_, old)) = old.iter().find(|(other, _)| *other == family).or(old.first()) else { continue };
         let [old_words, new_words] =
@@ -56,7 +58,16 @@ pub fn changes(before: &Snapshot, after: &Snapshot, job: &Job) -> Result<Vec<Eff
             all.extend(gone.into_iter().filter_map(|line| describe(Some(line), None)));
         }
     }
-    Ok(all.into_iter().collect())
+    // A command's output is shown as the command itself, so every later use of that output seems to change too.
+    let mut causes = Vec::<EffectChange>::new();
+    for change in all {
+        let is_cause =
+            |cause: &EffectChange| !cause.values.is_empty() && change.values.contains(&cause.values);
+        if !(change.uses_output && causes.iter().any(is_cause)) {
+            causes.push(change);
+        }
+    }
+    Ok(causes)
 }
 
 fn edits<T: Ord + std::hash::Hash>(old: &[T], new: &[T]) -> impl Iterator<Item = DiffOp> + use<T> {
@@ -90,6 +101,7 @@ fn describe(was: Option<&EffectLine>, now: Option<&EffectLine>) -> Option<Effect
     };
     let is_plain =
         !line.is_heading && what.len() <= LONGEST && !what.contains(['…', '{', '|']) && !what.contains("$(");
+    let uses_output = line.words.iter().any(|word| word.contains("$("));
     let (subject, mut values) = (subject(line).unwrap_or_default(), String::new());
     let shape = match was.zip(now) {
         Some((was, now)) => {
@@ -102,7 +114,7 @@ fn describe(was: Option<&EffectLine>, now: Option<&EffectLine>) -> Option<Effect
         }
         None => format!("{} {subject}", if now.is_some() { "adds" } else { "drops" }),
     };
-    Some(EffectChange { what, at: now.and_then(|now| now.at.clone()), shape, values, is_plain })
+    Some(EffectChange { what, at: now.and_then(|now| now.at.clone()), shape, values, is_plain, uses_output })
 }
 
 fn words(line: &EffectLine) -> Vec<&str> {

@@ -1,16 +1,17 @@
 //! Names a set of jobs by what they share, as in `all 755 AgentX jobs` or `all 61 jobs with framework sglang-disagg`.
 
-use std::collections::{BTreeSet, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ixbuild_core::job::{Job, JobKind, Scenario};
 use ixbuild_core::text::{count, some_of};
 use ixbuild_sweep::snapshot::Snapshot;
 
-/// The most values of one attribute that a description lists, and the most attributes.
+/// The most keys or runners that a description lists, and the most attributes.
 const MOST_VALUES: usize = 3;
 const MOST_ATTRIBUTES: usize = 3;
-/// A description must fit at least this share of the jobs that it takes in.
-const LEAST_FIT: f64 = 0.5;
+/// An attribute describes jobs if this share of them have it. The rest are counted as others.
+const LEAST_SHARE: f64 = 0.75;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Attribute<'a> {
@@ -52,12 +53,11 @@ impl Attribute<'_> {
     }
 }
 
-/// Describes some of a sweep's jobs. Those of a few keys, and those that share too little, are named by their keys.
-pub fn describe(head: &Snapshot, jobs: &[&Job]) -> String {
+/// Describes some of a sweep's jobs. Those of a few keys are named by their keys.
+pub fn describe<'a>(head: &'a Snapshot, jobs: &[&'a Job]) -> String {
     let keys: indexmap::IndexSet<_> = jobs.iter().map(|job| &*job.key).collect();
-    let by_keys = format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, 3));
     if keys.len() <= MOST_VALUES {
-        return by_keys;
+        return format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, MOST_VALUES));
     }
     let ids: HashSet<_> = jobs.iter().map(|job| &job.id).collect();
     let mut others = Vec::from_iter(head.default_jobs().into_iter().map(|job| head.job(job)));
@@ -67,19 +67,36 @@ pub fn describe(head: &Snapshot, jobs: &[&Job]) -> String {
     let all = [Attribute::Scenario, Attribute::Kind, Attribute::Nodes, Attribute::Runner]
         .into_iter()
         .chain(parameters);
-    let shared =
-        all.map(|attribute| (attribute, BTreeSet::from_iter(jobs.iter().map(|job| attribute.of(job)))));
-    let shared =
-        Vec::from_iter(shared.filter(|(_, values)| values.len() <= MOST_VALUES && !values.contains("")));
-    // Each round takes the attribute that rules out the most other jobs.
-    let mut chosen = Vec::new();
+    // Each attribute comes with its commonest values, which must take in most of the jobs.
+    let common = |attribute: Attribute<'a>| {
+        let mut counts = BTreeMap::<&str, usize>::new();
+        jobs.iter().for_each(|job| *counts.entry(attribute.of(job)).or_default() += 1);
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|&(_, size)| Reverse(size));
+        let most = if attribute == Attribute::Runner { MOST_VALUES } else { 1 };
+        let covered: usize = counts.iter().take(most).map(|(_, size)| size).sum();
+        let values = BTreeSet::from_iter(counts.into_iter().take(most).map(|(value, _)| value));
+        (covered as f64 >= LEAST_SHARE * jobs.len() as f64 && !values.contains(""))
+            .then_some((attribute, values))
+    };
+    let shared = Vec::from_iter(all.filter_map(common));
+    let has =
+        |(attribute, values): &(Attribute, BTreeSet<&str>), job: &Job| values.contains(attribute.of(job));
+    // Each round takes the attribute that puts the fewest jobs on the wrong side, if that is a third fewer than before.
+    let (mut chosen, mut fitting) = (Vec::new(), jobs.to_vec());
     while chosen.len() < MOST_ATTRIBUTES {
-        let left = |(attribute, values): &(Attribute, BTreeSet<&str>)| {
-            Vec::from_iter(others.iter().copied().filter(|job| values.contains(attribute.of(job))))
+        let wrong = |shared| {
+            let kept = |jobs: &[&Job]| jobs.iter().filter(|job| has(shared, job)).count();
+            kept(&others) + jobs.len() - kept(&fitting)
         };
-        let best = shared.iter().map(|shared| (shared, left(shared))).min_by_key(|(_, left)| left.len());
-        let Some((best, left)) = best.filter(|(_, left)| left.len() < others.len()) else { break };
-        others = left;
+        let so_far = others.len() + jobs.len() - fitting.len();
+        let Some(best) =
+            shared.iter().min_by_key(|&shared| wrong(shared)).filter(|&best| 3 * wrong(best) < 2 * so_far)
+        else {
+            break;
+        };
+        others.retain(|job| has(best, job));
+        fitting.retain(|job| has(best, job));
         chosen.push(best);
     }
     chosen.sort();
@@ -92,11 +109,16 @@ pub fn describe(head: &Snapshot, jobs: &[&Job]) -> String {
             _ => before += &format!("{values} "),
         }
     }
-    let (size, whole) = (jobs.len(), jobs.len() + others.len());
-    let what = count(whole, &format!("{before}job")) + &after.concat();
+    let what = count(fitting.len() + others.len(), &format!("{before}job")) + &after.concat();
+    let rest = match jobs.len() - fitting.len() {
+        0 => String::new(),
+        rest => format!(", and {}", count(rest, "other")),
+    };
     match others.len() {
-        0 => format!("all {what}"),
-        _ if size as f64 >= LEAST_FIT * whole as f64 => format!("{size} of the {what}"),
-        _ => by_keys,
+        0 => format!("all {what}{rest}"),
+        _ => format!(
+            "{} of the {what}{rest}",
+            count(fitting.len(), "job").split(' ').next().unwrap_or_default()
+        ),
     }
 }

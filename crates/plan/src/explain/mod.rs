@@ -269,11 +269,14 @@ pub fn across(freshness: &FreshnessChecker, job: &Job, lag: &Lag) -> Result<Opti
     let of_effects = differences.iter().any(Difference::is_of_effects);
     let phrase = of_effects.then(|| effects::changes(&before, &after, job)).transpose()?;
     let phrase = phrase.and_then(|changes| effects::phrase(&changes));
+    let mut edits = Edits::new(&after.tree);
     causes.extend(phrase.clone());
     for difference in differences.iter().filter(|difference| phrase.is_none() || !difference.is_of_effects())
     {
         if difference.entry.path().is_none_or(|path| edited.iter().any(|file| **file == *path)) {
-            causes.insert(difference.to_string());
+            let edit =
+                edits.first(Earlier::Tree(&before.tree), difference, &new).filter(|_| causes.is_empty());
+            causes.insert(edit.map_or(difference.to_string(), |edit| format!("{difference} ({edit})")));
         }
     }
     // Only observation ties the job to these.

@@ -63,6 +63,7 @@ impl<'p, 'a> Backlog<'p, 'a> {
             // What an entry declares is paid for in any case.
             let is_declared = item.impact.as_ref().is_some_and(|impact| impact.declared);
             let valid = match is_of_change {
+                _ if !item.resolved.blockers.is_empty() => None,
                 true if is_declared => None,
                 true => freshness.best_result(&item.job, &item.resolved)?.ok(),
                 false => item.verdict.clone().ok(),

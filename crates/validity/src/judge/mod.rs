@@ -15,7 +15,8 @@
 //! 3. A result whose inputs differ in files alone is *carried* if every edit is covered. It is fresh if waivers suffice,
 //!    and behind if it takes a deferral too. The setting `defer-landed` defers the landed edits that have no entry.
 //! 4. A declaration of the job ends the deferrals up to its own change, and can outweigh a waiver in that change.
-//! 5. A waiver that names a landed `commit` counts as if that change had had it, for the jobs that the change did not declare.
+//! 5. A waiver that names a landed `commit` turns the deferrals of that change into waivers. A result that
+//!    `defer-landed` carries is fresh once every change that it is [behind by](crate::lags) has such a waiver.
 //!
 //! [`crate::ledger`] explains changes and their depths.
 
@@ -241,7 +242,7 @@ impl<F: Facts> Case<'_, F> {
     ///
     /// Without b, it would be fresh at depth 2 unless that entry is a refresh, and behind at depth 1.
     pub fn routes(&self) -> Result<Vec<Route>> {
-        let mut covers = self.waived_commits()?;
+        let mut covers = Vec::new();
         for &position in &self.unseen.entries {
             if let Some(cover) = self.cover_by(position)? {
                 let decision = Decision::Entry(cover, position);
@@ -264,30 +265,6 @@ impl<F: Facts> Case<'_, F> {
         candidates.retain(|placed| !placed.is_empty());
         candidates.dedup();
         candidates.into_iter().map(|placed| self.in_order(placed)).collect()
-    }
-
-    /// The waivers of the commits that have landed since the result's base, each at the depth of its commit.
-    fn waived_commits(&self) -> Result<Vec<Placed>> {
-        let mut placed = Vec::<Placed>::new();
-        for &position in &self.ledger.commit_waivers {
-            let entry = self.ledger.entries[position];
-            if self.is_named_by(entry)
-                && entry.may_cover_kind(self.job)
-                && let Some(depth) = self.facts.waived_depth(position)?
-                && self.origin.base.is_some_and(|base| depth < base)
-                && placed.iter().all(|(other, _)| *other != depth)
-                && !self.is_declared_at(depth)?
-            {
-                placed.push((depth, Decision::Entry(Cover::Waiver, position)));
-            }
-        }
-        Ok(placed)
-    }
-
-    fn is_declared_at(&self, depth: Depth) -> Result<bool> {
-        let unseen =
-            self.declarations_of_change(depth)?.into_iter().filter(|&position| self.unseen.has(position));
-        Ok(unseen.map(|position| self.is_declared_by(position)).collect::<Result<Vec<_>>>()?.contains(&true))
     }
 
     fn is_named_by(&self, entry: &Entry) -> bool {
@@ -392,11 +369,6 @@ impl<F: Facts> Case<'_, F> {
         Ok((depths.into_iter().filter(|&depth| Some(depth) != own_change).min(), own_change))
     }
 
-    /// Whether a change added an entry that the result has seen. It is then the result's own pull request.
-    fn has_seen_entry_of(&self, depth: Depth) -> Result<bool> {
-        Ok(self.ledger.added_by(depth)?.into_iter().any(|position| !self.unseen.has(position)))
-    }
-
     /// The ranges of changes that `defer-landed` defers for this result, as in [`Decision::DeferLanded`], oldest first.
     ///
     /// They start after the result's base, or after the newest declaration if that is later. They leave out the result's own
@@ -413,7 +385,7 @@ impl<F: Facts> Case<'_, F> {
         };
         let (mut from, mut ranges) = (declared_at.map_or(base, |depth| depth.min(base)), Vec::new());
         for depth in (newest..from).rev() {
-            if own_change == Some(depth) || self.has_seen_entry_of(depth)? {
+            if own_change == Some(depth) || self.ledger.has_seen_entry_of(depth, self.unseen)? {
                 ranges.push((from, depth + 1));
                 from = depth;
             }
@@ -425,23 +397,11 @@ impl<F: Facts> Case<'_, F> {
 
     fn in_order(&self, mut placed: Vec<Placed>) -> Result<Route> {
         placed.sort_by_key(|&(depth, _)| Reverse(depth));
-        let landed_at = self.landed_at()?;
+        let landed_at =
+            self.ledger.landed_at((self.origin.base, self.origin.is_on_base_branch), self.unseen)?;
         Ok(Route {
             in_flight: placed.partition_point(|&(depth, _)| Some(depth) > landed_at),
             decisions: placed.into_iter().map(|(_, decision)| decision).collect(),
         })
-    }
-
-    /// The depth at which the measured tree's own edits reached the base branch, if they are known to have.
-    fn landed_at(&self) -> Result<Option<Depth>> {
-        if self.origin.is_on_base_branch {
-            return Ok(self.origin.base);
-        }
-        for depth in PENDING + 1..self.origin.base.unwrap_or_default() {
-            if self.has_seen_entry_of(depth)? {
-                return Ok(Some(depth));
-            }
-        }
-        Ok(None)
     }
 }

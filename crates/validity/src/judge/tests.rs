@@ -112,9 +112,6 @@ impl Facts for Fake<'_> {
                 Decision::DeferLanded { from, to } => {
                     covered.extend((to..from).flat_map(|depth| self.0.edits_at(depth)))
                 }
-                Decision::Entry(_, position) if let Some(depth) = self.waived_depth(position)? => {
-                    covered.extend(self.0.edits_at(depth))
-                }
                 Decision::Entry(_, position) | Decision::WaivedLater { deferral: position, .. } => {
                     let (pins, edits) =
                         (&self.1.entries[position].pins, self.0.edits_at(self.1.depth(position)?));
