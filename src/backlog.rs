@@ -106,9 +106,15 @@ pub fn json(out: &mut dyn Write, backlog: &Backlog) -> Done {
 /// Says what a spot check has shown of each change. Gives 1 if any moved a job, and else 3 if any is left in doubt.
 pub fn verdicts(out: &mut dyn Write, backlog: &Backlog) -> Done {
     let verdicts = backlog.debts.iter().map(|debt| backlog.verdict(debt)).collect::<Result<Vec<_>, _>>()?;
-    let mut text =
-        if verdicts.is_empty() { "No result is behind, so there is nothing to check.\n" } else { "" }
-            .to_owned();
+    let unreached = backlog.beyond_reach();
+    let mut text = match unreached {
+        0 if verdicts.is_empty() => "No result is behind, so there is nothing to check.\n".to_owned(),
+        0 => String::new(),
+        jobs => format!(
+            "Not checked, for lack of a result from before or since more than files change: {}.\n",
+            count(jobs, "job")
+        ),
+    };
     for (debt, verdict) in backlog.debts.iter().zip(&verdicts) {
         let summary = style(cell(&verdict.summary));
         let summary = match verdict.conclusion {
@@ -124,6 +130,7 @@ pub fn verdicts(out: &mut dyn Write, backlog: &Backlog) -> Done {
     Ok(match verdicts.iter().map(|verdict| verdict.conclusion).min() {
         Some(Conclusion::Moved | Conclusion::Suspect) => 1,
         Some(Conclusion::Inconclusive | Conclusion::Unchecked) => 3,
+        None if unreached > 0 => 3,
         Some(Conclusion::NoMove) | None => 0,
     })
 }

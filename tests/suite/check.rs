@@ -101,7 +101,7 @@ fn what_the_base_has_too_is_dropped_and_its_severities_hold() {
     lab.ix("check --base main").exits(1);
     lab.git("commit -qm Lenient configs");
     lab.ix("check --base main").exits(0).prints("
-        warning[undeclared-change]: jobs/red.sh changed, and no entry declares 2 jobs of red; line 3 is new: env echo; now runs env echo
+        warning[undeclared-change]: jobs/red.sh changed, and no entry declares 2 jobs of red; now runs env echo
           jobs/red.sh:3
           | env echo
         hint: declare them: ixbuild changelog add -m 'What changed' --base main. Add --perf-neutral if no measurement can move, or --defer to pay later

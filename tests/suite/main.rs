@@ -4,6 +4,7 @@ mod adopt;
 mod analysis;
 mod as_written;
 mod audit;
+mod backlog;
 mod bad_input;
 mod by_hand;
 mod changelog;

@@ -174,7 +174,7 @@ fn why_and_check_say_what_the_job_does_differently() {
         lab.ix(command).says("env true serve: --max-num-seqs 256 -> 8 (jobs/teal.sh:5)");
     }
     lab.ix("check --base main").exits(1).prints("
-        error[undeclared-change]: jobs/teal.sh changed, and no entry declares 1 job of teal; line 3: seqs=256 -> seqs=8; now exports NCCL_ALGO=Ring
+        error[undeclared-change]: jobs/teal.sh changed, and no entry declares 1 job of teal; now exports NCCL_ALGO=Ring; env true serve: --max-num-seqs 256 -> 8
           jobs/teal.sh:3
           | seqs=8
         hint: declare them: ixbuild changelog add -m 'What changed' --base main. Add --perf-neutral if no measurement can move, or --defer to pay later

@@ -178,7 +178,13 @@ impl<'a> SweepDiff<'a> {
         differences.extend(self.edited_reads(job, now, &diff.reads));
         if differences.is_empty() {
             diff.has_only_lost_nodes = lost_nodes.is_some();
-            diff.status = if diff.has_only_lost_nodes { ChangeKind::Changed } else { ChangeKind::Unchanged };
+            // When a point is dropped, its eval moves to another. That job existed before, but nothing ran it.
+            let was_left_out = earlier.is_some_and(|old| !self.before.job(old).is_selected(false));
+            diff.status = match diff.has_only_lost_nodes {
+                _ if was_left_out && job.is_selected(false) => ChangeKind::New,
+                true => ChangeKind::Changed,
+                false => ChangeKind::Unchanged,
+            };
             return Ok(JobDiff { differences: Vec::from_iter(lost_nodes), ..diff });
         }
         // A workflow's `env:` and launch step are edits of a file too, unless the settings are what changed.

@@ -88,7 +88,10 @@ fn undeclared(head: &Snapshot, base: &Base, impacts: &[(&Job, Impact)]) -> Resul
     let finding = |((_, will_be_behind), jobs): ((_, bool), Vec<Undeclared>)| {
         let (first, impact, difference) = jobs[0];
         let keys: Keys = jobs.iter().map(|(job, ..)| job.key.clone()).collect();
-        let what = explain::jobs::describe(head, &Vec::from_iter(jobs.iter().map(|(job, ..)| *job)));
+        let what = explain::jobs::describe(
+            &Vec::from_iter(jobs.iter().map(|(job, ..)| *job)),
+            impacts.iter().map(|(job, _)| *job),
+        );
         let causes = jobs.iter().filter_map(|(.., cause)| cause.map(ToString::to_string));
         let variety = HashSet::<_>::from_iter(causes).len();
         let like = if variety > 1 { format!(" (and {} like it)", variety - 1) } else { String::new() };

@@ -5,7 +5,6 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use ixbuild_core::job::{Job, JobKind, Scenario};
 use ixbuild_core::text::{count, some_of};
-use ixbuild_sweep::snapshot::Snapshot;
 
 /// The most keys or runners that a description lists, and the most attributes.
 const MOST_VALUES: usize = 3;
@@ -53,15 +52,14 @@ impl Attribute<'_> {
     }
 }
 
-/// Describes some of a sweep's jobs. Those of a few keys are named by their keys.
-pub fn describe<'a>(head: &'a Snapshot, jobs: &[&'a Job]) -> String {
+/// Describes some jobs by what sets them apart `among` others. Those of a few keys are named by their keys.
+pub fn describe<'a>(jobs: &[&'a Job], among: impl Iterator<Item = &'a Job>) -> String {
     let keys: indexmap::IndexSet<_> = jobs.iter().map(|job| &*job.key).collect();
     if keys.len() <= MOST_VALUES {
         return format!("{} of {}", count(jobs.len(), "job"), some_of(&keys, MOST_VALUES));
     }
     let ids: HashSet<_> = jobs.iter().map(|job| &job.id).collect();
-    let mut others = Vec::from_iter(head.default_jobs().into_iter().map(|job| head.job(job)));
-    others.retain(|job| !ids.contains(&job.id));
+    let mut others = Vec::from_iter(among.filter(|job| !ids.contains(&job.id)));
     let parameters =
         jobs[0].params.keys().filter(|name| *name != "image").map(|name| Attribute::Parameter(name));
     let all = [Attribute::Scenario, Attribute::Kind, Attribute::Nodes, Attribute::Runner]

@@ -274,9 +274,15 @@ pub fn across(freshness: &FreshnessChecker, job: &Job, lag: &Lag) -> Result<Opti
     for difference in differences.iter().filter(|difference| phrase.is_none() || !difference.is_of_effects())
     {
         if difference.entry.path().is_none_or(|path| edited.iter().any(|file| **file == *path)) {
-            let edit =
-                edits.first(Earlier::Tree(&before.tree), difference, &new).filter(|_| causes.is_empty());
-            causes.insert(edit.map_or(difference.to_string(), |edit| format!("{difference} ({edit})")));
+            let (earlier, path) =
+                (Earlier::Tree(&before.tree), difference.entry.path().filter(|_| causes.is_empty()));
+            let detail =
+                match &path.map(|path| edits.reached(earlier, path, [&old, &new])).unwrap_or_default()[..] {
+                    [] => None,
+                    [_] => edits.first(earlier, difference, &new).map(|edit| edit.to_string()),
+                    all @ [first, ..] => Some(format!("{} edits of that file, from line {first}", all.len())),
+                };
+            causes.insert(detail.map_or(difference.to_string(), |detail| format!("{difference} ({detail})")));
         }
     }
     // Only observation ties the job to these.

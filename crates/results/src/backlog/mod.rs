@@ -11,12 +11,12 @@ mod verdict;
 mod waivers;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_plan::explain;
-use ixbuild_plan::{Plan, Selection, Urgency};
+use ixbuild_plan::{Item, Plan, Selection, Urgency};
 use ixbuild_store::Store;
 use ixbuild_validity::Revisions;
 use ixbuild_validity::freshness::FreshnessChecker;
@@ -113,14 +113,25 @@ impl<'p, 'a> Backlog<'p, 'a> {
         self.checks.iter().filter(move |check| check.lags.iter().any(|lag| lag.depth == depth))
     }
 
+    /// With a base: how many of the change's undeclared jobs no spot check can speak for. They have no result from before it,
+    /// or change in more than files.
+    pub fn beyond_reach(&self) -> usize {
+        let reached = self.debts.iter().flat_map(|debt| debt.jobs.iter().copied());
+        let reached = BTreeSet::from_iter(reached.chain(self.checks.iter().map(|check| check.job)));
+        let is_undeclared = |item: &Item| item.impact.as_ref().is_some_and(|impact| impact.is_undeclared());
+        let all = self.plan.items.iter().enumerate().filter(|_| self.as_landed.is_some());
+        all.filter(|(job, item)| is_undeclared(item) && !reached.contains(job)).count()
+    }
+
     pub fn job(&self, position: usize) -> &'p Job {
         &self.plan.items[position].job
     }
 
-    /// The jobs that are behind by a change, described by what they share.
+    /// The jobs that are behind by a change, described by what sets them apart from the others that are behind.
     pub fn describe_jobs(&self, debt: &Debt) -> String {
         let jobs = Vec::from_iter(debt.jobs.iter().map(|&job| self.job(job)));
-        explain::jobs::describe(&self.plan.revisions.head, &jobs)
+        let behind = BTreeSet::from_iter(self.debts.iter().flat_map(|debt| &debt.jobs));
+        explain::jobs::describe(&jobs, behind.into_iter().map(|&job| self.job(job)))
     }
 
     /// The change as the first job that is behind by it meets it.

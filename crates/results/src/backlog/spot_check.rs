@@ -1,6 +1,6 @@
 //! Plans a spot check: for each deferred change, each runner and each [facet](super::facets), a light and a heavy job.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ixbuild_core::error::Result;
 use ixbuild_core::job::JobKind;
@@ -20,6 +20,8 @@ impl Backlog<'_, '_> {
         items
             .map(|item| Candidate {
                 curve: &item.job.profile.curve,
+                runner: item.job.runner(),
+                is_timed: item.job.kind == JobKind::Throughput,
                 load: item.job.profile.load,
                 cost: (item.cost.seconds / 60.0).ceil().max(1.0)
                     * item.gpus().max(1) as f64
@@ -28,30 +30,15 @@ impl Backlog<'_, '_> {
             .collect()
     }
 
-    /// What a spot check of one change still needs. Each need is a list of jobs, of which any one will do.
+    /// What a spot check of one change still needs.
     pub(super) fn open_needs(&self, debt: &Debt) -> Result<Vec<Vec<usize>>> {
         let paid = self.checks_of(debt).filter(|check| !matches!(check.finding, Finding::Failed(_)));
         let paid = BTreeSet::from_iter(paid.map(|check| check.job));
         // The jobs that have been checked still count, or the next lightest would take the place of the lightest.
         let members = Vec::from_iter(&paid | &BTreeSet::from_iter(debt.jobs.iter().copied()));
         let jobs = Vec::from_iter(members.iter().map(|&job| self.job(job)));
-        let mut classes = BTreeMap::<_, Vec<usize>>::new();
-        for ((&member, job), facets) in
-            members.iter().zip(&jobs).zip(facets::of(self.freshness(), &debt.lag, &jobs)?)
-        {
-            for facet in facets.into_iter().map(Some).chain([None]) {
-                classes.entry((job.runner(), facet)).or_default().push(member);
-            }
-        }
-        let (candidates, mut needs) = (self.candidates(), BTreeSet::new());
-        for mut class in classes.into_values() {
-            // An eval cannot show what an edit does to speed.
-            let is_timed = |job: &usize| self.job(*job).kind == JobKind::Throughput;
-            if class.iter().any(is_timed) {
-                class.retain(is_timed);
-            }
-            needs.extend(cover::needs(&candidates, &class));
-        }
+        let facets = facets::of(self.freshness(), &debt.lag, &jobs)?;
+        let needs = cover::needs(&self.candidates(), members.into_iter().zip(facets));
         Ok(needs.into_iter().filter(|need| !need.iter().any(|job| paid.contains(job))).collect())
     }
 }
@@ -69,8 +56,7 @@ pub fn spot_check<'a>(
         let backlog = Backlog::of(plan, &[])?;
         owed.extend(backlog.debts.iter().map(|debt| debt.lag.depth));
         let needs = backlog.debts.iter().map(|debt| backlog.open_needs(debt)).collect::<Result<Vec<_>>>()?;
-        let chosen =
-            cover::choose(&backlog.candidates(), &Vec::from_iter(needs.iter().flatten().map(Vec::as_slice)));
+        let chosen = cover::choose(&backlog.candidates(), &needs.concat());
         drop(backlog);
         plan.spot_check(&chosen, budget)
     })?;

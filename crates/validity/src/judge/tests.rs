@@ -249,6 +249,16 @@ fn an_outside_file_is_followed_from_pin_to_pin() {
 }
 
 #[test]
+fn a_later_waiver_of_a_commit_turns_its_deferral_into_a_waiver() {
+    let waive = "config-keys: [red], perf-neutral: true, commit: '2222222'";
+    assert_eq!(story(&[("b", &[DEFER_B]), ("", &[waive])]).verdict(), "fresh");
+    assert_eq!(story(&[("c", &[DEFER_C]), ("b", &[DEFER_B]), ("", &[waive])]).verdict(), "behind");
+    assert_eq!(story(&[("b", &[]), ("", &[waive])]).verdict(), "stale");
+    let of_another = "config-keys: [teal], perf-neutral: true, commit: '2222222'";
+    assert_eq!(story(&[("b", &[DEFER_B]), ("", &[of_another])]).verdict(), "behind");
+}
+
+#[test]
 fn the_ledger_follows_a_reworded_entry_and_reads_each_change_once_and_only_if_asked() {
     let (today, draft) = (changelog(&[DECLARE, WAIVE_A, DEFER_B]), changelog(&[DEFER_C, DEFER_C, WAIVE_A]));
     let (ids, draft) = (today.entry_ids(), draft.entry_ids().remove(2));

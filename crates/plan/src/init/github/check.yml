@@ -46,6 +46,7 @@ jobs:
             echo "This pull request has no secrets, so its plan does not see stored results." >>"$GITHUB_STEP_SUMMARY"
           fi
           ixbuild -C "$WORKSPACE_FOLDER" plan --base "$BASE" --format github
+          ixbuild -C "$WORKSPACE_FOLDER" plan --behind --format markdown >>"$GITHUB_STEP_SUMMARY"
           cp "$GITHUB_STEP_SUMMARY" "$RUNNER_TEMP/plan.md"
       - name: Comment
         # A fork's token cannot write.

@@ -6,7 +6,7 @@ on:
   workflow_dispatch:
     inputs:
       keys: { type: string, required: true, description: "Keys or globs to run or retry, and then export" }
-      options: { type: string, default: "", description: "Such as: --catch-up --max-gpu-hours 500" }
+      options: { type: string, default: "", description: "Such as --spot-check, or --catch-up --max-gpu-hours 500" }
 
 permissions:
   contents: read
@@ -117,6 +117,12 @@ jobs:
         run: |
           read -ra arguments <<<"$SELECTION $OPTIONS"
           exec ixbuild -C "$WORKSPACE_FOLDER" run --local-only --follow "${arguments[@]}"
+      - name: Show what is behind
+        if: ${{ !cancelled() && github.event_name == 'workflow_dispatch' }}
+        env: *selection
+        run: |
+          read -ra selection <<<"$SELECTION"
+          ixbuild -C "$WORKSPACE_FOLDER" plan "${selection[@]}" --behind --format markdown >>"$GITHUB_STEP_SUMMARY"
       - name: Export
         id: export
         if: ${{ !cancelled() }}

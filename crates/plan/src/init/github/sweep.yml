@@ -8,6 +8,7 @@ on:
     inputs:
       pull: { type: number, required: true, description: The pull request }
       commit: { type: string, required: true, description: The full hash of its reviewed commit }
+      spot-check: { type: boolean, default: false, description: "Measure only a few jobs for its undeclared edits, and judge those" }
 
 permissions:
   contents: read
@@ -83,7 +84,7 @@ jobs:
       - name: Plan
         id: plan
         env:
-          OPTIONS: ${{ steps.labels.outputs.options }}
+          OPTIONS: ${{ inputs.spot-check && '--spot-check' || steps.labels.outputs.options }}
           CANARY: ${{ steps.labels.outputs.canary }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
@@ -163,7 +164,9 @@ jobs:
         env: *arguments
         run: |
           read -r _ base _ <<<"$ARGUMENTS"
-          ixbuild -C "$WORKSPACE_FOLDER" compare --base "$base" --format markdown >"$RUNNER_TEMP/verdict.md"
+          judge=(compare)
+          if [[ $ARGUMENTS == *--spot-check* ]]; then judge=(plan --behind); fi
+          ixbuild -C "$WORKSPACE_FOLDER" "${judge[@]}" --base "$base" --format markdown >"$RUNNER_TEMP/verdict.md"
           cat "$RUNNER_TEMP/verdict.md" >>"$GITHUB_STEP_SUMMARY"
           ixbuild -C "$WORKSPACE_FOLDER" report --base "$base" --out "$RUNNER_TEMP/report.html"
       - name: Upload the report

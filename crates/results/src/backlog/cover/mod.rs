@@ -8,14 +8,36 @@ use std::collections::{BTreeSet, HashMap};
 /// What the choice knows of a job. Jobs are numbered in the order of their configs.
 pub struct Candidate<'a> {
     pub curve: &'a str,
+    pub runner: &'a str,
     pub load: i64,
+    /// It measures speed, and is no eval.
+    pub is_timed: bool,
     pub cost: f64,
+}
+
+/// What a spot check of one change needs, given its jobs with their [facets](super::facets). Each need is a list of jobs, of
+/// which any one will do.
+pub fn needs(
+    jobs: &[Candidate],
+    reached: impl Iterator<Item = (usize, BTreeSet<String>)>,
+) -> BTreeSet<Vec<usize>> {
+    let mut classes = HashMap::<_, Vec<usize>>::new();
+    for (job, facets) in reached {
+        for facet in facets.into_iter().map(Some).chain([None]) {
+            classes.entry((jobs[job].runner, facet)).or_default().push(job);
+        }
+    }
+    // An eval cannot show what an edit does to speed.
+    for class in classes.values_mut().filter(|class| class.iter().any(|&job| jobs[job].is_timed)) {
+        class.retain(|&job| jobs[job].is_timed);
+    }
+    classes.values().flat_map(|class| light_and_heavy(jobs, class)).collect()
 }
 
 /// Of jobs that meet an edit in the same way: those of which one must be measured at a light load, and at a heavy one.
 ///
 /// A light one is the first point of its curve, and a heavy one the last. Where loads are equal, the configs' order decides.
-pub fn needs(jobs: &[Candidate], class: &[usize]) -> Vec<Vec<usize>> {
+fn light_and_heavy(jobs: &[Candidate], class: &[usize]) -> Vec<Vec<usize>> {
     let mut sorted = class.to_vec();
     sorted.sort_by_key(|&job| (jobs[job].load, job));
     let mut ends = HashMap::<&str, [usize; 2]>::new();
@@ -33,9 +55,9 @@ pub fn needs(jobs: &[Candidate], class: &[usize]) -> Vec<Vec<usize>> {
     [light, heavy].into_iter().filter(|need| !need.is_empty()).collect()
 }
 
-/// Jobs that meet all of these needs, most useful first. A need is met by any one of its jobs.
-pub fn choose(jobs: &[Candidate], needs: &[&[usize]]) -> Vec<usize> {
-    let mut open = Vec::from_iter(BTreeSet::from_iter(needs.iter().copied()));
+/// Jobs that meet all of these needs, most useful first.
+pub fn choose(jobs: &[Candidate], needs: &[Vec<usize>]) -> Vec<usize> {
+    let mut open = Vec::from_iter(BTreeSet::from_iter(needs.iter().map(Vec::as_slice)));
     let (all, mut chosen) = (open.clone(), Vec::new());
     loop {
         let mut gains = vec![0.0; jobs.len()];
