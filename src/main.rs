@@ -54,7 +54,7 @@ Environment:
   IXBUILD_RUN_ID   the id under which a run's results are recorded
 
 Exit codes: 0 done; 1 a job failed or could not run, or a check failed; 2 bad usage or input;
-3 `compare --check` is inconclusive.";
+3 `compare --check` or a spot check is inconclusive.";
 
 const INFERENCEX: &str = "For InferenceX's scenarios";
 
