@@ -5,6 +5,7 @@ mod backlog;
 mod cache;
 mod changelog;
 mod check;
+mod commits;
 mod compare;
 mod export;
 mod gc;
@@ -16,6 +17,7 @@ mod init;
 mod lock;
 mod log;
 mod matrix;
+mod measuring;
 mod output;
 mod plan;
 mod report;
@@ -54,7 +56,7 @@ Environment:
   IXBUILD_RUN_ID   the id under which a run's results are recorded
 
 Exit codes: 0 done; 1 a job failed or could not run, or a check failed; 2 bad usage or input;
-3 `compare --check` or a spot check is inconclusive.";
+3 `compare --check`, `bisect` or a spot check is inconclusive.";
 
 const INFERENCEX: &str = "For InferenceX's scenarios";
 
@@ -90,6 +92,7 @@ enum Command {
     Export(export::Export),
     Compare(compare::Compare),
     History(history::History),
+    Bisect(commits::Bisect),
     Report(report::Report),
     Init(init::Init),
     Matrix(matrix::Matrix),
@@ -116,6 +119,7 @@ impl Command {
             Self::Run(command) => command.run(session, out),
             Self::Shell(command) => command.run(session, out),
             Self::History(command) => command.run(session, out),
+            Self::Bisect(command) => command.run(session, out),
             Self::Log(command) => command.run(session, out),
             Self::Cache(command) => command.run(session, out),
             Self::Matrix(command) => command.run(session, out),
@@ -312,6 +316,11 @@ fn parse_limit(text: &str) -> Result<Duration, String> {
 }
 
 impl Limits {
+    /// The options of `ixbuild run JOB` with these limits.
+    fn options(&self, session: &Session) -> ixbuild_run::Options {
+        ixbuild_run::Options { timeout: self.timeout, budget: self.budget(), ..run::default_options(session) }
+    }
+
     fn budget(&self) -> Budget {
         let Self { max_gpu_hours, max_jobs, timeout } = *self;
         Budget { max_jobs, max_gpu_hours, timeout: timeout.map(|limit| limit.as_secs_f64()) }

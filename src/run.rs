@@ -25,6 +25,7 @@ use ixbuild_run::{Event, Options, Outcome, Report};
 use ixbuild_store::Store;
 use ixbuild_sweep::snapshot::Workspace;
 use ixbuild_validity::freshness::VerifyLevel;
+use ixbuild_validity::range::CommitRange;
 use ixbuild_validity::stale::Stale;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
@@ -41,6 +42,7 @@ const MOST_LACKS: usize = 5;
 #[command(after_help = "Examples:
   ixbuild run
   ixbuild run gzip-text --force --out results
+  ixbuild run gzip-text --commits HEAD~50..HEAD
   ixbuild run --all --spot-check
   ixbuild run --all --catch-up --max-gpu-hours 200
   ixbuild run --base origin/main --canary --retries 1 --max-gpu-hours 500")]
@@ -62,6 +64,12 @@ pub struct Run {
     /// Measure and judge only a few cheap jobs for each commit that results are behind by or, with --base, for the undeclared edits
     #[arg(long, conflicts_with_all = ["catch_up", "undeclared", "trim_conc", "force"])]
     spot_check: bool,
+    /// Measure each commit after A up to B, oldest first, as far as the limits allow. Commits at which a job is the same share a result
+    #[arg(long, value_name = "A..B", conflicts_with_all = ["start", "head", "out", "force", "spot_check", "step", "in_place", "expect"])]
+    commits: Option<String>,
+    /// With --commits: take this file or folder from the work tree at every commit, such as a benchmark that is new
+    #[arg(long, value_name = "PATH", requires = "commits")]
+    with: Vec<String>,
     /// Measure nothing: run only the builds that the jobs lack, or only process their stored results
     #[arg(long, value_enum, conflicts_with_all = ["out", "in_place", "force", "catch_up", "spot_check"])]
     step: Option<OtherStep>,
@@ -107,6 +115,10 @@ impl Run {
         };
         let selection = Selection { names, force: self.force, exactly, verify_level, catch_up, ..selection };
         let options = self.options(session);
+        if let Some(commits) = &self.commits {
+            let range = CommitRange::parse(revisions.head.workspace, commits, &self.with, &session.folder)?;
+            return crate::commits::backfill(&range, &store, &selection, options, out);
+        }
         if self.spot_check && !exactly {
             let (plan, owed) = backlog::spot_check(revisions, &store, &selection, &self.limits.budget())?;
             let code = execute(&plan, &store, &options, self.out.as_deref(), out)?;
@@ -163,15 +175,13 @@ impl Run {
     }
 
     fn options(&self, session: &Session) -> Options {
-        let usual = default_options(session);
+        let usual = self.limits.options(session);
         let limits = self.jobs.map_or(usual.policy.limits, |jobs| [jobs as usize; 2]);
         Options {
             policy: Policy { limits, retries: self.retries, fail_fast: self.fail_fast, canary: self.canary },
             in_place: self.in_place,
             follow: self.follow,
             fleet: !self.is_bare(),
-            timeout: self.limits.timeout,
-            budget: self.limits.budget(),
             step: self.step.map(|step| match step {
                 OtherStep::Build => Step::Build,
                 OtherStep::Process => Step::Process,

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, Step};
 use ixbuild_core::manifest::Fingerprint;
+use ixbuild_core::tree::CommitId;
 use ixbuild_store::{Namespace, Pair, RecordName, RecordStatus, Store};
 
 use crate::{Action, Plan};
@@ -57,6 +58,16 @@ impl Failures {
         }
         attempts.values_mut().for_each(|all| all.sort_by_key(|(name, _)| std::cmp::Reverse(name.rank)));
         Ok(attempts)
+    }
+
+    /// Whether a job or its build has failed at this very commit. A failed attempt keeps no record of what it read, so its
+    /// fingerprint alone cannot tell that.
+    pub fn has_failed_at(&self, commit: CommitId, resolved: &Resolved) -> Result<bool> {
+        let attempts = self.attempts.get_or_init(|| self.list()).as_ref().map_err(Clone::clone)?;
+        let steps = resolved.shared_steps().map(|step| step.resolved.fingerprint).chain([resolved.fingerprint]);
+        let attempts = steps.filter_map(|fingerprint| attempts.get(&fingerprint)).flatten();
+        let mut records = attempts.filter_map(|(name, namespace)| namespace.record(RecordStatus::Failures, name).ok());
+        Ok(records.any(|record| !record.provenance.interrupted && record.provenance.commit == Some(commit.to_string())))
     }
 
     /// How a job last failed with these inputs, after its `newest` valid sample if it has one. An attempt that was

@@ -408,6 +408,15 @@ impl<'a> Plan<'a> {
         Ok(())
     }
 
+    /// Runs the jobs whose results only a waiver or deferral carries here.
+    pub fn measure_carried(&mut self) {
+        for item in self.items.iter_mut().filter(|item| item.action != Action::Blocked) {
+            if item.verdict.as_ref().is_ok_and(|valid| !valid.carried.is_empty()) {
+                item.measure_again(Stale::Carried);
+            }
+        }
+    }
+
     /// Whether a job has results, and the change alters how they are checked or processed.
     fn has_new_later_step(&self, reference: JobRef, impact: Option<&Impact>) -> Result<bool> {
         let (head, index) = (&self.revisions.head, &self.freshness.index);
@@ -549,7 +558,7 @@ impl<'a> Plan<'a> {
     /// one question that a run asks again, since no plan can know what a build will give.
     pub fn results_after_build(&self, item: &Item, build: &Stored) -> Result<Vec<Valid>> {
         self.freshness.add_build(build);
-        if matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve | Stale::Paired(_))) {
+        if matches!(item.verdict, Err(Stale::Forced | Stale::WithCurve | Stale::Carried | Stale::Paired(_))) {
             return Ok(Vec::new());
         }
         let results =

@@ -2,6 +2,9 @@
 //! and stores each one as it ends.
 
 pub mod attempt;
+pub mod backfill;
+pub mod bisect;
+pub mod budgeted;
 mod deliver;
 mod devices;
 mod environment;

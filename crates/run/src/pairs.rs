@@ -5,61 +5,31 @@
 
 use std::collections::{HashMap, HashSet};
 
-use ixbuild_core::error::{Error, Result};
+use ixbuild_core::error::Result;
 use ixbuild_core::job::{JobId, LOCAL, Step};
-use ixbuild_store::{Pair, Store, short_hash};
-
-use crate::{Options, Outcome, Report};
 use ixbuild_metrics::statistics::paired::LOOKS;
 use ixbuild_plan::cost::Budget;
-use ixbuild_plan::failing::Failures;
-use ixbuild_plan::{Action, Item, Plan, Selection};
-use ixbuild_results::compare::sides;
+use ixbuild_plan::{Action, Plan, Selection};
 use ixbuild_results::compare::sides::{Doubt, Sides};
 use ixbuild_results::compare::{Criteria, Review};
-use ixbuild_sweep::snapshot::JobRef;
+use ixbuild_store::{Pair, short_hash};
 use ixbuild_validity::Revisions;
 use ixbuild_validity::freshness::VerifyLevel;
 
-/// What is about to be measured.
-#[derive(Clone, Copy)]
-pub enum Stage {
-    Builds,
-    Head,
-    Base,
-    /// These jobs get pairs, until each has this many.
-    Pairs {
-        jobs: usize,
-        until: usize,
-    },
-}
+use crate::budgeted::{BudgetedRunner, Halt, Stage};
+use crate::{Options, Outcome};
 
-/// Carries plans out for a [`Measurer`], and tells the user.
-pub trait Runner {
-    fn announce(&mut self, stage: Stage);
-    /// `None` if it was interrupted.
-    fn run(&mut self, plan: &Plan, options: &Options) -> Result<Option<Report>>;
-}
+/// No point gets more pairs.
+pub const MOST_PAIRS: usize = LOOKS[LOOKS.len() - 1];
 
-/// Why measuring ended.
-pub enum Ending {
-    Done,
-    Interrupted,
-    /// The budget had no room for more pairs, for this reason.
-    OverBudget(String),
-}
-
-pub struct Measurer<'a> {
-    pub revisions: &'a Revisions<'a>,
+pub struct Measurer<'a, 'm, 'r> {
+    pub head: &'a Revisions<'a>,
     /// The base as a head of its own.
     pub base: &'a Revisions<'a>,
-    pub store: &'a Store,
-    pub jobs: &'a [JobRef],
-    pub criteria: &'a Criteria,
-    pub options: Options,
-    pub runner: &'a mut dyn Runner,
-    /// What has been spent so far: GPU-hours, and the ids of the jobs of each side.
-    pub spent: (f64, HashSet<(bool, JobId)>),
+    /// Reads the jobs' sides as the store has them now.
+    pub find_sides: &'m dyn Fn() -> Result<Vec<Sides<'a>>>,
+    pub criteria: &'m Criteria,
+    pub runner: &'m mut BudgetedRunner<'r>,
 }
 
 /// A job that is getting pairs.
@@ -76,20 +46,9 @@ fn is_local(sides: &Sides) -> bool {
     sides.job.runner() == LOCAL
 }
 
-/// The value of a step that may have been interrupted.
-macro_rules! or_interrupted {
-    ($step:expr) => {
-        match $step? {
-            Some(value) => value,
-            None => return Ok(Ending::Interrupted),
-        }
-    };
-}
-
-impl<'a> Measurer<'a> {
+impl<'a> Measurer<'a, '_, '_> {
     fn sides(&self) -> Result<Vec<Sides<'a>>> {
-        let (index, failures) = (self.revisions.index(self.store)?, Failures::of(self.store));
-        Ok(sides::changed(self.revisions, &index, &failures, self.jobs)?.sides)
+        (self.find_sides)()
     }
 
     fn plan(
@@ -102,48 +61,16 @@ impl<'a> Measurer<'a> {
         let (catch_up, verify_level) = ((!is_base).then(Budget::default), VerifyLevel::Local);
         let selection =
             Selection { names, exactly: true, repeat, catch_up, verify_level, ..Selection::default() };
-        let revisions = if is_base { self.base } else { self.revisions };
-        (!selection.names.is_empty()).then(|| Plan::new(revisions, self.store, &selection)).transpose()
+        let revisions = if is_base { self.base } else { self.head };
+        (!selection.names.is_empty()).then(|| Plan::new(revisions, self.runner.store, &selection)).transpose()
     }
 
-    /// Sets aside the budget for `samples` samples of these items, or says why it has no room.
-    fn reserve(
-        &mut self,
-        items: &[(bool, &Item, &Plan)],
-        samples: impl Fn(&Item) -> usize,
-    ) -> Result<Option<String>> {
-        let (budget, (mut hours, mut jobs)) = (self.options.budget, self.spent.clone());
-        for &(is_base, item, plan) in items {
-            let counted = if item.action == Action::Run { item.runs() } else { item.repeat };
-            hours += budget.reserve(&[item], &plan.items)? / counted as f64 * samples(item) as f64;
-            jobs.insert((is_base, item.job.id.clone()));
-        }
-        let excess = budget.excess(jobs.len(), hours);
-        if excess.is_none() {
-            self.spent = (hours, jobs);
-        }
-        Ok(excess)
-    }
-
-    /// Runs what these plans of one side lack, if the budget has room for all of it.
-    fn fill(&mut self, stage: Stage, plans: Vec<Plan>) -> Result<Option<()>> {
-        let is_base = matches!(stage, Stage::Base);
-        let items = plans.iter().flat_map(|plan| plan.items.iter().map(move |item| (is_base, item, plan)));
-        let items = Vec::from_iter(items.filter(|(_, item, _)| item.action == Action::Run));
-        if let Some(why) = self.reserve(&items, |item| item.runs())? {
-            return Err(Error::input(why, "narrow the selection, or raise the limit"));
-        }
-        for plan in &plans {
-            self.runner.announce(stage);
-            if self.runner.run(plan, &self.options)?.is_none() {
-                return Ok(None);
-            }
-        }
-        Ok(Some(()))
+    fn fill(&mut self, stage: Stage, plans: Vec<Plan>) -> Result<(), Halt> {
+        self.runner.fill(stage, &plans).map(drop).map_err(Halt::refusing)
     }
 
     /// Runs the base's side of the changed jobs that `is_wanted` picks, where it lacks samples.
-    fn fill_base(&mut self, all: &[Sides<'a>], is_wanted: impl Fn(&Sides) -> bool) -> Result<Option<()>> {
+    fn fill_base(&mut self, all: &[Sides<'a>], is_wanted: impl Fn(&Sides) -> bool) -> Result<(), Halt> {
         let mut by_repeat = std::collections::BTreeMap::<_, Vec<_>>::new();
         for sides in all.iter().filter(|sides| sides.can_measure_base && is_wanted(sides)) {
             if sides.before.readings.len() < sides.task.repeat || sides.outside.is_some() {
@@ -156,25 +83,24 @@ impl<'a> Measurer<'a> {
     }
 
     /// For `--measure-base`.
-    pub fn measure_base(mut self) -> Result<Ending> {
-        or_interrupted!(self.fill_base(&self.sides()?, |_| true));
-        Ok(Ending::Done)
+    pub fn measure_base(mut self) -> Result<(), Halt> {
+        self.fill_base(&self.sides()?, |_| true)
     }
 
     /// For `--measure`.
-    pub fn measure(mut self) -> Result<Ending> {
+    pub fn measure(mut self) -> Result<(), Halt> {
         let is_unobserved = |sides: &&Sides| sides.doubt == Some(Doubt::Unobserved);
         let (mut all, mut observed) = (self.sides()?, HashSet::new());
         for has_built in [false, true] {
             // One sample shows what a job reads, and so whether it has changed.
             let ids = all.iter().filter(is_unobserved).map(|sides| &sides.job.id);
             if let Some(plan) = self.plan(false, ids.filter(|id| observed.insert(*id)), Some(1))? {
-                or_interrupted!(self.fill(Stage::Head, vec![plan]));
+                self.fill(Stage::Head, vec![plan])?;
                 all = self.sides()?;
             }
             // A job whose two builds give the same bytes has not changed, unless it reads the edited files itself.
             if !has_built {
-                or_interrupted!(self.build(&all));
+                self.build(&all)?;
                 all = self.sides()?;
             }
         }
@@ -187,42 +113,45 @@ impl<'a> Measurer<'a> {
         let lacking =
             all.iter().filter(is_lacking).filter(|sides| !gets_pairs_at_once(sides) && !is_unobserved(sides));
         let plan = self.plan(false, lacking.map(|sides| &sides.job.id), None)?;
-        or_interrupted!(self.fill(Stage::Head, Vec::from_iter(plan)));
-        or_interrupted!(self.fill_base(&all, |sides| !needs_no_screening(sides)));
+        self.fill(Stage::Head, Vec::from_iter(plan))?;
+        self.fill_base(&all, |sides| !needs_no_screening(sides))?;
 
         let all = self.sides()?;
         let undecided = Review::of(&all, self.criteria).undecided();
         let has_most_pairs =
-            |sides: &Sides| sides.is_paired && LOOKS.iter().all(|&look| look <= sides.after.readings.len());
+            |sides: &Sides| sides.is_paired && sides.after.readings.len() >= MOST_PAIRS;
         let gets_pairs = |sides: &&Sides| {
             sides.can_measure_base
                 && (is_local(sides) || undecided.contains(&sides.job.id) && !has_most_pairs(sides))
         };
-        self.take_pairs(&Vec::from_iter(all.iter().filter(gets_pairs)))
+        let (paired, plans) = (Vec::from_iter(all.iter().filter(gets_pairs)), self.runner.plans);
+        let ending = self.take_pairs(&paired);
+        // Only pairs judge a local job.
+        let is_unjudged = self.runner.plans == plans && paired.iter().any(|sides| is_local(sides));
+        if is_unjudged { ending.map_err(Halt::refusing) } else { ending }
     }
 
-    fn build(&mut self, all: &[Sides<'a>]) -> Result<Option<()>> {
+    fn build(&mut self, all: &[Sides<'a>]) -> Result<(), Halt> {
         let built = || all.iter().filter(|sides| sides.can_measure_base && sides.task.build.is_some());
-        let options = Options { step: Some(Step::Build), ..self.options.clone() };
+        let options = Options { step: Some(Step::Build), ..self.runner.options.clone() };
         let head = self.plan(false, built().map(|sides| &sides.job.id), None)?;
         let base = self.plan(true, built().filter_map(|sides| sides.earlier).map(|job| &job.id), None)?;
         for plan in head.iter().chain(&base).filter(|plan| plan.items.iter().any(|item| item.built.is_none()))
         {
             self.runner.announce(Stage::Builds);
-            if self.runner.run(plan, &options)?.is_none() {
-                return Ok(None);
-            }
+            self.runner.run_reserved(plan, options.clone())?;
         }
-        Ok(Some(()))
+        Ok(())
     }
 
-    fn take_pairs(&mut self, all: &[&Sides<'a>]) -> Result<Ending> {
+    /// Takes pairs of these jobs until each is decided.
+    pub fn take_pairs(&mut self, all: &[&Sides<'a>]) -> Result<(), Halt> {
         let ids = |sides: &Sides<'a>| [&sides.earlier.unwrap_or(sides.job).id, &sides.job.id];
         let base = self.plan(true, all.iter().map(|sides| ids(sides)[0]), Some(1))?;
         let Some((base, head)) =
             base.zip(self.plan(false, all.iter().map(|sides| ids(sides)[1]), Some(1))?)
         else {
-            return Ok(Ending::Done);
+            return Ok(());
         };
         let mut plans = [base, head];
         let positions = plans.each_ref().map(|plan| {
@@ -234,7 +163,7 @@ impl<'a> Measurer<'a> {
                 id: sides.job.id.clone(),
                 items: [*positions[0].get(ids(sides)[0])?, *positions[1].get(ids(sides)[1])?],
                 repeat: sides.task.repeat,
-                is_in_slurm: self.revisions.head.config.settings.slurm.contains_key(sides.job.runner()),
+                is_in_slurm: self.head.head.config.settings.slurm.contains_key(sides.job.runner()),
             })
         };
         let (mut open, mut taken) = (Vec::from_iter(all.iter().filter_map(pairing_of)), 0);
@@ -244,15 +173,10 @@ impl<'a> Measurer<'a> {
                 break;
             }
             let items = open.iter().flat_map(|pairing| {
-                [0, 1].map(|side| (side == 0, &plans[side].items[pairing.items[side]], &plans[side]))
+                [0, 1].map(|side| (&plans[side], &plans[side].items[pairing.items[side]]))
             });
-            match self.reserve(&Vec::from_iter(items), |_| look - taken)? {
-                Some(why) if taken == 0 && all.iter().any(|sides| is_local(sides)) => {
-                    return Err(Error::input(why, "narrow the selection, or raise the limit"));
-                }
-                Some(why) => return Ok(Ending::OverBudget(why)),
-                None => self.runner.announce(Stage::Pairs { jobs: open.len(), until: look }),
-            }
+            self.runner.reserve(items, |_| look - taken)?;
+            self.runner.announce(Stage::Pairs { jobs: open.len(), until: look });
             for number in std::mem::replace(&mut taken, look)..look {
                 let pair = |pairing: &Pairing, is_base| Pair {
                     series: short_hash(format!("{started} {}", pairing.id)),
@@ -261,7 +185,7 @@ impl<'a> Measurer<'a> {
                 };
                 let mut failed = HashSet::new();
                 for batch in batches(&open) {
-                    failed.extend(or_interrupted!(self.take_pair(&mut plans, &batch, number, pair)));
+                    failed.extend(self.take_pair(&mut plans, &batch, number, pair)?);
                 }
                 open.retain(|pairing| !failed.contains(&pairing.id));
             }
@@ -275,7 +199,7 @@ impl<'a> Measurer<'a> {
                 paired.contains(&pairing.id) && (undecided.contains(&pairing.id) || look < pairing.repeat)
             });
         }
-        Ok(Ending::Done)
+        Ok(())
     }
 
     /// Takes one pair of each of these jobs. Gives the ids of those that did not get both samples.
@@ -285,7 +209,7 @@ impl<'a> Measurer<'a> {
         batch: &[&Pairing],
         number: usize,
         pair: impl Fn(&Pairing, bool) -> Pair,
-    ) -> Result<Option<Vec<JobId>>> {
+    ) -> Result<Vec<JobId>, Halt> {
         let (mut nodes, mut failed) = (vec![None; batch.len()], Vec::new());
         for side in [number % 2, 1 - number % 2] {
             let samples = batch
@@ -293,8 +217,7 @@ impl<'a> Measurer<'a> {
                 .zip(&mut nodes)
                 .map(|(pairing, node)| (pairing.items[side], pair(pairing, side == 0), node.take()));
             plans[side].take_only(samples.collect())?;
-            let options = Options { budget: Budget::default(), ..self.options.clone() };
-            let Some(report) = self.runner.run(&plans[side], &options)? else { return Ok(None) };
+            let report = self.runner.run_reserved(&plans[side], self.runner.options.clone())?;
             for (pairing, node) in batch.iter().zip(&mut nodes) {
                 let runners = plans
                     .each_ref()
@@ -312,7 +235,7 @@ impl<'a> Measurer<'a> {
                 }
             }
         }
-        Ok(Some(failed))
+        Ok(failed)
     }
 }
 

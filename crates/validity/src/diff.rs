@@ -223,7 +223,7 @@ impl<'a> SweepDiff<'a> {
                         .differs_only_in_unused(&now.manifest, &observed),
             )
         };
-        reads::recent_results(self.results, job, now).any(|stored| holds(stored) == Some(true))
+        reads::recent_results(self.results, self.after, job, now).any(|stored| holds(stored) == Some(true))
     }
 
     /// If the job's label has only lost node families, takes that difference out, with all that follows from it. Only what

@@ -180,7 +180,7 @@ impl<'a> FreshnessChecker<'a> {
             }
             Ok::<_, Error>(found.fresh.len() == wanted)
         };
-        let unaffected = reads::recent_results(&self.index, job, resolved)
+        let unaffected = reads::recent_results(&self.index, self.head, job, resolved)
             .filter(|stored| self.is_unaffected(resolved, stored));
         // Each search costs more than the one before, and is made only if that has not found enough.
         if !search(
@@ -243,14 +243,21 @@ impl<'a> FreshnessChecker<'a> {
             found.stale.get_or_insert(Stale::Relabelled);
             return Ok(());
         };
+        // An old commit may have been measured last, as by `bisect`. Its result must not take the place of a later commit's.
+        let is_less_behind = match found.behind.first().filter(|_| found.fresh.is_empty()) {
+            Some(first) => !stored.is_repeat_of(&first.stored) && self.is_of_later_commit(stored, &first.stored)?,
+            None => false,
+        };
         // Replaying deferrals is wasted on a result that could not be used if it were behind, unless a waiver may settle them.
         let is_wasted = matches!(kind, Match::Replayed(_))
             && self.decisions.ledger.commit_waivers.is_empty()
+            && !is_less_behind
             && !found.has_room_behind(stored, wanted);
         let kind = if is_wasted { Match::Replayed(Cover::Waiver) } else { kind };
         let verdict = self.check(job, stored, kind, &mut found.changed_reads)?;
         match verdict.map(|valid| Valid { carried: [valid.carried, relabellings].concat(), ..valid }) {
             Ok(valid) if !valid.is_behind() => found.fresh.push(valid),
+            Ok(valid) if is_less_behind => found.behind = vec![valid],
             Ok(valid) if found.has_room_behind(stored, wanted) => found.behind.push(valid),
             // Another result says better what has changed.
             Ok(_) | Err(Stale::Replaced) => {}
@@ -258,6 +265,16 @@ impl<'a> FreshnessChecker<'a> {
             Err(stale) => _ = found.stale.get_or_insert(stale),
         }
         Ok(())
+    }
+
+    /// Whether one result was measured on top of a later commit of the base branch than another.
+    fn is_of_later_commit(&self, one: &Stored, other: &Stored) -> Result<bool> {
+        let depth = |stored: &Stored| {
+            let base = unless_damaged(self.stored_inputs(stored))?.and_then(|inputs| inputs.record.provenance.base.clone());
+            // A clone may lack that part of history.
+            Ok::<_, Error>(base.and_then(|base| self.decisions.history.depth_of(&base).ok().flatten()))
+        };
+        Ok(depth(one)?.zip(depth(other)?).is_some_and(|(one, other)| one < other))
     }
 
     /// Whether one result counts for a job: the judge's verdict on its inputs, and then the state of the result itself.

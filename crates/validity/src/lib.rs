@@ -19,6 +19,7 @@ pub mod judge;
 pub mod lags;
 pub mod ledger;
 mod processed;
+pub mod range;
 mod reads;
 mod refresh;
 pub mod relabel;

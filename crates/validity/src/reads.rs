@@ -10,8 +10,11 @@ use ixbuild_sweep::snapshot::{Resolved, Snapshot};
 
 use crate::stored::unless_damaged;
 
-/// How many of a job's newest measurements are searched for one that did not use the files which have changed.
-const RECENT_MEASUREMENTS: usize = 16;
+/// How many of a job's newest measurements are searched for one that did not use the files which have changed, or that had
+/// the same build outputs.
+const RECENT_MEASUREMENTS: usize = 32;
+/// The same for a commit. Its results may lie behind those of all the commits that were measured after it.
+const MEASUREMENTS_FOR_COMMIT: usize = 512;
 /// How many of a job's results on each side of a change are asked what they read.
 const ASKED_RESULTS: usize = 8;
 
@@ -30,13 +33,20 @@ pub fn of_result(stored: &Stored, steps: Steps) -> Loaded<Option<Arc<Part>>> {
     blob.map(|blob| stored.namespace.json(blob)).transpose()
 }
 
+/// How many of a job's newest results are searched for one that holds on a snapshot, though its fingerprint differs.
+pub fn searched_results(snapshot: &Snapshot, resolved: &Resolved) -> usize {
+    let measurements = if snapshot.tree.commit().is_some() { MEASUREMENTS_FOR_COMMIT } else { RECENT_MEASUREMENTS };
+    measurements * resolved.setup.task.repeat
+}
+
 /// The job's newest results whose reads were observed.
 pub fn recent_results<'i>(
     results: &'i Index,
+    snapshot: &Snapshot,
     job: &Job,
     resolved: &Resolved,
 ) -> impl Iterator<Item = &'i Stored> + use<'i> {
-    let newest = results.of_job(&job.id).take(RECENT_MEASUREMENTS * resolved.setup.task.repeat);
+    let newest = results.of_job(&job.id).take(searched_results(snapshot, resolved));
     newest.filter(|stored| stored.name.is_observed)
 }
 

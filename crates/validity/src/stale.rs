@@ -54,6 +54,8 @@ pub enum Stale {
     CaughtUp,
     /// The result is behind, and the job is to speak for others that meet the same edits.
     SpotCheck,
+    /// Only an entry carries the result here, and the caller wants one with these very inputs.
+    Carried,
     /// Another point of the job's curve must run, and the settings keep curves whole.
     WithCurve,
     /// The job has failed this often, and the caller pays for no more.
@@ -144,6 +146,7 @@ impl FreshnessChecker<'_> {
             Stale::Damaged(what) => format!("its stored result is damaged: {what}"),
             Stale::Replaced => "its result was replaced by `--force` or an import".to_owned(),
             Stale::Relabelled => "an entry has given its result other parameters".to_owned(),
+            Stale::Carried => "its result was measured with other inputs".to_owned(),
             Stale::SpotCheck => "--spot-check picks it".to_owned(),
             Stale::Rejected(why) => format!("`accept` does not pass on its stored outputs: {why}"),
             Stale::Unprocessed(commit) => format!(

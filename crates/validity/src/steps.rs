@@ -12,12 +12,10 @@ use ixbuild_store::{Loaded, Namespace, Record, Stored, StoredFile};
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns, steps};
 
 use crate::freshness::{FreshnessChecker, Match, Valid};
+use crate::reads;
 use crate::replay::{BuildOutputs, KnownBuilds};
 use crate::stale::Stale;
 use crate::stored::unless_damaged;
-
-/// How many of a job's newest measurements, with all of their samples, are searched for one of the same build outputs.
-const SEARCHED_MEASUREMENTS: usize = 32;
 
 /// One valid measurement of a job, with the steps that follow it.
 #[derive(Clone)]
@@ -118,7 +116,7 @@ impl FreshnessChecker<'_> {
         let results =
             self.results_of(job, resolved).into_iter().filter(|stored| stored.fingerprint().is_some());
         let mut found = Vec::new();
-        for stored in results.take(SEARCHED_MEASUREMENTS * resolved.setup.task.repeat) {
+        for stored in results.take(reads::searched_results(self.head, resolved)) {
             found.extend(unless_damaged(build_outputs(stored))?.flatten().map(|outputs| (stored, outputs)));
         }
         Ok(found)

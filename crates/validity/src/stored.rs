@@ -204,7 +204,7 @@ impl FreshnessChecker<'_> {
                 reads::borrowed(&self.index, (job, resolved), sides, steps)?
             }
             None => {
-                let newest = reads::recent_results(&self.index, job, resolved).next();
+                let newest = reads::recent_results(&self.index, self.head, job, resolved).next();
                 Vec::from_iter(newest.map(|other| reads::of_result(other, steps)).transpose()?.flatten())
             }
         };

@@ -379,6 +379,16 @@ impl Repo {
         })
     }
 
+    /// The first-parent history of `tip` that `start` does not build on, oldest first.
+    pub fn range(&self, start: CommitId, tip: CommitId) -> Result<Vec<Commit>> {
+        let ids = {
+            let git = self.git();
+            let walk = git.rev_walk([tip.0]).first_parent_only().with_hidden([start.0]).all().context(reading)?;
+            walk.map(|commit| Ok(CommitId(commit.context(reading)?.id))).collect::<Result<Vec<_>>>()?
+        };
+        ids.into_iter().rev().map(|id| self.commit(id)).collect()
+    }
+
     /// `tip` and all that it builds on, nearest first, as far as this clone has them.
     pub fn ancestors(&self, tip: CommitId) -> impl Iterator<Item = Commit> {
         let (mut queue, mut seen) = (VecDeque::from([tip]), HashSet::new());

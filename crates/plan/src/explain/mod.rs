@@ -25,13 +25,15 @@ pub use self::edits::{Earlier, Edits, LineEdit};
 use crate::{Item, Plan};
 use ixbuild_sweep::graph;
 use ixbuild_sweep::graph::Routes;
-use ixbuild_sweep::snapshot::{Resolved, Snapshot};
+use ixbuild_sweep::snapshot::{JobRef, Resolved, Snapshot};
+use ixbuild_validity::diff::SweepDiff;
 use ixbuild_validity::freshness::{FreshnessChecker, Valid};
 use ixbuild_validity::stale::Stale;
 use ixbuild_validity::upgrade::StoredInputs;
 
 /// How many commits back a change is looked for.
 const MOST_COMMITS: usize = 2000;
+const MOST_SHOWN_FILES: usize = 3;
 
 /// Who made a change.
 #[derive(Debug, Clone)]
@@ -194,7 +196,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
     fn at(&mut self, commit: CommitId, job: &Job) -> Result<Option<Arc<Resolved>>> {
         let head = &self.plan.revisions.head;
         if let std::collections::hash_map::Entry::Vacant(slot) = self.past.entry(commit) {
-            slot.insert(head.workspace.past(commit, &head.config.settings)?);
+            slot.insert(head.workspace.past_with_configs(commit, head)?);
         }
         let snapshot = &self.past[&commit];
         let Some(twin) = snapshot.counterpart(job) else { return Ok(None) };
@@ -289,6 +291,22 @@ pub fn across(freshness: &FreshnessChecker, job: &Job, lag: &Lag) -> Result<Opti
     let unanalysed =
         || format!("it edits {}", some_of(edited.iter().filter(|file| ***file != *changelog::PATH), 3));
     Ok(Some(if causes.is_empty() { unanalysed() } else { some_of(causes, 2) }))
+}
+
+/// How a job differs between two snapshots, in lines for a reader: a phrase or the causes, and the edits that it reaches.
+pub fn between(diff: &SweepDiff, [earlier, later]: [JobRef; 2]) -> Result<Vec<String>> {
+    let (before, after, job) = (diff.before, diff.after, diff.job(later, Some(earlier))?);
+    let (resolved, mut lines) = ([&**before.resolved(earlier), &**after.resolved(later)], Vec::new());
+    if job.differences.iter().any(Difference::is_of_effects) {
+        lines.extend(effects::phrase(&effects::changes(before, after, after.job(later))?));
+    }
+    if lines.is_empty() && !job.differences.is_empty() {
+        lines.push(some_of(job.causes().into_iter().map(ToString::to_string), 4));
+    }
+    let mut edits = Edits::new(&after.tree);
+    let shown = job.files.iter().filter_map(|file| edits.show(Earlier::Tree(&before.tree), file, resolved));
+    lines.extend(shown.take(MOST_SHOWN_FILES).flat_map(|text| Vec::from_iter(text.lines().map(str::to_owned))));
+    Ok(lines)
 }
 
 /// What can move outside git under a job: its image, unless that is pinned, and what analysis found.

@@ -152,23 +152,17 @@ fn finding<'r>(rows: impl Iterator<Item = &'r Comparison<'r>>) -> Finding {
             None => format!("{metric} changed"),
         };
         match judgement.verdict {
-            Verdict::Worse | Verdict::Better | Verdict::Changed | Verdict::Accepted => {
-                return Finding::Moved(change());
-            }
+            _ if row.has_moved() => return Finding::Moved(change()),
             Verdict::Missing if row.lacks[1] == "lost" => return Finding::Moved(format!("{metric} is lost")),
             Verdict::Missing | Verdict::Failed => {
                 _ = doubt.get_or_insert("one of its results cannot be read".to_owned())
             }
             Verdict::New => {}
-            // The review has no direction to judge it by, but it has moved all the same.
-            Verdict::Inconclusive if reason.is_some() && size > tolerance.max(noise) => {
-                return Finding::Moved(change());
-            }
             Verdict::WithinNoise if size <= tolerance => {
                 percent = percent.max(tolerance).max(size + noise);
                 knows_noise &= judgement.noise_percent.is_some();
             }
-            Verdict::Inconclusive | Verdict::WithinNoise => {
+            _ => {
                 doubt.get_or_insert(
                     reason.clone().unwrap_or_else(|| format!("{}, with noise of ±{noise:.1}%", change())),
                 );

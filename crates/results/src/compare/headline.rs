@@ -96,6 +96,11 @@ impl Review<'_> {
         all.join("; ")
     }
 
+    /// What has moved, in either direction, with no outcome.
+    pub fn moves(&self) -> String {
+        self.benchmarks(&[Verdict::Worse, Verdict::Better, Verdict::Changed])
+    }
+
     pub fn headline(&self) -> String {
         let outcome = self.outcome();
         let named = self.benchmarks(match outcome {

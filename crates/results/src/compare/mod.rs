@@ -5,8 +5,10 @@ mod headline;
 mod known;
 mod notes;
 mod row;
+pub mod samples;
 pub mod sides;
 mod unjudged;
+pub mod variants;
 
 use std::collections::{HashMap, HashSet};
 
@@ -36,8 +38,11 @@ pub struct Criteria {
     pub metrics: Vec<String>,
     /// Every slowdown is meant, as the label `slower-ok` says.
     pub accepts_slower: bool,
+    /// The one metric of one point to judge, if the others are of no interest.
+    pub only: Option<SeriesKey>,
 }
 
+#[derive(Default)]
 pub struct Review<'a> {
     /// By verdict, and the largest moves of each first.
     pub comparisons: Vec<Comparison<'a>>,
@@ -53,12 +58,16 @@ struct Tables<'s> {
 }
 
 impl<'s> Tables<'s> {
-    fn of(sides: &Sides<'s>, wanted: &'s [String]) -> Self {
+    fn of(sides: &Sides<'s>, criteria: &'s Criteria) -> Self {
         let readings = sides.before.readings.iter().chain(&sides.after.readings);
-        let picker = Picker::new(sides.job, &sides.task.metrics, wanted, readings);
+        let picker = Picker::new(sides.job, &sides.task.metrics, &criteria.metrics, readings);
         let [mut before, mut after] = [&sides.before, &sides.after].map(|side| picker.table(&side.readings));
         follow_renamed_units(&mut before, &mut after);
         after.unreadable.append(&mut before.unreadable);
+        if let Some(only) = &criteria.only {
+            [&mut before, &mut after].into_iter().for_each(|table| table.series.retain(|key, _| key == only));
+            after.unreadable.retain(|key, _| key == only);
+        }
         for (key, old) in &mut before.series {
             if let Some(Err(why)) = after.series.get(key).map(|new| old.convert_like(new)) {
                 after.unreadable.insert(key.clone(), format!("{}: {why}", key.1));
@@ -101,7 +110,7 @@ fn worst(series: &Series) -> f64 {
 
 impl<'a> Review<'a> {
     pub fn of(all: &[Sides<'a>], criteria: &Criteria) -> Self {
-        let tables = Vec::from_iter(all.iter().map(|sides| Tables::of(sides, &criteria.metrics)));
+        let tables = Vec::from_iter(all.iter().map(|sides| Tables::of(sides, criteria)));
         let (mut by_job, mut contrasts) = (Vec::new(), Vec::new());
         for (sides, tables) in all.iter().zip(&tables) {
             by_job.push(comparisons(sides, tables, &mut contrasts));

@@ -127,6 +127,18 @@ impl<'a> Comparison<'a> {
         Self { reason: Some(why), ..Self::new(sides, key, [None; 2], Verdict::Inconclusive) }
     }
 
+    /// Whether the metric moved past its tolerance and the noise, in either direction.
+    pub fn has_moved(&self) -> bool {
+        let Judgement { verdict, percent, noise_percent, tolerance_percent, .. } = self.judgement;
+        let [size, noise, tolerance] = [percent, noise_percent, tolerance_percent].map(|value| value.unwrap_or_default().abs());
+        match verdict {
+            Verdict::Worse | Verdict::Better | Verdict::Changed | Verdict::Accepted => true,
+            // It has no direction to be judged by, but it has moved all the same.
+            Verdict::Inconclusive => self.reason.is_some() && size > tolerance.max(noise),
+            _ => false,
+        }
+    }
+
     fn value(&self, side: &Summary) -> String {
         let ((factor, unit), Estimate { value, low, high, .. }) = (&self.shown_as, side.estimate);
         let [value, low, high] = [value, low, high].map(|number| figure(number * factor));

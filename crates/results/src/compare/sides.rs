@@ -1,7 +1,7 @@
 //! Which results stand on each side of a change. A result is compared with the one that it replaces.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
 use ixbuild_config::changelog::Cover;
@@ -13,8 +13,8 @@ use ixbuild_core::text::some_of;
 use ixbuild_store::{Index, Stored};
 
 use super::counterparts::Removed;
+use super::samples::{self, is_among};
 use ixbuild_metrics::limit::Limits;
-use ixbuild_metrics::statistics::paired::LOOKS;
 use ixbuild_metrics::{Reading, or_damage};
 use ixbuild_plan::failing::{Failure, Failures};
 use ixbuild_sweep::snapshot::{JobRef, Snapshot};
@@ -176,10 +176,6 @@ pub fn changed<'a>(
     Ok(Changed { remarks: finder.remarks.take(), ..changed })
 }
 
-fn is_among(results: &[Stored], stored: &Stored) -> bool {
-    results.iter().any(|other| other.name.is_copy_of(&stored.name))
-}
-
 /// A job's valid results on one side, and whether they are behind.
 fn valid(side: &FreshnessChecker, job: JobRef, repeat: usize) -> Result<(Vec<Stored>, bool)> {
     let snapshot = side.head;
@@ -210,7 +206,7 @@ impl<'a> Finder<'a, '_> {
         let Some(earlier) =
             earlier.filter(|&job| !self.has_lent_configs() || self.base.resolved(job).blockers.is_empty())
         else {
-            sides.after = self.side(&self.now, reference, task, &after, is_behind)?;
+            sides.after = samples::read(&self.now, self.failures, reference, task, &after, is_behind)?;
             return Ok(Some(sides));
         };
 
@@ -257,7 +253,7 @@ impl<'a> Finder<'a, '_> {
         }
         sides.earlier = Some(self.base.job(earlier));
         sides.can_measure_base = is_changed && !is_refreshed;
-        if let Some(pairs) = self.pairs([earlier, reference], after.first())? {
+        if let Some(pairs) = samples::pairs([(&self.then, earlier), (&self.now, reference)], after.first())? {
             ([before, after], sides.is_paired, sides.outside) = (pairs, true, None);
             if let Some((_, cause)) = self.last_before(reference, earlier, &after, &refreshes)? {
                 self.remark_on_outside(job, &cause);
@@ -266,11 +262,11 @@ impl<'a> Finder<'a, '_> {
         if self.base.resolved(earlier).setup.task.metrics != task.metrics {
             self.remark(job, "the change edits its `metrics`, and the new ones judge both sides".to_owned());
         }
-        sides.before = self.side(&self.then, earlier, task, &before, was_behind)?;
+        sides.before = samples::read(&self.then, self.failures, earlier, task, &before, was_behind)?;
         if is_behind {
             after.retain(|stored| !is_among(&before, stored));
         }
-        sides.after = self.side(&self.now, reference, task, &after, is_behind)?;
+        sides.after = samples::read(&self.now, self.failures, reference, task, &after, is_behind)?;
         // Two sides that differ only in what they were seen to read have one fingerprint, and so share their failures.
         sides.before.failure.take_if(|failure| failure.pair.is_some_and(|pair| !pair.is_base));
         sides.after.failure.take_if(|failure| failure.pair.is_some_and(|pair| pair.is_base));
@@ -392,62 +388,5 @@ impl<'a> Finder<'a, '_> {
             }
         }
         Ok((!found.is_empty()).then_some((found, cause)))
-    }
-
-    /// The valid samples of each side that were taken in turns, if the head's `newest` is one of them.
-    fn pairs(&self, jobs: [JobRef; 2], newest: Option<&Stored>) -> Result<Option<[Vec<Stored>; 2]>> {
-        let pair_of =
-            |stored: &Stored| Ok::<_, Error>(or_damage(stored.record())?.ok().and_then(|record| record.pair));
-        let Some(newest) = newest else { return Ok(None) };
-        let Some(last) = pair_of(newest)? else { return Ok(None) };
-        let mut by_number = BTreeMap::<_, [Option<Stored>; 2]>::new();
-        for (position, (side, reference)) in [&self.then, &self.now].into_iter().zip(jobs).enumerate() {
-            let (job, resolved) = (side.head.job(reference), side.head.resolved(reference));
-            let results = side.index.with_fingerprint(resolved.fingerprint);
-            for stored in results.filter(|stored| stored.name.run == newest.name.run) {
-                if let Some(pair) = pair_of(stored)?
-                    .filter(|pair| (pair.series, pair.is_base) == (last.series, position == 0))
-                    && side.is_fresh(job, resolved, stored)?
-                {
-                    by_number.entry(pair.number).or_default()[position] = Some(stored.clone());
-                }
-            }
-        }
-        let whole = by_number.into_values().rev().filter_map(|[before, after]| before.zip(after));
-        let (before, after): (Vec<_>, Vec<_>) = whole.unzip();
-        Ok((before.len() >= LOOKS[0]).then_some([before, after]))
-    }
-
-    /// Reads a side's results, less those that are damaged or still to be processed.
-    fn side(
-        &self,
-        side: &FreshnessChecker,
-        reference: JobRef,
-        task: &Task,
-        results: &[Stored],
-        is_behind: bool,
-    ) -> Result<Side> {
-        let snapshot = side.head;
-        let (job, resolved) = (snapshot.job(reference), snapshot.resolved(reference));
-        // A result that is behind is read as it was processed then, which takes the decisions that carry it.
-        let behind = is_behind.then(|| side.valid_results(job, resolved, task.repeat)).transpose()?;
-        let behind = behind.and_then(Result::ok).unwrap_or_default();
-        let sample = |stored: &Stored| {
-            let carried = behind.iter().find(|valid| valid.stored.name == stored.name);
-            side.sample(job, resolved, carried.unwrap_or(&Valid::fresh(stored)))
-        };
-        let samples = results.iter().map(sample).collect::<Result<Vec<_>>>()?;
-        let mut failure = self.failures.last(side, job, resolved, samples.first())?;
-        let mut readings = Vec::new();
-        // An older result must not stand in for the newest.
-        if samples.first().is_some_and(|newest| !newest.is_due()) {
-            for sample in samples.into_iter().filter(|sample| !sample.is_due()) {
-                readings.extend(or_damage(Reading::of(snapshot, job, resolved, task, sample))?);
-            }
-        }
-        failure.take_if(|failure| readings.len() >= task.repeat && failure.pair.is_none());
-        let stored_failure = readings.iter().find_map(|reading| reading.failure.clone());
-        let failure = failure.or(stored_failure.map(|why| Failure { step: job.step, why, pair: None }));
-        Ok(Side { readings, is_behind, failure })
     }
 }

@@ -1,5 +1,7 @@
 //! `ixbuild compare`.
 
+mod variants;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
@@ -7,21 +9,20 @@ use clap::Args;
 use console::style;
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::job::Job;
-use ixbuild_core::text::{clip, count, some_of};
+use ixbuild_core::text::{clip, some_of};
 use ixbuild_plan::failing::Failures;
-use ixbuild_plan::{Action, Plan};
 use ixbuild_results::compare;
-use ixbuild_results::compare::sides;
+use ixbuild_results::compare::sides::{self, Sides};
 use ixbuild_results::compare::{Comparison, Criteria, Outcome, Review};
 use ixbuild_results::judge::Verdict;
-use ixbuild_run::pairs::{Ending, Measurer, Runner, Stage};
-use ixbuild_run::{Options, Report};
+use ixbuild_run::budgeted::{BudgetedRunner, Halt};
+use ixbuild_run::pairs::Measurer;
 use ixbuild_store::Store;
-use ixbuild_sweep::snapshot::JobRef;
 use ixbuild_validity::Revisions;
 use serde_json::{Value, json};
 
-use crate::output::{self, Format, cell, heading, say};
+use crate::measuring::Reporter;
+use crate::output::{self, Format, cell, heading};
 use crate::{Done, Limits, Range, Session, run};
 
 /// Rows of one verdict in Markdown. GitHub limits a comment to 65,536 characters.
@@ -37,6 +38,7 @@ const SLOWER_OK: &str = "slower-ok";
 #[command(after_help = "Examples:
   ixbuild compare
   ixbuild compare --base origin/main --measure --check
+  ixbuild compare sort --by algorithm
   ixbuild compare 'dsr1-*' --base HEAD~1 --metric p99_e2el --format markdown")]
 pub struct Compare {
     /// Keys, job ids, or globs over either; all jobs by default
@@ -48,6 +50,9 @@ pub struct Compare {
     /// As --base, for commits that have landed on the base branch
     #[arg(long, value_name = "REV", conflicts_with = "base")]
     since: Option<String>,
+    /// Compare no change, but the values of this parameter with its first; `key` compares keys
+    #[arg(long, value_name = "PARAM", conflicts_with_all = ["base", "since", "measure_base"])]
+    by: Option<String>,
     /// Take this commit in place of the work tree
     #[arg(long, value_name = "REV")]
     head: Option<String>,
@@ -79,11 +84,14 @@ pub fn criteria(session: &Session, metrics: Vec<String>) -> Result<Criteria, Err
     let labels = event["pull_request"]["labels"].as_array().into_iter().flatten();
     let on_github = labels.filter_map(|label| label["name"].as_str());
     let on_gitlab = session.variable("CI_MERGE_REQUEST_LABELS").unwrap_or_default().split(',');
-    Ok(Criteria { metrics, accepts_slower: on_github.chain(on_gitlab).any(|label| label == SLOWER_OK) })
+    Ok(Criteria { metrics, accepts_slower: on_github.chain(on_gitlab).any(|label| label == SLOWER_OK), only: None })
 }
 
 impl Compare {
     pub fn run(self, session: &Session, out: &mut dyn Write) -> Done {
+        if let Some(by) = &self.by {
+            return self.variants(by, session, out);
+        }
         let revisions = match self.since.clone() {
             None => session.branch(self.base.clone(), self.head.as_deref())?,
             since => Range { base: None, since, head: self.head.clone() }.open(session)?,
@@ -91,13 +99,10 @@ impl Compare {
         let (jobs, store) = (revisions.named(&self.names)?, session.store(revisions.head.workspace)?);
         let (criteria, mut last_notes) = (criteria(session, self.metric.clone())?, Vec::new());
         if self.measure || self.measure_base {
-            let mut runner = Reporter { store: &store, stage: Stage::Head, signal: 0 };
-            match self.measure(session, revisions, &jobs, &criteria, &mut runner)? {
-                Ending::Done => {}
-                Ending::Interrupted => return Ok(128 + runner.signal as u8),
-                Ending::OverBudget(why) => {
-                    last_notes.push(format!("No more pairs were taken: with them, {why}."))
-                }
+            let base = session.base_alone(revisions.base.as_ref().expect("a branch has a base").measurable())?;
+            let sides = || Ok(sides::changed(revisions, &revisions.index(&store)?, &Failures::of(&store), &jobs)?.sides);
+            if let Some(code) = self.measure(session, &store, [base, revisions], (&sides, &criteria), &mut last_notes)? {
+                return Ok(code);
             }
         }
         let index = revisions.index(&store)?;
@@ -118,72 +123,39 @@ impl Compare {
             Format::Markdown => markdown(out, &review, &notes),
             Format::Table => table(out, &review, &notes),
         };
-        // The exit code must give the verdict, whether or not anyone reads all of this.
-        written
-            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
-        Ok(match review.outcome() {
+        self.exit_code(written, review.outcome())
+    }
+
+    /// Measures what the verdict needs, if the caller asks for that. Gives an exit code if it is interrupted.
+    fn measure<'a>(
+        &self,
+        session: &Session,
+        store: &Store,
+        [base, head]: [&'a Revisions<'a>; 2],
+        (find_sides, criteria): (&dyn Fn() -> Result<Vec<Sides<'a>>, Error>, &Criteria),
+        notes: &mut Vec<String>,
+    ) -> Result<Option<u8>, Error> {
+        run::recover(head.head.workspace, store, session)?;
+        let mut reporter = Reporter::new(store);
+        let runner = &mut BudgetedRunner::new(store, self.limits.options(session), &mut reporter);
+        let measurer = Measurer { head, base, find_sides, criteria, runner };
+        match if self.measure { measurer.measure() } else { measurer.measure_base() } {
+            Err(Halt::Error(error)) => return Err(error),
+            Err(Halt::Interrupted) => return Ok(Some(reporter.exit_code())),
+            Err(Halt::OverBudget(why)) => notes.push(format!("No more pairs were taken: with them, {why}.")),
+            Ok(()) => {}
+        }
+        Ok(None)
+    }
+
+    /// The exit code must give the verdict, whether or not anyone reads all that is written.
+    fn exit_code(&self, written: io::Result<()>, outcome: Outcome) -> Done {
+        written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        Ok(match outcome {
             Outcome::Worse if self.check => 1,
             Outcome::Inconclusive if self.check => 3,
             _ => 0,
         })
-    }
-
-    fn measure(
-        &self,
-        session: &Session,
-        revisions: &'static Revisions<'static>,
-        jobs: &[JobRef],
-        criteria: &Criteria,
-        runner: &mut Reporter,
-    ) -> Result<Ending, Error> {
-        let (store, base) = (runner.store, revisions.base.as_ref().expect("a branch has a base"));
-        run::recover(revisions.head.workspace, store, session)?;
-        let options = Options {
-            timeout: self.limits.timeout,
-            budget: self.limits.budget(),
-            ..run::default_options(session)
-        };
-        let base = session.base_alone(base.measurable())?;
-        let measurer =
-            Measurer { revisions, base, store, jobs, criteria, options, runner, spent: Default::default() };
-        if self.measure { measurer.measure() } else { measurer.measure_base() }
-    }
-}
-
-/// Runs the plans of `--measure`, and reports on standard error.
-struct Reporter<'s> {
-    store: &'s Store,
-    stage: Stage,
-    /// The signal that interrupted it.
-    signal: usize,
-}
-
-impl Runner for Reporter<'_> {
-    fn announce(&mut self, stage: Stage) {
-        self.stage = stage;
-        if let Stage::Pairs { jobs, until } = stage {
-            say(format_args!(
-                "Measuring {} on both sides in turns, up to {until} pairs.",
-                count(jobs, "job")
-            ));
-        }
-    }
-
-    fn run(&mut self, plan: &Plan, options: &Options) -> Result<Option<Report>, Error> {
-        let jobs = count(plan.items.len() - plan.count(Action::Reuse), "job");
-        match self.stage {
-            Stage::Builds => say("Building."),
-            Stage::Head => say(format_args!("Measuring {jobs} of the change.")),
-            Stage::Base => say(format_args!("Measuring {jobs} of the base.")),
-            Stage::Pairs { .. } => {}
-        }
-        let is_pair = matches!(self.stage, Stage::Pairs { .. });
-        let (report, signal) = run::carry_out(plan, self.store, options, is_pair)?;
-        // Standard error may be closed, which is no reason to stop.
-        _ = run::failures(&mut io::stderr(), plan, &report);
-        run::warn_of_unsent(&report);
-        self.signal = signal;
-        Ok((signal == 0).then_some(report))
     }
 }
 

@@ -1,0 +1,124 @@
+//! Measures a range of commits, oldest first. Each is planned once those before it have run, since their results say what
+//! its jobs read, and so whether it leaves them the same.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::Step;
+use ixbuild_core::manifest::Fingerprint;
+use ixbuild_core::tree::{Commit, CommitId};
+use ixbuild_plan::cost::Budget;
+use ixbuild_plan::{Action, Item, Plan, Selection};
+use ixbuild_validity::Revisions;
+use ixbuild_validity::range::CommitRange;
+
+use crate::Outcome;
+use crate::budgeted::{BudgetedRunner, Halt, Stage};
+
+/// What has become of the commits so far. Jobs are counted once for each commit.
+#[derive(Default)]
+pub struct Backfill {
+    pub commits: usize,
+    pub ran: usize,
+    pub reused: usize,
+    pub failed: usize,
+    /// Each reason for which jobs have no result, with the commits at which it holds.
+    pub gaps: IndexMap<String, Vec<CommitId>>,
+    /// Some job could not run, for want of a file that its commit lacks or the like.
+    pub has_blocked: bool,
+    /// The jobs that have failed, where nothing but the fingerprint says what they read.
+    failures: HashSet<Fingerprint>,
+}
+
+/// A commit with these of the names that stand for a job there. Gives why if it has none, or cannot be read.
+pub(crate) fn open<'w>(
+    range: &CommitRange<'w>,
+    commit: CommitId,
+    names: &[String],
+) -> Result<Result<(Revisions<'w>, Vec<String>), String>> {
+    let revisions = match range.open(commit) {
+        Err(Error::Input(fault)) => return Ok(Err(fault.to_string())),
+        opened => opened?,
+    };
+    let known = Vec::from_iter(names.iter().filter(|&name| revisions.named(std::slice::from_ref(name)).is_ok()).cloned());
+    Ok(if known.is_empty() && !names.is_empty() { Err("the configs have no such job".to_owned()) } else { Ok((revisions, known)) })
+}
+
+/// Whether a plan has any step to run.
+pub(crate) fn has_work(plan: &Plan) -> bool {
+    let is_due = |item: &Item| item.action == Action::Reuse && (item.is_due(Step::Accept) || item.is_due(Step::Process));
+    plan.items.iter().any(|item| item.action == Action::Run || is_due(item))
+}
+
+impl Backfill {
+    pub fn run(&mut self, range: &CommitRange, selection: &Selection, runner: &mut BudgetedRunner) -> Result<(), Halt> {
+        // A key may have been removed or added within the range, but a name that neither end knows is mistyped.
+        let [first, last] = [0, range.commits.len() - 1].map(|position| range.open(range.commits[position].id));
+        let last = last?;
+        for name in selection.names.chunks(1) {
+            if !first.as_ref().is_ok_and(|first| first.named(name).is_ok()) {
+                last.named(name)?;
+            }
+        }
+        for commit in &range.commits {
+            match open(range, commit.id, &selection.names)? {
+                Ok((revisions, names)) => {
+                    // A result that is behind is an earlier commit's.
+                    let selection = Selection { names, catch_up: Some(Budget::default()), ..selection.clone() };
+                    let progress = format!("{} of {}", self.commits + 1, range.commits.len());
+                    self.measure(commit, progress, Plan::new(&revisions, runner.store, &selection)?, runner)?;
+                }
+                Err(why) => self.note(why, commit),
+            }
+            self.commits += 1;
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, why: String, commit: &Commit) {
+        let commits = self.gaps.entry(why).or_default();
+        if commits.last() != Some(&commit.id) {
+            commits.push(commit.id);
+        }
+    }
+
+    fn measure(&mut self, commit: &Commit, progress: String, mut plan: Plan, runner: &mut BudgetedRunner) -> Result<(), Halt> {
+        let is_observed = plan.revisions.head.config.settings.observes();
+        for item in &mut plan.items {
+            if item.action == Action::Run && self.failures.contains(&item.resolved.fingerprint) {
+                item.action = Action::Hold;
+            }
+        }
+        let plans = [plan];
+        let outcomes = match has_work(&plans[0]) {
+            true => runner.fill(Stage::Commit(commit.clone(), progress), &plans)?,
+            false => Vec::new(),
+        };
+        for (position, item) in plans[0].items.iter().enumerate() {
+            let (id, failed) = (&item.job.id, || format!("{} failed", item.job.id));
+            match (outcomes.get(position), item.action) {
+                (Some(Outcome::Ran { .. }), _) => self.ran += 1,
+                (Some(Outcome::Failed { .. }), _) => {
+                    self.failed += 1;
+                    if !is_observed {
+                        self.failures.insert(item.resolved.fingerprint);
+                    }
+                    self.note(failed(), commit);
+                }
+                (Some(Outcome::Skipped(why)), _) => {
+                    self.failed += 1;
+                    self.note(format!("{id} did not run: {why}"), commit);
+                }
+                (Some(Outcome::PastLimit(_)), _) => {}
+                (_, Action::Blocked) => {
+                    self.has_blocked = true;
+                    self.note(item.resolved.blockers[0].message.clone(), commit);
+                }
+                (_, Action::Hold) => self.note(failed(), commit),
+                _ => self.reused += 1,
+            }
+        }
+        Ok(())
+    }
+}
