@@ -21,7 +21,13 @@ use crate::{Done, Limits, Session, run};
 /// How many reasons for gaps, suspects or rows are listed.
 const MOST_LISTED: usize = 12;
 
-pub fn backfill(range: &CommitRange, store: &Store, selection: &Selection, options: Options, out: &mut dyn Write) -> Done {
+pub fn backfill(
+    range: &CommitRange,
+    store: &Store,
+    selection: &Selection,
+    options: Options,
+    out: &mut dyn Write,
+) -> Done {
     let (mut reporter, mut backfill) = (Reporter::new(store), Backfill::default());
     let mut runner = BudgetedRunner::new(store, options, &mut reporter);
     let ending = backfill.run(range, selection, &mut runner);
@@ -34,20 +40,30 @@ pub fn backfill(range: &CommitRange, store: &Store, selection: &Selection, optio
         lines.push("`--with PATH` lends old commits a benchmark that they lack.".to_owned());
     }
     let failures = if failed > 0 { format!(", {} failed", number(failed)) } else { String::new() };
-    lines.push(format!("{}: {} ran, {} reused{failures}.", count(commits, "commit"), number(ran), number(reused)));
+    lines.push(format!(
+        "{}: {} ran, {} reused{failures}.",
+        count(commits, "commit"),
+        number(ran),
+        number(reused)
+    ));
     let left = count(range.commits.len() - commits, "commit");
     let code = match ending {
         Err(Halt::Error(error)) => return Err(error.into()),
         Err(Halt::Interrupted) => reporter.exit_code(),
         Err(Halt::OverBudget(why)) => {
-            lines.push(format!("The budget leaves out {left}: with the next, {why}. The same command goes on from there."));
+            lines.push(format!(
+                "The budget leaves out {left}: with the next, {why}. The same command goes on from there."
+            ));
             u8::from(failed > 0 || has_unsent || commits == 0)
         }
         Ok(()) => u8::from(failed > 0 || has_unsent || ran + reused == 0),
     };
     if ran + reused > 0 {
         let names = Vec::from_iter(selection.names.iter().map(|name| shell_word(name))).join(" ");
-        lines.push(format!("`ixbuild history {}` shows the results.", if names.is_empty() { "'*'" } else { &names }));
+        lines.push(format!(
+            "`ixbuild history {}` shows the results.",
+            if names.is_empty() { "'*'" } else { &names }
+        ));
     }
     // The exit code must say how the jobs went, whether or not anyone reads this.
     _ = lines.iter().try_for_each(|line| writeln!(out, "{}", cell(line)));
@@ -122,11 +138,19 @@ impl Bisect {
     fn print(&self, found: &Bisection, range: &CommitRange, out: &mut dyn Write) -> io::Result<()> {
         let summary = found.summary.trim_end_matches('.');
         let (after, last) = (found.after.as_ref().map(|commit| commit.id.short()), found.commits.last());
-        let span = after.as_ref().zip(last).map(|(after, last)| format!("{after}..{}", last.id.short())).unwrap_or_default();
+        let span = after
+            .as_ref()
+            .zip(last)
+            .map(|(after, last)| format!("{after}..{}", last.id.short()))
+            .unwrap_or_default();
         let headline = match found.conclusion {
             Conclusion::Commit => format!("At {}, {summary}.", found.commits[0].id.short()),
-            Conclusion::Failures => format!("Within {span}, {summary}. The job fails in between, so that cannot be split."),
-            Conclusion::Gradual => format!("Within {span}, {summary}. Neither half moves it past the tolerance and the noise."),
+            Conclusion::Failures => {
+                format!("Within {span}, {summary}. The job fails in between, so that cannot be split.")
+            }
+            Conclusion::Gradual => {
+                format!("Within {span}, {summary}. Neither half moves it past the tolerance and the noise.")
+            }
             Conclusion::NoMove => format!("Nothing moved in {}: {summary}.", self.range),
             Conclusion::Inconclusive if summary.starts_with("Inconclusive") => format!("{summary}."),
             Conclusion::Inconclusive if span.is_empty() => format!("Inconclusive: {summary}."),
@@ -137,7 +161,11 @@ impl Bisect {
         writeln!(out)?;
         found.commits.iter().take(MOST_LISTED).try_for_each(|commit| writeln!(out, "{}", cell(commit)))?;
         if found.commits.len() > MOST_LISTED {
-            writeln!(out, "and {} that change the job", count(found.commits.len() - MOST_LISTED, "more commit"))?;
+            writeln!(
+                out,
+                "and {} that change the job",
+                count(found.commits.len() - MOST_LISTED, "more commit")
+            )?;
         }
         found.edit.iter().try_for_each(|line| writeln!(out, "  {}", cell(line)))?;
         if !found.rows.is_empty() {
@@ -145,11 +173,22 @@ impl Bisect {
             output::headed_table(out, Comparison::COLUMNS, found.rows.iter().take(MOST_LISTED))?;
         }
         let (commits, versions) = (count(range.commits.len(), "commit"), count(found.versions, "version"));
-        writeln!(out, "\nThe job has {versions} over {commits}, and {} had to be measured.", number(found.measured))?;
+        writeln!(
+            out,
+            "\nThe job has {versions} over {commits}, and {} had to be measured.",
+            number(found.measured)
+        )?;
         let (id, start) = (last.id.short(), self.range.split("..").next().unwrap_or_default());
         if !found.elsewhere.is_empty() {
-            let (moves, end) = (some_of(&found.elsewhere, 3), range.commits[range.commits.len() - 1].id.short());
-            writeln!(out, "{}", cell(format_args!("The whole range moves more: {moves}. Bisect {start}..{after} and {id}..{end} for the rest.")))?;
+            let (moves, end) =
+                (some_of(&found.elsewhere, 3), range.commits[range.commits.len() - 1].id.short());
+            writeln!(
+                out,
+                "{}",
+                cell(format_args!(
+                    "The whole range moves more: {moves}. Bisect {start}..{after} and {id}..{end} for the rest."
+                ))
+            )?;
         }
         if found.conclusion == Conclusion::Commit && last.parents.len() > 1 {
             writeln!(out, "It is a merge. To look inside, bisect {id}^1..{id}^2.")?;

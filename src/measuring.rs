@@ -33,7 +33,10 @@ impl<'s> Reporter<'s> {
 impl Runner for Reporter<'_> {
     fn announce(&mut self, stage: Stage) {
         if let Stage::Pairs { jobs, until } = stage {
-            say(format_args!("Measuring {} on both sides in turns, up to {until} pairs.", count(jobs, "job")));
+            say(format_args!(
+                "Measuring {} on both sides in turns, up to {until} pairs.",
+                count(jobs, "job")
+            ));
         }
         self.stage = stage;
     }

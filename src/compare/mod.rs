@@ -84,7 +84,11 @@ pub fn criteria(session: &Session, metrics: Vec<String>) -> Result<Criteria, Err
     let labels = event["pull_request"]["labels"].as_array().into_iter().flatten();
     let on_github = labels.filter_map(|label| label["name"].as_str());
     let on_gitlab = session.variable("CI_MERGE_REQUEST_LABELS").unwrap_or_default().split(',');
-    Ok(Criteria { metrics, accepts_slower: on_github.chain(on_gitlab).any(|label| label == SLOWER_OK), only: None })
+    Ok(Criteria {
+        metrics,
+        accepts_slower: on_github.chain(on_gitlab).any(|label| label == SLOWER_OK),
+        only: None,
+    })
 }
 
 impl Compare {
@@ -99,9 +103,14 @@ impl Compare {
         let (jobs, store) = (revisions.named(&self.names)?, session.store(revisions.head.workspace)?);
         let (criteria, mut last_notes) = (criteria(session, self.metric.clone())?, Vec::new());
         if self.measure || self.measure_base {
-            let base = session.base_alone(revisions.base.as_ref().expect("a branch has a base").measurable())?;
-            let sides = || Ok(sides::changed(revisions, &revisions.index(&store)?, &Failures::of(&store), &jobs)?.sides);
-            if let Some(code) = self.measure(session, &store, [base, revisions], (&sides, &criteria), &mut last_notes)? {
+            let base =
+                session.base_alone(revisions.base.as_ref().expect("a branch has a base").measurable())?;
+            let sides = || {
+                Ok(sides::changed(revisions, &revisions.index(&store)?, &Failures::of(&store), &jobs)?.sides)
+            };
+            if let Some(code) =
+                self.measure(session, &store, [base, revisions], (&sides, &criteria), &mut last_notes)?
+            {
                 return Ok(code);
             }
         }
@@ -150,7 +159,8 @@ impl Compare {
 
     /// The exit code must give the verdict, whether or not anyone reads all that is written.
     fn exit_code(&self, written: io::Result<()>, outcome: Outcome) -> Done {
-        written.or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+        written
+            .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
         Ok(match outcome {
             Outcome::Worse if self.check => 1,
             Outcome::Inconclusive if self.check => 3,

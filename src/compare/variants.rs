@@ -30,13 +30,22 @@ impl Compare {
         let variants = variants::of(head, &Vec::from_iter(jobs), by)?;
         head.resolve(&Vec::from_iter(variants.others.iter().flat_map(|variant| variant.jobs.concat())))?;
         let sides_of = |variants: &[Variant]| {
-            let (judge, failures) = (revisions.freshness(revisions.index(&store)?, VerifyLevel::Quick), Failures::of(&store));
+            let (judge, failures) =
+                (revisions.freshness(revisions.index(&store)?, VerifyLevel::Quick), Failures::of(&store));
             let jobs = variants.iter().flat_map(|variant| &variant.jobs);
-            jobs.map(|both| samples::between(both.map(|job| (&judge, job)), &failures, Carried::Counts)).collect::<Result<Vec<_>, Error>>()
+            jobs.map(|both| samples::between(both.map(|job| (&judge, job)), &failures, Carried::Counts))
+                .collect::<Result<Vec<_>, Error>>()
         };
-        let (criteria, mut notes) = (Criteria { metrics: self.metric.clone(), ..Criteria::default() }, Vec::new());
+        let (criteria, mut notes) =
+            (Criteria { metrics: self.metric.clone(), ..Criteria::default() }, Vec::new());
         if self.measure
-            && let Some(code) = self.measure(session, &store, [revisions; 2], (&|| sides_of(&variants.others), &criteria), &mut notes)?
+            && let Some(code) = self.measure(
+                session,
+                &store,
+                [revisions; 2],
+                (&|| sides_of(&variants.others), &criteria),
+                &mut notes,
+            )?
         {
             return Ok(code);
         }
@@ -45,12 +54,18 @@ impl Compare {
         let review = Review::of(&all, &criteria);
         compare::lacking_metrics(revisions, &revisions.index(&store)?, &all, (&review, &criteria))?;
         if review.comparisons.iter().any(|row| row.judgement.verdict == Verdict::Missing) {
-            notes.push("`ixbuild run` measures the jobs that have no result, and so does `--measure`.".to_owned());
+            notes.push(
+                "`ixbuild run` measures the jobs that have no result, and so does `--measure`.".to_owned(),
+            );
         }
         if !variants.unmatched.is_empty() {
-            notes.push(format!("With no counterpart: {}.", some_of(variants.unmatched.iter().map(|&job| head.job(job).id.as_str()), 4)));
+            notes.push(format!(
+                "With no counterpart: {}.",
+                some_of(variants.unmatched.iter().map(|&job| head.job(job).id.as_str()), 4)
+            ));
         }
-        let (outcome, mut reviews) = (review.outcome(), Vec::from_iter(variants.others.iter().map(|_| Review::default())));
+        let (outcome, mut reviews) =
+            (review.outcome(), Vec::from_iter(variants.others.iter().map(|_| Review::default())));
         let mut variant_of = IndexMap::new();
         for (position, variant) in variants.others.iter().enumerate() {
             variant_of.extend(variant.jobs.iter().map(|&[_, job]| (&head.job(job).id, position)));
@@ -64,13 +79,25 @@ impl Compare {
             };
             let others = Value::from_iter(variants.others.iter().zip(&reviews).map(variant));
             let passed = outcome == Outcome::NotWorse;
-            output::json(out, &json!({ "outcome": outcome, "passed": passed, "against": variants.baseline, "variants": others, "notes": notes }))
+            output::json(
+                out,
+                &json!({ "outcome": outcome, "passed": passed, "against": variants.baseline, "variants": others, "notes": notes }),
+            )
         } else {
-            let order = indexmap::IndexSet::<_>::from_iter(all.iter().filter_map(|sides| sides.earlier).map(|job| job.id.as_str()));
+            let order = indexmap::IndexSet::<_>::from_iter(
+                all.iter().filter_map(|sides| sides.earlier).map(|job| job.id.as_str()),
+            );
             let (heading, rows) = side_by_side(&variants, &reviews, &order);
             let headline = |(variant, review)| headline(variant, review);
             let headlines = Vec::from_iter(variants.others.iter().zip(reviews).map(headline));
-            print(out, self.format, &format!("Against {}", variants.baseline), &headlines, (heading, rows), &notes)
+            print(
+                out,
+                self.format,
+                &format!("Against {}", variants.baseline),
+                &headlines,
+                (heading, rows),
+                &notes,
+            )
         };
         self.exit_code(written, outcome)
     }
@@ -84,7 +111,11 @@ fn headline<'a>(variant: &'a Variant, mut review: Review<'a>) -> String {
 }
 
 /// A row for each metric of each point, with a column for each variant.
-fn side_by_side(variants: &Variants, reviews: &[Review], order: &indexmap::IndexSet<&str>) -> (Vec<String>, Vec<Vec<String>>) {
+fn side_by_side(
+    variants: &Variants,
+    reviews: &[Review],
+    order: &indexmap::IndexSet<&str>,
+) -> (Vec<String>, Vec<Vec<String>>) {
     let mut rows = IndexMap::new();
     for (column, review) in reviews.iter().enumerate() {
         for row @ Comparison { replaces, point, metric, judgement, .. } in &review.comparisons {
@@ -98,14 +129,20 @@ fn side_by_side(variants: &Variants, reviews: &[Review], order: &indexmap::Index
                 (_, verdict) => verdict.to_string(),
             };
             let noise = if judgement.noise_percent.is_some() { &*cells[5] } else { "" };
-            let remarks = Vec::from_iter([&*cells[4], noise, &verdict].into_iter().filter(|text| !text.is_empty())).join(", ");
+            let remarks =
+                Vec::from_iter([&*cells[4], noise, &verdict].into_iter().filter(|text| !text.is_empty()))
+                    .join(", ");
             let line = rows.entry((order.get_index_of(first), point, metric)).or_insert_with(start);
-            line[3 + column] = if remarks.is_empty() { cells[3].clone() } else { format!("{} ({remarks})", cells[3]) };
+            line[3 + column] =
+                if remarks.is_empty() { cells[3].clone() } else { format!("{} ({remarks})", cells[3]) };
         }
     }
     rows.sort_keys();
     let names = [&variants.baseline].into_iter().chain(variants.others.iter().map(|variant| &variant.name));
-    (["Job".to_owned(), "Metric".to_owned()].into_iter().chain(names.cloned()).collect(), rows.into_values().collect())
+    (
+        ["Job".to_owned(), "Metric".to_owned()].into_iter().chain(names.cloned()).collect(),
+        rows.into_values().collect(),
+    )
 }
 
 fn print(
@@ -121,7 +158,7 @@ fn print(
         headlines.iter().try_for_each(|line| writeln!(out, "- {}", output::markdown(line)))?;
         writeln!(out)?;
         let heading = Vec::from_iter(heading.iter().map(output::markdown));
-        output::markdown_table(out, &Vec::from_iter(heading.iter().map(String::as_str)), rows.into_iter())?;
+        output::markdown_table(out, &Vec::from_iter(heading.iter().map(String::as_str)), rows)?;
         return notes.iter().try_for_each(|note| writeln!(out, "- {}", output::markdown(note)));
     }
     writeln!(out, "{}:", style(cell(title)).bold())?;

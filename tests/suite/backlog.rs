@@ -63,7 +63,7 @@ fn landed_commits_are_waived_in_any_order_and_for_the_named_keys_alone() {
     lab.git("switch -qc waive");
     lab.ix(&format!("changelog add -m Neutral --perf-neutral --commit {second}")).exits(0);
     lab.ix("check --base main").exits(0).says(&format!("waives the landed commit {second}")).says("+id");
-    assert_eq!(behind_by(&lab, "red"), [first.clone()]);
+    assert_eq!(behind_by(&lab, "red"), [&*first]);
     lab.ix(&format!("changelog add teal -m Neutral --perf-neutral --commit {first}")).exits(0);
     lab.commit();
     lab.git("switch -q main && git merge -q --squash waive && git commit -qm Waive");
@@ -85,7 +85,7 @@ fn a_deferral_in_a_commit_of_its_own_is_waived_and_every_sample_counts() {
     lab.ix("changelog add -m Later --defer").exits(0);
     let entry = lab.commit()[..9].to_owned();
     lab.git("switch -q main && git merge -q --ff-only topic");
-    assert_eq!(behind_by(&lab, "teal"), [entry.clone()]);
+    assert_eq!(behind_by(&lab, "teal"), [&*entry]);
     lab.ix(&format!("changelog add -m Neutral --perf-neutral --commit {entry}")).exits(0);
     lab.runs("teal --catch-up", "");
 }

@@ -64,10 +64,14 @@ impl Failures {
     /// fingerprint alone cannot tell that.
     pub fn has_failed_at(&self, commit: CommitId, resolved: &Resolved) -> Result<bool> {
         let attempts = self.attempts.get_or_init(|| self.list()).as_ref().map_err(Clone::clone)?;
-        let steps = resolved.shared_steps().map(|step| step.resolved.fingerprint).chain([resolved.fingerprint]);
+        let steps =
+            resolved.shared_steps().map(|step| step.resolved.fingerprint).chain([resolved.fingerprint]);
         let attempts = steps.filter_map(|fingerprint| attempts.get(&fingerprint)).flatten();
-        let mut records = attempts.filter_map(|(name, namespace)| namespace.record(RecordStatus::Failures, name).ok());
-        Ok(records.any(|record| !record.provenance.interrupted && record.provenance.commit == Some(commit.to_string())))
+        let mut records =
+            attempts.filter_map(|(name, namespace)| namespace.record(RecordStatus::Failures, name).ok());
+        Ok(records.any(|record| {
+            !record.provenance.interrupted && record.provenance.commit == Some(commit.to_string())
+        }))
     }
 
     /// How a job last failed with these inputs, after its `newest` valid sample if it has one. An attempt that was

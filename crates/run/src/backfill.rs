@@ -41,20 +41,34 @@ pub(crate) fn open<'w>(
         Err(Error::Input(fault)) => return Ok(Err(fault.to_string())),
         opened => opened?,
     };
-    let known = Vec::from_iter(names.iter().filter(|&name| revisions.named(std::slice::from_ref(name)).is_ok()).cloned());
-    Ok(if known.is_empty() && !names.is_empty() { Err("the configs have no such job".to_owned()) } else { Ok((revisions, known)) })
+    let known = Vec::from_iter(
+        names.iter().filter(|&name| revisions.named(std::slice::from_ref(name)).is_ok()).cloned(),
+    );
+    Ok(if known.is_empty() && !names.is_empty() {
+        Err("the configs have no such job".to_owned())
+    } else {
+        Ok((revisions, known))
+    })
 }
 
 /// Whether a plan has any step to run.
 pub(crate) fn has_work(plan: &Plan) -> bool {
-    let is_due = |item: &Item| item.action == Action::Reuse && (item.is_due(Step::Accept) || item.is_due(Step::Process));
+    let is_due = |item: &Item| {
+        item.action == Action::Reuse && (item.is_due(Step::Accept) || item.is_due(Step::Process))
+    };
     plan.items.iter().any(|item| item.action == Action::Run || is_due(item))
 }
 
 impl Backfill {
-    pub fn run(&mut self, range: &CommitRange, selection: &Selection, runner: &mut BudgetedRunner) -> Result<(), Halt> {
+    pub fn run(
+        &mut self,
+        range: &CommitRange,
+        selection: &Selection,
+        runner: &mut BudgetedRunner,
+    ) -> Result<(), Halt> {
         // A key may have been removed or added within the range, but a name that neither end knows is mistyped.
-        let [first, last] = [0, range.commits.len() - 1].map(|position| range.open(range.commits[position].id));
+        let [first, last] =
+            [0, range.commits.len() - 1].map(|position| range.open(range.commits[position].id));
         let last = last?;
         for name in selection.names.chunks(1) {
             if !first.as_ref().is_ok_and(|first| first.named(name).is_ok()) {
@@ -65,7 +79,8 @@ impl Backfill {
             match open(range, commit.id, &selection.names)? {
                 Ok((revisions, names)) => {
                     // A result that is behind is an earlier commit's.
-                    let selection = Selection { names, catch_up: Some(Budget::default()), ..selection.clone() };
+                    let selection =
+                        Selection { names, catch_up: Some(Budget::default()), ..selection.clone() };
                     let progress = format!("{} of {}", self.commits + 1, range.commits.len());
                     self.measure(commit, progress, Plan::new(&revisions, runner.store, &selection)?, runner)?;
                 }
@@ -83,7 +98,13 @@ impl Backfill {
         }
     }
 
-    fn measure(&mut self, commit: &Commit, progress: String, mut plan: Plan, runner: &mut BudgetedRunner) -> Result<(), Halt> {
+    fn measure(
+        &mut self,
+        commit: &Commit,
+        progress: String,
+        mut plan: Plan,
+        runner: &mut BudgetedRunner,
+    ) -> Result<(), Halt> {
         let is_observed = plan.revisions.head.config.settings.observes();
         for item in &mut plan.items {
             if item.action == Action::Run && self.failures.contains(&item.resolved.fingerprint) {

@@ -118,8 +118,7 @@ impl<'a> Measurer<'a, '_, '_> {
 
         let all = self.sides()?;
         let undecided = Review::of(&all, self.criteria).undecided();
-        let has_most_pairs =
-            |sides: &Sides| sides.is_paired && sides.after.readings.len() >= MOST_PAIRS;
+        let has_most_pairs = |sides: &Sides| sides.is_paired && sides.after.readings.len() >= MOST_PAIRS;
         let gets_pairs = |sides: &&Sides| {
             sides.can_measure_base
                 && (is_local(sides) || undecided.contains(&sides.job.id) && !has_most_pairs(sides))

@@ -245,7 +245,9 @@ impl<'a> FreshnessChecker<'a> {
         };
         // An old commit may have been measured last, as by `bisect`. Its result must not take the place of a later commit's.
         let is_less_behind = match found.behind.first().filter(|_| found.fresh.is_empty()) {
-            Some(first) => !stored.is_repeat_of(&first.stored) && self.is_of_later_commit(stored, &first.stored)?,
+            Some(first) => {
+                !stored.is_repeat_of(&first.stored) && self.is_of_later_commit(stored, &first.stored)?
+            }
             None => false,
         };
         // Replaying deferrals is wasted on a result that could not be used if it were behind, unless a waiver may settle them.
@@ -270,7 +272,8 @@ impl<'a> FreshnessChecker<'a> {
     /// Whether one result was measured on top of a later commit of the base branch than another.
     fn is_of_later_commit(&self, one: &Stored, other: &Stored) -> Result<bool> {
         let depth = |stored: &Stored| {
-            let base = unless_damaged(self.stored_inputs(stored))?.and_then(|inputs| inputs.record.provenance.base.clone());
+            let base = unless_damaged(self.stored_inputs(stored))?
+                .and_then(|inputs| inputs.record.provenance.base.clone());
             // A clone may lack that part of history.
             Ok::<_, Error>(base.and_then(|base| self.decisions.history.depth_of(&base).ok().flatten()))
         };

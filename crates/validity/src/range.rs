@@ -22,9 +22,13 @@ impl<'w> CommitRange<'w> {
     /// `A..B` means what it means to git, so it leaves `A` out. The `lent` paths are as typed in the `current` folder.
     pub fn parse(workspace: &'w Workspace, range: &str, lent: &[String], current: &Path) -> Result<Self> {
         let (repo, tree) = (workspace.repo("a range of commits")?, &workspace.tree);
-        let Some((start, end)) = range.split_once("..").filter(|(start, end)| !start.is_empty() && !end.starts_with('.'))
+        let Some((start, end)) =
+            range.split_once("..").filter(|(start, end)| !start.is_empty() && !end.starts_with('.'))
         else {
-            return Err(Error::input(format!("`{range}` is no range"), "write it as A..B, as in v1.0..HEAD or HEAD~20.."));
+            return Err(Error::input(
+                format!("`{range}` is no range"),
+                "write it as A..B, as in v1.0..HEAD or HEAD~20..",
+            ));
         };
         let end = if end.is_empty() { "HEAD" } else { end };
         let commits = repo.range(repo.resolve(start)?, repo.resolve(end)?)?;
@@ -41,11 +45,17 @@ impl<'w> CommitRange<'w> {
 
     /// A commit's files with the lent ones. If it has no settings, it gets today's.
     pub fn tree(&self, commit: CommitId) -> Result<Arc<Tree>> {
-        let (today, own, mut overlay) = (&self.workspace.tree, self.workspace.tree.at(commit)?, Overlay::new());
+        let (today, own, mut overlay) =
+            (&self.workspace.tree, self.workspace.tree.at(commit)?, Overlay::new());
         for path in &self.lent {
             let files = |tree: &Tree| match tree.version(path) {
                 Some(file) => vec![file],
-                None => tree.node(path).iter().flat_map(|folder| tree.files_under(folder, false)).cloned().collect(),
+                None => tree
+                    .node(path)
+                    .iter()
+                    .flat_map(|folder| tree.files_under(folder, false))
+                    .cloned()
+                    .collect(),
             };
             overlay.extend(files(&own).into_iter().map(|file| (file.path.clone(), None)));
             overlay.extend(files(today).into_iter().map(|file| (file.path.clone(), Some(file))));

@@ -35,7 +35,8 @@ pub fn of_result(stored: &Stored, steps: Steps) -> Loaded<Option<Arc<Part>>> {
 
 /// How many of a job's newest results are searched for one that holds on a snapshot, though its fingerprint differs.
 pub fn searched_results(snapshot: &Snapshot, resolved: &Resolved) -> usize {
-    let measurements = if snapshot.tree.commit().is_some() { MEASUREMENTS_FOR_COMMIT } else { RECENT_MEASUREMENTS };
+    let measurements =
+        if snapshot.tree.commit().is_some() { MEASUREMENTS_FOR_COMMIT } else { RECENT_MEASUREMENTS };
     measurements * resolved.setup.task.repeat
 }
 

@@ -383,7 +383,8 @@ impl Repo {
     pub fn range(&self, start: CommitId, tip: CommitId) -> Result<Vec<Commit>> {
         let ids = {
             let git = self.git();
-            let walk = git.rev_walk([tip.0]).first_parent_only().with_hidden([start.0]).all().context(reading)?;
+            let walk =
+                git.rev_walk([tip.0]).first_parent_only().with_hidden([start.0]).all().context(reading)?;
             walk.map(|commit| Ok(CommitId(commit.context(reading)?.id))).collect::<Result<Vec<_>>>()?
         };
         ids.into_iter().rev().map(|id| self.commit(id)).collect()

@@ -33,8 +33,8 @@
   has: [tput_per_gpu]
   also-by: [conc]
   metrics:
-    median_intvty: { better: higher }
-    tput_per_gpu: { better: higher }
+    median_intvty: { better: higher, label: Median interactivity (tokens/s per user) }
+    tput_per_gpu: { better: higher, label: Throughput per GPU (tokens/s) }
     median_ttft: { unit: s, better: lower }
   axes: { x: median_intvty, y: tput_per_gpu, is-frontier: true }
 
@@ -43,9 +43,9 @@
   has: [request_metrics.throughput.per_gpu.total_tput_tps]
   also-by: [conc]
   metrics:
-    request_metrics.latency.intvty.p90: { better: higher }
-    request_metrics.throughput.per_gpu.total_tput_tps: { better: higher }
-    request_metrics.latency.ttft.p90: { better: lower }
+    request_metrics.latency.intvty.p90: { better: higher, label: P90 interactivity (tokens/s per user) }
+    request_metrics.throughput.per_gpu.total_tput_tps: { better: higher, label: Throughput per GPU (tokens/s) }
+    request_metrics.latency.ttft.p90: { better: lower, label: P90 time to first token (s) }
   axes:
     x: request_metrics.latency.intvty.p90
     y: request_metrics.throughput.per_gpu.total_tput_tps
@@ -130,7 +130,7 @@
     [model_filename, n_depth, n_threads, n_gpu_layers, n_cpu_moe, n_batch, n_ubatch, flash_attn, type_k, type_v,
      main_gpu, tensor_split, poll, cpu_strict, no_kv_offload, use_mmap, use_direct_io, embeddings, no_op_offload, no_host]
   metrics:
-    avg_ts: { unit: tokens/s, better: higher, repetitions: samples_ts, noise: stddev_ts }
+    avg_ts: { label: Speed (tokens/s), unit: tokens/s, better: higher, repetitions: samples_ts, noise: stddev_ts }
   axes: { x: n_threads|n_depth, y: avg_ts }
 
 - name: NVBench

@@ -63,6 +63,8 @@ pub struct Headline {
     pub path: Option<String>,
     /// The unit of the file's value, where the file does not give one.
     pub unit: Option<String>,
+    /// What a chart calls it, with its unit, where its name does not say that.
+    pub label: Option<String>,
     pub better: Option<Better>,
     pub tolerance: Option<Share>,
     /// The path of the program's own repetitions.

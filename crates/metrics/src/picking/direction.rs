@@ -73,6 +73,34 @@ pub fn unit_of_name(name: &str) -> Option<Unit> {
     bracketed_unit(name).or_else(|| Unit::known(last?))
 }
 
+/// A name as a chart spells it, less the unit that it ends in: `median_ttft_ms` is "Median time to first token".
+pub fn in_words(name: &str) -> String {
+    const SHORT: [(&str, &str); 10] = [
+        ("conc", "concurrency"),
+        ("e2el", "end-to-end latency"),
+        ("gpu", "GPU"),
+        ("gpus", "GPUs"),
+        ("intvty", "interactivity"),
+        ("itl", "inter-token latency"),
+        ("tpot", "time per output token"),
+        ("tput", "throughput"),
+        ("ttft", "time to first token"),
+        ("cpu", "CPU"),
+    ];
+    let words = match without_unit(name) {
+        Some(words) if words.is_empty() && is_time(name) => return "Time".to_owned(),
+        Some(words) if !words.is_empty() => words,
+        _ if name.contains([' ', '/']) => return name.to_owned(),
+        _ => words_of(name),
+    };
+    let spelt = words
+        .iter()
+        .map(|word| SHORT.iter().find(|(short, _)| short == word).map_or(word.as_str(), |(_, long)| long));
+    let text = Vec::from_iter(spelt).join(" ");
+    let mut letters = text.chars();
+    letters.next().map_or(name.to_owned(), |first| first.to_uppercase().chain(letters).collect())
+}
+
 /// The words of a name that ends in a unit, without the unit.
 pub fn without_unit(name: &str) -> Option<Vec<String>> {
     let words = words_of(name);

@@ -305,7 +305,9 @@ pub fn between(diff: &SweepDiff, [earlier, later]: [JobRef; 2]) -> Result<Vec<St
     }
     let mut edits = Edits::new(&after.tree);
     let shown = job.files.iter().filter_map(|file| edits.show(Earlier::Tree(&before.tree), file, resolved));
-    lines.extend(shown.take(MOST_SHOWN_FILES).flat_map(|text| Vec::from_iter(text.lines().map(str::to_owned))));
+    lines.extend(
+        shown.take(MOST_SHOWN_FILES).flat_map(|text| Vec::from_iter(text.lines().map(str::to_owned))),
+    );
     Ok(lines)
 }
 

@@ -16,7 +16,7 @@ use indexmap::{IndexMap, IndexSet};
 use serde::Serialize;
 
 pub use crate::compare::known::{lacking_metrics, unknown_metric};
-pub use crate::compare::row::{Comparison, Summary, noise_text};
+pub use crate::compare::row::{Comparison, Summary, noise_text, shown_as};
 use crate::compare::sides::{Doubt, Sides};
 use crate::judge::{Contrast, Judgement, Verdict, judge};
 use ixbuild_metrics::picking::direction::{self, Direction};

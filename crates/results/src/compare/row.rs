@@ -66,14 +66,15 @@ pub struct Comparison<'a> {
     pub(super) shown_as: (f64, String),
 }
 
-/// Seconds are shown in a unit that suits them. Other units are shown unless the metric's name says them.
-fn shown_as(series: &Series) -> (f64, String) {
+/// The factor and the unit with which a series' values of about this size are shown. Seconds get a unit that suits them.
+/// Other units are shown unless the metric's name says them.
+pub fn shown_as(series: &Series, size: f64) -> (f64, String) {
     if !series.newest.any_unit().is_some_and(|unit| unit.is_seconds()) {
         return (1.0, series.newest.unit.as_ref().map(|unit| format!(" {}", unit.text)).unwrap_or_default());
     }
     let units = [(1.0, " s"), (1e3, " ms"), (1e6, " µs"), (1e9, " ns")];
-    let fitting = units.iter().find(|(factor, _)| series.newest.value.abs() * factor >= 1.0);
-    let (factor, unit) = fitting.unwrap_or(&units[if series.newest.value == 0.0 { 0 } else { 3 }]);
+    let fitting = units.iter().find(|(factor, _)| size.abs() * factor >= 1.0);
+    let (factor, unit) = fitting.unwrap_or(&units[if size == 0.0 { 0 } else { 3 }]);
     (*factor, (*unit).to_owned())
 }
 
@@ -119,7 +120,7 @@ impl<'a> Comparison<'a> {
             ],
             is_time: known.is_some_and(|series| series.newest.is_time()),
             is_patchy: series.iter().zip(both).any(is_patchy),
-            shown_as: known.map_or((1.0, String::new()), shown_as),
+            shown_as: known.map_or((1.0, String::new()), |series| shown_as(series, series.newest.value)),
         }
     }
 
@@ -130,7 +131,8 @@ impl<'a> Comparison<'a> {
     /// Whether the metric moved past its tolerance and the noise, in either direction.
     pub fn has_moved(&self) -> bool {
         let Judgement { verdict, percent, noise_percent, tolerance_percent, .. } = self.judgement;
-        let [size, noise, tolerance] = [percent, noise_percent, tolerance_percent].map(|value| value.unwrap_or_default().abs());
+        let [size, noise, tolerance] =
+            [percent, noise_percent, tolerance_percent].map(|value| value.unwrap_or_default().abs());
         match verdict {
             Verdict::Worse | Verdict::Better | Verdict::Changed | Verdict::Accepted => true,
             // It has no direction to be judged by, but it has moved all the same.

@@ -33,12 +33,14 @@ pub fn of(head: &Snapshot, jobs: &[JobRef], by: &str) -> Result<Variants> {
         _ if by == KEY => Some(job.key.to_string()),
         value => Some(text_of(value?).into_owned()),
     };
-    let valued = Vec::from_iter(jobs.iter().filter_map(|&job| Some((job, head.job(job), value(head.job(job))?))));
+    let valued =
+        Vec::from_iter(jobs.iter().filter_map(|&job| Some((job, head.job(job), value(head.job(job))?))));
     let values = IndexSet::<_>::from_iter(valued.iter().map(|(.., value)| value));
     if values.len() < 2 {
         return Err(nothing_varies(head, jobs, by));
     }
-    let varies_within_keys = valued.windows(2).any(|two| two[0].1.key == two[1].1.key && two[0].2 != two[1].2);
+    let varies_within_keys =
+        valued.windows(2).any(|two| two[0].1.key == two[1].1.key && two[0].2 != two[1].2);
     let place = |job: &Job| match varies_within_keys {
         true => format!("{} {} {}", job.kind, job.key, digest_of(&flat(&job.params), &[by])),
         false => format!("{} {}", job.kind, job.id.point()),
@@ -51,7 +53,8 @@ pub fn of(head: &Snapshot, jobs: &[JobRef], by: &str) -> Result<Variants> {
         }
     }
     let name = |value: &String| if by == KEY { value.clone() } else { format!("{by} {value}") };
-    let (mut others, mut unmatched) = (IndexMap::<_, Vec<_>>::new(), IndexSet::<_>::from_iter(jobs.iter().copied()));
+    let (mut others, mut unmatched) =
+        (IndexMap::<_, Vec<_>>::new(), IndexSet::<_>::from_iter(jobs.iter().copied()));
     for (reference, job, value) in valued.iter().filter(|(.., value)| value != values[0]) {
         if let Some(&first) = firsts.get(&place(job)) {
             others.entry(value).or_default().push([first, *reference]);
@@ -61,7 +64,11 @@ pub fn of(head: &Snapshot, jobs: &[JobRef], by: &str) -> Result<Variants> {
     }
     if others.is_empty() {
         let message = format!("no job has a counterpart with {}", name(values[0]));
-        let hint = if varies_within_keys { "two jobs of a key must differ in nothing else" } else { "the keys need the same points" };
+        let hint = if varies_within_keys {
+            "two jobs of a key must differ in nothing else"
+        } else {
+            "the keys need the same points"
+        };
         return Err(Error::input(message, hint));
     }
     unmatched.sort();
@@ -77,7 +84,8 @@ fn nothing_varies(head: &Snapshot, jobs: &[JobRef], by: &str) -> Error {
             values.entry(name).or_default().insert(text_of(&value).into_owned());
         }
     }
-    let varying = Vec::from_iter(values.iter().filter(|(_, all)| all.len() > 1).map(|(name, _)| name.as_str()));
+    let varying =
+        Vec::from_iter(values.iter().filter(|(_, all)| all.len() > 1).map(|(name, _)| name.as_str()));
     let hint = match varying.is_empty() {
         true => "select more than one job".to_owned(),
         false => format!("they differ in {}", some_of(&varying, 12)),

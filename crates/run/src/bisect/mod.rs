@@ -76,7 +76,12 @@ impl Move {
     fn of(row: &Comparison) -> Self {
         let cells = row.cells();
         let text = format!("{} of {}, {}", row.metric, cells[0], cells[4]);
-        Self { job: row.job.clone(), series: (row.point.clone(), row.metric.clone()), log_ratio: log_ratio(row), text }
+        Self {
+            job: row.job.clone(),
+            series: (row.point.clone(), row.metric.clone()),
+            log_ratio: log_ratio(row),
+            text,
+        }
     }
 
     /// The moves of a review: those for the worse first, and the largest of each kind first.
@@ -107,12 +112,26 @@ fn changes(range: &CommitRange, commits: &[Commit], job: &Job, index: &Index) ->
 
 impl Bisection {
     /// If it halts, `self` has the commits that are still in question.
-    pub fn run(&mut self, range: &CommitRange, names: &[String], metrics: &[String], runner: &mut BudgetedRunner) -> Result<(), Halt> {
+    pub fn run(
+        &mut self,
+        range: &CommitRange,
+        names: &[String],
+        metrics: &[String],
+        runner: &mut BudgetedRunner,
+    ) -> Result<(), Halt> {
         let repo = range.workspace.repo("bisect")?;
         let start = range.commits[0].parents.first().map(|&parent| repo.commit(parent)).transpose()?;
         let commits = Vec::from_iter(start.into_iter().chain(range.commits.iter().cloned()));
         let criteria = Criteria { metrics: metrics.to_vec(), ..Criteria::default() };
-        let mut probe = Probe { range, commits: &commits, names: names.to_vec(), criteria, is_rise: true, runner, measured: 0 };
+        let mut probe = Probe {
+            range,
+            commits: &commits,
+            names: names.to_vec(),
+            criteria,
+            is_rise: true,
+            runner,
+            measured: 0,
+        };
         let ending = self.search(&mut probe);
         self.measured = probe.measured;
         ending
@@ -123,16 +142,22 @@ impl Bisection {
         probe.range.open(probe.commits[whole[1]].id)?.named(&names)?;
         for (commit, end) in whole.into_iter().zip(["start", "end"]) {
             if let Err(why) = probe.measure(commit, format!("the range's {end}"), true)? {
-                let message = format!("{} has no result at the range's {end}, {}: {why}", names.join(" "), probe.commits[commit].id.short());
+                let message = format!(
+                    "{} has no result at the range's {end}, {}: {why}",
+                    names.join(" "),
+                    probe.commits[commit].id.short()
+                );
                 let hint = "choose a range at whose ends it passes; `--with PATH` lends old commits a benchmark that they lack";
                 return Err(Error::input(message, hint).into());
             }
         }
         for evidence in [Evidence::Stored, Evidence::Pairs] {
-            (probe.names, probe.criteria.only, self.after, self.commits) = (names.clone(), None, None, Vec::new());
+            (probe.names, probe.criteria.only, self.after, self.commits) =
+                (names.clone(), None, None, Vec::new());
             let ends = probe.ends(whole)?;
             if !ends.jobs.is_empty() && probe.shares_results(&ends)? {
-                (self.conclusion, self.summary) = (Conclusion::NoMove, "it has the same inputs at both ends".to_owned());
+                (self.conclusion, self.summary) =
+                    (Conclusion::NoMove, "it has the same inputs at both ends".to_owned());
                 return Ok(());
             }
             let review = probe.review(&ends, evidence)?;
@@ -143,7 +168,8 @@ impl Bisection {
                 self.conclusion = if is_quiet { Conclusion::NoMove } else { Conclusion::Inconclusive };
                 self.summary = review.headline();
                 // As in `compare --measure`, stored results can clear a job on a fleet, but not one on this machine.
-                let is_local = ends.jobs.iter().any(|[_, job]| ends.revisions[1].head.job(*job).runner() == LOCAL);
+                let is_local =
+                    ends.jobs.iter().any(|[_, job]| ends.revisions[1].head.job(*job).runner() == LOCAL);
                 if is_quiet && !is_local {
                     break;
                 }
@@ -160,14 +186,20 @@ impl Bisection {
             self.versions = changes.iter().filter(|is_change| **is_change).count();
             let mut search = Search { changes, failed: BTreeSet::new(), span: whole };
             let is_split = search.narrow(probe, evidence);
-            let ([start, end], is_suspect) = (search.span, |commit: &usize| search.changes[*commit] || *commit == search.span[1]);
+            let ([start, end], is_suspect) =
+                (search.span, |commit: &usize| search.changes[*commit] || *commit == search.span[1]);
             self.after = Some(probe.commits[start].clone());
-            self.commits = (start + 1..=end).filter(is_suspect).map(|commit| probe.commits[commit].clone()).collect();
+            self.commits =
+                (start + 1..=end).filter(is_suspect).map(|commit| probe.commits[commit].clone()).collect();
             let is_split = is_split?;
 
             // A step that is far smaller in pairs is not the one that the stored samples seemed to show.
-            let seeming = probe.shift(search.span, Evidence::Stored)?.filter(|_| evidence == Evidence::Stored);
-            if probe.shift(search.span, Evidence::Pairs)?.is_some_and(|size| size >= seeming.unwrap_or_default() / 2.0) {
+            let seeming =
+                probe.shift(search.span, Evidence::Stored)?.filter(|_| evidence == Evidence::Stored);
+            if probe
+                .shift(search.span, Evidence::Pairs)?
+                .is_some_and(|size| size >= seeming.unwrap_or_default() / 2.0)
+            {
                 self.conclusion = match end - start {
                     1 => Conclusion::Commit,
                     _ if is_split => Conclusion::Failures,
@@ -192,7 +224,8 @@ impl Bisection {
             review.comparisons.insert(0, row);
         }
         let found = Move::all(&review);
-        self.summary = Some(review.moves()).filter(|text| !text.is_empty()).unwrap_or_else(|| found[0].text.clone());
+        self.summary =
+            Some(review.moves()).filter(|text| !text.is_empty()).unwrap_or_else(|| found[0].text.clone());
         for row in review.comparisons.iter().filter(|row| row.has_moved()) {
             self.rows.push(row.cells());
             self.points.push(serde_json::json!(row));
@@ -201,8 +234,10 @@ impl Bisection {
             let part = found.iter().find(|part| part.series == whole.series);
             part.is_some_and(|part| part.log_ratio / whole.log_ratio > 2.0 / 3.0)
         };
-        let (own, others): (Vec<_>, Vec<_>) = moves.iter().partition(|whole| Some(&whole.job) == self.job.as_ref());
-        self.elsewhere = own.into_iter().filter(|whole| !is_explained(whole)).map(|whole| whole.text.clone()).collect();
+        let (own, others): (Vec<_>, Vec<_>) =
+            moves.iter().partition(|whole| Some(&whole.job) == self.job.as_ref());
+        self.elsewhere =
+            own.into_iter().filter(|whole| !is_explained(whole)).map(|whole| whole.text.clone()).collect();
         let others = BTreeSet::from_iter(others.into_iter().map(|whole| &whole.job));
         if !others.is_empty() {
             self.summary += &format!(". {} moved over the range too", count(others.len(), "other job"));
@@ -215,7 +250,9 @@ impl Bisection {
 
 /// Refuses a `--metric` that no result has.
 fn check_metrics(probe: &mut Probe, review: &Review, span: [usize; 2]) -> Result<(), Halt> {
-    let is_lacking = |name: &&String| review.comparisons.iter().all(|row| row.metric != **name || row.judgement.verdict == Verdict::Missing);
+    let is_lacking = |name: &&String| {
+        review.comparisons.iter().all(|row| row.metric != **name || row.judgement.verdict == Verdict::Missing)
+    };
     let Some(name) = probe.criteria.metrics.iter().find(is_lacking).cloned() else { return Ok(()) };
     probe.criteria.metrics.clear();
     let ends = probe.ends(span)?;

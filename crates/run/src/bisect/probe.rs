@@ -48,7 +48,9 @@ impl<'w> Ends<'w> {
     /// A waived commit may be the very one that is sought, so no carried result counts.
     fn sides(&'w self, store: &Store) -> Result<Vec<Sides<'w>>> {
         let ([before, after], failures) = (self.judges(store)?, Failures::of(store));
-        let sides = |&[old, new]: &[JobRef; 2]| samples::between([(&before, old), (&after, new)], &failures, Carried::LeftOut);
+        let sides = |&[old, new]: &[JobRef; 2]| {
+            samples::between([(&before, old), (&after, new)], &failures, Carried::LeftOut)
+        };
         self.jobs.iter().map(sides).collect()
     }
 }
@@ -64,8 +66,13 @@ impl<'p> Probe<'p, '_> {
         let [before, after] = commits.map(|commit| self.range.open(self.commits[commit].id));
         let (before, after) = (before?, after?);
         let named = after.named(&self.names)?.into_iter();
-        let named = named.filter(|&job| after.head.job(job).is_selected(false) || self.names.iter().any(|name| name == after.head.job(job).id.as_str()));
-        let jobs = Vec::from_iter(named.filter_map(|job| Some([before.head.counterpart(after.head.job(job))?, job])));
+        let named = named.filter(|&job| {
+            after.head.job(job).is_selected(false)
+                || self.names.iter().any(|name| name == after.head.job(job).id.as_str())
+        });
+        let jobs = Vec::from_iter(
+            named.filter_map(|job| Some([before.head.counterpart(after.head.job(job))?, job])),
+        );
         for (position, side) in [&before, &after].into_iter().enumerate() {
             side.head.resolve(&Vec::from_iter(jobs.iter().map(|both| both[position])))?;
         }
@@ -73,13 +80,19 @@ impl<'p> Probe<'p, '_> {
     }
 
     /// Gives the jobs a result at a commit. Says why if none has one. `retries` pays again for one that failed there before.
-    pub fn measure(&mut self, commit: usize, progress: String, retries: bool) -> Result<Result<(), String>, Halt> {
+    pub fn measure(
+        &mut self,
+        commit: usize,
+        progress: String,
+        retries: bool,
+    ) -> Result<Result<(), String>, Halt> {
         let commit = &self.commits[commit];
         let (revisions, names) = match backfill::open(self.range, commit.id, &self.names)? {
             Ok(opened) => opened,
             Err(why) => return Ok(Err(why)),
         };
-        let selection = Selection { names, exactly: true, verify_level: VerifyLevel::Local, ..Selection::default() };
+        let selection =
+            Selection { names, exactly: true, verify_level: VerifyLevel::Local, ..Selection::default() };
         let mut plan = Plan::new(&revisions, self.runner.store, &selection)?;
         plan.measure_carried();
         for item in plan.items.iter_mut().filter(|item| item.action == Action::Run && !retries) {
@@ -94,8 +107,14 @@ impl<'p> Probe<'p, '_> {
         }
         let outcomes = self.runner.fill(Stage::Commit(commit.clone(), progress), &[plan])?;
         self.measured += usize::from(outcomes.iter().any(|outcome| matches!(outcome, Outcome::Ran { .. })));
-        let skipped = outcomes.iter().find_map(|outcome| if let Outcome::Skipped(why) = outcome { Some(why.clone()) } else { None });
-        Ok(if outcomes.iter().any(|outcome| outcome.stored().is_some()) { Ok(()) } else { Err(skipped.unwrap_or(why)) })
+        let skipped = outcomes
+            .iter()
+            .find_map(|outcome| if let Outcome::Skipped(why) = outcome { Some(why.clone()) } else { None });
+        Ok(if outcomes.iter().any(|outcome| outcome.stored().is_some()) {
+            Ok(())
+        } else {
+            Err(skipped.unwrap_or(why))
+        })
     }
 
     /// Judges the jobs between two commits that have results. Stored pairs that decide it are not taken again.
@@ -123,7 +142,10 @@ impl<'p> Probe<'p, '_> {
     pub fn shares_results(&self, ends: &Ends) -> Result<bool> {
         let [before, after] = ends.judges(self.runner.store)?;
         for &[old, new] in &ends.jobs {
-            let (old, new) = (samples::newest((&before, old), Carried::LeftOut)?, samples::newest((&after, new), Carried::LeftOut)?);
+            let (old, new) = (
+                samples::newest((&before, old), Carried::LeftOut)?,
+                samples::newest((&after, new), Carried::LeftOut)?,
+            );
             if !old.iter().any(|old| new.iter().any(|new| old.stored.name.is_copy_of(&new.stored.name))) {
                 return Ok(false);
             }

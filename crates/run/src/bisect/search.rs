@@ -37,7 +37,8 @@ pub struct Search {
 impl Search {
     /// The untested commits within the span that start a version.
     fn versions(&self) -> impl DoubleEndedIterator<Item = usize> {
-        (self.span[0] + 1..self.span[1]).filter(|commit| self.changes[*commit] && !self.failed.contains(commit))
+        (self.span[0] + 1..self.span[1])
+            .filter(|commit| self.changes[*commit] && !self.failed.contains(commit))
     }
 
     /// The middle of the longest stretch of these commits that no failure breaks. A failure's neighbours are likely to fail too.
@@ -59,7 +60,12 @@ impl Search {
     }
 
     /// Whether more of the span's move lies before a commit than after it. `None` if neither half shows any.
-    fn lies_before(&self, prober: &mut dyn Prober, middle: usize, evidence: Evidence) -> Result<Option<bool>, Halt> {
+    fn lies_before(
+        &self,
+        prober: &mut dyn Prober,
+        middle: usize,
+        evidence: Evidence,
+    ) -> Result<Option<bool>, Halt> {
         let [start, end] = self.span;
         let first = prober.shift([start, middle], evidence)?;
         // The second half's pairs are needless once the first holds most of the move.
@@ -77,7 +83,8 @@ impl Search {
         while let Some(middle) = self.next_probe() {
             let [start, end] = self.span;
             if !prober.works_at(middle, self.versions().count())? {
-                let same = (middle + 1..end).take_while(|&commit| self.changes[middle] && !self.changes[commit]);
+                let same =
+                    (middle + 1..end).take_while(|&commit| self.changes[middle] && !self.changes[commit]);
                 self.failed.extend(Vec::from_iter(same).into_iter().chain([middle]));
                 continue;
             }
@@ -122,7 +129,10 @@ mod tests {
     }
 
     /// Gives the span, whether it could be split to the end, and how many versions were measured beside the ends.
-    fn search(commits: Vec<(usize, Option<f64>)>, is_predicted: impl Fn(usize) -> bool) -> ([usize; 2], bool, usize) {
+    fn search(
+        commits: Vec<(usize, Option<f64>)>,
+        is_predicted: impl Fn(usize) -> bool,
+    ) -> ([usize; 2], bool, usize) {
         let (last, is_change) = (commits.len() - 1, |at: usize| at > 0 && commits[at].0 != commits[at - 1].0);
         let changes = (0..=last).map(|at| is_change(at) && is_predicted(at)).collect();
         let mut search = Search { changes, failed: BTreeSet::new(), span: [0, last] };
@@ -134,7 +144,9 @@ mod tests {
     #[test]
     fn every_culprit_is_found_in_logarithmic_steps_and_even_if_the_prediction_is_wrong() {
         for culprit in (5..160).step_by(5) {
-            let commits = || Vec::from_iter((0..160).map(|at| (at / 5, Some(if at < culprit { 100.0 } else { 150.0 }))));
+            let commits = || {
+                Vec::from_iter((0..160).map(|at| (at / 5, Some(if at < culprit { 100.0 } else { 150.0 }))))
+            };
             let (span, _, measured) = search(commits(), |_| true);
             assert!(span == [culprit - 1, culprit] && measured <= 5, "{culprit}: {span:?} in {measured}");
             let (span, _, measured) = search(commits(), |at| at % 35 == 0);
@@ -145,7 +157,8 @@ mod tests {
     #[test]
     fn failures_are_stepped_over_and_widen_the_span_only_beside_the_move() {
         let with_culprit = |culprit| {
-            let value = move |at| Some(if at < culprit { 100.0 } else { 150.0 }).filter(|_| !(28..36).contains(&at));
+            let value =
+                move |at| Some(if at < culprit { 100.0 } else { 150.0 }).filter(|_| !(28..36).contains(&at));
             search((0..64).map(|at| (at / 2, value(at))).collect(), |_| true).0
         };
         assert_eq!([with_culprit(10), with_culprit(50), with_culprit(30)], [[9, 10], [49, 50], [27, 36]]);
@@ -153,7 +166,9 @@ mod tests {
 
     #[test]
     fn the_larger_of_two_steps_is_found_and_a_slope_stays_a_range() {
-        let steps = (0..32).map(|at| (at, Some(100.0 + f64::from(u8::from(at >= 5)) * 10.0 + f64::from(u8::from(at >= 20)) * 40.0)));
+        let steps = (0..32).map(|at| {
+            (at, Some(100.0 + f64::from(u8::from(at >= 5)) * 10.0 + f64::from(u8::from(at >= 20)) * 40.0))
+        });
         assert_eq!(search(steps.collect(), |_| true).0, [19, 20]);
         let (span, is_split, _) = search((0..32).map(|at| (at, Some(100.0 + at as f64))).collect(), |_| true);
         assert!(!is_split && (6..=10).contains(&(span[1] - span[0])), "{span:?}");
