@@ -108,6 +108,9 @@ pub fn verdicts(out: &mut dyn Write, backlog: &Backlog) -> Done {
     let verdicts = backlog.debts.iter().map(|debt| backlog.verdict(debt)).collect::<Result<Vec<_>, _>>()?;
     let unreached = backlog.beyond_reach();
     let mut text = match unreached {
+        0 if verdicts.is_empty() && backlog.plan.revisions.base.is_some() => {
+            "The change leaves no measured job undeclared, so there is nothing to check.\n".to_owned()
+        }
         0 if verdicts.is_empty() => "No result is behind, so there is nothing to check.\n".to_owned(),
         0 => String::new(),
         jobs => format!(
@@ -130,7 +133,7 @@ pub fn verdicts(out: &mut dyn Write, backlog: &Backlog) -> Done {
     Ok(match verdicts.iter().map(|verdict| verdict.conclusion).min() {
         Some(Conclusion::Moved | Conclusion::Suspect) => 1,
         Some(Conclusion::Inconclusive | Conclusion::Unchecked) => 3,
-        None if unreached > 0 => 3,
+        _ if unreached > 0 => 3,
         Some(Conclusion::NoMove) | None => 0,
     })
 }

@@ -15,7 +15,7 @@ use ixbuild_store::Store;
 use ixbuild_validity::range::CommitRange;
 
 use crate::measuring::Reporter;
-use crate::output::{self, cell, number};
+use crate::output::{self, cell};
 use crate::{Done, Limits, Session, run};
 
 /// How many reasons for gaps, suspects or rows are listed.
@@ -39,13 +39,8 @@ pub fn backfill(
     if has_blocked {
         lines.push("`--with PATH` lends old commits a benchmark that they lack.".to_owned());
     }
-    let failures = if failed > 0 { format!(", {} failed", number(failed)) } else { String::new() };
-    lines.push(format!(
-        "{}: {} ran, {} reused{failures}.",
-        count(commits, "commit"),
-        number(ran),
-        number(reused)
-    ));
+    let failures = if failed > 0 { format!(", {} failed", failed) } else { String::new() };
+    lines.push(format!("{}: {} ran, {} reused{failures}.", count(commits, "commit"), ran, reused));
     let left = count(range.commits.len() - commits, "commit");
     let code = match ending {
         Err(Halt::Error(error)) => return Err(error.into()),
@@ -173,11 +168,7 @@ impl Bisect {
             output::headed_table(out, Comparison::COLUMNS, found.rows.iter().take(MOST_LISTED))?;
         }
         let (commits, versions) = (count(range.commits.len(), "commit"), count(found.versions, "version"));
-        writeln!(
-            out,
-            "\nThe job has {versions} over {commits}, and {} had to be measured.",
-            number(found.measured)
-        )?;
+        writeln!(out, "\nThe job has {versions} over {commits}, and {} had to be measured.", found.measured)?;
         let (id, start) = (last.id.short(), self.range.split("..").next().unwrap_or_default());
         if !found.elsewhere.is_empty() {
             let (moves, end) =

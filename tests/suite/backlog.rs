@@ -283,3 +283,91 @@ fn relabelling_one_row_leaves_the_others_and_later_points_alone() {
     lab.write(MASTER, &rows("dram", "dram"));
     lab.runs("", "red2");
 }
+
+#[test]
+fn relabelled_results_are_evidence_for_a_spot_check() {
+    let lab = corrected("");
+    lab.append(SETTINGS, "defer-landed: true\n");
+    lab.ix("changelog add -m Label --relabel offload").exits(0);
+    lab.commit();
+    lab.git("switch -q main && git merge -q --squash topic && git commit -qm Label");
+    land(&lab, &slow_where("s > 1"));
+    lab.ix("run --spot-check").exits(1).says("moved");
+    lab.ran();
+    lab.ix("run --spot-check").exits(1);
+    assert_eq!(lab.ran(), "");
+}
+
+#[test]
+fn a_value_that_a_program_of_the_job_names_cannot_be_relabelled() {
+    let lab = corrected("[[ ! -e jobs/tune.py ]] || python3 jobs/tune.py\n");
+    lab.git("stash -q && git switch -q main");
+    lab.write("jobs/tune.py", "import os\nprint(os.environ['OFFLOAD'])\n");
+    lab.commit();
+    lab.git("switch -qc other && git stash pop -q");
+    lab.ix("changelog add -m Label --relabel offload").exits(2).says("jobs/tune.py names OFFLOAD");
+}
+
+#[test]
+fn no_waiver_covers_all_that_lies_between_a_result_and_a_move_or_failure() {
+    let lab = measured();
+    let [first, second] = [&slow_where("s > 3"), "id"].map(|line| land(&lab, line));
+    lab.ix("run --spot-check").exits(1);
+    let waive = "changelog add -m Neutral --perf-neutral";
+    lab.ix(&format!("{waive} --commit {first} --commit {second}"))
+        .exits(2)
+        .says("was seen to move red/size5");
+
+    let lab = measured();
+    let broken = land(&lab, "exit 1");
+    lab.replace("jobs/lib.sh", "report() {", "id\nreport() {");
+    lab.commit();
+    lab.ix(&format!("run red/size5 --spot-check --head {broken}")).exits(1);
+    lab.ix("run --spot-check").exits(1).says("moved: red/size5: failed");
+    lab.ix(&format!("{waive} --commit {broken}")).exits(2).says("was seen to move red/size5");
+
+    let lab = measured();
+    lab.git("switch -qc topic");
+    land(&lab, &slow_where("s > 3"));
+    lab.ix("run --base main --spot-check").exits(1);
+    lab.ix(waive).exits(2).says("this change was seen to move red/size5");
+}
+
+#[test]
+fn small_steps_that_add_up_stay_suspect_when_they_are_narrowed_down() {
+    let lab = measured();
+    lab.replace("jobs/red.sh", "10", "100");
+    lab.commit();
+    lab.runs("--catch-up", "red1 red2 red3 red4 red5");
+    lab.replace("jobs/red.sh", "100", "104");
+    let middle = lab.commit();
+    lab.replace("jobs/red.sh", "104", "108");
+    lab.commit();
+    lab.ix("run --spot-check").exits(1).says("+8.0%");
+    lab.ix(&format!("run red --spot-check --head {middle}"));
+    lab.ix("run --spot-check").exits(1).says("+8.0%").says("No part of them moves it alone");
+}
+
+#[test]
+fn an_edit_inside_a_program_is_sampled_for_each_key() {
+    let lab = Lab::new();
+    lab.append(SETTINGS, "defer-landed: true\n");
+    lab.append("jobs/lib.sh", "python3 jobs/engine.py\n");
+    lab.write("jobs/engine.py", "print(1)\n");
+    lab.commit();
+    lab.runs("", "red1 red2 teal1");
+    lab.write("jobs/engine.py", "print(2)\n");
+    lab.commit();
+    lab.ix("run --spot-check");
+    assert_eq!(lab.ran(), "red1 red2 teal1");
+}
+
+#[test]
+fn an_old_commit_that_is_measured_last_does_not_replace_a_later_ones_result() {
+    let lab = measured();
+    let [old, _] = ["uname", "id"].map(|line| land(&lab, line));
+    lab.runs("teal --catch-up", "teal1");
+    let last = land(&lab, "sync");
+    lab.runs(&format!("teal --catch-up --head {old}"), "teal1");
+    assert_eq!(behind_by(&lab, "teal"), [last]);
+}

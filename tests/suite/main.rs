@@ -9,6 +9,7 @@ mod bad_input;
 mod by_hand;
 mod changelog;
 mod check;
+mod commits;
 mod costs;
 mod covers;
 mod executors;

@@ -343,5 +343,5 @@ fn the_make_and_hyperfine_example_does_what_its_page_says() {
     let totals = ran.out.lines().filter_map(|line| Some(line.split_once(" reused, in")?.0));
     assert_eq!(Vec::from_iter(totals), ["5 ran, 0", "0 ran, 5", "5 ran, 0"]);
     assert_eq!(ran.out.matches("Built: 2.").count(), 3);
-    assert!(lab.read("../report.html").contains("count (log scale)"));
+    assert!(lab.read("../report.html").contains(r#""x":"param.count""#));
 }

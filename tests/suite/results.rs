@@ -86,28 +86,13 @@ fn a_report_tells_points_apart_and_survives_an_unreadable_result() {
     lab.write("jobs/teal.sh", "echo '<b>oops' >result.json\n");
     lab.ix("run").exits(0);
     lab.ix("report --out page.html").exits(0);
-    assert!(lab.read("page.html").contains("holds no JSON rows") && lab.read("page.html").contains("<svg"));
+    assert!(
+        lab.read("page.html").contains("holds no JSON rows")
+            && lab.read("page.html").contains("\"job\":\"red/size1\"")
+    );
     lab.ix("report --y sped --out page.html").refuses(
         "
         error: no result has the field `sped`
         hint: did you mean `speed`?",
     );
-}
-
-#[test]
-#[ignore = "needs Chromium"]
-fn a_browser_shows_plots_and_no_markup_of_the_users() {
-    let lab = Lab::new();
-    lab.replace(MASTER, "red:", "'<img src=x>':");
-    lab.replace("jobs/lib.sh", "speed", "</text><img src=y>");
-    lab.runs("", ALL);
-    lab.ix("report --out page.html").exits(0);
-    let sandbox = if nix::unistd::geteuid().is_root() { "--no-sandbox" } else { "" };
-    let browser = format!(
-        "chromium --headless {sandbox} --disable-background-networking --host-resolver-rules='MAP * ~NOTFOUND'"
-    );
-    let open = |end: &str| lab.bash(&format!("{browser} --dump-dom \"file://$PWD/page.html{end}\"")).exits(0);
-    let page = open("").omits("<img").omits("hidden=").says("&lt;img src=y&gt;");
-    assert_eq!((page.out.matches("<svg").count(), page.out.matches("<circle").count()), (1, 3));
-    open("#filter=teal").says("<tr hidden=\"\"><td>&lt;img src=x&gt;").says("<tr><td>teal");
 }

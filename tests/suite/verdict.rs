@@ -403,7 +403,7 @@ fn history_follows_the_branch_and_credits_steps_to_the_commits_that_made_them() 
     lab.ix("history teal/size1 --last 2").exits(0).says("worse  Slower").omits("First").omits("Remark");
     lab.ix("history teal --metric mss").exits(2).says("did you mean `ms`");
     lab.ix("report --out ../page.html").exits(0);
-    assert!(lab.read("../page.html").contains("History, with 1 step"));
+    assert!(lab.read("../page.html").contains("<th>Largest step"));
 }
 
 #[test]

@@ -1,15 +1,14 @@
 //! Failed attempts: why a job last failed, and holding those that keep failing so that no push pays for them again.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, Step};
 use ixbuild_core::manifest::Fingerprint;
-use ixbuild_core::tree::CommitId;
-use ixbuild_store::{Namespace, Pair, RecordName, RecordStatus, Store};
+use ixbuild_store::{Namespace, Pair, RecordName, RecordStatus, Store, short_hash};
 
 use crate::{Action, Plan};
 use ixbuild_sweep::snapshot::Resolved;
@@ -60,18 +59,17 @@ impl Failures {
         Ok(attempts)
     }
 
-    /// Whether a job or its build has failed at this very commit. A failed attempt keeps no record of what it read, so its
-    /// fingerprint alone cannot tell that.
-    pub fn has_failed_at(&self, commit: CommitId, resolved: &Resolved) -> Result<bool> {
+    /// The commits at which a job, its build or its server has failed, whatever its inputs were there. A failed attempt keeps
+    /// no record of what it read, so only its commit can tell which version it was.
+    pub fn commits_of(&self, job: &Job, resolved: &Resolved) -> Result<HashSet<String>> {
         let attempts = self.attempts.get_or_init(|| self.list()).as_ref().map_err(Clone::clone)?;
-        let steps =
-            resolved.shared_steps().map(|step| step.resolved.fingerprint).chain([resolved.fingerprint]);
-        let attempts = steps.filter_map(|fingerprint| attempts.get(&fingerprint)).flatten();
-        let mut records =
-            attempts.filter_map(|(name, namespace)| namespace.record(RecordStatus::Failures, name).ok());
-        Ok(records.any(|record| {
-            !record.provenance.interrupted && record.provenance.commit == Some(commit.to_string())
-        }))
+        let steps = resolved.shared_steps().map(|step| &step.job.id).chain([&job.id]);
+        let steps = Vec::from_iter(steps.map(|id| short_hash(id.as_str())));
+        let own = attempts.values().flatten().filter(|(name, _)| steps.contains(&name.job));
+        let made = own.filter_map(|(name, namespace)| {
+            Some(namespace.record(RecordStatus::Failures, name).ok()?.provenance)
+        });
+        Ok(made.filter(|made| !made.interrupted && !made.dirty).filter_map(|made| made.commit).collect())
     }
 
     /// How a job last failed with these inputs, after its `newest` valid sample if it has one. An attempt that was

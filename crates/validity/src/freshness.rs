@@ -208,20 +208,49 @@ impl<'a> FreshnessChecker<'a> {
         Ok(relabellings.leading_to(today, &job.params, &unseen).filter(|_| !is_replaced))
     }
 
-    /// Every result that counts for a job among its newest, fresh or behind, whichever others count too. Newest first.
-    pub fn all_valid(&self, job: &Job, resolved: &Resolved, most: usize) -> Result<Vec<Valid>> {
+    /// The samples of a job's newest versions that count for it, fresh or behind, whichever others count too. Newest first.
+    /// It is empty for a job with one version, as most are.
+    pub fn valid_versions(&self, today: &Job, resolved: &Resolved, most: usize) -> Result<Vec<Valid>> {
+        let pins = self.decisions.relabellings.pins_of(today).into_iter();
+        let formers = pins
+            .filter_map(|pin| self.former((today, resolved), pin).transpose())
+            .collect::<Result<Vec<_>>>()?;
+        let jobs = [(today, resolved)]
+            .into_iter()
+            .chain(formers.iter().map(|former| (&former.job, &*former.resolved)));
+        let mut versions = Vec::<((&Job, &Resolved), Vec<&Stored>)>::new();
+        for job in jobs {
+            for stored in self.results_of(job.0, job.1) {
+                let is_full = versions.len() == most;
+                match versions
+                    .iter_mut()
+                    .find(|(of, samples)| std::ptr::eq(job.0, of.0) && stored.is_repeat_of(samples[0]))
+                {
+                    Some((_, samples)) => samples.push(stored),
+                    None if is_full => break,
+                    None => versions.push((job, vec![stored])),
+                }
+            }
+        }
         let mut all = Vec::<Valid>::new();
-        for stored in self.results_of(job, resolved).into_iter().take(most) {
-            if !all.iter().any(|valid| valid.stored.name.is_copy_of(&stored.name))
-                && self.relabelled(job, job, stored)?.is_some()
-            {
-                let kinds = [Match::SameInputs, Match::Replayed(Cover::Deferral)].into_iter();
-                let is_same = stored.fingerprint() == Some(resolved.fingerprint)
-                    || self.is_unaffected(resolved, stored);
-                let check = |kind| {
-                    self.check((job, resolved), stored, kind, &mut Vec::new()).map(Result::ok).transpose()
-                };
-                all.extend(kinds.skip(usize::from(!is_same)).find_map(check).transpose()?);
+        for ((job, resolved), samples) in versions.iter().filter(|_| versions.len() > 1) {
+            let enough = all.len() + resolved.setup.task.repeat;
+            for &stored in samples {
+                if all.len() < enough
+                    && !all.iter().any(|valid| valid.stored.name.is_copy_of(&stored.name))
+                    && let Some(relabellings) = self.relabelled(today, job, stored)?
+                {
+                    let kinds = [Match::SameInputs, Match::Replayed(Cover::Deferral)].into_iter();
+                    let is_same = stored.fingerprint() == Some(resolved.fingerprint)
+                        || self.is_unaffected(resolved, stored);
+                    let check = |kind| {
+                        self.check((job, resolved), stored, kind, &mut Vec::new()).map(Result::ok).transpose()
+                    };
+                    let valid = kinds.skip(usize::from(!is_same)).find_map(check).transpose()?;
+                    all.extend(
+                        valid.map(|valid| Valid { carried: [valid.carried, relabellings].concat(), ..valid }),
+                    );
+                }
             }
         }
         Ok(all)

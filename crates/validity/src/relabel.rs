@@ -11,7 +11,7 @@ use ixbuild_analysis::{EffectLine, Worker};
 use ixbuild_config::changelog::{Cover, Entry, Pin};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{self, Job, Params};
-use ixbuild_core::manifest::{Difference, ENVIRONMENT, Section};
+use ixbuild_core::manifest::{Difference, ENVIRONMENT, ManifestEntry, Section};
 use ixbuild_core::tree::content_id;
 use ixbuild_sweep::keys;
 use ixbuild_sweep::snapshot::{Resolved, Snapshot};
@@ -124,8 +124,31 @@ impl Former {
                 }
             }
         }
+        if let Some((file, variable)) = program_that_reads(head, [&earlier, job], resolved) {
+            return Ok(Err(format!("{file} names {variable}, and may act on it")));
+        }
         Ok(Ok(Self { job: earlier, resolved: then }))
     }
+}
+
+/// A file of a job that names a variable in which two jobs differ, and that is no shell, so analysis cannot tell what it does with it.
+fn program_that_reads<'r>(
+    head: &Snapshot,
+    jobs: [&Job; 2],
+    resolved: &'r Resolved,
+) -> Option<(&'r str, String)> {
+    let [old, new] = jobs.map(|job| head.env(job, &resolved.setup.task));
+    let changed =
+        Vec::from_iter(new.keys().chain(old.keys()).filter(|name| old.get(*name) != new.get(*name)));
+    let is_program = |entry: &&ManifestEntry| matches!(entry.section, Section::Python | Section::File);
+    resolved.manifest.files.entries().iter().filter(is_program).filter_map(ManifestEntry::path).find_map(
+        |path| {
+            let text =
+                String::from_utf8_lossy(head.tree.content(head.tree.node(path)?).ok()?.bytes.as_ref()?);
+            let mut words = text.split(|char: char| !char.is_alphanumeric() && char != '_');
+            Some((path, words.find(|word| changed.iter().any(|name| name == word))?.to_owned()))
+        },
+    )
 }
 
 /// The first effect in which two jobs differ, apart from exports of the variables that they start with different values of.

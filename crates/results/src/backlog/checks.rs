@@ -1,7 +1,9 @@
 //! Finds the evidence on deferred changes among the stored results.
 
 use std::cmp::Reverse;
+use std::collections::HashSet;
 
+use ixbuild_config::changelog::Cover;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Step;
 use ixbuild_metrics::{Reading, or_damage};
@@ -14,8 +16,8 @@ use crate::compare::sides::{Side, Sides};
 use crate::compare::{Comparison, Criteria, Review};
 use crate::judge::Verdict;
 
-/// How many versions of a job, at `repeat` samples each, are looked through. Narrowing down 30 commits takes seven.
-const MOST_VERSIONS: usize = 10;
+/// How many versions of a job are looked through. Narrowing down 30 commits takes seven.
+const MOST_VERSIONS: usize = 24;
 
 /// Two results of one job, and the deferred changes between them.
 pub struct Check {
@@ -24,6 +26,8 @@ pub struct Check {
     /// Oldest first.
     pub lags: Vec<Lag>,
     pub finding: Finding,
+    /// What else differs between the two results, and so could be the cause of a move.
+    pub other_cause: Option<&'static str>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -40,6 +44,13 @@ pub enum Finding {
     },
 }
 
+impl Finding {
+    /// How the job moved or failed, if it did.
+    pub fn how(&self) -> Option<&str> {
+        if let Self::Moved(how) | Self::Failed(how) = self { Some(how) } else { None }
+    }
+}
+
 /// The samples of a job that are behind by the same changes.
 struct Version {
     samples: Vec<Valid>,
@@ -49,6 +60,10 @@ struct Version {
 impl Version {
     fn has(&self, depth: Depth) -> bool {
         self.lags.iter().any(|lag| lag.depth == depth)
+    }
+
+    fn waivers(&self) -> usize {
+        self.samples[0].carried.iter().filter(|decision| decision.cover() == Cover::Waiver).count()
     }
 
     fn side(&self, freshness: &FreshnessChecker, item: &Item) -> Result<Side> {
@@ -73,12 +88,12 @@ impl Version {
 fn versions(plan: &Plan, freshness: &FreshnessChecker) -> Result<Vec<Vec<Version>>> {
     let mut found = Vec::new();
     for (position, Item { job, resolved, .. }) in plan.items.iter().enumerate() {
-        let results = freshness.results_of(job, resolved);
-        // Most jobs have one version, and judging it again would only take time.
-        if results.iter().any(|stored| !stored.is_repeat_of(results[0])) {
-            let valid = freshness.all_valid(job, resolved, MOST_VERSIONS * resolved.setup.task.repeat)?;
-            found.extend(valid.into_iter().map(|valid| (position, valid)));
-        }
+        found.extend(
+            freshness
+                .valid_versions(job, resolved, MOST_VERSIONS)?
+                .into_iter()
+                .map(|valid| (position, valid)),
+        );
     }
     let measured =
         found.iter().map(|(job, valid)| (&*plan.items[*job].job, &*plan.items[*job].resolved, valid));
@@ -100,28 +115,84 @@ fn versions(plan: &Plan, freshness: &FreshnessChecker) -> Result<Vec<Vec<Version
     Ok(all)
 }
 
+/// A job's position in the plan, and the positions of two of its versions.
+type Span = (usize, [usize; 2]);
+
+/// Compares the ends of each span that holds any of the `open` changes. No two spans may be of one job.
+fn compare(
+    plan: &Plan,
+    freshness: &FreshnessChecker,
+    versions: &[Vec<Version>],
+    spans: &[Span],
+    open: &[Depth],
+) -> Result<Vec<Check>> {
+    let (mut all, mut checks) = (Vec::new(), Vec::new());
+    for &(job, ends) in spans {
+        let (item, [before, after]) = (&plan.items[job], ends.map(|end| &versions[job][end]));
+        let lags = Vec::from_iter(before.lags.iter().filter(|lag| !after.has(lag.depth)).cloned());
+        if lags.iter().any(|lag| open.contains(&lag.depth))
+            && after.lags.iter().all(|lag| before.has(lag.depth))
+        {
+            let sides = Sides::new(&item.job, &item.resolved.setup.task);
+            let sides = Sides {
+                earlier: Some(&item.job),
+                before: before.side(freshness, item)?,
+                after: after.side(freshness, item)?,
+                ..sides
+            };
+            let other_cause =
+                match (before.waivers() > after.waivers(), item.resolved.setup.task.process.is_some()) {
+                    (true, _) => Some("an edit that is waived"),
+                    (_, true) if is_processed_otherwise(freshness, item, &sides.before)? => {
+                        Some("a change of `process`")
+                    }
+                    _ => None,
+                };
+            all.push(sides);
+            checks.push((job, lags, other_cause));
+        }
+    }
+    let review = Review::of(&all, &Criteria::default());
+    let check = |(job, lags, other_cause): (usize, _, _)| {
+        let rows = review.comparisons.iter().filter(|row| *row.job == plan.items[job].job.id);
+        Check { job, lags, finding: finding(rows), other_cause }
+    };
+    Ok(checks.into_iter().map(check).collect())
+}
+
+/// Whether a side keeps an output that today's `process` did not make, as a result that is behind does.
+fn is_processed_otherwise(freshness: &FreshnessChecker, item: &Item, side: &Side) -> Result<bool> {
+    let Some(sample) = side.readings.first().map(|reading| &reading.sample) else { return Ok(false) };
+    let today = freshness.sample(&item.job, &item.resolved, &Valid::fresh(&sample.measured))?;
+    Ok(today.process.stored().map(|stored| stored.name) != sample.process.stored().map(|stored| stored.name))
+}
+
 /// The checks that span any of the `open` changes.
 pub fn find(plan: &Plan, freshness: &FreshnessChecker, open: &[Depth]) -> Result<Vec<Check>> {
-    let is_open = |lags: &[Lag]| lags.iter().any(|lag| open.contains(&lag.depth));
     let (versions, mut checks) = (versions(plan, freshness)?, Vec::new());
+    // For each job, the version from which no step has moved.
+    let mut quiet_since = vec![0; versions.len()];
     // A review knows a job by its id, so it takes one step of each job at a time.
     for step in 1..versions.iter().map(Vec::len).max().unwrap_or_default() {
-        let (mut all, mut spans) = (Vec::new(), Vec::new());
-        for (position, (item, versions)) in plan.items.iter().zip(&versions).enumerate() {
-            let Some([before, after]) = versions.get(step - 1..=step) else { continue };
-            let lags = Vec::from_iter(before.lags.iter().filter(|lag| !after.has(lag.depth)).cloned());
-            if is_open(&lags) && after.lags.iter().all(|lag| before.has(lag.depth)) {
-                let sides = Sides::new(&item.job, &item.resolved.setup.task);
-                let (before, after) = (before.side(freshness, item)?, after.side(freshness, item)?);
-                all.push(Sides { earlier: Some(&item.job), before, after, ..sides });
-                spans.push((position, lags));
-            }
-        }
-        let review = Review::of(&all, &Criteria::default());
-        for (job, lags) in spans {
-            let rows = review.comparisons.iter().filter(|row| *row.job == plan.items[job].job.id);
-            checks.push(Check { job, lags, finding: finding(rows) });
-        }
+        let jobs = Vec::from_iter((0..versions.len()).filter(|&job| step < versions[job].len()));
+        let mut found = compare(
+            plan,
+            freshness,
+            &versions,
+            &Vec::from_iter(jobs.iter().map(|&job| (job, [step - 1, step]))),
+            open,
+        )?;
+        let has_moved = |check: &Check| matches!(check.finding, Finding::Moved(_));
+        let moved =
+            HashSet::<_>::from_iter(found.iter().filter(|check| has_moved(check)).map(|check| check.job));
+        let compared = HashSet::<_>::from_iter(found.iter().map(|check| check.job));
+        jobs.iter().filter(|job| !compared.contains(job)).for_each(|&job| quiet_since[job] = step);
+        // Two steps of 4% are each within a tolerance of 5%, and together they are not.
+        let runs = jobs.iter().filter(|&job| !moved.contains(job) && quiet_since[*job] + 1 < step);
+        let runs = Vec::from_iter(runs.map(|&job| (job, [quiet_since[job], step])));
+        found.extend(compare(plan, freshness, &versions, &runs, open)?.into_iter().filter(has_moved));
+        found.iter().filter(|check| has_moved(check)).for_each(|check| quiet_since[check.job] = step);
+        checks.extend(found);
     }
     for (position, Item { job, resolved, .. }) in plan.items.iter().enumerate() {
         let failed = |newest| plan.failures.last(freshness, job, resolved, newest);
@@ -131,9 +202,20 @@ pub fn find(plan: &Plan, freshness: &FreshnessChecker, open: &[Depth]) -> Result
             let sample = freshness.sample(job, resolved, &valid)?;
             let failure =
                 failed(Some(&sample))?.or(failed(None)?.filter(|failure| failure.step != Step::Measure));
-            let lags = freshness.lags(&[(job, resolved, &valid)])?.remove(0);
-            if let Some(failure) = failure.filter(|_| is_open(&lags)) {
-                checks.push(Check { job: position, lags, finding: Finding::Failed(failure.to_string()) });
+            let mut lags = freshness.lags(&[(job, resolved, &valid)])?.remove(0);
+            // The changes after the first at which it has failed are not the cause.
+            let commits = plan.failures.commits_of(job, resolved)?;
+            let has_failed = |lag: &Lag| {
+                lag.commit.as_ref().is_some_and(|commit| commits.contains(&commit.id.to_string()))
+            };
+            lags.truncate(lags.iter().position(has_failed).map_or(usize::MAX, |first| first + 1));
+            if let Some(failure) = failure.filter(|_| lags.iter().any(|lag| open.contains(&lag.depth))) {
+                checks.push(Check {
+                    job: position,
+                    lags,
+                    finding: Finding::Failed(failure.to_string()),
+                    other_cause: None,
+                });
             }
         }
     }

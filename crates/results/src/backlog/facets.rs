@@ -7,8 +7,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use ixbuild_core::error::Result;
-use ixbuild_core::job::Job;
-use ixbuild_core::manifest::Difference;
+use ixbuild_core::job::{Job, Scenario};
+use ixbuild_core::manifest::{Difference, Section};
 use ixbuild_plan::explain::effects::{self, EffectChange};
 use ixbuild_plan::explain::{Earlier, Edits};
 use ixbuild_validity::freshness::FreshnessChecker;
@@ -21,11 +21,15 @@ pub fn of(freshness: &FreshnessChecker, lag: &Lag, jobs: &[&Job]) -> Result<Vec<
     let (before, after) = (replay.variant(&lag.trees[0], None)?, replay.variant(&lag.trees[1], None)?);
     let (mut edits, mut all, mut with_effects) = (Edits::new(&after.tree), Vec::new(), Vec::new());
     for &job in jobs {
-        let (mut facets, mut has_effects) = (BTreeSet::new(), false);
+        let (mut facets, mut has_effects, mut edits_program) = (BTreeSet::new(), false, true);
         let [old, new] = lag.trees.each_ref().map(|tree| replay.resolve(job, tree, None));
         if let Some((old, new)) = old?.zip(new?) {
             let differences = new.manifest.since(&old.manifest);
             has_effects = differences.iter().any(Difference::is_of_effects);
+            edits_program = !has_effects
+                || differences
+                    .iter()
+                    .any(|change| change.entry.section != Section::Step && !change.is_of_effects());
             for difference in differences.iter().filter(|difference| !difference.entry.is_guess) {
                 match difference.entry.path().filter(|_| difference.is_of_effects()) {
                     Some(path) => {
@@ -35,6 +39,10 @@ pub fn of(freshness: &FreshnessChecker, lag: &Lag, jobs: &[&Job]) -> Result<Vec<
                     None => _ = facets.insert(difference.cause()),
                 }
             }
+        }
+        // The keys of a `matrix` are different benchmarks, and nothing says which code of a program each one runs.
+        if edits_program && job.scenario == Scenario::Matrix {
+            facets.insert(format!("key {}", job.key));
         }
         all.push(facets);
         with_effects.push(has_effects.then_some(job));

@@ -30,12 +30,18 @@ impl Backlog<'_, '_> {
             .collect()
     }
 
-    /// What a spot check of one change still needs.
-    pub(super) fn open_needs(&self, debt: &Debt) -> Result<Vec<Vec<usize>>> {
-        let paid = self.checks_of(debt).filter(|check| !matches!(check.finding, Finding::Failed(_)));
-        let paid = BTreeSet::from_iter(paid.map(|check| check.job));
+    /// What a spot check of one change still needs, beside the checks that `count`.
+    pub(super) fn open_needs(
+        &self,
+        debt: &Debt,
+        counts: impl Fn(&Finding) -> bool,
+    ) -> Result<Vec<Vec<usize>>> {
+        let measured = BTreeSet::from_iter(self.checks_of(debt).map(|check| check.job));
+        let paid = BTreeSet::from_iter(
+            self.checks_of(debt).filter(|check| counts(&check.finding)).map(|check| check.job),
+        );
         // The jobs that have been checked still count, or the next lightest would take the place of the lightest.
-        let members = Vec::from_iter(&paid | &BTreeSet::from_iter(debt.jobs.iter().copied()));
+        let members = Vec::from_iter(&measured | &BTreeSet::from_iter(debt.jobs.iter().copied()));
         let jobs = Vec::from_iter(members.iter().map(|&job| self.job(job)));
         let facets = facets::of(self.freshness(), &debt.lag, &jobs)?;
         let needs = cover::needs(&self.candidates(), members.into_iter().zip(facets));
@@ -55,7 +61,9 @@ pub fn spot_check<'a>(
     let plan = Plan::adjusted(revisions, store, &selection, |plan| {
         let backlog = Backlog::of(plan, &[])?;
         owed.extend(backlog.debts.iter().map(|debt| debt.lag.depth));
-        let needs = backlog.debts.iter().map(|debt| backlog.open_needs(debt)).collect::<Result<Vec<_>>>()?;
+        let is_paid = |finding: &Finding| !matches!(finding, Finding::Failed(_));
+        let needs =
+            backlog.debts.iter().map(|debt| backlog.open_needs(debt, is_paid)).collect::<Result<Vec<_>>>()?;
         let chosen = cover::choose(&backlog.candidates(), &needs.concat());
         drop(backlog);
         plan.spot_check(&chosen, budget)

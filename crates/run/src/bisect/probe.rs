@@ -96,7 +96,7 @@ impl<'p> Probe<'p, '_> {
         let mut plan = Plan::new(&revisions, self.runner.store, &selection)?;
         plan.measure_carried();
         for item in plan.items.iter_mut().filter(|item| item.action == Action::Run && !retries) {
-            if plan.failures.has_failed_at(commit.id, &item.resolved)? {
+            if plan.failures.commits_of(&item.job, &item.resolved)?.contains(&commit.id.to_string()) {
                 item.action = if item.verdict.is_ok() { Action::Reuse } else { Action::Hold };
             }
         }
