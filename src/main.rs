@@ -45,6 +45,9 @@ use ixbuild_store::{Scope, Store};
 use ixbuild_sweep::snapshot::{Snapshot, Workspace};
 use ixbuild_validity::Revisions;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const EXAMPLES: &str = "Examples:
   ixbuild plan                what would run, and why
   ixbuild run                 run that, and reuse the rest

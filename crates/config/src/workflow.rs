@@ -83,9 +83,11 @@ impl Launch {
 
     /// A variable that the workflow computes from a field of this row, and that `env` lacks.
     pub fn lacking(&self, row: &Params, env: &Env) -> Option<&str> {
-        static FIELD: LazyLock<Regex> =
-            LazyLock::new(|| Regex::new(r"\(inputs\.config\)(?:\.|\[')([\w-]+)").expect("it is valid"));
-        let reads_row = |text: &str| FIELD.captures_iter(text).any(|found| row.contains_key(&found[1]));
+        let is_in_row = |rest: &str| {
+            let field = rest.strip_prefix('.').or(rest.strip_prefix("['")).unwrap_or_default();
+            field.split(|char: char| !char.is_alphanumeric() && !"_-".contains(char)).next().is_some_and(|name| row.contains_key(name))
+        };
+        let reads_row = |text: &str| text.split("(inputs.config)").skip(1).any(is_in_row);
         let mut computed = self.computed.iter();
         computed.find(|(name, text)| !env.contains_key(*name) && reads_row(text)).map(|(name, _)| &**name)
     }

@@ -34,6 +34,7 @@ pub struct Host {
     /// The caller's variables that limit it to some GPUs.
     gpu_variables: Env,
     cache: RwLock<Arc<Cache>>,
+    store: OnceLock<Option<Store>>,
 }
 
 /// The values computed since a job last ended.
@@ -81,6 +82,7 @@ impl Host {
             home: home.into(),
             gpu_variables: gpus::variables(variable),
             cache: RwLock::default(),
+            store: OnceLock::new(),
         }
     }
 
@@ -104,8 +106,13 @@ impl Host {
         Globs::new(&outside_globs(ignore, &self.home))
     }
 
+    /// This machine's store.
+    pub(super) fn store(&self) -> Option<&Store> {
+        self.store.get_or_init(|| Store::local(&self.tree).ok()).as_ref()
+    }
+
     pub(super) fn was_written(&self, fact: Fact, path: &Path) -> bool {
-        let read = || Store::local(&self.tree).map(|store| Writes::read(&store.home)).unwrap_or_default();
+        let read = || self.store().map(|store| Writes::read(&store.home)).unwrap_or_default();
         self.cache().writes.get_or_init(read).contains(fact, path)
     }
 

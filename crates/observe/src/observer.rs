@@ -14,7 +14,6 @@ use ixbuild_core::text::some_of;
 use ixbuild_core::tree::Tree;
 use ixbuild_core::tree::checkout::Contents;
 use ixbuild_core::tree::digests;
-use ixbuild_store::Store;
 use ixbuild_trace::{Access, Kind, Tracer};
 use nix::sys::time::TimeValLike;
 use nix::time::ClockId;
@@ -108,6 +107,7 @@ pub struct Observer {
     declared: Vec<Access>,
     named: Vec<Access>,
     started: i64,
+    host: Result<Host>,
 }
 
 impl Observer {
@@ -116,8 +116,13 @@ impl Observer {
         let started = digests::now();
         let tracer = spec.is_traced.then(|| Tracer::start(attempt, spec.is_in_allocation, spec.is_kept));
         let (declared, named) = (outside::declared(&spec.outside_inputs), outside::named(&spec.named));
+        // A node need not see the work tree, and then its job cannot have read there.
+        let tree = Tree::open(if spec.workspace.is_dir() { &spec.workspace } else { &spec.folder });
+        let host = tree.map(|tree| Host::new(Arc::new(tree.hiding(&spec.ignore)), |name| spec.caller.get(name).cloned()));
+        // These are needed once the job has ended, and fill the wait below.
+        host.iter().for_each(|host| _ = (host.store(), host.tree.digests().expect_reuse()));
         wait_for_file_clock(started);
-        Self { spec, tracer, declared, named, started }
+        Self { spec, tracer, declared, named, started, host }
     }
 
     pub fn step(&self) -> Step {
@@ -146,13 +151,10 @@ impl Observer {
 
     fn findings(&self, has_passed: bool, contents: Option<&Contents>) -> Result<Findings> {
         let (spec, started) = (&self.spec, self.started);
-        // A node need not see the work tree, and then its job cannot have read there.
-        let sees_workspace = spec.workspace.is_dir();
-        let tree = Arc::new(
-            Tree::open(if sees_workspace { &spec.workspace } else { &spec.folder })?.hiding(&spec.ignore),
-        );
-        let (mut findings, store) =
-            (Findings::default(), Store::local(&tree).ok().filter(|_| sees_workspace));
+        let (host, sees_workspace) = (self.host.as_ref().map_err(Clone::clone)?, spec.workspace.is_dir());
+        // A server's findings are asked for after each point.
+        host.forget();
+        let (tree, store, mut findings) = (&host.tree, host.store().filter(|_| sees_workspace), Findings::default());
         let traced = self.tracer.as_ref().map(|tracer| match tracer {
             Ok(tracer) => tracer.accesses().map_err(|error| error.to_string()),
             Err(error) => Err(error.to_string()),
@@ -187,7 +189,7 @@ impl Observer {
             objects: git.map(|git| git.join("objects")),
         };
         let usages = Usages::of(all, &folders, started, spec.is_kept);
-        if let Some(store) = &store {
+        if let Some(store) = store {
             let written = usages.written.iter().map(|path| (&**path, is_created(path, started)));
             _ = Writes::append(&store.home, spec.step, written);
         }
@@ -200,8 +202,7 @@ impl Observer {
             return Ok(findings);
         }
 
-        let host = Host::new(tree.clone(), |name| spec.caller.get(name).cloned());
-        findings.entries = outside::entries(spec, &host, &usages, started);
+        findings.entries = outside::entries(spec, host, &usages, started);
         let remark = |section, name: &str| ManifestEntry::new(section, name, "");
         findings.entries.extend(usages.unfollowed.iter().map(|name| remark(Section::Unfollowed, name)));
         if has_unfollowed && spec.mode != Mode::HashedInputs && spec.watches_workspace {
@@ -217,11 +218,11 @@ impl Observer {
             if is_complete && spec.mode != Mode::HashedInputs {
                 findings.entries.push(remark(Section::Complete, spec.step.into()));
             }
-            Inside { spec, tree: &tree, folder: &folder, contents, started, is_complete }
+            Inside { spec, tree, folder: &folder, contents, started, is_complete }
                 .find(usages, &mut findings);
         }
         if let Some(store) = store {
-            store.save_digests(&tree);
+            store.save_digests(tree);
         }
         Ok(findings)
     }

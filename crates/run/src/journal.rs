@@ -24,6 +24,13 @@ pub struct JobLock {
     journal: PathBuf,
 }
 
+/// The folder of the locks. They stay after their jobs, and would slow each listing of the journals down if they lay among them.
+const LOCKS: &str = "job.locks";
+
+fn lock_of(journal: &Path) -> PathBuf {
+    journal.with_file_name(LOCKS).join(journal.with_extension("lock").file_name().expect("a journal has a name"))
+}
+
 impl JobLock {
     /// Takes the lock on a fingerprint. `None` if another process holds it.
     pub fn take(store: &Store, fingerprint: Fingerprint) -> Result<Option<Self>> {
@@ -32,7 +39,7 @@ impl JobLock {
 
     /// Takes the lock on a journal, whether or not the journal exists.
     pub fn of(journal: PathBuf) -> Result<Option<Self>> {
-        let path = journal.with_extension("lock");
+        let path = lock_of(&journal);
         let locking = || format!("cannot lock {}", path.display());
         store::make_folder(path.parent().expect("it lies in a folder")).context(locking)?;
         let file = store::open_lock(&path).context(locking)?;
@@ -49,7 +56,7 @@ impl JobLock {
 
     /// The results that this lock's holders have stored, oldest first.
     pub fn results(&self) -> Vec<RecordName> {
-        let lines = fs::read_to_string(self.journal.with_extension("lock")).unwrap_or_default();
+        let lines = fs::read_to_string(lock_of(&self.journal)).unwrap_or_default();
         lines.lines().filter_map(|line| line.parse().ok()).collect()
     }
 
@@ -79,7 +86,7 @@ impl JobLock {
 
     /// Removes the file of a lock that nobody else can know of.
     pub fn remove(self) {
-        _ = fs::remove_file(self.journal.with_extension("lock"));
+        _ = fs::remove_file(lock_of(&self.journal));
     }
 
     pub fn remove_journal(&self) -> Result<()> {
@@ -142,11 +149,12 @@ pub fn sweep(store: &Store, failed_age: Duration) {
     };
     let mut tokens: Vec<_> = in_flight(store).into_iter().map(|(_, attempt)| attempt.launch.token).collect();
     tokens.extend(folders::sweep_failed(store, |link| is_old(link, failed_age)));
-    let folders = work_folders(store).into_iter().chain([store.folder.join(store::JOBS)]).collect();
+    let work = work_folders(store).into_iter().flat_map(|work| [work.join(LOCKS), work]);
+    let folders = work.chain([store.folder.join(store::JOBS)]).collect();
+    let held = Vec::from_iter(journals(store).map(|journal| lock_of(&journal)));
     for path in entries(folders).filter(|path| is_old(path, store::gc::GRACE)) {
         let is_free = || {
-            store::open_lock(&path).is_ok_and(|file| file.try_lock().is_ok())
-                && !path.with_extension("json").exists()
+            store::open_lock(&path).is_ok_and(|file| file.try_lock().is_ok()) && !held.contains(&path)
         };
         _ = match path.extension().and_then(|extension| extension.to_str()) {
             Some("lock") if is_free() => fs::remove_file(&path),

@@ -158,9 +158,15 @@ impl Namespace {
                 && record.failure.is_some() == (record_status == RecordStatus::Failures)
         };
         let stays_inside = |record: &Record| record.outputs.iter().all(|file| path::is_contained(&file.path));
-        record
-            .filter(|record| is_its_own(record) && stays_inside(record))
-            .ok_or_else(|| Unreadable::Damaged("its record is altered".to_owned()))
+        let record = record.filter(|record| is_its_own(record) && stays_inside(record));
+        let record = record.ok_or_else(|| Unreadable::Damaged("its record is altered".to_owned()))?;
+        // Most who read a record ask for its observed inputs next.
+        self.known().0.extend(record.observed.map(|blob| (*name, blob)));
+        Ok(record)
+    }
+
+    fn known(&self) -> MutexGuard<'_, Observed> {
+        self.observed.lock().expect("no thread panics under this lock")
     }
 
     /// A blob that is small enough to hold.
@@ -192,17 +198,14 @@ impl Namespace {
 
     /// A result's observed inputs, if it has any.
     pub fn observed(&self, name: &RecordName) -> Loaded<Option<Arc<Part>>> {
-        let known = || self.observed.lock().expect("no thread panics under this lock");
-        let mut blob = known().0.get(name).copied();
+        let mut blob = self.known().0.get(name).copied();
         if blob.is_none() && name.is_observed {
             blob = self.record(RecordStatus::Results, name)?.observed;
         }
         let Some(blob) = blob else { return Ok(None) };
-        let part = known().1.get(&blob).cloned();
+        let part = self.known().1.get(&blob).cloned();
         let part = part.map_or_else(|| self.json(blob), Ok)?;
-        let mut known = known();
-        known.0.insert(*name, blob);
-        Ok(Some(known.1.entry(blob).or_insert(part).clone()))
+        Ok(Some(self.known().1.entry(blob).or_insert(part).clone()))
     }
 
     pub fn circumstances(&self, record: &Record) -> Loaded<Option<Circumstances>> {

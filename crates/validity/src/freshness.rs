@@ -478,9 +478,10 @@ impl<'a> FreshnessChecker<'a> {
         self.read_ahead(&to_read);
         let verify_level = self.verify_level;
         let check = |stored: &Stored| {
+            let damage = verify(stored, verify_level);
             // The namespace caches the observed inputs, and a fault shows again when they are asked for.
             _ = stored.observed();
-            ((stored.name.check, stored.namespace.is_local), verify(stored, verify_level))
+            ((stored.name.check, stored.namespace.is_local), damage)
         };
         for (key, damage) in to_verify.into_par_iter().map(check).collect::<Vec<_>>() {
             self.damage.get(key, || damage)?;

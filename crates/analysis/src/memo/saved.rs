@@ -1,6 +1,5 @@
 //! The memo's jobs as bytes, for the next command. What many analyses share is written once, and named by its position.
 
-use std::collections::BTreeMap;
 use std::hash::Hash;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, RwLock};
@@ -30,6 +29,8 @@ fn saved_entry(entry: &manifest::ManifestEntry) -> SavedEntry {
 #[derive(Serialize, Deserialize)]
 struct Saved {
     reads: Vec<Read>,
+    read_sets: Vec<ReadSet>,
+    lines: Vec<(Arc<str>, FixedBitSet)>,
     entries: Vec<SavedEntry>,
     paths: Vec<Arc<str>>,
     notes: Vec<Note>,
@@ -40,19 +41,25 @@ struct Saved {
 
 #[derive(Serialize, Deserialize)]
 struct Packed {
-    reads: ReadSet,
+    reads: usize,
     digest: Digest,
     entries: Vec<usize>,
     paths: Vec<usize>,
     notes: Vec<usize>,
     missing: Vec<Missing>,
-    lines: BTreeMap<Arc<str>, FixedBitSet>,
+    lines: Vec<usize>,
     escaping: Option<String>,
     varies_by_family: bool,
 }
 
 fn positions<'a, T: Hash + Eq>(items: &'a [T], table: &mut IndexSet<&'a T, FxBuildHasher>) -> Vec<usize> {
     items.iter().map(|item| table.insert_full(item).0).collect()
+}
+
+fn compact(ids: Vec<u32>) -> ReadSet {
+    let mut set = ReadSet::from_sorted_iter(ids).expect("renumbering keeps the order");
+    set.optimize();
+    set
 }
 
 fn items<T: Clone>(positions: &[usize], table: &[T]) -> Vec<T> {
@@ -81,22 +88,25 @@ impl Memo {
         let reads = analyses.values().fold(ReadSet::new(), |all, analysis| all | &*analysis.reads);
         let mut new_ids = vec![0; reads.max().map_or(0, |last| last as usize + 1)];
         reads.iter().zip(0..).for_each(|(old, new)| new_ids[old as usize] = new);
+        let renumbered = |reads: &ReadSet| Vec::from_iter(reads.iter().map(|old| new_ids[old as usize]));
         let (mut entries, mut paths, mut notes) = Default::default();
+        let (mut read_sets, mut lines) = (IndexSet::<_, FxBuildHasher>::default(), IndexSet::<_, FxBuildHasher>::default());
         let analyses = analyses.values().map(|analysis| Packed {
-            reads: ReadSet::from_sorted_iter(analysis.reads.iter().map(|old| new_ids[old as usize]))
-                .expect("the order is kept"),
+            reads: read_sets.insert_full(renumbered(&analysis.reads)).0,
             digest: analysis.part.digest(),
             entries: positions(analysis.part.entries(), &mut entries),
             paths: positions(&analysis.paths, &mut paths),
             notes: positions(&analysis.notes, &mut notes),
             missing: analysis.missing.clone(),
-            lines: analysis.lines.clone(),
+            lines: analysis.lines.iter().map(|file| lines.insert_full(file).0).collect(),
             escaping: analysis.escaping.clone(),
             varies_by_family: analysis.varies_by_family,
         });
         let saved = Saved {
             analyses: analyses.collect(),
             reads: reads.iter().map(|id| self.reads.get(id)).collect(),
+            read_sets: read_sets.into_iter().map(compact).collect(),
+            lines: lines.into_iter().map(|(file, lines)| (file.clone(), lines.clone())).collect(),
             entries: entries.into_iter().map(saved_entry).collect(),
             paths: paths.into_iter().cloned().collect(),
             notes: notes.into_iter().cloned().collect(),
@@ -112,22 +122,22 @@ impl Memo {
         if checksum(build, body).as_ref() != stored {
             return None;
         }
-        let Saved { reads, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;
+        let Saved { reads, read_sets, lines, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;
         let entries = entries.into_iter().map(|(section, name, value, file, is_guess)| {
             manifest::ManifestEntry { section, name, value, file, is_guess }
         });
-        let entries: Vec<_> = entries.collect();
+        let (entries, read_sets) = (Vec::from_iter(entries), Vec::from_iter(read_sets.into_iter().map(Arc::new)));
         let unpack = |packed: Packed| {
             let value = Dependencies {
                 part: Arc::new(Part::known(items(&packed.entries, &entries), packed.digest)),
                 paths: items(&packed.paths, &paths),
                 notes: items(&packed.notes, &notes),
                 missing: packed.missing,
-                lines: packed.lines,
+                lines: items(&packed.lines, &lines).into_iter().collect(),
                 escaping: packed.escaping,
                 varies_by_family: packed.varies_by_family,
             };
-            Arc::new(Tracked { value, reads: Arc::new(packed.reads) })
+            Arc::new(Tracked { value, reads: read_sets[packed.reads].clone() })
         };
         let (reads, analyses) = (Reads::new(reads), Vec::from_iter(analyses.into_iter().map(unpack)));
         let mut table = FxHashMap::<_, Vec<_>>::default();

@@ -87,6 +87,7 @@ struct Table {
     known: FxHashMap<Key, Known>,
     /// The bytes hashed since the table was loaded or saved.
     unsaved: u64,
+    expects_reuse: bool,
 }
 
 #[derive(Default)]
@@ -112,7 +113,7 @@ impl Digests {
             (Digest::of(body).as_ref() == checksum).then(|| postcard::from_bytes(body).ok())?
         };
         let table =
-            self.table.get_or_init(|| Mutex::new(Table { known: load().unwrap_or_default(), unsaved: 0 }));
+            self.table.get_or_init(|| Mutex::new(Table { known: load().unwrap_or_default(), ..Table::default() }));
         table.lock().expect("no thread panics under this lock")
     }
 
@@ -182,9 +183,18 @@ impl Digests {
         Ok(())
     }
 
+    /// Lowers the bar for saving, in a process of which the next one will hash the same files, as each job's supervisor does.
+    pub fn expect_reuse(&self) {
+        self.table().expects_reuse = true;
+    }
+
     /// Whether enough has been hashed since the digests were last saved.
     pub fn are_worth_saving(&self) -> bool {
-        self.file.is_some() && self.table.get().is_some() && self.table().unsaved >= WORTH_SAVING
+        let is_enough = |table: MutexGuard<Table>| {
+            let saving_cost = (table.known.len() * size_of::<Known>()) as u64 + OPENING_COST;
+            table.unsaved >= if table.expects_reuse { saving_cost } else { WORTH_SAVING }
+        };
+        self.file.is_some() && self.table.get().is_some() && is_enough(self.table())
     }
 
     /// The bytes to save, if that is worth it.

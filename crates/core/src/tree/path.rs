@@ -102,6 +102,11 @@ impl Glob {
         Some((self.0.split_once(SPECIAL)?.0, end.trim_start_matches('/')))
     }
 
+    /// The texts between its slashes and stars, up to its first other special character. Every match holds them.
+    fn first_parts(&self) -> impl Iterator<Item = &str> {
+        self.0.split(['?', '[', '{', '\\']).take(1).flat_map(|plain| plain.split(['*', '/']))
+    }
+
     /// A pattern for `find . -path` that matches at least the same paths.
     pub fn for_find(&self) -> String {
         self.ends().map_or_else(|| format!("./{}", self.0), |(start, end)| format!("./{start}*{end}"))
@@ -111,10 +116,11 @@ impl Glob {
     pub fn matches(&self, path: &str) -> bool {
         static COMPILED: LazyLock<SharedCache<String, Option<Arc<globset::GlobMatcher>>>> =
             LazyLock::new(SharedCache::default);
-        // Each job may have globs of its own, and their ends rule most paths out without compiling them.
+        // Each job may have globs of its own, and their plain parts rule most paths out without compiling them.
         let Some((start, end)) = self.ends() else { return self.0 == path };
         path.starts_with(start)
             && path.ends_with(end)
+            && self.first_parts().all(|part| path.contains(part))
             && COMPILED
                 .get(&*self.0, || self.compile().ok().map(Arc::new))
                 .is_some_and(|glob| glob.is_match(path))

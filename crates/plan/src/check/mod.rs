@@ -69,7 +69,10 @@ impl<'a> ResolvedSweep<'a> {
         let jobs = snapshot.default_jobs();
         snapshot.resolve(&jobs)?;
         let mut users: BTreeMap<_, Keys> = BTreeMap::new();
-        for &job in &jobs {
+        // Most jobs of a key share their analyses.
+        let mut seen = HashSet::new();
+        let is_new = |job: &&JobRef| seen.insert((&snapshot.job(**job).key, Vec::from_iter(snapshot.resolved(**job).analyses().map(Arc::as_ptr))));
+        for &job in jobs.iter().filter(is_new) {
             for path in snapshot.resolved(job).inputs() {
                 users.entry(path).or_default().insert(snapshot.job(job).key.clone());
             }
@@ -81,8 +84,24 @@ impl<'a> ResolvedSweep<'a> {
         self.users.get(path).cloned().unwrap_or_default()
     }
 
-    /// The base only says which of two mirrored scripts was edited.
-    fn standing(&self, base: Option<&Self>) -> Result<Vec<Finding>> {
+    /// The keys that have the same jobs in another sweep, each reaching the same versions of the same files. What is wrong with
+    /// their recipes is wrong on both sides.
+    fn keys_as_in(&self, other: &Self) -> Result<HashSet<&'a str>> {
+        let (here, there) = (self.snapshot, other.snapshot);
+        let mut differing = Keys::new();
+        for path in here.tree.changed_paths(&there.tree)? {
+            differing.extend(self.keys_using(&path).into_iter().chain(other.keys_using(&path)));
+        }
+        for (one, two) in [(self, other), (other, self)] {
+            let fingerprints = HashSet::<_>::from_iter(two.jobs.iter().map(|&job| (&two.snapshot.job(job).id, two.snapshot.resolved(job).fingerprint)));
+            let lacking = one.jobs.iter().filter(|&&job| !fingerprints.contains(&(&one.snapshot.job(job).id, one.snapshot.resolved(job).fingerprint)));
+            differing.extend(lacking.map(|&job| one.snapshot.job(job).key.clone()));
+        }
+        Ok(here.config.key_names().filter(|key| !differing.contains(*key)).collect())
+    }
+
+    /// The base only says which of two mirrored scripts was edited. The recipes of the `untouched` keys are left out.
+    fn standing(&self, base: Option<&Self>, untouched: &HashSet<&str>) -> Result<Vec<Finding>> {
         let (snapshot, config) = (self.snapshot, &self.snapshot.config);
         let mut findings = Finding::of_faults(&config.runners.faults, None);
         for key in &config.keys {
@@ -103,7 +122,7 @@ impl<'a> ResolvedSweep<'a> {
                 findings.push(Finding::new(Rule::UnknownRunner, diagnostic, [job.key.clone()]));
             }
         }
-        findings.extend(recipes::findings(self)?);
+        findings.extend(recipes::findings(self, |key| !untouched.contains(key))?);
         findings.extend(patterns::findings(self)?);
         findings.extend(scripts::broken_mirrors(self, base)?);
         Ok(findings)
@@ -114,8 +133,9 @@ impl<'a> ResolvedSweep<'a> {
 pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec<Finding>> {
     let head = ResolvedSweep::of(&revisions.head)?;
     let before = revisions.base.as_ref().map(|base| ResolvedSweep::of(&base.snapshot)).transpose()?;
+    let untouched = before.as_ref().map(|base| head.keys_as_in(base)).transpose()?.unwrap_or_default();
     let (findings, known) =
-        rayon::join(|| head.standing(before.as_ref()), || before.as_ref().map(|base| base.standing(None)));
+        rayon::join(|| head.standing(before.as_ref(), &untouched), || before.as_ref().map(|base| base.standing(None, &untouched)));
     let (mut findings, known) = (findings?, known.transpose()?.unwrap_or_default());
     if let (Some(base), Some(before), Some(change)) = (&revisions.base, &before, revisions.change(results)) {
         drop_known(&mut findings, &known);

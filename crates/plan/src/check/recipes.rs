@@ -14,10 +14,11 @@ use super::{Finding, Keys, ResolvedSweep};
 use ixbuild_sweep::preset::rows;
 use ixbuild_sweep::snapshot::JobRef;
 
-pub(super) fn findings(sweep: &ResolvedSweep) -> Result<Vec<Finding>> {
+/// The findings in the recipes of the keys that `is_wanted` picks.
+pub(super) fn findings(sweep: &ResolvedSweep, is_wanted: impl Fn(&str) -> bool) -> Result<Vec<Finding>> {
     let (snapshot, analyzer) = (sweep.snapshot, &sweep.snapshot.analyzer);
     let mut by_file: BTreeMap<&str, Vec<(JobRef, Option<&str>)>> = BTreeMap::new();
-    for &job in &sweep.jobs {
+    for &job in sweep.jobs.iter().filter(|&&job| is_wanted(&snapshot.job(job).key)) {
         let entries = snapshot.resolved(job).dependencies.part.entries();
         let recipes: Vec<_> = entries.iter().filter(|entry| entry.section == Section::Recipe).collect();
         let row = serde_json::to_string(&snapshot.job(job).params).expect("parameters are JSON");

@@ -7,7 +7,6 @@ use ixbuild_analysis::Memo;
 use ixbuild_config::settings::Settings;
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::tree::digests::Stamp;
 use ixbuild_core::tree::{CommitId, Repo, Tree};
 use ixbuild_store::Store;
 
@@ -21,12 +20,6 @@ use ixbuild_observe::Host;
 const MEMO: &str = "analyses";
 /// Fewer analyses than this are as quickly done again as saved.
 const LEAST_SAVED: usize = 32;
-
-/// Tells this build of ixbuild from every other.
-fn build() -> Option<Digest> {
-    let stamp = Stamp::of(&std::fs::metadata("/proc/self/exe").ok()?);
-    Some(Digest::of(postcard::to_stdvec(&stamp).ok()?))
-}
 
 pub struct Workspace {
     pub tree: Arc<Tree>,
@@ -56,20 +49,26 @@ impl Workspace {
         Ok(Self { memo: self.memo().clone().into(), ..Self::open(folder, self.loader.allow_generator)? })
     }
 
+    /// Tells this build of ixbuild from every other. It goes by content, so that a memo can move between machines with its binary.
+    fn build(&self) -> Option<Digest> {
+        Some(self.tree.digests().of_file(Path::new("/proc/self/exe")).ok()?.digest)
+    }
+
     /// It starts with what an earlier command saved.
     pub fn memo(&self) -> &Arc<Memo> {
-        let load = || Memo::load(&self.tree.cached(MEMO)?, build()?);
+        let load = || Memo::load(&self.tree.cached(MEMO)?, self.build()?);
         self.memo.get_or_init(|| Arc::new(load().unwrap_or_default()))
     }
 
     /// Keeps for the next command what this one has worked out, if that took long.
     pub fn save_caches(&self) {
         let memo = self.memo.get().filter(|memo| memo.analysed() >= LEAST_SAVED);
+        let build = memo.and_then(|_| self.build());
         if (memo.is_some() || self.tree.digests().are_worth_saving())
             && let Ok(store) = Store::local(&self.tree)
         {
             store.save_digests(&self.tree);
-            if let Some((memo, build)) = memo.zip(build()).filter(|_| !store.is_tracked) {
+            if let Some((memo, build)) = memo.zip(build).filter(|_| !store.is_tracked) {
                 store.cache(MEMO, &memo.save(build));
             }
         }
