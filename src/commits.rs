@@ -29,7 +29,8 @@ pub fn backfill(
     out: &mut dyn Write,
 ) -> Done {
     let (mut reporter, mut backfill) = (Reporter::new(store), Backfill::default());
-    let mut runner = BudgetedRunner::new(store, options, &mut reporter);
+    let mut runner =
+        BudgetedRunner::new(store, Options { lent: range.lent.clone(), ..options }, &mut reporter);
     let ending = backfill.run(range, selection, &mut runner);
     let has_unsent = runner.has_unsent;
     let Backfill { commits, ran, reused, failed, gaps, has_blocked, .. } = backfill;
@@ -107,7 +108,11 @@ impl Bisect {
         let store = session.store(workspace)?;
         run::recover(workspace, &store, session)?;
         let (mut reporter, mut found) = (Reporter::new(&store), Bisection::default());
-        let mut runner = BudgetedRunner::new(&store, self.limits.options(session), &mut reporter);
+        let mut runner = BudgetedRunner::new(
+            &store,
+            Options { lent: range.lent.clone(), ..self.limits.options(session) },
+            &mut reporter,
+        );
         let halt = match found.run(&range, &self.names, &self.metric, &mut runner) {
             Err(Halt::Error(error)) => return Err(error.into()),
             Err(Halt::Interrupted) => Some(("it was interrupted".to_owned(), reporter.exit_code())),
@@ -147,7 +152,6 @@ impl Bisect {
                 format!("Within {span}, {summary}. Neither half moves it past the tolerance and the noise.")
             }
             Conclusion::NoMove => format!("Nothing moved in {}: {summary}.", self.range),
-            Conclusion::Inconclusive if summary.starts_with("Inconclusive") => format!("{summary}."),
             Conclusion::Inconclusive if span.is_empty() => format!("Inconclusive: {summary}."),
             Conclusion::Inconclusive => format!("Inconclusive: {summary}. So far it points to {span}."),
         };
@@ -167,19 +171,32 @@ impl Bisect {
             writeln!(out)?;
             output::headed_table(out, Comparison::COLUMNS, found.rows.iter().take(MOST_LISTED))?;
         }
-        let (commits, versions) = (count(range.commits.len(), "commit"), count(found.versions, "version"));
-        writeln!(out, "\nThe job has {versions} over {commits}, and {} had to be measured.", found.measured)?;
-        let (id, start) = (last.id.short(), self.range.split("..").next().unwrap_or_default());
+        let commits = count(range.commits.len(), "commit");
+        writeln!(
+            out,
+            "\nOf {commits}, {} may change the job. {} had no result, and {} measured.",
+            found.versions,
+            found.measured,
+            if found.measured == 1 { "was" } else { "were" }
+        )?;
+        let id = last.id.short();
         if !found.elsewhere.is_empty() {
-            let (moves, end) =
-                (some_of(&found.elsewhere, 3), range.commits[range.commits.len() - 1].id.short());
-            writeln!(
-                out,
-                "{}",
-                cell(format_args!(
-                    "The whole range moves more: {moves}. Bisect {start}..{after} and {id}..{end} for the rest."
-                ))
-            )?;
+            let (first, end) = (&range.commits[0], range.commits[range.commits.len() - 1].id.short());
+            let start = first.parents.first().unwrap_or(&first.id).short();
+            let rest = [(&start, &after), (&id, &end)]
+                .into_iter()
+                .filter(|(from, to)| from != to)
+                .map(|(from, to)| format!("{from}..{to}"));
+            let (moves, rest) = (some_of(&found.elsewhere, 3), Vec::from_iter(rest).join(" and "));
+            if !rest.is_empty() {
+                writeln!(
+                    out,
+                    "{}",
+                    cell(format_args!(
+                        "The samples at the range's ends differ otherwise: {moves}. Unless that is noise, the rest lies in {rest}."
+                    ))
+                )?;
+            }
         }
         if found.conclusion == Conclusion::Commit && last.parents.len() > 1 {
             writeln!(out, "It is a merge. To look inside, bisect {id}^1..{id}^2.")?;

@@ -50,6 +50,17 @@ impl Compare {
             return Ok(code);
         }
         let all = sides_of(&variants.others)?;
+        if all
+            .iter()
+            .flat_map(|sides| [&sides.before, &sides.after])
+            .all(|side| side.readings.is_empty() && side.failure.is_none())
+        {
+            return Err(Error::input(
+                "none of these jobs has a result",
+                "add --measure, or use `ixbuild run` first",
+            )
+            .into());
+        }
         // They are judged together, since many variants give noise many chances.
         let review = Review::of(&all, &criteria);
         compare::lacking_metrics(revisions, &revisions.index(&store)?, &all, (&review, &criteria))?;
@@ -135,6 +146,18 @@ fn side_by_side(
             let line = rows.entry((order.get_index_of(first), point, metric)).or_insert_with(start);
             line[3 + column] =
                 if remarks.is_empty() { cells[3].clone() } else { format!("{} ({remarks})", cells[3]) };
+        }
+    }
+    // What is said of a whole job, such as that it failed, goes into each of its rows.
+    for (whole, cells) in rows.clone().into_iter().filter(|((.., metric), _)| metric.is_empty()) {
+        let own = Vec::from_iter(rows.iter_mut().filter(|(key, _)| key.0 == whole.0 && **key != whole));
+        let has_others = !own.is_empty();
+        for (cell, text) in own.into_iter().flat_map(|(_, line)| line.iter_mut().zip(&cells).skip(3)) {
+            *cell =
+                Vec::from_iter([&*cell, text].into_iter().filter(|text| !text.is_empty()).cloned()).join(" ");
+        }
+        if has_others {
+            rows.swap_remove(&whole);
         }
     }
     rows.sort_keys();

@@ -164,7 +164,7 @@ fn variants_stand_beside_the_first_value_or_the_first_key_that_is_named() {
     let lab = timed();
     lab.replace(MASTER, "size: [1, 2]", "size: [1, 2], engine: [old, new, same]");
     lab.replace("jobs/red.sh", "report 10", "if [[ $ENGINE == new ]]; then report 15; else report 10; fi");
-    lab.ix("compare red --by engine --check").exits(1).says("`ixbuild run` measures");
+    lab.ix("compare red --by engine --check").exits(2).says("none of these jobs has a result");
     lab.ix("run").exits(0);
     lab.ix("compare red --by engine --check").exits(1).prints(
         "
@@ -188,4 +188,59 @@ fn variants_stand_beside_the_first_value_or_the_first_key_that_is_named() {
         .says("+42.9%")
         .says("With no counterpart: red/size2.");
     lab.ix("compare --by name --format markdown").exits(0).says("| name red | name teal |");
+}
+
+/// The commit and the value in each row of `teal`'s history.
+fn history_rows(lab: &Lab) -> Vec<(String, String)> {
+    let out = lab.ix("history teal").exits(0).out;
+    let rows = out
+        .lines()
+        .skip(2)
+        .take_while(|line| !line.is_empty())
+        .map(|line| Vec::from_iter(line.split_whitespace()));
+    rows.map(|cells| (cells[0].to_owned(), cells[2].to_owned())).collect()
+}
+
+#[test]
+fn history_gives_a_revert_a_row_at_the_end_and_in_the_middle() {
+    let lab = timed();
+    let mut expected = Vec::new();
+    for (number, ms) in [(0, "100"), (1, "150"), (0, "100"), (2, "101")] {
+        expected.push((version(&lab, number, &format!("report {ms}")), ms.to_owned()));
+        lab.ix("run teal --commits HEAD~1..").exits(0);
+        assert_eq!(history_rows(&lab), expected);
+    }
+}
+
+#[test]
+fn history_keeps_to_the_benchmark_that_was_lent_last_and_to_its_own_line() {
+    let lab = timed();
+    let commits = [100, 150].map(|ms| version(&lab, 0, &format!("report {ms}")));
+    lab.ix("run teal --commits HEAD~2..").exits(0);
+    lab.replace("jobs/lib.sh", "SIZE * ", "10 * SIZE * ");
+    lab.ix("run teal --commits HEAD~2.. --with jobs/lib.sh").exits(0);
+    assert_eq!(
+        history_rows(&lab),
+        commits.into_iter().zip(["1000", "1500"].map(str::to_owned)).collect::<Vec<_>>()
+    );
+
+    let lab = timed();
+    lab.git("switch -qc topic");
+    [10, 7, 20].into_iter().for_each(|ms| _ = version(&lab, ms, &format!("report {ms}")));
+    lab.git("switch -q main && git merge -q --no-ff -m Merge topic");
+    lab.ix("bisect HEAD^..HEAD teal").exits(0).says("It is a merge");
+    let before = history_rows(&lab);
+    lab.ix("bisect HEAD^1..HEAD^2 teal").exits(0);
+    assert_eq!(Vec::from_iter(history_rows(&lab).into_iter().map(|row| row.1)).first(), Some(&before[0].1));
+    assert!(
+        history_rows(&lab).iter().all(|(_, ms)| ms != "10") && history_rows(&lab).last().unwrap().1 == "20"
+    );
+}
+
+#[test]
+fn bisect_does_not_clear_a_job_that_the_ranges_start_lacks() {
+    let lab = timed();
+    lab.replace(MASTER, "size: [1, 2]", "size: [1, 3]");
+    lab.commit();
+    lab.ix("bisect HEAD^.. red").exits(3).says("the range's start lacks red/size3");
 }

@@ -85,7 +85,10 @@ impl Launch {
     pub fn lacking(&self, row: &Params, env: &Env) -> Option<&str> {
         let is_in_row = |rest: &str| {
             let field = rest.strip_prefix('.').or(rest.strip_prefix("['")).unwrap_or_default();
-            field.split(|char: char| !char.is_alphanumeric() && !"_-".contains(char)).next().is_some_and(|name| row.contains_key(name))
+            field
+                .split(|char: char| !char.is_alphanumeric() && !"_-".contains(char))
+                .next()
+                .is_some_and(|name| row.contains_key(name))
         };
         let reads_row = |text: &str| text.split("(inputs.config)").skip(1).any(is_in_row);
         let mut computed = self.computed.iter();

@@ -118,7 +118,9 @@ impl Observer {
         let (declared, named) = (outside::declared(&spec.outside_inputs), outside::named(&spec.named));
         // A node need not see the work tree, and then its job cannot have read there.
         let tree = Tree::open(if spec.workspace.is_dir() { &spec.workspace } else { &spec.folder });
-        let host = tree.map(|tree| Host::new(Arc::new(tree.hiding(&spec.ignore)), |name| spec.caller.get(name).cloned()));
+        let host = tree.map(|tree| {
+            Host::new(Arc::new(tree.hiding(&spec.ignore)), |name| spec.caller.get(name).cloned())
+        });
         // These are needed once the job has ended, and fill the wait below.
         host.iter().for_each(|host| _ = (host.store(), host.tree.digests().expect_reuse()));
         wait_for_file_clock(started);
@@ -154,7 +156,8 @@ impl Observer {
         let (host, sees_workspace) = (self.host.as_ref().map_err(Clone::clone)?, spec.workspace.is_dir());
         // A server's findings are asked for after each point.
         host.forget();
-        let (tree, store, mut findings) = (&host.tree, host.store().filter(|_| sees_workspace), Findings::default());
+        let (tree, store, mut findings) =
+            (&host.tree, host.store().filter(|_| sees_workspace), Findings::default());
         let traced = self.tracer.as_ref().map(|tracer| match tracer {
             Ok(tracer) => tracer.accesses().map_err(|error| error.to_string()),
             Err(error) => Err(error.to_string()),

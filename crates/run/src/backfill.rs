@@ -1,16 +1,17 @@
 //! Measures a range of commits, oldest first. Each is planned once those before it have run, since their results say what
 //! its jobs read, and so whether it leaves them the same.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::job::Step;
-use ixbuild_core::manifest::Fingerprint;
+use ixbuild_core::job::{JobId, Step};
 use ixbuild_core::tree::{Commit, CommitId};
 use ixbuild_plan::cost::Budget;
 use ixbuild_plan::{Action, Item, Plan, Selection};
 use ixbuild_validity::Revisions;
+use ixbuild_validity::diff::{ChangeKind, SweepDiff};
 use ixbuild_validity::range::CommitRange;
 
 use crate::Outcome;
@@ -27,8 +28,8 @@ pub struct Backfill {
     pub gaps: IndexMap<String, Vec<CommitId>>,
     /// Some job could not run, for want of a file that its commit lacks or the like.
     pub has_blocked: bool,
-    /// The jobs that have failed, where nothing but the fingerprint says what they read.
-    failures: HashSet<Fingerprint>,
+    /// The jobs that fail at the last commit, each with the files that were edited where it failed.
+    failing: HashMap<JobId, HashSet<Arc<str>>>,
 }
 
 /// A commit with these of the names that stand for a job there. Gives why if it has none, or cannot be read.
@@ -75,6 +76,7 @@ impl Backfill {
                 last.named(name)?;
             }
         }
+        let mut previous = None;
         for commit in &range.commits {
             match open(range, commit.id, &selection.names)? {
                 Ok((revisions, names)) => {
@@ -82,7 +84,14 @@ impl Backfill {
                     let selection =
                         Selection { names, catch_up: Some(Budget::default()), ..selection.clone() };
                     let progress = format!("{} of {}", self.commits + 1, range.commits.len());
-                    self.measure(commit, progress, Plan::new(&revisions, runner.store, &selection)?, runner)?;
+                    let plan = Plan::new(&revisions, runner.store, &selection)?;
+                    self.measure(
+                        Stage::Commit(commit.clone(), progress),
+                        (commit, previous.as_ref()),
+                        plan,
+                        runner,
+                    )?;
+                    previous = Some(revisions);
                 }
                 Err(why) => self.note(why, commit),
             }
@@ -98,33 +107,56 @@ impl Backfill {
         }
     }
 
-    fn measure(
-        &mut self,
-        commit: &Commit,
-        progress: String,
-        mut plan: Plan,
-        runner: &mut BudgetedRunner,
-    ) -> Result<(), Halt> {
-        let is_observed = plan.revisions.head.config.settings.observes();
-        for item in &mut plan.items {
-            if item.action == Action::Run && self.failures.contains(&item.resolved.fingerprint) {
+    /// Holds the jobs that failed at the previous commit, and that this one gives no reason to try again. A failed attempt keeps no
+    /// record of what it read, so that goes by an earlier result's reads, and by the files that were edited when it broke.
+    fn hold_failing(&self, plan: &mut Plan, previous: &Revisions, edited: &[Arc<str>]) -> Result<()> {
+        let (head, index) = (&plan.revisions.head, &plan.freshness.index);
+        let diff = SweepDiff::new(&previous.head, head, index);
+        for item in plan.items.iter_mut().filter(|item| item.action == Action::Run) {
+            let knows_reads = !head.config.settings.observes()
+                || index.of_job(&item.job.id).any(|stored| stored.name.is_observed);
+            let Some(suspects) = self.failing.get(&item.job.id).filter(|_| knows_reads) else { continue };
+            if !(head.config.settings.observes() && edited.iter().any(|file| suspects.contains(file)))
+                && diff
+                    .jobs(head.counterpart(&item.job).as_slice())?
+                    .iter()
+                    .any(|job| job.status == ChangeKind::Unchanged)
+            {
                 item.action = Action::Hold;
             }
         }
+        Ok(())
+    }
+
+    fn measure(
+        &mut self,
+        stage: Stage,
+        (commit, previous): (&Commit, Option<&Revisions>),
+        mut plan: Plan,
+        runner: &mut BudgetedRunner,
+    ) -> Result<(), Halt> {
+        let edited = previous
+            .map(|previous| plan.revisions.head.tree.edited_files(&previous.head.tree))
+            .transpose()?
+            .unwrap_or_default();
+        if let Some(previous) = previous {
+            self.hold_failing(&mut plan, previous, &edited)?;
+        }
         let plans = [plan];
         let outcomes = match has_work(&plans[0]) {
-            true => runner.fill(Stage::Commit(commit.clone(), progress), &plans)?,
+            true => runner.fill(stage, &plans)?,
             false => Vec::new(),
         };
         for (position, item) in plans[0].items.iter().enumerate() {
             let (id, failed) = (&item.job.id, || format!("{} failed", item.job.id));
             match (outcomes.get(position), item.action) {
-                (Some(Outcome::Ran { .. }), _) => self.ran += 1,
+                (Some(Outcome::Ran { .. }), _) => {
+                    self.failing.remove(id);
+                    self.ran += 1;
+                }
                 (Some(Outcome::Failed { .. }), _) => {
                     self.failed += 1;
-                    if !is_observed {
-                        self.failures.insert(item.resolved.fingerprint);
-                    }
+                    self.failing.entry(id.clone()).or_default().extend(edited.iter().cloned());
                     self.note(failed(), commit);
                 }
                 (Some(Outcome::Skipped(why)), _) => {
@@ -137,7 +169,10 @@ impl Backfill {
                     self.note(item.resolved.blockers[0].message.clone(), commit);
                 }
                 (_, Action::Hold) => self.note(failed(), commit),
-                _ => self.reused += 1,
+                _ => {
+                    self.failing.remove(id);
+                    self.reused += 1;
+                }
             }
         }
         Ok(())

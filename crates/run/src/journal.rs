@@ -28,7 +28,9 @@ pub struct JobLock {
 const LOCKS: &str = "job.locks";
 
 fn lock_of(journal: &Path) -> PathBuf {
-    journal.with_file_name(LOCKS).join(journal.with_extension("lock").file_name().expect("a journal has a name"))
+    journal
+        .with_file_name(LOCKS)
+        .join(journal.with_extension("lock").file_name().expect("a journal has a name"))
 }
 
 impl JobLock {
@@ -153,9 +155,8 @@ pub fn sweep(store: &Store, failed_age: Duration) {
     let folders = work.chain([store.folder.join(store::JOBS)]).collect();
     let held = Vec::from_iter(journals(store).map(|journal| lock_of(&journal)));
     for path in entries(folders).filter(|path| is_old(path, store::gc::GRACE)) {
-        let is_free = || {
-            store::open_lock(&path).is_ok_and(|file| file.try_lock().is_ok()) && !held.contains(&path)
-        };
+        let is_free =
+            || store::open_lock(&path).is_ok_and(|file| file.try_lock().is_ok()) && !held.contains(&path);
         _ = match path.extension().and_then(|extension| extension.to_str()) {
             Some("lock") if is_free() => fs::remove_file(&path),
             None if slots::is_slot(&path) && !slots::is_retired(&path) => {

@@ -90,6 +90,8 @@ pub struct Options {
     pub caller: Env,
     /// The start of what [`expected`] gave for the selected jobs, where they were planned.
     pub expect: Option<String>,
+    /// The files and folders that the commit has taken from the work tree.
+    pub lent: Vec<String>,
 }
 
 impl Options {

@@ -232,6 +232,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
             finished: started,
             run: self.options.run_id.clone(),
             attempt: number,
+            lent: self.options.lent.clone(),
             flaky,
             ..Provenance::default()
         };

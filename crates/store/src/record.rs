@@ -186,6 +186,9 @@ pub struct Provenance {
     pub gpus: Vec<GpuUse>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub server: Option<ServerUse>,
+    /// The files and folders that its commit took from the work tree, by `--with`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub lent: Vec<String>,
 }
 
 /// A GPU that a job was given, and how that fared while the job ran.

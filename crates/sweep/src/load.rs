@@ -85,6 +85,22 @@ pub fn with_configs_of(tree: &Tree, today: &Tree) -> Option<Tree> {
     Some(tree.with(&files.filter_map(version).collect()))
 }
 
+/// A tree with these files and folders as `today` has them, in place of its own.
+pub fn with_paths_of(tree: &Tree, today: &Tree, paths: &[String]) -> Tree {
+    let mut overlay = ixbuild_core::tree::Overlay::new();
+    for path in paths {
+        let files = |tree: &Tree| match tree.version(path) {
+            Some(file) => vec![file],
+            None => {
+                tree.node(path).iter().flat_map(|folder| tree.files_under(folder, false)).cloned().collect()
+            }
+        };
+        overlay.extend(files(tree).into_iter().map(|file| (file.path.clone(), None)));
+        overlay.extend(files(today).into_iter().map(|file| (file.path.clone(), Some(file))));
+    }
+    tree.with(&overlay)
+}
+
 /// The nearest folder, from `start` upward, that holds a sweep.
 pub fn find_workspace(start: &Path) -> Result<PathBuf> {
     let holds_sweep = |folder: &Path| {

@@ -50,6 +50,10 @@ pub struct JobDiff {
 }
 
 impl JobDiff {
+    pub fn reads(&self) -> &[Arc<Part>] {
+        &self.reads
+    }
+
     /// One difference for each parameter or file that changed.
     pub fn causes(&self) -> Vec<&Difference> {
         let mut seen = HashSet::new();

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use ixbuild_core::error::{Error, Result};
-use ixbuild_core::tree::{Commit, CommitId, Overlay, Tree};
+use ixbuild_core::tree::{Commit, CommitId, Tree};
 use ixbuild_sweep::load;
 use ixbuild_sweep::snapshot::Workspace;
 
@@ -15,7 +15,7 @@ pub struct CommitRange<'w> {
     /// Oldest first, along first parents. It is never empty.
     pub commits: Vec<Commit>,
     /// The files and folders that every commit takes from the work tree.
-    lent: Vec<String>,
+    pub lent: Vec<String>,
 }
 
 impl<'w> CommitRange<'w> {
@@ -37,7 +37,10 @@ impl<'w> CommitRange<'w> {
         }
         let lent = Vec::from_iter(lent.iter().map(|path| tree.typed_path(current, path)));
         if let Some(path) = lent.iter().find(|path| path.is_empty() || tree.node(path).is_none()) {
-            let message = format!("--with cannot take `{path}` from the work tree");
+            let message = match path.is_empty() {
+                true => "--with cannot take the whole workspace".to_owned(),
+                false => format!("--with names {path}, which the work tree lacks"),
+            };
             return Err(Error::input(message, "name a file or folder inside the workspace"));
         }
         Ok(Self { workspace, commits, lent })
@@ -45,23 +48,12 @@ impl<'w> CommitRange<'w> {
 
     /// A commit's files with the lent ones. If it has no settings, it gets today's.
     pub fn tree(&self, commit: CommitId) -> Result<Arc<Tree>> {
-        let (today, own, mut overlay) =
-            (&self.workspace.tree, self.workspace.tree.at(commit)?, Overlay::new());
-        for path in &self.lent {
-            let files = |tree: &Tree| match tree.version(path) {
-                Some(file) => vec![file],
-                None => tree
-                    .node(path)
-                    .iter()
-                    .flat_map(|folder| tree.files_under(folder, false))
-                    .cloned()
-                    .collect(),
-            };
-            overlay.extend(files(&own).into_iter().map(|file| (file.path.clone(), None)));
-            overlay.extend(files(today).into_iter().map(|file| (file.path.clone(), Some(file))));
-        }
-        let own = load::with_configs_of(&own, today).unwrap_or(own);
-        Ok(Arc::new(own.with(&overlay)))
+        let (today, own) = (&self.workspace.tree, self.workspace.tree.at(commit)?);
+        Ok(Arc::new(load::with_paths_of(
+            &load::with_configs_of(&own, today).unwrap_or(own),
+            today,
+            &self.lent,
+        )))
     }
 
     pub fn open(&self, commit: CommitId) -> Result<Revisions<'w>> {

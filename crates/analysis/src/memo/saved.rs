@@ -90,7 +90,8 @@ impl Memo {
         reads.iter().zip(0..).for_each(|(old, new)| new_ids[old as usize] = new);
         let renumbered = |reads: &ReadSet| Vec::from_iter(reads.iter().map(|old| new_ids[old as usize]));
         let (mut entries, mut paths, mut notes) = Default::default();
-        let (mut read_sets, mut lines) = (IndexSet::<_, FxBuildHasher>::default(), IndexSet::<_, FxBuildHasher>::default());
+        let (mut read_sets, mut lines) =
+            (IndexSet::<_, FxBuildHasher>::default(), IndexSet::<_, FxBuildHasher>::default());
         let analyses = analyses.values().map(|analysis| Packed {
             reads: read_sets.insert_full(renumbered(&analysis.reads)).0,
             digest: analysis.part.digest(),
@@ -122,11 +123,13 @@ impl Memo {
         if checksum(build, body).as_ref() != stored {
             return None;
         }
-        let Saved { reads, read_sets, lines, entries, paths, notes, analyses, jobs } = postcard::from_bytes(body).ok()?;
+        let Saved { reads, read_sets, lines, entries, paths, notes, analyses, jobs } =
+            postcard::from_bytes(body).ok()?;
         let entries = entries.into_iter().map(|(section, name, value, file, is_guess)| {
             manifest::ManifestEntry { section, name, value, file, is_guess }
         });
-        let (entries, read_sets) = (Vec::from_iter(entries), Vec::from_iter(read_sets.into_iter().map(Arc::new)));
+        let (entries, read_sets) =
+            (Vec::from_iter(entries), Vec::from_iter(read_sets.into_iter().map(Arc::new)));
         let unpack = |packed: Packed| {
             let value = Dependencies {
                 part: Arc::new(Part::known(items(&packed.entries, &entries), packed.digest)),

@@ -112,8 +112,9 @@ impl Digests {
             let (checksum, body) = bytes.split_at_checked(size_of::<Digest>())?;
             (Digest::of(body).as_ref() == checksum).then(|| postcard::from_bytes(body).ok())?
         };
-        let table =
-            self.table.get_or_init(|| Mutex::new(Table { known: load().unwrap_or_default(), ..Table::default() }));
+        let table = self
+            .table
+            .get_or_init(|| Mutex::new(Table { known: load().unwrap_or_default(), ..Table::default() }));
         table.lock().expect("no thread panics under this lock")
     }
 

@@ -309,7 +309,9 @@ impl Repo {
     pub fn try_resolve(&self, revision: &str) -> Option<CommitId> {
         let git = self.git();
         // Parsing a whole id as a revision would look for a branch of that name too, on disk.
-        let id = ObjectId::from_hex(revision.as_bytes()).ok().or_else(|| Some(git.rev_parse_single(revision).ok()?.detach()))?;
+        let id = ObjectId::from_hex(revision.as_bytes())
+            .ok()
+            .or_else(|| Some(git.rev_parse_single(revision).ok()?.detach()))?;
         Some(CommitId(git.find_object(id).ok()?.peel_to_commit().ok()?.id))
     }
 

@@ -71,7 +71,12 @@ impl<'a> ResolvedSweep<'a> {
         let mut users: BTreeMap<_, Keys> = BTreeMap::new();
         // Most jobs of a key share their analyses.
         let mut seen = HashSet::new();
-        let is_new = |job: &&JobRef| seen.insert((&snapshot.job(**job).key, Vec::from_iter(snapshot.resolved(**job).analyses().map(Arc::as_ptr))));
+        let is_new = |job: &&JobRef| {
+            seen.insert((
+                &snapshot.job(**job).key,
+                Vec::from_iter(snapshot.resolved(**job).analyses().map(Arc::as_ptr)),
+            ))
+        };
         for &job in jobs.iter().filter(is_new) {
             for path in snapshot.resolved(job).inputs() {
                 users.entry(path).or_default().insert(snapshot.job(job).key.clone());
@@ -93,8 +98,14 @@ impl<'a> ResolvedSweep<'a> {
             differing.extend(self.keys_using(&path).into_iter().chain(other.keys_using(&path)));
         }
         for (one, two) in [(self, other), (other, self)] {
-            let fingerprints = HashSet::<_>::from_iter(two.jobs.iter().map(|&job| (&two.snapshot.job(job).id, two.snapshot.resolved(job).fingerprint)));
-            let lacking = one.jobs.iter().filter(|&&job| !fingerprints.contains(&(&one.snapshot.job(job).id, one.snapshot.resolved(job).fingerprint)));
+            let fingerprints = HashSet::<_>::from_iter(
+                two.jobs
+                    .iter()
+                    .map(|&job| (&two.snapshot.job(job).id, two.snapshot.resolved(job).fingerprint)),
+            );
+            let lacking = one.jobs.iter().filter(|&&job| {
+                !fingerprints.contains(&(&one.snapshot.job(job).id, one.snapshot.resolved(job).fingerprint))
+            });
             differing.extend(lacking.map(|&job| one.snapshot.job(job).key.clone()));
         }
         Ok(here.config.key_names().filter(|key| !differing.contains(*key)).collect())
@@ -134,8 +145,10 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
     let head = ResolvedSweep::of(&revisions.head)?;
     let before = revisions.base.as_ref().map(|base| ResolvedSweep::of(&base.snapshot)).transpose()?;
     let untouched = before.as_ref().map(|base| head.keys_as_in(base)).transpose()?.unwrap_or_default();
-    let (findings, known) =
-        rayon::join(|| head.standing(before.as_ref(), &untouched), || before.as_ref().map(|base| base.standing(None, &untouched)));
+    let (findings, known) = rayon::join(
+        || head.standing(before.as_ref(), &untouched),
+        || before.as_ref().map(|base| base.standing(None, &untouched)),
+    );
     let (mut findings, known) = (findings?, known.transpose()?.unwrap_or_default());
     if let (Some(base), Some(before), Some(change)) = (&revisions.base, &before, revisions.change(results)) {
         drop_known(&mut findings, &known);

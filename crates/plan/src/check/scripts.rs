@@ -93,7 +93,11 @@ pub(super) fn broken_mirrors(head: &ResolvedSweep, base: Option<&ResolvedSweep>)
 
 /// The longer runs of letters and digits in a script's words. Any script that has the same words holds them all.
 fn vocabulary(words: &str) -> HashSet<String> {
-    words.split(|char: char| !char.is_ascii_alphanumeric()).filter(|run| run.len() > 5).map(str::to_owned).collect()
+    words
+        .split(|char: char| !char.is_ascii_alphanumeric())
+        .filter(|run| run.len() > 5)
+        .map(str::to_owned)
+        .collect()
 }
 
 pub(super) fn drifted_twins(head: &ResolvedSweep, base: &ResolvedSweep) -> Result<Vec<Finding>> {
@@ -102,12 +106,14 @@ pub(super) fn drifted_twins(head: &ResolvedSweep, base: &ResolvedSweep) -> Resul
     let versions = |script| Some((script, words(base, script)?, words(head, script)?));
     // Parsing takes long, so it is left to the edited scripts, and to those that have all of the words of one.
     let changed = head.snapshot.tree.changed_paths(&base.snapshot.tree)?;
-    let (edited, others): (Vec<_>, Vec<_>) = used.partition(|path| changed.iter().any(|file| **file == **path));
+    let (edited, others): (Vec<_>, Vec<_>) =
+        used.partition(|path| changed.iter().any(|file| **file == **path));
     let mut parsed: Vec<_> = edited.into_par_iter().filter_map(versions).collect();
     let drifted = parsed.iter().filter(|(_, then, now)| then != now);
     let vocabularies = Vec::from_iter(drifted.map(|(_, then, _)| vocabulary(then)));
     let may_be_twin = |path: &&str| {
-        let has_all = |text: &String| vocabularies.iter().any(|words| words.iter().all(|word| text.contains(word)));
+        let has_all =
+            |text: &String| vocabularies.iter().any(|words| words.iter().all(|word| text.contains(word)));
         !vocabularies.is_empty() && head.text(path).is_ok_and(|text| has_all(&text.replace("\\\n", "")))
     };
     let unedited: Vec<_> = others.into_par_iter().filter(may_be_twin).filter_map(versions).collect();

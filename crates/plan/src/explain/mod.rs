@@ -196,7 +196,7 @@ impl<'p, 'a> Explainer<'p, 'a> {
     fn at(&mut self, commit: CommitId, job: &Job) -> Result<Option<Arc<Resolved>>> {
         let head = &self.plan.revisions.head;
         if let std::collections::hash_map::Entry::Vacant(slot) = self.past.entry(commit) {
-            slot.insert(head.workspace.past_with_configs(commit, head)?);
+            slot.insert(head.workspace.past_with_configs(commit, head, &[])?);
         }
         let snapshot = &self.past[&commit];
         let Some(twin) = snapshot.counterpart(job) else { return Ok(None) };
@@ -300,11 +300,27 @@ pub fn between(diff: &SweepDiff, [earlier, later]: [JobRef; 2]) -> Result<Vec<St
     if job.differences.iter().any(Difference::is_of_effects) {
         lines.extend(effects::phrase(&effects::changes(before, after, after.job(later))?));
     }
+    let is_used = |path: &str| job.reads().iter().any(|reads| reads.get(Section::Used, path).is_some());
+    let sure = Vec::from_iter(
+        job.causes()
+            .into_iter()
+            .filter(|change| !change.entry.is_guess || change.entry.path().is_some_and(is_used)),
+    );
     if lines.is_empty() && !job.differences.is_empty() {
-        lines.push(some_of(job.causes().into_iter().map(ToString::to_string), 4));
+        lines.push(some_of(
+            if sure.is_empty() { job.causes() } else { sure.clone() }.into_iter().map(ToString::to_string),
+            4,
+        ));
     }
     let mut edits = Edits::new(&after.tree);
-    let shown = job.files.iter().filter_map(|file| edits.show(Earlier::Tree(&before.tree), file, resolved));
+    // A file that analysis only guesses may be one that the job never reads.
+    let is_sure =
+        |file: &&Arc<str>| sure.is_empty() || sure.iter().any(|change| change.entry.path() == Some(file));
+    let shown = job
+        .files
+        .iter()
+        .filter(is_sure)
+        .filter_map(|file| edits.show(Earlier::Tree(&before.tree), file, resolved));
     lines.extend(
         shown.take(MOST_SHOWN_FILES).flat_map(|text| Vec::from_iter(text.lines().map(str::to_owned))),
     );

@@ -7,7 +7,7 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ixbuild_core::error::Result;
+use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, path};
@@ -16,8 +16,9 @@ use ixbuild_store::Stored;
 use super::Version;
 use ixbuild_metrics::or_damage;
 use ixbuild_sweep::snapshot::Snapshot;
+use ixbuild_validity::decisions::{Decisions, Pending};
 use ixbuild_validity::diff::{ChangeKind, SweepDiff};
-use ixbuild_validity::freshness::FreshnessChecker;
+use ixbuild_validity::freshness::{FreshnessChecker, VerifyLevel};
 
 /// A step across more commits than this is left with the commit at which it was measured.
 const MOST_COMMITS: usize = 500;
@@ -26,18 +27,20 @@ pub struct Creditor<'f, 'a> {
     freshness: &'f FreshnessChecker<'a>,
     /// The head's first-parent line, from its tip back.
     line: &'f [Commit],
+    /// The paths that past commits were measured with, from the work tree.
+    lent: Vec<String>,
     snapshots: Cache<CommitId, Rc<Snapshot<'a>>>,
     edited: Cache<CommitId, Rc<[Arc<str>]>>,
 }
 
 impl<'f, 'a> Creditor<'f, 'a> {
-    pub fn new(freshness: &'f FreshnessChecker<'a>, line: &'f [Commit]) -> Self {
-        Self { freshness, line, snapshots: Cache::default(), edited: Cache::default() }
+    pub fn new(freshness: &'f FreshnessChecker<'a>, line: &'f [Commit], lent: Vec<String>) -> Self {
+        Self { freshness, line, lent, snapshots: Cache::default(), edited: Cache::default() }
     }
 
     fn snapshot(&self, commit: CommitId) -> Result<Rc<Snapshot<'a>>> {
         let head = self.freshness.head;
-        self.snapshots.get(commit, || head.workspace.past_with_configs(commit, head).map(Rc::new))
+        self.snapshots.get(commit, || head.workspace.past_with_configs(commit, head, &self.lent).map(Rc::new))
     }
 
     /// Whether a commit edits one of these files, or a file in one of these folders.
@@ -79,6 +82,18 @@ impl<'f, 'a> Creditor<'f, 'a> {
         Ok(stored.fingerprint() == Some(resolved.fingerprint) && changes.is_empty())
     }
 
+    /// The stored results that a job has at a commit, as `run --commits` would find them. No changelog entry carries any.
+    pub fn results_at(&self, commit: CommitId, job: &Job) -> Result<Vec<Stored>> {
+        let snapshot = self.snapshot(commit)?;
+        let Some(reference) = snapshot.counterpart(job) else { return Ok(Vec::new()) };
+        snapshot.resolve(&[reference])?;
+        let decisions = Decisions::new(&snapshot, &[], None, self.freshness.index.clone())
+            .after_landing(Pending::Landed, false);
+        let judge = FreshnessChecker::new(decisions, None, VerifyLevel::Quick);
+        let valid = judge.valid_results(snapshot.job(reference), snapshot.resolved(reference), usize::MAX)?;
+        Ok(valid.into_iter().flatten().map(|valid| valid.stored).collect())
+    }
+
     /// The depth of the commit that a version is of. One that was measured on a branch or on uncommitted edits is of
     /// the first commit that has its inputs, or else of the commit that it started from.
     fn depth(&self, job: &Job, version: &Version, stored: &Stored, paths: &HashSet<String>) -> Result<usize> {
@@ -113,6 +128,17 @@ impl<'f, 'a> Creditor<'f, 'a> {
             if diffs.iter().any(|diff| diff.status != ChangeKind::Unchanged) {
                 commits.push(commit.clone());
             }
+        }
+        // A commit is no cause if the older result still holds at it, or if the newer one held before it.
+        let holds = |commit, side: usize| {
+            let results = self.results_at(commit, job)?;
+            Ok::<_, Error>(results.iter().any(|stored| stored.name.is_copy_of(&versions[side].1.name)))
+        };
+        while commits.len() > 1 && holds(commits[0].id, 0)? {
+            commits.remove(0);
+        }
+        while commits.len() > 1 && holds(commits[commits.len() - 1].parents[0], 1)? {
+            commits.pop();
         }
         Ok(Some(commits))
     }

@@ -4,12 +4,14 @@ mod credit;
 
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
-use indexmap::IndexMap;
-use ixbuild_core::error::Result;
+use indexmap::{IndexMap, IndexSet};
+use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::JobId;
+use ixbuild_core::manifest::Part;
 use ixbuild_core::text::{clip, some_of};
-use ixbuild_core::tree::Commit;
+use ixbuild_core::tree::{Commit, path};
 use ixbuild_store::{Record, Stored};
 use jiff::Timestamp;
 use serde::Serialize;
@@ -104,6 +106,17 @@ pub struct Timeline<'a> {
     pub entries: Vec<Entry>,
 }
 
+/// A job's versions with their samples, oldest first.
+type Versions = Vec<(Version, Rc<[Reading]>)>;
+
+/// The last of the versions that has one of these results.
+fn position_of(versions: &Versions, results: &[Stored]) -> Option<usize> {
+    let is_among = |reading: &Reading| {
+        results.iter().any(|stored| stored.name.is_copy_of(&reading.sample.measured.name))
+    };
+    versions.iter().rposition(|(_, readings)| readings.iter().any(is_among))
+}
+
 pub struct Historian<'f, 'a> {
     freshness: &'f FreshnessChecker<'a>,
     /// The head's first-parent line from its tip back, and the depth of each commit in it.
@@ -133,6 +146,8 @@ impl<'f, 'a> Historian<'f, 'a> {
             || made.commit.iter().any(|commit| self.merged.contains(commit));
         let (place, subject) = match (find(&made.commit), find(&made.base)) {
             (Some(depth), _) => ((Reverse(depth), made.dirty), self.line[depth].subject.clone()),
+            // A commit of a branch that was measured after it had been merged is no state of this line.
+            (None, None) if !is_current && made.base.is_some() && made.base == made.commit => return None,
             (None, base) if has_landed => ((Reverse(base.unwrap_or(0)), true), String::new()),
             _ if made.commit.is_none() => ((Reverse(usize::MAX), true), String::new()),
             _ => return None,
@@ -142,7 +157,7 @@ impl<'f, 'a> Historian<'f, 'a> {
     }
 
     /// A job's newest versions, oldest first, each with its samples.
-    fn versions(&self, reference: JobRef, most: usize) -> Result<Vec<(Version, Vec<Reading>)>> {
+    fn versions(&self, reference: JobRef, most: usize) -> Result<Versions> {
         let (head, index) = (self.freshness.head, &self.freshness.index);
         let (job, resolved) = (head.job(reference), head.resolved(reference));
         let (mut groups, mut seen) = (IndexMap::<_, Vec<(Version, Vec<&Stored>)>>::new(), HashSet::new());
@@ -167,6 +182,7 @@ impl<'f, 'a> Historian<'f, 'a> {
         }
         let mut groups = Vec::from_iter(groups.into_values().flatten());
         groups.sort_by_key(|(version, _)| (version.place, version.measured));
+        self.drop_other_benchmarks(&mut groups)?;
         let (older, mut versions) = (groups.len().saturating_sub(most), Vec::new());
         for (version, results) in groups.into_iter().skip(older) {
             let mut readings = Vec::new();
@@ -186,9 +202,71 @@ impl<'f, 'a> Historian<'f, 'a> {
                 }
             }
             readings.retain(|reading| reading.failure.is_none());
-            versions.push((version, readings));
+            versions.push((version, Rc::from(readings)));
+        }
+        // After a revert, the job has an earlier result again.
+        let fresh = Vec::from_iter(
+            served.iter().filter(|valid| valid.carried.is_empty()).map(|valid| valid.stored.clone()),
+        );
+        if let Some((position, tip)) = position_of(&versions, &fresh).zip(self.line.first())
+            && versions[position].0.place < versions[versions.len() - 1].0.place
+        {
+            let is_edited =
+                head.tree.commit().is_none() && !head.tree.changed_paths(&head.tree.at(tip.id)?)?.is_empty();
+            versions.push(self.again(&versions[position], 0, is_edited));
         }
         Ok(versions)
+    }
+
+    /// A version as it returns at the commit of this depth.
+    fn again(
+        &self,
+        (version, readings): &(Version, Rc<[Reading]>),
+        depth: usize,
+        dirty: bool,
+    ) -> (Version, Rc<[Reading]>) {
+        let Commit { id, subject, .. } = &self.line[depth];
+        let (commit, place) = (Some(id.to_string()), (Reverse(depth), dirty));
+        (
+            Version { commit, subject: subject.clone(), dirty, measured: version.measured, place },
+            readings.clone(),
+        )
+    }
+
+    /// Where `--with` has lent commits a benchmark, leaves out what those commits measured with other versions of it.
+    fn drop_other_benchmarks(&self, groups: &mut Vec<(Version, Vec<&Stored>)>) -> Result<()> {
+        let lent = |stored: &Stored| stored.record().map(|record| record.provenance.lent).unwrap_or_default();
+        let newest = groups
+            .iter()
+            .map(|(_, results)| results[0])
+            .filter(|stored| !lent(stored).is_empty())
+            .min_by_key(|stored| stored.order());
+        let Some((newest, paths)) = newest.map(|stored| (stored, lent(stored))) else { return Ok(()) };
+        let benchmark = |stored: &Stored| {
+            let (inputs, observed) = (
+                or_damage(self.freshness.stored_inputs(stored))?.ok(),
+                or_damage(stored.observed())?.unwrap_or_default(),
+            );
+            let entries = inputs
+                .iter()
+                .flat_map(|inputs| inputs.manifest.entries())
+                .chain(observed.iter().flat_map(|part| part.entries()));
+            let is_lent = |file: &str| paths.iter().any(|path| path::below(file, path).is_some());
+            let used = entries.filter(|entry| !entry.is_guess && entry.path().is_some_and(is_lent));
+            Ok::<_, Error>(Part::from(Vec::from_iter(used.cloned())))
+        };
+        let wanted = benchmark(newest)?;
+        let agree = groups
+            .iter()
+            .map(|(_, results)| Ok(benchmark(results[0])?.agrees_with(&wanted)))
+            .collect::<Result<Vec<_>>>()?;
+        let places =
+            groups.iter().zip(&agree).filter(|(_, agrees)| **agrees).map(|((version, _), _)| version.place);
+        let (span, mut agree) = (places.clone().min()..=places.max(), agree.iter());
+        groups.retain(|(version, results)| {
+            agree.next() == Some(&true) || lent(results[0]).is_empty() && !span.contains(&Some(version.place))
+        });
+        Ok(())
     }
 
     /// Fails if a `wanted` metric has none of these `timelines`, though the jobs have others.
@@ -208,13 +286,60 @@ impl<'f, 'a> Historian<'f, 'a> {
     /// The timelines of resolved jobs, of at most `most` entries each.
     pub fn timelines(&self, jobs: &[JobRef], wanted: &[String], most: usize) -> Result<Vec<Timeline<'a>>> {
         let head = self.freshness.head;
+        let versions = jobs.iter().map(|&job| Ok((&head.job(job).id, (job, self.versions(job, most)?))));
+        let mut jobs = versions.collect::<Result<IndexMap<_, _>>>()?;
+        let readings =
+            jobs.values().flat_map(|(_, versions)| versions).filter_map(|(_, readings)| readings.first());
+        let lent =
+            IndexSet::<_>::from_iter(readings.flat_map(|reading| reading.record.provenance.lent.clone()));
+        let creditor = Creditor::new(self.freshness, &self.line, lent.into_iter().collect());
+        let timelines = self.judged(jobs.values(), wanted, &creditor)?;
+
+        // A revert is not measured, since it has an earlier result. It shows as one of several causes of the next step.
+        let (mut asked, mut has_grown) = (HashSet::new(), false);
+        for timeline in &timelines {
+            let causes = timeline
+                .entries
+                .iter()
+                .filter_map(|entry| Some(entry.changed_by.as_ref()?.split_last()?.1))
+                .flatten();
+            for &depth in causes
+                .map(|cause| &self.depths[&cause.commit])
+                .filter(|&depth| asked.insert((timeline.job, depth)))
+            {
+                let (job, versions) = &mut jobs[timeline.job];
+                if let Some(position) =
+                    position_of(versions, &creditor.results_at(self.line[depth].id, head.job(*job))?)
+                {
+                    let again = self.again(&versions[position], depth, false);
+                    versions.insert(
+                        versions.partition_point(|(version, _)| version.place < again.0.place),
+                        again,
+                    );
+                    has_grown = true;
+                }
+            }
+        }
+        if has_grown { self.judged(jobs.values(), wanted, &creditor) } else { Ok(timelines) }
+    }
+
+    fn judged<'v>(
+        &self,
+        jobs: impl Iterator<Item = &'v (JobRef, Versions)>,
+        wanted: &[String],
+        creditor: &Creditor,
+    ) -> Result<Vec<Timeline<'a>>> {
+        let head = self.freshness.head;
         let mut all = IndexMap::<_, Vec<(Version, Stored, Series)>>::new();
-        for &reference in jobs {
+        for &(reference, ref versions) in jobs {
             let (job, task) = (head.job(reference), &head.resolved(reference).setup.task);
-            let versions = self.versions(reference, most)?;
-            let picker =
-                Picker::new(job, &task.metrics, wanted, versions.iter().flat_map(|(_, readings)| readings));
-            for (version, readings) in &versions {
+            let picker = Picker::new(
+                job,
+                &task.metrics,
+                wanted,
+                versions.iter().flat_map(|(_, readings)| &**readings),
+            );
+            for (version, readings) in versions {
                 for (key, series) in picker.table(readings).series {
                     let measured = readings[0].sample.measured.clone();
                     all.entry((reference, key)).or_default().push((version.clone(), measured, series));
@@ -229,8 +354,7 @@ impl<'f, 'a> Historian<'f, 'a> {
         let neighbours = all.values().flat_map(|versions| versions.windows(2));
         let contrasts =
             neighbours.map(|two| Contrast { before: &two[0].2, after: &two[1].2, is_paired: false });
-        let (mut changes, creditor) =
-            (judge(&Vec::from_iter(contrasts)).into_iter(), Creditor::new(self.freshness, &self.line));
+        let mut changes = judge(&Vec::from_iter(contrasts)).into_iter();
         let mut timelines = Vec::new();
         for ((reference, (point, metric)), versions) in all {
             let (job, mut entries) = (head.job(reference), Vec::new());

@@ -20,11 +20,14 @@ const SHARE: [usize; 2] = [10, 200];
 const MOST_METRICS: usize = 6;
 
 #[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Step {
     /// The position of its entry in the line.
     entry: usize,
     pub percent: Option<f64>,
     pub verdict: Verdict,
+    /// Each side has one sample, so it may be noise.
+    pub is_unsure: bool,
     /// The commit or commits that it is credited to, and their subjects.
     pub commit: String,
     subject: String,
@@ -89,6 +92,7 @@ impl<'a> History<'a> {
                         entry: entries.len(),
                         percent: change.percent,
                         verdict: change.verdict,
+                        is_unsure: change.noise_percent.is_none(),
                         commit,
                         subject,
                     });

@@ -62,6 +62,11 @@ pub fn page<'a>(
     judged.retain(|&job| names.contains(&compared.head.job(job).profile.curve));
     let find_sides = |_| sides::changed(compared, &plan.freshness.index, &plan.failures, &judged);
     let mut changed = compared.base.as_ref().map(find_sides).transpose()?.unwrap_or_default();
+    // A sweep that is new has nothing to be compared with, unless the caller asks for that.
+    let is_new = compared.base.as_ref().is_some_and(|base| base.with_todays_configs.is_some());
+    changed
+        .sides
+        .retain(|sides| !is_new || plan.revisions.base.is_some() || !sides.before.readings.is_empty());
     changed.gone.retain(|job| names.contains(&job.profile.curve));
     let review = Review::of(&changed.sides, criteria);
     let notes = review.notes(&changed, compared.base.as_ref().map_or("", |base| &base.revision));

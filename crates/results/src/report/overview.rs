@@ -84,12 +84,22 @@ impl Benchmark<'_> {
                 self.change.map_or("unchanged".to_owned(), words),
             );
         }
+        if has_steps {
+            let words = |step: &Step| {
+                format!(
+                    "{}at {}{}",
+                    percent(step.percent),
+                    step.commit,
+                    if step.is_unsure { ", or noise" } else { "" }
+                )
+            };
+            html += &cell(
+                self.step.filter(|step| !step.is_unsure).map(|step| step.verdict),
+                self.step.map(words).unwrap_or_default(),
+            );
+        }
         html += &cell(None, self.range().unwrap_or_default());
         html += &cell(None, self.family.map(|family| family.y.clone()).unwrap_or_default());
-        if has_steps {
-            let words = |step: &Step| format!("{}at {}", percent(step.percent), step.commit);
-            html += &cell(self.step.map(|step| step.verdict), self.step.map(words).unwrap_or_default());
-        }
         let states = self.states.iter().map(|(state, points)| format!("{points} {state}"));
         let points = (!self.values.is_empty()).then(|| count(self.values.len(), "point"));
         html + &cell(None, Vec::from_iter(points.into_iter().chain(states)).join(", "))
@@ -137,16 +147,23 @@ pub fn html<'r>(
         benchmark.step = steps.chain(benchmark.step).max_by(|one, other| size(one).total_cmp(&size(other)));
     }
     all.sort_by_key(|name, benchmark| {
-        (benchmark.change.is_none(), benchmark.change.map(|row| row.judgement.verdict), name.0)
+        (
+            benchmark.change.is_none(),
+            benchmark.change.map(|row| row.judgement.verdict),
+            std::cmp::Reverse(
+                benchmark.step.map(|step| step.percent.map_or(u64::MAX, |size| size.abs() as u64)),
+            ),
+            name.0,
+        )
     });
     let (has_change, has_steps) =
         (!review.comparisons.is_empty(), all.values().any(|benchmark| benchmark.step.is_some()));
     let names = [
         ("Benchmark", true),
         ("Change", has_change),
+        ("Largest step", has_steps),
         ("Value", true),
         ("Metric", true),
-        ("Largest step", has_steps),
         ("Results", true),
     ];
     let names = Vec::from_iter(names.into_iter().filter(|(_, is_shown)| *is_shown).map(|(name, _)| name));

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::{Job, JobId, LOCAL};
-use ixbuild_core::text::count;
+use ixbuild_core::text::{count, some_of};
 use ixbuild_core::tree::Commit;
 use ixbuild_plan::explain;
 use ixbuild_results::compare::{Comparison, Criteria, Outcome, Review, unknown_metric};
@@ -23,7 +23,7 @@ use ixbuild_validity::range::CommitRange;
 use serde::Serialize;
 
 use self::probe::{Probe, log_ratio};
-use self::search::{Evidence, Prober, Search};
+use self::search::{Evidence, Search};
 use crate::budgeted::{BudgetedRunner, Halt};
 
 #[derive(Clone, Copy, Default, PartialEq, Serialize)]
@@ -57,7 +57,7 @@ pub struct Bisection {
     pub rows: Vec<Vec<String>>,
     /// The change as the job meets it.
     pub edit: Vec<String>,
-    /// The moves over the whole range that those commits do not account for.
+    /// The moves over the whole range that those commits do not account for, or that they overshoot.
     pub elsewhere: Vec<String>,
     /// The job's distinct versions in the range, and how many commits had to be measured.
     pub versions: usize,
@@ -123,15 +123,8 @@ impl Bisection {
         let start = range.commits[0].parents.first().map(|&parent| repo.commit(parent)).transpose()?;
         let commits = Vec::from_iter(start.into_iter().chain(range.commits.iter().cloned()));
         let criteria = Criteria { metrics: metrics.to_vec(), ..Criteria::default() };
-        let mut probe = Probe {
-            range,
-            commits: &commits,
-            names: names.to_vec(),
-            criteria,
-            is_rise: true,
-            runner,
-            measured: 0,
-        };
+        let mut probe =
+            Probe { range, commits: &commits, names: names.to_vec(), criteria, runner, measured: 0 };
         let ending = self.search(&mut probe);
         self.measured = probe.measured;
         ending
@@ -155,7 +148,17 @@ impl Bisection {
             (probe.names, probe.criteria.only, self.after, self.commits) =
                 (names.clone(), None, None, Vec::new());
             let ends = probe.ends(whole)?;
-            if !ends.jobs.is_empty() && probe.shares_results(&ends)? {
+            let unmatched = (!ends.new.is_empty()).then(|| {
+                format!(
+                    "the range's start lacks {}; `ixbuild compare --since` follows a changed parameter",
+                    some_of(&ends.new, 3)
+                )
+            });
+            if probe.shares_results(&ends)? {
+                if let Some(why) = unmatched {
+                    (self.conclusion, self.summary) = (Conclusion::Inconclusive, why);
+                    return Ok(());
+                }
                 (self.conclusion, self.summary) =
                     (Conclusion::NoMove, "it has the same inputs at both ends".to_owned());
                 return Ok(());
@@ -165,8 +168,17 @@ impl Bisection {
             let moves = Move::all(&review);
             let Some(sought) = moves.first() else {
                 let is_quiet = review.outcome() == Outcome::NotWorse && !review.comparisons.is_empty();
-                self.conclusion = if is_quiet { Conclusion::NoMove } else { Conclusion::Inconclusive };
-                self.summary = review.headline();
+                self.conclusion = if is_quiet && unmatched.is_none() {
+                    Conclusion::NoMove
+                } else {
+                    Conclusion::Inconclusive
+                };
+                let headline = review.headline();
+                self.summary = match (unmatched, headline.split_once(": ").filter(|_| !is_quiet)) {
+                    (Some(why), _) => why,
+                    (None, Some((_, why))) => why.to_owned(),
+                    (None, None) => "its ends differ by no more than the tolerance and the noise".to_owned(),
+                };
                 // As in `compare --measure`, stored results can clear a job on a fleet, but not one on this machine.
                 let is_local =
                     ends.jobs.iter().any(|[_, job]| ends.revisions[1].head.job(*job).runner() == LOCAL);
@@ -175,7 +187,7 @@ impl Bisection {
                 }
                 continue;
             };
-            (probe.names, probe.is_rise) = (vec![sought.job.to_string()], sought.log_ratio > 0.0);
+            probe.names = vec![sought.job.to_string()];
             probe.criteria.only = Some(sought.series.clone());
             (self.conclusion, self.job) = (Conclusion::Inconclusive, Some(sought.job.clone()));
             self.summary = format!("{} over the range, but pairs confirm no commit", sought.text);
@@ -184,8 +196,9 @@ impl Bisection {
             let job = head.head.job(head.named(&probe.names)?[0]);
             let changes = changes(probe.range, probe.commits, job, &head.index(probe.runner.store)?)?;
             self.versions = changes.iter().filter(|is_change| **is_change).count();
-            let mut search = Search { changes, failed: BTreeSet::new(), span: whole };
-            let is_split = search.narrow(probe, evidence);
+            let mut search =
+                Search { changes, failed: BTreeSet::new(), span: whole, sign: sought.log_ratio.signum() };
+            let is_split = search.find(probe, evidence);
             let ([start, end], is_suspect) =
                 (search.span, |commit: &usize| search.changes[*commit] || *commit == search.span[1]);
             self.after = Some(probe.commits[start].clone());
@@ -195,9 +208,9 @@ impl Bisection {
 
             // A step that is far smaller in pairs is not the one that the stored samples seemed to show.
             let seeming =
-                probe.shift(search.span, Evidence::Stored)?.filter(|_| evidence == Evidence::Stored);
-            if probe
-                .shift(search.span, Evidence::Pairs)?
+                search.shift(probe, search.span, Evidence::Stored)?.filter(|_| evidence == Evidence::Stored);
+            if search
+                .shift(probe, search.span, Evidence::Pairs)?
                 .is_some_and(|size| size >= seeming.unwrap_or_default() / 2.0)
             {
                 self.conclusion = match end - start {
@@ -232,7 +245,7 @@ impl Bisection {
         }
         let is_explained = |whole: &Move| {
             let part = found.iter().find(|part| part.series == whole.series);
-            part.is_some_and(|part| part.log_ratio / whole.log_ratio > 2.0 / 3.0)
+            part.is_some_and(|part| (2.0 / 3.0..1.5).contains(&(part.log_ratio / whole.log_ratio)))
         };
         let (own, others): (Vec<_>, Vec<_>) =
             moves.iter().partition(|whole| Some(&whole.job) == self.job.as_ref());

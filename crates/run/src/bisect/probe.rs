@@ -26,8 +26,6 @@ pub struct Probe<'p, 'r> {
     /// The names of the jobs. Once a move is sought, there is one id.
     pub names: Vec<String>,
     pub criteria: Criteria,
-    /// Whether the sought move is a rise.
-    pub is_rise: bool,
     pub runner: &'p mut BudgetedRunner<'r>,
     /// At how many commits a job was measured that had no result.
     pub measured: usize,
@@ -37,6 +35,8 @@ pub struct Probe<'p, 'r> {
 pub struct Ends<'w> {
     pub revisions: [Revisions<'w>; 2],
     pub jobs: Vec<[JobRef; 2]>,
+    /// The ids of the named jobs that only the later commit has.
+    pub new: Vec<String>,
 }
 
 impl<'w> Ends<'w> {
@@ -70,13 +70,16 @@ impl<'p> Probe<'p, '_> {
             after.head.job(job).is_selected(false)
                 || self.names.iter().any(|name| name == after.head.job(job).id.as_str())
         });
+        let new =
+            named.clone().map(|job| after.head.job(job)).filter(|job| before.head.counterpart(job).is_none());
+        let new = Vec::from_iter(new.map(|job| job.id.to_string()));
         let jobs = Vec::from_iter(
             named.filter_map(|job| Some([before.head.counterpart(after.head.job(job))?, job])),
         );
         for (position, side) in [&before, &after].into_iter().enumerate() {
             side.head.resolve(&Vec::from_iter(jobs.iter().map(|both| both[position])))?;
         }
-        Ok(Ends { revisions: [before, after], jobs })
+        Ok(Ends { revisions: [before, after], jobs, new })
     }
 
     /// Gives the jobs a result at a commit. Says why if none has one. `retries` pays again for one that failed there before.
@@ -173,7 +176,6 @@ impl Prober for Probe<'_, '_> {
     fn shift(&mut self, commits: [usize; 2], evidence: Evidence) -> Result<Option<f64>, Halt> {
         let ends = self.ends(commits)?;
         let review = self.review(&ends, evidence)?;
-        let mut moves = review.comparisons.iter().filter(|row| row.has_moved()).map(log_ratio);
-        Ok(moves.find(|size| (*size > 0.0) == self.is_rise).map(f64::abs))
+        Ok(review.comparisons.iter().find(|row| row.has_moved()).map(log_ratio))
     }
 }

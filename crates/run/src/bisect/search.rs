@@ -21,10 +21,11 @@ pub trait Prober {
     fn works_at(&mut self, commit: usize, left: usize) -> Result<bool, Halt>;
     /// Whether one result counts for both commits.
     fn is_same(&mut self, commits: [usize; 2]) -> Result<bool, Halt>;
-    /// How far the metric moves in the sought direction, if that is past its tolerance and the noise.
+    /// How far the metric rises, if it moves past its tolerance and the noise. The shifts of neighbouring spans add up.
     fn shift(&mut self, commits: [usize; 2], evidence: Evidence) -> Result<Option<f64>, Halt>;
 }
 
+#[derive(Clone)]
 pub struct Search {
     /// For each commit, whether it is predicted to change the job.
     pub changes: Vec<bool>,
@@ -32,9 +33,42 @@ pub struct Search {
     pub failed: BTreeSet<usize>,
     /// The move lies after the first of these commits, and no later than the second.
     pub span: [usize; 2],
+    /// 1 if a rise is sought, and -1 for a fall.
+    pub sign: f64,
 }
 
 impl Search {
+    /// How far the metric moves in the sought direction, if it does.
+    pub fn shift(
+        &self,
+        prober: &mut dyn Prober,
+        commits: [usize; 2],
+        evidence: Evidence,
+    ) -> Result<Option<f64>, Halt> {
+        let shift = if commits[0] < commits[1] { prober.shift(commits, evidence)? } else { None };
+        Ok(shift.map(|rise| rise * self.sign).filter(|size| *size > 0.0))
+    }
+
+    /// As [`Search::narrow`], but it passes over a move that a later commit undoes, if the lasting one lies elsewhere.
+    pub fn find(&mut self, prober: &mut dyn Prober, evidence: Evidence) -> Result<bool, Halt> {
+        let [first, last] = self.span;
+        let is_split = self.narrow(prober, evidence)?;
+        let (found, size) = (self.span, self.shift(prober, self.span, Evidence::Stored)?.unwrap_or_default());
+        let whole = self.shift(prober, [first, last], Evidence::Stored)?.unwrap_or(f64::MAX);
+        let mut back = Self { span: [found[1], last], sign: -self.sign, ..self.clone() };
+        if back.shift(prober, back.span, Evidence::Stored)?.is_none_or(|undone| undone < size / 4.0) {
+            return Ok(is_split);
+        }
+        back.narrow(prober, evidence)?;
+        for rest in [[back.span[1], last], [first, found[0]]] {
+            if self.shift(prober, rest, Evidence::Stored)?.is_some_and(|size| size >= whole / 2.0) {
+                (self.span, self.failed) = (rest, back.failed);
+                return self.find(prober, evidence);
+            }
+        }
+        Ok(is_split)
+    }
+
     /// The untested commits within the span that start a version.
     fn versions(&self) -> impl DoubleEndedIterator<Item = usize> {
         (self.span[0] + 1..self.span[1])
@@ -67,19 +101,19 @@ impl Search {
         evidence: Evidence,
     ) -> Result<Option<bool>, Halt> {
         let [start, end] = self.span;
-        let first = prober.shift([start, middle], evidence)?;
+        let first = self.shift(prober, [start, middle], evidence)?;
         // The second half's pairs are needless once the first holds most of the move.
         if let Some(first) = first.filter(|_| evidence == Evidence::Pairs)
-            && prober.shift(self.span, Evidence::Stored)?.is_some_and(|whole| first >= whole / 2.0)
+            && self.shift(prober, self.span, Evidence::Stored)?.is_some_and(|whole| first >= whole / 2.0)
         {
             return Ok(Some(true));
         }
-        let second = prober.shift([middle, end], evidence)?;
+        let second = self.shift(prober, [middle, end], evidence)?;
         Ok(first.or(second).map(|_| first >= second))
     }
 
     /// Narrows the span for as long as it can be split. False if it ends because neither half shows the move.
-    pub fn narrow(&mut self, prober: &mut dyn Prober, evidence: Evidence) -> Result<bool, Halt> {
+    fn narrow(&mut self, prober: &mut dyn Prober, evidence: Evidence) -> Result<bool, Halt> {
         while let Some(middle) = self.next_probe() {
             let [start, end] = self.span;
             if !prober.works_at(middle, self.versions().count())? {
@@ -124,7 +158,7 @@ mod tests {
 
         fn shift(&mut self, commits: [usize; 2], _: Evidence) -> Result<Option<f64>, Halt> {
             let [before, after] = commits.map(|commit| self.commits[commit].1.unwrap());
-            Ok(Some(after - before).filter(|rise| *rise > 5.0))
+            Ok(Some(after - before).filter(|rise| rise.abs() > 5.0))
         }
     }
 
@@ -135,9 +169,9 @@ mod tests {
     ) -> ([usize; 2], bool, usize) {
         let (last, is_change) = (commits.len() - 1, |at: usize| at > 0 && commits[at].0 != commits[at - 1].0);
         let changes = (0..=last).map(|at| is_change(at) && is_predicted(at)).collect();
-        let mut search = Search { changes, failed: BTreeSet::new(), span: [0, last] };
+        let mut search = Search { changes, failed: BTreeSet::new(), span: [0, last], sign: 1.0 };
         let mut history = History { measured: [0, commits[last].0].into(), commits };
-        let is_split = search.narrow(&mut history, Evidence::Stored).ok().unwrap();
+        let is_split = search.find(&mut history, Evidence::Stored).ok().unwrap();
         (search.span, is_split, history.measured.len() - 2)
     }
 
@@ -162,6 +196,18 @@ mod tests {
             search((0..64).map(|at| (at / 2, value(at))).collect(), |_| true).0
         };
         assert_eq!([with_culprit(10), with_culprit(50), with_culprit(30)], [[9, 10], [49, 50], [27, 36]]);
+    }
+
+    #[test]
+    fn a_spike_that_is_undone_is_passed_over_for_the_step_that_lasts() {
+        for step in [4, 27] {
+            let value =
+                |at| if at < step { 100.0 } else { 150.0 } + if (12..20).contains(&at) { 200.0 } else { 0.0 };
+            assert_eq!(
+                search((0..32).map(|at| (at, Some(value(at)))).collect(), |_| true).0,
+                [step - 1, step]
+            );
+        }
     }
 
     #[test]

@@ -108,11 +108,17 @@ impl Workspace {
         self.earlier(commit, Age::Past(present))
     }
 
-    /// As [`Workspace::past`]. A commit from before the sweep existed has the configs of `today`.
-    pub fn past_with_configs(&self, commit: CommitId, today: &Snapshot) -> Result<Snapshot<'_>> {
-        match load::with_configs_of(&self.tree.at(commit)?, &today.tree.hiding(&[])) {
-            Some(tree) => self.present(Arc::new(tree)),
-            None => self.past(commit, &today.config.settings),
+    /// As [`Workspace::past`]. A commit from before the sweep existed has the configs of `today`, and any has its `lent` paths.
+    pub fn past_with_configs(
+        &self,
+        commit: CommitId,
+        today: &Snapshot,
+        lent: &[String],
+    ) -> Result<Snapshot<'_>> {
+        let (own, files) = (self.tree.at(commit)?, today.tree.hiding(&[]));
+        match load::with_configs_of(&own, &files) {
+            None if lent.is_empty() => self.past(commit, &today.config.settings),
+            tree => self.present(Arc::new(load::with_paths_of(&tree.unwrap_or(own), &files, lent))),
         }
     }
 

@@ -34,6 +34,7 @@ interface Step {
   entry: number;
   percent: number | null;
   verdict: string;
+  isUnsure: boolean;
   commit: string;
   subject: string;
 }

@@ -41,7 +41,13 @@ async function showHistory(family, dots, axes, view) {
     timelines.length > 0 ? `${which}A large dot is a step.` : `${[...names][0]} has no history of this metric.`;
   byId("history").querySelector("p")?.replaceChildren(note);
   const steps = timelines.flatMap((line) =>
-    line.steps.map((step) => [pointName(line), stepText(step), step.verdict, step.commit, step.subject]),
+    line.steps.map((step) => [
+      pointName(line),
+      stepText(step),
+      step.verdict + (step.isUnsure ? ", or noise" : ""),
+      step.commit,
+      step.subject,
+    ]),
   );
   byId("steps").replaceChildren(
     steps.length > 0 ? makeTable(["Job", "Change", "Step", "Commit", "Subject"], steps) : "",
