@@ -31,19 +31,30 @@ fn inferencex(checkout: &Path) -> Result<()> {
     // Each round edits the script anew, so that nothing remembered answers for it.
     let edit = format!("echo \"tool $RANDOM$$\" >>{SCRIPT}; ixbuild");
     let (plan, check) = (format!("{edit} plan --base HEAD"), format!("{edit} check --base HEAD || true"));
-    let undo = format!("git checkout -q {SCRIPT}");
-    let lines = [&script, &matrix, FIRST_PLAN, PLAN, &plan, &check, &undo];
-    let [script, matrix, first, repeat, plan, check, _] = medians(ROUNDS, lines.map(|line| (plain, line)))?;
+    let undo = format!("git checkout -q {SCRIPT} {}", MASTERS[1]);
+    let one_key = format!(
+        "{undo}; sed -i \"0,/^  image: [a-z]/s//&$RANDOM$$/\" {}; ixbuild plan --base HEAD",
+        MASTERS[1]
+    );
+    let first_one_key = format!("rm -f .ixcache/analyses; {one_key}");
+    let lines = [&script, &matrix, FIRST_PLAN, PLAN, &plan, &check, &one_key, &first_one_key, &undo];
+    let [script, matrix, first, repeat, plan, check, one_key, first_one_key, _] =
+        medians(ROUNDS, lines.map(|line| (plain, line)))?;
     show("`matrix full-sweep` of InferenceX", matrix, "its script", script);
     show("First `plan` of InferenceX", first, "its script", script);
     show("Repeated `plan` of InferenceX", repeat, "its script", script);
     show("`plan --base`, one script edited", plan, "its script", script);
     show("`check --base`, one script edited", check, "its script", script);
+    show("`plan --base`, one key edited", one_key, "its script", script);
+    show("First `plan --base`, one key edited", first_one_key, "its script", script);
 
     MASTERS.iter().try_for_each(|file| workspaces::tenfold(&jobs.join(file), workspaces::rename))?;
     workspaces::tenfold(&entries.join("perf-changelog.yaml"), |line, _| line.to_owned())?;
     workspaces::land(entries)?;
-    let [plain_plan, jobs, entries] = medians(3, [plain, jobs, entries].map(|folder| (folder, FIRST_PLAN)))?;
+    let backlog = workspaces::backlog(checkout, 80)?;
+    let folders = [plain, backlog.path(), jobs, entries];
+    let [plain_plan, backlog, jobs, entries] = medians(3, folders.map(|folder| (folder, FIRST_PLAN)))?;
+    show("First `plan`, with results that are 80 commits old", backlog, "an empty store", plain_plan);
     show("First `plan`, ten times its jobs", jobs, "as it is", plain_plan);
     show("First `plan`, ten times its changelog", entries, "as it is", plain_plan);
     show("`audit` of InferenceX", once(plain, "ixbuild audit")?, "one first `plan`", plain_plan);
@@ -67,6 +78,14 @@ fn ninja() -> Result<()> {
     once(large, "ixbuild run --jobs 4; ninja")?;
     let [plan, dry_run] = medians(ROUNDS, [(large, PLAN), (large, "ninja -n")])?;
     show("`plan` of 20,000 jobs, full store", plan, "`ninja -n`", dry_run);
+
+    let away = tempfile::tempdir()?;
+    let export = format!("ixbuild export --out {}", away.path().display());
+    let [new, again] = [once(large, &export)?, once(large, &export)?];
+    show("`export` of 20,000 results over an earlier one", again, "to a new folder", new);
+    let clone = workspaces::clone_of(large)?;
+    let import = once(clone.path(), &format!("ixbuild import {} --measured HEAD", away.path().display()))?;
+    show("`import` of 20,000 results", import, "their `export`", new);
     Ok(())
 }
 

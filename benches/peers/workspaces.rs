@@ -13,7 +13,7 @@ use crate::cost::once;
 const COMMIT: &str = "git -c user.name=bench -c user.email=bench@example.test -c gc.auto=0 commit -qam Edit";
 pub const MASTER: &str = "configs/bench-master.yaml";
 
-/// Scripts that share a library, with 100 jobs each, for both ixbuild and Ninja.
+/// Scripts that share a library, with 100 jobs each, for both ixbuild and Ninja. They are in git.
 pub fn sweep(scripts: usize) -> Result<TempDir> {
     let folder = tempfile::tempdir()?;
     let write = |path: &str, text: &str| fs::write(folder.path().join(path), text);
@@ -36,10 +36,12 @@ pub fn sweep(scripts: usize) -> Result<TempDir> {
     }
     write(MASTER, &master)?;
     write("build.ninja", &ninja)?;
+    write(".gitignore", "/out\n/.ninja_*\n")?;
+    once(folder.path(), &format!("git init -qb main; git add -A; {COMMIT}"))?;
     Ok(folder)
 }
 
-/// A sweep of 2,000 jobs in git. Each commit edits one script, and no entry declares that.
+/// A sweep of 2,000 jobs with a history. Each commit edits one script, and no entry declares that.
 pub fn history(commits: usize) -> Result<TempDir> {
     let (folder, committer) = (sweep(20)?, "committer bench <bench@example.test> 0 +0000");
     let mut stream = String::new();
@@ -50,8 +52,7 @@ pub fn history(commits: usize) -> Result<TempDir> {
         writeln!(stream, "M 644 inline jobs/s{}.sh\ndata {}\n{script}", commit % 20, script.len())?;
     }
     fs::write(folder.path().join("stream"), stream)?;
-    let import = "git fast-import --quiet <stream; git reset -q --hard";
-    once(folder.path(), &format!("git init -qb main; git add configs jobs; {COMMIT}; {import}"))?;
+    once(folder.path(), "git fast-import --quiet <stream; git reset -q --hard")?;
     Ok(folder)
 }
 
@@ -60,6 +61,31 @@ pub fn clone_of(checkout: &Path) -> Result<TempDir> {
     let cloned =
         Command::new("git").args(["clone", "-q", "--shared"]).args([checkout, folder.path()]).status()?;
     if cloned.success() { Ok(folder) } else { Err(format!("cannot clone {}", checkout.display()).into()) }
+}
+
+/// A clone of InferenceX that defers all that lands, with a made-up result for each job as it was some commits ago.
+pub fn backlog(checkout: &Path, commits: usize) -> Result<TempDir> {
+    let (clone, results) = (clone_of(checkout)?, tempfile::tempdir()?);
+    let plan = results.path().join("plan.json");
+    let defer = "mkdir -p configs; echo 'defer-landed: true' >configs/ixbuild.yaml";
+    let back =
+        format!("git remote remove origin; git checkout -qB main; git checkout -q HEAD~{commits}; {defer}");
+    once(clone.path(), &format!("{back}; ixbuild plan --format json >{}", plan.display()))?;
+    let plan: serde_json::Value = serde_json::from_slice(&fs::read(plan)?)?;
+    for job in plan["jobs"].as_array().into_iter().flatten().filter(|job| job["action"] == "run") {
+        let (id, model) =
+            job["id"].as_str().zip(job["params"]["model-prefix"].as_str()).ok_or("a job has no model")?;
+        let folder = results.path().join(id);
+        fs::create_dir_all(&folder)?;
+        for name in ["results".to_owned(), model.to_owned(), format!("agg_{model}")] {
+            fs::write(folder.join(format!("{name}_1.json")), r#"{"score": 1}"#)?;
+        }
+    }
+    once(
+        clone.path(),
+        &format!("ixbuild import {} --measured HEAD; git checkout -q main", results.path().display()),
+    )?;
+    Ok(clone)
 }
 
 /// Makes a clone's edits part of its base branch.

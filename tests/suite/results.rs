@@ -35,6 +35,24 @@ fn export_keeps_text_inert_in_csv_and_overwrites_only_an_export() {
 }
 
 #[test]
+fn a_second_export_writes_only_the_files_that_differ() {
+    let lab = Lab::new();
+    lab.runs("", ALL);
+    lab.ix("export --out ../out").exits(0);
+    let [kept, edited, chmodded] =
+        [1, 2, 3].map(|line| format!("$(find ../out/outputs -name result.json | sort | sed -n {line}p)"));
+    lab.bash(&format!("cp -a ../out ../first; echo mine >{edited}; chmod +x {chmodded}")).exits(0);
+    let inode = || lab.bash(&format!("stat -c %i {kept}")).exits(0).out;
+    let before = inode();
+    lab.ix("export --out ../out").exits(0);
+    assert_eq!(inode(), before);
+    lab.bash(&format!(
+        "grep -qx mine {edited}.~1~ && test ! -x {chmodded} && diff -rx '*~' ../first/outputs ../out/outputs"
+    ))
+    .exits(0);
+}
+
+#[test]
 fn a_revert_exports_the_curve_that_it_restores() {
     let lab = Lab::new();
     lab.runs("", ALL);

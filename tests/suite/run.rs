@@ -142,3 +142,12 @@ fn out_replaces_a_jobs_earlier_outputs_and_keeps_other_files() {
     lab.ix("run teal --out out").exits(1);
     assert_eq!(files(), "./notes/mine.txt\n");
 }
+
+/// An allocator may turn huge pages off for its process, and every job would inherit that and be measured without them.
+#[test]
+fn a_job_has_huge_pages_as_its_caller_does() {
+    let (lab, look) = (Lab::new(), "sed -n /^THP_enabled/p /proc/self/status");
+    before_teal(&lab, &format!("{look} >\"$OUTSIDE/pages\"\n"));
+    lab.runs("teal", "teal1");
+    assert_eq!(lab.read("../pages"), lab.bash(look).exits(0).out);
+}

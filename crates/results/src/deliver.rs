@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use ixbuild_core::digest::Digest;
@@ -81,6 +81,8 @@ pub struct Delivery<'a> {
     folder: PathBuf,
     draft: TempDir,
     pub files: BTreeMap<String, Digest>,
+    /// Those of the files that the folder has already, and that so need no draft.
+    present: HashSet<String>,
 }
 
 impl<'a> Delivery<'a> {
@@ -88,7 +90,13 @@ impl<'a> Delivery<'a> {
         let draft = fs::create_dir_all(folder)
             .and_then(|()| tempfile::Builder::new().prefix(".partial-").tempdir_in(folder));
         let draft = draft.context(|| format!("cannot write to {}", folder.display()))?;
-        Ok(Self { workspace, folder: folder.to_owned(), draft, files: BTreeMap::new() })
+        Ok(Self {
+            workspace,
+            folder: folder.to_owned(),
+            draft,
+            files: BTreeMap::new(),
+            present: HashSet::new(),
+        })
     }
 
     fn writing(&self) -> impl Fn() -> String {
@@ -116,8 +124,16 @@ impl<'a> Delivery<'a> {
     /// Adds all of a record's files below a folder, or none of them.
     pub fn add_outputs(&mut self, below: &str, namespace: &Namespace, record: &Record) -> Loaded<()> {
         for output in &record.outputs {
-            let mut file = self.create(&path::join(below, &output.path), output.executable)?;
-            namespace.copy_blob(output.blob, &output.path, &mut file)?;
+            let path = path::join(below, &output.path);
+            if self.content(&path) == Some((output.blob, output.executable)) {
+                self.present.insert(path);
+            } else {
+                namespace.copy_blob(
+                    output.blob,
+                    &output.path,
+                    &mut self.create(&path, output.executable)?,
+                )?;
+            }
         }
         self.files.extend(outputs(below, record));
         Ok(())
@@ -138,22 +154,16 @@ impl<'a> Delivery<'a> {
         let top = |file: &String| file.split('/').next().unwrap_or_default().to_owned();
         let mut whole: HashSet<_> = self.files.keys().map(top).collect();
         whole.retain(|name| self.folder.join(name).symlink_metadata().is_err());
-        let one_by_one = || self.files.keys().filter(|file| !whole.contains(&top(file)));
+        let one_by_one =
+            || self.files.keys().filter(|file| !self.present.contains(*file) && !whole.contains(&top(file)));
         if let Some(link) =
             one_by_one().flat_map(|file| self.folders_above(file)).find(|path| path.is_symlink())
         {
             let message = format!("{} is a symbolic link", link.display());
             return Err(Error::input(message, "remove the link, or pick another --out"));
         }
-        let content = |path: &str| {
-            let file = self.folder.join(path);
-            let is_direct = !file.is_symlink() && !self.folders_above(path).any(|above| above.is_symlink());
-            File::open(Some(file).filter(|file| is_direct && file.is_file())?)
-                .and_then(Digest::of_reader)
-                .ok()
-        };
         let is_ours = |path: &str| {
-            content(path).is_some_and(|digest| {
+            self.content(path).is_some_and(|(digest, _)| {
                 earlier.contains(&(path.to_owned(), digest)) || self.files.get(path) == Some(&digest)
             })
         };
@@ -183,6 +193,14 @@ impl<'a> Delivery<'a> {
         Store::local(self.workspace)?
             .note_written(self.workspace, self.files.keys().map(|file| self.folder.join(file)));
         Ok(moved)
+    }
+
+    /// The digest of a plain file in the folder, and whether it is executable. No link is followed.
+    fn content(&self, path: &str) -> Option<(Digest, bool)> {
+        let file = self.folder.join(path);
+        let is_direct = || !self.folders_above(path).any(|above| above.is_symlink());
+        let metadata = file.symlink_metadata().ok().filter(|metadata| metadata.is_file() && is_direct())?;
+        Some((File::open(file).and_then(Digest::of_reader).ok()?, metadata.permissions().mode() & 0o100 != 0))
     }
 
     /// The folders between a file and the delivery's own, nearest first.

@@ -17,12 +17,16 @@ use ixbuild_sweep::snapshot::JobRef;
 use ixbuild_validity::Revisions;
 use ixbuild_validity::change::Change;
 use ixbuild_validity::decisions::Decisions;
-use ixbuild_validity::freshness::{FreshnessChecker, VerifyLevel};
+use ixbuild_validity::freshness::FreshnessChecker;
 use ixbuild_validity::judge::{Decision, Verdict};
+use rayon::prelude::*;
 
-use super::{Importer, ProcessedBy, change_since, describe};
+use super::{Importer, Pending, ProcessedBy, change_since, describe};
 use crate::outputs::Files;
 use crate::promote::{Destination, Outcome};
+
+/// How many results are stored at once. Storing one mostly waits, for the disk to sync or for the shared store to answer.
+const WRITERS: usize = 16;
 
 /// The files below each `KEY/POINT` folder, or why they cannot be taken. Files above those folders are no job's.
 fn read(folder: &Path) -> Result<BTreeMap<String, Result<Files, String>>> {
@@ -80,15 +84,14 @@ pub fn import(
         }
     }
     let decisions = || Decisions::new(&then, &log.entries, None, results.clone());
-    let importer =
-        Importer { then: FreshnessChecker::new(decisions(), None, VerifyLevel::Quick), to, caller };
+    let importer = Importer::new(decisions(), to, caller)?;
     let changes =
         written_at.iter().map(|(&name, snapshot)| Ok((name, change_since(snapshot, decisions(), &results)?)));
     let changes: HashMap<_, _> = changes.collect::<Result<_>>()?;
 
-    let mut outcome = Outcome::default();
+    let mut all = Vec::new();
     for (id, files) in found {
-        let import = || {
+        let prepare = || {
             let (&reference, files) = match (jobs.get(id.as_str()), files) {
                 (None, _) => return Ok(Err(format!("{} has no such job", measured.short()))),
                 (_, Err(why)) => return Ok(Err(why)),
@@ -128,11 +131,21 @@ pub fn import(
                 _ => ProcessedBy::ThisCommit,
             };
             refusal.map_or_else(
-                || importer.import(job, resolved, &files, source, processed_by),
+                || importer.prepare(job, resolved, files, source, processed_by),
                 |why| Ok(Err(why)),
             )
         };
-        let imported = import()?;
+        let pending = prepare()?;
+        all.push((id, pending));
+    }
+
+    let (store, mut outcome) = (to.store, Outcome::default());
+    let publish = |(id, pending): (String, Result<Pending, String>)| {
+        Ok((id, pending.map_or_else(|why| Ok(Err(why)), |pending| pending.publish(store))?))
+    };
+    let writers = rayon::ThreadPoolBuilder::new().num_threads(WRITERS).build();
+    let writers = writers.map_err(std::io::Error::other).context(|| "cannot start threads".to_owned())?;
+    for (id, imported) in writers.install(|| all.into_par_iter().map(publish).collect::<Result<Vec<_>>>())? {
         outcome.note(id, false, imported);
     }
     Ok(outcome)

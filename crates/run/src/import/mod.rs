@@ -18,12 +18,12 @@ use ixbuild_core::job::{BASH_OPTIONS, Env, Job, Step};
 use ixbuild_core::tree::checkout::{Checkout, Contents};
 use ixbuild_core::tree::{Commit, path};
 use ixbuild_metrics::{failure_in, or_damage};
-use ixbuild_store::{Index, MeasurementId, Provenance, Record, StoredFile};
+use ixbuild_store::{Index, MeasurementId, Provenance, Record, Store, StoredFile};
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns};
 use ixbuild_validity::change::Change;
 use ixbuild_validity::decisions::Decisions;
 use ixbuild_validity::diff::SweepDiff;
-use ixbuild_validity::freshness::FreshnessChecker;
+use ixbuild_validity::freshness::{FreshnessChecker, VerifyLevel};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::environment::passed_variables;
@@ -78,6 +78,34 @@ enum ProcessedBy {
     OtherProcess,
 }
 
+/// One job's import, checked and ready to be stored.
+struct Pending {
+    /// In the order of publishing. It is empty if there is nothing to write.
+    records: Vec<Record>,
+    files: Files,
+    /// `false` if the files are those of the job's newest result.
+    is_new: bool,
+}
+
+impl Pending {
+    /// Gives [`Pending::is_new`], or why the shared store could not be given the result.
+    fn publish(&self, store: &Store) -> Result<Result<bool, String>> {
+        for record in &self.records {
+            for output in &record.outputs {
+                let file = &self.files[&output.path];
+                if store.own.put_file(file, record.manifest.version)? != output.blob {
+                    return Err(Error::input(
+                        format!("{} changed while it was read", file.display()),
+                        "import it again",
+                    ));
+                }
+            }
+            store.own.publish(record)?;
+        }
+        Ok(or_damage(self.records.iter().try_for_each(|record| store.push(record)))?.map(|()| self.is_new))
+    }
+}
+
 /// Completes imports for the jobs of one commit.
 struct Importer<'a> {
     /// Judges the store's results at the measured commit.
@@ -85,20 +113,27 @@ struct Importer<'a> {
     to: &'a Destination<'a>,
     /// The caller's environment, from which `accept` gets what a job would.
     caller: &'a Env,
+    /// Keeps `gc` from the blobs of pending imports, which no record names yet.
+    _writing: Option<File>,
 }
 
-impl Importer<'_> {
-    /// Stores one job's files, or says why not. Gives `false` if they are those of the job's newest result.
-    fn import(
+impl<'a> Importer<'a> {
+    fn new(decisions: Decisions<'a>, to: &'a Destination<'a>, caller: &'a Env) -> Result<Self> {
+        let _writing = if to.dry_run { None } else { Some(to.store.writing()?) };
+        Ok(Self { then: FreshnessChecker::new(decisions, None, VerifyLevel::Quick), to, caller, _writing })
+    }
+
+    /// Makes the records of one job's files, or says why they are no result.
+    fn prepare(
         &self,
         job: &Job,
         resolved: &Resolved,
-        files: &Files,
+        files: Files,
         source: Provenance,
         processed_by: ProcessedBy,
-    ) -> Result<Result<bool, String>> {
+    ) -> Result<Result<Pending, String>> {
         let (then, store) = (self.then.head, self.to.store);
-        let [raw, processed] = match self.split(job, resolved, files, processed_by)? {
+        let [raw, processed] = match self.split(job, resolved, &files, processed_by)? {
             Ok(steps) => steps.each_ref().map(describe),
             Err(why) => return Ok(Err(why)),
         };
@@ -117,7 +152,7 @@ impl Importer<'_> {
                     .stored()
                     .and_then(|made| made.record().ok());
                 if processed.is_empty() || made.is_some_and(|made| are_same(&made.outputs, &processed)) {
-                    return Ok(Ok(false));
+                    return Ok(Ok(Pending { records: Vec::new(), files, is_new: false }));
                 }
             }
             if (is_copy || record.provenance.imported) && !valid.is_behind() {
@@ -125,7 +160,7 @@ impl Importer<'_> {
             }
         }
         if self.to.dry_run {
-            return Ok(Ok(true));
+            return Ok(Ok(Pending { records: Vec::new(), files, is_new: true }));
         }
 
         let earlier =
@@ -140,7 +175,6 @@ impl Importer<'_> {
             Provenance { commit, finished, imported: true, dirty: false, promoted_from: None, ..source };
         // It ranks by when it was imported.
         let follows = earlier.iter().map(|name| name.rank).chain([Timestamp::now().as_millisecond()]).max();
-        let _writing = store.writing()?;
         let draft = |job: &Job, resolved: &Resolved, outputs| {
             let record = draft_record(store, &self.then.decisions, job, resolved, provenance.clone())?;
             Ok::<_, Error>(Record { outputs, follows, ..record })
@@ -152,19 +186,7 @@ impl Importer<'_> {
             // The measurement is published last, so that nobody finds it half imported.
             records.insert(0, draft(&process, &resolved, processed)?);
         }
-        for record in &records {
-            for output in &record.outputs {
-                let file = &files[&output.path];
-                if store.own.put_file(file, record.manifest.version)? != output.blob {
-                    return Err(Error::input(
-                        format!("{} changed while it was read", file.display()),
-                        "import it again",
-                    ));
-                }
-            }
-            store.own.publish(record)?;
-        }
-        Ok(or_damage(records.iter().try_for_each(|record| store.push(record).map(drop)))?.map(|()| true))
+        Ok(Ok(Pending { records, files, is_new: true }))
     }
 
     /// The files of the measurement's record and those of its processing, or why they are no result.

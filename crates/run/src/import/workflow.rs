@@ -16,7 +16,6 @@ use ixbuild_store::Provenance;
 use ixbuild_sweep::snapshot::{JobRef, Snapshot};
 use ixbuild_validity::Revisions;
 use ixbuild_validity::decisions::Decisions;
-use ixbuild_validity::freshness::{FreshnessChecker, VerifyLevel};
 use ixbuild_validity::judge::{Decision, Verdict};
 
 use super::{Importer, change_since};
@@ -110,7 +109,7 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination, caller: 
     let (log, results) = (load_changelog(&then.tree, true)?, revisions.index(to.store)?);
     let change = change_since(&then, revisions.decisions(results.clone()), &results)?;
     let decisions = Decisions::new(&then, &log.entries, None, results.clone());
-    let importer = Importer { then: FreshnessChecker::new(decisions, None, VerifyLevel::Quick), to, caller };
+    let importer = Importer::new(decisions, to, caller)?;
 
     let all = then.jobs_of(|_| true);
     let setups = all.iter().map(|&job| then.setup(then.job(job))).collect::<Result<Vec<_>>>()?;
@@ -154,13 +153,9 @@ pub fn import(revisions: &Revisions, import: &Import, to: &Destination, caller: 
         let store = || {
             let rows = tempfile::tempdir().context(|| "cannot make a temporary folder".to_owned())?;
             let source = Provenance { machine, ..super::provenance(&commit, import.run) };
-            importer.import(
-                job,
-                resolved,
-                &as_files(files, rows.path())?,
-                source,
-                super::ProcessedBy::ThisCommit,
-            )
+            let files = as_files(files, rows.path())?;
+            let pending = importer.prepare(job, resolved, files, source, super::ProcessedBy::ThisCommit)?;
+            pending.map_or_else(|why| Ok(Err(why)), |pending| pending.publish(to.store))
         };
         let is_behind =
             matches!(&verdict, Verdict::Counts(used) if Decision::cover_of(used) == Some(Cover::Deferral));

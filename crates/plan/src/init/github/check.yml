@@ -30,6 +30,12 @@ jobs:
           lfs: true
           persist-credentials: false
       - uses: ./.github/ixbuild
+      # What analysis found for earlier commits. Each finding is checked against the files before it is used.
+      - uses: actions/cache@v5
+        with:
+          key: ixbuild-analyses-${{ github.sha }}
+          restore-keys: ixbuild-analyses-
+          path: ${{ env.WORKSPACE_FOLDER }}/.ixcache/analyses
       - name: Check
         run: ixbuild -C "$WORKSPACE_FOLDER" check --base "$BASE" --format github
       - name: Plan

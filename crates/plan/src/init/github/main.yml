@@ -46,6 +46,12 @@ jobs:
           lfs: true
           persist-credentials: false
       - uses: ./.github/ixbuild
+      # What analysis found for earlier commits. Each finding is checked against the files before it is used.
+      - uses: actions/cache@v5
+        with:
+          key: ixbuild-analyses-${{ github.sha }}
+          restore-keys: ixbuild-analyses-
+          path: ${{ env.WORKSPACE_FOLDER }}/.ixcache/analyses
       - name: Promote and plan
         id: plan
         env:
