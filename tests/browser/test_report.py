@@ -44,7 +44,7 @@ def sweep(folder, files, *steps):
     script = ["git init -q -b main", f"{commit} First", "ixbuild run -j 2", *(step.replace("COMMIT", commit) for step in steps)]
     path = f"{IXBUILD.parent}:{os.environ['PATH']}"
     done = subprocess.run(["bash", "-ec", "\n".join([*script, "ixbuild report --out report.html"])], cwd=folder,
-                          env={"PATH": path, "HOME": str(folder)}, capture_output=True, text=True)
+                          env={"PATH": path, "HOME": str(folder)}, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-2000:]
     return (folder / "report.html").as_uri()
 
