@@ -99,3 +99,28 @@ fn a_program_that_differs_only_in_symbols_and_debug_information_is_not_measured_
     lab.replace("Makefile", "-o $@\n", "-o $@; echo appended >>$@\n");
     assert_eq!(build(&lab, "", "teal1").0, 7);
 }
+
+#[test]
+fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
+    let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
+    let build =
+        "build: { command: cargo build --offline 2>>$HOME/log, outputs: [target/debug/top], keep: [target] }";
+    lab.write(SETTINGS, &format!("{build}\ncommand: target/debug/top >>$HOME/said\n"));
+    lab.write(MASTER, &key("teal", "1"));
+    lab.write(".gitignore", "/target\n/Cargo.lock\n");
+    let package = |name: &str| format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2021'\n");
+    lab.write("Cargo.toml", &(package("top") + "[dependencies]\ndeaf.path = 'deaf'\ntold.path = 'told'\n"));
+    lab.write("src/main.rs", r#"fn main() { println!("[{}]", told::README) }"#);
+    for (name, code) in [("deaf", ""), ("told", r#"pub const README: &str = env!("CARGO_PKG_README");"#)] {
+        lab.write(&format!("{name}/Cargo.toml"), &package(name));
+        lab.write(&format!("{name}/src/lib.rs"), code);
+    }
+    lab.start_git();
+    let run = || lab.with("TOOLCHAIN", toolchain).bash("PATH=$TOOLCHAIN:$PATH ixbuild run").exits(0);
+    run();
+    lab.write("told/README.md", "Words.\n");
+    lab.commit();
+    run();
+    assert_eq!(lab.read("../said"), "[]\n[README.md]\n");
+    assert_eq!(lab.read("../log").matches("Compiling deaf").count(), 1);
+}

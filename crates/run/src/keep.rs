@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 use ixbuild_core::digest::Digest;
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::Job;
-use ixbuild_core::manifest::{ManifestEntry, Part, Section};
+use ixbuild_core::manifest::{Difference, ManifestEntry, Part, Section};
 use ixbuild_core::tree::checkout::Contents;
 use ixbuild_core::tree::path;
 use ixbuild_observe::{Derivation, Findings};
@@ -28,6 +28,8 @@ use crate::executor::Launch;
 
 /// The file that holds the [`Past`]. It is taken out of the cache during a build, so a build that is killed leaves none.
 const PAST: &str = "past.json";
+/// Cargo leaves this file in its `target` folder.
+const CARGO_MARK: &str = ".rustc_info.json";
 
 /// What earlier builds have read into a cache.
 #[derive(Default, Serialize, Deserialize)]
@@ -47,6 +49,14 @@ impl Past {
             contents.get(name).map(|copied| copied.identity()) != Some(**then)
         };
         self.sources.iter().filter(differs).map(|(name, _)| name)
+    }
+
+    /// Whether an entry is Cargo's look for a package's README. That only sets `CARGO_PKG_README`, and Cargo itself compiles
+    /// the crates again that use it.
+    fn is_cargo_readme(&self, entry: &ManifestEntry) -> bool {
+        entry.section == Section::Exists
+            && ["README", "README.md", "README.txt"].contains(&path::name(&entry.name))
+            && self.sources.contains_key(&path::join(path::parent(&entry.name), "Cargo.toml"))
     }
 
     /// Takes out the derivations that a changed source has entered, directly or through other products. Gives their products.
@@ -96,7 +106,11 @@ impl Kept {
             past.observed.retain(|entry| changes.iter().all(|change| change.entry != *entry));
             // The cache may be why the last build failed, so the same sources get a clean try.
             let is_retry = past.has_failed && past.changed(&contents).next().is_none();
-            let is_only_edited = changes.iter().all(|change| change.entry.section == Section::Observed);
+            let is_cargos =
+                || (0..folders.len()).all(|number| cache.join(format!("{number}/{CARGO_MARK}")).exists());
+            let is_only_edited = changes.iter().all(|Difference { entry, .. }| {
+                entry.section == Section::Observed || past.is_cargo_readme(entry) && is_cargos()
+            });
             (is_only_edited && !is_clean && !is_retry).then_some(past)
         });
         _ = fs::remove_file(cache.join(PAST));
