@@ -1,6 +1,6 @@
-//! Measures ixbuild beside its peers, in one run: `cargo bench [-- INFERENCEX_CHECKOUT]`. `cargo bench -- observing`
-//! measures jobs beside their runs by hand, and large inputs. `cargo bench -- gpus` measures a shared server and the
-//! packing of GPUs.
+//! Measures ixbuild beside its peers, in one run: `cargo bench --bench peers [-- INFERENCEX_CHECKOUT]`. With the argument
+//! `observing` it measures jobs beside their runs by hand, and large inputs. With `gpus` it measures a shared server and
+//! the packing of GPUs.
 //!
 //! It needs git, `ninja`, GNU `time`, hyperfine, jq and Python and, for InferenceX's script, pydantic and PyYAML.
 
