@@ -100,6 +100,11 @@ fn a_program_that_differs_only_in_symbols_and_debug_information_is_not_measured_
     assert_eq!(build(&lab, "", "teal1").0, 7);
 }
 
+/// The start of a `Cargo.toml`.
+fn package(name: &str) -> String {
+    format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2021'\n")
+}
+
 #[test]
 fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
     let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
@@ -108,7 +113,6 @@ fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
     lab.write(SETTINGS, &format!("{build}\ncommand: target/debug/top >>$HOME/said\n"));
     lab.write(MASTER, &key("teal", "1"));
     lab.write(".gitignore", "/target\n/Cargo.lock\n");
-    let package = |name: &str| format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2021'\n");
     lab.write("Cargo.toml", &(package("top") + "[dependencies]\ndeaf.path = 'deaf'\ntold.path = 'told'\n"));
     lab.write("src/main.rs", r#"fn main() { println!("[{}]", told::README) }"#);
     for (name, code) in [("deaf", ""), ("told", r#"pub const README: &str = env!("CARGO_PKG_README");"#)] {
@@ -123,4 +127,30 @@ fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
     run();
     assert_eq!(lab.read("../said"), "[]\n[README.md]\n");
     assert_eq!(lab.read("../log").matches("Compiling deaf").count(), 1);
+}
+
+#[test]
+fn a_readme_that_make_sought_beside_cargo_makes_a_clean_build() {
+    let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
+    let build = "build: { command: cargo build --offline && make, outputs: [found], keep: [target] }";
+    lab.write(SETTINGS, &format!("{build}\ncommand: cat found >>$HOME/said\n"));
+    lab.write(MASTER, &key("teal", "1"));
+    lab.write(".gitignore", "/target\n/Cargo.lock\n/found\n");
+    lab.write("Cargo.toml", &(package("top") + "[dependencies]\ninner.path = 'inner'\n"));
+    lab.write("inner/Cargo.toml", &package("inner"));
+    lab.write("inner/src/lib.rs", "");
+    lab.write("src/main.rs", "fn main() {}");
+    let look = "if [ -e inner/README.md ]; then echo yes; else echo no; fi >$@";
+    lab.write("Makefile", &format!("found: target/found\n\tcp $< $@\ntarget/found:\n\t{look}\n"));
+    lab.start_git();
+    let run = || lab.with("TOOLCHAIN", toolchain).bash("PATH=$TOOLCHAIN:$PATH ixbuild run").exits(0);
+    run();
+    // Make does not look in this build, so its look must be remembered from the first.
+    lab.write("src/main.rs", "fn main() { println!() }");
+    lab.commit();
+    run();
+    lab.write("inner/README.md", "Words.\n");
+    lab.commit();
+    run();
+    assert_eq!(lab.read("../said"), "no\nyes\n");
 }

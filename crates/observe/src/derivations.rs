@@ -20,6 +20,9 @@ use petgraph::visit::{Dfs, Reversed, Walker};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::{Deserialize, Serialize};
 
+/// Cargo holds this file of its `target` folder while it builds.
+const CARGO_LOCK: &str = ".cargo-lock";
+
 /// The files that one process wrote, and those that may have shaped them. Paths are relative to the build's folder.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Derivation {
@@ -52,7 +55,21 @@ fn is_dependency_file(path: &Path) -> bool {
 /// Whether a generated file that was opened told its reader nothing. Cargo opens its lock file, and opens each program
 /// and library that it has built only to link it under a second name.
 fn tells_nothing(path: &Path) -> bool {
-    path.metadata().is_ok_and(|found| found.nlink() > 1 || path.ends_with(".cargo-lock"))
+    path.metadata().is_ok_and(|found| found.nlink() > 1 || path.ends_with(CARGO_LOCK))
+}
+
+/// Whether Cargo would take a file of this name for a package's README.
+pub fn is_readme(path: &Path) -> bool {
+    ["README", "README.md", "README.txt"].iter().any(|name| path.ends_with(name))
+}
+
+/// The READMEs in `folder` that any process but Cargo has looked for. Only Cargo is known to notice when one comes or goes.
+pub fn readmes_of_other_tools(events: &[Event], folder: &Path) -> BTreeSet<String> {
+    let locking =
+        events.iter().filter(|event| event.path.ends_with(CARGO_LOCK) && event.process != UNKNOWN_PROCESS);
+    let cargo = FxHashSet::from_iter(locking.map(|event| event.process));
+    let looks = events.iter().filter(|event| is_readme(&event.path) && !cargo.contains(&event.process));
+    looks.filter_map(|event| event.path.strip_prefix(folder).ok()).map(path::from_os).collect()
 }
 
 /// The derivations of the files that a build has left in `folder`, where it was given `sources`.

@@ -21,7 +21,7 @@ use ixbuild_core::tree::path::Globs;
 pub use ixbuild_store::Mode;
 use rayon::prelude::*;
 
-pub use self::derivations::Derivation;
+pub use self::derivations::{Derivation, is_readme};
 pub use self::host::{Host, SEARCH_VARIABLES, is_executable, outside_globs};
 pub use self::observer::{Findings, Foreseen, Observer, WatchSpec};
 pub use self::view::{BYTECODE, View};

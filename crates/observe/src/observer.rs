@@ -97,6 +97,8 @@ pub struct Findings {
     pub is_complete: bool,
     pub read: Vec<String>,
     pub derivations: Vec<Derivation>,
+    /// For such a build: the READMEs that tools other than Cargo looked for.
+    pub readmes_of_other_tools: Vec<String>,
 }
 
 pub struct Observer {
@@ -198,6 +200,9 @@ impl Observer {
         }
         if let Some(contents) = contents.filter(|_| spec.is_kept) {
             findings.derivations = derivations::of(&usages.events, &folder, contents);
+            findings
+                .readmes_of_other_tools
+                .extend(derivations::readmes_of_other_tools(&usages.events, &folder));
             let read = usages.copied.iter().filter(|(_, usage)| usage.is_read);
             (findings.is_complete, findings.read) =
                 (is_complete, read.map(|(path, _)| path.clone()).collect());

@@ -19,7 +19,7 @@ use ixbuild_core::job::Job;
 use ixbuild_core::manifest::{Difference, ManifestEntry, Part, Section};
 use ixbuild_core::tree::checkout::Contents;
 use ixbuild_core::tree::path;
-use ixbuild_observe::{Derivation, Findings};
+use ixbuild_observe::{Derivation, Findings, is_readme};
 use ixbuild_store::{JOBS, Store, remove_folder};
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns};
 use serde::{Deserialize, Serialize};
@@ -28,8 +28,6 @@ use crate::executor::Launch;
 
 /// The file that holds the [`Past`]. It is taken out of the cache during a build, so a build that is killed leaves none.
 const PAST: &str = "past.json";
-/// Cargo leaves this file in its `target` folder.
-const CARGO_MARK: &str = ".rustc_info.json";
 
 /// What earlier builds have read into a cache.
 #[derive(Default, Serialize, Deserialize)]
@@ -38,6 +36,7 @@ struct Past {
     /// The files of the workspace that they read, each with its content then.
     sources: BTreeMap<String, Digest>,
     derivations: BTreeSet<Derivation>,
+    readmes_of_other_tools: BTreeSet<String>,
     /// The last build failed.
     has_failed: bool,
 }
@@ -51,11 +50,12 @@ impl Past {
         self.sources.iter().filter(differs).map(|(name, _)| name)
     }
 
-    /// Whether an entry is Cargo's look for a package's README. That only sets `CARGO_PKG_README`, and Cargo itself compiles
+    /// Whether an entry is a package's README that Cargo alone looked for. That only sets `CARGO_PKG_README`, and Cargo itself compiles
     /// the crates again that use it.
     fn is_cargo_readme(&self, entry: &ManifestEntry) -> bool {
         entry.section == Section::Exists
-            && ["README", "README.md", "README.txt"].contains(&path::name(&entry.name))
+            && is_readme(Path::new(&*entry.name))
+            && !self.readmes_of_other_tools.contains(&*entry.name)
             && self.sources.contains_key(&path::join(path::parent(&entry.name), "Cargo.toml"))
     }
 
@@ -106,10 +106,8 @@ impl Kept {
             past.observed.retain(|entry| changes.iter().all(|change| change.entry != *entry));
             // The cache may be why the last build failed, so the same sources get a clean try.
             let is_retry = past.has_failed && past.changed(&contents).next().is_none();
-            let is_cargos =
-                || (0..folders.len()).all(|number| cache.join(format!("{number}/{CARGO_MARK}")).exists());
             let is_only_edited = changes.iter().all(|Difference { entry, .. }| {
-                entry.section == Section::Observed || past.is_cargo_readme(entry) && is_cargos()
+                entry.section == Section::Observed || past.is_cargo_readme(entry)
             });
             (is_only_edited && !is_clean && !is_retry).then_some(past)
         });
@@ -186,6 +184,7 @@ impl Kept {
         let content = |name: &str| contents.get(name).map(|copied| copied.identity());
         past.sources.extend(findings.read.iter().filter_map(|name| Some((name.clone(), content(name)?))));
         past.derivations.extend(findings.derivations.drain(..));
+        past.readmes_of_other_tools.extend(findings.readmes_of_other_tools.drain(..));
         let exists = |name: &String| path::on_disk(workspace, name).symlink_metadata().is_ok();
         past.derivations.retain(|derivation| derivation.products.iter().any(exists));
 
