@@ -130,7 +130,7 @@ def page(browser, request):
 
 def test_it_opens_with_a_line_for_each_benchmark_and_names_what_it_cannot_plot(page, small):
     page.open(small)
-    assert sorted(page.texts("#overview td:first-child")[:2]) == ["b200", "gb200"]
+    assert page.texts("#overview td:first-child")[:2] == ["b200", "gb200"]
     assert page.value("new Set([...document.querySelectorAll('#overview tbody tr')].map(row => row.offsetHeight)).size") == 1
     assert "worse" in page.texts("#overview td.Worse")[0]
     assert any("too large" in text and "skipped" in text for text in page.texts("details tr"))

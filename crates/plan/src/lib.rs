@@ -11,6 +11,7 @@ pub mod edit;
 pub mod explain;
 pub mod failing;
 pub mod init;
+mod item;
 pub mod keep;
 pub mod lock;
 
@@ -18,18 +19,16 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use ixbuild_analysis::Worker;
-use ixbuild_config::changelog::Cover;
 use ixbuild_core::diagnostic::{Diagnostic, Rule};
-use ixbuild_core::digest::Digest;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{Job, JobKind, LOCAL, Step};
 use ixbuild_metrics::limit::Limits;
 use ixbuild_store::{MeasurementId, Pair, Store, Stored};
 use ixbuild_sweep::preset;
-use serde::Serialize;
 
-use self::cost::{Budget, Cost, Estimator, Total};
+use self::cost::{Budget, Estimator, Total};
 use self::failing::Failures;
+pub use self::item::{Action, Item};
 use ixbuild_sweep::keys;
 use ixbuild_sweep::keys::Skipped;
 use ixbuild_sweep::snapshot::steps::later_job;
@@ -38,8 +37,6 @@ use ixbuild_validity::Revisions;
 use ixbuild_validity::change::Impact;
 use ixbuild_validity::diff::ChangeKind;
 use ixbuild_validity::freshness::{FreshnessChecker, Valid, VerifyLevel};
-use ixbuild_validity::judge::Decision;
-use ixbuild_validity::lags::Measured;
 use ixbuild_validity::stale::Stale;
 use ixbuild_validity::steps::{Sample, StepState};
 
@@ -67,120 +64,6 @@ pub struct Selection {
     /// How many samples to take, in place of the settings' `repeat`.
     pub repeat: Option<usize>,
     pub verify_level: VerifyLevel,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, strum::Display)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Action {
-    Run,
-    Reuse,
-    Hold,
-    Blocked,
-}
-
-impl Action {
-    /// Higher for what a reader must act on.
-    pub fn urgency(self) -> usize {
-        [Self::Reuse, Self::Run, Self::Hold, Self::Blocked]
-            .into_iter()
-            .take_while(|&action| action != self)
-            .count()
-    }
-}
-
-pub struct Item {
-    pub job: Arc<Job>,
-    pub resolved: Arc<Resolved>,
-    /// What the change does to it, if there is a base.
-    pub impact: Option<Impact>,
-    pub verdict: Result<Valid, Stale>,
-    /// The action for the measurement. See [`Item::build_action`] and [`Item::process_action`] for the other steps.
-    pub action: Action,
-    /// The estimated cost of one sample.
-    pub cost: Cost,
-    /// The valid samples, newest first, and how many it is to have.
-    pub samples: Vec<Sample>,
-    pub repeat: usize,
-    /// The valid result of its build.
-    pub built: Option<Stored>,
-    /// It has a result that is valid if its build gives the same outputs as before.
-    pub awaits_build: bool,
-    /// The valid results that `--force` sets aside.
-    pub replaces: Vec<MeasurementId>,
-    /// The Slurm node that it must run on, if any.
-    pub node: Option<String>,
-}
-
-impl Item {
-    /// How many samples it runs or reuses, by its action.
-    pub fn runs(&self) -> usize {
-        match self.action {
-            Action::Run => self.repeat - self.samples.len(),
-            Action::Reuse => self.samples.len(),
-            Action::Hold | Action::Blocked => self.repeat,
-        }
-    }
-
-    /// Whether its build runs, if it has one and is to be measured.
-    pub fn build_action(&self) -> Option<Action> {
-        let action = if self.built.is_some() { Action::Reuse } else { Action::Run };
-        (self.resolved.build.is_some() && self.action == Action::Run).then_some(action)
-    }
-
-    /// Whether `accept` or `process` must still run on one of its samples.
-    pub fn is_due(&self, step: Step) -> bool {
-        self.samples.iter().any(|sample| sample.due_steps().any(|due| due == step))
-    }
-
-    /// Whether its `process` runs, if it has one and will have a result.
-    pub fn process_action(&self) -> Option<Action> {
-        let is_due = self.action == Action::Run || self.is_due(Step::Process);
-        let has_result = matches!(self.action, Action::Run | Action::Reuse);
-        (self.resolved.setup.task.process.is_some() && has_result).then_some(if is_due {
-            Action::Run
-        } else {
-            Action::Reuse
-        })
-    }
-
-    /// Makes the job run, though it has a valid result.
-    fn measure_again(&mut self, why: Stale) {
-        (self.action, self.verdict, self.awaits_build) = (Action::Run, Err(why), false);
-        self.samples.clear();
-    }
-
-    /// The pair that its next sample belongs to.
-    pub fn pair(&self) -> Option<Pair> {
-        if let Err(Stale::Paired(pair)) = self.verdict { Some(pair) } else { None }
-    }
-
-    /// What it has in common with the jobs that can use the same start of a server, if it has one.
-    pub fn server(&self) -> Option<Digest> {
-        self.resolved.server.as_ref()?;
-        let fingerprints = self.resolved.shared_steps().map(|step| step.resolved.fingerprint.0);
-        let place = Digest::of(format!("{} {:?}", self.gpus(), self.node));
-        Some(Digest::of_parts(fingerprints.chain([place])))
-    }
-
-    /// The GPUs that it holds while it runs.
-    pub fn gpus(&self) -> i64 {
-        self.job.profile.gpus
-    }
-
-    pub fn gpu_hours(&self, seconds: f64) -> f64 {
-        seconds * self.gpus() as f64 / 3600.0
-    }
-
-    /// The job with its result, if that is behind.
-    pub fn behind(&self) -> Option<Measured<'_>> {
-        Some((&self.job, &self.resolved, self.verdict.as_ref().ok().filter(|_| self.is_behind())?))
-    }
-
-    /// Whether it reuses a result from before a deferred change.
-    pub fn is_behind(&self) -> bool {
-        self.action == Action::Reuse && self.verdict.as_ref().is_ok_and(Valid::is_behind)
-    }
 }
 
 /// What a spot check has shown of a curve that is behind.
@@ -598,42 +481,6 @@ impl<'a> Plan<'a> {
         Total::of(self.items.iter().filter(|item| item.action == action))
     }
 
-    /// How a decision reads in a reason.
-    pub fn describe(&self, carried: Decision) -> String {
-        let label = |position: usize| self.revisions.changelog.entries[position].label();
-        match carried {
-            Decision::Entry(_, position)
-                if !self.revisions.changelog.entries[position].relabel.is_empty() =>
-            {
-                format!("relabelled by {}", label(position))
-            }
-            Decision::Entry(Cover::Waiver, position) | Decision::WaivedLater { waiver: position, .. } => {
-                format!("waived by {}", label(position))
-            }
-            Decision::Entry(Cover::Deferral, position) => format!("behind, deferred by {}", label(position)),
-            Decision::DeferLanded { .. } => {
-                "behind, since edits have landed after it was measured".to_owned()
-            }
-        }
-    }
-
-    /// What there is to say of a job's other steps.
-    pub fn steps_note(&self, item: &Item) -> Option<&'static str> {
-        match (item.action, item.awaits_build, item.process_action()) {
-            (Action::Run, true, _) => {
-                Some("It is built first, and measured only if the build gives other outputs")
-            }
-            (Action::Hold, true, _) => Some(
-                "If its build gives the same outputs it is unchanged; `ixbuild run --step build` finds out",
-            ),
-            (Action::Reuse, ..) if item.is_due(Step::Accept) => Some(
-                "Its `accept` runs on the stored outputs, and it needs a new measurement only if that fails",
-            ),
-            (Action::Reuse, _, Some(Action::Run)) => Some("Its `process` runs, from the stored outputs"),
-            _ => None,
-        }
-    }
-
     /// The builds that run, and the jobs that are only processed.
     pub fn other_steps(&self) -> [usize; 2] {
         let building = self.items.iter().filter(|item| item.build_action() == Some(Action::Run));
@@ -642,56 +489,5 @@ impl<'a> Plan<'a> {
         let is_only_processed =
             |item: &&Item| item.action == Action::Reuse && item.process_action() == Some(Action::Run);
         [builds.len(), self.items.iter().filter(is_only_processed).count()]
-    }
-
-    /// Why a job has its action, most telling first.
-    pub fn reasons(&self, item: &Item) -> Vec<String> {
-        let mut reasons: Vec<_> = item.resolved.blockers.iter().map(|fault| fault.to_string()).collect();
-        let lacks_result = item.verdict.is_err() || item.samples.iter().any(Sample::is_due);
-        if lacks_result
-            && !matches!(
-                item.verdict,
-                Err(Stale::Forced | Stale::CaughtUp | Stale::SpotCheck | Stale::WithCurve)
-            )
-        {
-            let failure =
-                self.failures.last(&self.freshness, &item.job, &item.resolved, item.samples.first());
-            reasons.extend(failure.ok().flatten().map(|failure| format!("its last attempt {failure}")));
-        }
-        let changes = item.impact.iter().flat_map(|impact| &impact.diff.differences).map(ToString::to_string);
-        let status = item.impact.as_ref().map(|impact| impact.diff.status);
-        match &item.verdict {
-            Ok(_) if item.action == Action::Run => {
-                reasons.push(format!("has {} of its {} samples", item.samples.len(), item.repeat))
-            }
-            Ok(valid) if valid.carried.is_empty() => {
-                reasons.extend(item.resolved.blockers.is_empty().then(|| "has a valid result".to_owned()))
-            }
-            Ok(valid) => {
-                let mut carried = valid.carried.clone();
-                carried.sort_by_key(|decision| decision.cover() == Cover::Waiver);
-                reasons.extend(carried.into_iter().map(|decision| self.describe(decision)));
-                reasons.dedup();
-            }
-            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(ChangeKind::New) => {
-                reasons.push("new".to_owned())
-            }
-            Err(Stale::NeverRun | Stale::InputsChanged { .. }) if status == Some(ChangeKind::Changed) => {}
-            Err(Stale::NeverRun) if status.is_some() => {
-                reasons.push("unchanged, but has no result".to_owned())
-            }
-            Err(stale) => reasons.extend(self.freshness.describe(stale)),
-        }
-        reasons.extend(changes);
-        if let (Action::Hold, Some(impact)) = (item.action, &item.impact)
-            && !matches!(item.verdict, Err(Stale::KeepsFailing(_)))
-        {
-            reasons.push(match impact.cover() {
-                Some(cover) => format!("{}, with no result to carry", cover.participle()),
-                None if impact.is_undeclared() => "no entry declares it".to_owned(),
-                None => "no entry asks for it to run".to_owned(),
-            });
-        }
-        reasons
     }
 }

@@ -5,6 +5,7 @@ pub mod attempts;
 mod edits;
 pub mod effects;
 pub mod jobs;
+mod reasons;
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -301,16 +302,11 @@ pub fn between(diff: &SweepDiff, [earlier, later]: [JobRef; 2]) -> Result<Vec<St
         lines.extend(effects::phrase(&effects::changes(before, after, after.job(later))?));
     }
     let is_used = |path: &str| job.reads().iter().any(|reads| reads.get(Section::Used, path).is_some());
-    let sure = Vec::from_iter(
-        job.causes()
-            .into_iter()
-            .filter(|change| !change.entry.is_guess || change.entry.path().is_some_and(is_used)),
-    );
+    let (sure, guessed): (Vec<_>, Vec<_>) = (job.causes().into_iter())
+        .partition(|change| !change.entry.is_guess || change.entry.path().is_some_and(is_used));
     if lines.is_empty() && !job.differences.is_empty() {
-        lines.push(some_of(
-            if sure.is_empty() { job.causes() } else { sure.clone() }.into_iter().map(ToString::to_string),
-            4,
-        ));
+        let causes = if sure.is_empty() { &guessed } else { &sure };
+        lines.push(some_of(causes.iter().map(ToString::to_string), 4));
     }
     let mut edits = Edits::new(&after.tree);
     // A file that analysis only guesses may be one that the job never reads.

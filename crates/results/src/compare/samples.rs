@@ -23,7 +23,7 @@ pub enum Carried {
     LeftOut,
 }
 
-pub(super) fn is_among(results: &[Stored], stored: &Stored) -> bool {
+pub(crate) fn is_among(results: &[Stored], stored: &Stored) -> bool {
     results.iter().any(|other| other.name.is_copy_of(&stored.name))
 }
 

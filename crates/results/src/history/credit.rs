@@ -7,13 +7,14 @@ use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use ixbuild_core::error::{Error, Result};
+use ixbuild_core::error::Result;
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::Cache;
 use ixbuild_core::tree::{Commit, CommitId, path};
 use ixbuild_store::Stored;
 
 use super::Version;
+use crate::compare::samples::is_among;
 use ixbuild_metrics::or_damage;
 use ixbuild_sweep::snapshot::Snapshot;
 use ixbuild_validity::decisions::{Decisions, Pending};
@@ -130,10 +131,8 @@ impl<'f, 'a> Creditor<'f, 'a> {
             }
         }
         // A commit is no cause if the older result still holds at it, or if the newer one held before it.
-        let holds = |commit, side: usize| {
-            let results = self.results_at(commit, job)?;
-            Ok::<_, Error>(results.iter().any(|stored| stored.name.is_copy_of(&versions[side].1.name)))
-        };
+        let holds =
+            |commit, side: usize| self.results_at(commit, job).map(|all| is_among(&all, versions[side].1));
         while commits.len() > 1 && holds(commits[0].id, 0)? {
             commits.remove(0);
         }

@@ -16,6 +16,7 @@ use ixbuild_store::{Record, Stored};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::compare::samples::is_among;
 use crate::compare::unknown_metric;
 use crate::history::credit::Creditor;
 use crate::judge::{Contrast, Judgement, Verdict, judge};
@@ -111,10 +112,8 @@ type Versions = Vec<(Version, Rc<[Reading]>)>;
 
 /// The last of the versions that has one of these results.
 fn position_of(versions: &Versions, results: &[Stored]) -> Option<usize> {
-    let is_among = |reading: &Reading| {
-        results.iter().any(|stored| stored.name.is_copy_of(&reading.sample.measured.name))
-    };
-    versions.iter().rposition(|(_, readings)| readings.iter().any(is_among))
+    let is_wanted = |reading: &Reading| is_among(results, &reading.sample.measured);
+    versions.iter().rposition(|(_, readings)| readings.iter().any(is_wanted))
 }
 
 pub struct Historian<'f, 'a> {
