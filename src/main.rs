@@ -11,6 +11,7 @@ mod export;
 mod gc;
 mod github;
 mod graph;
+mod help;
 mod history;
 mod import;
 mod init;
@@ -20,6 +21,7 @@ mod matrix;
 mod measuring;
 mod output;
 mod plan;
+mod print;
 mod report;
 mod reuse;
 mod run;
@@ -33,7 +35,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 use ixbuild_core::diagnostic::{Diagnostic, Severity};
 use ixbuild_core::error::{Context, Error};
 use ixbuild_core::job::Env;
@@ -49,9 +51,10 @@ use ixbuild_validity::Revisions;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const EXAMPLES: &str = "Examples:
+  ixbuild init                find this project's benchmarks
+  ixbuild compare --measure   is my branch slower?
   ixbuild plan                what would run, and why
   ixbuild run                 run that, and reuse the rest
-  ixbuild check --base main   does the changelog match the change?
 
 Environment:
   IXBUILD_REMOTE   a shared store: a folder, or s3://bucket/prefix
@@ -63,7 +66,7 @@ Exit codes: 0 done; 1 a job failed or could not run, or a check failed; 2 bad us
 
 const INFERENCEX: &str = "For InferenceX's scenarios";
 
-/// Runs only the benchmark jobs whose inputs have changed, and reuses every other result.
+/// Says whether a change makes your benchmarks slower, and runs only those that it can affect.
 #[derive(Parser)]
 #[command(name = "ixbuild", version, after_help = EXAMPLES, max_term_width = 100)]
 struct Cli {
@@ -99,7 +102,7 @@ enum Command {
     Report(report::Report),
     Init(init::Init),
     Matrix(matrix::Matrix),
-    Print(init::Print),
+    Print(print::Print),
 }
 
 impl Command {
@@ -364,7 +367,11 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|first| first == ixbuild_run::node::OBSERVE) {
         return ExitCode::from(ixbuild_run::node::observe(std::env::args_os().skip(2)).unwrap_or(127) as u8);
     }
-    let cli = Cli::parse();
+    if std::env::args_os().nth(1).is_some_and(|first| first == ixbuild_run::timer::TIME) {
+        return ExitCode::from(ixbuild_run::timer::time(std::env::args_os().skip(2)).unwrap_or(127) as u8);
+    }
+    let cli = Cli::from_arg_matches(&help::grouped(Cli::command()).get_matches())
+        .unwrap_or_else(|error| error.exit());
     let hook = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         // A script that trips the shell parser is hashed whole, and that is all there is to say.

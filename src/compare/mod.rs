@@ -2,15 +2,16 @@
 
 mod variants;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::{self, Write};
 
 use clap::Args;
 use console::style;
 use ixbuild_core::error::{Context, Error};
-use ixbuild_core::job::Job;
-use ixbuild_core::text::{clip, some_of};
+use ixbuild_core::job::{Job, JobId, LOCAL};
+use ixbuild_core::text::{clip, count, some_of};
 use ixbuild_plan::failing::Failures;
+use ixbuild_plan::{Action, Plan, Selection};
 use ixbuild_results::compare;
 use ixbuild_results::compare::sides::{self, Sides};
 use ixbuild_results::compare::{Comparison, Criteria, Outcome, Review};
@@ -23,7 +24,7 @@ use serde_json::{Value, json};
 
 use crate::measuring::Reporter;
 use crate::output::{self, Format, cell, heading};
-use crate::{Done, Limits, Range, Session, run};
+use crate::{Done, INFERENCEX, Limits, Range, Session, run};
 
 /// Rows of one verdict in Markdown. GitHub limits a comment to 65,536 characters.
 const MOST_MARKDOWN_ROWS: usize = 40;
@@ -68,6 +69,15 @@ pub struct Compare {
     /// First run only the base's side of the changed jobs, where it lacks samples
     #[arg(long, group = "measuring")]
     measure_base: bool,
+    /// Leave out the jobs whose runner is not `local`
+    #[arg(long, conflicts_with = "by")]
+    local_only: bool,
+    /// Leave out the jobs that `run --trim-conc` does not measure
+    #[arg(long, help_heading = INFERENCEX, conflicts_with = "by")]
+    trim_conc: bool,
+    /// Leave out the jobs that `run --evals-only` does not measure
+    #[arg(long, help_heading = INFERENCEX, conflicts_with = "by")]
+    evals_only: bool,
     #[command(flatten)]
     limits: Limits,
     #[arg(long, value_enum, default_value_t)]
@@ -100,7 +110,12 @@ impl Compare {
             None => session.branch(self.base.clone(), self.head.as_deref())?,
             since => Range { base: None, since, head: self.head.clone() }.open(session)?,
         };
-        let (jobs, store) = (revisions.named(&self.names)?, session.store(revisions.head.workspace)?);
+        let (mut all, store) = (revisions.named(&self.names)?, session.store(revisions.head.workspace)?);
+        all.retain(|&job| revisions.head.job(job).runner() == LOCAL || !self.local_only);
+        let left_out = self.left_out(revisions, &store)?;
+        let jobs = Vec::from_iter(
+            all.iter().copied().filter(|&job| !left_out.contains(&revisions.head.job(job).id)),
+        );
         let (criteria, mut last_notes) = (criteria(session, self.metric.clone())?, Vec::new());
         if self.measure || self.measure_base {
             let base =
@@ -116,6 +131,12 @@ impl Compare {
         }
         let index = revisions.index(&store)?;
         let mut changed = sides::changed(revisions, &index, &Failures::of(&store), &jobs)?;
+        // A change must not pass because all that it affects was left out.
+        if !left_out.is_empty() && changed.sides.is_empty() {
+            changed = sides::changed(revisions, &index, &Failures::of(&store), &all)?;
+        } else if !left_out.is_empty() {
+            last_notes.push(format!("This sweep leaves out {} of the change.", count(left_out.len(), "job")));
+        }
         let is_asked = |job: &&Job| self.names.iter().any(|name| job.id.is_named(&job.key, name));
         changed.gone.retain(|job| self.names.is_empty() || is_asked(job));
         let review = Review::of(&changed.sides, &criteria);
@@ -133,6 +154,24 @@ impl Compare {
             Format::Table => table(out, &review, &notes),
         };
         self.exit_code(written, review.outcome())
+    }
+
+    /// The jobs that the change needs, and that `--trim-conc` or `--evals-only` keeps a run from measuring as they are.
+    fn left_out(
+        &self,
+        revisions: &'static Revisions<'static>,
+        store: &Store,
+    ) -> Result<HashSet<JobId>, Error> {
+        let Self { trim_conc, evals_only, .. } = *self;
+        if !trim_conc && !evals_only {
+            return Ok(HashSet::new());
+        }
+        let selection = Selection { names: self.names.clone(), ..Selection::default() };
+        let whole = Plan::new(revisions, store, &selection)?;
+        let part = Plan::new(revisions, store, &Selection { trim_conc, evals_only, ..selection })?;
+        let kept = HashMap::<_, _>::from_iter(part.items.iter().map(|item| (&item.job.id, &item.job.params)));
+        let due = whole.items.iter().filter(|item| item.action == Action::Run).map(|item| &item.job);
+        Ok(due.filter(|job| kept.get(&job.id) != Some(&&job.params)).map(|job| job.id.clone()).collect())
     }
 
     /// Measures what the verdict needs, if the caller asks for that. Gives an exit code if it is interrupted.

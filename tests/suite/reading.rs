@@ -177,7 +177,8 @@ fn known_programs_give_their_headline_metrics_and_no_others() {
 }
 
 const FILES: &str = "vllm.json vllm-goodput.json vllm-partial.json sglang.jsonl aiperf.json aiperf-partial.json guidellm.json \
-    guidellm-sweep.json guidellm-0.3.json llama-bench.jsonl llama-bench.csv nvbench.json criterion criterion.txt go-test.txt \
+    guidellm-sweep.json guidellm-0.3.json llama-bench.jsonl llama-bench.csv nvbench.json criterion criterion.txt divan.txt \
+    google-benchmark.txt hyperfine.txt pytest-benchmark.txt go-test.txt \
     go-test.jsonl go-test-failures.txt jmh.json lm-eval.json";
 
 #[test]

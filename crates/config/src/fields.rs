@@ -98,7 +98,7 @@ impl Checker<'_> {
                         let diagnostic =
                             self.diagnostic(self.document.at_name(field), &format!("unknown field `{name}`"));
                         let otherwise = match self.allowed {
-                            Some(_) => "remove it, or list it under `fields` in configs/ixbuild.yaml",
+                            Some(_) => "remove it, or list it under `fields` in ixbuild.yaml",
                             None => "remove it; the manual lists the fields",
                         };
                         self.report(diagnostic.suggest(name, specs().map(|spec| spec.name), otherwise));

@@ -16,7 +16,7 @@ use ixbuild_core::diagnostic::{Diagnostic, Span};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::Scenario;
 use ixbuild_core::tree::{Tree, path};
-use ixbuild_core::yaml::{Document, Kind, Node};
+use ixbuild_core::yaml::{Kind, Node};
 use strum::VariantNames;
 
 use self::changelog::Changelog;
@@ -31,13 +31,14 @@ pub fn span_in_settings(tree: &Tree, text: &str) -> Option<Span> {
             Kind::Plain(scalar) | Kind::Text(scalar) => (scalar == text).then_some(node),
         }
     }
-    let document = Document::parse(settings::PATH, &tree.read(settings::PATH).ok()??).ok()?;
+    let document = settings::document(tree).ok()??;
     Some(document.at(find(&document.root, text)?))
 }
 
 /// The files, existing or not, that say how jobs run, as against which jobs there are.
-pub fn setting_files(folder: &str) -> [String; 3] {
-    [settings::PATH.to_owned(), pins::PATH.to_owned(), path::join(folder, "runners.yaml")]
+pub fn setting_files(folder: &str) -> [String; 4] {
+    [settings::AT_TOP, settings::IN_CONFIGS, pins::PATH, &path::join(folder, "runners.yaml")]
+        .map(str::to_owned)
 }
 
 pub fn load_changelog(tree: &Tree, past: bool) -> Result<Changelog> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ixbuild_core::diagnostic::Diagnostic;
-use ixbuild_core::job::Params;
+use ixbuild_core::job::{Env, Params};
 use ixbuild_core::yaml::{Document, Field};
 
 #[derive(Debug, Clone, Default)]
@@ -82,8 +82,34 @@ impl Runners {
 
     /// The families of a label's nodes. `None` is for a node without a family, whose whole name is then unknown.
     pub fn families(&self, label: &str) -> BTreeSet<Option<&str>> {
-        self.nodes(label).iter().map(|node| family(node)).collect()
+        self.nodes(label)
+            .iter()
+            .map(|node| family(node).filter(|family| !family.contains(['*', '?'])))
+            .collect()
     }
+}
+
+/// For the label of a runner that GitHub hosts, such as `ubuntu-24.04-arm`: its release, and whether it is for Arm.
+fn hosted_image(label: &str) -> Option<(&str, bool)> {
+    let release = label.strip_prefix("ubuntu-")?;
+    let (release, is_arm) = release.strip_suffix("-arm").map_or((release, false), |release| (release, true));
+    (release == "latest" || release.parse::<f32>().is_ok()).then_some((release, is_arm))
+}
+
+pub fn is_hosted(label: &str) -> bool {
+    hosted_image(label).is_some()
+}
+
+/// Whether this machine, whose variables these are, is a runner that GitHub hosts under this label.
+pub fn is_hosted_here(label: &str, variables: &Env) -> bool {
+    let variable = |name| variables.get(name).map(String::as_str);
+    hosted_image(label).is_some_and(|(release, is_arm)| {
+        // `ImageOS` is like `ubuntu24`.
+        let image = format!("ubuntu{}", release.split('.').next().unwrap_or(release));
+        variable("RUNNER_ENVIRONMENT") == Some("github-hosted")
+            && is_arm == cfg!(target_arch = "aarch64")
+            && (release == "latest" || variable("ImageOS").is_some_and(|found| found.starts_with(&image)))
+    })
 }
 
 /// A node's name up to its first `_`. Nodes of one family are interchangeable.

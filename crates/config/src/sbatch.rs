@@ -5,6 +5,11 @@ use ixbuild_core::text::is_among;
 const NOT_HARDWARE: &str = "-A --account -t --time --time-min -x --exclude -q --qos -J --job-name --comment \
                             --mail-type --mail-user --priority --wckey -b --begin --deadline -d --dependency";
 
+/// The variables that stand for such options. `sbatch` gets them from the caller. Any other, such as `SBATCH_PARTITION`,
+/// could choose hardware unbeknown to the fingerprint.
+pub const HARMLESS_VARIABLES: [&str; 5] =
+    ["SBATCH_ACCOUNT", "SBATCH_QOS", "SBATCH_TIMELIMIT", "SBATCH_WCKEY", "SBATCH_DELAY_BOOT"];
+
 /// The `sbatch` arguments that can change a measurement, and so enter the fingerprint.
 pub fn hardware_arguments(arguments: &[String]) -> Vec<String> {
     let mut kept = Vec::new();
@@ -45,6 +50,11 @@ pub fn asks_for_gpus(words: &[String]) -> bool {
     value_of(words, &["-G", "--gpus", "--gpus-per-node", "--gpus-per-socket", "--gpus-per-task"]).is_some()
         || value_of(words, &["--gres"]).is_some_and(|list| list == "none" || list.split(',').any(is_gpu))
         || value_of(words, &["--tres-per-task"]).is_some_and(|list| list.split(',').any(is_gpu))
+}
+
+pub fn asks_for_cpus(words: &[String]) -> bool {
+    let names = "-c --cpus-per-task --cpus-per-gpu --mincpus --exclusive -n --ntasks --ntasks-per-node";
+    options(words).any(|(name, _)| is_among(names, name))
 }
 
 /// An option with which `sbatch` would not submit exactly one job and return.

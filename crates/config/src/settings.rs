@@ -1,4 +1,4 @@
-//! `configs/ixbuild.yaml`: how jobs run, and what analysis may assume. The comments on the fields are the
+//! `ixbuild.yaml`: how jobs run, and what analysis may assume. The comments on the fields are the
 //! descriptions in the published JSON Schema.
 
 use std::collections::BTreeMap;
@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity, Source};
 use ixbuild_core::job::{Env, Job, JobKind, Scenario, Step, Variables};
 use ixbuild_core::text::List;
+use ixbuild_core::tree::Tree;
 use ixbuild_core::yaml::Document;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,7 +16,20 @@ use super::steps::{Metric, NONE, Repeat, Rows, Serve, Stall, StepSettings, Stop}
 use super::typed;
 use super::workflow::{Launch, Workflow};
 
-pub const PATH: &str = "configs/ixbuild.yaml";
+/// The settings lie at the top of the workspace, or beside the master configs.
+pub const AT_TOP: &str = "ixbuild.yaml";
+pub const IN_CONFIGS: &str = "configs/ixbuild.yaml";
+pub const PATHS: [&str; 2] = [IN_CONFIGS, AT_TOP];
+
+/// Where a tree has its settings, or would have them.
+pub fn path(tree: &Tree) -> &'static str {
+    if tree.resolve(IN_CONFIGS).node.is_some() { IN_CONFIGS } else { AT_TOP }
+}
+
+pub fn document(tree: &Tree) -> ixbuild_core::error::Result<Option<Document>> {
+    let path = path(&tree.hiding(&[]));
+    Ok(tree.read(path)?.map(|bytes| Document::parse(path, &bytes)).transpose()?)
+}
 
 /// Settings for ixbuild.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -23,7 +37,10 @@ pub const PATH: &str = "configs/ixbuild.yaml";
 pub struct Settings {
     /// Bash that runs one job. The job's parameters are its environment.
     pub command: String,
-    /// Globs of the files to store. Each must match a file that is not empty, or the job has failed. One with `!` makes exceptions.
+    /// The benchmarks by name, each with its parameters and a `matrix` of the values to sweep.
+    #[schemars(with = "BTreeMap<String, Option<BTreeMap<String, serde_json::Value>>>")]
+    pub keys: ReadElsewhere,
+    /// Globs of the files to store. Each must match a file that is not empty, or the job has failed. A job with none is timed.
     pub outputs: List,
     /// Globs of files to store if the job leaves them.
     pub optional_outputs: List,
@@ -91,6 +108,9 @@ pub struct Settings {
     #[serde(skip)]
     pub has_preset_command: bool,
 }
+
+/// A field that another reader checks, so that an edit of it leaves the [`Settings`] equal.
+pub type ReadElsewhere = serde::de::IgnoredAny;
 
 pub type Metrics = IndexMap<String, Metric>;
 
@@ -217,6 +237,11 @@ impl Task {
         self.outputs.iter().chain(self.optional_outputs.iter())
     }
 
+    /// Whether the job has no files to be judged by, so that ixbuild times its command. Ask it of a measurement's task.
+    pub fn is_timed(&self) -> bool {
+        self.outputs.is_empty() && self.process.as_ref().is_none_or(|step| step.outputs.is_empty())
+    }
+
     /// The bash that resets the job's server before it, if there is any.
     pub fn reset(&self) -> Option<&String> {
         self.serve.as_ref().map(|serve| &serve.reset).filter(|reset| reset.trim() != NONE)
@@ -304,7 +329,7 @@ impl Settings {
             fields.extend(typed::fields(&document.root));
         }
         let Some(&document) = layers.last() else {
-            return Err(Diagnostic::new(format!("{PATH} is missing")).hint("write one with `ixbuild init`"));
+            return Err(Diagnostic::new(format!("{AT_TOP} is missing")).hint("write one with `ixbuild init`"));
         };
         let settings: Self = typed::read(fields, document)?;
         super::validate::settings(&settings, document)?;

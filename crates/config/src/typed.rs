@@ -108,7 +108,7 @@ pub fn read<'a, T: DeserializeOwned>(
                 }
                 other => Diagnostic::new(format!("`{}`: {other}", error.path()))
                     .at(span)
-                    .hint("see docs/settings.md"),
+                    .hint("see docs/reference/settings.md"),
             }
         },
     )

@@ -14,11 +14,26 @@ type Fault = (&'static str, String, &'static str);
 
 pub fn settings(settings: &Settings, document: &Document) -> Result<(), Diagnostic> {
     let checks = [check_steps, check_globs, check_variables];
-    checks.into_iter().try_for_each(|check| check(settings)).map_err(|(field, message, hint)| {
-        Diagnostic::new(message)
-            .at(document.at(document.root.get(field).unwrap_or(&document.root)))
-            .hint(hint)
-    })
+    check_keys(settings, document)
+        .and_then(|()| checks.into_iter().try_for_each(|check| check(settings)))
+        .map_err(|(field, message, hint)| {
+            Diagnostic::new(message)
+                .at(document.at(document.root.get(field).unwrap_or(&document.root)))
+                .hint(hint)
+        })
+}
+
+fn check_keys(settings: &Settings, document: &Document) -> Result<(), Fault> {
+    match document.root.get("keys").filter(|keys| !keys.is_null()) {
+        Some(keys) if !keys.is_map() => {
+            let message = format!("`keys` is {}, not a mapping", keys.describe());
+            Err(("keys", message, "write it like `keys: { sort: { matrix: { size: [1, 2] } } }`"))
+        }
+        Some(_) if settings.generator.is_some() => {
+            Err(("keys", "both `keys` and `generator` say which jobs there are".to_owned(), "keep one"))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Each `build` and `process`, with the field that holds it.

@@ -2,7 +2,7 @@
 //!
 //! The fingerprint and the explanation of a change both come from the same entries, so no job is ever stale
 //! for a reason that cannot be shown. No entry holds a key name, an absolute path or a time.
-//! `docs/fingerprints.md` tabulates what goes in.
+//! `docs/concepts/fingerprints.md` tabulates what goes in.
 
 use std::cmp::Ordering;
 use std::fmt;

@@ -19,7 +19,7 @@ use ixbuild_sweep::snapshot::{Resolved, Snapshot};
 use ixbuild_validity::steps::Sample;
 
 use self::picking::Picker;
-pub use self::reading::{Reading, failure_in};
+pub use self::reading::{Reading, failure_in, failure_in_log};
 
 /// What stands before the name of a parameter when a measured value has that name too.
 pub const PARAMETER: &str = "param.";

@@ -133,9 +133,9 @@ impl Observer {
         self.spec.step
     }
 
-    /// The environment variable that turns tracing on, given the value that the job already has for it.
-    pub fn variable(&self, preload: Option<&str>) -> Option<(&'static str, OsString)> {
-        Some((ixbuild_trace::PRELOAD, self.tracer.as_ref()?.as_ref().ok()?.preload(preload)))
+    /// The value of `LD_PRELOAD` that turns tracing on, given the value that the job already has.
+    pub fn preload(&self, own: Option<&str>) -> Option<OsString> {
+        Some(self.tracer.as_ref()?.as_ref().ok()?.preload(own))
     }
 
     /// Writes the [`Findings`] over the start of a file. `contents` are those of the job's folder, unless it ran in

@@ -102,6 +102,8 @@ impl<'a> Plan<'a> {
         selection: &Selection,
         adjust: impl FnOnce(&mut Self) -> Result<()>,
     ) -> Result<Self> {
+        let undeclared = selection.undeclared || !revisions.has_changelog();
+        let selection = &Selection { undeclared, ..selection.clone() };
         let entries = if revisions.base.is_some() {
             revisions.new_entries()
         } else {

@@ -28,8 +28,8 @@ use crate::secrets;
 use crate::secrets::Screened;
 use crate::serve::{SERVER_FINDINGS, SERVER_LOG};
 use crate::slots::{Slot, is_for_builds, is_slot};
-use crate::{outputs, programs};
-use ixbuild_metrics::failure_in;
+use crate::{outputs, programs, timer};
+use ixbuild_metrics::{failure_in, failure_in_log};
 use ixbuild_observe as observe;
 use ixbuild_observe::Findings;
 
@@ -304,7 +304,7 @@ impl Attempt {
     }
 
     fn finished_record(&self, end: &End, status: &ExitReport) -> Record {
-        let mut record = self.record.clone();
+        let mut record = Record { usage: timer::usage(&self.launch.folder), ..self.record.clone() };
         let modified = self.launch.folder.join(STATUS).metadata().and_then(|metadata| metadata.modified());
         let written = modified.ok().and_then(|time| Timestamp::try_from(time).ok());
         let provenance = &mut record.provenance;
@@ -416,7 +416,9 @@ impl Attempt {
         let required = Globs::new(&self.launch.outputs.required);
         let mut results =
             files.iter().filter(|(path, _)| self.record.step != Step::Build && required.covers(path));
-        results.find_map(|(path, file)| failure_in(path, file, self.record.scenario)).map_or(Ok(()), Err)
+        let in_files = results.find_map(|(path, file)| failure_in(path, file, self.record.scenario));
+        let log = timer::is_ordered(&self.launch.folder).then(|| self.launch.folder.join(LOG));
+        in_files.or_else(|| failure_in_log(&log?)).map_or(Ok(()), Err)
     }
 
     fn check_image(&self, folder: &Path) -> Result<(), String> {

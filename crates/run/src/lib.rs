@@ -37,6 +37,7 @@ mod slots;
 pub mod slurm;
 mod stall;
 pub mod supervisor;
+pub mod timer;
 
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, Instant};
@@ -261,10 +262,8 @@ impl<'a, 'w> Run<'a, 'w> {
     /// What is probably not meant, and does not keep it from running.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let plan = self.preparer.plan;
-        let allocates_twice =
-            !self.slurm_labels.is_empty() && plan.revisions.head.config.preset.has_own_launchers();
-        let idle = "this repository's launchers allocate their own nodes, so the GPUs that `slurm` asks for may idle";
-        preflight::unseen_parameters(plan).into_iter().chain(allocates_twice.then(|| idle.to_owned()))
+        let slurm = preflight::slurm_warnings(plan, &self.preparer.options.caller);
+        preflight::unseen_parameters(plan).into_iter().chain(slurm)
     }
 
     /// The `sbatch` arguments of each runner label that has a job to submit.

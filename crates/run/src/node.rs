@@ -5,7 +5,6 @@ use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use crate::executor::{CONTENTS, FINDINGS};
 use crate::supervisor::{reap_until, start_observer};
+use crate::timer;
 
 /// The hidden subcommand. With no arguments it only shows that this program runs on the node.
 pub const OBSERVE: &str = "observe-job";
@@ -63,8 +63,10 @@ pub fn observe(mut arguments: impl Iterator<Item = OsString>) -> io::Result<i32>
         crate::serve::answer_requests(observer, &folder)?;
     }
     let preload = std::env::var(ixbuild_trace::PRELOAD).ok();
-    let variable = observer.as_ref().and_then(|observer| observer.variable(preload.as_deref()));
-    let child = Command::new(program).args(arguments).envs(variable).spawn()?;
+    let observed = observer.as_ref().and_then(|observer| observer.preload(preload.as_deref()));
+    let mut command = timer::command(&program, Some(&folder));
+    timer::preload(command.args(arguments), observed.or(preload.map(Into::into)));
+    let child = command.spawn()?;
     let code = reap_until(Pid::from_raw(child.id() as i32));
     if let Some(observer) = observer {
         let contents = Contents::read(&folder.join(CONTENTS));

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use ixbuild_config::runners::is_hosted;
 use ixbuild_core::error::Result;
 use ixbuild_core::job::{JobId, LOCAL, Step};
 use ixbuild_metrics::statistics::paired::LOOKS;
@@ -42,8 +43,9 @@ struct Pairing {
     is_in_slurm: bool,
 }
 
+/// Whether the job runs on whatever machine asks for it. Its stored results may then be of a faster or a slower one.
 fn is_local(sides: &Sides) -> bool {
-    sides.job.runner() == LOCAL
+    sides.job.runner() == LOCAL || is_hosted(sides.job.runner())
 }
 
 impl<'a> Measurer<'a, '_, '_> {
@@ -108,8 +110,10 @@ impl<'a> Measurer<'a, '_, '_> {
         // A curve with a limit is first run in order on each side, so that no point past it gets pairs.
         let needs_no_screening = |sides: &Sides| is_local(sides) && sides.task.stop.is_none();
         let gets_pairs_at_once = |sides: &Sides| needs_no_screening(sides) && sides.can_measure_base;
-        let is_lacking =
-            |sides: &&Sides| sides.after.readings.len() < sides.task.repeat || sides.after.is_behind;
+        let is_lacking = |sides: &&Sides| {
+            (sides.after.readings.len() < sides.task.repeat || sides.after.is_behind)
+                && !matches!(sides.doubt, Some(Doubt::Prebuilt(_)))
+        };
         let lacking =
             all.iter().filter(is_lacking).filter(|sides| !gets_pairs_at_once(sides) && !is_unobserved(sides));
         let plan = self.plan(false, lacking.map(|sides| &sides.job.id), None)?;

@@ -105,6 +105,19 @@ pub fn check(head: &Snapshot, steps: &[(Arc<Job>, Arc<Resolved>)], caller: &Env)
                 return Err(fault(head, glob, message, "put it after that pattern").into());
             }
         }
+        if head.config.settings.slurm.contains_key(job.runner())
+            && job.step.is_measured()
+            && head.config.preset.has_own_launchers()
+        {
+            let message = format!(
+                "this repository's launchers allocate their own nodes, so with `slurm` each job on `{}` would hold two sets of GPUs",
+                job.runner()
+            );
+            return Err(Error::input(
+                message,
+                "remove `slurm`, and run on the login node with RUNNER_NAME set",
+            ));
+        }
         for argument in
             head.config.settings.slurm.get(job.runner()).into_iter().flat_map(|arguments| arguments.iter())
         {
@@ -115,6 +128,33 @@ pub fn check(head: &Snapshot, steps: &[(Arc<Job>, Arc<Resolved>)], caller: &Env)
         }
     }
     check_secrets(head).map_err(Into::into)
+}
+
+/// Warnings of what Slurm is not asked for, though the caller may think so.
+pub fn slurm_warnings(plan: &Plan, caller: &Env) -> IndexSet<String> {
+    let (config, mut warnings) = (&plan.revisions.head.config, IndexSet::new());
+    let is_dropped = |name: &&String| {
+        let mut passed = config.settings.pass_env.iter().chain(config.settings.hash_env.iter());
+        name.starts_with("SBATCH_")
+            && !sbatch::HARMLESS_VARIABLES.contains(&name.as_str())
+            && !passed.any(|own| own == *name)
+    };
+    let dropped = Vec::from_iter(caller.keys().filter(is_dropped));
+    for job in plan.items.iter().filter(|item| item.action == Action::Run).map(|item| &item.job) {
+        let Some(arguments) = config.settings.slurm.get(job.runner()) else { continue };
+        warnings.extend(dropped.iter().map(|name| {
+            format!("sbatch does not get {name}, which may choose hardware; write that option under `slurm`, or list the variable in `hash-env`")
+        }));
+        if job.profile.gpus > 0
+            && !sbatch::asks_for_cpus(&crate::slurm::arguments(job, &config.runners, arguments))
+        {
+            warnings.insert(format!(
+                "jobs on `{}` ask for GPUs and no CPUs, so Slurm may give each one core; add --cpus-per-gpu or --exclusive under `slurm`, or the parameter `cpus`",
+                job.runner()
+            ));
+        }
+    }
+    warnings
 }
 
 /// A warning for each parameter that a server's code uses and does not get. With `${TP:-1}`, nothing else would show that.

@@ -26,7 +26,9 @@ use crate::provenance::{GitState, draft_record};
 use crate::queue::ExecutorKind;
 use crate::serve::Ready;
 use crate::slots::Slot;
-use crate::{Options, folders, secrets, serve, slurm};
+use crate::{Options, folders, secrets, serve, slurm, timer};
+use ixbuild_config::runners::is_hosted_here;
+use ixbuild_core::text::wildcard;
 use ixbuild_plan::{Item, Plan};
 use ixbuild_sweep::snapshot::{Snapshot, patterns};
 use ixbuild_validity::stale::Stale;
@@ -67,11 +69,14 @@ pub fn executor_kind(head: &Snapshot, item: &Item, options: &Options) -> Result<
             config.settings.launchers.is_some()
                 && item.resolved.setup.families.iter().flatten().any(|listed| listed == family)
         }),
-        nodes => nodes.contains(node),
+        nodes => nodes.iter().any(|pattern| wildcard(pattern, node)),
     };
     let executor_kind = match options.caller.get("RUNNER_NAME") {
         _ if config.settings.slurm.contains_key(label) => ExecutorKind::Slurm,
         node if label == LOCAL || node.filter(serves).is_some() => ExecutorKind::Local,
+        _ if config.runners.nodes(label).is_empty() && is_hosted_here(label, &options.caller) => {
+            ExecutorKind::Local
+        }
         _ => {
             return Err(format!(
                 "this machine does not serve `{label}`: RUNNER_NAME is none of its nodes, and no `slurm` setting maps it"
@@ -162,6 +167,9 @@ impl<'a, 'w> Preparer<'a, 'w> {
         let populated = self.populate(work, &work_dir, &folder, &workspace).inspect_err(give_up)?;
         given.iter().try_for_each(|given| given.write(resolved, &workspace)).inspect_err(give_up)?;
         let mode = populated.mode;
+        if job.step == Step::Measure && setup.task.is_timed() {
+            timer::order(&folder).inspect_err(give_up)?;
+        }
 
         let mut env = head.env(job, &setup.task);
         let outputs = Outputs::new(

@@ -129,6 +129,7 @@ pub fn draft_record(
         outputs: Vec::new(),
         unshared: Vec::new(),
         log: None,
+        usage: None,
         server_log: None,
         failure: None,
         rejection: None,

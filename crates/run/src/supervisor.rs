@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufRead, PipeWriter, Write};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread;
@@ -28,7 +28,7 @@ use crate::executor::{
 use crate::outputs::Files;
 use crate::secrets::mask::Masker;
 use crate::stall::Progress;
-use crate::{devices, outputs, serve};
+use crate::{devices, outputs, serve, timer};
 use ixbuild_observe::Observer;
 
 /// How long stragglers such as `>(tee file)` get to finish by themselves.
@@ -40,6 +40,16 @@ const CLEANUP_LIMIT: Duration = Duration::from_secs(600);
 enum Event {
     Exited(i32),
     Cancelled,
+}
+
+/// What a piece of a job's bash is for.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Command,
+    /// `reset` or `accept`. Like the command, it can be cancelled, and fails the job if it times out or stalls.
+    Check,
+    /// `cleanup`, or the look at the job's server. It runs to its end or its limit.
+    Aftercare,
 }
 
 /// Reads a [`Launch`] from standard input, and runs it. The end of that input cancels the job.
@@ -121,11 +131,12 @@ impl Job<'_> {
             serve::answer_requests(observer, &launch.folder)?;
         }
         if let Some(reset) = &launch.reset {
-            self.status.code = self.step(reset, launch.timeout, true)?.0;
+            self.status.code = self.step(reset, launch.timeout, Role::Check)?.0;
             self.status.reset_failed = self.status.code != 0;
         }
         if passing(&self.status) {
-            (self.status.code, self.status.seconds) = self.step(&launch.command, launch.timeout, true)?;
+            (self.status.code, self.status.seconds) =
+                self.step(&launch.command, launch.timeout, Role::Command)?;
         }
         // What `accept` reads is no input of the measurement, and looking for the outputs lists folders.
         if let Some(observer) = self.observer.take() {
@@ -138,10 +149,11 @@ impl Job<'_> {
             );
         }
         if let Some(handover) = launch.handover.as_ref().filter(|_| !self.status.was_stopped()) {
-            self.status.server_failed = self.step(handover, Some(serve::HANDOVER_LIMIT), false)?.0 != 0;
+            self.status.server_failed =
+                self.step(handover, Some(serve::HANDOVER_LIMIT), Role::Aftercare)?.0 != 0;
         }
         if let Some(accept) = launch.accept.as_ref().filter(|_| passing(&self.status)) {
-            self.status.code = self.step(accept, launch.timeout, true)?.0;
+            self.status.code = self.step(accept, launch.timeout, Role::Check)?.0;
             self.status.refused = self.status.code != 0;
         }
         let outputs = launch.outputs.gather(&launch.workspace).ok();
@@ -159,7 +171,7 @@ impl Job<'_> {
         let is_kept = self.set_aside(&files, is_result && launch.cleanup.is_some()).is_ok();
         let before = outputs::stamps(&files);
         if let Some(cleanup) = &launch.cleanup {
-            let (code, _) = self.step(cleanup, Some(CLEANUP_LIMIT), false)?;
+            let (code, _) = self.step(cleanup, Some(CLEANUP_LIMIT), Role::Aftercare)?;
             self.status.spoiled = is_result && !is_kept && outputs::stamps(&files) != before;
             if code != 0 {
                 writeln!(self.log, "ixbuild: `cleanup` failed with exit {code}")?;
@@ -186,23 +198,21 @@ impl Job<'_> {
         fs::rename(draft.path(), self.launch.folder.join(KEPT))
     }
 
-    /// Runs some bash, and ends all that it started. Gives its exit code and how long it took. A step that `counts`
-    /// can be cancelled, and fails the job if it times out or stalls.
-    fn step(&mut self, code: &str, limit: Option<Duration>, counts: bool) -> io::Result<(i32, f64)> {
-        let mut command = Command::new("bash");
+    /// Runs some bash, and ends all that it started. Gives its exit code and how long it took.
+    fn step(&mut self, code: &str, limit: Option<Duration>, role: Role) -> io::Result<(i32, f64)> {
+        let counts = role != Role::Aftercare;
+        let Launch { env, passed, folder, workspace, .. } = self.launch;
+        let own = [env, passed].into_iter().find_map(|env| env.get(ixbuild_trace::PRELOAD));
+        let observed = self.observer.as_ref().and_then(|observer| observer.preload(own.map(String::as_str)));
+        let mut command = timer::command("bash".as_ref(), (role == Role::Command).then_some(&**folder));
         command
             .args(BASH_OPTIONS)
             .args(["-c", code])
-            .current_dir(&self.launch.workspace)
+            .current_dir(workspace)
             .env_clear()
-            .envs(&self.launch.passed)
-            .envs(&self.launch.env);
-        let preloaded = [&self.launch.env, &self.launch.passed]
-            .into_iter()
-            .find_map(|env| env.get(ixbuild_trace::PRELOAD));
-        command.envs(
-            self.observer.as_ref().and_then(|observer| observer.variable(preloaded.map(String::as_str))),
-        );
+            .envs(passed)
+            .envs(env);
+        timer::preload(&mut command, observed.or(own.map(Into::into)));
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         let started = Instant::now();
         let child = match command

@@ -1,7 +1,7 @@
 //! Results, kept as data: blobs by content, and immutable records that are written last.
 //!
 //! A result is always written to this machine's store first, and sent to the shared one from there, so a
-//! failed upload loses nothing. `docs/store.md` describes the layout and the guarantees.
+//! failed upload loses nothing. `docs/concepts/store.md` describes the layout and the guarantees.
 
 mod backend;
 mod derived;
@@ -35,7 +35,7 @@ pub use self::local::is_same_device;
 pub use self::namespace::{Loaded, Namespace, RecordStatus, Unreadable};
 pub use self::record::{
     Built, Circumstances, FORMAT, GpuUse, MeasurementId, Mode, Pair, Provenance, Record, RecordName,
-    ServerUse, StoredFile, StoredManifest, short_hash,
+    ServerUse, StoredFile, StoredManifest, Usage, short_hash,
 };
 
 const VERSION_FOLDER: &str = "v1";

@@ -171,9 +171,18 @@ impl Namespace {
 
     /// A blob that is small enough to hold.
     pub fn blob(&self, digest: Digest) -> Loaded<Vec<u8>> {
+        self.small_blob(digest, usize::MAX).map(Option::unwrap_or_default)
+    }
+
+    /// `None` if the blob has more bytes than `limit`.
+    pub fn small_blob(&self, digest: Digest, limit: usize) -> Loaded<Option<Vec<u8>>> {
         let what = format!("blob {digest:?}");
-        let bytes = self.read_all(self.open_blob(digest, &what)?)?;
-        unaltered(Digest::of(&bytes), digest, &what).map(|()| bytes)
+        let bytes =
+            self.read_all(Box::new(self.open_blob(digest, &what)?.take((limit as u64).saturating_add(1))))?;
+        if bytes.len() > limit {
+            return Ok(None);
+        }
+        unaltered(Digest::of(&bytes), digest, &what).map(|()| Some(bytes))
     }
 
     pub fn json<T: DeserializeOwned>(&self, digest: Digest) -> Loaded<T> {

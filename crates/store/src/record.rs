@@ -59,6 +59,9 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub unshared: Vec<String>,
     pub log: Option<Digest>,
+    /// What the command of a timed job used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
     /// What its server printed while it started, and during this job.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_log: Option<Digest>,
@@ -80,6 +83,17 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pair: Option<Pair>,
     pub provenance: Provenance,
+}
+
+/// The resources that a command and the processes which it waited for have used.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Usage {
+    pub wall_seconds: f64,
+    /// User and system time together.
+    pub cpu_seconds: f64,
+    /// The largest resident set of any one process.
+    pub peak_bytes: u64,
 }
 
 /// A short form of [`RecordName::measurement`].

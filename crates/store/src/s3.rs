@@ -52,7 +52,7 @@ impl Bucket {
         if !unsigned && !CREDENTIALS.iter().any(|set| set.iter().all(|name| given.contains_key(name))) {
             return Err(Error::input(
                 format!("there are no credentials for {address}"),
-                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; docs/store.md lists the other ways",
+                "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; docs/fleets/sharing.md lists the other ways",
             ));
         }
         let is_http = given

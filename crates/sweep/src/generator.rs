@@ -79,10 +79,11 @@ pub fn run<T: DeserializeOwned>(tree: &Tree, command: &str, input: &[u8], shape:
 }
 
 fn key(tree: &Tree, name: String, rows: Vec<Params>) -> Key {
-    let bytes = tree.read(settings::PATH).ok().flatten().unwrap_or_default();
+    let path = settings::path(tree);
+    let bytes = tree.read(path).ok().flatten().unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes).into_owned();
     let line = text.lines().position(|line| line.starts_with("generator")).unwrap_or(0) + 1;
-    let span = Source::new(settings::PATH, text).at(line as u32, 0);
+    let span = Source::new(path, text).at(line as u32, 0);
     let misnamed = rows
         .iter()
         .find_map(|row| row.keys().find_map(|field| keys::misnamed(field, row.keys().map(String::as_str))));

@@ -92,6 +92,7 @@ impl History {
             if read.as_ref().is_none_or(|(known, _)| *known != context) {
                 let keys = keys::read(
                     std::slice::from_ref(&piece.document),
+                    None,
                     settings,
                     Sources { layout, ..sources },
                 )

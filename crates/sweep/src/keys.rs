@@ -1,21 +1,29 @@
-//! Master configs to keys, and keys to jobs with their ids.
+//! Master configs and the settings' `keys` to keys, and keys to jobs with their ids.
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 
 use ixbuild_config::fields::Checker;
-use ixbuild_config::settings::Settings;
+use ixbuild_config::settings::{self, Settings};
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Span};
 use ixbuild_core::job::{self, Job, JobId, JobKind, Params, Point, Profile, Scenario, Step, Tier, Variables};
 use ixbuild_core::limits;
+use ixbuild_core::text::is_among;
 use ixbuild_core::tree::Tree;
-use ixbuild_core::yaml::{Document, Field, Node};
+use ixbuild_core::yaml::{Document, Field, Kind, Node};
 use rayon::prelude::*;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::exclusions::{self, EXCLUDE, Exclusion, SKIP};
 use crate::preset::rows::{self, Layout, Sources, Sweep};
+
+/// The key of a workspace that is only a command.
+const DEFAULT_KEY: &str = "bench";
+const MATRIX: &str = "matrix";
+/// Settings that people may well write into a key, where they would be parameters and do nothing.
+const SETTINGS: &str =
+    "command outputs optional-outputs inputs build serve process env accept cleanup metrics";
 
 #[derive(Debug)]
 pub struct Key {
@@ -57,14 +65,38 @@ pub fn layout_of(tree: &Tree, masters: &[Arc<Document>]) -> Layout {
         .with_keys(masters.iter().flat_map(|document| document.root.fields()).map(|field| &field.value))
 }
 
-/// Reads every key of these master files, in order.
+/// The `keys` of a settings file, as a document like a master config. Settings at the top of a workspace that has no
+/// keys at all get one.
+pub fn in_settings(file: &Document, masters: &[String]) -> Option<Arc<Document>> {
+    let at_command = |kind| Some(Node { kind, ..file.root.get("command")?.clone() });
+    let root = match file.root.get("keys").filter(|keys| !keys.is_null()) {
+        Some(keys) => keys.clone(),
+        None if masters.is_empty() && file.source.path == settings::AT_TOP => {
+            let (name, value) = (DEFAULT_KEY.to_owned(), at_command(Kind::Map(Vec::new()))?);
+            let Node { line, column, .. } = value;
+            at_command(Kind::Map(vec![Field {
+                name,
+                line,
+                column,
+                value,
+                is_typed: false,
+                is_merged: false,
+            }]))?
+        }
+        None => return None,
+    };
+    Some(Arc::new(Document { source: file.source.clone(), root, duplicates: Vec::new() }))
+}
+
+/// Reads every key of these master files, in order, and then those that [`in_settings`] has given.
 pub fn read(
     masters: &[Arc<Document>],
+    inline: Option<&Arc<Document>>,
     settings: &Settings,
     sources: Sources,
 ) -> Result<Vec<Key>, Diagnostic> {
     let mut fields = Vec::new();
-    for document in masters {
+    for document in masters.iter().chain(inline) {
         fields.extend(document.fields("keys")?.iter().map(|field| (document, field)));
     }
     // A mapping that only exists to be merged into others is no key.
@@ -145,12 +177,20 @@ impl Key {
             checker.report(ixbuild_config::unknown_scenario(&checker, &scenario.name, span));
         }
         let sweep = Sweep::read(&mut checker, node, sources);
-        let items =
-            node.get("scenarios").and_then(|scenarios| scenarios.get("matrix")).map_or(&[][..], Node::items);
+        let is_in_settings = settings::PATHS.contains(&&*document.source.path);
+        if is_in_settings {
+            check_fields(&mut checker, node);
+        }
+        let only_job = [Node { kind: Kind::Map(Vec::new()), ..*node }];
+        let items = match node.get("scenarios").unwrap_or(node).get(MATRIX) {
+            Some(matrix) => matrix.items(),
+            None if is_in_settings && node.get("scenarios").is_none() => &only_job,
+            None => &[],
+        };
         let products: Vec<_> =
             items.iter().filter_map(|item| Product::read(&mut checker, node, item)).collect();
         if checker.faults.is_empty() && products.is_empty() && sweep.size() == 0 {
-            let hint = "give it `scenarios:` with `matrix`, `fixed-seq-len` or `agentic-coding`";
+            let hint = "give it a `matrix`, or `scenarios:` with `fixed-seq-len` or `agentic-coding`";
             checker.report(checker.diagnostic(document.at_name(field), "there are no jobs").hint(hint));
         }
         let names = || {
@@ -253,6 +293,28 @@ impl Key {
     }
 }
 
+/// Reports the mistakes that a key of the settings file invites.
+fn check_fields(checker: &mut Checker, key: &Node) {
+    if !key.is_map() && !key.is_null() {
+        let message = format!("expected a mapping, found {}", key.describe());
+        checker.fault(key, &message, "write it like `{ matrix: { size: [1, 2] } }`");
+    }
+    for field @ Field { name, value, .. } in key.fields() {
+        let (message, hint) = if is_among(SETTINGS, name) {
+            let hint =
+                format!("set it under `overrides`, as in `- {{ when: {{ key: NAME }}, {name}: ... }}`");
+            (format!("the setting `{name}` stands"), hint)
+        } else if matches!(value.kind, Kind::List(_)) && ![MATRIX, EXCLUDE].contains(&&**name) {
+            let hint =
+                format!("to sweep it, write `matrix: {{ {name}: [...] }}`; to pass it whole, quote it");
+            (format!("`{name}` is a list outside `matrix`"), hint)
+        } else {
+            continue;
+        };
+        checker.report(checker.diagnostic(checker.document.at_name(field), &message).hint(hint));
+    }
+}
+
 /// Makes a job, with all that follows from its parameters.
 pub fn expand(id: JobId, key: Arc<str>, Point { kind, scenario, tier, params, .. }: Point) -> Job {
     let mut job =
@@ -332,12 +394,13 @@ impl Product {
             checker.fault(item, &message, "write it like `{ level: [1, 2] }`");
             return None;
         }
+        let sweeping = if key.get("scenarios").is_some() { "scenarios" } else { MATRIX };
         let shared =
-            || key.fields().iter().filter(|field| !["scenarios", EXCLUDE, SKIP].contains(&&*field.name));
+            || key.fields().iter().filter(|field| ![sweeping, EXCLUDE, SKIP].contains(&&*field.name));
         let of_item = || item.fields().iter().filter(|field| field.name != SKIP);
         let fields = || shared().chain(of_item());
         if let Some(misplaced) = item.get(EXCLUDE) {
-            checker.fault(misplaced, "`exclude` stands in a `matrix` item", "move it up, beside `scenarios`");
+            checker.fault(misplaced, "`exclude` stands in a `matrix` item", "move it up into the key");
         }
         for field in fields() {
             if let Some(message) = misnamed(&field.name, fields().map(|other| other.name.as_str())) {

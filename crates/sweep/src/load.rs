@@ -36,7 +36,7 @@ pub struct Config {
     pub settings: Settings,
     pub runners: Runners,
     pub keys: Vec<Arc<Key>>,
-    /// A digest of all that the keys were read from, if that is only the master configs and the runners.
+    /// A digest of all that the keys were read from, if that is only the master configs, the settings and the runners.
     keys_source: Option<Digest>,
     pub pins: Pins,
     /// The folder of the master configs.
@@ -71,7 +71,7 @@ pub struct Loader {
 
 /// Whether [`find_workspace`] would stop at this tree.
 pub fn holds_sweep(tree: &Tree) -> bool {
-    tree.resolve(settings::PATH).node.is_some() || preset::of(tree).settings(tree).is_some()
+    tree.resolve(settings::path(tree)).node.is_some() || preset::of(tree).settings(tree).is_some()
 }
 
 /// A tree from before the sweep existed, with the settings and keys that `today` has. `None` if it has its own.
@@ -106,7 +106,10 @@ pub fn find_workspace(start: &Path) -> Result<PathBuf> {
     let holds_sweep = |folder: &Path| {
         let has_masters =
             |configs: &&str| preset::MASTERS.iter().any(|name| folder.join(configs).join(name).exists());
-        ["yaml", "yml"].iter().any(|end| folder.join(settings::PATH).with_extension(end).exists())
+        let has = |path| ["yaml", "yml"].iter().any(|end| folder.join(path).with_extension(end).exists());
+        // The settings in a folder `configs` are those of the folder above it.
+        has(settings::IN_CONFIGS)
+            || has(settings::AT_TOP) && !folder.ends_with(FOLDERS[0])
             || FOLDERS.iter().any(has_masters)
     };
     let nested = || Some(start.join(preset::SUBFOLDER)).filter(|folder| holds_sweep(folder));
@@ -115,7 +118,7 @@ pub fn find_workspace(start: &Path) -> Result<PathBuf> {
             let message = format!(
                 "no workspace: neither {} nor a folder above it has {}",
                 start.display(),
-                settings::PATH
+                settings::AT_TOP
             );
             Error::input(message, "pick one with `-C DIR`, or start one with `ixbuild init`")
         },
@@ -158,9 +161,13 @@ impl Loader {
         let masters = masters_in(tree, folder);
         let runners_path = path::join(folder, "runners.yaml");
         if matches!(age, Age::Present) {
-            [settings::PATH, changelog::PATH, &runners_path]
+            [settings::AT_TOP, settings::IN_CONFIGS, changelog::PATH, &runners_path]
                 .into_iter()
                 .try_for_each(|path| refuse_yml(tree, path))?;
+            if settings::PATHS.iter().all(|path| tree.node(path).is_some()) {
+                let message = format!("there are two settings files, {}", settings::PATHS.join(" and "));
+                return Err(Error::input(message, "merge them into one"));
+            }
         }
         let unreadable = Mutex::new(None);
         let survive = |error: Error| match error {
@@ -172,7 +179,9 @@ impl Loader {
         };
         let document = |path: &str| tree.read(path).and_then(|bytes| self.document(path, bytes));
 
-        let settings = match (settings_of(tree), present) {
+        let settings_file = settings::document(tree);
+        let inline = settings_file.as_ref().ok().and_then(|file| keys::in_settings(file.as_ref()?, &masters));
+        let settings = match (settings_file.and_then(|file| settings_in(tree, file)), present) {
             (Err(Error::Input(_)), Some(present)) => present.clone(),
             (settings, _) => settings?,
         };
@@ -194,8 +203,11 @@ impl Loader {
             let documents =
                 masters.par_iter().map(|path| document(path).or_else(|error| survive(error).map(|()| None)));
             let documents: Vec<_> = documents.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect();
-            let texts =
-                documents.iter().chain(&runners_file).map(|file| (&file.source.path, &file.source.text));
+            let texts = documents
+                .iter()
+                .chain(&inline)
+                .chain(&runners_file)
+                .map(|file| (&file.source.path, &file.source.text));
             keys_source =
                 (!reads_recipes).then(|| Digest::of_value(&(Vec::from_iter(texts), &*settings.fields)));
             let sources = Sources { layout: keys::layout_of(tree, &documents), ..sources };
@@ -203,14 +215,14 @@ impl Loader {
                 Age::Base(head) if keys_source.is_some() && head.keys_source == keys_source => {
                     Ok(head.keys.clone())
                 }
-                _ => Ok(shared(keys::read(&documents, &settings, sources)?)),
+                _ => Ok(shared(keys::read(&documents, inline.as_ref(), &settings, sources)?)),
             }
         };
         let keys = match (&settings.generator, age) {
             (_, Age::Measured) => Ok(Vec::new()),
             (Some(command), _) if !self.allow_generator => return Err(generator::needs_consent(command)),
             (Some(command), _) => generator::keys(tree, command).map(shared),
-            (None, Age::Past(_)) if !reads_recipes => {
+            (None, Age::Past(_)) if !reads_recipes && inline.is_none() => {
                 self.history.keys(&masters, &settings, sources, runners_text).map_or_else(whole, Ok)
             }
             (None, _) => whole(),
@@ -218,8 +230,12 @@ impl Loader {
         let keys = keys.or_else(|error| survive(error).map(|()| Vec::new()))?;
         tree.verify()?;
 
-        let mut files =
-            vec![settings::PATH.to_owned(), pins::PATH.to_owned(), changelog::PATH.to_owned(), runners_path];
+        let mut files = vec![
+            settings::path(tree).to_owned(),
+            pins::PATH.to_owned(),
+            changelog::PATH.to_owned(),
+            runners_path,
+        ];
         files.extend(masters);
         files.retain(|file| tree.resolve(file).node.is_some());
         let unreadable = unreadable.into_inner().expect("nothing panics under this lock");
@@ -252,7 +268,10 @@ impl Loader {
 }
 
 pub fn settings_of(tree: &Tree) -> Result<Settings> {
-    let file = tree.read(settings::PATH)?.map(|bytes| Document::parse(settings::PATH, &bytes)).transpose()?;
+    settings_in(tree, settings::document(tree)?)
+}
+
+fn settings_in(tree: &Tree, file: Option<Document>) -> Result<Settings> {
     Ok(Settings::read(file, preset::of(tree).settings(tree))?)
 }
 
@@ -268,7 +287,7 @@ pub fn read_files(folder: &Path, masters: &[PathBuf], runners: &Path) -> Result<
     let masters = masters.par_iter().map(|file| read(file)).collect::<Result<Vec<_>>>()?;
     let (runners, layout) = (Runners::read(&*read(runners)?)?, keys::layout_of(tree, &masters));
     let sources = Sources { layout, runners: &runners, tree, recipes: &Default::default() };
-    Ok((keys::read(&masters, &settings.unwrap_or_default(), sources)?, runners, layout))
+    Ok((keys::read(&masters, None, &settings.unwrap_or_default(), sources)?, runners, layout))
 }
 
 /// A config that is saved as `.yml` would be passed over without a word.

@@ -313,7 +313,7 @@ impl<'a> SweepDiff<'a> {
             files.extend(scripts.filter_map(|entry| edited.get(entry.path()?).cloned()));
         }
         if !earlier.config.settings.counts_files_as(&later.config.settings) {
-            files.extend(edited.get(settings::PATH).cloned());
+            files.extend(settings::PATHS.into_iter().filter_map(|path| edited.get(path).cloned()));
         }
         files
     }

@@ -114,6 +114,12 @@ impl<'w> Revisions<'w> {
         upgrade::index(self.head.workspace, store, Stored::list(&store.readable())?)
     }
 
+    /// Whether a change must declare its jobs. It need not where neither side has a changelog.
+    pub fn has_changelog(&self) -> bool {
+        let mut sides = self.base.iter().map(|base| &base.snapshot).chain([&self.head]);
+        sides.any(|side| side.config.files.iter().any(|file| file == changelog::PATH))
+    }
+
     pub fn new_entries(&self) -> Vec<&Entry> {
         self.base
             .iter()

@@ -148,11 +148,22 @@
   metrics:
     seconds: { path: median.point_estimate, unit: ns, better: lower, noise: median.standard_error }
 
-- name: Criterion
-  has: [criterion]
-  rows: { at: criterion, by: [name] }
+# text.rs makes this of what Criterion, Divan, Rust's harness, Google Benchmark, pytest-benchmark and hyperfine print.
+- name: the benchmark
+  has: [printed_times]
+  rows: { at: printed_times, by: [name] }
+  also-by: [group]
   metrics:
     seconds: { path: time, better: lower, noise: standard_error }
+
+# ixbuild's own timing of a job that has no outputs.
+- name: the timer
+  has: [timed_command]
+  rows: { at: timed_command }
+  metrics:
+    wall_seconds: { unit: s, better: lower }
+    cpu_seconds: { unit: s, better: lower, tolerance: 10%, negligible-below: 0.1 }
+    peak_mb: { unit: MB, better: lower, tolerance: 10%, negligible-below: 16 }
 
 - name: go test
   has: [go_test]

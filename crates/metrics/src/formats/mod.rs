@@ -3,6 +3,7 @@
 //! In the table, `a|b` is the path `a` or, where that leads nowhere, the path `b`.
 
 mod readers;
+mod tables;
 mod text;
 
 use std::borrow::Cow;
@@ -16,7 +17,7 @@ use ixbuild_core::tree::path::Globs;
 use serde::Deserialize;
 
 use crate::formats::readers::Reader;
-pub use crate::formats::text::{documents_in_text, regex, unwrap};
+pub use crate::formats::text::{documents_in_log, documents_in_text, regex, unwrap};
 use crate::paths;
 use crate::reading::rows::{self, Outcomes, Row};
 
@@ -73,6 +74,8 @@ pub struct Headline {
     pub noise: Option<String>,
     /// The path of a less noisy number, such as CPU time, which can show a slowdown where this one is inconclusive.
     pub settled_by: Option<String>,
+    /// If all values lie below this, they are mostly overhead and noise, and the metric is judged only on request.
+    pub negligible_below: Option<f64>,
 }
 
 /// What a chart of a program's rows has on its axes.

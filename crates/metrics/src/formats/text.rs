@@ -3,20 +3,53 @@
 use std::sync::LazyLock;
 
 use indexmap::IndexMap;
-use ixbuild_core::job::Params;
+use ixbuild_core::job::{Params, Scenario};
 use regex::Regex;
 use serde_json::{Value, json};
 
+use super::{Format, tables};
 use crate::units::Unit;
 
 /// Criterion's interval holds 95%, and so is this many standard errors wide.
 const ERRORS_IN_INTERVAL: f64 = 3.92;
 
-/// The document in a known program's printed output. Empty for any other text.
+/// The documents in what known programs printed. Empty for any other text.
 pub fn documents_in_text(text: &str) -> Vec<Params> {
-    let found = [("go_test", go_test(text)), ("criterion", criterion(text)), ("criterion", bencher(text))];
-    let mut found = found.into_iter().filter(|(_, rows)| !rows.is_empty());
-    Vec::from_iter(found.next().map(|(field, rows)| Params::from_iter([(field.to_owned(), rows.into())])))
+    let text = &*console::strip_ansi_codes(text);
+    let readers =
+        [criterion, bencher, hyperfine, tables::divan, tables::google_benchmark, tables::pytest_benchmark];
+    let times = Vec::from_iter(readers.into_iter().flat_map(|read| read(text)));
+    let found = [("go_test", go_test(text)), ("printed_times", times)];
+    let found = found.into_iter().filter(|(_, rows)| !rows.is_empty());
+    found.map(|(field, rows)| Params::from_iter([(field.to_owned(), rows.into())])).collect()
+}
+
+/// The documents in a job's log: the JSON that known programs printed or, if there is none, their text.
+pub fn documents_in_log(text: &str) -> Vec<Params> {
+    let (mut objects, mut rest) = (Vec::new(), text);
+    while !rest.is_empty() {
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<Value>();
+        let value = rest.starts_with(['{', '[']).then(|| values.next()?.ok()).flatten();
+        let items = value.into_iter().flat_map(|value| match value {
+            Value::Array(items) => items,
+            value => vec![value],
+        });
+        objects.extend(items.filter_map(|item| serde_json::from_value::<Params>(item).ok()));
+        rest = rest[values.byte_offset()..].split_once('\n').map_or("", |(_, below)| below);
+    }
+    let mut documents = unwrap(objects);
+    documents.retain(|document| Format::of(document, Scenario::Matrix).is_some());
+    if documents.is_empty() { documents_in_text(text) } else { documents }
+}
+
+/// A time that is printed as a number and a unit, in seconds.
+pub(super) fn seconds(value: &str, unit: &str) -> Option<f64> {
+    Some(value.replace(',', "").parse::<f64>().ok()? * Unit::parse(unit).factor_to(&Unit::parse("s"))?)
+}
+
+/// A row of the format `printed_times`.
+pub(super) fn time_row(name: &str, seconds: f64) -> Value {
+    json!({ "name": name, "time": seconds, "time_unit": "s" })
 }
 
 /// `go test -json` wraps its text in events, and may split a line over several. Other documents stay as they are.
@@ -70,9 +103,6 @@ fn criterion(text: &str) -> Vec<Value> {
     static TIME: LazyLock<Regex> = LazyLock::new(|| {
         regex(r"(?m)^(\S.*?)\s+time: +\[([0-9.]+) (\S*s) ([0-9.]+) (\S*s) ([0-9.]+) (\S*s)\]")
     });
-    let seconds = |value: &str, unit: &str| {
-        Some(value.parse::<f64>().ok()? * Unit::parse(unit).factor_to(&Unit::parse("s"))?)
-    };
     let rows = TIME.captures_iter(text).filter_map(|found| {
         let [low, time, high] = [2, 4, 6].map(|group| seconds(&found[group], &found[group + 1]));
         let error = (high? - low?) / ERRORS_IN_INTERVAL;
@@ -85,11 +115,17 @@ fn criterion(text: &str) -> Vec<Value> {
 fn bencher(text: &str) -> Vec<Value> {
     static LINE: LazyLock<Regex> =
         LazyLock::new(|| regex(r"(?m)^test (.+?) +\.\.\. bench: +([0-9,.]+) ns/iter"));
-    let rows = LINE.captures_iter(text).filter_map(|found| {
-        let nanoseconds: f64 = found[2].replace(',', "").parse().ok()?;
-        Some(json!({ "name": &found[1], "time": nanoseconds / 1e9, "time_unit": "s" }))
-    });
-    rows.collect()
+    LINE.captures_iter(text)
+        .filter_map(|found| Some(time_row(&found[1], seconds(&found[2], "ns")?)))
+        .collect()
+}
+
+/// A line such as `Benchmark 1: sort`, and below it `Time (mean ± σ):  13.1 ms ± 1.2 ms`.
+fn hyperfine(text: &str) -> Vec<Value> {
+    static RESULT: LazyLock<Regex> =
+        LazyLock::new(|| regex(r"(?m)^Benchmark #?[0-9]+: (.+)\n +Time \([^)]*\): +([0-9.]+) (\S*s)"));
+    let rows = RESULT.captures_iter(text);
+    rows.filter_map(|found| Some(time_row(&found[1], seconds(&found[2], &found[3])?))).collect()
 }
 
 pub fn regex(pattern: &str) -> Regex {

@@ -4,13 +4,13 @@ pub mod direction;
 mod measure;
 mod names;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use ixbuild_config::settings::Metrics;
 use ixbuild_config::steps::{Better, Metric};
 use ixbuild_core::job::{Job, Params, Scenario, text_of};
-use ixbuild_core::rows::flat;
+use ixbuild_core::rows::{flat, number};
 use serde_json::Value;
 
 use crate::formats::{Headline, first_path};
@@ -53,6 +53,8 @@ pub struct Picker<'a> {
     pub naming: Naming,
     /// The fields that are measurements, in files that no known program wrote.
     offered: HashSet<String>,
+    /// The metrics of known programs that are too small to judge in every reading.
+    negligible: HashSet<String>,
     has_failures: bool,
 }
 
@@ -124,7 +126,20 @@ impl<'a> Picker<'a> {
             }
         }
         let has_failures = rows().any(|row| row.outcomes.is_some_and(|outcomes| outcomes.failed > 0.0));
-        Self { declared, wanted, naming, offered, has_failures }
+        let limits = rows().flat_map(|row| row.headlines.iter());
+        let limits = HashMap::<_, _>::from_iter(
+            limits.filter_map(|(name, known)| Some((name, known.negligible_below?))),
+        );
+        let is_below = |(name, limit): &(&String, f64)| {
+            rows().all(|row| number(&row.fields, name).is_none_or(|value| value < *limit))
+        };
+        let negligible = limits.into_iter().filter(is_below).map(|(name, _)| name.clone()).collect();
+        Self { declared, wanted, naming, offered, negligible, has_failures }
+    }
+
+    /// Whether a number is left unjudged because it is too small to mean anything.
+    pub fn is_negligible(&self, name: &str) -> bool {
+        self.negligible.contains(name)
     }
 
     /// A metric by its name: one of the format's, or the number at its path.
@@ -192,7 +207,7 @@ impl<'a> Picker<'a> {
         }
         if self.wanted.is_empty() && picked.is_empty() {
             picked = self.pick_from_rows(reading, |row| match row.format {
-                Some(_) => row.headlines.keys().cloned().collect(),
+                Some(_) => row.headlines.keys().filter(|name| !self.is_negligible(name)).cloned().collect(),
                 None => {
                     let names = flat(&row.fields).into_iter().map(|(name, _)| name);
                     names.filter(|name| self.offered.contains(name)).collect()

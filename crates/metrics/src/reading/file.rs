@@ -72,6 +72,17 @@ impl File {
                 }
             }
         }
+        file.with_rows(scenario, settings, &lines)
+    }
+
+    /// Finds the rows of its documents. `lines` has one item for each document of a CSV file.
+    pub fn with_rows(
+        self,
+        scenario: Scenario,
+        mut settings: Rows,
+        lines: &[csv::Line],
+    ) -> Result<Self, String> {
+        let (path, mut file) = (&*self.path.clone(), self);
         if file.documents.iter().all(|document| flat(document).values().all(Value::is_null)) {
             return Err("holds no value".to_owned());
         }
@@ -83,7 +94,10 @@ impl File {
         file.format =
             file.documents.iter().find_map(|document| Format::of(document, scenario)).filter(|_| !is_nested);
         for (position, document) in file.documents.iter().enumerate() {
-            let rows = match file.format {
+            // One command may run several programs, which all print their results.
+            let own =
+                (Syntax::of(path) == Some(Syntax::Text)).then(|| Format::of(document, scenario)).flatten();
+            let rows = match own.filter(|_| !is_nested).or(file.format) {
                 Some(format) => format.rows(path, document, &settings.by),
                 None => rows::of_document(document, &settings),
             };

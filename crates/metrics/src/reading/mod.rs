@@ -3,6 +3,7 @@
 mod csv;
 mod file;
 pub mod rows;
+mod timed;
 
 use std::collections::HashSet;
 
@@ -17,6 +18,7 @@ use crate::formats::Format;
 pub use crate::reading::file::failure_in;
 use crate::reading::file::{File, Syntax};
 use crate::reading::rows::Row;
+pub use crate::reading::timed::failure_in_log;
 use crate::{paths, units};
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns};
 use ixbuild_validity::steps::Sample;
@@ -79,7 +81,12 @@ impl Reading {
             failure: None,
         };
         let settings = judged_by.rows.clone().unwrap_or_default();
-        let files = reading.read_files(job, outputs, &settings, !judged_by.metrics.is_empty())?;
+        let files = if task.is_timed() {
+            let file = timed::file(&records[0].0, &records[0].1, &settings)?;
+            Vec::from_iter(file.map_err(|why| reading.unreadable.push(why)))
+        } else {
+            reading.read_files(job, outputs, &settings, !judged_by.metrics.is_empty())?
+        };
         reading.failure = files.iter().find_map(File::failure);
         reading.unreadable.extend(unmatched_setting(&files, &settings));
         reading.take_rows(job, files);

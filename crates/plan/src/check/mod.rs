@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use ixbuild_config::runners::is_hosted;
 use ixbuild_core::diagnostic::{Diagnostic, Rule, Severity};
 use ixbuild_core::error::Result;
 use ixbuild_core::job::LOCAL;
@@ -123,6 +124,7 @@ impl<'a> ResolvedSweep<'a> {
             findings.extend(Finding::of_faults(&snapshot.resolved(reference).blockers, Some(&job.key)));
             let label = job.runner();
             if label != LOCAL
+                && !is_hosted(label)
                 && !config.runners.labels.contains_key(label)
                 && !config.settings.slurm.contains_key(label)
             {
@@ -154,7 +156,9 @@ pub fn check<'a>(revisions: &'a Revisions<'a>, results: &'a Index) -> Result<Vec
         drop_known(&mut findings, &known);
         findings.extend(Finding::of_faults(&revisions.faults_of(&change.entries), None));
         findings.extend(edited::findings(revisions, base)?);
-        findings.extend(declared::findings(&change, base)?);
+        if revisions.has_changelog() {
+            findings.extend(declared::findings(&change, base)?);
+        }
         findings.extend(revived::findings(&head, before, &change.entries)?);
         findings.extend(scripts::drifted_twins(&head, before)?);
         findings.extend(scripts::unused_edits(&head, before)?);

@@ -1,5 +1,8 @@
 //! The files that `init` writes.
 
+mod github;
+mod proposal;
+
 use std::fs::{self, File};
 use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -9,68 +12,63 @@ use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::Tree;
 use ixbuild_sweep::preset;
 
-const SWEEP: [(&str, &str); 4] = [
-    (settings::PATH, include_str!("sweep/ixbuild.yaml")),
+pub use self::github::{Workflows, workflows};
+
+const SAMPLE: [(&str, &str); 4] = [
+    (settings::IN_CONFIGS, include_str!("sweep/ixbuild.yaml")),
     ("configs/sweep-master.yaml", include_str!("sweep/sweep-master.yaml")),
     ("benchmarks/compress.sh", include_str!("sweep/compress.sh")),
     (changelog::PATH, "# Each change appends an entry: `ixbuild changelog add -m 'What changed'`.\n"),
 ];
 
-const GITHUB: [(&str, &str); 11] = [
-    ("workflows/ixbuild-check.yml", include_str!("github/check.yml")),
-    ("workflows/ixbuild-sweep.yml", include_str!("github/sweep.yml")),
-    ("workflows/ixbuild-reuse.yml", include_str!("github/reuse.yml")),
-    ("workflows/ixbuild-main.yml", include_str!("github/main.yml")),
-    ("workflows/ixbuild-jobs.yml", include_str!("github/jobs.yml")),
-    ("workflows/ixbuild-binary.yml", include_str!("github/binary.yml")),
-    ("ixbuild/action.yml", include_str!("github/action.yml")),
-    ("ixbuild/authorised.sh", include_str!("github/authorised.sh")),
-    ("ixbuild/comment.sh", include_str!("github/comment.sh")),
-    ("ixbuild/labels.sh", include_str!("github/labels.sh")),
-    ("ixbuild/promote.sh", include_str!("github/promote.sh")),
-];
+/// Each file's path and text.
+pub type Files = Vec<(PathBuf, String)>;
 
-/// The files that send results to a preset's dashboard.
-const DASHBOARD: [(&str, &str); 2] = [
-    ("workflows/ixbuild-publish.yml", include_str!("github/publish.yml")),
-    ("ixbuild/dashboard.sh", include_str!("github/dashboard.sh")),
-];
-
-/// The settings of the workspace's preset, or a small sweep where there is no workspace.
-pub fn workspace(folder: &Path) -> Result<Vec<(PathBuf, String)>> {
-    let found = ixbuild_sweep::load::find_workspace(folder).ok();
-    if let Some(workspace) = &found {
-        let tree = Tree::open(workspace)?;
-        let preset = preset::of(&tree).settings(&tree);
-        if preset.is_some() || workspace == folder {
-            return Ok(vec![(workspace.join(settings::PATH), preset.unwrap_or_default().to_owned())]);
-        }
-    }
-    Ok(SWEEP.iter().map(|(path, text)| (folder.join(path), (*text).to_owned())).collect())
+/// How a folder becomes a workspace.
+pub enum Start {
+    /// One settings file, for the project's own benchmarks.
+    Proposed(PathBuf, String),
+    /// A preset's settings, or a sample sweep. Nothing, if the folder is a workspace already.
+    Other(Files),
 }
 
-/// `source` is the git URL and the commit that they build ixbuild from.
-pub fn workflows(tree: &Tree, source: Option<(&str, &str)>) -> Result<Vec<(PathBuf, String)>> {
-    let repo =
-        tree.repo().ok_or_else(|| Error::input("workflows need a git repository", "run `git init` first"))?;
-    let prefix = Some(repo.prefix()).filter(|prefix| !prefix.is_empty()).unwrap_or(".");
-    let mut values = vec![("WORKSPACE_FOLDER", ".", prefix)];
-    if let Some((url, commit)) = source {
-        values.push(("IXBUILD_GIT", "${{ vars.IXBUILD_GIT }}", url));
-        values.push(("IXBUILD_REV", "${{ vars.IXBUILD_REV }}", commit));
+/// Settings that time `command` or, if that is empty, that run the benchmarks which the folder has.
+pub fn workspace(folder: &Path, command: &[String]) -> Result<Start> {
+    if let Ok(workspace) = ixbuild_sweep::load::find_workspace(folder) {
+        let tree = Tree::open(&workspace)?;
+        let preset = preset::of(&tree).settings(&tree);
+        if preset.is_some() || workspace == folder {
+            let path =
+                if tree.node(settings::AT_TOP).is_some() { settings::AT_TOP } else { settings::IN_CONFIGS };
+            if !command.is_empty() {
+                let message = format!("{} is a workspace already", workspace.display());
+                return Err(Error::input(message, format!("set `command` in {path}")));
+            }
+            return Ok(Start::Other(vec![(workspace.join(path), preset.unwrap_or_default().to_owned())]));
+        }
     }
-    if let Some((.., value)) = values.iter().find(|(.., value)| value.contains("${{")) {
-        return Err(Error::input(format!("GitHub would read `{value}` as an expression"), "rename it"));
-    }
-    let preset = preset::of(tree);
-    let secret = format!("secrets.{}", preset.hub_token_secret());
-    let fill = |text: &str| {
-        values.iter().fold(text.replace("secrets.HF_TOKEN", &secret), |text, (name, old, new)| {
-            text.replace(&format!("{name}: {old}"), &format!("{name}: {}", serde_json::Value::from(*new)))
-        })
+    let tree = Tree::open(folder)?;
+    let proposed = if command.is_empty() {
+        proposal::of_project(&tree)?
+    } else {
+        Some(proposal::of_command(&tree, command))
     };
-    let files = GITHUB.iter().chain(DASHBOARD.iter().filter(|_| preset.has_dashboard()));
-    Ok(files.map(|(path, text)| (repo.folder().join(".github").join(path), fill(text))).collect())
+    if let Some(text) = proposed {
+        return Ok(Start::Proposed(folder.join(settings::AT_TOP), text));
+    }
+    let is_code = |name: &str| {
+        !name.starts_with('.')
+            && !name.starts_with("LICEN")
+            && !ixbuild_analysis::is_prose(name)
+            && name != changelog::PATH
+    };
+    if tree.children(tree.root()).keys().any(|name| is_code(name)) {
+        return Err(Error::input(
+            "found no Cargo, Go or pytest-benchmark benchmarks here",
+            "give the command to time, as in `ixbuild init -- python3 bench.py`",
+        ));
+    }
+    Ok(Start::Other(SAMPLE.iter().map(|(path, text)| (folder.join(path), (*text).to_owned())).collect()))
 }
 
 /// Writes a file unless there is one, and says whether it did.

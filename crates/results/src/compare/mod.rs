@@ -4,6 +4,7 @@ mod counterparts;
 mod headline;
 mod known;
 mod notes;
+mod prebuilt;
 mod row;
 pub mod samples;
 pub mod sides;
@@ -191,7 +192,7 @@ fn comparisons<'a, 't>(
     match &sides.doubt {
         Some(Doubt::PastLimit(_)) => return Vec::new(),
         _ if sides.after.failure.is_some() => return of_job(Verdict::Failed),
-        Some(Doubt::Unobserved | Doubt::Unmeasured(_)) => return Vec::new(),
+        Some(Doubt::Unobserved | Doubt::Unmeasured(_) | Doubt::Prebuilt(_)) => return Vec::new(),
         Some(Doubt::NothingReplaced) if !sides.after.readings.is_empty() => return Vec::new(),
         _ if lacks_result && (tables.keys().next().is_none() || sides.before.failure.is_some()) => {
             return of_job(Verdict::Missing);
@@ -290,6 +291,9 @@ fn doubts(sides: &Sides, rows: &[Comparison]) -> Vec<String> {
     doubts.extend(sides.doubt.as_ref().map(|doubt| match doubt {
         Doubt::Unobserved => "it has no result to say whether it reads the files that changed".to_owned(),
         Doubt::Unmeasured(cause) => format!("it has not been measured since {cause}"),
+        Doubt::Prebuilt(program) => format!(
+            "the change edits compiled code, but both sides run the same {program}, which git ignores; make it in a `build` or, if the change cannot affect it, list it in `inputs`"
+        ),
         Doubt::NothingReplaced => "it has no result from before the refresh".to_owned(),
         Doubt::PastLimit(why) => {
             format!("after the change it is {why}; to measure it all the same, name it in `ixbuild run`")

@@ -12,7 +12,8 @@ const MOST_REASONS: usize = 10;
 
 impl Review<'_> {
     /// The notes below the verdict, of a sentence or two each. `base` is the revision as the caller would type it.
-    pub fn notes(&self, Changed { sides: all, gone, remarks }: &Changed, base: &str) -> Vec<String> {
+    pub fn notes(&self, changed: &Changed, base: &str) -> Vec<String> {
+        let Changed { sides: all, gone, remarks, .. } = changed;
         let mut reasons = Remarks::new();
         let mut add = |why: String, job| _ = reasons.entry(why).or_default().insert(job);
         for row in self.comparisons.iter().filter(|row| row.judgement.verdict == Verdict::Inconclusive) {
@@ -36,6 +37,7 @@ impl Review<'_> {
             reasons.iter().take(MOST_REASONS).map(|(why, jobs)| format!("{}: {why}.", some_of(jobs, 2))),
         );
         notes.extend((more > 0).then(|| format!("`--format json` gives {}.", count(more, "more reason"))));
+        notes.extend(unaffected(changed, base));
         notes.extend(lacking_results(all, base));
         notes.extend(self.noise_notes(all.iter().any(|sides| sides.can_measure_base)));
         if let Some(Comparison { metric, job, .. }) = self.comparisons.iter().find(|row| row.is_patchy) {
@@ -54,7 +56,7 @@ impl Review<'_> {
         }
         let mut judgements = self.comparisons.iter().map(|row| row.judgement);
         if judgements.any(|judged| judged.verdict == Verdict::Worse && judged.looks_worse) {
-            notes.push("If a slowdown is meant, add `slower: true` to the change's entry in perf-changelog.yaml, or the label `slower-ok`.".to_owned());
+            notes.push("If a slowdown is meant, give the pull request the label `slower-ok`, or add `slower: true` to its entry in perf-changelog.yaml.".to_owned());
         }
         notes
     }
@@ -85,6 +87,21 @@ impl Review<'_> {
     }
 }
 
+/// Says what was left out. If that is everything, the reader may have meant another base, or a job may lack a `build`.
+fn unaffected(Changed { sides, unaffected, edited, .. }: &Changed, base: &str) -> Option<String> {
+    let jobs = count(*unaffected, "job");
+    match (sides.is_empty(), edited.is_empty()) {
+        _ if *unaffected == 0 => None,
+        (false, _) => Some(format!("Skipped {jobs} that the change does not affect.")),
+        (true, false) => {
+            Some(format!("Skipped {jobs}, since what is edited does not affect them: {}", some_of(edited, 4)))
+        }
+        (true, true) => {
+            Some(format!("No source differs from {base}. To start the change elsewhere, pass --base."))
+        }
+    }
+}
+
 /// How to get the results that a side lacks.
 fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
     let mut notes = Vec::new();
@@ -94,8 +111,10 @@ fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
     }
     let base_failed = all.iter().find_map(|sides| Some((sides.job, sides.before.failure.as_ref()?)));
     notes.extend(base_failed.map(|(job, failure)| format!("It is the base's {} that {failure}.", job.id)));
-    let is_due =
-        |sides: &&Sides| sides.after.failure.is_none() && !matches!(sides.doubt, Some(Doubt::PastLimit(_)));
+    let is_due = |sides: &&Sides| {
+        sides.after.failure.is_none()
+            && !matches!(sides.doubt, Some(Doubt::PastLimit(_) | Doubt::Prebuilt(_)))
+    };
     let untried = || all.iter().filter(|sides| sides.after.readings.is_empty()).filter(is_due);
     let is_unchanged = |sides: &Sides| matches!(sides.doubt, Some(Doubt::Unobserved | Doubt::Unmeasured(_)));
     if untried().any(|sides| !is_unchanged(sides)) {

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use indexmap::{IndexMap, IndexSet};
 use ixbuild_config::changelog::Cover;
@@ -13,6 +14,7 @@ use ixbuild_core::text::some_of;
 use ixbuild_store::{Index, Stored};
 
 use super::counterparts::Removed;
+use super::prebuilt;
 use super::samples::{self, is_among};
 use ixbuild_metrics::limit::Limits;
 use ixbuild_metrics::{Reading, or_damage};
@@ -42,6 +44,8 @@ pub enum Doubt {
     Unobserved,
     /// It has not been measured since this changed outside git.
     Unmeasured(String),
+    /// It runs this [program that was built by hand](prebuilt), perhaps from the edited sources.
+    Prebuilt(String),
     /// It was refreshed, and has no result from before.
     NothingReplaced,
     /// It is new, its key has lost points, and no one of those is clearly the one that it replaces.
@@ -94,6 +98,10 @@ pub struct Changed<'a> {
     /// The base's jobs that the head lacks or skips, and that no job replaces.
     pub gone: Vec<&'a Job>,
     pub remarks: Remarks<'a>,
+    /// How many jobs the change leaves as they were.
+    pub unaffected: usize,
+    /// The files that the change edits, less the configs.
+    pub edited: Vec<Arc<str>>,
 }
 
 /// What the verdict leaves out or rests on, each with the ids of the jobs that it concerns.
@@ -122,13 +130,16 @@ pub fn changed<'a>(
     let change = revisions.change_from(base, index).expect("a change has a base");
     let impacts = change.impacts(jobs, false)?;
     let is_config = |path: &str| head.config.files.iter().chain(&base.config.files).any(|file| file == path);
+    let mut edited = Vec::from_iter(head.tree.edited_files(&base.tree)?);
+    edited.retain(|path| !is_config(path));
+    let edits_compiled_code = edited.iter().any(|path| prebuilt::is_compiled_source(path));
     let finder = Finder {
         revisions,
         base,
         now: revisions.freshness(index.clone(), VerifyLevel::Quick),
         then: real_base.freshness(index.clone()),
         failures,
-        edits_files: head.tree.edited_files(&base.tree)?.iter().any(|path| !is_config(path)),
+        edits_files: !edited.is_empty(),
         remarks: RefCell::default(),
     };
     finder.now.prepare(jobs)?;
@@ -141,10 +152,25 @@ pub fn changed<'a>(
     let replaced = HashSet::<_>::from_iter(earlier.iter().flatten().copied());
     base.resolve(&Vec::from_iter(earlier.iter().flatten().copied()))?;
     let gone = removed.jobs.iter().filter(|job| !replaced.contains(job)).map(|&job| base.job(job));
-    let mut changed = Changed { gone: gone.collect(), ..Changed::default() };
+    let mut changed = Changed { gone: gone.collect(), edited, ..Changed::default() };
     let [limits_before, limits_after] = [&finder.then, &finder.now].map(Limits::new);
     for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
-        let Some(mut sides) = finder.sides(reference, impact, earlier)? else { continue };
+        let sides = finder.sides(reference, impact, earlier)?;
+        // A program that was built again since the job's last result is compared as a change outside git.
+        let is_told_by_git =
+            sides.as_ref().is_none_or(|sides| sides.outside.is_none() && sides.doubt.is_none());
+        if edits_compiled_code
+            && earlier.is_some()
+            && is_told_by_git
+            && let Some(doubtful) = finder.prebuilt(reference)?
+        {
+            changed.sides.push(doubtful);
+            continue;
+        }
+        let Some(mut sides) = sides else {
+            changed.unaffected += usize::from(head.job(reference).kind == JobKind::Throughput);
+            continue;
+        };
         let before = earlier.map(|job| limits_before.reason(base.job(job), &base.resolved(job).setup.task));
         let after = limits_after.reason(sides.job, sides.task)?;
         let lost = after.clone().filter(|_| sides.after.readings.is_empty());
@@ -272,6 +298,18 @@ impl<'a> Finder<'a, '_> {
         sides.after.failure.take_if(|failure| failure.pair.is_some_and(|pair| pair.is_base));
         sides.is_paired &= sides.before.readings.len() == sides.after.readings.len();
         Ok(Some(sides))
+    }
+
+    /// The job in doubt, if it runs a program that was built by hand.
+    fn prebuilt(&self, reference: JobRef) -> Result<Option<Sides<'a>>> {
+        let head = &self.revisions.head;
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        let (results, _) = valid(&self.now, reference, 1)?;
+        let in_doubt = |program| Sides {
+            doubt: Some(Doubt::Prebuilt(program)),
+            ..Sides::new(job, &resolved.setup.task)
+        };
+        Ok(prebuilt::program(head, job, resolved, results.first()).map(in_doubt))
     }
 
     fn has_lent_configs(&self) -> bool {

@@ -76,7 +76,8 @@ pub fn moves(
             |lower: &[f64], upper: &[f64]| lower.iter().all(|low| upper.iter().all(|high| low < high));
         let share = (median(after) - median(before)) / median(before).abs();
         let differs = share.abs() > TOLERANCE && (lies_below(before, after) || lies_below(after, before));
-        (differs && !direction::is_aside(&key.1)).then(|| (key.1.clone(), share * 100.0))
+        (differs && !direction::is_aside(&key.1) && !picker.is_negligible(&key.1))
+            .then(|| (key.1.clone(), share * 100.0))
     });
     moved.collect()
 }

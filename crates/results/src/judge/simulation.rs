@@ -1,4 +1,4 @@
-//! Seeded sweeps on simulated machines. With `--nocapture`, the tests print the tables of `docs/verdict.md`.
+//! Seeded sweeps on simulated machines. With `--nocapture`, the tests print the tables of `docs/concepts/statistics.md`.
 //!
 //! Each sweep has 100 unchanged points and one that got slower. Its tolerance is 5%.
 

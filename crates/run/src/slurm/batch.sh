@@ -84,6 +84,7 @@ ix_step() {
   (
     for ix_name in $(compgen -e); do
       case $ix_name in
+        SLURM_JWT) [[ " ${ix_passed[*]} " == *" SLURM_JWT "* ]] || export -n SLURM_JWT ;;
         SLURM_* | SLURMD_* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | HIP_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL) ;;
         *) [[ " ${ix_passed[*]} " == *" $ix_name "* ]] || export -n "${ix_name?}" ;;
       esac

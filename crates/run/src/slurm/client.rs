@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
-use ixbuild_config::sbatch::value_of;
+use ixbuild_config::sbatch::{self, value_of};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::job::Env;
 use serde::{Deserialize, Serialize};
@@ -86,9 +86,12 @@ pub struct Client(Env);
 impl Client {
     pub fn new(caller: &Env) -> Self {
         let names =
-            ["PATH", "HOME", "LD_LIBRARY_PATH", "SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_SACK_SOCKET"];
+            "PATH HOME LD_LIBRARY_PATH SLURM_CONF SLURM_CONF_SERVER SLURM_SACK_SOCKET SLURM_JWT".split(' ');
         Self(
-            names.into_iter().filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone()))).collect(),
+            names
+                .chain(sbatch::HARMLESS_VARIABLES)
+                .filter_map(|name| Some((name.to_owned(), caller.get(name)?.clone())))
+                .collect(),
         )
     }
 

@@ -1,7 +1,7 @@
 //! What Slurm is asked to run: a job's `sbatch` arguments, and its batch script.
 
 use ixbuild_config::runners::Runners;
-use ixbuild_config::sbatch::{asks_for_gpus, value_of, words};
+use ixbuild_config::sbatch::{asks_for_cpus, asks_for_gpus, value_of, words};
 use ixbuild_core::job::Job;
 use ixbuild_core::text::shell_word;
 use ixbuild_core::tree::path::Glob;
@@ -9,7 +9,7 @@ use ixbuild_core::tree::path::Glob;
 use crate::executor::Launch;
 use crate::serve::{fill, path_word};
 
-/// A job's `sbatch` arguments: those of its label, and the GPUs and nodes that its parameters ask for, unless the label
+/// A job's `sbatch` arguments: those of its label, and the GPUs, CPUs and nodes that its parameters ask for, unless the label
 /// sets them.
 pub fn arguments(job: &Job, runners: &Runners, of_label: &[String]) -> Vec<String> {
     let mut arguments = words(of_label);
@@ -22,6 +22,9 @@ pub fn arguments(job: &Job, runners: &Runners, of_label: &[String]) -> Vec<Strin
         .map(|nodes| nodes.max(1));
     if let Some(nodes) = nodes.filter(|_| value_of(&arguments, &["-N", "--nodes"]).is_none()) {
         arguments.insert(0, format!("--nodes={nodes}"));
+    }
+    if let Some(cpus) = job.params.get("cpus").filter(|_| !asks_for_cpus(&arguments)) {
+        arguments.push(format!("--cpus-per-task={}", ixbuild_core::job::text_of(cpus)));
     }
     if gpus > 0 && !asks_for_gpus(&arguments) {
         // Only the last `--gres` counts, so it repeats the label's other resources.

@@ -15,7 +15,8 @@ impl<'w> Snapshot<'w> {
     /// families of one label.
     pub fn on(&self, tree: Arc<Tree>, families: Option<(&str, &[String])>) -> Result<Self> {
         let mut config = self.config.clone();
-        if !tree.has_same_version(&self.tree.hiding(&[]), settings::PATH)? {
+        let (ours, [in_configs, at_top]) = (self.tree.hiding(&[]), settings::PATHS);
+        if !(tree.has_same_version(&ours, in_configs)? && tree.has_same_version(&ours, at_top)?) {
             match crate::load::settings_of(&tree) {
                 Err(Error::Input(_)) => {}
                 settings => config.settings = settings?,

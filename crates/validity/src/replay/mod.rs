@@ -61,7 +61,7 @@ impl<'s> Subject<'s> {
             entry.path().map(|name| if entry.section == Section::Module { path::parent(name) } else { name })
         };
         let inputs = parts.flat_map(|part| part.entries()).filter_map(path_of);
-        let inputs = inputs.map(|path| if path == "." { "" } else { path }).chain([settings::PATH]);
+        let inputs = inputs.map(|path| if path == "." { "" } else { path }).chain(settings::PATHS);
         let paths = inputs.map(Cow::from).chain(head.workflows().map(Cow::from)).collect();
         let is_rewritten = |now: &&ManifestEntry| {
             now.section.is_content()

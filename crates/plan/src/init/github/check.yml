@@ -10,15 +10,17 @@ concurrency: ixbuild-check-${{ github.event.pull_request.number }}
 env:
   WORKSPACE_FOLDER: .
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
+  IXBUILD_AWS_ENDPOINT_URL: ${{ vars.IXBUILD_AWS_ENDPOINT_URL }}
   BASE: origin/${{ github.base_ref }}
 
 jobs:
   binary:
     uses: ./.github/workflows/ixbuild-binary.yml
+    secrets: inherit
 
   check:
     needs: binary
-    runs-on: ubuntu-latest
+    runs-on: ${{ github.event.pull_request.head.repo.full_name == github.repository && vars.IXBUILD_RUNNER || 'ubuntu-latest' }}
     timeout-minutes: 30
     permissions:
       contents: read
@@ -30,6 +32,8 @@ jobs:
           lfs: true
           persist-credentials: false
       - uses: ./.github/ixbuild
+        with:
+          revision: ${{ needs.binary.outputs.revision }}
       # What analysis found for earlier commits. Each finding is checked against the files before it is used.
       - uses: actions/cache@v5
         with:
@@ -42,12 +46,13 @@ jobs:
         id: plan
         if: ${{ !cancelled() }}
         env:
+          IS_FORK: ${{ github.event.pull_request.head.repo.full_name != github.repository }}
           IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
           IXBUILD_SCOPE: pr-${{ github.event.pull_request.number }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         run: |
-          if [[ -z $IXBUILD_AWS_ACCESS_KEY_ID ]]; then
+          if [[ $IS_FORK == true || $IXBUILD_REMOTE == s3://* && -z $IXBUILD_AWS_ACCESS_KEY_ID ]]; then
             unset IXBUILD_REMOTE
             echo "This pull request has no secrets, so its plan does not see stored results." >>"$GITHUB_STEP_SUMMARY"
           fi
@@ -60,4 +65,9 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
           PULL: ${{ github.event.pull_request.number }}
-        run: bash .github/ixbuild/comment.sh "$PULL" plan "$RUNNER_TEMP/plan.md"
+          IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
+          IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
+          IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
+        run: |
+          bash .github/ixbuild/comment.sh "$PULL" plan "$RUNNER_TEMP/plan.md"
+          bash .github/ixbuild/preview.sh "$PULL"

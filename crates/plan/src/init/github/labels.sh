@@ -4,7 +4,7 @@
 set -euo pipefail
 
 labels=$(gh api --paginate "repos/$GITHUB_REPOSITORY/issues/$1/labels" --jq '.[].name')
-sweeps=0 options=() canary=true fail_fast=false
+sweeps=0 options=() canary=true fail_fast=false accepted=
 while read -r label; do
   case $label in
     sweep-enabled) options+=(--trim-conc) ;;
@@ -14,6 +14,10 @@ while read -r label; do
     full-sweep-fail-fast-no-canary) canary=false fail_fast=true ;;
     all-evals | evals-only)
       options+=("--$label")
+      continue
+      ;;
+    slower-ok)
+      accepted=$label
       continue
       ;;
     agentx-fast)
@@ -28,5 +32,8 @@ done <<<"$labels"
 if ((sweeps > 1)); then
   echo "The pull request has $sweeps sweep labels. Keep one." >&2
   exit 1
+elif ((sweeps == 0)) && [[ ${GITHUB_EVENT_NAME-} == pull_request ]]; then
+  echo "The pull request no longer has a sweep label." >&2
+  exit 1
 fi
-printf '%s\n' "options=${options[*]}" "canary=$canary" "fail-fast=$fail_fast"
+printf '%s\n' "options=${options[*]}" "canary=$canary" "fail-fast=$fail_fast" "accepted=$accepted"

@@ -2,7 +2,7 @@ name: ixbuild main
 
 on:
   push:
-    branches: [main]
+    branches: ["**"]
   workflow_dispatch:
     inputs:
       keys: { type: string, required: true, description: "Keys or globs to run or retry, and then export" }
@@ -12,21 +12,26 @@ permissions:
   contents: read
 
 # A group keeps only one waiting run, so manual runs have their own.
-concurrency: ixbuild-main-${{ inputs.keys }}
+concurrency: ixbuild-main-${{ github.ref }}-${{ inputs.keys }}
 
 env:
   WORKSPACE_FOLDER: .
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
+  IXBUILD_AWS_ENDPOINT_URL: ${{ vars.IXBUILD_AWS_ENDPOINT_URL }}
   IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
   IXBUILD_SCOPE: trusted
 
 jobs:
   binary:
+    if: github.ref_name == github.event.repository.default_branch
     uses: ./.github/workflows/ixbuild-binary.yml
+    secrets: inherit
+    with:
+      for-fleet: true
 
   plan:
     needs: binary
-    runs-on: ubuntu-latest
+    runs-on: ${{ vars.IXBUILD_RUNNER || 'ubuntu-latest' }}
     environment:
       name: ixbuild-trusted
       deployment: false
@@ -39,6 +44,7 @@ jobs:
       shards: ${{ steps.plan.outputs.shards }}
       selection: ${{ steps.plan.outputs.selection }}
       options: ${{ steps.plan.outputs.options }}
+      timeout: ${{ steps.plan.outputs.timeout }}
     steps:
       - uses: actions/checkout@v7
         with:
@@ -46,6 +52,8 @@ jobs:
           lfs: true
           persist-credentials: false
       - uses: ./.github/ixbuild
+        with:
+          revision: ${{ needs.binary.outputs.revision }}
       # What analysis found for earlier commits. Each finding is checked against the files before it is used.
       - uses: actions/cache@v5
         with:
@@ -67,7 +75,7 @@ jobs:
           read -ra selection <<<"$KEYS"
           read -ra options <<<"$OPTIONS"
           if ((${#selection[@]} == 0)); then
-            runs=$(gh run list --workflow ixbuild-main.yml --branch main --event push --status completed --limit 100 \
+            runs=$(gh run list --workflow ixbuild-main.yml --branch "$GITHUB_REF_NAME" --event push --status completed --limit 100 \
               --json headSha,conclusion --jq '(.[] | select(.conclusion == "success").headSha), (.[-1:][].headSha + "^")')
             for since in $runs "$BEFORE" HEAD; do
               if git merge-base --is-ancestor "$since" HEAD 2>/dev/null; then break; fi
@@ -75,12 +83,16 @@ jobs:
             bash .github/ixbuild/promote.sh "$since"
             selection=(--since "$since") options=(--max-failures 2)
           fi
-          printf '%s\n' "selection=${selection[*]}" "options=${options[*]}" >>"$GITHUB_OUTPUT"
+          timeout=$(grep -Eo -- '--timeout[ =][^ ]+' <<<"${options[*]}" || true)
+          printf '%s\n' "selection=${selection[*]}" "options=${options[*]}" "timeout=$timeout" >>"$GITHUB_OUTPUT"
           ixbuild -C "$WORKSPACE_FOLDER" plan "${selection[@]}" "${options[@]}" --format github --no-canary
+      - name: Require a shared store
+        if: steps.plan.outputs.jobs != '0'
+        run: bash .github/ixbuild/require-store.sh
 
   shards:
     name: shard ${{ matrix.shard.number }}
-    needs: plan
+    needs: [binary, plan]
     if: needs.plan.outputs.shards != '[]'
     strategy:
       fail-fast: false
@@ -89,16 +101,18 @@ jobs:
     uses: ./.github/workflows/ixbuild-jobs.yml
     secrets: inherit
     with:
+      revision: ${{ needs.binary.outputs.revision }}
       scope: trusted
       environment: ixbuild-trusted
+      arguments: ${{ needs.plan.outputs.timeout }}
       shard: shard${{ matrix.shard.number }}
       jobs: ${{ toJSON(matrix.shard.jobs) }}
 
   # A `local` job's fingerprint holds its machine, so it is planned and exported where it runs.
   finish:
-    needs: [plan, shards]
+    needs: [binary, plan, shards]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
-    runs-on: ubuntu-latest
+    runs-on: ${{ vars.IXBUILD_RUNNER || 'ubuntu-latest' }}
     environment:
       name: ixbuild-trusted
       deployment: false
@@ -114,6 +128,9 @@ jobs:
           lfs: true
           persist-credentials: false
       - uses: ./.github/ixbuild
+        with:
+          revision: ${{ needs.binary.outputs.revision }}
+      # Install what `local` jobs need here, and add their secrets to the next step.
       - name: Run local jobs
         env: &selection
           SELECTION: ${{ needs.plan.outputs.selection }}
@@ -137,7 +154,7 @@ jobs:
         run: |
           read -ra selection <<<"$SELECTION"
           # A manual or repeated run may end after a later push, and must not publish over its curves.
-          if [[ $GITHUB_EVENT_NAME != push || $GITHUB_RUN_ATTEMPT != 1 ]]; then selection+=(--head origin/main); fi
+          if [[ $GITHUB_EVENT_NAME != push || $GITHUB_RUN_ATTEMPT != 1 ]]; then selection+=(--head "origin/$GITHUB_REF_NAME"); fi
           ixbuild -C "$WORKSPACE_FOLDER" run --step process "${selection[@]}" || (($? == 1))
           status=0
           ixbuild -C "$WORKSPACE_FOLDER" export "${selection[@]}" --out "$RUNNER_TEMP/export" || status=$?

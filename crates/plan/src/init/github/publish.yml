@@ -28,10 +28,11 @@ jobs:
           GH_TOKEN: ${{ github.token }}
           RUN: ${{ inputs.run }}
           BATCH: ${{ inputs.batch }}
-        # Only main's own results are published.
+          DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
+        # Only the default branch's own results are published.
         run: |
           test "$(gh run view "$RUN" --json workflowName,headBranch,event --jq '
-            .workflowName == "ixbuild main" and .headBranch == "main" and (.event | IN("push", "workflow_dispatch"))')" = true
+            .workflowName == "ixbuild main" and .headBranch == env.DEFAULT_BRANCH and (.event | IN("push", "workflow_dispatch"))')" = true
           gh run download "$RUN" --name results --dir "$RUNNER_TEMP/export"
           bash .github/ixbuild/dashboard.sh "$RUNNER_TEMP/export" "$BATCH" "$RUNNER_TEMP/artifacts"
       - name: Collect the evals

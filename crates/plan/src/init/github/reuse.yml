@@ -11,6 +11,7 @@ permissions:
 env:
   WORKSPACE_FOLDER: .
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
+  IXBUILD_AWS_ENDPOINT_URL: ${{ vars.IXBUILD_AWS_ENDPOINT_URL }}
   IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
 
 jobs:
@@ -19,10 +20,11 @@ jobs:
       github.event.issue.pull_request &&
       (contains(github.event.comment.body, '/reuse-sweep-run') || contains(github.event.comment.body, '/use '))
     uses: ./.github/workflows/ixbuild-binary.yml
+    secrets: inherit
 
   preview:
     needs: binary
-    runs-on: ubuntu-latest
+    runs-on: ${{ vars.IXBUILD_RUNNER || 'ubuntu-latest' }}
     environment:
       name: ixbuild-pull-request
       deployment: false
@@ -36,19 +38,15 @@ jobs:
           fetch-depth: 0
           lfs: true
       - uses: ./.github/ixbuild
+        with:
+          revision: ${{ needs.binary.outputs.revision }}
       - name: Preview
         env:
           GH_TOKEN: ${{ github.token }}
           PULL: ${{ github.event.issue.number }}
-          IXBUILD_SCOPE: trusted
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         # The pull request is read as a commit. None of its code runs.
         run: |
-          request=$(bash .github/ixbuild/authorised.sh "$PULL")
-          if [[ -z $request ]]; then exit 0; fi
-          read -ra arguments <<<"$request"
           git fetch origin "refs/pull/$PULL/merge"
-          ixbuild -C "$WORKSPACE_FOLDER" reuse-sweep-run "${arguments[@]}" --head FETCH_HEAD --dry-run >"$RUNNER_TEMP/preview"
-          tail -n 100 "$RUNNER_TEMP/preview" | sed 's/^/    /; 1i Merging promotes these results:\n' >"$RUNNER_TEMP/reuse.md"
-          bash .github/ixbuild/comment.sh "$PULL" reuse "$RUNNER_TEMP/reuse.md"
+          bash .github/ixbuild/preview.sh "$PULL" FETCH_HEAD

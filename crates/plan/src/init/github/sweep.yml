@@ -17,15 +17,16 @@ permissions:
 # Other labels and a fork's pushes get a group of their own, in which nothing runs.
 concurrency:
   group: >-
-    ixbuild-sweep-${{ (!github.event.label || contains(github.event.label.name, 'sweep-enabled') || startsWith(github.event.label.name, 'full-sweep-')
-    || github.event.label.name == 'all-evals' || github.event.label.name == 'evals-only')
+    ixbuild-sweep-${{ (!github.event.label || contains(fromJSON('["sweep-enabled", "full-sweep-enabled", "non-canary-full-sweep-enabled", "full-sweep-fail-fast", "full-sweep-fail-fast-no-canary",
+    "all-evals", "evals-only", "slower-ok"]'), github.event.label.name))
     && (github.event.pull_request.head.repo.full_name == github.repository && github.event.pull_request.number || inputs.pull)
     || format('run-{0}', github.run_id) }}
-  cancel-in-progress: ${{ github.event.action == 'unlabeled' || github.event.action == 'closed' }}
+  cancel-in-progress: ${{ github.event.action == 'unlabeled' && github.event.label.name != 'slower-ok' || github.event.action == 'closed' }}
 
 env:
   WORKSPACE_FOLDER: .
   AWS_REGION: ${{ vars.IXBUILD_AWS_REGION }}
+  IXBUILD_AWS_ENDPOINT_URL: ${{ vars.IXBUILD_AWS_ENDPOINT_URL }}
   IXBUILD_REMOTE: ${{ vars.IXBUILD_REMOTE }}
   IXBUILD_SCOPE: pr-${{ github.event.pull_request.number || inputs.pull }}
   PULL: ${{ github.event.pull_request.number || inputs.pull }}
@@ -37,15 +38,21 @@ jobs:
       github.event_name == 'workflow_dispatch'
       || github.event.pull_request.head.repo.full_name == github.repository && !github.event.pull_request.draft
       && github.event.pull_request.state == 'open'
-      && (!github.event.label || contains(github.event.label.name, 'sweep-enabled') || startsWith(github.event.label.name, 'full-sweep-')
-      || github.event.label.name == 'all-evals' || github.event.label.name == 'evals-only')
-      && (contains(join(github.event.pull_request.labels.*.name), 'sweep-enabled')
-      || contains(join(github.event.pull_request.labels.*.name), 'full-sweep-fail-fast'))
+      && (!github.event.label || contains(fromJSON('["sweep-enabled", "full-sweep-enabled", "non-canary-full-sweep-enabled", "full-sweep-fail-fast", "full-sweep-fail-fast-no-canary",
+      "all-evals", "evals-only", "slower-ok"]'), github.event.label.name))
+      && (contains(github.event.pull_request.labels.*.name, 'sweep-enabled')
+      || contains(github.event.pull_request.labels.*.name, 'full-sweep-enabled')
+      || contains(github.event.pull_request.labels.*.name, 'non-canary-full-sweep-enabled')
+      || contains(github.event.pull_request.labels.*.name, 'full-sweep-fail-fast')
+      || contains(github.event.pull_request.labels.*.name, 'full-sweep-fail-fast-no-canary'))
     uses: ./.github/workflows/ixbuild-binary.yml
+    secrets: inherit
+    with:
+      for-fleet: true
 
   plan:
     needs: binary
-    runs-on: ubuntu-latest
+    runs-on: ${{ vars.IXBUILD_RUNNER || 'ubuntu-latest' }}
     environment:
       name: ixbuild-pull-request
       deployment: false
@@ -59,6 +66,7 @@ jobs:
       blocked: ${{ steps.plan.outputs.blocked }}
       arguments: ${{ steps.plan.outputs.arguments }}
       fail-fast: ${{ steps.labels.outputs.fail-fast }}
+      accepted: ${{ steps.labels.outputs.accepted }}
     steps:
       - name: Require the reviewed head
         if: github.event_name == 'workflow_dispatch'
@@ -76,6 +84,8 @@ jobs:
           lfs: true
           persist-credentials: false
       - uses: ./.github/ixbuild
+        with:
+          revision: ${{ needs.binary.outputs.revision }}
       # What analysis found for earlier commits. Each finding is checked against the files before it is used.
       - uses: actions/cache@v5
         with:
@@ -99,13 +109,17 @@ jobs:
           echo "arguments=${arguments[*]}" >>"$GITHUB_OUTPUT"
           if [[ $CANARY == false ]]; then arguments+=(--no-canary); fi
           ixbuild -C "$WORKSPACE_FOLDER" plan "${arguments[@]}" --format github
+      - name: Require a shared store
+        if: steps.plan.outputs.jobs != '0'
+        run: bash .github/ixbuild/require-store.sh
 
   canary:
-    needs: plan
+    needs: [binary, plan]
     if: needs.plan.outputs.canary != '[]'
     uses: ./.github/workflows/ixbuild-jobs.yml
     secrets: inherit
     with:
+      revision: ${{ needs.binary.outputs.revision }}
       scope: pr-${{ github.event.pull_request.number || inputs.pull }}
       environment: ixbuild-pull-request
       arguments: ${{ needs.plan.outputs.arguments }}
@@ -116,7 +130,7 @@ jobs:
 
   shards:
     name: shard ${{ matrix.shard.number }}
-    needs: [plan, canary]
+    needs: [binary, plan, canary]
     if: >-
       !cancelled() && needs.plan.result == 'success' && needs.plan.outputs.shards != '[]'
       && (needs.canary.result == 'success' || needs.canary.result == 'skipped')
@@ -127,6 +141,7 @@ jobs:
     uses: ./.github/workflows/ixbuild-jobs.yml
     secrets: inherit
     with:
+      revision: ${{ needs.binary.outputs.revision }}
       scope: pr-${{ github.event.pull_request.number || inputs.pull }}
       environment: ixbuild-pull-request
       arguments: ${{ needs.plan.outputs.arguments }}
@@ -137,9 +152,9 @@ jobs:
 
   # A `local` job's fingerprint holds its machine, so it is planned where it runs.
   finish:
-    needs: [plan, canary, shards]
+    needs: [binary, plan, canary, shards]
     if: ${{ !cancelled() && needs.plan.result == 'success' }}
-    runs-on: ubuntu-latest
+    runs-on: ${{ vars.IXBUILD_RUNNER || 'ubuntu-latest' }}
     environment:
       name: ixbuild-pull-request
       deployment: false
@@ -156,42 +171,63 @@ jobs:
           lfs: true
           persist-credentials: false
       - uses: ./.github/ixbuild
+        with:
+          revision: ${{ needs.binary.outputs.revision }}
+      # Install what `local` jobs need here, and add their secrets to the next step.
       - name: Run local jobs
         env: &arguments
+          # A run that was started by hand has no labels in its event, and ixbuild reads them here too.
+          CI_MERGE_REQUEST_LABELS: ${{ needs.plan.outputs.accepted }}
           ARGUMENTS: ${{ needs.plan.outputs.arguments }}
           IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
           IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         run: |
           read -ra arguments <<<"$ARGUMENTS"
           exec ixbuild -C "$WORKSPACE_FOLDER" run --local-only --follow "${arguments[@]}"
+      - name: Measure local jobs in pairs
+        if: ${{ !inputs.spot-check }}
+        env: *arguments
+        run: |
+          read -ra arguments <<<"${ARGUMENTS/--all-evals/}"
+          exec ixbuild -C "$WORKSPACE_FOLDER" compare "${arguments[@]}" --local-only --measure >/dev/null
       - name: Judge
         id: judge
         if: ${{ !cancelled() }}
         env: *arguments
+        # The codes 1 and 3 are verdicts. They fail the last step, once they have been reported.
         run: |
           read -r _ base _ <<<"$ARGUMENTS"
-          judge=(compare)
-          if [[ $ARGUMENTS == *--spot-check* ]]; then judge=(plan --behind); fi
-          ixbuild -C "$WORKSPACE_FOLDER" "${judge[@]}" --base "$base" --format markdown >"$RUNNER_TEMP/verdict.md"
+          read -ra judge <<<"compare --check ${ARGUMENTS/--all-evals/}"
+          if [[ $ARGUMENTS == *--spot-check* ]]; then judge=(plan --behind --base "$base"); fi
+          status=0
+          ixbuild -C "$WORKSPACE_FOLDER" "${judge[@]}" --format markdown >"$RUNNER_TEMP/verdict.md" || status=$?
+          if ((status != 0 && status != 1 && status != 3)); then exit "$status"; fi
+          echo "status=$status" >>"$GITHUB_OUTPUT"
           cat "$RUNNER_TEMP/verdict.md" >>"$GITHUB_STEP_SUMMARY"
           ixbuild -C "$WORKSPACE_FOLDER" report --base "$base" --out "$RUNNER_TEMP/report.html"
       - name: Upload the report
         id: report
         if: ${{ !cancelled() && steps.judge.outcome == 'success' }}
+        continue-on-error: true
         uses: actions/upload-artifact@v7
         with:
           name: report
           path: ${{ runner.temp }}/report.html
           overwrite: true
+          retention-days: 14
       - name: Comment
-        if: ${{ !cancelled() && steps.report.outcome == 'success' }}
+        if: ${{ !cancelled() && steps.judge.outcome == 'success' }}
         env:
           GH_TOKEN: ${{ github.token }}
           COMMIT: ${{ github.event.pull_request.head.sha || inputs.commit }}
           REPORT: ${{ steps.report.outputs.artifact-url }}
+          IXBUILD_AWS_ACCESS_KEY_ID: ${{ secrets.IXBUILD_AWS_ACCESS_KEY_ID }}
+          IXBUILD_AWS_SECRET_ACCESS_KEY: ${{ secrets.IXBUILD_AWS_SECRET_ACCESS_KEY }}
         run: |
-          printf 'The sweep of %s has ended: [report](%s).\n\n' "$COMMIT" "$REPORT" | cat - "$RUNNER_TEMP/verdict.md" >"$RUNNER_TEMP/sweep.md"
+          printf 'The sweep of %s has ended%s.\n\n' "$COMMIT" "${REPORT:+: [report]($REPORT)}" |
+            cat - "$RUNNER_TEMP/verdict.md" >"$RUNNER_TEMP/sweep.md"
           bash .github/ixbuild/comment.sh "$PULL" verdict "$RUNNER_TEMP/sweep.md"
+          bash .github/ixbuild/preview.sh "$PULL"
       - name: Keep results that could not be shared
         if: failure() || cancelled()
         uses: actions/upload-artifact@v7
@@ -206,3 +242,10 @@ jobs:
           BLOCKED: ${{ needs.plan.outputs.blocked }}
           FAILED: ${{ contains(needs.*.result, 'failure') || contains(needs.*.result, 'cancelled') }}
         run: '[[ $BLOCKED == 0 && $FAILED == false ]]'
+      - name: Require that the change is not worse
+        if: ${{ !cancelled() && steps.judge.outcome == 'success' }}
+        env:
+          STATUS: ${{ steps.judge.outputs.status }}
+        run: |
+          head -n 1 "$RUNNER_TEMP/verdict.md" | cut -c 4-
+          exit "$STATUS"

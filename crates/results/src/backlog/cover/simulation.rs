@@ -1,4 +1,4 @@
-//! How often a spot check misses an edit that moves some jobs and not others. `docs/behind.md` quotes these rates.
+//! How often a spot check misses an edit that moves some jobs and not others. `docs/fleets/backlog.md` quotes these rates.
 //!
 //! Each trial draws a sweep and ten deferred edits, chooses the jobs, and asks of each edit whether one of the jobs that it
 //! moves was chosen. A move is taken to be larger than the noise. `cargo test spot_check_misses -- --nocapture` prints the rates.

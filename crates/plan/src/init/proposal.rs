@@ -1,0 +1,270 @@
+//! Settings for a command, or for the benchmarks that a project already has.
+//!
+//! Each harness is told to measure briefly. `compare --measure` repeats it on both sides in turns, which says more than
+//! one long run of each.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::process::Command;
+
+use ixbuild_core::error::{Context, Error, Result};
+use ixbuild_core::text::shell_word;
+use ixbuild_core::tree::{Tree, path};
+use regex::Regex;
+use serde::Deserialize;
+
+/// Jobs get few of the caller's variables, and these say where a toolchain keeps its files.
+const RUST_VARIABLES: &str = "pass-env: [CARGO_HOME, RUSTUP_HOME]\n";
+const GO_VARIABLES: &str = "pass-env: [GOROOT, GOPATH, GOCACHE, GOMODCACHE, GOPROXY]\n";
+
+/// Text as a YAML scalar, which is quoted only where it has to be. `in_braces` is for a flow mapping.
+fn scalar(text: &str, in_braces: bool) -> String {
+    let is_plain = serde_yaml::to_string(text).is_ok_and(|yaml| yaml.trim_end() == text)
+        && !(in_braces && text.contains([',', '[', ']', '{', '}']));
+    if is_plain { text.to_owned() } else { serde_json::Value::from(text).to_string() }
+}
+
+/// A key's name and its parameters.
+type Key = (String, Parameters);
+type Parameters = Vec<(&'static str, String)>;
+
+fn keys(keys: &[Key]) -> String {
+    let line = |(name, parameters): &Key| {
+        let fields = Vec::from_iter(
+            parameters.iter().map(|(name, value)| format!(" {name}: {}", scalar(value, true))),
+        );
+        // A name that starts with `.` or `x-` would be taken for an anchor's, and wildcards are refused.
+        let name =
+            name.trim_start_matches('.').replacen("x-", if name.starts_with("x-") { "x_" } else { "x-" }, 1);
+        let gap = if fields.is_empty() { "" } else { " " };
+        format!("  {}: {{{}{gap}}}\n", scalar(&name.replace(['*', '?'], "_"), false), fields.join(","))
+    };
+    format!("keys:\n{}", String::from_iter(keys.iter().map(line)))
+}
+
+/// Gives each key its short name, or its long one where two would have the same.
+fn named(all: Vec<([String; 2], Parameters)>) -> Vec<Key> {
+    let is_shared = |short: &String| all.iter().filter(|([other, _], _)| other == short).count() > 1;
+    let name =
+        |[short, long]: &[String; 2]| if is_shared(short) { long.replace('/', "-") } else { short.clone() };
+    all.iter().map(|(names, parameters)| (name(names), parameters.clone())).collect()
+}
+
+fn stem(file: &str) -> &str {
+    path::name(file).split('.').find(|part| !part.is_empty()).unwrap_or("bench")
+}
+
+/// A single word is taken as bash, so that `init -- 'make && ./bench'` works.
+pub fn of_command(tree: &Tree, words: &[String]) -> String {
+    let is_file =
+        |word: &&str| tree.resolve(word).node.is_some_and(|node| node.kind == ixbuild_core::tree::Kind::File);
+    let command = match words {
+        [code] if !is_file(&code.as_str()) => code.clone(),
+        _ => Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" "),
+    };
+    let words = || words.iter().flat_map(|word| word.split_whitespace());
+    let name = stem(words().find(is_file).or(words().next()).unwrap_or_default());
+    let variables = words().find_map(|word| match word {
+        "cargo" => Some(RUST_VARIABLES),
+        "go" => Some(GO_VARIABLES),
+        _ => None,
+    });
+    let key = keys(&[(name.to_owned(), Vec::new())]);
+    format!("command: {}\n{}{key}", scalar(&command, false), variables.unwrap_or_default())
+}
+
+/// `None` if the project has no benchmarks of a kind that is known here.
+pub fn of_project(tree: &Tree) -> Result<Option<String>> {
+    [cargo, go, pytest].into_iter().find_map(|propose| propose(tree).transpose()).transpose()
+}
+
+/// The project's own files whose paths end so, and whose text matches a pattern.
+fn files_with<'t>(tree: &'t Tree, ending: &str, pattern: &str) -> Result<Vec<&'t str>> {
+    let pattern = Regex::new(pattern).expect("the pattern is valid");
+    let is_own = |file: &str| {
+        !file
+            .split('/')
+            .any(|name| name.starts_with('.') || ["vendor", "testdata", "site-packages"].contains(&name))
+    };
+    let mut found = Vec::new();
+    for file in
+        tree.files().iter().filter(|file| !file.ignored && file.path.ends_with(ending) && is_own(&file.path))
+    {
+        if file.kind == ixbuild_core::tree::Kind::File
+            && pattern.is_match(&String::from_utf8_lossy(&tree.read(&file.path)?.unwrap_or_default()))
+        {
+            found.push(&*file.path);
+        }
+    }
+    Ok(found)
+}
+
+fn or_dot(folder: &str) -> String {
+    if folder.is_empty() { "." } else { folder }.to_owned()
+}
+
+fn go(tree: &Tree) -> Result<Option<String>> {
+    let files = files_with(tree, "_test.go", r"(?m)^func Benchmark\w*\(\w+ \*testing\.B\)")?;
+    let top = tree.folder().file_name().unwrap_or_default().to_string_lossy();
+    let key = |folder: &str| {
+        let names = if folder.is_empty() { [&*top; 2] } else { [path::name(folder), folder] };
+        (names.map(str::to_owned), vec![("package", or_dot(folder))])
+    };
+    let all = named(BTreeSet::from_iter(files.into_iter().map(path::parent)).into_iter().map(key).collect());
+    let settings = "\
+build:
+  command: cd \"$PACKAGE\" && go test -c -o bench.test
+  by: [package]
+  outputs: [$PACKAGE/bench.test]
+command: cd \"$PACKAGE\" && ./bench.test -test.run '^$' -test.bench . -test.benchtime 100ms
+";
+    Ok((!all.is_empty()).then(|| format!("{settings}{GO_VARIABLES}{}", keys(&all))))
+}
+
+fn pytest(tree: &Tree) -> Result<Option<String>> {
+    let files = files_with(tree, ".py", r"def \w+\([^)]*\bbenchmark\b|mark\.benchmark\b")?;
+    let has_tests = files_with(tree, ".py", r"(?m)^\s*(async )?def test")?;
+    let key = |file: &str| {
+        let short = stem(file).strip_prefix("test_").unwrap_or(stem(file));
+        ([short, file.trim_end_matches(".py")].map(str::to_owned), vec![("file", file.to_owned())])
+    };
+    let all = named(files.into_iter().filter(|file| has_tests.contains(file)).map(key).collect());
+    let python = if tree.node(".venv").is_some() { "PATH=.venv/bin:$PATH python3" } else { "python3" };
+    // Each side must import its own code, and not a copy that is installed. `python3 -m` sees to that without a `src`.
+    let path = if tree.node("src").is_some() { "env: { PYTHONPATH: src }\n" } else { "" };
+    // The project's own options may turn benchmarks off, or add coverage.
+    let settings = format!(
+        "\
+command: >-
+  {python} -m pytest \"$FILE\" -o addopts= --benchmark-only --benchmark-json result.json
+  --benchmark-max-time 0.1 --benchmark-min-time 0.001
+outputs: [result.json]
+{path}"
+    );
+    Ok((!all.is_empty()).then(|| settings + &keys(&all)))
+}
+
+/// The parts of what `cargo metadata` prints that matter here.
+#[derive(Deserialize)]
+struct Metadata {
+    packages: Vec<Package>,
+}
+
+#[derive(Deserialize)]
+struct Package {
+    name: String,
+    manifest_path: PathBuf,
+    dependencies: Vec<Dependency>,
+    targets: Vec<Target>,
+}
+
+#[derive(Deserialize)]
+struct Dependency {
+    name: String,
+    req: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct Target {
+    name: String,
+    kind: Vec<String>,
+    #[serde(rename = "src_path")]
+    source: PathBuf,
+    #[serde(default)]
+    required_features: Vec<String>,
+}
+
+impl Package {
+    fn benches(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().filter(|target| target.kind == ["bench"])
+    }
+
+    /// The arguments that keep a benchmark's harness brief.
+    fn options(&self, source: &str) -> &'static str {
+        let criterion = self.dependencies.iter().find(|dependency| dependency.name.contains("criterion"));
+        match criterion.filter(|_| source.contains("criterion")) {
+            // Before 0.5, Criterion takes whole seconds.
+            Some(old) if old.name == "criterion" && old.req.trim_start_matches(['^', '~', '=']) < "0.5" => {
+                "--noplot --warm-up-time 1 --measurement-time 1 --sample-size 10 --nresamples 1001"
+            }
+            Some(_) => {
+                "--noplot --warm-up-time 0.05 --measurement-time 0.2 --sample-size 10 --nresamples 1001"
+            }
+            None if source.contains("divan") => "--min-time 0.1 --max-time 0.3",
+            None => "",
+        }
+    }
+}
+
+/// Writes a value into a command if all keys have the same one, and else leaves it to each key.
+fn inline(all: &mut [Key], parameter: &str, text: String) -> String {
+    let values = all.iter().flat_map(|(_, parameters)| parameters).filter(|(name, _)| *name == parameter);
+    let values = BTreeSet::from_iter(values.map(|(_, value)| value.clone()));
+    let Some(value) = values.first().filter(|_| values.len() == 1) else { return text };
+    all.iter_mut().for_each(|(_, parameters)| parameters.retain(|(name, _)| *name != parameter));
+    let gap = if value.is_empty() { "" } else { " " };
+    text.replace(&format!(" ${}", parameter.to_uppercase()), &format!("{gap}{value}"))
+}
+
+fn cargo(tree: &Tree) -> Result<Option<String>> {
+    if tree.node("Cargo.toml").is_none() {
+        return Ok(None);
+    }
+    let mut command = Command::new("cargo");
+    command.args(["metadata", "--no-deps", "--format-version", "1"]).current_dir(tree.folder());
+    let output = command.output().context(|| "cannot run `cargo metadata`".to_owned())?;
+    let Ok(Metadata { packages }) = serde_json::from_slice(&output.stdout) else {
+        let message =
+            format!("`cargo metadata` failed\n{}", String::from_utf8_lossy(&output.stderr).trim_end());
+        return Err(Error::input(message, "mend that, or give a command: `ixbuild init -- COMMAND`"));
+    };
+    let relative = |file: &PathBuf| file.strip_prefix(tree.folder()).ok().map(path::from_os);
+    let (mut all, mut needs_nightly) = (Vec::new(), false);
+    for package in &packages {
+        let Some(manifest) = relative(&package.manifest_path) else { continue };
+        let features =
+            BTreeSet::from_iter(package.benches().flat_map(|bench| bench.required_features.clone()));
+        let features = Vec::from_iter(features).join(",");
+        for bench in package.benches() {
+            let source = relative(&bench.source).map(|file| tree.read(&file)).transpose()?.flatten();
+            let source = String::from_utf8_lossy(&source.unwrap_or_default()).into_owned();
+            needs_nightly |= source.contains("#![feature(");
+            let parameters = vec![
+                ("package", or_dot(path::parent(&manifest))),
+                (
+                    "features",
+                    if features.is_empty() { String::new() } else { format!("--features={features}") },
+                ),
+                ("bench", bench.name.replace('-', "_")),
+                ("options", package.options(&source).to_owned()),
+            ];
+            all.push(([bench.name.clone(), format!("{}/{}", package.name, bench.name)], parameters));
+        }
+    }
+    let mut all = named(all);
+    let is_one_package = all.iter().all(|(_, parameters)| parameters[0].1 == ".");
+    let build = inline(&mut all, "features", "cargo bench --bench '*' $FEATURES --no-run".to_owned());
+    let run = inline(&mut all, "options", "programs/$BENCH-* --bench $OPTIONS".to_owned());
+    let (cd, folder, by) = match (is_one_package, build.contains("$FEATURES")) {
+        (true, _) => ("", "", ""),
+        (false, false) => ("cd \"$PACKAGE\" && ", "$PACKAGE/", "  by: [package]\n"),
+        (false, true) => ("cd \"$PACKAGE\" && ", "$PACKAGE/", "  by: [package, features]\n"),
+    };
+    all.iter_mut()
+        .for_each(|(_, parameters)| parameters.retain(|(name, _)| *name != "package" || !is_one_package));
+    // Rust's own harness is unstable, and this lets a stable compiler build it.
+    let bootstrap = if needs_nightly { ", RUSTC_BOOTSTRAP: 1" } else { "" };
+    // Cargo puts a hash in the name of each program, and tells it only in its messages.
+    let settings = format!(
+        r#"build:
+  command: {cd}{build} --message-format json-render-diagnostics |
+    grep -Po '"executable":"\K[^"]+' | xargs -d '\n' install -Dt bench-programs
+{by}  outputs: [{folder}bench-programs]
+  keep: [target]
+command: {cd}bench-{run}
+env: {{ CRITERION_HOME: target/criterion{bootstrap} }}
+{RUST_VARIABLES}"#
+    );
+    Ok((!all.is_empty()).then(|| settings + &keys(&all)))
+}
