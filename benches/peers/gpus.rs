@@ -15,10 +15,10 @@ kill $!; wait"#;
 pub fn server() -> Result<()> {
     let folder = tempfile::tempdir()?;
     let (folder, example) = (folder.path(), concat!(env!("CARGO_MANIFEST_DIR"), "/examples/llama-cpp"));
-    once(folder, &format!("cp -r '{example}'/. .; sed -i /^stop:/d configs/ixbuild.yaml"))?;
+    once(folder, &format!("cp -r '{example}'/. .; sed -i /^stop:/d ixbuild.yaml"))?;
     let [run, by_hand] = medians(3, [(folder, "ixbuild run --force"), (folder, SHELL_LOOP)])?;
     show("Eight concurrencies on one `llama-server`", run, "a shell loop", by_hand);
-    let ninth = "sed -i 's/10, 12/10, 12, 16/' configs/*-master.yaml; ixbuild run | grep '^1 ran, 8 reused'";
+    let ninth = "sed -i 's/10, 12/10, 12, 16/' ixbuild.yaml; ixbuild run | grep '^1 ran, 8 reused'";
     println!("| Adding a ninth, which alone runs | {} | | |", once(folder, ninth)?);
     Ok(())
 }

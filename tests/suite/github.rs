@@ -8,7 +8,7 @@ use crate::run::FLAKE;
 use crate::share::{on_folder, on_s3};
 
 /// It answers from files beside the workspace, through the caller's `--jq`.
-const GH: &str = r#"#!/bin/bash
+pub const GH: &str = r#"#!/bin/bash
 cd "$HOME"
 case $* in
   *PATCH*body=@*) exec cp comment.md comment.txt ;;
@@ -45,6 +45,7 @@ fn on_runner(lab: &Lab) -> Lab {
         .with("GITHUB_REPOSITORY", "o/r")
         .with("PULL", "7")
         .with("BASE", "origin/main")
+        .with("GITHUB_REF_NAME", "main")
 }
 
 fn step(lab: &Lab, workflow: &str, name: &str) -> Ran {
@@ -124,7 +125,7 @@ fn add_workflows(origin: &Lab) -> String {
         .bash("chmod +x ../bin/gh; git config merge.ixbuild.driver 'ixbuild changelog merge %O %A %B'")
         .exits(0);
     origin.write(".gitattributes", "perf-changelog.yaml merge=ixbuild\n");
-    origin.ix("init --github").exits(0);
+    origin.ix("init --github --fleet").exits(0);
     origin.commit()
 }
 
@@ -226,7 +227,7 @@ fn a_forks_commit_is_swept_by_its_hash_and_a_cancelled_job_is_cleaned_up() {
     );
     fork.ix("changelog add -m Slower").exits(0);
     let commit = fork.commit();
-    step(&fork, "check", "Plan").exits(0);
+    step(&fork.with("IS_FORK", "true"), "check", "Plan").exits(0);
     assert!(fork.read("../summary").contains("has no secrets"));
     step(&fork.with("COMMIT", "main"), "sweep", "Require the reviewed head").exits(1);
     step(&fork.with("COMMIT", commit), "sweep", "Require the reviewed head").exits(0);
@@ -333,6 +334,9 @@ fn the_workflows_pass_actionlint() {
     let lab = crate::inferencex::checkout();
     lab.ix("init --github --git https://example.test/ixbuild --rev main").exits(2).says("full hash");
     lab.ix(&format!("init --github --git https://example.test/ixbuild --rev {}", "a".repeat(40))).exits(0);
-    assert!(!lab.read(".github/workflows/ixbuild-binary.yml").contains("vars."));
+    assert!(!lab.read(".github/workflows/ixbuild-binary.yml").contains("vars.IXBUILD_GIT"));
     lab.bash("command -v shellcheck; actionlint .github/workflows/ixbuild-*").exits(0);
+    let lab = Lab::new();
+    lab.ix("init --github").exits(0);
+    lab.bash("actionlint .github/workflows/ixbuild.yml").exits(0);
 }

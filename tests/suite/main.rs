@@ -1,5 +1,6 @@
 //! Tests of the binary, as users meet it. The ignored ones need servers or tools, which `.ci/run` provides.
 
+mod act;
 mod adopt;
 mod analysis;
 mod as_written;
@@ -12,6 +13,7 @@ mod check;
 mod commits;
 mod costs;
 mod covers;
+mod docs;
 mod executors;
 mod failures;
 mod faults;
@@ -42,6 +44,7 @@ mod sharing;
 mod slurm;
 mod slurm_stand_in;
 mod soundness;
+mod start;
 mod steps;
 mod store;
 mod tracing;

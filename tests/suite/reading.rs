@@ -333,16 +333,3 @@ fn the_files_of_benchmark_programs_need_no_settings() {
     lab.append(SETTINGS, "metrics: { rounds: { path: stats.rounds } }\n");
     assert_eq!(metrics(&lab), [json!(["test_nap.py::test_nap", "rounds", 3.0, null])]);
 }
-
-#[test]
-#[ignore = "needs hyperfine"]
-fn the_make_and_hyperfine_example_does_what_its_page_says() {
-    let lab = Lab::empty().with("EXAMPLE", concat!(env!("CARGO_MANIFEST_DIR"), "/examples/make-hyperfine"));
-    lab.bash("cp -r \"$EXAMPLE\"/. .").exits(0);
-    let page = lab.read("README.md");
-    let ran = lab.bash(page.split("```").nth(1).unwrap().trim_start_matches("sh")).exits(0);
-    let totals = ran.out.lines().filter_map(|line| Some(line.split_once(" reused, in")?.0));
-    assert_eq!(Vec::from_iter(totals), ["5 ran, 0", "0 ran, 5", "5 ran, 0"]);
-    assert_eq!(ran.out.matches("Built: 2.").count(), 3);
-    assert!(lab.read("../report.html").contains(r#""x":"param.count""#));
-}

@@ -11,7 +11,7 @@ use crate::lab::{Lab, MASTER, SETTINGS, until};
 const PROGRAMS: [(&str, &str); 3] = [
     (
         "sbatch",
-        r#"echo "$*" >>~/submitted; echo PENDING >~/state; echo "${!#}" >~/script
+        r#"env >~/variables; echo "$*" >>~/submitted; echo PENDING >~/state; echo "${!#}" >~/script
         if [[ $* =~ --clusters=([a-z]+) ]]; then echo "${BASH_REMATCH[1]}" >~/cluster; echo "7;${BASH_REMATCH[1]}"; else echo 7; fi"#,
     ),
     (
@@ -61,6 +61,30 @@ fn assert_measured_once(lab: &Lab, mut run: Child) {
 fn interrupt(mut run: Child) {
     kill(Pid::from_raw(run.id() as i32), Signal::SIGINT).unwrap();
     assert_eq!(run.wait().unwrap().code(), Some(130));
+}
+
+#[test]
+fn sbatch_gets_the_callers_token_and_account_and_the_jobs_cpus_but_no_unhashed_hardware() {
+    let lab =
+        cluster("").with("SLURM_JWT", "token").with("SBATCH_ACCOUNT", "us").with("SBATCH_PARTITION", "old");
+    lab.replace(MASTER, "gpus: 8", "gpus: 8\n  cpus: 16");
+    lab.append("jobs/teal.sh", "[[ -z $(env | grep SLURM_JWT) ]]\n");
+    let run = submit(&lab);
+    schedule(&lab, "COMPLETED");
+    assert_measured_once(&lab, run);
+    assert_eq!(
+        lab.bash("grep -E '^(SLURM|SBATCH)' ~/variables | sort").out,
+        "SBATCH_ACCOUNT=us\nSLURM_JWT=token\n"
+    );
+    assert!(lab.read("../submitted").contains("--cpus-per-task=16"));
+}
+
+#[test]
+fn slurm_is_refused_where_the_launchers_allocate_for_themselves() {
+    let lab = crate::inferencex::checkout();
+    let label = lab.jobs("single")[0]["runner"].take();
+    lab.write(SETTINGS, &format!("slurm: {{ {label}: [] }}\n"));
+    lab.ix("run single").exits(2).says("two sets of GPUs");
 }
 
 #[test]

@@ -26,6 +26,8 @@ pub struct EntryPoint<'a> {
     /// Globs of the files that an earlier step has put in the job's folder.
     pub given: Vec<String>,
     pub choices: Choices,
+    /// The job is judged by how long it takes or by what it prints, so even code with no other effect counts.
+    pub is_timed: bool,
 }
 
 impl<'a> EntryPoint<'a> {
@@ -42,6 +44,7 @@ impl<'a> EntryPoint<'a> {
             outputs,
             given,
             choices: Choices::default(),
+            is_timed: false,
         }
     }
 

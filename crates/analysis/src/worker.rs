@@ -25,7 +25,7 @@ use crate::{closure, fingerprint, recipe};
 const RECENT: usize = 16;
 
 /// All of an [`EntryPoint`] but the values of its numbers. Only jobs with equal outlines can share an analysis.
-type Outline = (Shape, [Vec<Text>; 6], Choices);
+type Outline = (Shape, [Vec<Text>; 6], Choices, bool);
 
 /// An analysis, with what another job's numbers must meet to share it.
 type Guarded = (Vec<Condition>, Arc<Analysis>);
@@ -84,7 +84,7 @@ impl<'a> Worker<'a> {
             texts(&job.outputs),
             texts(&job.given),
         ];
-        let outline = (shape, lists, job.choices.clone());
+        let outline = (shape, lists, job.choices.clone(), job.is_timed);
         let mut recent = self.shared.get(&outline).into_iter().flatten().rev().take(RECENT);
         if let Some((_, analysis)) = recent.find(|(conditions, _)| self.evaluator.meets(conditions)) {
             return Ok(analysis.clone());

@@ -222,6 +222,8 @@ pub struct Task {
     pub stall: Stall,
     pub stop: Option<Stop>,
     pub process: Option<StepSettings>,
+    /// For a measurement: it has no files to be judged by, so ixbuild times its command.
+    pub is_timed: bool,
     pub repeat: usize,
     pub metrics: Metrics,
     pub rows: Option<Rows>,
@@ -237,11 +239,6 @@ impl Task {
         self.outputs.iter().chain(self.optional_outputs.iter())
     }
 
-    /// Whether the job has no files to be judged by, so that ixbuild times its command. Ask it of a measurement's task.
-    pub fn is_timed(&self) -> bool {
-        self.outputs.is_empty() && self.process.as_ref().is_none_or(|step| step.outputs.is_empty())
-    }
-
     /// The bash that resets the job's server before it, if there is any.
     pub fn reset(&self) -> Option<&String> {
         self.serve.as_ref().map(|serve| &serve.reset).filter(|reset| reset.trim() != NONE)
@@ -255,7 +252,11 @@ impl Task {
         let later = raw.iter().chain(self.process.iter().flat_map(StepSettings::all_outputs));
         let foreign_outputs = later.filter(|glob| !glob.contains('$')).cloned().collect();
         let (settings, rest) = match step {
-            Step::Measure => return Self { given, ..self },
+            Step::Measure => {
+                let is_timed = self.outputs.is_empty()
+                    && self.process.as_ref().is_none_or(|step| step.outputs.is_empty());
+                return Self { given, is_timed, ..self };
+            }
             Step::Build => (self.build, Self { foreign_outputs, ..Self::default() }),
             Step::Serve => {
                 let Serve { command, ready, inputs, .. } = self.serve.unwrap_or_default();

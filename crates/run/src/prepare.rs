@@ -167,7 +167,7 @@ impl<'a, 'w> Preparer<'a, 'w> {
         let populated = self.populate(work, &work_dir, &folder, &workspace).inspect_err(give_up)?;
         given.iter().try_for_each(|given| given.write(resolved, &workspace)).inspect_err(give_up)?;
         let mode = populated.mode;
-        if job.step == Step::Measure && setup.task.is_timed() {
+        if setup.task.is_timed {
             timer::order(&folder).inspect_err(give_up)?;
         }
 

@@ -169,10 +169,11 @@ impl Interpreter<'_> {
     }
 
     /// Whether commands may mean more than their effects show: after unknown code, under options that are not modelled,
-    /// or while bash times them or traces them into a file.
+    /// or while they are timed, or while bash traces them into a file.
     pub(super) fn is_verbatim(&self) -> bool {
         let options = self.state.options;
         options.verbatim
+            || self.job.is_timed
             || self.process.is_timed
             || options.tainted
             || options.unusual_tests

@@ -158,8 +158,7 @@
 
 # ixbuild's own timing of a job that has no outputs.
 - name: the timer
-  has: [timed_command]
-  rows: { at: timed_command }
+  has: [timed_by, wall_seconds]
   metrics:
     wall_seconds: { unit: s, better: lower }
     cpu_seconds: { unit: s, better: lower, tolerance: 10%, negligible-below: 0.1 }

@@ -81,7 +81,7 @@ impl Reading {
             failure: None,
         };
         let settings = judged_by.rows.clone().unwrap_or_default();
-        let files = if task.is_timed() {
+        let files = if task.is_timed {
             let file = timed::file(&records[0].0, &records[0].1, &settings)?;
             Vec::from_iter(file.map_err(|why| reading.unreadable.push(why)))
         } else {

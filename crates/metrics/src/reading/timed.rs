@@ -9,7 +9,6 @@ use ixbuild_config::steps::Rows;
 use ixbuild_core::job::{Params, Scenario};
 use ixbuild_core::limits;
 use ixbuild_store::{Loaded, Namespace, Record};
-use serde_json::json;
 
 use super::file::{File, too_large};
 use crate::formats;
@@ -36,7 +35,8 @@ pub fn file(namespace: &Namespace, record: &Record, settings: &Rows) -> Loaded<R
     let mut documents = formats::documents_in_log(&String::from_utf8_lossy(&log));
     match documents.first_mut() {
         Some(printed) => printed.extend(timing),
-        None => documents.push(Params::from_iter([("timed_command".to_owned(), json!([timing]))])),
+        None => documents
+            .push(Params::from_iter(timing.into_iter().chain([("timed_by".to_owned(), "ixbuild".into())]))),
     }
     Ok(of(documents, settings.clone()).map_err(|why| format!("{NAME} {why}")))
 }

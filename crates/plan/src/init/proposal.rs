@@ -129,15 +129,14 @@ fn pytest(tree: &Tree) -> Result<Option<String>> {
         ([short, file.trim_end_matches(".py")].map(str::to_owned), vec![("file", file.to_owned())])
     };
     let all = named(files.into_iter().filter(|file| has_tests.contains(file)).map(key).collect());
-    let python = if tree.node(".venv").is_some() { "PATH=.venv/bin:$PATH python3" } else { "python3" };
     // Each side must import its own code, and not a copy that is installed. `python3 -m` sees to that without a `src`.
     let path = if tree.node("src").is_some() { "env: { PYTHONPATH: src }\n" } else { "" };
     // The project's own options may turn benchmarks off, or add coverage.
     let settings = format!(
         "\
 command: >-
-  {python} -m pytest \"$FILE\" -o addopts= --benchmark-only --benchmark-json result.json
-  --benchmark-max-time 0.1 --benchmark-min-time 0.001
+  PATH=.venv/bin:$PATH python3 -m pytest \"$FILE\" -o addopts= --benchmark-only
+  --benchmark-json result.json --benchmark-max-time 0.1 --benchmark-min-time 0.001
 outputs: [result.json]
 {path}"
     );
@@ -184,13 +183,11 @@ impl Package {
     fn options(&self, source: &str) -> &'static str {
         let criterion = self.dependencies.iter().find(|dependency| dependency.name.contains("criterion"));
         match criterion.filter(|_| source.contains("criterion")) {
-            // Before 0.5, Criterion takes whole seconds.
-            Some(old) if old.name == "criterion" && old.req.trim_start_matches(['^', '~', '=']) < "0.5" => {
+            // Before 0.4, Criterion has no `--quick`. Only that overrides the times which a benchmark sets for itself.
+            Some(old) if old.name == "criterion" && old.req.trim_start_matches(['^', '~', '=']) < "0.4" => {
                 "--noplot --warm-up-time 1 --measurement-time 1 --sample-size 10 --nresamples 1001"
             }
-            Some(_) => {
-                "--noplot --warm-up-time 0.05 --measurement-time 0.2 --sample-size 10 --nresamples 1001"
-            }
+            Some(_) => "--noplot --quick --significance-level 0.2",
             None if source.contains("divan") => "--min-time 0.1 --max-time 0.3",
             None => "",
         }

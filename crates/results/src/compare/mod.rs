@@ -23,6 +23,9 @@ use crate::judge::{Contrast, Judgement, Verdict, judge};
 use ixbuild_metrics::picking::direction::{self, Direction};
 use ixbuild_metrics::picking::{FAILED, Picker, Series, SeriesKey, Table};
 
+/// A job that is worse at one point gets no more pairs than this for its others.
+const MOST_PAIRS_ONCE_WORSE: usize = 14;
+
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
@@ -162,16 +165,26 @@ impl<'a> Review<'a> {
 
     /// The ids of the jobs that pairs, or more pairs, could say more about. A point is decided once one of its metrics
     /// is worse in pairs, or once all are decided. Stored results decide a point only in its favour.
+    ///
+    /// One worse point settles its job's outcome. The job then gets a few more pairs only for the other points that look worse.
     pub fn undecided(&self) -> HashSet<&'a ixbuild_core::job::JobId> {
-        let mut points = HashMap::<_, [bool; 2]>::new();
-        for Comparison { job, point, judgement, reason, .. } in &self.comparisons {
-            let [is_worse, is_open] = points.entry((*job, point)).or_default();
-            let is_suspect =
-                matches!(judgement.verdict, Verdict::Worse | Verdict::Inconclusive) && reason.is_none();
-            *is_worse |= judgement.pairs.is_some() && judgement.verdict == Verdict::Worse;
-            *is_open |= if judgement.pairs.is_some() { !judgement.is_decided } else { is_suspect };
-        }
-        points.into_iter().filter(|(_, state)| *state == [false, true]).map(|((job, _), _)| job).collect()
+        let is_worse =
+            |row: &&Comparison| row.judgement.pairs.is_some() && row.judgement.verdict == Verdict::Worse;
+        let worse = HashSet::<_>::from_iter(
+            self.comparisons.iter().filter(is_worse).map(|row| (row.job, &row.point)),
+        );
+        let worse_jobs = HashSet::<_>::from_iter(worse.iter().map(|(job, _)| *job));
+        let is_open = |Comparison { job, point, judgement, reason, .. }: &&Comparison<'a>| match judgement
+            .pairs
+        {
+            _ if worse.contains(&(*job, point)) => false,
+            None => matches!(judgement.verdict, Verdict::Worse | Verdict::Inconclusive) && reason.is_none(),
+            Some(pairs) if worse_jobs.contains(job) => {
+                !judgement.is_decided && judgement.looks_worse && pairs < MOST_PAIRS_ONCE_WORSE
+            }
+            Some(_) => !judgement.is_decided,
+        };
+        self.comparisons.iter().filter(is_open).map(|row| row.job).collect()
     }
 }
 

@@ -166,6 +166,7 @@ impl Setup {
             digests: self.digests,
             families: &self.families,
             choices,
+            is_timed: task.is_timed,
             env,
         }
     }

@@ -1,9 +1,0 @@
-build:
-  command: make -C src TILE=$TILE
-  by: [tile]
-  outputs: [src/out/transpose]
-  keep: [src/out]
-command: src/out/transpose $SIZE >result.json
-outputs: [result.json]
-repeat: 3
-stall: 5m

@@ -1,4 +1,0 @@
-build: { command: make -C src OPT=$OPT, by: [opt], outputs: [src/sort] }
-command: hyperfine --shell=none --warmup 1 --runs 3 --export-json times.json "src/sort $COUNT"
-outputs: [times.json]
-repeat: 5

@@ -1,0 +1,2 @@
+def longest(words: list[str]) -> str:
+    return max(words, key=len)

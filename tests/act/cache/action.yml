@@ -1,0 +1,1 @@
+restore/action.yml

@@ -1,0 +1,229 @@
+//! A project's first minutes: one settings file, timed commands, and what `init` proposes.
+
+use crate::lab::{LOG, Lab, MASTER, SETTINGS};
+
+fn with_settings(text: &str) -> Lab {
+    let lab = Lab::empty();
+    lab.write("ixbuild.yaml", text);
+    lab
+}
+
+/// A repository that knows nothing of ixbuild, on a branch that rewrites `work.sh`.
+fn edited(before: &str, after: &str) -> Lab {
+    let lab = Lab::empty();
+    lab.write("work.sh", before);
+    lab.start_git();
+    lab.git("switch -qc topic");
+    lab.write("work.sh", after);
+    lab.ix("init -- bash work.sh").exits(0);
+    lab
+}
+
+#[test]
+fn a_timed_command_is_judged_against_a_base_that_has_no_settings() {
+    let lab = edited("sleep 0.02\n", "sleep 0.3\n");
+    assert_eq!(lab.read("ixbuild.yaml"), "command: bash work.sh\nkeys:\n  work: {}\n");
+    lab.ix("compare --measure --check").exits(1).starts("Worse: work is ").omits("cpu_seconds");
+    lab.ix("init -- true").exits(2).says("set `command` in ixbuild.yaml");
+}
+
+#[test]
+fn all_bash_of_a_timed_job_counts_but_its_comments() {
+    let idle = "f() { :; }\nfor ((i = 0; i < 1000; i++)); do f; done\nfor i in {1..1000}; do x=1; done\necho a\ntrue\n";
+    let change = |old, new| {
+        edited(idle, &idle.replace(old, new)).ix("compare").exits(0).out.contains("has no result.")
+    };
+    for (old, new) in [
+        ("< 1000", "< 9000"),
+        ("..1000", "..9000"),
+        ("{ :; }", "{ :; :; }"),
+        ("x=1", "x=$((1))"),
+        ("echo a", "echo b"),
+    ] {
+        assert!(change(old, new), "{new}");
+    }
+    assert!(!change("echo a", "echo a # b"));
+}
+
+#[test]
+fn memory_and_cpu_time_are_those_of_the_commands_processes() {
+    let lab =
+        with_settings("command: python3 -c \"b = b'x' * 200_000_000; sum(range(20_000_000))\"; sleep 0.3\n");
+    lab.ix("run").exits(0);
+    lab.ix("export --out ../out").exits(0);
+    let row = lab.json("../out/results.json")["points"][0]["rows"][0].take();
+    let [wall, cpu, peak] =
+        ["wall_seconds", "cpu_seconds", "peak_mb"].map(|name| row[name].as_f64().unwrap());
+    assert!(cpu > 0.05 && wall > cpu + 0.25 && (200.0..260.0).contains(&peak), "{row}");
+    lab.ix("why bench").exits(0).omits("ixbuild,");
+}
+
+#[test]
+fn a_timed_job_keeps_its_own_preload_and_exit_code() {
+    let lab = with_settings(
+        "command: echo \"<$LD_PRELOAD|${IXBUILD_HELD_PRELOAD-}>\"; exit 7\nenv: { LD_PRELOAD: libm.so.6 }\n",
+    );
+    lab.ix("run").exits(1).says("exit 7").says("<libm.so.6|>");
+}
+
+#[test]
+fn results_that_a_harness_prints_are_judged_in_place_of_the_time() {
+    let go = |time: u32| format!("echo 'BenchmarkSum-8 1000 {time} ns/op'\n");
+    let json = |time: u32| {
+        format!(
+            "echo starting; echo '{{\n\"context\": {{}}, \"benchmarks\": [{{\"name\": \"Sum\", \"real_time\": {time}}}]}}'\n"
+        )
+    };
+    let both = |time: u32| go(100) + &format!("echo 'test Sum ... bench: {time} ns/iter (+/- 1)'\n");
+    for print in [&go as &dyn Fn(u32) -> String, &json, &both] {
+        edited(&print(100), &print(200))
+            .ix("compare --measure --check")
+            .exits(1)
+            .says("Sum")
+            .says("100% slower");
+    }
+    edited(&go(100), &(go(100) + "sleep 0.1\n")).ix("compare --measure --check").exits(0);
+    with_settings("command: \"echo '--- FAIL: BenchmarkSum'\"\n")
+        .ix("run")
+        .exits(1)
+        .says("nothing in its log succeeded");
+}
+
+#[test]
+fn a_program_that_was_built_by_hand_does_not_clear_an_edit_of_its_source() {
+    let lab = with_settings("command: ./program\n");
+    lab.write("main.c", "int main(void) { return 0; }\n");
+    lab.write(".gitignore", "program\n");
+    lab.bash("cc main.c -o program").exits(0);
+    lab.start_git();
+    lab.write("NOTES.md", "");
+    lab.ix("compare --measure --check").exits(0).says("Skipped 1 job").says("NOTES.md");
+    lab.replace("main.c", "return", "for (volatile int i = 0; i < 1000; i++);\nreturn");
+    lab.ix("compare --measure --check").exits(3).says("both sides run the same program");
+    lab.append("ixbuild.yaml", "inputs: [program]\n");
+    lab.git("commit -qm Given ixbuild.yaml");
+    lab.ix("compare --measure --check").exits(0);
+}
+
+#[test]
+fn keys_in_the_settings_make_the_same_jobs_as_a_master_config() {
+    let lab = Lab::new();
+    lab.runs("", "red1 red2 teal1");
+    lab.git(&format!("mv {SETTINGS} ixbuild.yaml && git rm -q {MASTER}"));
+    lab.append(
+        "ixbuild.yaml",
+        "keys:\n  red:\n    name: red\n    matrix: { size: [1, 2] }\n  teal: { name: teal, size: 1 }\n",
+    );
+    lab.ix("check --base main").exits(0);
+    lab.runs("", "");
+    lab.commit();
+    lab.replace("ixbuild.yaml", "{ size: [1, 2] }", "[{ size: [1, 2] }, { size: 3 }]");
+    assert_eq!(lab.planned("--base main", "action"), "hold");
+    lab.ix("-C jobs run red").exits(0).says("1 ran, 2 reused");
+}
+
+#[test]
+fn a_waiver_covers_no_parameter_of_the_settings_file() {
+    let lab = Lab::new();
+    lab.git(&format!("rm -q {MASTER}"));
+    lab.append(SETTINGS, "keys: { teal: { name: teal, size: 1 } }\n");
+    lab.commit();
+    lab.ix("-C configs run").exits(0).says("1 ran");
+    lab.git("switch -qc topic");
+    lab.replace(SETTINGS, "size: 1", "size: 2");
+    lab.entry("teal", "perf-neutral: true,");
+    lab.commit();
+    assert_eq!(lab.planned("", "action"), "run");
+}
+
+#[test]
+fn nothing_is_held_where_neither_side_has_a_changelog() {
+    let lab = Lab::new();
+    lab.git(&format!("rm -q {LOG}"));
+    lab.replace("jobs/teal.sh", "7", "8");
+    assert_eq!(lab.planned("--base main", "action"), "hold");
+    lab.commit();
+    lab.replace("jobs/teal.sh", "8", "9");
+    lab.ix("check --base main").exits(0);
+    lab.runs("--base main", "teal1");
+}
+
+#[test]
+fn mistakes_in_one_file_are_pointed_at() {
+    for (text, message) in [
+        ("keys: [a, b]", "`keys` is a list, not a mapping"),
+        ("keys: { a: 3 }", "expected a mapping"),
+        ("keys: { a: { command: other } }", "set it under `overrides`"),
+        ("keys: { a: { size: [1, 2] } }", "`size` is a list outside `matrix`"),
+        ("keys: { a: { matrix: [] } }", "there are no jobs"),
+        ("keys: { a: {} }\ngenerator: cat rows", "both `keys` and `generator`"),
+    ] {
+        let ran = with_settings(&format!("command: 'true'\n{text}\n")).ix("check");
+        assert_ne!(ran.code, 0, "{text}");
+        ran.says(message).says("ixbuild.yaml:2");
+    }
+    let lab = Lab::new();
+    lab.write("ixbuild.yaml", "command: 'true'\n");
+    lab.ix("plan").exits(2).says("two settings files");
+}
+
+#[test]
+fn init_quotes_a_command_and_writes_no_sample_into_a_project() {
+    for (words, printed) in
+        [("'echo a: b && echo \"# c\"'", "a: b\n# c\n"), ("printf '%s|' 'a b' '$HOME'", "a b|$HOME|")]
+    {
+        let lab = Lab::empty();
+        lab.write("main.py", "");
+        lab.ix("init").exits(2).says("ixbuild init -- ");
+        lab.ix(&format!("init -- {words}")).exits(0);
+        lab.ix("run").exits(0);
+        assert_eq!(lab.ix("log '*'").exits(0).out, printed);
+    }
+}
+
+#[test]
+#[ignore = "needs Cargo"]
+fn init_builds_each_package_of_a_cargo_workspace_with_its_features() {
+    let lab = crate::docs::with_rust(Lab::empty());
+    lab.write("Cargo.toml", "[workspace]\nmembers = ['a', 'b']\nresolver = '2'\n");
+    for (name, more) in [
+        ("a", ""),
+        ("b", "[features]\nfast = []\n[[bench]]\nname = 'same-name'\nrequired-features = ['fast']\n"),
+    ] {
+        lab.write(
+            &format!("{name}/Cargo.toml"),
+            &format!("[package]\nname = '{name}'\nedition = '2021'\n{more}"),
+        );
+        let bench = "#![feature(test)]\nextern crate test;\n#[bench]\nfn sum(b: &mut test::Bencher) { b.iter(|| 1) }\n";
+        lab.write(&format!("{name}/benches/same-name.rs"), bench);
+    }
+    lab.ix("init").exits(0);
+    lab.ix("run").exits(0).says("2 ran");
+    lab.ix("log b-same-name").exits(0).says("ns/iter");
+}
+
+#[test]
+fn a_hosted_runner_serves_only_its_own_label() {
+    let lab = with_settings(
+        "command: 'true'\nkeys: { a: { matrix: { runner: [ubuntu-latest, ubuntu-22.04, gpu] } } }\n",
+    );
+    lab.ix("run 'a/*latest*'").exits(1).says("does not serve");
+    let hosted = lab.with("RUNNER_ENVIRONMENT", "github-hosted").with("ImageOS", "ubuntu24");
+    hosted.ix("run 'a/*latest*'").exits(0).says("1 ran");
+    for other in ["'a/*22*'", "'a/*gpu'"] {
+        hosted.ix(&format!("run {other}")).exits(1).says("does not serve");
+    }
+}
+
+#[test]
+fn a_trimmed_sweep_is_judged_by_the_points_that_it_measured() {
+    let lab = Lab::new();
+    lab.write(MASTER, "red: { name: red, size: 1, matrix: { conc: [1, 2, 4] } }\n");
+    lab.commit();
+    lab.replace("jobs/red.sh", "10", "11");
+    lab.ix("changelog add -m Faster").exits(0);
+    lab.runs("--base main --trim-conc", "red1");
+    lab.ix("compare --trim-conc --measure-base --check").exits(0).says("leaves out 2 jobs");
+    assert_eq!(lab.ran(), "red1");
+    lab.ix("compare --check").exits(1).says("has no result");
+}
