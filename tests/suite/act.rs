@@ -14,7 +14,7 @@ ip link set lo up
 cd "$(mktemp -d "$OUTSIDE/tree.XXXX")"
 git init -q && git fetch -q "$ORIGIN" "$REF" && git switch -q --detach FETCH_HEAD
 sed -i -e '/deployment: false/d' -e 's|\$GITHUB_STEP_SUMMARY|$OUTSIDE/summary|' \
-  -e "s/fromJSON(needs.plan.outputs.shards)/fromJSON(needs.plan.outputs.shards || '[0]')/" .github/workflows/*
+  -e "s/fromJSON(needs.plan.outputs.shards)/fromJSON(needs.plan.result == 'success' \&\& needs.plan.outputs.shards || '[0]')/" .github/workflows/*
 for action in checkout@v7 cache@v5 upload-artifact@v7 download-artifact@v8; do
   flags+=(--local-repository "actions/$action=$STAND_INS/${action%@*}")
 done

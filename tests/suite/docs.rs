@@ -31,11 +31,7 @@ fn follow(lab: Lab, recipe: &str, example: &str) -> Ran {
     lab.bash(&format!("cp -rT {PROJECT}/examples/{example} .")).exits(0);
     let ran = lab.bash(&blocks(&text, "sh").concat()).exits(0);
     let shown = blocks(&text, "yaml").swap_remove(0);
-    assert!(
-        [lab.read("ixbuild.yaml"), lab.git("show HEAD:ixbuild.yaml") + "\n"].contains(&shown),
-        "{}",
-        ran.out
-    );
+    assert_eq!(lab.bash("git show HEAD:ixbuild.yaml || cat ixbuild.yaml").out, shown);
     ran
 }
 
