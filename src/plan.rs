@@ -32,7 +32,7 @@ use crate::{Done, Limits, Pick, Session};
 #[command(group(ArgGroup::new("settling").args(["catch_up", "spot_check"])))]
 #[command(mut_arg("max_gpu_hours", |arg| arg.requires("settling").help("Catch up or check as far as this many GPU-hours go")))]
 #[command(mut_arg("max_jobs", |arg| arg.requires("settling")))]
-#[command(mut_arg("timeout", |arg| arg.requires("settling").help("Budget this long for a job that has never run here")))]
+#[command(mut_arg("timeout", |arg| arg.help("Budget this long for a job that has never run here")))]
 #[command(after_help = "Examples:
   ixbuild plan
   ixbuild plan 'dsr1-*-h200-*' --each

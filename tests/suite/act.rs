@@ -174,7 +174,7 @@ fn a_fleet_judges_its_first_pull_request_and_promotes_it() {
     // From here on the program comes from the cache, and no artifact can be uploaded.
     let cached = format!("../cache/ixbuild-X64-{}", origin.in_folder("source").git("rev-parse HEAD"));
     origin.bash(&format!("mkdir ../cache; mv ../artifacts/ixbuild-X64 {cached}; touch ../quota")).exits(0);
-    hub.pull("ixbuild-sweep", "o/r", "full-sweep-enabled", store).exits(1);
+    hub.pull("ixbuild-sweep", "o/r", "full-sweep-enabled", store).exits(1).says("Worse: speed of red");
     assert!(comment().contains("## Worse: speed of red is 50% lower at both points"), "{}", comment());
     assert_eq!(origin.ran(), "red1 red1 red2 red2 teal1");
     hub.pull("ixbuild-sweep", "o/r", "full-sweep-enabled slower-ok", store).exits(0);

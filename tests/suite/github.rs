@@ -11,8 +11,8 @@ use crate::share::{on_folder, on_s3};
 pub const GH: &str = r#"#!/bin/bash
 cd "$HOME"
 case $* in
-  *PATCH*body=@*) exec cp comment.md comment.txt ;;
-  *body=@*) test ! -e comment.txt && exec cp comment.md comment.txt; exit 1 ;;
+  *PATCH*body=@*) exec cp "$RUNNER_TEMP/comment.md" comment.txt ;;
+  *body=@*) test ! -e comment.txt && exec cp "$RUNNER_TEMP/comment.md" comment.txt; exit 1 ;;
   "workflow run"*) echo "$*" >>dispatched; exit ;;
   "run list"*) answer=$(cat runs || echo '[]') ;;
   *"/labels "*) answer=$(jq -R '[{name: split(" ")[]}]' <<<"$LABELS") ;;

@@ -4,6 +4,7 @@
 //! counts a parent's memory towards the peak of the program that it starts.
 
 use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
@@ -63,6 +64,8 @@ pub fn time(mut arguments: impl Iterator<Item = OsString>) -> io::Result<i32> {
     let mut command = Command::new(program);
     command.args(arguments).env_remove(HELD_PRELOAD);
     command.envs(std::env::var_os(HELD_PRELOAD).map(|libraries| (PRELOAD, libraries)));
+    // Naming a group makes `spawn` fork. Otherwise the child would start out in this process's memory, and count all of it.
+    command.gid(nix::unistd::getegid().as_raw());
 
     let started = Instant::now();
     let code = reap_until(Pid::from_raw(command.spawn()?.id() as i32));
