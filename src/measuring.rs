@@ -6,7 +6,8 @@ use ixbuild_core::error::Error;
 use ixbuild_core::text::count;
 use ixbuild_plan::{Action, Plan};
 use ixbuild_run::budgeted::{Runner, Stage};
-use ixbuild_run::{Options, Report};
+use ixbuild_run::pairs::MOST_PAIRS;
+use ixbuild_run::{Options, Outcome, Report};
 use ixbuild_store::Store;
 
 use crate::output::{cell, say};
@@ -34,7 +35,7 @@ impl Runner for Reporter<'_> {
     fn announce(&mut self, stage: Stage) {
         if let Stage::Pairs { jobs, until } = stage {
             say(format_args!(
-                "Measuring {} on both sides in turns, up to {until} pairs.",
+                "Measuring {} on both sides in turns, until pair {until} of at most {MOST_PAIRS}.",
                 count(jobs, "job")
             ));
         }
@@ -52,6 +53,11 @@ impl Runner for Reporter<'_> {
         }
         let is_pair = matches!(self.stage, Stage::Pairs { .. });
         let (report, signal) = run::carry_out(plan, self.store, options, is_pair)?;
+        let has_failed = report.outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. }));
+        if has_failed && is_pair {
+            let side = plan.revisions.head.tree.commit().map(|commit| commit.short());
+            say(format_args!("In {}:", side.unwrap_or("the work tree".to_owned())));
+        }
         // Standard error may be closed, which is no reason to stop.
         _ = run::failures(&mut io::stderr(), plan, &report);
         run::warn_of_unsent(&report);

@@ -117,9 +117,19 @@ impl Compare {
             all.iter().copied().filter(|&job| !left_out.contains(&revisions.head.job(job).id)),
         );
         let (criteria, mut last_notes) = (criteria(session, self.metric.clone())?, Vec::new());
+        let start = revisions.base.as_ref().expect("a branch has a base");
+        if !start.lent.is_empty() {
+            last_notes.push(format!("The base lacks {}, and so runs the change's.", some_of(&start.lent, 4)));
+        }
         if self.measure || self.measure_base {
-            let base =
-                session.base_alone(revisions.base.as_ref().expect("a branch has a base").measurable())?;
+            if let Some((repo, commit)) = start.snapshot.tree.repo().zip(start.snapshot.tree.commit()) {
+                output::say(cell(format_args!(
+                    "The base is {} {}",
+                    commit.short(),
+                    repo.commit(commit)?.subject
+                )));
+            }
+            let base = session.base_alone(start.measurable())?;
             let sides = || {
                 Ok(sides::changed(revisions, &revisions.index(&store)?, &Failures::of(&store), &jobs)?.sides)
             };
@@ -145,7 +155,7 @@ impl Compare {
             (!lacking.is_empty()).then(|| format!("No compared result has: {}", some_of(lacking, 4))),
         );
 
-        let commit = revisions.base.as_ref().and_then(|base| base.snapshot.tree.commit());
+        let commit = start.snapshot.tree.commit();
         let base = self.base.clone().or(commit.map(|commit| commit.short())).unwrap_or_default();
         let notes = [review.notes(&changed, &base), last_notes].concat();
         let written = match self.format {

@@ -28,6 +28,20 @@ fn a_timed_command_is_judged_against_a_base_that_has_no_settings() {
 }
 
 #[test]
+fn a_base_from_before_the_benchmark_gets_that_and_an_environment_that_git_does_not_ignore() {
+    let lab = Lab::empty();
+    lab.write("library.sh", "cost=10\n");
+    lab.start_git();
+    lab.write("library.sh", "cost=20\n");
+    lab.write("benchmarks/run.sh", "source library.sh; source env/factor; source benchmarks/print.sh\n");
+    lab.write("benchmarks/print.sh", "echo \"BenchmarkSum 1 $((cost * factor)) ns/op\"\n");
+    lab.write("env/pyvenv.cfg", "");
+    lab.write("env/factor", "factor=100\n");
+    lab.ix("init -- bash ./benchmarks/run.sh").exits(0);
+    lab.ix("compare --measure --check").exits(1).says("100% slower").says("The base lacks benchmarks,");
+}
+
+#[test]
 fn all_bash_of_a_timed_job_counts_but_its_comments() {
     let idle = "f() { :; }\nfor ((i = 0; i < 1000; i++)); do f; done\nfor i in {1..1000}; do x=1; done\necho a\ntrue\n";
     let change = |old, new| {

@@ -192,7 +192,7 @@ fn after_a_refresh_the_base_is_the_last_result_from_before() {
     lab.ix("compare --check --measure").exits(1).starts("Worse: speed of teal is 50% lower.");
     lab.git("switch -q main && git merge -q topic");
     lab.ix("compare --check --since HEAD~1").exits(1).says("its last result from before this: a refresh");
-    lab.ix("compare --check").exits(0).starts("The change replaces or adds no result.");
+    lab.ix("compare --check").exits(0).starts("Nothing to compare: the change affects no benchmark.");
 }
 
 #[test]
@@ -244,7 +244,7 @@ fn points_that_differ_in_one_parameter_or_only_in_their_key_are_compared() {
         (
             "pink: { name: red, scenarios: { matrix: [{ size: [1, 2], gain: 10 }] } }",
             0,
-            "The change replaces or adds no result.",
+            "Nothing to compare: the change affects no benchmark.",
         ),
         (
             "red: { name: red, scenarios: { matrix: [{ size: [1, 2], gain: [10, 5] }] } }",
@@ -343,7 +343,9 @@ fn a_rebuild_with_the_same_bytes_gets_no_pairs() {
     lab.commit();
     lab.runs("", ALL);
     lab.append("source", "# A remark.\n");
-    lab.ix("compare --measure --check").exits(0).starts("The change replaces or adds no result.");
+    lab.ix("compare --measure --check")
+        .exits(0)
+        .starts("Nothing to compare: the change affects no benchmark.");
     assert_eq!(lab.ran(), "");
 }
 

@@ -270,7 +270,8 @@ impl Inside<'_> {
         };
         if let Some(path) = real.iter().filter(|(_, usage)| usage.is_read).map(|(path, _)| path).find(differs)
         {
-            let hint = "; if an editable install leads there, set PYTHONPATH in `command`";
+            let hint =
+                "; if an editable install leads there, set PYTHONPATH, as in `env: { PYTHONPATH: src }`";
             let hint = if path.ends_with(".py") { hint } else { "" };
             findings.failure = Some(format!(
                 "it read {path} from the work tree, where that is not the file that was planned{hint}"

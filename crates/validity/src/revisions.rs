@@ -39,6 +39,8 @@ pub struct Base<'w> {
     pub new_entries: Vec<usize>,
     /// For a base from before the sweep existed: its files with the head's configs.
     pub with_todays_configs: Option<Snapshot<'w>>,
+    /// The scripts of the head that such a base gets too, since it lacks them.
+    pub lent: Vec<String>,
 }
 
 impl<'w> Base<'w> {
@@ -84,13 +86,17 @@ impl<'w> Revisions<'w> {
         let base = base.zip(base_commit).map(|(revision, commit)| {
             let snapshot = workspace.base(commit, &head.config)?;
             let earlier = load_changelog(&snapshot.tree, true)?;
-            let completed = load::with_configs_of(&snapshot.tree.hiding(&[]), &head.tree.hiding(&[]));
+            let (then, today) = (snapshot.tree.hiding(&[]), head.tree.hiding(&[]));
+            let completed = load::with_configs_of(&then, &today);
+            let lent = if completed.is_some() { head.scripts_lacking_in(&then)? } else { Vec::new() };
+            let completed = completed.map(|tree| load::with_paths_of(&tree, &today, &lent));
             Ok::<_, Error>(Base {
                 revision: revision.to_owned(),
                 new_entries: changelog.added_since(&earlier.entry_ids()),
                 changelog: earlier,
                 with_todays_configs: completed.map(|tree| workspace.present(Arc::new(tree))).transpose()?,
                 snapshot,
+                lent,
             })
         });
         Ok(Self { base: base.transpose()?, head, changelog, has_landed: false })

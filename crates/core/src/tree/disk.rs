@@ -28,6 +28,12 @@ pub struct Disk {
     pub failure: OnceLock<Error>,
 }
 
+/// Whether a folder holds installed packages. It belongs to no commit, even where `.gitignore` does not say so.
+fn is_environment(folder: &Path) -> bool {
+    folder.ends_with("node_modules")
+        || ["pyvenv.cfg", "conda-meta"].iter().any(|name| folder.join(name).exists())
+}
+
 impl Disk {
     pub fn open(folder: &Path) -> Result<Self> {
         let folder = folder.canonicalize().context(|| format!("cannot open {}", folder.display()))?;
@@ -65,7 +71,12 @@ impl Disk {
             };
             let is_untracked = folder.ignored || self.is_untracked(&path);
             let ignored = match self.repo.as_ref().filter(|_| is_untracked) {
-                Some(repo) => folder.ignored || repo.ignores(&path, kind == Kind::Folder)?,
+                Some(repo) => {
+                    let is_folder = kind == Kind::Folder;
+                    folder.ignored
+                        || repo.ignores(&path, is_folder)?
+                        || is_folder && is_environment(&entry.path())
+                }
                 None => false,
             };
             let node = Node::new(path, kind, ignored, None);

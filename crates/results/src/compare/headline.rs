@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use indexmap::{IndexMap, IndexSet};
-use ixbuild_core::text::{clip, count};
+use ixbuild_core::text::count;
 
 use super::{Comparison, Outcome, Review};
 use crate::judge::Verdict;
@@ -11,6 +11,7 @@ use ixbuild_metrics::picking::FAILED;
 
 /// How many benchmarks a headline names.
 const MOST_NAMED: usize = 3;
+const LONGEST_NAME: usize = 60;
 
 /// "30%" or "20% to 35%".
 fn range(percents: impl Iterator<Item = f64> + Clone) -> Option<String> {
@@ -18,6 +19,12 @@ fn range(percents: impl Iterator<Item = f64> + Clone) -> Option<String> {
         |percent: f64| if percent < 9.95 { format!("{percent:.1}%") } else { format!("{percent:.0}%") };
     let (least, most) = (text(percents.clone().reduce(f64::min)?), text(percents.reduce(f64::max)?));
     Some(if least == most { least } else { format!("{least} to {most}") })
+}
+
+/// The end of a long name, which is what tells a test from the others of its file.
+fn ending(name: &str) -> String {
+    let start = name.char_indices().nth_back(LONGEST_NAME - 1).map_or(0, |(start, _)| start);
+    format!("{}{}", if start > 0 { "…" } else { "" }, &name[start..])
 }
 
 /// Says what happened to a benchmark, in the first metric of `same`: comparisons that have one verdict.
@@ -61,7 +68,7 @@ fn phrases(same: &[&Comparison], all: &[&Comparison]) -> Vec<String> {
     if jobs == 1 && !is_of_jobs && hit.len() <= MOST_NAMED {
         let phrase = |(_, point): &(&str, &Option<String>)| {
             let of_point = Vec::from_iter(same.iter().copied().filter(|row| row.point == **point));
-            let name = point.as_ref().map_or(key.to_owned(), |point| format!("{key} ({})", clip(point, 60)));
+            let name = point.as_ref().map_or(key.to_owned(), |point| format!("{key} ({})", ending(point)));
             event(&name, &of_point, names_metric)
         };
         return hit.iter().map(phrase).collect();
@@ -115,7 +122,7 @@ impl Review<'_> {
         }
         let mut sentences = Vec::from_iter((!accepted.is_empty()).then(|| format!("Accepted: {accepted}.")));
         match (points.each_ref().map(HashSet::len), named.is_empty()) {
-            ([0, 0], _) => return "The change replaces or adds no result.".to_owned(),
+            ([0, 0], _) => return "Nothing to compare: the change affects no benchmark.".to_owned(),
             ([0, new], _) => return format!("Nothing to compare: {}.", count(new, "new point")),
             (_, false) if outcome == Outcome::NotWorse && !accepted.is_empty() => {
                 sentences.push(format!("Better: {named}."))

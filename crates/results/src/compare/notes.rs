@@ -94,7 +94,7 @@ fn unaffected(Changed { sides, unaffected, edited, .. }: &Changed, base: &str) -
         _ if *unaffected == 0 => None,
         (false, _) => Some(format!("Skipped {jobs} that the change does not affect.")),
         (true, false) => {
-            Some(format!("Skipped {jobs}, since what is edited does not affect them: {}", some_of(edited, 4)))
+            Some(format!("Skipped {jobs} that these edits do not affect: {}", some_of(edited, 4)))
         }
         (true, true) => {
             Some(format!("No source differs from {base}. To start the change elsewhere, pass --base."))
@@ -109,7 +109,10 @@ fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
     if let Some((job, _)) = failed.clone().find(|(_, step)| step.is_measurement()) {
         notes.push(format!("To see why it failed: ixbuild log {}", shell_word(job.id.as_str())));
     }
-    let base_failed = all.iter().find_map(|sides| Some((sides.job, sides.before.failure.as_ref()?)));
+    let base_failed = all
+        .iter()
+        .filter(|sides| sides.after.failure.is_none())
+        .find_map(|sides| Some((sides.job, sides.before.failure.as_ref()?)));
     notes.extend(base_failed.map(|(job, failure)| format!("It is the base's {} that {failure}.", job.id)));
     let is_due = |sides: &&Sides| {
         sides.after.failure.is_none()

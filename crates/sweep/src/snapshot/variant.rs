@@ -1,12 +1,13 @@
 //! A snapshot's jobs on other files, for telling what an edit does to them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use ixbuild_analysis::Worker;
 use ixbuild_config::settings::{self, Settings};
 use ixbuild_core::error::{Error, Result};
 use ixbuild_core::job::Job;
-use ixbuild_core::tree::Tree;
+use ixbuild_core::tree::{Kind, Tree};
 
 use super::{JobRef, NEIGHBOURS, Resolved, Snapshot};
 
@@ -56,6 +57,26 @@ impl<'w> Snapshot<'w> {
         Ok(ours.part == theirs.part
             && super::steps::share_alike(job, [&ours.task, &theirs.task])
             && self.env(job, &ours.task) == self.env(job, &theirs.task))
+    }
+
+    /// The files that the jobs' commands name and that another tree lacks, such as a benchmark that was only just written. Where
+    /// the other tree lacks a file's whole folder, that folder is given instead.
+    pub fn scripts_lacking_in(&self, other: &Tree) -> Result<Vec<String>> {
+        let mut lacking = BTreeSet::new();
+        for job in self.default_jobs().into_iter().map(|job| self.job(job)) {
+            let task = &self.setup(job)?.task;
+            let env = self.env(job, task);
+            let command = ixbuild_config::substitute(&task.command, |name| env.get(name).cloned());
+            let words = command.split(|char: char| char.is_whitespace() || "\"';&|<()".contains(char));
+            let files = words.filter_map(|word| self.tree.node(word.trim_start_matches("./")));
+            for file in files.filter(|file| file.kind == Kind::File && !file.ignored) {
+                let ends = file.path.match_indices('/').map(|(end, _)| end).chain([file.path.len()]);
+                lacking.extend(
+                    ends.map(|end| file.path[..end].to_owned()).find(|path| other.node(path).is_none()),
+                );
+            }
+        }
+        Ok(lacking.into_iter().collect())
     }
 
     /// The workflows that jobs take variables from, as the workspace names them.
