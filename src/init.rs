@@ -67,8 +67,12 @@ impl Init {
             }
         };
         for (file, text) in files {
-            let verb = if init::create(&file, &text)? { "wrote" } else { "kept " };
-            writeln!(out, "{verb} {}", file.strip_prefix(&session.folder).unwrap_or(&file).display())?;
+            let name = file.strip_prefix(&session.folder).unwrap_or(&file).display();
+            if init::create(&file, &text)? {
+                writeln!(out, "wrote {name}")?;
+            } else {
+                writeln!(out, "kept  {name} as it is; remove it to have it written again")?;
+            }
         }
         if let Some(settings) = shown {
             writeln!(out, "\n{}", String::from_iter(settings.lines().map(|line| format!("    {line}\n"))))?;

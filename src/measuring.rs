@@ -44,8 +44,10 @@ impl Runner for Reporter<'_> {
 
     fn run(&mut self, plan: &Plan, options: &Options) -> Result<Option<Report>, Error> {
         let jobs = count(plan.items.len() - plan.count(Action::Reuse), "job");
+        let side =
+            plan.revisions.head.tree.commit().map_or("the work tree".to_owned(), |commit| commit.short());
         match &self.stage {
-            Stage::Builds => say("Building."),
+            Stage::Builds => say(format_args!("Building {side}.")),
             Stage::Head => say(format_args!("Measuring {jobs} of the change.")),
             Stage::Base => say(format_args!("Measuring {jobs} of the base.")),
             Stage::Commit(commit, progress) => say(cell(format_args!("Measuring {commit} ({progress})"))),
@@ -55,8 +57,7 @@ impl Runner for Reporter<'_> {
         let (report, signal) = run::carry_out(plan, self.store, options, is_pair)?;
         let has_failed = report.outcomes.iter().any(|outcome| matches!(outcome, Outcome::Failed { .. }));
         if has_failed && is_pair {
-            let side = plan.revisions.head.tree.commit().map(|commit| commit.short());
-            say(format_args!("In {}:", side.unwrap_or("the work tree".to_owned())));
+            say(format_args!("In {side}:"));
         }
         // Standard error may be closed, which is no reason to stop.
         _ = run::failures(&mut io::stderr(), plan, &report);
