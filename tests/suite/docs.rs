@@ -58,7 +58,11 @@ fn the_recipe_for_criterion_works() {
 #[test]
 #[ignore = "needs Go"]
 fn the_recipe_for_go_works() {
-    follow(Lab::empty(), "go", "go").says("Worse: join ").says("Skipped 1 job");
+    let lab = Lab::empty();
+    follow(lab.clone(), "go", "go").says("Worse: join ").says("Skipped 1 job");
+    lab.commit();
+    lab.replace("join/join.go", "returns the words", "gives the words");
+    lab.ix("compare --measure").exits(0).says("Skipped 2 jobs");
 }
 
 /// It answers as llama-server does, at once.

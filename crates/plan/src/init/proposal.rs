@@ -111,13 +111,20 @@ fn go(tree: &Tree) -> Result<Option<String>> {
         (names.map(str::to_owned), vec![("package", or_dot(folder))])
     };
     let all = named(BTreeSet::from_iter(files.into_iter().map(path::parent)).into_iter().map(key).collect());
+    // The usual pattern, `.`, would be taken for the package's folder, so that every edit there would count.
     let settings = "\
 build:
   command: cd \"$PACKAGE\" && go test -c -o bench.test
   by: [package]
   outputs: [$PACKAGE/bench.test]
-command: cd \"$PACKAGE\" && ./bench.test -test.run '^$' -test.bench . -test.benchtime 100ms
+command: cd \"$PACKAGE\" && ./bench.test -test.run '^$' -test.bench Benchmark -test.benchtime 100ms
 ";
+    if !all.is_empty() && files_with(tree, "go.mod", "module")?.is_empty() {
+        return Err(Error::input(
+            "the Go benchmarks here are in no module",
+            "run `go mod init`, and commit go.mod",
+        ));
+    }
     Ok((!all.is_empty()).then(|| format!("{settings}{GO_VARIABLES}{}", keys(&all))))
 }
 

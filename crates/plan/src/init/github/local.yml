@@ -22,8 +22,9 @@ env:
   IXBUILD_REV: ${{ vars.IXBUILD_REV }}
 
 jobs:
-  # It runs for every label, since a skipped run would count as a pass, in place of an earlier one that failed.
+  # A required check passes if a job of its name is skipped. So this job runs for every label, and has another name for a push.
   benchmarks:
+    name: ${{ github.event_name == 'push' && 'learn' || 'benchmarks' }}
     if: github.event_name == 'pull_request' || github.ref_name == github.event.repository.default_branch
     runs-on: ubuntu-latest
     timeout-minutes: 180
@@ -57,7 +58,7 @@ jobs:
           persist-credentials: false
           submodules: true
 
-      # Install what your benchmarks need here, as in `- run: pip install pytest-benchmark`.
+      # Install what your benchmarks need here, such as a version of Go, or Python's packages.
 
       - uses: actions/cache/restore@v5
         with:
@@ -75,7 +76,9 @@ jobs:
         run: exec ixbuild -C "$WORKSPACE_FOLDER" compare --base "origin/$GITHUB_BASE_REF" --measure
       - name: Give the verdict
         if: github.event_name == 'pull_request'
-        run: ixbuild -C "$WORKSPACE_FOLDER" compare --base "origin/$GITHUB_BASE_REF" --check --format markdown >>"$GITHUB_STEP_SUMMARY"
+        run: |
+          set -o pipefail
+          ixbuild -C "$WORKSPACE_FOLDER" compare --base "origin/$GITHUB_BASE_REF" --check --format markdown | tee -a "$GITHUB_STEP_SUMMARY"
       - name: Check the changelog
         if: ${{ !cancelled() && github.event_name == 'pull_request' && hashFiles(format('{0}/perf-changelog.yaml', env.WORKSPACE_FOLDER)) }}
         run: ixbuild -C "$WORKSPACE_FOLDER" check --base "origin/$GITHUB_BASE_REF" --format github
