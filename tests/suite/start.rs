@@ -69,6 +69,9 @@ fn memory_and_cpu_time_are_those_of_the_commands_processes() {
     let [wall, cpu, peak] =
         ["wall_seconds", "cpu_seconds", "peak_mb"].map(|name| row[name].as_f64().unwrap());
     assert!(cpu > 0.05 && wall > cpu + 0.25 && (200.0..260.0).contains(&peak), "{row}");
+    lab.write("../old/bench/job/time.txt", "1\n");
+    lab.start_git();
+    lab.ix("import ../old --measured HEAD").exits(1).says("can only be timed");
     lab.ix("why bench").exits(0).omits("ixbuild,");
 }
 

@@ -216,6 +216,9 @@ impl<'a> Importer<'a> {
         let refusal = match (failure.or(later_failure), lacks_raw.clone()) {
             (Some(failure), _) => Some(failure),
             (None, Some(lack)) => Some(lack).filter(|_| processed.is_empty()),
+            (None, None) if task.is_timed && raw.is_empty() => {
+                Some("it has no `outputs`, and so can only be timed by running it".to_owned())
+            }
             (None, None) => self.accept(job, resolved, files)?,
         };
         // Without all raw files, or with one that `process` has rewritten, it can never be processed again.

@@ -67,7 +67,11 @@ jobs:
           path: .git/ixbuild
       - name: Drop outdated results
         # One from before an update of the runner's image would be taken for the base, though another runner measured it.
-        run: ixbuild -C "$WORKSPACE_FOLDER" cache gc --older-than 0 --unjudged
+        env:
+          DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
+        run: |
+          git remote set-head origin "$DEFAULT_BRANCH"
+          ixbuild -C "$WORKSPACE_FOLDER" cache gc --older-than 0 --unjudged
       - name: Learn what the benchmarks read
         if: github.event_name == 'push'
         run: exec ixbuild -C "$WORKSPACE_FOLDER" run
