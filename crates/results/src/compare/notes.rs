@@ -56,7 +56,9 @@ impl Review<'_> {
         }
         let mut judgements = self.comparisons.iter().map(|row| row.judgement);
         if judgements.any(|judged| judged.verdict == Verdict::Worse && judged.looks_worse) {
-            notes.push("If a slowdown is meant, give the pull request the label `slower-ok`, or add `slower: true` to its entry in perf-changelog.yaml.".to_owned());
+            let entry = ", or add `slower: true` to its entry in perf-changelog.yaml";
+            let entry = if changed.has_changelog { entry } else { "" };
+            notes.push(format!("If a slowdown is meant, give the pull request the label `slower-ok`{entry}."));
         }
         notes
     }

@@ -102,6 +102,7 @@ pub struct Changed<'a> {
     pub unaffected: usize,
     /// The files that the change edits, less the configs.
     pub edited: Vec<Arc<str>>,
+    pub has_changelog: bool,
 }
 
 /// What the verdict leaves out or rests on, each with the ids of the jobs that it concerns.
@@ -152,7 +153,8 @@ pub fn changed<'a>(
     let replaced = HashSet::<_>::from_iter(earlier.iter().flatten().copied());
     base.resolve(&Vec::from_iter(earlier.iter().flatten().copied()))?;
     let gone = removed.jobs.iter().filter(|job| !replaced.contains(job)).map(|&job| base.job(job));
-    let mut changed = Changed { gone: gone.collect(), edited, ..Changed::default() };
+    let has_changelog = revisions.has_changelog();
+    let mut changed = Changed { gone: gone.collect(), edited, has_changelog, ..Changed::default() };
     let [limits_before, limits_after] = [&finder.then, &finder.now].map(Limits::new);
     for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
         let sides = finder.sides(reference, impact, earlier)?;
