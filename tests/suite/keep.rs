@@ -130,6 +130,29 @@ fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
 }
 
 #[test]
+fn a_file_that_is_included_from_above_compiles_only_its_crate() {
+    let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
+    let build =
+        "build: { command: cargo build --offline 2>>$HOME/log, outputs: [target/debug/top], keep: [target] }";
+    lab.write(SETTINGS, &format!("{build}\ncommand: target/debug/top >>$HOME/said\n"));
+    lab.write(MASTER, &key("teal", "1"));
+    lab.write(".gitignore", "/target\n/Cargo.lock\n");
+    lab.write("Cargo.toml", &(package("top") + "[dependencies]\ninner.path = 'inner'\n"));
+    lab.write("inner/Cargo.toml", &package("inner"));
+    lab.write("inner/src/lib.rs", "");
+    // Cargo resolves this path, and does not read the file.
+    lab.write("src/main.rs", r#"fn main() { print!(include_str!("../words")) }"#);
+    lab.write("words", "old\n");
+    lab.start_git();
+    let run = || lab.with("TOOLCHAIN", toolchain).bash("PATH=$TOOLCHAIN:$PATH ixbuild run").exits(0);
+    run();
+    lab.write("words", "new\n");
+    run();
+    assert_eq!(lab.read("../said"), "old\nnew\n");
+    assert_eq!(lab.read("../log").matches("Compiling inner").count(), 1);
+}
+
+#[test]
 fn a_readme_that_make_sought_beside_cargo_makes_a_clean_build() {
     let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
     let build = "build: { command: cargo build --offline && make, outputs: [found], keep: [target] }";

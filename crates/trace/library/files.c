@@ -68,9 +68,24 @@ WRAP(int, eaccess, (const char *path, int mode), (path, mode), looked(result, HE
 WRAP(int, euidaccess, (const char *path, int mode), (path, mode), looked(result, HERE, path, NULL))
 WRAP(int, faccessat, (int at, const char *path, int mode, int flags), (at, path, mode, flags), looked(result, at, path, NULL))
 
-// What the job reads by the real path says nothing of the links that led there.
+// Whether an absolute path may lead through a symbolic link.
+static bool may_have_link(const char *path) {
+  char above[PATH_MAX], target;
+  if (strlen(path) >= sizeof above) return true;
+  strcpy(above, path);
+  int saved = errno;
+  bool is_link = false;
+  while (*above && !is_link) {
+    is_link = kernel(SYS_readlinkat, HERE, (long)above, (long)&target, 1) >= 0 || errno != EINVAL;
+    *strrchr(above, '/') = 0;
+  }
+  errno = saved;
+  return is_link;
+}
+
+// What the job reads by the real path says nothing of the links that led there. A path that only has `..` in it is no read.
 static void resolved(const char *real, const char *path) {
-  note_call(real, real && *path == '/' && strcmp(real, path) ? READ : SEEN, HERE, path, NULL);
+  note_call(real, real && *path == '/' && strcmp(real, path) && may_have_link(path) ? READ : SEEN, HERE, path, NULL);
 }
 
 WRAP(ssize_t, readlink, (const char *path, char *target, size_t size), (path, target, size),
