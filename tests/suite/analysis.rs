@@ -313,3 +313,16 @@ fn a_variable_that_changes_case_names_its_file() {
     assert!(reaches("declare -l name=B.txt; cat $name", &[("b.txt", "OLD")], ["b.txt", "OLD", "NEW"]));
     assert!(reaches("declare -c name=b.TXT; cat $name", &[("B.txt", "OLD")], ["B.txt", "OLD", "NEW"]));
 }
+
+#[test]
+fn an_image_may_export_any_name_that_a_script_assigns() {
+    let in_image = "docker run -v \"$PWD:/w\" -w /w image bash sub/inner.sh";
+    for name in ["NCCL_ALGO", "OMPI_MCA_btl", "npm_config_jobs"] {
+        let (assignment, default) = (format!("{name}=OLD\nbench"), format!("{name}=${{{name}:-OLD}}\nbench"));
+        let counts =
+            |script, inner| reaches(script, &[("sub/inner.sh", inner)], ["sub/inner.sh", "OLD", "NEW"]);
+        assert!(counts(in_image, &assignment), "{name}");
+        assert!(!counts(in_image, &default), "{name}");
+        assert!(!counts("bash sub/inner.sh", &assignment), "{name}");
+    }
+}

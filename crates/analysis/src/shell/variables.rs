@@ -53,13 +53,11 @@ impl Interpreter<'_> {
 
     pub(super) fn set_to(&mut self, name: &Text, value: Value, term: String, append: bool) {
         self.store_value(name, value, term, append);
-        // If an image has exported this name, programs get the new value. Such names are in capitals, by convention.
-        let may_be_inherited =
-            !name.contains(|letter: char| letter.is_ascii_lowercase()) || name.ends_with("_proxy");
+        // If an image has exported this name, programs get the new value.
         let slot = self.store.slot(name);
         let stored = self.store.stored(&self.state, slot);
         let is_private = stored.exported == Truth::No && matches!(stored.value, Value::Scalar(_));
-        if self.terms().inherits_unknown && may_be_inherited && is_private {
+        if self.terms().inherits_unknown && is_private {
             self.record_variable(slot);
         }
     }

@@ -58,7 +58,8 @@ impl Review<'_> {
         if judgements.any(|judged| judged.verdict == Verdict::Worse && judged.looks_worse) {
             let entry = ", or add `slower: true` to its entry in perf-changelog.yaml";
             let entry = if changed.has_changelog { entry } else { "" };
-            notes.push(format!("If a slowdown is meant, give the pull request the label `slower-ok`{entry}."));
+            notes
+                .push(format!("If a slowdown is meant, give the pull request the label `slower-ok`{entry}."));
         }
         notes
     }
