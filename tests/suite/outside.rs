@@ -46,6 +46,18 @@ fn a_large_file_counts_by_its_size_and_times() {
 }
 
 #[test]
+fn a_link_in_the_workspace_counts_by_its_place_on_the_path() {
+    let lab = job("tool");
+    lab.write(".gitignore", "/venv\n");
+    lab.bash("mkdir -p venv/bin ~/other; ln -s /bin/pwd venv/bin/tool; ln -s /bin/uname ~/other/tool")
+        .exits(0);
+    let run = |folder| lab.bash(&format!("PATH={folder}:$PATH ixbuild run teal")).exits(0);
+    run("$PWD/venv/bin").says("1 ran");
+    run("$PWD/venv/bin").says("0 ran");
+    run("~/other").says("1 ran");
+}
+
+#[test]
 fn a_link_that_is_pointed_elsewhere_counts() {
     let lab = job("cat data/weights; cat $(realpath ~/latest)/config");
     lab.bash("mkdir ~/a ~/b; ln -s a ~/latest; ln -s ~/latest data; for v in a b; do echo $v | tee ~/$v/{weights,config}; done")

@@ -159,10 +159,11 @@ fn values(
 fn found_by_name(spec: &WatchSpec, host: &Host, file: &Path, usage: &Usage) -> Option<ManifestEntry> {
     let name = file.file_name()?.to_str().filter(|_| !usage.is_written)?;
     let is_sought = usage.is_code || usage.was_found == Some(false);
+    // A link in the workspace, such as a virtual environment's `python`, is only marked as read.
+    let was_looked_up = usage.was_found.is_some() || usage.is_read;
     let section = if is_sought && name.starts_with("lib") && name.contains(".so") {
         Section::FoundLibrary
-    } else if usage.was_found.is_some() && host.programs.iter().any(|folder| Some(&**folder) == file.parent())
-    {
+    } else if was_looked_up && host.programs.iter().any(|folder| Some(&**folder) == file.parent()) {
         Section::Found
     } else {
         return None;
