@@ -119,7 +119,7 @@ impl Compare {
         let (criteria, mut last_notes) = (criteria(session, self.metric.clone())?, Vec::new());
         let start = revisions.base.as_ref().expect("a branch has a base");
         if !start.lent.is_empty() {
-            last_notes.push(format!("The base lacks {}, and so runs the change's.", some_of(&start.lent, 4)));
+            last_notes.push(format!("The base lacks {}, and so gets the change's.", some_of(&start.lent, 4)));
         }
         if self.measure || self.measure_base {
             if let Some((repo, commit)) = start.snapshot.tree.repo().zip(start.snapshot.tree.commit()) {

@@ -92,7 +92,8 @@ fn results_that_a_harness_prints_are_judged_in_place_of_the_time() {
         )
     };
     let both = |time: u32| go(100) + &format!("echo 'test Sum ... bench: {time} ns/iter (+/- 1)'\n");
-    for print in [&go as &dyn Fn(u32) -> String, &json, &both] {
+    let beside_json = |time: u32| json(100) + &go(time);
+    for print in [&go as &dyn Fn(u32) -> String, &json, &both, &beside_json] {
         edited(&print(100), &print(200))
             .ix("compare --measure --check")
             .exits(1)
@@ -120,6 +121,115 @@ fn a_program_that_was_built_by_hand_does_not_clear_an_edit_of_its_source() {
     lab.append("ixbuild.yaml", "inputs: [program]\n");
     lab.git("commit -qm Given ixbuild.yaml");
     lab.ix("compare --measure --check").exits(0);
+}
+
+#[test]
+fn a_program_that_both_sides_share_is_found_wherever_it_lies() {
+    let unrelated_build = "build: { command: seq 3 >data, outputs: [data] }\n";
+    for (program, ignored, more, edited) in [
+        ("program", "", "", "main.c"),
+        (".build/program", ".build", "", "main.c"),
+        ("program", "program", "", "Makefile"),
+        ("program", "program", unrelated_build, "main.c"),
+    ] {
+        let lab = Lab::empty();
+        lab.write("main.c", "int main(void) { return 0; }\n");
+        lab.write("Makefile", "");
+        lab.write(".gitignore", ignored);
+        lab.start_git();
+        lab.write("ixbuild.yaml", &format!("command: ./{program}\n{more}"));
+        lab.append(edited, "\n");
+        // The branch's first result must not come to stand for the base.
+        for level in [0, 2] {
+            lab.bash(&format!("mkdir -p .build; cc -O{level} main.c -o {program}")).exits(0);
+            let ran = lab.ix("compare --measure --check");
+            assert_ne!(ran.code, 0, "{program} {edited} {more}");
+            ran.says("both sides run the same");
+        }
+    }
+}
+
+#[test]
+fn a_shared_program_does_not_hide_a_failure() {
+    let lab = with_settings("command: bash work.sh\n");
+    lab.write("work.sh", "./program\n");
+    lab.write("main.c", "int main(void) { return 0; }\n");
+    lab.write(".gitignore", "program\n");
+    lab.bash("cc main.c -o program").exits(0);
+    lab.start_git();
+    lab.append("main.c", "\n");
+    lab.append("work.sh", "exit 1\n");
+    lab.ix("compare --measure --check").exits(1).starts("Worse: bench failed").omits("The base fails");
+}
+
+#[test]
+fn an_installed_copy_of_the_project_does_not_clear_an_edit() {
+    let lab = with_settings(
+        "command: PYTHONPATH=$HOME/site-packages python3 -c 'import words'; cat ~/site-packages/*.so\n",
+    );
+    lab.write("lib/words.py", "cost = 1\n");
+    lab.write("lib/other.py", "");
+    lab.write("fast.c", "");
+    lab.write("../site-packages/words.py", "cost = 1\n");
+    lab.write("../site-packages/fast.so", "");
+    lab.write("../site-packages/fast.dist-info/RECORD", "fast.so,,\n");
+    lab.start_git();
+    lab.write("lib/other.py", "cost = 2\n");
+    lab.write("fast.c", "int cost;\n");
+    lab.ix("compare --measure --check").exits(0);
+    lab.bash(r#"echo "{\"url\": \"file://$PWD\"}" >~/site-packages/fast.dist-info/direct_url.json"#).exits(0);
+    lab.ix("compare --measure --check").exits(3).says("site-packages/fast.so; make it in a `build`");
+    lab.write("lib/words.py", "cost = 2\n");
+    lab.ix("compare --measure --check").exits(3).says("an installed copy of lib/words.py");
+}
+
+#[test]
+fn a_base_that_is_lent_moved_code_or_too_little_gives_no_verdict() {
+    let lab = Lab::empty();
+    lab.write("benchmarks/old.sh", "source library.sh\n");
+    lab.write("library.sh", "sleep 0.01\n");
+    lab.start_git();
+    lab.git("mv library.sh moved.sh");
+    lab.write("ixbuild.yaml", "command: bash moved.sh\n");
+    lab.ix("compare --measure --check").exits(3).says("the change deletes library.sh");
+
+    lab.git("mv moved.sh library.sh");
+    lab.write("benchmarks/new.sh", "source library.sh; source benchmarks/helper.sh\n");
+    lab.write("benchmarks/helper.sh", "");
+    lab.write("ixbuild.yaml", "command: bash benchmarks/new.sh\n");
+    lab.ix("compare --measure --check").exits(0).says("1 new point");
+    lab.write("library.sh", "sleep 0.05\n");
+    lab.ix("compare --measure --check").exits(3).says("the base cannot run it").says("helper.sh");
+}
+
+#[test]
+fn an_edit_does_not_pass_because_every_job_of_the_base_is_gone() {
+    let lab = with_settings("command: bash work.sh\n");
+    lab.write("work.sh", "sleep 0.01\n");
+    lab.start_git();
+    lab.append("ixbuild.yaml", "keys: { sort: { size: 1 } }\n");
+    lab.ix("compare --measure --check").exits(0).says("1 new point");
+    lab.write("work.sh", "sleep 0.05\n");
+    lab.ix("compare --measure --check").exits(3).says("every job of the base is gone");
+}
+
+#[test]
+fn a_job_that_fails_on_both_sides_says_so() {
+    let lab = edited("cat $(echo data); false\n", "cat $(echo data); false; false\n");
+    lab.ix("compare --measure --check").exits(1).says("The base fails too");
+}
+
+#[test]
+fn a_mean_that_rises_alone_is_not_fine() {
+    let print = |mean: &str| {
+        let row = format!(r#"{{"fullname": "sum", "stats": {{"median": 1.0, "mean": {mean}}}}}"#);
+        format!(r#"echo '{{"machine_info": {{}}, "benchmarks": [{row}]}}'"#)
+    };
+    edited(&print("1.0"), &print("1.1")).ix("compare --measure --check").exits(0);
+    let lab = edited(&print("1.0"), &print("1.6"));
+    lab.ix("compare --measure --check").exits(3).says("a mean time is 60% higher");
+    lab.append("ixbuild.yaml", "metrics: { mean_seconds: { path: stats.mean } }\n");
+    lab.ix("compare --check").exits(1).says("60% slower");
 }
 
 #[test]
@@ -172,6 +282,8 @@ fn mistakes_in_one_file_are_pointed_at() {
         ("keys: { a: 3 }", "expected a mapping"),
         ("keys: { a: { command: other } }", "set it under `overrides`"),
         ("keys: { a: { size: [1, 2] } }", "`size` is a list outside `matrix`"),
+        ("keys: { a: { repeat: 9 } }", "set it under `overrides`"),
+        ("keys: { a: { matrix: { b: 1 }, scenarios: { matrix: [{ c: 1 }] } } }", "beside `scenarios`"),
         ("keys: { a: { matrix: [] } }", "there are no jobs"),
         ("keys: { a: {} }\ngenerator: cat rows", "both `keys` and `generator`"),
     ] {
@@ -186,9 +298,11 @@ fn mistakes_in_one_file_are_pointed_at() {
 
 #[test]
 fn init_quotes_a_command_and_writes_no_sample_into_a_project() {
-    for (words, printed) in
-        [("'echo a: b && echo \"# c\"'", "a: b\n# c\n"), ("printf '%s|' 'a b' '$HOME'", "a b|$HOME|")]
-    {
+    for (words, printed) in [
+        ("'echo a: b && echo \"# c\"'", "a: b\n# c\n"),
+        ("printf '%s|' 'a b' '$HOME'", "a b|$HOME|"),
+        ("A='b c' printenv A", "b c\n"),
+    ] {
         let lab = Lab::empty();
         lab.write("main.py", "");
         lab.ix("init").exits(2).says("ixbuild init -- ");
@@ -196,6 +310,16 @@ fn init_quotes_a_command_and_writes_no_sample_into_a_project() {
         lab.ix("run").exits(0);
         assert_eq!(lab.ix("log '*'").exits(0).out, printed);
     }
+}
+
+#[test]
+fn init_writes_no_file_that_would_not_be_read() {
+    let lab = Lab::empty();
+    lab.write("configs/notes", "");
+    lab.ix("-C configs init -- true").exits(2).says("the folder above");
+    lab.write("ixbuild.yml", "command: 'true'\n");
+    lab.ix("init").exits(2).says("rename it to ixbuild.yaml");
+    lab.bash("ls configs").prints("notes");
 }
 
 #[test]
@@ -214,6 +338,8 @@ fn init_builds_each_package_of_a_cargo_workspace_with_its_features() {
         let bench = "#![feature(test)]\nextern crate test;\n#[bench]\nfn sum(b: &mut test::Bencher) { b.iter(|| 1) }\n";
         lab.write(&format!("{name}/benches/same-name.rs"), bench);
     }
+    // The name of this program starts as the benchmark's does.
+    lab.write("b/src/bin/same_name-tool.rs", "fn main() {}");
     lab.ix("init").exits(0);
     lab.ix("run").exits(0).says("2 ran");
     lab.ix("log b-same-name").exits(0).says("ns/iter");

@@ -270,8 +270,7 @@ impl Inside<'_> {
         };
         if let Some(path) = real.iter().filter(|(_, usage)| usage.is_read).map(|(path, _)| path).find(differs)
         {
-            let hint =
-                "; if an editable install leads there, set PYTHONPATH, as in `env: { PYTHONPATH: src }`";
+            let hint = "; if an editable install leads there, set PYTHONPATH to the folder that holds the package, as in `env: { PYTHONPATH: src }`";
             let hint = if path.ends_with(".py") { hint } else { "" };
             findings.failure = Some(format!(
                 "it read {path} from the work tree, where that is not the file that was planned{hint}"

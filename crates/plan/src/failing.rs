@@ -81,6 +81,19 @@ impl Failures {
         resolved: &Resolved,
         newest: Option<&Sample>,
     ) -> Result<Option<Failure>> {
+        self.last_of_side(None, freshness, job, resolved, newest)
+    }
+
+    /// As [`Failures::last`]. With `is_base`, it leaves out the failures of the other side of a pair. Two sides that differ
+    /// only in what they were seen to read have one fingerprint, and would otherwise share them.
+    pub fn last_of_side(
+        &self,
+        is_base: Option<bool>,
+        freshness: &FreshnessChecker,
+        job: &Job,
+        resolved: &Resolved,
+        newest: Option<&Sample>,
+    ) -> Result<Option<Failure>> {
         let attempts = self.attempts.get_or_init(|| self.list()).as_ref().map_err(Clone::clone)?;
         if attempts.is_empty() {
             return Ok(None);
@@ -112,10 +125,10 @@ impl Failures {
             .filter(|(name, _)| name.finished_ms >= since)
             .filter(|(name, _)| !(Some(name.fingerprint) == server && has_recovered(name)))
             .filter_map(|(name, namespace)| namespace.record(RecordStatus::Failures, name).ok());
-        Ok(records.find(|record| !record.provenance.interrupted).map(|record| Failure {
-            step: record.step,
-            why: record.failure.unwrap_or_default(),
-            pair: record.pair,
+        let is_own =
+            |pair: Option<Pair>| pair.zip(is_base).is_none_or(|(pair, is_base)| pair.is_base == is_base);
+        Ok(records.find(|record| !record.provenance.interrupted && is_own(record.pair)).map(|record| {
+            Failure { step: record.step, why: record.failure.unwrap_or_default(), pair: record.pair }
         }))
     }
 }

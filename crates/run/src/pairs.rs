@@ -112,7 +112,7 @@ impl<'a> Measurer<'a, '_, '_> {
         let gets_pairs_at_once = |sides: &Sides| needs_no_screening(sides) && sides.can_measure_base;
         let is_lacking = |sides: &&Sides| {
             (sides.after.readings.len() < sides.task.repeat || sides.after.is_behind)
-                && !matches!(sides.doubt, Some(Doubt::Prebuilt(_)))
+                && !sides.is_only_doubt()
         };
         let lacking =
             all.iter().filter(is_lacking).filter(|sides| !gets_pairs_at_once(sides) && !is_unobserved(sides));

@@ -22,8 +22,7 @@ use crate::preset::rows::{self, Layout, Sources, Sweep};
 const DEFAULT_KEY: &str = "bench";
 const MATRIX: &str = "matrix";
 /// Settings that people may well write into a key, where they would be parameters and do nothing.
-const SETTINGS: &str =
-    "command outputs optional-outputs inputs build serve process env accept cleanup metrics";
+const SETTINGS: &str = "command outputs optional-outputs inputs build serve process env accept cleanup metrics repeat stall pass-env";
 
 #[derive(Debug)]
 pub struct Key {
@@ -304,6 +303,8 @@ fn check_fields(checker: &mut Checker, key: &Node) {
             let hint =
                 format!("set it under `overrides`, as in `- {{ when: {{ key: NAME }}, {name}: ... }}`");
             (format!("the setting `{name}` stands"), hint)
+        } else if name == MATRIX && key.get("scenarios").is_some() {
+            ("`matrix` stands beside `scenarios`".to_owned(), "move it into `scenarios`".to_owned())
         } else if matches!(value.kind, Kind::List(_)) && ![MATRIX, EXCLUDE].contains(&&**name) {
             let hint =
                 format!("to sweep it, write `matrix: {{ {name}: [...] }}`; to pass it whole, quote it");

@@ -291,7 +291,7 @@ pub fn read_files(folder: &Path, masters: &[PathBuf], runners: &Path) -> Result<
 }
 
 /// A config that is saved as `.yml` would be passed over without a word.
-fn refuse_yml(tree: &Tree, path: &str) -> Result<()> {
+pub fn refuse_yml(tree: &Tree, path: &str) -> Result<()> {
     let short = path.replace(".yaml", ".yml");
     match (tree.node(path), tree.node(&short)) {
         (None, Some(_)) => {

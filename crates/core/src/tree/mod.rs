@@ -25,6 +25,7 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use rustc_hash::FxBuildHasher;
 
+pub use self::disk::is_environment;
 use crate::error::{Context, Error, Result};
 use crate::limits;
 pub use content::{Content, Summary};

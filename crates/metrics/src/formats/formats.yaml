@@ -7,6 +7,7 @@
   reader: hyperfine
   metrics:
     seconds: { path: median|mean, unit: s, better: lower, repetitions: times, settled-by: cpu_seconds }
+  mean: mean
 
 - name: Google Benchmark
   has: [context, benchmarks]
@@ -20,6 +21,7 @@
   rows: { at: benchmarks, by: [fullname] }
   metrics:
     seconds: { path: stats.median, unit: s, better: lower, repetitions: stats.data }
+  mean: stats.mean
 
 - name: lm-evaluation-harness
   has: [results]
@@ -147,6 +149,7 @@
   beside: ["**/{benchmark,sample,tukey}.json", "**/{base,change}/estimates.json", "**/raw.csv"]
   metrics:
     seconds: { path: median.point_estimate, unit: ns, better: lower, noise: median.standard_error }
+  mean: mean.point_estimate
 
 # text.rs makes this of what Criterion, Divan, Rust's harness, Google Benchmark, pytest-benchmark and hyperfine print.
 - name: the benchmark

@@ -42,6 +42,8 @@ pub struct Format {
     #[serde(skip)]
     beside_globs: OnceLock<Globs>,
     metrics: Headlines,
+    /// The path of a row's mean time, where its median is what is judged.
+    pub mean: Option<String>,
     pub axes: Option<Axes>,
 }
 

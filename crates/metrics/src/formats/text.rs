@@ -24,7 +24,8 @@ pub fn documents_in_text(text: &str) -> Vec<Params> {
     found.map(|(field, rows)| Params::from_iter([(field.to_owned(), rows.into())])).collect()
 }
 
-/// The documents in a job's log: the JSON that known programs printed or, if there is none, their text.
+/// The documents in a job's log: the JSON that known programs printed, and their text. A program may print its results
+/// in both ways, so a row of text is left out if the JSON has its name.
 pub fn documents_in_log(text: &str) -> Vec<Params> {
     let (mut objects, mut rest) = (Vec::new(), text);
     while !rest.is_empty() {
@@ -39,7 +40,15 @@ pub fn documents_in_log(text: &str) -> Vec<Params> {
     }
     let mut documents = unwrap(objects);
     documents.retain(|document| Format::of(document, Scenario::Matrix).is_some());
-    if documents.is_empty() { documents_in_text(text) } else { documents }
+    let json = json!(documents).to_string();
+    for mut printed in documents_in_text(text) {
+        let Some(rows) = printed.values_mut().find_map(Value::as_array_mut) else { continue };
+        rows.retain(|row| !json.contains(&row["name"].to_string()));
+        if !rows.is_empty() {
+            documents.push(printed);
+        }
+    }
+    documents
 }
 
 /// A time that is printed as a number and a unit, in seconds.

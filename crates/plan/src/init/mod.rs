@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use ixbuild_config::{changelog, settings};
 use ixbuild_core::error::{Context, Error, Result};
 use ixbuild_core::tree::Tree;
-use ixbuild_sweep::preset;
+use ixbuild_sweep::{load, preset};
 
 pub use self::github::{Workflows, workflows};
 
@@ -34,8 +34,9 @@ pub enum Start {
 
 /// Settings that time `command` or, if that is empty, that run the benchmarks which the folder has.
 pub fn workspace(folder: &Path, command: &[String]) -> Result<Start> {
-    if let Ok(workspace) = ixbuild_sweep::load::find_workspace(folder) {
+    if let Ok(workspace) = load::find_workspace(folder) {
         let tree = Tree::open(&workspace)?;
+        settings::PATHS.into_iter().try_for_each(|path| load::refuse_yml(&tree, path))?;
         let preset = preset::of(&tree).settings(&tree);
         if preset.is_some() || workspace == folder {
             let path =
@@ -54,6 +55,10 @@ pub fn workspace(folder: &Path, command: &[String]) -> Result<Start> {
         Some(proposal::of_command(&tree, command))
     };
     if let Some(text) = proposed {
+        if folder.join(settings::AT_TOP).ends_with(settings::IN_CONFIGS) {
+            let message = format!("{} holds the settings of the folder above", settings::IN_CONFIGS);
+            return Err(Error::input(message, "run `ixbuild init` there"));
+        }
         return Ok(Start::Proposed(folder.join(settings::AT_TOP), text));
     }
     let is_code = |name: &str| {

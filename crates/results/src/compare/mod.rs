@@ -1,10 +1,10 @@
 //! The verdict on a change: each metric of each point before and after it, and one outcome for them all.
 
+mod blind_spots;
 mod counterparts;
 mod headline;
 mod known;
 mod notes;
-mod prebuilt;
 mod row;
 pub mod samples;
 pub mod sides;
@@ -135,7 +135,14 @@ impl<'a> Review<'a> {
             }
             let moved = rows.iter().filter(|row| row.judgement.verdict != Verdict::WithinNoise);
             let moved = HashSet::<_>::from_iter(moved.map(|row| &row.point));
-            for (path, percent) in unjudged::moves(sides, &tables.picker, |point| moved.contains(point)) {
+            let moves = unjudged::moves(sides, &tables.picker, |point| moved.contains(point));
+            if let Some(why) = unjudged::slower_mean(sides, &moves)
+                && !is_accepted
+                && criteria.metrics.is_empty()
+            {
+                rows.push(Comparison::in_doubt(sides, &(None, String::new()), why));
+            }
+            for (path, percent) in moves {
                 let largest = review.unjudged.entry(path).or_default();
                 *largest = if percent.abs() > largest.abs() { percent } else { *largest };
             }
@@ -205,7 +212,8 @@ fn comparisons<'a, 't>(
     match &sides.doubt {
         Some(Doubt::PastLimit(_)) => return Vec::new(),
         _ if sides.after.failure.is_some() => return of_job(Verdict::Failed),
-        Some(Doubt::Unobserved | Doubt::Unmeasured(_) | Doubt::Prebuilt(_)) => return Vec::new(),
+        Some(Doubt::Unobserved | Doubt::Unmeasured(_)) => return Vec::new(),
+        _ if sides.is_only_doubt() => return Vec::new(),
         Some(Doubt::NothingReplaced) if !sides.after.readings.is_empty() => return Vec::new(),
         _ if lacks_result && (tables.keys().next().is_none() || sides.before.failure.is_some()) => {
             return of_job(Verdict::Missing);
@@ -304,9 +312,7 @@ fn doubts(sides: &Sides, rows: &[Comparison]) -> Vec<String> {
     doubts.extend(sides.doubt.as_ref().map(|doubt| match doubt {
         Doubt::Unobserved => "it has no result to say whether it reads the files that changed".to_owned(),
         Doubt::Unmeasured(cause) => format!("it has not been measured since {cause}"),
-        Doubt::Prebuilt(program) => format!(
-            "the change edits compiled code, but both sides run the same {program}, which git ignores; make it in a `build` or, if the change cannot affect it, list it in `inputs`"
-        ),
+        Doubt::Blind(why) => why.clone(),
         Doubt::NothingReplaced => "it has no result from before the refresh".to_owned(),
         Doubt::PastLimit(why) => {
             format!("after the change it is {why}; to measure it all the same, name it in `ixbuild run`")

@@ -112,14 +112,19 @@ fn lacking_results(all: &[Sides], base: &str) -> Vec<String> {
     if let Some((job, _)) = failed.clone().find(|(_, step)| step.is_measurement()) {
         notes.push(format!("To see why it failed: ixbuild log {}", shell_word(job.id.as_str())));
     }
-    let base_failed = all
-        .iter()
-        .filter(|sides| sides.after.failure.is_none())
-        .find_map(|sides| Some((sides.job, sides.before.failure.as_ref()?)));
-    notes.extend(base_failed.map(|(job, failure)| format!("It is the base's {} that {failure}.", job.id)));
+    let base_failed = all.iter().filter_map(|sides| Some((sides, sides.before.failure.as_ref()?)));
+    let (both, alone): (Vec<_>, Vec<_>) = base_failed.partition(|(sides, _)| sides.after.failure.is_some());
+    if let Some((sides, failure)) = alone.first() {
+        notes.push(format!("It is the base's {} that {failure}.", sides.job.id));
+    }
+    if !both.is_empty() {
+        let jobs = some_of(both.iter().map(|(sides, _)| sides.job.id.as_str()), 4);
+        notes.push(format!("The base fails too, so the change may not be the cause: {jobs}. Mend such a job, or remove its key."));
+    }
     let is_due = |sides: &&Sides| {
         sides.after.failure.is_none()
-            && !matches!(sides.doubt, Some(Doubt::PastLimit(_) | Doubt::Prebuilt(_)))
+            && !sides.is_only_doubt()
+            && !matches!(sides.doubt, Some(Doubt::PastLimit(_)))
     };
     let untried = || all.iter().filter(|sides| sides.after.readings.is_empty()).filter(is_due);
     let is_unchanged = |sides: &Sides| matches!(sides.doubt, Some(Doubt::Unobserved | Doubt::Unmeasured(_)));

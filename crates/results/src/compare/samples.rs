@@ -50,14 +50,17 @@ pub fn between<'a>(jobs: [JobAt<'_, 'a>; 2], failures: &Failures, carried: Carri
     let side = |position: usize| {
         let (side, job) = jobs[position];
         if let Some(paired) = &paired {
-            return Ok(Side { failure: None, ..read(side, failures, job, task, &paired[position], false)? });
+            return Ok(Side {
+                failure: None,
+                ..read((side, job), failures, None, task, &paired[position], false)?
+            });
         }
         let valid = newest((side, job), carried)?;
         let is_behind = valid.first().is_some_and(Valid::is_behind);
         let mut side = read(
-            side,
+            (side, job),
             failures,
-            job,
+            None,
             task,
             &Vec::from_iter(valid.into_iter().map(|valid| valid.stored)),
             is_behind,
@@ -106,11 +109,12 @@ pub(super) fn pairs(jobs: [JobAt; 2], newest: Option<&Stored>) -> Result<Option<
     Ok((before.len() >= LOOKS[0]).then_some([before, after]))
 }
 
-/// Reads a side's results, less those that are damaged or still to be processed.
+/// Reads a side's results, less those that are damaged or still to be processed. `is_base` is as for
+/// [`Failures::last_of_side`].
 pub(super) fn read(
-    side: &FreshnessChecker,
+    (side, reference): JobAt,
     failures: &Failures,
-    reference: JobRef,
+    is_base: Option<bool>,
     task: &Task,
     results: &[Stored],
     is_behind: bool,
@@ -125,7 +129,7 @@ pub(super) fn read(
         side.sample(job, resolved, carried.unwrap_or(&Valid::fresh(stored)))
     };
     let samples = results.iter().map(sample).collect::<Result<Vec<_>>>()?;
-    let mut failure = failures.last(side, job, resolved, samples.first())?;
+    let mut failure = failures.last_of_side(is_base, side, job, resolved, samples.first())?;
     let mut readings = Vec::new();
     // An older result must not stand in for the newest.
     if samples.first().is_some_and(|newest| !newest.is_due()) {

@@ -13,13 +13,13 @@ use ixbuild_core::manifest::{self, Difference};
 use ixbuild_core::text::some_of;
 use ixbuild_store::{Index, Stored};
 
+use super::blind_spots::BlindSpots;
 use super::counterparts::Removed;
-use super::prebuilt;
 use super::samples::{self, is_among};
 use ixbuild_metrics::limit::Limits;
 use ixbuild_metrics::{Reading, or_damage};
 use ixbuild_plan::failing::{Failure, Failures};
-use ixbuild_sweep::snapshot::{JobRef, Snapshot};
+use ixbuild_sweep::snapshot::{JobRef, Resolved, Snapshot};
 use ixbuild_validity::Revisions;
 use ixbuild_validity::change::Impact;
 use ixbuild_validity::diff::ChangeKind;
@@ -44,8 +44,8 @@ pub enum Doubt {
     Unobserved,
     /// It has not been measured since this changed outside git.
     Unmeasured(String),
-    /// It runs this [program that was built by hand](prebuilt), perhaps from the edited sources.
-    Prebuilt(String),
+    /// Its samples may not show the change, for this reason. More of them would not help.
+    Blind(String),
     /// It was refreshed, and has no result from before.
     NothingReplaced,
     /// It is new, its key has lost points, and no one of those is clearly the one that it replaces.
@@ -88,6 +88,11 @@ impl<'a> Sides<'a> {
             doubt: None,
             is_meant_slower: false,
         }
+    }
+
+    /// Whether it is listed only to give a doubt, and has nothing to measure.
+    pub fn is_only_doubt(&self) -> bool {
+        self.earlier.is_none() && matches!(self.doubt, Some(Doubt::Blind(_)))
     }
 }
 
@@ -133,7 +138,7 @@ pub fn changed<'a>(
     let is_config = |path: &str| head.config.files.iter().chain(&base.config.files).any(|file| file == path);
     let mut edited = Vec::from_iter(head.tree.edited_files(&base.tree)?);
     edited.retain(|path| !is_config(path));
-    let edits_compiled_code = edited.iter().any(|path| prebuilt::is_compiled_source(path));
+    let blind_spots = BlindSpots::new(head, &real_base.lent, &edited);
     let finder = Finder {
         revisions,
         base,
@@ -157,22 +162,25 @@ pub fn changed<'a>(
     let mut changed = Changed { gone: gone.collect(), edited, has_changelog, ..Changed::default() };
     let [limits_before, limits_after] = [&finder.then, &finder.now].map(Limits::new);
     for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
-        let sides = finder.sides(reference, impact, earlier)?;
-        // A program that was built again since the job's last result is compared as a change outside git.
-        let is_told_by_git =
-            sides.as_ref().is_none_or(|sides| sides.outside.is_none() && sides.doubt.is_none());
-        if edits_compiled_code
-            && earlier.is_some()
-            && is_told_by_git
-            && let Some(doubtful) = finder.prebuilt(reference)?
+        let mut sides = finder.sides(reference, impact, earlier)?;
+        let (job, resolved) = (head.job(reference), head.resolved(reference));
+        let may_be_blind = earlier.is_some()
+            && blind_spots.are_possible()
+            && sides.as_ref().is_none_or(|sides| sides.earlier.is_some() && sides.doubt.is_none());
+        if may_be_blind
+            && let Some(why) = blind_spots.of(job, resolved, valid(&finder.now, reference, 1)?.0.first())
         {
-            changed.sides.push(doubtful);
-            continue;
+            sides.get_or_insert_with(|| Sides::new(job, &resolved.setup.task)).doubt =
+                Some(Doubt::Blind(why));
         }
         let Some(mut sides) = sides else {
-            changed.unaffected += usize::from(head.job(reference).kind == JobKind::Throughput);
+            changed.unaffected += usize::from(job.kind == JobKind::Throughput);
             continue;
         };
+        if sides.is_only_doubt() {
+            changed.sides.push(sides);
+            continue;
+        }
         let before = earlier.map(|job| limits_before.reason(base.job(job), &base.resolved(job).setup.task));
         let after = limits_after.reason(sides.job, sides.task)?;
         let lost = after.clone().filter(|_| sides.after.readings.is_empty());
@@ -200,6 +208,16 @@ pub fn changed<'a>(
             sides.doubt = Some(Doubt::Unmatched);
         }
         changed.sides.push(sides);
+    }
+    // With no job on both sides, nothing measures the edits.
+    if let Some(&first) = removed.jobs.first()
+        && finder.edits_files
+        && changed.gone.len() == base.default_jobs().len()
+    {
+        base.resolve(&[first])?;
+        let why = "every job of the base is gone, so nothing measures the edits; change the keys in a commit of their own";
+        let sides = Sides::new(base.job(first), &base.resolved(first).setup.task);
+        changed.sides.push(Sides { doubt: Some(Doubt::Blind(why.to_owned())), ..sides });
     }
     Ok(Changed { remarks: finder.remarks.take(), ..changed })
 }
@@ -231,10 +249,20 @@ impl<'a> Finder<'a, '_> {
         let is_meant_slower = entries.iter().any(|entry| entry.slower && entry.names_key(&job.key));
         let mut sides = Sides { is_meant_slower, ..Sides::new(job, task) };
         // A commit from before the sweep existed may lack the benchmark itself.
-        let Some(earlier) =
-            earlier.filter(|&job| !self.has_lent_configs() || self.base.resolved(job).blockers.is_empty())
-        else {
-            sides.after = samples::read(&self.now, self.failures, reference, task, &after, is_behind)?;
+        let blocker = earlier
+            .filter(|_| self.has_lent_configs())
+            .and_then(|job| self.base.resolved(job).blockers.first());
+        let Some(earlier) = earlier.filter(|_| blocker.is_none()) else {
+            if let Some(blocker) = blocker
+                && let Some(file) = self.edited_input(resolved)?
+            {
+                sides.doubt = Some(Doubt::Blind(format!(
+                    "it reads the edited {file}, but the base cannot run it ({}); commit the benchmark alone, and pass that commit to --base",
+                    blocker.message
+                )));
+            }
+            sides.after =
+                samples::read((&self.now, reference), self.failures, None, task, &after, is_behind)?;
             return Ok(Some(sides));
         };
 
@@ -290,28 +318,26 @@ impl<'a> Finder<'a, '_> {
         if self.base.resolved(earlier).setup.task.metrics != task.metrics {
             self.remark(job, "the change edits its `metrics`, and the new ones judge both sides".to_owned());
         }
-        sides.before = samples::read(&self.then, self.failures, earlier, task, &before, was_behind)?;
+        sides.before =
+            samples::read((&self.then, earlier), self.failures, Some(true), task, &before, was_behind)?;
         if is_behind {
             after.retain(|stored| !is_among(&before, stored));
         }
-        sides.after = samples::read(&self.now, self.failures, reference, task, &after, is_behind)?;
-        // Two sides that differ only in what they were seen to read have one fingerprint, and so share their failures.
-        sides.before.failure.take_if(|failure| failure.pair.is_some_and(|pair| !pair.is_base));
-        sides.after.failure.take_if(|failure| failure.pair.is_some_and(|pair| pair.is_base));
+        sides.after =
+            samples::read((&self.now, reference), self.failures, Some(false), task, &after, is_behind)?;
         sides.is_paired &= sides.before.readings.len() == sides.after.readings.len();
         Ok(Some(sides))
     }
 
-    /// The job in doubt, if it runs a program that was built by hand.
-    fn prebuilt(&self, reference: JobRef) -> Result<Option<Sides<'a>>> {
-        let head = &self.revisions.head;
-        let (job, resolved) = (head.job(reference), head.resolved(reference));
-        let (results, _) = valid(&self.now, reference, 1)?;
-        let in_doubt = |program| Sides {
-            doubt: Some(Doubt::Prebuilt(program)),
-            ..Sides::new(job, &resolved.setup.task)
-        };
-        Ok(prebuilt::program(head, job, resolved, results.first()).map(in_doubt))
+    /// A file that a job of the head reaches, that the base has too, and that the change edits.
+    fn edited_input(&self, resolved: &'a Resolved) -> Result<Option<&'a str>> {
+        let (head, base) = (&self.revisions.head.tree, &self.base.tree);
+        for path in resolved.analyses().flat_map(|analysis| &analysis.paths) {
+            if base.version(path).is_some() && !head.has_same_version(base, path)? {
+                return Ok(Some(path));
+            }
+        }
+        Ok(None)
     }
 
     fn has_lent_configs(&self) -> bool {

@@ -12,6 +12,9 @@ use ixbuild_metrics::picking::{Picker, SeriesKey, TOLERANCE, direction, numbers}
 use ixbuild_metrics::statistics::median;
 use ixbuild_metrics::{Reading, paths};
 
+/// In percent. A mean is noisier than a median, so it gets four times the tolerance.
+const MOST_RISE_OF_MEAN: f64 = 4.0 * TOLERANCE * 100.0;
+
 /// Adds each number below a value, by its path. An array of numbers gives its median.
 fn collect(path: String, value: &Value, judged: &HashSet<*const Value>, all: &mut Vec<(String, f64)>) {
     let values = numbers(value);
@@ -80,4 +83,21 @@ pub fn moves(
             .then(|| (key.1.clone(), share * 100.0))
     });
     moved.collect()
+}
+
+/// Why a job is in doubt, if a program's mean time has risen in pairs where its median has not. Work that is done on only
+/// some calls, such as flushing a cache, leaves the median as it was.
+pub fn slower_mean(sides: &Sides, moves: &[(String, f64)]) -> Option<String> {
+    if !sides.is_paired || !sides.task.metrics.is_empty() {
+        return None;
+    }
+    let rows = &sides.after.readings.first()?.rows;
+    let is_mean = |path: &String| {
+        rows.iter().any(|row| row.format.is_some_and(|format| format.mean.as_ref() == Some(path)))
+    };
+    let (path, percent) =
+        moves.iter().find(|(path, percent)| *percent > MOST_RISE_OF_MEAN && is_mean(path))?;
+    Some(format!(
+        "a mean time is {percent:.0}% higher, though its median is not; to judge by the mean, set `metrics: {{ mean_seconds: {{ path: {path} }} }}`"
+    ))
 }

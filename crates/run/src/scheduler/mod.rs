@@ -314,8 +314,12 @@ impl<'a, 'w, 'e> Scheduler<'a, 'w, 'e> {
             return Ok(());
         }
         let failures = self.failures.get(&fingerprint).map_or(&[][..], Vec::as_slice);
+        // Only the first pass after a failure is flaky.
         let is_real = |(name, namespace): &(RecordName, std::sync::Arc<Namespace>)| {
-            namespace.record(RecordStatus::Failures, name).is_ok_and(|record| !record.provenance.interrupted)
+            index.with_fingerprint(fingerprint).all(|result| result.name.rank < name.rank)
+                && namespace
+                    .record(RecordStatus::Failures, name)
+                    .is_ok_and(|record| !record.provenance.interrupted)
         };
         let held = work.held.iter().copied().filter(|name| name.fingerprint == fingerprint);
         let earlier = index.with_fingerprint(fingerprint).map(|stored| stored.name).chain(held);

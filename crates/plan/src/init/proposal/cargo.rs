@@ -123,7 +123,7 @@ pub fn settings(tree: &Tree) -> Result<Option<String>> {
     let settings = format!(
         r#"build:
   command: {cd}{build} --message-format json-render-diagnostics |
-    grep -Po '"executable":"\K[^"]+' | xargs -d '\n' install -Dt bench-programs
+    grep -Po '"kind":\["bench"].*"executable":"\K[^"]+' | xargs -d '\n' install -Dt bench-programs
 {by}  outputs: [{folder}bench-programs]
   keep: [target]
 command: {cd}bench-{run}

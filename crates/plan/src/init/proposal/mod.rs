@@ -8,6 +8,7 @@ mod cargo;
 use std::collections::BTreeSet;
 
 use ixbuild_core::error::{Error, Result};
+use ixbuild_core::job::is_variable_name;
 use ixbuild_core::text::shell_word;
 use ixbuild_core::tree::{Tree, path};
 use regex::Regex;
@@ -57,12 +58,18 @@ fn stem(file: &str) -> &str {
 pub fn of_command(tree: &Tree, words: &[String]) -> String {
     let is_file =
         |word: &&str| tree.resolve(word).node.is_some_and(|node| node.kind == ixbuild_core::tree::Kind::File);
+    let is_assignment = |word: &str| word.split_once('=').is_some_and(|(name, _)| is_variable_name(name));
+    // Bash takes a word for an assignment only if its name is not quoted.
+    let quoted = |word: &String| match word.split_once('=').filter(|_| is_assignment(word)) {
+        Some((name, value)) => format!("{name}={}", shell_word(value)),
+        None => shell_word(word).to_string(),
+    };
     let command = match words {
         [code] if !is_file(&code.as_str()) => code.clone(),
-        _ => Vec::from_iter(words.iter().map(|word| shell_word(word))).join(" "),
+        _ => Vec::from_iter(words.iter().map(quoted)).join(" "),
     };
     let words = || words.iter().flat_map(|word| word.split_whitespace());
-    let name = stem(words().find(is_file).or(words().next()).unwrap_or_default());
+    let name = stem(words().find(is_file).or(words().find(|word| !is_assignment(word))).unwrap_or_default());
     let variables = words().find_map(|word| match word {
         "cargo" => Some(RUST_VARIABLES),
         "go" => Some(GO_VARIABLES),
@@ -135,13 +142,20 @@ fn pytest(tree: &Tree) -> Result<Option<String>> {
         ([short, file.trim_end_matches(".py")].map(str::to_owned), vec![("file", file.to_owned())])
     };
     let all = named(files.into_iter().filter(|file| has_tests.contains(file)).map(key).collect());
-    // Each side must import its own code, and not a copy that is installed. `python3 -m` sees to that without a `src`.
-    let path = if tree.node("src").is_some() { "env: { PYTHONPATH: src }\n" } else { "" };
+    // Each side must import its own code, and not a copy that is installed. `python3 -m` sees to that for a package at the top.
+    let holds_packages = |folder: &&str| {
+        let has = |name: &str| tree.node(&path::join(folder, name)).is_some();
+        tree.node(folder).is_some_and(|node| !node.ignored) && !has("__init__.py")
+    };
+    let packages = Vec::from_iter(["src", "lib", "python"].into_iter().filter(holds_packages)).join(":");
+    let path = if packages.is_empty() { packages } else { format!("env: {{ PYTHONPATH: {packages} }}\n") };
+    let is_environment = |folder: &&str| tree.folder().join(folder).join("pyvenv.cfg").exists();
+    let environment = [".venv", "venv", "env"].into_iter().find(is_environment).unwrap_or(".venv");
     // The project's own options may turn benchmarks off, or add coverage.
     let settings = format!(
         "\
 command: >-
-  PATH=.venv/bin:$PATH python3 -m pytest \"$FILE\" -o addopts= --benchmark-only
+  PATH={environment}/bin:$PATH python3 -m pytest \"$FILE\" -o addopts= --benchmark-only
   --benchmark-json result.json --benchmark-max-time 0.1 --benchmark-min-time 0.001
 outputs: [result.json]
 {path}"
