@@ -70,6 +70,7 @@ fn a_job_that_passes_after_failing_is_flaky() {
         1 ran, 0 reused, in [duration].",
     );
     assert_eq!(lab.ix("log teal --attempts").exits(0).out.matches("attempt ").count(), 2);
+    lab.runs("teal --force", "teal1").omits("flaky");
 }
 
 #[test]
