@@ -117,7 +117,7 @@ fn a_program_that_was_built_by_hand_does_not_clear_an_edit_of_its_source() {
     lab.write("NOTES.md", "");
     lab.ix("compare --measure --check").exits(0).says("Skipped 1 job").says("NOTES.md");
     lab.replace("main.c", "return", "for (volatile int i = 0; i < 1000; i++);\nreturn");
-    lab.ix("compare --measure --check").exits(3).says("both sides run the same program");
+    lab.ix("compare --measure --check").exits(3).says("program is not built for each side");
     lab.append("ixbuild.yaml", "inputs: [program]\n");
     lab.git("commit -qm Given ixbuild.yaml");
     lab.ix("compare --measure --check").exits(0);
@@ -125,12 +125,14 @@ fn a_program_that_was_built_by_hand_does_not_clear_an_edit_of_its_source() {
 
 #[test]
 fn a_program_that_both_sides_share_is_found_wherever_it_lies() {
-    let unrelated_build = "build: { command: seq 3 >data, outputs: [data] }\n";
+    let unrelated_build = "build: { command: cc main.c -o other, outputs: [other] }\n";
     for (program, ignored, more, edited) in [
         ("program", "", "", "main.c"),
         (".build/program", ".build", "", "main.c"),
         ("program", "program", "", "Makefile"),
         ("program", "program", unrelated_build, "main.c"),
+        ("program", "program", "inputs: ['*']\n", "main.c"),
+        ("linked/program", "linked", "", "main.c"),
     ] {
         let lab = Lab::empty();
         lab.write("main.c", "int main(void) { return 0; }\n");
@@ -139,14 +141,29 @@ fn a_program_that_both_sides_share_is_found_wherever_it_lies() {
         lab.start_git();
         lab.write("ixbuild.yaml", &format!("command: ./{program}\n{more}"));
         lab.append(edited, "\n");
+        lab.bash("mkdir .build ~/built; if grep linked .gitignore; then ln -s ~/built linked; fi").exits(0);
         // The branch's first result must not come to stand for the base.
         for level in [0, 2] {
-            lab.bash(&format!("mkdir -p .build; cc -O{level} main.c -o {program}")).exits(0);
+            lab.bash(&format!("cc -O{level} main.c -o {program}")).exits(0);
             let ran = lab.ix("compare --measure --check");
             assert_ne!(ran.code, 0, "{program} {edited} {more}");
-            ran.says("both sides run the same");
+            ran.says("is not built for each side");
         }
     }
+}
+
+#[test]
+fn a_product_counts_for_its_own_language_and_only_if_the_job_does_not_make_it() {
+    let lab = with_settings("command: cat dist/main.js; cc main.c -o program; ./program\n");
+    lab.write("main.c", "int main(void) { return 0; }\n");
+    lab.write(".gitignore", "dist\nprogram\n");
+    lab.write("dist/main.js", "");
+    lab.bash("cc main.c -o program").exits(0);
+    lab.start_git();
+    lab.write("test.c", "");
+    lab.ix("compare --measure --check").exits(0).says("Skipped 1 job");
+    lab.write("main.ts", "");
+    lab.ix("compare --measure --check").exits(3).says("dist/main.js is not built");
 }
 
 #[test]
@@ -175,10 +192,12 @@ fn an_installed_copy_of_the_project_does_not_clear_an_edit() {
     lab.write("../site-packages/fast.dist-info/RECORD", "fast.so,,\n");
     lab.start_git();
     lab.write("lib/other.py", "cost = 2\n");
+    lab.write("lib/vendored/__init__.py", "");
+    lab.write("lib/vendored/words.py", "");
     lab.write("fast.c", "int cost;\n");
     lab.ix("compare --measure --check").exits(0);
     lab.bash(r#"echo "{\"url\": \"file://$PWD\"}" >~/site-packages/fast.dist-info/direct_url.json"#).exits(0);
-    lab.ix("compare --measure --check").exits(3).says("site-packages/fast.so; make it in a `build`");
+    lab.ix("compare --measure --check").exits(3).says("site-packages/fast.so is not built");
     lab.write("lib/words.py", "cost = 2\n");
     lab.ix("compare --measure --check").exits(3).says("an installed copy of lib/words.py");
 }
@@ -221,12 +240,12 @@ fn a_job_that_fails_on_both_sides_says_so() {
 
 #[test]
 fn a_mean_that_rises_alone_is_not_fine() {
-    let print = |mean: &str| {
-        let row = format!(r#"{{"fullname": "sum", "stats": {{"median": 1.0, "mean": {mean}}}}}"#);
+    let print = |median: f64, mean: f64| {
+        let row = format!(r#"{{"fullname": "sum", "stats": {{"median": {median}, "mean": {mean}}}}}"#);
         format!(r#"echo '{{"machine_info": {{}}, "benchmarks": [{row}]}}'"#)
     };
-    edited(&print("1.0"), &print("1.1")).ix("compare --measure --check").exits(0);
-    let lab = edited(&print("1.0"), &print("1.6"));
+    edited(&print(1.0, 1.0), &print(1.0, 1.1)).ix("compare --measure --check").exits(0);
+    let lab = edited(&print(1.0, 1.0), &print(0.5, 1.6));
     lab.ix("compare --measure --check").exits(3).says("a mean time is 60% higher");
     lab.append("ixbuild.yaml", "metrics: { mean_seconds: { path: stats.mean } }\n");
     lab.ix("compare --check").exits(1).says("60% slower");
@@ -310,6 +329,18 @@ fn init_quotes_a_command_and_writes_no_sample_into_a_project() {
         lab.ix("run").exits(0);
         assert_eq!(lab.ix("log '*'").exits(0).out, printed);
     }
+}
+
+#[test]
+fn init_builds_a_python_package_that_has_compiled_parts() {
+    let lab = Lab::empty();
+    lab.write("test_speed.py", "def test_sum(benchmark): pass\n");
+    lab.write("lib/words/__init__.py", "");
+    lab.write("venv/pyvenv.cfg", "");
+    lab.ix("init").exits(0).says("PATH=venv/bin:").says("PYTHONPATH: lib }").omits("build:");
+    lab.write("setup.py", "setup(ext_modules=[])\n");
+    lab.bash("rm ixbuild.yaml; ixbuild init").exits(0).says("--target site").says("PYTHONPATH: site }");
+    lab.ix("plan").exits(0);
 }
 
 #[test]

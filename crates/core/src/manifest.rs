@@ -95,6 +95,8 @@ pub enum Section {
     Unfollowed,
     /// A remark: every process of the step with this name was followed.
     Complete,
+    /// A remark: the job used this program or library of the workspace as it was given, and git does not hold it.
+    Prebuilt,
     /// A remark: the job used this file, which analysis had only guessed.
     Used,
     /// What the job's shell code does.

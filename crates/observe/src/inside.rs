@@ -18,6 +18,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashSet;
 
 use crate::observer::{Findings, Foreseen, WatchSpec};
+use crate::products::Toolchain;
 use crate::usage::{Usage, Usages, has_changed, source_of};
 use crate::{Mode, NOTHING, UNSETTLED, View};
 
@@ -123,6 +124,15 @@ impl Inside<'_> {
         has_changed(&path::on_disk(self.tree.folder(), path), self.started)
     }
 
+    /// Whether a file is a compiler's product that git does not hold, and that the job has left as it was.
+    fn is_prebuilt(&self, path: &str, is_live: bool) -> bool {
+        let file = path::on_disk(if is_live { self.tree.folder() } else { self.folder }, path);
+        self.tree.node(path).is_some_and(|node| self.tree.is_untracked(node))
+            && Toolchain::of_product(&file).is_some()
+            && !has_changed(&file, self.started)
+            && !self.tree.is_installed(path)
+    }
+
     /// Adds what the access times in the job's folder show.
     fn add_accessed(&self, paths: &mut Paths) {
         // Python has said which names it sought in the folders that it listed.
@@ -200,6 +210,9 @@ impl Inside<'_> {
             let is_used = is_opened || is_measured;
             if is_used && self.spec.guessed.contains(name) {
                 push(Section::Used, name, Some("".into()));
+            }
+            if usage.is_read && self.is_prebuilt(path, is_live) {
+                push(Section::Prebuilt, path, Some("".into()));
             }
             let counts = match foreseen {
                 _ if !is_used => false,

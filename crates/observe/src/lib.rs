@@ -12,6 +12,7 @@ pub mod machine;
 mod mounts;
 mod observer;
 mod outside;
+pub mod products;
 mod usage;
 mod view;
 mod writes;

@@ -29,7 +29,7 @@ pub struct Disk {
 }
 
 /// Whether a folder holds installed packages. It belongs to no commit, even where `.gitignore` does not say so.
-pub fn is_environment(folder: &Path) -> bool {
+pub(super) fn is_environment(folder: &Path) -> bool {
     folder.ends_with("node_modules")
         || ["pyvenv.cfg", "conda-meta"].iter().any(|name| folder.join(name).exists())
 }

@@ -25,7 +25,6 @@ use nix::errno::Errno;
 use nix::unistd::{AccessFlags, access};
 use rustc_hash::FxBuildHasher;
 
-pub use self::disk::is_environment;
 use crate::error::{Context, Error, Result};
 use crate::limits;
 pub use content::{Content, Summary};
@@ -203,6 +202,12 @@ impl Tree {
     /// The tree's commit or, for the work tree, the one checked out.
     pub fn tip(&self) -> Result<Option<CommitId>> {
         self.repo().filter(|_| self.commit.is_none()).map_or(Ok(self.commit), Repo::head)
+    }
+
+    /// Whether a path is or lies in a folder of installed packages, such as a virtual environment.
+    pub fn is_installed(&self, path: &str) -> bool {
+        let mut folders = path::ancestors(path).chain([path]).filter(|folder| !folder.is_empty());
+        folders.any(|folder| disk::is_environment(&path::on_disk(self.folder(), folder)))
     }
 
     /// The workspace's folder on disk.

@@ -43,7 +43,7 @@ pub fn documents_in_log(text: &str) -> Vec<Params> {
     let json = json!(documents).to_string();
     for mut printed in documents_in_text(text) {
         let Some(rows) = printed.values_mut().find_map(Value::as_array_mut) else { continue };
-        rows.retain(|row| !json.contains(&row["name"].to_string()));
+        rows.retain(|row| !json.contains(&format!(":{}", row["name"])));
         if !rows.is_empty() {
             documents.push(printed);
         }

@@ -4,48 +4,29 @@
 //! both sides get the work tree's copy, and the job looks unchanged however much slower the edit is. The same holds for a
 //! copy of the project that pip has installed, and for code that the change has moved into a file which the base is lent.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
-use std::io::Read;
-use std::path::Path;
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ixbuild_core::job::Job;
 use ixbuild_core::lazy::SharedCache;
-use ixbuild_core::manifest::Section;
-use ixbuild_core::text::is_among;
+use ixbuild_core::manifest::{Part, Section};
 use ixbuild_core::tree::path::{self, Globs};
-use ixbuild_core::tree::{Kind, is_environment};
+use ixbuild_core::tree::{Kind, Tree};
+use ixbuild_observe::products::{NATIVE, Toolchain};
 use ixbuild_store::Stored;
 use ixbuild_sweep::snapshot::{Resolved, Snapshot, patterns};
 
-const COMPILED_LANGUAGES: &str = "c cc cpp cxx cu cuh h hh hpp hip rs go zig pyx pxd f90 s S";
-const BUILD_FILES: &str =
-    "Makefile makefile GNUmakefile CMakeLists.txt meson.build BUILD Cargo.toml Cargo.lock go.mod setup.py";
-const BUILD_FILE_ENDINGS: &str = "mk cmake bazel bzl ac am";
+const PACKAGE_FOLDERS: [&str; 3] = ["site-packages/", "dist-packages/", "node_modules/"];
 
-fn has_ending(path: &str, endings: &str) -> bool {
-    path.rsplit_once('.').is_some_and(|(_, ending)| is_among(endings, ending))
+/// The path of an installed file, split into the folder of packages and the path below that.
+fn installed(path: &str) -> Option<(&str, &str)> {
+    let (_, below) = PACKAGE_FOLDERS.iter().find_map(|folder| path.rsplit_once(folder))?;
+    Some((&path[..path.len() - below.len()], below))
 }
 
-fn shapes_programs(path: &str) -> bool {
-    has_ending(path, COMPILED_LANGUAGES)
-        || has_ending(path, BUILD_FILE_ENDINGS)
-        || is_among(BUILD_FILES, path::name(path))
-}
-
-fn is_elf(file: &Path) -> bool {
-    let mut magic = [0; 4];
-    File::open(file).and_then(|mut opened| opened.read_exact(&mut magic)).is_ok() && magic == *b"\x7fELF"
-}
-
-/// The path of an installed Python module, split into the folder of packages and the path below that.
-fn installed_module(path: &str) -> Option<(&str, &str)> {
-    let (_, module) = path.rsplit_once("site-packages/").or_else(|| path.rsplit_once("dist-packages/"))?;
-    Some((&path[..path.len() - module.len()], module))
-}
-
-/// The lists of files of the packages that were installed from a folder or wheel in `project`. PEP 610 has installers record that.
+/// The lists of files of the Python packages that were installed from a folder or wheel in `project`, as PEP 610 records it.
 fn installed_from(project: &Path, packages: &Path) -> String {
     let source = format!("\"file://{}", project.display());
     let own_record = |package: fs::DirEntry| {
@@ -57,25 +38,21 @@ fn installed_from(project: &Path, packages: &Path) -> String {
     fs::read_dir(packages).into_iter().flatten().flatten().filter_map(own_record).collect()
 }
 
-/// The files of the workspace that a job uses, and the outside code. What analysis only guessed is left out once the job was
-/// seen to do without it.
-fn used_files(resolved: &Resolved, result: Option<&Stored>) -> BTreeSet<String> {
-    let observed = result.and_then(|stored| stored.observed().ok()?).unwrap_or_default();
-    let is_complete = !observed.section(Section::Complete).is_empty();
-    let entries = resolved.manifest.files.entries().iter().chain(observed.entries());
-    let paths = entries.filter_map(|entry| match entry.section {
-        Section::Code | Section::Used => Some(&*entry.name),
-        _ => entry.path().filter(|_| !(entry.is_guess && is_complete)),
-    });
-    paths.map(str::to_owned).collect()
+fn is_package(tree: &Tree, folder: &str) -> bool {
+    tree.node(&path::join(folder, "__init__.py")).is_some()
+}
+
+fn names(observed: &Part, section: Section) -> impl Iterator<Item = &str> {
+    observed.section(section).iter().map(|entry| &*entry.name)
 }
 
 pub struct BlindSpots<'a> {
     head: &'a Snapshot<'a>,
     /// The files and folders that the base has taken from the head.
     lent: &'a [String],
-    edits_programs: bool,
-    edited_modules: Vec<Arc<str>>,
+    /// The edited files by their names, and the toolchains that they are sources of.
+    edited: HashMap<String, Vec<Arc<str>>>,
+    toolchains: Vec<&'static Toolchain>,
     /// A file that the change deletes, and so may have moved into one that is lent.
     deleted: Option<Arc<str>>,
     /// What [`installed_from`] gives for each folder of packages.
@@ -84,81 +61,146 @@ pub struct BlindSpots<'a> {
 
 impl<'a> BlindSpots<'a> {
     pub fn new(head: &'a Snapshot<'a>, lent: &'a [String], edited: &[Arc<str>]) -> Self {
-        let is_deleted = |path: &&Arc<str>| !lent.is_empty() && head.tree.version(path).is_none();
-        Self {
-            head,
-            lent,
-            edits_programs: edited.iter().any(|path| shapes_programs(path)),
-            edited_modules: edited.iter().filter(|path| path.ends_with(".py")).cloned().collect(),
-            deleted: edited.iter().find(is_deleted).cloned(),
-            own_records: SharedCache::default(),
+        let (mut by_name, mut toolchains) = (HashMap::<_, Vec<_>>::new(), Vec::new());
+        for path in edited {
+            by_name.entry(path::name(path).to_owned()).or_default().push(path.clone());
+            for toolchain in Toolchain::of_source(path) {
+                toolchains.extend((!toolchains.contains(&toolchain)).then_some(toolchain));
+            }
         }
-    }
-
-    /// Whether the change is of a kind that some job could be blind to.
-    pub fn are_possible(&self) -> bool {
-        self.edits_programs || !self.edited_modules.is_empty() || self.deleted.is_some()
+        let deleted =
+            edited.iter().find(|path| !lent.is_empty() && head.tree.version(path).is_none()).cloned();
+        Self { head, lent, edited: by_name, toolchains, deleted, own_records: SharedCache::default() }
     }
 
     /// Why comparing a job may not show the change, and what to do about it. `result` is a valid one of the head.
     pub fn of(&self, job: &Job, resolved: &Resolved, result: Option<&Stored>) -> Option<String> {
-        let (task, used) = (&resolved.setup.task, used_files(resolved, result));
-        // What `inputs` names is taken as given, and what the build makes is each side's own.
-        let built = task.build.iter().flat_map(|build| build.outputs.iter());
-        let exempt = Globs::new(&patterns(task.inputs.iter().chain(built), &self.head.env(job, task)));
-        let suspects = || used.iter().map(String::as_str).filter(|path| !exempt.covers(path));
+        let observed = result.and_then(|stored| stored.observed().ok()?).unwrap_or_default();
+        // The files that the job is sure to use, in the workspace and outside it.
+        let used = || {
+            let certain = resolved.manifest.files.entries().iter().filter(|entry| !entry.is_guess);
+            let seen = [Section::Used, Section::Observed, Section::Code, Section::Data];
+            certain
+                .filter_map(|entry| entry.path())
+                .chain(seen.into_iter().flat_map(|section| names(&observed, section)))
+        };
+        let is_suspect = |path: &&str| !self.exempt(job, resolved).covers(path);
 
-        let moved = self.deleted.as_ref().zip(suspects().find(|path| self.is_lent(path)));
-        if let Some((deleted, lent)) = moved {
+        if let Some(deleted) = &self.deleted
+            && let Some(lent) = used().filter(|path| self.is_lent(path)).find(is_suspect)
+        {
             return Some(format!(
                 "both sides run the change's {lent}, and the change deletes {deleted}; if code has moved, commit the move alone and pass that commit to --base"
             ));
         }
-        if let Some((copy, edited)) = suspects().find_map(|path| Some((path, self.original(path, &used)?))) {
+        // A build may look at every file below it, installed ones included, so then only an import is a use.
+        let is_imported = |path: &&str| {
+            let module =
+                path::join(path::parent(path), path::name(path).split('.').next().unwrap_or_default());
+            let module = module.trim_end_matches("/__init__");
+            [Section::Module, Section::Modules].iter().any(|&section| observed.get(section, module).is_some())
+        };
+        let loaded = || used().filter(|path| resolved.build.is_none() || is_imported(path));
+        let mut copies = loaded().filter_map(|path| Some((path, self.original(path)?)));
+        if let Some((copy, edited)) = copies.find(|(copy, _)| is_suspect(copy)) {
+            let remedy =
+                if copy.contains("node_modules/") { "link it" } else { "set PYTHONPATH under `env`" };
             return Some(format!(
-                "both sides import {copy}, an installed copy of {edited}; set PYTHONPATH under `env` to the package's folder in the repository"
+                "both sides use {copy}, an installed copy of {edited}; {remedy}, or install it in a `build`"
             ));
         }
-        // A job that reads sources is taken to compile them.
-        let is_source = |path: &String| {
-            has_ending(path, COMPILED_LANGUAGES)
-                && self.head.tree.node(path).is_some_and(|file| !file.ignored)
-        };
-        if !self.edits_programs || used.iter().any(is_source) {
+        if self.toolchains.is_empty() {
             return None;
         }
-        let program = suspects().find(|path| self.is_built_by_hand(path))?;
+        // Only observation can tell that a job makes a program anew, and does not run the one that it was given.
+        let is_complete = names(&observed, Section::Complete).next().is_some();
+        let given = names(&observed, Section::Prebuilt).chain(used().filter(|_| !is_complete));
+        let links = Vec::from_iter(used().filter_map(|path| self.link_target(path)));
+        let is_linked = |path: &&str| {
+            links.iter().any(|target| Path::new(path).starts_with(target))
+                && self.is_edited_product(Path::new(path))
+        };
+        let program = given
+            .filter(|path| self.is_built_by_hand(path))
+            .chain(names(&observed, Section::Code).filter(is_linked))
+            .chain(loaded().filter(|path| self.is_own_extension(path)))
+            .find(is_suspect)?;
         Some(format!(
-            "the change edits compiled code, but both sides run the same {program}; make it in a `build` or, if the change cannot affect it, list it in `inputs`"
+            "the change edits code that is compiled, but {program} is not built for each side; make it in a `build`, list it in `ignore` if it is left over, or list it in `inputs` if the change cannot affect it"
         ))
+    }
+
+    /// What a job's build makes, which is each side's own, and what `inputs` names as given. An input that also covers an edited
+    /// file, as a whole package does, was not meant so.
+    fn exempt(&self, job: &Job, resolved: &Resolved) -> Globs {
+        let (task, env) = (&resolved.setup.task, self.head.env(job, &resolved.setup.task));
+        let mut all = patterns(task.inputs.iter(), &env);
+        all.retain(|input| {
+            let input = Globs::new(std::slice::from_ref(input));
+            !self.edited.values().flatten().any(|file| input.covers(file))
+        });
+        all.extend(patterns(task.build.iter().flat_map(|build| build.outputs.iter()), &env));
+        Globs::new(&all)
     }
 
     fn is_lent(&self, path: &str) -> bool {
         self.lent.iter().any(|lent| lent == path || path::below(path, lent).is_some())
     }
 
-    /// The edited file of which a path is an installed copy, unless the job uses that file too.
-    fn original(&self, path: &str, used: &BTreeSet<String>) -> Option<&Arc<str>> {
-        let (_, module) = installed_module(path)?;
-        self.edited_modules
-            .iter()
-            .find(|file| Path::new(&***file).ends_with(module) && !used.contains(&***file))
+    /// The edited file of which a path is an installed copy. Both have the same path from the top of their package.
+    fn original(&self, copy: &str) -> Option<&Arc<str>> {
+        let (tree, namesakes) = (&self.head.tree, self.edited.get(path::name(copy))?);
+        let from_package = || {
+            let top = path::ancestors(copy).take_while(|folder| is_package(tree, folder)).last()?;
+            path::below(copy, path::parent(top)).filter(|_| tree.node(copy).is_some_and(|file| file.ignored))
+        };
+        let below = installed(copy).map(|(_, below)| below).or_else(from_package)?;
+        namesakes.iter().find(|file| {
+            let above = file.strip_suffix(below).filter(|above| above.is_empty() || above.ends_with('/'));
+            // A module inside another package, such as a vendored one, is not installed under that name.
+            let is_nested =
+                |above| path::ancestors(above).any(|folder| !folder.is_empty() && is_package(tree, folder));
+            ***file != *copy && above.is_some_and(|above| !is_nested(above))
+        })
     }
 
-    /// Whether a path is a program or library of this project, which both sides get as it is now.
+    fn is_edited_product(&self, file: &Path) -> bool {
+        Toolchain::of_product(file).is_some_and(|toolchain| self.toolchains.contains(&toolchain))
+    }
+
+    /// Whether a file of the workspace is a product that the change can affect, and that both sides get as it is now.
     fn is_built_by_hand(&self, path: &str) -> bool {
-        let (tree, folder) = (&self.head.tree, self.head.tree.folder());
-        if let Some((packages, module)) = installed_module(path) {
-            let project = tree.repo().map_or(folder, |repo| repo.folder());
-            let own = || Arc::new(installed_from(project, &folder.join(packages)));
-            return module.ends_with(".so") && self.own_records.get(packages, own).contains(module);
-        }
+        let tree = &self.head.tree;
         tree.node(path).is_some_and(|file| {
             let on_disk = tree.on_disk(file);
+            // A script that is lent is the benchmark's source, and no product.
+            let is_shared =
+                file.ignored || self.is_lent(path) && Toolchain::of_product(&on_disk) == Some(&NATIVE);
             file.kind == Kind::File
-                && (file.ignored || self.is_lent(path))
-                && !on_disk.ancestors().take_while(|above| *above != folder).any(is_environment)
-                && is_elf(&on_disk)
+                && is_shared
+                && !tree.is_installed(path)
+                && self.is_edited_product(&on_disk)
+        })
+    }
+
+    /// The folder that a git-ignored link leads to, as `bazel-bin` leads to what Bazel has built.
+    fn link_target(&self, path: &str) -> Option<PathBuf> {
+        let tree = &self.head.tree;
+        let link = tree
+            .node(path)
+            .filter(|node| node.kind == Kind::Link && node.ignored && !tree.is_installed(path))?;
+        tree.on_disk(link).canonicalize().ok()
+    }
+
+    /// Whether a path is a compiled Python module that the change can affect, and that pip has installed from this repository.
+    fn is_own_extension(&self, path: &str) -> bool {
+        let (tree, folder) = (&self.head.tree, self.head.tree.folder());
+        let is_compiled = self.toolchains.contains(&&NATIVE) && path::name(path).contains(".so");
+        installed(path).filter(|_| is_compiled).is_some_and(|(packages, below)| {
+            let project = tree.repo().map_or(folder, |repo| repo.folder());
+            self.own_records
+                .get(packages, || Arc::new(installed_from(project, &folder.join(packages))))
+                .contains(below)
         })
     }
 }

@@ -11,7 +11,7 @@ use ixbuild_metrics::picking::FAILED;
 
 /// How many benchmarks a headline names.
 const MOST_NAMED: usize = 3;
-const LONGEST_NAME: usize = 60;
+const LONGEST_NAME: usize = 100;
 
 /// "30%" or "20% to 35%".
 fn range(percents: impl Iterator<Item = f64> + Clone) -> Option<String> {

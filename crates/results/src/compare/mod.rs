@@ -133,16 +133,20 @@ impl<'a> Review<'a> {
                     (judgement.verdict, judgement.is_decided) = (Verdict::Accepted, true);
                 }
             }
-            let moved = rows.iter().filter(|row| row.judgement.verdict != Verdict::WithinNoise);
-            let moved = HashSet::<_>::from_iter(moved.map(|row| &row.point));
-            let moves = unjudged::moves(sides, &tables.picker, |point| moved.contains(point));
-            if let Some(why) = unjudged::slower_mean(sides, &moves)
-                && !is_accepted
+            let points = |is_wanted: fn(Verdict) -> bool| {
+                let wanted = rows.iter().filter(|row| is_wanted(row.judgement.verdict));
+                HashSet::<_>::from_iter(wanted.map(|row| row.point.clone()))
+            };
+            let moved = points(|verdict| verdict != Verdict::WithinNoise);
+            let not_fine = points(|verdict| !matches!(verdict, Verdict::WithinNoise | Verdict::Better));
+            if !is_accepted
                 && criteria.metrics.is_empty()
+                && let Some(why) =
+                    unjudged::slower_mean(sides, &tables.picker, |point| not_fine.contains(point))
             {
                 rows.push(Comparison::in_doubt(sides, &(None, String::new()), why));
             }
-            for (path, percent) in moves {
+            for (path, percent) in unjudged::moves(sides, &tables.picker, |point| moved.contains(point)) {
                 let largest = review.unjudged.entry(path).or_default();
                 *largest = if percent.abs() > largest.abs() { percent } else { *largest };
             }

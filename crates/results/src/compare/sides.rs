@@ -138,7 +138,8 @@ pub fn changed<'a>(
     let is_config = |path: &str| head.config.files.iter().chain(&base.config.files).any(|file| file == path);
     let mut edited = Vec::from_iter(head.tree.edited_files(&base.tree)?);
     edited.retain(|path| !is_config(path));
-    let blind_spots = BlindSpots::new(head, &real_base.lent, &edited);
+    let sources = Vec::from_iter(edited.iter().filter(|path| !ixbuild_analysis::is_prose(path)).cloned());
+    let blind_spots = BlindSpots::new(head, &real_base.lent, &sources);
     let finder = Finder {
         revisions,
         base,
@@ -165,7 +166,7 @@ pub fn changed<'a>(
         let mut sides = finder.sides(reference, impact, earlier)?;
         let (job, resolved) = (head.job(reference), head.resolved(reference));
         let may_be_blind = earlier.is_some()
-            && blind_spots.are_possible()
+            && !sources.is_empty()
             && sides.as_ref().is_none_or(|sides| sides.earlier.is_some() && sides.doubt.is_none());
         if may_be_blind
             && let Some(why) = blind_spots.of(job, resolved, valid(&finder.now, reference, 1)?.0.first())
@@ -211,7 +212,7 @@ pub fn changed<'a>(
     }
     // With no job on both sides, nothing measures the edits.
     if let Some(&first) = removed.jobs.first()
-        && finder.edits_files
+        && !sources.is_empty()
         && changed.gone.len() == base.default_jobs().len()
     {
         base.resolve(&[first])?;

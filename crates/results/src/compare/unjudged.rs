@@ -87,16 +87,19 @@ pub fn moves(
 
 /// Why a job is in doubt, if a program's mean time has risen in pairs where its median has not. Work that is done on only
 /// some calls, such as flushing a cache, leaves the median as it was.
-pub fn slower_mean(sides: &Sides, moves: &[(String, f64)]) -> Option<String> {
-    if !sides.is_paired || !sides.task.metrics.is_empty() {
+pub fn slower_mean(
+    sides: &Sides,
+    picker: &Picker,
+    is_skipped: impl Fn(&Option<String>) -> bool,
+) -> Option<String> {
+    let rows = &sides.after.readings.first()?.rows;
+    let means = HashSet::<_>::from_iter(rows.iter().filter_map(|row| row.format?.mean.as_ref()));
+    if means.is_empty() || !sides.is_paired || !sides.task.metrics.is_empty() {
         return None;
     }
-    let rows = &sides.after.readings.first()?.rows;
-    let is_mean = |path: &String| {
-        rows.iter().any(|row| row.format.is_some_and(|format| format.mean.as_ref() == Some(path)))
-    };
+    let mut moves = moves(sides, picker, is_skipped).into_iter();
     let (path, percent) =
-        moves.iter().find(|(path, percent)| *percent > MOST_RISE_OF_MEAN && is_mean(path))?;
+        moves.find(|(path, percent)| *percent > MOST_RISE_OF_MEAN && means.contains(path))?;
     Some(format!(
         "a mean time is {percent:.0}% higher, though its median is not; to judge by the mean, set `metrics: {{ mean_seconds: {{ path: {path} }} }}`"
     ))

@@ -134,6 +134,13 @@ command: cd \"$PACKAGE\" && ./bench.test -test.run '^$' -test.bench Benchmark -t
     Ok((!all.is_empty()).then(|| format!("{settings}{GO_VARIABLES}{}", keys(&all))))
 }
 
+/// Whether a Python package has compiled parts, going by the tools that build it.
+fn has_extension_modules(tree: &Tree) -> Result<bool> {
+    let tools = r"(?i)maturin|scikit.build|mesonpy|setuptools.rust|cythonize|ext.modules";
+    let has = |file| Ok::<_, Error>(files_with(tree, file, tools)?.contains(&file));
+    Ok(has("pyproject.toml")? || has("setup.py")?)
+}
+
 fn pytest(tree: &Tree) -> Result<Option<String>> {
     let files = files_with(tree, ".py", r"def \w+\([^)]*\bbenchmark\b|mark\.benchmark\b")?;
     let has_tests = files_with(tree, ".py", r"(?m)^\s*(async )?def test")?;
@@ -142,23 +149,35 @@ fn pytest(tree: &Tree) -> Result<Option<String>> {
         ([short, file.trim_end_matches(".py")].map(str::to_owned), vec![("file", file.to_owned())])
     };
     let all = named(files.into_iter().filter(|file| has_tests.contains(file)).map(key).collect());
-    // Each side must import its own code, and not a copy that is installed. `python3 -m` sees to that for a package at the top.
-    let holds_packages = |folder: &&str| {
-        let has = |name: &str| tree.node(&path::join(folder, name)).is_some();
-        tree.node(folder).is_some_and(|node| !node.ignored) && !has("__init__.py")
-    };
-    let packages = Vec::from_iter(["src", "lib", "python"].into_iter().filter(holds_packages)).join(":");
-    let path = if packages.is_empty() { packages } else { format!("env: {{ PYTHONPATH: {packages} }}\n") };
     let is_environment = |folder: &&str| tree.folder().join(folder).join("pyvenv.cfg").exists();
     let environment = [".venv", "venv", "env"].into_iter().find(is_environment).unwrap_or(".venv");
+    let path = format!("PATH={environment}/bin:$PATH");
+    // Each side must import its own code, and not a copy that is installed.
+    let (build, pytest, packages) = if has_extension_modules(tree)? {
+        // `python3 -m` and the usual import mode would find the sources, which are not built, first.
+        let command = format!("{path} python3 -m pip install --no-deps --target site .");
+        // What pip has built in the work tree would be packed again, for both sides.
+        let folder = if tree.node("build").is_none_or(|folder| folder.ignored) { "build, " } else { "" };
+        let ignore = format!("ignore: [{folder}'**/*.so', '!{environment}']");
+        let build = format!("build:\n  command: {command}\n  outputs: [site]\n{ignore}\n");
+        (build, "pytest --import-mode=importlib", "site".to_owned())
+    } else {
+        let holds_packages = |folder: &&str| {
+            tree.node(folder).is_some_and(|node| !node.ignored)
+                && tree.node(&path::join(folder, "__init__.py")).is_none()
+        };
+        let folders = Vec::from_iter(["src", "lib", "python"].into_iter().filter(holds_packages));
+        (String::new(), "python3 -m pytest", folders.join(":"))
+    };
+    let env = if packages.is_empty() { packages } else { format!("env: {{ PYTHONPATH: {packages} }}\n") };
     // The project's own options may turn benchmarks off, or add coverage.
     let settings = format!(
         "\
-command: >-
-  PATH={environment}/bin:$PATH python3 -m pytest \"$FILE\" -o addopts= --benchmark-only
+{build}command: >-
+  {path} {pytest} \"$FILE\" -o addopts= --benchmark-only
   --benchmark-json result.json --benchmark-max-time 0.1 --benchmark-min-time 0.001
 outputs: [result.json]
-{path}"
+{env}"
     );
     Ok((!all.is_empty()).then(|| settings + &keys(&all)))
 }
