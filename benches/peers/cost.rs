@@ -26,6 +26,8 @@ pub fn once(folder: &Path, line: &str) -> Result<Cost> {
     let mut time = Command::new("time");
     time.args(["--format", "%M", "--output"]).arg(peak.path()).args(["bash", "-ec", line]);
     time.env("PATH", format!("{}:{}", binary.with_file_name("").display(), std::env::var("PATH")?));
+    // Cargo sets this, and it would slow the start of every process of a job.
+    time.env_remove("LD_LIBRARY_PATH");
     time.env_remove("IXBUILD_REMOTE").env_remove("IXBUILD_SCOPE").current_dir(folder).stdout(Stdio::null());
     let start = Instant::now();
     let output = time.output()?;
