@@ -11,7 +11,7 @@ const TIMES: &str = "time latency elapsed duration runtime wall walltime ttft tp
 const COSTS: &str = "cycles instructions rss";
 /// Words that mark a number as a detail of a measurement, such as its spread or its start time.
 const ASIDES: &str =
-    "std stddev stdev stderr variance iqr outliers start end timestamp date count n samples limit timeout";
+    "std stddev stdev stderr variance start end timestamp date count n samples limit timeout";
 /// Words that may reverse a name's meaning: `time_saved`, `accuracy_loss`, `errors_per_second`.
 const REVERSING: &str = "saved left remaining idle between drop loss delta diff change ratio inverse used \
                       reduction gain improvement savings \
