@@ -300,8 +300,10 @@ fn check_fields(checker: &mut Checker, key: &Node) {
     }
     for field @ Field { name, value, .. } in key.fields() {
         let (message, hint) = if is_among(SETTINGS, name) {
-            let hint =
-                format!("set it under `overrides`, as in `- {{ when: {{ key: NAME }}, {name}: ... }}`");
+            let hint = match &**name {
+                "pass-env" => "set it at the top of the file".to_owned(),
+                _ => format!("set it under `overrides`, as in `- {{ when: {{ key: NAME }}, {name}: ... }}`"),
+            };
             (format!("the setting `{name}` stands"), hint)
         } else if name == MATRIX && key.get("scenarios").is_some() {
             ("`matrix` stands beside `scenarios`".to_owned(), "move it into `scenarios`".to_owned())
