@@ -100,6 +100,11 @@ fn a_program_that_differs_only_in_symbols_and_debug_information_is_not_measured_
     assert_eq!(build(&lab, "", "teal1").0, 7);
 }
 
+fn run_with_cargo(lab: &Lab) {
+    let toolchain = std::path::Path::new(env!("CARGO")).parent().unwrap();
+    lab.with("TOOLCHAIN", toolchain).bash("PATH=$TOOLCHAIN:$PATH ixbuild run").exits(0);
+}
+
 /// The start of a `Cargo.toml`.
 fn package(name: &str) -> String {
     format!("[package]\nname = '{name}'\nversion = '0.1.0'\nedition = '2021'\n")
@@ -107,7 +112,7 @@ fn package(name: &str) -> String {
 
 #[test]
 fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
-    let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
+    let lab = Lab::empty();
     let build =
         "build: { command: cargo build --offline 2>>$HOME/log, outputs: [target/debug/top], keep: [target] }";
     lab.write(SETTINGS, &format!("{build}\ncommand: target/debug/top >>$HOME/said\n"));
@@ -120,7 +125,7 @@ fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
         lab.write(&format!("{name}/src/lib.rs"), code);
     }
     lab.start_git();
-    let run = || lab.with("TOOLCHAIN", toolchain).bash("PATH=$TOOLCHAIN:$PATH ixbuild run").exits(0);
+    let run = || run_with_cargo(&lab);
     run();
     lab.write("told/README.md", "Words.\n");
     lab.commit();
@@ -131,7 +136,7 @@ fn a_new_readme_compiles_only_the_crates_that_cargo_tells_of_it() {
 
 #[test]
 fn a_file_that_is_included_from_above_compiles_only_its_crate() {
-    let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
+    let lab = Lab::empty();
     let build =
         "build: { command: cargo build --offline 2>>$HOME/log, outputs: [target/debug/top], keep: [target] }";
     lab.write(SETTINGS, &format!("{build}\ncommand: target/debug/top >>$HOME/said\n"));
@@ -144,7 +149,7 @@ fn a_file_that_is_included_from_above_compiles_only_its_crate() {
     lab.write("src/main.rs", r#"fn main() { print!(include_str!("../words")) }"#);
     lab.write("words", "old\n");
     lab.start_git();
-    let run = || lab.with("TOOLCHAIN", toolchain).bash("PATH=$TOOLCHAIN:$PATH ixbuild run").exits(0);
+    let run = || run_with_cargo(&lab);
     run();
     lab.write("words", "new\n");
     run();
@@ -154,7 +159,7 @@ fn a_file_that_is_included_from_above_compiles_only_its_crate() {
 
 #[test]
 fn a_readme_that_make_sought_beside_cargo_makes_a_clean_build() {
-    let (lab, toolchain) = (Lab::empty(), std::path::Path::new(env!("CARGO")).parent().unwrap());
+    let lab = Lab::empty();
     let build = "build: { command: cargo build --offline && make, outputs: [found], keep: [target] }";
     lab.write(SETTINGS, &format!("{build}\ncommand: cat found >>$HOME/said\n"));
     lab.write(MASTER, &key("teal", "1"));
@@ -166,7 +171,7 @@ fn a_readme_that_make_sought_beside_cargo_makes_a_clean_build() {
     let look = "if [ -e inner/README.md ]; then echo yes; else echo no; fi >$@";
     lab.write("Makefile", &format!("found: target/found\n\tcp $< $@\ntarget/found:\n\t{look}\n"));
     lab.start_git();
-    let run = || lab.with("TOOLCHAIN", toolchain).bash("PATH=$TOOLCHAIN:$PATH ixbuild run").exits(0);
+    let run = || run_with_cargo(&lab);
     run();
     // Make does not look in this build, so its look must be remembered from the first.
     lab.write("src/main.rs", "fn main() { println!() }");

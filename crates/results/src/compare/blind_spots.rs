@@ -4,6 +4,7 @@
 //! both sides get the work tree's copy, and the job looks unchanged however much slower the edit is. The same holds for a
 //! copy of the project that pip has installed, and for code that the change has moved into a file which the base is lent.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -84,7 +85,8 @@ impl<'a> BlindSpots<'a> {
                 .filter_map(|entry| entry.path())
                 .chain(seen.into_iter().flat_map(|section| names(&observed, section)))
         };
-        let is_suspect = |path: &&str| !self.exempt(job, resolved).covers(path);
+        let exempt = LazyCell::new(|| self.exempt(job, resolved));
+        let is_suspect = |path: &&str| !exempt.covers(path);
 
         if let Some(deleted) = &self.deleted
             && let Some(lent) = used().filter(|path| self.is_lent(path)).find(is_suspect)

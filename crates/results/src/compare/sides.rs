@@ -163,14 +163,14 @@ pub fn changed<'a>(
     let mut changed = Changed { gone: gone.collect(), edited, has_changelog, ..Changed::default() };
     let [limits_before, limits_after] = [&finder.then, &finder.now].map(Limits::new);
     for ((&reference, impact), earlier) in jobs.iter().zip(&impacts).zip(earlier) {
-        let mut sides = finder.sides(reference, impact, earlier)?;
         let (job, resolved) = (head.job(reference), head.resolved(reference));
+        let (after, is_behind) = valid(&finder.now, reference, resolved.setup.task.repeat)?;
+        let newest = after.first().cloned();
+        let mut sides = finder.sides(reference, impact, earlier, (after, is_behind))?;
         let may_be_blind = earlier.is_some()
             && !sources.is_empty()
             && sides.as_ref().is_none_or(|sides| sides.earlier.is_some() && sides.doubt.is_none());
-        if may_be_blind
-            && let Some(why) = blind_spots.of(job, resolved, valid(&finder.now, reference, 1)?.0.first())
-        {
+        if may_be_blind && let Some(why) = blind_spots.of(job, resolved, newest.as_ref()) {
             sides.get_or_insert_with(|| Sides::new(job, &resolved.setup.task)).doubt =
                 Some(Doubt::Blind(why));
         }
@@ -232,17 +232,17 @@ fn valid(side: &FreshnessChecker, job: JobRef, repeat: usize) -> Result<(Vec<Sto
 }
 
 impl<'a> Finder<'a, '_> {
-    /// `None` if the change leaves the job's results as they were.
+    /// `None` if the change leaves the job's results as they were. `after` are its [`valid`] results on the head.
     fn sides(
         &self,
         reference: JobRef,
         impact: &Impact,
         earlier: Option<JobRef>,
+        (mut after, is_behind): (Vec<Stored>, bool),
     ) -> Result<Option<Sides<'a>>> {
         let (head, entries) = (&self.revisions.head, self.revisions.new_entries());
         let (job, resolved) = (head.job(reference), head.resolved(reference));
         let task = &resolved.setup.task;
-        let (mut after, is_behind) = valid(&self.now, reference, task.repeat)?;
         // Most evals run only when an entry asks for them.
         if job.kind == JobKind::Eval && after.is_empty() && !impact.declared {
             return Ok(None);
